@@ -1,0 +1,75 @@
+// Package job holds what every zq job takes besides its own options: threads,
+// access to the model hub, and a place to report progress. It imports nothing
+// from this module.
+package job
+
+import "fmt"
+
+// Settings is common to all jobs. The zero value uses every processor and the
+// public hub, and reports nothing.
+type Settings struct {
+	// Threads is the number of worker threads; 0 means GOMAXPROCS.
+	Threads int
+	// Hub says where hub ids are downloaded from and kept.
+	Hub Hub
+	// TokenizerPre names llama.cpp's split rule (tokenizer.ggml.pre) for a
+	// checkpoint whose own rule is not recognised.
+	TokenizerPre string
+	// Progress receives the job's events, one call at a time. It may be nil.
+	Progress Progress
+}
+
+// Hub configures access to a Hugging Face hub.
+type Hub struct {
+	// Endpoint is the hub's address; "" means https://huggingface.co.
+	Endpoint string
+	// CacheDir holds the models--OWNER--NAME folders; "" means
+	// .cache/huggingface/hub in the user's home.
+	CacheDir string
+	// Token is sent to Endpoint's host and to no other.
+	Token string
+	// Offline forbids all requests, so that only cached models open.
+	Offline bool
+}
+
+// Event is either a message or a step of a stage.
+type Event struct {
+	// Message, when not empty, is a sentence for the user; Warning marks it as one
+	// that may need action.
+	Message string
+	Warning bool
+	// Stage names the work under way, of which Done out of Total is finished.
+	// Unit is "bytes" or "steps".
+	Stage       string
+	Done, Total int64
+	Unit        string
+}
+
+// Progress receives events. Its methods do nothing on a nil value.
+type Progress func(Event)
+
+// Notef reports a message.
+func (p Progress) Notef(format string, args ...any) {
+	p.send(Event{Message: fmt.Sprintf(format, args...)})
+}
+
+// Warnf reports a warning.
+func (p Progress) Warnf(format string, args ...any) {
+	p.send(Event{Message: fmt.Sprintf(format, args...), Warning: true})
+}
+
+// Steps reports that a stage has finished done of its total steps.
+func (p Progress) Steps(stage string, done, total int64) {
+	p.send(Event{Stage: stage, Done: done, Total: total, Unit: "steps"})
+}
+
+// Bytes reports that a stage has handled done of its total bytes.
+func (p Progress) Bytes(stage string, done, total int64) {
+	p.send(Event{Stage: stage, Done: done, Total: total, Unit: "bytes"})
+}
+
+func (p Progress) send(e Event) {
+	if p != nil {
+		p(e)
+	}
+}
