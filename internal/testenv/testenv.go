@@ -1,0 +1,26 @@
+// Package testenv finds the outside data that some tests read. It imports
+// nothing from this module, and only tests import it.
+package testenv
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Data returns the path of a file of outside data, under $ZQ_TEST_DATA or else
+// shared/data beside the checkout. It skips the test if the file is not there.
+func Data(t testing.TB, name string) string {
+	t.Helper()
+	dir := os.Getenv("ZQ_TEST_DATA")
+	if dir == "" {
+		_, here, _, _ := runtime.Caller(0)
+		dir = filepath.Join(filepath.Dir(here), "..", "..", "..", "shared", "data")
+	}
+	path := filepath.Join(dir, filepath.FromSlash(name))
+	if _, err := os.Stat(path); err != nil {
+		t.Skipf("%s is outside data and is not here: set ZQ_TEST_DATA to the folder that holds it", name)
+	}
+	return path
+}
