@@ -46,6 +46,8 @@ const (
 	MXFP4   Type = 39
 	NVFP4   Type = 40
 	Q1_0    Type = 41
+	Q2_0    Type = 42
+	F8_E4M3 Type = 43
 )
 
 // layout says how many values a block holds, and in how many bytes.
@@ -89,6 +91,8 @@ var layouts = [...]layout{
 	MXFP4:   {"MXFP4", 32, 17},
 	NVFP4:   {"NVFP4", 64, 36},
 	Q1_0:    {"Q1_0", 128, 18},
+	Q2_0:    {"Q2_0", 64, 18},
+	F8_E4M3: {"F8_E4M3", 1, 1},
 }
 
 func (t Type) layout() layout {
