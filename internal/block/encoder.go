@@ -1,0 +1,147 @@
+package block
+
+import "github.com/zenlm/zq/internal/simd"
+
+// Encoder rounds one block in each of simd.Width rows, a row to a lane. Its
+// steps are separate so that a caller may change the values between them, as
+// error feedback does: Begin for the block, then ChooseScales for a group before
+// Round for that group's columns, in any order; then Pack.
+//
+// Values and weights are column-major: x[column][row]. Weights are positive.
+type Encoder struct {
+	Format *Format
+
+	d, dMin      simd.Lanes // exact in half precision
+	scales, mins [MaxGroups]simd.Lanes
+	groups       [MaxGroups]groupGrid
+	codes        [MaxSize][simd.Width]uint8
+
+	fits   [MaxGroups]fit // of each group, before its scales are rounded
+	fitter fitter
+}
+
+// groupGrid is what a group's chosen scales come to.
+type groupGrid struct {
+	step, inverse, min simd.Lanes
+}
+
+// Begin starts a block, and fixes its half-precision scales.
+func (e *Encoder) Begin(x, weights []simd.Lanes) {
+	f := e.Format
+	groups := f.Groups()
+	for g := range groups {
+		e.fitter.fitGroup(f.Grid, x[g*f.Group:][:f.Group], weights[g*f.Group:][:f.Group])
+		e.fits[g] = e.fitter.best
+	}
+	if groups == 1 {
+		e.d, e.dMin = toHalfPrecision(e.fits[0].step), toHalfPrecision(e.fits[0].min)
+		return
+	}
+	// The groups' steps are themselves values to be rounded to a grid, and the
+	// loss's curvature says how much each matters. So are their minimums.
+	for g := range groups {
+		e.scales[g], e.mins[g] = e.fits[g].step, e.fits[g].sumQQ
+	}
+	e.d = e.fitScales(e.scales[:groups], e.mins[:groups])
+	if f.HasMin {
+		for g := range groups {
+			e.scales[g], e.mins[g] = e.fits[g].min, e.fits[g].sumW
+		}
+		e.dMin = e.fitScales(e.scales[:groups], e.mins[:groups])
+	}
+}
+
+func (e *Encoder) fitScales(values, weights []simd.Lanes) simd.Lanes {
+	e.fitter.start(values, weights, e.Format.ScaleLow, e.Format.ScaleHigh)
+	e.fitter.searchSteps(scaleSlack)
+	return toHalfPrecision(e.fitter.best.step)
+}
+
+func toHalfPrecision(values simd.Lanes) simd.Lanes {
+	for lane, v := range values {
+		values[lane] = simd.FromHalf(simd.ToHalf(min(max(v, -simd.MaxHalf), simd.MaxHalf)))
+	}
+	return values
+}
+
+// ChooseScales fixes one group's integer scale and minimum, given its columns.
+func (e *Encoder) ChooseScales(group int, x, weights []simd.Lanes) {
+	scales, mins := &e.scales[group], &e.mins[group]
+	if e.Format.Groups() == 1 {
+		for lane := range scales {
+			scales[lane], mins[lane] = 1, 1
+		}
+	} else {
+		e.searchIntegers(&e.fits[group], x, weights, scales, mins)
+	}
+	grid := &e.groups[group]
+	for lane := range scales {
+		grid.step[lane], grid.min[lane] = e.d[lane]*scales[lane], e.dMin[lane]*mins[lane]
+		grid.inverse[lane] = simd.Inverse(grid.step[lane])
+	}
+}
+
+// searchIntegers tries the integer scales round the fitted step, each with the
+// two minimums round the one that suits it, and keeps the least true loss.
+func (e *Encoder) searchIntegers(fitted *fit, x, weights []simd.Lanes, scales, mins *simd.Lanes) {
+	f, trial := e.Format, &e.fitter.trial
+	low, high := f.codeRange()
+	scaleLow, scaleHigh := float32(f.ScaleLow), float32(f.ScaleHigh)
+	minShifts := []float32{-0.5, 0.5}
+	if !f.HasMin {
+		minShifts = []float32{0}
+	}
+	var centre, perMin, least, scale, minimum simd.Lanes
+	for lane := range centre {
+		centre[lane] = fitted.step[lane] * simd.Inverse(e.d[lane])
+		perMin[lane], least[lane] = simd.Inverse(e.dMin[lane]), unbeaten
+	}
+	for _, shift := range scaleShifts {
+		for _, minShift := range minShifts {
+			for lane := range centre {
+				scale[lane] = simd.Nearest(centre[lane]+shift, scaleLow, scaleHigh)
+				step := float32(e.d[lane] * scale[lane])
+				trial.Step[lane], trial.Min[lane] = step, 0
+				if f.HasMin {
+					wanted := fitted.min[lane] + float32((step-fitted.step[lane])*fitted.meanQ[lane])
+					minimum[lane] = simd.Nearest(float32(wanted*perMin[lane])+minShift, 0, scaleHigh)
+					trial.Min[lane] = e.dMin[lane] * minimum[lane]
+				}
+			}
+			trial.Run(x, weights, float32(low), float32(high))
+			for lane, loss := range &trial.Loss {
+				if loss < least[lane] {
+					least[lane], scales[lane], mins[lane] = loss, scale[lane], minimum[lane]
+				}
+			}
+		}
+	}
+}
+
+// Round fixes one column's codes, and replaces x with what rounding left over.
+func (e *Encoder) Round(column int, x *simd.Lanes) {
+	f := e.Format
+	grid, codes := &e.groups[column/f.Group], &e.codes[column]
+	low, high := f.codeRange()
+	for lane := range x {
+		v := x[lane] + grid.min[lane]
+		q := simd.Nearest(v*grid.inverse[lane], float32(low), float32(high))
+		codes[lane] = uint8(int(q) - low)
+		x[lane] = v - float32(q*grid.step[lane])
+	}
+}
+
+// Pack writes one row's block to the start of dst.
+func (e *Encoder) Pack(lane int, dst []byte) {
+	b := Block{D: simd.ToHalf(e.d[lane]), DMin: simd.ToHalf(e.dMin[lane])}
+	for g := range e.Format.Groups() {
+		b.Scales[g], b.Mins[g] = int8(e.scales[g][lane]), uint8(e.mins[g][lane])
+	}
+	for column := range e.Format.Size {
+		b.Codes[column] = e.codes[column][lane]
+	}
+	e.Format.Pack(&b, dst)
+}
+
+// codeRange returns the least and greatest value of code - Zero.
+func (g Grid) codeRange() (low, high int) { return -g.Zero, 1<<g.Bits - 1 - g.Zero }

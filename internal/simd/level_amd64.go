@@ -1,0 +1,18 @@
+package simd
+
+import "golang.org/x/sys/cpu"
+
+// Levels returns the levels that this processor runs, slowest first.
+func Levels() []Level {
+	levels := []Level{Go}
+	// Every processor with AVX2 and FMA also has F16C, which x/sys/cpu does not report.
+	if x := &cpu.X86; x.HasAVX2 && x.HasFMA {
+		levels = append(levels, AVX2)
+		if x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VL && x.HasAVX512VNNI {
+			levels = append(levels, AVX512)
+		}
+	}
+	return levels
+}
+
+func kernelsFor(level Level) *kernels { return generated[level] }

@@ -1,0 +1,128 @@
+package simd
+
+import "math"
+
+// Each function here gives the leading whole vectors to the assembly and the
+// rest to its Go loop, which at the Go level is everything. The split depends
+// on the length alone, so an element's result does not depend on its company.
+
+// Add adds x to dst.
+func Add(dst, x []float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		active.add(&dst[0], &x[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] += x[i]
+	}
+}
+
+// Multiply multiplies dst by x.
+func Multiply(dst, x []float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		active.multiply(&dst[0], &x[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] *= x[i]
+	}
+}
+
+// AddSquares adds the squares of x to dst.
+func AddSquares(dst, x []float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		active.addSquares(&dst[0], &x[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] += x[i] * x[i]
+	}
+}
+
+// Affine sets dst to (x + shift) × scale.
+func Affine(dst, x []float32, shift, scale float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		active.affine(&dst[0], &x[0], n, shift, scale)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = (x[i] + shift) * scale
+	}
+}
+
+// Dot returns the sum of x × y.
+func Dot(x, y []float32) float32 {
+	y = y[:len(x)]
+	var sum float64
+	n := vectorPart(len(x))
+	if n > 0 {
+		sum = float64(active.dot(&x[0], &y[0], n))
+	}
+	for i := n; i < len(x); i++ {
+		sum += float64(x[i]) * float64(y[i])
+	}
+	return float32(sum)
+}
+
+// Sum returns the sum of x.
+func Sum(x []float32) float32 {
+	var sum float64
+	n := vectorPart(len(x))
+	if n > 0 {
+		sum = float64(active.sum(&x[0], n))
+	}
+	for _, v := range x[n:] {
+		sum += float64(v)
+	}
+	return float32(sum)
+}
+
+// SiLU replaces x with x × sigmoid(x).
+func SiLU(x []float32) { sigmoidGate(x, 1, 0) }
+
+// GELU applies the tanh form of GELU, using (1 + tanh u) / 2 = sigmoid(2u).
+func GELU(x []float32) {
+	const linear = 2 * math.Sqrt2 / math.SqrtPi
+	sigmoidGate(x, linear, linear*0.044715)
+}
+
+// sigmoidGate replaces x with x × sigmoid(linear × x + cubic × x³).
+func sigmoidGate(x []float32, linear, cubic float32) {
+	n := vectorPart(len(x))
+	if n > 0 {
+		active.sigmoidGate(&x[0], n, linear, cubic)
+	}
+	for i := n; i < len(x); i++ {
+		v := float64(x[i])
+		x[i] = float32(v / (1 + math.Exp(-v*(float64(linear)+float64(cubic)*v*v))))
+	}
+}
+
+// RotateAdjacent turns each pair x[2i], x[2i+1]. The tables hold an angle twice:
+// cos as (c, c) and sin as (-s, s).
+func RotateAdjacent(x, cos, sin []float32) {
+	cos, sin = cos[:len(x)], sin[:len(x)]
+	n := vectorPart(len(x))
+	if n > 0 {
+		active.rotateAdjacent(&x[0], &cos[0], &sin[0], n)
+	}
+	for i := n; i+1 < len(x); i += 2 {
+		x[i], x[i+1] = x[i]*cos[i]+x[i+1]*sin[i], x[i+1]*cos[i+1]+x[i]*sin[i+1]
+	}
+}
+
+// RotateHalves turns each pair x[i], y[i] by the angle of cos[i] and sin[i].
+func RotateHalves(x, y, cos, sin []float32) {
+	y, cos, sin = y[:len(x)], cos[:len(x)], sin[:len(x)]
+	n := vectorPart(len(x))
+	if n > 0 {
+		active.rotateHalves(&x[0], &y[0], &cos[0], &sin[0], n)
+	}
+	for i := n; i < len(x); i++ {
+		x[i], y[i] = x[i]*cos[i]-y[i]*sin[i], y[i]*cos[i]+x[i]*sin[i]
+	}
+}
