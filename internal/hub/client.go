@@ -1,0 +1,210 @@
+package hub
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/zenlm/zq/job"
+)
+
+const (
+	defaultEndpoint = "https://huggingface.co"
+	maxRedirects    = 10
+)
+
+// transport is shared so that connections are reused. Compression is off because
+// ranges and checksums count the stored bytes.
+var transport = &http.Transport{
+	Proxy:              http.ProxyFromEnvironment,
+	DisableCompression: true,
+	IdleConnTimeout:    90 * time.Second,
+	// Pings retire a dead HTTP/2 connection, which a retry would otherwise reuse.
+	HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
+}
+
+// client makes the requests for one model.
+type client struct {
+	id       id
+	endpoint *url.URL
+	token    string
+	patience patience
+	progress job.Progress
+	http     http.Client
+}
+
+func newClient(model id, settings job.Hub, progress job.Progress) (*client, error) {
+	address := strings.TrimRight(strings.TrimSpace(settings.Endpoint), "/")
+	if address == "" {
+		address = defaultEndpoint
+	}
+	endpoint, err := url.Parse(address)
+	if err != nil || endpoint.Host == "" || endpoint.RawQuery != "" || endpoint.Fragment != "" ||
+		(endpoint.Scheme != "http" && endpoint.Scheme != "https") {
+		// The address is not repeated, as it may hold a password.
+		return nil, fmt.Errorf("the hub's endpoint is not a web address: set HF_ENDPOINT to one like %s", defaultEndpoint)
+	}
+	token := strings.TrimSpace(strings.TrimPrefix(settings.Token, "\uFEFF"))
+	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }) {
+		return nil, errors.New("the hub token holds a space or a character that no token has: check HF_TOKEN")
+	}
+	c := &client{id: model, endpoint: endpoint, token: token, patience: defaultPatience, progress: progress}
+	c.http = http.Client{Transport: transport, CheckRedirect: c.checkRedirect}
+	return c, nil
+}
+
+var errRedirectLoop = fmt.Errorf("more than %d redirects", maxRedirects)
+
+// checkRedirect removes the token for good once a chain of redirects leaves the
+// endpoint's scheme, host and port. net/http alone would pass it to subdomains, to
+// other ports and from https to http.
+func (c *client) checkRedirect(next *http.Request, via []*http.Request) error {
+	if len(via) > maxRedirects {
+		return errRedirectLoop
+	}
+	left := !sameOrigin(next.URL, c.endpoint)
+	for _, hop := range via {
+		left = left || !sameOrigin(hop.URL, c.endpoint)
+	}
+	if left {
+		next.Header.Del("Authorization")
+	}
+	return nil
+}
+
+func sameOrigin(a, b *url.URL) bool {
+	return a.Scheme == b.Scheme && strings.EqualFold(a.Hostname(), b.Hostname()) && port(a) == port(b)
+}
+
+func port(u *url.URL) string {
+	switch {
+	case u.Port() != "":
+		return u.Port()
+	case u.Scheme == "https":
+		return "443"
+	}
+	return "80"
+}
+
+// site is the endpoint as messages show it, without any user name or password.
+func (c *client) site() string {
+	shown := *c.endpoint
+	shown.User = nil
+	return shown.String()
+}
+
+func (c *client) apiURL(kind, revision string) string {
+	return fmt.Sprintf("%s/api/models/%s/%s/%s", c.endpoint, c.id.name, kind, url.PathEscape(revision))
+}
+
+func (c *client) fileURL(commit, name string) string {
+	parts := strings.Split(name, "/")
+	for i, part := range parts {
+		parts[i] = url.PathEscape(part)
+	}
+	return fmt.Sprintf("%s/%s/resolve/%s/%s", c.endpoint, c.id.name, commit, strings.Join(parts, "/"))
+}
+
+// get makes one request to an address under the endpoint, and returns a 200 or 206
+// answer. Waiting for it, and each read of its body, is limited by the stall timeout.
+func (c *client) get(ctx context.Context, address, byteRange string) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		cancel(nil)
+		return nil, err
+	}
+	request.Header.Set("User-Agent", "zq")
+	if c.token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	if byteRange != "" {
+		request.Header.Set("Range", byteRange)
+	}
+	stall := c.patience.stall
+	body := &watchedBody{client: c, ctx: ctx, cancel: cancel, stall: stall}
+	body.timer = time.AfterFunc(stall, func() { cancel(fmt.Errorf("nothing arrived for %s", stall)) })
+	response, err := c.http.Do(request)
+	body.timer.Stop()
+	if err != nil {
+		defer cancel(nil)
+		return nil, c.networkError(ctx, err)
+	}
+	body.ReadCloser, response.Body = response.Body, body
+	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
+		defer closeQuietly(body)
+		return nil, c.statusError(response)
+	}
+	return response, nil
+}
+
+// getFrom returns a file's bytes first to last, inclusive. A server may ignore the
+// range, so start is the offset at which the body really begins: first or 0.
+func (c *client) getFrom(ctx context.Context, address string, first, last int64) (body io.ReadCloser, start int64, err error) {
+	response, err := c.get(ctx, address, fmt.Sprintf("bytes=%d-%d", first, last))
+	if err != nil {
+		return nil, 0, err
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, 0, nil
+	}
+	if got := response.Header.Get("Content-Range"); !strings.HasPrefix(got, fmt.Sprintf("bytes %d-", first)) {
+		closeQuietly(response.Body)
+		return nil, 0, fmt.Errorf("%w: asked from byte %d, got %.60q", errRange, first, got)
+	}
+	return response.Body, first, nil
+}
+
+func (c *client) networkError(ctx context.Context, err error) error {
+	var withURL *url.Error
+	if errors.As(err, &withURL) {
+		err = withURL.Err // a redirect's address carries a signature
+	}
+	if cause := context.Cause(ctx); cause != nil {
+		err = cause
+	}
+	var certificate *tls.CertificateVerificationError
+	switch {
+	case errors.As(err, &certificate):
+		return fmt.Errorf("cannot trust %s (%w): behind a proxy, add its certificate to the system's", c.site(), err)
+	case errors.Is(err, errRedirectLoop):
+		return fmt.Errorf("%s answered with %w: check HF_ENDPOINT and HTTPS_PROXY", c.site(), err)
+	}
+	return &transientError{err: fmt.Errorf("cannot reach %s (%w): check the network, HTTPS_PROXY and HF_ENDPOINT", c.site(), err)}
+}
+
+// watchedBody fails a read that brings nothing for the stall timeout. Time spent
+// between reads, on a slow disk for one, does not count.
+type watchedBody struct {
+	io.ReadCloser
+	client *client
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	timer  *time.Timer
+	stall  time.Duration
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	b.timer.Reset(b.stall)
+	n, err := b.ReadCloser.Read(p)
+	b.timer.Stop()
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = b.client.networkError(b.ctx, err)
+	}
+	return n, err
+}
+
+func (b *watchedBody) Close() error {
+	defer b.cancel(nil)
+	return b.ReadCloser.Close()
+}
+
+// closeQuietly closes something whose closing cannot lose data.
+func closeQuietly(c io.Closer) { _ = c.Close() }
