@@ -1,0 +1,177 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+
+	"github.com/zenlm/zq/gguf"
+)
+
+// GGUF keys, each of which follows the architecture's name and a dot.
+const (
+	keyLayers          = "block_count"
+	keyContext         = "context_length"
+	keyWidth           = "embedding_length"
+	keyFeedForward     = "feed_forward_length"
+	keyVocabulary      = "vocab_size"
+	keyExperts         = "expert_count"
+	keyHeads           = "attention.head_count"
+	keyKVHeads         = "attention.head_count_kv"
+	keyKeyWidth        = "attention.key_length"
+	keyValueWidth      = "attention.value_length"
+	keyCausal          = "attention.causal"
+	keyRopeWidth       = "rope.dimension_count"
+	keyRopeBase        = "rope.freq_base"
+	keyOldRopeFactor   = "rope.scale_linear"
+	keyRopeType        = "rope.scaling.type"
+	keyRopeFactor      = "rope.scaling.factor"
+	keyRopeGain        = "rope.scaling.attn_factor"
+	keyOriginalContext = "rope.scaling.original_context_length"
+	keyBetaFast        = "rope.scaling.yarn_beta_fast"
+	keyBetaSlow        = "rope.scaling.yarn_beta_slow"
+	keyTruncate        = "rope.scaling.yarn_truncate"
+	keyYaRNMagnitude   = "rope.scaling.yarn_attn_factor"
+)
+
+func (s *Spec) epsilonKey() string {
+	if s.LayerNorm {
+		return "attention.layer_norm_epsilon"
+	}
+	return "attention.layer_norm_rms_epsilon"
+}
+
+// WriteKeys sets the architecture's own keys. They depend on the values in a
+// config, not on which of them it spells out.
+func (s *Spec) WriteKeys(meta *gguf.Metadata) {
+	set := func(key string, value any) { meta.Set(s.Architecture+"."+key, value) }
+	set(keyLayers, uint32(s.Layers))
+	set(keyContext, uint32(s.Context))
+	set(keyWidth, uint32(s.Width))
+	set(keyFeedForward, uint32(s.FeedForward))
+	set(keyVocabulary, uint32(s.Vocabulary))
+	set(keyHeads, uint32(s.Heads))
+	set(keyKVHeads, uint32(s.KVHeads))
+	set(keyKeyWidth, uint32(s.HeadWidth))
+	set(keyValueWidth, uint32(s.HeadWidth))
+	set(s.epsilonKey(), s.Epsilon)
+	r := s.Rope
+	if r.Kind == RopeNone {
+		return
+	}
+	set(keyRopeWidth, uint32(r.Width))
+	set(keyRopeBase, r.Base)
+	if y := r.YaRN; y != nil {
+		set(keyRopeType, "yarn")
+		set(keyRopeFactor, r.Factor)
+		set(keyOriginalContext, uint32(y.OriginalContext))
+		if y.BetaFast != defaultBetaFast || y.BetaSlow != defaultBetaSlow {
+			set(keyBetaFast, y.BetaFast)
+			set(keyBetaSlow, y.BetaSlow)
+		}
+		if !y.Truncate {
+			set(keyTruncate, false)
+		}
+	} else if r.Factor != 0 {
+		set(keyRopeType, "linear")
+		set(keyRopeFactor, r.Factor)
+	}
+	if r.Gain != 0 && r.Gain != 1 {
+		set(keyRopeGain, r.Gain)
+	}
+}
+
+// readKeys is the inverse of WriteKeys, with llama.cpp's defaults.
+func (s *Spec) readKeys(meta *gguf.Metadata) error {
+	k := &keyReader{meta: meta, prefix: s.Architecture + "."}
+	if experts, _ := meta.Int(k.prefix + keyExperts); experts > 0 {
+		return fmt.Errorf("running a model with %d experts is %w", experts, ErrUnsupported)
+	}
+	if causal, ok := meta.Bool(k.prefix + keyCausal); ok && !causal {
+		return fmt.Errorf("attention that is not causal is %w", ErrUnsupported)
+	}
+	s.Layers = k.size(keyLayers, 0)
+	s.Context = k.size(keyContext, 0)
+	s.Width = k.size(keyWidth, 0)
+	s.FeedForward = k.size(keyFeedForward, 0)
+	s.Heads = k.size(keyHeads, 0)
+	s.KVHeads = k.size(keyKVHeads, s.Heads)
+	s.HeadWidth = k.size(keyKeyWidth, s.Width/s.Heads)
+	if width := k.size(keyValueWidth, s.Width/s.Heads); width != s.HeadWidth {
+		k.fail(fmt.Errorf("keys of width %d with values of width %d are %w", s.HeadWidth, width, ErrUnsupported))
+	}
+	if s.Epsilon = k.number(s.epsilonKey()); s.Epsilon == 0 {
+		k.fail(fmt.Errorf("key %s%s is missing or 0: convert the model again", k.prefix, s.epsilonKey()))
+	}
+	if s.Rope.Kind != RopeNone {
+		s.readRopeKeys(k)
+	}
+	return k.err
+}
+
+func (s *Spec) readRopeKeys(k *keyReader) {
+	r := &s.Rope
+	r.Width = k.size(keyRopeWidth, s.HeadWidth)
+	r.Base = cmp.Or(k.number(keyRopeBase), defaultRopeBase)
+	r.Factor = cmp.Or(k.number(keyRopeFactor), k.number(keyOldRopeFactor))
+	r.Gain = k.number(keyRopeGain)
+	switch kind, _ := k.meta.String(k.prefix + keyRopeType); kind {
+	case "", "linear":
+	case "none":
+		r.Factor = 0
+	case "yarn":
+		truncate, stated := k.meta.Bool(k.prefix + keyTruncate)
+		r.YaRN = &YaRN{
+			OriginalContext: k.size(keyOriginalContext, s.Context),
+			BetaFast:        cmp.Or(k.number(keyBetaFast), defaultBetaFast),
+			BetaSlow:        cmp.Or(k.number(keyBetaSlow), defaultBetaSlow),
+			Truncate:        truncate || !stated,
+		}
+		// llama.cpp's converter stores the config's attention_factor here.
+		if magnitude := k.number(keyYaRNMagnitude); magnitude != 0 && r.Gain == 0 {
+			r.Gain = float32(float64(magnitude) / yarnMagnitude(float64(r.Factor), 1))
+		}
+	default:
+		k.fail(fmt.Errorf("rope scaling %.60q is %w: zq knows none, linear and yarn", kind, ErrUnsupported))
+	}
+}
+
+// keyReader keeps the first error, and returns harmless values after it.
+type keyReader struct {
+	meta   *gguf.Metadata
+	prefix string
+	err    error
+}
+
+func (k *keyReader) fail(err error) { k.err = cmp.Or(k.err, err) }
+
+// size returns a whole number above 0. The key is required if fallback is 0.
+func (k *keyReader) size(key string, fallback int) int {
+	key = k.prefix + key
+	value, present := k.meta.Get(key)
+	size, _ := k.meta.Int(key)
+	switch {
+	case size >= 1 && size <= maxSize:
+		return size
+	case !present && fallback > 0:
+		return fallback
+	case !present:
+		k.fail(fmt.Errorf("key %s is missing: convert the model again", key))
+	case reflect.ValueOf(value).Kind() == reflect.Slice:
+		k.fail(fmt.Errorf("key %s has a value for each layer, which is %w", key, ErrUnsupported))
+	default:
+		k.fail(fmt.Errorf("key %s is %.60q, but must be a whole number from 1 to %d", key, fmt.Sprint(value), maxSize))
+	}
+	return 1
+}
+
+// number returns a finite number that is not negative, and 0 for an absent key.
+func (k *keyReader) number(key string) float32 {
+	key = k.prefix + key
+	number, ok := k.meta.Float(key)
+	if value, present := k.meta.Get(key); present && (!ok || number != 0 && !isPositive(number)) {
+		k.fail(fmt.Errorf("key %s is %.60q, but must be a finite number above 0", key, fmt.Sprint(value)))
+		return 0
+	}
+	return float32(number)
+}

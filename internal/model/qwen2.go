@@ -1,0 +1,38 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+)
+
+// qwen2 is Llama with biases on Q, K and V. It covers Qwen1.5 to Qwen2.5.
+var qwen2 = architecture{
+	name: "qwen2",
+	families: []family{
+		{"qwen2", []string{"Qwen2ForCausalLM", "Qwen2Model"}, func(c *config, v *Conversion) {
+			readQwen(c, v, 0)
+			if s := v.Spec; s.Heads*s.HeadWidth != s.Width {
+				c.fail(fmt.Errorf("%d heads of %d in a width of %d are %w: llama.cpp loads no such Qwen2", s.Heads, s.HeadWidth, s.Width, ErrUnsupported))
+			}
+		}},
+	},
+	activation: SiLU,
+	rope:       RopeHalves,
+	prefix:     "model.",
+	buffers:    rotaryBuffers,
+	tensors:    decoder{inputBias: maybe}.tensors,
+}
+
+func readQwen(c *config, v *Conversion, headWidth int) {
+	readDecoder(c, v, Spec{Vocabulary: 151936, FeedForward: 22016, Context: 32768, KVHeads: 32, HeadWidth: headWidth})
+	if !c.flag("use_sliding_window", false) {
+		return
+	}
+	sliding := c.number("max_window_layers", 28) < float64(v.Spec.Layers)
+	if kinds := c.texts("layer_types"); kinds != nil {
+		sliding = slices.Contains(kinds, "sliding_attention")
+	}
+	if sliding {
+		v.ignoreWindow(c.nullableSize("sliding_window", 4096, v.Spec.Context))
+	}
+}
