@@ -1,0 +1,111 @@
+package tokenizer
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// chooseRule finds the split rule that does what a tokenizer.json's steps do.
+func (im *importer) chooseRule(file *tokenizerFile) error {
+	var patterns []string
+	for _, s := range file.Normalizer.flat() {
+		if s.Type == "NFC" {
+			im.nfc = true
+		} else {
+			patterns = append(patterns, "normalizer "+s.Type)
+		}
+	}
+	for _, s := range file.PreTokenizer.flat() {
+		patterns = append(patterns, s.patterns()...)
+	}
+	if im.Pre != "" {
+		im.rule = ruleNamed(im.Pre)
+		return nil
+	}
+	for i := range rules {
+		r := &rules[i]
+		if slices.Equal(r.patterns, patterns) && (im.rule == nil || r.wholeWords == im.wholeWords && im.rule.wholeWords != im.wholeWords) {
+			im.rule = r
+		}
+	}
+	if im.rule == nil {
+		nearest := nearestRule(patterns)
+		return fmt.Errorf("%s: the split rule %.400q is not one that zq and llama.cpp both know. The nearest is %s: pass --tokenizer-pre %s to use it, though some text will then get other tokens than in training",
+			im.path("tokenizer.json"), patterns, nearest, nearest)
+	}
+	im.Pre = im.rule.names[0]
+	return nil
+}
+
+// respell brings patterns that differ only in spelling to that of the table.
+var respell = strings.NewReplacer(
+	"\r", `\r`, "\n", `\n`, `\p{N}{1}`, `\p{N}`,
+	`(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])`, contractions,
+	`'(?i:[sdmt]|ll|ve|re)`, contractions,
+)
+
+// patterns returns what a pre-tokenizer does as patterns of a rule. What no pattern
+// can do comes back as a description, which matches no rule.
+func (s *step) patterns() []string {
+	switch s.Type {
+	case "ByteLevel":
+		var patterns []string
+		if s.AddPrefixSpace != nil && *s.AddPrefixSpace {
+			patterns = append(patterns, "add_prefix_space")
+		}
+		if s.UseRegex == nil || *s.UseRegex {
+			patterns = append(patterns, patternGPT2)
+		}
+		return patterns
+	case "Digits":
+		if s.IndividualDigits {
+			return []string{`\p{N}`}
+		}
+		return []string{`\p{N}+`}
+	case "Punctuation":
+		if s.Behavior == "Contiguous" {
+			return []string{marksAndSigns}
+		}
+	case "Split":
+		pattern := respell.Replace(s.Pattern.Regex)
+		// Keeping only the matches is the same for a pattern that leaves no gaps.
+		keepsMatches := s.Behavior == "Removed" && s.Invert && strings.HasSuffix(pattern, `|\s+`)
+		if pattern != "" && (s.Behavior == "Isolated" || keepsMatches) {
+			return []string{pattern}
+		}
+		return []string{"Split " + s.Behavior + " " + pattern + s.Pattern.String}
+	}
+	return []string{strings.TrimSpace(s.Type + " " + s.Behavior)}
+}
+
+// nearestRule names the rule whose patterns take the fewest edits to reach.
+func nearestRule(patterns []string) string {
+	text := strings.Join(patterns, "\n")
+	text = text[:min(len(text), 2000)]
+	best, least := "", 0
+	for _, r := range rules {
+		if distance := editDistance(text, strings.Join(r.patterns, "\n")); best == "" || distance < least {
+			best, least = r.names[0], distance
+		}
+	}
+	return best
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,310 @@
+package tokenizer
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/zenlm/zq/gguf"
+)
+
+// addedToken is a token that is matched whole.
+type addedToken struct {
+	ID         int    `json:"id"`
+	Content    string `json:"content"`
+	Special    bool   `json:"special"`
+	StripLeft  bool   `json:"lstrip"`
+	StripRight bool   `json:"rstrip"`
+}
+
+// tokenNames holds the special tokens of tokenizer_config.json or
+// special_tokens_map.json. Each is a string, or an object with "content".
+type tokenNames struct {
+	BOS        any `json:"bos_token"`
+	EOS        any `json:"eos_token"`
+	Unknown    any `json:"unk_token"`
+	Padding    any `json:"pad_token"`
+	Separator  any `json:"sep_token"`
+	Mask       any `json:"mask_token"`
+	Additional any `json:"additional_special_tokens"`
+	Extra      any `json:"extra_special_tokens"`
+}
+
+func (n *tokenNames) role(name string) string {
+	return tokenContent(map[string]any{"bos": n.BOS, "eos": n.EOS, "unk": n.Unknown, "pad": n.Padding, "sep": n.Separator, "mask": n.Mask}[name])
+}
+
+// others returns the special tokens that have no role, from lists or named in objects.
+func (n *tokenNames) others() []string {
+	var tokens []string
+	for _, group := range []any{n.Additional, n.Extra} {
+		items, _ := group.([]any)
+		named, _ := group.(map[string]any)
+		for _, name := range slices.Sorted(maps.Keys(named)) {
+			items = append(items, named[name])
+		}
+		for _, item := range items {
+			tokens = append(tokens, tokenContent(item))
+		}
+	}
+	return tokens
+}
+
+func tokenContent(value any) string {
+	if object, ok := value.(map[string]any); ok {
+		value = object["content"]
+	}
+	text, _ := value.(string)
+	return text
+}
+
+// tokenIDs holds the ids of config.json or generation_config.json. Each is a number
+// or a list of them.
+type tokenIDs struct {
+	Type    string    `json:"model_type"`
+	BOS     any       `json:"bos_token_id"`
+	EOS     any       `json:"eos_token_id"`
+	Padding any       `json:"pad_token_id"`
+	Text    *tokenIDs `json:"text_config"`
+}
+
+// role returns a role's ids. Negative ones mean "none" and are left out.
+func (c *tokenIDs) role(name string) []int32 {
+	value := map[string]any{"bos": c.BOS, "eos": c.EOS, "pad": c.Padding}[name]
+	if value == nil && c.Text != nil {
+		return c.Text.role(name)
+	}
+	items, isList := value.([]any)
+	if !isList {
+		items = []any{value}
+	}
+	var ids []int32
+	for _, item := range items {
+		if id, ok := item.(float64); ok && id >= 0 {
+			ids = append(ids, int32(min(id, 1<<31-1)))
+		}
+	}
+	return ids
+}
+
+// configs holds the small files beside a vocabulary. Any may be absent.
+type configs struct {
+	tokenizer struct {
+		tokenNames
+		Class          string                `json:"tokenizer_class"`
+		AddedTokens    map[string]addedToken `json:"added_tokens_decoder"`
+		AddBOS         *bool                 `json:"add_bos_token"`
+		AddEOS         *bool                 `json:"add_eos_token"`
+		AddPrefixSpace *bool                 `json:"add_prefix_space"`
+		Legacy         *bool                 `json:"legacy"`
+		Template       any                   `json:"chat_template"`
+	}
+	specialMap        tokenNames
+	addedTokens       map[string]int
+	generation, model tokenIDs
+}
+
+func (im *importer) readConfigs() error {
+	c := &im.config
+	for _, file := range []struct {
+		name string
+		into any
+	}{
+		{"tokenizer_config.json", &c.tokenizer}, {"special_tokens_map.json", &c.specialMap},
+		{"added_tokens.json", &c.addedTokens}, {"generation_config.json", &c.generation}, {"config.json", &c.model},
+	} {
+		if _, err := im.readJSON(file.name, file.into); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addTokens lays the added tokens of all files over the base vocabulary, the most
+// trusted file last.
+func (im *importer) addTokens(file *tokenizerFile) error {
+	c := &im.config
+	var listed, configured, own []addedToken
+	for _, content := range slices.Sorted(maps.Keys(c.addedTokens)) {
+		listed = append(listed, addedToken{ID: c.addedTokens[content], Content: content})
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.tokenizer.AddedTokens)) {
+		token := c.tokenizer.AddedTokens[key]
+		var err error
+		if token.ID, err = strconv.Atoi(key); err != nil {
+			return fmt.Errorf("%s: added_tokens_decoder has the key %q, which is not an id", im.path("tokenizer_config.json"), key)
+		}
+		configured = append(configured, token)
+	}
+	if file != nil {
+		own = file.AddedTokens
+	}
+	for _, group := range []struct {
+		file   string
+		tokens []addedToken
+	}{{"added_tokens.json", listed}, {"tokenizer_config.json", configured}, {"tokenizer.json", own}} {
+		for _, token := range group.tokens {
+			if err := im.addToken(token, group.file); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (im *importer) addToken(token addedToken, file string) error {
+	if token.Content == "" {
+		return nil
+	}
+	// A spelling that has an id keeps it, as in transformers.
+	e := entry{text: token.Content, score: -1000}
+	if id, ok := im.ids[token.Content]; ok {
+		token.ID, e = int(id), im.entries[id]
+	}
+	e.stripLeft, e.stripRight = e.stripLeft || token.StripLeft, e.stripRight || token.StripRight
+	switch {
+	case e.kind == typeUnknown || e.kind == typeControl:
+	case token.Special || looksLikeMarker(token.Content):
+		e.kind = typeControl
+	default:
+		e.kind = typeUserDefined
+	}
+	return im.put(token.ID, e, file)
+}
+
+// looksLikeMarker reports the spellings that llama.cpp's files mark as control tokens
+// even where a checkpoint does not call them special.
+func looksLikeMarker(token string) bool {
+	return strings.HasPrefix(token, "<|") && strings.HasSuffix(token, "|>") ||
+		strings.HasPrefix(token, "<｜") && strings.HasSuffix(token, "｜>")
+}
+
+// addSpecial makes a token special, giving it the next id if it has none.
+func (im *importer) addSpecial(content string) error {
+	return im.addToken(addedToken{ID: len(im.entries), Content: content, Special: true}, "tokenizer_config.json")
+}
+
+// wrapping returns the tokens that the post-processor puts before and after a text.
+// It reports false if no step decides that.
+func (file *tokenizerFile) wrapping() (first, last string, decided bool) {
+	if file == nil {
+		return "", "", false
+	}
+	for _, s := range file.PostProcessor.flat() {
+		if s.Type == "TemplateProcessing" && len(s.Single) > 0 {
+			return s.Single[0].SpecialToken.ID, s.Single[len(s.Single)-1].SpecialToken.ID, true
+		}
+		if len(s.Class) > 0 && len(s.Separator) > 0 && json.Unmarshal(s.Class[0], &first) == nil && json.Unmarshal(s.Separator[0], &last) == nil {
+			return first, last, true
+		}
+	}
+	return "", "", false
+}
+
+// assignRoles finds BOS, EOS and the like: by name where the tokenizer names them,
+// else by the model's ids.
+func (im *importer) assignRoles(file *tokenizerFile) error {
+	c := &im.config
+	first, last, decided := file.wrapping()
+	if decided {
+		im.addBOS, im.addEOS = first != "", last != ""
+	} else {
+		im.addBOS = *cmp.Or(c.tokenizer.AddBOS, &im.addBOS)
+		im.addEOS = *cmp.Or(c.tokenizer.AddEOS, &im.addEOS)
+	}
+	for _, entry := range roleKeys {
+		role := entry.role
+		name := cmp.Or(c.tokenizer.role(role), c.specialMap.role(role))
+		switch role {
+		case "bos":
+			name = cmp.Or(first, name)
+		case "eos":
+			name = cmp.Or(name, last)
+		}
+		if ids := append(c.generation.role(role), c.model.role(role)...); name == "" && len(ids) > 0 && int(ids[0]) < len(im.entries) {
+			im.roles[role] = ids[0]
+			if text := im.entries[ids[0]].text; looksLikeMarker(text) {
+				name = text
+			}
+		} else if usual := usualNames[role]; name == "" && lookup(im.ids, usual) != none && im.model == modelSentencePiece {
+			name = usual
+		}
+		if name != "" {
+			if err := im.addSpecial(name); err != nil {
+				return err
+			}
+			im.roles[role] = im.ids[name]
+		}
+	}
+	for _, name := range append(c.tokenizer.others(), c.specialMap.others()...) {
+		if err := im.addSpecial(name); err != nil {
+			return err
+		}
+	}
+	im.addBOS = im.addBOS && lookup(im.roles, "bos") != none
+	im.addEOS = im.addEOS && (last == "" || lookup(im.ids, last) == lookup(im.roles, "eos"))
+	im.gatherStops()
+	return nil
+}
+
+// usualNames are SentencePiece's default spellings.
+var usualNames = map[string]string{"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
+
+func (im *importer) gatherStops() {
+	if id, ok := im.roles["eos"]; ok {
+		im.stops = []int32{id}
+	}
+	// generate() reads config.json only where generation_config.json is silent.
+	ids := im.config.generation.role("eos")
+	if ids == nil {
+		ids = im.config.model.role("eos")
+	}
+	for _, id := range ids {
+		if int(id) >= max(len(im.entries), im.Rows) {
+			im.Progress.Warnf("stop id %d of the model's configuration is outside the vocabulary, and is left out", id)
+		} else if !slices.Contains(im.stops, id) {
+			im.stops = append(im.stops, id)
+		}
+	}
+}
+
+func (im *importer) writeRoles(meta *gguf.Metadata) {
+	if len(im.stops) == 0 {
+		im.Progress.Warnf("the checkpoint names no end-of-text token: set eos_token in tokenizer_config.json, or generation may not stop where it should")
+	} else {
+		im.roles["eos"] = im.stops[0]
+	}
+	for _, entry := range roleKeys {
+		if id, ok := im.roles[entry.role]; ok {
+			meta.Set(entry.key, uint32(id))
+		}
+	}
+	meta.Set(keyAddBOS, im.addBOS)
+	meta.Set(keyAddEOS, im.addEOS)
+	if len(im.stops) < 2 {
+		return
+	}
+	meta.Set(keyStops, im.stops)
+	// llama.cpp has two more keys. They go first to the tokens that it would not stop
+	// at by their spelling.
+	var unknown, known []int32
+	for _, id := range im.stops[1:] {
+		if stopNames[im.entries[id].text] {
+			known = append(known, id)
+		} else {
+			unknown = append(unknown, id)
+		}
+	}
+	keys := []string{keyEOT, keyEOM}
+	for i, id := range slices.Concat(unknown, known) {
+		if i < len(keys) {
+			meta.Set(keys[i], uint32(id))
+		} else if i < len(unknown) {
+			im.Progress.Warnf("llama.cpp takes three stop ids, and may not stop at token %d, %q; zq will", id, im.entries[id].text)
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package tokenizer
+
+// GGUF keys that llama.cpp defines.
+const (
+	keyModel       = "tokenizer.ggml.model"
+	keyPre         = "tokenizer.ggml.pre"
+	keyTokens      = "tokenizer.ggml.tokens"
+	keyTypes       = "tokenizer.ggml.token_type"
+	keyScores      = "tokenizer.ggml.scores"
+	keyMerges      = "tokenizer.ggml.merges"
+	keyBOS         = "tokenizer.ggml.bos_token_id"
+	keyEOS         = "tokenizer.ggml.eos_token_id"
+	keyEOT         = "tokenizer.ggml.eot_token_id"
+	keyEOM         = "tokenizer.ggml.eom_token_id"
+	keyUnknown     = "tokenizer.ggml.unknown_token_id"
+	keyPadding     = "tokenizer.ggml.padding_token_id"
+	keySeparator   = "tokenizer.ggml.seperator_token_id" // spelled so in the format
+	keyMask        = "tokenizer.ggml.mask_token_id"
+	keyAddBOS      = "tokenizer.ggml.add_bos_token"
+	keyAddEOS      = "tokenizer.ggml.add_eos_token"
+	keySpacePrefix = "tokenizer.ggml.add_space_prefix"
+	keyPrepend     = "tokenizer.ggml.metaspace.prepend_scheme"
+	keyNFC         = "tokenizer.ggml.normalizer.nfc"
+	keyTemplate    = "tokenizer.chat_template"
+	keyTemplates   = "tokenizer.chat_templates"
+)
+
+// GGUF keys that llama.cpp passes over. Each is written only where it says
+// something that the keys above cannot.
+const (
+	keyStops        = "tokenizer.ggml.eos_token_ids" // Ollama's list of all stop ids
+	keyIgnoreMerges = "tokenizer.zq.ignore_merges"
+	keyStripLeft    = "tokenizer.zq.lstrip_token_ids"
+	keyStripRight   = "tokenizer.zq.rstrip_token_ids"
+)
+
+// Values of keyModel.
+const (
+	modelByteLevel     = "gpt2"
+	modelSentencePiece = "llama"
+)
+
+// Values of keyTypes. SentencePiece's model files number their pieces' types alike.
+const (
+	typeNormal int32 = iota + 1
+	typeUnknown
+	typeControl
+	typeUserDefined
+	typeUnused
+	typeByte
+)
+
+// roleKeys maps the names that transformers gives special tokens to their keys.
+var roleKeys = []struct{ role, key string }{
+	{"bos", keyBOS}, {"eos", keyEOS}, {"unk", keyUnknown},
+	{"pad", keyPadding}, {"sep", keySeparator}, {"mask", keyMask},
+}
+
+// stopNames are spellings that end generation whatever the keys say, here as in llama.cpp.
+var stopNames = map[string]bool{
+	"<|endoftext|>": true, "<|end_of_text|>": true, "<|im_end|>": true, "<|end|>": true,
+	"<|eot_id|>": true, "<|eom_id|>": true, "<end_of_turn>": true, "<EOT>": true,
+}
