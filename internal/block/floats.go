@@ -52,8 +52,8 @@ func encodeBrains(dst []byte, src []float32) {
 	}
 }
 
-// magnitude returns the largest absolute value, or a NaN if x has one.
-func magnitude(x []float32) float32 {
+// Magnitude returns the largest absolute value, or a NaN if x has one.
+func Magnitude(x []float32) float32 {
 	var largest uint32
 	for _, v := range x {
 		largest = max(largest, math.Float32bits(v)&^(1<<31))

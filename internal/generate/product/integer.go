@@ -1,0 +1,214 @@
+package main
+
+import (
+	"math"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/zenlm/zq/gguf"
+	. "github.com/zenlm/zq/internal/generate/x86"
+	"github.com/zenlm/zq/internal/matrix/panel"
+)
+
+// integerKernel multiplies a quantized panel by inputs laid out as [block][token].
+// Integer sums are exact, and the float steps after them are the same for every
+// tile and level, so all variants give the same bits.
+type integerKernel struct {
+	*product
+	panel.Layout
+	group  cells // int32 sums of one group
+	totals cells // with group scales, the block's int32 sums; else the float outputs
+	shorts cells // AVX2 only: int16 sums not yet added to group
+	spare  []reg.VecPhysical
+}
+
+func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile) string {
+	k := &integerKernel{product: beginProduct(level, t, shape), Layout: layout}
+	k.group, k.totals, k.spare = k.cells(), k.cells(), k.Vectors(2)
+	if level == AVX2 {
+		k.shorts = k.cells()
+	}
+	k.passes(func() {
+		k.totals.zero()
+		block := k.plainBlock
+		if k.Groups() > 1 {
+			block = k.superBlock
+			k.store(k.totals)
+		}
+		k.Loop(Integer("blocks"), 1, func() {
+			if k.tokens == 1 {
+				prefetch(k.weights, 0, k.CodesAt)
+			}
+			block()
+			Advance(k.Layout.Bytes, k.weights)
+			Advance(k.tokens*k.InputBytes, k.input)
+		})
+		if k.Groups() == 1 {
+			k.store(k.totals)
+		}
+	})
+	return k.name
+}
+
+// inputs addresses the same offset in each token's input block.
+func (k *integerKernel) inputs(base reg.Register, offset int) func(token int) Mem {
+	return func(token int) Mem { return At(base, token*k.InputBytes+offset) }
+}
+
+// halves loads a block's D or DMin.
+func (k *integerKernel) halves(offset int) func(int, reg.VecPhysical) {
+	return func(vector int, dst reg.VecPhysical) { VCVTPH2PS(k.rows(k.weights, offset, 2, vector), dst) }
+}
+
+// plainBlock handles a block that is one group and one unit.
+func (k *integerKernel) plainBlock() {
+	k.groupProduct(k.weights, k.input, k.input, 0)
+	k.outer(k.halves(0), k.inputs(k.input, k.InputScaleAt), func(token, vector int, d, scale reg.VecPhysical) {
+		sum := k.group[token][vector]
+		VCVTDQ2PS(sum, sum)
+		VMULPS(d, scale, k.spare[0])
+		VFMADD231PS(sum, k.spare[0], k.totals[token][vector])
+	})
+	if k.HasMin {
+		k.outer(k.halves(k.DMinAt), k.inputs(k.input, k.SumsAt), func(token, vector int, dMin, sum reg.VecPhysical) {
+			VFNMADD231PS(dMin, sum, k.totals[token][vector])
+		})
+	}
+}
+
+// superBlock handles a block with group scales, and adds it to out.
+func (k *integerKernel) superBlock() {
+	groups := panel.Unit / k.Group // in a unit
+	codes, scales, input, sums := Copy(k.weights), Copy(k.weights), Copy(k.input), Copy(k.input)
+	k.totals.zero()
+	k.Repeat(k.Size/panel.Unit, func() {
+		for g := range groups {
+			k.groupProduct(codes, input, sums, g)
+			for vector := range k.vectors {
+				k.loadScale(scales, g, vector, k.spare[0])
+				for token := range k.tokens {
+					sum, total := k.group[token][vector], k.totals[token][vector]
+					VPMULLD(k.spare[0], sum, sum)
+					VPADDD(sum, total, total)
+				}
+			}
+		}
+		Advance(k.UnitBytes, codes)
+		Advance(groups*panel.Rows, scales)
+		Advance(panel.Unit, input)
+		Advance(4*groups, sums)
+	})
+	if k.HasMin {
+		k.minProduct()
+	}
+
+	d, dMin := k.spare[0], k.spare[1]
+	for vector := range k.vectors {
+		k.halves(0)(vector, d)
+		if k.HasMin {
+			k.halves(k.DMinAt)(vector, dMin)
+		}
+		for token := range k.tokens {
+			total, mins := k.totals[token][vector], k.group[token][vector]
+			VCVTDQ2PS(total, total)
+			VMULPS(d, total, total)
+			if k.HasMin {
+				VCVTDQ2PS(mins, mins)
+				VFNMADD231PS(dMin, mins, total)
+			}
+		}
+	}
+	k.eachOutput(func(token, vector int, at Mem) {
+		if vector == 0 {
+			VBROADCASTSS(k.inputs(k.input, k.InputScaleAt)(token), k.broadcast)
+		}
+		VFMADD213PS(at, k.broadcast, k.totals[token][vector])
+		VMOVUPS(k.totals[token][vector], at)
+	})
+}
+
+func (k *integerKernel) loadScale(base reg.Register, g, vector int, dst reg.VecPhysical) {
+	if !k.Nibbles {
+		VPMOVSXBD(k.rows(base, k.ScalesAt+g*panel.Rows, 1, vector), dst)
+		return
+	}
+	VPMOVZXBW(k.rows(base, k.MinsAt, 2, vector), dst)
+	if g == 1 {
+		VPSRLD(U8(16), dst, dst)
+	}
+	VANDPS(Words(15), dst, dst)
+}
+
+// minProduct leaves in group the sum over the block of Mins × input sums.
+func (k *integerKernel) minProduct() {
+	k.group.zero()
+	for pair := range k.Groups() / 2 {
+		k.outer(func(vector int, dst reg.VecPhysical) {
+			VPMOVZXBW(k.rows(k.weights, k.MinsAt+pair*2*panel.Rows, 2, vector), dst)
+			if k.Nibbles {
+				VPSRLW(U8(4), dst, dst)
+			}
+		}, k.inputs(k.input, k.SumsAt+4*pair), func(token, vector int, mins, sums reg.VecPhysical) {
+			if total := k.group[token][vector]; k.Level == AVX512 {
+				VPDPWSSD(sums, mins, total)
+			} else {
+				VPMADDWD(sums, mins, k.spare[0])
+				VPADDD(k.spare[0], total, total)
+			}
+		})
+	}
+}
+
+// groupProduct leaves in group the sum of (code - Zero) × input over group g of a unit.
+func (k *integerKernel) groupProduct(codes, input, sums reg.Register, g int) {
+	// AVX2's byte product saturates on 8-bit codes, so it takes them with their
+	// signs moved to the input, and needs no offset.
+	signed := k.Level == AVX2 && k.Bits == 8
+	if k.Sums == panel.Offsets && !signed {
+		k.eachCell(func(token, vector int) {
+			VPBROADCASTD(k.inputs(sums, k.SumsAt+4*g)(token), k.group[token][vector])
+		})
+	} else {
+		k.group.zero()
+	}
+	steps := k.Group / 4
+	if k.tokens == 1 || k.Bits == 8 { // a tile's codes are in cache if they were just widened
+		share := k.UnitBytes * steps / panel.Steps
+		prefetch(codes, k.CodesAt+g*share, share)
+	}
+	// How many steps an int16 can add up.
+	depth := max(1, min(steps, math.MaxInt16/(2*127*(1<<k.Bits-1))))
+	all := k.Fields()
+	for i, fields := range all[g*steps:][:steps] {
+		k.outer(func(vector int, dst reg.VecPhysical) {
+			unpack(k.Kernel, fields, k.rows(codes, k.CodesAt, 4, vector), dst, k.spare[0])
+			if signed {
+				VPXOR(Words(0x80808080), dst, dst)
+				VPABSB(dst, k.spare[1])
+			}
+		}, k.inputs(input, 4*(g*steps+i)), func(token, vector int, weights, x reg.VecPhysical) {
+			sum := k.group[token][vector]
+			if k.Level == AVX512 {
+				VPDPBUSD(x, weights, sum)
+				return
+			}
+			if signed {
+				VPSIGNB(weights, x, k.spare[0])
+				weights, x = k.spare[1], k.spare[0]
+			}
+			short := k.shorts[token][vector]
+			if i%depth == 0 {
+				VPMADDUBSW(x, weights, short)
+			} else {
+				VPMADDUBSW(x, weights, k.spare[0])
+				VPADDW(k.spare[0], short, short)
+			}
+			if (i+1)%depth == 0 || i+1 == steps {
+				VPMADDWD(Words(0x00010001), short, short)
+				VPADDD(short, sum, sum)
+			}
+		})
+	}
+}

@@ -1,0 +1,10 @@
+//go:build !amd64
+
+package matrix
+
+import (
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/simd"
+)
+
+var generated map[simd.Level]map[gguf.Type]kernels
