@@ -1,0 +1,135 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/zenlm/zq/internal/checkpoint"
+	"github.com/zenlm/zq/internal/hub"
+)
+
+// folder is a checkpoint's files: on disk, or on the hub until they are fetched.
+type folder struct {
+	label string // what the user called it
+	dir   string
+	names []string  // slash-separated
+	repo  *hub.Repo // nil for a folder on disk
+	used  []string  // paths of the files asked for so far
+}
+
+func openFolder(ctx context.Context, dir string, o Options) (*Model, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	f := &folder{label: dir, dir: dir}
+	for _, entry := range entries {
+		f.names = append(f.names, entry.Name())
+		// Pooling settings and extra chat templates lie one folder down. For a
+		// file, or a folder that is closed to us, there is nothing to list.
+		inner, _ := os.ReadDir(filepath.Join(dir, entry.Name()))
+		for _, file := range inner {
+			f.names = append(f.names, entry.Name()+"/"+file.Name())
+		}
+	}
+	return openCheckpoint(ctx, f, o)
+}
+
+func openHub(ctx context.Context, id string, o Options) (*Model, error) {
+	repo, err := hub.Open(ctx, id, o.Hub, o.Progress)
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil, err
+		}
+		return nil, fmt.Errorf("%s is no file or folder, and as a hub id: %w", id, err)
+	}
+	return openCheckpoint(ctx, &folder{label: id, dir: repo.Dir(), names: repo.Files(), repo: repo}, o)
+}
+
+func (f *folder) has(name string) bool { return slices.Contains(f.names, name) }
+
+func (f *folder) path(name string) string { return filepath.Join(f.dir, filepath.FromSlash(name)) }
+
+// fetch makes sure that the files for which wanted is true are on disk.
+func (f *folder) fetch(ctx context.Context, wanted func(name string) bool) error {
+	var names []string
+	for _, name := range f.names {
+		if wanted(name) {
+			names = append(names, name)
+			f.used = append(f.used, f.path(name))
+		}
+	}
+	if f.repo == nil || len(names) == 0 {
+		return nil
+	}
+	return f.repo.Fetch(ctx, names...)
+}
+
+func among(names ...string) func(string) bool {
+	return func(name string) bool { return slices.Contains(names, name) }
+}
+
+// openWeights downloads the weights unless headersOnly, and reads their headers.
+func (f *folder) openWeights(ctx context.Context, layout *checkpoint.Layout, headersOnly bool) (*checkpoint.Checkpoint, error) {
+	if f.repo == nil {
+		return layout.Open(ctx, nil)
+	}
+	for _, name := range layout.Files {
+		if !f.has(name) {
+			return nil, fmt.Errorf("%s has no file %q, though its %s names it: use a revision that is complete", f.label, name, checkpoint.IndexName)
+		}
+	}
+	if !headersOnly {
+		if err := f.repo.Fetch(ctx, layout.Files...); err != nil {
+			return nil, err
+		}
+	}
+	return layout.Open(ctx, func(name string) (io.ReaderAt, int64, error) {
+		if f.repo.Cached(name) {
+			return nil, 0, nil
+		}
+		return f.repo.ReaderAt(ctx, name)
+	})
+}
+
+// modelName is the folder's name, or for a snapshot in the hub's cache
+// (models--OWNER--NAME/snapshots/COMMIT) the repository's. So a hub id and its
+// snapshot give the same bytes.
+func (f *folder) modelName() string {
+	dir, err := filepath.Abs(f.dir)
+	if err != nil {
+		dir = f.dir
+	}
+	parent := filepath.Dir(dir)
+	if repo := filepath.Base(filepath.Dir(parent)); filepath.Base(parent) == "snapshots" && strings.HasPrefix(repo, "models--") {
+		return repo[strings.LastIndex(repo, "--")+2:]
+	}
+	if parent == dir {
+		return "model"
+	}
+	return strings.ToValidUTF8(filepath.Base(dir), "_")
+}
+
+// notCheckpoint explains a folder without config.json by what it holds instead.
+func (f *folder) notCheckpoint() error {
+	hint := "give the folder that save_pretrained wrote"
+	for _, name := range f.names {
+		switch {
+		case name == "adapter_config.json":
+			return fmt.Errorf("%s holds an adapter, not a whole model: merge it into its base model first", f.label)
+		case strings.EqualFold(path.Ext(name), ".gguf") && f.repo != nil:
+			hint = fmt.Sprintf("it holds GGUF files, so download one, such as %q, and give its path", name)
+		case strings.EqualFold(path.Ext(name), ".gguf"):
+			hint = fmt.Sprintf("to use a GGUF in it, give the file itself, such as %q", f.path(name))
+		case strings.HasPrefix(name, "snapshots/") && f.repo == nil:
+			hint = fmt.Sprintf("give one of its snapshots, such as %q", f.path(name))
+		}
+	}
+	return fmt.Errorf("%s has no %s, so it is not a checkpoint: %s", f.label, configName, hint)
+}

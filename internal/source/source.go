@@ -1,0 +1,129 @@
+// Package source is the one view of a model: a GGUF file, a checkpoint folder
+// and a hub id all open as GGUF metadata and lazily read tensors under GGUF
+// names. It may import gguf, job, and the internal packages block, checkpoint,
+// hub, model, pyjson and tokenizer.
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/hub"
+	"github.com/zenlm/zq/job"
+)
+
+// Options says how to open a model.
+type Options struct {
+	job.Settings
+	// HeadersOnly downloads no weights for a hub id. Reading a tensor that is not
+	// cached then fails.
+	HeadersOnly bool
+}
+
+// Model is an open model. Its tensors may be read concurrently until Close.
+type Model struct {
+	// Name is a base name for outputs, such as SmolLM2-135M-Instruct.
+	Name string
+	// Meta has no split.* keys: they describe files, not the model.
+	Meta    *gguf.Metadata
+	Tensors []*Tensor
+	// Paths are the files that the model is read from.
+	Paths []string
+	// Version is that of the GGUF format, or 0 for a checkpoint.
+	Version int
+
+	byName map[string]*Tensor
+	close  func() error
+}
+
+// Open opens a GGUF file (any shard of a split one), a checkpoint folder, or,
+// if no such path exists, a hub id.
+func Open(ctx context.Context, ref string, o Options) (*Model, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	info, err := os.Stat(ref)
+	switch {
+	case ref == "":
+		return nil, errors.New("no model is named: give a GGUF file, a checkpoint folder or a hub id")
+	case err == nil && info.IsDir():
+		return openFolder(ctx, ref, o)
+	case err == nil:
+		return openGGUF(ref)
+	case hub.IsID(ref) && !errors.Is(err, fs.ErrPermission) && !strings.EqualFold(filepath.Ext(ref), ".gguf"):
+		return openHub(ctx, ref, o)
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("model %s: %w: give a GGUF file, a checkpoint folder or a hub id such as OWNER/NAME", ref, fs.ErrNotExist)
+	}
+	return nil, err
+}
+
+// fileSuffix matches what a GGUF's name adds to its model's: a float type, a
+// shard's number and the extension.
+var fileSuffix = regexp.MustCompile(`(?i)([-_.](b?f16|fp16|f32|fp32))?(-\d{5}-of-\d{5})?(\.gguf)?$`)
+
+func openGGUF(path string) (*Model, error) {
+	file, err := gguf.Open(path)
+	if err != nil {
+		if extension := strings.ToLower(filepath.Ext(path)); extension == ".safetensors" || extension == ".json" {
+			return nil, fmt.Errorf("%s is only part of a checkpoint: give its folder, %s", path, filepath.Dir(path))
+		}
+		return nil, err
+	}
+	m := &Model{
+		Name:    cmp.Or(fileSuffix.ReplaceAllString(filepath.Base(path), ""), "model"),
+		Meta:    file.Metadata(),
+		Paths:   file.Paths(),
+		Version: file.Version(),
+		close:   file.Close,
+	}
+	for _, key := range m.Meta.Keys() {
+		if strings.HasPrefix(key, "split.") {
+			m.Meta.Delete(key)
+		}
+	}
+	for _, info := range file.Tensors() {
+		data, err := file.Data(info.Name)
+		if err != nil {
+			return nil, errors.Join(err, file.Close())
+		}
+		m.add(&Tensor{TensorInfo: info, data: data, stored: info.Type})
+	}
+	return m, nil
+}
+
+func (m *Model) add(t *Tensor) {
+	if m.byName == nil {
+		m.byName = map[string]*Tensor{}
+	}
+	m.byName[t.Name] = t
+	m.Tensors = append(m.Tensors, t)
+}
+
+// Tensor returns the tensor of a GGUF name, or nil.
+func (m *Model) Tensor(name string) *Tensor { return m.byName[name] }
+
+// Infos describes the tensors, in order.
+func (m *Model) Infos() []gguf.TensorInfo {
+	infos := make([]gguf.TensorInfo, len(m.Tensors))
+	for i, t := range m.Tensors {
+		infos[i] = t.TensorInfo
+	}
+	return infos
+}
+
+// Close releases the files. What Read returned must not be used afterwards.
+func (m *Model) Close() error {
+	for _, t := range m.Tensors {
+		t.data, t.unreadable = nil, fs.ErrClosed
+	}
+	return m.close()
+}

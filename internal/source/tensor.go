@@ -1,0 +1,128 @@
+package source
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/block"
+)
+
+// Tensor is a tensor as a GGUF holds it. From a checkpoint, matrices keep their
+// stored type, and vectors and position embeddings are F32; from a GGUF, every
+// tensor keeps its type.
+type Tensor struct {
+	gguf.TensorInfo
+
+	data       []byte
+	stored     gguf.Type // of data; if it is not Type, then Type is F32
+	transposed bool      // data is [columns][rows]
+	interleave int       // see model.Slot
+	unreadable error
+}
+
+// Read returns count rows from first on, in Type and in GGUF's layout. The
+// result is read-only. It is a part of the mapped file, at any alignment, if the
+// rows are stored that way; otherwise it lies in *scratch, which grows as
+// needed. A nil scratch allocates.
+func (t *Tensor) Read(first, count int, scratch *[]byte) ([]byte, error) {
+	data, err := t.readStored(first, count, scratch)
+	if err != nil || t.stored == t.Type {
+		return data, err
+	}
+	values := make([]float32, count*t.Columns())
+	if err := block.Decode(t.stored, data, values); err != nil {
+		return nil, fmt.Errorf("tensor %q: %w", t.Name, err)
+	}
+	return appendFloats(grow(scratch, 4*len(values))[:0], values), nil
+}
+
+// Floats decodes count rows from first on into the start of dst.
+func (t *Tensor) Floats(first, count int, dst []float32, scratch *[]byte) error {
+	data, err := t.readStored(first, count, scratch)
+	if err != nil {
+		return err
+	}
+	size := count * t.Columns()
+	if len(dst) < size {
+		return fmt.Errorf("tensor %q: %d values do not fit a buffer of %d", t.Name, size, len(dst))
+	}
+	if err := block.Decode(t.stored, data, dst[:size]); err != nil {
+		return fmt.Errorf("tensor %q: %w", t.Name, err)
+	}
+	return nil
+}
+
+// readStored is Read without the change of type.
+func (t *Tensor) readStored(first, count int, scratch *[]byte) ([]byte, error) {
+	if t.unreadable != nil {
+		return nil, fmt.Errorf("reading tensor %q: %w", t.Name, t.unreadable)
+	}
+	if first < 0 || count < 0 || count > t.Rows()-first {
+		return nil, fmt.Errorf("tensor %q has %d rows, not %d from row %d on", t.Name, t.Rows(), count, first)
+	}
+	rowBytes := t.stored.RowBytes(t.Columns())
+	if count == 0 || !t.transposed && t.interleave == 0 {
+		end := (first + count) * rowBytes
+		return t.data[first*rowBytes : end : end], nil
+	}
+	out := grow(scratch, count*rowBytes)
+	switch {
+	case t.transposed:
+		t.transpose(out, first, count)
+	case len(t.Shape) == 1:
+		// A bias has one value where its matrix has a row.
+		t.gather(out, 0, t.stored.BlockBytes())
+	default:
+		t.gather(out, first, rowBytes)
+	}
+	return out, nil
+}
+
+// gather fills out with items of size bytes, interleaving each head's halves.
+func (t *Tensor) gather(out []byte, first, size int) {
+	for i := range len(out) / size {
+		within := (first + i) % t.interleave
+		from := first + i - within + within/2 + within%2*(t.interleave/2)
+		copy(out[i*size:][:size], t.data[from*size:])
+	}
+}
+
+// transpose works on a strip of rows at a time, so that it reads whole cache
+// lines and writes to few.
+func (t *Tensor) transpose(out []byte, first, count int) {
+	const strip = 16
+	rows, columns, size := t.Rows(), t.Columns(), t.stored.BlockBytes()
+	for top := 0; top < count; top += strip {
+		height := min(strip, count-top)
+		for column := range columns {
+			from := t.data[(column*rows+first+top)*size:]
+			to := out[(top*columns+column)*size:]
+			for i := range height {
+				if size == 4 {
+					*(*[4]byte)(to[i*columns*4:]) = [4]byte(from[i*4:])
+				} else {
+					*(*[2]byte)(to[i*columns*2:]) = [2]byte(from[i*2:])
+				}
+			}
+		}
+	}
+}
+
+func grow(scratch *[]byte, size int) []byte {
+	if scratch == nil {
+		return make([]byte, size)
+	}
+	if cap(*scratch) < size {
+		*scratch = make([]byte, size)
+	}
+	return (*scratch)[:size]
+}
+
+func appendFloats(data []byte, values []float32) []byte {
+	for _, value := range values {
+		data = binary.LittleEndian.AppendUint32(data, math.Float32bits(value))
+	}
+	return data
+}

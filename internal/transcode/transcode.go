@@ -1,0 +1,188 @@
+// Package transcode streams a model's tensors into a GGUF, each in a chosen
+// type. It may import gguf, job, and the internal packages block, parallel and
+// source.
+package transcode
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sort"
+	"sync/atomic"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/job"
+)
+
+const (
+	// pieceValues is what a worker aims to hold at once: 1 MB of floats.
+	pieceValues = 1 << 18
+	// rowGroup is the number of rows that the encoders work on side by side.
+	rowGroup = 16
+)
+
+// Tensor is a tensor to write.
+type Tensor struct {
+	Source *source.Tensor
+	// Type is the type to store. If it is the source's, the bytes are copied.
+	Type gguf.Type
+	// Importance, if not nil, returns nil or the importance of each column of one
+	// expert's matrix; a plain matrix is expert 0. It is called concurrently, and
+	// more than once for an expert.
+	Importance func(expert int) []float32
+}
+
+// Options describes the file to write.
+type Options struct {
+	Path    string
+	Meta    *gguf.Metadata
+	Tensors []Tensor
+	// Threads is the number of workers; 0 means all processors. The bytes do not depend on it.
+	Threads int
+	// Stage names the work in progress events, which count the tensor bytes written.
+	Stage    string
+	Progress job.Progress
+}
+
+// Infos describes tensors as Write stores them.
+func Infos(tensors []Tensor) []gguf.TensorInfo {
+	infos := make([]gguf.TensorInfo, len(tensors))
+	for i, t := range tensors {
+		infos[i] = gguf.TensorInfo{Name: t.Source.Name, Type: t.Type, Shape: t.Source.Shape}
+	}
+	return infos
+}
+
+// Write writes the file and returns its size. On any error, cancellation
+// included, nothing is left behind and an older file survives.
+func Write(ctx context.Context, o Options) (int64, error) {
+	infos := Infos(o.Tensors)
+	size, err := gguf.Size(o.Meta, infos)
+	if err != nil {
+		return 0, fmt.Errorf("cannot write %s: %w", o.Path, err)
+	}
+	var done, total int64
+	for i, t := range o.Tensors {
+		if t.Type != t.Source.Type {
+			if err := cmp.Or(block.Supported(t.Source.Type), block.Supported(t.Type)); err != nil {
+				return 0, fmt.Errorf("tensor %q: %w", t.Source.Name, err)
+			}
+		}
+		total += infos[i].Bytes()
+	}
+	file, err := gguf.Create(o.Path, o.Meta, infos)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Abort()
+
+	plan := newPlan(o.Tensors)
+	workers := make([]worker, min(parallel.Threads(o.Threads), plan.pieces))
+	clipped := make([]atomic.Bool, len(o.Tensors))
+	o.Progress.Bytes(o.Stage, 0, total)
+	err = parallel.Ordered(ctx, len(workers), plan.pieces,
+		func(w, index int) ([]byte, error) {
+			p := plan.piece(index)
+			return workers[w].produce(o.Tensors[p.tensor], p, &clipped[p.tensor])
+		},
+		func(_ int, data []byte) error {
+			if _, err := file.Write(data); err != nil {
+				return err
+			}
+			done += int64(len(data))
+			o.Progress.Bytes(o.Stage, done, total)
+			return nil
+		})
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return 0, err
+	}
+	for i, t := range o.Tensors {
+		if clipped[i].Load() {
+			o.Progress.Warnf("tensor %q has values too large for %v, which were clipped: store it in BF16 or F32 to keep them", t.Source.Name, t.Type)
+		}
+	}
+	if err := file.Commit(); err != nil {
+		return 0, err
+	}
+	return size, nil
+}
+
+// piece is a run of rows within one expert's matrix. first counts from the tensor's start.
+type piece struct {
+	tensor, expert, first, rows int
+}
+
+// plan numbers the pieces without listing them: a large model has millions.
+type plan struct {
+	cuts   []cut // one a tensor
+	pieces int
+}
+
+type cut struct {
+	start      int // the number of the tensor's first piece
+	expertRows int
+	pieceRows  int
+}
+
+func (c cut) perExpert() int { return (c.expertRows + c.pieceRows - 1) / c.pieceRows }
+
+func newPlan(tensors []Tensor) plan {
+	var p plan
+	for _, t := range tensors {
+		c := cut{start: p.pieces, expertRows: 1}
+		if s := t.Source; s.Elements() > 0 {
+			if len(s.Shape) > 1 {
+				c.expertRows = s.Shape[1]
+			}
+			c.pieceRows = max(pieceValues/s.Columns()/rowGroup, 1) * rowGroup
+			p.pieces += s.Rows() / c.expertRows * c.perExpert()
+		}
+		p.cuts = append(p.cuts, c)
+	}
+	return p
+}
+
+func (p plan) piece(index int) piece {
+	tensor := sort.Search(len(p.cuts), func(i int) bool { return p.cuts[i].start > index }) - 1
+	c := p.cuts[tensor]
+	expert, within := (index-c.start)/c.perExpert(), (index-c.start)%c.perExpert()*c.pieceRows
+	return piece{tensor, expert, expert*c.expertRows + within, min(c.pieceRows, c.expertRows-within)}
+}
+
+// worker holds one thread's buffers.
+type worker struct {
+	scratch, encoded []byte
+	values           []float32
+}
+
+func (w *worker) produce(t Tensor, p piece, clipped *atomic.Bool) ([]byte, error) {
+	s := t.Source
+	if t.Type == s.Type {
+		data, err := s.Read(p.first, p.rows, &w.scratch)
+		if err == nil && !allFinite(t.Type, data) {
+			err = fmt.Errorf("tensor %q holds a NaN or an infinity: the model is damaged, so download or save it again", s.Name)
+		}
+		return data, err
+	}
+	count, size := p.rows*s.Columns(), p.rows*t.Type.RowBytes(s.Columns())
+	w.values = slices.Grow(w.values[:0], count)[:count]
+	w.encoded = slices.Grow(w.encoded[:0], size)[:size]
+	if err := s.Floats(p.first, p.rows, w.values, &w.scratch); err != nil {
+		return nil, err
+	}
+	var importance []float32
+	if t.Importance != nil {
+		importance = t.Importance(p.expert)
+	}
+	if err := block.Encode(t.Type, w.values, s.Columns(), importance, w.encoded); err != nil {
+		return nil, fmt.Errorf("tensor %q: %w", s.Name, err)
+	}
+	if !block.IsFloat(t.Type) && block.Clips(t.Type, w.values) {
+		clipped.Store(true)
+	}
+	return w.encoded, nil
+}
