@@ -1,0 +1,131 @@
+// Package convert writes a model as one GGUF file, in floats or Q8_0, without
+// calibration. It streams, so its memory does not grow with the model. It may
+// import gguf, job and the internal packages.
+package convert
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/job"
+)
+
+// Options says what to convert.
+type Options struct {
+	job.Settings
+	// Model is a checkpoint folder, a hub id or a GGUF file.
+	Model string
+	// Output is the file to write; "" means NAME-TYPE.gguf in the current folder.
+	// An older file is replaced only once the new one is whole.
+	Output string
+	// Type is the type of the matrices, in any letter case: f32, f16, bf16, q8_0,
+	// or auto (also ""), which keeps each one's stored type. Norms, biases and
+	// position embeddings from a checkpoint are always F32.
+	Type string
+}
+
+// Result describes the file written.
+type Result struct {
+	Output string `json:"output"`
+	// Type is the type asked for, in capitals, or with auto the one that holds the most values.
+	Type         string `json:"type"`
+	Architecture string `json:"architecture"`
+	Bytes        int64  `json:"bytes"`
+	Tensors      int    `json:"tensors"`
+	Parameters   int64  `json:"parameters"`
+}
+
+// Run converts a model. The bytes written depend only on the model, its name
+// and the type. On an error or cancellation no file is left behind.
+func Run(ctx context.Context, o Options) (Result, error) {
+	target, err := parseType(o.Type)
+	if err != nil {
+		return Result{}, err
+	}
+	// A bad output should not cost a download.
+	if o.Output != "" {
+		if err := atomicfile.Check(o.Output, 0, []string{o.Model}); err != nil {
+			return Result{}, err
+		}
+	}
+	model, err := source.Open(ctx, o.Model, source.Options{Settings: o.Settings})
+	if err != nil {
+		return Result{}, err
+	}
+	defer func() { _ = model.Close() }()
+
+	result := Result{Type: model.MainType().String(), Tensors: len(model.Tensors)}
+	result.Architecture, _ = model.Meta.String("general.architecture")
+	tensors := make([]transcode.Tensor, len(model.Tensors))
+	for i, t := range model.Tensors {
+		tensors[i] = transcode.Tensor{Source: t, Type: t.Type}
+		result.Parameters += t.Elements()
+	}
+	if target != nil {
+		if err := retype(model, tensors, *target, o.Progress); err != nil {
+			return Result{}, fmt.Errorf("%s: %w", o.Model, err)
+		}
+		result.Type = target.Name
+	}
+	result.Output = cmp.Or(o.Output, model.Name+"-"+result.Type+".gguf")
+	if err := atomicfile.Check(result.Output, 0, model.Paths); err != nil {
+		return Result{}, err
+	}
+	result.Bytes, err = transcode.Write(ctx, transcode.Options{
+		Path: result.Output, Meta: model.Meta, Tensors: tensors,
+		Threads: o.Threads, Stage: "convert", Progress: o.Progress,
+	})
+	if err != nil {
+		return Result{}, err
+	}
+	return result, nil
+}
+
+// parseType returns nil for auto.
+func parseType(name string) (*mix.Mix, error) {
+	switch strings.ToLower(strings.TrimSpace(name)) {
+	case "", "auto":
+		return nil, nil
+	case "f32", "f16", "bf16", "q8_0":
+		target, err := mix.Parse(strings.TrimSpace(name))
+		return &target, err
+	}
+	return nil, fmt.Errorf("convert cannot write type %q: use auto, f32, f16, bf16 or q8_0, or quantize for the smaller types", name)
+}
+
+// retype gives the target's type to the tensors that llama.cpp takes in any
+// type, and updates the model's keys to say so.
+func retype(model *source.Model, tensors []transcode.Tensor, target mix.Mix, progress job.Progress) error {
+	choices, err := target.Plan(model.Meta, model.Infos(), mix.Options{Pure: true})
+	if err != nil {
+		return err
+	}
+	var fallbacks []*source.Tensor
+	for i, choice := range choices {
+		t := tensors[i].Source
+		if choice.Type != t.Type && !block.IsFloat(t.Type) && !block.IsFloat(choice.Type) {
+			return fmt.Errorf("tensor %q is already %v, and rounding it again loses quality: start from the original, or use quantize --allow-requantize", t.Name, t.Type)
+		}
+		if choice.Quantized && choice.Type != choice.Wanted {
+			fallbacks = append(fallbacks, t)
+		}
+		tensors[i].Type = choice.Type
+	}
+	if len(fallbacks) > 0 {
+		progress.Notef("%d tensors, such as %q with rows of %d, are stored as F16: %s needs rows that are a multiple of %d",
+			len(fallbacks), fallbacks[0].Name, fallbacks[0].Columns(), target.Name, target.Base.BlockSize())
+	}
+	model.Meta.Set("general.file_type", target.FileType)
+	if target.Base == gguf.Q8_0 {
+		model.Meta.Set("general.quantization_version", uint32(2))
+	}
+	return nil
+}
