@@ -1,0 +1,140 @@
+// Package chat turns a conversation into a model's prompt, through the Jinja
+// template in its metadata, as transformers' apply_chat_template does. It imports
+// gguf, tokenizer and pyjson.
+package chat
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/chat/internal/script"
+	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/internal/tokenizer"
+)
+
+const (
+	keyTemplate     = "tokenizer.chat_template"
+	keyToolTemplate = keyTemplate + ".tool_use"
+)
+
+// ErrNoTemplate is Load's error for a model without a chat template.
+var ErrNoTemplate = errors.New("the model has no chat template")
+
+// Template is a model's chat template. It is safe for concurrent use.
+type Template struct {
+	tokenizer *tokenizer.Tokenizer
+	program   *script.Program
+	// withTools, if not nil, gives the template for requests with tools.
+	withTools func() (*script.Program, error)
+}
+
+// Request is a conversation to render. Values of type any are of the kinds that
+// pyjson.Parse returns, so that objects keep their order.
+type Request struct {
+	Messages []Message
+	// Tools holds the JSON schemas of the tools on offer; nil means none.
+	Tools []any
+	// AddGenerationPrompt ends the prompt with the opening of the assistant's turn.
+	AddGenerationPrompt bool
+	// Variables are further values for the template, such as enable_thinking.
+	Variables pyjson.Object
+	// Now is the time that strftime_now tells; the zero value means the present.
+	Now time.Time
+	// PlainContent makes Tokens keep spellings of control tokens within the content of
+	// messages as text, so that what a user types cannot end a turn or start another.
+	PlainContent bool
+}
+
+// Load compiles the chat template in a model's metadata.
+func Load(meta *gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
+	source, _ := meta.String(keyTemplate)
+	if strings.TrimSpace(source) == "" {
+		return nil, ErrNoTemplate
+	}
+	program, err := compile(keyTemplate, source)
+	if err != nil {
+		return nil, err
+	}
+	t := &Template{tokenizer: tok, program: program}
+	if source, ok := meta.String(keyToolTemplate); ok {
+		t.withTools = sync.OnceValues(func() (*script.Program, error) { return compile(keyToolTemplate, source) })
+	}
+	return t, nil
+}
+
+func compile(key, source string) (*script.Program, error) {
+	program, err := script.Compile(source)
+	if err != nil {
+		return nil, fmt.Errorf("the chat template (%s) cannot be read: %w", key, err)
+	}
+	return program, nil
+}
+
+// Render returns the prompt as text.
+func (t *Template) Render(request Request) (string, error) {
+	return t.render(request, messageValues(request.Messages))
+}
+
+func (t *Template) render(request Request, messages []any) (string, error) {
+	if len(messages) == 0 {
+		return "", errors.New("the conversation has no messages")
+	}
+	program := t.program
+	var tools any
+	if request.Tools != nil {
+		tools = request.Tools
+		if t.withTools != nil {
+			var err error
+			if program, err = t.withTools(); err != nil {
+				return "", err
+			}
+		}
+	}
+	variables := pyjson.Object{
+		{Key: "messages", Value: messages}, {Key: "tools", Value: tools}, {Key: "documents"},
+		{Key: "add_generation_prompt", Value: request.AddGenerationPrompt},
+	}
+	for _, role := range []string{"bos", "eos", "unk", "pad", "sep", "mask"} {
+		if id, ok := t.tokenizer.Role(role); ok {
+			variables = append(variables, pyjson.Member{Key: role + "_token", Value: string(t.tokenizer.Piece(id))})
+		}
+	}
+	if request.Now.IsZero() {
+		request.Now = time.Now()
+	}
+	text, err := program.Run(append(variables, request.Variables...), request.Now)
+	if err != nil {
+		return "", fmt.Errorf("the chat template failed: %w", err)
+	}
+	return text, nil
+}
+
+// Tokens returns the prompt as ids. Where the model expects BOS they start with
+// exactly one, whether or not the template prints it.
+func (t *Template) Tokens(request Request) ([]int32, error) {
+	if request.Now.IsZero() {
+		request.Now = time.Now()
+	}
+	text, err := t.Render(request)
+	if err != nil {
+		return nil, err
+	}
+	var plain []tokenizer.Span
+	if request.PlainContent {
+		if plain, err = t.findPlain(request, text); err != nil {
+			return nil, err
+		}
+	}
+	ids, err := t.tokenizer.EncodeExcept(text, plain)
+	if err != nil {
+		return nil, err
+	}
+	if bos, added := t.tokenizer.BOS(); added && (len(ids) == 0 || ids[0] != bos) {
+		ids = append([]int32{bos}, ids...)
+	}
+	return ids, nil
+}
