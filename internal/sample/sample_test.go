@@ -1,0 +1,229 @@
+package sample
+
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+func draws(t interface{ Fatal(...any) }, o Options, logits []float32, history []int32, count int) []int32 {
+	s, err := New(o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ids := make([]int32, count)
+	for i := range ids {
+		if ids[i], err = s.Next(logits, history); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return ids
+}
+
+// plainProbabilities applies each step in turn to a fully sorted list.
+func plainProbabilities(o Options, logits []float32, history []int32) []float64 {
+	values := make([]float64, len(logits))
+	var order []int
+	for id, logit := range logits {
+		order, values[id] = append(order, id), float64(logit)
+		if !slices.Contains(history[max(len(history)-o.RepeatLastN, 0):], int32(id)) {
+			continue
+		}
+		values[id] = float64(logit * float32(o.RepeatPenalty))
+		if logit > 0 {
+			values[id] = float64(logit / float32(o.RepeatPenalty))
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(values[b], values[a]) })
+	softmax := func(temperature float64) []float64 {
+		p, total := make([]float64, len(logits)), 0.0
+		for _, id := range order {
+			p[id] = math.Exp((values[id] - values[order[0]]) / temperature)
+			total += p[id]
+		}
+		for id := range p {
+			p[id] /= total
+		}
+		return p
+	}
+	if o.TopK > 0 {
+		order = order[:min(o.TopK, len(order))]
+	}
+	p, sum := softmax(1), 0.0
+	for i, id := range order {
+		if sum += p[id]; sum >= o.TopP && o.TopP < 1 {
+			order = order[:i+1]
+			break
+		}
+	}
+	floor := p[order[0]] * o.MinP
+	order = slices.DeleteFunc(order, func(id int) bool { return p[id] < floor })
+	return softmax(o.Temperature)
+}
+
+func TestEqualsThePlainMethod(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		logit := rapid.Map(rapid.IntRange(-40, 40), func(n int) float32 { return float32(n) / 8 }) // with many ties
+		size := rapid.IntRange(1, 400).Draw(t, "size")
+		logits := rapid.SliceOfN(logit, size, size).Draw(t, "logits")
+		history := rapid.SliceOf(rapid.Int32Range(0, int32(size-1))).Draw(t, "history")
+		// Top-p is irrational, or a run of ties could end exactly on it.
+		o := Options{
+			Temperature: rapid.Float64Range(0.05, 3).Draw(t, "temperature"), TopK: rapid.IntRange(0, 500).Draw(t, "k"),
+			TopP: rapid.SampledFrom([]float64{1, 3 / math.Pi, 1 / math.E, 1e-9}).Draw(t, "p"), MinP: rapid.SampledFrom([]float64{0, 0.05, 1}).Draw(t, "min"),
+			RepeatPenalty: rapid.SampledFrom([]float64{1, 1.25, 0.5}).Draw(t, "penalty"), RepeatLastN: rapid.IntRange(0, 8).Draw(t, "n"),
+			Seed: rapid.Uint64().Draw(t, "seed"),
+		}
+		before, p, random := slices.Clone(logits), plainProbabilities(o, logits, history), splitMix(o.Seed)
+		for _, got := range draws(t, o, logits, history, 50) {
+			want := 0
+			for left := random.uniform() - p[0]; left >= 0; left -= p[want] {
+				want++
+			}
+			if int(got) != want {
+				t.Fatalf("drew %d, want %d", got, want)
+			}
+		}
+		if !slices.Equal(logits, before) {
+			t.Fatal("the logits were changed")
+		}
+	})
+}
+
+func TestFrequencies(t *testing.T) {
+	var logits []float32
+	for _, p := range []float64{0.1, 0.4, 0.2, 0, 0.3} {
+		logits = append(logits, float32(math.Log(p)))
+	}
+	for _, c := range []struct {
+		o    Options
+		want []float64
+	}{
+		{Options{Temperature: 1}, []float64{0.1, 0.4, 0.2, 0, 0.3}},
+		{Options{Temperature: 0.5}, []float64{1. / 30, 16. / 30, 4. / 30, 0, 9. / 30}},
+		// Top-p sees the shares of what top-k left, and neither it nor min-p sees the temperature.
+		{Options{Temperature: 1, TopK: 3, TopP: 0.75}, []float64{0, 4. / 7, 0, 0, 3. / 7}},
+		{Options{Temperature: 0.5, TopP: 0.75}, []float64{0, 16. / 29, 4. / 29, 0, 9. / 29}},
+		{Options{Temperature: 1e9, MinP: 0.6}, []float64{0, 0.5, 0, 0, 0.5}},
+		{Options{Temperature: 1e-320}, []float64{0, 1, 0, 0, 0}},
+	} {
+		const count = 20_000
+		got := make([]float64, len(logits))
+		for _, id := range draws(t, c.o, logits, nil, count) {
+			got[id] += 1.0 / count
+		}
+		if !slices.EqualFunc(got, c.want, func(a, b float64) bool { return math.Abs(a-b) < 0.012 && (a == 0) == (b == 0) }) {
+			t.Errorf("%+v: %.3f, want %.3f", c.o, got, c.want)
+		}
+	}
+}
+
+func TestGreedyAndRepeatPenalty(t *testing.T) {
+	for _, c := range []struct {
+		logits  []float32
+		history []int32
+		lastN   int
+		want    int32
+	}{
+		{[]float32{1, 3, 3, 2}, nil, 64, 1},
+		{[]float32{1, 3, 2}, []int32{1}, 64, 2},
+		{[]float32{1, 3, 2}, []int32{1}, 0, 1},
+		{[]float32{1, 3, 2}, []int32{1, 0}, 1, 1},
+		{[]float32{1, 3, 2}, []int32{1, 0}, -1, 2},
+		{[]float32{1, 5, 2}, []int32{1, 1, 1}, 64, 1},
+		{[]float32{-3, -2}, []int32{1}, 64, 0},
+	} {
+		if got := draws(t, Options{RepeatPenalty: 2, RepeatLastN: c.lastN, TopP: 0.1}, c.logits, c.history, 1)[0]; got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
+	}
+}
+
+// The values come from the same method in Python, with its own exp.
+func TestSeedGivesTheSameTokensEverywhere(t *testing.T) {
+	logits := make([]float32, 1000)
+	for id := range logits {
+		logits[id] = float32(id*7919%1009) / 64
+	}
+	got := draws(t, Options{Temperature: 0.8, TopK: 200, TopP: 0.95, MinP: 0.05, Seed: 42}, logits, nil, 12)
+	if want := []int32{752, 152, 277, 343, 33, 858, 218, 798, 343, 620, 198, 508}; !slices.Equal(got, want) {
+		t.Errorf("drew %v, want %v", got, want)
+	}
+}
+
+func TestExp(t *testing.T) {
+	for x := 0.0; x > negligible; x -= 0.003 {
+		if got, want := exp(x), math.Exp(x); math.Abs(got/want-1) > 1e-9 || got > 1 {
+			t.Fatalf("exp(%v) = %v, want %v", x, got, want)
+		}
+	}
+}
+
+func TestBadInputIsNamed(t *testing.T) {
+	nan, inf := math.NaN(), math.Inf(1)
+	for flag, options := range map[string][]Options{
+		"--temperature": {{Temperature: -1}, {Temperature: nan}, {Temperature: inf}}, "--top-p": {{TopP: 1.1}, {TopP: nan}},
+		"--min-p": {{MinP: -0.1}, {MinP: 2}}, "--top-k": {{TopK: -1}}, "--repeat-penalty": {{RepeatPenalty: -1}}, "--repeat-last-n": {{RepeatLastN: -2}},
+	} {
+		for _, o := range options {
+			if _, err := New(o); err == nil || !strings.Contains(err.Error(), flag) {
+				t.Errorf("%+v: error %v", o, err)
+			}
+		}
+	}
+	for want, logits := range map[string][]float32{
+		"token 1 is NaN": {9, float32(nan)}, "token 100 is NaN": append(make([]float32, 100), float32(nan)), "token 1 is +Inf": {0, float32(inf)},
+		"no token": {float32(-inf), float32(-inf)}, "outside the vocabulary": {0},
+	} {
+		for _, temperature := range []float64{0, 1} {
+			s, _ := New(Options{Temperature: temperature, RepeatPenalty: 1.1, RepeatLastN: 4})
+			if _, err := s.Next(logits, []int32{1}); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("error %v, want %q", err, want)
+			}
+		}
+	}
+}
+
+var typical = map[string]Options{
+	"greedy":      {},
+	"default":     {Temperature: 0.8, TopK: 40, TopP: 0.95, MinP: 0.05, RepeatPenalty: 1.1, RepeatLastN: 64},
+	"top-p":       {Temperature: 0.8, TopP: 0.95},
+	"temperature": {Temperature: 0.8},
+}
+
+func largeLogits() []float32 {
+	random, logits := rand.New(rand.NewPCG(1, 2)), make([]float32, 151_936)
+	for id := range logits {
+		logits[id] = float32(3 * random.NormFloat64())
+	}
+	return logits
+}
+
+func TestNextDoesNotAllocate(t *testing.T) {
+	logits, history := largeLogits(), []int32{1, 2, 3}
+	for name, o := range typical {
+		s, _ := New(o)
+		if got := testing.AllocsPerRun(3, func() { _, _ = s.Next(logits, history) }); got > 0 {
+			t.Errorf("%s: %v allocations", name, got)
+		}
+	}
+}
+
+func BenchmarkNext(b *testing.B) {
+	logits, history := largeLogits(), []int32{1, 2, 3}
+	for name, o := range typical {
+		b.Run(name, func(b *testing.B) {
+			s, _ := New(o)
+			for b.Loop() {
+				if _, err := s.Next(logits, history); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
