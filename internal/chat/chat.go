@@ -24,6 +24,9 @@ const (
 // ErrNoTemplate is Load's error for a model without a chat template.
 var ErrNoTemplate = errors.New("the model has no chat template")
 
+// ErrRunaway is wrapped by the error for a template that was stopped because it ran too long.
+var ErrRunaway = script.ErrRunaway
+
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
 	tokenizer *tokenizer.Tokenizer

@@ -45,7 +45,7 @@ func absent(v jinja.Value) bool { return v.IsUndefined() || v.IsNone() }
 func (r *run) bind(name string, f function) jinja.Value {
 	return jinja.NewCallable(name, func(list []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
 		if r.calls++; r.calls%16 == 0 && time.Now().After(r.deadline) {
-			return undefined, fmt.Errorf("it runs for more than %v", MaxTime)
+			return undefined, fmt.Errorf("%w within %v", ErrRunaway, MaxTime)
 		}
 		return f(r, arguments{list, named})
 	})
@@ -70,7 +70,7 @@ func (r *run) print(a arguments) (jinja.Value, error) {
 
 func (r *run) step(arguments) (jinja.Value, error) {
 	if r.steps++; r.steps > MaxSteps {
-		return undefined, fmt.Errorf("it loops more than %d times", MaxSteps)
+		return undefined, fmt.Errorf("%w within %d turns of loops and calls of macros", ErrRunaway, MaxSteps)
 	}
 	return undefined, nil
 }

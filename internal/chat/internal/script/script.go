@@ -7,6 +7,7 @@
 package script
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -31,6 +32,9 @@ const (
 )
 
 const reserved = "zq_"
+
+// ErrRunaway marks a rendering that was stopped for its steps or its time.
+var ErrRunaway = errors.New("it does not come to an end")
 
 // Program is a compiled template. It is safe for concurrent use.
 type Program struct {
