@@ -1,0 +1,36 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/zenlm/zq/eval"
+	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/usage"
+)
+
+type evalCommand struct {
+	modelFlags
+	Base   string   `placeholder:"MODEL" help:"The model to compare with."`
+	File   []string `short:"f" sep:"none" placeholder:"TEXT" help:"Plain text or JSONL (default: the built-in held-out text)."`
+	Ctx    int      `placeholder:"N" help:"Tokens in a chunk (default: 512)."`
+	Chunks int      `placeholder:"N" help:"Score at most this many chunks (default: all)."`
+	MaxKLD *float64 `placeholder:"X" help:"Exit with 3 if the mean KL divergence is above this."`
+}
+
+func (c *evalCommand) Run(in *invocation) error {
+	o := eval.Options{Settings: in.settings, Model: c.model(), Base: c.Base, Context: c.Ctx, Chunks: c.Chunks, MaxKLD: c.MaxKLD}
+	if len(c.File) > 1 { // taking the last would gate on less than was asked
+		return usage.Errorf("-f is given %d times: evaluate one text at a time", len(c.File))
+	}
+	if len(c.File) == 1 {
+		o.Text = c.File[0]
+	}
+	result, err := eval.Run(in.ctx, o)
+	if err == nil {
+		err = in.report(result, func() string { return reports.Eval(result) })
+	}
+	if err == nil && result.Verdict == "fail" {
+		return gateError{fmt.Errorf("the mean KL divergence of %s is %.6g, above --max-kld %g", result.Model, *result.KLDMean, *c.MaxKLD)}
+	}
+	return err
+}

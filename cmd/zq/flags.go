@@ -1,0 +1,97 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
+)
+
+const maxThreads = 1024
+
+type globalFlags struct {
+	Threads      int    `short:"t" placeholder:"N" help:"Worker threads (default: all processors)."`
+	Device       string `default:"auto" help:"Where to compute: auto or cpu."`
+	Kernels      string `default:"auto" help:"CPU kernel level: auto, go, avx2 or avx512."`
+	TokenizerPre string `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
+	Config       string `placeholder:"FILE" help:"TOML file of flag values."`
+	JSON         bool   `help:"Print the result as JSON."`
+	Quiet        bool   `short:"q" help:"Print no progress and no notes, only warnings."`
+}
+
+var gpuDevice = regexp.MustCompile(`(?i)^(cuda(:\d+)?|metal)$`)
+
+// apply selects the kernels, and returns the settings that jobs take.
+func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
+	if g.Threads < 0 || g.Threads > maxThreads {
+		return job.Settings{}, usage.Errorf("--threads is %d, but must be from 1 to %d, or 0 for all processors", g.Threads, maxThreads)
+	}
+	if gpuDevice.MatchString(g.Device) {
+		return job.Settings{}, fmt.Errorf("this release computes only on the CPU, not on %s: use --device cpu", g.Device)
+	}
+	if _, err := usage.Choice("--device", g.Device, "auto", "cpu"); err != nil {
+		return job.Settings{}, err
+	}
+	if !strings.EqualFold(g.Kernels, "auto") {
+		level, err := simd.ParseLevel(g.Kernels)
+		if err != nil {
+			return job.Settings{}, usage.Errorf("--kernels: %w", err)
+		}
+		simd.Use(level)
+	}
+	return job.Settings{Threads: g.Threads, TokenizerPre: g.TokenizerPre, Hub: hubSettings(getenv)}, nil
+}
+
+// hubSettings reads the variables of Hugging Face's own tools, with their defaults.
+func hubSettings(getenv func(string) string) job.Hub {
+	user, _ := os.UserHomeDir() // without one, the cache is under the current folder
+	path := func(name string) string {
+		if rest, ok := strings.CutPrefix(getenv(name), "~/"); ok {
+			return filepath.Join(user, rest)
+		}
+		return getenv(name)
+	}
+	home := cmp.Or(path("HF_HOME"), filepath.Join(cmp.Or(path("XDG_CACHE_HOME"), filepath.Join(user, ".cache")), "huggingface"))
+	token := getenv("HF_TOKEN")
+	if token == "" {
+		saved, _ := os.ReadFile(cmp.Or(path("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // most users have none
+		token = strings.TrimPrefix(string(saved), "\ufeff")
+	}
+	return job.Hub{
+		Endpoint: getenv("HF_ENDPOINT"),
+		CacheDir: cmp.Or(path("HF_HUB_CACHE"), filepath.Join(home, "hub")),
+		Token:    strings.TrimSpace(token),
+		Offline:  slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(getenv("HF_HUB_OFFLINE"))),
+	}
+}
+
+// modelFlags takes the model as an argument or as a flag.
+type modelFlags struct {
+	Argument string `arg:"" optional:"" name:"model" help:"GGUF file, checkpoint folder or hub id."`
+	Flag     string `name:"model" short:"m" placeholder:"MODEL" help:"The model, in place of the argument."`
+}
+
+// Validate is called by kong.
+func (m modelFlags) Validate() error {
+	_, err := m.one()
+	return err
+}
+
+func (m modelFlags) model() string { return cmp.Or(m.Argument, m.Flag) }
+
+func (m modelFlags) one() (string, error) {
+	switch {
+	case m.model() == "":
+		return "", usage.Errorf("there is no model: give a GGUF file, a checkpoint folder or a hub id")
+	case m.Argument != "" && m.Flag != "" && m.Argument != m.Flag:
+		return "", usage.Errorf("there are two models, %q and --model %q: give one", m.Argument, m.Flag)
+	}
+	return m.model(), nil
+}

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/zenlm/zq/imatrix"
+	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/usage"
+)
+
+type imatrixCommand struct {
+	Arguments []string `arg:"" optional:"" name:"model" help:"GGUF file, checkpoint folder or hub id; with --merge, the files to merge."`
+	Model     string   `short:"m" placeholder:"MODEL" help:"The model, in place of the argument."`
+	Merge     bool     `help:"Add up the importance matrix files given as arguments."`
+	File      string   `short:"f" placeholder:"TEXT" help:"Plain text or JSONL (default: the built-in calibration text)."`
+	Output    string   `short:"o" placeholder:"FILE" help:"File to write."`
+	Ctx       int      `placeholder:"N" help:"Tokens in a chunk (default: 512)."`
+	Chunks    int      `placeholder:"N" help:"Read at most this many chunks (default: all)."`
+	Format    string   `placeholder:"gguf|dat" help:"File format (default: dat for a name that ends in .dat, else gguf)."`
+	Shard     string   `placeholder:"I/N" help:"Take only the I-th of N runs of chunks, counted from 1."`
+	NoTokens  bool     `help:"Do not store the calibration tokens in the file."`
+}
+
+func (c *imatrixCommand) Run(in *invocation) error {
+	o := imatrix.Options{
+		Settings: in.settings, Model: c.Model, Text: c.File, Context: c.Ctx, Chunks: c.Chunks,
+		Output: c.Output, Format: c.Format, NoTokens: c.NoTokens,
+	}
+	var err error
+	switch {
+	case c.Merge && len(c.Arguments) == 0:
+		err = usage.Errorf("--merge has no files: name them as arguments")
+	case c.Merge:
+		o.Merge = c.Arguments
+	case len(c.Arguments) > 1:
+		err = usage.Errorf("there are %d arguments: give one model, or --merge to add up importance matrix files", len(c.Arguments))
+	default:
+		o.Model, err = modelFlags{strings.Join(c.Arguments, ""), c.Model}.one()
+	}
+	if err == nil && c.Shard != "" {
+		o.Shard, o.Shards, err = parseShard(c.Shard)
+	}
+	if err != nil {
+		return err
+	}
+	result, err := imatrix.Run(in.ctx, o)
+	if err != nil {
+		return err
+	}
+	return in.report(result, func() string { return reports.Imatrix(result) })
+}
+
+func parseShard(text string) (shard, shards int, err error) {
+	first, second, _ := strings.Cut(text, "/")
+	shard, firstErr := strconv.Atoi(first)
+	shards, secondErr := strconv.Atoi(second)
+	if firstErr != nil || secondErr != nil || shards < 1 {
+		return 0, 0, usage.Errorf("--shard %q is not of the form I/N, such as 1/4", text)
+	}
+	return shard, shards, nil
+}

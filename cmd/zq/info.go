@@ -1,0 +1,29 @@
+package main
+
+import (
+	"github.com/zenlm/zq/internal/describe"
+	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/source"
+)
+
+type infoCommand struct {
+	modelFlags
+	Tensors bool `help:"List every tensor."`
+}
+
+func (c *infoCommand) Run(in *invocation) error {
+	return in.withHeaders(c.model(), func(src *source.Model) error {
+		summary := describe.Of(src)
+		return in.report(summary, func() string { return reports.Info(summary, c.Tensors) })
+	})
+}
+
+// withHeaders opens a model without downloading its weights.
+func (in *invocation) withHeaders(ref string, use func(*source.Model) error) error {
+	src, err := source.Open(in.ctx, ref, source.Options{Settings: in.settings, HeadersOnly: true})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = src.Close() }() // it was only read
+	return use(src)
+}

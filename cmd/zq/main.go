@@ -1,0 +1,132 @@
+// Command zq converts, calibrates, quantizes, evaluates and runs language models.
+// It is the only package that prints, reads the environment or exits, and it may
+// import any other.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
+)
+
+// Exit codes.
+const (
+	exitError = 1
+	exitUsage = 2
+	exitGate  = 3
+)
+
+type commandLine struct {
+	globalFlags
+
+	Convert  convertCommand  `cmd:"" help:"Write a model as a GGUF file in floats or Q8_0."`
+	Imatrix  imatrixCommand  `cmd:"" help:"Compute an importance matrix, or merge several."`
+	Quantize quantizeCommand `cmd:"" help:"Calibrate, quantize, and check the result against the original."`
+	Eval     evalCommand     `cmd:"" help:"Measure perplexity, and KL divergence from a base."`
+	Run      runCommand      `cmd:"" help:"Answer one prompt, or chat."`
+	Bench    benchCommand    `cmd:"" help:"Measure prompt and decode speed."`
+	Info     infoCommand     `cmd:"" help:"Describe a model from its headers."`
+	Tokenize tokenizeCommand `cmd:"" help:"Print the token ids of standard input."`
+	Version  versionCommand  `cmd:"" help:"Print the version."`
+}
+
+// process is the program's link to the outside, which tests replace.
+type process struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	getenv         func(string) string
+}
+
+// invocation is what a command runs with.
+type invocation struct {
+	process
+	ctx      context.Context
+	settings job.Settings
+	display  *display
+	json     bool
+}
+
+// gateError says that a command worked, and that what it measured is not good enough.
+type gateError struct{ error }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills at once
+	os.Exit(process{os.Stdin, os.Stdout, os.Stderr, os.Getenv}.main(ctx, os.Args[1:]))
+}
+
+func (p process) main(ctx context.Context, arguments []string) int {
+	err := p.execute(ctx, arguments)
+	if err == nil {
+		return 0
+	}
+	message := err.Error()
+	if errors.Is(err, context.Canceled) {
+		message = strings.Replace(message, context.Canceled.Error(), "interrupted", 1)
+	}
+	_, _ = fmt.Fprintf(p.stderr, "zq: %s\n", reports.PrintableLines(message))
+	switch {
+	case usage.Is(err):
+		return exitUsage
+	case errors.As(err, &gateError{}):
+		return exitGate
+	}
+	return exitError
+}
+
+func (p process) parser(line *commandLine, settings *resolver, exit func(int)) (*kong.Kong, error) {
+	return kong.New(line, kong.Name("zq"), kong.Writers(p.stdout, p.stderr), kong.Exit(exit),
+		kong.Description("zq takes a language model from checkpoint to a proven GGUF file. A model is a GGUF file, a checkpoint folder or a hub id."),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.WithHyphenPrefixedParameters(true),
+		kong.Resolvers(settings))
+}
+
+func (p process) execute(ctx context.Context, arguments []string) error {
+	var line commandLine
+	settings, helped := &resolver{getenv: p.getenv}, false
+	parser, err := p.parser(&line, settings, func(int) { helped = true })
+	if err != nil {
+		return err
+	}
+	parsed, err := parser.Parse(arguments)
+	if helped {
+		return nil
+	}
+	if settings.err != nil {
+		return usage.Mark(settings.err)
+	}
+	if err != nil {
+		return usage.Errorf("%w (see \"zq --help\")", err)
+	}
+	in := &invocation{process: p, ctx: ctx, json: line.JSON, display: newDisplay(p.stderr, line.Quiet)}
+	defer in.display.finish()
+	if in.settings, err = line.apply(p.getenv); err != nil {
+		return err
+	}
+	in.settings.Progress = in.display.show
+	return parsed.Run(in)
+}
+
+// report prints a result to standard output: as JSON if asked, and else as text.
+func (in *invocation) report(result any, text func() string) error {
+	in.display.finish()
+	if !in.json {
+		_, err := io.WriteString(in.stdout, text())
+		return err
+	}
+	encoder := json.NewEncoder(in.stdout)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(result)
+}

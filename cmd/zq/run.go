@@ -1,0 +1,110 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"strings"
+
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/reply"
+	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/sample"
+	"github.com/zenlm/zq/internal/usage"
+)
+
+type runCommand struct {
+	modelFlags
+	Prompt        *string `short:"p" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, each line of input is a turn of a chat."`
+	System        string  `placeholder:"TEXT" help:"System prompt."`
+	Raw           bool    `help:"Continue the text as it is, without the chat template."`
+	MaxTokens     int     `short:"n" placeholder:"N" help:"Most tokens in a reply (default: until the context is full)."`
+	Ctx           int     `placeholder:"N" help:"Most tokens in the conversation (default: what the model was trained on)."`
+	Temperature   float64 `default:"0.8" help:"0 always takes the likeliest token."`
+	TopK          int     `default:"40" help:"Keep this many of the likeliest tokens; 0 keeps all."`
+	TopP          float64 `default:"0.95" help:"Keep the likeliest tokens that hold this share of the probability."`
+	MinP          float64 `default:"0.05" help:"Keep tokens at least this fraction as likely as the likeliest."`
+	RepeatPenalty float64 `default:"1" help:"Above 1, recent tokens become less likely."`
+	RepeatLastN   int     `default:"64" help:"How far back the penalty looks; -1 is the whole context."`
+	Seed          *uint64 `placeholder:"N" help:"Makes sampling repeatable (default: random)."`
+}
+
+func (c *runCommand) Run(in *invocation) error {
+	sampler, err := sample.New(sample.Options{
+		Temperature: c.Temperature, TopK: c.TopK, TopP: c.TopP, MinP: c.MinP,
+		RepeatPenalty: c.RepeatPenalty, RepeatLastN: c.RepeatLastN, Seed: *cmp.Or(c.Seed, new(rand.Uint64())),
+	})
+	if err := cmp.Or(usage.Mark(err), usage.NotNegative("--max-tokens", c.MaxTokens), usage.NotNegative("--ctx", c.Ctx)); err != nil {
+		return err
+	}
+	m, err := engine.Open(in.ctx, c.model(), in.settings)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	conversation, err := reply.Start(in.ctx, m, reply.Options{
+		Sampler: sampler, Raw: c.Raw, System: c.System, MaxTokens: c.MaxTokens, Context: c.Ctx, Progress: in.settings.Progress,
+	})
+	if err != nil {
+		return err
+	}
+	in.display.finish()
+	if c.Prompt == nil {
+		return in.chat(conversation)
+	}
+	prompt := *c.Prompt
+	if prompt == "-" {
+		if prompt, err = in.readAll(); err != nil {
+			return err
+		}
+	}
+	return in.answer(conversation, prompt)
+}
+
+func (in *invocation) chat(conversation *reply.Conversation) error {
+	interactive := isTerminal(in.stdin)
+	if interactive {
+		in.settings.Progress.Notef("Type a message. /reset forgets the conversation, and /exit ends it.")
+	}
+	next := in.lines()
+	for {
+		if interactive {
+			_, _ = io.WriteString(in.stderr, "> ")
+		}
+		line, err := next()
+		switch command := strings.ToLower(strings.TrimSpace(line)); {
+		case errors.Is(err, io.EOF) || command == "/exit":
+			return nil
+		case err != nil:
+			return err
+		case command == "/reset":
+			conversation.Reset()
+		case command != "":
+			if err := in.answer(conversation, line); err != nil {
+				if !interactive || in.ctx.Err() != nil {
+					return err
+				}
+				in.settings.Progress.Warnf("%v", err) // the conversation is intact
+			}
+		}
+	}
+}
+
+func (in *invocation) answer(conversation *reply.Conversation, text string) error {
+	onTerminal := isTerminal(in.stdout)
+	result, err := conversation.Say(in.ctx, text, func(piece string) error {
+		if in.json {
+			return nil
+		}
+		if onTerminal {
+			piece = reports.PrintableLines(piece)
+		}
+		_, err := io.WriteString(in.stdout, piece)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return in.report(result, func() string { return "\n" })
+}

@@ -1,0 +1,139 @@
+// Package imatrix computes and merges importance matrices, in the two file formats
+// that llama.cpp reads. It imports job and the internal packages.
+package imatrix
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"strings"
+
+	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/calibrate"
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
+)
+
+// Options says what to compute. Give either Model or Merge.
+type Options struct {
+	job.Settings
+	// Model is a GGUF file, a checkpoint folder or a hub id.
+	Model string
+	// Text is a file of plain text or JSONL; "" means the built-in calibration text.
+	Text string
+	// Context is the length of a chunk; 0 means 512, or the model's if that is less.
+	Context int
+	// Chunks is the most chunks to read, over all shards; 0 means all.
+	Chunks int
+	// Shard, from 1 to Shards, takes one of that many runs of chunks, so that machines
+	// can share the work. Both are 0 for the whole.
+	Shard, Shards int
+
+	// Merge lists importance matrix files to add up, in order.
+	Merge []string
+
+	Output string
+	// Format is "gguf" or "dat"; "" means dat if Output ends in .dat, and else gguf.
+	Format string
+	// NoTokens leaves the calibration tokens out of a GGUF. They can be turned back into the text.
+	NoTokens bool
+}
+
+// Result describes the file written.
+type Result struct {
+	Output   string   `json:"output"`
+	Format   string   `json:"format"`
+	Datasets []string `json:"datasets"`
+	Entries  int      `json:"entries"`
+	Chunks   int      `json:"chunks"`
+	// Context is 0 if only .dat files, which do not record it, were merged.
+	Context      int `json:"ctx"`
+	StoredTokens int `json:"stored_tokens"`
+}
+
+// Run writes an importance matrix. An older file is replaced only once the new one is whole.
+func Run(ctx context.Context, o Options) (Result, error) {
+	if o.Format == "" && strings.EqualFold(filepath.Ext(o.Output), ".dat") {
+		o.Format = "dat"
+	}
+	format, err := usage.Choice("--format", o.Format, "gguf", "dat")
+	if err = cmp.Or(err, o.validate()); err != nil {
+		return Result{}, err
+	}
+	if err := atomicfile.Check(o.Output, 0, append([]string{o.Model, o.Text}, o.Merge...)); err != nil {
+		return Result{}, err
+	}
+	o.NoTokens = o.NoTokens || format == "dat"
+
+	produce := compute
+	if len(o.Merge) > 0 {
+		produce = merge
+	}
+	m, err := produce(ctx, o)
+	if err != nil {
+		return Result{}, err
+	}
+	write := m.WriteGGUF
+	if format == "dat" {
+		write = m.WriteDat
+	}
+	if err := write(o.Output); err != nil {
+		return Result{}, err
+	}
+	if len(m.Tokens) > 0 {
+		o.Progress.Notef("%s stores its %d calibration tokens, from which the text can be read back; --no-tokens leaves them out", o.Output, len(m.Tokens))
+	}
+	return Result{
+		Output: o.Output, Format: format, Datasets: append([]string{}, m.Datasets...),
+		Entries: len(m.Entries), Chunks: m.Chunks, Context: m.ChunkSize, StoredTokens: len(m.Tokens),
+	}, nil
+}
+
+func (o Options) validate() error {
+	switch {
+	case o.Output == "":
+		return usage.Errorf("there is no output: give -o FILE")
+	case len(o.Merge) > 0 && (o.Model != "" || o.Text != "" || o.Context != 0 || o.Chunks != 0 || o.Shards != 0):
+		return usage.Errorf("--merge only adds up files: leave out the model, -f, --ctx, --chunks and --shard")
+	case (o.Shard != 0 || o.Shards != 0) && (o.Shard < 1 || o.Shard > o.Shards):
+		return usage.Errorf("--shard %d/%d does not exist: use I/N with I from 1 to N", o.Shard, o.Shards)
+	}
+	return cmp.Or(usage.NotNegative("--ctx", o.Context), usage.NotNegative("--chunks", o.Chunks), corpus.Check(o.Text))
+}
+
+func compute(ctx context.Context, o Options) (*importance.Matrix, error) {
+	m, err := engine.Open(ctx, o.Model, o.Settings)
+	if err != nil {
+		return nil, err
+	}
+	defer m.Close()
+	if err := atomicfile.Check(o.Output, 0, m.Source.Paths); err != nil {
+		return nil, err
+	}
+	text := corpus.Calibration()
+	if o.Text != "" {
+		text = corpus.File(o.Text)
+	}
+	return calibrate.Run(ctx, m, calibrate.Options{
+		Text: text, Context: o.Context, MaxChunks: o.Chunks, Shard: o.Shard - 1, Shards: o.Shards,
+		KeepTokens: !o.NoTokens, Progress: o.Progress,
+	})
+}
+
+func merge(ctx context.Context, o Options) (*importance.Matrix, error) {
+	var parts []*importance.Matrix
+	for _, path := range o.Merge {
+		part, err := importance.Read(path)
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return nil, err
+		}
+		if o.NoTokens {
+			part.Tokens, part.Vocabulary = nil, ""
+		}
+		parts = append(parts, part)
+	}
+	return importance.Merge(parts, o.Progress)
+}

@@ -1,0 +1,151 @@
+// Package calibrate runs a model over a text and sums the squares of each
+// matrix's inputs: the importance matrix. It imports engine, corpus, language,
+// importance and the kernels.
+package calibrate
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/language"
+	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/job"
+)
+
+// Options says what to calibrate on.
+type Options struct {
+	Text      corpus.Text
+	Context   int // 0 is the default
+	MaxChunks int // 0 is all
+	// Shard, counted from 0, is which of Shards equal runs of chunks to take. Shards
+	// of 0 takes all.
+	Shard, Shards int
+	KeepTokens    bool
+	Progress      job.Progress
+}
+
+// Run computes the importance matrix.
+func Run(ctx context.Context, m *engine.Model, o Options) (*importance.Matrix, error) {
+	lang, err := language.Load(m.Source.Meta)
+	if err != nil {
+		return nil, err
+	}
+	length, err := m.ChunkLength(o.Context, o.Progress)
+	if err != nil {
+		return nil, err
+	}
+	text, err := lang.Chunks(o.Text, length, o.MaxChunks, o.Progress)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = text.Close() }() // it was only read
+	count, err := seekShard(text, o)
+	if err != nil {
+		return nil, err
+	}
+
+	result := &importance.Matrix{Datasets: []string{o.Text.Name()}, ChunkSize: length}
+	if o.KeepTokens {
+		if count*length > importance.MaxTokens {
+			return nil, fmt.Errorf("%d calibration tokens are more than the %d that a file stores: use --no-tokens or --chunks", count*length, importance.MaxTokens)
+		}
+		result.Vocabulary = lang.Fingerprint()
+	}
+	c, done := &collector{model: m, byName: map[string]*sums{}}, int64(0)
+	sweep := engine.SweepOptions{Observe: c.observe, Step: func() error {
+		done++
+		o.Progress.Steps("calibrating", done, int64(count*m.Spec.Layers))
+		return c.err
+	}}
+	for result.Chunks < count {
+		chunks, err := text.Next(min(engine.SweepChunks(length), count-result.Chunks))
+		if err != nil {
+			return nil, err
+		}
+		if len(chunks) == 0 {
+			return nil, fmt.Errorf("%s became shorter while it was read: run the command again", o.Text.Name())
+		}
+		if _, err := m.Sweep(ctx, chunks, sweep); err != nil {
+			return nil, err
+		}
+		result.Chunks += len(chunks)
+		for i := 0; o.KeepTokens && i < len(chunks); i++ {
+			result.Tokens = append(result.Tokens, chunks[i]...)
+		}
+	}
+	result.Entries = c.entries()
+	return result, c.err
+}
+
+// seekShard skips the chunks before the shard, and returns how many it has.
+func seekShard(text *corpus.Reader, o Options) (int, error) {
+	total := text.Chunks()
+	if o.Shards == 0 {
+		return total, nil
+	}
+	if total < o.Shards {
+		return 0, fmt.Errorf("%s gives %d chunks, too few for %d shards: use fewer shards or more text", o.Text.Name(), total, o.Shards)
+	}
+	first, end := o.Shard*total/o.Shards, (o.Shard+1)*total/o.Shards
+	for range first {
+		if _, err := text.Next(1); err != nil {
+			return 0, err
+		}
+	}
+	return end - first, nil
+}
+
+// sums belongs to the matrices that share one input.
+type sums struct {
+	names   []string
+	columns []float64
+	tokens  int
+}
+
+type collector struct {
+	model  *engine.Model
+	byName map[string]*sums
+	order  []*sums
+	batch  []float32
+	err    error
+}
+
+func (c *collector) observe(names []string, x []float32) {
+	s := c.byName[names[0]]
+	if s == nil {
+		s = &sums{names: names, columns: make([]float64, c.model.Source.Tensor(names[0]).Columns())}
+		c.byName[names[0]], c.order = s, append(c.order, s)
+	}
+	width := len(s.columns)
+	c.batch = append(c.batch[:0], make([]float32, width)...)
+	// Threads take columns, not tokens, so the order of each sum is fixed.
+	c.model.Pool().Ranges(width, 512, func(_, first, end int) {
+		for row := 0; row < len(x); row += width {
+			simd.AddSquares(c.batch[first:end], x[row+first:])
+		}
+	})
+	s.tokens += len(x) / width
+	for column, v := range c.batch {
+		if s.columns[column] += float64(v); !(s.columns[column] <= math.MaxFloat32) && c.err == nil {
+			c.err = fmt.Errorf("the input of %s overflows or is not a number, in column %d: the weights before it in %s are damaged, so fetch or convert the model again", names[0], column, c.model.Source.Name)
+		}
+	}
+}
+
+func (c *collector) entries() []importance.Entry {
+	var entries []importance.Entry
+	for _, s := range c.order {
+		for _, name := range s.names {
+			e := importance.Entry{Name: name, Columns: len(s.columns), Counts: []float32{float32(s.tokens)}}
+			for _, v := range s.columns {
+				e.Sums = append(e.Sums, float32(v))
+			}
+			entries = append(entries, e)
+		}
+	}
+	return entries
+}

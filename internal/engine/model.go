@@ -1,0 +1,184 @@
+// Package engine is the one forward pass: a transformer whose shape comes from a
+// model.Spec and from which tensors exist. A Session runs all blocks over one
+// sequence, to generate; Sweep runs one block at a time over many, to calibrate
+// and evaluate. It imports source, model and the kernels.
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/job"
+)
+
+// batchTokens bounds the buffers of one pass through a block.
+const batchTokens = 512
+
+// Model is a model ready to run. Only one goroutine at a time may use it or its sessions.
+type Model struct {
+	Source *source.Model
+	Spec   *model.Spec
+
+	ownsSource bool
+	pool       *parallel.Pool
+	multiplier *matrix.Multiplier
+	cacheType  gguf.Type
+	positions  *source.Tensor // learned position embeddings, or nil
+	rotary     rotary
+	finalNorm  norm
+	head       *linear  // loaded by the first Logits
+	resident   []*layer // loaded by the first Session
+	buffers    buffers
+}
+
+// Open opens a GGUF file, a checkpoint folder or a hub id to run it.
+func Open(ctx context.Context, ref string, settings job.Settings) (*Model, error) {
+	src, err := source.Open(ctx, ref, source.Options{Settings: settings})
+	if err != nil {
+		return nil, err
+	}
+	m, err := New(src, settings.Threads)
+	if err != nil {
+		_ = src.Close() // it was only read
+		return nil, fmt.Errorf("%s: %w", ref, err)
+	}
+	m.ownsSource = true
+	return m, nil
+}
+
+// Check returns an error if New would refuse src. It reads no weights.
+func Check(src *source.Model) (*model.Spec, error) {
+	spec, err := model.Read(src.Meta, src.Infos())
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range src.Tensors {
+		if err := block.Supported(t.Type); err != nil {
+			return nil, fmt.Errorf("tensor %q: %w", t.Name, err)
+		}
+	}
+	return spec, nil
+}
+
+// New prepares to run src, which must stay open. Matrices are read when first needed.
+func New(src *source.Model, threads int) (*Model, error) {
+	spec, err := Check(src)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{Source: src, Spec: spec, cacheType: gguf.F32, positions: src.Tensor("position_embd.weight")}
+	// A float model is a reference, so nothing of it is rounded. A quantized one
+	// keeps keys and values as llama.cpp does.
+	for _, t := range src.Tensors {
+		if !block.IsFloat(t.Type) {
+			m.cacheType = gguf.F16
+		}
+	}
+	l := loader{model: m}
+	m.finalNorm = l.norm("output_norm")
+	m.rotary = newRotary(spec.Rope, l.vector(model.RopeFactors))
+	if l.err != nil {
+		return nil, l.err
+	}
+	m.pool = parallel.NewPool(threads)
+	m.multiplier = matrix.NewMultiplier(m.pool)
+	m.buffers.attention = make([]matrix.Attention, m.pool.Threads())
+	return m, nil
+}
+
+// Pool returns the model's threads, for work between its passes.
+func (m *Model) Pool() *parallel.Pool { return m.pool }
+
+// Close stops the model's threads, and closes the source if Open opened it.
+func (m *Model) Close() {
+	m.pool.Close()
+	if m.ownsSource {
+		_ = m.Source.Close() // it was only read
+	}
+}
+
+// DefaultContext is the length of a calibration or evaluation chunk, for a model
+// that was trained on as much.
+const DefaultContext = 512
+
+// ChunkLength resolves a user's --ctx, in which 0 means the default.
+func (m *Model) ChunkLength(asked int, progress job.Progress) (int, error) {
+	if asked == 0 {
+		return min(DefaultContext, m.Spec.Context), nil
+	}
+	if err := m.checkLength(asked); err != nil {
+		return 0, err
+	}
+	if asked > m.Spec.Context {
+		progress.Warnf("a context of %d tokens is longer than the %d that %s was trained on", asked, m.Spec.Context, m.Source.Name)
+	}
+	return asked, nil
+}
+
+// MaxTokens limits the length of a sequence.
+const MaxTokens = 1 << 24
+
+func (m *Model) checkLength(tokens int) error {
+	limit := MaxTokens
+	if m.positions != nil {
+		limit = m.positions.Rows()
+	}
+	if tokens > limit {
+		return fmt.Errorf("%s has room for %d positions, not %d: use a shorter context", m.Source.Name, limit, tokens)
+	}
+	return nil
+}
+
+// embed fills hidden, [tokens][Width], for tokens that start at position.
+func (m *Model) embed(tokens []int32, position int, hidden []float32) error {
+	if err := m.checkLength(position + len(tokens)); err != nil {
+		return err
+	}
+	b, width, table := &m.buffers, m.Spec.Width, m.Source.Tensor(model.Embedding)
+	for i, token := range tokens {
+		if token < 0 || int(token) >= m.Spec.Vocabulary {
+			return fmt.Errorf("token %d is outside the %d rows of %s: the tokenizer does not belong to these weights", token, m.Spec.Vocabulary, table.Name)
+		}
+		if err := table.Floats(int(token), 1, hidden[i*width:][:width], &b.raw); err != nil {
+			return err
+		}
+	}
+	if m.positions == nil {
+		return nil
+	}
+	b.normed = matrix.Grow(b.normed, len(hidden))
+	if err := m.positions.Floats(position, len(tokens), b.normed, &b.raw); err != nil {
+		return err
+	}
+	simd.Add(hidden, b.normed)
+	return nil
+}
+
+// HeadName returns the tensor that makes the logits.
+func (m *Model) HeadName() string {
+	if m.Source.Tensor(model.Output) != nil {
+		return model.Output
+	}
+	return model.Embedding
+}
+
+// Logits turns final states, [tokens][Width], into logits, [tokens][Vocabulary].
+func (m *Model) Logits(states, logits []float32) error {
+	if m.head == nil {
+		l := loader{model: m}
+		head := l.rows(m.HeadName(), "output.bias", 0, m.Spec.Vocabulary)
+		if l.err != nil {
+			return l.err
+		}
+		m.head = head
+	}
+	m.project(states, projection{m.head, logits})
+	return nil
+}

@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/zenlm/zq/internal/matrix"
+)
+
+// layer is one block's weights. What a model lacks is nil.
+type layer struct {
+	attentionNorm, queryNorm, keyNorm, feedForwardNorm norm
+
+	query, key, value, output *linear
+	gate, up, down            *linear
+}
+
+type linear struct {
+	name   string // of the tensor, which parts of a fused one share
+	matrix *matrix.Matrix
+	bias   []float32
+}
+
+type norm struct {
+	weight, bias []float32
+}
+
+// loader reads tensors, and keeps the first error. model.Read has checked which
+// tensors exist and their shapes, so one that is absent is optional.
+type loader struct {
+	model *Model
+	err   error
+}
+
+func (m *Model) loadLayer(index int) (*layer, error) {
+	l, prefix := loader{model: m}, fmt.Sprintf("blk.%d.", index)
+	w := &layer{
+		attentionNorm:   l.norm(prefix + "attn_norm"),
+		queryNorm:       l.norm(prefix + "attn_q_norm"),
+		keyNorm:         l.norm(prefix + "attn_k_norm"),
+		feedForwardNorm: l.norm(prefix + "ffn_norm"),
+		query:           l.linear(prefix + "attn_q"),
+		key:             l.linear(prefix + "attn_k"),
+		value:           l.linear(prefix + "attn_v"),
+		output:          l.linear(prefix + "attn_output"),
+		gate:            l.linear(prefix + "ffn_gate"),
+		up:              l.linear(prefix + "ffn_up"),
+		down:            l.linear(prefix + "ffn_down"),
+	}
+	if w.query == nil {
+		weight, bias := prefix+"attn_qkv.weight", prefix+"attn_qkv.bias"
+		queries, keys := m.Spec.Heads*m.Spec.HeadWidth, m.Spec.KVHeads*m.Spec.HeadWidth
+		w.query, w.key, w.value = l.rows(weight, bias, 0, queries), l.rows(weight, bias, queries, keys), l.rows(weight, bias, queries+keys, keys)
+	}
+	return w, l.err
+}
+
+func (l *loader) vector(name string) []float32 {
+	t := l.model.Source.Tensor(name)
+	if t == nil || l.err != nil {
+		return nil
+	}
+	values := make([]float32, t.Elements())
+	l.err = t.Floats(0, t.Rows(), values, nil)
+	return values
+}
+
+func (l *loader) norm(name string) norm {
+	return norm{l.vector(name + ".weight"), l.vector(name + ".bias")}
+}
+
+func (l *loader) linear(name string) *linear {
+	t := l.model.Source.Tensor(name + ".weight")
+	if t == nil {
+		return nil
+	}
+	return l.rows(t.Name, name+".bias", 0, t.Rows())
+}
+
+// rows loads some rows of a matrix, with their share of its bias.
+func (l *loader) rows(weight, bias string, first, count int) *linear {
+	w := &linear{name: weight, bias: l.vector(bias)}
+	if l.err != nil {
+		return nil
+	}
+	if w.bias != nil {
+		w.bias = w.bias[first:][:count]
+	}
+	t := l.model.Source.Tensor(weight)
+	w.matrix, l.err = matrix.Pack(l.model.pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {
+		return t.Read(first+row, rows, scratch)
+	})
+	return w
+}

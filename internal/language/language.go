@@ -1,0 +1,72 @@
+// Package language is a model's side of text: its tokenizer and its chat template
+// together. It imports gguf, job, chat, corpus and tokenizer.
+package language
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/chat"
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/tokenizer"
+	"github.com/zenlm/zq/job"
+)
+
+// Language turns text into one model's tokens.
+type Language struct {
+	Tokenizer *tokenizer.Tokenizer
+	meta      *gguf.Metadata
+}
+
+// Load reads a model's tokenizer.
+func Load(meta *gguf.Metadata) (*Language, error) {
+	t, err := tokenizer.Load(meta)
+	if err != nil {
+		return nil, err
+	}
+	return &Language{t, meta}, nil
+}
+
+// Template returns the chat template, or nil if the model has none.
+func (l *Language) Template() (*chat.Template, error) {
+	template, err := chat.Load(l.meta, l.Tokenizer)
+	if errors.Is(err, chat.ErrNoTemplate) {
+		return nil, nil
+	}
+	return template, err
+}
+
+// Prompt tokenizes text as the start of a sequence: with one BOS, if the model wants it.
+func (l *Language) Prompt(text string, parseSpecial bool) ([]int32, error) {
+	ids, err := l.Tokenizer.Encode(text, parseSpecial)
+	if bos, added := l.Tokenizer.BOS(); err == nil && added && (len(ids) == 0 || ids[0] != bos) {
+		ids = append([]int32{bos}, ids...)
+	}
+	return ids, err
+}
+
+// Chunks cuts a text into at most limit chunks (0 for all) of the given length.
+// Plain text needs no template, so a broken one is only a warning here.
+func (l *Language) Chunks(text corpus.Text, length, limit int, progress job.Progress) (*corpus.Reader, error) {
+	template, err := l.Template()
+	if err != nil {
+		progress.Warnf("going on without the chat template: %v", err)
+	}
+	return corpus.Open(text, corpus.Options{
+		Context: length, MaxChunks: limit, Tokenizer: l.Tokenizer, Template: template, Progress: progress,
+	})
+}
+
+// Fingerprint identifies what the token ids mean. Importance matrices store it, so
+// a change to how it is made needs a new prefix.
+func (l *Language) Fingerprint() string {
+	hash := sha256.New()
+	for id := range int32(l.Tokenizer.Size()) {
+		if piece := l.Tokenizer.Piece(id); len(piece) > 0 {
+			_, _ = fmt.Fprintf(hash, "%d %d %s\n", id, len(piece), piece) // a hash cannot fail
+		}
+	}
+	return fmt.Sprintf("sha256:%x", hash.Sum(nil))
+}

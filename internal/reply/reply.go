@@ -1,0 +1,145 @@
+// Package reply generates text: a continuation, or the next turn of a chat. It
+// imports engine, language, chat and sample.
+package reply
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/zenlm/zq/internal/chat"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/language"
+	"github.com/zenlm/zq/internal/sample"
+	"github.com/zenlm/zq/job"
+)
+
+// Options says how to generate.
+type Options struct {
+	Sampler *sample.Sampler
+	// Raw continues the text as it is, as a model without a chat template always does.
+	Raw    bool
+	System string
+	// MaxTokens limits one reply, and Context the whole conversation; 0 means as
+	// much as the model was trained on.
+	MaxTokens, Context int
+	Progress           job.Progress
+}
+
+// Reply is one finished turn.
+type Reply struct {
+	Text         string  `json:"text"`
+	Tokens       []int32 `json:"tokens"`
+	PromptTokens int     `json:"prompt_tokens"`
+	// FinishReason is "stop" for a stop token and "length" for a limit.
+	FinishReason string `json:"finish_reason"`
+}
+
+// Conversation keeps the history of a chat, and the model's cache of it.
+type Conversation struct {
+	Options
+	language *language.Language
+	template *chat.Template // nil when raw
+	session  *engine.Session
+	history  []chat.Message
+}
+
+// Start loads the model and begins an empty conversation.
+func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, error) {
+	c := &Conversation{Options: o}
+	var err error
+	if c.language, err = language.Load(m.Source.Meta); err != nil {
+		return nil, err
+	}
+	if !o.Raw {
+		if c.template, err = c.language.Template(); err != nil {
+			return nil, fmt.Errorf("%w (--raw needs no template)", err)
+		}
+		if c.template == nil {
+			o.Progress.Notef("%s has no chat template, so the text is continued as it is", m.Source.Name)
+		}
+	}
+	if c.template == nil && o.System != "" {
+		return nil, fmt.Errorf("a system prompt needs a chat template: leave out --system, and put its text in the prompt")
+	}
+	if c.Context = m.Spec.Context; o.Context > 0 {
+		if c.Context, err = m.ChunkLength(o.Context, o.Progress); err != nil {
+			return nil, err
+		}
+	}
+	c.Reset()
+	c.session, err = m.NewSession(ctx)
+	return c, err
+}
+
+// Reset forgets all but the system prompt.
+func (c *Conversation) Reset() {
+	c.history = nil
+	if c.System != "" {
+		c.history = []chat.Message{{Role: "system", Content: c.System}}
+	}
+}
+
+// Say answers text, and gives each piece of the answer to emit as it comes. Raw
+// texts have no history. After an error the history is as it was.
+func (c *Conversation) Say(ctx context.Context, text string, emit func(piece string) error) (Reply, error) {
+	if c.template == nil {
+		prompt, err := c.language.Prompt(text, true)
+		if err != nil {
+			return Reply{}, err
+		}
+		return c.generate(ctx, prompt, emit)
+	}
+	messages := append(slices.Clip(c.history), chat.Message{Role: "user", Content: text})
+	prompt, err := c.template.Tokens(chat.Request{Messages: messages, AddGenerationPrompt: true, PlainContent: true})
+	if err != nil {
+		return Reply{}, err
+	}
+	reply, err := c.generate(ctx, prompt, emit)
+	if err == nil {
+		c.history = append(messages, chat.Message{Role: "assistant", Content: reply.Text})
+	}
+	return reply, err
+}
+
+func (c *Conversation) generate(ctx context.Context, sequence []int32, emit func(string) error) (Reply, error) {
+	reply := Reply{Tokens: []int32{}, PromptTokens: len(sequence), FinishReason: "length"}
+	room := c.Context - len(sequence)
+	if room <= 0 {
+		return reply, fmt.Errorf("the prompt has %d tokens, which leaves no room in a context of %d: shorten it or raise --ctx", len(sequence), c.Context)
+	}
+	if c.MaxTokens > 0 {
+		room = min(room, c.MaxTokens)
+	}
+	var text strings.Builder
+	write := func(piece string) error {
+		if text.Len() == 0 && c.template != nil { // SentencePiece starts an answer with a space
+			piece = strings.TrimLeft(piece, " ")
+		}
+		text.WriteString(piece)
+		return emit(piece)
+	}
+	stream := c.language.Tokenizer.NewStream()
+	for len(reply.Tokens) < room {
+		logits, err := c.session.Next(ctx, sequence)
+		if err != nil {
+			return reply, err
+		}
+		token, err := c.Sampler.Next(logits, sequence)
+		if err != nil {
+			return reply, err
+		}
+		if c.language.Tokenizer.IsStop(token) {
+			reply.FinishReason = "stop"
+			break
+		}
+		sequence, reply.Tokens = append(sequence, token), append(reply.Tokens, token)
+		if err := write(stream.Push(token)); err != nil {
+			return reply, err
+		}
+	}
+	err := write(stream.Flush())
+	reply.Text = text.String()
+	return reply, err
+}

@@ -1,0 +1,51 @@
+package quantize
+
+import (
+	"context"
+
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/score"
+)
+
+// checkChunks is how much of the held-out text the closing check reads.
+const checkChunks = 16
+
+// Check compares the file, as read back from disk, with the original, on built-in
+// text that is never calibrated on. Its fields mean what they do in package eval.
+type Check struct {
+	Text          string   `json:"text"`
+	Tokens        int      `json:"tokens"`
+	KLDMean       float64  `json:"kld_mean"`
+	KLDStderr     *float64 `json:"kld_stderr"`
+	KLDP99        float64  `json:"kld_p99"`
+	Top1Agreement float64  `json:"top1_agreement"`
+}
+
+func (r *run) check(ctx context.Context) error {
+	o := r.options
+	if err := r.runnable(); err != nil {
+		o.Progress.Warnf("the quality of %s is not checked, since zq cannot run it: %v", r.Result.Output, err)
+		return nil
+	}
+	base, err := engine.New(r.source, o.Threads)
+	if err != nil {
+		return err
+	}
+	defer base.Close()
+	written, err := engine.Open(ctx, r.Result.Output, o.Settings)
+	if err != nil {
+		return err
+	}
+	defer written.Close()
+	text := corpus.HeldOut()
+	s, err := score.Run(ctx, score.Options{Model: written, Base: base, Text: text, MaxChunks: checkChunks, Progress: o.Progress})
+	if err != nil {
+		return err
+	}
+	r.Check = &Check{
+		Text: text.Name(), Tokens: s.Tokens, Top1Agreement: s.SameTop.Value,
+		KLDMean: s.KLD.Value, KLDStderr: s.KLD.StandardError(), KLDP99: s.KLD99,
+	}
+	return nil
+}

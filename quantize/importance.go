@@ -1,0 +1,141 @@
+package quantize
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/zenlm/zq/internal/calibrate"
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/language"
+	"github.com/zenlm/zq/internal/model"
+)
+
+// readImportance returns the user's importance matrix, or nil.
+func (r *run) readImportance() (*importance.Matrix, error) {
+	if r.options.Imatrix == "" {
+		return nil, nil
+	}
+	return importance.Read(r.options.Imatrix)
+}
+
+func (r *run) calibrationText() corpus.Text {
+	if r.options.Calibration != "" {
+		return corpus.File(r.options.Calibration)
+	}
+	return corpus.Calibration()
+}
+
+// runnable returns why the engine cannot run the source on text, or nil.
+func (r *run) runnable() error {
+	if _, err := engine.Check(r.source); err != nil {
+		return err
+	}
+	_, err := language.Load(r.source.Meta)
+	return err
+}
+
+// chooseImportance sets r.Importance, unless there is to be none.
+func (r *run) chooseImportance(given *importance.Matrix) error {
+	o := r.options
+	if given != nil {
+		r.Importance = o.Imatrix
+		if o.Calibration != "" || o.Chunks != 0 {
+			r.notef("method rtn takes all it needs from --imatrix, so --calibration and --chunks are not used")
+		}
+		return nil
+	}
+	if !o.NoCalibration {
+		err := r.runnable()
+		if err == nil {
+			r.Importance = r.calibrationText().Name()
+			return nil
+		}
+		if o.Calibration != "" {
+			return fmt.Errorf("it cannot be calibrated here, so give --imatrix in place of --calibration: %w", err)
+		}
+		r.notef("the model is not calibrated, since zq cannot run it (%v); an --imatrix would lower the loss", err)
+	}
+	if r.mix.NeedsImportance {
+		r.notef("%s loses a great deal without calibration", r.mix.Name)
+	}
+	return nil
+}
+
+func (r *run) calibrate(ctx context.Context) error {
+	o := r.options
+	m, err := engine.New(r.source, o.Threads)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	computed, err := calibrate.Run(ctx, m, calibrate.Options{Text: r.calibrationText(), MaxChunks: o.Chunks, Progress: o.Progress})
+	if err != nil {
+		return err
+	}
+	return r.useImportance(computed)
+}
+
+// useImportance gives each tensor its entry, and notes the gaps.
+func (r *run) useImportance(m *importance.Matrix) error {
+	var missing, unreached []string
+	tied, fitted := r.source.Tensor(model.Output) == nil, 0
+	for i := range r.tensors {
+		t := &r.tensors[i]
+		entry := m.Entry(t.Source.Name)
+		if entry != nil {
+			fitted++
+		} else if tied && t.Source.Name == model.Embedding {
+			entry = m.Entry(model.Output)
+		}
+		if entry == nil {
+			// An embedding is looked up, not multiplied, so most files have nothing on it.
+			if usesImportance(t.Type) && t.Source.Name != model.Embedding {
+				missing = append(missing, t.Source.Name)
+			}
+			continue
+		}
+		entry, err := entry.For(t.Source.TensorInfo)
+		if err != nil {
+			return fmt.Errorf("%s does not fit: %w", r.Importance, err)
+		}
+		t.Importance = entry.Weights
+		if slices.Contains(entry.Counts, 0) {
+			unreached = append(unreached, t.Source.Name)
+		}
+	}
+	if fitted == 0 {
+		return fmt.Errorf("%s has no entry for any of its tensors, so it was made for another model: compute one with \"zq imatrix\"", r.Importance)
+	}
+	if len(missing) > 0 {
+		r.notef("%s has no entry for %s, such as %q, whose columns are weighted alike", r.Importance, countTensors(len(missing)), missing[0])
+	}
+	if len(unreached) > 0 {
+		r.notef("no calibration token reached some part of %s, such as %q, whose columns are weighted alike", countTensors(len(unreached)), unreached[0])
+	}
+	for _, entry := range m.Entries {
+		if entry.Name != model.Output && r.source.Tensor(entry.Name) == nil {
+			r.options.Progress.Warnf("%s has an entry for %q, which the model lacks: check that it was made for this model", r.Importance, entry.Name)
+			break
+		}
+	}
+	r.recordImportance(m)
+	return nil
+}
+
+// recordImportance sets llama.cpp's keys. Folders are left out of names, so that
+// the file neither shows nor depends on where it was made.
+func (r *run) recordImportance(m *importance.Matrix) {
+	meta := r.source.Meta
+	if r.options.Imatrix != "" {
+		meta.Set("quantize.imatrix.file", filepath.Base(r.options.Imatrix))
+	}
+	if len(m.Datasets) > 0 {
+		meta.Set("quantize.imatrix.dataset", filepath.Base(m.Datasets[0]))
+	}
+	meta.Set("quantize.imatrix.entries_count", uint32(len(m.Entries)))
+	meta.Set("quantize.imatrix.chunks_count", uint32(m.Chunks))
+}

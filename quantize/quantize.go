@@ -1,0 +1,89 @@
+// Package quantize turns a model into a smaller stock GGUF file: it plans each
+// tensor's type, calibrates, rounds, and checks the result against the original.
+// It imports gguf, job and the internal packages.
+package quantize
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/transcode"
+)
+
+// Result is the plan, and unless the run was dry, what came of it.
+type Result struct {
+	Plan
+	Output string `json:"output"`
+	// Bytes is the size of the file written; 0 in a dry run.
+	Bytes int64 `json:"bytes"`
+	// Check is nil if the closing check was not run.
+	Check *Check `json:"eval"`
+}
+
+// run is one call of Run.
+type run struct {
+	settled
+	source  *source.Model
+	tensors []transcode.Tensor // in the source's order
+	Result
+}
+
+// Run quantizes a model. On an error or cancellation before the file is whole,
+// nothing is left behind and an older file survives.
+func Run(ctx context.Context, o Options) (Result, error) {
+	r := &run{}
+	var err error
+	if r.settled, err = o.settle(); err != nil {
+		return Result{}, err
+	}
+	// Bad paths should not cost a download.
+	if o.Output != "" && !o.DryRun {
+		if err := r.checkOutput(o.Output, 0, o.Model); err != nil {
+			return Result{}, err
+		}
+	}
+	given, err := r.readImportance()
+	if err != nil {
+		return Result{}, err
+	}
+	if r.source, err = source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: o.DryRun}); err != nil {
+		return Result{}, err
+	}
+	defer func() { _ = r.source.Close() }() // it was only read
+
+	r.Result.Output = cmp.Or(o.Output, r.source.Name+"-"+r.mix.Name+".gguf")
+	if err := r.plan(given); err != nil {
+		return Result{}, fmt.Errorf("%s: %w", o.Model, err)
+	}
+	if o.DryRun {
+		return r.Result, nil
+	}
+	if err := r.checkOutput(r.Result.Output, r.MaxBytes, r.source.Paths...); err != nil {
+		return Result{}, err
+	}
+	if given == nil && r.Importance != "" {
+		if err := r.calibrate(ctx); err != nil {
+			return Result{}, err
+		}
+	}
+	r.Bytes, err = transcode.Write(ctx, transcode.Options{
+		Path: r.Result.Output, Meta: r.source.Meta, Tensors: r.tensors,
+		Threads: o.Threads, Stage: "quantizing", Progress: o.Progress,
+	})
+	if err != nil {
+		return Result{}, err
+	}
+	if !o.NoEval {
+		if err := r.check(ctx); err != nil {
+			return r.Result, fmt.Errorf("%s is written whole, but its closing check did not finish: %w", r.Result.Output, err)
+		}
+	}
+	return r.Result, nil
+}
+
+func (r *run) checkOutput(path string, size int64, inputs ...string) error {
+	return atomicfile.Check(path, size, append([]string{r.options.Imatrix, r.options.Calibration}, inputs...))
+}
