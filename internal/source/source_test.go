@@ -122,11 +122,11 @@ func TestLlamaInterleavesQueriesAndKeys(t *testing.T) {
 
 func TestGPT2TransposesItsMatrices(t *testing.T) {
 	for _, dtype := range []string{"F32", "F16"} {
-		o := testmodel.Options{Architecture: "gpt2", Width: 20, FeedForward: 37, DType: dtype}
+		o := testmodel.Options{Architecture: "gpt2", Width: 22, Heads: 2, FeedForward: 37, DType: dtype}
 		m, _ := openTiny(t, o)
 		got, want := values(t, m, "blk.0.ffn_up.weight"), testmodel.Weights(o)["transformer.h.0.mlp.c_fc.weight"].Values
 		for i, value := range got {
-			if output, input := i/20, i%20; value != want[input*37+output] {
+			if output, input := i/22, i%22; value != want[input*37+output] {
 				t.Fatalf("%s: output %d, input %d is %v", dtype, output, input, value)
 			}
 		}

@@ -89,23 +89,27 @@ func (t *Tensor) gather(out []byte, first, size int) {
 	}
 }
 
-// transpose works on a strip of rows at a time, so that it reads whole cache
-// lines and writes to few.
+// transpose goes four columns at a time. It reads four stored rows straight
+// through, and makes one wide store where it would make four scattered ones.
 func (t *Tensor) transpose(out []byte, first, count int) {
-	const strip = 16
 	rows, columns, size := t.Rows(), t.Columns(), t.stored.BlockBytes()
-	for top := 0; top < count; top += strip {
-		height := min(strip, count-top)
-		for column := range columns {
-			from := t.data[(column*rows+first+top)*size:]
-			to := out[(top*columns+column)*size:]
-			for i := range height {
-				if size == 4 {
-					*(*[4]byte)(to[i*columns*4:]) = [4]byte(from[i*4:])
-				} else {
-					*(*[2]byte)(to[i*columns*2:]) = [2]byte(from[i*2:])
-				}
+	run := func(column int) []byte { return t.data[(column*rows+first)*size:][:count*size] }
+	order, column := binary.LittleEndian, 0
+	for ; column+4 <= columns; column += 4 {
+		a, b, c, d := run(column), run(column+1), run(column+2), run(column+3)
+		for from, to := 0, column*size; from < len(a); from, to = from+size, to+columns*size {
+			if size == 4 {
+				order.PutUint64(out[to:], uint64(order.Uint32(a[from:]))|uint64(order.Uint32(b[from:]))<<32)
+				order.PutUint64(out[to+8:], uint64(order.Uint32(c[from:]))|uint64(order.Uint32(d[from:]))<<32)
+			} else {
+				order.PutUint64(out[to:], uint64(order.Uint16(a[from:]))|uint64(order.Uint16(b[from:]))<<16|
+					uint64(order.Uint16(c[from:]))<<32|uint64(order.Uint16(d[from:]))<<48)
 			}
+		}
+	}
+	for ; column < columns; column++ {
+		for row := range count {
+			copy(out[(row*columns+column)*size:][:size], run(column)[row*size:])
 		}
 	}
 }
