@@ -40,6 +40,10 @@ func (m *Matrix) WriteGGUF(path string) error {
 	meta := &gguf.Metadata{}
 	meta.Set(keyType, "imatrix")
 	meta.Set(keyDatasets, m.Datasets)
+	if len(m.Datasets) == 0 {
+		// llama-quantize refuses a file without the key, and crashes on an empty list.
+		meta.Set(keyDatasets, []string{"unknown"})
+	}
 	meta.Set(keyChunks, uint32(m.Chunks))
 	meta.Set(keyChunkSize, uint32(m.ChunkSize))
 	meta.Set(keyVersion, uint32(version))

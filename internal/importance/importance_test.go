@@ -87,6 +87,17 @@ func TestWritersGiveTheVersion1Files(t *testing.T) {
 	}
 }
 
+func TestGGUFAlwaysNamesADataset(t *testing.T) {
+	m, path := example(), filepath.Join(t.TempDir(), "matrix")
+	m.Datasets = nil
+	must(t, m.WriteGGUF(path))
+	got, err := Read(path)
+	must(t, err)
+	if !slices.Equal(got.Datasets, []string{"unknown"}) {
+		t.Errorf("datasets %q", got.Datasets)
+	}
+}
+
 func TestI1UnreachedExpertWeighsEvenly(t *testing.T) {
 	for _, name := range []string{"version1.gguf", "version1.dat"} {
 		m, err := Read(filepath.Join("testdata", name))
