@@ -3,6 +3,7 @@ package chat
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/zenlm/zq/internal/pyjson"
 )
@@ -48,9 +49,35 @@ func ParseMessages(value any) ([]Message, error) {
 func messageValues(messages []Message) []any {
 	values := make([]any, len(messages))
 	for i, m := range messages {
-		if values[i] = m.Raw; m.Raw == nil {
+		if m.Raw == nil {
 			values[i] = pyjson.Object{{Key: "role", Value: m.Role}, {Key: "content", Value: m.Content}}
+		} else {
+			values[i] = prepare(m.Raw)
 		}
 	}
 	return values
+}
+
+// prepare does to a message what transformers does before a template sees it: null
+// content is dropped, and reasoning is offered under both names that templates read.
+func prepare(message pyjson.Object) pyjson.Object {
+	message = slices.DeleteFunc(slices.Clone(message), func(m pyjson.Member) bool { return m.Key == "content" && m.Value == nil })
+	index := func(key string) int {
+		return slices.IndexFunc(message, func(m pyjson.Member) bool { return m.Key == key })
+	}
+	for _, key := range []string{"reasoning_content", "thinking", "reasoning"} {
+		reasoning := message.Get(key)
+		if reasoning == nil {
+			continue
+		}
+		if index("thinking") < 0 {
+			message = slices.Insert(message, 0, pyjson.Member{Key: "thinking", Value: reasoning})
+		}
+		if index("reasoning_content") < 0 {
+			message = append(message, pyjson.Member{Key: "reasoning_content"})
+		}
+		message[index("reasoning_content")].Value = reasoning
+		break
+	}
+	return message
 }

@@ -17,7 +17,10 @@ func (im *importer) chooseRule(file *tokenizerFile) error {
 		}
 	}
 	for _, s := range file.PreTokenizer.flat() {
-		patterns = append(patterns, s.patterns()...)
+		// GPT-2's pattern has already set runs of digits apart.
+		if s.Type != "Digits" || s.IndividualDigits || !slices.Contains(patterns, patternGPT2) {
+			patterns = append(patterns, s.patterns()...)
+		}
 	}
 	if im.Pre != "" {
 		im.rule = ruleNamed(im.Pre)

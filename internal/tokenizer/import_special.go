@@ -230,7 +230,7 @@ func (im *importer) assignRoles(file *tokenizerFile) error {
 			if text := im.entries[ids[0]].text; looksLikeMarker(text) {
 				name = text
 			}
-		} else if usual := usualNames[role]; name == "" && lookup(im.ids, usual) != none && im.model == modelSentencePiece {
+		} else if usual := usualNames[im.model][role]; name == "" && lookup(im.ids, usual) != none {
 			name = usual
 		}
 		if name != "" {
@@ -251,8 +251,11 @@ func (im *importer) assignRoles(file *tokenizerFile) error {
 	return nil
 }
 
-// usualNames are SentencePiece's default spellings.
-var usualNames = map[string]string{"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
+// usualNames are the spellings that transformers' classes assume where no file gives one.
+var usualNames = map[string]map[string]string{
+	modelSentencePiece: {"bos": "<s>", "eos": "</s>", "unk": "<unk>"},
+	modelByteLevel:     {"eos": "<|endoftext|>"},
+}
 
 func (im *importer) gatherStops() {
 	if id, ok := im.roles["eos"]; ok {

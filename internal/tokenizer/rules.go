@@ -50,7 +50,7 @@ var rules = []rule{
 	{names: []string{"tekken", "pixtral"}, patterns: []string{patternTekken}, wholeWords: true, addBOS: true},
 	{names: []string{"gpt-4o", "llama4", "minimax-m2"}, patterns: []string{patternGPT4o}},
 	{names: []string{"seed-coder"}, patterns: []string{patternSeed}, nfc: true},
-	{names: []string{"falcon"}, patterns: []string{marksAndSigns, patternGPT2, `\p{N}+`, `[0-9][0-9][0-9]`}},
+	{names: []string{"falcon"}, patterns: []string{marksAndSigns, patternGPT2, `[0-9][0-9][0-9]`}},
 	{names: []string{"deepseek-coder"}, patterns: []string{`[\r\n]`, `\s?\p{L}+`, `\s?\p{P}+`, "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+", `\p{N}`}},
 	{names: []string{"deepseek-v3", "hunyuan-dense"}, patterns: []string{`\p{N}{1,3}`, "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", patternDeepSeek3}},
 	// What llama.cpp does with a file that names no rule.

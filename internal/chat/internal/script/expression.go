@@ -153,7 +153,10 @@ func (t *translator) binary(level int) string {
 		} else {
 			t.fail("the middle of a chained comparison is too long")
 		}
-		previous = right
+		if previous = right; level == comparisons {
+			// Comparing large values is slow, and the clock is read only in hooks.
+			value = call("zq_made", value)
+		}
 	}
 	return value
 }
@@ -290,7 +293,7 @@ func (t *translator) test(value string) string {
 	case "divisibleby":
 		value = "(" + call("zq_remainder", append([]string{value}, args...)...) + " == 0)"
 	default:
-		value = "(" + value + " is " + call(name, args...) + ")"
+		value = call("zq_made", value+" is "+call(name, args...))
 	}
 	if negated {
 		return "(not " + value + ")"

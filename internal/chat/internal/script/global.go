@@ -14,6 +14,8 @@ import (
 // globals are the functions that templates call by name, where the engine's do not serve.
 var globals = map[string]function{
 	"range": (*run).numbers, "namespace": (*run).namespace, "dict": dict, "strftime_now": (*run).strftime,
+	// The engine's cycler changes as it is used, so it could come to hold itself.
+	"cycler": func(*run, arguments) (jinja.Value, error) { return undefined, errors.New("cycler is not supported") },
 	"raise_exception": func(_ *run, a arguments) (jinja.Value, error) {
 		return undefined, fmt.Errorf("%.500q", str(a.get(0, "message")))
 	},

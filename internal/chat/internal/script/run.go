@@ -14,6 +14,7 @@ import (
 // Only a namespace can change, and nothing may hold one, so none holds itself.
 type run struct {
 	now, deadline           time.Time
+	maxSteps                int
 	steps, calls, depth     int
 	printedBytes, madeBytes int
 	namespaces              map[*jinja.Dict]bool
@@ -69,8 +70,8 @@ func (r *run) print(a arguments) (jinja.Value, error) {
 }
 
 func (r *run) step(arguments) (jinja.Value, error) {
-	if r.steps++; r.steps > MaxSteps {
-		return undefined, fmt.Errorf("%w within %d turns of loops and calls of macros", ErrRunaway, MaxSteps)
+	if r.steps++; r.steps > r.maxSteps {
+		return undefined, fmt.Errorf("%w within %d turns of loops and calls of macros", ErrRunaway, r.maxSteps)
 	}
 	return undefined, nil
 }
@@ -95,7 +96,8 @@ func (r *run) store(a arguments) (jinja.Value, error) {
 	if r.isNamespace(a.list[1]) {
 		return undefined, errNestedNamespace
 	}
-	return a.list[1], nil
+	room := maxValueBytes
+	return a.list[1], r.weigh(a.list[0], 0, &room)
 }
 
 func (r *run) isNamespace(v jinja.Value) bool { return v.IsDict() && r.namespaces[v.AsDict()] }
@@ -132,7 +134,7 @@ func (r *run) made(v jinja.Value) (jinja.Value, error) {
 	case v.IsDict():
 		return v, r.reserve(v.AsDict().Len(), 4*itemBytes)
 	}
-	return v, r.reserve(maxValueBytes-room, 1)
+	return v, r.reserve(maxValueBytes-room-itemBytes, 1)
 }
 
 // weigh takes the size of v, with shared parts counted each time, from room.

@@ -40,6 +40,7 @@ var ErrRunaway = errors.New("it does not come to an end")
 type Program struct {
 	template *jinja.Template
 	strings  []jinja.Value // the template's text and string literals
+	maxSteps int
 }
 
 // Compile translates and parses a template.
@@ -56,7 +57,7 @@ func Compile(source string) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Program{template, t.strings}, nil
+	return &Program{template, t.strings, MaxSteps}, nil
 }
 
 // Run renders the template. Variables hold the kinds of value that pyjson.Parse
@@ -68,7 +69,7 @@ func (p *Program) Run(variables pyjson.Object, now time.Time) (text string, err 
 			text, err = "", fmt.Errorf("an operation is not valid: %v", cause)
 		}
 	}()
-	r := &run{deadline: time.Now().Add(MaxTime), now: now, namespaces: map[*jinja.Dict]bool{}}
+	r := &run{maxSteps: p.maxSteps, deadline: time.Now().Add(MaxTime), now: now, namespaces: map[*jinja.Dict]bool{}}
 	values := map[string]jinja.Value{reserved + "strings": jinja.NewList(p.strings)}
 	for name, f := range globals {
 		values[name] = r.bind(name, f)
