@@ -7,15 +7,16 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/simd/simdtest"
 )
 
 func TestAttentionMatchesItsDefinitionInAnyBatch(t *testing.T) {
 	const positions, scale = 75, 0.3
-	eachLevel(t, func(t *testing.T) {
+	simdtest.EachLevel(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 1))
 		for typ, tolerance := range map[gguf.Type]float64{gguf.F32: 1e-5, gguf.F16: 5e-3} {
 			for _, width := range []int{8, 64, 80} {
-				q, k, v := normal(random, positions*width), normal(random, positions*width), normal(random, positions*width)
+				q, k, v := simdtest.Bell(random, positions*width), simdtest.Bell(random, positions*width), simdtest.Bell(random, positions*width)
 				run := func(batch int) []float32 {
 					var a Attention
 					cache, out := NewCache(typ, width), make([]float32, len(q))

@@ -12,25 +12,10 @@ import (
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/simd/simdtest"
 )
 
-func eachLevel(t *testing.T, test func(t *testing.T)) {
-	defer simd.Use(simd.Current())
-	for _, level := range simd.Levels() {
-		simd.Use(level)
-		t.Run(level.String(), test)
-	}
-}
-
 func allTypes() []gguf.Type { return slices.Sorted(maps.Keys(formats)) }
-
-func normal(random *rand.Rand, count int) []float32 {
-	x := make([]float32, count)
-	for i := range x {
-		x[i] = float32(random.NormFloat64())
-	}
-	return x
-}
 
 // randomWeights returns a tensor whose blocks use every code and scale. With
 // extreme, all codes are the largest, which is what would overflow a narrow sum.
@@ -38,7 +23,7 @@ func randomWeights(t testing.TB, random *rand.Rand, typ gguf.Type, rows, columns
 	data := make([]byte, rows*typ.RowBytes(columns))
 	f := block.Lookup(typ)
 	if f == nil {
-		if err := block.Encode(typ, normal(random, rows*columns), columns, nil, data); err != nil {
+		if err := block.Encode(typ, simdtest.Bell(random, rows*columns), columns, nil, data); err != nil {
 			t.Fatal(err)
 		}
 		return data
@@ -102,14 +87,14 @@ func roundInput(x []float32, size int) []float64 {
 func TestProductsMatchDecodedWeightsInFloat64(t *testing.T) {
 	pool := parallel.NewPool(2)
 	defer pool.Close()
-	eachLevel(t, func(t *testing.T) {
+	simdtest.EachLevel(t, func(t *testing.T) {
 		random, m := rand.New(rand.NewPCG(1, 2)), NewMultiplier(pool)
 		for _, typ := range allTypes() {
 			for trial := range 8 {
 				rows, tokens := 1+random.IntN(80), []int{1, 2, 5, 13, 29}[trial%5]
 				columns := typ.BlockSize() * (1 + random.IntN(max(3, 100/typ.BlockSize())))
 				extreme := trial >= 6
-				data, x := randomWeights(t, random, typ, rows, columns, extreme), normal(random, tokens*columns)
+				data, x := randomWeights(t, random, typ, rows, columns, extreme), simdtest.Bell(random, tokens*columns)
 				if extreme {
 					x = slices.Repeat([]float32{float32(2*trial - 13)}, len(x))
 				}
@@ -137,9 +122,9 @@ func TestProductsDoNotDependOnCompany(t *testing.T) {
 	const rows, columns, tokens = 70, 512, 41
 	one, three := parallel.NewPool(1), parallel.NewPool(3)
 	defer three.Close()
-	eachLevel(t, func(t *testing.T) {
+	simdtest.EachLevel(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(3, 4))
-		x := normal(random, tokens*columns)
+		x := simdtest.Bell(random, tokens*columns)
 		var products []Product
 		for _, typ := range allTypes() {
 			for range 2 { // neighbours of one type share their input
@@ -161,7 +146,7 @@ func TestProductsDoNotDependOnCompany(t *testing.T) {
 
 func TestZeroAndNaNInputs(t *testing.T) {
 	pool := parallel.NewPool(1)
-	eachLevel(t, func(t *testing.T) {
+	simdtest.EachLevel(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(5, 6))
 		for _, typ := range allTypes() {
 			x := make([]float32, 2*256)
@@ -184,7 +169,7 @@ func BenchmarkMultiply(b *testing.B) {
 			rows, columns, tokens := shape[0], shape[1], shape[2]
 			b.Run(fmt.Sprintf("%s/%dx%dx%d", typ, rows, columns, tokens), func(b *testing.B) {
 				data := slices.Repeat(randomWeights(b, random, typ, 64, columns, false), rows/64)
-				p, x, m := Product{pack(b, pool, typ, data, columns), Grow(nil, tokens*rows)}, normal(random, tokens*columns), NewMultiplier(pool)
+				p, x, m := Product{pack(b, pool, typ, data, columns), Grow(nil, tokens*rows)}, simdtest.Bell(random, tokens*columns), NewMultiplier(pool)
 				b.SetBytes(int64(len(data)))
 				for b.Loop() {
 					m.Multiply(x, p)

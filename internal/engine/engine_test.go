@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/simd/simdtest"
+	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/job"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func open(t *testing.T, path string, threads int) *Model {
+	t.Helper()
+	m := must(Open(t.Context(), path, job.Settings{Threads: threads}))
+	t.Cleanup(m.Close)
+	return m
+}
+
+func randomTokens(count int) []int32 {
+	random, tokens := rand.New(rand.NewPCG(1, 1)), make([]int32, count)
+	for i := range tokens {
+		tokens[i] = random.Int32N(testmodel.Tokens)
+	}
+	return tokens
+}
+
+// sweepLogits returns the logits of each token from the given one on.
+func sweepLogits(t *testing.T, m *Model, tokens []int32, from int) [][]float32 {
+	t.Helper()
+	// Another chunk goes first, and leaves its keys and values behind.
+	states := must(m.Sweep(t.Context(), [][]int32{append([]int32{9}, tokens...), tokens}, SweepOptions{From: from}))[1]
+	logits := make([]float32, (len(tokens)-from)*m.Spec.Vocabulary)
+	if err := m.Logits(states, logits); err != nil {
+		t.Fatal(err)
+	}
+	return slices.Collect(slices.Chunk(logits, m.Spec.Vocabulary))
+}
+
+func TestLogitsMatchThePlainTransformer(t *testing.T) {
+	tokens := randomTokens(45)
+	for _, o := range []testmodel.Options{
+		{Architecture: "llama"},
+		{Architecture: "llama", Biases: true, Tied: true, Width: 72, Heads: 6, KVHeads: 3, FeedForward: 50},
+		{Architecture: "mistral", DType: "F16"},
+		{Architecture: "qwen2", DType: "BF16"},
+		{Architecture: "qwen3", HeadWidth: 48},
+		{Architecture: "gpt2", Tied: true},
+	} {
+		path := testmodel.Write(t, o)
+		want := plainLogits(testmodel.Weights(o), o.Architecture, open(t, path, 1).Spec, tokens)
+		t.Run(o.Architecture, func(t *testing.T) {
+			simdtest.EachLevel(t, func(t *testing.T) {
+				for position, logits := range sweepLogits(t, open(t, path, 2), tokens, 0) {
+					for id, got := range logits {
+						if !(math.Abs(float64(got)-want[position][id]) < 1e-3) {
+							t.Fatalf("position %d, token %d: got %g, want %g", position, id, got, want[position][id])
+						}
+					}
+				}
+			})
+		})
+	}
+}
+
+// quantized writes a checkpoint's matrices in the given type.
+func quantized(t *testing.T, dir string, typ gguf.Type) string {
+	t.Helper()
+	src := open(t, dir, 1).Source
+	o := transcode.Options{Path: filepath.Join(t.TempDir(), "model.gguf"), Meta: src.Meta}
+	for _, tensor := range src.Tensors {
+		to := transcode.Tensor{Source: tensor, Type: tensor.Type}
+		if len(tensor.Shape) == 2 {
+			to.Type = typ
+		}
+		o.Tensors = append(o.Tensors, to)
+	}
+	must(transcode.Write(t.Context(), o))
+	return o.Path
+}
+
+func TestLogitsDoNotDependOnThreadsBatchOrCache(t *testing.T) {
+	dir := testmodel.Write(t, testmodel.Options{Architecture: "qwen3", Width: 32, Heads: 2, KVHeads: 1})
+	tokens := randomTokens(batchTokens + 40)
+	for _, path := range []string{dir, quantized(t, dir, gguf.Q5_1)} {
+		simdtest.EachLevel(t, func(t *testing.T) {
+			const from = 3
+			want := sweepLogits(t, open(t, path, 1), tokens, from)
+			session := must(open(t, path, 3).NewSession(t.Context()))
+			for _, end := range []int{len(tokens), 4, 5, 6, 9, 40, 40, 33, 300, batchTokens, batchTokens + 1, len(tokens)} {
+				if end == 300 { // a history that changes in its middle
+					must(session.Next(t.Context(), slices.Concat(tokens[:20], tokens[100:180])))
+				}
+				if !slices.Equal(must(session.Next(t.Context(), tokens[:end])), want[end-1-from]) {
+					t.Fatalf("%s: the logits after %d tokens differ from the sweep's", path, end)
+				}
+			}
+		})
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	gpt2 := open(t, testmodel.Write(t, testmodel.Options{Architecture: "gpt2", Tied: true, Context: 16}), 1)
+	session := must(gpt2.NewSession(t.Context()))
+	for want, tokens := range map[string][]int32{"no tokens": nil, "16 positions": randomTokens(17), "token 9999": {9999}} {
+		if _, err := session.Next(t.Context(), tokens); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := session.Next(cancelled, randomTokens(4)); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v after a cancel", err)
+	}
+
+	broken := open(t, testmodel.Write(t, testmodel.Options{Edit: func(tensors map[string]*testmodel.Tensor) {
+		tensors["model.layers.1.mlp.down_proj.weight"].Values[3] = float32(math.Inf(1))
+	}}), 1)
+	if _, err := broken.Sweep(t.Context(), [][]int32{randomTokens(4)}, SweepOptions{}); err == nil || !strings.Contains(err.Error(), "blk.1.") {
+		t.Errorf("got %v, want the broken block's name", err)
+	}
+}
