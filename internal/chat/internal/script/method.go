@@ -134,7 +134,8 @@ func (r *run) split(s string, separator jinja.Value, limit int, fromRight bool) 
 		if len(parts) > maxValueBytes/itemBytes {
 			return undefined, errTooLarge
 		}
-		at, width := -1, len(sep)
+		var at int
+		width := len(sep)
 		switch {
 		case absent(separator):
 			if s = strip(s, undefined, !fromRight, fromRight); fromRight {

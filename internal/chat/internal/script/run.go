@@ -54,14 +54,14 @@ func (r *run) bind(name string, f function) jinja.Value {
 
 // hooks are called by translated templates alone, so their arguments are all there.
 var hooks = map[string]function{
-	"print": (*run).print, "step": (*run).step, "enter": (*run).enter, "leave": (*run).leave, "store": (*run).store,
+	"print": (*run).output, "step": (*run).step, "enter": (*run).enter, "leave": (*run).leave, "store": (*run).store,
 	"made":    func(r *run, a arguments) (jinja.Value, error) { return r.made(a.list[0]) },
 	"iterate": (*run).iterate, "iterable": iterable, "unpack": (*run).unpack,
 	"get": get, "attribute": attribute, "slice": (*run).slice, "method": (*run).method,
 	"add": (*run).add, "concat": (*run).concat, "multiply": (*run).multiply, "remainder": (*run).remainder, "quotient": quotient,
 }
 
-func (r *run) print(a arguments) (jinja.Value, error) {
+func (r *run) output(a arguments) (jinja.Value, error) {
 	text := str(a.list[0])
 	if r.printedBytes += len(text); r.printedBytes > MaxOutputBytes {
 		return undefined, fmt.Errorf("it prints more than %d MiB", MaxOutputBytes>>20)
