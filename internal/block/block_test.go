@@ -124,10 +124,10 @@ func TestQ2HardBlocksStayFinite(t *testing.T) {
 		for _, f := range formats {
 			for _, importance := range [][]float32{nil, make([]float32, 256), halfDead, lone} {
 				_, decoded := roundTrip(t, f.Type, x, 256, importance)
-				if largest := Magnitude(decoded); !(largest <= math.MaxFloat32) {
+				if largest := simd.Magnitude(decoded); !(largest <= math.MaxFloat32) {
 					t.Errorf("%s decodes to %g", f.Type, largest)
 				}
-				if Magnitude(decoded[:256]) != 0 {
+				if simd.Magnitude(decoded[:256]) != 0 {
 					t.Errorf("%s does not keep zeros", f.Type)
 				}
 				const outlier = 19*256 + 77
@@ -205,11 +205,11 @@ func FuzzEncode(f *testing.F) {
 		format, x := formats[int(which)%len(formats)], make([]float32, 2*MaxSize)
 		decodeSingles(x[:min(len(x), len(data)/4)], data)
 		x, importance := x[:MaxSize], x[MaxSize:]
-		if !(Magnitude(x) <= math.MaxFloat32) || checkImportance(importance, MaxSize) != nil {
+		if !(simd.Magnitude(x) <= math.MaxFloat32) || checkImportance(importance, MaxSize) != nil {
 			return
 		}
-		if _, decoded := roundTrip(t, format.Type, x, MaxSize, importance); !(Magnitude(decoded) <= math.MaxFloat32) {
-			t.Fatalf("%s decodes to %g", format.Type, Magnitude(decoded))
+		if _, decoded := roundTrip(t, format.Type, x, MaxSize, importance); !(simd.Magnitude(decoded) <= math.MaxFloat32) {
+			t.Fatalf("%s decodes to %g", format.Type, simd.Magnitude(decoded))
 		}
 	})
 }

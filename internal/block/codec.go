@@ -71,7 +71,7 @@ func Encode(t gguf.Type, src []float32, columns int, importance []float32, dst [
 	if err := checkImportance(importance, columns); err != nil {
 		return err
 	}
-	largest := float64(Magnitude(src))
+	largest := float64(simd.Magnitude(src))
 	if math.IsNaN(largest) || math.IsInf(largest, 0) {
 		return fmt.Errorf("it holds the value %v, so the source is damaged: fetch or export it again", largest)
 	}
@@ -109,5 +109,5 @@ func checkImportance(importance []float32, columns int) error {
 // Clips reports whether x has a value too large for any block of type t.
 func Clips(t gguf.Type, x []float32) bool {
 	f := Lookup(t)
-	return f != nil && Magnitude(x) > f.limit()
+	return f != nil && simd.Magnitude(x) > f.limit()
 }

@@ -18,7 +18,7 @@ type floatFormat struct {
 var floatFormats = map[gguf.Type]floatFormat{
 	gguf.F32:  {decodeSingles, encodeSingles, math.Inf(1)},
 	gguf.F16:  {simd.FromHalves, simd.ToHalves, 65520},
-	gguf.BF16: {decodeBrains, encodeBrains, 0x1.ffp127},
+	gguf.BF16: {simd.FromBrains, encodeBrains, 0x1.ffp127},
 }
 
 // IsFloat reports whether t is F32, F16 or BF16.
@@ -39,24 +39,9 @@ func encodeSingles(dst []byte, src []float32) {
 	}
 }
 
-func decodeBrains(dst []float32, src []byte) {
-	for i := range dst {
-		dst[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(src[2*i:])) << 16)
-	}
-}
-
 func encodeBrains(dst []byte, src []float32) {
 	for i, v := range src {
 		bits := math.Float32bits(v)
 		binary.LittleEndian.PutUint16(dst[2*i:], uint16((bits+0x7fff+bits>>16&1)>>16))
 	}
-}
-
-// Magnitude returns the largest absolute value, or a NaN if x has one.
-func Magnitude(x []float32) float32 {
-	var largest uint32
-	for _, v := range x {
-		largest = max(largest, math.Float32bits(v)&^(1<<31))
-	}
-	return math.Float32frombits(largest)
 }

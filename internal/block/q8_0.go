@@ -15,7 +15,7 @@ var q8_0 = &Format{
 	// The format's reference rounding, so that every tool writes the same bytes. It
 	// never gives -128, which the kernels of llama.cpp do not take.
 	encode: func(x []float32, b *Block) {
-		d := min(Magnitude(x)/127, simd.MaxHalf)
+		d := min(simd.Magnitude(x)/127, simd.MaxHalf)
 		inverse := simd.Inverse(d)
 		b.D = simd.ToHalf(d)
 		for i, v := range x {

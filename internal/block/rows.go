@@ -44,7 +44,7 @@ func relativeImportance(importance []float32, columns, size int) []float32 {
 	copy(relative, importance)
 	for first := 0; first < columns; first += size {
 		part := relative[first : first+size]
-		largest := Magnitude(part)
+		largest := simd.Magnitude(part)
 		for i, v := range part {
 			part[i] = 1
 			if largest > 0 {

@@ -72,7 +72,7 @@ func multiply(t *testing.T, m *Multiplier, weights *Matrix, x []float32) []float
 func roundInput(x []float32, size int) []float64 {
 	var rounded []float64
 	for part := range slices.Chunk(x, size) {
-		largest := block.Magnitude(part)
+		largest := simd.Magnitude(part)
 		for _, v := range part {
 			if size == 1 {
 				rounded = append(rounded, float64(v))

@@ -106,7 +106,7 @@ func (f *format) quantize(dst *byte, x *float32, blocks, stride int) {
 	input, values := unsafe.Slice(dst, (blocks-1)*stride+l.InputBytes), unsafe.Slice(x, blocks*l.Size)
 	for index := range blocks {
 		codes, part := input[index*stride:], values[index*l.Size:][:l.Size]
-		largest := max(block.Magnitude(part), panel.LeastInput)
+		largest := max(simd.Magnitude(part), panel.LeastInput)
 		inverse := 127 / largest
 		for i, v := range part {
 			codes[i] = byte(int32(simd.Nearest(v*inverse, -127, 127)))

@@ -47,6 +47,18 @@ func FromHalves(dst []float32, x []byte) {
 	}
 }
 
+// FromBrains widens len(dst) little-endian bfloat16 numbers.
+func FromBrains(dst []float32, x []byte) {
+	x = x[:2*len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		active.fromBrains(&dst[0], &x[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(x[2*i:])) << 16)
+	}
+}
+
 // ToHalves rounds x to little-endian halves.
 func ToHalves(dst []byte, x []float32) {
 	dst = dst[:2*len(x)]

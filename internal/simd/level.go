@@ -62,6 +62,8 @@ type kernels struct {
 	affine                    func(dst, x *float32, n int, shift, scale float32)
 	dot                       func(x, y *float32, n int) float32
 	sum                       func(x *float32, n int) float32
+	magnitude                 func(x *float32, n int) float32
+	fromBrains                func(dst *float32, x *byte, n int)
 	sigmoidGate               func(x *float32, n int, linear, cubic float32)
 	rotateAdjacent            func(x, cos, sin *float32, n int)
 	rotateHalves              func(x, y, cos, sin *float32, n int)

@@ -64,6 +64,9 @@ func TestSumsAndRotations(t *testing.T) {
 			if !near(simd.Sum(x), sum, 1e-5) || !near(simd.Dot(x, y), dot, 1e-5) {
 				t.Fatalf("%d elements: sum %g and dot %g, want %g and %g", n, simd.Sum(x), simd.Dot(x, y), sum, dot)
 			}
+			if want := max(slices.Max(append(x, 0)), -slices.Min(append(x, 0))); simd.Magnitude(x) != want {
+				t.Fatalf("%d elements: magnitude %g, want %g", n, simd.Magnitude(x), want)
+			}
 			turnedX, turnedY := slices.Clone(x), slices.Clone(y)
 			simd.RotateHalves(turnedX, turnedY, cos, sin)
 			simd.RotateAdjacent(pairs, pairCos, pairSin)

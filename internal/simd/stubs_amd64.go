@@ -21,6 +21,9 @@ func dotAVX2(x *float32, y *float32, n int) float32
 func sumAVX2(x *float32, n int) float32
 
 //go:noescape
+func magnitudeAVX2(x *float32, n int) float32
+
+//go:noescape
 func sigmoidGateAVX2(x *float32, n int, linear float32, cubic float32)
 
 //go:noescape
@@ -37,6 +40,9 @@ func exponentiateAVX2(x *float32, runs int, stride int, shift float32, scale flo
 
 //go:noescape
 func fromHalvesAVX2(dst *float32, x *byte, n int)
+
+//go:noescape
+func fromBrainsAVX2(dst *float32, x *byte, n int)
 
 //go:noescape
 func toHalvesAVX2(dst *byte, x *float32, n int)
@@ -63,6 +69,9 @@ func dotAVX512(x *float32, y *float32, n int) float32
 func sumAVX512(x *float32, n int) float32
 
 //go:noescape
+func magnitudeAVX512(x *float32, n int) float32
+
+//go:noescape
 func sigmoidGateAVX512(x *float32, n int, linear float32, cubic float32)
 
 //go:noescape
@@ -79,6 +88,9 @@ func exponentiateAVX512(x *float32, runs int, stride int, shift float32, scale f
 
 //go:noescape
 func fromHalvesAVX512(dst *float32, x *byte, n int)
+
+//go:noescape
+func fromBrainsAVX512(dst *float32, x *byte, n int)
 
 //go:noescape
 func toHalvesAVX512(dst *byte, x *float32, n int)

@@ -81,6 +81,19 @@ func Sum(x []float32) float32 {
 	return float32(sum)
 }
 
+// Magnitude returns the largest absolute value, or a NaN if x has one.
+func Magnitude(x []float32) float32 {
+	var largest uint32 // as integers, floats of one sign keep their order, and NaN comes last
+	n := vectorPart(len(x))
+	if n > 0 {
+		largest = math.Float32bits(active.magnitude(&x[0], n))
+	}
+	for _, v := range x[n:] {
+		largest = max(largest, math.Float32bits(v)&^(1<<31))
+	}
+	return math.Float32frombits(largest)
+}
+
 // SiLU replaces x with x × sigmoid(x).
 func SiLU(x []float32) { sigmoidGate(x, 1, 0) }
 

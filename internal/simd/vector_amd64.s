@@ -125,6 +125,40 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func magnitudeAVX2(x *float32, n int) float32
+// Requires: AVX, AVX2, SSE
+TEXT ·magnitudeAVX2(SB), NOSPLIT, $0-20
+	VXORPS Y0, Y0, Y0
+	MOVQ   x+0(FP), AX
+	MOVQ   n+8(FP), CX
+
+loop1:
+	VMOVUPS      (AX), Y1
+	VANDPS       words_7fffffff<>+0(SB), Y1, Y1
+	VPMAXSD      Y1, Y0, Y0
+	ADDQ         $+32, AX
+	SUBQ         $+8, CX
+	JG           loop1
+	VEXTRACTF128 $0x01, Y0, X1
+	VPMAXSD      X1, X0, X0
+	VPSHUFD      $0x4e, X0, X1
+	VPMAXSD      X1, X0, X0
+	VPSHUFD      $0xb1, X0, X1
+	VPMAXSD      X1, X0, X0
+	MOVSS        X0, ret+16(FP)
+	VZEROUPPER
+	RET
+
+DATA words_7fffffff<>+0(SB)/8, $0x7fffffff7fffffff
+DATA words_7fffffff<>+8(SB)/8, $0x7fffffff7fffffff
+DATA words_7fffffff<>+16(SB)/8, $0x7fffffff7fffffff
+DATA words_7fffffff<>+24(SB)/8, $0x7fffffff7fffffff
+DATA words_7fffffff<>+32(SB)/8, $0x7fffffff7fffffff
+DATA words_7fffffff<>+40(SB)/8, $0x7fffffff7fffffff
+DATA words_7fffffff<>+48(SB)/8, $0x7fffffff7fffffff
+DATA words_7fffffff<>+56(SB)/8, $0x7fffffff7fffffff
+GLOBL words_7fffffff<>(SB), RODATA|NOPTR, $64
+
 // func sigmoidGateAVX2(x *float32, n int, linear float32, cubic float32)
 // Requires: AVX, AVX2, FMA3, SSE
 TEXT ·sigmoidGateAVX2(SB), NOSPLIT, $0-24
@@ -508,6 +542,24 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func fromBrainsAVX2(dst *float32, x *byte, n int)
+// Requires: AVX, AVX2
+TEXT ·fromBrainsAVX2(SB), NOSPLIT, $0-24
+	MOVQ x+8(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VPMOVZXWD (AX), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, (CX)
+	ADDQ      $+16, AX
+	ADDQ      $+32, CX
+	SUBQ      $+8, DX
+	JG        loop1
+	VZEROUPPER
+	RET
+
 // func toHalvesAVX2(dst *byte, x *float32, n int)
 // Requires: AVX, F16C
 TEXT ·toHalvesAVX2(SB), NOSPLIT, $0-24
@@ -759,6 +811,32 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func magnitudeAVX512(x *float32, n int) float32
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, SSE
+TEXT ·magnitudeAVX512(SB), NOSPLIT, $0-20
+	VXORPS Z0, Z0, Z0
+	MOVQ   x+0(FP), AX
+	MOVQ   n+8(FP), CX
+
+loop1:
+	VMOVUPS       (AX), Z1
+	VANDPS        words_7fffffff<>+0(SB), Z1, Z1
+	VPMAXSD       Z1, Z0, Z0
+	ADDQ          $+64, AX
+	SUBQ          $+16, CX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VPMAXSD       Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VPMAXSD       X1, X0, X0
+	VPSHUFD       $0x4e, X0, X1
+	VPMAXSD       X1, X0, X0
+	VPSHUFD       $0xb1, X0, X1
+	VPMAXSD       X1, X0, X0
+	MOVSS         X0, ret+16(FP)
+	VZEROUPPER
+	RET
+
 // func sigmoidGateAVX512(x *float32, n int, linear float32, cubic float32)
 // Requires: AVX, AVX512F, SSE
 TEXT ·sigmoidGateAVX512(SB), NOSPLIT, $0-24
@@ -960,6 +1038,24 @@ TEXT ·fromHalvesAVX512(SB), NOSPLIT, $0-24
 
 loop1:
 	VCVTPH2PS (AX), Z0
+	VMOVUPS   Z0, (CX)
+	ADDQ      $+32, AX
+	ADDQ      $+64, CX
+	SUBQ      $+16, DX
+	JG        loop1
+	VZEROUPPER
+	RET
+
+// func fromBrainsAVX512(dst *float32, x *byte, n int)
+// Requires: AVX, AVX512F
+TEXT ·fromBrainsAVX512(SB), NOSPLIT, $0-24
+	MOVQ x+8(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VPMOVZXWD (AX), Z0
+	VPSLLD    $0x10, Z0, Z0
 	VMOVUPS   Z0, (CX)
 	ADDQ      $+32, AX
 	ADDQ      $+64, CX

@@ -22,8 +22,7 @@ func floatProduct(level Level, t gguf.Type, shape tile) string {
 			case gguf.F16:
 				VCVTPH2PS(at, dst)
 			case gguf.BF16:
-				VPMOVZXWD(at, dst)
-				VPSLLD(U8(16), dst, dst)
+				LoadBrains(at, dst)
 			default:
 				VMOVUPS(at, dst)
 			}

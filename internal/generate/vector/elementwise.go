@@ -99,13 +99,26 @@ func rotateHalves(f *Kernel) {
 	})
 }
 
-func fromHalves(f *Kernel) {
-	halves, v := Integer("x"), f.Vector()
-	each(f, []string{"dst"}, func(at []Mem) {
-		VCVTPH2PS(At(halves, 0), v)
-		VMOVUPS(v, at[0])
-		Advance(f.Bytes()/2, halves)
+func magnitude(f *Kernel) {
+	largest, v := f.Vector(), f.Vector()
+	Zero(largest)
+	each(f, []string{"x"}, func(at []Mem) {
+		VMOVUPS(at[0], v)
+		VANDPS(Words(0x7fffffff), v, v)
+		VPMAXSD(v, largest, largest)
 	})
+	give(f, VPMAXSD, largest, v)
+}
+
+func widen(load func(...Op)) func(*Kernel) {
+	return func(f *Kernel) {
+		halves, v := Integer("x"), f.Vector()
+		each(f, []string{"dst"}, func(at []Mem) {
+			load(At(halves, 0), v)
+			VMOVUPS(v, at[0])
+			Advance(f.Bytes()/2, halves)
+		})
+	}
 }
 
 func toHalves(f *Kernel) {

@@ -127,6 +127,12 @@ func Zero(vectors ...reg.VecPhysical) {
 	}
 }
 
+// LoadBrains is VCVTPH2PS for bfloat16: it takes a source and a register.
+func LoadBrains(operands ...Op) {
+	VPMOVZXWD(operands...)
+	VPSLLD(U8(16), operands[1], operands[1])
+}
+
 // Round rounds floats to the nearest integer, ties to even.
 func (f *Kernel) Round(x, dst Op) {
 	if f.Level == AVX512 {
