@@ -12,6 +12,7 @@ type Encoder struct {
 	Format *Format
 
 	d, dMin      simd.Lanes // exact in half precision
+	perD, perDMin simd.Lanes // their inverses
 	scales, mins [MaxGroups]simd.Lanes
 	groups       [MaxGroups]groupGrid
 	codes        [MaxSize][simd.Width]uint8
@@ -49,6 +50,7 @@ func (e *Encoder) Begin(x, weights []simd.Lanes) {
 		}
 		e.dMin = e.fitScales(e.scales[:groups], e.mins[:groups])
 	}
+	e.perD, e.perDMin = inverses(e.d), inverses(e.dMin)
 }
 
 func (e *Encoder) fitScales(values, weights []simd.Lanes) simd.Lanes {
@@ -58,64 +60,30 @@ func (e *Encoder) fitScales(values, weights []simd.Lanes) simd.Lanes {
 }
 
 func toHalfPrecision(values simd.Lanes) simd.Lanes {
-	for lane, v := range values {
-		values[lane] = simd.FromHalf(simd.ToHalf(min(max(v, -simd.MaxHalf), simd.MaxHalf)))
+	if simd.Magnitude(values[:]) > simd.MaxHalf {
+		for lane, v := range values {
+			values[lane] = min(max(v, -simd.MaxHalf), simd.MaxHalf)
+		}
 	}
+	var halves [2 * simd.Width]byte
+	simd.ToHalves(halves[:], values[:])
+	simd.FromHalves(values[:], halves[:])
 	return values
 }
 
-// ChooseScales fixes one group's integer scale and minimum, given its columns.
+// ChooseScales fixes one group's integer scale and minimum, given its columns. It
+// tries those round the fitted grid, and keeps the least true loss.
 func (e *Encoder) ChooseScales(group int, x, weights []simd.Lanes) {
-	scales, mins := &e.scales[group], &e.mins[group]
-	if e.Format.Groups() == 1 {
-		for lane := range scales {
-			scales[lane], mins[lane] = 1, 1
-		}
-	} else {
-		e.searchIntegers(&e.fits[group], x, weights, scales, mins)
-	}
-	grid := &e.groups[group]
-	for lane := range scales {
-		grid.step[lane], grid.min[lane] = e.d[lane]*scales[lane], e.dMin[lane]*mins[lane]
-		grid.inverse[lane] = simd.Inverse(grid.step[lane])
-	}
-}
-
-// searchIntegers tries the integer scales round the fitted step, each with the
-// two minimums round the one that suits it, and keeps the least true loss.
-func (e *Encoder) searchIntegers(fitted *fit, x, weights []simd.Lanes, scales, mins *simd.Lanes) {
 	f, trial := e.Format, &e.fitter.trial
 	low, high := f.codeRange()
-	scaleLow, scaleHigh := float32(f.ScaleLow), float32(f.ScaleHigh)
-	minShifts := []float32{-0.5, 0.5}
-	if !f.HasMin {
-		minShifts = []float32{0}
+	var scales, mins simd.Lanes
+	best := e.newChoice()
+	for _, c := range f.nearbyCandidates() {
+		e.propose(&e.fits[group], c, &scales, &mins)
+		trial.Run(x, weights, float32(low), float32(high))
+		best.consider(trial, &scales, &mins)
 	}
-	var centre, perMin, least, scale, minimum simd.Lanes
-	for lane := range centre {
-		centre[lane] = fitted.step[lane] * simd.Inverse(e.d[lane])
-		perMin[lane], least[lane] = simd.Inverse(e.dMin[lane]), unbeaten
-	}
-	for _, shift := range scaleShifts {
-		for _, minShift := range minShifts {
-			for lane := range centre {
-				scale[lane] = simd.Nearest(centre[lane]+shift, scaleLow, scaleHigh)
-				step := float32(e.d[lane] * scale[lane])
-				trial.Step[lane], trial.Min[lane] = step, 0
-				if f.HasMin {
-					wanted := fitted.min[lane] + float32((step-fitted.step[lane])*fitted.meanQ[lane])
-					minimum[lane] = simd.Nearest(float32(wanted*perMin[lane])+minShift, 0, scaleHigh)
-					trial.Min[lane] = e.dMin[lane] * minimum[lane]
-				}
-			}
-			trial.Run(x, weights, float32(low), float32(high))
-			for lane, loss := range &trial.Loss {
-				if loss < least[lane] {
-					least[lane], scales[lane], mins[lane] = loss, scale[lane], minimum[lane]
-				}
-			}
-		}
-	}
+	e.adopt(group, &best)
 }
 
 // Round fixes one column's codes, and replaces x with what rounding left over.
@@ -133,6 +101,11 @@ func (e *Encoder) Round(column int, x *simd.Lanes) {
 
 // Pack writes one row's block to the start of dst.
 func (e *Encoder) Pack(lane int, dst []byte) {
+	b := e.block(lane)
+	e.Format.Pack(&b, dst)
+}
+
+func (e *Encoder) block(lane int) Block {
 	b := Block{D: simd.ToHalf(e.d[lane]), DMin: simd.ToHalf(e.dMin[lane])}
 	for g := range e.Format.Groups() {
 		b.Scales[g], b.Mins[g] = int8(e.scales[g][lane]), uint8(e.mins[g][lane])
@@ -140,7 +113,7 @@ func (e *Encoder) Pack(lane int, dst []byte) {
 	for column := range e.Format.Size {
 		b.Codes[column] = e.codes[column][lane]
 	}
-	e.Format.Pack(&b, dst)
+	return b
 }
 
 // codeRange returns the least and greatest value of code - Zero.

@@ -15,7 +15,6 @@ var (
 	stepSlack   = []float32{0, -0.2, 0.2, -0.4, 0.4, -0.6, 0.6, -0.8, 0.8, -1, 1}
 	rangeSlack  = []float32{0, -0.25, 0.25, -0.5, 0.5, -0.75, 0.75, -1, 1}
 	scaleSlack  = []float32{0, -0.25, 0.25, -0.5, 0.5}
-	scaleShifts = []float32{0, -1, 1, -2, 2}
 )
 
 const unbeaten = math.MaxFloat32

@@ -70,6 +70,9 @@ type kernels struct {
 	maximum                   func(x *float32, runs, stride int) float32
 	exponentiate              func(x *float32, runs, stride int, shift, scale float32) float32
 	fromHalves                func(dst *float32, x *byte, n int)
+	feed func(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32)
+	spread func(x *float32, n int, errors, factors *float32)
+	addProduct func(out, a, b *float32, n int, factor float32)
 	toHalves                  func(dst *byte, x *float32, n int)
 	try                       func(x, weights *float32, n int, trial *float32, low, high float32)
 }

@@ -39,6 +39,9 @@ func main() {
 			{"fromBrains", "(dst *float32, x *byte, n int)", widen(LoadBrains)},
 			{"toHalves", "(dst *byte, x *float32, n int)", toHalves},
 			{"try", "(x, weights *float32, n int, trial *float32, low, high float32)", try},
+			{"feed", "(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32)", feed},
+			{"spread", "(x *float32, n int, errors, factors *float32)", spread},
+			{"addProduct", "(out, a, b *float32, n int, factor float32)", addProduct},
 		} {
 			f, name := level.Begin(k.name, "func"+k.signature)
 			k.body(f)

@@ -10,11 +10,46 @@ import (
 
 const lanesBytes = 64 // simd.Lanes
 
+// grid is a register's worth of a simd.Trial's grids.
+type grid struct {
+	*Kernel
+	low, high, step, minimum, inverse reg.VecPhysical
+}
+
+func newGrid(f *Kernel) grid {
+	return grid{f, f.Broadcast("low"), f.Broadcast("high"), f.Vector(), f.Vector(), f.Vector()}
+}
+
+func (g grid) load(trial Mem, spare reg.VecPhysical) {
+	const lessThan = U8(1)
+	VMOVUPS(trial, g.step)
+	VMOVUPS(trial.Offset(lanesBytes), g.minimum)
+	VMOVUPS(Float(1), g.inverse)
+	VDIVPS(g.step, g.inverse, g.inverse)
+	VMULPS(g.step, g.step, spare)
+	if g.Level == AVX512 {
+		VCMPPS(lessThan, Float(0x1p-80), spare, reg.K1)
+		VPMOVM2D(reg.K1, spare)
+	} else {
+		VCMPPS(lessThan, Float(0x1p-80), spare, spare)
+	}
+	VANDNPS(g.inverse, spare, g.inverse)
+}
+
+// round leaves the nearest integer in q and the residual in r.
+func (g grid) round(x Mem, q, r, spare reg.VecPhysical) {
+	VADDPS(x, g.minimum, r)
+	VMULPS(g.inverse, r, q)
+	VMAXPS(g.low, q, q)
+	VMINPS(g.high, q, q)
+	g.Round(q, q)
+	VMULPS(g.step, q, spare)
+	VSUBPS(spare, r, r)
+}
+
 // try is simd.Trial.Run, operation for operation: nothing here may be fused.
 func try(f *Kernel) {
-	const lessThan = U8(1)
-	low, high := f.Broadcast("low"), f.Broadcast("high")
-	step, minimum, inverse := f.Vector(), f.Vector(), f.Vector()
+	g := newGrid(f)
 	r, q, weighted, term := f.Vector(), f.Vector(), f.Vector(), f.Vector()
 	sums := f.Vectors(5)
 	loss, sumRQ, sumR, sumQQ, sumQ := sums[0], sums[1], sums[2], sums[3], sums[4]
@@ -25,29 +60,12 @@ func try(f *Kernel) {
 
 	trial := Integer("trial")
 	for offset := 0; offset < lanesBytes; offset += f.Bytes() {
-		VMOVUPS(At(trial, offset), step)
-		VMOVUPS(At(trial, offset+lanesBytes), minimum)
-		VMOVUPS(Float(1), inverse)
-		VDIVPS(step, inverse, inverse)
-		VMULPS(step, step, term)
-		if f.Level == AVX512 {
-			VCMPPS(lessThan, Float(0x1p-80), term, reg.K1)
-			VPMOVM2D(reg.K1, term)
-		} else {
-			VCMPPS(lessThan, Float(0x1p-80), term, term)
-		}
-		VANDNPS(inverse, term, inverse)
+		g.load(At(trial, offset), term)
 		Zero(sums...)
 
 		x, weights := Integer("x"), Integer("weights")
 		f.Loop(Integer("n"), 1, func() {
-			VADDPS(At(x, offset), minimum, r)
-			VMULPS(inverse, r, q)
-			VMAXPS(low, q, q)
-			VMINPS(high, q, q)
-			f.Round(q, q)
-			VMULPS(step, q, term)
-			VSUBPS(term, r, r)
+			g.round(At(x, offset), q, r, term)
 			VMULPS(At(weights, offset), r, weighted)
 			addProduct(r, loss)
 			addProduct(q, sumRQ)

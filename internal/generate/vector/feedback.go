@@ -1,0 +1,95 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+
+	. "github.com/zenlm/zq/internal/generate/x86"
+)
+
+// spreadErrors subtracts errors × factors[i] from each of count > 0 columns of x.
+// It uses up its registers.
+func spreadErrors(f *Kernel, x, factors, count reg.Register, errors []reg.VecPhysical, factor, v reg.VecPhysical) {
+	f.Loop(count, 1, func() {
+		VBROADCASTSS(At(factors, 0), factor)
+		for i, e := range errors {
+			VMOVUPS(At(x, i*f.Bytes()), v)
+			VFNMADD231PS(factor, e, v)
+			VMOVUPS(v, At(x, i*f.Bytes()))
+		}
+		Advance(lanesBytes, x)
+		Advance(4, factors)
+	})
+}
+
+func spread(f *Kernel) {
+	source, errors := Integer("errors"), f.Vectors(lanesBytes/f.Bytes())
+	for i, e := range errors {
+		VMOVUPS(At(source, i*f.Bytes()), e)
+	}
+	spreadErrors(f, Integer("x"), Integer("factors"), Integer("n"), errors, f.Vector(), f.Vector())
+}
+
+func feed(f *Kernel) {
+	g, trial, stride := newGrid(f), Integer("trial"), Integer("stride")
+	q, r, loss, spare := f.Vector(), f.Vector(), f.Vector(), f.Vector()
+	for offset := 0; offset < lanesBytes; offset += f.Bytes() {
+		g.load(At(trial, offset), spare)
+		Zero(loss)
+		x, weights, factors, left := Integer("x"), Integer("weights"), Integer("spread"), Integer("n")
+		Advance(offset, x)
+		Advance(4, factors) // each row of the spread is read from just past its diagonal
+		round := func() {
+			g.round(At(x, 0), q, r, spare)
+			VBROADCASTSS(At(weights, 0), spare)
+			VMULPS(r, spare, spare)
+			VFMADD231PS(r, spare, loss)
+		}
+		DECQ(left)
+		f.Loop(left, 1, func() {
+			round()
+			Advance(lanesBytes, x)
+			spreadErrors(f, Copy(x), Copy(factors), Copy(left), []reg.VecPhysical{r}, q, spare)
+			Advance(4, weights)
+			LEAQ(Mem{Base: factors, Index: stride, Scale: 4, Disp: 4}, factors)
+		})
+		round()
+		VMOVUPS(loss, At(trial, offset+2*lanesBytes))
+	}
+}
+
+// addProduct keeps two vectors of a few rows of out in registers, and makes as
+// many passes as cover it.
+func addProduct(f *Kernel) {
+	const rowBytes = 4 * runWidth
+	rows := f.Registers / 4
+	factor, value, columns := f.Broadcast("factor"), f.Vector(), f.Vectors(2)
+	sums := f.Vectors(2 * rows)
+	for offset := 0; offset < rowBytes; offset += 2 * f.Bytes() {
+		out, firstA := Integer("out"), Integer("a")
+		f.Repeat(runWidth/rows, func() {
+			a, b := Copy(firstA), Integer("b")
+			Zero(sums...)
+			f.Loop(Integer("n"), 1, func() {
+				for i, column := range columns {
+					VMOVUPS(At(b, offset+i*f.Bytes()), column)
+				}
+				for row := range rows {
+					VBROADCASTSS(At(a, 4*row), value)
+					for i, column := range columns {
+						VFMADD231PS(column, value, sums[2*row+i])
+					}
+				}
+				Advance(rowBytes, a, b)
+			})
+			for i, sum := range sums {
+				at := At(out, i/2*rowBytes+offset+i%2*f.Bytes())
+				VFMADD213PS(at, factor, sum)
+				VMOVUPS(sum, at)
+			}
+			Advance(rows*rowBytes, out)
+			Advance(4*rows, firstA)
+		})
+	}
+}
