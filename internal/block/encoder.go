@@ -18,6 +18,7 @@ type Encoder struct {
 
 	fits   [MaxGroups]fit // of each group, before its scales are rounded
 	fitter fitter
+	packed Block
 }
 
 // groupGrid is what a group's chosen scales come to.
@@ -133,14 +134,15 @@ func (e *Encoder) Round(column int, x *simd.Lanes) {
 
 // Pack writes one row's block to the start of dst.
 func (e *Encoder) Pack(lane int, dst []byte) {
-	b := Block{D: simd.ToHalf(e.d[lane]), DMin: simd.ToHalf(e.dMin[lane])}
+	b := &e.packed
+	b.D, b.DMin = simd.ToHalf(e.d[lane]), simd.ToHalf(e.dMin[lane])
 	for g := range e.Format.Groups() {
 		b.Scales[g], b.Mins[g] = int8(e.scales[g][lane]), uint8(e.mins[g][lane])
 	}
 	for column := range e.Format.Size {
 		b.Codes[column] = e.codes[column][lane]
 	}
-	e.Format.Pack(&b, dst)
+	e.Format.Pack(b, dst)
 }
 
 // codeRange returns the least and greatest value of code - Zero.

@@ -40,7 +40,7 @@ func FromHalves(dst []float32, x []byte) {
 	x = x[:2*len(dst)]
 	n := vectorPart(len(dst))
 	if n > 0 {
-		active.fromHalves(&dst[0], &x[0], n)
+		fromHalvesVector(&dst[0], &x[0], n)
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] = FromHalf(binary.LittleEndian.Uint16(x[2*i:]))
@@ -52,7 +52,7 @@ func FromBrains(dst []float32, x []byte) {
 	x = x[:2*len(dst)]
 	n := vectorPart(len(dst))
 	if n > 0 {
-		active.fromBrains(&dst[0], &x[0], n)
+		fromBrainsVector(&dst[0], &x[0], n)
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(x[2*i:])) << 16)
@@ -64,7 +64,7 @@ func ToHalves(dst []byte, x []float32) {
 	dst = dst[:2*len(x)]
 	n := vectorPart(len(x))
 	if n > 0 {
-		active.toHalves(&dst[0], &x[0], n)
+		toHalvesVector(&dst[0], &x[0], n)
 	}
 	for i := n; i < len(x); i++ {
 		binary.LittleEndian.PutUint16(dst[2*i:], ToHalf(x[i]))

@@ -24,23 +24,13 @@ var levelNames = [...]string{"go", "avx2", "avx512"}
 
 func (l Level) String() string { return levelNames[l] }
 
-var (
-	current Level
-	active  *kernels
-)
-
-func init() {
-	levels := Levels()
-	Use(levels[len(levels)-1])
-}
+var current = slices.Max(Levels())
 
 // Current returns the level in use: the processor's best, unless Use changed it.
 func Current() Level { return current }
 
 // Use selects one of Levels. No kernel may be running.
-func Use(level Level) {
-	current, active = level, kernelsFor(level)
-}
+func Use(level Level) { current = level }
 
 // ParseLevel finds a level by name among those that this processor runs.
 func ParseLevel(name string) (Level, error) {
@@ -55,28 +45,9 @@ func ParseLevel(name string) (Level, error) {
 	return Levels()[index], nil
 }
 
-// kernels is one level's assembly. Each n is a positive multiple of Width; each
-// run is RunWidth floats, and the next starts stride floats later.
-type kernels struct {
-	add, multiply, addSquares func(dst, x *float32, n int)
-	affine                    func(dst, x *float32, n int, shift, scale float32)
-	dot                       func(x, y *float32, n int) float32
-	sum                       func(x *float32, n int) float32
-	magnitude                 func(x *float32, n int) float32
-	fromBrains                func(dst *float32, x *byte, n int)
-	sigmoidGate               func(x *float32, n int, linear, cubic float32)
-	rotateAdjacent            func(x, cos, sin *float32, n int)
-	rotateHalves              func(x, y, cos, sin *float32, n int)
-	maximum                   func(x *float32, runs, stride int) float32
-	exponentiate              func(x *float32, runs, stride int, shift, scale float32) float32
-	fromHalves                func(dst *float32, x *byte, n int)
-	toHalves                  func(dst *byte, x *float32, n int)
-	try                       func(x, weights *float32, n int, trial *float32, low, high float32)
-}
-
 // vectorPart returns how many of n leading elements the assembly handles.
 func vectorPart(n int) int {
-	if active == nil {
+	if current == Go {
 		return 0
 	}
 	return n &^ (Width - 1)

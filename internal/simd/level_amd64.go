@@ -14,5 +14,3 @@ func Levels() []Level {
 	}
 	return levels
 }
-
-func kernelsFor(level Level) *kernels { return generated[level] }

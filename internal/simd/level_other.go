@@ -4,5 +4,3 @@ package simd
 
 // Levels returns the levels that this processor runs, slowest first.
 func Levels() []Level { return []Level{Go} }
-
-func kernelsFor(Level) *kernels { return nil }

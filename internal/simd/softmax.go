@@ -17,8 +17,8 @@ func (r Runs) Run(index int) []float32 { return r.Data[index*r.Stride:][:RunWidt
 // Maximum returns the largest element. What it does with a NaN is not defined.
 func (r Runs) Maximum() float32 {
 	largest := r.Run(r.Count - 1)[0]
-	if active != nil {
-		return active.maximum(&r.Data[0], r.Count, r.Stride)
+	if current != Go {
+		return maximumVector(&r.Data[0], r.Count, r.Stride)
 	}
 	for index := range r.Count {
 		for _, v := range r.Run(index) {
@@ -33,8 +33,8 @@ func (r Runs) Maximum() float32 {
 // tail of any length leaves the sum's bits alone. A NaN stays one.
 func (r Runs) Exponentiate(shift, scale float32) float32 {
 	_ = r.Run(r.Count - 1)
-	if active != nil {
-		return active.exponentiate(&r.Data[0], r.Count, r.Stride, shift, scale)
+	if current != Go {
+		return exponentiateVector(&r.Data[0], r.Count, r.Stride, shift, scale)
 	}
 	var sum float64
 	for index := range r.Count {

@@ -6,94 +6,94 @@ package simd
 func addAVX2(dst *float32, x *float32, n int)
 
 //go:noescape
-func multiplyAVX2(dst *float32, x *float32, n int)
-
-//go:noescape
-func addSquaresAVX2(dst *float32, x *float32, n int)
-
-//go:noescape
-func affineAVX2(dst *float32, x *float32, n int, shift float32, scale float32)
-
-//go:noescape
-func dotAVX2(x *float32, y *float32, n int) float32
-
-//go:noescape
-func sumAVX2(x *float32, n int) float32
-
-//go:noescape
-func magnitudeAVX2(x *float32, n int) float32
-
-//go:noescape
-func sigmoidGateAVX2(x *float32, n int, linear float32, cubic float32)
-
-//go:noescape
-func rotateAdjacentAVX2(x *float32, cos *float32, sin *float32, n int)
-
-//go:noescape
-func rotateHalvesAVX2(x *float32, y *float32, cos *float32, sin *float32, n int)
-
-//go:noescape
-func maximumAVX2(x *float32, runs int, stride int) float32
-
-//go:noescape
-func exponentiateAVX2(x *float32, runs int, stride int, shift float32, scale float32) float32
-
-//go:noescape
-func fromHalvesAVX2(dst *float32, x *byte, n int)
-
-//go:noescape
-func fromBrainsAVX2(dst *float32, x *byte, n int)
-
-//go:noescape
-func toHalvesAVX2(dst *byte, x *float32, n int)
-
-//go:noescape
-func tryAVX2(x *float32, weights *float32, n int, trial *float32, low float32, high float32)
-
-//go:noescape
 func addAVX512(dst *float32, x *float32, n int)
+
+//go:noescape
+func multiplyAVX2(dst *float32, x *float32, n int)
 
 //go:noescape
 func multiplyAVX512(dst *float32, x *float32, n int)
 
 //go:noescape
+func addSquaresAVX2(dst *float32, x *float32, n int)
+
+//go:noescape
 func addSquaresAVX512(dst *float32, x *float32, n int)
+
+//go:noescape
+func affineAVX2(dst *float32, x *float32, n int, shift float32, scale float32)
 
 //go:noescape
 func affineAVX512(dst *float32, x *float32, n int, shift float32, scale float32)
 
 //go:noescape
+func dotAVX2(x *float32, y *float32, n int) float32
+
+//go:noescape
 func dotAVX512(x *float32, y *float32, n int) float32
+
+//go:noescape
+func sumAVX2(x *float32, n int) float32
 
 //go:noescape
 func sumAVX512(x *float32, n int) float32
 
 //go:noescape
+func magnitudeAVX2(x *float32, n int) float32
+
+//go:noescape
 func magnitudeAVX512(x *float32, n int) float32
+
+//go:noescape
+func sigmoidGateAVX2(x *float32, n int, linear float32, cubic float32)
 
 //go:noescape
 func sigmoidGateAVX512(x *float32, n int, linear float32, cubic float32)
 
 //go:noescape
+func rotateAdjacentAVX2(x *float32, cos *float32, sin *float32, n int)
+
+//go:noescape
 func rotateAdjacentAVX512(x *float32, cos *float32, sin *float32, n int)
+
+//go:noescape
+func rotateHalvesAVX2(x *float32, y *float32, cos *float32, sin *float32, n int)
 
 //go:noescape
 func rotateHalvesAVX512(x *float32, y *float32, cos *float32, sin *float32, n int)
 
 //go:noescape
+func maximumAVX2(x *float32, runs int, stride int) float32
+
+//go:noescape
 func maximumAVX512(x *float32, runs int, stride int) float32
+
+//go:noescape
+func exponentiateAVX2(x *float32, runs int, stride int, shift float32, scale float32) float32
 
 //go:noescape
 func exponentiateAVX512(x *float32, runs int, stride int, shift float32, scale float32) float32
 
 //go:noescape
+func fromHalvesAVX2(dst *float32, x *byte, n int)
+
+//go:noescape
 func fromHalvesAVX512(dst *float32, x *byte, n int)
+
+//go:noescape
+func fromBrainsAVX2(dst *float32, x *byte, n int)
 
 //go:noescape
 func fromBrainsAVX512(dst *float32, x *byte, n int)
 
 //go:noescape
+func toHalvesAVX2(dst *byte, x *float32, n int)
+
+//go:noescape
 func toHalvesAVX512(dst *byte, x *float32, n int)
+
+//go:noescape
+func tryAVX2(x *float32, weights *float32, n int, trial *float32, low float32, high float32)
 
 //go:noescape
 func tryAVX512(x *float32, weights *float32, n int, trial *float32, low float32, high float32)

@@ -2,41 +2,125 @@
 
 package simd
 
-var generated = map[Level]*kernels{
-	AVX2: {
-		add:            addAVX2,
-		multiply:       multiplyAVX2,
-		addSquares:     addSquaresAVX2,
-		affine:         affineAVX2,
-		dot:            dotAVX2,
-		sum:            sumAVX2,
-		magnitude:      magnitudeAVX2,
-		sigmoidGate:    sigmoidGateAVX2,
-		rotateAdjacent: rotateAdjacentAVX2,
-		rotateHalves:   rotateHalvesAVX2,
-		maximum:        maximumAVX2,
-		exponentiate:   exponentiateAVX2,
-		fromHalves:     fromHalvesAVX2,
-		fromBrains:     fromBrainsAVX2,
-		toHalves:       toHalvesAVX2,
-		try:            tryAVX2,
-	},
-	AVX512: {
-		add:            addAVX512,
-		multiply:       multiplyAVX512,
-		addSquares:     addSquaresAVX512,
-		affine:         affineAVX512,
-		dot:            dotAVX512,
-		sum:            sumAVX512,
-		magnitude:      magnitudeAVX512,
-		sigmoidGate:    sigmoidGateAVX512,
-		rotateAdjacent: rotateAdjacentAVX512,
-		rotateHalves:   rotateHalvesAVX512,
-		maximum:        maximumAVX512,
-		exponentiate:   exponentiateAVX512,
-		fromHalves:     fromHalvesAVX512,
-		fromBrains:     fromBrainsAVX512,
-		toHalves:       toHalvesAVX512,
-		try:            tryAVX512,
-	},
+func addVector(dst, x *float32, n int) {
+	if current == AVX512 {
+		addAVX512(dst, x, n)
+	} else {
+		addAVX2(dst, x, n)
+	}
+}
+
+func multiplyVector(dst, x *float32, n int) {
+	if current == AVX512 {
+		multiplyAVX512(dst, x, n)
+	} else {
+		multiplyAVX2(dst, x, n)
+	}
+}
+
+func addSquaresVector(dst, x *float32, n int) {
+	if current == AVX512 {
+		addSquaresAVX512(dst, x, n)
+	} else {
+		addSquaresAVX2(dst, x, n)
+	}
+}
+
+func affineVector(dst, x *float32, n int, shift, scale float32) {
+	if current == AVX512 {
+		affineAVX512(dst, x, n, shift, scale)
+	} else {
+		affineAVX2(dst, x, n, shift, scale)
+	}
+}
+
+func dotVector(x, y *float32, n int) float32 {
+	if current == AVX512 {
+		return dotAVX512(x, y, n)
+	}
+	return dotAVX2(x, y, n)
+}
+
+func sumVector(x *float32, n int) float32 {
+	if current == AVX512 {
+		return sumAVX512(x, n)
+	}
+	return sumAVX2(x, n)
+}
+
+func magnitudeVector(x *float32, n int) float32 {
+	if current == AVX512 {
+		return magnitudeAVX512(x, n)
+	}
+	return magnitudeAVX2(x, n)
+}
+
+func sigmoidGateVector(x *float32, n int, linear, cubic float32) {
+	if current == AVX512 {
+		sigmoidGateAVX512(x, n, linear, cubic)
+	} else {
+		sigmoidGateAVX2(x, n, linear, cubic)
+	}
+}
+
+func rotateAdjacentVector(x, cos, sin *float32, n int) {
+	if current == AVX512 {
+		rotateAdjacentAVX512(x, cos, sin, n)
+	} else {
+		rotateAdjacentAVX2(x, cos, sin, n)
+	}
+}
+
+func rotateHalvesVector(x, y, cos, sin *float32, n int) {
+	if current == AVX512 {
+		rotateHalvesAVX512(x, y, cos, sin, n)
+	} else {
+		rotateHalvesAVX2(x, y, cos, sin, n)
+	}
+}
+
+func maximumVector(x *float32, runs, stride int) float32 {
+	if current == AVX512 {
+		return maximumAVX512(x, runs, stride)
+	}
+	return maximumAVX2(x, runs, stride)
+}
+
+func exponentiateVector(x *float32, runs, stride int, shift, scale float32) float32 {
+	if current == AVX512 {
+		return exponentiateAVX512(x, runs, stride, shift, scale)
+	}
+	return exponentiateAVX2(x, runs, stride, shift, scale)
+}
+
+func fromHalvesVector(dst *float32, x *byte, n int) {
+	if current == AVX512 {
+		fromHalvesAVX512(dst, x, n)
+	} else {
+		fromHalvesAVX2(dst, x, n)
+	}
+}
+
+func fromBrainsVector(dst *float32, x *byte, n int) {
+	if current == AVX512 {
+		fromBrainsAVX512(dst, x, n)
+	} else {
+		fromBrainsAVX2(dst, x, n)
+	}
+}
+
+func toHalvesVector(dst *byte, x *float32, n int) {
+	if current == AVX512 {
+		toHalvesAVX512(dst, x, n)
+	} else {
+		toHalvesAVX2(dst, x, n)
+	}
+}
+
+func tryVector(x, weights *float32, n int, trial *float32, low, high float32) {
+	if current == AVX512 {
+		tryAVX512(x, weights, n, trial, low, high)
+	} else {
+		tryAVX2(x, weights, n, trial, low, high)
+	}
 }

@@ -20,8 +20,8 @@ type Trial struct {
 // bits at every level and on every processor, for none fuses a multiply and an add.
 func (t *Trial) Run(x, weights []Lanes, low, high float32) {
 	weights = weights[:len(x)]
-	if active != nil {
-		active.try(&x[0][0], &weights[0][0], len(x), &t.Step[0], low, high)
+	if current != Go {
+		tryVector(&x[0][0], &weights[0][0], len(x), &t.Step[0], low, high)
 		return
 	}
 	for lane := range Width {

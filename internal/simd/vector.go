@@ -11,7 +11,7 @@ func Add(dst, x []float32) {
 	x = x[:len(dst)]
 	n := vectorPart(len(dst))
 	if n > 0 {
-		active.add(&dst[0], &x[0], n)
+		addVector(&dst[0], &x[0], n)
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] += x[i]
@@ -23,7 +23,7 @@ func Multiply(dst, x []float32) {
 	x = x[:len(dst)]
 	n := vectorPart(len(dst))
 	if n > 0 {
-		active.multiply(&dst[0], &x[0], n)
+		multiplyVector(&dst[0], &x[0], n)
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] *= x[i]
@@ -35,7 +35,7 @@ func AddSquares(dst, x []float32) {
 	x = x[:len(dst)]
 	n := vectorPart(len(dst))
 	if n > 0 {
-		active.addSquares(&dst[0], &x[0], n)
+		addSquaresVector(&dst[0], &x[0], n)
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] += x[i] * x[i]
@@ -47,7 +47,7 @@ func Affine(dst, x []float32, shift, scale float32) {
 	x = x[:len(dst)]
 	n := vectorPart(len(dst))
 	if n > 0 {
-		active.affine(&dst[0], &x[0], n, shift, scale)
+		affineVector(&dst[0], &x[0], n, shift, scale)
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] = (x[i] + shift) * scale
@@ -60,7 +60,7 @@ func Dot(x, y []float32) float32 {
 	var sum float64
 	n := vectorPart(len(x))
 	if n > 0 {
-		sum = float64(active.dot(&x[0], &y[0], n))
+		sum = float64(dotVector(&x[0], &y[0], n))
 	}
 	for i := n; i < len(x); i++ {
 		sum += float64(x[i]) * float64(y[i])
@@ -73,7 +73,7 @@ func Sum(x []float32) float32 {
 	var sum float64
 	n := vectorPart(len(x))
 	if n > 0 {
-		sum = float64(active.sum(&x[0], n))
+		sum = float64(sumVector(&x[0], n))
 	}
 	for _, v := range x[n:] {
 		sum += float64(v)
@@ -86,7 +86,7 @@ func Magnitude(x []float32) float32 {
 	var largest uint32 // as integers, floats of one sign keep their order, and NaN comes last
 	n := vectorPart(len(x))
 	if n > 0 {
-		largest = math.Float32bits(active.magnitude(&x[0], n))
+		largest = math.Float32bits(magnitudeVector(&x[0], n))
 	}
 	for _, v := range x[n:] {
 		largest = max(largest, math.Float32bits(v)&^(1<<31))
@@ -107,7 +107,7 @@ func GELU(x []float32) {
 func sigmoidGate(x []float32, linear, cubic float32) {
 	n := vectorPart(len(x))
 	if n > 0 {
-		active.sigmoidGate(&x[0], n, linear, cubic)
+		sigmoidGateVector(&x[0], n, linear, cubic)
 	}
 	for i := n; i < len(x); i++ {
 		v := float64(x[i])
@@ -121,7 +121,7 @@ func RotateAdjacent(x, cos, sin []float32) {
 	cos, sin = cos[:len(x)], sin[:len(x)]
 	n := vectorPart(len(x))
 	if n > 0 {
-		active.rotateAdjacent(&x[0], &cos[0], &sin[0], n)
+		rotateAdjacentVector(&x[0], &cos[0], &sin[0], n)
 	}
 	for i := n; i+1 < len(x); i += 2 {
 		x[i], x[i+1] = x[i]*cos[i]+x[i+1]*sin[i], x[i+1]*cos[i+1]+x[i]*sin[i+1]
@@ -133,7 +133,7 @@ func RotateHalves(x, y, cos, sin []float32) {
 	y, cos, sin = y[:len(x)], cos[:len(x)], sin[:len(x)]
 	n := vectorPart(len(x))
 	if n > 0 {
-		active.rotateHalves(&x[0], &y[0], &cos[0], &sin[0], n)
+		rotateHalvesVector(&x[0], &y[0], &cos[0], &sin[0], n)
 	}
 	for i := n; i < len(x); i++ {
 		x[i], y[i] = x[i]*cos[i]-y[i]*sin[i], y[i]*cos[i]+x[i]*sin[i]

@@ -20,6 +20,24 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func addAVX512(dst *float32, x *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·addAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VMOVUPS (AX), Z0
+	VADDPS  (CX), Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $+64, AX
+	ADDQ    $+64, CX
+	SUBQ    $+16, DX
+	JG      loop1
+	VZEROUPPER
+	RET
+
 // func multiplyAVX2(dst *float32, x *float32, n int)
 // Requires: AVX
 TEXT ·multiplyAVX2(SB), NOSPLIT, $0-24
@@ -34,6 +52,24 @@ loop1:
 	ADDQ    $+32, AX
 	ADDQ    $+32, CX
 	SUBQ    $+8, DX
+	JG      loop1
+	VZEROUPPER
+	RET
+
+// func multiplyAVX512(dst *float32, x *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·multiplyAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VMOVUPS (AX), Z0
+	VMULPS  (CX), Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $+64, AX
+	ADDQ    $+64, CX
+	SUBQ    $+16, DX
 	JG      loop1
 	VZEROUPPER
 	RET
@@ -56,6 +92,24 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func addSquaresAVX512(dst *float32, x *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·addSquaresAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VMOVUPS     (CX), Z0
+	VFMADD213PS (AX), Z0, Z0
+	VMOVUPS     Z0, (AX)
+	ADDQ        $+64, AX
+	ADDQ        $+64, CX
+	SUBQ        $+16, DX
+	JG          loop1
+	VZEROUPPER
+	RET
+
 // func affineAVX2(dst *float32, x *float32, n int, shift float32, scale float32)
 // Requires: AVX, AVX2, SSE
 TEXT ·affineAVX2(SB), NOSPLIT, $0-32
@@ -74,6 +128,28 @@ loop1:
 	ADDQ    $+32, AX
 	ADDQ    $+32, CX
 	SUBQ    $+8, DX
+	JG      loop1
+	VZEROUPPER
+	RET
+
+// func affineAVX512(dst *float32, x *float32, n int, shift float32, scale float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·affineAVX512(SB), NOSPLIT, $0-32
+	MOVSS        shift+24(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVSS        scale+28(FP), X1
+	VBROADCASTSS X1, Z1
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         n+16(FP), DX
+
+loop1:
+	VADDPS  (CX), Z0, Z2
+	VMULPS  Z1, Z2, Z2
+	VMOVUPS Z2, (AX)
+	ADDQ    $+64, AX
+	ADDQ    $+64, CX
+	SUBQ    $+16, DX
 	JG      loop1
 	VZEROUPPER
 	RET
@@ -103,6 +179,33 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func dotAVX512(x *float32, y *float32, n int) float32
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·dotAVX512(SB), NOSPLIT, $0-28
+	VXORPS Z0, Z0, Z0
+	MOVQ   x+0(FP), AX
+	MOVQ   y+8(FP), CX
+	MOVQ   n+16(FP), DX
+
+loop1:
+	VMOVUPS       (AX), Z1
+	VFMADD231PS   (CX), Z1, Z0
+	ADDQ          $+64, AX
+	ADDQ          $+64, CX
+	SUBQ          $+16, DX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VPSHUFD       $0x4e, X0, X1
+	VADDPS        X1, X0, X0
+	VPSHUFD       $0xb1, X0, X1
+	VADDPS        X1, X0, X0
+	MOVSS         X0, ret+24(FP)
+	VZEROUPPER
+	RET
+
 // func sumAVX2(x *float32, n int) float32
 // Requires: AVX, SSE
 TEXT ·sumAVX2(SB), NOSPLIT, $0-20
@@ -122,6 +225,30 @@ loop1:
 	VPSHUFD      $0xb1, X0, X1
 	VADDPS       X1, X0, X0
 	MOVSS        X0, ret+16(FP)
+	VZEROUPPER
+	RET
+
+// func sumAVX512(x *float32, n int) float32
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·sumAVX512(SB), NOSPLIT, $0-20
+	VXORPS Z0, Z0, Z0
+	MOVQ   x+0(FP), AX
+	MOVQ   n+8(FP), CX
+
+loop1:
+	VADDPS        (AX), Z0, Z0
+	ADDQ          $+64, AX
+	SUBQ          $+16, CX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VPSHUFD       $0x4e, X0, X1
+	VADDPS        X1, X0, X0
+	VPSHUFD       $0xb1, X0, X1
+	VADDPS        X1, X0, X0
+	MOVSS         X0, ret+16(FP)
 	VZEROUPPER
 	RET
 
@@ -158,6 +285,32 @@ DATA words_7fffffff<>+40(SB)/8, $0x7fffffff7fffffff
 DATA words_7fffffff<>+48(SB)/8, $0x7fffffff7fffffff
 DATA words_7fffffff<>+56(SB)/8, $0x7fffffff7fffffff
 GLOBL words_7fffffff<>(SB), RODATA|NOPTR, $64
+
+// func magnitudeAVX512(x *float32, n int) float32
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, SSE
+TEXT ·magnitudeAVX512(SB), NOSPLIT, $0-20
+	VXORPS Z0, Z0, Z0
+	MOVQ   x+0(FP), AX
+	MOVQ   n+8(FP), CX
+
+loop1:
+	VMOVUPS       (AX), Z1
+	VANDPS        words_7fffffff<>+0(SB), Z1, Z1
+	VPMAXSD       Z1, Z0, Z0
+	ADDQ          $+64, AX
+	SUBQ          $+16, CX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VPMAXSD       Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VPMAXSD       X1, X0, X0
+	VPSHUFD       $0x4e, X0, X1
+	VPMAXSD       X1, X0, X0
+	VPSHUFD       $0xb1, X0, X1
+	VPMAXSD       X1, X0, X0
+	MOVSS         X0, ret+16(FP)
+	VZEROUPPER
+	RET
 
 // func sigmoidGateAVX2(x *float32, n int, linear float32, cubic float32)
 // Requires: AVX, AVX2, FMA3, SSE
@@ -322,6 +475,49 @@ DATA words_7f<>+48(SB)/8, $0x0000007f0000007f
 DATA words_7f<>+56(SB)/8, $0x0000007f0000007f
 GLOBL words_7f<>(SB), RODATA|NOPTR, $64
 
+// func sigmoidGateAVX512(x *float32, n int, linear float32, cubic float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·sigmoidGateAVX512(SB), NOSPLIT, $0-24
+	MOVSS        linear+16(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVSS        cubic+20(FP), X1
+	VBROADCASTSS X1, Z1
+	MOVQ         x+0(FP), AX
+	MOVQ         n+8(FP), CX
+
+loop1:
+	VMOVUPS      (AX), Z2
+	VMULPS       Z2, Z1, Z3
+	VFNMSUB213PS Z0, Z2, Z3
+	VMULPS       Z2, Z3, Z3
+	VMOVUPS      words_c2b00000<>+0(SB), Z4
+	VMAXPS       Z3, Z4, Z3
+	VMOVUPS      words_42b00000<>+0(SB), Z4
+	VMINPS       Z3, Z4, Z3
+	VMULPS       words_3fb8aa3b<>+0(SB), Z3, Z4
+	VRNDSCALEPS  $0x08, Z4, Z4
+	VFNMADD231PS words_3f318000<>+0(SB), Z4, Z3
+	VFNMADD231PS words_b95e8083<>+0(SB), Z4, Z3
+	VMOVUPS      words_3ab60b61<>+0(SB), Z5
+	VFMADD213PS  words_3c088889<>+0(SB), Z3, Z5
+	VFMADD213PS  words_3d2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS  words_3e2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS  words_3f000000<>+0(SB), Z3, Z5
+	VFMADD213PS  words_3f800000<>+0(SB), Z3, Z5
+	VFMADD213PS  words_3f800000<>+0(SB), Z3, Z5
+	VCVTPS2DQ    Z4, Z4
+	VPADDD       words_7f<>+0(SB), Z4, Z4
+	VPSLLD       $0x17, Z4, Z4
+	VMULPS       Z4, Z5, Z3
+	VADDPS       words_3f800000<>+0(SB), Z3, Z3
+	VDIVPS       Z3, Z2, Z3
+	VMOVUPS      Z3, (AX)
+	ADDQ         $+64, AX
+	SUBQ         $+16, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
 // func rotateAdjacentAVX2(x *float32, cos *float32, sin *float32, n int)
 // Requires: AVX, AVX2, FMA3
 TEXT ·rotateAdjacentAVX2(SB), NOSPLIT, $0-32
@@ -340,6 +536,28 @@ loop1:
 	ADDQ        $+32, CX
 	ADDQ        $+32, DX
 	SUBQ        $+8, BX
+	JG          loop1
+	VZEROUPPER
+	RET
+
+// func rotateAdjacentAVX512(x *float32, cos *float32, sin *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·rotateAdjacentAVX512(SB), NOSPLIT, $0-32
+	MOVQ x+0(FP), AX
+	MOVQ cos+8(FP), CX
+	MOVQ sin+16(FP), DX
+	MOVQ n+24(FP), BX
+
+loop1:
+	VMOVUPS     (AX), Z0
+	VPSHUFD     $0xb1, Z0, Z1
+	VMULPS      (CX), Z0, Z0
+	VFMADD231PS (DX), Z1, Z0
+	VMOVUPS     Z0, (AX)
+	ADDQ        $+64, AX
+	ADDQ        $+64, CX
+	ADDQ        $+64, DX
+	SUBQ        $+16, BX
 	JG          loop1
 	VZEROUPPER
 	RET
@@ -367,6 +585,33 @@ loop1:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $+8, SI
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func rotateHalvesAVX512(x *float32, y *float32, cos *float32, sin *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·rotateHalvesAVX512(SB), NOSPLIT, $0-40
+	MOVQ x+0(FP), AX
+	MOVQ y+8(FP), CX
+	MOVQ cos+16(FP), DX
+	MOVQ sin+24(FP), BX
+	MOVQ n+32(FP), SI
+
+loop1:
+	VMOVUPS      (AX), Z0
+	VMOVUPS      (CX), Z1
+	VMULPS       (DX), Z0, Z2
+	VFNMADD231PS (BX), Z1, Z2
+	VMOVUPS      Z2, (AX)
+	VMULPS       (DX), Z1, Z2
+	VFMADD231PS  (BX), Z0, Z2
+	VMOVUPS      Z2, (CX)
+	ADDQ         $+64, AX
+	ADDQ         $+64, CX
+	ADDQ         $+64, DX
+	ADDQ         $+64, BX
+	SUBQ         $+16, SI
 	JG           loop1
 	VZEROUPPER
 	RET
@@ -406,6 +651,32 @@ DATA words_ff800000<>+40(SB)/8, $0xff800000ff800000
 DATA words_ff800000<>+48(SB)/8, $0xff800000ff800000
 DATA words_ff800000<>+56(SB)/8, $0xff800000ff800000
 GLOBL words_ff800000<>(SB), RODATA|NOPTR, $64
+
+// func maximumAVX512(x *float32, runs int, stride int) float32
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·maximumAVX512(SB), NOSPLIT, $0-28
+	VMOVUPS words_ff800000<>+0(SB), Z0
+	MOVQ    x+0(FP), AX
+	MOVQ    stride+16(FP), CX
+	MOVQ    runs+8(FP), DX
+
+loop1:
+	VMAXPS        (AX), Z0, Z0
+	VMAXPS        64(AX), Z0, Z0
+	LEAQ          (AX)(CX*4), AX
+	SUBQ          $+1, DX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VMAXPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VMAXPS        X1, X0, X0
+	VPSHUFD       $0x4e, X0, X1
+	VMAXPS        X1, X0, X0
+	VPSHUFD       $0xb1, X0, X1
+	VMAXPS        X1, X0, X0
+	MOVSS         X0, ret+24(FP)
+	VZEROUPPER
+	RET
 
 // func exponentiateAVX2(x *float32, runs int, stride int, shift float32, scale float32) float32
 // Requires: AVX, AVX2, FMA3, SSE
@@ -525,6 +796,80 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func exponentiateAVX512(x *float32, runs int, stride int, shift float32, scale float32) float32
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·exponentiateAVX512(SB), NOSPLIT, $0-36
+	MOVSS        shift+24(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVSS        scale+28(FP), X1
+	VBROADCASTSS X1, Z1
+	VXORPS       Z2, Z2, Z2
+	MOVQ         x+0(FP), AX
+	MOVQ         stride+16(FP), CX
+	MOVQ         runs+8(FP), DX
+
+loop1:
+	VADDPS        (AX), Z0, Z3
+	VMULPS        Z1, Z3, Z3
+	VMOVUPS       words_c2b00000<>+0(SB), Z4
+	VMAXPS        Z3, Z4, Z3
+	VMOVUPS       words_42b00000<>+0(SB), Z4
+	VMINPS        Z3, Z4, Z3
+	VMULPS        words_3fb8aa3b<>+0(SB), Z3, Z4
+	VRNDSCALEPS   $0x08, Z4, Z4
+	VFNMADD231PS  words_3f318000<>+0(SB), Z4, Z3
+	VFNMADD231PS  words_b95e8083<>+0(SB), Z4, Z3
+	VMOVUPS       words_3ab60b61<>+0(SB), Z5
+	VFMADD213PS   words_3c088889<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3d2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3e2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f000000<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
+	VCVTPS2DQ     Z4, Z4
+	VPADDD        words_7f<>+0(SB), Z4, Z4
+	VPSLLD        $0x17, Z4, Z4
+	VMULPS        Z4, Z5, Z3
+	VMOVUPS       Z3, (AX)
+	VADDPS        Z3, Z2, Z2
+	VADDPS        64(AX), Z0, Z3
+	VMULPS        Z1, Z3, Z3
+	VMOVUPS       words_c2b00000<>+0(SB), Z4
+	VMAXPS        Z3, Z4, Z3
+	VMOVUPS       words_42b00000<>+0(SB), Z4
+	VMINPS        Z3, Z4, Z3
+	VMULPS        words_3fb8aa3b<>+0(SB), Z3, Z4
+	VRNDSCALEPS   $0x08, Z4, Z4
+	VFNMADD231PS  words_3f318000<>+0(SB), Z4, Z3
+	VFNMADD231PS  words_b95e8083<>+0(SB), Z4, Z3
+	VMOVUPS       words_3ab60b61<>+0(SB), Z5
+	VFMADD213PS   words_3c088889<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3d2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3e2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f000000<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
+	VCVTPS2DQ     Z4, Z4
+	VPADDD        words_7f<>+0(SB), Z4, Z4
+	VPSLLD        $0x17, Z4, Z4
+	VMULPS        Z4, Z5, Z3
+	VMOVUPS       Z3, 64(AX)
+	VADDPS        Z3, Z2, Z2
+	LEAQ          (AX)(CX*4), AX
+	SUBQ          $+1, DX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z2, Y3
+	VADDPS        Y3, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X3
+	VADDPS        X3, X2, X2
+	VPSHUFD       $0x4e, X2, X3
+	VADDPS        X3, X2, X2
+	VPSHUFD       $0xb1, X2, X3
+	VADDPS        X3, X2, X2
+	MOVSS         X2, ret+32(FP)
+	VZEROUPPER
+	RET
+
 // func fromHalvesAVX2(dst *float32, x *byte, n int)
 // Requires: AVX, F16C
 TEXT ·fromHalvesAVX2(SB), NOSPLIT, $0-24
@@ -538,6 +883,23 @@ loop1:
 	ADDQ      $+16, AX
 	ADDQ      $+32, CX
 	SUBQ      $+8, DX
+	JG        loop1
+	VZEROUPPER
+	RET
+
+// func fromHalvesAVX512(dst *float32, x *byte, n int)
+// Requires: AVX, AVX512F
+TEXT ·fromHalvesAVX512(SB), NOSPLIT, $0-24
+	MOVQ x+8(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VCVTPH2PS (AX), Z0
+	VMOVUPS   Z0, (CX)
+	ADDQ      $+32, AX
+	ADDQ      $+64, CX
+	SUBQ      $+16, DX
 	JG        loop1
 	VZEROUPPER
 	RET
@@ -560,6 +922,24 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func fromBrainsAVX512(dst *float32, x *byte, n int)
+// Requires: AVX, AVX512F
+TEXT ·fromBrainsAVX512(SB), NOSPLIT, $0-24
+	MOVQ x+8(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VPMOVZXWD (AX), Z0
+	VPSLLD    $0x10, Z0, Z0
+	VMOVUPS   Z0, (CX)
+	ADDQ      $+32, AX
+	ADDQ      $+64, CX
+	SUBQ      $+16, DX
+	JG        loop1
+	VZEROUPPER
+	RET
+
 // func toHalvesAVX2(dst *byte, x *float32, n int)
 // Requires: AVX, F16C
 TEXT ·toHalvesAVX2(SB), NOSPLIT, $0-24
@@ -573,6 +953,23 @@ loop1:
 	ADDQ      $+16, AX
 	ADDQ      $+32, CX
 	SUBQ      $+8, DX
+	JG        loop1
+	VZEROUPPER
+	RET
+
+// func toHalvesAVX512(dst *byte, x *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·toHalvesAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VMOVUPS   (CX), Z0
+	VCVTPS2PH $0x00, Z0, (AX)
+	ADDQ      $+32, AX
+	ADDQ      $+64, CX
+	SUBQ      $+16, DX
 	JG        loop1
 	VZEROUPPER
 	RET
@@ -683,403 +1080,6 @@ DATA words_17800000<>+40(SB)/8, $0x1780000017800000
 DATA words_17800000<>+48(SB)/8, $0x1780000017800000
 DATA words_17800000<>+56(SB)/8, $0x1780000017800000
 GLOBL words_17800000<>(SB), RODATA|NOPTR, $64
-
-// func addAVX512(dst *float32, x *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·addAVX512(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VMOVUPS (AX), Z0
-	VADDPS  (CX), Z0, Z0
-	VMOVUPS Z0, (AX)
-	ADDQ    $+64, AX
-	ADDQ    $+64, CX
-	SUBQ    $+16, DX
-	JG      loop1
-	VZEROUPPER
-	RET
-
-// func multiplyAVX512(dst *float32, x *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·multiplyAVX512(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VMOVUPS (AX), Z0
-	VMULPS  (CX), Z0, Z0
-	VMOVUPS Z0, (AX)
-	ADDQ    $+64, AX
-	ADDQ    $+64, CX
-	SUBQ    $+16, DX
-	JG      loop1
-	VZEROUPPER
-	RET
-
-// func addSquaresAVX512(dst *float32, x *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·addSquaresAVX512(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VMOVUPS     (CX), Z0
-	VFMADD213PS (AX), Z0, Z0
-	VMOVUPS     Z0, (AX)
-	ADDQ        $+64, AX
-	ADDQ        $+64, CX
-	SUBQ        $+16, DX
-	JG          loop1
-	VZEROUPPER
-	RET
-
-// func affineAVX512(dst *float32, x *float32, n int, shift float32, scale float32)
-// Requires: AVX, AVX512F, SSE
-TEXT ·affineAVX512(SB), NOSPLIT, $0-32
-	MOVSS        shift+24(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        scale+28(FP), X1
-	VBROADCASTSS X1, Z1
-	MOVQ         dst+0(FP), AX
-	MOVQ         x+8(FP), CX
-	MOVQ         n+16(FP), DX
-
-loop1:
-	VADDPS  (CX), Z0, Z2
-	VMULPS  Z1, Z2, Z2
-	VMOVUPS Z2, (AX)
-	ADDQ    $+64, AX
-	ADDQ    $+64, CX
-	SUBQ    $+16, DX
-	JG      loop1
-	VZEROUPPER
-	RET
-
-// func dotAVX512(x *float32, y *float32, n int) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
-TEXT ·dotAVX512(SB), NOSPLIT, $0-28
-	VXORPS Z0, Z0, Z0
-	MOVQ   x+0(FP), AX
-	MOVQ   y+8(FP), CX
-	MOVQ   n+16(FP), DX
-
-loop1:
-	VMOVUPS       (AX), Z1
-	VFMADD231PS   (CX), Z1, Z0
-	ADDQ          $+64, AX
-	ADDQ          $+64, CX
-	SUBQ          $+16, DX
-	JG            loop1
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VADDPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VADDPS        X1, X0, X0
-	VPSHUFD       $0x4e, X0, X1
-	VADDPS        X1, X0, X0
-	VPSHUFD       $0xb1, X0, X1
-	VADDPS        X1, X0, X0
-	MOVSS         X0, ret+24(FP)
-	VZEROUPPER
-	RET
-
-// func sumAVX512(x *float32, n int) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
-TEXT ·sumAVX512(SB), NOSPLIT, $0-20
-	VXORPS Z0, Z0, Z0
-	MOVQ   x+0(FP), AX
-	MOVQ   n+8(FP), CX
-
-loop1:
-	VADDPS        (AX), Z0, Z0
-	ADDQ          $+64, AX
-	SUBQ          $+16, CX
-	JG            loop1
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VADDPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VADDPS        X1, X0, X0
-	VPSHUFD       $0x4e, X0, X1
-	VADDPS        X1, X0, X0
-	VPSHUFD       $0xb1, X0, X1
-	VADDPS        X1, X0, X0
-	MOVSS         X0, ret+16(FP)
-	VZEROUPPER
-	RET
-
-// func magnitudeAVX512(x *float32, n int) float32
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, SSE
-TEXT ·magnitudeAVX512(SB), NOSPLIT, $0-20
-	VXORPS Z0, Z0, Z0
-	MOVQ   x+0(FP), AX
-	MOVQ   n+8(FP), CX
-
-loop1:
-	VMOVUPS       (AX), Z1
-	VANDPS        words_7fffffff<>+0(SB), Z1, Z1
-	VPMAXSD       Z1, Z0, Z0
-	ADDQ          $+64, AX
-	SUBQ          $+16, CX
-	JG            loop1
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VPMAXSD       Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VPMAXSD       X1, X0, X0
-	VPSHUFD       $0x4e, X0, X1
-	VPMAXSD       X1, X0, X0
-	VPSHUFD       $0xb1, X0, X1
-	VPMAXSD       X1, X0, X0
-	MOVSS         X0, ret+16(FP)
-	VZEROUPPER
-	RET
-
-// func sigmoidGateAVX512(x *float32, n int, linear float32, cubic float32)
-// Requires: AVX, AVX512F, SSE
-TEXT ·sigmoidGateAVX512(SB), NOSPLIT, $0-24
-	MOVSS        linear+16(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        cubic+20(FP), X1
-	VBROADCASTSS X1, Z1
-	MOVQ         x+0(FP), AX
-	MOVQ         n+8(FP), CX
-
-loop1:
-	VMOVUPS      (AX), Z2
-	VMULPS       Z2, Z1, Z3
-	VFNMSUB213PS Z0, Z2, Z3
-	VMULPS       Z2, Z3, Z3
-	VMOVUPS      words_c2b00000<>+0(SB), Z4
-	VMAXPS       Z3, Z4, Z3
-	VMOVUPS      words_42b00000<>+0(SB), Z4
-	VMINPS       Z3, Z4, Z3
-	VMULPS       words_3fb8aa3b<>+0(SB), Z3, Z4
-	VRNDSCALEPS  $0x08, Z4, Z4
-	VFNMADD231PS words_3f318000<>+0(SB), Z4, Z3
-	VFNMADD231PS words_b95e8083<>+0(SB), Z4, Z3
-	VMOVUPS      words_3ab60b61<>+0(SB), Z5
-	VFMADD213PS  words_3c088889<>+0(SB), Z3, Z5
-	VFMADD213PS  words_3d2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS  words_3e2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS  words_3f000000<>+0(SB), Z3, Z5
-	VFMADD213PS  words_3f800000<>+0(SB), Z3, Z5
-	VFMADD213PS  words_3f800000<>+0(SB), Z3, Z5
-	VCVTPS2DQ    Z4, Z4
-	VPADDD       words_7f<>+0(SB), Z4, Z4
-	VPSLLD       $0x17, Z4, Z4
-	VMULPS       Z4, Z5, Z3
-	VADDPS       words_3f800000<>+0(SB), Z3, Z3
-	VDIVPS       Z3, Z2, Z3
-	VMOVUPS      Z3, (AX)
-	ADDQ         $+64, AX
-	SUBQ         $+16, CX
-	JG           loop1
-	VZEROUPPER
-	RET
-
-// func rotateAdjacentAVX512(x *float32, cos *float32, sin *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·rotateAdjacentAVX512(SB), NOSPLIT, $0-32
-	MOVQ x+0(FP), AX
-	MOVQ cos+8(FP), CX
-	MOVQ sin+16(FP), DX
-	MOVQ n+24(FP), BX
-
-loop1:
-	VMOVUPS     (AX), Z0
-	VPSHUFD     $0xb1, Z0, Z1
-	VMULPS      (CX), Z0, Z0
-	VFMADD231PS (DX), Z1, Z0
-	VMOVUPS     Z0, (AX)
-	ADDQ        $+64, AX
-	ADDQ        $+64, CX
-	ADDQ        $+64, DX
-	SUBQ        $+16, BX
-	JG          loop1
-	VZEROUPPER
-	RET
-
-// func rotateHalvesAVX512(x *float32, y *float32, cos *float32, sin *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·rotateHalvesAVX512(SB), NOSPLIT, $0-40
-	MOVQ x+0(FP), AX
-	MOVQ y+8(FP), CX
-	MOVQ cos+16(FP), DX
-	MOVQ sin+24(FP), BX
-	MOVQ n+32(FP), SI
-
-loop1:
-	VMOVUPS      (AX), Z0
-	VMOVUPS      (CX), Z1
-	VMULPS       (DX), Z0, Z2
-	VFNMADD231PS (BX), Z1, Z2
-	VMOVUPS      Z2, (AX)
-	VMULPS       (DX), Z1, Z2
-	VFMADD231PS  (BX), Z0, Z2
-	VMOVUPS      Z2, (CX)
-	ADDQ         $+64, AX
-	ADDQ         $+64, CX
-	ADDQ         $+64, DX
-	ADDQ         $+64, BX
-	SUBQ         $+16, SI
-	JG           loop1
-	VZEROUPPER
-	RET
-
-// func maximumAVX512(x *float32, runs int, stride int) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
-TEXT ·maximumAVX512(SB), NOSPLIT, $0-28
-	VMOVUPS words_ff800000<>+0(SB), Z0
-	MOVQ    x+0(FP), AX
-	MOVQ    stride+16(FP), CX
-	MOVQ    runs+8(FP), DX
-
-loop1:
-	VMAXPS        (AX), Z0, Z0
-	VMAXPS        64(AX), Z0, Z0
-	LEAQ          (AX)(CX*4), AX
-	SUBQ          $+1, DX
-	JG            loop1
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VMAXPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VMAXPS        X1, X0, X0
-	VPSHUFD       $0x4e, X0, X1
-	VMAXPS        X1, X0, X0
-	VPSHUFD       $0xb1, X0, X1
-	VMAXPS        X1, X0, X0
-	MOVSS         X0, ret+24(FP)
-	VZEROUPPER
-	RET
-
-// func exponentiateAVX512(x *float32, runs int, stride int, shift float32, scale float32) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
-TEXT ·exponentiateAVX512(SB), NOSPLIT, $0-36
-	MOVSS        shift+24(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        scale+28(FP), X1
-	VBROADCASTSS X1, Z1
-	VXORPS       Z2, Z2, Z2
-	MOVQ         x+0(FP), AX
-	MOVQ         stride+16(FP), CX
-	MOVQ         runs+8(FP), DX
-
-loop1:
-	VADDPS        (AX), Z0, Z3
-	VMULPS        Z1, Z3, Z3
-	VMOVUPS       words_c2b00000<>+0(SB), Z4
-	VMAXPS        Z3, Z4, Z3
-	VMOVUPS       words_42b00000<>+0(SB), Z4
-	VMINPS        Z3, Z4, Z3
-	VMULPS        words_3fb8aa3b<>+0(SB), Z3, Z4
-	VRNDSCALEPS   $0x08, Z4, Z4
-	VFNMADD231PS  words_3f318000<>+0(SB), Z4, Z3
-	VFNMADD231PS  words_b95e8083<>+0(SB), Z4, Z3
-	VMOVUPS       words_3ab60b61<>+0(SB), Z5
-	VFMADD213PS   words_3c088889<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3d2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3e2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f000000<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
-	VCVTPS2DQ     Z4, Z4
-	VPADDD        words_7f<>+0(SB), Z4, Z4
-	VPSLLD        $0x17, Z4, Z4
-	VMULPS        Z4, Z5, Z3
-	VMOVUPS       Z3, (AX)
-	VADDPS        Z3, Z2, Z2
-	VADDPS        64(AX), Z0, Z3
-	VMULPS        Z1, Z3, Z3
-	VMOVUPS       words_c2b00000<>+0(SB), Z4
-	VMAXPS        Z3, Z4, Z3
-	VMOVUPS       words_42b00000<>+0(SB), Z4
-	VMINPS        Z3, Z4, Z3
-	VMULPS        words_3fb8aa3b<>+0(SB), Z3, Z4
-	VRNDSCALEPS   $0x08, Z4, Z4
-	VFNMADD231PS  words_3f318000<>+0(SB), Z4, Z3
-	VFNMADD231PS  words_b95e8083<>+0(SB), Z4, Z3
-	VMOVUPS       words_3ab60b61<>+0(SB), Z5
-	VFMADD213PS   words_3c088889<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3d2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3e2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f000000<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
-	VCVTPS2DQ     Z4, Z4
-	VPADDD        words_7f<>+0(SB), Z4, Z4
-	VPSLLD        $0x17, Z4, Z4
-	VMULPS        Z4, Z5, Z3
-	VMOVUPS       Z3, 64(AX)
-	VADDPS        Z3, Z2, Z2
-	LEAQ          (AX)(CX*4), AX
-	SUBQ          $+1, DX
-	JG            loop1
-	VEXTRACTF32X8 $0x01, Z2, Y3
-	VADDPS        Y3, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X3
-	VADDPS        X3, X2, X2
-	VPSHUFD       $0x4e, X2, X3
-	VADDPS        X3, X2, X2
-	VPSHUFD       $0xb1, X2, X3
-	VADDPS        X3, X2, X2
-	MOVSS         X2, ret+32(FP)
-	VZEROUPPER
-	RET
-
-// func fromHalvesAVX512(dst *float32, x *byte, n int)
-// Requires: AVX, AVX512F
-TEXT ·fromHalvesAVX512(SB), NOSPLIT, $0-24
-	MOVQ x+8(FP), AX
-	MOVQ dst+0(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VCVTPH2PS (AX), Z0
-	VMOVUPS   Z0, (CX)
-	ADDQ      $+32, AX
-	ADDQ      $+64, CX
-	SUBQ      $+16, DX
-	JG        loop1
-	VZEROUPPER
-	RET
-
-// func fromBrainsAVX512(dst *float32, x *byte, n int)
-// Requires: AVX, AVX512F
-TEXT ·fromBrainsAVX512(SB), NOSPLIT, $0-24
-	MOVQ x+8(FP), AX
-	MOVQ dst+0(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VPMOVZXWD (AX), Z0
-	VPSLLD    $0x10, Z0, Z0
-	VMOVUPS   Z0, (CX)
-	ADDQ      $+32, AX
-	ADDQ      $+64, CX
-	SUBQ      $+16, DX
-	JG        loop1
-	VZEROUPPER
-	RET
-
-// func toHalvesAVX512(dst *byte, x *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·toHalvesAVX512(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VMOVUPS   (CX), Z0
-	VCVTPS2PH $0x00, Z0, (AX)
-	ADDQ      $+32, AX
-	ADDQ      $+64, CX
-	SUBQ      $+16, DX
-	JG        loop1
-	VZEROUPPER
-	RET
 
 // func tryAVX512(x *float32, weights *float32, n int, trial *float32, low float32, high float32)
 // Requires: AVX, AVX512DQ, AVX512F, SSE

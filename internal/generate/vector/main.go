@@ -5,6 +5,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"regexp"
 	"strings"
 
 	. "github.com/mmcloughlin/avo/build"
@@ -12,41 +13,58 @@ import (
 	. "github.com/zenlm/zq/internal/generate/x86"
 )
 
-var table = flag.String("table", "", "the Go file that lists the kernels")
+var table = flag.String("table", "", "the Go file that picks a level's kernel; its _other twin is written too")
 
+// Where n counts floats it is a positive multiple of simd.Width. A run is
+// simd.RunWidth floats, and the next starts stride floats later.
+var kernels = []struct {
+	name, signature string
+	body            func(*Kernel)
+}{
+	{"add", "(dst, x *float32, n int)", combine(VADDPS)},
+	{"multiply", "(dst, x *float32, n int)", combine(VMULPS)},
+	{"addSquares", "(dst, x *float32, n int)", addSquares},
+	{"affine", "(dst, x *float32, n int, shift, scale float32)", affine},
+	{"dot", "(x, y *float32, n int) float32", dot},
+	{"sum", "(x *float32, n int) float32", sum},
+	{"magnitude", "(x *float32, n int) float32", magnitude},
+	{"sigmoidGate", "(x *float32, n int, linear, cubic float32)", sigmoidGate},
+	{"rotateAdjacent", "(x, cos, sin *float32, n int)", rotateAdjacent},
+	{"rotateHalves", "(x, y, cos, sin *float32, n int)", rotateHalves},
+	{"maximum", "(x *float32, runs, stride int) float32", maximum},
+	{"exponentiate", "(x *float32, runs, stride int, shift, scale float32) float32", exponentiate},
+	{"fromHalves", "(dst *float32, x *byte, n int)", widen(VCVTPH2PS)},
+	{"fromBrains", "(dst *float32, x *byte, n int)", widen(LoadBrains)},
+	{"toHalves", "(dst *byte, x *float32, n int)", toHalves},
+	{"try", "(x, weights *float32, n int, trial *float32, low, high float32)", try},
+}
+
+var parameter = regexp.MustCompile(`(?:\(|, )(\w+)`)
+
+// The levels are told apart by a branch, not by a table of functions, so that the
+// compiler sees that no argument escapes.
 func main() {
-	var source strings.Builder
-	source.WriteString("package simd\n\nvar generated = map[Level]*kernels{\n")
-	for _, level := range Levels {
-		fmt.Fprintf(&source, "%s: {\n", level.Name)
-		for _, k := range []struct {
-			name, signature string
-			body            func(*Kernel)
-		}{
-			{"add", "(dst, x *float32, n int)", combine(VADDPS)},
-			{"multiply", "(dst, x *float32, n int)", combine(VMULPS)},
-			{"addSquares", "(dst, x *float32, n int)", addSquares},
-			{"affine", "(dst, x *float32, n int, shift, scale float32)", affine},
-			{"dot", "(x, y *float32, n int) float32", dot},
-			{"sum", "(x *float32, n int) float32", sum},
-			{"magnitude", "(x *float32, n int) float32", magnitude},
-			{"sigmoidGate", "(x *float32, n int, linear, cubic float32)", sigmoidGate},
-			{"rotateAdjacent", "(x, cos, sin *float32, n int)", rotateAdjacent},
-			{"rotateHalves", "(x, y, cos, sin *float32, n int)", rotateHalves},
-			{"maximum", "(x *float32, runs, stride int) float32", maximum},
-			{"exponentiate", "(x *float32, runs, stride int, shift, scale float32) float32", exponentiate},
-			{"fromHalves", "(dst *float32, x *byte, n int)", widen(VCVTPH2PS)},
-			{"fromBrains", "(dst *float32, x *byte, n int)", widen(LoadBrains)},
-			{"toHalves", "(dst *byte, x *float32, n int)", toHalves},
-			{"try", "(x, weights *float32, n int, trial *float32, low, high float32)", try},
-		} {
-			f, name := level.Begin(k.name, "func"+k.signature)
+	native, other := "package simd\n", "//go:build !amd64\n\npackage simd\n"
+	for _, k := range kernels {
+		for _, level := range Levels {
+			f, _ := level.Begin(k.name, "func"+k.signature)
 			k.body(f)
 			f.End()
-			fmt.Fprintf(&source, "%s: %s,\n", k.name, name)
 		}
-		source.WriteString("},\n")
+		var arguments []string
+		for _, match := range parameter.FindAllStringSubmatch(k.signature, -1) {
+			arguments = append(arguments, match[1])
+		}
+		call := func(level Level) string { return k.name + level.Name + "(" + strings.Join(arguments, ", ") + ")" }
+		body := "if current == AVX512 {\nreturn %s\n}\nreturn %s"
+		if strings.HasSuffix(k.signature, ")") {
+			body = "if current == AVX512 {\n%s\n} else {\n%s\n}"
+		}
+		header := "\nfunc " + k.name + "Vector" + k.signature + " {\n"
+		native += header + fmt.Sprintf(body, call(AVX512), call(AVX2)) + "\n}\n"
+		other += header + "panic(\"simd: this processor has only the Go level\")\n}\n"
 	}
 	Generate()
-	WriteTable(*table, source.String()+"}\n")
+	WriteTable(*table, native)
+	WriteTable(strings.Replace(*table, "_amd64", "_other", 1), other)
 }
