@@ -11,14 +11,15 @@ import "github.com/zenlm/zq/internal/simd"
 type Encoder struct {
 	Format *Format
 
-	d, dMin      simd.Lanes // exact in half precision
+	d, dMin       simd.Lanes // exact in half precision
 	perD, perDMin simd.Lanes // their inverses
-	scales, mins [MaxGroups]simd.Lanes
-	groups       [MaxGroups]groupGrid
-	codes        [MaxSize][simd.Width]uint8
+	scales, mins  [MaxGroups]simd.Lanes
+	groups        [MaxGroups]groupGrid
+	codes         [MaxSize][simd.Width]uint8
 
 	fits   [MaxGroups]fit // of each group, before its scales are rounded
 	fitter fitter
+	packed Block
 }
 
 // groupGrid is what a group's chosen scales come to.
@@ -101,19 +102,18 @@ func (e *Encoder) Round(column int, x *simd.Lanes) {
 
 // Pack writes one row's block to the start of dst.
 func (e *Encoder) Pack(lane int, dst []byte) {
-	b := e.block(lane)
-	e.Format.Pack(&b, dst)
+	e.gatherBlock(lane, &e.packed)
+	e.Format.Pack(&e.packed, dst)
 }
 
-func (e *Encoder) block(lane int) Block {
-	b := Block{D: simd.ToHalf(e.d[lane]), DMin: simd.ToHalf(e.dMin[lane])}
+func (e *Encoder) gatherBlock(lane int, b *Block) {
+	b.D, b.DMin = simd.ToHalf(e.d[lane]), simd.ToHalf(e.dMin[lane])
 	for g := range e.Format.Groups() {
 		b.Scales[g], b.Mins[g] = int8(e.scales[g][lane]), uint8(e.mins[g][lane])
 	}
 	for column := range e.Format.Size {
 		b.Codes[column] = e.codes[column][lane]
 	}
-	return b
 }
 
 // codeRange returns the least and greatest value of code - Zero.

@@ -82,8 +82,10 @@ func (e *feedbackEncoder) choose(group int, x []simd.Lanes) {
 
 func (e *feedbackEncoder) Pack(lane int, dst []byte) {
 	f := e.Format
-	placed := e.block(lane)
-	b := Block{D: placed.D, DMin: placed.DMin}
+	var placed Block
+	e.gatherBlock(lane, &placed)
+	b := &e.packed
+	b.D, b.DMin = placed.D, placed.DMin
 	for place, column := range e.metric.Columns {
 		b.Codes[column] = placed.Codes[place]
 	}
@@ -91,5 +93,5 @@ func (e *feedbackEncoder) Pack(lane int, dst []byte) {
 		to := e.metric.Columns[g*f.Group] / f.Group
 		b.Scales[to], b.Mins[to] = placed.Scales[g], placed.Mins[g]
 	}
-	f.Pack(&b, dst)
+	f.Pack(b, dst)
 }

@@ -12,9 +12,9 @@ import (
 // The searches' candidates. A slack s stretches the values' range over s more
 // steps than the grid has, so a positive one clips and a negative one leaves room.
 var (
-	stepSlack   = []float32{0, -0.2, 0.2, -0.4, 0.4, -0.6, 0.6, -0.8, 0.8, -1, 1}
-	rangeSlack  = []float32{0, -0.25, 0.25, -0.5, 0.5, -0.75, 0.75, -1, 1}
-	scaleSlack  = []float32{0, -0.25, 0.25, -0.5, 0.5}
+	stepSlack  = []float32{0, -0.2, 0.2, -0.4, 0.4, -0.6, 0.6, -0.8, 0.8, -1, 1}
+	rangeSlack = []float32{0, -0.25, 0.25, -0.5, 0.5, -0.75, 0.75, -1, 1}
+	scaleSlack = []float32{0, -0.25, 0.25, -0.5, 0.5}
 )
 
 const unbeaten = math.MaxFloat32

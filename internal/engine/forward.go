@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"slices"
 
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model"
@@ -33,49 +34,57 @@ type pass struct {
 
 // forward adds one block's attention and feed-forward outputs to p.hidden.
 func (m *Model) forward(w *layer, p pass) {
-	b, spec := &m.buffers, m.Spec
-	tokens := len(p.hidden) / spec.Width
-	to := func(buffer *[]float32, l *linear) projection {
-		*buffer = matrix.Grow(*buffer, tokens*l.matrix.Rows)
-		return projection{l, *buffer}
-	}
-	multiply := func(x []float32, projections ...projection) {
-		p.show(x, projections)
-		m.project(x, projections...)
-	}
-
-	multiply(m.normed(p.hidden, w.attentionNorm), to(&b.queries, w.query), to(&b.keys, w.key), to(&b.values, w.value))
-	m.remember(w, p, tokens)
-	if tokens -= p.unwanted; tokens == 0 {
+	hidden := p.hidden[p.unwanted*m.Spec.Width:]
+	attended := m.attentionOutputs(w, p)
+	if len(hidden) == 0 {
 		return
 	}
-	hidden := p.hidden[p.unwanted*spec.Width:]
-	multiply(m.attend(p, tokens), to(&b.update, w.output))
-	m.add(hidden, b.update)
-
-	x := m.normed(hidden, w.feedForwardNorm)
-	if w.gate != nil {
-		multiply(x, to(&b.gated, w.gate), to(&b.raised, w.up))
-		m.activate(b.gated, b.raised)
-	} else {
-		multiply(x, to(&b.gated, w.up))
-		m.activate(b.gated, nil)
-	}
-	multiply(b.gated, to(&b.update, w.down))
-	m.add(hidden, b.update)
+	m.addProjection(w.output, attended, hidden, p.observe)
+	m.addProjection(w.down, m.activations(w, hidden, p.observe), hidden, p.observe)
 }
 
-func (p pass) show(x []float32, projections []projection) {
-	if p.observe == nil {
-		return
+// attentionOutputs returns what the output matrix multiplies, for the wanted tokens.
+func (m *Model) attentionOutputs(w *layer, p pass) []float32 {
+	b, tokens := &m.buffers, len(p.hidden)/m.Spec.Width
+	m.multiply(m.normed(p.hidden, w.attentionNorm), p.observe,
+		w.query.into(&b.queries, tokens), w.key.into(&b.keys, tokens), w.value.into(&b.values, tokens))
+	m.remember(w, p, tokens)
+	return m.attend(p, tokens-p.unwanted)
+}
+
+// activations returns what the down matrix multiplies.
+func (m *Model) activations(w *layer, hidden []float32, observe Observer) []float32 {
+	b, tokens := &m.buffers, len(hidden)/m.Spec.Width
+	x := m.normed(hidden, w.feedForwardNorm)
+	if w.gate != nil {
+		m.multiply(x, observe, w.gate.into(&b.gated, tokens), w.up.into(&b.raised, tokens))
+		m.activate(b.gated, b.raised)
+	} else {
+		m.multiply(x, observe, w.up.into(&b.gated, tokens))
+		m.activate(b.gated, nil)
 	}
-	var names []string
-	for _, to := range projections {
-		if len(names) == 0 || names[len(names)-1] != to.name {
+	return b.gated
+}
+
+func (m *Model) addProjection(l *linear, x, hidden []float32, observe Observer) {
+	m.multiply(x, observe, l.into(&m.buffers.update, len(hidden)/m.Spec.Width))
+	m.add(hidden, m.buffers.update)
+}
+
+func (m *Model) multiply(x []float32, observe Observer, projections ...projection) {
+	if observe != nil {
+		var names []string
+		for _, to := range projections {
 			names = append(names, to.name)
 		}
+		observe(slices.Compact(names), x)
 	}
-	p.observe(names, x)
+	m.project(x, projections...)
+}
+
+func (l *linear) into(buffer *[]float32, tokens int) projection {
+	*buffer = matrix.Grow(*buffer, tokens*l.matrix.Rows)
+	return projection{l, *buffer}
 }
 
 // projection is a linear map and the buffer for its result.

@@ -7,9 +7,9 @@ package simd
 // was when it was rounded, and sets Loss, alone of the sums, to Σ weights × error².
 func (t *Trial) Feed(x []Lanes, weights, spread []float32, stride int, low, high float32) {
 	weights, spread = weights[:len(x)], spread[:(len(x)-1)*stride+len(x)]
-	if active != nil {
+	if current != Go {
 		_ = x[1]
-		active.feed(&x[0][0], len(x), &weights[0], &spread[0], stride, &t.Step[0], low, high)
+		feedVector(&x[0][0], len(x), &weights[0], &spread[0], stride, &t.Step[0], low, high)
 		return
 	}
 	var inverse, errors Lanes
@@ -29,8 +29,8 @@ func (t *Trial) Feed(x []Lanes, weights, spread []float32, stride int, low, high
 // Spread subtracts errors × factors[i] from each x[i].
 func Spread(x []Lanes, errors *Lanes, factors []float32) {
 	factors = factors[:len(x)]
-	if active != nil && len(x) > 0 {
-		active.spread(&x[0][0], len(x), &errors[0], &factors[0])
+	if current != Go && len(x) > 0 {
+		spreadVector(&x[0][0], len(x), &errors[0], &factors[0])
 		return
 	}
 	for i, factor := range factors {
@@ -48,8 +48,8 @@ func AddProduct(out, a, b []float32, factor float32) {
 	for first := 0; first < len(a); first += depth {
 		end := min(len(a), first+depth)
 		a, b := a[first:end], b[first:end]
-		if active != nil {
-			active.addProduct(&out[0], &a[0], &b[0], len(a)/RunWidth, factor)
+		if current != Go {
+			addProductVector(&out[0], &a[0], &b[0], len(a)/RunWidth, factor)
 			continue
 		}
 		for i := range RunWidth {

@@ -20,6 +20,24 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func addAVX512(dst *float32, x *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·addAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VMOVUPS (AX), Z0
+	VADDPS  (CX), Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $+64, AX
+	ADDQ    $+64, CX
+	SUBQ    $+16, DX
+	JG      loop1
+	VZEROUPPER
+	RET
+
 // func multiplyAVX2(dst *float32, x *float32, n int)
 // Requires: AVX
 TEXT ·multiplyAVX2(SB), NOSPLIT, $0-24
@@ -34,6 +52,24 @@ loop1:
 	ADDQ    $+32, AX
 	ADDQ    $+32, CX
 	SUBQ    $+8, DX
+	JG      loop1
+	VZEROUPPER
+	RET
+
+// func multiplyAVX512(dst *float32, x *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·multiplyAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VMOVUPS (AX), Z0
+	VMULPS  (CX), Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    $+64, AX
+	ADDQ    $+64, CX
+	SUBQ    $+16, DX
 	JG      loop1
 	VZEROUPPER
 	RET
@@ -56,6 +92,24 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func addSquaresAVX512(dst *float32, x *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·addSquaresAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VMOVUPS     (CX), Z0
+	VFMADD213PS (AX), Z0, Z0
+	VMOVUPS     Z0, (AX)
+	ADDQ        $+64, AX
+	ADDQ        $+64, CX
+	SUBQ        $+16, DX
+	JG          loop1
+	VZEROUPPER
+	RET
+
 // func affineAVX2(dst *float32, x *float32, n int, shift float32, scale float32)
 // Requires: AVX, AVX2, SSE
 TEXT ·affineAVX2(SB), NOSPLIT, $0-32
@@ -74,6 +128,28 @@ loop1:
 	ADDQ    $+32, AX
 	ADDQ    $+32, CX
 	SUBQ    $+8, DX
+	JG      loop1
+	VZEROUPPER
+	RET
+
+// func affineAVX512(dst *float32, x *float32, n int, shift float32, scale float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·affineAVX512(SB), NOSPLIT, $0-32
+	MOVSS        shift+24(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVSS        scale+28(FP), X1
+	VBROADCASTSS X1, Z1
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         n+16(FP), DX
+
+loop1:
+	VADDPS  (CX), Z0, Z2
+	VMULPS  Z1, Z2, Z2
+	VMOVUPS Z2, (AX)
+	ADDQ    $+64, AX
+	ADDQ    $+64, CX
+	SUBQ    $+16, DX
 	JG      loop1
 	VZEROUPPER
 	RET
@@ -103,6 +179,33 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func dotAVX512(x *float32, y *float32, n int) float32
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·dotAVX512(SB), NOSPLIT, $0-28
+	VXORPS Z0, Z0, Z0
+	MOVQ   x+0(FP), AX
+	MOVQ   y+8(FP), CX
+	MOVQ   n+16(FP), DX
+
+loop1:
+	VMOVUPS       (AX), Z1
+	VFMADD231PS   (CX), Z1, Z0
+	ADDQ          $+64, AX
+	ADDQ          $+64, CX
+	SUBQ          $+16, DX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VPSHUFD       $0x4e, X0, X1
+	VADDPS        X1, X0, X0
+	VPSHUFD       $0xb1, X0, X1
+	VADDPS        X1, X0, X0
+	MOVSS         X0, ret+24(FP)
+	VZEROUPPER
+	RET
+
 // func sumAVX2(x *float32, n int) float32
 // Requires: AVX, SSE
 TEXT ·sumAVX2(SB), NOSPLIT, $0-20
@@ -122,6 +225,30 @@ loop1:
 	VPSHUFD      $0xb1, X0, X1
 	VADDPS       X1, X0, X0
 	MOVSS        X0, ret+16(FP)
+	VZEROUPPER
+	RET
+
+// func sumAVX512(x *float32, n int) float32
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·sumAVX512(SB), NOSPLIT, $0-20
+	VXORPS Z0, Z0, Z0
+	MOVQ   x+0(FP), AX
+	MOVQ   n+8(FP), CX
+
+loop1:
+	VADDPS        (AX), Z0, Z0
+	ADDQ          $+64, AX
+	SUBQ          $+16, CX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VPSHUFD       $0x4e, X0, X1
+	VADDPS        X1, X0, X0
+	VPSHUFD       $0xb1, X0, X1
+	VADDPS        X1, X0, X0
+	MOVSS         X0, ret+16(FP)
 	VZEROUPPER
 	RET
 
@@ -158,6 +285,32 @@ DATA words_7fffffff<>+40(SB)/8, $0x7fffffff7fffffff
 DATA words_7fffffff<>+48(SB)/8, $0x7fffffff7fffffff
 DATA words_7fffffff<>+56(SB)/8, $0x7fffffff7fffffff
 GLOBL words_7fffffff<>(SB), RODATA|NOPTR, $64
+
+// func magnitudeAVX512(x *float32, n int) float32
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, SSE
+TEXT ·magnitudeAVX512(SB), NOSPLIT, $0-20
+	VXORPS Z0, Z0, Z0
+	MOVQ   x+0(FP), AX
+	MOVQ   n+8(FP), CX
+
+loop1:
+	VMOVUPS       (AX), Z1
+	VANDPS        words_7fffffff<>+0(SB), Z1, Z1
+	VPMAXSD       Z1, Z0, Z0
+	ADDQ          $+64, AX
+	SUBQ          $+16, CX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VPMAXSD       Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VPMAXSD       X1, X0, X0
+	VPSHUFD       $0x4e, X0, X1
+	VPMAXSD       X1, X0, X0
+	VPSHUFD       $0xb1, X0, X1
+	VPMAXSD       X1, X0, X0
+	MOVSS         X0, ret+16(FP)
+	VZEROUPPER
+	RET
 
 // func sigmoidGateAVX2(x *float32, n int, linear float32, cubic float32)
 // Requires: AVX, AVX2, FMA3, SSE
@@ -322,6 +475,49 @@ DATA words_7f<>+48(SB)/8, $0x0000007f0000007f
 DATA words_7f<>+56(SB)/8, $0x0000007f0000007f
 GLOBL words_7f<>(SB), RODATA|NOPTR, $64
 
+// func sigmoidGateAVX512(x *float32, n int, linear float32, cubic float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·sigmoidGateAVX512(SB), NOSPLIT, $0-24
+	MOVSS        linear+16(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVSS        cubic+20(FP), X1
+	VBROADCASTSS X1, Z1
+	MOVQ         x+0(FP), AX
+	MOVQ         n+8(FP), CX
+
+loop1:
+	VMOVUPS      (AX), Z2
+	VMULPS       Z2, Z1, Z3
+	VFNMSUB213PS Z0, Z2, Z3
+	VMULPS       Z2, Z3, Z3
+	VMOVUPS      words_c2b00000<>+0(SB), Z4
+	VMAXPS       Z3, Z4, Z3
+	VMOVUPS      words_42b00000<>+0(SB), Z4
+	VMINPS       Z3, Z4, Z3
+	VMULPS       words_3fb8aa3b<>+0(SB), Z3, Z4
+	VRNDSCALEPS  $0x08, Z4, Z4
+	VFNMADD231PS words_3f318000<>+0(SB), Z4, Z3
+	VFNMADD231PS words_b95e8083<>+0(SB), Z4, Z3
+	VMOVUPS      words_3ab60b61<>+0(SB), Z5
+	VFMADD213PS  words_3c088889<>+0(SB), Z3, Z5
+	VFMADD213PS  words_3d2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS  words_3e2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS  words_3f000000<>+0(SB), Z3, Z5
+	VFMADD213PS  words_3f800000<>+0(SB), Z3, Z5
+	VFMADD213PS  words_3f800000<>+0(SB), Z3, Z5
+	VCVTPS2DQ    Z4, Z4
+	VPADDD       words_7f<>+0(SB), Z4, Z4
+	VPSLLD       $0x17, Z4, Z4
+	VMULPS       Z4, Z5, Z3
+	VADDPS       words_3f800000<>+0(SB), Z3, Z3
+	VDIVPS       Z3, Z2, Z3
+	VMOVUPS      Z3, (AX)
+	ADDQ         $+64, AX
+	SUBQ         $+16, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
 // func rotateAdjacentAVX2(x *float32, cos *float32, sin *float32, n int)
 // Requires: AVX, AVX2, FMA3
 TEXT ·rotateAdjacentAVX2(SB), NOSPLIT, $0-32
@@ -340,6 +536,28 @@ loop1:
 	ADDQ        $+32, CX
 	ADDQ        $+32, DX
 	SUBQ        $+8, BX
+	JG          loop1
+	VZEROUPPER
+	RET
+
+// func rotateAdjacentAVX512(x *float32, cos *float32, sin *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·rotateAdjacentAVX512(SB), NOSPLIT, $0-32
+	MOVQ x+0(FP), AX
+	MOVQ cos+8(FP), CX
+	MOVQ sin+16(FP), DX
+	MOVQ n+24(FP), BX
+
+loop1:
+	VMOVUPS     (AX), Z0
+	VPSHUFD     $0xb1, Z0, Z1
+	VMULPS      (CX), Z0, Z0
+	VFMADD231PS (DX), Z1, Z0
+	VMOVUPS     Z0, (AX)
+	ADDQ        $+64, AX
+	ADDQ        $+64, CX
+	ADDQ        $+64, DX
+	SUBQ        $+16, BX
 	JG          loop1
 	VZEROUPPER
 	RET
@@ -367,6 +585,33 @@ loop1:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $+8, SI
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func rotateHalvesAVX512(x *float32, y *float32, cos *float32, sin *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·rotateHalvesAVX512(SB), NOSPLIT, $0-40
+	MOVQ x+0(FP), AX
+	MOVQ y+8(FP), CX
+	MOVQ cos+16(FP), DX
+	MOVQ sin+24(FP), BX
+	MOVQ n+32(FP), SI
+
+loop1:
+	VMOVUPS      (AX), Z0
+	VMOVUPS      (CX), Z1
+	VMULPS       (DX), Z0, Z2
+	VFNMADD231PS (BX), Z1, Z2
+	VMOVUPS      Z2, (AX)
+	VMULPS       (DX), Z1, Z2
+	VFMADD231PS  (BX), Z0, Z2
+	VMOVUPS      Z2, (CX)
+	ADDQ         $+64, AX
+	ADDQ         $+64, CX
+	ADDQ         $+64, DX
+	ADDQ         $+64, BX
+	SUBQ         $+16, SI
 	JG           loop1
 	VZEROUPPER
 	RET
@@ -406,6 +651,32 @@ DATA words_ff800000<>+40(SB)/8, $0xff800000ff800000
 DATA words_ff800000<>+48(SB)/8, $0xff800000ff800000
 DATA words_ff800000<>+56(SB)/8, $0xff800000ff800000
 GLOBL words_ff800000<>(SB), RODATA|NOPTR, $64
+
+// func maximumAVX512(x *float32, runs int, stride int) float32
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·maximumAVX512(SB), NOSPLIT, $0-28
+	VMOVUPS words_ff800000<>+0(SB), Z0
+	MOVQ    x+0(FP), AX
+	MOVQ    stride+16(FP), CX
+	MOVQ    runs+8(FP), DX
+
+loop1:
+	VMAXPS        (AX), Z0, Z0
+	VMAXPS        64(AX), Z0, Z0
+	LEAQ          (AX)(CX*4), AX
+	SUBQ          $+1, DX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VMAXPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VMAXPS        X1, X0, X0
+	VPSHUFD       $0x4e, X0, X1
+	VMAXPS        X1, X0, X0
+	VPSHUFD       $0xb1, X0, X1
+	VMAXPS        X1, X0, X0
+	MOVSS         X0, ret+24(FP)
+	VZEROUPPER
+	RET
 
 // func exponentiateAVX2(x *float32, runs int, stride int, shift float32, scale float32) float32
 // Requires: AVX, AVX2, FMA3, SSE
@@ -525,6 +796,80 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func exponentiateAVX512(x *float32, runs int, stride int, shift float32, scale float32) float32
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·exponentiateAVX512(SB), NOSPLIT, $0-36
+	MOVSS        shift+24(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVSS        scale+28(FP), X1
+	VBROADCASTSS X1, Z1
+	VXORPS       Z2, Z2, Z2
+	MOVQ         x+0(FP), AX
+	MOVQ         stride+16(FP), CX
+	MOVQ         runs+8(FP), DX
+
+loop1:
+	VADDPS        (AX), Z0, Z3
+	VMULPS        Z1, Z3, Z3
+	VMOVUPS       words_c2b00000<>+0(SB), Z4
+	VMAXPS        Z3, Z4, Z3
+	VMOVUPS       words_42b00000<>+0(SB), Z4
+	VMINPS        Z3, Z4, Z3
+	VMULPS        words_3fb8aa3b<>+0(SB), Z3, Z4
+	VRNDSCALEPS   $0x08, Z4, Z4
+	VFNMADD231PS  words_3f318000<>+0(SB), Z4, Z3
+	VFNMADD231PS  words_b95e8083<>+0(SB), Z4, Z3
+	VMOVUPS       words_3ab60b61<>+0(SB), Z5
+	VFMADD213PS   words_3c088889<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3d2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3e2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f000000<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
+	VCVTPS2DQ     Z4, Z4
+	VPADDD        words_7f<>+0(SB), Z4, Z4
+	VPSLLD        $0x17, Z4, Z4
+	VMULPS        Z4, Z5, Z3
+	VMOVUPS       Z3, (AX)
+	VADDPS        Z3, Z2, Z2
+	VADDPS        64(AX), Z0, Z3
+	VMULPS        Z1, Z3, Z3
+	VMOVUPS       words_c2b00000<>+0(SB), Z4
+	VMAXPS        Z3, Z4, Z3
+	VMOVUPS       words_42b00000<>+0(SB), Z4
+	VMINPS        Z3, Z4, Z3
+	VMULPS        words_3fb8aa3b<>+0(SB), Z3, Z4
+	VRNDSCALEPS   $0x08, Z4, Z4
+	VFNMADD231PS  words_3f318000<>+0(SB), Z4, Z3
+	VFNMADD231PS  words_b95e8083<>+0(SB), Z4, Z3
+	VMOVUPS       words_3ab60b61<>+0(SB), Z5
+	VFMADD213PS   words_3c088889<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3d2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3e2aaaab<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f000000<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
+	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
+	VCVTPS2DQ     Z4, Z4
+	VPADDD        words_7f<>+0(SB), Z4, Z4
+	VPSLLD        $0x17, Z4, Z4
+	VMULPS        Z4, Z5, Z3
+	VMOVUPS       Z3, 64(AX)
+	VADDPS        Z3, Z2, Z2
+	LEAQ          (AX)(CX*4), AX
+	SUBQ          $+1, DX
+	JG            loop1
+	VEXTRACTF32X8 $0x01, Z2, Y3
+	VADDPS        Y3, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X3
+	VADDPS        X3, X2, X2
+	VPSHUFD       $0x4e, X2, X3
+	VADDPS        X3, X2, X2
+	VPSHUFD       $0xb1, X2, X3
+	VADDPS        X3, X2, X2
+	MOVSS         X2, ret+32(FP)
+	VZEROUPPER
+	RET
+
 // func fromHalvesAVX2(dst *float32, x *byte, n int)
 // Requires: AVX, F16C
 TEXT ·fromHalvesAVX2(SB), NOSPLIT, $0-24
@@ -538,6 +883,23 @@ loop1:
 	ADDQ      $+16, AX
 	ADDQ      $+32, CX
 	SUBQ      $+8, DX
+	JG        loop1
+	VZEROUPPER
+	RET
+
+// func fromHalvesAVX512(dst *float32, x *byte, n int)
+// Requires: AVX, AVX512F
+TEXT ·fromHalvesAVX512(SB), NOSPLIT, $0-24
+	MOVQ x+8(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VCVTPH2PS (AX), Z0
+	VMOVUPS   Z0, (CX)
+	ADDQ      $+32, AX
+	ADDQ      $+64, CX
+	SUBQ      $+16, DX
 	JG        loop1
 	VZEROUPPER
 	RET
@@ -560,6 +922,24 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func fromBrainsAVX512(dst *float32, x *byte, n int)
+// Requires: AVX, AVX512F
+TEXT ·fromBrainsAVX512(SB), NOSPLIT, $0-24
+	MOVQ x+8(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VPMOVZXWD (AX), Z0
+	VPSLLD    $0x10, Z0, Z0
+	VMOVUPS   Z0, (CX)
+	ADDQ      $+32, AX
+	ADDQ      $+64, CX
+	SUBQ      $+16, DX
+	JG        loop1
+	VZEROUPPER
+	RET
+
 // func toHalvesAVX2(dst *byte, x *float32, n int)
 // Requires: AVX, F16C
 TEXT ·toHalvesAVX2(SB), NOSPLIT, $0-24
@@ -573,6 +953,23 @@ loop1:
 	ADDQ      $+16, AX
 	ADDQ      $+32, CX
 	SUBQ      $+8, DX
+	JG        loop1
+	VZEROUPPER
+	RET
+
+// func toHalvesAVX512(dst *byte, x *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·toHalvesAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ n+16(FP), DX
+
+loop1:
+	VMOVUPS   (CX), Z0
+	VCVTPS2PH $0x00, Z0, (AX)
+	ADDQ      $+32, AX
+	ADDQ      $+64, CX
+	SUBQ      $+16, DX
 	JG        loop1
 	VZEROUPPER
 	RET
@@ -684,403 +1081,6 @@ DATA words_17800000<>+48(SB)/8, $0x1780000017800000
 DATA words_17800000<>+56(SB)/8, $0x1780000017800000
 GLOBL words_17800000<>(SB), RODATA|NOPTR, $64
 
-// func addAVX512(dst *float32, x *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·addAVX512(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VMOVUPS (AX), Z0
-	VADDPS  (CX), Z0, Z0
-	VMOVUPS Z0, (AX)
-	ADDQ    $+64, AX
-	ADDQ    $+64, CX
-	SUBQ    $+16, DX
-	JG      loop1
-	VZEROUPPER
-	RET
-
-// func multiplyAVX512(dst *float32, x *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·multiplyAVX512(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VMOVUPS (AX), Z0
-	VMULPS  (CX), Z0, Z0
-	VMOVUPS Z0, (AX)
-	ADDQ    $+64, AX
-	ADDQ    $+64, CX
-	SUBQ    $+16, DX
-	JG      loop1
-	VZEROUPPER
-	RET
-
-// func addSquaresAVX512(dst *float32, x *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·addSquaresAVX512(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VMOVUPS     (CX), Z0
-	VFMADD213PS (AX), Z0, Z0
-	VMOVUPS     Z0, (AX)
-	ADDQ        $+64, AX
-	ADDQ        $+64, CX
-	SUBQ        $+16, DX
-	JG          loop1
-	VZEROUPPER
-	RET
-
-// func affineAVX512(dst *float32, x *float32, n int, shift float32, scale float32)
-// Requires: AVX, AVX512F, SSE
-TEXT ·affineAVX512(SB), NOSPLIT, $0-32
-	MOVSS        shift+24(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        scale+28(FP), X1
-	VBROADCASTSS X1, Z1
-	MOVQ         dst+0(FP), AX
-	MOVQ         x+8(FP), CX
-	MOVQ         n+16(FP), DX
-
-loop1:
-	VADDPS  (CX), Z0, Z2
-	VMULPS  Z1, Z2, Z2
-	VMOVUPS Z2, (AX)
-	ADDQ    $+64, AX
-	ADDQ    $+64, CX
-	SUBQ    $+16, DX
-	JG      loop1
-	VZEROUPPER
-	RET
-
-// func dotAVX512(x *float32, y *float32, n int) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
-TEXT ·dotAVX512(SB), NOSPLIT, $0-28
-	VXORPS Z0, Z0, Z0
-	MOVQ   x+0(FP), AX
-	MOVQ   y+8(FP), CX
-	MOVQ   n+16(FP), DX
-
-loop1:
-	VMOVUPS       (AX), Z1
-	VFMADD231PS   (CX), Z1, Z0
-	ADDQ          $+64, AX
-	ADDQ          $+64, CX
-	SUBQ          $+16, DX
-	JG            loop1
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VADDPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VADDPS        X1, X0, X0
-	VPSHUFD       $0x4e, X0, X1
-	VADDPS        X1, X0, X0
-	VPSHUFD       $0xb1, X0, X1
-	VADDPS        X1, X0, X0
-	MOVSS         X0, ret+24(FP)
-	VZEROUPPER
-	RET
-
-// func sumAVX512(x *float32, n int) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
-TEXT ·sumAVX512(SB), NOSPLIT, $0-20
-	VXORPS Z0, Z0, Z0
-	MOVQ   x+0(FP), AX
-	MOVQ   n+8(FP), CX
-
-loop1:
-	VADDPS        (AX), Z0, Z0
-	ADDQ          $+64, AX
-	SUBQ          $+16, CX
-	JG            loop1
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VADDPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VADDPS        X1, X0, X0
-	VPSHUFD       $0x4e, X0, X1
-	VADDPS        X1, X0, X0
-	VPSHUFD       $0xb1, X0, X1
-	VADDPS        X1, X0, X0
-	MOVSS         X0, ret+16(FP)
-	VZEROUPPER
-	RET
-
-// func magnitudeAVX512(x *float32, n int) float32
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, SSE
-TEXT ·magnitudeAVX512(SB), NOSPLIT, $0-20
-	VXORPS Z0, Z0, Z0
-	MOVQ   x+0(FP), AX
-	MOVQ   n+8(FP), CX
-
-loop1:
-	VMOVUPS       (AX), Z1
-	VANDPS        words_7fffffff<>+0(SB), Z1, Z1
-	VPMAXSD       Z1, Z0, Z0
-	ADDQ          $+64, AX
-	SUBQ          $+16, CX
-	JG            loop1
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VPMAXSD       Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VPMAXSD       X1, X0, X0
-	VPSHUFD       $0x4e, X0, X1
-	VPMAXSD       X1, X0, X0
-	VPSHUFD       $0xb1, X0, X1
-	VPMAXSD       X1, X0, X0
-	MOVSS         X0, ret+16(FP)
-	VZEROUPPER
-	RET
-
-// func sigmoidGateAVX512(x *float32, n int, linear float32, cubic float32)
-// Requires: AVX, AVX512F, SSE
-TEXT ·sigmoidGateAVX512(SB), NOSPLIT, $0-24
-	MOVSS        linear+16(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        cubic+20(FP), X1
-	VBROADCASTSS X1, Z1
-	MOVQ         x+0(FP), AX
-	MOVQ         n+8(FP), CX
-
-loop1:
-	VMOVUPS      (AX), Z2
-	VMULPS       Z2, Z1, Z3
-	VFNMSUB213PS Z0, Z2, Z3
-	VMULPS       Z2, Z3, Z3
-	VMOVUPS      words_c2b00000<>+0(SB), Z4
-	VMAXPS       Z3, Z4, Z3
-	VMOVUPS      words_42b00000<>+0(SB), Z4
-	VMINPS       Z3, Z4, Z3
-	VMULPS       words_3fb8aa3b<>+0(SB), Z3, Z4
-	VRNDSCALEPS  $0x08, Z4, Z4
-	VFNMADD231PS words_3f318000<>+0(SB), Z4, Z3
-	VFNMADD231PS words_b95e8083<>+0(SB), Z4, Z3
-	VMOVUPS      words_3ab60b61<>+0(SB), Z5
-	VFMADD213PS  words_3c088889<>+0(SB), Z3, Z5
-	VFMADD213PS  words_3d2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS  words_3e2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS  words_3f000000<>+0(SB), Z3, Z5
-	VFMADD213PS  words_3f800000<>+0(SB), Z3, Z5
-	VFMADD213PS  words_3f800000<>+0(SB), Z3, Z5
-	VCVTPS2DQ    Z4, Z4
-	VPADDD       words_7f<>+0(SB), Z4, Z4
-	VPSLLD       $0x17, Z4, Z4
-	VMULPS       Z4, Z5, Z3
-	VADDPS       words_3f800000<>+0(SB), Z3, Z3
-	VDIVPS       Z3, Z2, Z3
-	VMOVUPS      Z3, (AX)
-	ADDQ         $+64, AX
-	SUBQ         $+16, CX
-	JG           loop1
-	VZEROUPPER
-	RET
-
-// func rotateAdjacentAVX512(x *float32, cos *float32, sin *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·rotateAdjacentAVX512(SB), NOSPLIT, $0-32
-	MOVQ x+0(FP), AX
-	MOVQ cos+8(FP), CX
-	MOVQ sin+16(FP), DX
-	MOVQ n+24(FP), BX
-
-loop1:
-	VMOVUPS     (AX), Z0
-	VPSHUFD     $0xb1, Z0, Z1
-	VMULPS      (CX), Z0, Z0
-	VFMADD231PS (DX), Z1, Z0
-	VMOVUPS     Z0, (AX)
-	ADDQ        $+64, AX
-	ADDQ        $+64, CX
-	ADDQ        $+64, DX
-	SUBQ        $+16, BX
-	JG          loop1
-	VZEROUPPER
-	RET
-
-// func rotateHalvesAVX512(x *float32, y *float32, cos *float32, sin *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·rotateHalvesAVX512(SB), NOSPLIT, $0-40
-	MOVQ x+0(FP), AX
-	MOVQ y+8(FP), CX
-	MOVQ cos+16(FP), DX
-	MOVQ sin+24(FP), BX
-	MOVQ n+32(FP), SI
-
-loop1:
-	VMOVUPS      (AX), Z0
-	VMOVUPS      (CX), Z1
-	VMULPS       (DX), Z0, Z2
-	VFNMADD231PS (BX), Z1, Z2
-	VMOVUPS      Z2, (AX)
-	VMULPS       (DX), Z1, Z2
-	VFMADD231PS  (BX), Z0, Z2
-	VMOVUPS      Z2, (CX)
-	ADDQ         $+64, AX
-	ADDQ         $+64, CX
-	ADDQ         $+64, DX
-	ADDQ         $+64, BX
-	SUBQ         $+16, SI
-	JG           loop1
-	VZEROUPPER
-	RET
-
-// func maximumAVX512(x *float32, runs int, stride int) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
-TEXT ·maximumAVX512(SB), NOSPLIT, $0-28
-	VMOVUPS words_ff800000<>+0(SB), Z0
-	MOVQ    x+0(FP), AX
-	MOVQ    stride+16(FP), CX
-	MOVQ    runs+8(FP), DX
-
-loop1:
-	VMAXPS        (AX), Z0, Z0
-	VMAXPS        64(AX), Z0, Z0
-	LEAQ          (AX)(CX*4), AX
-	SUBQ          $+1, DX
-	JG            loop1
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VMAXPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VMAXPS        X1, X0, X0
-	VPSHUFD       $0x4e, X0, X1
-	VMAXPS        X1, X0, X0
-	VPSHUFD       $0xb1, X0, X1
-	VMAXPS        X1, X0, X0
-	MOVSS         X0, ret+24(FP)
-	VZEROUPPER
-	RET
-
-// func exponentiateAVX512(x *float32, runs int, stride int, shift float32, scale float32) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
-TEXT ·exponentiateAVX512(SB), NOSPLIT, $0-36
-	MOVSS        shift+24(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        scale+28(FP), X1
-	VBROADCASTSS X1, Z1
-	VXORPS       Z2, Z2, Z2
-	MOVQ         x+0(FP), AX
-	MOVQ         stride+16(FP), CX
-	MOVQ         runs+8(FP), DX
-
-loop1:
-	VADDPS        (AX), Z0, Z3
-	VMULPS        Z1, Z3, Z3
-	VMOVUPS       words_c2b00000<>+0(SB), Z4
-	VMAXPS        Z3, Z4, Z3
-	VMOVUPS       words_42b00000<>+0(SB), Z4
-	VMINPS        Z3, Z4, Z3
-	VMULPS        words_3fb8aa3b<>+0(SB), Z3, Z4
-	VRNDSCALEPS   $0x08, Z4, Z4
-	VFNMADD231PS  words_3f318000<>+0(SB), Z4, Z3
-	VFNMADD231PS  words_b95e8083<>+0(SB), Z4, Z3
-	VMOVUPS       words_3ab60b61<>+0(SB), Z5
-	VFMADD213PS   words_3c088889<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3d2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3e2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f000000<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
-	VCVTPS2DQ     Z4, Z4
-	VPADDD        words_7f<>+0(SB), Z4, Z4
-	VPSLLD        $0x17, Z4, Z4
-	VMULPS        Z4, Z5, Z3
-	VMOVUPS       Z3, (AX)
-	VADDPS        Z3, Z2, Z2
-	VADDPS        64(AX), Z0, Z3
-	VMULPS        Z1, Z3, Z3
-	VMOVUPS       words_c2b00000<>+0(SB), Z4
-	VMAXPS        Z3, Z4, Z3
-	VMOVUPS       words_42b00000<>+0(SB), Z4
-	VMINPS        Z3, Z4, Z3
-	VMULPS        words_3fb8aa3b<>+0(SB), Z3, Z4
-	VRNDSCALEPS   $0x08, Z4, Z4
-	VFNMADD231PS  words_3f318000<>+0(SB), Z4, Z3
-	VFNMADD231PS  words_b95e8083<>+0(SB), Z4, Z3
-	VMOVUPS       words_3ab60b61<>+0(SB), Z5
-	VFMADD213PS   words_3c088889<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3d2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3e2aaaab<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f000000<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
-	VFMADD213PS   words_3f800000<>+0(SB), Z3, Z5
-	VCVTPS2DQ     Z4, Z4
-	VPADDD        words_7f<>+0(SB), Z4, Z4
-	VPSLLD        $0x17, Z4, Z4
-	VMULPS        Z4, Z5, Z3
-	VMOVUPS       Z3, 64(AX)
-	VADDPS        Z3, Z2, Z2
-	LEAQ          (AX)(CX*4), AX
-	SUBQ          $+1, DX
-	JG            loop1
-	VEXTRACTF32X8 $0x01, Z2, Y3
-	VADDPS        Y3, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X3
-	VADDPS        X3, X2, X2
-	VPSHUFD       $0x4e, X2, X3
-	VADDPS        X3, X2, X2
-	VPSHUFD       $0xb1, X2, X3
-	VADDPS        X3, X2, X2
-	MOVSS         X2, ret+32(FP)
-	VZEROUPPER
-	RET
-
-// func fromHalvesAVX512(dst *float32, x *byte, n int)
-// Requires: AVX, AVX512F
-TEXT ·fromHalvesAVX512(SB), NOSPLIT, $0-24
-	MOVQ x+8(FP), AX
-	MOVQ dst+0(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VCVTPH2PS (AX), Z0
-	VMOVUPS   Z0, (CX)
-	ADDQ      $+32, AX
-	ADDQ      $+64, CX
-	SUBQ      $+16, DX
-	JG        loop1
-	VZEROUPPER
-	RET
-
-// func fromBrainsAVX512(dst *float32, x *byte, n int)
-// Requires: AVX, AVX512F
-TEXT ·fromBrainsAVX512(SB), NOSPLIT, $0-24
-	MOVQ x+8(FP), AX
-	MOVQ dst+0(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VPMOVZXWD (AX), Z0
-	VPSLLD    $0x10, Z0, Z0
-	VMOVUPS   Z0, (CX)
-	ADDQ      $+32, AX
-	ADDQ      $+64, CX
-	SUBQ      $+16, DX
-	JG        loop1
-	VZEROUPPER
-	RET
-
-// func toHalvesAVX512(dst *byte, x *float32, n int)
-// Requires: AVX, AVX512F
-TEXT ·toHalvesAVX512(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ n+16(FP), DX
-
-loop1:
-	VMOVUPS   (CX), Z0
-	VCVTPS2PH $0x00, Z0, (AX)
-	ADDQ      $+32, AX
-	ADDQ      $+64, CX
-	SUBQ      $+16, DX
-	JG        loop1
-	VZEROUPPER
-	RET
-
 // func tryAVX512(x *float32, weights *float32, n int, trial *float32, low float32, high float32)
 // Requires: AVX, AVX512DQ, AVX512F, SSE
 TEXT ·tryAVX512(SB), NOSPLIT, $0-40
@@ -1133,5 +1133,464 @@ loop1:
 	VMOVUPS     Z11, 256(AX)
 	VMOVUPS     Z12, 320(AX)
 	VMOVUPS     Z13, 384(AX)
+	VZEROUPPER
+	RET
+
+// func feedAVX2(x *float32, n int, weights *float32, spread *float32, stride int, trial *float32, low float32, high float32)
+// Requires: AVX, AVX2, FMA3, SSE
+TEXT ·feedAVX2(SB), NOSPLIT, $0-56
+	MOVSS        low+48(FP), X0
+	VBROADCASTSS X0, Y0
+	MOVSS        high+52(FP), X1
+	VBROADCASTSS X1, Y1
+	MOVQ         trial+40(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      (AX), Y2
+	VMOVUPS      64(AX), Y3
+	VMOVUPS      words_3f800000<>+0(SB), Y4
+	VDIVPS       Y2, Y4, Y4
+	VMULPS       Y2, Y2, Y8
+	VCMPPS       $0x01, words_17800000<>+0(SB), Y8, Y8
+	VANDNPS      Y4, Y8, Y4
+	VXORPS       Y7, Y7, Y7
+	MOVQ         x+0(FP), DX
+	MOVQ         weights+16(FP), BX
+	MOVQ         spread+24(FP), SI
+	MOVQ         n+8(FP), DI
+	ADDQ         $+0, DX
+	ADDQ         $+4, SI
+	DECQ         DI
+
+loop1:
+	VADDPS       (DX), Y3, Y6
+	VMULPS       Y4, Y6, Y5
+	VMAXPS       Y0, Y5, Y5
+	VMINPS       Y1, Y5, Y5
+	VROUNDPS     $0x08, Y5, Y5
+	VMULPS       Y2, Y5, Y8
+	VSUBPS       Y8, Y6, Y6
+	VBROADCASTSS (BX), Y8
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y6, Y8, Y7
+	ADDQ         $+64, DX
+	MOVQ         DX, R8
+	MOVQ         SI, R9
+	MOVQ         DI, R10
+
+loop2:
+	VBROADCASTSS (R9), Y5
+	VMOVUPS      (R8), Y8
+	VFNMADD231PS Y5, Y6, Y8
+	VMOVUPS      Y8, (R8)
+	ADDQ         $+64, R8
+	ADDQ         $+4, R9
+	SUBQ         $+1, R10
+	JG           loop2
+	ADDQ         $+4, BX
+	LEAQ         4(SI)(CX*4), SI
+	SUBQ         $+1, DI
+	JG           loop1
+	VADDPS       (DX), Y3, Y6
+	VMULPS       Y4, Y6, Y5
+	VMAXPS       Y0, Y5, Y5
+	VMINPS       Y1, Y5, Y5
+	VROUNDPS     $0x08, Y5, Y5
+	VMULPS       Y2, Y5, Y8
+	VSUBPS       Y8, Y6, Y6
+	VBROADCASTSS (BX), Y8
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y6, Y8, Y7
+	VMOVUPS      Y7, 128(AX)
+	VMOVUPS      32(AX), Y2
+	VMOVUPS      96(AX), Y3
+	VMOVUPS      words_3f800000<>+0(SB), Y4
+	VDIVPS       Y2, Y4, Y4
+	VMULPS       Y2, Y2, Y8
+	VCMPPS       $0x01, words_17800000<>+0(SB), Y8, Y8
+	VANDNPS      Y4, Y8, Y4
+	VXORPS       Y7, Y7, Y7
+	MOVQ         x+0(FP), DX
+	MOVQ         weights+16(FP), BX
+	MOVQ         spread+24(FP), SI
+	MOVQ         n+8(FP), DI
+	ADDQ         $+32, DX
+	ADDQ         $+4, SI
+	DECQ         DI
+
+loop3:
+	VADDPS       (DX), Y3, Y6
+	VMULPS       Y4, Y6, Y5
+	VMAXPS       Y0, Y5, Y5
+	VMINPS       Y1, Y5, Y5
+	VROUNDPS     $0x08, Y5, Y5
+	VMULPS       Y2, Y5, Y8
+	VSUBPS       Y8, Y6, Y6
+	VBROADCASTSS (BX), Y8
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y6, Y8, Y7
+	ADDQ         $+64, DX
+	MOVQ         DX, R8
+	MOVQ         SI, R9
+	MOVQ         DI, R10
+
+loop4:
+	VBROADCASTSS (R9), Y5
+	VMOVUPS      (R8), Y8
+	VFNMADD231PS Y5, Y6, Y8
+	VMOVUPS      Y8, (R8)
+	ADDQ         $+64, R8
+	ADDQ         $+4, R9
+	SUBQ         $+1, R10
+	JG           loop4
+	ADDQ         $+4, BX
+	LEAQ         4(SI)(CX*4), SI
+	SUBQ         $+1, DI
+	JG           loop3
+	VADDPS       (DX), Y3, Y6
+	VMULPS       Y4, Y6, Y5
+	VMAXPS       Y0, Y5, Y5
+	VMINPS       Y1, Y5, Y5
+	VROUNDPS     $0x08, Y5, Y5
+	VMULPS       Y2, Y5, Y8
+	VSUBPS       Y8, Y6, Y6
+	VBROADCASTSS (BX), Y8
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y6, Y8, Y7
+	VMOVUPS      Y7, 160(AX)
+	VZEROUPPER
+	RET
+
+// func feedAVX512(x *float32, n int, weights *float32, spread *float32, stride int, trial *float32, low float32, high float32)
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·feedAVX512(SB), NOSPLIT, $0-56
+	MOVSS        low+48(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVSS        high+52(FP), X1
+	VBROADCASTSS X1, Z1
+	MOVQ         trial+40(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      (AX), Z2
+	VMOVUPS      64(AX), Z3
+	VMOVUPS      words_3f800000<>+0(SB), Z4
+	VDIVPS       Z2, Z4, Z4
+	VMULPS       Z2, Z2, Z8
+	VCMPPS       $0x01, words_17800000<>+0(SB), Z8, K1
+	VPMOVM2D     K1, Z8
+	VANDNPS      Z4, Z8, Z4
+	VXORPS       Z7, Z7, Z7
+	MOVQ         x+0(FP), DX
+	MOVQ         weights+16(FP), BX
+	MOVQ         spread+24(FP), SI
+	MOVQ         n+8(FP), DI
+	ADDQ         $+0, DX
+	ADDQ         $+4, SI
+	DECQ         DI
+
+loop1:
+	VADDPS       (DX), Z3, Z6
+	VMULPS       Z4, Z6, Z5
+	VMAXPS       Z0, Z5, Z5
+	VMINPS       Z1, Z5, Z5
+	VRNDSCALEPS  $0x08, Z5, Z5
+	VMULPS       Z2, Z5, Z8
+	VSUBPS       Z8, Z6, Z6
+	VBROADCASTSS (BX), Z8
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z6, Z8, Z7
+	ADDQ         $+64, DX
+	MOVQ         DX, R8
+	MOVQ         SI, R9
+	MOVQ         DI, R10
+
+loop2:
+	VBROADCASTSS (R9), Z5
+	VMOVUPS      (R8), Z8
+	VFNMADD231PS Z5, Z6, Z8
+	VMOVUPS      Z8, (R8)
+	ADDQ         $+64, R8
+	ADDQ         $+4, R9
+	SUBQ         $+1, R10
+	JG           loop2
+	ADDQ         $+4, BX
+	LEAQ         4(SI)(CX*4), SI
+	SUBQ         $+1, DI
+	JG           loop1
+	VADDPS       (DX), Z3, Z6
+	VMULPS       Z4, Z6, Z5
+	VMAXPS       Z0, Z5, Z5
+	VMINPS       Z1, Z5, Z5
+	VRNDSCALEPS  $0x08, Z5, Z5
+	VMULPS       Z2, Z5, Z8
+	VSUBPS       Z8, Z6, Z6
+	VBROADCASTSS (BX), Z8
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z6, Z8, Z7
+	VMOVUPS      Z7, 128(AX)
+	VZEROUPPER
+	RET
+
+// func spreadAVX2(x *float32, n int, errors *float32, factors *float32)
+// Requires: AVX, FMA3
+TEXT ·spreadAVX2(SB), NOSPLIT, $0-32
+	MOVQ    errors+16(FP), AX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	MOVQ    x+0(FP), AX
+	MOVQ    factors+24(FP), CX
+	MOVQ    n+8(FP), DX
+
+loop1:
+	VBROADCASTSS (CX), Y2
+	VMOVUPS      (AX), Y3
+	VFNMADD231PS Y2, Y0, Y3
+	VMOVUPS      Y3, (AX)
+	VMOVUPS      32(AX), Y3
+	VFNMADD231PS Y2, Y1, Y3
+	VMOVUPS      Y3, 32(AX)
+	ADDQ         $+64, AX
+	ADDQ         $+4, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func spreadAVX512(x *float32, n int, errors *float32, factors *float32)
+// Requires: AVX, AVX512F
+TEXT ·spreadAVX512(SB), NOSPLIT, $0-32
+	MOVQ    errors+16(FP), AX
+	VMOVUPS (AX), Z0
+	MOVQ    x+0(FP), AX
+	MOVQ    factors+24(FP), CX
+	MOVQ    n+8(FP), DX
+
+loop1:
+	VBROADCASTSS (CX), Z1
+	VMOVUPS      (AX), Z2
+	VFNMADD231PS Z1, Z0, Z2
+	VMOVUPS      Z2, (AX)
+	ADDQ         $+64, AX
+	ADDQ         $+4, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func addProductAVX2(out *float32, a *float32, b *float32, n int, factor float32)
+// Requires: AVX, AVX2, FMA3, SSE
+TEXT ·addProductAVX2(SB), NOSPLIT, $0-36
+	MOVSS        factor+32(FP), X0
+	VBROADCASTSS X0, Y0
+	MOVQ         out+0(FP), AX
+	MOVQ         a+8(FP), CX
+	MOVQ         $+8, DX
+
+loop1:
+	MOVQ   CX, BX
+	MOVQ   b+16(FP), SI
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   n+24(FP), DI
+
+loop2:
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VBROADCASTSS (BX), Y1
+	VFMADD231PS  Y2, Y1, Y4
+	VFMADD231PS  Y3, Y1, Y5
+	VBROADCASTSS 4(BX), Y1
+	VFMADD231PS  Y2, Y1, Y6
+	VFMADD231PS  Y3, Y1, Y7
+	VBROADCASTSS 8(BX), Y1
+	VFMADD231PS  Y2, Y1, Y8
+	VFMADD231PS  Y3, Y1, Y9
+	VBROADCASTSS 12(BX), Y1
+	VFMADD231PS  Y2, Y1, Y10
+	VFMADD231PS  Y3, Y1, Y11
+	ADDQ         $+128, BX
+	ADDQ         $+128, SI
+	SUBQ         $+1, DI
+	JG           loop2
+	VFMADD213PS  (AX), Y0, Y4
+	VMOVUPS      Y4, (AX)
+	VFMADD213PS  32(AX), Y0, Y5
+	VMOVUPS      Y5, 32(AX)
+	VFMADD213PS  128(AX), Y0, Y6
+	VMOVUPS      Y6, 128(AX)
+	VFMADD213PS  160(AX), Y0, Y7
+	VMOVUPS      Y7, 160(AX)
+	VFMADD213PS  256(AX), Y0, Y8
+	VMOVUPS      Y8, 256(AX)
+	VFMADD213PS  288(AX), Y0, Y9
+	VMOVUPS      Y9, 288(AX)
+	VFMADD213PS  384(AX), Y0, Y10
+	VMOVUPS      Y10, 384(AX)
+	VFMADD213PS  416(AX), Y0, Y11
+	VMOVUPS      Y11, 416(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+16, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+0(FP), AX
+	MOVQ         a+8(FP), CX
+	MOVQ         $+8, DX
+
+loop3:
+	MOVQ   CX, BX
+	MOVQ   b+16(FP), SI
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   n+24(FP), DI
+
+loop4:
+	VMOVUPS      64(SI), Y2
+	VMOVUPS      96(SI), Y3
+	VBROADCASTSS (BX), Y1
+	VFMADD231PS  Y2, Y1, Y4
+	VFMADD231PS  Y3, Y1, Y5
+	VBROADCASTSS 4(BX), Y1
+	VFMADD231PS  Y2, Y1, Y6
+	VFMADD231PS  Y3, Y1, Y7
+	VBROADCASTSS 8(BX), Y1
+	VFMADD231PS  Y2, Y1, Y8
+	VFMADD231PS  Y3, Y1, Y9
+	VBROADCASTSS 12(BX), Y1
+	VFMADD231PS  Y2, Y1, Y10
+	VFMADD231PS  Y3, Y1, Y11
+	ADDQ         $+128, BX
+	ADDQ         $+128, SI
+	SUBQ         $+1, DI
+	JG           loop4
+	VFMADD213PS  64(AX), Y0, Y4
+	VMOVUPS      Y4, 64(AX)
+	VFMADD213PS  96(AX), Y0, Y5
+	VMOVUPS      Y5, 96(AX)
+	VFMADD213PS  192(AX), Y0, Y6
+	VMOVUPS      Y6, 192(AX)
+	VFMADD213PS  224(AX), Y0, Y7
+	VMOVUPS      Y7, 224(AX)
+	VFMADD213PS  320(AX), Y0, Y8
+	VMOVUPS      Y8, 320(AX)
+	VFMADD213PS  352(AX), Y0, Y9
+	VMOVUPS      Y9, 352(AX)
+	VFMADD213PS  448(AX), Y0, Y10
+	VMOVUPS      Y10, 448(AX)
+	VFMADD213PS  480(AX), Y0, Y11
+	VMOVUPS      Y11, 480(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+16, CX
+	SUBQ         $+1, DX
+	JG           loop3
+	VZEROUPPER
+	RET
+
+// func addProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·addProductAVX512(SB), NOSPLIT, $0-36
+	MOVSS        factor+32(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVQ         out+0(FP), AX
+	MOVQ         a+8(FP), CX
+	MOVQ         $+4, DX
+
+loop1:
+	MOVQ   CX, BX
+	MOVQ   b+16(FP), SI
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	MOVQ   n+24(FP), DI
+
+loop2:
+	VMOVUPS      (SI), Z2
+	VMOVUPS      64(SI), Z3
+	VBROADCASTSS (BX), Z1
+	VFMADD231PS  Z2, Z1, Z4
+	VFMADD231PS  Z3, Z1, Z5
+	VBROADCASTSS 4(BX), Z1
+	VFMADD231PS  Z2, Z1, Z6
+	VFMADD231PS  Z3, Z1, Z7
+	VBROADCASTSS 8(BX), Z1
+	VFMADD231PS  Z2, Z1, Z8
+	VFMADD231PS  Z3, Z1, Z9
+	VBROADCASTSS 12(BX), Z1
+	VFMADD231PS  Z2, Z1, Z10
+	VFMADD231PS  Z3, Z1, Z11
+	VBROADCASTSS 16(BX), Z1
+	VFMADD231PS  Z2, Z1, Z12
+	VFMADD231PS  Z3, Z1, Z13
+	VBROADCASTSS 20(BX), Z1
+	VFMADD231PS  Z2, Z1, Z14
+	VFMADD231PS  Z3, Z1, Z15
+	VBROADCASTSS 24(BX), Z1
+	VFMADD231PS  Z2, Z1, Z16
+	VFMADD231PS  Z3, Z1, Z17
+	VBROADCASTSS 28(BX), Z1
+	VFMADD231PS  Z2, Z1, Z18
+	VFMADD231PS  Z3, Z1, Z19
+	ADDQ         $+128, BX
+	ADDQ         $+128, SI
+	SUBQ         $+1, DI
+	JG           loop2
+	VFMADD213PS  (AX), Z0, Z4
+	VMOVUPS      Z4, (AX)
+	VFMADD213PS  64(AX), Z0, Z5
+	VMOVUPS      Z5, 64(AX)
+	VFMADD213PS  128(AX), Z0, Z6
+	VMOVUPS      Z6, 128(AX)
+	VFMADD213PS  192(AX), Z0, Z7
+	VMOVUPS      Z7, 192(AX)
+	VFMADD213PS  256(AX), Z0, Z8
+	VMOVUPS      Z8, 256(AX)
+	VFMADD213PS  320(AX), Z0, Z9
+	VMOVUPS      Z9, 320(AX)
+	VFMADD213PS  384(AX), Z0, Z10
+	VMOVUPS      Z10, 384(AX)
+	VFMADD213PS  448(AX), Z0, Z11
+	VMOVUPS      Z11, 448(AX)
+	VFMADD213PS  512(AX), Z0, Z12
+	VMOVUPS      Z12, 512(AX)
+	VFMADD213PS  576(AX), Z0, Z13
+	VMOVUPS      Z13, 576(AX)
+	VFMADD213PS  640(AX), Z0, Z14
+	VMOVUPS      Z14, 640(AX)
+	VFMADD213PS  704(AX), Z0, Z15
+	VMOVUPS      Z15, 704(AX)
+	VFMADD213PS  768(AX), Z0, Z16
+	VMOVUPS      Z16, 768(AX)
+	VFMADD213PS  832(AX), Z0, Z17
+	VMOVUPS      Z17, 832(AX)
+	VFMADD213PS  896(AX), Z0, Z18
+	VMOVUPS      Z18, 896(AX)
+	VFMADD213PS  960(AX), Z0, Z19
+	VMOVUPS      Z19, 960(AX)
+	ADDQ         $+1024, AX
+	ADDQ         $+32, CX
+	SUBQ         $+1, DX
+	JG           loop1
 	VZEROUPPER
 	RET

@@ -1,0 +1,81 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/zenlm/zq/internal/matrix"
+)
+
+// Stage is a set of matrices in a block that multiply the same input.
+type Stage int
+
+// The stages, in the order of the forward pass.
+const (
+	AttentionIn Stage = iota
+	AttentionOut
+	FeedForwardIn
+	FeedForwardOut
+	Stages // their number
+)
+
+// AddsToStream reports whether the stage's output is added to the residual stream.
+func (s Stage) AddsToStream() bool { return s == AttentionOut || s == FeedForwardOut }
+
+var stageTensors = [Stages][]string{
+	{"attn_q", "attn_k", "attn_v", "attn_qkv"}, {"attn_output"}, {"ffn_gate", "ffn_up"}, {"ffn_down"},
+}
+
+// StageTensors returns the names of one stage's matrices.
+func (m *Model) StageTensors(layer int, stage Stage) []string {
+	var names []string
+	for _, role := range stageTensors[stage] {
+		names = append(names, fmt.Sprintf("blk.%d.%s.weight", layer, role))
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return m.Source.Tensor(name) == nil })
+}
+
+// Block runs one block a stage at a time, on whole chunks, for the methods that
+// change its matrices in between. What its methods return lies in the model's
+// buffers until the model next runs.
+type Block struct {
+	model   *Model
+	weights *layer
+	cache   []*matrix.Cache
+}
+
+// LoadBlock reads one block's weights as the source has them now.
+func (m *Model) LoadBlock(index int) (*Block, error) {
+	w, err := m.loadLayer(index)
+	return &Block{m, w, m.newCache()}, err
+}
+
+// Input returns what a stage multiplies. hidden is the residual stream as the
+// attention, or the feed-forward network, finds it.
+func (b *Block) Input(stage Stage, hidden []float32) []float32 {
+	switch m, w := b.model, b.weights; stage {
+	case AttentionIn:
+		return m.normed(hidden, w.attentionNorm)
+	case AttentionOut:
+		return m.attentionOutputs(w, pass{hidden: hidden, cache: b.cache})
+	case FeedForwardIn:
+		return m.normed(hidden, w.feedForwardNorm)
+	default:
+		return m.activations(w, hidden, nil)
+	}
+}
+
+// AddOutput adds to hidden the output, for the input x, of a stage that AddsToStream.
+func (b *Block) AddOutput(stage Stage, x, hidden []float32) {
+	l := b.weights.output
+	if stage == FeedForwardOut {
+		l = b.weights.down
+	}
+	b.model.addProjection(l, x, hidden, nil)
+}
+
+// Embed fills hidden, [tokens][Width], with the residual stream before the first block.
+func (m *Model) Embed(tokens []int32, hidden []float32) error { return m.embed(tokens, 0, hidden) }
+
+// HeadInput returns what the head multiplies, given the stream after the last block.
+func (m *Model) HeadInput(hidden []float32) []float32 { return m.normed(hidden, m.finalNorm) }
