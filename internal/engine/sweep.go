@@ -21,6 +21,10 @@ type SweepOptions struct {
 	Observe Observer
 	// Step, if not nil, is called when a chunk has passed a block. An error stops the sweep.
 	Step func() error
+
+	// For the backward pass.
+	repacker *repacker
+	entering func(layer, chunk int, hidden []float32) // a layer past the last is the final norm
 }
 
 // Sweep runs independent chunks, and returns each one's final states, [tokens
@@ -37,11 +41,14 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 	}
 	cache := m.newCache()
 	for index := range m.Spec.Layers {
-		w, err := m.loadLayer(index)
+		w, err := m.loadLayerWith(o.repacker, index)
 		if err != nil {
 			return nil, err
 		}
 		for i, hidden := range states {
+			if o.entering != nil {
+				o.entering(index, i, hidden)
+			}
 			for first := 0; first < len(chunks[i]); first += batchTokens {
 				if err := ctx.Err(); err != nil {
 					return nil, err
@@ -64,6 +71,9 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 		}
 	}
 	for i := range states {
+		if o.entering != nil {
+			o.entering(m.Spec.Layers, i, states[i])
+		}
 		states[i] = states[i][o.From*width:]
 		m.eachRow(states[i], width, func(row []float32, _ int) { m.normalize(row, row, m.finalNorm) })
 		if o.Observe != nil {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/source"
 )
 
 // layer is one block's weights. What a model lacks is nil.
@@ -18,6 +20,8 @@ type linear struct {
 	name   string // of the tensor, which parts of a fused one share
 	matrix *matrix.Matrix
 	bias   []float32
+
+	transposed *matrix.Matrix // for the backward pass alone
 }
 
 type norm struct {
@@ -27,12 +31,15 @@ type norm struct {
 // loader reads tensors, and keeps the first error. model.Read has checked which
 // tensors exist and their shapes, so one that is absent is optional.
 type loader struct {
-	model *Model
-	err   error
+	model    *Model
+	repacker *repacker // nil takes matrices as they are stored
+	err      error
 }
 
-func (m *Model) loadLayer(index int) (*layer, error) {
-	l, prefix := loader{model: m}, fmt.Sprintf("blk.%d.", index)
+func (m *Model) loadLayer(index int) (*layer, error) { return m.loadLayerWith(nil, index) }
+
+func (m *Model) loadLayerWith(r *repacker, index int) (*layer, error) {
+	l, prefix := loader{model: m, repacker: r}, fmt.Sprintf("blk.%d.", index)
 	w := &layer{
 		attentionNorm:   l.norm(prefix + "attn_norm"),
 		queryNorm:       l.norm(prefix + "attn_q_norm"),
@@ -86,8 +93,16 @@ func (l *loader) rows(weight, bias string, first, count int) *linear {
 		w.bias = w.bias[first:][:count]
 	}
 	t := l.model.Source.Tensor(weight)
-	w.matrix, l.err = matrix.Pack(l.model.pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {
+	if l.repacker != nil {
+		l.err = l.repacker.load(w, t, first, count)
+	} else {
+		w.matrix, l.err = packRows(l.model.pool, t, first, count)
+	}
+	return w
+}
+
+func packRows(pool *parallel.Pool, t *source.Tensor, first, count int) (*matrix.Matrix, error) {
+	return matrix.Pack(pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {
 		return t.Read(first+row, rows, scratch)
 	})
-	return w
 }

@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/source"
+)
+
+// repacker loads matrices for the backward pass: rounded, or with their transposes.
+type repacker struct {
+	pool       *parallel.Pool
+	round      bool // to Q8_0, where a row is whole blocks
+	transposes bool
+
+	staged  []byte // a matrix in its new type, on its way to matrix.Pack
+	workers []repackBuffers
+}
+
+type repackBuffers struct {
+	raw          []byte
+	values, tile []float32
+	err          error
+}
+
+func newRepacker(pool *parallel.Pool, round bool) *repacker {
+	return &repacker{pool: pool, round: round, workers: make([]repackBuffers, pool.Threads())}
+}
+
+func (r *repacker) rounds(columns int) bool { return r.round && columns%gguf.Q8_0.BlockSize() == 0 }
+
+// load sets w's matrices from count rows of t.
+func (r *repacker) load(w *linear, t *source.Tensor, first, count int) (err error) {
+	if r.rounds(t.Columns()) && block.IsFloat(t.Type) {
+		w.matrix, err = r.rounded(t, first, count)
+	} else {
+		w.matrix, err = packRows(r.pool, t, first, count)
+	}
+	if err == nil && r.transposes {
+		w.transposed, err = r.transposed(t, first, count)
+	}
+	return err
+}
+
+// stage decodes count rows of t in strips of tileSide, and has encode turn each
+// strip, which it finds in w.values, into stripBytes bytes of r.staged.
+func (r *repacker) stage(t *source.Tensor, first, count, stripBytes int, encode func(w *repackBuffers, dst []byte) error) error {
+	size := tilesFor(count) * stripBytes
+	r.staged = slices.Grow(r.staged[:0], size)[:size]
+	r.pool.Ranges(count, tileSide, func(worker, row, end int) {
+		w := &r.workers[worker]
+		if w.err != nil {
+			return
+		}
+		w.values = matrix.Grow(w.values, tileSide*t.Columns())
+		clear(w.values[(end-row)*t.Columns():])
+		if w.err = t.Floats(first+row, end-row, w.values, &w.raw); w.err != nil {
+			return
+		}
+		if err := encode(w, r.staged[row/tileSide*stripBytes:][:stripBytes]); err != nil {
+			w.err = fmt.Errorf("tensor %q: %w", t.Name, err)
+		}
+	})
+	for _, w := range r.workers {
+		if w.err != nil {
+			return w.err
+		}
+	}
+	return nil
+}
+
+func (r *repacker) rounded(t *source.Tensor, first, count int) (*matrix.Matrix, error) {
+	rowBytes := gguf.Q8_0.RowBytes(t.Columns())
+	if err := r.stage(t, first, count, tileSide*rowBytes, func(w *repackBuffers, dst []byte) error {
+		return block.Encode(gguf.Q8_0, w.values, t.Columns(), nil, dst)
+	}); err != nil {
+		return nil, err
+	}
+	return matrix.Pack(r.pool, gguf.Q8_0, count, t.Columns(), func(row, rows int, _ *[]byte) ([]byte, error) {
+		return r.staged[row*rowBytes:][:rows*rowBytes], nil
+	})
+}
+
+// transposed packs the transpose of count rows of t. Unless it rounds, it keeps
+// every value exactly.
+func (r *repacker) transposed(t *source.Tensor, first, count int) (*matrix.Matrix, error) {
+	typ, columns := t.Type, t.Columns()
+	if r.rounds(count) {
+		typ = gguf.Q8_0
+	} else if !block.IsFloat(typ) {
+		typ = gguf.F32
+	}
+	// A strip of t gives one piece to each row of the transpose.
+	pieceBytes, rowBytes := typ.RowBytes(tileSide), typ.RowBytes(count)
+	stripBytes := tilesFor(columns) * tileSide * pieceBytes
+	if err := r.stage(t, first, count, stripBytes, func(w *repackBuffers, dst []byte) error {
+		w.tile = matrix.Grow(w.tile, 2*tileFloats)
+		tile, turned := w.tile[:tileFloats], w.tile[tileFloats:]
+		for column := 0; column < columns; column += tileSide {
+			width := min(tileSide, columns-column)
+			for row := range tileSide {
+				run := tile[row*tileSide:][:tileSide]
+				clear(run[copy(run, w.values[row*columns+column:][:width]):])
+			}
+			transposeTile(turned, tile)
+			if err := block.Encode(typ, turned, tileSide, nil, dst[column*pieceBytes:][:tileSide*pieceBytes]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	return matrix.Pack(r.pool, typ, columns, count, func(row, rows int, scratch *[]byte) ([]byte, error) {
+		*scratch = slices.Grow((*scratch)[:0], rows*rowBytes)[:rows*rowBytes]
+		for strip := range tilesFor(count) {
+			pieces := r.staged[strip*stripBytes+row*pieceBytes:]
+			for i := range rows {
+				copy((*scratch)[i*rowBytes+strip*pieceBytes:(i+1)*rowBytes], pieces[i*pieceBytes:][:pieceBytes])
+			}
+		}
+		return *scratch, nil
+	})
+}
