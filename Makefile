@@ -1,0 +1,108 @@
+# "build" and "test" need only Go. The other targets install their pinned tools
+# under TOOLS, once: each folder's name holds the version of what is in it.
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/zq-tools
+PYTHON ?= python3
+QEMU ?= qemu-aarch64
+FUZZTIME ?= 10s
+PYTESTFLAGS ?=
+
+GOLANGCI_VERSION := v2.15.0
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
+UV_VERSION := 0.13.15
+LLAMA_VERSION := 9222
+
+export CGO_ENABLED := 0
+
+tools := $(abspath $(TOOLS))
+checksum = $(firstword $(shell cksum < $(1)))
+golangci := $(tools)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+apidiff := $(tools)/apidiff-$(APIDIFF_VERSION)/apidiff
+uv_env := $(tools)/uv-$(UV_VERSION)
+lint_env := $(tools)/lint-$(call checksum,.ci/requirements.txt)
+conformance_env := $(tools)/conformance-$(call checksum,conformance/requirements.txt)
+llama_env := $(tools)/llama.cpp-$(LLAMA_VERSION)
+generated := internal/simd internal/matrix
+
+.PHONY: build test lint lint-go lint-python generate generate-check api api-update cross fuzz conformance
+
+build:
+	go build -trimpath -o . ./cmd/zq
+
+test:
+	go test ./...
+
+lint: lint-go lint-python
+
+lint-go: $(golangci)
+	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files >&2; exit 1; }
+	go vet ./...
+	$(golangci) run ./...
+	cd internal/generate && go vet ./... && $(golangci) run --config ../../.golangci.yml ./...
+
+lint-python: $(lint_env)/installed
+	$(lint_env)/bin/ruff check .
+	$(lint_env)/bin/ruff format --check .
+	$(lint_env)/bin/mypy
+
+generate:
+	cd internal/generate && go run ./vector -pkg simd -out ../simd/vector_amd64.s -stubs ../simd/stubs_amd64.go -table ../simd/table_amd64.go
+	cd internal/generate && go run ./product -pkg matrix -out ../matrix/product_amd64.s -stubs ../matrix/stubs_amd64.go -table ../matrix/table_amd64.go
+	gofmt -w $(generated)
+
+generate-check: generate
+	@git diff --stat --exit-code -- $(generated) || { echo 'the generated kernels are stale: run "make generate" and commit them' >&2; exit 1; }
+
+api: $(apidiff)
+	APIDIFF=$(apidiff) bash .ci/api check
+
+api-update: $(apidiff)
+	APIDIFF=$(apidiff) bash .ci/api update
+
+# The compiler fuses multiply and add on arm64 and at GOAMD64=v3, so these runs
+# show that the encoders' bytes do not depend on it.
+cross:
+	GOOS=darwin GOARCH=arm64 go build ./...
+	GOOS=windows GOARCH=amd64 go build ./...
+	GOOS=js GOARCH=wasm go build ./...
+	@command -v $(QEMU) > /dev/null || { echo "$(QEMU) is not on PATH: install qemu-user, or set QEMU" >&2; exit 1; }
+	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/block ./internal/simd ./internal/matrix
+	GOAMD64=v3 go test ./internal/block
+
+# "go test -fuzz" takes one target of one package at a time.
+fuzz:
+	@set -e; for package in $$(go list ./...); do \
+		listing=$$(go test -list '^Fuzz' $$package); \
+		for target in $$(echo "$$listing" | grep '^Fuzz'); do \
+			echo "$$package $$target"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
+# LLAMA_BIN names a folder of llama.cpp programs to use in place of conda-forge's.
+conformance: $(conformance_env)/installed $(if $(LLAMA_BIN),,$(llama_env)/installed)
+	LLAMA_BIN=$(or $(LLAMA_BIN),$(llama_env)/bin) $(conformance_env)/bin/python -m pytest $(PYTESTFLAGS)
+
+$(golangci):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+$(apidiff):
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+
+# An "installed" file is written last, so an interrupted installation starts again.
+$(uv_env)/installed:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet uv==$(UV_VERSION)
+	touch $@
+
+$(lint_env)/installed: requirements := .ci/requirements.txt
+$(conformance_env)/installed: requirements := conformance/requirements.txt
+$(lint_env)/installed $(conformance_env)/installed: | $(uv_env)/installed
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	$(uv_env)/bin/uv pip install --quiet --python $(@D)/bin/python --requirements $(requirements)
+	touch $@
+
+$(llama_env)/installed:
+	@command -v micromamba > /dev/null || { echo "micromamba is not on PATH, and it installs llama.cpp: install it, or set LLAMA_BIN to the folder that holds llama-quantize and the other programs of llama.cpp b$(LLAMA_VERSION)" >&2; exit 1; }
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge 'llama.cpp=$(LLAMA_VERSION)=cpu*'
+	touch $@
