@@ -21,6 +21,7 @@ const logInterval = 10 * time.Second
 type display struct {
 	out   io.Writer
 	quiet bool
+	draws bool // bars, not lines
 
 	stage          string
 	started, shown time.Time
@@ -29,7 +30,15 @@ type display struct {
 	bar            *mpb.Bar
 }
 
-func newDisplay(out io.Writer, quiet bool) *display { return &display{out: out, quiet: quiet} }
+func (p process) newDisplay(quiet bool) *display {
+	d := &display{out: p.stderr, quiet: quiet}
+	if file, ok := p.stderr.(*os.File); ok && p.getenv("TERM") != "dumb" {
+		// The terminal of a CI job may have no size, and then a bar would show nothing.
+		width, height, err := term.GetSize(int(file.Fd()))
+		d.draws = err == nil && width > 0 && height > 0
+	}
+	return d
+}
 
 func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
@@ -60,7 +69,7 @@ func (d *display) step(e job.Event) {
 	if e.Stage != d.stage {
 		d.finish()
 		d.stage, d.started, d.shown, d.doneAtStart = e.Stage, time.Now(), time.Now(), e.Done
-		if isTerminal(d.out) {
+		if d.draws {
 			d.bars = mpb.New(mpb.WithOutput(d.out), mpb.WithWidth(80))
 			d.bar = d.bars.AddBar(e.Total, mpb.PrependDecorators(decor.Name(reports.Printable(e.Stage)+" ")),
 				mpb.AppendDecorators(decor.Percentage(decor.WCSyncSpaceR),
@@ -83,7 +92,8 @@ func (d *display) step(e job.Event) {
 
 func (d *display) removeBar() {
 	if d.bars != nil {
-		d.bar.Abort(false) // does nothing to a complete bar
+		_, _ = io.WriteString(d.out, "\r") // an echoed ^C would shift the last drawing
+		d.bar.Abort(false)                 // does nothing to a complete bar
 		d.bars.Wait()
 		d.bars, d.bar = nil, nil
 	}

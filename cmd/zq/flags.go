@@ -59,14 +59,14 @@ func hubSettings(getenv func(string) string) job.Hub {
 		return getenv(name)
 	}
 	home := cmp.Or(path("HF_HOME"), filepath.Join(cmp.Or(path("XDG_CACHE_HOME"), filepath.Join(user, ".cache")), "huggingface"))
-	token := getenv("HF_TOKEN")
+	token := cmp.Or(getenv("HF_TOKEN"), getenv("HUGGING_FACE_HUB_TOKEN"))
 	if token == "" {
 		saved, _ := os.ReadFile(cmp.Or(path("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // most users have none
 		token = strings.TrimPrefix(string(saved), "\ufeff")
 	}
 	return job.Hub{
 		Endpoint: getenv("HF_ENDPOINT"),
-		CacheDir: cmp.Or(path("HF_HUB_CACHE"), filepath.Join(home, "hub")),
+		CacheDir: cmp.Or(path("HF_HUB_CACHE"), path("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")),
 		Token:    strings.TrimSpace(token),
 		Offline:  slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(getenv("HF_HUB_OFFLINE"))),
 	}

@@ -32,7 +32,24 @@ func (in *invocation) wait(read func() (string, error)) (string, error) {
 	}
 }
 
-func (in *invocation) cleanInput() io.Reader { return corpus.Clean(in.stdin, "standard input") }
+// endOnce remembers the end of its input. A terminal reports it once for each Ctrl-D.
+type endOnce struct {
+	in    io.Reader
+	ended bool
+}
+
+func (e *endOnce) Read(p []byte) (int, error) {
+	if e.ended {
+		return 0, io.EOF
+	}
+	n, err := e.in.Read(p)
+	e.ended = errors.Is(err, io.EOF)
+	return n, err
+}
+
+func (in *invocation) cleanInput() io.Reader {
+	return corpus.Clean(&endOnce{in: in.stdin}, "standard input")
+}
 
 func (in *invocation) readAll() (string, error) {
 	return in.wait(func() (string, error) {

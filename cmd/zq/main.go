@@ -5,7 +5,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -87,10 +86,9 @@ func (p process) main(ctx context.Context, arguments []string) int {
 }
 
 func (p process) parser(line *commandLine, settings *resolver, exit func(int)) (*kong.Kong, error) {
-	return kong.New(line, kong.Name("zq"), kong.Writers(p.stdout, p.stderr), kong.Exit(exit),
+	return kong.New(line, append(valueRules(), kong.Name("zq"), kong.Writers(p.stdout, p.stderr), kong.Exit(exit),
 		kong.Description("zq takes a language model from checkpoint to a proven GGUF file. A model is a GGUF file, a checkpoint folder or a hub id."),
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.WithHyphenPrefixedParameters(true),
-		kong.Resolvers(settings))
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.Resolvers(settings))...)
 }
 
 func (p process) execute(ctx context.Context, arguments []string) error {
@@ -108,9 +106,13 @@ func (p process) execute(ctx context.Context, arguments []string) error {
 		return usage.Mark(settings.err)
 	}
 	if err != nil {
-		return usage.Errorf("%w (see \"zq --help\")", err)
+		help := "zq --help"
+		if failure, ok := errors.AsType[*kong.ParseError](err); ok && failure.Context != nil && failure.Context.Selected() != nil {
+			help = "zq " + failure.Context.Selected().Name + " --help"
+		}
+		return usage.Errorf("%w (see %q)", err, help)
 	}
-	in := &invocation{process: p, ctx: ctx, json: line.JSON, display: newDisplay(p.stderr, line.Quiet)}
+	in := &invocation{process: p, ctx: ctx, json: line.JSON, display: p.newDisplay(line.Quiet)}
 	defer in.display.finish()
 	if in.settings, err = line.apply(p.getenv); err != nil {
 		return err
@@ -126,7 +128,9 @@ func (in *invocation) report(result any, text func() string) error {
 		_, err := io.WriteString(in.stdout, text())
 		return err
 	}
-	encoder := json.NewEncoder(in.stdout)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(result)
+	line, err := reports.JSON(result)
+	if err == nil {
+		_, err = io.WriteString(in.stdout, line)
+	}
+	return err
 }

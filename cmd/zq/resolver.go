@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -24,58 +25,87 @@ type resolver struct {
 	getenv func(string) string
 	// config has the keys "flag" and "command.flag". It is nil until first needed.
 	config map[string]any
-	// err is a fault in the file. It is kept from kong, which would blame a flag.
+	path   string
+	// err is a fault in a variable or the file. It is kept from kong, which would blame a flag.
 	err error
 }
 
 // Validate is part of kong.Resolver.
 func (*resolver) Validate(*kong.Application) error { return nil }
 
+// displaced lists, for a flag on the command line, the flags that it contradicts
+// and that are therefore not filled in.
+var displaced = map[string][]string{
+	"merge":          {"model", "file", "ctx", "chunks", "shard"},
+	"no-calibration": {"imatrix", "calibration"},
+	"imatrix":        {"no-calibration"},
+	"calibration":    {"no-calibration", "imatrix"},
+	"raw":            {"system"},
+	"system":         {"raw"},
+}
+
 // Resolve is part of kong.Resolver.
 func (r *resolver) Resolve(parsed *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
-	hasArgument := slices.ContainsFunc(parsed.Path, func(p *kong.Path) bool { return p.Positional != nil })
-	if flag.Name == "help" || flag.Name == "model" && hasArgument {
-		return nil, nil
-	}
-	if value := r.variable(flag.Name); value != "" {
-		return value, nil
-	}
 	if r.config == nil {
 		r.config = map[string]any{}
 		r.err = r.load(parsed)
 	}
-	if command := parsed.Selected(); command != nil {
-		if value, ok := r.config[command.Name+"."+flag.Name]; ok {
-			return value, nil
+	displaces := func(given *kong.Path) bool {
+		if given.Flag == nil {
+			return given.Positional != nil && flag.Name == "model"
 		}
+		return parsed.FlagValue(given.Flag) != false && slices.Contains(displaced[given.Flag.Name], flag.Name)
 	}
-	return r.config[flag.Name], nil
+	if r.err != nil || flag.Name == "help" || slices.ContainsFunc(parsed.Path, displaces) {
+		return nil, nil
+	}
+	value, origin := r.lookUp(parsed.Selected(), flag.Name)
+	if value == nil {
+		return nil, nil
+	}
+	// A trial, since kong's own message would not say where the value came from.
+	if err := flag.Parse(kong.Scan().PushTyped(value, kong.FlagValueToken), reflect.New(flag.Target.Type()).Elem()); err != nil {
+		r.err = fmt.Errorf("%s: %w", origin, err)
+		return nil, nil
+	}
+	return value, nil
 }
 
-func (r *resolver) variable(flag string) string {
-	name := strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-	if value := r.getenv("ZQ_" + name); value != "" {
-		return value
+// lookUp returns a flag's value, or nil, and where it is set. command may be nil.
+func (r *resolver) lookUp(command *kong.Node, flag string) (value any, origin string) {
+	if text, name := r.variable(flag); text != "" {
+		return text, name
 	}
-	return r.getenv("ZEN_" + name)
+	if command != nil && r.config[command.Name+"."+flag] != nil {
+		flag = command.Name + "." + flag
+	}
+	return r.config[flag], fmt.Sprintf("%q in %s", flag, r.path)
+}
+
+func (r *resolver) variable(flag string) (value, name string) {
+	name = strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+	if value = r.getenv("ZQ_" + name); value != "" {
+		return value, "ZQ_" + name
+	}
+	return r.getenv("ZEN_" + name), "ZEN_" + name
 }
 
 func (r *resolver) load(parsed *kong.Context) error {
-	path := r.variable("config")
+	r.path, _ = r.variable("config")
 	for _, given := range parsed.Path {
 		if given.Flag != nil && given.Flag.Name == "config" && !given.Resolved {
-			path, _ = parsed.FlagValue(given.Flag).(string)
+			r.path, _ = parsed.FlagValue(given.Flag).(string)
 		}
 	}
-	if path == "" {
+	if r.path == "" {
 		return nil
 	}
-	values, err := readTOML(path)
+	values, err := readTOML(r.path)
 	if err == nil {
 		err = r.add("", values, knownKeys(parsed.Model.Node))
 	}
 	if err != nil {
-		return fmt.Errorf("--config %s: %w", path, err)
+		return fmt.Errorf("--config %s: %w", r.path, err)
 	}
 	return nil
 }
@@ -107,7 +137,8 @@ func knownKeys(root *kong.Node) map[string]bool {
 	for _, command := range root.Children {
 		known[command.Name+"."] = true
 		for _, flag := range slices.Concat(root.Flags, command.Flags) {
-			known[flag.Name], known[command.Name+"."+flag.Name] = true, true
+			settable := flag.Name != "help" && flag.Name != "config"
+			known[flag.Name], known[command.Name+"."+flag.Name] = settable, settable
 		}
 	}
 	return known
@@ -126,7 +157,7 @@ func (r *resolver) add(prefix string, table map[string]any, known map[string]boo
 			return fmt.Errorf("%q is set twice, in two spellings: keep one", key)
 		}
 		if !known[key] {
-			return fmt.Errorf("%q is no flag or command of zq: correct it or take it out", prefix+spelling)
+			return fmt.Errorf("%q is no setting or command of zq: correct it or take it out", prefix+spelling)
 		}
 		if isTable {
 			if err := r.add(key, inner, known); err != nil {

@@ -16,8 +16,8 @@ import (
 
 type runCommand struct {
 	modelFlags
-	Prompt        *string `short:"p" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, each line of input is a turn of a chat."`
-	System        string  `placeholder:"TEXT" help:"System prompt."`
+	Prompt        *string `short:"p" allow:"empty" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, each line of input is a turn of a chat."`
+	System        string  `allow:"empty" placeholder:"TEXT" help:"System prompt."`
 	Raw           bool    `help:"Continue the text as it is, without the chat template."`
 	MaxTokens     int     `short:"n" placeholder:"N" help:"Most tokens in a reply (default: until the context is full)."`
 	Ctx           int     `placeholder:"N" help:"Most tokens in the conversation (default: what the model was trained on)."`
@@ -37,6 +37,9 @@ func (c *runCommand) Run(in *invocation) error {
 	})
 	if err := cmp.Or(usage.Mark(err), usage.NotNegative("--max-tokens", c.MaxTokens), usage.NotNegative("--ctx", c.Ctx)); err != nil {
 		return err
+	}
+	if c.Raw && c.System != "" {
+		return usage.Errorf("--raw uses no chat template, so it has no place for --system: put that text in the prompt")
 	}
 	m, err := engine.Open(in.ctx, c.model(), in.settings)
 	if err != nil {
@@ -58,6 +61,7 @@ func (c *runCommand) Run(in *invocation) error {
 		if prompt, err = in.readAll(); err != nil {
 			return err
 		}
+		prompt = strings.TrimSuffix(prompt, "\n") // it ends the line, and would change the answer
 	}
 	return in.answer(conversation, prompt)
 }
@@ -73,6 +77,9 @@ func (in *invocation) chat(conversation *reply.Conversation) error {
 			_, _ = io.WriteString(in.stderr, "> ")
 		}
 		line, err := next()
+		if interactive && err != nil { // Ctrl-C and Ctrl-D leave the cursor after the "> "
+			_, _ = io.WriteString(in.stderr, "\n")
+		}
 		switch command := strings.ToLower(strings.TrimSpace(line)); {
 		case errors.Is(err, io.EOF) || command == "/exit":
 			return nil
@@ -92,7 +99,7 @@ func (in *invocation) chat(conversation *reply.Conversation) error {
 }
 
 func (in *invocation) answer(conversation *reply.Conversation, text string) error {
-	onTerminal := isTerminal(in.stdout)
+	onTerminal, begun := isTerminal(in.stdout), false
 	result, err := conversation.Say(in.ctx, text, func(piece string) error {
 		if in.json {
 			return nil
@@ -100,11 +107,19 @@ func (in *invocation) answer(conversation *reply.Conversation, text string) erro
 		if onTerminal {
 			piece = reports.PrintableLines(piece)
 		}
+		begun = begun || piece != ""
 		_, err := io.WriteString(in.stdout, piece)
 		return err
 	})
 	if err != nil {
+		if begun { // so that the message starts a line
+			_, _ = io.WriteString(in.stdout, "\n")
+		}
 		return err
 	}
-	return in.report(result, func() string { return "\n" })
+	err = in.report(result, func() string { return "\n" })
+	if used := result.PromptTokens + len(result.Tokens); used == conversation.Context {
+		in.settings.Progress.Warnf("the reply was cut short, since the context of %d tokens is full: raise --ctx or start afresh", used)
+	}
+	return err
 }

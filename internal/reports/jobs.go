@@ -80,7 +80,7 @@ func (p *page) divergence(mean float64, standardError *float64, percentile, agre
 func Eval(r eval.Result) string {
 	var p page
 	p.field("model", "%s", r.Model)
-	p.field("text", "%s, %d chunks of %d, %s tokens scored", r.Text, r.Chunks, r.Context, grouped(r.Tokens))
+	p.field("text", "%s, %d x %d tokens, %s scored", r.Text, r.Chunks, r.Context, grouped(r.Tokens))
 	p.field("perplexity", "%s", estimate(r.PPL, r.PPLStderr, 4))
 	if r.KLDMean != nil {
 		p.field("base", "%s", r.Base)

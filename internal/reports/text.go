@@ -3,6 +3,7 @@
 package reports
 
 import (
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -20,10 +21,30 @@ func Printable(text string) string { return escape(text, "") }
 // PrintableLines is Printable for text that may have lines and tabs.
 func PrintableLines(text string) string { return escape(text, "\n\t") }
 
+// JSON writes a result as one line, with what Printable escapes as \u sequences.
+func JSON(result any) (string, error) {
+	var encoded, line strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(result); err != nil {
+		return "", err
+	}
+	for _, r := range encoded.String() {
+		if steers(r) && r != '\n' { // the only bare newline is the last character
+			fmt.Fprintf(&line, `\u%04x`, r)
+		} else {
+			line.WriteRune(r)
+		}
+	}
+	return line.String(), nil
+}
+
+func steers(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
+
 func escape(text, kept string) string {
 	var b strings.Builder
 	for _, r := range text {
-		if (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) && !strings.ContainsRune(kept, r) {
+		if steers(r) && !strings.ContainsRune(kept, r) {
 			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			b.WriteRune(r)
@@ -85,11 +106,11 @@ func grouped[T int | int64](count T) string {
 
 // size writes bytes in decimal units, and exactly.
 func size(bytes int64) string {
-	value, unit := float64(bytes)/1e6, "MB"
-	if value >= 1000 {
-		value, unit = value/1000, "GB"
+	value, units := float64(bytes)/1000, "kMGT"
+	for value >= 999.95 && len(units) > 1 {
+		value, units = value/1000, units[1:]
 	}
-	return fmt.Sprintf("%.4g %s (%s bytes)", value, unit, grouped(bytes))
+	return fmt.Sprintf("%.4g %cB (%s bytes)", value, units[0], grouped(bytes))
 }
 
 func shape(dimensions []int) string {

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/alecthomas/kong"
+)
+
+// valueRules replaces kong's readers of values, which take 010 for eight, and which
+// let a script's unset variable pass unnoticed.
+func valueRules() []kong.Option {
+	return []kong.Option{
+		// Such values as -1 and "- item" are allowed; checkText refuses what is a flag.
+		kong.WithHyphenPrefixedParameters(true),
+		kong.KindMapper(reflect.Int, kong.MapperFunc(decodeInteger)),
+		kong.KindMapper(reflect.Uint64, kong.MapperFunc(decodeInteger)),
+		kong.KindMapper(reflect.String, kong.MapperFunc(decodeText)),
+		kong.TypeMapper(reflect.TypeFor[[]string](), kong.MapperFunc(decodeTexts)),
+	}
+}
+
+var errNoValue = errors.New("its value is missing")
+
+func decodeInteger(c *kong.DecodeContext, target reflect.Value) error {
+	token := c.Scan.Pop()
+	if token.IsEOL() {
+		return errNoValue
+	}
+	text := strings.TrimSpace(fmt.Sprint(token.Value))
+	if target.CanUint() {
+		n, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return fmt.Errorf("%q is not a whole number from 0 to 2^64-1", text)
+		}
+		target.SetUint(n)
+		return nil
+	}
+	n, err := strconv.Atoi(text)
+	if errors.Is(err, strconv.ErrRange) {
+		return fmt.Errorf("%s is too large", text)
+	} else if err != nil {
+		return fmt.Errorf("%q is not a whole number", text)
+	}
+	target.SetInt(int64(n))
+	return nil
+}
+
+func decodeText(c *kong.DecodeContext, target reflect.Value) error {
+	text, err := checkText(c.Value, c.Scan.Pop())
+	target.SetString(text)
+	return err
+}
+
+// decodeTexts adds to a list: one value of a repeated flag, an array from the
+// settings file, or a run of arguments.
+func decodeTexts(c *kong.DecodeContext, target reflect.Value) error {
+	var tokens []kong.Token
+	if c.Value.Flag == nil {
+		tokens = c.Scan.PopWhile(kong.Token.IsValue)
+	} else {
+		tokens = []kong.Token{c.Scan.Pop()}
+		if list, ok := tokens[0].Value.([]any); ok {
+			tokens = nil
+			for _, item := range list {
+				tokens = append(tokens, kong.Token{Type: kong.FlagValueToken, Value: item})
+			}
+		}
+	}
+	for _, token := range tokens {
+		text, err := checkText(c.Value, token)
+		if err != nil {
+			return err
+		}
+		target.Set(reflect.Append(target, reflect.ValueOf(text)))
+	}
+	return nil
+}
+
+var flagSpelling = regexp.MustCompile(`^(-[a-z]|--[a-z][a-z-]*(=.*)?)$`)
+
+// checkText refuses an empty value, and the next flag in place of a value, unless
+// the tag allow names them.
+func checkText(of *kong.Value, token kong.Token) (string, error) {
+	text, isText := token.Value.(string)
+	allowed := of.Tag.Get("allow")
+	switch {
+	case token.IsEOL():
+		return "", errNoValue
+	case !isText:
+		return "", fmt.Errorf("%v is not one text in quotes", token.Value)
+	case text == "" && allowed != "empty":
+		return "", errors.New("its value is empty: give one, or leave it out")
+	case of.Flag != nil && token.Type == kong.UntypedToken && allowed != "flags" && flagSpelling.MatchString(text):
+		return "", fmt.Errorf("%w before %s: if that is the value, write --%s=%[2]s", errNoValue, text, of.Name)
+	}
+	return text, nil
+}
