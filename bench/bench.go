@@ -5,6 +5,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -63,7 +64,7 @@ type Row struct {
 // Run measures. Loading, tokenizing and sampling are not timed.
 func Run(ctx context.Context, o Options) (Result, error) {
 	rows, err := o.tests()
-	if err != nil {
+	if err = cmp.Or(err, o.checkPeer()); err != nil {
 		return Result{}, err
 	}
 	m, err := engine.Open(ctx, o.Model, o.Settings)
@@ -79,12 +80,13 @@ func Run(ctx context.Context, o Options) (Result, error) {
 			return Result{}, err
 		}
 	}
-	if err := r.checkPeer(); err != nil {
-		return Result{}, err
+	if o.Peer != "" && m.Source.Version == 0 {
+		return Result{}, fmt.Errorf("llama-bench reads only GGUF files, and %s is a checkpoint: make one with \"zq convert\" first", o.Model)
 	}
 	if r.session, err = m.NewSession(ctx); err != nil {
 		return Result{}, err
 	}
+	o.Progress.Steps("measuring", 0, r.steps)
 	for i := range rows {
 		r.describe(&rows[i])
 		if err := r.measure(ctx, &rows[i]); err != nil {
@@ -103,6 +105,9 @@ func (o Options) tests() ([]Row, error) {
 	}
 	err := cmp.Or(usage.NotNegative("-p", o.Prompts...), usage.NotNegative("-n", o.Decodes...),
 		usage.NotNegative("-d", o.Depths...), usage.NotNegative("-r", o.Repetitions))
+	if longest := slices.Max(slices.Concat(o.Prompts, o.Decodes, o.Depths, []int{0})); longest > engine.MaxTokens {
+		err = usage.Errorf("-p, -n and -d can be at most %d, not %d", engine.MaxTokens, longest)
+	}
 	var rows []Row
 	for _, depth := range or(o.Depths, 0) {
 		for _, tokens := range or(o.Prompts, 512) {

@@ -9,16 +9,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"time"
 )
 
-func (r *runner) checkPeer() error {
-	if r.Peer == "" {
+func (o Options) checkPeer() error {
+	if o.Peer == "" {
 		return nil
 	}
-	if r.model.Source.Version == 0 {
-		return fmt.Errorf("llama-bench reads only GGUF files, and %s is a checkpoint: make one with \"zq convert\" first", r.Model)
-	}
-	if _, err := exec.LookPath(r.Peer); err != nil {
+	if _, err := exec.LookPath(o.Peer); err != nil {
 		return fmt.Errorf("--peer must be a llama-bench program: %w", err)
 	}
 	return nil
@@ -37,7 +35,9 @@ func (r *runner) runPeer(ctx context.Context, row *Row) (nanoseconds int64, err 
 	if row.Depth > 0 {
 		arguments = append(arguments, "-d", strconv.Itoa(row.Depth))
 	}
-	output, err := exec.CommandContext(ctx, r.Peer, append(arguments, r.PeerArguments...)...).Output()
+	command := exec.CommandContext(ctx, r.Peer, append(arguments, r.PeerArguments...)...)
+	command.WaitDelay = time.Second // the child of a killed wrapper script keeps the pipes open
+	output, err := command.Output()
 	if ctx.Err() != nil {
 		return 0, ctx.Err()
 	}
@@ -50,7 +50,7 @@ func (r *runner) runPeer(ctx context.Context, row *Row) (nanoseconds int64, err 
 	}
 	var rows []Row
 	err = json.Unmarshal(output, &rows)
-	if err != nil || len(rows) != 1 || rows[0].Prompt != row.Prompt || rows[0].Decode != row.Decode ||
+	if err != nil || len(rows) != 1 || rows[0].Prompt != row.Prompt || rows[0].Decode != row.Decode || rows[0].Depth != row.Depth ||
 		len(rows[0].Nanoseconds) != 1 || rows[0].Nanoseconds[0] <= 0 {
 		return 0, fmt.Errorf("the peer %s did not print the JSON of one llama-bench test, but %q: check --peer and --peer-arg", r.Peer, output[:min(len(output), 200)])
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/zenlm/zq/internal/atomicfile"
@@ -125,7 +126,10 @@ func compute(ctx context.Context, o Options) (*importance.Matrix, error) {
 
 func merge(ctx context.Context, o Options) (*importance.Matrix, error) {
 	var parts []*importance.Matrix
-	for _, path := range o.Merge {
+	for i, path := range o.Merge {
+		if slices.ContainsFunc(o.Merge[:i], func(earlier string) bool { return filepath.Clean(earlier) == filepath.Clean(path) }) {
+			o.Progress.Warnf("%s is named more than once, and counts each time", path)
+		}
 		part, err := importance.Read(path)
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err

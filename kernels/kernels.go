@@ -4,6 +4,7 @@
 package kernels
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/zenlm/zq/gguf"
@@ -50,7 +51,7 @@ func NewMatrix(t gguf.Type, data []byte, columns int) (*Matrix, error) {
 		return nil, err
 	}
 	rowBytes := t.RowBytes(columns)
-	if rowBytes <= 0 || len(data)%rowBytes != 0 {
+	if columns/t.BlockSize() > len(data) || rowBytes <= 0 || len(data)%rowBytes != 0 {
 		return nil, fmt.Errorf("%d bytes are not whole %s rows of %d columns", len(data), t, columns)
 	}
 	pool := parallel.NewPool(0)
@@ -69,6 +70,9 @@ func NewMatrix(t gguf.Type, data []byte, columns int) (*Matrix, error) {
 // to 8 bits, as in llama.cpp. A token's result does not depend on the threads or
 // on the other tokens.
 func (m *Matrix) Multiply(inputs []float32, threads int) ([]float32, error) {
+	if m.packed == nil {
+		return nil, errors.New("the matrix has no weights: make it with NewMatrix")
+	}
 	if len(inputs)%m.packed.Columns != 0 {
 		return nil, fmt.Errorf("%d inputs are not whole rows of %d columns", len(inputs), m.packed.Columns)
 	}

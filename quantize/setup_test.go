@@ -1,0 +1,155 @@
+package quantize
+
+import (
+	"bytes"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/imatrix"
+	"github.com/zenlm/zq/job"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("the error is %v, want one with %q", err, part)
+		}
+	}
+}
+
+func writeFile(t *testing.T, name, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	must(t, os.WriteFile(path, []byte(content), 0o644))
+	return path
+}
+
+func read(t *testing.T, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	must(t, err)
+	return data
+}
+
+// sampleText is a little over two chunks long.
+func sampleText(t *testing.T) string {
+	return writeFile(t, "sample.txt", strings.Repeat("Pack my box with 5 dozen liquor jugs; judge my vow!\n", 30))
+}
+
+func makeImatrix(t *testing.T, model, text string) string {
+	t.Helper()
+	output := filepath.Join(t.TempDir(), "imatrix.gguf")
+	_, err := imatrix.Run(t.Context(), imatrix.Options{Model: model, Text: text, Output: output})
+	must(t, err)
+	return output
+}
+
+// content is a GGUF in memory.
+type content struct {
+	meta    *gguf.Metadata
+	tensors []gguf.TensorInfo
+	data    map[string][]byte
+}
+
+func load(t *testing.T, path string) content {
+	t.Helper()
+	file, err := gguf.Open(path)
+	must(t, err)
+	c := content{file.Metadata().Clone(), file.Tensors(), map[string][]byte{}}
+	for _, info := range c.tensors {
+		data, err := file.Data(info.Name)
+		must(t, err)
+		c.data[info.Name] = slices.Clone(data)
+	}
+	must(t, file.Close())
+	return c
+}
+
+func (c content) save(t *testing.T, path string) string {
+	t.Helper()
+	w, err := gguf.Create(path, c.meta, c.tensors)
+	must(t, err)
+	for _, info := range c.tensors {
+		_, err := w.Write(c.data[info.Name])
+		must(t, err)
+	}
+	must(t, w.Commit())
+	return path
+}
+
+func (c content) sameTensors(other content) bool {
+	return maps.EqualFunc(c.data, other.data, bytes.Equal)
+}
+
+// outcome is a run's result, its file, and its stages, messages and notes.
+type outcome struct {
+	Result
+	content
+	said string
+}
+
+// quantize runs o, first dry, and checks that the plan foretold the file.
+func quantize(t *testing.T, o Options) (out outcome) {
+	t.Helper()
+	dir := t.TempDir()
+	o.Output, o.DryRun = filepath.Join(dir, "out.gguf"), true
+	dry, err := Run(t.Context(), o)
+	must(t, err)
+	wantFiles(t, dir)
+
+	o.DryRun, o.Progress = false, func(e job.Event) { out.said += e.Stage + e.Message + "\n" }
+	out.Result, err = Run(t.Context(), o)
+	must(t, err)
+	wantFiles(t, dir, "out.gguf")
+	out.content, out.said = load(t, o.Output), out.said+strings.Join(out.Notes, "\n")
+	if size := int64(len(read(t, o.Output))); !dry.Exact || dry.MaxBytes != size || out.Bytes != size || dry.Bytes != 0 {
+		t.Errorf("the file has %d bytes, the plan said %d, and the result says %d", size, dry.MaxBytes, out.Bytes)
+	}
+	for i, info := range out.tensors {
+		if planned := dry.Tensors[i]; planned.Name != info.Name || planned.Type != info.Type.String() || planned.Bytes != int64(len(out.data[info.Name])) {
+			t.Errorf("the plan has %+v, and the file %+v", planned, info)
+		}
+	}
+	return out
+}
+
+func (o outcome) wantSaid(t *testing.T, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(o.said, part) {
+			t.Errorf("%q is not among %q", part, slices.Compact(strings.Split(o.said, "\n")))
+		}
+	}
+}
+
+// refused checks that a run fails, and leaves no file.
+func refused(t *testing.T, o Options, parts ...string) {
+	t.Helper()
+	dir := t.TempDir()
+	o.Output = filepath.Join(dir, "out.gguf")
+	_, err := Run(t.Context(), o)
+	wantError(t, err, parts...)
+	wantFiles(t, dir)
+}
+
+func wantFiles(t *testing.T, dir string, want ...string) {
+	t.Helper()
+	entries, err := os.ReadDir(dir)
+	must(t, err)
+	if !slices.EqualFunc(entries, want, func(e os.DirEntry, name string) bool { return e.Name() == name }) {
+		t.Errorf("the folder holds %v, want %q", entries, want)
+	}
+}
