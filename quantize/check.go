@@ -25,7 +25,7 @@ type Check struct {
 func (r *run) check(ctx context.Context) error {
 	o := r.options
 	if err := r.runnable(); err != nil {
-		o.Progress.Warnf("the quality of %s is not checked, since zq cannot run it: %v", r.Result.Output, err)
+		o.Progress.Warnf("the quality of %s is not checked, since zq cannot run it: %v", r.Output, err)
 		return nil
 	}
 	base, err := engine.New(r.source, o.Threads)
@@ -33,7 +33,7 @@ func (r *run) check(ctx context.Context) error {
 		return err
 	}
 	defer base.Close()
-	written, err := engine.Open(ctx, r.Result.Output, o.Settings)
+	written, err := engine.Open(ctx, r.Output, o.Settings)
 	if err != nil {
 		return err
 	}

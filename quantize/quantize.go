@@ -54,14 +54,14 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	}
 	defer func() { _ = r.source.Close() }() // it was only read
 
-	r.Result.Output = cmp.Or(o.Output, r.source.Name+"-"+r.mix.Name+".gguf")
+	r.Output = cmp.Or(o.Output, r.source.Name+"-"+r.mix.Name+".gguf")
 	if err := r.plan(given); err != nil {
 		return Result{}, fmt.Errorf("%s: %w", o.Model, err)
 	}
 	if o.DryRun {
 		return r.Result, nil
 	}
-	if err := r.checkOutput(r.Result.Output, r.MaxBytes, r.source.Paths...); err != nil {
+	if err := r.checkOutput(r.Output, r.MaxBytes, r.source.Paths...); err != nil {
 		return Result{}, err
 	}
 	if given == nil && r.Importance != "" {
@@ -70,7 +70,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		}
 	}
 	r.Bytes, err = transcode.Write(ctx, transcode.Options{
-		Path: r.Result.Output, Meta: r.source.Meta, Tensors: r.tensors,
+		Path: r.Output, Meta: r.source.Meta, Tensors: r.tensors,
 		Threads: o.Threads, Stage: "quantizing", Progress: o.Progress,
 	})
 	if err != nil {
@@ -78,7 +78,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	}
 	if !o.NoEval {
 		if err := r.check(ctx); err != nil {
-			return r.Result, fmt.Errorf("%s is written whole, but its closing check did not finish: %w", r.Result.Output, err)
+			return r.Result, fmt.Errorf("%s is written whole, but its closing check did not finish: %w", r.Output, err)
 		}
 	}
 	return r.Result, nil

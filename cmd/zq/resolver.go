@@ -127,7 +127,9 @@ func readTOML(path string) (map[string]any, error) {
 	err = toml.NewDecoder(bytes.NewReader(text)).Decode(&values)
 	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := syntax.Position()
-		return nil, fmt.Errorf("line %d: %w", line, err)
+		lines := strings.Split(string(text), "\n")
+		// The quoted line shows what an editor hides, such as a no-break space.
+		return nil, fmt.Errorf("line %d, %.80q: %w", line, lines[min(max(line, 1), len(lines))-1], err)
 	}
 	return values, err
 }

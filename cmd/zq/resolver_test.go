@@ -99,6 +99,7 @@ func TestBadSettingsNameWhereTheyAre(t *testing.T) {
 	for content, want := range map[string]string{
 		"max_kdl = 1": "max_kdl", "[evl]\nctx = 1": "evl", "[eval]\npure = true": "eval.pure", "config = 'other.toml'": `"config"`,
 		"max-kld = 1\nmax_kld = 2": "twice", "\n\nctx = ": "line 3", "[eval]\nctx = 'many'": `"eval.ctx"`, "ctx = 1.5": "1.5",
+		"ctx =\u00a01":      `\u00a0`,
 		"base = ['a', 'b']": `"base"`, "file = [1]": `"file"`, "json = 'perhaps'": "perhaps", strings.Repeat("\n", maxConfigBytes+1): "larger",
 	} {
 		zq(t, "eval m.gguf --config", writeFile(t, "zq.toml", content)).exits(exitUsage, "zq.toml", want)

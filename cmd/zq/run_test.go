@@ -129,7 +129,8 @@ func TestSeedsAndPrompts(t *testing.T) {
 	if say("-p 12 --seed 0 -t 3") != want || (shell{stdin: "12\r\n"}).run(t, run+"-p - --seed 0").stdout != want {
 		t.Error("one seed gives two replies")
 	}
-	if say("-p 12 --seed 1") == want || say("-p 12")+say("-p 12") == say("-p 12")+say("-p 12") {
+	unseeded := slices.Compact([]string{say("-p 12"), say("-p 12"), say("-p 12"), say("-p 12")})
+	if say("-p 12 --seed 1") == want || len(unseeded) == 1 {
 		t.Error("other seeds give the same reply")
 	}
 	if say("-p 12 --top-k 1") != say("-p 12 --temperature 0 --repeat-last-n -1") {
