@@ -1,13 +1,16 @@
 package engine
 
 import (
+	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/source"
 )
 
@@ -76,7 +79,7 @@ func (r *repacker) stage(t *source.Tensor, first, count, stripBytes int, encode 
 func (r *repacker) rounded(t *source.Tensor, first, count int) (*matrix.Matrix, error) {
 	rowBytes := gguf.Q8_0.RowBytes(t.Columns())
 	if err := r.stage(t, first, count, tileSide*rowBytes, func(w *repackBuffers, dst []byte) error {
-		return block.Encode(gguf.Q8_0, w.values, t.Columns(), nil, dst)
+		return encodeQuickly(gguf.Q8_0, w.values, dst)
 	}); err != nil {
 		return nil, err
 	}
@@ -107,7 +110,7 @@ func (r *repacker) transposed(t *source.Tensor, first, count int) (*matrix.Matri
 				clear(run[copy(run, w.values[row*columns+column:][:width]):])
 			}
 			transposeTile(turned, tile)
-			if err := block.Encode(typ, turned, tileSide, nil, dst[column*pieceBytes:][:tileSide*pieceBytes]); err != nil {
+			if err := encodeQuickly(typ, turned, dst[column*pieceBytes:][:tileSide*pieceBytes]); err != nil {
 				return err
 			}
 		}
@@ -125,4 +128,31 @@ func (r *repacker) transposed(t *source.Tensor, first, count int) (*matrix.Matri
 		}
 		return *scratch, nil
 	})
+}
+
+// encodeQuickly is block.Encode, except that it overwrites x and rounds Q8_0's ties
+// to even. No file gets these bytes, and that lets the vector kernels round them.
+func encodeQuickly(t gguf.Type, x []float32, dst []byte) error {
+	const (
+		size, scaleBytes = 32, 2
+		shift            = 3 << 22 // adding it leaves the nearest integer in a float32's low bits
+	)
+	if t != gguf.Q8_0 || !(simd.Magnitude(x) <= simd.MaxHalf) {
+		return block.Encode(t, x, len(x), nil, dst)
+	}
+	for first, at := 0, 0; first < len(x); first, at = first+size, at+scaleBytes+size {
+		values := x[first:][:size]
+		step := simd.Magnitude(values) / 127
+		binary.LittleEndian.PutUint16(dst[at:], simd.ToHalf(step))
+		simd.Affine(values, values, 0, simd.Inverse(step))
+	}
+	simd.Affine(x, x, shift, 1)
+	for ; len(x) > 0; x, dst = x[size:], dst[scaleBytes+size:] {
+		values, codes := (*[size]float32)(x), (*[size]byte)(dst[scaleBytes:])
+		for i := 0; i < size; i += 4 {
+			codes[i], codes[i+1] = byte(math.Float32bits(values[i])), byte(math.Float32bits(values[i+1]))
+			codes[i+2], codes[i+3] = byte(math.Float32bits(values[i+2])), byte(math.Float32bits(values[i+3]))
+		}
+	}
+	return nil
 }
