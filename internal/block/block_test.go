@@ -64,15 +64,20 @@ func TestPackUndoesUnpack(t *testing.T) {
 }
 
 // The bounds are the errors of the best uniform quantizers of a normal variable
-// (Max, 1960). A scale for each group should do at least as well.
+// (Max, 1960). A scale for each group should do at least as well. A codebook has
+// fewer bits than its codes, so it is held to ggml's encoder.
 func TestErrorIsBelowTheBestFixedGrid(t *testing.T) {
 	bounds := map[int]float64{2: 0.1188, 3: 0.03744, 4: 0.01154, 5: 0.003495, 6: 0.00104, 8: 0.0000877}
 	random := rand.New(rand.NewPCG(1, 1))
 	x, importance := simdtest.Bell(random, 37*512), unevenImportance(random, 512)
 	for _, f := range formats {
 		_, plain := roundTrip(t, f.Type, x, 512, nil)
-		if got := relativeError(x, plain, nil); !(got < bounds[f.Bits]) {
-			t.Errorf("%s: error %g, want under %g", f.Type, got, bounds[f.Bits])
+		bound := bounds[f.Bits]
+		if f.book != nil {
+			bound = ggmlErrors[f.Type]
+		}
+		if got := relativeError(x, plain, nil); !(got < bound) {
+			t.Errorf("%s: error %g, want under %g", f.Type, got, bound)
 		}
 		_, weighted := roundTrip(t, f.Type, x, 512, importance)
 		if with, without := relativeError(x, weighted, importance), relativeError(x, plain, importance); f.Bits < 8 && !(with < 0.9*without) {
@@ -81,10 +86,14 @@ func TestErrorIsBelowTheBestFixedGrid(t *testing.T) {
 	}
 }
 
-// The digest is this encoder's own. What it proves is that every level and
+// The digests are these encoders' own. What they prove is that every level and
 // processor agrees: "make cross" runs it where multiply and add are fused.
 func TestQ7SameBytesEverywhere(t *testing.T) {
-	const want = "d15d4db50778109ee1486533"
+	t.Run("uniform", func(t *testing.T) { checkDigest(t, formats[:10], "d15d4db50778109ee1486533") })
+	t.Run("IQ", func(t *testing.T) { checkDigest(t, formats[10:], "a2df88cde87fe5d5aa7661e0") })
+}
+
+func checkDigest(t *testing.T, formats []*Format, want string) {
 	simdtest.EachLevel(t, func(t *testing.T) {
 		random, digest := rand.New(rand.NewPCG(2, 2)), sha256.New()
 		x, importance := simdtest.Bell(random, 21*1024), unevenImportance(random, 1024)
@@ -131,7 +140,11 @@ func TestQ2HardBlocksStayFinite(t *testing.T) {
 					t.Errorf("%s does not keep zeros", f.Type)
 				}
 				const outlier = 19*256 + 77
-				if importance == nil && math.Abs(float64(decoded[outlier]/x[outlier]-1)) > 0.01 {
+				tolerance := 0.01
+				if f.book != nil { // with no level for 0, the outlier's neighbours hold it back
+					tolerance = 0.1
+				}
+				if importance == nil && math.Abs(float64(decoded[outlier]/x[outlier]-1)) > tolerance {
 					t.Errorf("%s turns the outlier %g into %g", f.Type, x[outlier], decoded[outlier])
 				}
 			}
@@ -147,6 +160,9 @@ func TestQ2HardBlocksStayFinite(t *testing.T) {
 func TestEncoderCanBeDrivenColumnByColumn(t *testing.T) {
 	random := rand.New(rand.NewPCG(4, 4))
 	for _, f := range formats {
+		if f.book != nil {
+			continue
+		}
 		x, weights := make([]simd.Lanes, f.Size), make([]simd.Lanes, f.Size)
 		for column := range x {
 			x[column], weights[column] = simd.Lanes(simdtest.Bell(random, simd.Width)), simd.Lanes(slices.Repeat([]float32{1}, simd.Width))
@@ -184,13 +200,15 @@ func TestEncodeRefuses(t *testing.T) {
 		typ           gguf.Type
 		x, importance []float32
 	}{
-		"overflows F16":  {gguf.F16, []float32{1, -65520}, nil},
-		"overflows BF16": {gguf.BF16, []float32{math.MaxFloat32}, nil},
-		"value NaN":      {gguf.Q4_0, append(make([]float32, 31), nan), nil},
-		"not whole":      {gguf.Q4_K, make([]float32, 288), nil},
-		"another model":  {gguf.Q4_0, make([]float32, 32), make([]float32, 64)},
-		"column 31":      {gguf.Q4_0, make([]float32, 32), append(make([]float32, 31), nan)},
-		"I32":            {gguf.I32, make([]float32, 32), nil},
+		"overflows F16":    {gguf.F16, []float32{1, -65520}, nil},
+		"overflows BF16":   {gguf.BF16, []float32{math.MaxFloat32}, nil},
+		"value NaN":        {gguf.Q4_0, append(make([]float32, 31), nan), nil},
+		"not whole":        {gguf.Q4_K, make([]float32, 288), nil},
+		"another model":    {gguf.Q4_0, make([]float32, 32), make([]float32, 64)},
+		"column 31":        {gguf.Q4_0, make([]float32, 32), append(make([]float32, 31), nan)},
+		"decode MXFP4 but": {gguf.MXFP4, make([]float32, 32), nil},
+		"decode TQ1_0 but": {gguf.TQ1_0, make([]float32, 256), nil},
+		"I32":              {gguf.I32, make([]float32, 32), nil},
 	} {
 		err := Encode(c.typ, c.x, len(c.x), c.importance, make([]byte, c.typ.RowBytes(len(c.x))))
 		if err == nil || !strings.Contains(err.Error(), want) {

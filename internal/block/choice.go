@@ -31,7 +31,7 @@ var (
 )
 
 // nearbyCandidates only make up for the rounding of the scales, so float scales need none.
-func (g Grid) nearbyCandidates() []candidate {
+func (g *Grid) nearbyCandidates() []candidate {
 	switch {
 	case g.Groups() == 1:
 		return nil
@@ -42,7 +42,7 @@ func (g Grid) nearbyCandidates() []candidate {
 }
 
 // wideCandidates are for error feedback, which the fit knows nothing of.
-func (g Grid) wideCandidates() []candidate {
+func (g *Grid) wideCandidates() []candidate {
 	if g.HasMin {
 		return wideOffset
 	}

@@ -1,19 +1,29 @@
 package block
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/simd"
 )
 
-// Supported returns an error unless Decode and Encode take t.
+// Supported returns an error unless Decode takes t.
 func Supported(t gguf.Type) error {
 	if IsFloat(t) || Lookup(t) != nil {
 		return nil
 	}
-	return fmt.Errorf("this release cannot decode or encode %s: start from a model in F32, F16, BF16, Q8_0, Q4_0 to Q5_1, or Q2_K to Q6_K", t)
+	return fmt.Errorf("this release cannot decode or encode %s: start from a model in F32, F16, BF16, Q8_0, Q4_0 to Q5_1, Q2_K to Q6_K, or an IQ type", t)
+}
+
+// Encodable returns an error unless Encode takes t.
+func Encodable(t gguf.Type) error {
+	if slices.Contains(readOnly, Lookup(t)) {
+		return fmt.Errorf("this release can decode %s but not encode it: choose a Q or IQ type", t)
+	}
+	return Supported(t)
 }
 
 func checkSizes(t gguf.Type, values, bytes int) error {
@@ -42,12 +52,12 @@ func Decode(t gguf.Type, src []byte, dst []float32) error {
 	var b Block
 	for blockBytes := t.BlockBytes(); len(dst) > 0; src, dst = src[blockBytes:], dst[f.Size:] {
 		f.Unpack(src, &b)
-		d, dMin := simd.FromHalf(b.D), simd.FromHalf(b.DMin)
+		d, dMin := f.Step(b.D), simd.FromHalf(b.DMin)
 		for g := range f.Groups() {
 			step, minimum := d*float32(b.Scales[g]), float32(dMin*float32(b.Mins[g]))
 			values := dst[g*f.Group:][:f.Group]
 			for i, code := range b.Codes[g*f.Group:][:f.Group] {
-				values[i] = float32(step*float32(int(code)-f.Zero)) - minimum
+				values[i] = float32(step*float32(f.Value(code))) - minimum
 			}
 		}
 	}
@@ -62,7 +72,7 @@ func Decode(t gguf.Type, src []byte, dst []float32) error {
 // A value that is not finite, or that overflows a float type, is an error. A
 // quantized type clips what is beyond its range: see Clips.
 func Encode(t gguf.Type, src []float32, columns int, importance []float32, dst []byte) error {
-	if err := checkSizes(t, len(src), len(dst)); err != nil {
+	if err := cmp.Or(Encodable(t), checkSizes(t, len(src), len(dst))); err != nil {
 		return err
 	}
 	if columns <= 0 || len(src)%columns != 0 || columns%t.BlockSize() != 0 {

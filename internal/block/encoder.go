@@ -7,7 +7,8 @@ import "github.com/zenlm/zq/internal/simd"
 // error feedback does: Begin for the block, then ChooseScales for a group before
 // Round for that group's columns, in any order; then Pack.
 //
-// Values and weights are column-major: x[column][row]. Weights are positive.
+// Values and weights are column-major: x[column][row]. Weights are positive. The
+// format must have no codebook.
 type Encoder struct {
 	Format *Format
 
@@ -32,7 +33,7 @@ func (e *Encoder) Begin(x, weights []simd.Lanes) {
 	f := e.Format
 	groups := f.Groups()
 	for g := range groups {
-		e.fitter.fitGroup(f.Grid, x[g*f.Group:][:f.Group], weights[g*f.Group:][:f.Group])
+		e.fitter.fitGroup(f, x[g*f.Group:][:f.Group], weights[g*f.Group:][:f.Group])
 		e.fits[g] = e.fitter.best
 	}
 	if groups == 1 {
@@ -55,7 +56,7 @@ func (e *Encoder) Begin(x, weights []simd.Lanes) {
 }
 
 func (e *Encoder) fitScales(values, weights []simd.Lanes) simd.Lanes {
-	e.fitter.start(values, weights, e.Format.ScaleLow, e.Format.ScaleHigh)
+	e.fitter.start(values, weights, e.Format.ScaleLow, e.Format.ScaleHigh, nil)
 	e.fitter.searchSteps(scaleSlack)
 	return toHalfPrecision(e.fitter.best.step)
 }
@@ -76,7 +77,8 @@ func toHalfPrecision(values simd.Lanes) simd.Lanes {
 // tries those round the fitted grid, and keeps the least true loss.
 func (e *Encoder) ChooseScales(group int, x, weights []simd.Lanes) {
 	f, trial := e.Format, &e.fitter.trial
-	low, high := f.codeRange()
+	low, high := f.Range()
+	trial.Ladder = f.ladder
 	var scales, mins simd.Lanes
 	best := e.newChoice()
 	for _, c := range f.nearbyCandidates() {
@@ -91,12 +93,32 @@ func (e *Encoder) ChooseScales(group int, x, weights []simd.Lanes) {
 func (e *Encoder) Round(column int, x *simd.Lanes) {
 	f := e.Format
 	grid, codes := &e.groups[column/f.Group], &e.codes[column]
-	low, high := f.codeRange()
+	if f.ladder != nil {
+		for lane, v := range x {
+			var q float32
+			q, codes[lane] = f.ladder.Nearest(v * grid.inverse[lane])
+			x[lane] = v - float32(q*grid.step[lane])
+		}
+		return
+	}
+	low, high := f.Range()
 	for lane := range x {
 		v := x[lane] + grid.min[lane]
 		q := simd.Nearest(v*grid.inverse[lane], float32(low), float32(high))
 		codes[lane] = uint8(int(q) - low)
 		x[lane] = v - float32(q*grid.step[lane])
+	}
+}
+
+// roundNearest takes all the steps for a block whose values stay as they are.
+func (e *Encoder) roundNearest(x, weights []simd.Lanes) {
+	f := e.Format
+	e.Begin(x, weights)
+	for g := range f.Groups() {
+		e.ChooseScales(g, x[g*f.Group:][:f.Group], weights[g*f.Group:][:f.Group])
+	}
+	for column := range x {
+		e.Round(column, &x[column])
 	}
 }
 
@@ -115,6 +137,3 @@ func (e *Encoder) gatherBlock(lane int, b *Block) {
 		b.Codes[column] = e.codes[column][lane]
 	}
 }
-
-// codeRange returns the least and greatest value of code - Zero.
-func (g Grid) codeRange() (low, high int) { return -g.Zero, 1<<g.Bits - 1 - g.Zero }

@@ -22,12 +22,47 @@ type Rounder interface {
 	Pack(lane int, dst []byte)
 }
 
-// NewRounder returns a Rounder for one thread.
-func (f *Format) NewRounder() Rounder { return &feedbackEncoder{Encoder: Encoder{Format: f}} }
+// NewRounder returns a Rounder for one thread. The format must be one of Formats.
+func (f *Format) NewRounder() Rounder {
+	if f.book != nil {
+		return &cellRounder{codebookEncoder: f.newCodebookEncoder()}
+	}
+	return &feedbackEncoder{Encoder: Encoder{Format: f}}
+}
 
 // Runs returns the lengths of the nested runs of columns that a rounding order
 // must keep together, from the block down to the cell, inside which nothing moves.
-func (f *Format) Runs() []int { return []int{f.Size, f.Group, 1} }
+func (f *Format) Runs() []int {
+	if f.book != nil {
+		return []int{f.Size, f.Group, simd.Cell}
+	}
+	return []int{f.Size, f.Group, 1}
+}
+
+// clip brings values within what a block can reach.
+func (f *Format) clip(x []simd.Lanes) {
+	limit := f.limit()
+	for place := range x {
+		for lane, v := range &x[place] {
+			if v*v > limit*limit {
+				x[place][lane] = min(max(v, -limit), limit)
+			}
+		}
+	}
+}
+
+// packPlaced packs a block that is in rounding order, by way of b.
+func (f *Format) packPlaced(placed *Block, m *Metric, b *Block, dst []byte) {
+	b.D, b.DMin = placed.D, placed.DMin
+	for place, column := range m.Columns {
+		b.Codes[column] = placed.Codes[place]
+	}
+	for g := range f.Groups() {
+		to := m.Columns[g*f.Group] / f.Group
+		b.Scales[to], b.Mins[to] = placed.Scales[g], placed.Mins[g]
+	}
+	f.Pack(b, dst)
+}
 
 // feedbackEncoder runs an Encoder on the columns in rounding order. It judges
 // each group's candidate scales with the feedback on, since feedback moves the
@@ -42,20 +77,15 @@ type feedbackEncoder struct {
 func (e *feedbackEncoder) RoundBlock(x []simd.Lanes, m *Metric) {
 	f := e.Format
 	e.metric = m
-	limit := f.limit()
+	f.clip(x)
 	for place, w := range m.Weights {
-		for lane, v := range &x[place] {
-			e.weights[place][lane] = w
-			if v*v > limit*limit {
-				x[place][lane] = min(max(v, -limit), limit)
-			}
-		}
+		e.weights[place] = filled(w)
 	}
 	e.Begin(x, e.weights[:f.Size])
 	for g := range f.Groups() {
 		first := g * f.Group
 		if g > 0 {
-			e.fitter.fitGroup(f.Grid, x[first:][:f.Group], e.weights[first:][:f.Group])
+			e.fitter.fitGroup(f, x[first:][:f.Group], e.weights[first:][:f.Group])
 			e.fits[g] = e.fitter.best
 		}
 		e.choose(g, x[first:][:f.Group])
@@ -69,7 +99,8 @@ func (e *feedbackEncoder) RoundBlock(x []simd.Lanes, m *Metric) {
 func (e *feedbackEncoder) choose(group int, x []simd.Lanes) {
 	f, m, trial := e.Format, e.metric, &e.fitter.trial
 	first := group * f.Group
-	low, high := f.codeRange()
+	low, high := f.Range()
+	trial.Ladder = f.ladder
 	var scales, mins simd.Lanes
 	best := e.newChoice()
 	for _, c := range f.wideCandidates() {
@@ -81,17 +112,7 @@ func (e *feedbackEncoder) choose(group int, x []simd.Lanes) {
 }
 
 func (e *feedbackEncoder) Pack(lane int, dst []byte) {
-	f := e.Format
 	var placed Block
 	e.gatherBlock(lane, &placed)
-	b := &e.packed
-	b.D, b.DMin = placed.D, placed.DMin
-	for place, column := range e.metric.Columns {
-		b.Codes[column] = placed.Codes[place]
-	}
-	for g := range f.Groups() {
-		to := e.metric.Columns[g*f.Group] / f.Group
-		b.Scales[to], b.Mins[to] = placed.Scales[g], placed.Mins[g]
-	}
-	f.Pack(b, dst)
+	e.Format.packPlaced(&placed, e.metric, &e.packed, dst)
 }

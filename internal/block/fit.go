@@ -12,9 +12,10 @@ import (
 // The searches' candidates. A slack s stretches the values' range over s more
 // steps than the grid has, so a positive one clips and a negative one leaves room.
 var (
-	stepSlack  = []float32{0, -0.2, 0.2, -0.4, 0.4, -0.6, 0.6, -0.8, 0.8, -1, 1}
-	rangeSlack = []float32{0, -0.25, 0.25, -0.5, 0.5, -0.75, 0.75, -1, 1}
-	scaleSlack = []float32{0, -0.25, 0.25, -0.5, 0.5}
+	stepSlack   = []float32{0, -0.2, 0.2, -0.4, 0.4, -0.6, 0.6, -0.8, 0.8, -1, 1}
+	rangeSlack  = []float32{0, -0.25, 0.25, -0.5, 0.5, -0.75, 0.75, -1, 1}
+	ladderSlack = []float32{0, -8, 8, -16, 16, 24, 32}
+	scaleSlack  = []float32{0, -0.25, 0.25, -0.5, 0.5}
 )
 
 const unbeaten = math.MaxFloat32
@@ -35,17 +36,21 @@ type fitter struct {
 	best              fit
 }
 
-func (s *fitter) fitGroup(grid Grid, x, weights []simd.Lanes) {
-	low, high := grid.codeRange()
-	s.start(x, weights, low, high)
-	if grid.HasMin {
-		s.searchRanges(grid.Groups() > 1)
-	} else {
+func (s *fitter) fitGroup(f *Format, x, weights []simd.Lanes) {
+	low, high := f.Range()
+	s.start(x, weights, low, high, f.ladder)
+	switch {
+	case f.HasMin:
+		s.searchRanges(f.Groups() > 1)
+	case f.ladder != nil:
+		s.searchSteps(ladderSlack)
+	default:
 		s.searchSteps(stepSlack)
 	}
 }
 
-func (s *fitter) start(x, weights []simd.Lanes, low, high int) {
+func (s *fitter) start(x, weights []simd.Lanes, low, high int, ladder *simd.Ladder) {
+	s.trial.Ladder = ladder
 	s.x, s.weights, s.low, s.high = x, weights, float32(low), float32(high)
 	s.best, s.smallest, s.largest = fit{}, x[0], x[0]
 	for i := range x {

@@ -8,12 +8,12 @@ var q2K = &Format{
 	d:     80,
 	dMin:  82,
 	codes: []plane{{offset: 16, bits: 2, run: 32}},
-	readScales: func(src []byte, b *Block) {
+	read: func(src []byte, b *Block) {
 		for g, both := range src[:16] {
 			b.Scales[g], b.Mins[g] = int8(both&15), both>>4
 		}
 	},
-	writeScales: func(b *Block, dst []byte) {
+	write: func(b *Block, dst []byte) {
 		for g := range 16 {
 			dst[g] = uint8(b.Scales[g]) | b.Mins[g]<<4
 		}

@@ -10,14 +10,14 @@ var q3K = &Format{
 	Grid:  Grid{Size: 256, Group: 16, Bits: 3, Zero: 4, ScaleLow: -32, ScaleHigh: 31},
 	d:     108,
 	codes: []plane{{offset: 32, bits: 2, run: 32}, {offset: 0, bits: 1, run: 32}},
-	readScales: func(src []byte, b *Block) {
+	read: func(src []byte, b *Block) {
 		var stored [16]byte
 		readPlanes(q3KScales, src, stored[:])
 		for g, scale := range stored {
 			b.Scales[g] = int8(scale) - 32
 		}
 	},
-	writeScales: func(b *Block, dst []byte) {
+	write: func(b *Block, dst []byte) {
 		var stored [16]byte
 		for g, scale := range b.Scales {
 			stored[g] = uint8(scale + 32)

@@ -3,12 +3,12 @@ package block
 import "github.com/zenlm/zq/gguf"
 
 var q4K = &Format{
-	Type:        gguf.Q4_K,
-	Grid:        Grid{Size: 256, Group: 32, Bits: 4, HasMin: true, ScaleHigh: 63},
-	dMin:        2,
-	codes:       []plane{{offset: 16, bits: 4, run: 32}},
-	readScales:  readSixBitScales,
-	writeScales: writeSixBitScales,
+	Type:  gguf.Q4_K,
+	Grid:  Grid{Size: 256, Group: 32, Bits: 4, HasMin: true, ScaleHigh: 63},
+	dMin:  2,
+	codes: []plane{{offset: 16, bits: 4, run: 32}},
+	read:  readSixBitScales,
+	write: writeSixBitScales,
 }
 
 // Bytes 4 to 7 hold the first four scales and bytes 8 to 11 the first four mins.

@@ -8,12 +8,16 @@ import (
 
 // encodeRows rounds each block alone (round to nearest), simd.Width rows at a time.
 func (f *Format) encodeRows(src []float32, columns int, importance []float32, dst []byte) {
-	state := new(struct {
-		Encoder
-		x, weights [MaxSize]simd.Lanes
-	})
-	e, x, weights := &state.Encoder, state.x[:f.Size], state.weights[:f.Size]
-	e.Format = f
+	var e interface {
+		roundNearest(x, weights []simd.Lanes)
+		Pack(lane int, dst []byte)
+	}
+	if f.book != nil {
+		e = f.newCodebookEncoder()
+	} else {
+		e = &Encoder{Format: f}
+	}
+	x, weights := make([]simd.Lanes, f.Size), make([]simd.Lanes, f.Size)
 	rows, rowBytes, blockBytes := len(src)/columns, f.Type.RowBytes(columns), f.Type.BlockBytes()
 	relative := relativeImportance(importance, columns, f.Size)
 	for row := 0; row < rows; row += simd.Width {
@@ -22,13 +26,7 @@ func (f *Format) encodeRows(src []float32, columns int, importance []float32, ds
 			for lane := range lanes {
 				f.gather(src[(row+lane)*columns+first:][:f.Size], relative[first:][:f.Size], lane, x, weights)
 			}
-			e.Begin(x, weights)
-			for g := range f.Groups() {
-				e.ChooseScales(g, x[g*f.Group:][:f.Group], weights[g*f.Group:][:f.Group])
-			}
-			for column := range x {
-				e.Round(column, &x[column])
-			}
+			e.roundNearest(x, weights)
 			for lane := range lanes {
 				e.Pack(lane, dst[(row+lane)*rowBytes+first/f.Size*blockBytes:])
 			}
@@ -76,6 +74,7 @@ func (f *Format) gather(values, importance []float32, lane int, x, weights []sim
 }
 
 // limit returns the largest magnitude that a block can reach.
-func (g Grid) limit() float32 {
-	return simd.MaxHalf * float32(max(1, g.ScaleHigh)*(1<<g.Bits-1-g.Zero))
+func (g *Grid) limit() float32 {
+	_, high := g.Range()
+	return simd.MaxHalf * g.Unit() * float32(max(1, g.ScaleHigh)*high)
 }

@@ -52,7 +52,7 @@ func makeFormats() map[gguf.Type]*format {
 		f := &format{typ: t, size: panel.Unit, blockBytes: panel.Rows * t.RowBytes(panel.Unit), inputBytes: 4 * panel.Unit}
 		add(f, &kernels{one: f.floatProduct(1), tile: f.floatProduct(twinTokens), tileTokens: twinTokens})
 	}
-	for _, codec := range block.Formats() {
+	for _, codec := range block.Readable() {
 		l := panel.Of(codec.Grid)
 		f := &format{
 			typ: codec.Type, size: l.Size, blockBytes: l.Bytes, wideBytes: l.Wide().Bytes, inputBytes: l.InputBytes,

@@ -18,7 +18,8 @@ import (
 func allTypes() []gguf.Type { return slices.Sorted(maps.Keys(formats)) }
 
 // randomWeights returns a tensor whose blocks use every code and scale. With
-// extreme, all codes are the largest, which is what would overflow a narrow sum.
+// extreme, all codes are the largest, which is what would overflow a narrow sum,
+// if the format lets each be set alone.
 func randomWeights(t testing.TB, random *rand.Rand, typ gguf.Type, rows, columns int, extreme bool) []byte {
 	data := make([]byte, rows*typ.RowBytes(columns))
 	f := block.Lookup(typ)
@@ -28,17 +29,21 @@ func randomWeights(t testing.TB, random *rand.Rand, typ gguf.Type, rows, columns
 		}
 		return data
 	}
-	for i := range data {
-		data[i] = byte(random.Uint32())
-	}
 	var b block.Block
-	for rest := data; len(rest) > 0; rest = rest[typ.BlockBytes():] {
-		f.Unpack(rest, &b)
-		b.D, b.DMin = simd.ToHalf(random.Float32()-0.5), simd.ToHalf(random.Float32()-0.5)
-		for i := 0; extreme && i < f.Size; i++ {
-			b.Codes[i] = uint8(1<<f.Bits - 1)
+	moderate := func(v float32) bool { return v*v > 1e-4 && v*v < 1 }
+	for one := range slices.Chunk(data, typ.BlockBytes()) {
+		for usable := false; !usable; usable = moderate(f.Step(b.D)) && (!f.HasMin || moderate(simd.FromHalf(b.DMin))) {
+			for i := range one {
+				one[i] = byte(random.Uint32())
+			}
+			f.Unpack(one, &b)
 		}
-		f.Pack(&b, rest)
+		if extreme && block.Encodable(typ) == nil && f.Runs()[2] == 1 {
+			for i := range f.Size {
+				b.Codes[i] = uint8(1<<f.Bits - 1)
+			}
+			f.Pack(&b, one)
+		}
 	}
 	return data
 }

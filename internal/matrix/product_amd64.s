@@ -2016,6 +2016,3354 @@ DATA words_ffe0ffe0<>+48(SB)/8, $0xffe0ffe0ffe0ffe0
 DATA words_ffe0ffe0<>+56(SB)/8, $0xffe0ffe0ffe0ffe0
 GLOBL words_ffe0ffe0<>(SB), RODATA|NOPTR, $64
 
+// func quantizeIQ4NLAVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ4NLAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 32(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ff80ff80<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 36(AX)
+	ADDQ         $+128, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func quantizeIQ4XSAVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ4XSAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      128(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      160(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      192(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      224(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      256(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      288(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      320(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      352(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      384(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      416(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      448(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      480(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      512(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      576(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      608(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      640(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      672(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      704(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      736(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      768(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      800(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      832(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      864(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      896(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      928(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      960(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      992(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 256(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ff80ff80<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 260(AX)
+	VMULPS       128(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       160(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       192(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       224(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ff80ff80<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 264(AX)
+	VMULPS       256(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       288(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       320(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       352(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ff80ff80<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 268(AX)
+	VMULPS       384(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       416(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       448(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       480(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 96(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ff80ff80<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 272(AX)
+	VMULPS       512(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       544(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       576(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       608(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 128(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ff80ff80<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 276(AX)
+	VMULPS       640(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       672(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       704(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       736(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 160(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ff80ff80<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 280(AX)
+	VMULPS       768(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       800(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       832(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       864(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 192(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ff80ff80<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 284(AX)
+	VMULPS       896(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       928(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       960(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       992(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 224(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ff80ff80<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 288(AX)
+	ADDQ         $+1024, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func quantizeIQ3XXSAVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ3XXSAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      128(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      160(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      192(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      224(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      256(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      288(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      320(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      352(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      384(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      416(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      448(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      480(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      512(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      576(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      608(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      640(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      672(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      704(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      736(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      768(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      800(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      832(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      864(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      896(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      928(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      960(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      992(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 256(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffc2ffc2<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 260(AX)
+	VMULPS       128(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       160(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       192(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       224(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffc2ffc2<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 264(AX)
+	VMULPS       256(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       288(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       320(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       352(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffc2ffc2<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 268(AX)
+	VMULPS       384(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       416(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       448(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       480(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 96(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffc2ffc2<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 272(AX)
+	VMULPS       512(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       544(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       576(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       608(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 128(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffc2ffc2<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 276(AX)
+	VMULPS       640(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       672(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       704(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       736(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 160(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffc2ffc2<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 280(AX)
+	VMULPS       768(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       800(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       832(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       864(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 192(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffc2ffc2<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 284(AX)
+	VMULPS       896(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       928(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       960(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       992(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 224(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffc2ffc2<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 288(AX)
+	ADDQ         $+1024, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+DATA words_ffc2ffc2<>+0(SB)/8, $0xffc2ffc2ffc2ffc2
+DATA words_ffc2ffc2<>+8(SB)/8, $0xffc2ffc2ffc2ffc2
+DATA words_ffc2ffc2<>+16(SB)/8, $0xffc2ffc2ffc2ffc2
+DATA words_ffc2ffc2<>+24(SB)/8, $0xffc2ffc2ffc2ffc2
+DATA words_ffc2ffc2<>+32(SB)/8, $0xffc2ffc2ffc2ffc2
+DATA words_ffc2ffc2<>+40(SB)/8, $0xffc2ffc2ffc2ffc2
+DATA words_ffc2ffc2<>+48(SB)/8, $0xffc2ffc2ffc2ffc2
+DATA words_ffc2ffc2<>+56(SB)/8, $0xffc2ffc2ffc2ffc2
+GLOBL words_ffc2ffc2<>(SB), RODATA|NOPTR, $64
+
+// func quantizeIQ3SAVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ3SAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      128(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      160(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      192(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      224(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      256(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      288(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      320(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      352(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      384(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      416(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      448(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      480(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      512(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      576(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      608(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      640(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      672(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      704(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      736(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      768(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      800(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      832(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      864(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      896(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      928(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      960(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      992(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 256(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff1fff1<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 260(AX)
+	VMULPS       128(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       160(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       192(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       224(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff1fff1<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 264(AX)
+	VMULPS       256(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       288(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       320(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       352(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff1fff1<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 268(AX)
+	VMULPS       384(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       416(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       448(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       480(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 96(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff1fff1<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 272(AX)
+	VMULPS       512(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       544(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       576(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       608(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 128(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff1fff1<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 276(AX)
+	VMULPS       640(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       672(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       704(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       736(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 160(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff1fff1<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 280(AX)
+	VMULPS       768(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       800(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       832(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       864(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 192(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff1fff1<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 284(AX)
+	VMULPS       896(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       928(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       960(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       992(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 224(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff1fff1<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 288(AX)
+	ADDQ         $+1024, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+DATA words_fff1fff1<>+0(SB)/8, $0xfff1fff1fff1fff1
+DATA words_fff1fff1<>+8(SB)/8, $0xfff1fff1fff1fff1
+DATA words_fff1fff1<>+16(SB)/8, $0xfff1fff1fff1fff1
+DATA words_fff1fff1<>+24(SB)/8, $0xfff1fff1fff1fff1
+DATA words_fff1fff1<>+32(SB)/8, $0xfff1fff1fff1fff1
+DATA words_fff1fff1<>+40(SB)/8, $0xfff1fff1fff1fff1
+DATA words_fff1fff1<>+48(SB)/8, $0xfff1fff1fff1fff1
+DATA words_fff1fff1<>+56(SB)/8, $0xfff1fff1fff1fff1
+GLOBL words_fff1fff1<>(SB), RODATA|NOPTR, $64
+
+// func quantizeIQ2XXSAVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ2XXSAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      128(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      160(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      192(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      224(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      256(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      288(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      320(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      352(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      384(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      416(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      448(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      480(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      512(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      576(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      608(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      640(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      672(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      704(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      736(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      768(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      800(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      832(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      864(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      896(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      928(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      960(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      992(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 256(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 260(AX)
+	VMULPS       128(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       160(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       192(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       224(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 264(AX)
+	VMULPS       256(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       288(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       320(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       352(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 268(AX)
+	VMULPS       384(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       416(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       448(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       480(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 96(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 272(AX)
+	VMULPS       512(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       544(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       576(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       608(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 128(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 276(AX)
+	VMULPS       640(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       672(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       704(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       736(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 160(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 280(AX)
+	VMULPS       768(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       800(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       832(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       864(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 192(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 284(AX)
+	VMULPS       896(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       928(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       960(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       992(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 224(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 288(AX)
+	ADDQ         $+1024, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+DATA words_ffd5ffd5<>+0(SB)/8, $0xffd5ffd5ffd5ffd5
+DATA words_ffd5ffd5<>+8(SB)/8, $0xffd5ffd5ffd5ffd5
+DATA words_ffd5ffd5<>+16(SB)/8, $0xffd5ffd5ffd5ffd5
+DATA words_ffd5ffd5<>+24(SB)/8, $0xffd5ffd5ffd5ffd5
+DATA words_ffd5ffd5<>+32(SB)/8, $0xffd5ffd5ffd5ffd5
+DATA words_ffd5ffd5<>+40(SB)/8, $0xffd5ffd5ffd5ffd5
+DATA words_ffd5ffd5<>+48(SB)/8, $0xffd5ffd5ffd5ffd5
+DATA words_ffd5ffd5<>+56(SB)/8, $0xffd5ffd5ffd5ffd5
+GLOBL words_ffd5ffd5<>(SB), RODATA|NOPTR, $64
+
+// func quantizeIQ2XSAVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ2XSAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      128(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      160(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      192(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      224(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      256(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      288(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      320(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      352(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      384(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      416(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      448(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      480(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      512(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      576(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      608(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      640(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      672(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      704(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      736(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      768(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      800(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      832(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      864(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      896(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      928(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      960(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      992(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 256(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 260(AX)
+	VMOVD        X3, 264(AX)
+	VMULPS       128(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       160(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       192(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       224(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 268(AX)
+	VMOVD        X3, 272(AX)
+	VMULPS       256(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       288(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       320(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       352(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 276(AX)
+	VMOVD        X3, 280(AX)
+	VMULPS       384(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       416(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       448(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       480(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 96(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 284(AX)
+	VMOVD        X3, 288(AX)
+	VMULPS       512(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       544(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       576(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       608(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 128(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 292(AX)
+	VMOVD        X3, 296(AX)
+	VMULPS       640(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       672(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       704(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       736(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 160(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 300(AX)
+	VMOVD        X3, 304(AX)
+	VMULPS       768(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       800(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       832(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       864(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 192(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 308(AX)
+	VMOVD        X3, 312(AX)
+	VMULPS       896(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       928(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       960(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       992(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 224(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 316(AX)
+	VMOVD        X3, 320(AX)
+	ADDQ         $+1024, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func quantizeIQ2SAVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ2SAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      128(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      160(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      192(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      224(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      256(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      288(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      320(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      352(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      384(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      416(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      448(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      480(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      512(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      576(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      608(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      640(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      672(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      704(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      736(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      768(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      800(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      832(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      864(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      896(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      928(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      960(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      992(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 256(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 260(AX)
+	VMOVD        X3, 264(AX)
+	VMULPS       128(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       160(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       192(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       224(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 268(AX)
+	VMOVD        X3, 272(AX)
+	VMULPS       256(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       288(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       320(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       352(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 276(AX)
+	VMOVD        X3, 280(AX)
+	VMULPS       384(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       416(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       448(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       480(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 96(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 284(AX)
+	VMOVD        X3, 288(AX)
+	VMULPS       512(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       544(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       576(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       608(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 128(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 292(AX)
+	VMOVD        X3, 296(AX)
+	VMULPS       640(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       672(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       704(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       736(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 160(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 300(AX)
+	VMOVD        X3, 304(AX)
+	VMULPS       768(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       800(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       832(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       864(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 192(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 308(AX)
+	VMOVD        X3, 312(AX)
+	VMULPS       896(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       928(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       960(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       992(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 224(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffd5ffd5<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 316(AX)
+	VMOVD        X3, 320(AX)
+	ADDQ         $+1024, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func quantizeIQ1SAVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ1SAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      128(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      160(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      192(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      224(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      256(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      288(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      320(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      352(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      384(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      416(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      448(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      480(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      512(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      576(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      608(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      640(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      672(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      704(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      736(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      768(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      800(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      832(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      864(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      896(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      928(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      960(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      992(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 256(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 260(AX)
+	VMULPS       128(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       160(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       192(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       224(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 264(AX)
+	VMULPS       256(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       288(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       320(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       352(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 268(AX)
+	VMULPS       384(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       416(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       448(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       480(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 96(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 272(AX)
+	VMULPS       512(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       544(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       576(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       608(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 128(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 276(AX)
+	VMULPS       640(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       672(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       704(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       736(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 160(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 280(AX)
+	VMULPS       768(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       800(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       832(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       864(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 192(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 284(AX)
+	VMULPS       896(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       928(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       960(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       992(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 224(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 288(AX)
+	ADDQ         $+1024, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+DATA words_fff7fff7<>+0(SB)/8, $0xfff7fff7fff7fff7
+DATA words_fff7fff7<>+8(SB)/8, $0xfff7fff7fff7fff7
+DATA words_fff7fff7<>+16(SB)/8, $0xfff7fff7fff7fff7
+DATA words_fff7fff7<>+24(SB)/8, $0xfff7fff7fff7fff7
+DATA words_fff7fff7<>+32(SB)/8, $0xfff7fff7fff7fff7
+DATA words_fff7fff7<>+40(SB)/8, $0xfff7fff7fff7fff7
+DATA words_fff7fff7<>+48(SB)/8, $0xfff7fff7fff7fff7
+DATA words_fff7fff7<>+56(SB)/8, $0xfff7fff7fff7fff7
+GLOBL words_fff7fff7<>(SB), RODATA|NOPTR, $64
+
+// func quantizeIQ1MAVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ1MAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      128(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      160(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      192(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      224(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      256(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      288(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      320(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      352(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      384(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      416(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      448(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      480(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      512(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      576(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      608(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      640(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      672(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      704(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      736(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      768(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      800(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      832(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      864(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      896(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      928(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      960(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      992(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 256(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 260(AX)
+	VMOVD        X3, 264(AX)
+	VMULPS       128(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       160(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       192(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       224(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 268(AX)
+	VMOVD        X3, 272(AX)
+	VMULPS       256(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       288(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       320(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       352(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 276(AX)
+	VMOVD        X3, 280(AX)
+	VMULPS       384(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       416(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       448(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       480(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 96(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 284(AX)
+	VMOVD        X3, 288(AX)
+	VMULPS       512(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       544(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       576(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       608(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 128(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 292(AX)
+	VMOVD        X3, 296(AX)
+	VMULPS       640(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       672(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       704(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       736(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 160(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 300(AX)
+	VMOVD        X3, 304(AX)
+	VMULPS       768(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       800(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       832(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       864(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 192(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 308(AX)
+	VMOVD        X3, 312(AX)
+	VMULPS       896(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       928(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       960(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       992(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 224(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff7fff7<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VMOVD        X4, 316(AX)
+	VMOVD        X3, 320(AX)
+	ADDQ         $+1024, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func quantizeMXFP4AVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeMXFP4AVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 32(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_fff4fff4<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 36(AX)
+	ADDQ         $+128, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+DATA words_fff4fff4<>+0(SB)/8, $0xfff4fff4fff4fff4
+DATA words_fff4fff4<>+8(SB)/8, $0xfff4fff4fff4fff4
+DATA words_fff4fff4<>+16(SB)/8, $0xfff4fff4fff4fff4
+DATA words_fff4fff4<>+24(SB)/8, $0xfff4fff4fff4fff4
+DATA words_fff4fff4<>+32(SB)/8, $0xfff4fff4fff4fff4
+DATA words_fff4fff4<>+40(SB)/8, $0xfff4fff4fff4fff4
+DATA words_fff4fff4<>+48(SB)/8, $0xfff4fff4fff4fff4
+DATA words_fff4fff4<>+56(SB)/8, $0xfff4fff4fff4fff4
+GLOBL words_fff4fff4<>(SB), RODATA|NOPTR, $64
+
+// func quantizeTQ10AVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeTQ10AVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      128(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      160(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      192(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      224(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      256(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      288(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      320(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      352(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      384(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      416(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      448(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      480(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      512(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      576(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      608(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      640(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      672(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      704(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      736(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      768(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      800(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      832(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      864(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      896(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      928(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      960(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      992(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 256(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 260(AX)
+	VMULPS       128(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       160(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       192(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       224(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 264(AX)
+	VMULPS       256(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       288(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       320(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       352(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 268(AX)
+	VMULPS       384(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       416(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       448(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       480(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 96(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 272(AX)
+	VMULPS       512(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       544(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       576(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       608(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 128(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 276(AX)
+	VMULPS       640(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       672(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       704(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       736(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 160(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 280(AX)
+	VMULPS       768(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       800(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       832(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       864(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 192(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 284(AX)
+	VMULPS       896(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       928(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       960(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       992(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 224(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 288(AX)
+	ADDQ         $+1024, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+DATA words_ffffffff<>+0(SB)/8, $0xffffffffffffffff
+DATA words_ffffffff<>+8(SB)/8, $0xffffffffffffffff
+DATA words_ffffffff<>+16(SB)/8, $0xffffffffffffffff
+DATA words_ffffffff<>+24(SB)/8, $0xffffffffffffffff
+DATA words_ffffffff<>+32(SB)/8, $0xffffffffffffffff
+DATA words_ffffffff<>+40(SB)/8, $0xffffffffffffffff
+DATA words_ffffffff<>+48(SB)/8, $0xffffffffffffffff
+DATA words_ffffffff<>+56(SB)/8, $0xffffffffffffffff
+GLOBL words_ffffffff<>(SB), RODATA|NOPTR, $64
+
+// func quantizeTQ20AVX2(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX2
+TEXT ·quantizeTQ20AVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS      words_da24260<>+0(SB), Y0
+	VMOVUPS      (CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      32(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      64(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      96(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      128(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      160(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      192(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      224(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      256(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      288(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      320(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      352(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      384(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      416(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      448(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      480(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      512(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      576(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      608(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      640(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      672(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      704(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      736(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      768(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      800(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      832(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      864(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      896(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      928(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      960(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VMOVUPS      992(CX), Y3
+	VPAND        words_7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD      Y3, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0x4e, X0, X3
+	VPMAXSD      X3, X0, X0
+	VPSHUFD      $0xb1, X0, X3
+	VPMAXSD      X3, X0, X0
+	VDIVSS       words_42fe0000<>+0(SB), X0, X1
+	VMOVSS       X1, 256(AX)
+	VMOVSS       words_42fe0000<>+0(SB), X2
+	VDIVSS       X0, X2, X2
+	VBROADCASTSS X2, Y2
+	VMULPS       (CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       32(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       64(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       96(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 260(AX)
+	VMULPS       128(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       160(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       192(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       224(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 264(AX)
+	VMULPS       256(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       288(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       320(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       352(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 268(AX)
+	VMULPS       384(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       416(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       448(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       480(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 96(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 272(AX)
+	VMULPS       512(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       544(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       576(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       608(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 128(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 276(AX)
+	VMULPS       640(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       672(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       704(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       736(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 160(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 280(AX)
+	VMULPS       768(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       800(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       832(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       864(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 192(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 284(AX)
+	VMULPS       896(CX), Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMULPS       928(CX), Y2, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMULPS       960(CX), Y2, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMULPS       992(CX), Y2, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPACKSSDW    Y5, Y4, Y4
+	VPACKSSDW    Y7, Y6, Y6
+	VPACKSSWB    Y6, Y4, Y4
+	VMOVUPS      words_0_4_1_5_2_6_3_7<>+0(SB), Y3
+	VPERMD       Y4, Y3, Y4
+	VMOVUPS      Y4, 224(AX)
+	VMOVUPS      words_1010101<>+0(SB), Y3
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     words_ffffffff<>+0(SB), Y4, Y4
+	VPSHUFD      $0x4e, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y3
+	VPADDD       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPADDD       X3, X4, X4
+	VMOVD        X4, 288(AX)
+	ADDQ         $+1024, CX
+	ADDQ         DX, AX
+	SUBQ         $+1, BX
+	JG           loop1
+	VZEROUPPER
+	RET
+
 // func productF32x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·productF32x1AVX2(SB), NOSPLIT, $0-40
@@ -2984,16 +6332,6 @@ loop1:
 	VMOVUPS      Y9, 96(AX)
 	VZEROUPPER
 	RET
-
-DATA words_ffffffff<>+0(SB)/8, $0xffffffffffffffff
-DATA words_ffffffff<>+8(SB)/8, $0xffffffffffffffff
-DATA words_ffffffff<>+16(SB)/8, $0xffffffffffffffff
-DATA words_ffffffff<>+24(SB)/8, $0xffffffffffffffff
-DATA words_ffffffff<>+32(SB)/8, $0xffffffffffffffff
-DATA words_ffffffff<>+40(SB)/8, $0xffffffffffffffff
-DATA words_ffffffff<>+48(SB)/8, $0xffffffffffffffff
-DATA words_ffffffff<>+56(SB)/8, $0xffffffffffffffff
-GLOBL words_ffffffff<>(SB), RODATA|NOPTR, $64
 
 DATA words_80808080<>+0(SB)/8, $0x8080808080808080
 DATA words_80808080<>+8(SB)/8, $0x8080808080808080
@@ -10656,6 +13994,10736 @@ loop2:
 	VZEROUPPER
 	RET
 
+// func productIQ4NLx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productIQ4NLx1AVX2(SB), NOSPLIT, $0-40
+	MOVQ   weights+0(FP), AX
+	MOVQ   input+8(FP), CX
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0   2048(AX)
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	VPBROADCASTD (CX), Y0
+	VMOVUPS      64(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      96(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      128(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      160(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 4(CX), Y0
+	VMOVUPS      64(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      96(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      128(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      160(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 8(CX), Y0
+	VMOVUPS      192(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      224(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      256(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      288(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 12(CX), Y0
+	VMOVUPS      192(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      224(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      256(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      288(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 16(CX), Y0
+	VMOVUPS      320(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 20(CX), Y0
+	VMOVUPS      320(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 24(CX), Y0
+	VMOVUPS      448(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 28(CX), Y0
+	VMOVUPS      448(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 32(CX), Y0
+	VCVTPH2PS    (AX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y2, Y10, Y6
+	VCVTPH2PS    16(AX), Y1
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y3, Y10, Y7
+	VCVTPH2PS    32(AX), Y1
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y4, Y10, Y8
+	VCVTPH2PS    48(AX), Y1
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y5, Y10, Y9
+	ADDQ         $+576, AX
+	ADDQ         $+40, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Y6, (AX)
+	VMOVUPS      Y7, 32(AX)
+	VMOVUPS      Y8, 64(AX)
+	VMOVUPS      Y9, 96(AX)
+	VZEROUPPER
+	RET
+
+DATA words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB)/8, $0x766a5d4f3f2d1801
+DATA words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+8(SB)/8, $0xf1d9c5b5a6998d81
+DATA words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+16(SB)/8, $0x766a5d4f3f2d1801
+DATA words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+24(SB)/8, $0xf1d9c5b5a6998d81
+DATA words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+32(SB)/8, $0x766a5d4f3f2d1801
+DATA words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+40(SB)/8, $0xf1d9c5b5a6998d81
+DATA words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+48(SB)/8, $0x766a5d4f3f2d1801
+DATA words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+56(SB)/8, $0xf1d9c5b5a6998d81
+GLOBL words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>(SB), RODATA|NOPTR, $64
+
+// func productIQ4NLx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productIQ4NLx4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ   weights+0(FP), DX
+	MOVQ   input+8(FP), BX
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   blocks+16(FP), SI
+
+loop2:
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VMOVUPS      64(DX)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD (BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 40(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 80(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 120(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      192(DX)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 4(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 44(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 84(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 124(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      320(DX)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 8(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 48(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 88(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 128(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      448(DX)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 12(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 52(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 92(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 132(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      576(DX)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 16(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 56(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 96(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 136(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      704(DX)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 20(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 60(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 100(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 140(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      832(DX)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 24(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 64(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 104(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 144(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      960(DX)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 28(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 68(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 108(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 148(BX), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VCVTPH2PS    (DX)(AX*2), Y1
+	VPBROADCASTD 32(BX), Y0
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y2, Y10, Y6
+	VPBROADCASTD 72(BX), Y0
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y3, Y10, Y7
+	VPBROADCASTD 112(BX), Y0
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y4, Y10, Y8
+	VPBROADCASTD 152(BX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y5, Y10, Y9
+	ADDQ         $+1088, DX
+	ADDQ         $+160, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	MOVQ         out+24(FP), DX
+	MOVQ         stride+32(FP), BX
+	VMOVUPS      Y6, (DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y7, (DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y8, (DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y9, (DX)(AX*4)
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ4NLAVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenIQ4NLAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, AX
+	MOVQ       $+1, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    256(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    288(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    320(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    352(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    256(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    288(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    320(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    352(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    384(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    416(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    448(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    480(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    384(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    416(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    448(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    480(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ4XSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productIQ4XSx1AVX2(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	VMOVUPS Y9, 96(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       $+8, R9
+
+loop2:
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	PREFETCHT0   2816(BX)
+	VPBROADCASTD (DI), Y0
+	VMOVUPS      320(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 4(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 8(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 12(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 16(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 20(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 24(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 28(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    72(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    80(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    88(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+512, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTPH2PS    16(AX), Y10
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTPH2PS    32(AX), Y10
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTPH2PS    48(AX), Y10
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Y0
+	VFMADD213PS  (BX), Y0, Y6
+	VMOVUPS      Y6, (BX)
+	VFMADD213PS  32(BX), Y0, Y7
+	VMOVUPS      Y7, 32(BX)
+	VFMADD213PS  64(BX), Y0, Y8
+	VMOVUPS      Y8, 64(BX)
+	VFMADD213PS  96(BX), Y0, Y9
+	VMOVUPS      Y9, 96(BX)
+	ADDQ         $+4416, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ4XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productIQ4XSx4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS Y6, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y7, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y8, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y9, (SI)(AX*4)
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ   DX, DI
+	MOVQ   DX, R8
+	MOVQ   BX, R9
+	MOVQ   BX, R10
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   $+8, R11
+
+loop3:
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VMOVUPS      320(DI)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD (R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 292(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 584(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 876(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      448(DI)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 4(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 296(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 588(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 880(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      576(DI)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 8(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 300(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 592(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 884(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      704(DI)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 12(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 304(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 596(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 888(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      832(DI)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 16(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 308(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 600(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 892(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      960(DI)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 20(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 312(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 604(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 896(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1088(DI)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 24(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 316(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 608(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 900(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1216(DI)(AX*4), Y1
+	VPXOR        words_80808080<>+0(SB), Y1, Y1
+	VPABSB       Y1, Y11
+	VPBROADCASTD 28(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 320(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 612(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 904(R9), Y0
+	VPSIGNB      Y1, Y0, Y10
+	VPMADDUBSW   Y10, Y11, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+1024, DI
+	ADDQ         $+32, R8
+	ADDQ         $+32, R9
+	ADDQ         $+4, R10
+	SUBQ         $+1, R11
+	JG           loop3
+	VCVTPH2PS    (DX)(AX*2), Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), DI
+	MOVQ         stride+32(FP), R8
+	VBROADCASTSS 256(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y6
+	VMOVUPS      Y6, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 548(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y7
+	VMOVUPS      Y7, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 840(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y8
+	VMOVUPS      Y8, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 1132(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y9
+	VMOVUPS      Y9, (DI)(AX*4)
+	ADDQ         $+8512, DX
+	ADDQ         $+1168, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ4XSAVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenIQ4XSAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    128(CX), Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    160(CX), Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    192(CX), Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    224(CX), Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    256(CX), Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    288(CX), Y0
+	VMOVUPS    Y0, 288(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    256(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    288(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    320(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    352(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    256(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    288(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    320(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    352(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    384(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    416(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    448(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    480(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    384(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    416(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    448(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    480(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ3XXSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productIQ3XXSx1AVX2(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	VMOVUPS Y9, 96(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Y2
+	VPBROADCASTD 260(R8), Y3
+	VPBROADCASTD 260(R8), Y4
+	VPBROADCASTD 260(R8), Y5
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	PREFETCHT0   2816(BX)
+	VPBROADCASTD (DI), Y0
+	VMOVUPS      320(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 4(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 8(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 12(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 16(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 20(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 24(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 28(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    72(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    80(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    88(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+512, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Y10
+	VMULPS       words_3e800000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTPH2PS    16(AX), Y10
+	VMULPS       words_3e800000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTPH2PS    32(AX), Y10
+	VMULPS       words_3e800000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTPH2PS    48(AX), Y10
+	VMULPS       words_3e800000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Y0
+	VFMADD213PS  (BX), Y0, Y6
+	VMOVUPS      Y6, (BX)
+	VFMADD213PS  32(BX), Y0, Y7
+	VMOVUPS      Y7, 32(BX)
+	VFMADD213PS  64(BX), Y0, Y8
+	VMOVUPS      Y8, 64(BX)
+	VFMADD213PS  96(BX), Y0, Y9
+	VMOVUPS      Y9, 96(BX)
+	ADDQ         $+4416, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+DATA words_5a524a42_7c726a62_222a323a_a121a<>+0(SB)/8, $0x7c726a625a524a42
+DATA words_5a524a42_7c726a62_222a323a_a121a<>+8(SB)/8, $0x000a121a222a323a
+DATA words_5a524a42_7c726a62_222a323a_a121a<>+16(SB)/8, $0x7c726a625a524a42
+DATA words_5a524a42_7c726a62_222a323a_a121a<>+24(SB)/8, $0x000a121a222a323a
+DATA words_5a524a42_7c726a62_222a323a_a121a<>+32(SB)/8, $0x7c726a625a524a42
+DATA words_5a524a42_7c726a62_222a323a_a121a<>+40(SB)/8, $0x000a121a222a323a
+DATA words_5a524a42_7c726a62_222a323a_a121a<>+48(SB)/8, $0x7c726a625a524a42
+DATA words_5a524a42_7c726a62_222a323a_a121a<>+56(SB)/8, $0x000a121a222a323a
+GLOBL words_5a524a42_7c726a62_222a323a_a121a<>(SB), RODATA|NOPTR, $64
+
+DATA words_3e800000<>+0(SB)/8, $0x3e8000003e800000
+DATA words_3e800000<>+8(SB)/8, $0x3e8000003e800000
+DATA words_3e800000<>+16(SB)/8, $0x3e8000003e800000
+DATA words_3e800000<>+24(SB)/8, $0x3e8000003e800000
+DATA words_3e800000<>+32(SB)/8, $0x3e8000003e800000
+DATA words_3e800000<>+40(SB)/8, $0x3e8000003e800000
+DATA words_3e800000<>+48(SB)/8, $0x3e8000003e800000
+DATA words_3e800000<>+56(SB)/8, $0x3e8000003e800000
+GLOBL words_3e800000<>(SB), RODATA|NOPTR, $64
+
+// func productIQ3XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productIQ3XXSx4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS Y6, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y7, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y8, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y9, (SI)(AX*4)
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ   DX, DI
+	MOVQ   DX, R8
+	MOVQ   BX, R9
+	MOVQ   BX, R10
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   $+8, R11
+
+loop3:
+	VPBROADCASTD 260(R10), Y2
+	VPBROADCASTD 552(R10), Y3
+	VPBROADCASTD 844(R10), Y4
+	VPBROADCASTD 1136(R10), Y5
+	VMOVUPS      320(DI)(AX*4), Y1
+	VPBROADCASTD (R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 292(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 584(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 876(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      448(DI)(AX*4), Y1
+	VPBROADCASTD 4(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 296(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 588(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 880(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      576(DI)(AX*4), Y1
+	VPBROADCASTD 8(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 300(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 592(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 884(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      704(DI)(AX*4), Y1
+	VPBROADCASTD 12(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 304(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 596(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 888(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      832(DI)(AX*4), Y1
+	VPBROADCASTD 16(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 308(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 600(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 892(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      960(DI)(AX*4), Y1
+	VPBROADCASTD 20(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 312(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 604(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 896(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1088(DI)(AX*4), Y1
+	VPBROADCASTD 24(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 316(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 608(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 900(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1216(DI)(AX*4), Y1
+	VPBROADCASTD 28(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 320(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 612(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 904(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+1024, DI
+	ADDQ         $+32, R8
+	ADDQ         $+32, R9
+	ADDQ         $+4, R10
+	SUBQ         $+1, R11
+	JG           loop3
+	VCVTPH2PS    (DX)(AX*2), Y10
+	VMULPS       words_3e800000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), DI
+	MOVQ         stride+32(FP), R8
+	VBROADCASTSS 256(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y6
+	VMOVUPS      Y6, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 548(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y7
+	VMOVUPS      Y7, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 840(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y8
+	VMOVUPS      Y8, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 1132(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y9
+	VMOVUPS      Y9, (DI)(AX*4)
+	ADDQ         $+8512, DX
+	ADDQ         $+1168, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ3XXSAVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenIQ3XXSAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    128(CX), Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    160(CX), Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    192(CX), Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    224(CX), Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    256(CX), Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    288(CX), Y0
+	VMOVUPS    Y0, 288(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    256(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    288(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    320(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    352(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    256(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    288(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    320(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    352(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    384(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    416(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    448(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    480(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    384(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    416(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    448(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    480(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ3Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productIQ3Sx1AVX2(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	VMOVUPS Y9, 96(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Y2
+	VPBROADCASTD 260(R8), Y3
+	VPBROADCASTD 260(R8), Y4
+	VPBROADCASTD 260(R8), Y5
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	PREFETCHT0   2816(BX)
+	VPBROADCASTD (DI), Y0
+	VMOVUPS      320(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VMOVUPS      352(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VMOVUPS      384(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VMOVUPS      416(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPBROADCASTD 4(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 8(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      480(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      512(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      544(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 12(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 16(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VMOVUPS      608(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VMOVUPS      640(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VMOVUPS      672(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPBROADCASTD 20(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 24(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      736(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      768(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      800(BX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 28(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    72(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    80(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    88(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+512, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTPH2PS    16(AX), Y10
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTPH2PS    32(AX), Y10
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTPH2PS    48(AX), Y10
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Y0
+	VFMADD213PS  (BX), Y0, Y6
+	VMOVUPS      Y6, (BX)
+	VFMADD213PS  32(BX), Y0, Y7
+	VMOVUPS      Y7, 32(BX)
+	VFMADD213PS  64(BX), Y0, Y8
+	VMOVUPS      Y8, 64(BX)
+	VFMADD213PS  96(BX), Y0, Y9
+	VMOVUPS      Y9, 96(BX)
+	ADDQ         $+4416, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+DATA words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB)/8, $0x1e1c1a1816141210
+DATA words_16141210_1e1c1a18_80a0c0e_20406<>+8(SB)/8, $0x00020406080a0c0e
+DATA words_16141210_1e1c1a18_80a0c0e_20406<>+16(SB)/8, $0x1e1c1a1816141210
+DATA words_16141210_1e1c1a18_80a0c0e_20406<>+24(SB)/8, $0x00020406080a0c0e
+DATA words_16141210_1e1c1a18_80a0c0e_20406<>+32(SB)/8, $0x1e1c1a1816141210
+DATA words_16141210_1e1c1a18_80a0c0e_20406<>+40(SB)/8, $0x00020406080a0c0e
+DATA words_16141210_1e1c1a18_80a0c0e_20406<>+48(SB)/8, $0x1e1c1a1816141210
+DATA words_16141210_1e1c1a18_80a0c0e_20406<>+56(SB)/8, $0x00020406080a0c0e
+GLOBL words_16141210_1e1c1a18_80a0c0e_20406<>(SB), RODATA|NOPTR, $64
+
+// func productIQ3Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productIQ3Sx4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS Y6, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y7, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y8, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y9, (SI)(AX*4)
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ   DX, DI
+	MOVQ   DX, R8
+	MOVQ   BX, R9
+	MOVQ   BX, R10
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   $+8, R11
+
+loop3:
+	VPBROADCASTD 260(R10), Y2
+	VPBROADCASTD 552(R10), Y3
+	VPBROADCASTD 844(R10), Y4
+	VPBROADCASTD 1136(R10), Y5
+	VMOVUPS      320(DI)(AX*4), Y1
+	VPBROADCASTD (R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPBROADCASTD 292(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPBROADCASTD 584(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPBROADCASTD 876(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VMOVUPS      448(DI)(AX*4), Y1
+	VPBROADCASTD 4(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 296(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 588(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 880(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      576(DI)(AX*4), Y1
+	VPBROADCASTD 8(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 300(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 592(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 884(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      704(DI)(AX*4), Y1
+	VPBROADCASTD 12(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 304(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 596(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 888(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      832(DI)(AX*4), Y1
+	VPBROADCASTD 16(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPBROADCASTD 308(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPBROADCASTD 600(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPBROADCASTD 892(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VMOVUPS      960(DI)(AX*4), Y1
+	VPBROADCASTD 20(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 312(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 604(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 896(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      1088(DI)(AX*4), Y1
+	VPBROADCASTD 24(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 316(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 608(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 900(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      1216(DI)(AX*4), Y1
+	VPBROADCASTD 28(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 320(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 612(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 904(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+1024, DI
+	ADDQ         $+32, R8
+	ADDQ         $+32, R9
+	ADDQ         $+4, R10
+	SUBQ         $+1, R11
+	JG           loop3
+	VCVTPH2PS    (DX)(AX*2), Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), DI
+	MOVQ         stride+32(FP), R8
+	VBROADCASTSS 256(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y6
+	VMOVUPS      Y6, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 548(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y7
+	VMOVUPS      Y7, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 840(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y8
+	VMOVUPS      Y8, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 1132(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y9
+	VMOVUPS      Y9, (DI)(AX*4)
+	ADDQ         $+8512, DX
+	ADDQ         $+1168, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ3SAVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenIQ3SAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    128(CX), Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    160(CX), Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    192(CX), Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    224(CX), Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    256(CX), Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    288(CX), Y0
+	VMOVUPS    Y0, 288(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    256(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    288(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    320(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    352(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    256(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    288(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    320(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    352(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    384(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    416(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    448(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    480(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    384(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    416(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    448(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    480(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2XXSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productIQ2XXSx1AVX2(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	VMOVUPS Y9, 96(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Y2
+	VPBROADCASTD 260(R8), Y3
+	VPBROADCASTD 260(R8), Y4
+	VPBROADCASTD 260(R8), Y5
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	VPBROADCASTD (DI), Y0
+	VMOVUPS      320(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 4(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 8(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 12(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 16(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 20(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 24(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 28(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    72(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    80(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    88(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+384, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTPH2PS    16(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTPH2PS    32(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTPH2PS    48(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Y0
+	VFMADD213PS  (BX), Y0, Y6
+	VMOVUPS      Y6, (BX)
+	VFMADD213PS  32(BX), Y0, Y7
+	VMOVUPS      Y7, 32(BX)
+	VFMADD213PS  64(BX), Y0, Y8
+	VMOVUPS      Y8, 64(BX)
+	VFMADD213PS  96(BX), Y0, Y9
+	VMOVUPS      Y9, 96(BX)
+	ADDQ         $+3392, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+DATA words_23564433_12_0_0<>+0(SB)/8, $0x0000001223564433
+DATA words_23564433_12_0_0<>+8(SB)/8, $0x0000000000000000
+DATA words_23564433_12_0_0<>+16(SB)/8, $0x0000001223564433
+DATA words_23564433_12_0_0<>+24(SB)/8, $0x0000000000000000
+DATA words_23564433_12_0_0<>+32(SB)/8, $0x0000001223564433
+DATA words_23564433_12_0_0<>+40(SB)/8, $0x0000000000000000
+DATA words_23564433_12_0_0<>+48(SB)/8, $0x0000001223564433
+DATA words_23564433_12_0_0<>+56(SB)/8, $0x0000000000000000
+GLOBL words_23564433_12_0_0<>(SB), RODATA|NOPTR, $64
+
+DATA words_3e000000<>+0(SB)/8, $0x3e0000003e000000
+DATA words_3e000000<>+8(SB)/8, $0x3e0000003e000000
+DATA words_3e000000<>+16(SB)/8, $0x3e0000003e000000
+DATA words_3e000000<>+24(SB)/8, $0x3e0000003e000000
+DATA words_3e000000<>+32(SB)/8, $0x3e0000003e000000
+DATA words_3e000000<>+40(SB)/8, $0x3e0000003e000000
+DATA words_3e000000<>+48(SB)/8, $0x3e0000003e000000
+DATA words_3e000000<>+56(SB)/8, $0x3e0000003e000000
+GLOBL words_3e000000<>(SB), RODATA|NOPTR, $64
+
+// func productIQ2XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productIQ2XXSx4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS Y6, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y7, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y8, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y9, (SI)(AX*4)
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ   DX, DI
+	MOVQ   DX, R8
+	MOVQ   BX, R9
+	MOVQ   BX, R10
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   $+8, R11
+
+loop3:
+	VPBROADCASTD 260(R10), Y2
+	VPBROADCASTD 552(R10), Y3
+	VPBROADCASTD 844(R10), Y4
+	VPBROADCASTD 1136(R10), Y5
+	VMOVUPS      320(DI)(AX*4), Y1
+	VPBROADCASTD (R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 292(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 584(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 876(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      448(DI)(AX*4), Y1
+	VPBROADCASTD 4(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 296(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 588(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 880(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      576(DI)(AX*4), Y1
+	VPBROADCASTD 8(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 300(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 592(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 884(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      704(DI)(AX*4), Y1
+	VPBROADCASTD 12(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 304(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 596(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 888(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      832(DI)(AX*4), Y1
+	VPBROADCASTD 16(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 308(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 600(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 892(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      960(DI)(AX*4), Y1
+	VPBROADCASTD 20(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 312(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 604(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 896(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1088(DI)(AX*4), Y1
+	VPBROADCASTD 24(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 316(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 608(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 900(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1216(DI)(AX*4), Y1
+	VPBROADCASTD 28(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 320(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 612(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 904(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+1024, DI
+	ADDQ         $+32, R8
+	ADDQ         $+32, R9
+	ADDQ         $+4, R10
+	SUBQ         $+1, R11
+	JG           loop3
+	VCVTPH2PS    (DX)(AX*2), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), DI
+	MOVQ         stride+32(FP), R8
+	VBROADCASTSS 256(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y6
+	VMOVUPS      Y6, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 548(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y7
+	VMOVUPS      Y7, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 840(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y8
+	VMOVUPS      Y8, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 1132(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y9
+	VMOVUPS      Y9, (DI)(AX*4)
+	ADDQ         $+8512, DX
+	ADDQ         $+1168, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ2XXSAVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenIQ2XXSAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    128(CX), Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    160(CX), Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    192(CX), Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    224(CX), Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    256(CX), Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    288(CX), Y0
+	VMOVUPS    Y0, 288(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2XSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productIQ2XSx1AVX2(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	VMOVUPS Y9, 96(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Y2
+	VPBROADCASTD 260(R8), Y3
+	VPBROADCASTD 260(R8), Y4
+	VPBROADCASTD 260(R8), Y5
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	VPBROADCASTD (DI), Y0
+	VMOVUPS      576(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 4(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 8(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 12(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    72(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    80(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    88(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD 264(R8), Y2
+	VPBROADCASTD 264(R8), Y3
+	VPBROADCASTD 264(R8), Y4
+	VPBROADCASTD 264(R8), Y5
+	PREFETCHT0   2816(BX)
+	PREFETCHT0   2880(BX)
+	PREFETCHT0   2944(BX)
+	VPBROADCASTD 16(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 20(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 24(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 28(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    96(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    104(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    112(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    120(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+384, BX
+	ADDQ         $+64, SI
+	ADDQ         $+32, DI
+	ADDQ         $+8, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTPH2PS    16(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTPH2PS    32(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTPH2PS    48(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Y0
+	VFMADD213PS  (BX), Y0, Y6
+	VMOVUPS      Y6, (BX)
+	VFMADD213PS  32(BX), Y0, Y7
+	VMOVUPS      Y7, 32(BX)
+	VFMADD213PS  64(BX), Y0, Y8
+	VMOVUPS      Y8, 64(BX)
+	VFMADD213PS  96(BX), Y0, Y9
+	VMOVUPS      Y9, 96(BX)
+	ADDQ         $+3648, AX
+	ADDQ         $+324, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productIQ2XSx4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS Y6, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y7, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y8, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y9, (SI)(AX*4)
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ   DX, DI
+	MOVQ   DX, R8
+	MOVQ   BX, R9
+	MOVQ   BX, R10
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   $+8, R11
+
+loop3:
+	VPBROADCASTD 260(R10), Y2
+	VPBROADCASTD 584(R10), Y3
+	VPBROADCASTD 908(R10), Y4
+	VPBROADCASTD 1232(R10), Y5
+	VMOVUPS      576(DI)(AX*4), Y1
+	VPBROADCASTD (R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 324(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 648(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 972(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      704(DI)(AX*4), Y1
+	VPBROADCASTD 4(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 328(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 652(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 976(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      832(DI)(AX*4), Y1
+	VPBROADCASTD 8(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 332(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 656(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 980(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      960(DI)(AX*4), Y1
+	VPBROADCASTD 12(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 336(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 660(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 984(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD 264(R10), Y2
+	VPBROADCASTD 588(R10), Y3
+	VPBROADCASTD 912(R10), Y4
+	VPBROADCASTD 1236(R10), Y5
+	VMOVUPS      1088(DI)(AX*4), Y1
+	VPBROADCASTD 16(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 340(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 664(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 988(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1216(DI)(AX*4), Y1
+	VPBROADCASTD 20(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 344(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 668(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 992(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1344(DI)(AX*4), Y1
+	VPBROADCASTD 24(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 348(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 672(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 996(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1472(DI)(AX*4), Y1
+	VPBROADCASTD 28(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 352(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 676(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 1000(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    96(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+1024, DI
+	ADDQ         $+64, R8
+	ADDQ         $+32, R9
+	ADDQ         $+8, R10
+	SUBQ         $+1, R11
+	JG           loop3
+	VCVTPH2PS    (DX)(AX*2), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), DI
+	MOVQ         stride+32(FP), R8
+	VBROADCASTSS 256(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y6
+	VMOVUPS      Y6, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 580(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y7
+	VMOVUPS      Y7, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 904(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y8
+	VMOVUPS      Y8, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 1228(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y9
+	VMOVUPS      Y9, (DI)(AX*4)
+	ADDQ         $+8768, DX
+	ADDQ         $+1296, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ2XSAVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenIQ2XSAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    128(CX), Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    160(CX), Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    192(CX), Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    224(CX), Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    256(CX), Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    288(CX), Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    320(CX), Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    352(CX), Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    384(CX), Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    416(CX), Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    448(CX), Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    480(CX), Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    512(CX), Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    544(CX), Y0
+	VMOVUPS    Y0, 544(AX)
+	ADDQ       $+576, CX
+	ADDQ       $+576, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productIQ2Sx1AVX2(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	VMOVUPS Y9, 96(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Y2
+	VPBROADCASTD 260(R8), Y3
+	VPBROADCASTD 260(R8), Y4
+	VPBROADCASTD 260(R8), Y5
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	VPBROADCASTD (DI), Y0
+	VMOVUPS      576(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 4(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 8(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 12(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    72(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    80(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    88(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD 264(R8), Y2
+	VPBROADCASTD 264(R8), Y3
+	VPBROADCASTD 264(R8), Y4
+	VPBROADCASTD 264(R8), Y5
+	PREFETCHT0   2816(BX)
+	PREFETCHT0   2880(BX)
+	PREFETCHT0   2944(BX)
+	VPBROADCASTD 16(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 20(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 24(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 28(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    96(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    104(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    112(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    120(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+384, BX
+	ADDQ         $+64, SI
+	ADDQ         $+32, DI
+	ADDQ         $+8, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTPH2PS    16(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTPH2PS    32(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTPH2PS    48(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Y0
+	VFMADD213PS  (BX), Y0, Y6
+	VMOVUPS      Y6, (BX)
+	VFMADD213PS  32(BX), Y0, Y7
+	VMOVUPS      Y7, 32(BX)
+	VFMADD213PS  64(BX), Y0, Y8
+	VMOVUPS      Y8, 64(BX)
+	VFMADD213PS  96(BX), Y0, Y9
+	VMOVUPS      Y9, 96(BX)
+	ADDQ         $+3648, AX
+	ADDQ         $+324, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productIQ2Sx4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS Y6, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y7, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y8, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y9, (SI)(AX*4)
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ   DX, DI
+	MOVQ   DX, R8
+	MOVQ   BX, R9
+	MOVQ   BX, R10
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   $+8, R11
+
+loop3:
+	VPBROADCASTD 260(R10), Y2
+	VPBROADCASTD 584(R10), Y3
+	VPBROADCASTD 908(R10), Y4
+	VPBROADCASTD 1232(R10), Y5
+	VMOVUPS      576(DI)(AX*4), Y1
+	VPBROADCASTD (R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 324(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 648(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 972(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      704(DI)(AX*4), Y1
+	VPBROADCASTD 4(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 328(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 652(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 976(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      832(DI)(AX*4), Y1
+	VPBROADCASTD 8(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 332(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 656(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 980(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      960(DI)(AX*4), Y1
+	VPBROADCASTD 12(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 336(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 660(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 984(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD 264(R10), Y2
+	VPBROADCASTD 588(R10), Y3
+	VPBROADCASTD 912(R10), Y4
+	VPBROADCASTD 1236(R10), Y5
+	VMOVUPS      1088(DI)(AX*4), Y1
+	VPBROADCASTD 16(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 340(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 664(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 988(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1216(DI)(AX*4), Y1
+	VPBROADCASTD 20(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 344(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 668(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 992(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1344(DI)(AX*4), Y1
+	VPBROADCASTD 24(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 348(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 672(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 996(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1472(DI)(AX*4), Y1
+	VPBROADCASTD 28(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 352(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 676(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 1000(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    96(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+1024, DI
+	ADDQ         $+64, R8
+	ADDQ         $+32, R9
+	ADDQ         $+8, R10
+	SUBQ         $+1, R11
+	JG           loop3
+	VCVTPH2PS    (DX)(AX*2), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), DI
+	MOVQ         stride+32(FP), R8
+	VBROADCASTSS 256(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y6
+	VMOVUPS      Y6, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 580(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y7
+	VMOVUPS      Y7, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 904(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y8
+	VMOVUPS      Y8, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 1228(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y9
+	VMOVUPS      Y9, (DI)(AX*4)
+	ADDQ         $+8768, DX
+	ADDQ         $+1296, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ2SAVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenIQ2SAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    128(CX), Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    160(CX), Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    192(CX), Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    224(CX), Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    256(CX), Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    288(CX), Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    320(CX), Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    352(CX), Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    384(CX), Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    416(CX), Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    448(CX), Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    480(CX), Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    512(CX), Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    544(CX), Y0
+	VMOVUPS    Y0, 544(AX)
+	ADDQ       $+576, CX
+	ADDQ       $+576, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ1Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productIQ1Sx1AVX2(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	VMOVUPS Y9, 96(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Y2
+	VPBROADCASTD 260(R8), Y3
+	VPBROADCASTD 260(R8), Y4
+	VPBROADCASTD 260(R8), Y5
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	VPBROADCASTD (DI), Y0
+	VMOVUPS      320(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VMOVUPS      352(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VMOVUPS      384(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VMOVUPS      416(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPBROADCASTD 4(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 8(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 12(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 16(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      480(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      512(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      544(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 20(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 24(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 28(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      576(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      608(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      640(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      672(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    72(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    80(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    88(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+384, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTPH2PS    16(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTPH2PS    32(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTPH2PS    48(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Y0
+	VFMADD213PS  (BX), Y0, Y6
+	VMOVUPS      Y6, (BX)
+	VFMADD213PS  32(BX), Y0, Y7
+	VMOVUPS      Y7, 32(BX)
+	VFMADD213PS  64(BX), Y0, Y8
+	VMOVUPS      Y8, 64(BX)
+	VFMADD213PS  96(BX), Y0, Y9
+	VMOVUPS      Y9, 96(BX)
+	ADDQ         $+3392, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+DATA words_120a02_1008_0_0<>+0(SB)/8, $0x0000100800120a02
+DATA words_120a02_1008_0_0<>+8(SB)/8, $0x0000000000000000
+DATA words_120a02_1008_0_0<>+16(SB)/8, $0x0000100800120a02
+DATA words_120a02_1008_0_0<>+24(SB)/8, $0x0000000000000000
+DATA words_120a02_1008_0_0<>+32(SB)/8, $0x0000100800120a02
+DATA words_120a02_1008_0_0<>+40(SB)/8, $0x0000000000000000
+DATA words_120a02_1008_0_0<>+48(SB)/8, $0x0000100800120a02
+DATA words_120a02_1008_0_0<>+56(SB)/8, $0x0000000000000000
+GLOBL words_120a02_1008_0_0<>(SB), RODATA|NOPTR, $64
+
+// func productIQ1Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productIQ1Sx4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS Y6, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y7, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y8, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y9, (SI)(AX*4)
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ   DX, DI
+	MOVQ   DX, R8
+	MOVQ   BX, R9
+	MOVQ   BX, R10
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   $+8, R11
+
+loop3:
+	VPBROADCASTD 260(R10), Y2
+	VPBROADCASTD 552(R10), Y3
+	VPBROADCASTD 844(R10), Y4
+	VPBROADCASTD 1136(R10), Y5
+	VMOVUPS      320(DI)(AX*4), Y1
+	VPBROADCASTD (R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPBROADCASTD 292(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPBROADCASTD 584(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPBROADCASTD 876(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VMOVUPS      448(DI)(AX*4), Y1
+	VPBROADCASTD 4(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 296(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 588(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 880(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      576(DI)(AX*4), Y1
+	VPBROADCASTD 8(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 300(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 592(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 884(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      704(DI)(AX*4), Y1
+	VPBROADCASTD 12(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 304(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 596(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 888(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      832(DI)(AX*4), Y1
+	VPBROADCASTD 16(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 308(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 600(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 892(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      960(DI)(AX*4), Y1
+	VPBROADCASTD 20(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 312(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 604(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 896(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      1088(DI)(AX*4), Y1
+	VPBROADCASTD 24(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 316(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 608(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 900(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      1216(DI)(AX*4), Y1
+	VPBROADCASTD 28(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 320(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 612(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 904(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+1024, DI
+	ADDQ         $+32, R8
+	ADDQ         $+32, R9
+	ADDQ         $+4, R10
+	SUBQ         $+1, R11
+	JG           loop3
+	VCVTPH2PS    (DX)(AX*2), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), DI
+	MOVQ         stride+32(FP), R8
+	VBROADCASTSS 256(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y6
+	VMOVUPS      Y6, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 548(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y7
+	VMOVUPS      Y7, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 840(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y8
+	VMOVUPS      Y8, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 1132(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y9
+	VMOVUPS      Y9, (DI)(AX*4)
+	ADDQ         $+8512, DX
+	ADDQ         $+1168, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ1SAVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenIQ1SAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    128(CX), Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    160(CX), Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    192(CX), Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    224(CX), Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    256(CX), Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    288(CX), Y0
+	VMOVUPS    Y0, 288(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ1Mx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productIQ1Mx1AVX2(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	VMOVUPS Y9, 96(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Y2
+	VPBROADCASTD 260(R8), Y3
+	VPBROADCASTD 260(R8), Y4
+	VPBROADCASTD 260(R8), Y5
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	VPBROADCASTD (DI), Y0
+	VMOVUPS      576(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VMOVUPS      608(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VMOVUPS      640(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VMOVUPS      672(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSLLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPBROADCASTD 4(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSLLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 8(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 12(DI), Y0
+	VMOVUPS      576(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      608(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      640(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      672(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    72(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    80(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    88(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD 264(R8), Y2
+	VPBROADCASTD 264(R8), Y3
+	VPBROADCASTD 264(R8), Y4
+	VPBROADCASTD 264(R8), Y5
+	PREFETCHT0   2816(BX)
+	PREFETCHT0   2880(BX)
+	PREFETCHT0   2944(BX)
+	VPBROADCASTD 16(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VMOVUPS      736(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VMOVUPS      768(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VMOVUPS      800(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPBROADCASTD 20(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 24(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 28(DI), Y0
+	VMOVUPS      704(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      832(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      736(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      864(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      768(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      896(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      800(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VMOVUPS      928(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        words_4040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y1, Y1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    96(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    104(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    112(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    120(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+384, BX
+	ADDQ         $+64, SI
+	ADDQ         $+32, DI
+	ADDQ         $+8, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTPH2PS    16(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTPH2PS    32(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTPH2PS    48(AX), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Y0
+	VFMADD213PS  (BX), Y0, Y6
+	VMOVUPS      Y6, (BX)
+	VFMADD213PS  32(BX), Y0, Y7
+	VMOVUPS      Y7, 32(BX)
+	VFMADD213PS  64(BX), Y0, Y8
+	VMOVUPS      Y8, 64(BX)
+	VFMADD213PS  96(BX), Y0, Y9
+	VMOVUPS      Y9, 96(BX)
+	ADDQ         $+3648, AX
+	ADDQ         $+324, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ1Mx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productIQ1Mx4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS Y6, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y7, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y8, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y9, (SI)(AX*4)
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ   DX, DI
+	MOVQ   DX, R8
+	MOVQ   BX, R9
+	MOVQ   BX, R10
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   $+8, R11
+
+loop3:
+	VPBROADCASTD 260(R10), Y2
+	VPBROADCASTD 584(R10), Y3
+	VPBROADCASTD 908(R10), Y4
+	VPBROADCASTD 1232(R10), Y5
+	VMOVUPS      576(DI)(AX*4), Y1
+	VPBROADCASTD (R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPBROADCASTD 324(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPBROADCASTD 648(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPBROADCASTD 972(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VMOVUPS      704(DI)(AX*4), Y1
+	VPBROADCASTD 4(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 328(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 652(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 976(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      832(DI)(AX*4), Y1
+	VPBROADCASTD 8(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 332(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 656(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 980(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      960(DI)(AX*4), Y1
+	VPBROADCASTD 12(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 336(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 660(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 984(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD 264(R10), Y2
+	VPBROADCASTD 588(R10), Y3
+	VPBROADCASTD 912(R10), Y4
+	VPBROADCASTD 1236(R10), Y5
+	VMOVUPS      1088(DI)(AX*4), Y1
+	VPBROADCASTD 16(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPBROADCASTD 340(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPBROADCASTD 664(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPBROADCASTD 988(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VMOVUPS      1216(DI)(AX*4), Y1
+	VPBROADCASTD 20(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 344(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 668(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 992(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      1344(DI)(AX*4), Y1
+	VPBROADCASTD 24(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 348(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 672(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 996(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      1472(DI)(AX*4), Y1
+	VPBROADCASTD 28(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 352(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 676(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 1000(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    96(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+1024, DI
+	ADDQ         $+64, R8
+	ADDQ         $+32, R9
+	ADDQ         $+8, R10
+	SUBQ         $+1, R11
+	JG           loop3
+	VCVTPH2PS    (DX)(AX*2), Y10
+	VMULPS       words_3e000000<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), DI
+	MOVQ         stride+32(FP), R8
+	VBROADCASTSS 256(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y6
+	VMOVUPS      Y6, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 580(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y7
+	VMOVUPS      Y7, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 904(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y8
+	VMOVUPS      Y8, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 1228(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y9
+	VMOVUPS      Y9, (DI)(AX*4)
+	ADDQ         $+8768, DX
+	ADDQ         $+1296, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ1MAVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenIQ1MAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    128(CX), Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    160(CX), Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    192(CX), Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    224(CX), Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    256(CX), Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    288(CX), Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    320(CX), Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    352(CX), Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    384(CX), Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    416(CX), Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    448(CX), Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    480(CX), Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    512(CX), Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    544(CX), Y0
+	VMOVUPS    Y0, 544(AX)
+	ADDQ       $+576, CX
+	ADDQ       $+576, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x01, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    256(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    288(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    320(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    352(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      words_4040404<>+0(SB), Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productMXFP4x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·productMXFP4x1AVX2(SB), NOSPLIT, $0-40
+	MOVQ   weights+0(FP), AX
+	MOVQ   input+8(FP), CX
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0   2048(AX)
+	VPBROADCASTD 36(CX), Y2
+	VPBROADCASTD 36(CX), Y3
+	VPBROADCASTD 36(CX), Y4
+	VPBROADCASTD 36(CX), Y5
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	VPBROADCASTD (CX), Y0
+	VMOVUPS      64(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VMOVUPS      96(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VMOVUPS      128(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VMOVUPS      160(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPBROADCASTD 4(CX), Y0
+	VMOVUPS      64(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      96(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      128(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      160(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 8(CX), Y0
+	VMOVUPS      192(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      224(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      256(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      288(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 12(CX), Y0
+	VMOVUPS      192(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      224(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      256(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      288(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 16(CX), Y0
+	VMOVUPS      320(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      352(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      384(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      416(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 20(CX), Y0
+	VMOVUPS      320(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VMOVUPS      352(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VMOVUPS      384(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VMOVUPS      416(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPBROADCASTD 24(CX), Y0
+	VMOVUPS      448(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      480(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      512(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      544(AX), Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 28(CX), Y0
+	VMOVUPS      448(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_f0f0f0f<>+0(SB), Y1, Y1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y10
+	VPSHUFB      Y1, Y10, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 32(CX), Y0
+	VPMOVZXWD    (AX), Y1
+	VPSLLD       $0x10, Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y2, Y10, Y6
+	VPMOVZXWD    16(AX), Y1
+	VPSLLD       $0x10, Y1, Y1
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y3, Y10, Y7
+	VPMOVZXWD    32(AX), Y1
+	VPSLLD       $0x10, Y1, Y1
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y4, Y10, Y8
+	VPMOVZXWD    48(AX), Y1
+	VPSLLD       $0x10, Y1, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y5, Y10, Y9
+	ADDQ         $+576, AX
+	ADDQ         $+40, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Y6, (AX)
+	VMOVUPS      Y7, 32(AX)
+	VMOVUPS      Y8, 64(AX)
+	VMOVUPS      Y9, 96(AX)
+	VZEROUPPER
+	RET
+
+DATA words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB)/8, $0x181412100f0e0d0c
+DATA words_f0e0d0c_18141210_90a0b0c_40608<>+8(SB)/8, $0x00040608090a0b0c
+DATA words_f0e0d0c_18141210_90a0b0c_40608<>+16(SB)/8, $0x181412100f0e0d0c
+DATA words_f0e0d0c_18141210_90a0b0c_40608<>+24(SB)/8, $0x00040608090a0b0c
+DATA words_f0e0d0c_18141210_90a0b0c_40608<>+32(SB)/8, $0x181412100f0e0d0c
+DATA words_f0e0d0c_18141210_90a0b0c_40608<>+40(SB)/8, $0x00040608090a0b0c
+DATA words_f0e0d0c_18141210_90a0b0c_40608<>+48(SB)/8, $0x181412100f0e0d0c
+DATA words_f0e0d0c_18141210_90a0b0c_40608<>+56(SB)/8, $0x00040608090a0b0c
+GLOBL words_f0e0d0c_18141210_90a0b0c_40608<>(SB), RODATA|NOPTR, $64
+
+// func productMXFP4x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·productMXFP4x4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ   weights+0(FP), DX
+	MOVQ   input+8(FP), BX
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   blocks+16(FP), SI
+
+loop2:
+	VPBROADCASTD 36(BX), Y2
+	VPBROADCASTD 76(BX), Y3
+	VPBROADCASTD 116(BX), Y4
+	VPBROADCASTD 156(BX), Y5
+	VMOVUPS      64(DX)(AX*4), Y1
+	VPBROADCASTD (BX), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPBROADCASTD 40(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPBROADCASTD 80(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPBROADCASTD 120(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VMOVUPS      192(DX)(AX*4), Y1
+	VPBROADCASTD 4(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 44(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 84(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 124(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      320(DX)(AX*4), Y1
+	VPBROADCASTD 8(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 48(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 88(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 128(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      448(DX)(AX*4), Y1
+	VPBROADCASTD 12(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 52(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 92(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 132(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      576(DX)(AX*4), Y1
+	VPBROADCASTD 16(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 56(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 96(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 136(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VMOVUPS      704(DX)(AX*4), Y1
+	VPBROADCASTD 20(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPBROADCASTD 60(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPBROADCASTD 100(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPBROADCASTD 140(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VMOVUPS      832(DX)(AX*4), Y1
+	VPBROADCASTD 24(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 64(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 104(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 144(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      960(DX)(AX*4), Y1
+	VPBROADCASTD 28(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 68(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 108(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 148(BX), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVZXWD    (DX)(AX*2), Y1
+	VPSLLD       $0x10, Y1, Y1
+	VPBROADCASTD 32(BX), Y0
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y2, Y10, Y6
+	VPBROADCASTD 72(BX), Y0
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y3, Y10, Y7
+	VPBROADCASTD 112(BX), Y0
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y4, Y10, Y8
+	VPBROADCASTD 152(BX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y1, Y0, Y10
+	VFMADD231PS  Y5, Y10, Y9
+	ADDQ         $+1088, DX
+	ADDQ         $+160, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	MOVQ         out+24(FP), DX
+	MOVQ         stride+32(FP), BX
+	VMOVUPS      Y6, (DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y7, (DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y8, (DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y9, (DX)(AX*4)
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenMXFP4AVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenMXFP4AVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, AX
+	MOVQ       $+1, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    256(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    288(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    320(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    352(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    256(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    288(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    320(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    352(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    384(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    416(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    448(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    480(CX), Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    384(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    416(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    448(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    480(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_f0f0f0f<>+0(SB), Y0, Y0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Y1
+	VPSHUFB    Y0, Y1, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productTQ10x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productTQ10x1AVX2(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	VMOVUPS Y9, 96(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Y2
+	VPBROADCASTD 260(R8), Y3
+	VPBROADCASTD 260(R8), Y4
+	VPBROADCASTD 260(R8), Y5
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	VPBROADCASTD (DI), Y0
+	VMOVUPS      320(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VMOVUPS      352(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VMOVUPS      384(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VMOVUPS      416(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPBROADCASTD 4(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 8(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 12(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 16(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      480(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      512(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      544(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 20(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 24(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 28(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    72(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    80(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    88(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+256, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTPH2PS    16(AX), Y10
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTPH2PS    32(AX), Y10
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTPH2PS    48(AX), Y10
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Y0
+	VFMADD213PS  (BX), Y0, Y6
+	VMOVUPS      Y6, (BX)
+	VFMADD213PS  32(BX), Y0, Y7
+	VMOVUPS      Y7, 32(BX)
+	VFMADD213PS  64(BX), Y0, Y8
+	VMOVUPS      Y8, 64(BX)
+	VFMADD213PS  96(BX), Y0, Y9
+	VMOVUPS      Y9, 96(BX)
+	ADDQ         $+2368, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productTQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productTQ10x4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS Y6, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y7, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y8, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y9, (SI)(AX*4)
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ   DX, DI
+	MOVQ   DX, R8
+	MOVQ   BX, R9
+	MOVQ   BX, R10
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   $+8, R11
+
+loop3:
+	VPBROADCASTD 260(R10), Y2
+	VPBROADCASTD 552(R10), Y3
+	VPBROADCASTD 844(R10), Y4
+	VPBROADCASTD 1136(R10), Y5
+	VMOVUPS      320(DI)(AX*4), Y1
+	VPBROADCASTD (R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPBROADCASTD 292(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPBROADCASTD 584(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPBROADCASTD 876(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VMOVUPS      448(DI)(AX*4), Y1
+	VPBROADCASTD 4(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 296(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 588(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 880(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      576(DI)(AX*4), Y1
+	VPBROADCASTD 8(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 300(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 592(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 884(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      704(DI)(AX*4), Y1
+	VPBROADCASTD 12(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 304(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 596(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 888(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      832(DI)(AX*4), Y1
+	VPBROADCASTD 16(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 308(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 600(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 892(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      960(DI)(AX*4), Y1
+	VPBROADCASTD 20(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 312(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 604(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 896(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      1088(DI)(AX*4), Y1
+	VPBROADCASTD 24(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 316(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 608(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 900(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      1216(DI)(AX*4), Y1
+	VPBROADCASTD 28(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 320(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 612(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 904(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+1024, DI
+	ADDQ         $+32, R8
+	ADDQ         $+32, R9
+	ADDQ         $+4, R10
+	SUBQ         $+1, R11
+	JG           loop3
+	VCVTPH2PS    (DX)(AX*2), Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), DI
+	MOVQ         stride+32(FP), R8
+	VBROADCASTSS 256(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y6
+	VMOVUPS      Y6, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 548(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y7
+	VMOVUPS      Y7, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 840(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y8
+	VMOVUPS      Y8, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 1132(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y9
+	VMOVUPS      Y9, (DI)(AX*4)
+	ADDQ         $+8512, DX
+	ADDQ         $+1168, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenTQ10AVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenTQ10AVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    128(CX), Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    160(CX), Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    192(CX), Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    224(CX), Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    256(CX), Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    288(CX), Y0
+	VMOVUPS    Y0, 288(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+256, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productTQ20x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·productTQ20x1AVX2(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	VMOVUPS Y9, 96(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Y2
+	VPBROADCASTD 260(R8), Y3
+	VPBROADCASTD 260(R8), Y4
+	VPBROADCASTD 260(R8), Y5
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	VPBROADCASTD (DI), Y0
+	VMOVUPS      320(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y12
+	VMOVUPS      352(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y13
+	VMOVUPS      384(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y14
+	VMOVUPS      416(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y15
+	VPBROADCASTD 4(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 8(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 12(DI), Y0
+	VMOVUPS      320(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      352(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      384(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      416(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 16(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      480(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      512(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      544(BX), Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 20(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x02, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 24(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPBROADCASTD 28(DI), Y0
+	VMOVUPS      448(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      480(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      512(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VMOVUPS      544(BX), Y1
+	VPSRLD       $0x06, Y1, Y1
+	VANDPS       words_3030303<>+0(SB), Y1, Y1
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(SI), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMOVSXBD    72(SI), Y10
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMOVSXBD    80(SI), Y10
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMOVSXBD    88(SI), Y10
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+256, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTPH2PS    16(AX), Y10
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTPH2PS    32(AX), Y10
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTPH2PS    48(AX), Y10
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Y0
+	VFMADD213PS  (BX), Y0, Y6
+	VMOVUPS      Y6, (BX)
+	VFMADD213PS  32(BX), Y0, Y7
+	VMOVUPS      Y7, 32(BX)
+	VFMADD213PS  64(BX), Y0, Y8
+	VMOVUPS      Y8, 64(BX)
+	VFMADD213PS  96(BX), Y0, Y9
+	VMOVUPS      Y9, 96(BX)
+	ADDQ         $+2368, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productTQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·productTQ20x4AVX2(SB), NOSPLIT, $0-40
+	MOVQ $+0, AX
+	MOVQ $+4, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS Y6, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y7, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y8, (SI)(AX*4)
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS Y9, (SI)(AX*4)
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ   DX, DI
+	MOVQ   DX, R8
+	MOVQ   BX, R9
+	MOVQ   BX, R10
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   $+8, R11
+
+loop3:
+	VPBROADCASTD 260(R10), Y2
+	VPBROADCASTD 552(R10), Y3
+	VPBROADCASTD 844(R10), Y4
+	VPBROADCASTD 1136(R10), Y5
+	VMOVUPS      320(DI)(AX*4), Y1
+	VPBROADCASTD (R9), Y0
+	VPMADDUBSW   Y0, Y1, Y12
+	VPBROADCASTD 292(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y13
+	VPBROADCASTD 584(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y14
+	VPBROADCASTD 876(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y15
+	VMOVUPS      448(DI)(AX*4), Y1
+	VPBROADCASTD 4(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 296(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 588(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 880(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      576(DI)(AX*4), Y1
+	VPBROADCASTD 8(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 300(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 592(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 884(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      704(DI)(AX*4), Y1
+	VPBROADCASTD 12(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 304(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 596(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 888(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      832(DI)(AX*4), Y1
+	VPBROADCASTD 16(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 308(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 600(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 892(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      960(DI)(AX*4), Y1
+	VPBROADCASTD 20(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 312(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 604(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 896(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      1088(DI)(AX*4), Y1
+	VPBROADCASTD 24(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPBROADCASTD 316(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPBROADCASTD 608(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPBROADCASTD 900(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VMOVUPS      1216(DI)(AX*4), Y1
+	VPBROADCASTD 28(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y12, Y12
+	VPMADDWD     words_10001<>+0(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPBROADCASTD 320(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y13, Y13
+	VPMADDWD     words_10001<>+0(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 612(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y14, Y14
+	VPMADDWD     words_10001<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 904(R9), Y0
+	VPMADDUBSW   Y0, Y1, Y10
+	VPADDW       Y10, Y15, Y15
+	VPMADDWD     words_10001<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPMOVSXBD    64(R8)(AX*1), Y10
+	VPMULLD      Y10, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPMULLD      Y10, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPMULLD      Y10, Y4, Y4
+	VPADDD       Y4, Y8, Y8
+	VPMULLD      Y10, Y5, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+1024, DI
+	ADDQ         $+32, R8
+	ADDQ         $+32, R9
+	ADDQ         $+4, R10
+	SUBQ         $+1, R11
+	JG           loop3
+	VCVTPH2PS    (DX)(AX*2), Y10
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y10, Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y10, Y9, Y9
+	MOVQ         out+24(FP), DI
+	MOVQ         stride+32(FP), R8
+	VBROADCASTSS 256(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y6
+	VMOVUPS      Y6, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 548(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y7
+	VMOVUPS      Y7, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 840(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y8
+	VMOVUPS      Y8, (DI)(AX*4)
+	LEAQ         (DI)(R8*4), DI
+	VBROADCASTSS 1132(BX), Y0
+	VFMADD213PS  (DI)(AX*4), Y0, Y9
+	VMOVUPS      Y9, (DI)(AX*4)
+	ADDQ         $+8512, DX
+	ADDQ         $+1168, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	ADDQ         $+8, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenTQ20AVX2(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenTQ20AVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    128(CX), Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    160(CX), Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    192(CX), Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    224(CX), Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    256(CX), Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    288(CX), Y0
+	VMOVUPS    Y0, 288(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	VMOVUPS    (CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 96(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 128(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 160(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 192(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 224(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 256(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 288(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 320(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 352(AX)
+	VMOVUPS    (CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 384(AX)
+	VMOVUPS    32(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 416(AX)
+	VMOVUPS    64(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 448(AX)
+	VMOVUPS    96(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 480(AX)
+	VMOVUPS    128(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 512(AX)
+	VMOVUPS    160(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 544(AX)
+	VMOVUPS    192(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 576(AX)
+	VMOVUPS    224(CX), Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 608(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 640(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 672(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 704(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x02, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 736(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 768(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 800(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 832(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x04, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 864(AX)
+	VMOVUPS    128(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 896(AX)
+	VMOVUPS    160(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 928(AX)
+	VMOVUPS    192(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 960(AX)
+	VMOVUPS    224(CX), Y0
+	VPSRLD     $0x06, Y0, Y0
+	VANDPS     words_3030303<>+0(SB), Y0, Y0
+	VMOVUPS    Y0, 992(AX)
+	ADDQ       $+256, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
 // func productF32x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·productF32x1AVX512(SB), NOSPLIT, $0-40
@@ -17915,6 +31983,7922 @@ loop2:
 	VPTERNLOGD $0xf8, words_30303030<>+0(SB), Z1, Z0
 	VMOVUPS    Z0, 960(AX)
 	ADDQ       $+768, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ4NLx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productIQ4NLx1AVX512(SB), NOSPLIT, $0-40
+	MOVQ   weights+0(FP), AX
+	MOVQ   input+8(FP), CX
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0   2048(AX)
+	VPBROADCASTD 36(CX), Z2
+	VPBROADCASTD 36(CX), Z3
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	VPBROADCASTD (CX), Z0
+	VMOVUPS      64(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      128(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(CX), Z0
+	VMOVUPS      64(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      128(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(CX), Z0
+	VMOVUPS      192(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      256(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(CX), Z0
+	VMOVUPS      192(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      256(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 16(CX), Z0
+	VMOVUPS      320(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(CX), Z0
+	VMOVUPS      320(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(CX), Z0
+	VMOVUPS      448(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(CX), Z0
+	VMOVUPS      448(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 32(CX), Z0
+	VCVTPH2PS    (AX), Z1
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z1, Z0, Z6
+	VFMADD231PS  Z2, Z6, Z4
+	VCVTPH2PS    32(AX), Z1
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z1, Z0, Z6
+	VFMADD231PS  Z3, Z6, Z5
+	ADDQ         $+576, AX
+	ADDQ         $+40, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VZEROUPPER
+	RET
+
+// func productIQ4NLx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productIQ4NLx6AVX512(SB), NOSPLIT, $0-40
+	MOVQ   weights+0(FP), AX
+	MOVQ   input+8(FP), CX
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   blocks+16(FP), DX
+
+loop1:
+	VPBROADCASTD 36(CX), Z3
+	VPBROADCASTD 36(CX), Z4
+	VPBROADCASTD 76(CX), Z5
+	VPBROADCASTD 76(CX), Z6
+	VPBROADCASTD 116(CX), Z7
+	VPBROADCASTD 116(CX), Z8
+	VPBROADCASTD 156(CX), Z9
+	VPBROADCASTD 156(CX), Z10
+	VPBROADCASTD 196(CX), Z11
+	VPBROADCASTD 196(CX), Z12
+	VPBROADCASTD 236(CX), Z13
+	VPBROADCASTD 236(CX), Z14
+	VMOVUPS      64(AX), Z1
+	VMOVUPS      128(AX), Z2
+	VPBROADCASTD (CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 40(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 80(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 120(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 160(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 200(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      192(AX), Z1
+	VMOVUPS      256(AX), Z2
+	VPBROADCASTD 4(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 44(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 84(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 124(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 164(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 204(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      320(AX), Z1
+	VMOVUPS      384(AX), Z2
+	VPBROADCASTD 8(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 48(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 88(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 128(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 168(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 208(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      448(AX), Z1
+	VMOVUPS      512(AX), Z2
+	VPBROADCASTD 12(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 52(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 92(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 132(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 172(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 212(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      576(AX), Z1
+	VMOVUPS      640(AX), Z2
+	VPBROADCASTD 16(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 56(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 96(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 136(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 176(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 216(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(AX), Z1
+	VMOVUPS      768(AX), Z2
+	VPBROADCASTD 20(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 60(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 100(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 140(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 180(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 220(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(AX), Z1
+	VMOVUPS      896(AX), Z2
+	VPBROADCASTD 24(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 64(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 104(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 144(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 184(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 224(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(AX), Z1
+	VMOVUPS      1024(AX), Z2
+	VPBROADCASTD 28(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 68(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 108(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 148(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 188(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 228(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VCVTPH2PS    (AX), Z1
+	VCVTPH2PS    32(AX), Z2
+	VPBROADCASTD 32(CX), Z0
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z3, Z27, Z15
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z4, Z27, Z16
+	VPBROADCASTD 72(CX), Z0
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z5, Z27, Z17
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z6, Z27, Z18
+	VPBROADCASTD 112(CX), Z0
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z7, Z27, Z19
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z8, Z27, Z20
+	VPBROADCASTD 152(CX), Z0
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z9, Z27, Z21
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z10, Z27, Z22
+	VPBROADCASTD 192(CX), Z0
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z11, Z27, Z23
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z12, Z27, Z24
+	VPBROADCASTD 232(CX), Z0
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z13, Z27, Z25
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z14, Z27, Z26
+	ADDQ         $+1088, AX
+	ADDQ         $+240, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Z15, (AX)
+	VMOVUPS      Z16, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z17, (AX)
+	VMOVUPS      Z18, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z19, (AX)
+	VMOVUPS      Z20, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z21, (AX)
+	VMOVUPS      Z22, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z23, (AX)
+	VMOVUPS      Z24, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z25, (AX)
+	VMOVUPS      Z26, 64(AX)
+	VZEROUPPER
+	RET
+
+// func widenIQ4NLAVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·widenIQ4NLAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, AX
+	MOVQ       $+1, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    256(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    320(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    256(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    320(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    384(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    448(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    384(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    448(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ4XSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productIQ4XSx1AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z2
+	VPBROADCASTD 260(R8), Z3
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	PREFETCHT0   2816(BX)
+	VPBROADCASTD (DI), Z0
+	VMOVUPS      320(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 16(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    64(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    80(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	ADDQ         $+512, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z6, Z4, Z4
+	VCVTPH2PS    32(AX), Z6
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z6, Z5, Z5
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z4
+	VMOVUPS      Z4, (BX)
+	VFMADD213PS  64(BX), Z0, Z5
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $+4416, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ4XSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productIQ4XSx6AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	VXORPS  Z24, Z24, Z24
+	VXORPS  Z25, Z25, Z25
+	VXORPS  Z26, Z26, Z26
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z17, (DX)
+	VMOVUPS Z18, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z19, (DX)
+	VMOVUPS Z20, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z23, (DX)
+	VMOVUPS Z24, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z25, (DX)
+	VMOVUPS Z26, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ   AX, BX
+	MOVQ   AX, SI
+	MOVQ   CX, DI
+	MOVQ   CX, R8
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z3
+	VPBROADCASTD 260(R8), Z4
+	VPBROADCASTD 552(R8), Z5
+	VPBROADCASTD 552(R8), Z6
+	VPBROADCASTD 844(R8), Z7
+	VPBROADCASTD 844(R8), Z8
+	VPBROADCASTD 1136(R8), Z9
+	VPBROADCASTD 1136(R8), Z10
+	VPBROADCASTD 1428(R8), Z11
+	VPBROADCASTD 1428(R8), Z12
+	VPBROADCASTD 1720(R8), Z13
+	VPBROADCASTD 1720(R8), Z14
+	VMOVUPS      320(BX), Z1
+	VMOVUPS      384(BX), Z2
+	VPBROADCASTD (DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 292(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 584(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 876(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1168(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1460(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      448(BX), Z1
+	VMOVUPS      512(BX), Z2
+	VPBROADCASTD 4(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 296(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 588(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 880(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1172(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1464(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      576(BX), Z1
+	VMOVUPS      640(BX), Z2
+	VPBROADCASTD 8(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 300(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 592(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 884(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1176(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1468(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(BX), Z1
+	VMOVUPS      768(BX), Z2
+	VPBROADCASTD 12(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 304(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 596(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 888(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1180(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1472(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(BX), Z1
+	VMOVUPS      896(BX), Z2
+	VPBROADCASTD 16(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 308(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 600(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 892(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1184(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1476(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(BX), Z1
+	VMOVUPS      1024(BX), Z2
+	VPBROADCASTD 20(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 312(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 604(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 896(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1188(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1480(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1088(BX), Z1
+	VMOVUPS      1152(BX), Z2
+	VPBROADCASTD 24(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 316(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 608(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 900(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1192(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1484(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1216(BX), Z1
+	VMOVUPS      1280(BX), Z2
+	VPBROADCASTD 28(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 320(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 612(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 904(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1196(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1488(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    64(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    80(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	ADDQ         $+1024, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z27
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z27, Z15, Z15
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z27, Z17, Z17
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z27, Z19, Z19
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       Z27, Z21, Z21
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       Z27, Z23, Z23
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       Z27, Z25, Z25
+	VCVTPH2PS    32(AX), Z27
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z27, Z16, Z16
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z27, Z18, Z18
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       Z27, Z20, Z20
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       Z27, Z22, Z22
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       Z27, Z24, Z24
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       Z27, Z26, Z26
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z15
+	VMOVUPS      Z15, (BX)
+	VFMADD213PS  64(BX), Z0, Z16
+	VMOVUPS      Z16, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 548(CX), Z0
+	VFMADD213PS  (BX), Z0, Z17
+	VMOVUPS      Z17, (BX)
+	VFMADD213PS  64(BX), Z0, Z18
+	VMOVUPS      Z18, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 840(CX), Z0
+	VFMADD213PS  (BX), Z0, Z19
+	VMOVUPS      Z19, (BX)
+	VFMADD213PS  64(BX), Z0, Z20
+	VMOVUPS      Z20, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1132(CX), Z0
+	VFMADD213PS  (BX), Z0, Z21
+	VMOVUPS      Z21, (BX)
+	VFMADD213PS  64(BX), Z0, Z22
+	VMOVUPS      Z22, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1424(CX), Z0
+	VFMADD213PS  (BX), Z0, Z23
+	VMOVUPS      Z23, (BX)
+	VFMADD213PS  64(BX), Z0, Z24
+	VMOVUPS      Z24, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1716(CX), Z0
+	VFMADD213PS  (BX), Z0, Z25
+	VMOVUPS      Z25, (BX)
+	VFMADD213PS  64(BX), Z0, Z26
+	VMOVUPS      Z26, 64(BX)
+	ADDQ         $+8512, AX
+	ADDQ         $+1752, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ4XSAVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·widenIQ4XSAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    256(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    320(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    256(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    320(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    384(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    448(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    384(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    448(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_3f2d1801_766a5d4f_a6998d81_f1d9c5b5<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ3XXSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productIQ3XXSx1AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z2
+	VPBROADCASTD 260(R8), Z3
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	PREFETCHT0   2816(BX)
+	VPBROADCASTD (DI), Z0
+	VMOVUPS      320(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 16(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    64(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    80(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	ADDQ         $+512, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z6
+	VMULPS       words_3e800000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z6, Z4, Z4
+	VCVTPH2PS    32(AX), Z6
+	VMULPS       words_3e800000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z6, Z5, Z5
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z4
+	VMOVUPS      Z4, (BX)
+	VFMADD213PS  64(BX), Z0, Z5
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $+4416, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ3XXSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productIQ3XXSx6AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	VXORPS  Z24, Z24, Z24
+	VXORPS  Z25, Z25, Z25
+	VXORPS  Z26, Z26, Z26
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z17, (DX)
+	VMOVUPS Z18, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z19, (DX)
+	VMOVUPS Z20, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z23, (DX)
+	VMOVUPS Z24, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z25, (DX)
+	VMOVUPS Z26, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ   AX, BX
+	MOVQ   AX, SI
+	MOVQ   CX, DI
+	MOVQ   CX, R8
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z3
+	VPBROADCASTD 260(R8), Z4
+	VPBROADCASTD 552(R8), Z5
+	VPBROADCASTD 552(R8), Z6
+	VPBROADCASTD 844(R8), Z7
+	VPBROADCASTD 844(R8), Z8
+	VPBROADCASTD 1136(R8), Z9
+	VPBROADCASTD 1136(R8), Z10
+	VPBROADCASTD 1428(R8), Z11
+	VPBROADCASTD 1428(R8), Z12
+	VPBROADCASTD 1720(R8), Z13
+	VPBROADCASTD 1720(R8), Z14
+	VMOVUPS      320(BX), Z1
+	VMOVUPS      384(BX), Z2
+	VPBROADCASTD (DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 292(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 584(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 876(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1168(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1460(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      448(BX), Z1
+	VMOVUPS      512(BX), Z2
+	VPBROADCASTD 4(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 296(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 588(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 880(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1172(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1464(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      576(BX), Z1
+	VMOVUPS      640(BX), Z2
+	VPBROADCASTD 8(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 300(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 592(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 884(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1176(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1468(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(BX), Z1
+	VMOVUPS      768(BX), Z2
+	VPBROADCASTD 12(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 304(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 596(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 888(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1180(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1472(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(BX), Z1
+	VMOVUPS      896(BX), Z2
+	VPBROADCASTD 16(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 308(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 600(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 892(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1184(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1476(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(BX), Z1
+	VMOVUPS      1024(BX), Z2
+	VPBROADCASTD 20(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 312(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 604(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 896(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1188(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1480(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1088(BX), Z1
+	VMOVUPS      1152(BX), Z2
+	VPBROADCASTD 24(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 316(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 608(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 900(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1192(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1484(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1216(BX), Z1
+	VMOVUPS      1280(BX), Z2
+	VPBROADCASTD 28(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 320(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 612(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 904(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1196(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1488(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    64(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    80(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	ADDQ         $+1024, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z27
+	VMULPS       words_3e800000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z27, Z15, Z15
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z27, Z17, Z17
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z27, Z19, Z19
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       Z27, Z21, Z21
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       Z27, Z23, Z23
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       Z27, Z25, Z25
+	VCVTPH2PS    32(AX), Z27
+	VMULPS       words_3e800000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z27, Z16, Z16
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z27, Z18, Z18
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       Z27, Z20, Z20
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       Z27, Z22, Z22
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       Z27, Z24, Z24
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       Z27, Z26, Z26
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z15
+	VMOVUPS      Z15, (BX)
+	VFMADD213PS  64(BX), Z0, Z16
+	VMOVUPS      Z16, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 548(CX), Z0
+	VFMADD213PS  (BX), Z0, Z17
+	VMOVUPS      Z17, (BX)
+	VFMADD213PS  64(BX), Z0, Z18
+	VMOVUPS      Z18, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 840(CX), Z0
+	VFMADD213PS  (BX), Z0, Z19
+	VMOVUPS      Z19, (BX)
+	VFMADD213PS  64(BX), Z0, Z20
+	VMOVUPS      Z20, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1132(CX), Z0
+	VFMADD213PS  (BX), Z0, Z21
+	VMOVUPS      Z21, (BX)
+	VFMADD213PS  64(BX), Z0, Z22
+	VMOVUPS      Z22, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1424(CX), Z0
+	VFMADD213PS  (BX), Z0, Z23
+	VMOVUPS      Z23, (BX)
+	VFMADD213PS  64(BX), Z0, Z24
+	VMOVUPS      Z24, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1716(CX), Z0
+	VFMADD213PS  (BX), Z0, Z25
+	VMOVUPS      Z25, (BX)
+	VFMADD213PS  64(BX), Z0, Z26
+	VMOVUPS      Z26, 64(BX)
+	ADDQ         $+8512, AX
+	ADDQ         $+1752, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ3XXSAVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·widenIQ3XXSAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    256(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    320(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    256(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    320(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    384(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    448(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    384(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    448(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_5a524a42_7c726a62_222a323a_a121a<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ3Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productIQ3Sx1AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z2
+	VPBROADCASTD 260(R8), Z3
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	PREFETCHT0   2816(BX)
+	VPBROADCASTD (DI), Z0
+	VMOVUPS      320(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 16(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    64(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    80(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	ADDQ         $+512, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z6, Z4, Z4
+	VCVTPH2PS    32(AX), Z6
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z6, Z5, Z5
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z4
+	VMOVUPS      Z4, (BX)
+	VFMADD213PS  64(BX), Z0, Z5
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $+4416, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ3Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productIQ3Sx6AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	VXORPS  Z24, Z24, Z24
+	VXORPS  Z25, Z25, Z25
+	VXORPS  Z26, Z26, Z26
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z17, (DX)
+	VMOVUPS Z18, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z19, (DX)
+	VMOVUPS Z20, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z23, (DX)
+	VMOVUPS Z24, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z25, (DX)
+	VMOVUPS Z26, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ   AX, BX
+	MOVQ   AX, SI
+	MOVQ   CX, DI
+	MOVQ   CX, R8
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z3
+	VPBROADCASTD 260(R8), Z4
+	VPBROADCASTD 552(R8), Z5
+	VPBROADCASTD 552(R8), Z6
+	VPBROADCASTD 844(R8), Z7
+	VPBROADCASTD 844(R8), Z8
+	VPBROADCASTD 1136(R8), Z9
+	VPBROADCASTD 1136(R8), Z10
+	VPBROADCASTD 1428(R8), Z11
+	VPBROADCASTD 1428(R8), Z12
+	VPBROADCASTD 1720(R8), Z13
+	VPBROADCASTD 1720(R8), Z14
+	VMOVUPS      320(BX), Z1
+	VMOVUPS      384(BX), Z2
+	VPBROADCASTD (DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 292(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 584(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 876(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1168(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1460(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      448(BX), Z1
+	VMOVUPS      512(BX), Z2
+	VPBROADCASTD 4(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 296(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 588(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 880(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1172(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1464(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      576(BX), Z1
+	VMOVUPS      640(BX), Z2
+	VPBROADCASTD 8(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 300(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 592(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 884(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1176(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1468(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(BX), Z1
+	VMOVUPS      768(BX), Z2
+	VPBROADCASTD 12(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 304(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 596(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 888(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1180(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1472(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(BX), Z1
+	VMOVUPS      896(BX), Z2
+	VPBROADCASTD 16(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 308(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 600(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 892(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1184(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1476(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(BX), Z1
+	VMOVUPS      1024(BX), Z2
+	VPBROADCASTD 20(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 312(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 604(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 896(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1188(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1480(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1088(BX), Z1
+	VMOVUPS      1152(BX), Z2
+	VPBROADCASTD 24(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 316(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 608(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 900(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1192(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1484(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1216(BX), Z1
+	VMOVUPS      1280(BX), Z2
+	VPBROADCASTD 28(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 320(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 612(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 904(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1196(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1488(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    64(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    80(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	ADDQ         $+1024, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z27
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z27, Z15, Z15
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z27, Z17, Z17
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z27, Z19, Z19
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       Z27, Z21, Z21
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       Z27, Z23, Z23
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       Z27, Z25, Z25
+	VCVTPH2PS    32(AX), Z27
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z27, Z16, Z16
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z27, Z18, Z18
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       Z27, Z20, Z20
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       Z27, Z22, Z22
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       Z27, Z24, Z24
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       Z27, Z26, Z26
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z15
+	VMOVUPS      Z15, (BX)
+	VFMADD213PS  64(BX), Z0, Z16
+	VMOVUPS      Z16, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 548(CX), Z0
+	VFMADD213PS  (BX), Z0, Z17
+	VMOVUPS      Z17, (BX)
+	VFMADD213PS  64(BX), Z0, Z18
+	VMOVUPS      Z18, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 840(CX), Z0
+	VFMADD213PS  (BX), Z0, Z19
+	VMOVUPS      Z19, (BX)
+	VFMADD213PS  64(BX), Z0, Z20
+	VMOVUPS      Z20, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1132(CX), Z0
+	VFMADD213PS  (BX), Z0, Z21
+	VMOVUPS      Z21, (BX)
+	VFMADD213PS  64(BX), Z0, Z22
+	VMOVUPS      Z22, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1424(CX), Z0
+	VFMADD213PS  (BX), Z0, Z23
+	VMOVUPS      Z23, (BX)
+	VFMADD213PS  64(BX), Z0, Z24
+	VMOVUPS      Z24, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1716(CX), Z0
+	VFMADD213PS  (BX), Z0, Z25
+	VMOVUPS      Z25, (BX)
+	VFMADD213PS  64(BX), Z0, Z26
+	VMOVUPS      Z26, 64(BX)
+	ADDQ         $+8512, AX
+	ADDQ         $+1752, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ3SAVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·widenIQ3SAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    256(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    320(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    256(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    320(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    384(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    448(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    384(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    448(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_16141210_1e1c1a18_80a0c0e_20406<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2XXSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productIQ2XXSx1AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z2
+	VPBROADCASTD 260(R8), Z3
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	VPBROADCASTD (DI), Z0
+	VMOVUPS      320(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSLLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSLLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSLLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSLLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 16(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    64(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    80(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	ADDQ         $+384, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z6
+	VMULPS       words_3e000000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z6, Z4, Z4
+	VCVTPH2PS    32(AX), Z6
+	VMULPS       words_3e000000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z6, Z5, Z5
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z4
+	VMOVUPS      Z4, (BX)
+	VFMADD213PS  64(BX), Z0, Z5
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $+3392, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2XXSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productIQ2XXSx6AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	VXORPS  Z24, Z24, Z24
+	VXORPS  Z25, Z25, Z25
+	VXORPS  Z26, Z26, Z26
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z17, (DX)
+	VMOVUPS Z18, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z19, (DX)
+	VMOVUPS Z20, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z23, (DX)
+	VMOVUPS Z24, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z25, (DX)
+	VMOVUPS Z26, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ   AX, BX
+	MOVQ   AX, SI
+	MOVQ   CX, DI
+	MOVQ   CX, R8
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z3
+	VPBROADCASTD 260(R8), Z4
+	VPBROADCASTD 552(R8), Z5
+	VPBROADCASTD 552(R8), Z6
+	VPBROADCASTD 844(R8), Z7
+	VPBROADCASTD 844(R8), Z8
+	VPBROADCASTD 1136(R8), Z9
+	VPBROADCASTD 1136(R8), Z10
+	VPBROADCASTD 1428(R8), Z11
+	VPBROADCASTD 1428(R8), Z12
+	VPBROADCASTD 1720(R8), Z13
+	VPBROADCASTD 1720(R8), Z14
+	VMOVUPS      320(BX), Z1
+	VMOVUPS      384(BX), Z2
+	VPBROADCASTD (DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 292(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 584(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 876(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1168(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1460(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      448(BX), Z1
+	VMOVUPS      512(BX), Z2
+	VPBROADCASTD 4(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 296(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 588(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 880(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1172(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1464(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      576(BX), Z1
+	VMOVUPS      640(BX), Z2
+	VPBROADCASTD 8(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 300(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 592(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 884(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1176(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1468(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(BX), Z1
+	VMOVUPS      768(BX), Z2
+	VPBROADCASTD 12(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 304(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 596(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 888(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1180(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1472(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(BX), Z1
+	VMOVUPS      896(BX), Z2
+	VPBROADCASTD 16(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 308(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 600(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 892(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1184(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1476(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(BX), Z1
+	VMOVUPS      1024(BX), Z2
+	VPBROADCASTD 20(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 312(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 604(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 896(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1188(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1480(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1088(BX), Z1
+	VMOVUPS      1152(BX), Z2
+	VPBROADCASTD 24(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 316(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 608(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 900(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1192(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1484(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1216(BX), Z1
+	VMOVUPS      1280(BX), Z2
+	VPBROADCASTD 28(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 320(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 612(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 904(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1196(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1488(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    64(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    80(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	ADDQ         $+1024, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z27
+	VMULPS       words_3e000000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z27, Z15, Z15
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z27, Z17, Z17
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z27, Z19, Z19
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       Z27, Z21, Z21
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       Z27, Z23, Z23
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       Z27, Z25, Z25
+	VCVTPH2PS    32(AX), Z27
+	VMULPS       words_3e000000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z27, Z16, Z16
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z27, Z18, Z18
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       Z27, Z20, Z20
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       Z27, Z22, Z22
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       Z27, Z24, Z24
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       Z27, Z26, Z26
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z15
+	VMOVUPS      Z15, (BX)
+	VFMADD213PS  64(BX), Z0, Z16
+	VMOVUPS      Z16, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 548(CX), Z0
+	VFMADD213PS  (BX), Z0, Z17
+	VMOVUPS      Z17, (BX)
+	VFMADD213PS  64(BX), Z0, Z18
+	VMOVUPS      Z18, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 840(CX), Z0
+	VFMADD213PS  (BX), Z0, Z19
+	VMOVUPS      Z19, (BX)
+	VFMADD213PS  64(BX), Z0, Z20
+	VMOVUPS      Z20, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1132(CX), Z0
+	VFMADD213PS  (BX), Z0, Z21
+	VMOVUPS      Z21, (BX)
+	VFMADD213PS  64(BX), Z0, Z22
+	VMOVUPS      Z22, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1424(CX), Z0
+	VFMADD213PS  (BX), Z0, Z23
+	VMOVUPS      Z23, (BX)
+	VFMADD213PS  64(BX), Z0, Z24
+	VMOVUPS      Z24, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1716(CX), Z0
+	VFMADD213PS  (BX), Z0, Z25
+	VMOVUPS      Z25, (BX)
+	VFMADD213PS  64(BX), Z0, Z26
+	VMOVUPS      Z26, 64(BX)
+	ADDQ         $+8512, AX
+	ADDQ         $+1752, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ2XXSAVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·widenIQ2XXSAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSLLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSLLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSLLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSLLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2XSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productIQ2XSx1AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z2
+	VPBROADCASTD 260(R8), Z3
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	VPBROADCASTD (DI), Z0
+	VMOVUPS      576(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSLLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSLLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSLLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSLLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    64(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    80(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	VPBROADCASTD 264(R8), Z2
+	VPBROADCASTD 264(R8), Z3
+	PREFETCHT0   2816(BX)
+	PREFETCHT0   2880(BX)
+	PREFETCHT0   2944(BX)
+	VPBROADCASTD 16(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    96(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    112(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	ADDQ         $+384, BX
+	ADDQ         $+64, SI
+	ADDQ         $+32, DI
+	ADDQ         $+8, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z6
+	VMULPS       words_3e000000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z6, Z4, Z4
+	VCVTPH2PS    32(AX), Z6
+	VMULPS       words_3e000000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z6, Z5, Z5
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z4
+	VMOVUPS      Z4, (BX)
+	VFMADD213PS  64(BX), Z0, Z5
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $+3648, AX
+	ADDQ         $+324, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2XSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productIQ2XSx6AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	VXORPS  Z24, Z24, Z24
+	VXORPS  Z25, Z25, Z25
+	VXORPS  Z26, Z26, Z26
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z17, (DX)
+	VMOVUPS Z18, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z19, (DX)
+	VMOVUPS Z20, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z23, (DX)
+	VMOVUPS Z24, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z25, (DX)
+	VMOVUPS Z26, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ   AX, BX
+	MOVQ   AX, SI
+	MOVQ   CX, DI
+	MOVQ   CX, R8
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z3
+	VPBROADCASTD 260(R8), Z4
+	VPBROADCASTD 584(R8), Z5
+	VPBROADCASTD 584(R8), Z6
+	VPBROADCASTD 908(R8), Z7
+	VPBROADCASTD 908(R8), Z8
+	VPBROADCASTD 1232(R8), Z9
+	VPBROADCASTD 1232(R8), Z10
+	VPBROADCASTD 1556(R8), Z11
+	VPBROADCASTD 1556(R8), Z12
+	VPBROADCASTD 1880(R8), Z13
+	VPBROADCASTD 1880(R8), Z14
+	VMOVUPS      576(BX), Z1
+	VMOVUPS      640(BX), Z2
+	VPBROADCASTD (DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 324(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 648(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 972(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1296(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1620(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(BX), Z1
+	VMOVUPS      768(BX), Z2
+	VPBROADCASTD 4(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 328(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 652(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 976(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1300(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1624(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(BX), Z1
+	VMOVUPS      896(BX), Z2
+	VPBROADCASTD 8(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 332(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 656(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 980(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1304(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1628(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(BX), Z1
+	VMOVUPS      1024(BX), Z2
+	VPBROADCASTD 12(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 336(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 660(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 984(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1308(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1632(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    64(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    80(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	VPBROADCASTD 264(R8), Z3
+	VPBROADCASTD 264(R8), Z4
+	VPBROADCASTD 588(R8), Z5
+	VPBROADCASTD 588(R8), Z6
+	VPBROADCASTD 912(R8), Z7
+	VPBROADCASTD 912(R8), Z8
+	VPBROADCASTD 1236(R8), Z9
+	VPBROADCASTD 1236(R8), Z10
+	VPBROADCASTD 1560(R8), Z11
+	VPBROADCASTD 1560(R8), Z12
+	VPBROADCASTD 1884(R8), Z13
+	VPBROADCASTD 1884(R8), Z14
+	VMOVUPS      1088(BX), Z1
+	VMOVUPS      1152(BX), Z2
+	VPBROADCASTD 16(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 340(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 664(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 988(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1312(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1636(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1216(BX), Z1
+	VMOVUPS      1280(BX), Z2
+	VPBROADCASTD 20(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 344(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 668(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 992(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1316(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1640(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1344(BX), Z1
+	VMOVUPS      1408(BX), Z2
+	VPBROADCASTD 24(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 348(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 672(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 996(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1320(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1644(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1472(BX), Z1
+	VMOVUPS      1536(BX), Z2
+	VPBROADCASTD 28(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 352(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 676(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 1000(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1324(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1648(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    96(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    112(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	ADDQ         $+1024, BX
+	ADDQ         $+64, SI
+	ADDQ         $+32, DI
+	ADDQ         $+8, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z27
+	VMULPS       words_3e000000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z27, Z15, Z15
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z27, Z17, Z17
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z27, Z19, Z19
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       Z27, Z21, Z21
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       Z27, Z23, Z23
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       Z27, Z25, Z25
+	VCVTPH2PS    32(AX), Z27
+	VMULPS       words_3e000000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z27, Z16, Z16
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z27, Z18, Z18
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       Z27, Z20, Z20
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       Z27, Z22, Z22
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       Z27, Z24, Z24
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       Z27, Z26, Z26
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z15
+	VMOVUPS      Z15, (BX)
+	VFMADD213PS  64(BX), Z0, Z16
+	VMOVUPS      Z16, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 580(CX), Z0
+	VFMADD213PS  (BX), Z0, Z17
+	VMOVUPS      Z17, (BX)
+	VFMADD213PS  64(BX), Z0, Z18
+	VMOVUPS      Z18, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 904(CX), Z0
+	VFMADD213PS  (BX), Z0, Z19
+	VMOVUPS      Z19, (BX)
+	VFMADD213PS  64(BX), Z0, Z20
+	VMOVUPS      Z20, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1228(CX), Z0
+	VFMADD213PS  (BX), Z0, Z21
+	VMOVUPS      Z21, (BX)
+	VFMADD213PS  64(BX), Z0, Z22
+	VMOVUPS      Z22, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1552(CX), Z0
+	VFMADD213PS  (BX), Z0, Z23
+	VMOVUPS      Z23, (BX)
+	VFMADD213PS  64(BX), Z0, Z24
+	VMOVUPS      Z24, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1876(CX), Z0
+	VFMADD213PS  (BX), Z0, Z25
+	VMOVUPS      Z25, (BX)
+	VFMADD213PS  64(BX), Z0, Z26
+	VMOVUPS      Z26, 64(BX)
+	ADDQ         $+8768, AX
+	ADDQ         $+1944, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ2XSAVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·widenIQ2XSAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    320(CX), Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    384(CX), Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    448(CX), Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    512(CX), Z0
+	VMOVUPS    Z0, 512(AX)
+	ADDQ       $+576, CX
+	ADDQ       $+576, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSLLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSLLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSLLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSLLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productIQ2Sx1AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z2
+	VPBROADCASTD 260(R8), Z3
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	VPBROADCASTD (DI), Z0
+	VMOVUPS      576(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSLLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSLLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSLLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSLLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    64(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    80(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	VPBROADCASTD 264(R8), Z2
+	VPBROADCASTD 264(R8), Z3
+	PREFETCHT0   2816(BX)
+	PREFETCHT0   2880(BX)
+	PREFETCHT0   2944(BX)
+	VPBROADCASTD 16(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_23564433_12_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    96(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    112(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	ADDQ         $+384, BX
+	ADDQ         $+64, SI
+	ADDQ         $+32, DI
+	ADDQ         $+8, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z6
+	VMULPS       words_3e000000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z6, Z4, Z4
+	VCVTPH2PS    32(AX), Z6
+	VMULPS       words_3e000000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z6, Z5, Z5
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z4
+	VMOVUPS      Z4, (BX)
+	VFMADD213PS  64(BX), Z0, Z5
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $+3648, AX
+	ADDQ         $+324, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ2Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productIQ2Sx6AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	VXORPS  Z24, Z24, Z24
+	VXORPS  Z25, Z25, Z25
+	VXORPS  Z26, Z26, Z26
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z17, (DX)
+	VMOVUPS Z18, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z19, (DX)
+	VMOVUPS Z20, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z23, (DX)
+	VMOVUPS Z24, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z25, (DX)
+	VMOVUPS Z26, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ   AX, BX
+	MOVQ   AX, SI
+	MOVQ   CX, DI
+	MOVQ   CX, R8
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z3
+	VPBROADCASTD 260(R8), Z4
+	VPBROADCASTD 584(R8), Z5
+	VPBROADCASTD 584(R8), Z6
+	VPBROADCASTD 908(R8), Z7
+	VPBROADCASTD 908(R8), Z8
+	VPBROADCASTD 1232(R8), Z9
+	VPBROADCASTD 1232(R8), Z10
+	VPBROADCASTD 1556(R8), Z11
+	VPBROADCASTD 1556(R8), Z12
+	VPBROADCASTD 1880(R8), Z13
+	VPBROADCASTD 1880(R8), Z14
+	VMOVUPS      576(BX), Z1
+	VMOVUPS      640(BX), Z2
+	VPBROADCASTD (DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 324(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 648(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 972(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1296(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1620(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(BX), Z1
+	VMOVUPS      768(BX), Z2
+	VPBROADCASTD 4(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 328(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 652(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 976(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1300(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1624(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(BX), Z1
+	VMOVUPS      896(BX), Z2
+	VPBROADCASTD 8(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 332(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 656(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 980(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1304(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1628(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(BX), Z1
+	VMOVUPS      1024(BX), Z2
+	VPBROADCASTD 12(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 336(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 660(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 984(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1308(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1632(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    64(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    80(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	VPBROADCASTD 264(R8), Z3
+	VPBROADCASTD 264(R8), Z4
+	VPBROADCASTD 588(R8), Z5
+	VPBROADCASTD 588(R8), Z6
+	VPBROADCASTD 912(R8), Z7
+	VPBROADCASTD 912(R8), Z8
+	VPBROADCASTD 1236(R8), Z9
+	VPBROADCASTD 1236(R8), Z10
+	VPBROADCASTD 1560(R8), Z11
+	VPBROADCASTD 1560(R8), Z12
+	VPBROADCASTD 1884(R8), Z13
+	VPBROADCASTD 1884(R8), Z14
+	VMOVUPS      1088(BX), Z1
+	VMOVUPS      1152(BX), Z2
+	VPBROADCASTD 16(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 340(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 664(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 988(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1312(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1636(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1216(BX), Z1
+	VMOVUPS      1280(BX), Z2
+	VPBROADCASTD 20(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 344(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 668(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 992(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1316(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1640(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1344(BX), Z1
+	VMOVUPS      1408(BX), Z2
+	VPBROADCASTD 24(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 348(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 672(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 996(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1320(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1644(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1472(BX), Z1
+	VMOVUPS      1536(BX), Z2
+	VPBROADCASTD 28(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 352(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 676(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 1000(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1324(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1648(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    96(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    112(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	ADDQ         $+1024, BX
+	ADDQ         $+64, SI
+	ADDQ         $+32, DI
+	ADDQ         $+8, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z27
+	VMULPS       words_3e000000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z27, Z15, Z15
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z27, Z17, Z17
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z27, Z19, Z19
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       Z27, Z21, Z21
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       Z27, Z23, Z23
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       Z27, Z25, Z25
+	VCVTPH2PS    32(AX), Z27
+	VMULPS       words_3e000000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z27, Z16, Z16
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z27, Z18, Z18
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       Z27, Z20, Z20
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       Z27, Z22, Z22
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       Z27, Z24, Z24
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       Z27, Z26, Z26
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z15
+	VMOVUPS      Z15, (BX)
+	VFMADD213PS  64(BX), Z0, Z16
+	VMOVUPS      Z16, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 580(CX), Z0
+	VFMADD213PS  (BX), Z0, Z17
+	VMOVUPS      Z17, (BX)
+	VFMADD213PS  64(BX), Z0, Z18
+	VMOVUPS      Z18, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 904(CX), Z0
+	VFMADD213PS  (BX), Z0, Z19
+	VMOVUPS      Z19, (BX)
+	VFMADD213PS  64(BX), Z0, Z20
+	VMOVUPS      Z20, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1228(CX), Z0
+	VFMADD213PS  (BX), Z0, Z21
+	VMOVUPS      Z21, (BX)
+	VFMADD213PS  64(BX), Z0, Z22
+	VMOVUPS      Z22, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1552(CX), Z0
+	VFMADD213PS  (BX), Z0, Z23
+	VMOVUPS      Z23, (BX)
+	VFMADD213PS  64(BX), Z0, Z24
+	VMOVUPS      Z24, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1876(CX), Z0
+	VFMADD213PS  (BX), Z0, Z25
+	VMOVUPS      Z25, (BX)
+	VFMADD213PS  64(BX), Z0, Z26
+	VMOVUPS      Z26, 64(BX)
+	ADDQ         $+8768, AX
+	ADDQ         $+1944, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ2SAVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·widenIQ2SAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    320(CX), Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    384(CX), Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    448(CX), Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    512(CX), Z0
+	VMOVUPS    Z0, 512(AX)
+	ADDQ       $+576, CX
+	ADDQ       $+576, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSLLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSLLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSLLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSLLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_23564433_12_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ1Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productIQ1Sx1AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z2
+	VPBROADCASTD 260(R8), Z3
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	VPBROADCASTD (DI), Z0
+	VMOVUPS      320(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSLLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSLLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSLLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSLLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 16(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      576(BX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      640(BX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    64(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    80(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	ADDQ         $+384, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z6
+	VMULPS       words_3e000000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z6, Z4, Z4
+	VCVTPH2PS    32(AX), Z6
+	VMULPS       words_3e000000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z6, Z5, Z5
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z4
+	VMOVUPS      Z4, (BX)
+	VFMADD213PS  64(BX), Z0, Z5
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $+3392, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ1Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productIQ1Sx6AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	VXORPS  Z24, Z24, Z24
+	VXORPS  Z25, Z25, Z25
+	VXORPS  Z26, Z26, Z26
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z17, (DX)
+	VMOVUPS Z18, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z19, (DX)
+	VMOVUPS Z20, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z23, (DX)
+	VMOVUPS Z24, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z25, (DX)
+	VMOVUPS Z26, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ   AX, BX
+	MOVQ   AX, SI
+	MOVQ   CX, DI
+	MOVQ   CX, R8
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z3
+	VPBROADCASTD 260(R8), Z4
+	VPBROADCASTD 552(R8), Z5
+	VPBROADCASTD 552(R8), Z6
+	VPBROADCASTD 844(R8), Z7
+	VPBROADCASTD 844(R8), Z8
+	VPBROADCASTD 1136(R8), Z9
+	VPBROADCASTD 1136(R8), Z10
+	VPBROADCASTD 1428(R8), Z11
+	VPBROADCASTD 1428(R8), Z12
+	VPBROADCASTD 1720(R8), Z13
+	VPBROADCASTD 1720(R8), Z14
+	VMOVUPS      320(BX), Z1
+	VMOVUPS      384(BX), Z2
+	VPBROADCASTD (DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 292(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 584(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 876(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1168(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1460(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      448(BX), Z1
+	VMOVUPS      512(BX), Z2
+	VPBROADCASTD 4(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 296(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 588(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 880(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1172(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1464(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      576(BX), Z1
+	VMOVUPS      640(BX), Z2
+	VPBROADCASTD 8(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 300(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 592(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 884(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1176(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1468(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(BX), Z1
+	VMOVUPS      768(BX), Z2
+	VPBROADCASTD 12(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 304(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 596(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 888(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1180(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1472(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(BX), Z1
+	VMOVUPS      896(BX), Z2
+	VPBROADCASTD 16(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 308(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 600(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 892(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1184(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1476(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(BX), Z1
+	VMOVUPS      1024(BX), Z2
+	VPBROADCASTD 20(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 312(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 604(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 896(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1188(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1480(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1088(BX), Z1
+	VMOVUPS      1152(BX), Z2
+	VPBROADCASTD 24(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 316(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 608(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 900(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1192(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1484(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1216(BX), Z1
+	VMOVUPS      1280(BX), Z2
+	VPBROADCASTD 28(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 320(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 612(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 904(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1196(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1488(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    64(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    80(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	ADDQ         $+1024, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z27
+	VMULPS       words_3e000000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z27, Z15, Z15
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z27, Z17, Z17
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z27, Z19, Z19
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       Z27, Z21, Z21
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       Z27, Z23, Z23
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       Z27, Z25, Z25
+	VCVTPH2PS    32(AX), Z27
+	VMULPS       words_3e000000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z27, Z16, Z16
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z27, Z18, Z18
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       Z27, Z20, Z20
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       Z27, Z22, Z22
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       Z27, Z24, Z24
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       Z27, Z26, Z26
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z15
+	VMOVUPS      Z15, (BX)
+	VFMADD213PS  64(BX), Z0, Z16
+	VMOVUPS      Z16, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 548(CX), Z0
+	VFMADD213PS  (BX), Z0, Z17
+	VMOVUPS      Z17, (BX)
+	VFMADD213PS  64(BX), Z0, Z18
+	VMOVUPS      Z18, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 840(CX), Z0
+	VFMADD213PS  (BX), Z0, Z19
+	VMOVUPS      Z19, (BX)
+	VFMADD213PS  64(BX), Z0, Z20
+	VMOVUPS      Z20, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1132(CX), Z0
+	VFMADD213PS  (BX), Z0, Z21
+	VMOVUPS      Z21, (BX)
+	VFMADD213PS  64(BX), Z0, Z22
+	VMOVUPS      Z22, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1424(CX), Z0
+	VFMADD213PS  (BX), Z0, Z23
+	VMOVUPS      Z23, (BX)
+	VFMADD213PS  64(BX), Z0, Z24
+	VMOVUPS      Z24, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1716(CX), Z0
+	VFMADD213PS  (BX), Z0, Z25
+	VMOVUPS      Z25, (BX)
+	VFMADD213PS  64(BX), Z0, Z26
+	VMOVUPS      Z26, 64(BX)
+	ADDQ         $+8512, AX
+	ADDQ         $+1752, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ1SAVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·widenIQ1SAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSLLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSLLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSLLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSLLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productIQ1Mx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productIQ1Mx1AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z2
+	VPBROADCASTD 260(R8), Z3
+	PREFETCHT0   2624(BX)
+	PREFETCHT0   2688(BX)
+	PREFETCHT0   2752(BX)
+	VPBROADCASTD (DI), Z0
+	VMOVUPS      576(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSLLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSLLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSLLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSLLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(DI), Z0
+	VMOVUPS      576(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      640(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    64(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    80(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	VPBROADCASTD 264(R8), Z2
+	VPBROADCASTD 264(R8), Z3
+	PREFETCHT0   2816(BX)
+	PREFETCHT0   2880(BX)
+	PREFETCHT0   2944(BX)
+	VPBROADCASTD 16(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(DI), Z0
+	VMOVUPS      704(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      832(BX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      768(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VMOVUPS      896(BX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPTERNLOGD   $0xf8, words_4040404<>+0(SB), Z6, Z1
+	VMOVUPS      words_120a02_1008_0_0<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    96(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    112(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	ADDQ         $+384, BX
+	ADDQ         $+64, SI
+	ADDQ         $+32, DI
+	ADDQ         $+8, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z6
+	VMULPS       words_3e000000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z6, Z4, Z4
+	VCVTPH2PS    32(AX), Z6
+	VMULPS       words_3e000000<>+0(SB), Z6, Z6
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z6, Z5, Z5
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z4
+	VMOVUPS      Z4, (BX)
+	VFMADD213PS  64(BX), Z0, Z5
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $+3648, AX
+	ADDQ         $+324, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productIQ1Mx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productIQ1Mx6AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	VXORPS  Z24, Z24, Z24
+	VXORPS  Z25, Z25, Z25
+	VXORPS  Z26, Z26, Z26
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z17, (DX)
+	VMOVUPS Z18, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z19, (DX)
+	VMOVUPS Z20, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z23, (DX)
+	VMOVUPS Z24, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z25, (DX)
+	VMOVUPS Z26, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ   AX, BX
+	MOVQ   AX, SI
+	MOVQ   CX, DI
+	MOVQ   CX, R8
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z3
+	VPBROADCASTD 260(R8), Z4
+	VPBROADCASTD 584(R8), Z5
+	VPBROADCASTD 584(R8), Z6
+	VPBROADCASTD 908(R8), Z7
+	VPBROADCASTD 908(R8), Z8
+	VPBROADCASTD 1232(R8), Z9
+	VPBROADCASTD 1232(R8), Z10
+	VPBROADCASTD 1556(R8), Z11
+	VPBROADCASTD 1556(R8), Z12
+	VPBROADCASTD 1880(R8), Z13
+	VPBROADCASTD 1880(R8), Z14
+	VMOVUPS      576(BX), Z1
+	VMOVUPS      640(BX), Z2
+	VPBROADCASTD (DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 324(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 648(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 972(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1296(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1620(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(BX), Z1
+	VMOVUPS      768(BX), Z2
+	VPBROADCASTD 4(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 328(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 652(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 976(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1300(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1624(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(BX), Z1
+	VMOVUPS      896(BX), Z2
+	VPBROADCASTD 8(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 332(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 656(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 980(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1304(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1628(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(BX), Z1
+	VMOVUPS      1024(BX), Z2
+	VPBROADCASTD 12(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 336(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 660(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 984(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1308(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1632(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    64(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    80(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	VPBROADCASTD 264(R8), Z3
+	VPBROADCASTD 264(R8), Z4
+	VPBROADCASTD 588(R8), Z5
+	VPBROADCASTD 588(R8), Z6
+	VPBROADCASTD 912(R8), Z7
+	VPBROADCASTD 912(R8), Z8
+	VPBROADCASTD 1236(R8), Z9
+	VPBROADCASTD 1236(R8), Z10
+	VPBROADCASTD 1560(R8), Z11
+	VPBROADCASTD 1560(R8), Z12
+	VPBROADCASTD 1884(R8), Z13
+	VPBROADCASTD 1884(R8), Z14
+	VMOVUPS      1088(BX), Z1
+	VMOVUPS      1152(BX), Z2
+	VPBROADCASTD 16(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 340(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 664(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 988(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1312(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1636(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1216(BX), Z1
+	VMOVUPS      1280(BX), Z2
+	VPBROADCASTD 20(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 344(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 668(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 992(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1316(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1640(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1344(BX), Z1
+	VMOVUPS      1408(BX), Z2
+	VPBROADCASTD 24(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 348(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 672(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 996(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1320(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1644(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1472(BX), Z1
+	VMOVUPS      1536(BX), Z2
+	VPBROADCASTD 28(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 352(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 676(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 1000(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1324(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1648(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    96(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    112(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	ADDQ         $+1024, BX
+	ADDQ         $+64, SI
+	ADDQ         $+32, DI
+	ADDQ         $+8, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z27
+	VMULPS       words_3e000000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z27, Z15, Z15
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z27, Z17, Z17
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z27, Z19, Z19
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       Z27, Z21, Z21
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       Z27, Z23, Z23
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       Z27, Z25, Z25
+	VCVTPH2PS    32(AX), Z27
+	VMULPS       words_3e000000<>+0(SB), Z27, Z27
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z27, Z16, Z16
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z27, Z18, Z18
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       Z27, Z20, Z20
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       Z27, Z22, Z22
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       Z27, Z24, Z24
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       Z27, Z26, Z26
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z15
+	VMOVUPS      Z15, (BX)
+	VFMADD213PS  64(BX), Z0, Z16
+	VMOVUPS      Z16, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 580(CX), Z0
+	VFMADD213PS  (BX), Z0, Z17
+	VMOVUPS      Z17, (BX)
+	VFMADD213PS  64(BX), Z0, Z18
+	VMOVUPS      Z18, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 904(CX), Z0
+	VFMADD213PS  (BX), Z0, Z19
+	VMOVUPS      Z19, (BX)
+	VFMADD213PS  64(BX), Z0, Z20
+	VMOVUPS      Z20, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1228(CX), Z0
+	VFMADD213PS  (BX), Z0, Z21
+	VMOVUPS      Z21, (BX)
+	VFMADD213PS  64(BX), Z0, Z22
+	VMOVUPS      Z22, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1552(CX), Z0
+	VFMADD213PS  (BX), Z0, Z23
+	VMOVUPS      Z23, (BX)
+	VFMADD213PS  64(BX), Z0, Z24
+	VMOVUPS      Z24, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1876(CX), Z0
+	VFMADD213PS  (BX), Z0, Z25
+	VMOVUPS      Z25, (BX)
+	VFMADD213PS  64(BX), Z0, Z26
+	VMOVUPS      Z26, 64(BX)
+	ADDQ         $+8768, AX
+	ADDQ         $+1944, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenIQ1MAVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·widenIQ1MAVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    320(CX), Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    384(CX), Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    448(CX), Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    512(CX), Z0
+	VMOVUPS    Z0, 512(AX)
+	ADDQ       $+576, CX
+	ADDQ       $+576, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSLLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSLLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSLLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSLLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x01, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPTERNLOGD $0xf8, words_4040404<>+0(SB), Z1, Z0
+	VMOVUPS    words_120a02_1008_0_0<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productMXFP4x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productMXFP4x1AVX512(SB), NOSPLIT, $0-40
+	MOVQ   weights+0(FP), AX
+	MOVQ   input+8(FP), CX
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0   2048(AX)
+	VPBROADCASTD 36(CX), Z2
+	VPBROADCASTD 36(CX), Z3
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	VPBROADCASTD (CX), Z0
+	VMOVUPS      64(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      128(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(CX), Z0
+	VMOVUPS      64(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      128(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(CX), Z0
+	VMOVUPS      192(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      256(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(CX), Z0
+	VMOVUPS      192(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      256(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 16(CX), Z0
+	VMOVUPS      320(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(CX), Z0
+	VMOVUPS      320(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(CX), Z0
+	VMOVUPS      448(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(AX), Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(CX), Z0
+	VMOVUPS      448(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(AX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_f0f0f0f<>+0(SB), Z1, Z1
+	VMOVUPS      words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z6
+	VPSHUFB      Z1, Z6, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 32(CX), Z0
+	VPMOVZXWD    (AX), Z1
+	VPSLLD       $0x10, Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z1, Z0, Z6
+	VFMADD231PS  Z2, Z6, Z4
+	VPMOVZXWD    32(AX), Z1
+	VPSLLD       $0x10, Z1, Z1
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z1, Z0, Z6
+	VFMADD231PS  Z3, Z6, Z5
+	ADDQ         $+576, AX
+	ADDQ         $+40, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VZEROUPPER
+	RET
+
+// func productMXFP4x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productMXFP4x6AVX512(SB), NOSPLIT, $0-40
+	MOVQ   weights+0(FP), AX
+	MOVQ   input+8(FP), CX
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   blocks+16(FP), DX
+
+loop1:
+	VPBROADCASTD 36(CX), Z3
+	VPBROADCASTD 36(CX), Z4
+	VPBROADCASTD 76(CX), Z5
+	VPBROADCASTD 76(CX), Z6
+	VPBROADCASTD 116(CX), Z7
+	VPBROADCASTD 116(CX), Z8
+	VPBROADCASTD 156(CX), Z9
+	VPBROADCASTD 156(CX), Z10
+	VPBROADCASTD 196(CX), Z11
+	VPBROADCASTD 196(CX), Z12
+	VPBROADCASTD 236(CX), Z13
+	VPBROADCASTD 236(CX), Z14
+	VMOVUPS      64(AX), Z1
+	VMOVUPS      128(AX), Z2
+	VPBROADCASTD (CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 40(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 80(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 120(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 160(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 200(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      192(AX), Z1
+	VMOVUPS      256(AX), Z2
+	VPBROADCASTD 4(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 44(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 84(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 124(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 164(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 204(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      320(AX), Z1
+	VMOVUPS      384(AX), Z2
+	VPBROADCASTD 8(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 48(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 88(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 128(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 168(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 208(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      448(AX), Z1
+	VMOVUPS      512(AX), Z2
+	VPBROADCASTD 12(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 52(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 92(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 132(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 172(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 212(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      576(AX), Z1
+	VMOVUPS      640(AX), Z2
+	VPBROADCASTD 16(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 56(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 96(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 136(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 176(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 216(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(AX), Z1
+	VMOVUPS      768(AX), Z2
+	VPBROADCASTD 20(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 60(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 100(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 140(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 180(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 220(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(AX), Z1
+	VMOVUPS      896(AX), Z2
+	VPBROADCASTD 24(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 64(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 104(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 144(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 184(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 224(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(AX), Z1
+	VMOVUPS      1024(AX), Z2
+	VPBROADCASTD 28(CX), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 68(CX), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 108(CX), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 148(CX), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 188(CX), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 228(CX), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVZXWD    (AX), Z1
+	VPSLLD       $0x10, Z1, Z1
+	VPMOVZXWD    32(AX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VPBROADCASTD 32(CX), Z0
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z3, Z27, Z15
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z4, Z27, Z16
+	VPBROADCASTD 72(CX), Z0
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z5, Z27, Z17
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z6, Z27, Z18
+	VPBROADCASTD 112(CX), Z0
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z7, Z27, Z19
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z8, Z27, Z20
+	VPBROADCASTD 152(CX), Z0
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z9, Z27, Z21
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z10, Z27, Z22
+	VPBROADCASTD 192(CX), Z0
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z11, Z27, Z23
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z12, Z27, Z24
+	VPBROADCASTD 232(CX), Z0
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z1, Z0, Z27
+	VFMADD231PS  Z13, Z27, Z25
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z2, Z0, Z27
+	VFMADD231PS  Z14, Z27, Z26
+	ADDQ         $+1088, AX
+	ADDQ         $+240, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Z15, (AX)
+	VMOVUPS      Z16, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z17, (AX)
+	VMOVUPS      Z18, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z19, (AX)
+	VMOVUPS      Z20, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z21, (AX)
+	VMOVUPS      Z22, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z23, (AX)
+	VMOVUPS      Z24, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z25, (AX)
+	VMOVUPS      Z26, 64(AX)
+	VZEROUPPER
+	RET
+
+// func widenMXFP4AVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·widenMXFP4AVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, AX
+	MOVQ       $+1, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    256(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    320(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    256(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    320(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    384(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    448(CX), Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    384(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    448(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_f0f0f0f<>+0(SB), Z0, Z0
+	VMOVUPS    words_f0e0d0c_18141210_90a0b0c_40608<>+0(SB), Z1
+	VPSHUFB    Z0, Z1, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productTQ10x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productTQ10x1AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z2
+	VPBROADCASTD 260(R8), Z3
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	VPBROADCASTD (DI), Z0
+	VMOVUPS      320(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 16(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    64(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    80(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	ADDQ         $+256, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z6, Z4, Z4
+	VCVTPH2PS    32(AX), Z6
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z6, Z5, Z5
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z4
+	VMOVUPS      Z4, (BX)
+	VFMADD213PS  64(BX), Z0, Z5
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $+2368, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productTQ10x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productTQ10x6AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	VXORPS  Z24, Z24, Z24
+	VXORPS  Z25, Z25, Z25
+	VXORPS  Z26, Z26, Z26
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z17, (DX)
+	VMOVUPS Z18, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z19, (DX)
+	VMOVUPS Z20, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z23, (DX)
+	VMOVUPS Z24, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z25, (DX)
+	VMOVUPS Z26, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ   AX, BX
+	MOVQ   AX, SI
+	MOVQ   CX, DI
+	MOVQ   CX, R8
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z3
+	VPBROADCASTD 260(R8), Z4
+	VPBROADCASTD 552(R8), Z5
+	VPBROADCASTD 552(R8), Z6
+	VPBROADCASTD 844(R8), Z7
+	VPBROADCASTD 844(R8), Z8
+	VPBROADCASTD 1136(R8), Z9
+	VPBROADCASTD 1136(R8), Z10
+	VPBROADCASTD 1428(R8), Z11
+	VPBROADCASTD 1428(R8), Z12
+	VPBROADCASTD 1720(R8), Z13
+	VPBROADCASTD 1720(R8), Z14
+	VMOVUPS      320(BX), Z1
+	VMOVUPS      384(BX), Z2
+	VPBROADCASTD (DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 292(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 584(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 876(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1168(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1460(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      448(BX), Z1
+	VMOVUPS      512(BX), Z2
+	VPBROADCASTD 4(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 296(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 588(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 880(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1172(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1464(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      576(BX), Z1
+	VMOVUPS      640(BX), Z2
+	VPBROADCASTD 8(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 300(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 592(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 884(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1176(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1468(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(BX), Z1
+	VMOVUPS      768(BX), Z2
+	VPBROADCASTD 12(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 304(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 596(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 888(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1180(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1472(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(BX), Z1
+	VMOVUPS      896(BX), Z2
+	VPBROADCASTD 16(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 308(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 600(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 892(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1184(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1476(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(BX), Z1
+	VMOVUPS      1024(BX), Z2
+	VPBROADCASTD 20(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 312(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 604(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 896(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1188(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1480(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1088(BX), Z1
+	VMOVUPS      1152(BX), Z2
+	VPBROADCASTD 24(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 316(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 608(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 900(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1192(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1484(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1216(BX), Z1
+	VMOVUPS      1280(BX), Z2
+	VPBROADCASTD 28(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 320(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 612(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 904(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1196(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1488(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    64(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    80(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	ADDQ         $+1024, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z27
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z27, Z15, Z15
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z27, Z17, Z17
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z27, Z19, Z19
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       Z27, Z21, Z21
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       Z27, Z23, Z23
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       Z27, Z25, Z25
+	VCVTPH2PS    32(AX), Z27
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z27, Z16, Z16
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z27, Z18, Z18
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       Z27, Z20, Z20
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       Z27, Z22, Z22
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       Z27, Z24, Z24
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       Z27, Z26, Z26
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z15
+	VMOVUPS      Z15, (BX)
+	VFMADD213PS  64(BX), Z0, Z16
+	VMOVUPS      Z16, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 548(CX), Z0
+	VFMADD213PS  (BX), Z0, Z17
+	VMOVUPS      Z17, (BX)
+	VFMADD213PS  64(BX), Z0, Z18
+	VMOVUPS      Z18, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 840(CX), Z0
+	VFMADD213PS  (BX), Z0, Z19
+	VMOVUPS      Z19, (BX)
+	VFMADD213PS  64(BX), Z0, Z20
+	VMOVUPS      Z20, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1132(CX), Z0
+	VFMADD213PS  (BX), Z0, Z21
+	VMOVUPS      Z21, (BX)
+	VFMADD213PS  64(BX), Z0, Z22
+	VMOVUPS      Z22, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1424(CX), Z0
+	VFMADD213PS  (BX), Z0, Z23
+	VMOVUPS      Z23, (BX)
+	VFMADD213PS  64(BX), Z0, Z24
+	VMOVUPS      Z24, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1716(CX), Z0
+	VFMADD213PS  (BX), Z0, Z25
+	VMOVUPS      Z25, (BX)
+	VFMADD213PS  64(BX), Z0, Z26
+	VMOVUPS      Z26, 64(BX)
+	ADDQ         $+8512, AX
+	ADDQ         $+1752, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenTQ10AVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·widenTQ10AVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+256, CX
+	ADDQ       $+1024, AX
+	SUBQ       $+1, BX
+	JG         loop2
+	SUBQ       $+1, DX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func productTQ20x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·productTQ20x1AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	MOVQ       AX, BX
+	MOVQ       AX, SI
+	MOVQ       CX, DI
+	MOVQ       CX, R8
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z2
+	VPBROADCASTD 260(R8), Z3
+	PREFETCHT0   2368(BX)
+	PREFETCHT0   2432(BX)
+	PREFETCHT0   2496(BX)
+	PREFETCHT0   2560(BX)
+	VPBROADCASTD (DI), Z0
+	VMOVUPS      320(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 4(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 8(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 12(DI), Z0
+	VMOVUPS      320(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      384(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 16(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 20(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x02, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 24(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x04, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPBROADCASTD 28(DI), Z0
+	VMOVUPS      448(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z2
+	VMOVUPS      512(BX), Z1
+	VPSRLD       $0x06, Z1, Z1
+	VANDPS       words_3030303<>+0(SB), Z1, Z1
+	VPDPBUSD     Z0, Z1, Z3
+	VPMOVSXBD    64(SI), Z6
+	VPMULLD      Z6, Z2, Z2
+	VPADDD       Z2, Z4, Z4
+	VPMOVSXBD    80(SI), Z6
+	VPMULLD      Z6, Z3, Z3
+	VPADDD       Z3, Z5, Z5
+	ADDQ         $+256, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z6, Z4, Z4
+	VCVTPH2PS    32(AX), Z6
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z6, Z5, Z5
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z4
+	VMOVUPS      Z4, (BX)
+	VFMADD213PS  64(BX), Z0, Z5
+	VMOVUPS      Z5, 64(BX)
+	ADDQ         $+2368, AX
+	ADDQ         $+292, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productTQ20x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·productTQ20x6AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	VXORPS  Z24, Z24, Z24
+	VXORPS  Z25, Z25, Z25
+	VXORPS  Z26, Z26, Z26
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z17, (DX)
+	VMOVUPS Z18, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z19, (DX)
+	VMOVUPS Z20, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z23, (DX)
+	VMOVUPS Z24, 64(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS Z25, (DX)
+	VMOVUPS Z26, 64(DX)
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ   AX, BX
+	MOVQ   AX, SI
+	MOVQ   CX, DI
+	MOVQ   CX, R8
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   $+8, R9
+
+loop2:
+	VPBROADCASTD 260(R8), Z3
+	VPBROADCASTD 260(R8), Z4
+	VPBROADCASTD 552(R8), Z5
+	VPBROADCASTD 552(R8), Z6
+	VPBROADCASTD 844(R8), Z7
+	VPBROADCASTD 844(R8), Z8
+	VPBROADCASTD 1136(R8), Z9
+	VPBROADCASTD 1136(R8), Z10
+	VPBROADCASTD 1428(R8), Z11
+	VPBROADCASTD 1428(R8), Z12
+	VPBROADCASTD 1720(R8), Z13
+	VPBROADCASTD 1720(R8), Z14
+	VMOVUPS      320(BX), Z1
+	VMOVUPS      384(BX), Z2
+	VPBROADCASTD (DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 292(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 584(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 876(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1168(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1460(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      448(BX), Z1
+	VMOVUPS      512(BX), Z2
+	VPBROADCASTD 4(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 296(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 588(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 880(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1172(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1464(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      576(BX), Z1
+	VMOVUPS      640(BX), Z2
+	VPBROADCASTD 8(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 300(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 592(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 884(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1176(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1468(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      704(BX), Z1
+	VMOVUPS      768(BX), Z2
+	VPBROADCASTD 12(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 304(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 596(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 888(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1180(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1472(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      832(BX), Z1
+	VMOVUPS      896(BX), Z2
+	VPBROADCASTD 16(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 308(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 600(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 892(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1184(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1476(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      960(BX), Z1
+	VMOVUPS      1024(BX), Z2
+	VPBROADCASTD 20(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 312(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 604(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 896(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1188(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1480(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1088(BX), Z1
+	VMOVUPS      1152(BX), Z2
+	VPBROADCASTD 24(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 316(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 608(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 900(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1192(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1484(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VMOVUPS      1216(BX), Z1
+	VMOVUPS      1280(BX), Z2
+	VPBROADCASTD 28(DI), Z0
+	VPDPBUSD     Z0, Z1, Z3
+	VPDPBUSD     Z0, Z2, Z4
+	VPBROADCASTD 320(DI), Z0
+	VPDPBUSD     Z0, Z1, Z5
+	VPDPBUSD     Z0, Z2, Z6
+	VPBROADCASTD 612(DI), Z0
+	VPDPBUSD     Z0, Z1, Z7
+	VPDPBUSD     Z0, Z2, Z8
+	VPBROADCASTD 904(DI), Z0
+	VPDPBUSD     Z0, Z1, Z9
+	VPDPBUSD     Z0, Z2, Z10
+	VPBROADCASTD 1196(DI), Z0
+	VPDPBUSD     Z0, Z1, Z11
+	VPDPBUSD     Z0, Z2, Z12
+	VPBROADCASTD 1488(DI), Z0
+	VPDPBUSD     Z0, Z1, Z13
+	VPDPBUSD     Z0, Z2, Z14
+	VPMOVSXBD    64(SI), Z27
+	VPMULLD      Z27, Z3, Z3
+	VPADDD       Z3, Z15, Z15
+	VPMULLD      Z27, Z5, Z5
+	VPADDD       Z5, Z17, Z17
+	VPMULLD      Z27, Z7, Z7
+	VPADDD       Z7, Z19, Z19
+	VPMULLD      Z27, Z9, Z9
+	VPADDD       Z9, Z21, Z21
+	VPMULLD      Z27, Z11, Z11
+	VPADDD       Z11, Z23, Z23
+	VPMULLD      Z27, Z13, Z13
+	VPADDD       Z13, Z25, Z25
+	VPMOVSXBD    80(SI), Z27
+	VPMULLD      Z27, Z4, Z4
+	VPADDD       Z4, Z16, Z16
+	VPMULLD      Z27, Z6, Z6
+	VPADDD       Z6, Z18, Z18
+	VPMULLD      Z27, Z8, Z8
+	VPADDD       Z8, Z20, Z20
+	VPMULLD      Z27, Z10, Z10
+	VPADDD       Z10, Z22, Z22
+	VPMULLD      Z27, Z12, Z12
+	VPADDD       Z12, Z24, Z24
+	VPMULLD      Z27, Z14, Z14
+	VPADDD       Z14, Z26, Z26
+	ADDQ         $+1024, BX
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	JG           loop2
+	VCVTPH2PS    (AX), Z27
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z27, Z15, Z15
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z27, Z17, Z17
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z27, Z19, Z19
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       Z27, Z21, Z21
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       Z27, Z23, Z23
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       Z27, Z25, Z25
+	VCVTPH2PS    32(AX), Z27
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z27, Z16, Z16
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z27, Z18, Z18
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       Z27, Z20, Z20
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       Z27, Z22, Z22
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       Z27, Z24, Z24
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       Z27, Z26, Z26
+	MOVQ         out+24(FP), BX
+	MOVQ         stride+32(FP), SI
+	VBROADCASTSS 256(CX), Z0
+	VFMADD213PS  (BX), Z0, Z15
+	VMOVUPS      Z15, (BX)
+	VFMADD213PS  64(BX), Z0, Z16
+	VMOVUPS      Z16, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 548(CX), Z0
+	VFMADD213PS  (BX), Z0, Z17
+	VMOVUPS      Z17, (BX)
+	VFMADD213PS  64(BX), Z0, Z18
+	VMOVUPS      Z18, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 840(CX), Z0
+	VFMADD213PS  (BX), Z0, Z19
+	VMOVUPS      Z19, (BX)
+	VFMADD213PS  64(BX), Z0, Z20
+	VMOVUPS      Z20, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1132(CX), Z0
+	VFMADD213PS  (BX), Z0, Z21
+	VMOVUPS      Z21, (BX)
+	VFMADD213PS  64(BX), Z0, Z22
+	VMOVUPS      Z22, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1424(CX), Z0
+	VFMADD213PS  (BX), Z0, Z23
+	VMOVUPS      Z23, (BX)
+	VFMADD213PS  64(BX), Z0, Z24
+	VMOVUPS      Z24, 64(BX)
+	LEAQ         (BX)(SI*4), BX
+	VBROADCASTSS 1716(CX), Z0
+	VFMADD213PS  (BX), Z0, Z25
+	VMOVUPS      Z25, (BX)
+	VFMADD213PS  64(BX), Z0, Z26
+	VMOVUPS      Z26, 64(BX)
+	ADDQ         $+8512, AX
+	ADDQ         $+1752, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func widenTQ20AVX512(dst *byte, src *byte, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·widenTQ20AVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+loop1:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+320, AX
+	MOVQ       $+8, BX
+
+loop2:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	VMOVUPS    (CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, (AX)
+	VMOVUPS    64(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 64(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 128(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 192(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 256(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 320(AX)
+	VMOVUPS    (CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 384(AX)
+	VMOVUPS    64(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    128(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    192(CX), Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 576(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 640(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x02, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 704(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 768(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x04, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 832(AX)
+	VMOVUPS    128(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 896(AX)
+	VMOVUPS    192(CX), Z0
+	VPSRLD     $0x06, Z0, Z0
+	VANDPS     words_3030303<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 960(AX)
+	ADDQ       $+256, CX
 	ADDQ       $+1024, AX
 	SUBQ       $+1, BX
 	JG         loop2

@@ -33,6 +33,42 @@ func quantizeQ5KAVX2(dst *byte, x *float32, blocks int, stride int)
 func quantizeQ6KAVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
+func quantizeIQ4NLAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeIQ4XSAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeIQ3XXSAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeIQ3SAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeIQ2XXSAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeIQ2XSAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeIQ2SAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeIQ1SAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeIQ1MAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeMXFP4AVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeTQ10AVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeTQ20AVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
 func productF32x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
@@ -138,6 +174,114 @@ func productQ6Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stri
 func widenQ6KAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
+func productIQ4NLx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ4NLx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ4NLAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ4XSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ4XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ4XSAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ3XXSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ3XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ3XXSAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ3Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ3Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ3SAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ2XXSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ2XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ2XXSAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ2XSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ2XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ2XSAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ2Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ2Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ2SAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ1Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ1Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ1SAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ1Mx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ1Mx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ1MAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productMXFP4x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productMXFP4x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenMXFP4AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productTQ10x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productTQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenTQ10AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productTQ20x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productTQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenTQ20AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
 func productF32x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
@@ -241,3 +385,111 @@ func productQ6Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, st
 
 //go:noescape
 func widenQ6KAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ4NLx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ4NLx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ4NLAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ4XSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ4XSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ4XSAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ3XXSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ3XXSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ3XXSAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ3Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ3Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ3SAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ2XXSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ2XXSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ2XXSAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ2XSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ2XSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ2XSAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ2Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ2Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ2SAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ1Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ1Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ1SAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productIQ1Mx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productIQ1Mx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenIQ1MAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productMXFP4x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productMXFP4x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenMXFP4AVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productTQ10x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productTQ10x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenTQ10AVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productTQ20x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productTQ20x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func widenTQ20AVX512(dst *byte, src *byte, blocks int)

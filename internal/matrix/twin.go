@@ -90,14 +90,14 @@ func (f *format) unpackRow(weights []byte, row int, scaled, mins []int32) (d, dM
 				four |= binary.LittleEndian.Uint32(unit[field.Offset:]) >> field.Shift << field.Place & field.Mask
 			}
 			for i := range 4 {
-				scaled[column+i], mins[column+i] = scale*(int32(uint8(four>>(8*i)))-int32(l.Zero)), minimum
+				scaled[column+i], mins[column+i] = scale*int32(l.Value(uint8(four>>(8*i)))), minimum
 			}
 		}
 	}
 	if l.HasMin {
 		dMin = simd.FromHalf(binary.LittleEndian.Uint16(weights[l.DMinAt+2*row:]))
 	}
-	return simd.FromHalf(binary.LittleEndian.Uint16(weights[2*row:])), dMin
+	return l.Step(binary.LittleEndian.Uint16(weights[2*row:])), dMin
 }
 
 // quantize leaves out the sums, which the twin's product does not read.

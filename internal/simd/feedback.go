@@ -9,7 +9,11 @@ func (t *Trial) Feed(x []Lanes, weights, spread []float32, stride int, low, high
 	weights, spread = weights[:len(x)], spread[:(len(x)-1)*stride+len(x)]
 	if current != Go {
 		_ = x[1]
-		feedVector(&x[0][0], len(x), &weights[0], &spread[0], stride, &t.Step[0], low, high)
+		if t.Ladder != nil {
+			feedLadderVector(&x[0][0], len(x), &weights[0], &spread[0], stride, &t.Step[0], &t.Ladder.rungs[0])
+		} else {
+			feedVector(&x[0][0], len(x), &weights[0], &spread[0], stride, &t.Step[0], low, high)
+		}
 		return
 	}
 	var inverse, errors Lanes
@@ -19,10 +23,32 @@ func (t *Trial) Feed(x []Lanes, weights, spread []float32, stride int, low, high
 	for j := range x {
 		for lane := range Width {
 			v := x[j][lane] + t.Min[lane]
-			errors[lane] = v - t.Step[lane]*Nearest(v*inverse[lane], low, high)
+			q := Nearest(v*inverse[lane], low, high)
+			if t.Ladder != nil {
+				q, _ = t.Ladder.Nearest(v * inverse[lane])
+			}
+			errors[lane] = v - t.Step[lane]*q
 			t.Loss[lane] += weights[j] * errors[lane] * errors[lane]
 		}
 		Spread(x[j+1:], &errors, spread[j*stride+j+1:])
+	}
+}
+
+// Settle is Feed for a cell whose integers are chosen already: the first Cell
+// columns of x become step × q. It replaces each with its error, passes those on
+// to all of x, and adds Σ weights × error² to loss.
+func Settle(x []Lanes, q *[Cell]Lanes, step *Lanes, weights, spread []float32, stride int, loss *Lanes) {
+	_, weights, spread = x[Cell-1], weights[:Cell], spread[:(Cell-1)*stride+len(x)]
+	if current != Go {
+		settleVector(&x[0][0], len(x), &q[0][0], &step[0], &weights[0], &spread[0], stride, &loss[0])
+		return
+	}
+	for j, w := range weights {
+		for lane := range Width {
+			x[j][lane] -= step[lane] * q[j][lane]
+			loss[lane] += w * x[j][lane] * x[j][lane]
+		}
+		Spread(x[j+1:], &x[j], spread[j*stride+j+1:])
 	}
 }
 

@@ -99,10 +99,22 @@ func tryAVX2(x *float32, weights *float32, n int, trial *float32, low float32, h
 func tryAVX512(x *float32, weights *float32, n int, trial *float32, low float32, high float32)
 
 //go:noescape
+func tryLadderAVX2(x *float32, weights *float32, n int, trial *float32, ladder *float32)
+
+//go:noescape
+func tryLadderAVX512(x *float32, weights *float32, n int, trial *float32, ladder *float32)
+
+//go:noescape
 func feedAVX2(x *float32, n int, weights *float32, spread *float32, stride int, trial *float32, low float32, high float32)
 
 //go:noescape
 func feedAVX512(x *float32, n int, weights *float32, spread *float32, stride int, trial *float32, low float32, high float32)
+
+//go:noescape
+func feedLadderAVX2(x *float32, n int, weights *float32, spread *float32, stride int, trial *float32, ladder *float32)
+
+//go:noescape
+func feedLadderAVX512(x *float32, n int, weights *float32, spread *float32, stride int, trial *float32, ladder *float32)
 
 //go:noescape
 func spreadAVX2(x *float32, n int, errors *float32, factors *float32)
@@ -115,3 +127,33 @@ func addProductAVX2(out *float32, a *float32, b *float32, n int, factor float32)
 
 //go:noescape
 func addProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
+
+//go:noescape
+func nearestOfEightAVX2(x *float32, weights *float32, signs *float32, step *float32, levels *float32, runs *uint16, count int, tables *float32, q *float32, sums *float32)
+
+//go:noescape
+func nearestOfEightAVX512(x *float32, weights *float32, signs *float32, step *float32, levels *float32, runs *uint16, count int, tables *float32, q *float32, sums *float32)
+
+//go:noescape
+func nearestOfFourAVX2(x *float32, weights *float32, signs *float32, step *float32, levels *float32, runs *uint16, count int, tables *float32, q *float32, sums *float32)
+
+//go:noescape
+func nearestOfFourAVX512(x *float32, weights *float32, signs *float32, step *float32, levels *float32, runs *uint16, count int, tables *float32, q *float32, sums *float32)
+
+//go:noescape
+func signsAVX2(signs *float32, x *float32, weights *float32, flip float32)
+
+//go:noescape
+func signsAVX512(signs *float32, x *float32, weights *float32, flip float32)
+
+//go:noescape
+func keepBetterAVX2(best *float32, other *float32, n int)
+
+//go:noescape
+func keepBetterAVX512(best *float32, other *float32, n int)
+
+//go:noescape
+func settleAVX2(x *float32, n int, q *float32, step *float32, weights *float32, spread *float32, stride int, loss *float32)
+
+//go:noescape
+func settleAVX512(x *float32, n int, q *float32, step *float32, weights *float32, spread *float32, stride int, loss *float32)

@@ -125,11 +125,27 @@ func tryVector(x, weights *float32, n int, trial *float32, low, high float32) {
 	}
 }
 
+func tryLadderVector(x, weights *float32, n int, trial, ladder *float32) {
+	if current == AVX512 {
+		tryLadderAVX512(x, weights, n, trial, ladder)
+	} else {
+		tryLadderAVX2(x, weights, n, trial, ladder)
+	}
+}
+
 func feedVector(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32) {
 	if current == AVX512 {
 		feedAVX512(x, n, weights, spread, stride, trial, low, high)
 	} else {
 		feedAVX2(x, n, weights, spread, stride, trial, low, high)
+	}
+}
+
+func feedLadderVector(x *float32, n int, weights, spread *float32, stride int, trial, ladder *float32) {
+	if current == AVX512 {
+		feedLadderAVX512(x, n, weights, spread, stride, trial, ladder)
+	} else {
+		feedLadderAVX2(x, n, weights, spread, stride, trial, ladder)
 	}
 }
 
@@ -146,5 +162,45 @@ func addProductVector(out, a, b *float32, n int, factor float32) {
 		addProductAVX512(out, a, b, n, factor)
 	} else {
 		addProductAVX2(out, a, b, n, factor)
+	}
+}
+
+func nearestOfEightVector(x, weights, signs, step, levels *float32, runs *uint16, count int, tables, q, sums *float32) {
+	if current == AVX512 {
+		nearestOfEightAVX512(x, weights, signs, step, levels, runs, count, tables, q, sums)
+	} else {
+		nearestOfEightAVX2(x, weights, signs, step, levels, runs, count, tables, q, sums)
+	}
+}
+
+func nearestOfFourVector(x, weights, signs, step, levels *float32, runs *uint16, count int, tables, q, sums *float32) {
+	if current == AVX512 {
+		nearestOfFourAVX512(x, weights, signs, step, levels, runs, count, tables, q, sums)
+	} else {
+		nearestOfFourAVX2(x, weights, signs, step, levels, runs, count, tables, q, sums)
+	}
+}
+
+func signsVector(signs, x, weights *float32, flip float32) {
+	if current == AVX512 {
+		signsAVX512(signs, x, weights, flip)
+	} else {
+		signsAVX2(signs, x, weights, flip)
+	}
+}
+
+func keepBetterVector(best, other *float32, n int) {
+	if current == AVX512 {
+		keepBetterAVX512(best, other, n)
+	} else {
+		keepBetterAVX2(best, other, n)
+	}
+}
+
+func settleVector(x *float32, n int, q, step, weights, spread *float32, stride int, loss *float32) {
+	if current == AVX512 {
+		settleAVX512(x, n, q, step, weights, spread, stride, loss)
+	} else {
+		settleAVX2(x, n, q, step, weights, spread, stride, loss)
 	}
 }

@@ -68,7 +68,15 @@ func tryVector(x, weights *float32, n int, trial *float32, low, high float32) {
 	panic("simd: this processor has only the Go level")
 }
 
+func tryLadderVector(x, weights *float32, n int, trial, ladder *float32) {
+	panic("simd: this processor has only the Go level")
+}
+
 func feedVector(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32) {
+	panic("simd: this processor has only the Go level")
+}
+
+func feedLadderVector(x *float32, n int, weights, spread *float32, stride int, trial, ladder *float32) {
 	panic("simd: this processor has only the Go level")
 }
 
@@ -77,5 +85,25 @@ func spreadVector(x *float32, n int, errors, factors *float32) {
 }
 
 func addProductVector(out, a, b *float32, n int, factor float32) {
+	panic("simd: this processor has only the Go level")
+}
+
+func nearestOfEightVector(x, weights, signs, step, levels *float32, runs *uint16, count int, tables, q, sums *float32) {
+	panic("simd: this processor has only the Go level")
+}
+
+func nearestOfFourVector(x, weights, signs, step, levels *float32, runs *uint16, count int, tables, q, sums *float32) {
+	panic("simd: this processor has only the Go level")
+}
+
+func signsVector(signs, x, weights *float32, flip float32) {
+	panic("simd: this processor has only the Go level")
+}
+
+func keepBetterVector(best, other *float32, n int) {
+	panic("simd: this processor has only the Go level")
+}
+
+func settleVector(x *float32, n int, q, step, weights, spread *float32, stride int, loss *float32) {
 	panic("simd: this processor has only the Go level")
 }

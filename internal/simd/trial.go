@@ -14,6 +14,8 @@ type Trial struct {
 	Loss      Lanes // Σ w r²
 	RQ, R     Lanes // Σ w r q, Σ w r
 	QQ, Q     Lanes // Σ w q², Σ w q
+
+	Ladder *Ladder // if not nil, the integers q, whatever low and high are
 }
 
 // Run fills in the sums for the integers q from low to high. It gives the same
@@ -21,7 +23,11 @@ type Trial struct {
 func (t *Trial) Run(x, weights []Lanes, low, high float32) {
 	weights = weights[:len(x)]
 	if current != Go {
-		tryVector(&x[0][0], &weights[0][0], len(x), &t.Step[0], low, high)
+		if t.Ladder != nil {
+			tryLadderVector(&x[0][0], &weights[0][0], len(x), &t.Step[0], &t.Ladder.rungs[0])
+		} else {
+			tryVector(&x[0][0], &weights[0][0], len(x), &t.Step[0], low, high)
+		}
 		return
 	}
 	for lane := range Width {
@@ -31,6 +37,9 @@ func (t *Trial) Run(x, weights []Lanes, low, high float32) {
 		for i := range x {
 			v, w := x[i][lane]+minimum, weights[i][lane]
 			q := Nearest(v*inverse, low, high)
+			if t.Ladder != nil {
+				q, _ = t.Ladder.Nearest(v * inverse)
+			}
 			r := v - float32(step*q)
 			wr, wq := float32(w*r), float32(w*q)
 			loss += float32(wr * r)

@@ -57,9 +57,18 @@ func (k *integerKernel) inputs(base reg.Register, offset int) func(token int) Me
 	return func(token int) Mem { return At(base, token*k.InputBytes+offset) }
 }
 
-// halves loads a block's D or DMin.
+// halves loads a block's D, times its unit, or its DMin.
 func (k *integerKernel) halves(offset int) func(int, reg.VecPhysical) {
-	return func(vector int, dst reg.VecPhysical) { VCVTPH2PS(k.rows(k.weights, offset, 2, vector), dst) }
+	load := VCVTPH2PS
+	if k.BrainD {
+		load = LoadBrains
+	}
+	return func(vector int, dst reg.VecPhysical) {
+		load(k.rows(k.weights, offset, 2, vector), dst)
+		if k.Shift > 0 {
+			VMULPS(Float(k.Unit()), dst, dst)
+		}
+	}
 }
 
 // plainBlock handles a block that is one group and one unit.
@@ -161,11 +170,11 @@ func (k *integerKernel) minProduct() {
 	}
 }
 
-// groupProduct leaves in group the sum of (code - Zero) × input over group g of a unit.
+// groupProduct leaves in group the sum of level × input over group g of a unit.
 func (k *integerKernel) groupProduct(codes, input, sums reg.Register, g int) {
 	// AVX2's byte product saturates on 8-bit codes, so it takes them with their
 	// signs moved to the input, and needs no offset.
-	signed := k.Level == AVX2 && k.Bits == 8
+	signed := k.Level == AVX2 && k.Largest > math.MaxInt8
 	if k.Sums == panel.Offsets && !signed {
 		k.eachCell(func(token, vector int) {
 			VPBROADCASTD(k.inputs(sums, k.SumsAt+4*g)(token), k.group[token][vector])
@@ -179,11 +188,11 @@ func (k *integerKernel) groupProduct(codes, input, sums reg.Register, g int) {
 		prefetch(codes, k.CodesAt+g*share, share)
 	}
 	// How many steps an int16 can add up.
-	depth := max(1, min(steps, math.MaxInt16/(2*127*(1<<k.Bits-1))))
+	depth := max(1, min(steps, math.MaxInt16/(2*127*k.Largest)))
 	all := k.Fields()
 	for i, fields := range all[g*steps:][:steps] {
 		k.outer(func(vector int, dst reg.VecPhysical) {
-			unpack(k.Kernel, fields, k.rows(codes, k.CodesAt, 4, vector), dst, k.spare[0])
+			unpack(k.Kernel, fields, k.Table, k.rows(codes, k.CodesAt, 4, vector), dst, k.spare[0])
 			if signed {
 				VPXOR(Words(0x80808080), dst, dst)
 				VPABSB(dst, k.spare[1])

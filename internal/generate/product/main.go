@@ -26,7 +26,7 @@ var (
 func main() {
 	// One instruction set serves both levels for the inputs, which are a small part of the work.
 	quantizers := map[gguf.Type]string{}
-	for _, format := range block.Formats() {
+	for _, format := range block.Readable() {
 		quantizers[format.Type] = quantizer(format.Type, panel.Of(format.Grid))
 	}
 
@@ -48,7 +48,7 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 			fmt.Fprintf(&source, "gguf.%s: {one: %s, tile: %s, tileTokens: %d},\n",
 				t, floatProduct(level, t, single), floatProduct(level, t, many), many.tokens)
 		}
-		for _, format := range block.Formats() {
+		for _, format := range block.Readable() {
 			t, layout, many := format.Type, panel.Of(format.Grid), integerTiles[level]
 			fmt.Fprintf(&source, "gguf.%s: {one: %s, tile: %s, tileTokens: %d, quantize: %s",
 				t, integerProduct(level, t, layout, single), integerProduct(level, t, layout.Wide(), many), many.tokens, quantizers[t])

@@ -57,7 +57,7 @@ func storeSums(layout panel.Layout, unit int, at Mem, codes, scale, spare reg.Ve
 	VPMADDUBSW(codes, spare, codes)
 	factor := uint32(1)
 	if layout.Sums == panel.Offsets {
-		factor = uint32(uint16(-layout.Zero))
+		factor = uint32(uint16(-layout.Bias))
 	}
 	VPMADDWD(Words(factor<<16|factor), codes, codes)
 	FoldQuarters(VPADDD, codes, spare)

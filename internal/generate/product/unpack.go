@@ -10,8 +10,9 @@ import (
 	"github.com/zenlm/zq/internal/matrix/panel"
 )
 
-// unpack assembles one step's codes in dst, from the unit at the given address.
-func unpack(k *Kernel, fields []panel.Field, unit Mem, dst, spare reg.VecPhysical) {
+// unpack assembles one step's codes in dst, from the unit at the given address, and
+// looks them up in the table if there is one.
+func unpack(k *Kernel, fields []panel.Field, table []byte, unit Mem, dst, spare reg.VecPhysical) {
 	for i, field := range fields {
 		part := spare
 		if i == 0 {
@@ -34,6 +35,14 @@ func unpack(k *Kernel, fields []panel.Field, unit Mem, dst, spare reg.VecPhysica
 			VPOR(part, dst, dst)
 		}
 	}
+	if table != nil {
+		var words [4]uint32
+		for code, value := range table {
+			words[code/4] |= uint32(value) << (code % 4 * 8)
+		}
+		VMOVUPS(Words(words[:]...), spare)
+		VPSHUFB(dst, spare, dst)
+	}
 }
 
 // widener copies blocks from a layout to its Wide form.
@@ -52,7 +61,7 @@ func widener(level Level, t gguf.Type, layout panel.Layout) string {
 			prefetch(src, 0, layout.UnitBytes)
 			for step, fields := range layout.Fields() {
 				for at := 0; at < panel.VectorBytes; at += k.Bytes() {
-					unpack(k, fields, At(src, at), v, spare)
+					unpack(k, fields, layout.Table, At(src, at), v, spare)
 					VMOVUPS(v, At(dst, step*panel.VectorBytes+at))
 				}
 			}

@@ -31,8 +31,12 @@ func spread(f *Kernel) {
 	spreadErrors(f, Integer("x"), Integer("factors"), Integer("n"), errors, f.Vector(), f.Vector())
 }
 
-func feed(f *Kernel) {
-	g, trial, stride := newGrid(f), Integer("trial"), Integer("stride")
+func feed(newGrid func(*Kernel) grid) func(*Kernel) {
+	return func(f *Kernel) { newGrid(f).feed() }
+}
+
+func (g grid) feed() {
+	f, trial, stride := g.Kernel, Integer("trial"), Integer("stride")
 	q, r, loss, spare := f.Vector(), f.Vector(), f.Vector(), f.Vector()
 	for offset := 0; offset < lanesBytes; offset += f.Bytes() {
 		g.load(At(trial, offset), spare)
@@ -57,6 +61,52 @@ func feed(f *Kernel) {
 		round()
 		VMOVUPS(loss, At(trial, offset+2*lanesBytes))
 	}
+}
+
+// settle keeps a cell's errors in registers, so each later column is stored once.
+func settle(f *Kernel) {
+	errors, v, factor := f.Vectors(cell), f.Vector(), f.Vector()
+	x, q, step, loss := Integer("x"), Integer("q"), Integer("step"), Integer("loss")
+	f.Repeat(lanesBytes/f.Bytes(), func() {
+		stride := Integer("stride")
+		// takeOff subtracts the first errors, times one column of the spread, from dst.
+		takeOff := func(count int, factors reg.Register, column int, dst reg.VecPhysical) {
+			row := Copy(factors)
+			for _, e := range errors[:count] {
+				VBROADCASTSS(At(row, 4*column), factor)
+				VFNMADD231PS(factor, e, dst)
+				LEAQ(Mem{Base: row, Index: stride, Scale: 4}, row)
+			}
+		}
+		factors, weights := Integer("spread"), Integer("weights")
+		for column, e := range errors {
+			VMOVUPS(At(x, column*lanesBytes), e)
+			VMOVUPS(At(step, 0), v)
+			VFNMADD231PS(At(q, column*lanesBytes), v, e)
+			takeOff(column, factors, column, e)
+			VMOVUPS(e, At(x, column*lanesBytes))
+		}
+		VMOVUPS(At(loss, 0), v)
+		for column, e := range errors {
+			VBROADCASTSS(At(weights, 4*column), factor)
+			VMULPS(e, factor, factor)
+			VFMADD231PS(e, factor, v)
+		}
+		VMOVUPS(v, At(loss, 0))
+
+		later, left := Copy(x), Integer("n")
+		SUBQ(I32(cell), left)
+		JLE(LabelRef("done"))
+		f.Loop(left, 1, func() {
+			VMOVUPS(At(later, cell*lanesBytes), v)
+			takeOff(cell, factors, cell, v)
+			VMOVUPS(v, At(later, cell*lanesBytes))
+			Advance(lanesBytes, later)
+			Advance(4, factors)
+		})
+		Label("done")
+		Advance(f.Bytes(), x, q, step, loss)
+	})
 }
 
 // addProduct keeps two vectors of a few rows of out in registers, and makes as

@@ -36,10 +36,17 @@ var kernels = []struct {
 	{"fromHalves", "(dst *float32, x *byte, n int)", widen(VCVTPH2PS)},
 	{"fromBrains", "(dst *float32, x *byte, n int)", widen(LoadBrains)},
 	{"toHalves", "(dst *byte, x *float32, n int)", toHalves},
-	{"try", "(x, weights *float32, n int, trial *float32, low, high float32)", try},
-	{"feed", "(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32)", feed},
+	{"try", "(x, weights *float32, n int, trial *float32, low, high float32)", try(newRange)},
+	{"tryLadder", "(x, weights *float32, n int, trial, ladder *float32)", try(newLadder)},
+	{"feed", "(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32)", feed(newRange)},
+	{"feedLadder", "(x *float32, n int, weights, spread *float32, stride int, trial, ladder *float32)", feed(newLadder)},
 	{"spread", "(x *float32, n int, errors, factors *float32)", spread},
 	{"addProduct", "(out, a, b *float32, n int, factor float32)", addProduct},
+	{"nearestOfEight", nearestSignature, nearest(8, 3)},
+	{"nearestOfFour", nearestSignature, nearest(4, 8)},
+	{"signs", "(signs, x, weights *float32, flip float32)", signs},
+	{"keepBetter", "(best, other *float32, n int)", keepBetter},
+	{"settle", "(x *float32, n int, q, step, weights, spread *float32, stride int, loss *float32)", settle},
 }
 
 var parameter = regexp.MustCompile(`(?:\(|, )(\w+)`)

@@ -13,11 +13,33 @@ const lanesBytes = 64 // simd.Lanes
 // grid is a register's worth of a simd.Trial's grids.
 type grid struct {
 	*Kernel
-	low, high, step, minimum, inverse reg.VecPhysical
+	step, minimum, inverse reg.VecPhysical
+	nearest                func(q, spare reg.VecPhysical) // moves q to one of the grid's integers
 }
 
-func newGrid(f *Kernel) grid {
-	return grid{f, f.Broadcast("low"), f.Broadcast("high"), f.Vector(), f.Vector(), f.Vector()}
+func newRange(f *Kernel) grid {
+	low, high := f.Broadcast("low"), f.Broadcast("high")
+	return grid{f, f.Vector(), f.Vector(), f.Vector(), func(q, _ reg.VecPhysical) {
+		VMAXPS(low, q, q)
+		VMINPS(high, q, q)
+		f.Round(q, q)
+	}}
+}
+
+// newLadder rounds to a simd.Ladder.
+func newLadder(f *Kernel) grid {
+	const rungs, boundsAt = 16, 64
+	ladder, v, mask := Integer("ladder"), f.Vector(), f.Vector()
+	return grid{f, f.Vector(), f.Vector(), f.Vector(), func(q, spare reg.VecPhysical) {
+		VMOVAPS(q, v)
+		VBROADCASTSS(At(ladder, 0), q)
+		for i := 1; i < rungs; i++ {
+			VBROADCASTSS(At(ladder, boundsAt+4*i), spare)
+			f.Less(spare, v, mask)
+			VBROADCASTSS(At(ladder, 4*i), spare)
+			f.Choose(mask, spare, q)
+		}
+	}}
 }
 
 func (g grid) load(trial Mem, spare reg.VecPhysical) {
@@ -40,16 +62,18 @@ func (g grid) load(trial Mem, spare reg.VecPhysical) {
 func (g grid) round(x Mem, q, r, spare reg.VecPhysical) {
 	VADDPS(x, g.minimum, r)
 	VMULPS(g.inverse, r, q)
-	VMAXPS(g.low, q, q)
-	VMINPS(g.high, q, q)
-	g.Round(q, q)
+	g.nearest(q, spare)
 	VMULPS(g.step, q, spare)
 	VSUBPS(spare, r, r)
 }
 
+func try(newGrid func(*Kernel) grid) func(*Kernel) {
+	return func(f *Kernel) { newGrid(f).try() }
+}
+
 // try is simd.Trial.Run, operation for operation: nothing here may be fused.
-func try(f *Kernel) {
-	g := newGrid(f)
+func (g grid) try() {
+	f := g.Kernel
 	r, q, weighted, term := f.Vector(), f.Vector(), f.Vector(), f.Vector()
 	sums := f.Vectors(5)
 	loss, sumRQ, sumR, sumQQ, sumQ := sums[0], sums[1], sums[2], sums[3], sums[4]

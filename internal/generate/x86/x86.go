@@ -142,6 +142,23 @@ func (f *Kernel) Round(x, dst Op) {
 	}
 }
 
+// Less marks the lanes where a < b, for Choose. AVX-512 marks them in K1, not in mask.
+func (f *Kernel) Less(a, b, mask Op) {
+	if f.Level == AVX512 {
+		mask = reg.K1
+	}
+	VCMPPS(U8(1), b, a, mask)
+}
+
+// Choose copies src to the lanes of dst that Less marked.
+func (f *Kernel) Choose(mask, src, dst Op) {
+	if f.Level == AVX512 {
+		VBLENDMPS(src, dst, reg.K1, dst)
+	} else {
+		VBLENDVPS(mask, src, dst, dst)
+	}
+}
+
 // Reduce folds all lanes of v into its lowest with a three-operand instruction.
 func (f *Kernel) Reduce(fold func(...Op), v, spare reg.VecPhysical) {
 	if f.Level == AVX512 {

@@ -8,7 +8,11 @@
 // whether one token is multiplied or many.
 package panel
 
-import "github.com/zenlm/zq/internal/block"
+import (
+	"math"
+
+	"github.com/zenlm/zq/internal/block"
+)
 
 const (
 	// Rows is the height of a panel.
@@ -37,6 +41,10 @@ type Layout struct {
 	Planes []int // the widths that a code is split into, lowest bits first
 	// Nibbles says that Scales is left out, and each byte of Mins is scale | min<<4.
 	Nibbles bool
+	// The kernels multiply unsigned bytes, Value(code) + Bias, of at most Largest.
+	// Table gives them by code, and is nil where the panel holds them as they are.
+	Bias, Largest int
+	Table         []byte
 
 	DMinAt, ScalesAt, MinsAt, CodesAt int // byte offsets in a block
 	UnitBytes, Bytes                  int
@@ -50,7 +58,7 @@ type Sums int
 
 // The forms of sums.
 const (
-	Offsets   Sums = iota // int32 -Zero × sum, where each group's product starts
+	Offsets   Sums = iota // int32 -Bias × sum, where each group's product starts
 	ScaledSum             // one float32 scale × sum, for DMin
 	ShortSums             // int16 sums, for Mins
 )
@@ -59,6 +67,15 @@ const (
 func Of(grid block.Grid) Layout {
 	l := Layout{Grid: grid, InputScaleAt: grid.Size, SumsAt: grid.Size + 4}
 	l.InputBytes = l.SumsAt + 4*grid.Groups()
+	low, high := grid.Range()
+	l.Bias = -low
+	if high-low > math.MaxInt8 { // flipping the top bit then gives the signed level
+		l.Bias = 128
+	}
+	l.Largest = high + l.Bias
+	for _, level := range grid.Levels {
+		l.Table = append(l.Table, byte(int(level)+l.Bias))
+	}
 	for bits := 8; bits > 0; bits /= 2 {
 		if grid.Bits&bits != 0 {
 			l.Planes = append(l.Planes, bits)
@@ -84,10 +101,10 @@ func Of(grid block.Grid) Layout {
 	return l.sized(grid.Bits)
 }
 
-// Wide returns the layout with a whole byte for each code. The numbers are the
+// Wide returns the layout with the kernels' whole byte for each code. The numbers are the
 // same, so a product over it gives the same bits.
 func (l Layout) Wide() Layout {
-	l.Planes = []int{8}
+	l.Planes, l.Table = []int{8}, nil
 	return l.sized(8)
 }
 
