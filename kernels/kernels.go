@@ -1,6 +1,7 @@
 // Package kernels encodes, decodes and multiplies GGUF tensors on the CPU: F32,
-// F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1 and Q2_K to Q6_K. It is a facade over
-// the internal packages, and imports those and gguf.
+// F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K to Q6_K, and the IQ types from
+// IQ1_S to IQ4_XS. It also decodes and multiplies MXFP4, TQ1_0 and TQ2_0. It is a
+// facade over the internal packages, and imports those and gguf.
 package kernels
 
 import (
@@ -18,7 +19,7 @@ import (
 // machine; a later release may choose better ones. A value that is not finite,
 // or that overflows a float type, is an error; a quantized type clips.
 func Encode(t gguf.Type, values []float32, columns int, importance []float32) ([]byte, error) {
-	if err := block.Supported(t); err != nil {
+	if err := block.Encodable(t); err != nil {
 		return nil, err
 	}
 	data := make([]byte, t.RowBytes(len(values)))

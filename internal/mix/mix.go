@@ -23,11 +23,12 @@ type Mix struct {
 	NeedsImportance bool
 
 	rules []rule
+	alone bool // sharedRules do not hold
 }
 
 // mixes is ordered as Names lists it. Of the rules that apply to a tensor, the
 // last decides; sharedRules come after those of the mix.
-var mixes = []Mix{
+var mixes = append([]Mix{
 	{Name: "F32", FileType: 0, Base: gguf.F32},
 	{Name: "F16", FileType: 1, Base: gguf.F16},
 	{Name: "BF16", FileType: 32, Base: gguf.BF16},
@@ -44,7 +45,7 @@ var mixes = []Mix{
 		give(value, gguf.Q3_K),
 		give(value, gguf.Q4_K, grouped),
 		give(attentionOutput, gguf.Q3_K, notFalcon),
-		give(attentionOutput, gguf.Q5_K, notFalcon, eightExperts),
+		eightExpertsOutput,
 		give(down, gguf.Q3_K),
 	}},
 	{Name: "Q2_K_S", FileType: 21, Base: gguf.Q2_K, NeedsImportance: true, rules: []rule{
@@ -52,13 +53,13 @@ var mixes = []Mix{
 		give(down, gguf.Q4_K, firstPart(8)),
 	}},
 	{Name: "Q3_K_S", FileType: 11, Base: gguf.Q3_K, rules: []rule{
-		give(attentionOutput, gguf.Q5_K, notFalcon, eightExperts),
+		eightExpertsOutput,
 	}},
 	{Name: "Q3_K_M", FileType: 12, Base: gguf.Q3_K, rules: []rule{
 		give(value, gguf.Q4_K),
 		give(value, gguf.Q5_K, first(2)),
 		give(attentionOutput, gguf.Q4_K, notFalcon),
-		give(attentionOutput, gguf.Q5_K, notFalcon, eightExperts),
+		eightExpertsOutput,
 		give(down, gguf.Q4_K, notFalcon),
 		give(down, gguf.Q4_K, favoured),
 		give(down, gguf.Q5_K, firstPart(16)),
@@ -72,12 +73,12 @@ var mixes = []Mix{
 	}},
 	{Name: "Q4_K_S", FileType: 14, Base: gguf.Q4_K, rules: []rule{
 		give(value, gguf.Q5_K, first(4)),
-		give(attentionOutput, gguf.Q5_K, notFalcon, eightExperts),
+		eightExpertsOutput,
 		give(down, gguf.Q5_K, notFalcon, firstPart(8)),
 	}},
 	{Name: "Q4_K_M", FileType: 15, Base: gguf.Q4_K, rules: []rule{
 		give(value, gguf.Q6_K, favoured),
-		give(attentionOutput, gguf.Q5_K, notFalcon, eightExperts),
+		eightExpertsOutput,
 		give(down, gguf.Q6_K, favoured),
 		give(down, gguf.Q5_K, favoured, falcon, not(firstPart(16))),
 	}},
@@ -87,11 +88,13 @@ var mixes = []Mix{
 		give(down, gguf.Q6_K, favoured),
 	}},
 	{Name: "Q6_K", FileType: 18, Base: gguf.Q6_K},
-}
+}, iqMixes...)
 
-// sharedRules hold in every mix whose base is a block type.
+var eightExpertsOutput = give(attentionOutput, gguf.Q5_K, notFalcon, eightExperts)
+
+// sharedRules hold in every mix whose base is a block type, unless it stands alone.
 var sharedRules = []rule{
-	give(head, gguf.Q6_K, not(soFar(gguf.Q8_0))),
+	give(head, gguf.Q6_K, not(soFar(gguf.Q8_0)), not(ruled)),
 	give(head, gguf.Q8_0, falcon),
 	// In these models keys and values are a tiny share of the bytes.
 	give(value, gguf.Q5_K, class70B, soFar(gguf.Q3_K, gguf.Q4_K)),
@@ -102,10 +105,7 @@ var sharedRules = []rule{
 var aliases = map[string]string{"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
 
 // unsupported are llama.cpp's other mixes.
-var unsupported = []string{
-	"IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ2_M", "IQ3_XXS", "IQ3_XS", "IQ3_S", "IQ3_M", "IQ4_NL", "IQ4_XS",
-	"TQ1_0", "TQ2_0", "Q1_0", "MXFP4_MOE",
-}
+var unsupported = []string{"TQ1_0", "TQ2_0", "Q1_0", "MXFP4_MOE"}
 
 // Names lists the mixes that Parse accepts, without aliases.
 func Names() []string {

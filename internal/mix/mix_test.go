@@ -56,6 +56,7 @@ func (s shape) build() (*gguf.Metadata, []gguf.TensorInfo) {
 		add(!s.fused, s.width, "attn_q", "attn_k", "attn_v")
 		add(true, s.width, "attn_output")
 		add(s.experts == 0, s.width, "ffn_up")
+		add(s.experts == 0 && !s.fused, s.width, "ffn_gate")
 		add(s.experts == 0, s.feedForward, "ffn_down")
 		add(s.experts > 0, s.width, "ffn_gate_inp")
 		add(s.experts > 0, s.feedForward, "ffn_down_exps")
@@ -95,7 +96,8 @@ func plan(t fataler, name string, meta *gguf.Metadata, tensors []gguf.TensorInfo
 
 func TestPlansEqualThoseOfLlamaQuantize(t *testing.T) {
 	types := map[byte]gguf.Type{'2': gguf.Q2_K, '3': gguf.Q3_K, '4': gguf.Q4_K, '5': gguf.Q5_K, '6': gguf.Q6_K, '8': gguf.Q8_0,
-		'a': gguf.Q4_0, 'b': gguf.Q4_1, 'c': gguf.Q5_0, 'd': gguf.Q5_1, 'h': gguf.F16, 'B': gguf.BF16, 'f': gguf.F32}
+		'a': gguf.Q4_0, 'b': gguf.Q4_1, 'c': gguf.Q5_0, 'd': gguf.Q5_1, 'h': gguf.F16, 'B': gguf.BF16, 'f': gguf.F32,
+		'i': gguf.IQ1_S, 'j': gguf.IQ1_M, 'k': gguf.IQ2_XXS, 'l': gguf.IQ2_XS, 'm': gguf.IQ2_S, 'n': gguf.IQ3_XXS, 'o': gguf.IQ3_S, 'p': gguf.IQ4_XS, 'q': gguf.IQ4_NL}
 	data, err := os.ReadFile("testdata/llama-quantize.txt")
 	if err != nil {
 		t.Fatal(err)
@@ -114,6 +116,7 @@ func TestPlansEqualThoseOfLlamaQuantize(t *testing.T) {
 			kind, sequence, _ := strings.Cut(field, "=")
 			letters[kind] = sequence
 		}
+		letters["ffn_gate"] = letters["ffn_up"]
 		for name, choice := range choices {
 			parts := strings.Split(name, ".")
 			sequence := letters[parts[len(parts)-2]]
@@ -129,12 +132,13 @@ func TestPlansEqualThoseOfLlamaQuantize(t *testing.T) {
 
 func TestParse(t *testing.T) {
 	for name, want := range map[string]uint32{"f32": 0, "F16": 1, "Q4_0": 2, "Q4_1": 3, "Q8_0": 7, "Q5_0": 8, "Q5_1": 9, "Q2_K": 10,
-		"Q3_K_S": 11, "q3_k": 12, "Q3_K_L": 13, "Q4_K_S": 14, "Q4_K": 15, " q4_K_m": 15, "Q5_K_S": 16, "Q5_K": 17, "Q6_K": 18, "Q2_K_S": 21, "bf16": 32} {
+		"Q3_K_S": 11, "q3_k": 12, "Q3_K_L": 13, "Q4_K_S": 14, "Q4_K": 15, " q4_K_m": 15, "Q5_K_S": 16, "Q5_K": 17, "Q6_K": 18, "Q2_K_S": 21, "bf16": 32,
+		"IQ2_XXS": 19, "IQ2_XS": 20, "IQ3_XS": 22, "IQ3_XXS": 23, "IQ1_S": 24, "IQ4_NL": 25, "IQ3_S": 26, "IQ3_M": 27, "IQ2_S": 28, "IQ2_M": 29, "iq4_xs": 30, "IQ1_M": 31} {
 		if m, err := Parse(name); err != nil || m.FileType != want {
 			t.Errorf("%q: file type %d (%v), want %d", name, m.FileType, err, want)
 		}
 	}
-	for name, want := range map[string]string{"iq4_xs": "IQ4_XS is not supported by this release", "Q4": `unknown type "Q4"`, "": "Q4_K_M"} {
+	for name, want := range map[string]string{"tq1_0": "TQ1_0 is not supported by this release", "Q4": `unknown type "Q4"`, "": "Q4_K_M"} {
 		if _, err := Parse(name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: error %v, want %q", name, err, want)
 		}
@@ -143,7 +147,7 @@ func TestParse(t *testing.T) {
 
 func TestQ1OddRowsFallBack(t *testing.T) {
 	fallbacks := map[string]gguf.Type{"Q2_K": gguf.Q4_0, "Q3_K_S": gguf.Q4_0, "Q4_K_M": gguf.Q5_0, "Q5_K_M": gguf.Q5_1,
-		"Q6_K": gguf.Q8_0, "Q4_0": gguf.Q4_0, "Q8_0": gguf.Q8_0}
+		"Q6_K": gguf.Q8_0, "Q4_0": gguf.Q4_0, "Q8_0": gguf.Q8_0, "IQ2_XXS": gguf.IQ4_NL, "IQ4_XS": gguf.IQ4_NL}
 	for _, columns := range []int{288, 896, 14} {
 		meta, tensors := shape{"llama", 2, columns, 1, 1, 256, 0, true, false}.build()
 		for name, want := range fallbacks {
@@ -183,7 +187,7 @@ func TestQ6UselessOverrideIsAnError(t *testing.T) {
 	m, _ := Parse("Q4_K_M")
 	for text, want := range map[string]string{
 		"attn_z=Q8_0": "matches no tensor", "norm|position=Q8_0": "never quantized", "attn": "REGEX=TYPE", "=Q8_0": "REGEX=TYPE",
-		"(=Q8_0": "missing closing )", "attn=Q4_K_M": "write Q4_K", "attn=Q9": `unknown type "Q9"`, "attn=iq4_nl": "not supported by this release",
+		"(=Q8_0": "missing closing )", "attn=Q4_K_M": "write Q4_K", "attn=Q9": `unknown type "Q9"`, "attn=mxfp4": "not supported by this release",
 	} {
 		override, err := ParseOverride(text)
 		if err == nil {

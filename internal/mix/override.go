@@ -80,7 +80,9 @@ func (o Override) check(tensors []gguf.TensorInfo) error {
 func typeNames() string {
 	var names []string
 	for _, m := range mixes {
-		names = append(names, m.Base.String())
+		if name := m.Base.String(); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
 	}
-	return strings.Join(slices.Compact(names), ", ")
+	return strings.Join(names, ", ")
 }

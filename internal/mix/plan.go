@@ -74,6 +74,15 @@ var narrower = map[gguf.Type]gguf.Type{
 	gguf.Q4_K: gguf.Q5_0,
 	gguf.Q5_K: gguf.Q5_1,
 	gguf.Q6_K: gguf.Q8_0,
+
+	gguf.IQ1_S:   gguf.IQ4_NL,
+	gguf.IQ1_M:   gguf.IQ4_NL,
+	gguf.IQ2_XXS: gguf.IQ4_NL,
+	gguf.IQ2_XS:  gguf.IQ4_NL,
+	gguf.IQ2_S:   gguf.IQ4_NL,
+	gguf.IQ3_XXS: gguf.IQ4_NL,
+	gguf.IQ3_S:   gguf.IQ4_NL,
+	gguf.IQ4_XS:  gguf.IQ4_NL,
 }
 
 // Fit returns wanted if rows of that many columns are whole blocks of it, and
@@ -145,10 +154,10 @@ func (t *traits) places(tensors []gguf.TensorInfo) []place {
 		})
 		for index, i := range members {
 			p := &places[i]
-			p.index, p.count = index, len(members)
-			if r == down {
+			p.index, p.rank, p.count, p.columns = index, index, len(members), tensors[i].Columns()
+			if r == down || r == gate || r == up {
 				p.count = t.layers
-				// A layer of experts may have several down matrices, which go together.
+				// A layer of experts may have several such matrices, which go together.
 				if t.experts > 1 && layers[i] >= 0 {
 					p.index = layers[i]
 				}

@@ -14,9 +14,12 @@ const (
 	other role = iota
 	head       // the output matrix, or an embedding that serves as one
 	embedding
+	query
 	key
 	value // also a fused matrix that holds the values
 	attentionOutput
+	gate
+	up
 	down
 )
 
@@ -26,11 +29,14 @@ var roleParts = []struct {
 	part string
 	role role
 }{
+	{"attn_q.weight", query},
 	{"attn_k.weight", key},
 	{"attn_v.weight", value},
 	{"attn_qkv.weight", value},
 	{"attn_kv_b.weight", value},
 	{"attn_output.weight", attentionOutput},
+	{"ffn_up", up},
+	{"ffn_gate", gate},
 	{"ffn_down", down},
 }
 
