@@ -90,7 +90,7 @@ func TestErrorIsBelowTheBestFixedGrid(t *testing.T) {
 // processor agrees: "make cross" runs it where multiply and add are fused.
 func TestQ7SameBytesEverywhere(t *testing.T) {
 	t.Run("uniform", func(t *testing.T) { checkDigest(t, formats[:10], "d15d4db50778109ee1486533") })
-	t.Run("IQ", func(t *testing.T) { checkDigest(t, formats[10:], "a2df88cde87fe5d5aa7661e0") })
+	t.Run("IQ", func(t *testing.T) { checkDigest(t, formats[10:], "01e85d24181e681348065eaa") })
 }
 
 func checkDigest(t *testing.T, formats []*Format, want string) {

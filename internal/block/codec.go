@@ -57,7 +57,7 @@ func Decode(t gguf.Type, src []byte, dst []float32) error {
 			step, minimum := d*float32(b.Scales[g]), float32(dMin*float32(b.Mins[g]))
 			values := dst[g*f.Group:][:f.Group]
 			for i, code := range b.Codes[g*f.Group:][:f.Group] {
-				values[i] = float32(step*float32(f.Value(code))) - minimum
+				values[i] = float32(step*f.values[code]) - minimum
 			}
 		}
 	}

@@ -6,6 +6,7 @@
 package block
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -20,8 +21,17 @@ var (
 		iq4NL, iq4XS, iq3XXS, iq3S, iq2XXS, iq2XS, iq2S, iq1S, iq1M,
 	}
 	readOnly = []*Format{mxfp4, tq1_0, tq2_0}
-	readable = slices.Concat(formats, readOnly)
+	readable = tabulate(slices.Concat(formats, readOnly))
 )
+
+func tabulate(all []*Format) []*Format {
+	for _, f := range all {
+		for code := range cmp.Or(len(f.Levels), 1<<f.Bits) {
+			f.values[code] = float32(f.Value(uint8(code)))
+		}
+	}
+	return all
+}
 
 // Formats returns the quantized formats that can be encoded.
 func Formats() []*Format { return formats }
@@ -119,6 +129,8 @@ type Format struct {
 	book   *codebook    // or where columns are rounded together
 	flips  flips
 	effort effort
+
+	values [256]float32 // Value, by code
 }
 
 const (

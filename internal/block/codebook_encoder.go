@@ -35,16 +35,13 @@ type effort struct {
 }
 
 var (
-	iq1Effort = effort{[]float32{0.8, 1, 1.25, 1.55}, 3, 4}
-	iq2Effort = effort{[]float32{0.8, 1, 1.25, 1.55}, 3, 7}
-	iq3Effort = effort{[]float32{0.9, 1.1, 1.3, 1.6}, 7, 7}
+	iq1Effort = effort{starts: []float32{0.8, 1, 1.25, 1.55}, plain: 3, fed: 4}
+	iq2Effort = effort{starts: []float32{0.8, 1, 1.25, 1.55}, plain: 3, fed: 7}
+	iq3Effort = effort{starts: []float32{0.9, 1.1, 1.3, 1.6}, plain: 7, fed: 7}
 )
 
 // The largest step is tried at the largest scale plus each of these.
 var oddSlack = []float32{0, -2, 2, -1, 1, -4, -6}
-
-// restored is the share of its loss that refit gives back to a block's size.
-var restored float32 = 0.5
 
 // codebookEncoder rounds one block in each of simd.Width rows, a row to a lane,
 // to a format with a codebook. Values and weights are x[column][row].
@@ -107,6 +104,7 @@ func (e *codebookEncoder) start(group int) []simd.Lanes {
 	return best[:levelsAt+e.Group]
 }
 
+// groupShifts returns how many sets of levels a whole group has to choose from.
 func (e *codebookEncoder) groupShifts() int {
 	if e.flips == groupShift {
 		return 2
@@ -173,9 +171,9 @@ func (e *codebookEncoder) fitStep(group int, x, weights []simd.Lanes) {
 	best := [3]simd.Lanes{filled(unbeaten)} // loss, step, curvature
 	for i, start := range e.effort.starts {
 		for lane := range simd.Width {
-			e.trial[stepAt][lane] = start * float32(math.Sqrt(float64(squares[lane]/sumW[lane]/e.meanSquare)))
+			e.trial[stepAt][lane] = float32(start * float32(math.Sqrt(float64(squares[lane]/sumW[lane]/e.meanSquare))))
 		}
-		e.roundGroup(group, x, weights, i%e.groupShifts())
+		e.roundGroup(group, x, weights, i%e.groupShifts()) // the shift barely moves the step
 		fitted := [3]simd.Lanes{2: e.trial[sumQQAt]}
 		for lane, sumRQ := range &e.trial[sumRQAt] {
 			change := ratio(sumRQ, e.trial[sumQQAt][lane])
@@ -239,26 +237,23 @@ func (e *codebookEncoder) propose(steps *simd.Lanes, i, count int) {
 	for lane, d := range &e.d {
 		stored := simd.Nearest((ratio(steps[lane], d)-float32(count))/2, 0, last) + float32(i)
 		scale := stored + stored + 1
-		e.trial[scaleAt][lane], e.trial[stepAt][lane] = scale, scale*d
+		e.trial[scaleAt][lane], e.trial[stepAt][lane] = scale, float32(scale*d)
 	}
 }
 
-// refit moves d to where it suits the chosen scales and entries best.
+// refit moves d to where it suits the chosen scales and entries best. That leaves
+// the values a little small on average; scaling them back up, as ggml does, raises KLD.
 func (e *codebookEncoder) refit() {
 	d := e.d
 	for lane := range d {
-		var slope, curvature, loss float32
+		var slope, curvature float32
 		for g := range e.Groups() {
 			a := &e.groups[g]
 			scale := a[scaleAt][lane]
-			loss += a[lossAt][lane]
 			slope += float32(scale * a[sumRQAt][lane])
 			curvature += float32(float32(scale*scale) * a[sumQQAt][lane])
 		}
-		change := ratio(slope, curvature)
-		d[lane] += change
-		loss -= float32(change * slope)
-		d[lane] += float32(restored * ratio(loss, d[lane]*curvature))
+		d[lane] += ratio(slope, curvature)
 	}
 	e.setD(d)
 }
