@@ -11,6 +11,9 @@ import (
 // checkChunks is how much of the held-out text the closing check reads.
 const checkChunks = 16
 
+// damagedKLD is about twice what llama.cpp's Q2_K costs a small model.
+const damagedKLD = 1
+
 // Check compares the file, as read back from disk, with the original, on built-in
 // text that is never calibrated on. Its fields mean what they do in package eval.
 type Check struct {
@@ -46,6 +49,10 @@ func (r *run) check(ctx context.Context) error {
 	r.Check = &Check{
 		Text: text.Name(), Tokens: s.Tokens, Top1Agreement: s.SameTop.Value,
 		KLDMean: s.KLD.Value, KLDStderr: s.KLD.StandardError(), KLDP99: s.KLD99,
+	}
+	if s.KLD.Value > damagedKLD {
+		o.Progress.Warnf("%s IS BADLY DAMAGED: its KL divergence from the original is %.2f, and it picks the same token %.0f%% of the time. Do not release it: use a larger --type, or --method best",
+			r.Output, s.KLD.Value, 100*s.SameTop.Value)
 	}
 	return nil
 }

@@ -6,11 +6,11 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/calibrate"
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/model"
 )
 
@@ -29,53 +29,18 @@ func (r *run) calibrationText() corpus.Text {
 	return corpus.Calibration()
 }
 
-// runnable returns why the engine cannot run the source on text, or nil.
-func (r *run) runnable() error {
-	if _, err := engine.Check(r.source); err != nil {
-		return err
-	}
-	_, err := language.Load(r.source.Meta)
-	return err
-}
-
-// chooseImportance sets r.Importance, unless there is to be none.
-func (r *run) chooseImportance(given *importance.Matrix) error {
-	o := r.options
-	if given != nil {
-		r.Importance = o.Imatrix
-		if o.Calibration != "" || o.Chunks != 0 {
-			r.notef("method rtn takes all it needs from --imatrix, so --calibration and --chunks are not used")
-		}
-		return nil
-	}
-	if !o.NoCalibration {
-		err := r.runnable()
-		if err == nil {
-			r.Importance = r.calibrationText().Name()
-			return nil
-		}
-		if o.Calibration != "" {
-			return fmt.Errorf("it cannot be calibrated here, so give --imatrix in place of --calibration: %w", err)
-		}
-		r.notef("the model is not calibrated, since zq cannot run it (%v); an --imatrix would lower the loss", err)
-	}
-	if r.mix.NeedsImportance {
-		r.notef("%s loses a great deal without calibration", r.mix.Name)
-	}
-	return nil
-}
-
-func (r *run) calibrate(ctx context.Context) error {
+func (r *run) calibrate(ctx context.Context, chunks [][]int32) error {
 	o := r.options
 	m, err := engine.New(r.source, o.Threads)
 	if err != nil {
 		return err
 	}
 	defer m.Close()
-	computed, err := calibrate.Run(ctx, m, calibrate.Options{Text: r.calibrationText(), MaxChunks: o.Chunks, Progress: o.Progress})
+	computed, err := calibrate.OnChunks(ctx, m, chunks, o.Progress)
 	if err != nil {
 		return err
 	}
+	computed.Datasets = []string{r.Importance}
 	return r.useImportance(computed)
 }
 
@@ -93,14 +58,14 @@ func (r *run) useImportance(m *importance.Matrix) error {
 		}
 		if entry == nil {
 			// An embedding is looked up, not multiplied, so most files have nothing on it.
-			if usesImportance(t.Type) && t.Source.Name != model.Embedding {
+			if block.Calibrated(t.Type) && t.Source.Name != model.Embedding {
 				missing = append(missing, t.Source.Name)
 			}
 			continue
 		}
 		entry, err := entry.For(t.Source.TensorInfo)
 		if err != nil {
-			return fmt.Errorf("%s does not fit: %w", r.Importance, err)
+			return fmt.Errorf("%s does not fit: %w", m.Path, err)
 		}
 		t.Importance = entry.Weights
 		if slices.Contains(entry.Counts, 0) {
@@ -108,17 +73,17 @@ func (r *run) useImportance(m *importance.Matrix) error {
 		}
 	}
 	if fitted == 0 {
-		return fmt.Errorf("%s has no entry for any of its tensors, so it was made for another model: compute one with \"zq imatrix\"", r.Importance)
+		return fmt.Errorf("%s has no entry for any of its tensors, so it was made for another model: compute one with \"zq imatrix\"", m.Path)
 	}
-	if len(missing) > 0 {
+	if len(missing) > 0 && r.Method == nearest {
 		r.notef("%s has no entry for %s, such as %q, whose columns are weighted alike", r.Importance, countTensors(len(missing)), missing[0])
 	}
-	if len(unreached) > 0 {
+	if len(unreached) > 0 && r.Method == nearest {
 		r.notef("no calibration token reached some part of %s, such as %q, whose columns are weighted alike", countTensors(len(unreached)), unreached[0])
 	}
 	for _, entry := range m.Entries {
 		if entry.Name != model.Output && r.source.Tensor(entry.Name) == nil {
-			r.options.Progress.Warnf("%s has an entry for %q, which the model lacks: check that it was made for this model", r.Importance, entry.Name)
+			r.options.Progress.Warnf("%s has an entry for %q, which the model lacks: check that it was made for this model", m.Path, entry.Name)
 			break
 		}
 	}

@@ -2,7 +2,10 @@ package quantize
 
 import (
 	"cmp"
+	"strings"
 
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/mix"
 	"github.com/zenlm/zq/internal/usage"
@@ -16,13 +19,27 @@ type Options struct {
 	Model string
 	// Output is the file to write; "" means NAME-TYPE.gguf in the current folder.
 	Output string
-	// Type is one of llama.cpp's named mixes; "" means Q4_K_M.
+	// Type is one of llama.cpp's named mixes; "" means that of PlanFile, or else Q4_K_M.
 	Type string
-	// Method is "rtn", or "auto" (also "") for the best that the release has.
+	// Method is "rtn" (each block alone), "awq" (rtn with Fold), "gptq" (error feedback),
+	// "best" (gptq with tokens weighted by gradients, and a measured mix), or "auto"
+	// (also "") for the release's choice.
 	Method string
-	// Mix is "stock" for llama.cpp's table, or "auto" (also "") for the best that the
-	// release has. Method "rtn" implies "stock".
+	// Fold first scales the matrices' input channels, and divides the scales out of the
+	// tensors before them. Adapters made for the original do not fit the result.
+	Fold bool
+	// Mix is "stock" for llama.cpp's table, "measured" to spend the bytes where they
+	// lower the loss most, or "auto" (also "") for the method's own.
 	Mix string
+	// MaxBytes or BitsPerWeight, if not 0, is a measured mix's budget, in place of the
+	// size of the stock mix.
+	MaxBytes      int64
+	BitsPerWeight float64
+	// AllowTypes are tensor types that a measured mix may use besides those of Type's family.
+	AllowTypes []string
+	// SavePlan is a JSON file to write each tensor's type to. PlanFile is such a file to
+	// take them from, in place of a mix.
+	SavePlan, PlanFile string
 	// Pure gives every matrix the mix's base type.
 	Pure bool
 	// TensorTypes are overrides, REGEX=TYPE, that beat the mix and Pure. The first
@@ -36,6 +53,9 @@ type Options struct {
 	NoCalibration bool
 	// Chunks is the most chunks to calibrate on; 0 means all.
 	Chunks int
+	// Memory is the most bytes of activations that gptq and best keep in memory; the
+	// rest go to disk beside the output. 0 means 2 GB.
+	Memory int64
 
 	// AllowRequantize permits a source that is already quantized.
 	AllowRequantize bool
@@ -45,20 +65,45 @@ type Options struct {
 	NoEval bool
 }
 
-// settled is Options, checked and parsed.
+// The values of Plan.Method and Plan.Mix.
+const (
+	auto = "auto"
+
+	nearest  = "rtn"
+	scaled   = "awq"
+	feedback = "gptq"
+	best     = "best"
+
+	stock    = "stock"
+	measured = "measured"
+	replayed = "plan"
+)
+
+// settled is Options, checked and parsed. Its Method and Mix are in lower case.
 type settled struct {
 	options   Options
 	mix       mix.Mix
 	overrides []mix.Override
+	allowed   []gguf.Type
+	saved     *planFile // or nil
 }
 
-func (o Options) settle() (settled, error) {
-	s := settled{options: o}
-	_, methodErr := usage.Choice("--method", o.Method, "auto", "rtn")
-	_, mixErr := usage.Choice("--mix", o.Mix, "auto", "stock")
-	var typeErr error
+func (o Options) settle() (s settled, err error) {
+	var methodErr, mixErr, typeErr error
+	o.Method, methodErr = usage.Choice("--method", o.Method, auto, nearest, scaled, feedback, best)
+	o.Mix, mixErr = usage.Choice("--mix", o.Mix, auto, stock, measured)
+	if o.Method == scaled {
+		o.Method, o.Fold = nearest, true
+	}
+	s.options = o
+	if o.PlanFile != "" {
+		if s.saved, err = readPlan(o.PlanFile); err != nil {
+			return s, err
+		}
+		o.Type = cmp.Or(o.Type, s.saved.Type)
+	}
 	s.mix, typeErr = mix.Parse(cmp.Or(o.Type, "Q4_K_M"))
-	if err := cmp.Or(usage.Mark(typeErr), methodErr, mixErr, usage.NotNegative("--chunks", o.Chunks)); err != nil {
+	if err := cmp.Or(usage.Mark(typeErr), methodErr, mixErr, usage.NotNegative("--chunks", o.Chunks), o.contradiction()); err != nil {
 		return s, err
 	}
 	for _, text := range o.TensorTypes {
@@ -68,8 +113,44 @@ func (o Options) settle() (settled, error) {
 		}
 		s.overrides = append(s.overrides, override)
 	}
-	if o.NoCalibration && (o.Imatrix != "" || o.Calibration != "") {
-		return s, usage.Errorf("--no-calibration contradicts --imatrix and --calibration: leave one out")
+	for _, name := range o.AllowTypes {
+		t, err := gguf.ParseType(strings.TrimSpace(name))
+		if err == nil {
+			err = block.Encodable(t)
+		}
+		if err != nil {
+			return s, usage.Errorf("--allow-types: %w", err)
+		}
+		s.allowed = append(s.allowed, t)
 	}
 	return s, corpus.Check(o.Calibration)
+}
+
+// wantsMeasuring reports whether some option makes sense only with a measured mix.
+func (o Options) wantsMeasuring() bool {
+	return o.Mix == measured || o.MaxBytes != 0 || o.BitsPerWeight != 0 || len(o.AllowTypes) > 0
+}
+
+// needsEngine reports whether the options ask for something that takes running the model.
+func (o Options) needsEngine() bool {
+	return o.Method == feedback || o.Method == best || o.Fold || o.wantsMeasuring()
+}
+
+func (o Options) contradiction() error {
+	const measuring = "--mix measured, --size, --bpw and --allow-types"
+	switch {
+	case o.MaxBytes < 0 || o.Memory < 0 || !(o.BitsPerWeight >= 0 && o.BitsPerWeight <= 64):
+		return usage.Errorf("--size and --memory cannot be negative, and --bpw must be from 0 to 64")
+	case o.MaxBytes != 0 && o.BitsPerWeight != 0:
+		return usage.Errorf("--size and --bpw both set the budget: give one")
+	case o.NoCalibration && (o.Imatrix != "" || o.Calibration != ""):
+		return usage.Errorf("--no-calibration contradicts --imatrix and --calibration: leave one out")
+	case o.NoCalibration && o.needsEngine():
+		return usage.Errorf("--no-calibration leaves only --method rtn with --mix stock: leave it out")
+	case o.wantsMeasuring() && (o.Method == nearest || o.Mix == stock || o.Pure || o.PlanFile != ""):
+		return usage.Errorf("%s let zq choose the types, which --method rtn or awq, --mix stock, --pure and --plan fix: give one kind", measuring)
+	case o.PlanFile != "" && (o.Pure || o.Mix == stock):
+		return usage.Errorf("--plan gives every tensor's type: leave out --pure and --mix")
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package quantize
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +11,9 @@ import (
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/importance"
 	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/internal/usage"
 )
 
 // Plan says what a run writes.
@@ -19,6 +22,8 @@ type Plan struct {
 	Type   string `json:"type"`
 	Method string `json:"method"`
 	Mix    string `json:"mix"`
+	// Folded says that channel scales are folded in. Method "awq" is reported as "rtn" with it.
+	Folded bool `json:"folded"`
 	// Importance names the importance matrix file or the calibration text; "" for none.
 	Importance string `json:"importance"`
 	// MaxBytes bounds the file's size. If Exact, the plan is final and this is the size.
@@ -45,42 +50,37 @@ type Tensor struct {
 	Bytes        int64  `json:"bytes"`
 }
 
-// plan chooses the types and the source of importance. given may be nil.
+// plan chooses the method, the source of importance, and the types as far as the
+// headers tell them. given may be nil.
 func (r *run) plan(given *importance.Matrix) error {
 	o := r.options
-	r.Plan = Plan{Model: o.Model, Type: r.mix.Name, Method: "rtn", Mix: "stock", Exact: true, Notes: []string{}}
-	choose := func(withImportance bool) ([]mix.Choice, error) {
-		return r.mix.Plan(r.source.Meta, r.source.Infos(), mix.Options{Pure: o.Pure, Importance: withImportance, Overrides: r.overrides})
-	}
-	choices, err := choose(true)
+	r.Plan = Plan{Model: o.Model, Type: r.mix.Name, Method: nearest, Mix: stock, Exact: true, Notes: []string{}}
+	choices, err := r.choose(true)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(choices, func(c mix.Choice) bool { return c.Quantized && usesImportance(c.Type) }) {
-		if given != nil || o.Calibration != "" {
-			r.notef("no tensor of this %s file has a type that uses calibration, so it is skipped", r.mix.Name)
-		}
+	if slices.ContainsFunc(choices, func(c mix.Choice) bool { return c.Quantized && block.Calibrated(c.Type) }) {
+		err = r.chooseMethod(given)
+	} else if o.wantsMeasuring() {
+		err = usage.Errorf("%s is never calibrated or reallocated: name a smaller --type", r.mix.Name)
+	} else if given != nil || o.Calibration != "" {
+		r.notef("no tensor of this %s file has a type that uses calibration, so it is skipped", r.mix.Name)
+	}
+	if err == nil && r.Importance == "" {
 		given = nil
-	} else if err := r.chooseImportance(given); err != nil {
+		choices, err = r.choose(false)
+	}
+	if err != nil {
 		return err
 	}
-	if r.Importance == "" {
-		if choices, err = choose(false); err != nil {
-			return err
-		}
+	if o.PlanFile != "" {
+		r.Mix = replayed
 	}
 	if err := r.adopt(choices); err != nil {
 		return err
 	}
 
-	meta := r.source.Meta
-	meta.Set("general.quantization_version", uint32(2))
-	meta.Set("general.file_type", r.mix.FileType)
-	for _, key := range meta.Keys() { // they describe how the source was made
-		if strings.HasPrefix(key, "quantize.imatrix.") {
-			meta.Delete(key)
-		}
-	}
+	r.describeFile()
 	if given != nil {
 		if err := r.useImportance(given); err != nil {
 			return err
@@ -88,14 +88,78 @@ func (r *run) plan(given *importance.Matrix) error {
 	} else if r.Importance != "" { // the counts come later, and take the same room
 		r.recordImportance(&importance.Matrix{Datasets: []string{r.Importance}})
 	}
-	r.MaxBytes, err = gguf.Size(meta, transcode.Infos(r.tensors))
-	return err
+	if r.MaxBytes, err = gguf.Size(r.source.Meta, transcode.Infos(r.tensors)); err != nil {
+		return err
+	}
+	if r.Mix == measured {
+		return r.planBudget(choices)
+	}
+	r.noteFallbacks(choices)
+	return nil
 }
 
-func usesImportance(t gguf.Type) bool { return !block.IsFloat(t) && t != gguf.Q8_0 }
+func (r *run) choose(withImportance bool) ([]mix.Choice, error) {
+	choices, err := r.mix.Plan(r.source.Meta, r.source.Infos(), mix.Options{Pure: r.options.Pure, Importance: withImportance, Overrides: r.overrides})
+	if err == nil && r.options.PlanFile != "" {
+		err = r.replayPlan(choices)
+	}
+	return choices, err
+}
+
+func (r *run) overridden(name string) bool {
+	return slices.ContainsFunc(r.overrides, func(o mix.Override) bool { return o.Pattern.MatchString(name) })
+}
+
+// describeFile sets the keys that say what the file is, and drops those on how the source was made.
+func (r *run) describeFile() {
+	meta := r.source.Meta
+	meta.Set("general.quantization_version", uint32(2))
+	meta.Set("general.file_type", r.mix.FileType)
+	for _, key := range meta.Keys() {
+		if strings.HasPrefix(key, "quantize.imatrix.") {
+			meta.Delete(key)
+		}
+	}
+}
 
 func (r *run) notef(format string, args ...any) {
 	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
+}
+
+// adopt checks the choices against the source, and lists them.
+func (r *run) adopt(choices []mix.Choice) error {
+	r.Tensors, r.TensorBytes, r.Parameters = nil, 0, 0
+	if r.tensors == nil {
+		r.tensors = make([]transcode.Tensor, len(choices))
+	}
+	for i, choice := range choices {
+		t := r.source.Tensors[i]
+		if choice.Type != t.Type {
+			if err := cmp.Or(block.Supported(t.Type), block.Encodable(choice.Type)); err != nil {
+				return fmt.Errorf("tensor %q: %w", t.Name, err)
+			}
+		}
+		if choice.Quantized && !block.IsFloat(t.Type) && !r.options.AllowRequantize {
+			return fmt.Errorf("tensor %q is already %s, and rounding twice loses more than once: start from the original, or pass --allow-requantize", t.Name, t.Type)
+		}
+		r.tensors[i].Source, r.tensors[i].Type = cmp.Or(r.tensors[i].Source, t), choice.Type
+		row := Tensor{Name: t.Name, Shape: t.Shape, SourceType: t.Type.String(), Type: choice.Type.String(), Bytes: bytesAs(t, choice.Type)}
+		if choice.Quantized && choice.Type != choice.Wanted {
+			row.FallbackFrom = choice.Wanted.String()
+		}
+		r.Tensors = append(r.Tensors, row)
+		r.TensorBytes += row.Bytes
+		r.Parameters += t.Elements()
+	}
+	if r.Parameters == 0 {
+		return errors.New("it has no weights to quantize: give a model, not a vocabulary")
+	}
+	r.BitsPerWeight = 8 * float64(r.TensorBytes) / float64(r.Parameters)
+	return nil
+}
+
+func bytesAs(t *source.Tensor, typ gguf.Type) int64 {
+	return gguf.TensorInfo{Type: typ, Shape: t.Shape}.Bytes()
 }
 
 // fallback is a type replaced by another for rows of one length.
@@ -104,48 +168,22 @@ type fallback struct {
 	columns      int
 }
 
-// adopt checks the choices against the source, and lists them.
-func (r *run) adopt(choices []mix.Choice) error {
+func (r *run) noteFallbacks(choices []mix.Choice) {
 	var fallbacks []fallback
 	counts := map[fallback]int{}
 	for i, choice := range choices {
-		t := r.source.Tensors[i]
-		if choice.Type != t.Type {
-			if err := cmp.Or(block.Supported(t.Type), block.Supported(choice.Type)); err != nil {
-				return fmt.Errorf("tensor %q: %w", t.Name, err)
-			}
-		}
-		if choice.Quantized && !block.IsFloat(t.Type) && !r.options.AllowRequantize {
-			return fmt.Errorf("tensor %q is already %s, and rounding twice loses more than once: start from the original, or pass --allow-requantize", t.Name, t.Type)
-		}
-		r.tensors = append(r.tensors, transcode.Tensor{Source: t, Type: choice.Type})
-		row := Tensor{
-			Name: t.Name, Shape: t.Shape, SourceType: t.Type.String(), Type: choice.Type.String(),
-			Bytes: gguf.TensorInfo{Type: choice.Type, Shape: t.Shape}.Bytes(),
-		}
 		if choice.Quantized && choice.Type != choice.Wanted {
-			row.FallbackFrom = choice.Wanted.String()
-			f := fallback{choice.Wanted, choice.Type, t.Columns()}
+			f := fallback{choice.Wanted, choice.Type, r.source.Tensors[i].Columns()}
 			if counts[f]++; counts[f] == 1 {
 				fallbacks = append(fallbacks, f)
 			}
 		}
-		r.Tensors = append(r.Tensors, row)
-		r.TensorBytes += row.Bytes
-		r.Parameters += t.Elements()
 	}
-	if r.Parameters == 0 {
-		return fmt.Errorf("it has no weights to quantize: give a model, not a vocabulary")
-	}
-	r.BitsPerWeight = 8 * float64(r.TensorBytes) / float64(r.Parameters)
 	for _, f := range fallbacks {
 		r.notef("%s falls back to %s (%.4g bits a weight, not %.4g) in %s: rows of %d are no multiple of %d",
-			f.wanted, f.used, bitsPerWeight(f.used), bitsPerWeight(f.wanted), countTensors(counts[f]), f.columns, f.wanted.BlockSize())
+			f.wanted, f.used, block.BitsPerWeight(f.used), block.BitsPerWeight(f.wanted), countTensors(counts[f]), f.columns, f.wanted.BlockSize())
 	}
-	return nil
 }
-
-func bitsPerWeight(t gguf.Type) float64 { return 8 * float64(t.BlockBytes()) / float64(t.BlockSize()) }
 
 func countTensors(count int) string {
 	if count == 1 {

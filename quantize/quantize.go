@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/importance"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/transcode"
 )
@@ -28,6 +29,9 @@ type run struct {
 	settled
 	source  *source.Model
 	tensors []transcode.Tensor // in the source's order
+	budget  *budget            // of a measured mix
+	// storedTokens says that the text to calibrate on is the one in the imatrix.
+	storedTokens bool
 	Result
 }
 
@@ -45,6 +49,11 @@ func Run(ctx context.Context, o Options) (Result, error) {
 			return Result{}, err
 		}
 	}
+	if o.SavePlan != "" {
+		if err := r.checkOutput(o.SavePlan, 0, o.Model); err != nil {
+			return Result{}, err
+		}
+	}
 	given, err := r.readImportance()
 	if err != nil {
 		return Result{}, err
@@ -59,20 +68,13 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, fmt.Errorf("%s: %w", o.Model, err)
 	}
 	if o.DryRun {
-		return r.Result, nil
+		return r.Result, r.savePlan()
 	}
-	if err := r.checkOutput(r.Output, r.MaxBytes, r.source.Paths...); err != nil {
-		return Result{}, err
+	if r.Method == nearest {
+		err = r.roundToNearest(ctx, given)
+	} else {
+		err = r.roundWithFeedback(ctx, given)
 	}
-	if given == nil && r.Importance != "" {
-		if err := r.calibrate(ctx); err != nil {
-			return Result{}, err
-		}
-	}
-	r.Bytes, err = transcode.Write(ctx, transcode.Options{
-		Path: r.Output, Meta: r.source.Meta, Tensors: r.tensors,
-		Threads: o.Threads, Stage: "quantizing", Progress: o.Progress,
-	})
 	if err != nil {
 		return Result{}, err
 	}
@@ -84,6 +86,35 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	return r.Result, nil
 }
 
+func (r *run) roundToNearest(ctx context.Context, given *importance.Matrix) error {
+	if err := cmp.Or(r.checkOutput(r.Output, r.MaxBytes, r.source.Paths...), r.savePlan()); err != nil {
+		return err
+	}
+	if given == nil && r.Importance != "" {
+		chunks, err := r.calibrationChunks(nil)
+		if err == nil {
+			err = r.calibrate(ctx, chunks)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if r.Folded {
+		if _, err := r.fold(ctx); err != nil {
+			return err
+		}
+	}
+	return r.write(ctx, "quantizing")
+}
+
+func (r *run) write(ctx context.Context, stage string) (err error) {
+	r.Bytes, err = transcode.Write(ctx, transcode.Options{
+		Path: r.Output, Meta: r.source.Meta, Tensors: r.tensors,
+		Threads: r.options.Threads, Stage: stage, Progress: r.options.Progress,
+	})
+	return err
+}
+
 func (r *run) checkOutput(path string, size int64, inputs ...string) error {
-	return atomicfile.Check(path, size, append([]string{r.options.Imatrix, r.options.Calibration}, inputs...))
+	return atomicfile.Check(path, size, append([]string{r.options.Imatrix, r.options.Calibration, r.options.PlanFile}, inputs...))
 }

@@ -105,16 +105,21 @@ type outcome struct {
 func quantize(t *testing.T, o Options) (out outcome) {
 	t.Helper()
 	dir := t.TempDir()
-	o.Output, o.DryRun = filepath.Join(dir, "out.gguf"), true
-	dry, err := Run(t.Context(), o)
+	o.Output = filepath.Join(dir, "out.gguf")
+	planning := o
+	planning.DryRun, planning.SavePlan = true, ""
+	dry, err := Run(t.Context(), planning)
 	must(t, err)
 	wantFiles(t, dir)
 
-	o.DryRun, o.Progress = false, func(e job.Event) { out.said += e.Stage + e.Message + "\n" }
+	o.Progress = func(e job.Event) { out.said += e.Stage + e.Message + "\n" }
 	out.Result, err = Run(t.Context(), o)
 	must(t, err)
 	wantFiles(t, dir, "out.gguf")
 	out.content, out.said = load(t, o.Output), out.said+strings.Join(out.Notes, "\n")
+	if dry.Mix == measured && !dry.Exact && dry.MaxBytes >= out.Bytes { // it foretells only a bound
+		dry.Plan = out.Plan
+	}
 	if size := int64(len(read(t, o.Output))); !dry.Exact || dry.MaxBytes != size || out.Bytes != size || dry.Bytes != 0 {
 		t.Errorf("the file has %d bytes, the plan said %d, and the result says %d", size, dry.MaxBytes, out.Bytes)
 	}

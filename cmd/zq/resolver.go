@@ -40,6 +40,8 @@ var displaced = map[string][]string{
 	"no-calibration": {"imatrix", "calibration"},
 	"imatrix":        {"no-calibration"},
 	"calibration":    {"no-calibration", "imatrix"},
+	"size":           {"bpw"},
+	"bpw":            {"size"},
 	"raw":            {"system"},
 	"system":         {"raw"},
 }

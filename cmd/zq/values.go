@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -78,6 +79,38 @@ func decodeTexts(c *kong.DecodeContext, target reflect.Value) error {
 		}
 		target.Set(reflect.Append(target, reflect.ValueOf(text)))
 	}
+	return nil
+}
+
+// commaList splits the values of a repeated flag at their commas.
+func commaList(values []string) []string {
+	return strings.FieldsFunc(strings.Join(values, ","), func(r rune) bool { return r == ',' })
+}
+
+// byteCount is a size with an optional unit: K, M, G and T are powers of 1000, and
+// KiB to TiB powers of 1024.
+type byteCount int64
+
+var sizeSpelling = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([KMGT])(I?))?B?$`)
+
+// Decode is called by kong.
+func (b *byteCount) Decode(c *kong.DecodeContext) error {
+	token := c.Scan.Pop()
+	if token.IsEOL() {
+		return errNoValue
+	}
+	text := strings.TrimSpace(fmt.Sprint(token.Value))
+	var size float64
+	if parts := sizeSpelling.FindStringSubmatch(strings.ToUpper(text)); parts != nil {
+		size, _ = strconv.ParseFloat(parts[1], 64) // too large is infinite
+		if parts[2] != "" {
+			size *= math.Pow(map[string]float64{"": 1000, "I": 1024}[parts[3]], float64(strings.Index(" KMGT", parts[2])))
+		}
+	}
+	if !(size >= 1 && size <= 1<<53) {
+		return fmt.Errorf("%q is not a size such as 500000000, 500M or 1.5GiB", text)
+	}
+	*b = byteCount(math.Round(size))
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
@@ -55,12 +56,7 @@ func Run(ctx context.Context, m *engine.Model, o Options) (*importance.Matrix, e
 		}
 		result.Vocabulary = lang.Fingerprint()
 	}
-	c, done := &collector{model: m, byName: map[string]*sums{}}, int64(0)
-	sweep := engine.SweepOptions{Observe: c.observe, Step: func() error {
-		done++
-		o.Progress.Steps("calibrating", done, int64(count*m.Spec.Layers))
-		return c.err
-	}}
+	c := newCollector(m, count, o.Progress)
 	for result.Chunks < count {
 		chunks, err := text.Next(min(engine.SweepChunks(length), count-result.Chunks))
 		if err != nil {
@@ -69,7 +65,7 @@ func Run(ctx context.Context, m *engine.Model, o Options) (*importance.Matrix, e
 		if len(chunks) == 0 {
 			return nil, fmt.Errorf("%s became shorter while it was read: run the command again", o.Text.Name())
 		}
-		if _, err := m.Sweep(ctx, chunks, sweep); err != nil {
+		if _, err := m.Sweep(ctx, chunks, c.sweep); err != nil {
 			return nil, err
 		}
 		result.Chunks += len(chunks)
@@ -79,6 +75,17 @@ func Run(ctx context.Context, m *engine.Model, o Options) (*importance.Matrix, e
 	}
 	result.Entries = c.entries()
 	return result, c.err
+}
+
+// OnChunks is Run for chunks that are at hand, all of one length.
+func OnChunks(ctx context.Context, m *engine.Model, chunks [][]int32, progress job.Progress) (*importance.Matrix, error) {
+	c := newCollector(m, len(chunks), progress)
+	for group := range slices.Chunk(chunks, engine.SweepChunks(len(chunks[0]))) {
+		if _, err := m.Sweep(ctx, group, c.sweep); err != nil {
+			return nil, err
+		}
+	}
+	return &importance.Matrix{Entries: c.entries(), Chunks: len(chunks), ChunkSize: len(chunks[0])}, c.err
 }
 
 // seekShard skips the chunks before the shard, and returns how many it has.
@@ -111,7 +118,18 @@ type collector struct {
 	byName map[string]*sums
 	order  []*sums
 	batch  []float32
+	sweep  engine.SweepOptions
 	err    error
+}
+
+func newCollector(m *engine.Model, chunks int, progress job.Progress) *collector {
+	c, done := &collector{model: m, byName: map[string]*sums{}}, int64(0)
+	c.sweep = engine.SweepOptions{Observe: c.observe, Step: func() error {
+		done++
+		progress.Steps("calibrating", done, int64(chunks*m.Spec.Layers))
+		return c.err
+	}}
+	return c
 }
 
 func (c *collector) observe(names []string, x []float32) {

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/source"
 )
 
 // Stage is a set of matrices in a block that multiply the same input.
@@ -26,13 +28,13 @@ var stageTensors = [Stages][]string{
 	{"attn_q", "attn_k", "attn_v", "attn_qkv"}, {"attn_output"}, {"ffn_gate", "ffn_up"}, {"ffn_down"},
 }
 
-// StageTensors returns the names of one stage's matrices.
-func (m *Model) StageTensors(layer int, stage Stage) []string {
+// Tensors returns the names of the stage's matrices in one block of a model.
+func (s Stage) Tensors(src *source.Model, layer int) []string {
 	var names []string
-	for _, role := range stageTensors[stage] {
+	for _, role := range stageTensors[s] {
 		names = append(names, fmt.Sprintf("blk.%d.%s.weight", layer, role))
 	}
-	return slices.DeleteFunc(names, func(name string) bool { return m.Source.Tensor(name) == nil })
+	return slices.DeleteFunc(names, func(name string) bool { return src.Tensor(name) == nil })
 }
 
 // Block runs one block a stage at a time, on whole chunks, for the methods that
@@ -79,3 +81,15 @@ func (m *Model) Embed(tokens []int32, hidden []float32) error { return m.embed(t
 
 // HeadInput returns what the head multiplies, given the stream after the last block.
 func (m *Model) HeadInput(hidden []float32) []float32 { return m.normed(hidden, m.finalNorm) }
+
+// Twin returns a model on the same threads that runs an overlay of m's source as it
+// would a quantized file. It needs no Close.
+func (m *Model) Twin(overlay *source.Model) *Model {
+	twin := &Model{
+		Source: overlay, Spec: m.Spec, pool: m.pool, multiplier: m.multiplier, cacheType: gguf.F16,
+		positions: m.positions, rotary: m.rotary, finalNorm: m.finalNorm,
+	}
+	twin.rotary.cos, twin.rotary.sin = nil, nil
+	twin.buffers.attention = m.buffers.attention
+	return twin
+}

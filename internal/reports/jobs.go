@@ -47,7 +47,11 @@ func Quantize(r quantize.Result) string {
 		p.table("llllrl", []string{"tensor", "shape", "source", "type", "bytes", "fallback from"}, rows)
 	}
 	p.field(verb, "%s", r.Output)
-	p.field("type", "%s (method %s, mix %s)", r.Type, r.Method, r.Mix)
+	method := r.Method
+	if r.Folded {
+		method += " with folded scales"
+	}
+	p.field("type", "%s (method %s, mix %s)", r.Type, method, r.Mix)
 	p.field("tensors", "%s", shares(describe.Shares(tensors)))
 	if r.Importance != "" {
 		p.field("importance", "%s", r.Importance)
@@ -55,7 +59,11 @@ func Quantize(r quantize.Result) string {
 	for _, note := range r.Notes {
 		p.field("note", "%s", note)
 	}
-	p.field("size", "%s, %.3f bits per weight", size(bytes), r.BitsPerWeight)
+	if r.Exact {
+		p.field("size", "%s, %.3f bits per weight", size(bytes), r.BitsPerWeight)
+	} else {
+		p.field("size", "at most %s", size(bytes))
+	}
 	if c := r.Check; c != nil {
 		p.field("checked on", "%s, %s tokens", c.Text, grouped(c.Tokens))
 		p.divergence(c.KLDMean, c.KLDStderr, c.KLDP99, c.Top1Agreement)

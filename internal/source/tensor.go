@@ -19,6 +19,7 @@ type Tensor struct {
 	stored     gguf.Type // of data; if it is not Type, then Type is F32
 	transposed bool      // data is [columns][rows]
 	interleave int       // see model.Slot
+	scalings   []scaling // applied in order to what is stored
 	unreadable error
 }
 
@@ -27,13 +28,12 @@ type Tensor struct {
 // rows are stored that way; otherwise it lies in *scratch, which grows as
 // needed. A nil scratch allocates.
 func (t *Tensor) Read(first, count int, scratch *[]byte) ([]byte, error) {
-	data, err := t.readStored(first, count, scratch)
-	if err != nil || t.stored == t.Type {
-		return data, err
+	if t.stored == t.Type && t.scalings == nil {
+		return t.readStored(first, count, scratch)
 	}
-	values := make([]float32, count*t.Columns())
-	if err := block.Decode(t.stored, data, values); err != nil {
-		return nil, fmt.Errorf("tensor %q: %w", t.Name, err)
+	values := make([]float32, min(max(count, 0), t.Rows())*t.Columns())
+	if err := t.Floats(first, count, values, scratch); err != nil {
+		return nil, err
 	}
 	return appendFloats(grow(scratch, 4*len(values))[:0], values), nil
 }
@@ -50,6 +50,9 @@ func (t *Tensor) Floats(first, count int, dst []float32, scratch *[]byte) error 
 	}
 	if err := block.Decode(t.stored, data, dst[:size]); err != nil {
 		return fmt.Errorf("tensor %q: %w", t.Name, err)
+	}
+	for _, s := range t.scalings {
+		s.apply(dst[:size], first, t.Columns())
 	}
 	return nil
 }
@@ -129,4 +132,14 @@ func appendFloats(data []byte, values []float32) []byte {
 		data = binary.LittleEndian.AppendUint32(data, math.Float32bits(value))
 	}
 	return data
+}
+
+// SampleRows returns count rows, at most Rows, spread over the tensor. Their gaps are
+// uneven, so that they do not all fall on one place in a head.
+func (t *Tensor) SampleRows(count int) []int {
+	rows, gap := make([]int, count), t.Rows()/count
+	for i := range rows {
+		rows[i] = i*t.Rows()/count + i*37%gap
+	}
+	return rows
 }

@@ -80,35 +80,57 @@ func Write(ctx context.Context, o Options) (int64, error) {
 	}
 	defer file.Abort()
 
-	plan := newPlan(o.Tensors)
-	workers := make([]worker, min(parallel.Threads(o.Threads), plan.pieces))
-	clipped := make([]atomic.Bool, len(o.Tensors))
 	o.Progress.Bytes(o.Stage, 0, total)
-	err = parallel.Ordered(ctx, len(workers), plan.pieces,
-		func(w, index int) ([]byte, error) {
-			p := plan.piece(index)
-			return workers[w].produce(o.Tensors[p.tensor], p, &clipped[p.tensor])
-		},
-		func(_ int, data []byte) error {
-			if _, err := file.Write(data); err != nil {
-				return err
-			}
-			done += int64(len(data))
-			o.Progress.Bytes(o.Stage, done, total)
-			return nil
-		})
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	err = stream(ctx, o.Tensors, o.Threads, o.Progress, func(data []byte) error {
+		done += int64(len(data))
+		o.Progress.Bytes(o.Stage, done, total)
+		_, err := file.Write(data)
+		return err
+	})
+	if err != nil {
 		return 0, err
-	}
-	for i, t := range o.Tensors {
-		if clipped[i].Load() {
-			o.Progress.Warnf("tensor %q has values too large for %v, which were clipped: store it in BF16 or F32 to keep them", t.Source.Name, t.Type)
-		}
 	}
 	if err := file.Commit(); err != nil {
 		return 0, err
 	}
 	return size, nil
+}
+
+// Bytes returns one tensor as Write would store it.
+func Bytes(ctx context.Context, t Tensor, threads int, progress job.Progress) ([]byte, error) {
+	all := make([]byte, 0, Infos([]Tensor{t})[0].Bytes())
+	err := stream(ctx, []Tensor{t}, threads, progress, func(data []byte) error {
+		all = append(all, data...)
+		return nil
+	})
+	return all, err
+}
+
+// stream gives the tensors' bytes to consume, in order.
+func stream(ctx context.Context, tensors []Tensor, threads int, progress job.Progress, consume func([]byte) error) error {
+	plan := newPlan(tensors)
+	workers := make([]worker, min(parallel.Threads(threads), plan.pieces))
+	clipped := make([]atomic.Bool, len(tensors))
+	err := parallel.Ordered(ctx, len(workers), plan.pieces,
+		func(w, index int) ([]byte, error) {
+			p := plan.piece(index)
+			return workers[w].produce(tensors[p.tensor], p, &clipped[p.tensor])
+		},
+		func(_ int, data []byte) error { return consume(data) })
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return err
+	}
+	for i, t := range tensors {
+		if clipped[i].Load() {
+			WarnClipped(progress, t.Source.Name, t.Type)
+		}
+	}
+	return nil
+}
+
+// WarnClipped says that some of a tensor's values were beyond a type's range.
+func WarnClipped(progress job.Progress, name string, t gguf.Type) {
+	progress.Warnf("tensor %q has values too large for %v, which were clipped: store it in BF16 or F32 to keep them", name, t)
 }
 
 // piece is a run of rows within one expert's matrix. first counts from the tensor's start.

@@ -1,0 +1,218 @@
+package gptq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"sync/atomic"
+
+	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/dense"
+	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/simd"
+)
+
+// stripRows is how many rows share one reading of the factor.
+const stripRows = 2 * dense.Tile
+
+// Problem is one matrix W to round. Where the inputs X are those of a model that is
+// already partly quantized, the outputs XWᵀ fall short of the original's by some R.
+// Given XᵀR in either form, the rounding makes up for part of that.
+type Problem struct {
+	Format *block.Format
+	Rows   int
+	// Read decodes some rows of W. It is called concurrently.
+	Read func(first, count int, dst []float32) error
+
+	// Shortfall is XᵀR, [columns][rows], or nil.
+	Shortfall *dense.Matrix
+	// Drift is (X₀ - X)ᵀX, for when R is only (X₀ - X)Wᵀ, or nil.
+	Drift *dense.Matrix
+	// Aim is the share of the shortfall to make up for.
+	Aim float32
+}
+
+// Result is a rounded matrix.
+type Result struct {
+	Data []byte
+	// Loss is the squared error of the outputs, under the damped covariance.
+	Loss float64
+	// Clipped says that some weight is beyond the format's range.
+	Clipped bool
+}
+
+// Round rounds a matrix in a format that the factor was made for.
+func (f *Factor) Round(ctx context.Context, pool *parallel.Pool, p Problem) (Result, error) {
+	result := Result{Data: make([]byte, p.Rows*p.Format.Type.RowBytes(len(f.columns)))}
+	strips := (p.Rows + stripRows - 1) / stripRows
+	workers, losses, failures := make([]*strip, pool.Threads()), make([]float64, strips), make([]error, strips)
+	var clipped atomic.Bool
+	pool.Ranges(p.Rows, stripRows, func(worker, first, end int) {
+		if workers[worker] == nil {
+			workers[worker] = f.newStrip(p, result.Data)
+		}
+		s, index := workers[worker], first/stripRows
+		if failures[index] = ctx.Err(); failures[index] == nil {
+			failures[index] = s.load(first, end-first)
+		}
+		if failures[index] == nil {
+			losses[index] = s.round()
+			clipped.CompareAndSwap(false, block.Clips(p.Format.Type, s.values))
+		}
+	})
+	for _, loss := range losses {
+		result.Loss += loss
+	}
+	if err := cmp.Or(failures...); err != nil {
+		return Result{}, err
+	}
+	if math.IsNaN(result.Loss) {
+		return Result{}, errors.New("the error feedback overflowed: use --method rtn")
+	}
+	result.Clipped = clipped.Load()
+	return result, nil
+}
+
+// strip is one thread's state for some rows. Its matrices are [position][row].
+type strip struct {
+	*Factor
+	Problem
+	out         []byte
+	first, rows int
+	values      []float32 // W's rows, as read
+
+	weights *dense.Matrix // W, and W - Q where that is rounded
+	owed    *dense.Matrix // what the positions not yet rounded should cancel of E Uᵀ
+	targets *dense.Matrix // one block's best values, given those rounded before
+	rounder block.Rounder
+	lanes   []simd.Lanes
+	decoded []float32
+}
+
+func (f *Factor) newStrip(p Problem, out []byte) *strip {
+	columns := len(f.columns)
+	return &strip{
+		Factor: f, Problem: p, out: out, values: make([]float32, stripRows*columns),
+		weights: dense.New(columns, stripRows), owed: dense.New(columns, stripRows), targets: dense.New(f.size, stripRows),
+		rounder: p.Format.NewRounder(), lanes: make([]simd.Lanes, f.size), decoded: make([]float32, f.size),
+	}
+}
+
+func (s *strip) load(first, rows int) error {
+	columns := len(s.columns)
+	s.first, s.rows, s.values = first, rows, s.values[:rows*columns]
+	if err := s.Read(first, rows, s.values); err != nil {
+		return err
+	}
+	if !(simd.Magnitude(s.values) <= math.MaxFloat32) {
+		return errors.New("it holds a NaN or an infinity, so the source is damaged: fetch or export it again")
+	}
+	shortfall, offset := s.Shortfall, first
+	if s.Drift != nil {
+		shortfall, offset = s.driftTimesWeights(), 0
+	}
+	s.owed.Clear()
+	if shortfall != nil {
+		for row := 0; row < rows; row += dense.Tile {
+			for position, column := range s.columns {
+				simd.Affine(s.owed.Panel(row, position, position+1), shortfall.Panel(offset+row, column, column+1), 0, s.Aim)
+			}
+		}
+		s.cholesky.SolveTransposed(s.owed)
+	}
+	s.transposeInto(s.weights, func(position int) int { return s.columns[position] })
+	return nil
+}
+
+// driftTimesWeights leaves XᵀR in s.weights, in the matrix's own column order.
+func (s *strip) driftTimesWeights() *dense.Matrix {
+	columns := len(s.columns)
+	s.transposeInto(s.owed, func(position int) int { return position })
+	s.weights.Clear()
+	for column := 0; column < columns; column += dense.Tile {
+		for row := 0; row < s.rows; row += dense.Tile {
+			simd.AddProduct(s.weights.Square(column, row), s.Drift.Panel(column, 0, columns), s.owed.Panel(row, 0, columns), 1)
+		}
+	}
+	return s.weights
+}
+
+func (s *strip) transposeInto(m *dense.Matrix, column func(position int) int) {
+	m.Clear()
+	columns := len(s.columns)
+	for first := 0; first < columns; first += dense.Tile {
+		for row := range s.rows {
+			values := s.values[row*columns:][:columns]
+			for position := first; position < first+dense.Tile; position++ {
+				*m.At(position, row) = values[column(position)]
+			}
+		}
+	}
+}
+
+// round rounds the strip, and returns its loss.
+func (s *strip) round() (loss float64) {
+	for index := len(s.blocks) - 1; index >= 0; index-- {
+		first := index * s.size
+		s.findTargets(first, s.blocks[index].inverse)
+		for row := 0; row < s.rows; row += simd.Width {
+			s.roundBlock(first, row, &s.blocks[index].metric)
+		}
+		loss += s.settle(first)
+	}
+	return loss
+}
+
+func (s *strip) findTargets(first int, inverse *dense.Matrix) {
+	end, columns := first+s.size, len(s.columns)
+	for position := first; position < end; position += dense.Tile {
+		for row := 0; row < s.rows; row += dense.Tile {
+			simd.AddProduct(s.owed.Square(position, row), s.cholesky.Upper.Panel(position, end, columns), s.weights.Panel(row, end, columns), 1)
+		}
+	}
+	for at := 0; at < s.size; at += dense.Tile {
+		for row := 0; row < s.rows; row += dense.Tile {
+			targets := s.targets.Square(at, row)
+			copy(targets, s.weights.Square(first+at, row))
+			simd.AddProduct(targets, inverse.Panel(at, at, s.size), s.owed.Panel(row, first+at, end), 1)
+		}
+	}
+}
+
+// roundBlock rounds simd.Width rows of one block, and takes the result off their weights.
+func (s *strip) roundBlock(first, row int, metric *block.Metric) {
+	t, last := s.Format.Type, s.size-1
+	targets := s.targets.Panel(row&^(dense.Tile-1), 0, s.size)[row%dense.Tile:]
+	for place := range s.lanes {
+		s.lanes[place] = simd.Lanes(targets[(last-place)*dense.Tile:])
+	}
+	s.rounder.RoundBlock(s.lanes, metric)
+	weights := s.weights.Panel(row&^(dense.Tile-1), first, first+s.size)[row%dense.Tile:]
+	rowBytes, offset := t.RowBytes(len(s.columns)), s.columns[first]/s.size*t.BlockBytes()
+	for lane := range min(simd.Width, s.rows-row) {
+		packed := s.out[(s.first+row+lane)*rowBytes+offset:][:t.BlockBytes()]
+		s.rounder.Pack(lane, packed)
+		_ = block.Decode(t, packed, s.decoded) // the sizes match by construction
+		for place, column := range metric.Columns {
+			weights[(last-place)*dense.Tile+lane] -= s.decoded[column]
+		}
+	}
+}
+
+// settle adds a rounded block's own errors to what was owed at its positions, and
+// returns the squares of what is left there: the block's share of the loss.
+func (s *strip) settle(first int) (loss float64) {
+	end, upper := first+s.size, s.cholesky.Upper
+	var lower [dense.Tile * dense.Tile]float32
+	for position := first; position < end; position += dense.Tile {
+		dense.Transpose(lower[:], upper.Square(position, position))
+		for row := 0; row < s.rows; row += dense.Tile {
+			owed, next := s.owed.Square(position, row), position+dense.Tile
+			simd.AddProduct(owed, lower[:], s.weights.Square(position, row), 1)
+			simd.AddProduct(owed, upper.Panel(position, next, end), s.weights.Panel(row, next, end), 1)
+			loss += float64(simd.Dot(owed, owed))
+		}
+	}
+	return loss
+}

@@ -1,0 +1,159 @@
+// Package layerwise quantizes a model a block at a time. Two residual streams go
+// through it side by side, the original's and that of the model quantized so far;
+// each matrix is rounded for the second's inputs and aimed at the first's outputs.
+// It imports engine, gptq, dense, source and the kernels.
+package layerwise
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/gptq"
+	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/job"
+)
+
+// Recipe holds the method's settings. docs/quantization.md says what each adds.
+type Recipe struct {
+	Damping gptq.Damping
+	// Aim is the share of the outputs' error so far that a matrix makes up for.
+	Aim float32
+	// MendStream counts the residual stream's error in, for the matrices that add to it.
+	MendStream bool
+	// RoundInputs calibrates on inputs rounded to 8 bits, as the kernels see them.
+	RoundInputs bool
+	// Gradients weighs each token by the loss gradient at each matrix's output.
+	Gradients bool
+
+	Power       float32
+	PerTensor   bool
+	Relative    bool
+	TiedDamping float32
+}
+
+// The recipes of the methods gptq and best.
+var (
+	Feedback = Recipe{Damping: gptq.Damping{Median: 0.1}, Aim: 0.5, MendStream: true, RoundInputs: true, TiedDamping: 0.5}
+	Best     = Recipe{Damping: Feedback.Damping, Aim: Feedback.Aim, MendStream: true, RoundInputs: true, Gradients: true, Power: 0.5}
+)
+
+// Options says what to calibrate on.
+type Options struct {
+	Recipe
+	// Chunks are all of one length.
+	Chunks [][]int32
+	// Importance has some matrices' mean squared inputs from another calibration,
+	// which are blended into the covariance's diagonal.
+	Importance map[string][]float32
+	// Folder keeps finished parts, so that a run that was stopped can go on.
+	Folder string
+	// Memory is the most bytes of residual streams to keep out of Folder.
+	Memory   int64
+	Progress job.Progress
+}
+
+// Run is one model's quantization.
+type Run struct {
+	Options
+	original, twin *engine.Model
+	journal        *journal
+	survey         survey // nil until needed
+	width, length  int    // of a token's state, and of a chunk
+	scratch        scratch
+}
+
+// Start prepares a run. It reads every weight once, to know the model again on a resume.
+func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error) {
+	r := &Run{Options: o, original: original, width: original.Spec.Width, length: len(o.Chunks[0])}
+	r.twin = original.Twin(original.Source.Overlay())
+	identity, err := r.identity(ctx)
+	r.journal = &journal{folder: o.Folder, identity: identity}
+	return r, err
+}
+
+// Close releases the quantized tensors, and removes the saved parts unless they are to be kept.
+// It reports whether any are.
+func (r *Run) Close(keep bool) bool { return r.journal.close(keep) }
+
+// Quantize returns a view of the model in which the matrices that the engine
+// multiplies, and the embedding, have the given types. It is valid until Close.
+func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source.Model, error) {
+	q := &quantizer{Run: r, types: types, journal: r.journal.with(r.Recipe, types)}
+	layers := r.original.Spec.Layers
+	if err := q.part("embedding", []string{model.Embedding}, func() error { return q.embedding(ctx) }, nil); err != nil {
+		return nil, err
+	}
+	if err := q.openStreams(); err != nil {
+		return nil, err
+	}
+	defer q.closeStreams()
+	q.steps = int64(layers * int(engine.Stages) * len(r.Chunks))
+	for layer := range layers {
+		var names []string
+		for stage := range engine.Stages {
+			names = append(names, stage.Tensors(r.original.Source, layer)...)
+		}
+		err := q.part(fmt.Sprintf("block-%d", layer), names,
+			func() error { return q.block(ctx, layer, true) }, func() error { return q.block(ctx, layer, false) })
+		if err != nil {
+			return nil, err
+		}
+	}
+	if !r.tied() {
+		if err := q.part("head", []string{model.Output}, func() error { return q.head(ctx) }, nil); err != nil {
+			return nil, err
+		}
+	}
+	return r.twin.Source, nil
+}
+
+func (r *Run) tied() bool { return r.original.HeadName() == model.Embedding }
+
+// quantizer is one call of Quantize.
+type quantizer struct {
+	*Run
+	types   map[string]gguf.Type
+	journal *journal
+	// The residual streams: the original's, and that of the model quantized so far.
+	wanted, actual *stream
+	done, steps    int64
+	resumed        bool
+}
+
+// part makes and saves the named tensors, or finds them saved and calls replay.
+// Either way the twin then reads them from the journal, and not from memory.
+func (q *quantizer) part(title string, names []string, compute, replay func() error) error {
+	saved := q.journal.load(title)
+	if saved == nil {
+		if err := compute(); err != nil {
+			return err
+		}
+		var records []record
+		for _, name := range names {
+			t := q.twin.Source.Tensor(name)
+			data, err := t.Read(0, t.Rows(), nil)
+			if err != nil {
+				return err
+			}
+			records = append(records, record{t.TensorInfo, data})
+		}
+		var err error
+		if saved, err = q.journal.save(title, records); err != nil {
+			return err
+		}
+		replay = nil
+	} else if !q.resumed {
+		q.resumed = true
+		q.Progress.Notef("going on from the work saved in %s", q.Folder)
+	}
+	for _, name := range names {
+		q.twin.Source.Tensor(name).Replace(saved[name].Type, saved[name].data)
+	}
+	if replay != nil {
+		return replay()
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package quantize
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/language"
+	"github.com/zenlm/zq/internal/layerwise"
+)
+
+const (
+	defaultMemory = 2e9
+	// workSuffix names the folder beside the output that holds a run's finished blocks.
+	workSuffix = ".zq-work"
+)
+
+// roundWithFeedback runs gptq or best, and writes the file.
+func (r *run) roundWithFeedback(ctx context.Context, given *importance.Matrix) (err error) {
+	o, folder := r.options, r.Output+workSuffix
+	room := 2 * r.MaxBytes // for the finished blocks, and the file
+	if _, err := os.Stat(folder); err == nil {
+		room = r.MaxBytes
+	}
+	if err := r.checkOutput(r.Output, room, r.source.Paths...); err != nil {
+		return err
+	}
+	m, task, err := r.prepareFeedback(ctx, given)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	task.Folder = folder
+	work, err := layerwise.Start(ctx, m, task)
+	if err != nil {
+		return err
+	}
+	writing := false
+	defer func() { // what stopped for a reason outside the model is worth going on with
+		if work.Close(err != nil && (writing || ctx.Err() != nil)) {
+			o.Progress.Warnf("the finished work is kept in %s: the same command goes on from it", folder)
+		}
+	}()
+
+	if r.Mix == measured {
+		if err := r.allocate(ctx, work); err != nil {
+			return err
+		}
+	}
+	if err := r.savePlan(); err != nil {
+		return err
+	}
+	quantized, err := work.Quantize(ctx, r.types())
+	if err != nil {
+		return err
+	}
+	for i, t := range quantized.Tensors {
+		r.tensors[i].Source = t
+	}
+	writing = true
+	return r.write(ctx, "writing")
+}
+
+// prepareFeedback reads the text, and returns the model to quantize, folded if asked.
+func (r *run) prepareFeedback(ctx context.Context, given *importance.Matrix) (*engine.Model, layerwise.Options, error) {
+	o, src := r.options, r.source
+	task := layerwise.Options{Recipe: layerwise.Feedback, Memory: cmp.Or(o.Memory, defaultMemory), Progress: o.Progress}
+	if r.Method == best {
+		task.Recipe = layerwise.Best
+	}
+	var err error
+	task.Chunks, err = r.calibrationChunks(given)
+	if err == nil && r.Folded && given == nil {
+		err = r.calibrate(ctx, task.Chunks[:min(len(task.Chunks), foldChunks)])
+	}
+	if err == nil && r.Folded {
+		src, err = r.fold(ctx)
+	}
+	if err != nil {
+		return nil, task, err
+	}
+	src.Meta.Set("quantize.imatrix.chunks_count", uint32(len(task.Chunks)))
+	if given != nil && !r.storedTokens {
+		task.Importance = r.importanceByName()
+	}
+	m, err := engine.New(src, o.Threads)
+	return m, task, err
+}
+
+func (r *run) types() map[string]gguf.Type {
+	types := map[string]gguf.Type{}
+	for _, t := range r.tensors {
+		types[t.Source.Name] = t.Type
+	}
+	return types
+}
+
+func (r *run) calibrationChunks(given *importance.Matrix) ([][]int32, error) {
+	o := r.options
+	if r.storedTokens {
+		chunks := slices.Collect(slices.Chunk(given.Tokens, given.ChunkSize))
+		return chunks[:min(len(chunks), cmp.Or(o.Chunks, len(chunks)))], nil
+	}
+	spec, specErr := engine.Check(r.source)
+	lang, err := language.Load(r.source.Meta)
+	if err = cmp.Or(specErr, err); err != nil {
+		return nil, err
+	}
+	text, err := lang.Chunks(r.calibrationText(), min(engine.DefaultContext, spec.Context), o.Chunks, o.Progress)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = text.Close() }() // it was only read
+	return text.Next(text.Chunks())
+}
+
+func (r *run) importanceByName() map[string][]float32 {
+	byName := map[string][]float32{}
+	for _, t := range r.tensors {
+		if t.Importance != nil {
+			byName[t.Source.Name] = t.Importance(0)
+		}
+	}
+	return byName
+}

@@ -1,0 +1,180 @@
+package quantize
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/zenlm/zq/eval"
+	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/job"
+)
+
+// short has chunks of 64 tokens, which keeps these tests quick.
+func short(o testmodel.Options) testmodel.Options {
+	o.Context = 64
+	return o
+}
+
+func TestFeedbackLosesLessOnHeldOutText(t *testing.T) {
+	for _, o := range []testmodel.Options{{}, {Architecture: "qwen2", Tied: true}, {Architecture: "qwen3"}, {Architecture: "gpt2", Tied: true}} {
+		task := Options{Model: testmodel.Write(t, short(o)), Type: "Q4_0", Mix: "stock", Chunks: 24, Method: "rtn"}
+		plain := quantize(t, task)
+		for _, task.Method = range []string{"gptq", "best"} {
+			if out := quantize(t, task); !(out.Check.KLDMean < 0.85*plain.Check.KLDMean) || out.Bytes != plain.Bytes || out.Method != task.Method {
+				t.Errorf("%q: %s gives a KLD of %g in %d bytes, and rtn %g in %d", o.Architecture, out.Method, out.Check.KLDMean, out.Bytes, plain.Check.KLDMean, plain.Bytes)
+			}
+		}
+	}
+}
+
+func TestFeedbackBytesDoNotDependOnThreadsOrMemory(t *testing.T) {
+	o := Options{Model: testmodel.Write(t, short(wide)), Type: "Q3_K_M", Method: "best", Fold: true, Chunks: 5, NoEval: true}
+	o.Threads = 1
+	want := read(t, quantize(t, o).Output)
+	o.Threads, o.Memory = 3, 300_000 // two chunks of each stream stay in memory
+	if !bytes.Equal(read(t, quantize(t, o).Output), want) {
+		t.Error("the bytes differ")
+	}
+}
+
+// interrupt runs o until a share of the blocks is done.
+func interrupt(t *testing.T, o Options, share float64) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	o.Progress = func(e job.Event) {
+		if e.Stage == "quantizing" && float64(e.Done) > share*float64(e.Total) {
+			cancel()
+		}
+	}
+	if _, err := Run(ctx, o); !errors.Is(err, context.Canceled) {
+		t.Fatalf("an interrupted run gave %v", err)
+	}
+	wantFiles(t, filepath.Dir(o.Output), "out.gguf"+workSuffix)
+}
+
+func TestResumeGivesTheSameBytes(t *testing.T) {
+	o := Options{Model: testmodel.Write(t, short(testmodel.Options{Layers: 4})), Type: "Q4_0", Method: "best", Chunks: 4, NoEval: true}
+	want := read(t, quantize(t, o).Output)
+	for name, c := range map[string]struct {
+		before  func(o Options)
+		resumes bool
+	}{
+		"interrupted twice": {func(o Options) { interrupt(t, o, 0.3); interrupt(t, o, 0.8) }, true},
+		"a flipped byte": {func(o Options) {
+			interrupt(t, o, 0.8)
+			path := filepath.Join(o.Output+workSuffix, "block-1.part")
+			data := read(t, path)
+			data[len(data)-100] ^= 1
+			must(t, os.WriteFile(path, data, 0o644))
+		}, true},
+		"other text": {func(o Options) { o.Chunks = 3; interrupt(t, o, 0.8) }, false},
+		"other weights": {func(o Options) {
+			o.Model = testmodel.Write(t, short(testmodel.Options{Layers: 4, Seed: 9}))
+			interrupt(t, o, 0.8)
+		}, false},
+	} {
+		var said string
+		o.Output, o.Progress = filepath.Join(t.TempDir(), "out.gguf"), func(e job.Event) { said += e.Stage + e.Message }
+		c.before(o)
+		_, err := Run(t.Context(), o)
+		must(t, err)
+		wantFiles(t, filepath.Dir(o.Output), "out.gguf")
+		if !bytes.Equal(read(t, o.Output), want) || strings.Contains(said, "going on") != c.resumes || strings.Contains(said, "weighing") == c.resumes {
+			t.Errorf("%s: the bytes differ, or the work was wrongly reused or redone", name)
+		}
+	}
+}
+
+func TestImatrixGivesTheFullMethod(t *testing.T) {
+	model, text := testmodel.Write(t, short(testmodel.Options{})), sampleText(t)
+	given := makeImatrix(t, model, text)
+	o := Options{Model: model, Type: "Q4_0", Method: "gptq", Chunks: 6, NoEval: true}
+	builtIn := quantize(t, o)
+	o.Calibration = text
+	direct := quantize(t, o)
+	o.Calibration, o.Imatrix = "", given
+	if !quantize(t, o).sameTensors(direct.content) {
+		t.Error("the stored tokens give other tensors than their text")
+	}
+	for why, edit := range map[string]func(*importance.Matrix){
+		"stores no tokens":   func(m *importance.Matrix) { m.Tokens = nil },
+		"another vocabulary": func(m *importance.Matrix) { m.Vocabulary = "sha256:0" },
+	} {
+		m, err := importance.Read(given)
+		must(t, err)
+		edit(m)
+		o.Imatrix = filepath.Join(t.TempDir(), "edited.gguf")
+		must(t, m.WriteGGUF(o.Imatrix))
+		out := quantize(t, o)
+		if out.wantSaid(t, "blended", why); out.sameTensors(builtIn.content) || !strings.Contains(out.Importance, "built-in") {
+			t.Errorf("%s: the imatrix had no effect, or the text was %q", why, out.Importance)
+		}
+	}
+}
+
+func TestFeedbackOnDegenerateModels(t *testing.T) {
+	edited := func(edit func(map[string]*testmodel.Tensor)) Options {
+		return Options{Model: testmodel.Write(t, short(testmodel.Options{Edit: edit})), Type: "Q4_0", Method: "best", Fold: true, Chunks: 1}
+	}
+	dead := edited(func(tensors map[string]*testmodel.Tensor) {
+		clear(tensors["model.layers.0.input_layernorm.weight"].Values[:40])
+		clear(tensors["model.layers.1.post_attention_layernorm.weight"].Values)
+		clear(tensors["model.layers.0.mlp.down_proj.weight"].Values)
+	})
+	if out := quantize(t, dead); !(out.Check.KLDMean < 0.2) {
+		t.Errorf("dead channels and one chunk of text give a KLD of %g", out.Check.KLDMean)
+	}
+	broken := edited(func(tensors map[string]*testmodel.Tensor) {
+		tensors["model.layers.1.mlp.up_proj.weight"].Values[7] = float32(math.Inf(1))
+	})
+	broken.Fold = false
+	for _, broken.Method = range []string{"gptq", "best"} {
+		refused(t, broken, "blk.1.")
+	}
+}
+
+func TestFoldMendsOutlierChannels(t *testing.T) {
+	outliers := func(tensors map[string]*testmodel.Tensor) { // the function stays the same
+		for name, tensor := range tensors {
+			for i := 3; i < len(tensor.Values); i += 32 {
+				if strings.HasSuffix(name, "post_attention_layernorm.weight") {
+					tensor.Values[i] *= 16
+				} else if strings.HasSuffix(name, "gate_proj.weight") || strings.HasSuffix(name, "up_proj.weight") {
+					tensor.Values[i] /= 16
+				}
+			}
+		}
+	}
+	for _, o := range []testmodel.Options{{Biases: true}, {Architecture: "qwen3", Tied: true}} {
+		o.Edit = outliers
+		task := Options{Model: testmodel.Write(t, short(o)), Type: "Q5_1", Chunks: 8, Method: "rtn", TensorTypes: []string{"embd|output|attn|down=f32"}}
+		plain := quantize(t, task)
+		task.Method = "AWQ"
+		out := quantize(t, task)
+		out.wantSaid(t, "adapters")
+		if kind, _ := out.meta.String(transformKindKey); !(out.Check.KLDMean < 0.7*plain.Check.KLDMean) || kind == "" || !out.Folded {
+			t.Errorf("%q: folding takes the KLD from %g to %g, and records %q", o.Architecture, plain.Check.KLDMean, out.Check.KLDMean, kind)
+		}
+	}
+}
+
+func TestBadlyDamagedFileIsCalledSo(t *testing.T) {
+	model := testmodel.Write(t, short(testmodel.Options{Width: 256, Layers: 1, Edit: func(tensors map[string]*testmodel.Tensor) {
+		for i := range tensors["model.norm.weight"].Values {
+			tensors["model.norm.weight"].Values[i] *= 10
+		}
+	}}))
+	out := quantize(t, Options{Model: model, Type: "Q2_K", Pure: true, NoCalibration: true})
+	out.wantSaid(t, "BADLY DAMAGED")
+	if sound, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Base: model, Chunks: checkChunks}); err != nil || *sound.KLDMean < 1 {
+		t.Errorf("eval gives %v, %v", sound.KLDMean, err)
+	}
+}

@@ -1,0 +1,39 @@
+package quantize
+
+import (
+	"context"
+
+	"github.com/zenlm/zq/internal/fold"
+	"github.com/zenlm/zq/internal/source"
+)
+
+// foldChunks is enough text for the mean squares that a fold needs, when nothing else uses them.
+const foldChunks = 16
+
+// The keys that mark a file whose weights are not in the original's basis. Whatever
+// lays an adapter or a control vector over a model must refuse one that has them.
+const (
+	transformVersionKey = "zq.transform.version"
+	transformKindKey    = "zq.transform.kind"
+)
+
+func (r *run) planFold() {
+	r.source.Meta.Set(transformVersionKey, uint32(1))
+	r.source.Meta.Set(transformKindKey, "channel-scales")
+	r.options.Progress.Warnf("folded scales change the weights' basis: LoRA adapters made for the original will not fit this file")
+}
+
+// fold makes the tensors, with their importance, those of the folded model, and returns it.
+func (r *run) fold(ctx context.Context) (*source.Model, error) {
+	importance := r.importanceByName()
+	view, err := fold.Run(ctx, r.source, fold.Options{Types: r.types(), Importance: importance, Threads: r.options.Threads, Progress: r.options.Progress})
+	if err != nil {
+		return nil, err
+	}
+	for i, t := range view.Tensors {
+		if r.tensors[i].Source = t; importance[t.Name] != nil {
+			r.tensors[i].Importance = func(int) []float32 { return importance[t.Name] }
+		}
+	}
+	return view, nil
+}

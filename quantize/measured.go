@@ -1,0 +1,113 @@
+package quantize
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/allocate"
+	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/layerwise"
+	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/transcode"
+)
+
+// The families of tensor types. A file keeps to that of its named mix, since a user
+// may have chosen it for what some runtime supports or runs quickly.
+var (
+	legacyFamily = []gguf.Type{gguf.Q4_0, gguf.Q4_1, gguf.Q5_0, gguf.Q5_1, gguf.Q8_0}
+	kFamily      = []gguf.Type{gguf.Q2_K, gguf.Q3_K, gguf.Q4_K, gguf.Q5_K, gguf.Q6_K, gguf.Q8_0}
+	iqFamily     = slices.Concat(kFamily, []gguf.Type{
+		gguf.IQ1_S, gguf.IQ1_M, gguf.IQ2_XXS, gguf.IQ2_XS, gguf.IQ2_S, gguf.IQ3_XXS, gguf.IQ3_S, gguf.IQ4_NL, gguf.IQ4_XS,
+	})
+)
+
+func family(base gguf.Type) []gguf.Type {
+	for _, types := range [][]gguf.Type{legacyFamily, kFamily} {
+		if slices.Contains(types, base) {
+			return types
+		}
+	}
+	return iqFamily
+}
+
+// budget is what a measured mix chooses from.
+type budget struct {
+	choices    []mix.Choice // the stock mix, which the fixed tensors keep
+	candidates map[string][]gguf.Type
+	free       []int               // the tensors with candidates
+	options    [][]allocate.Option // their sizes in the file
+	bytes      int64               // for all of those together
+}
+
+// planBudget lists each tensor's candidates, and turns MaxBytes from the stock
+// mix's size into the budget.
+func (r *run) planBudget(choices []mix.Choice) error {
+	b := &budget{choices: choices, candidates: map[string][]gguf.Type{}}
+	alignment, ok := r.source.Meta.Int("general.alignment")
+	if !ok {
+		alignment = 32
+	}
+	fixed, header := r.MaxBytes, r.MaxBytes
+	for i, choice := range choices {
+		t := r.source.Tensors[i]
+		padded := func(typ gguf.Type) int64 { return (bytesAs(t, typ) + int64(alignment) - 1) &^ int64(alignment-1) }
+		header -= padded(choice.Type)
+		types := []gguf.Type{choice.Type}
+		for _, typ := range slices.Concat(family(r.mix.Base), r.allowed) {
+			types = append(types, mix.Fit(typ, t.Columns()))
+		}
+		slices.Sort(types)
+		if types = slices.Compact(types); !choice.Quantized || r.overridden(t.Name) || !slices.ContainsFunc(types, block.Calibrated) {
+			continue
+		}
+		options := make([]allocate.Option, len(types))
+		for j, typ := range types {
+			options[j].Bytes = padded(typ)
+		}
+		fixed -= padded(choice.Type)
+		b.candidates[t.Name], b.free, b.options = types, append(b.free, i), append(b.options, options)
+	}
+
+	switch o := r.options; {
+	case o.MaxBytes != 0:
+		r.MaxBytes = o.MaxBytes
+	case o.BitsPerWeight != 0:
+		r.MaxBytes = header + int64(o.BitsPerWeight*float64(r.Parameters)/8)
+	}
+	if least := fixed + allocate.Least(b.options); r.MaxBytes < least {
+		return fmt.Errorf("the budget is %d bytes, and the smallest file of the types of %s has %d: raise it, or add smaller types with --type or --allow-types", r.MaxBytes, r.mix.Name, least)
+	}
+	b.bytes, r.budget, r.Exact = r.MaxBytes-fixed, b, false
+	if r.options.DryRun {
+		r.noteFallbacks(choices)
+		r.notef("the types shown are the stock mix: the run measures the tensors, and then chooses")
+	}
+	return nil
+}
+
+// allocate measures the tensors, and adopts the types that lose least within the budget.
+func (r *run) allocate(ctx context.Context, work *layerwise.Run) error {
+	b := r.budget
+	costs, err := work.Measure(ctx, b.candidates)
+	if err != nil {
+		return err
+	}
+	for item, i := range b.free {
+		for j, cost := range costs[r.source.Tensors[i].Name] {
+			b.options[item][j].Cost = float64(cost)
+		}
+	}
+	for item, option := range allocate.Solve(b.options, b.bytes) {
+		i := b.free[item]
+		typ := b.candidates[r.source.Tensors[i].Name][option]
+		b.choices[i] = mix.Choice{Type: typ, Wanted: typ, Quantized: true}
+	}
+	if err := r.adopt(b.choices); err != nil {
+		return err
+	}
+	r.Exact = true
+	r.MaxBytes, err = gguf.Size(r.source.Meta, transcode.Infos(r.tensors))
+	return err
+}

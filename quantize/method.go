@@ -1,0 +1,87 @@
+package quantize
+
+import (
+	"fmt"
+
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/language"
+)
+
+// runnable returns why the engine cannot run the source on text, or nil.
+func (r *run) runnable() error {
+	if _, err := engine.Check(r.source); err != nil {
+		return err
+	}
+	_, err := language.Load(r.source.Meta)
+	return err
+}
+
+// chooseMethod sets the method, the kind of mix and Importance, for a plan that has
+// types worth calibrating.
+func (r *run) chooseMethod(given *importance.Matrix) error {
+	o := r.options
+	if r.Method = o.Method; o.Method == auto {
+		r.Method = nearest
+		if o.wantsMeasuring() {
+			r.Method = best
+		}
+	}
+	var cannotRun error
+	if r.Method != nearest || o.Fold || given == nil && !o.NoCalibration {
+		cannotRun = r.runnable()
+	}
+	if cannotRun != nil {
+		if o.needsEngine() || o.Calibration != "" && given == nil {
+			return fmt.Errorf("it cannot be calibrated here, which leaves --method rtn and --mix stock, with an --imatrix or without: %w", cannotRun)
+		}
+		r.Method = nearest
+	}
+	if o.wantsMeasuring() || r.Method == best && o.Mix == auto && !o.Pure && o.PlanFile == "" {
+		r.Mix = measured
+	}
+
+	if r.Folded = o.Fold; o.Fold {
+		r.planFold()
+	}
+
+	switch {
+	case r.Method != nearest:
+		r.chooseText(given)
+	case given != nil:
+		r.Importance = o.Imatrix
+		if o.Calibration != "" || o.Chunks != 0 {
+			r.notef("method rtn takes all it needs from --imatrix, so --calibration and --chunks are not used")
+		}
+	case cannotRun != nil:
+		r.notef("the model is not calibrated, since zq cannot run it (%v); an --imatrix would lower the loss", cannotRun)
+	case !o.NoCalibration:
+		r.Importance = r.calibrationText().Name()
+	}
+	if r.Importance == "" && r.mix.NeedsImportance {
+		r.notef("%s loses a great deal without calibration", r.mix.Name)
+	}
+	return nil
+}
+
+// chooseText picks what the feedback methods run the model on.
+func (r *run) chooseText(given *importance.Matrix) {
+	r.Importance = r.calibrationText().Name()
+	if given == nil {
+		return
+	}
+	why := "--calibration is given too"
+	if r.options.Calibration == "" {
+		lang, _ := language.Load(r.source.Meta) // runnable has loaded it
+		switch {
+		case len(given.Tokens) == 0:
+			why = "it stores no tokens"
+		case given.Vocabulary != lang.Fingerprint():
+			why = "its tokens are of another vocabulary"
+		default:
+			r.Importance, r.storedTokens = r.options.Imatrix, true
+			return
+		}
+	}
+	r.notef("%s is only blended into the covariance of %s, since %s", r.options.Imatrix, r.Importance, why)
+}
