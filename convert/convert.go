@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/mix"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
 )
 
@@ -81,7 +82,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	}
 	result.Bytes, err = transcode.Write(ctx, transcode.Options{
 		Path: result.Output, Meta: model.Meta, Tensors: tensors,
-		Threads: o.Threads, Stage: "convert", Progress: o.Progress,
+		Threads: o.Threads, Stage: "converting", Progress: o.Progress,
 	})
 	if err != nil {
 		return Result{}, err
@@ -98,7 +99,7 @@ func parseType(name string) (*mix.Mix, error) {
 		target, err := mix.Parse(strings.TrimSpace(name))
 		return &target, err
 	}
-	return nil, fmt.Errorf("convert cannot write type %q: use auto, f32, f16, bf16 or q8_0, or quantize for the smaller types", name)
+	return nil, usage.Errorf("convert cannot write --type %q: use auto, f32, f16, bf16 or q8_0, or \"zq quantize\" for the smaller types", name)
 }
 
 // retype gives the target's type to the tensors that llama.cpp takes in any

@@ -1,11 +1,8 @@
 package main
 
 import (
-	"fmt"
-
 	"github.com/zenlm/zq/convert"
 	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/usage"
 )
 
 type convertCommand struct {
@@ -15,9 +12,6 @@ type convertCommand struct {
 }
 
 func (c *convertCommand) Run(in *invocation) error {
-	if _, err := usage.Choice("--type", c.Type, "auto", "f32", "f16", "bf16", "q8_0"); err != nil {
-		return fmt.Errorf("%w, or \"zq quantize\" for the smaller types", err)
-	}
 	result, err := convert.Run(in.ctx, convert.Options{Settings: in.settings, Model: c.model(), Output: c.Output, Type: c.Type})
 	if err != nil {
 		return err

@@ -32,28 +32,10 @@ func (in *invocation) wait(read func() (string, error)) (string, error) {
 	}
 }
 
-// endOnce remembers the end of its input. A terminal reports it once for each Ctrl-D.
-type endOnce struct {
-	in    io.Reader
-	ended bool
-}
-
-func (e *endOnce) Read(p []byte) (int, error) {
-	if e.ended {
-		return 0, io.EOF
-	}
-	n, err := e.in.Read(p)
-	e.ended = errors.Is(err, io.EOF)
-	return n, err
-}
-
-func (in *invocation) cleanInput() io.Reader {
-	return corpus.Clean(&endOnce{in: in.stdin}, "standard input")
-}
-
-func (in *invocation) readAll() (string, error) {
+// readAll reads standard input through corpus.Clean or corpus.Decode.
+func (in *invocation) readAll(through func(io.Reader, string) io.Reader) (string, error) {
 	return in.wait(func() (string, error) {
-		text, err := io.ReadAll(io.LimitReader(in.cleanInput(), maxInputBytes+1))
+		text, err := io.ReadAll(io.LimitReader(through(in.stdin, "standard input"), maxInputBytes+1))
 		if len(text) > maxInputBytes {
 			return "", errLongInput
 		}
@@ -63,7 +45,7 @@ func (in *invocation) readAll() (string, error) {
 
 // lines returns a function that gives each line of standard input, and then io.EOF.
 func (in *invocation) lines() func() (string, error) {
-	scanner := bufio.NewScanner(in.cleanInput())
+	scanner := bufio.NewScanner(corpus.Clean(in.stdin, "standard input"))
 	scanner.Buffer(nil, maxInputBytes)
 	return func() (string, error) {
 		return in.wait(func() (string, error) {

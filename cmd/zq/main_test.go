@@ -147,7 +147,7 @@ func TestQ8ForeignFileIsDescribedAndItsNamesCannotSteerTheTerminal(t *testing.T)
 func TestTokenize(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{}))
 	const spaceThe = 256 + 5
-	for text, want := range map[string][]int32{"": {}, "\ufeff1 the\r\n": {'1', spaceThe, '\n'}, "1<|im_end|>": {'1', testmodel.TurnEnd}} {
+	for text, want := range map[string][]int32{"": {}, "\ufeff1 the\r\n": {'1', spaceThe, '\r', '\n'}, "1<|im_end|>": {'1', testmodel.TurnEnd}} {
 		if got := result[[]int32](shell{stdin: text}.run(t, "tokenize model --json")); !slices.Equal(got, want) || got == nil {
 			t.Errorf("%q gives %v, want %v", text, got, want)
 		}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strings"
 
+	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/reply"
 	"github.com/zenlm/zq/internal/reports"
@@ -58,7 +59,7 @@ func (c *runCommand) Run(in *invocation) error {
 	}
 	prompt := *c.Prompt
 	if prompt == "-" {
-		if prompt, err = in.readAll(); err != nil {
+		if prompt, err = in.readAll(corpus.Clean); err != nil {
 			return err
 		}
 		prompt = strings.TrimSuffix(prompt, "\n") // it ends the line, and would change the answer

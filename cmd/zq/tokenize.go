@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/source"
@@ -22,7 +23,7 @@ func (c *tokenizeCommand) Run(in *invocation) error {
 		if err != nil {
 			return err
 		}
-		text, err := in.readAll()
+		text, err := in.readAll(corpus.Decode)
 		if err != nil {
 			return err
 		}

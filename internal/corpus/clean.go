@@ -15,13 +15,34 @@ import (
 // The source may be UTF-8 or UTF-16. Bytes that are neither, and NUL, give an error
 // with name and the line. A Read waits for no more than the line that it is in.
 func Clean(r io.Reader, name string) io.Reader {
-	return &cleaner{in: bufio.NewReader(r), name: name, line: 1}
+	return &cleaner{in: bufio.NewReader(&endOnce{in: r}), name: name, line: 1}
+}
+
+// Decode is Clean for a text whose line ends matter: it leaves CRLF alone.
+func Decode(r io.Reader, name string) io.Reader {
+	return &cleaner{in: bufio.NewReader(&endOnce{in: r}), name: name, line: 1, keepCR: true}
+}
+
+// endOnce remembers the end of its input. A terminal reports it once for each Ctrl-D.
+type endOnce struct {
+	in    io.Reader
+	ended bool
+}
+
+func (e *endOnce) Read(p []byte) (int, error) {
+	if e.ended {
+		return 0, io.EOF
+	}
+	n, err := e.in.Read(p)
+	e.ended = errors.Is(err, io.EOF)
+	return n, err
 }
 
 type cleaner struct {
 	in      *bufio.Reader
 	name    string
 	line    int
+	keepCR  bool
 	started bool
 	order   binary.ByteOrder // of UTF-16; nil for UTF-8
 	// afterCR is set while a CR waits for the next character to decide on it.
@@ -83,7 +104,7 @@ func (c *cleaner) step() error {
 	if c.afterCR && r != '\n' {
 		c.out.WriteByte('\r')
 	}
-	c.afterCR = r == '\r'
+	c.afterCR = r == '\r' && !c.keepCR
 	switch {
 	case errors.Is(err, io.EOF):
 		return io.EOF
@@ -91,7 +112,7 @@ func (c *cleaner) step() error {
 		return fmt.Errorf("%s: line %d: %w", c.name, c.line, err)
 	case r == 0:
 		return fmt.Errorf("%s: line %d: a NUL character is no part of a text: is the file binary or compressed?", c.name, c.line)
-	case r == '\r':
+	case c.afterCR:
 		return nil
 	case r == '\n':
 		c.line++

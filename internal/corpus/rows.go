@@ -57,7 +57,11 @@ type piece struct {
 // parseRow reads one line of JSON Lines.
 func parseRow(line []byte) (piece, error) {
 	value, err := pyjson.Parse(line)
-	if fault := new(pyjson.Error); errors.As(err, &fault) {
+	if bytes.HasPrefix(line, []byte("[")) {
+		return piece{}, errors.New(`it starts a JSON array: write one object a line, as "jq -c .[]" does`)
+	} else if err != nil && bytes.Contains(line, []byte("\r")) {
+		return piece{}, errors.New("its lines end in CR alone: save the file with LF or CRLF")
+	} else if fault := new(pyjson.Error); errors.As(err, &fault) {
 		return piece{}, errors.New(fault.Cause)
 	} else if err != nil {
 		return piece{}, err
