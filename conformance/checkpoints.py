@@ -1,0 +1,133 @@
+"""The models under test: two from the hub, and small seeded ones that transformers makes and saves."""
+
+import io
+import itertools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import sentencepiece
+import tokenizers
+import torch
+import transformers
+
+from programs import PROSE
+
+GPT2 = "openai-community/gpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+ARCHITECTURES = ["llama", "mistral", "qwen2", "qwen3", "gpt2"]
+VOCABULARY = 512
+# llama.cpp stops on some tokens because of their spelling. These are not among them.
+SPECIAL = ["<|first|>", "<|second|>", "<|third|>"]
+
+# Each stretches a context of 256 tokens, so that 2,048 positions lie far beyond it.
+ROPES: dict[str, dict[str, Any]] = {
+    "linear": {"rope_type": "linear", "factor": 8.0},
+    "llama3": {
+        "rope_type": "llama3",
+        "factor": 8.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 256,
+    },
+    "yarn": {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 256},
+}
+
+
+def build(architecture: str, layers: int = 2, rope: str | None = None) -> Any:
+    """Returns a model of width 256, which every block format divides."""
+    settings: dict[str, Any] = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 256,
+        "num_hidden_layers": layers,
+        "num_attention_heads": 4,
+        "max_position_embeddings": 2048,
+        "bos_token_id": 1 if architecture == "mistral" else 0,
+        "eos_token_id": 2 if architecture == "mistral" else 0,
+    }
+    if architecture != "gpt2":
+        settings |= {
+            "intermediate_size": 512,
+            "num_key_value_heads": 2,
+            "tie_word_embeddings": architecture == "qwen2",
+            "rope_parameters": {"rope_theta": 5000.0, **(ROPES[rope] if rope else {"rope_type": "default"})},
+        }
+    if architecture == "mistral":
+        settings["sliding_window"] = None
+    if architecture == "qwen3":
+        settings["head_dim"] = 128  # not width / heads
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(architecture, **settings))
+
+    # The default weights would hide mistakes: norms of 1, biases of 0 and uniform attention.
+    torch.manual_seed(1)
+    for name, weight in model.named_parameters():
+        if weight.ndim == 2:
+            weight.data.normal_(0, 0.08)
+        else:
+            weight.data.normal_(0 if name.endswith("bias") else 1, 0.2)
+    return model.eval()
+
+
+def teach(model: Any, chains: Sequence[Sequence[int]]) -> None:
+    """Makes an untied model follow each token of a chain with the next, by a margin that 2 bits keep."""
+    embedding, head = model.get_input_embeddings().weight.data, model.get_output_embeddings().weight.data
+    embedding *= 200  # outweighs what the blocks add
+    for chain in chains:
+        for token, following in itertools.pairwise(chain):
+            head[following] += embedding[token] / 100
+
+
+def save(model: Any, folder: Path) -> Path:
+    model.save_pretrained(folder)
+    if model.config.model_type == "mistral":
+        _write_sentencepiece(folder)
+    else:
+        _write_byte_level(folder, qwen=model.config.model_type.startswith("qwen"))
+    return folder
+
+
+def load(folder: Path) -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def logits(folder: Path, tokens: Sequence[int]) -> Any:
+    with torch.no_grad():
+        return load(folder)(torch.tensor([tokens])).logits[0].numpy()
+
+
+def _write_byte_level(folder: Path, qwen: bool) -> None:
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=VOCABULARY, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train([str(PROSE)], trainer)
+    trained = json.loads(tokenizer.to_str())["model"]
+    # The class brings its family's own normalizer and split rules.
+    family = transformers.Qwen2Tokenizer if qwen else transformers.GPT2Tokenizer
+    family(
+        vocab=trained["vocab"],
+        merges=[tuple(pair) for pair in trained["merges"]],
+        extra_special_tokens=SPECIAL[1:],
+        **dict.fromkeys(["bos_token", "eos_token", "unk_token", "pad_token"], SPECIAL[0]),
+    ).save_pretrained(folder)
+
+
+def _write_sentencepiece(folder: Path) -> None:
+    trained = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        input=PROSE,
+        model_writer=trained,
+        model_type="bpe",
+        vocab_size=VOCABULARY,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(trained.getvalue())
+    settings = {"tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>", "add_bos_token": True}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))

@@ -1,0 +1,68 @@
+"""Fixtures: the programs, built once, and the models that several tests share."""
+
+import functools
+import os
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+
+import checkpoints
+from programs import ROOT, Llama, Probe, Zq, run
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bin")
+    run("go", "install", "./cmd/zq", "./conformance/probe", cwd=ROOT, GOBIN=str(folder), CGO_ENABLED="0")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def zq(installed):
+    return Zq(installed / "zq")
+
+
+@pytest.fixture(scope="session")
+def probe(installed):
+    return Probe(installed / "probe")
+
+
+@pytest.fixture(scope="session")
+def llama():
+    folder = Path(os.environ.get("LLAMA_BIN", "")).resolve()
+    if not (folder / "llama-quantize").exists():
+        pytest.fail(f'{folder} has no llama-quantize: run "make conformance", or set LLAMA_BIN', pytrace=False)
+    return Llama(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives the folder of a random checkpoint, for the arguments of checkpoints.build."""
+
+    @functools.cache
+    def make(architecture, **options):
+        return checkpoints.save(checkpoints.build(architecture, **options), tmp_path_factory.mktemp(architecture))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def download():
+    """Gives the folder of a hub model in the Hugging Face cache."""
+
+    @functools.cache
+    def fetch(name):
+        wanted = ["*config.json", "tokenizer.json", "vocab.json", "merges.txt", "model.safetensors"]
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*"))
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def outside_texts():
+    folder = Path(os.environ.get("ZQ_TEST_DATA") or ROOT.parent / "shared/data") / "text"
+    files = sorted(path for path in folder.glob("*") if path.is_file())
+    if not files:
+        pytest.skip("text/ is outside data and is not here: set ZQ_TEST_DATA to the folder that holds it")
+    return files
