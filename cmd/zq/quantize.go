@@ -8,7 +8,7 @@ import (
 type quantizeCommand struct {
 	modelFlags
 	Output          string   `short:"o" placeholder:"FILE" help:"File to write (default: NAME-TYPE.gguf)."`
-	Type            string   `default:"Q4_K_M" help:"Named mix: Q2_K, Q2_K_S, Q3_K_S/M/L, Q4_K_S/M, Q5_K_S/M, Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, F16, BF16 or F32."`
+	Type            string   `placeholder:"MIX" help:"Named mix (default: Q4_K_M): Q2_K, Q2_K_S, Q3_K_S/M/L, Q4_K_S/M, Q5_K_S/M, Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, F16, BF16 or F32."`
 	Imatrix         string   `placeholder:"FILE" help:"Importance matrix, from zq or llama.cpp."`
 	Calibration     string   `placeholder:"TEXT" help:"Text to calibrate on (default: the built-in text)."`
 	NoCalibration   bool     `help:"Weigh all columns alike."`

@@ -13,8 +13,11 @@ type product func(weights, input *byte, blocks int, out *float32, stride int)
 
 // kernels is one level's code for one format.
 type kernels struct {
-	one        product
-	tile       product // reads the panel after widen, if there is one
+	one  product
+	tile product // reads the panel after widen, if there is one
+	// onward, if not nil, is tile for a later part of the columns: it goes on from
+	// the sums in out, and so gives the same bits as one call over all of them.
+	onward     product
 	tileTokens int
 	widen      func(dst, src *byte, blocks int)
 	// quantize rounds one token to input blocks, stride bytes apart. The float

@@ -119,7 +119,7 @@ func TestProductsMatchDecodedWeightsInFloat64(t *testing.T) {
 }
 
 func TestProductsDoNotDependOnCompany(t *testing.T) {
-	const rows, columns, tokens = 70, 512, 41
+	const rows, columns, tokens = 170, 1280, 29
 	one, three := parallel.NewPool(1), parallel.NewPool(3)
 	defer three.Close()
 	simdtest.EachLevel(t, func(t *testing.T) {

@@ -56,12 +56,14 @@ func (m *Multiplier) Multiply(x []float32, products ...Product) {
 	}
 	// Long runs of panels stream best; several to a thread even out the finish.
 	const tasksPerThread = 16
-	m.pool.Ranges(panels, ceilDivide(panels, tasksPerThread*m.pool.Threads()), func(worker, first, end int) {
+	size := ceilDivide(panels, tasksPerThread*m.pool.Threads())
+	if inputs[0].kernels.onward != nil && panels >= 4*bandPanels*m.pool.Threads() {
+		size = ceilDivide(size, bandPanels) * bandPanels
+	}
+	m.pool.Ranges(panels, size, func(worker, first, end int) {
 		for i, p := range products {
 			count := p.Matrix.panels()
-			for index := max(first, 0); index < min(end, count); index++ {
-				m.workers[worker].multiplyPanel(p, index, inputs[i])
-			}
+			m.workers[worker].multiplyPanels(p, max(first, 0), min(end, count), inputs[i])
 			first, end = first-count, end-count
 		}
 	})
@@ -99,33 +101,77 @@ func (in *preparedInput) from(token int) []byte {
 	return in.data[token*in.blocks*in.format.inputBytes:]
 }
 
-func (w *workerBuffers) multiplyPanel(p Product, index int, in *preparedInput) {
-	k, stride := in.kernels, p.Matrix.Rows
-	rows := min(panel.Rows, stride-index*panel.Rows)
-	out := p.Out[index*panel.Rows : in.tokens*stride]
-	run := func(kernel product, weights []byte, first, tokens int) {
-		if rows == panel.Rows && first+tokens <= in.tokens {
-			kernel(&weights[0], &in.from(first)[0], in.blocks, &out[first*stride], stride)
-			return
-		}
-		w.edge = grow(w.edge, tokens*panel.Rows)
-		kernel(&weights[0], &in.from(first)[0], in.blocks, &w.edge[0], panel.Rows)
-		for token := range min(tokens, in.tokens-first) {
-			copy(out[(first+token)*stride:][:rows], w.edge[token*panel.Rows:])
-		}
-	}
+// Float inputs are too large for a cache, so a band of panels shares each reading
+// of them, over few enough columns that the band stays in the second cache.
+const bandPanels, bandBlocks = 4, 1024 / panel.Unit
 
-	packed := p.Matrix.panel(index)
-	wide := packed
-	if in.tiles > 0 && k.widen != nil {
-		w.wide = grow(w.wide, in.blocks*in.format.wideBytes)
-		wide = w.wide
-		k.widen(&wide[0], &packed[0], in.blocks)
+func (w *workerBuffers) multiplyPanels(p Product, first, end int, in *preparedInput) {
+	k := in.kernels
+	if k.onward != nil && in.tiles > 0 {
+		for band := first; band < end; band += bandPanels {
+			w.multiplyBand(p, band, min(end, band+bandPanels), in)
+		}
 	}
-	for tile := range in.tiles {
-		run(k.tile, wide, tile*k.tileTokens, k.tileTokens)
+	for index := first; index < end; index++ {
+		packed := p.Matrix.panel(index)
+		if k.onward == nil && in.tiles > 0 {
+			wide := packed
+			if k.widen != nil {
+				w.wide = grow(w.wide, in.blocks*in.format.wideBytes)
+				wide = w.wide
+				k.widen(&wide[0], &packed[0], in.blocks)
+			}
+			for token := 0; token < in.tiles*k.tileTokens; token += k.tileTokens {
+				w.run(k.tile, wide, in.from(token), in.blocks, in.outputs(p, index, token, k.tileTokens))
+			}
+		}
+		for token := in.tiles * k.tileTokens; token < in.tokens; token++ {
+			w.run(k.one, packed, in.from(token), in.blocks, in.outputs(p, index, token, 1))
+		}
 	}
-	for token := in.tiles * k.tileTokens; token < in.tokens; token++ {
-		run(k.one, packed, token, 1)
+}
+
+func (w *workerBuffers) multiplyBand(p Product, first, end int, in *preparedInput) {
+	k, f := in.kernels, in.format
+	kernel := k.tile
+	for block := 0; block < in.blocks; block += bandBlocks {
+		for token := 0; token < in.tiles*k.tileTokens; token += k.tileTokens {
+			for index := first; index < end; index++ {
+				w.run(kernel, p.Matrix.panel(index)[block*f.blockBytes:], in.from(token)[block*k.tileTokens*f.inputBytes:],
+					min(bandBlocks, in.blocks-block), in.outputs(p, index, token, k.tileTokens))
+			}
+		}
+		kernel = k.onward
+	}
+}
+
+// outputs is where one call of a kernel writes. Of its tokens and a panel's rows,
+// only realTokens and rows exist.
+type outputs struct {
+	data                             []float32
+	stride, tokens, realTokens, rows int
+}
+
+func (in *preparedInput) outputs(p Product, index, token, tokens int) outputs {
+	stride := p.Matrix.Rows
+	return outputs{
+		data: p.Out[token*stride+index*panel.Rows : in.tokens*stride], stride: stride,
+		tokens: tokens, realTokens: min(tokens, in.tokens-token), rows: min(panel.Rows, stride-index*panel.Rows),
+	}
+}
+
+func (w *workerBuffers) run(kernel product, weights, input []byte, blocks int, out outputs) {
+	if out.rows == panel.Rows && out.realTokens == out.tokens {
+		kernel(&weights[0], &input[0], blocks, &out.data[0], out.stride)
+		return
+	}
+	w.edge = grow(w.edge, out.tokens*panel.Rows)
+	clear(w.edge)
+	for token := range out.realTokens {
+		copy(w.edge[token*panel.Rows:], out.data[token*out.stride:][:out.rows])
+	}
+	kernel(&weights[0], &input[0], blocks, &w.edge[0], panel.Rows)
+	for token := range out.realTokens {
+		copy(out.data[token*out.stride:][:out.rows], w.edge[token*panel.Rows:])
 	}
 }

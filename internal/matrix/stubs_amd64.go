@@ -39,16 +39,25 @@ func productF32x1AVX2(weights *byte, input *byte, blocks int, out *float32, stri
 func productF32x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
+func onwardF32x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
 func productF16x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
 func productF16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
+func onwardF16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
 func productBF16x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
 func productBF16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func onwardBF16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
 func productQ80x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
@@ -144,16 +153,25 @@ func productF32x1AVX512(weights *byte, input *byte, blocks int, out *float32, st
 func productF32x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
+func onwardF32x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
 func productF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
 func productF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
+func onwardF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
 func productBF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
 func productBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func onwardBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
 
 //go:noescape
 func productQ80x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)

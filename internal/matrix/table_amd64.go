@@ -9,9 +9,9 @@ import (
 
 var generated = map[simd.Level]map[gguf.Type]kernels{
 	simd.AVX2: {
-		gguf.F32:  {one: productF32x1AVX2, tile: productF32x6AVX2, tileTokens: 6},
-		gguf.F16:  {one: productF16x1AVX2, tile: productF16x6AVX2, tileTokens: 6},
-		gguf.BF16: {one: productBF16x1AVX2, tile: productBF16x6AVX2, tileTokens: 6},
+		gguf.F32:  {one: productF32x1AVX2, tile: productF32x6AVX2, onward: onwardF32x6AVX2, tileTokens: 6},
+		gguf.F16:  {one: productF16x1AVX2, tile: productF16x6AVX2, onward: onwardF16x6AVX2, tileTokens: 6},
+		gguf.BF16: {one: productBF16x1AVX2, tile: productBF16x6AVX2, onward: onwardBF16x6AVX2, tileTokens: 6},
 		gguf.Q8_0: {one: productQ80x1AVX2, tile: productQ80x4AVX2, tileTokens: 4, quantize: quantizeQ80AVX2},
 		gguf.Q4_0: {one: productQ40x1AVX2, tile: productQ40x4AVX2, tileTokens: 4, quantize: quantizeQ40AVX2, widen: widenQ40AVX2},
 		gguf.Q4_1: {one: productQ41x1AVX2, tile: productQ41x4AVX2, tileTokens: 4, quantize: quantizeQ41AVX2, widen: widenQ41AVX2},
@@ -24,9 +24,9 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 		gguf.Q6_K: {one: productQ6Kx1AVX2, tile: productQ6Kx4AVX2, tileTokens: 4, quantize: quantizeQ6KAVX2, widen: widenQ6KAVX2},
 	},
 	simd.AVX512: {
-		gguf.F32:  {one: productF32x1AVX512, tile: productF32x12AVX512, tileTokens: 12},
-		gguf.F16:  {one: productF16x1AVX512, tile: productF16x12AVX512, tileTokens: 12},
-		gguf.BF16: {one: productBF16x1AVX512, tile: productBF16x12AVX512, tileTokens: 12},
+		gguf.F32:  {one: productF32x1AVX512, tile: productF32x12AVX512, onward: onwardF32x12AVX512, tileTokens: 12},
+		gguf.F16:  {one: productF16x1AVX512, tile: productF16x12AVX512, onward: onwardF16x12AVX512, tileTokens: 12},
+		gguf.BF16: {one: productBF16x1AVX512, tile: productBF16x12AVX512, onward: onwardBF16x12AVX512, tileTokens: 12},
 		gguf.Q8_0: {one: productQ80x1AVX512, tile: productQ80x6AVX512, tileTokens: 6, quantize: quantizeQ80AVX2},
 		gguf.Q4_0: {one: productQ40x1AVX512, tile: productQ40x6AVX512, tileTokens: 6, quantize: quantizeQ40AVX2, widen: widenQ40AVX512},
 		gguf.Q4_1: {one: productQ41x1AVX512, tile: productQ41x6AVX512, tileTokens: 6, quantize: quantizeQ41AVX2, widen: widenQ41AVX512},

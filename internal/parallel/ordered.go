@@ -22,7 +22,6 @@ func Ordered(ctx context.Context, threads, count int,
 	for worker := range min(Threads(threads), count) {
 		workers.Go(func() {
 			mutex.Lock()
-			defer mutex.Unlock()
 			for next < count && failure == nil {
 				index := next
 				next++
@@ -47,6 +46,7 @@ func Ordered(ctx context.Context, threads, count int,
 				turn++
 				turnTaken.Broadcast()
 			}
+			mutex.Unlock()
 		})
 	}
 	workers.Wait()

@@ -135,6 +135,9 @@ func (c *Conversation) generate(ctx context.Context, sequence []int32, emit func
 			break
 		}
 		sequence, reply.Tokens = append(sequence, token), append(reply.Tokens, token)
+		if c.language.Tokenizer.IsControl(token) { // a marker, not text
+			continue
+		}
 		if err := write(stream.Push(token)); err != nil {
 			return reply, err
 		}

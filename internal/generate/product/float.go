@@ -11,9 +11,10 @@ import (
 )
 
 // floatProduct multiplies a float panel by inputs laid out as [block][token][Unit]float32.
-func floatProduct(level Level, t gguf.Type, shape tile) string {
+// One of the kind "onward" starts its sums from what is in out.
+func floatProduct(level Level, kind string, t gguf.Type, shape tile) string {
 	const unrolled = 4
-	p := beginProduct(level, t, shape)
+	p := beginProduct(level, kind, t, shape)
 	sums, size := p.cells(), t.BlockBytes()
 	columnBytes := panel.Rows * size
 	column := func(index int) {
@@ -33,7 +34,11 @@ func floatProduct(level Level, t gguf.Type, shape tile) string {
 		})
 	}
 	p.passes(func() {
-		sums.zero()
+		if kind == "onward" {
+			p.eachOutput(func(token, vector int, at Mem) { VMOVUPS(at, sums[token][vector]) })
+		} else {
+			sums.zero()
+		}
 		p.Loop(Integer("blocks"), 1, func() {
 			p.Repeat(panel.Unit/unrolled, func() {
 				prefetch(p.weights, 0, unrolled*columnBytes)

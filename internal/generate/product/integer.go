@@ -25,7 +25,7 @@ type integerKernel struct {
 }
 
 func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile) string {
-	k := &integerKernel{product: beginProduct(level, t, shape), Layout: layout}
+	k := &integerKernel{product: beginProduct(level, "product", t, shape), Layout: layout}
 	k.group, k.totals, k.spare = k.cells(), k.cells(), k.Vectors(2)
 	if level == AVX2 {
 		k.shorts = k.cells()
@@ -42,7 +42,7 @@ func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile) s
 				prefetch(k.weights, 0, k.CodesAt)
 			}
 			block()
-			Advance(k.Layout.Bytes, k.weights)
+			Advance(layout.Bytes, k.weights)
 			Advance(k.tokens*k.InputBytes, k.input)
 		})
 		if k.Groups() == 1 {

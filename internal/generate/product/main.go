@@ -45,8 +45,8 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 		single := tile{vectors: panel.Rows / level.Lanes, tokens: 1}
 		for _, t := range []gguf.Type{gguf.F32, gguf.F16, gguf.BF16} {
 			many := floatTiles[level]
-			fmt.Fprintf(&source, "gguf.%s: {one: %s, tile: %s, tileTokens: %d},\n",
-				t, floatProduct(level, t, single), floatProduct(level, t, many), many.tokens)
+			fmt.Fprintf(&source, "gguf.%s: {one: %s, tile: %s, onward: %s, tileTokens: %d},\n", t,
+				floatProduct(level, "product", t, single), floatProduct(level, "product", t, many), floatProduct(level, "onward", t, many), many.tokens)
 		}
 		for _, format := range block.Formats() {
 			t, layout, many := format.Type, panel.Of(format.Grid), integerTiles[level]

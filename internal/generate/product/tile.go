@@ -36,8 +36,8 @@ type product struct {
 	broadcast      reg.VecPhysical
 }
 
-func beginProduct(level Level, t gguf.Type, shape tile) *product {
-	k, name := level.Begin(fmt.Sprintf("product%sx%d", title(t), shape.tokens),
+func beginProduct(level Level, kind string, t gguf.Type, shape tile) *product {
+	k, name := level.Begin(fmt.Sprintf("%s%sx%d", kind, title(t), shape.tokens),
 		"func(weights, input *byte, blocks int, out *float32, stride int)")
 	p := &product{Kernel: k, tile: shape, name: name, broadcast: k.Vector()}
 	if shape.tokens == 1 { // each vector of weights is used once
