@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // Threads resolves a user's thread count, in which 0 means all processors.
@@ -20,11 +21,19 @@ func Threads(asked int) int {
 const (
 	// A waiting thread yields this often, so that a pool with more threads than
 	// processors still makes progress.
-	spinsPerYield = 1 << 12
+	spinsPerYield = 1 << 8
 	// An idle worker sleeps after about a millisecond: longer than the gap between
 	// two operations of one token, shorter than a user's pause.
-	spinsBeforeSleep = 1 << 21
+	spinsBeforeSleep = 1 << 15
 )
+
+func spin(spins int) {
+	if spins%spinsPerYield == 0 {
+		runtime.Gosched()
+	} else {
+		pause()
+	}
+}
 
 // Pool runs rounds of tasks on a fixed set of threads, the caller's among them.
 // Only one goroutine at a time may call its methods.
@@ -67,8 +76,10 @@ func (p *Pool) Run(count int, task func(worker, index int)) {
 	p.publish(r)
 	r.take(0)
 	for spins := 1; r.done.Load() < r.count; spins++ {
-		if spins%spinsPerYield == 0 {
-			runtime.Gosched()
+		if spins < spinsBeforeSleep {
+			spin(spins)
+		} else { // the last task is long, or its thread wants this processor
+			time.Sleep(50 * time.Microsecond)
 		}
 	}
 }
@@ -120,9 +131,7 @@ func (p *Pool) await(last *round) *round {
 		if r := p.current.Load(); r != last {
 			return r
 		}
-		if spins%spinsPerYield == 0 {
-			runtime.Gosched()
-		}
+		spin(spins)
 	}
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
