@@ -1,0 +1,83 @@
+"""The backward pass gives the gradients of PyTorch's autograd."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import checkpoints
+from checkpoints import ARCHITECTURES, SMOLLM2, VOCABULARY
+from programs import PROSE, ROOT, run
+
+TOLERANCE = 2e-3  # of each token's squared norm
+ROLES = {
+    "self_attn.q_proj": "attn_q",
+    "self_attn.k_proj": "attn_k",
+    "self_attn.v_proj": "attn_v",
+    "self_attn.o_proj": "attn_output",
+    "mlp.gate_proj": "ffn_gate",
+    "mlp.up_proj": "ffn_up",
+    "mlp.down_proj": "ffn_down",
+    "attn.c_attn": "attn_qkv",
+    "attn.c_proj": "attn_output",
+    "mlp.c_fc": "ffn_up",
+    "mlp.c_proj": "ffn_down",
+}
+
+
+@pytest.fixture(scope="module")
+def backward(installed):
+    run("go", "install", "./conformance/gradients", cwd=ROOT, GOBIN=str(installed), CGO_ENABLED="0")
+
+    def call(folder, tokens, labels, fast=False):
+        request = json.dumps({"Tokens": tokens, "Labels": labels, "Fast": fast}).encode()
+        result = json.loads(run(installed / "gradients", folder, stdin=request)[0])
+        return result["Outputs"] | {"embedding": result["Embedding"], "head": result["Head"]}
+
+    return call
+
+
+def autograd(folder, tokens):
+    """Returns labels sampled from the model, and what the backward pass should give for them."""
+    model = checkpoints.load(folder).requires_grad_(False)
+    outputs = {"embedding": model.get_input_embeddings()(torch.tensor([tokens])).requires_grad_()}
+    for name, module in model.named_modules():
+        parts = name.split(".", 3)
+        if parts[-1] in ROLES:
+            tensor = f"blk.{parts[2]}.{ROLES[parts[3]]}.weight"
+            module.register_forward_hook(lambda _module, _x, y, tensor=tensor: outputs.update({tensor: y}))
+    log_p = model(inputs_embeds=outputs["embedding"]).logits[0].double().log_softmax(-1)
+    p = log_p.detach().exp()
+    labels = torch.multinomial(p, 1, generator=torch.Generator().manual_seed(1))
+    gradients = torch.autograd.grad(-log_p.gather(1, labels).sum(), list(outputs.values()))
+    wanted = {name: g[0].square().sum(-1).numpy() for name, g in zip(outputs, gradients, strict=True)}
+    return labels[:, 0].tolist(), wanted | {"head": (1 - p.square().sum(-1)).numpy()}
+
+
+def compare(got, wanted):
+    assert got.keys() == wanted.keys()
+    for name, squares in wanted.items():
+        # The first query has one key to attend to, so its gradient is nothing but rounding.
+        np.testing.assert_allclose(got[name], squares, rtol=TOLERANCE, atol=1e-6 * squares.mean(), err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options"), [*((name, {}) for name in ARCHITECTURES), ("llama", {"rope": "yarn"})]
+)
+def test_each_architecture(backward, tiny, architecture, options):
+    folder, tokens = tiny(architecture, **options), np.random.default_rng(1).integers(VOCABULARY, size=150).tolist()
+    labels, wanted = autograd(folder, tokens)
+    compare(backward(folder, tokens, labels), wanted)
+
+
+def test_real_model(backward, download):
+    folder = download(SMOLLM2)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder).encode(PROSE.read_text("utf-8")[:2000])[:128]
+    labels, wanted = autograd(folder, tokens)
+    compare(backward(folder, tokens, labels), wanted)
+
+    fast = backward(folder, tokens, labels, fast=True)
+    errors = np.abs([np.sqrt(fast[name][1:] / squares[1:]) - 1 for name, squares in wanted.items()])
+    assert np.median(errors) < 0.05
