@@ -13,6 +13,8 @@ from programs import PROSE, Zq
 MIXES = [
     *["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q2_K_S"],
     *["Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M", "Q6_K"],
+    *["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ2_M"],
+    *["IQ3_XXS", "IQ3_XS", "IQ3_S", "IQ3_M", "IQ4_XS", "IQ4_NL"],
 ]
 ALPHABET = "abcdefgh"
 PERPLEXITY_TOLERANCE = 0.005
@@ -45,7 +47,7 @@ def reciter(zq, tiny, tmp_path_factory):
 @pytest.mark.parametrize("mix", MIXES)
 def test_mix_has_stock_types_and_generates(zq, llama, reciter, tmp_path, mix):
     model, imatrix = reciter
-    importance = imatrix if mix.startswith("Q") and mix != "Q8_0" else None
+    importance = imatrix if mix.startswith(("Q", "IQ")) and mix != "Q8_0" else None
     ours = zq.quantize(model, mix, tmp_path / "ours.gguf", importance)
     assert llama.complete(ours, ALPHABET[0], len(ALPHABET) - 1) == ALPHABET[1:]
     assert layout(ours) == layout(llama.quantize(model, mix, tmp_path / "theirs.gguf", importance))

@@ -81,34 +81,37 @@ func (e *Encoder) propose(fitted *fit, c candidate, scales, mins *simd.Lanes) {
 }
 
 // choice is the best candidate so far for each lane.
-type choice struct {
-	loss, step, min, scales, mins simd.Lanes
-}
+type choice [5]simd.Lanes
+
+// The parts of a choice.
+const (
+	chosenLoss = iota
+	chosenStep
+	chosenMin
+	chosenScales
+	chosenMins
+)
 
 // newChoice starts from the block's own scales, which are right if it is one group.
 func (e *Encoder) newChoice() choice {
-	c := choice{step: e.d, min: e.dMin}
+	c := choice{chosenStep: e.d, chosenMin: e.dMin}
 	for lane := range simd.Width {
-		c.loss[lane], c.scales[lane], c.mins[lane] = unbeaten, 1, 1
+		c[chosenLoss][lane], c[chosenScales][lane], c[chosenMins][lane] = unbeaten, 1, 1
 	}
 	return c
 }
 
 func (c *choice) consider(trial *simd.Trial, scales, mins *simd.Lanes) {
-	for lane, loss := range &trial.Loss {
-		if loss < c.loss[lane] {
-			c.loss[lane], c.step[lane], c.min[lane] = loss, trial.Step[lane], trial.Min[lane]
-			c.scales[lane], c.mins[lane] = scales[lane], mins[lane]
-		}
-	}
+	other := choice{trial.Loss, trial.Step, trial.Min, *scales, *mins}
+	simd.KeepBetter(c[:], other[:])
 }
 
 func (e *Encoder) adopt(group int, c *choice) {
 	if e.Format.Groups() == 1 {
-		e.d, e.dMin = c.step, c.min
+		e.d, e.dMin = c[chosenStep], c[chosenMin]
 	}
-	e.scales[group], e.mins[group] = c.scales, c.mins
-	e.groups[group] = groupGrid{step: c.step, min: c.min, inverse: inverses(c.step)}
+	e.scales[group], e.mins[group] = c[chosenScales], c[chosenMins]
+	e.groups[group] = groupGrid{step: c[chosenStep], min: c[chosenMin], inverse: inverses(c[chosenStep])}
 }
 
 func inverses(values simd.Lanes) simd.Lanes {

@@ -29,11 +29,11 @@ type fit struct {
 // fitter searches for the grid that suits some values best. It rounds them to
 // each candidate, and refits step and minimum to those integers by least squares.
 type fitter struct {
-	x, weights        []simd.Lanes
-	low, high         float32 // the range of q
-	smallest, largest simd.Lanes
-	trial             simd.Trial
-	best              fit
+	x, weights []simd.Lanes
+	low, high  float32 // the range of q
+	simd.Summary
+	trial simd.Trial
+	best  fit
 }
 
 func (s *fitter) fitGroup(f *Format, x, weights []simd.Lanes) {
@@ -52,13 +52,8 @@ func (s *fitter) fitGroup(f *Format, x, weights []simd.Lanes) {
 func (s *fitter) start(x, weights []simd.Lanes, low, high int, ladder *simd.Ladder) {
 	s.trial.Ladder = ladder
 	s.x, s.weights, s.low, s.high = x, weights, float32(low), float32(high)
-	s.best, s.smallest, s.largest = fit{}, x[0], x[0]
-	for i := range x {
-		for lane, v := range &x[i] {
-			s.smallest[lane], s.largest[lane] = min(s.smallest[lane], v), max(s.largest[lane], v)
-			s.best.sumW[lane] += weights[i][lane]
-		}
-	}
+	s.Of(x, weights)
+	s.best = fit{sumW: s.Weight}
 	for lane := range s.best.loss {
 		s.best.loss[lane] = unbeaten
 	}
@@ -68,13 +63,19 @@ func (s *fitter) start(x, weights []simd.Lanes, low, high int, ladder *simd.Ladd
 // one end of the grid or, where it has two, the other.
 func (s *fitter) searchSteps(slacks []float32) {
 	var extreme simd.Lanes
-	for lane, v := range s.largest {
+	for lane, v := range s.Largest {
 		extreme[lane] = v
-		if -s.smallest[lane] > v {
-			extreme[lane] = s.smallest[lane]
+		if -s.Smallest[lane] > v {
+			extreme[lane] = s.Smallest[lane]
 		}
 	}
+	best := simd.StepFit{Loss: s.best.loss}
 	s.trial.Min = simd.Lanes{}
+	try := func(steps *simd.Lanes, factor float32) {
+		simd.Affine(s.trial.Step[:], steps[:], 0, factor)
+		s.trial.Run(s.x, s.weights, s.low, s.high)
+		best.Refit(&s.trial)
+	}
 	for _, end := range [2]float32{s.low, s.high} {
 		if end == 0 {
 			continue
@@ -83,43 +84,25 @@ func (s *fitter) searchSteps(slacks []float32) {
 			if end < 0 {
 				slack = -slack
 			}
-			perStep := 1 / (end + slack)
-			for lane, v := range &extreme {
-				s.trial.Step[lane] = v * perStep
-			}
-			s.tryStep()
+			try(&extreme, 1/(end+slack))
 		}
 	}
-	s.trial.Step = s.best.step
-	s.tryStep()
-}
-
-func (s *fitter) tryStep() {
-	t, best := &s.trial, &s.best
-	t.Run(s.x, s.weights, s.low, s.high)
-	for lane, sumQQ := range &t.QQ {
-		var change float32
-		if sumQQ > 0 {
-			change = t.RQ[lane] / sumQQ
-		}
-		if loss := t.Loss[lane] - float32(change*t.RQ[lane]); loss < best.loss[lane] {
-			best.loss[lane], best.step[lane], best.sumQQ[lane] = loss, t.Step[lane]+change, sumQQ
-		}
-	}
+	try(&best.Step, 1)
+	s.best.loss, s.best.step, s.best.sumQQ = best.Loss, best.Step, best.QQ
 }
 
 // searchRanges fits a grid with a minimum, with each candidate lined up at the
 // least value and then at the greatest. The K formats' grids cannot start above zero.
 func (s *fitter) searchRanges(includeZero bool) {
 	if includeZero {
-		for lane, v := range s.smallest {
-			s.smallest[lane] = min(v, 0)
+		for lane, v := range s.Smallest {
+			s.Smallest[lane] = min(v, 0)
 		}
 	}
 	for _, slack := range rangeSlack {
 		perStep := 1 / (s.high + slack)
-		for lane, smallest := range &s.smallest {
-			s.trial.Step[lane], s.trial.Min[lane] = (s.largest[lane]-smallest)*perStep, -smallest
+		for lane, smallest := range &s.Smallest {
+			s.trial.Step[lane], s.trial.Min[lane] = (s.Largest[lane]-smallest)*perStep, -smallest
 		}
 		s.tryRange(includeZero)
 		if slack == 0 {

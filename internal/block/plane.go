@@ -39,12 +39,16 @@ func readPlanes(planes []plane, src, values []byte) {
 func writePlanes(planes []plane, values, dst []byte) {
 	place := 0
 	for _, p := range planes {
-		mask := byte(1<<p.bits - 1)
+		mask := uint64(1<<p.bits-1) * eachByte
 		at, shift := p.offset, 0
 		for first := 0; first < len(values); first += p.run {
-			bytes := dst[at : at+p.run]
-			for i, v := range values[first : first+p.run] {
-				bytes[i] |= v >> (place & 7) & mask << (shift & 7)
+			run, bytes := values[first:first+p.run], dst[at:at+p.run]
+			for ; len(run) >= 8; run, bytes = run[8:], bytes[8:] {
+				field := binary.LittleEndian.Uint64(run) >> (place & 7) & mask
+				binary.LittleEndian.PutUint64(bytes, binary.LittleEndian.Uint64(bytes)|field<<(shift&7))
+			}
+			for i, v := range run {
+				bytes[i] |= v >> (place & 7) & byte(mask) << (shift & 7)
 			}
 			if shift += p.bits; shift == 8 {
 				at, shift = at+p.run, 0

@@ -1,10 +1,6 @@
 package block
 
-import (
-	"math"
-
-	"github.com/zenlm/zq/internal/simd"
-)
+import "github.com/zenlm/zq/internal/simd"
 
 // encodeRows rounds each block alone (round to nearest), simd.Width rows at a time.
 func (f *Format) encodeRows(src []float32, columns int, importance []float32, dst []byte) {
@@ -24,8 +20,13 @@ func (f *Format) encodeRows(src []float32, columns int, importance []float32, ds
 		lanes := min(simd.Width, rows-row)
 		for first := 0; first < columns; first += f.Size {
 			for lane := range lanes {
-				f.gather(src[(row+lane)*columns+first:][:f.Size], relative[first:][:f.Size], lane, x, weights)
+				for column, v := range src[(row+lane)*columns+first:][:len(x)] {
+					x[column][lane%simd.Width] = v
+				}
 			}
+			// llama.cpp's rule, with twice the mean square: errors in large weights cost
+			// more than the diagonal of the covariance says.
+			simd.Weigh(weights, x, relative[first:], f.limit(), 2/float32(f.Size))
 			e.roundNearest(x, weights)
 			for lane := range lanes {
 				e.Pack(lane, dst[(row+lane)*rowBytes+first/f.Size*blockBytes:])
@@ -51,26 +52,6 @@ func relativeImportance(importance []float32, columns, size int) []float32 {
 		}
 	}
 	return relative
-}
-
-// gather puts one row's block into a lane. A column's weight is its importance
-// times sqrt(2 × mean x² + x²), llama.cpp's rule: errors in large weights cost more
-// than the diagonal of the covariance says.
-func (f *Format) gather(values, importance []float32, lane int, x, weights []simd.Lanes) {
-	limit := f.limit()
-	var squares float32
-	for i, v := range values {
-		if v*v > limit*limit {
-			v = min(max(v, -limit), limit)
-		}
-		x[i][lane] = v
-		squares += float32(v * v)
-	}
-	floor := float32(squares*(2/float32(len(values)))) + 0x1p-60
-	for i := range values {
-		v := x[i][lane]
-		weights[i][lane] = importance[i] * float32(math.Sqrt(float64(floor+float32(v*v))))
-	}
 }
 
 // limit returns the largest magnitude that a block can reach.

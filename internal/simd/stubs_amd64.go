@@ -117,6 +117,24 @@ func feedLadderAVX2(x *float32, n int, weights *float32, spread *float32, stride
 func feedLadderAVX512(x *float32, n int, weights *float32, spread *float32, stride int, trial *float32, ladder *float32)
 
 //go:noescape
+func refitStepAVX2(best *float32, trial *float32)
+
+//go:noescape
+func refitStepAVX512(best *float32, trial *float32)
+
+//go:noescape
+func summarizeAVX2(out *float32, x *float32, weights *float32, n int)
+
+//go:noescape
+func summarizeAVX512(out *float32, x *float32, weights *float32, n int)
+
+//go:noescape
+func weighAVX2(weights *float32, x *float32, importance *float32, n int, limit float32, share float32)
+
+//go:noescape
+func weighAVX512(weights *float32, x *float32, importance *float32, n int, limit float32, share float32)
+
+//go:noescape
 func spreadAVX2(x *float32, n int, errors *float32, factors *float32)
 
 //go:noescape

@@ -149,6 +149,30 @@ func feedLadderVector(x *float32, n int, weights, spread *float32, stride int, t
 	}
 }
 
+func refitStepVector(best, trial *float32) {
+	if current == AVX512 {
+		refitStepAVX512(best, trial)
+	} else {
+		refitStepAVX2(best, trial)
+	}
+}
+
+func summarizeVector(out, x, weights *float32, n int) {
+	if current == AVX512 {
+		summarizeAVX512(out, x, weights, n)
+	} else {
+		summarizeAVX2(out, x, weights, n)
+	}
+}
+
+func weighVector(weights, x, importance *float32, n int, limit, share float32) {
+	if current == AVX512 {
+		weighAVX512(weights, x, importance, n, limit, share)
+	} else {
+		weighAVX2(weights, x, importance, n, limit, share)
+	}
+}
+
 func spreadVector(x *float32, n int, errors, factors *float32) {
 	if current == AVX512 {
 		spreadAVX512(x, n, errors, factors)

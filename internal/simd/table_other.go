@@ -80,6 +80,18 @@ func feedLadderVector(x *float32, n int, weights, spread *float32, stride int, t
 	panic("simd: this processor has only the Go level")
 }
 
+func refitStepVector(best, trial *float32) {
+	panic("simd: this processor has only the Go level")
+}
+
+func summarizeVector(out, x, weights *float32, n int) {
+	panic("simd: this processor has only the Go level")
+}
+
+func weighVector(weights, x, importance *float32, n int, limit, share float32) {
+	panic("simd: this processor has only the Go level")
+}
+
 func spreadVector(x *float32, n int, errors, factors *float32) {
 	panic("simd: this processor has only the Go level")
 }

@@ -2193,6 +2193,296 @@ loop2:
 	VZEROUPPER
 	RET
 
+// func refitStepAVX2(best *float32, trial *float32)
+// Requires: AVX
+TEXT ·refitStepAVX2(SB), NOSPLIT, $0-16
+	MOVQ      trial+8(FP), AX
+	MOVQ      best+0(FP), CX
+	VXORPS    Y0, Y0, Y0
+	VMOVUPS   320(AX), Y4
+	VMOVUPS   192(AX), Y2
+	VDIVPS    Y4, Y2, Y5
+	VXORPS    Y1, Y1, Y1
+	VCMPPS    $0x01, Y4, Y0, Y6
+	VBLENDVPS Y6, Y5, Y1, Y1
+	VMULPS    Y1, Y2, Y5
+	VMOVUPS   128(AX), Y2
+	VSUBPS    Y5, Y2, Y2
+	VADDPS    (AX), Y1, Y3
+	VCMPPS    $0x01, (CX), Y2, Y6
+	VMOVUPS   (CX), Y5
+	VBLENDVPS Y6, Y2, Y5, Y5
+	VMOVUPS   Y5, (CX)
+	VMOVUPS   64(CX), Y5
+	VBLENDVPS Y6, Y3, Y5, Y5
+	VMOVUPS   Y5, 64(CX)
+	VMOVUPS   128(CX), Y5
+	VBLENDVPS Y6, Y4, Y5, Y5
+	VMOVUPS   Y5, 128(CX)
+	VMOVUPS   352(AX), Y4
+	VMOVUPS   224(AX), Y2
+	VDIVPS    Y4, Y2, Y5
+	VXORPS    Y1, Y1, Y1
+	VCMPPS    $0x01, Y4, Y0, Y6
+	VBLENDVPS Y6, Y5, Y1, Y1
+	VMULPS    Y1, Y2, Y5
+	VMOVUPS   160(AX), Y2
+	VSUBPS    Y5, Y2, Y2
+	VADDPS    32(AX), Y1, Y3
+	VCMPPS    $0x01, 32(CX), Y2, Y6
+	VMOVUPS   32(CX), Y5
+	VBLENDVPS Y6, Y2, Y5, Y5
+	VMOVUPS   Y5, 32(CX)
+	VMOVUPS   96(CX), Y5
+	VBLENDVPS Y6, Y3, Y5, Y5
+	VMOVUPS   Y5, 96(CX)
+	VMOVUPS   160(CX), Y5
+	VBLENDVPS Y6, Y4, Y5, Y5
+	VMOVUPS   Y5, 160(CX)
+	VZEROUPPER
+	RET
+
+// func refitStepAVX512(best *float32, trial *float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·refitStepAVX512(SB), NOSPLIT, $0-16
+	MOVQ      trial+8(FP), AX
+	MOVQ      best+0(FP), CX
+	VXORPS    Z0, Z0, Z0
+	VMOVUPS   320(AX), Z4
+	VMOVUPS   192(AX), Z2
+	VDIVPS    Z4, Z2, Z5
+	VXORPS    Z1, Z1, Z1
+	VCMPPS    $0x01, Z4, Z0, K1
+	VBLENDMPS Z5, Z1, K1, Z1
+	VMULPS    Z1, Z2, Z5
+	VMOVUPS   128(AX), Z2
+	VSUBPS    Z5, Z2, Z2
+	VADDPS    (AX), Z1, Z3
+	VCMPPS    $0x01, (CX), Z2, K1
+	VMOVUPS   (CX), Z5
+	VBLENDMPS Z2, Z5, K1, Z5
+	VMOVUPS   Z5, (CX)
+	VMOVUPS   64(CX), Z5
+	VBLENDMPS Z3, Z5, K1, Z5
+	VMOVUPS   Z5, 64(CX)
+	VMOVUPS   128(CX), Z5
+	VBLENDMPS Z4, Z5, K1, Z5
+	VMOVUPS   Z5, 128(CX)
+	VZEROUPPER
+	RET
+
+// func summarizeAVX2(out *float32, x *float32, weights *float32, n int)
+// Requires: AVX
+TEXT ·summarizeAVX2(SB), NOSPLIT, $0-32
+	MOVQ    out+0(FP), AX
+	MOVQ    x+8(FP), CX
+	MOVQ    weights+16(FP), DX
+	VMOVUPS (CX), Y1
+	VMOVUPS (CX), Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    n+24(FP), BX
+
+loop1:
+	VMOVUPS (CX), Y0
+	VMINPS  Y1, Y0, Y1
+	VMAXPS  Y2, Y0, Y2
+	VADDPS  (DX), Y3, Y3
+	ADDQ    $+64, CX
+	ADDQ    $+64, DX
+	SUBQ    $+1, BX
+	JG      loop1
+	VMOVUPS Y1, (AX)
+	VMOVUPS Y2, 64(AX)
+	VMOVUPS Y3, 128(AX)
+	MOVQ    x+8(FP), CX
+	MOVQ    weights+16(FP), DX
+	VMOVUPS 32(CX), Y1
+	VMOVUPS 32(CX), Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    n+24(FP), BX
+
+loop2:
+	VMOVUPS 32(CX), Y0
+	VMINPS  Y1, Y0, Y1
+	VMAXPS  Y2, Y0, Y2
+	VADDPS  32(DX), Y3, Y3
+	ADDQ    $+64, CX
+	ADDQ    $+64, DX
+	SUBQ    $+1, BX
+	JG      loop2
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 96(AX)
+	VMOVUPS Y3, 160(AX)
+	VZEROUPPER
+	RET
+
+// func summarizeAVX512(out *float32, x *float32, weights *float32, n int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·summarizeAVX512(SB), NOSPLIT, $0-32
+	MOVQ    out+0(FP), AX
+	MOVQ    x+8(FP), CX
+	MOVQ    weights+16(FP), DX
+	VMOVUPS (CX), Z1
+	VMOVUPS (CX), Z2
+	VXORPS  Z3, Z3, Z3
+	MOVQ    n+24(FP), BX
+
+loop1:
+	VMOVUPS (CX), Z0
+	VMINPS  Z1, Z0, Z1
+	VMAXPS  Z2, Z0, Z2
+	VADDPS  (DX), Z3, Z3
+	ADDQ    $+64, CX
+	ADDQ    $+64, DX
+	SUBQ    $+1, BX
+	JG      loop1
+	VMOVUPS Z1, (AX)
+	VMOVUPS Z2, 64(AX)
+	VMOVUPS Z3, 128(AX)
+	VZEROUPPER
+	RET
+
+// func weighAVX2(weights *float32, x *float32, importance *float32, n int, limit float32, share float32)
+// Requires: AVX, AVX2, SSE
+TEXT ·weighAVX2(SB), NOSPLIT, $0-40
+	MOVSS        limit+32(FP), X0
+	VBROADCASTSS X0, Y0
+	MOVSS        share+36(FP), X1
+	VBROADCASTSS X1, Y1
+	VXORPS       words_80000000<>+0(SB), Y0, Y2
+	MOVQ         x+8(FP), AX
+	VXORPS       Y3, Y3, Y3
+	MOVQ         n+24(FP), CX
+
+loop1:
+	VMAXPS  (AX), Y2, Y4
+	VMINPS  Y4, Y0, Y4
+	VMOVUPS Y4, (AX)
+	VMULPS  Y4, Y4, Y4
+	VADDPS  Y4, Y3, Y3
+	ADDQ    $+64, AX
+	SUBQ    $+1, CX
+	JG      loop1
+	VMULPS  Y1, Y3, Y3
+	VADDPS  words_21800000<>+0(SB), Y3, Y3
+	MOVQ    x+8(FP), AX
+	MOVQ    weights+0(FP), CX
+	MOVQ    importance+16(FP), DX
+	MOVQ    n+24(FP), BX
+
+loop2:
+	VMOVUPS      (AX), Y4
+	VMULPS       Y4, Y4, Y4
+	VADDPS       Y3, Y4, Y4
+	VSQRTPS      Y4, Y4
+	VBROADCASTSS (DX), Y5
+	VMULPS       Y5, Y4, Y4
+	VMOVUPS      Y4, (CX)
+	ADDQ         $+64, AX
+	ADDQ         $+64, CX
+	ADDQ         $+4, DX
+	SUBQ         $+1, BX
+	JG           loop2
+	MOVQ         x+8(FP), AX
+	VXORPS       Y3, Y3, Y3
+	MOVQ         n+24(FP), CX
+
+loop3:
+	VMAXPS  32(AX), Y2, Y4
+	VMINPS  Y4, Y0, Y4
+	VMOVUPS Y4, 32(AX)
+	VMULPS  Y4, Y4, Y4
+	VADDPS  Y4, Y3, Y3
+	ADDQ    $+64, AX
+	SUBQ    $+1, CX
+	JG      loop3
+	VMULPS  Y1, Y3, Y3
+	VADDPS  words_21800000<>+0(SB), Y3, Y3
+	MOVQ    x+8(FP), AX
+	MOVQ    weights+0(FP), CX
+	MOVQ    importance+16(FP), DX
+	MOVQ    n+24(FP), BX
+
+loop4:
+	VMOVUPS      32(AX), Y4
+	VMULPS       Y4, Y4, Y4
+	VADDPS       Y3, Y4, Y4
+	VSQRTPS      Y4, Y4
+	VBROADCASTSS (DX), Y5
+	VMULPS       Y5, Y4, Y4
+	VMOVUPS      Y4, 32(CX)
+	ADDQ         $+64, AX
+	ADDQ         $+64, CX
+	ADDQ         $+4, DX
+	SUBQ         $+1, BX
+	JG           loop4
+	VZEROUPPER
+	RET
+
+DATA words_80000000<>+0(SB)/8, $0x8000000080000000
+DATA words_80000000<>+8(SB)/8, $0x8000000080000000
+DATA words_80000000<>+16(SB)/8, $0x8000000080000000
+DATA words_80000000<>+24(SB)/8, $0x8000000080000000
+DATA words_80000000<>+32(SB)/8, $0x8000000080000000
+DATA words_80000000<>+40(SB)/8, $0x8000000080000000
+DATA words_80000000<>+48(SB)/8, $0x8000000080000000
+DATA words_80000000<>+56(SB)/8, $0x8000000080000000
+GLOBL words_80000000<>(SB), RODATA|NOPTR, $64
+
+DATA words_21800000<>+0(SB)/8, $0x2180000021800000
+DATA words_21800000<>+8(SB)/8, $0x2180000021800000
+DATA words_21800000<>+16(SB)/8, $0x2180000021800000
+DATA words_21800000<>+24(SB)/8, $0x2180000021800000
+DATA words_21800000<>+32(SB)/8, $0x2180000021800000
+DATA words_21800000<>+40(SB)/8, $0x2180000021800000
+DATA words_21800000<>+48(SB)/8, $0x2180000021800000
+DATA words_21800000<>+56(SB)/8, $0x2180000021800000
+GLOBL words_21800000<>(SB), RODATA|NOPTR, $64
+
+// func weighAVX512(weights *float32, x *float32, importance *float32, n int, limit float32, share float32)
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·weighAVX512(SB), NOSPLIT, $0-40
+	MOVSS        limit+32(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVSS        share+36(FP), X1
+	VBROADCASTSS X1, Z1
+	VXORPS       words_80000000<>+0(SB), Z0, Z2
+	MOVQ         x+8(FP), AX
+	VXORPS       Z3, Z3, Z3
+	MOVQ         n+24(FP), CX
+
+loop1:
+	VMAXPS  (AX), Z2, Z4
+	VMINPS  Z4, Z0, Z4
+	VMOVUPS Z4, (AX)
+	VMULPS  Z4, Z4, Z4
+	VADDPS  Z4, Z3, Z3
+	ADDQ    $+64, AX
+	SUBQ    $+1, CX
+	JG      loop1
+	VMULPS  Z1, Z3, Z3
+	VADDPS  words_21800000<>+0(SB), Z3, Z3
+	MOVQ    x+8(FP), AX
+	MOVQ    weights+0(FP), CX
+	MOVQ    importance+16(FP), DX
+	MOVQ    n+24(FP), BX
+
+loop2:
+	VMOVUPS      (AX), Z4
+	VMULPS       Z4, Z4, Z4
+	VADDPS       Z3, Z4, Z4
+	VSQRTPS      Z4, Z4
+	VBROADCASTSS (DX), Z5
+	VMULPS       Z5, Z4, Z4
+	VMOVUPS      Z4, (CX)
+	ADDQ         $+64, AX
+	ADDQ         $+64, CX
+	ADDQ         $+4, DX
+	SUBQ         $+1, BX
+	JG           loop2
+	VZEROUPPER
+	RET
+
 // func spreadAVX2(x *float32, n int, errors *float32, factors *float32)
 // Requires: AVX, FMA3
 TEXT ·spreadAVX2(SB), NOSPLIT, $0-32
@@ -4898,16 +5188,6 @@ DATA words_7<>+40(SB)/8, $0x0000000700000007
 DATA words_7<>+48(SB)/8, $0x0000000700000007
 DATA words_7<>+56(SB)/8, $0x0000000700000007
 GLOBL words_7<>(SB), RODATA|NOPTR, $64
-
-DATA words_80000000<>+0(SB)/8, $0x8000000080000000
-DATA words_80000000<>+8(SB)/8, $0x8000000080000000
-DATA words_80000000<>+16(SB)/8, $0x8000000080000000
-DATA words_80000000<>+24(SB)/8, $0x8000000080000000
-DATA words_80000000<>+32(SB)/8, $0x8000000080000000
-DATA words_80000000<>+40(SB)/8, $0x8000000080000000
-DATA words_80000000<>+48(SB)/8, $0x8000000080000000
-DATA words_80000000<>+56(SB)/8, $0x8000000080000000
-GLOBL words_80000000<>(SB), RODATA|NOPTR, $64
 
 // func signsAVX512(signs *float32, x *float32, weights *float32, flip float32)
 // Requires: AVX, AVX512DQ, AVX512F, SSE
