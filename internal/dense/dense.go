@@ -51,49 +51,6 @@ func (m *Matrix) At(row, column int) *float32 {
 	return &m.data[column&^(Tile-1)*(m.Rows+1)+row*Tile+column&(Tile-1)]
 }
 
-// SetRows makes m a copy of x, which is [rows][columns], with each row times its
-// scale. scales may be nil.
-func (m *Matrix) SetRows(pool *parallel.Pool, x []float32, columns int, scales []float32) {
-	rows := len(x) / columns
-	m.Resize(rows, columns)
-	pool.Ranges(m.Rows, Tile, func(_, first, end int) {
-		for column := 0; column < columns; column += Tile {
-			width, square := min(Tile, columns-column), m.Square(first, column)
-			if width < Tile || end > rows {
-				clear(square)
-			}
-			for row := first; row < min(end, rows); row++ {
-				scale := float32(1)
-				if scales != nil {
-					scale = scales[row]
-				}
-				simd.Affine(square[(row-first)*Tile:][:width], x[row*columns+column:], 0, scale)
-			}
-		}
-	})
-}
-
-// AddProduct adds aᵀb to m.
-func (m *Matrix) AddProduct(pool *parallel.Pool, a, b *Matrix) { m.addProduct(pool, a, b, false) }
-
-// AddGram adds aᵀa to the squares of m on and above its diagonal.
-func (m *Matrix) AddGram(pool *parallel.Pool, a *Matrix) { m.addProduct(pool, a, a, true) }
-
-func (m *Matrix) addProduct(pool *parallel.Pool, a, b *Matrix, upper bool) {
-	// This much of a stays in the second cache while all of b goes by.
-	const band, depth = 4 * Tile, 512
-	pool.Ranges(m.Rows, band, func(_, firstRow, endRow int) {
-		for first := 0; first < a.Rows; first += depth {
-			end := min(a.Rows, first+depth)
-			for column := 0; column < m.Columns; column += Tile {
-				for row := firstRow; row < endRow && (!upper || row <= column); row += Tile {
-					simd.AddProduct(m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end), 1)
-				}
-			}
-		}
-	})
-}
-
 // Transpose writes the transpose of one square to another.
 func Transpose(dst, src []float32) {
 	from, to := (*[Tile * Tile]float32)(src), (*[Tile * Tile]float32)(dst)

@@ -50,10 +50,11 @@ func minus(a, b []float32) []float32 {
 func distance(a, b []float32) float64 { d := minus(a, b); return float64(simd.Dot(d, d)) }
 
 func product(pool *parallel.Pool, a, b []float32) *dense.Matrix {
-	var left, right dense.Matrix
-	left.SetRows(pool, a, len(a)/tokens, nil)
-	right.SetRows(pool, b, len(b)/tokens, nil)
-	out := dense.New(left.Columns, right.Columns)
+	var left, right dense.Samples
+	ones := slices.Repeat([]float32{1}, tokens)
+	left.Set(pool, a, len(a)/tokens, ones)
+	right.Set(pool, b, len(b)/tokens, ones)
+	out := dense.New(len(a)/tokens, len(b)/tokens)
 	out.AddProduct(pool, &left, &right)
 	return out
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/dense"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -25,9 +24,9 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 	}
 	for stage := range engine.Stages {
 		names := stage.Tensors(q.original.Source, layer)
-		var sums []*statistics
+		var sums *statistics
 		if fresh {
-			if sums, err = q.stageStatistics(ctx, stage, names); err != nil {
+			if sums, err = q.stageStatistics(ctx, stage.AddsToStream(), names); err != nil {
 				return err
 			}
 		}
@@ -58,48 +57,36 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 	return nil
 }
 
-// stageStatistics returns empty sums for those of a stage's matrices that take feedback.
-func (q *quantizer) stageStatistics(ctx context.Context, stage engine.Stage, names []string) ([]*statistics, error) {
+// stageStatistics returns empty sums for those of a stage's matrices that take
+// feedback, or nil if none does.
+func (q *quantizer) stageStatistics(ctx context.Context, addsToStream bool, names []string) (*statistics, error) {
 	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !block.Calibrated(q.types[name]) })
-	var sums []*statistics
-	size := max(1, len(names))
-	if q.PerTensor {
-		size = 1
+	if len(names) == 0 {
+		return nil, nil
 	}
-	for sharers := range slices.Chunk(names, size) {
-		weights, err := q.tokenWeights(ctx, sharers)
-		if err != nil {
-			return nil, err
-		}
-		s := q.newStatistics(sharers, weights)
-		switch {
-		case q.Aim == 0:
-		case stage.AddsToStream():
-			s.shortfall = dense.New(s.columns, q.width)
-		default:
-			s.drift = dense.New(s.columns, s.columns)
-		}
-		sums = append(sums, s)
+	weights, err := q.tokenWeights(ctx, names)
+	s := q.newStatistics(names, weights)
+	if addsToStream {
+		s.shortfall = dense.New(s.columns, q.width)
+	} else {
+		s.drift = dense.New(s.columns, s.columns)
 	}
-	return sums, nil
+	return s, err
 }
 
-// observe adds one chunk to a stage's sums, and takes the original's stream past the stage.
-func (q *quantizer) observe(stage engine.Stage, chunk int, original, twin *engine.Block, sums []*statistics) error {
-	if len(sums) == 0 && !stage.AddsToStream() {
+// observe adds one chunk to a stage's sums, which may be nil, and takes the original's
+// stream past the stage.
+func (q *quantizer) observe(stage engine.Stage, chunk int, original, twin *engine.Block, s *statistics) error {
+	if s == nil && !stage.AddsToStream() {
 		return nil
 	}
-	wanted, err := q.wanted.get(chunk)
-	if err != nil {
-		return err
-	}
-	actual, err := q.actual.get(chunk)
+	wanted, actual, err := q.states(chunk)
 	if err != nil {
 		return err
 	}
 	target := original.Input(stage, wanted)
 	if !stage.AddsToStream() {
-		q.addWithDrift(chunk, target, twin.Input(stage, actual), sums)
+		q.addWithDrift(s, chunk, target, twin.Input(stage, actual))
 		return nil
 	}
 
@@ -109,39 +96,42 @@ func (q *quantizer) observe(stage engine.Stage, chunk int, original, twin *engin
 	if q.MendStream {
 		start = actual
 	}
-	q.scratch.difference = append(q.scratch.difference[:0], start...)
+	shortfall := append(q.scratch.difference[:0], start...)
+	q.scratch.difference = shortfall
 	original.AddOutput(stage, target, wanted)
-	for _, s := range sums {
-		x := q.asKernelsSee(twin.Input(stage, actual), s)
-		original.AddOutput(stage, x, q.scratch.difference)
-		q.subtract(wanted, q.scratch.difference)
-		var factors []float32
-		if q.Relative {
-			factors = matrix.Grow(nil, q.length)
-			for token := range factors {
-				row := wanted[token*q.width:][:q.width]
-				factors[token] = 1 / (simd.Dot(row, row)/float32(q.width) + 1e-12)
-			}
-		}
-		q.add(s, chunk, x, q.scratch.difference, factors)
+	if s != nil {
+		x := twin.Input(stage, actual)
+		original.AddOutput(stage, x, shortfall)
+		q.subtract(wanted, shortfall)
+		q.add(s, chunk, x, shortfall, q.relativeWeights(wanted))
 	}
 	return q.wanted.keep(chunk)
 }
 
-// addWithDrift adds the twin's inputs x, and how far they are from the original's.
-func (q *quantizer) addWithDrift(chunk int, original, x []float32, sums []*statistics) {
-	q.scratch.difference = append(q.scratch.difference[:0], q.asKernelsSee(x, sums[0])...)
-	q.subtract(original, q.scratch.difference)
-	for _, s := range sums {
-		q.add(s, chunk, x, q.scratch.difference, nil)
+func (q *quantizer) states(chunk int) (wanted, actual []float32, err error) {
+	if wanted, err = q.wanted.get(chunk); err == nil {
+		actual, err = q.actual.get(chunk)
 	}
+	return wanted, actual, err
 }
 
-func (q *quantizer) asKernelsSee(x []float32, s *statistics) []float32 {
-	if q.RoundInputs {
-		q.roundInputs(x, q.types[s.names[0]].BlockSize())
+// relativeWeights returns 1 over each state's mean square, or nil. All that follows
+// sees a state through a norm, so an error counts by its share of the state.
+func (q *quantizer) relativeWeights(states []float32) (weights []float32) {
+	if q.Weighting != Relative {
+		return nil
 	}
-	return x
+	for state := range slices.Chunk(states, q.width) {
+		weights = append(weights, 1/(simd.Dot(state, state)/float32(q.width)+q.original.Spec.Epsilon+1e-12))
+	}
+	return weights
+}
+
+// addWithDrift adds the twin's inputs x, and how far they are from the original's.
+func (q *quantizer) addWithDrift(s *statistics, chunk int, original, x []float32) {
+	q.scratch.difference = append(q.scratch.difference[:0], x...)
+	q.subtract(original, q.scratch.difference)
+	q.add(s, chunk, x, q.scratch.difference, nil)
 }
 
 // advance takes a stream past a stage that adds to it.

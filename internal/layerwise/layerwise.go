@@ -10,7 +10,6 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/gptq"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/job"
@@ -18,26 +17,30 @@ import (
 
 // Recipe holds the method's settings. docs/quantization.md says what each adds.
 type Recipe struct {
-	Damping gptq.Damping
+	// Shrink, times the columns over the tokens, is how far a covariance is drawn
+	// toward its diagonal. The fewer tokens a column has, the more of it is noise.
+	Shrink float32
 	// Aim is the share of the outputs' error so far that a matrix makes up for.
 	Aim float32
 	// MendStream counts the residual stream's error in, for the matrices that add to it.
 	MendStream bool
-	// RoundInputs calibrates on inputs rounded to 8 bits, as the kernels see them.
-	RoundInputs bool
-	// Gradients weighs each token by the loss gradient at each matrix's output.
-	Gradients bool
-
-	Power       float32
-	PerTensor   bool
-	Relative    bool
-	TiedDamping float32
+	Weighting  Weighting
 }
+
+// Weighting is how much each token counts in a covariance.
+type Weighting int
+
+// The weightings.
+const (
+	Even     Weighting = iota
+	Relative           // less where the residual stream is large
+	Gradient           // by the norm of the loss gradient at the matrix's output
+)
 
 // The recipes of the methods gptq and best.
 var (
-	Feedback = Recipe{Damping: gptq.Damping{Median: 0.1}, Aim: 0.5, MendStream: true, RoundInputs: true, TiedDamping: 0.5}
-	Best     = Recipe{Damping: Feedback.Damping, Aim: Feedback.Aim, MendStream: true, RoundInputs: true, Gradients: true, Power: 0.5}
+	Feedback = Recipe{Shrink: 2.5, Aim: 0.7, MendStream: true, Weighting: Relative}
+	Best     = Recipe{Shrink: 2.5, Aim: 0.7, MendStream: true, Weighting: Gradient}
 )
 
 // Options says what to calibrate on.

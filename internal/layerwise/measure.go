@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/gptq"
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/simd"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 // loss gradient there. With g equally likely to point anywhere, that is half the
 // mean row's loss under the covariance weighted by |g|².
 func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (map[string][]float32, error) {
-	return r.journal.with(r.Damping, candidates).floats("costs", func() (map[string][]float32, error) {
+	return r.journal.with(r.Shrink, candidates).floats("costs", func() (map[string][]float32, error) {
 		found, err := r.surveyed(ctx)
 		if err != nil {
 			return nil, err
@@ -76,7 +77,8 @@ func (m *measurer) stage(ctx context.Context, b *engine.Block, stage engine.Stag
 	var sums []*statistics
 	for _, name := range names {
 		if m.candidates[name] != nil {
-			sums = append(sums, m.newStatistics([]string{name}, m.found[name]))
+			s := m.newStatistics([]string{name}, m.found[name])
+			s.noise, sums = newInputNoise(s.columns), append(sums, s)
 		}
 	}
 	for chunk := range chunks {
@@ -87,6 +89,7 @@ func (m *measurer) stage(ctx context.Context, b *engine.Block, stage engine.Stag
 		x := b.Input(stage, hidden)
 		for _, s := range sums {
 			m.add(s, chunk, x, nil, nil)
+			s.noise.add(x, s.weights[chunk*m.length:][:m.length])
 		}
 		if stage.AddsToStream() {
 			b.AddOutput(stage, x, hidden)
@@ -103,52 +106,67 @@ func (m *measurer) stage(ctx context.Context, b *engine.Block, stage engine.Stag
 	return nil
 }
 
+// sample returns some of a matrix's rows, and each column's sum of squares in them.
+func (m *measurer) sample(name string) (values, energy []float32, err error) {
+	t := m.original.Source.Tensor(name)
+	rows, columns, isEnd := min(sampledRows, t.Rows()), t.Columns(), name == model.Embedding || name == model.Output
+	values, energy = make([]float32, rows*columns), make([]float32, columns)
+	sums := make([]float32, columns)
+	for i, row := range t.SampleRows(rows) {
+		if isEnd { // the rows of real text matter most
+			row = int(m.Chunks[i%len(m.Chunks)][i*37%m.length])
+		}
+		if err := t.Floats(row, 1, values[i*columns:], nil); err != nil {
+			return nil, nil, err
+		}
+		simd.Add(sums, values[i*columns:])
+		simd.AddSquares(energy, values[i*columns:])
+	}
+	for column := 0; isEnd && column < columns; column++ { // a softmax ignores what all rows share
+		energy[column] = max(0, energy[column]-sums[column]*sums[column]/float32(rows))
+	}
+	return values, energy, nil
+}
+
 // estimate rounds some of a matrix's rows to each candidate.
 func (m *measurer) estimate(ctx context.Context, s *statistics, chunks int) error {
 	name, pool := s.names[0], m.original.Pool()
-	t, types := m.original.Source.Tensor(name), m.candidates[name]
-	rows := min(sampledRows, t.Rows())
-	sample := make([]float32, rows*s.columns)
-	for i, row := range t.SampleRows(rows) {
-		if name == model.Embedding || name == model.Output { // the rows of real text matter most
-			row = int(m.Chunks[i%chunks][i*37%m.length])
-		}
-		if err := t.Floats(row, 1, sample[i*s.columns:], nil); err != nil {
-			return err
-		}
+	sample, energy, err := m.sample(name)
+	if err != nil {
+		return err
 	}
 	s.covariance.Mirror(pool)
+	types, rows := m.candidates[name], len(sample)/s.columns
+	read := func(first, _ int, dst []float32) error { copy(dst, sample[first*s.columns:]); return nil }
 
-	costs, factors := make([]float32, len(types)), map[int]*gptq.Factor{}
-	finest := -1
+	losses, factors, finest := make([]float64, len(types)), map[int]*gptq.Factor{}, -1
 	for i, typ := range types {
 		if !block.Calibrated(typ) {
 			continue
 		}
 		size := typ.BlockSize()
-		var err error
 		if factors[size] == nil {
-			factors[size], err = gptq.NewFactor(pool, s.covariance, s.columns, sharedRuns(types, size), m.Damping)
+			factors[size], err = m.factor(s, sharedRuns(types, size), chunks)
 		}
 		var result gptq.Result
 		if err == nil {
-			result, err = factors[size].Round(ctx, pool, gptq.Problem{Format: block.Lookup(typ), Rows: rows,
-				Read: func(first, _ int, dst []float32) error { copy(dst, sample[first*s.columns:]); return nil }})
+			result, err = factors[size].Round(ctx, pool, gptq.Problem{Format: block.Lookup(typ), Rows: rows, Read: read})
 		}
 		if err != nil {
 			return fmt.Errorf("tensor %q: %w", name, err)
 		}
-		costs[i] = float32(result.Loss / float64(2*rows*chunks*m.length))
+		losses[i] = result.Loss
 		if finest < 0 || block.BitsPerWeight(typ) > block.BitsPerWeight(types[finest]) {
 			finest = i
 		}
 	}
-	for i, typ := range types { // each bit quarters the loss, and going without feedback about doubles it
-		if !block.Calibrated(typ) {
-			costs[i] = 2 * costs[finest] * float32(math.Pow(4, block.BitsPerWeight(types[finest])-block.BitsPerWeight(typ)))
+	for i, typ := range types {
+		if !block.Calibrated(typ) { // each bit quarters the loss, and going without feedback about doubles it
+			losses[i] = 2 * losses[finest] * math.Pow(4, block.BitsPerWeight(types[finest])-block.BitsPerWeight(typ))
 		}
+		cost := (losses[i] + s.noise.loss(typ.BlockSize(), energy)) / float64(2*rows*chunks*m.length)
+		m.costs[name] = append(m.costs[name], float32(cost))
 	}
-	m.costs[name] = costs
 	return nil
 }
 

@@ -6,49 +6,57 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/dense"
 	"github.com/zenlm/zq/internal/gptq"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/transcode"
 )
 
-// importanceShare is how much another calibration counts, beside the full covariance of ours.
-const importanceShare = 0.05
+const (
+	// importanceShare is how much another calibration counts, beside the full covariance of ours.
+	importanceShare = 0.05
+	medianDamping   = 0.1
+)
 
-// round gives the twin the named matrices: with feedback those that sums cover, and
-// the rest rounded to nearest.
-func (q *quantizer) round(ctx context.Context, names []string, sums []*statistics) error {
-	for _, s := range sums {
+// round gives the twin the named matrices: with feedback those that s, which may be
+// nil, covers, and the rest rounded to nearest.
+func (q *quantizer) round(ctx context.Context, names []string, s *statistics) error {
+	if s != nil {
 		s.covariance.Mirror(q.original.Pool())
 		if importance := q.Importance[s.names[0]]; importance != nil {
 			s.blend(importance, importanceShare)
 		}
-		var factor *gptq.Factor
-		var runs []int
-		for _, name := range s.names {
-			format := block.Lookup(q.types[name])
-			var err error
-			if !slices.Equal(runs, format.Runs()) {
-				runs = format.Runs()
-				factor, err = gptq.NewFactor(q.original.Pool(), s.covariance, s.columns, runs, q.Damping)
-			}
-			if err == nil {
-				err = q.roundWithFeedback(ctx, name, factor, s)
-			}
-			if err != nil {
-				return fmt.Errorf("tensor %q: %w", name, err)
-			}
-		}
-		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(s.names, name) })
 	}
+	var factor *gptq.Factor
+	var runs []int // that factor is for
 	for _, name := range names {
-		data, err := transcode.Bytes(ctx, transcode.Tensor{Source: q.original.Source.Tensor(name), Type: q.types[name]}, q.original.Pool().Threads(), q.Progress)
-		if err != nil {
-			return err
+		t := transcode.Tensor{Source: q.original.Source.Tensor(name), Type: q.types[name]}
+		if s == nil || !slices.Contains(s.names, name) {
+			data, err := transcode.Bytes(ctx, t, q.original.Pool().Threads(), q.Progress)
+			if err != nil {
+				return err
+			}
+			q.twin.Source.Tensor(name).Replace(t.Type, data)
+			continue
 		}
-		q.twin.Source.Tensor(name).Replace(q.types[name], data)
+		var err error
+		if own := block.Lookup(t.Type).Runs(); !slices.Equal(runs, own) {
+			runs = own
+			factor, err = q.factor(s, runs, len(q.Chunks))
+		}
+		if err == nil {
+			err = q.roundWithFeedback(ctx, name, factor, s)
+		}
+		if err != nil {
+			return fmt.Errorf("tensor %q: %w", name, err)
+		}
 	}
 	return nil
+}
+
+// factor damps a covariance as befits the given number of chunks, and factors it.
+func (r *Run) factor(s *statistics, runs []int, chunks int) (*gptq.Factor, error) {
+	damping := gptq.Damping{Median: medianDamping, Own: r.Shrink * float32(s.columns) / float32(chunks*r.length)}
+	return gptq.NewFactor(r.original.Pool(), s.covariance, s.columns, runs, damping)
 }
 
 func (q *quantizer) roundWithFeedback(ctx context.Context, name string, factor *gptq.Factor, s *statistics) error {
@@ -78,31 +86,22 @@ func (q *quantizer) embedding(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return q.round(ctx, names, []*statistics{s})
+	return q.round(ctx, names, s)
 }
 
 // head quantizes an output matrix of its own, after the last block.
 func (q *quantizer) head(ctx context.Context) error {
 	names := []string{model.Output}
-	if !block.Calibrated(q.types[model.Output]) {
-		return q.round(ctx, names, nil)
-	}
-	weights, err := q.tokenWeights(ctx, names)
+	s, err := q.stageStatistics(ctx, false, names)
 	if err != nil {
 		return err
 	}
-	s := q.newStatistics(names, weights)
-	s.drift = dense.New(s.columns, s.columns)
-	for chunk := range q.Chunks {
-		wanted, err := q.wanted.get(chunk)
+	for chunk := 0; s != nil && chunk < len(q.Chunks); chunk++ {
+		wanted, actual, err := q.states(chunk)
 		if err != nil {
 			return err
 		}
-		actual, err := q.actual.get(chunk)
-		if err != nil {
-			return err
-		}
-		q.addWithDrift(chunk, q.original.HeadInput(wanted), q.twin.HeadInput(actual), []*statistics{s})
+		q.addWithDrift(s, chunk, q.original.HeadInput(wanted), q.twin.HeadInput(actual))
 	}
-	return q.round(ctx, names, []*statistics{s})
+	return q.round(ctx, names, s)
 }

@@ -16,11 +16,12 @@ type statistics struct {
 	columns                      int
 	weights                      []float32 // of each token in every chunk; nil for all alike
 	covariance, shortfall, drift *dense.Matrix
+	noise                        inputNoise // only when measuring
 }
 
 // scratch is one chunk's buffers.
 type scratch struct {
-	inputs, errors     dense.Matrix
+	inputs, errors     dense.Samples
 	scales, difference []float32
 }
 
@@ -44,12 +45,12 @@ func (r *Run) add(s *statistics, chunk int, x, errors, factors []float32) {
 		}
 		b.scales[token] = float32(math.Sqrt(float64(weight)))
 	}
-	b.inputs.SetRows(pool, x, s.columns, b.scales)
+	b.inputs.Set(pool, x, s.columns, b.scales)
 	s.covariance.AddGram(pool, &b.inputs)
 	if s.shortfall == nil && s.drift == nil {
 		return
 	}
-	b.errors.SetRows(pool, errors, len(errors)/r.length, b.scales)
+	b.errors.Set(pool, errors, len(errors)/r.length, b.scales)
 	if s.shortfall != nil {
 		s.shortfall.AddProduct(pool, &b.inputs, &b.errors)
 	} else {
@@ -62,20 +63,6 @@ func (r *Run) subtract(a, b []float32) {
 	r.original.Pool().Ranges(len(b), 1<<14, func(_, first, end int) {
 		simd.Affine(b[first:end], b[first:], 0, -1)
 		simd.Add(b[first:end], a[first:])
-	})
-}
-
-// roundInputs rounds x as a quantized product does, to 8 bits in blocks of the given size.
-func (r *Run) roundInputs(x []float32, size int) {
-	const shift = 3 << 22 // a float32 this large has no fraction bits
-	r.original.Pool().Ranges(len(x), 64*size, func(_, first, end int) {
-		for part := range slices.Chunk(x[first:end], size) {
-			if largest := simd.Magnitude(part); largest > 1e-30 {
-				simd.Affine(part, part, 0, 127/largest)
-				simd.Affine(part, part, shift, 1)
-				simd.Affine(part, part, -shift, largest/127)
-			}
-		}
 	})
 }
 

@@ -14,12 +14,13 @@ import (
 
 // survey is what one backward pass through the original tells, by name. A matrix
 // has the squared norm of the loss gradient at its output, for each token of every
-// chunk; so has the embedding. The other two entries are the head's.
+// chunk; so has the embedding. The other entries are the head's.
 type survey map[string][]float32
 
 const (
 	headWeights    = "head.weights"    // 1 - Σp² for each token
 	headCovariance = "head.covariance" // of its inputs under those weights, row-major, on and above the diagonal
+	headNoise      = "head.noise"      // the inputNoise of its inputs
 )
 
 // surveyed returns the survey, and makes it if it is not saved.
@@ -34,6 +35,7 @@ func (r *Run) surveyed(ctx context.Context) (survey, error) {
 
 func (r *Run) backward(ctx context.Context) (survey, error) {
 	found, head := survey{}, r.newStatistics([]string{r.original.HeadName()}, nil)
+	found[headNoise] = newInputNoise(r.width)
 	done, steps := int64(0), int64(2*r.original.Spec.Layers*len(r.Chunks))
 	o := engine.BackwardOptions{Fast: true, Step: func() error {
 		done++
@@ -52,6 +54,7 @@ func (r *Run) backward(ctx context.Context) (survey, error) {
 			found[model.Embedding] = append(found[model.Embedding], result.Embedding...)
 			found[headWeights] = append(found[headWeights], result.Head...)
 			r.add(head, 0, result.States, nil, result.Head)
+			inputNoise(found[headNoise]).add(result.States, result.Head)
 		}
 		o.FirstChunk += len(chunks)
 	}
@@ -64,9 +67,9 @@ func (r *Run) backward(ctx context.Context) (survey, error) {
 }
 
 // tokenWeights returns the weight of each token for matrices that share an input,
-// or nil if the recipe weighs all alike.
+// or nil if the recipe uses no gradients.
 func (r *Run) tokenWeights(ctx context.Context, names []string) ([]float32, error) {
-	if !r.Gradients {
+	if r.Weighting != Gradient {
 		return nil, nil
 	}
 	found, err := r.surveyed(ctx)
@@ -86,7 +89,7 @@ func (r *Run) tokenWeights(ctx context.Context, names []string) ([]float32, erro
 		return nil, nil
 	}
 	for token, square := range weights {
-		weights[token] = float32(math.Pow(float64(min(square/limit, 1)), float64(r.Power)))
+		weights[token] = float32(math.Sqrt(float64(min(square/limit, 1))))
 	}
 	return weights, nil
 }
@@ -96,6 +99,7 @@ func (r *Run) tokenWeights(ctx context.Context, names []string) ([]float32, erro
 func (r *Run) endStatistics(found survey, name string) *statistics {
 	s := r.newStatistics([]string{name}, nil)
 	if name == r.original.HeadName() {
+		s.noise = found[headNoise]
 		for i, v := range found[headCovariance] {
 			*s.covariance.At(i/r.width, i%r.width) = v
 		}
@@ -111,7 +115,7 @@ func (r *Run) endStatistics(found survey, name string) *statistics {
 
 // tiedStatistics returns the covariance for an embedding that is also the head.
 func (r *Run) tiedStatistics(ctx context.Context) (*statistics, error) {
-	if r.Gradients {
+	if r.Weighting == Gradient {
 		found, err := r.surveyed(ctx)
 		if err != nil {
 			return nil, err
@@ -136,7 +140,7 @@ func (r *Run) tiedStatistics(ctx context.Context) (*statistics, error) {
 			r.add(s, 0, x, nil, nil)
 		}
 	}
-	s.blend(slices.Repeat([]float32{1}, r.width), r.TiedDamping)
+	s.blend(slices.Repeat([]float32{1}, r.width), 0.5)
 	return s, nil
 }
 
@@ -156,7 +160,9 @@ func (j *journal) floats(title string, compute func() (map[string][]float32, err
 	}
 	var records []record
 	for _, name := range slices.Sorted(maps.Keys(vectors)) {
-		records = append(records, record{gguf.TensorInfo{Name: name, Type: gguf.F32, Shape: []int{len(vectors[name])}}, asBytes(vectors[name])})
+		if v := vectors[name]; len(v) > 0 {
+			records = append(records, record{gguf.TensorInfo{Name: name, Type: gguf.F32, Shape: []int{len(v)}}, asBytes(v)})
+		}
 	}
 	_, err = j.save(title, records)
 	return vectors, err

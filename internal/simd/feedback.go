@@ -66,13 +66,15 @@ func Spread(x []Lanes, errors *Lanes, factors []float32) {
 	}
 }
 
+// productDepth is how much of both factors of a product stays in the first cache.
+const productDepth = 128 * RunWidth
+
 // AddProduct adds factor × aᵀb to out. Rows are RunWidth floats: out has RunWidth
 // of them, and a and b the same number as each other.
 func AddProduct(out, a, b []float32, factor float32) {
-	const depth = 128 * RunWidth // so much of both a and b stays in the first cache
 	out = out[:RunWidth*RunWidth]
-	for first := 0; first < len(a); first += depth {
-		end := min(len(a), first+depth)
+	for first := 0; first < len(a); first += productDepth {
+		end := min(len(a), first+productDepth)
 		a, b := a[first:end], b[first:end]
 		if current != Go {
 			addProductVector(&out[0], &a[0], &b[0], len(a)/RunWidth, factor)

@@ -14,3 +14,5 @@ func Levels() []Level {
 	}
 	return levels
 }
+
+var hasBF16 = cpu.X86.HasAVX512BF16

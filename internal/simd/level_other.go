@@ -4,3 +4,5 @@ package simd
 
 // Levels returns the levels that this processor runs, slowest first.
 func Levels() []Level { return []Level{Go} }
+
+const hasBF16 = false

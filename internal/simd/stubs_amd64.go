@@ -175,3 +175,9 @@ func settleAVX2(x *float32, n int, q *float32, step *float32, weights *float32, 
 
 //go:noescape
 func settleAVX512(x *float32, n int, q *float32, step *float32, weights *float32, spread *float32, stride int, loss *float32)
+
+//go:noescape
+func pairAVX512(dst *float32, a *float32, b *float32, aScale float32, bScale float32)
+
+//go:noescape
+func addPairProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)

@@ -119,3 +119,11 @@ func keepBetterVector(best, other *float32, n int) {
 func settleVector(x *float32, n int, q, step, weights, spread *float32, stride int, loss *float32) {
 	panic("simd: this processor has only the Go level")
 }
+
+func pairAVX512(dst, a, b *float32, aScale, bScale float32) {
+	panic("simd: this processor has only the Go level")
+}
+
+func addPairProductAVX512(out, a, b *float32, n int, factor float32) {
+	panic("simd: this processor has only the Go level")
+}

@@ -2530,7 +2530,7 @@ loop1:
 	RET
 
 // func addProductAVX2(out *float32, a *float32, b *float32, n int, factor float32)
-// Requires: AVX, AVX2, FMA3, SSE
+// Requires: AVX, AVX2, FMA3, MMX+, SSE
 TEXT ·addProductAVX2(SB), NOSPLIT, $0-36
 	MOVSS        factor+32(FP), X0
 	VBROADCASTSS X0, Y0
@@ -2539,17 +2539,25 @@ TEXT ·addProductAVX2(SB), NOSPLIT, $0-36
 	MOVQ         $+8, DX
 
 loop1:
-	MOVQ   CX, BX
-	MOVQ   b+16(FP), SI
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	VXORPS Y8, Y8, Y8
-	VXORPS Y9, Y9, Y9
-	VXORPS Y10, Y10, Y10
-	VXORPS Y11, Y11, Y11
-	MOVQ   n+24(FP), DI
+	MOVQ       CX, BX
+	MOVQ       b+16(FP), SI
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	VXORPS     Y10, Y10, Y10
+	VXORPS     Y11, Y11, Y11
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 256(AX)
+	PREFETCHT0 320(AX)
+	PREFETCHT0 384(AX)
+	PREFETCHT0 448(AX)
+	MOVQ       n+24(FP), DI
 
 loop2:
 	VMOVUPS      (SI), Y2
@@ -2650,7 +2658,7 @@ loop4:
 	RET
 
 // func addProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
-// Requires: AVX, AVX512DQ, AVX512F, SSE
+// Requires: AVX, AVX512DQ, AVX512F, MMX+, SSE
 TEXT ·addProductAVX512(SB), NOSPLIT, $0-36
 	MOVSS        factor+32(FP), X0
 	VBROADCASTSS X0, Z0
@@ -2659,25 +2667,41 @@ TEXT ·addProductAVX512(SB), NOSPLIT, $0-36
 	MOVQ         $+4, DX
 
 loop1:
-	MOVQ   CX, BX
-	MOVQ   b+16(FP), SI
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	VXORPS Z16, Z16, Z16
-	VXORPS Z17, Z17, Z17
-	VXORPS Z18, Z18, Z18
-	VXORPS Z19, Z19, Z19
-	MOVQ   n+24(FP), DI
+	MOVQ       CX, BX
+	MOVQ       b+16(FP), SI
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 256(AX)
+	PREFETCHT0 320(AX)
+	PREFETCHT0 384(AX)
+	PREFETCHT0 448(AX)
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	PREFETCHT0 640(AX)
+	PREFETCHT0 704(AX)
+	PREFETCHT0 768(AX)
+	PREFETCHT0 832(AX)
+	PREFETCHT0 896(AX)
+	PREFETCHT0 960(AX)
+	MOVQ       n+24(FP), DI
 
 loop2:
 	VMOVUPS      (SI), Z2
@@ -5781,5 +5805,248 @@ done:
 	ADDQ $+64, BX
 	SUBQ $+1, SI
 	JG   loop1
+	VZEROUPPER
+	RET
+
+// func pairAVX512(dst *float32, a *float32, b *float32, aScale float32, bScale float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·pairAVX512(SB), NOSPLIT, $0-32
+	MOVQ         dst+0(FP), AX
+	MOVQ         a+8(FP), CX
+	MOVQ         b+16(FP), DX
+	MOVSS        aScale+24(FP), X2
+	VBROADCASTSS X2, Z2
+	MOVSS        bScale+28(FP), X3
+	VBROADCASTSS X3, Z3
+	VMULPS       (CX), Z2, Z0
+	VPADDD       words_8000<>+0(SB), Z0, Z0
+	VMULPS       (DX), Z3, Z1
+	VPADDD       words_8000<>+0(SB), Z1, Z1
+	VPSRLD       $0x10, Z0, Z0
+	VPTERNLOGD   $0xf8, words_ffff0000<>+0(SB), Z1, Z0
+	VMOVUPS      Z0, (AX)
+	VMULPS       64(CX), Z2, Z0
+	VPADDD       words_8000<>+0(SB), Z0, Z0
+	VMULPS       64(DX), Z3, Z1
+	VPADDD       words_8000<>+0(SB), Z1, Z1
+	VPSRLD       $0x10, Z0, Z0
+	VPTERNLOGD   $0xf8, words_ffff0000<>+0(SB), Z1, Z0
+	VMOVUPS      Z0, 64(AX)
+	VZEROUPPER
+	RET
+
+DATA words_8000<>+0(SB)/8, $0x0000800000008000
+DATA words_8000<>+8(SB)/8, $0x0000800000008000
+DATA words_8000<>+16(SB)/8, $0x0000800000008000
+DATA words_8000<>+24(SB)/8, $0x0000800000008000
+DATA words_8000<>+32(SB)/8, $0x0000800000008000
+DATA words_8000<>+40(SB)/8, $0x0000800000008000
+DATA words_8000<>+48(SB)/8, $0x0000800000008000
+DATA words_8000<>+56(SB)/8, $0x0000800000008000
+GLOBL words_8000<>(SB), RODATA|NOPTR, $64
+
+DATA words_ffff0000<>+0(SB)/8, $0xffff0000ffff0000
+DATA words_ffff0000<>+8(SB)/8, $0xffff0000ffff0000
+DATA words_ffff0000<>+16(SB)/8, $0xffff0000ffff0000
+DATA words_ffff0000<>+24(SB)/8, $0xffff0000ffff0000
+DATA words_ffff0000<>+32(SB)/8, $0xffff0000ffff0000
+DATA words_ffff0000<>+40(SB)/8, $0xffff0000ffff0000
+DATA words_ffff0000<>+48(SB)/8, $0xffff0000ffff0000
+DATA words_ffff0000<>+56(SB)/8, $0xffff0000ffff0000
+GLOBL words_ffff0000<>(SB), RODATA|NOPTR, $64
+
+// func addPairProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+, SSE
+TEXT ·addPairProductAVX512(SB), NOSPLIT, $0-36
+	MOVSS        factor+32(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVQ         out+0(FP), AX
+	MOVQ         a+8(FP), CX
+	MOVQ         $+4, DX
+
+loop1:
+	MOVQ       CX, BX
+	MOVQ       b+16(FP), SI
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 256(AX)
+	PREFETCHT0 320(AX)
+	PREFETCHT0 384(AX)
+	PREFETCHT0 448(AX)
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	PREFETCHT0 640(AX)
+	PREFETCHT0 704(AX)
+	PREFETCHT0 768(AX)
+	PREFETCHT0 832(AX)
+	PREFETCHT0 896(AX)
+	PREFETCHT0 960(AX)
+	MOVQ       n+24(FP), DI
+
+loop2:
+	VMOVUPS      (SI), Z2
+	VMOVUPS      64(SI), Z3
+	VBROADCASTSS (BX), Z1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x66
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe9
+	VBROADCASTSS 4(BX), Z1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x66
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf9
+	VBROADCASTSS 8(BX), Z1
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc1
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x66
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc9
+	VBROADCASTSS 12(BX), Z1
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd1
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x66
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd9
+	VBROADCASTSS 16(BX), Z1
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe1
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x66
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe9
+	VBROADCASTSS 20(BX), Z1
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf1
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x66
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf9
+	VBROADCASTSS 24(BX), Z1
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc1
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x66
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc9
+	VBROADCASTSS 28(BX), Z1
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd1
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x66
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd9
+	ADDQ         $+128, BX
+	ADDQ         $+128, SI
+	SUBQ         $+1, DI
+	JG           loop2
+	VFMADD213PS  (AX), Z0, Z4
+	VMOVUPS      Z4, (AX)
+	VFMADD213PS  64(AX), Z0, Z5
+	VMOVUPS      Z5, 64(AX)
+	VFMADD213PS  128(AX), Z0, Z6
+	VMOVUPS      Z6, 128(AX)
+	VFMADD213PS  192(AX), Z0, Z7
+	VMOVUPS      Z7, 192(AX)
+	VFMADD213PS  256(AX), Z0, Z8
+	VMOVUPS      Z8, 256(AX)
+	VFMADD213PS  320(AX), Z0, Z9
+	VMOVUPS      Z9, 320(AX)
+	VFMADD213PS  384(AX), Z0, Z10
+	VMOVUPS      Z10, 384(AX)
+	VFMADD213PS  448(AX), Z0, Z11
+	VMOVUPS      Z11, 448(AX)
+	VFMADD213PS  512(AX), Z0, Z12
+	VMOVUPS      Z12, 512(AX)
+	VFMADD213PS  576(AX), Z0, Z13
+	VMOVUPS      Z13, 576(AX)
+	VFMADD213PS  640(AX), Z0, Z14
+	VMOVUPS      Z14, 640(AX)
+	VFMADD213PS  704(AX), Z0, Z15
+	VMOVUPS      Z15, 704(AX)
+	VFMADD213PS  768(AX), Z0, Z16
+	VMOVUPS      Z16, 768(AX)
+	VFMADD213PS  832(AX), Z0, Z17
+	VMOVUPS      Z17, 832(AX)
+	VFMADD213PS  896(AX), Z0, Z18
+	VMOVUPS      Z18, 896(AX)
+	VFMADD213PS  960(AX), Z0, Z19
+	VMOVUPS      Z19, 960(AX)
+	ADDQ         $+1024, AX
+	ADDQ         $+32, CX
+	SUBQ         $+1, DX
+	JG           loop1
 	VZEROUPPER
 	RET

@@ -2,6 +2,7 @@ package main
 
 import (
 	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 
@@ -112,6 +113,37 @@ func settle(f *Kernel) {
 // addProduct keeps two vectors of a few rows of out in registers, and makes as
 // many passes as cover it.
 func addProduct(f *Kernel) {
+	addProductWith(f, func(a, b, sum reg.VecPhysical) { VFMADD231PS(a, b, sum) })
+}
+
+// addPairProduct is addProduct for words that hold two bfloat16 numbers each.
+func addPairProduct(f *Kernel) {
+	addProductWith(f, func(a, b, sum reg.VecPhysical) {
+		// VDPBF16PS is EVEX.512.F3.0F38.W0 52 /r, which the assembler does not know.
+		r, v, m := uint64(sum.PhysicalIndex()), uint64(a.PhysicalIndex()), uint64(b.PhysicalIndex())
+		prefix := ^(r>>3&1<<7|m>>4<<6|m>>3&1<<5|r>>4<<4)&0xf0 | 0x02
+		for _, code := range []uint64{0x62, prefix, ^v&15<<3 | 0x06, 0x40 | ^v>>4&1<<3, 0x52, 0xc0 | r&7<<3 | m&7} {
+			Instruction(&ir.Instruction{Opcode: "BYTE", Operands: []Op{U8(code)}})
+		}
+	})
+}
+
+// pair rounds a run of each of two rows, times their scales, into the halves of one run of words.
+func pair(f *Kernel) {
+	dst, low, high := Integer("dst"), f.Vector(), f.Vector()
+	rows, scales := []reg.Register{Integer("a"), Integer("b")}, []reg.VecPhysical{f.Broadcast("aScale"), f.Broadcast("bScale")}
+	for offset := 0; offset < 4*runWidth; offset += f.Bytes() {
+		for i, v := range []reg.VecPhysical{low, high} {
+			VMULPS(At(rows[i], offset), scales[i], v)
+			VPADDD(Words(0x8000), v, v)
+		}
+		VPSRLD(U8(16), low, low)
+		VPTERNLOGD(U8(0xf8), Words(0xffff0000), high, low) // low | high & mask
+		VMOVUPS(low, At(dst, offset))
+	}
+}
+
+func addProductWith(f *Kernel, accumulate func(a, b, sum reg.VecPhysical)) {
 	const rowBytes = 4 * runWidth
 	rows := f.Registers / 4
 	factor, value, columns := f.Broadcast("factor"), f.Vector(), f.Vectors(2)
@@ -121,6 +153,9 @@ func addProduct(f *Kernel) {
 		f.Repeat(runWidth/rows, func() {
 			a, b := Copy(firstA), Integer("b")
 			Zero(sums...)
+			for line := 0; offset == 0 && line < rows*rowBytes; line += 64 {
+				PREFETCHT0(At(out, line))
+			}
 			f.Loop(Integer("n"), 1, func() {
 				for i, column := range columns {
 					VMOVUPS(At(b, offset+i*f.Bytes()), column)
@@ -128,7 +163,7 @@ func addProduct(f *Kernel) {
 				for row := range rows {
 					VBROADCASTSS(At(a, 4*row), value)
 					for i, column := range columns {
-						VFMADD231PS(column, value, sums[2*row+i])
+						accumulate(column, value, sums[2*row+i])
 					}
 				}
 				Advance(rowBytes, a, b)

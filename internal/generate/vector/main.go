@@ -15,12 +15,14 @@ import (
 
 var table = flag.String("table", "", "the Go file that picks a level's kernel; its _other twin is written too")
 
-// Where n counts floats it is a positive multiple of simd.Width. A run is
-// simd.RunWidth floats, and the next starts stride floats later.
-var kernels = []struct {
+type kernel struct {
 	name, signature string
 	body            func(*Kernel)
-}{
+}
+
+// Where n counts floats it is a positive multiple of simd.Width. A run is
+// simd.RunWidth floats, and the next starts stride floats later.
+var kernels = []kernel{
 	{"add", "(dst, x *float32, n int)", combine(VADDPS)},
 	{"multiply", "(dst, x *float32, n int)", combine(VMULPS)},
 	{"addSquares", "(dst, x *float32, n int)", addSquares},
@@ -52,11 +54,18 @@ var kernels = []struct {
 	{"settle", "(x *float32, n int, q, step, weights, spread *float32, stride int, loss *float32)", settle},
 }
 
+// These need AVX-512 with BF16, and have no counterpart at the other levels.
+var pairKernels = []kernel{
+	{"pair", "(dst, a, b *float32, aScale, bScale float32)", pair},
+	{"addPairProduct", "(out, a, b *float32, n int, factor float32)", addPairProduct},
+}
+
 var parameter = regexp.MustCompile(`(?:\(|, )(\w+)`)
 
 // The levels are told apart by a branch, not by a table of functions, so that the
 // compiler sees that no argument escapes.
 func main() {
+	const absent = " {\npanic(\"simd: this processor has only the Go level\")\n}\n"
 	native, other := "package simd\n", "//go:build !amd64\n\npackage simd\n"
 	for _, k := range kernels {
 		for _, level := range Levels {
@@ -75,7 +84,13 @@ func main() {
 		}
 		header := "\nfunc " + k.name + "Vector" + k.signature + " {\n"
 		native += header + fmt.Sprintf(body, call(AVX512), call(AVX2)) + "\n}\n"
-		other += header + "panic(\"simd: this processor has only the Go level\")\n}\n"
+		other += "\nfunc " + k.name + "Vector" + k.signature + absent
+	}
+	for _, k := range pairKernels {
+		f, name := AVX512.Begin(k.name, "func"+k.signature)
+		k.body(f)
+		f.End()
+		other += "\nfunc " + name + k.signature + absent
 	}
 	Generate()
 	WriteTable(*table, native)

@@ -1,0 +1,73 @@
+package dense
+
+import (
+	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/simd"
+)
+
+// Samples is rows of observations, laid out for sums of their products. Where the
+// processor has the instructions they are kept in bfloat16, two rows to a word: that
+// rounding is finer than the 8 bits in which a quantized product sees its inputs.
+type Samples struct {
+	panels Matrix
+	paired bool
+}
+
+// Set copies x, which is [rows][columns], with each row times its scale.
+func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []float32) {
+	rows, together := len(scales), 1
+	if s.paired = simd.HasPairs(); s.paired {
+		together = 2
+	}
+	s.panels.Resize((rows+together-1)/together, columns)
+	pool.Ranges(s.panels.Rows, Tile, func(_, first, end int) {
+		var padded [2][Tile]float32
+		run := func(row, column int) ([]float32, float32) {
+			if row < rows && column+Tile <= columns {
+				return x[row*columns+column:], scales[row]
+			}
+			values := padded[row%2][:]
+			if clear(values); row >= rows {
+				return values, 0
+			}
+			copy(values, x[row*columns+column:(row+1)*columns])
+			return values, scales[row]
+		}
+		for column := 0; column < columns; column += Tile {
+			for row := first; row < end; row++ {
+				out := s.panels.Panel(column, row, row+1)
+				if a, aScale := run(row*together, column); s.paired {
+					b, bScale := run(2*row+1, column)
+					simd.Pair(out, a, b, aScale, bScale)
+				} else {
+					simd.Affine(out, a, 0, aScale)
+				}
+			}
+		}
+	})
+}
+
+// AddProduct adds aᵀb to m.
+func (m *Matrix) AddProduct(pool *parallel.Pool, a, b *Samples) { m.addProduct(pool, a, b, false) }
+
+// AddGram adds aᵀa to the squares of m on and above its diagonal.
+func (m *Matrix) AddGram(pool *parallel.Pool, a *Samples) { m.addProduct(pool, a, a, true) }
+
+func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, upper bool) {
+	// This much of a stays in the second cache while all of b goes by.
+	const band, depth = 4 * Tile, 512
+	a, b, add := &left.panels, &right.panels, simd.AddProduct
+	if left.paired {
+		add = simd.AddPairProduct
+	}
+	pool.Ranges(m.Rows, band, func(_, firstRow, endRow int) {
+		for first := 0; first < a.Rows; first += depth {
+			end := min(a.Rows, first+depth)
+			for column := 0; column < m.Columns; column += Tile {
+				for row := firstRow; row < endRow && (!upper || row <= column); row += Tile {
+					add(m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end), 1)
+				}
+			}
+		}
+	})
+}
