@@ -8,14 +8,14 @@ linters:
     depguard:
       # Imports point down only. The rules are the layers, top first: each denies its
       # packages to all folders but its own and those of the layers above. A package
-      # that no rule names is at the bottom: job, and internal's atomicfile, mapped,
+      # that no rule names is at the bottom: job, and internal's allocate, atomicfile, mapped,
       # parallel, pyjson, simd and usage. Tests may import from any layer.
       rules:
         commands:
           files:
             - $all
             - "!$test"
-            - &commands "!${base-path}/{cmd,conformance,internal/generate}/**"
+            - &commands "!${base-path}/{cmd,conformance,tools,internal/generate}/**"
           deny:
             - { pkg: github.com/alecthomas/kong, desc: only commands parse flags }
             - { pkg: github.com/vbauerster/mpb, desc: only commands draw progress }
@@ -68,10 +68,12 @@ linters:
             - *bench
             - *quantize
             - *jobs
-            - &steps "!${base-path}/internal/{calibrate,describe,reply,score,transcode}/**"
+            - &steps "!${base-path}/internal/{calibrate,describe,fold,layerwise,reply,score,transcode}/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/calibrate, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/describe, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/fold, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/layerwise, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/reply, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/score, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/transcode, desc: *up }
@@ -155,12 +157,14 @@ linters:
             - *source
             - *model
             - *inputs
-            - &formats "!${base-path}/{gguf,kernels,internal/block,internal/matrix}/**"
+            - &formats "!${base-path}/{gguf,kernels,internal/block,internal/matrix,internal/dense,internal/gptq}/**"
           deny:
             - { pkg: github.com/zenlm/zq/gguf, desc: *up }
             - { pkg: github.com/zenlm/zq/kernels, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/block, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/matrix, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/dense, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/gptq, desc: *up }
         fixtures:
           files: [$all, "!$test"]
           deny:
@@ -180,7 +184,7 @@ linters:
   exclusions:
     rules:
       - linters: [forbidigo]
-        path: ^(cmd|conformance|internal/generate|internal/testenv)/|_test\.go$
+        path: ^(cmd|conformance|tools|internal/generate|internal/testenv)/|_test\.go$
       # avo's generators are written to read like assembly.
       - linters: [revive, staticcheck]
         path: ^internal/generate/

@@ -9,11 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/zenlm/zq/convert"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -43,32 +43,16 @@ func TestMain(m *testing.M) {
 	fmt.Printf(`[{"build_commit": "0", "n_prompt": %s, "n_gen": %s, "n_depth": %s, "samples_ns": [2000000000]}]`, flags["-p"], flags["-n"], flags["-d"])
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("the error is %v, want one with %q", err, part)
-		}
-	}
-}
-
 func TestRowsHaveLlamaBenchNames(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Options{})
 	result, err := Run(t.Context(), Options{
 		Settings: job.Settings{Threads: 1}, Model: model, Prompts: []int{8, 0}, Decodes: []int{3}, Depths: []int{0, 5}, Repetitions: 2,
 	})
-	must(t, err)
+	testenv.Must(t, err)
 	data, err := json.Marshal(result.Rows)
-	must(t, err)
+	testenv.Must(t, err)
 	var rows []map[string]any
-	must(t, json.Unmarshal(data, &rows))
+	testenv.Must(t, json.Unmarshal(data, &rows))
 	parameters := 0
 	for _, tensor := range testmodel.Weights(testmodel.Options{}) {
 		parameters += len(tensor.Values)
@@ -109,10 +93,10 @@ func (c *passCounter) Err() error {
 
 func TestEveryRepetitionRecomputes(t *testing.T) {
 	m, err := engine.Open(t.Context(), testmodel.Write(t, testmodel.Options{Width: 16, Heads: 1, Layers: 1, Context: 2048}), job.Settings{})
-	must(t, err)
+	testenv.Must(t, err)
 	defer m.Close()
 	session, err := m.NewSession(t.Context())
-	must(t, err)
+	testenv.Must(t, err)
 	for _, test := range []struct {
 		row    Row
 		passes int
@@ -126,7 +110,7 @@ func TestEveryRepetitionRecomputes(t *testing.T) {
 		var after []int
 		r := &runner{Options: Options{Repetitions: 4}, model: m, session: session, random: rand.New(rand.NewPCG(1, 1))}
 		r.Progress = func(job.Event) { after, counter.passes = append(after, counter.passes), 0 }
-		must(t, r.measure(counter, &test.row))
+		testenv.Must(t, r.measure(counter, &test.row))
 		// The first count holds the warm-up too.
 		warmUp := (test.row.Depth + test.row.Prompt + test.row.Decode + 511) / 512
 		if want := []int{warmUp + test.passes, test.passes, test.passes, test.passes}; !slices.Equal(after, want) {
@@ -137,13 +121,13 @@ func TestEveryRepetitionRecomputes(t *testing.T) {
 
 func TestPeerTakesTurns(t *testing.T) {
 	self, err := os.Executable()
-	must(t, err)
+	testenv.Must(t, err)
 	checkpoint, file := testmodel.Write(t, testmodel.Options{}), filepath.Join(t.TempDir(), "a model.gguf")
 	_, err = convert.Run(t.Context(), convert.Options{Model: checkpoint, Output: file})
-	must(t, err)
+	testenv.Must(t, err)
 	o := Options{Settings: job.Settings{Threads: 2}, Model: file, Prompts: []int{8}, Decodes: []int{4}, Depths: []int{3}, Repetitions: 2, Peer: self}
 	result, err := Run(t.Context(), o)
-	must(t, err)
+	testenv.Must(t, err)
 	for i, speed := range []float64{4, 2} {
 		row := result.Rows[i]
 		want := 2e9 / math.Sqrt(float64(row.Nanoseconds[0])*float64(row.Nanoseconds[1]))
@@ -154,14 +138,14 @@ func TestPeerTakesTurns(t *testing.T) {
 	for act, want := range map[string]string{"fail": "failed to load model", "table": "| model |", "shallow": "one llama-bench test"} {
 		o.PeerArguments = []string{"--act", act}
 		_, err := Run(t.Context(), o)
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 	o.Model = checkpoint
 	_, err = Run(t.Context(), o)
-	wantError(t, err, "zq convert")
+	testenv.WantError(t, err, "zq convert")
 	o.Model, o.Peer = "absent.gguf", filepath.Join(checkpoint, "absent")
 	_, err = Run(t.Context(), o)
-	wantError(t, err, "--peer")
+	testenv.WantError(t, err, "--peer")
 }
 
 func TestImpossibleTestsAreRefused(t *testing.T) {
@@ -175,5 +159,5 @@ func TestImpossibleTestsAreRefused(t *testing.T) {
 		}
 	}
 	_, err := Run(t.Context(), Options{Model: model, Prompts: []int{30}, Depths: []int{3}})
-	wantError(t, err, "32 positions", "33")
+	testenv.WantError(t, err, "32 positions", "33")
 }

@@ -15,44 +15,31 @@ import (
 	"github.com/zenlm/zq/convert"
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
 )
 
 const upMatrix = "blk.1.ffn_up.weight"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func read(t *testing.T, path string) []byte {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	must(t, err)
-	return data
-}
-
 func run(t *testing.T, o convert.Options) convert.Result {
 	t.Helper()
 	o.Output = filepath.Join(t.TempDir(), "out.gguf")
 	result, err := convert.Run(t.Context(), o)
-	must(t, err)
+	testenv.Must(t, err)
 	return result
 }
 
 func converted(t *testing.T, model string) []byte {
 	t.Helper()
-	return read(t, run(t, convert.Options{Model: model}).Output)
+	return testenv.ReadFile(t, run(t, convert.Options{Model: model}).Output)
 }
 
 func open(t *testing.T, path string) *source.Model {
 	t.Helper()
 	m, err := source.Open(t.Context(), path, source.Options{})
-	must(t, err)
-	t.Cleanup(func() { must(t, m.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, m.Close()) })
 	return m
 }
 
@@ -61,22 +48,13 @@ func refused(ctx context.Context, t *testing.T, o convert.Options, parts ...stri
 	t.Helper()
 	dir := t.TempDir()
 	o.Output = filepath.Join(dir, "out.gguf")
-	must(t, os.WriteFile(o.Output, []byte("older"), 0o644))
+	testenv.Must(t, os.WriteFile(o.Output, []byte("older"), 0o644))
 	_, err := convert.Run(ctx, o)
-	wantError(t, err, parts...)
-	if left, _ := os.ReadDir(dir); len(left) != 1 || string(read(t, o.Output)) != "older" {
+	testenv.WantError(t, err, parts...)
+	if left, _ := os.ReadDir(dir); len(left) != 1 || string(testenv.ReadFile(t, o.Output)) != "older" {
 		t.Errorf("the older output changed, or the folder holds more: %v", left)
 	}
 	return err
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
 }
 
 // withWeight is a BF16 model with one value of upMatrix replaced.
@@ -103,11 +81,11 @@ func TestWritesEachType(t *testing.T) {
 		if m.Tensor(upMatrix).Type != c.up || m.Tensor("blk.1.ffn_down.weight").Type != c.down || m.Tensor("output_norm.weight").Type != gguf.F32 || fileType != c.fileType {
 			t.Errorf("%s: file type %d with %v", name, fileType, m.Infos())
 		}
-		if result.Type != c.up.String() || result.Architecture != "llama" || result.Tensors != 21 || result.Parameters != 96576 || result.Bytes != int64(len(read(t, result.Output))) {
+		if result.Type != c.up.String() || result.Architecture != "llama" || result.Tensors != 21 || result.Parameters != 96576 || result.Bytes != int64(len(testenv.ReadFile(t, result.Output))) {
 			t.Errorf("%s: %+v", name, result)
 		}
 		got := make([]float32, len(want))
-		must(t, m.Tensor(upMatrix).Floats(0, 80, got, nil))
+		testenv.Must(t, m.Tensor(upMatrix).Floats(0, 80, got, nil))
 		for i := range got {
 			if math.Abs(float64(got[i]-want[i])) > c.tolerance {
 				t.Fatalf("%s: value %d is %v, want %v", name, i, got[i], want[i])
@@ -126,7 +104,7 @@ func TestBytesDependOnlyOnTheModel(t *testing.T) {
 		"more threads": dir, "shards": testmodel.Write(t, tiny), "its own output": direct.Output,
 		"by way of F32": run(t, convert.Options{Model: dir, Type: "f32"}).Output,
 	} {
-		if !bytes.Equal(read(t, run(t, convert.Options{Model: model, Type: "q8_0", Settings: job.Settings{Threads: 7}}).Output), read(t, direct.Output)) {
+		if !bytes.Equal(testenv.ReadFile(t, run(t, convert.Options{Model: model, Type: "q8_0", Settings: job.Settings{Threads: 7}}).Output), testenv.ReadFile(t, direct.Output)) {
 			t.Errorf("%s: other bytes", name)
 		}
 	}
@@ -136,10 +114,10 @@ func TestDefaultOutputAndJSON(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{})
 	t.Chdir(t.TempDir())
 	result, err := convert.Run(t.Context(), convert.Options{Model: dir + "/"})
-	must(t, err)
+	testenv.Must(t, err)
 	data, err := json.Marshal(result)
-	must(t, err)
-	want := fmt.Sprintf(`{"output":"tiny-llama-F32.gguf","type":"F32","architecture":"llama","bytes":%d,"tensors":21,"parameters":115008}`, len(read(t, "tiny-llama-F32.gguf")))
+	testenv.Must(t, err)
+	want := fmt.Sprintf(`{"output":"tiny-llama-F32.gguf","type":"F32","architecture":"llama","bytes":%d,"tensors":21,"parameters":115008}`, len(testenv.ReadFile(t, "tiny-llama-F32.gguf")))
 	if string(data) != want {
 		t.Errorf("got %s, want %s", data, want)
 	}
@@ -160,7 +138,7 @@ func TestC8EqualSpellingsGiveEqualFiles(t *testing.T) {
 		} {
 			result := run(t, convert.Options{Model: testmodel.Write(t, testmodel.Options{Config: config})})
 			m := open(t, result.Output)
-			files = append(files, read(t, result.Output))
+			files = append(files, testenv.ReadFile(t, result.Output))
 			if base, _ := m.Meta.Float("llama.rope.freq_base"); base != 500 || (m.Tensor("rope_freqs.weight") != nil) != (kind == "llama3") || !bytes.Equal(files[0], files[len(files)-1]) {
 				t.Errorf("%v gives base %v, or other tensors or bytes", config, base)
 			}
@@ -173,7 +151,7 @@ func TestC8EqualSpellingsGiveEqualFiles(t *testing.T) {
 func TestC13DamagedShardWritesNothing(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{Shards: 2})
 	shard := filepath.Join(dir, "model-00002-of-00002.safetensors")
-	must(t, os.Truncate(shard, int64(len(read(t, shard))-1)))
+	testenv.Must(t, os.Truncate(shard, int64(len(testenv.ReadFile(t, shard))-1)))
 	_ = refused(t.Context(), t, convert.Options{Model: dir}, shard, "cut short")
 }
 
@@ -202,22 +180,22 @@ func TestC15FilesAsPeopleSaveThem(t *testing.T) {
 
 	edited := testmodel.Write(t, tiny)
 	entries, err := os.ReadDir(edited)
-	must(t, err)
+	testenv.Must(t, err)
 	for _, entry := range entries {
 		if path := filepath.Join(edited, entry.Name()); filepath.Ext(path) == ".json" {
-			text := string(read(t, path))
+			text := string(testenv.ReadFile(t, path))
 			if entry.Name() == "config.json" {
 				text = strings.Replace(text, `"head_dim": 16`, `"head_dim": null, "rope_scaling": null, "quantization_config": null, "limit": [NaN, Infinity, -Infinity]`, 1)
 			}
-			must(t, os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")), 0o644))
+			testenv.Must(t, os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")), 0o644))
 		}
 	}
-	if !bytes.Contains(read(t, filepath.Join(edited, "config.json")), []byte("NaN")) || !bytes.Equal(converted(t, edited), want) {
+	if !bytes.Contains(testenv.ReadFile(t, filepath.Join(edited, "config.json")), []byte("NaN")) || !bytes.Equal(converted(t, edited), want) {
 		t.Error("edited JSON gives other bytes")
 	}
 
 	linked := filepath.Join(t.TempDir(), filepath.Base(clean))
-	must(t, os.Mkdir(linked, 0o755))
+	testenv.Must(t, os.Mkdir(linked, 0o755))
 	for _, entry := range entries {
 		if err := os.Symlink(filepath.Join(clean, entry.Name()), filepath.Join(linked, entry.Name())); err != nil {
 			t.Skipf("links cannot be made here: %v", err)
@@ -245,25 +223,25 @@ func TestQ4StoppedRunLeavesTheOlderOutput(t *testing.T) {
 func TestQ4ChecksTheOutputBeforeTheModel(t *testing.T) {
 	dir := t.TempDir()
 	_, err := convert.Run(t.Context(), convert.Options{Model: filepath.Join(dir, "absent"), Output: filepath.Join(dir, "nowhere", "out.gguf")})
-	wantError(t, err, "nowhere does not exist")
+	testenv.WantError(t, err, "nowhere does not exist")
 }
 
 func TestQ5RefusesToOverwriteAnInput(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{Shards: 2})
 	file := run(t, convert.Options{Model: dir}).Output
 	link := filepath.Join(t.TempDir(), "link.gguf")
-	must(t, os.Link(file, link))
+	testenv.Must(t, os.Link(file, link))
 	outputs := map[string]string{file: file, link: file}
 	entries, err := os.ReadDir(dir)
-	must(t, err)
+	testenv.Must(t, err)
 	for _, entry := range entries {
 		outputs[filepath.Join(dir, entry.Name())] = dir
 	}
 	for output, model := range outputs {
-		before := read(t, output)
+		before := testenv.ReadFile(t, output)
 		_, err := convert.Run(t.Context(), convert.Options{Model: model, Output: output, Type: "f16"})
-		wantError(t, err, "same file")
-		if !bytes.Equal(read(t, output), before) {
+		testenv.WantError(t, err, "same file")
+		if !bytes.Equal(testenv.ReadFile(t, output), before) {
 			t.Errorf("%s changed", output)
 		}
 	}
@@ -275,12 +253,12 @@ func TestQuantizedSourceIsCopiedOrWidenedButNotRoundedAgain(t *testing.T) {
 	meta.Set("general.architecture", "unheard")
 	meta.Set("split.count", uint16(1))
 	w, err := gguf.Create(path, meta, []gguf.TensorInfo{{Name: upMatrix, Type: gguf.Q4_0, Shape: []int{32, 2}}})
-	must(t, err)
+	testenv.Must(t, err)
 	_, err = w.Write(make([]byte, 36))
-	must(t, errors.Join(err, w.Commit()))
+	testenv.Must(t, errors.Join(err, w.Commit()))
 	for kind, want := range map[string]gguf.Type{"auto": gguf.Q4_0, "f16": gguf.F16} {
 		output := run(t, convert.Options{Model: path, Type: kind}).Output
-		if got := open(t, output).Tensor(upMatrix).Type; got != want || bytes.Contains(read(t, output), []byte("split.")) {
+		if got := open(t, output).Tensor(upMatrix).Type; got != want || bytes.Contains(testenv.ReadFile(t, output), []byte("split.")) {
 			t.Errorf("%s gives %v, or keeps the split keys", kind, got)
 		}
 	}

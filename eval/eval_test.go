@@ -11,32 +11,10 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("the error is %v, want one with %q", err, part)
-		}
-	}
-}
-
-func writeFile(t *testing.T, name, content string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	must(t, os.WriteFile(path, []byte(content), 0o644))
-	return path
-}
 
 // digits returns a text in which each byte is a token, whose id is that byte.
 func digits(count int) string {
@@ -50,7 +28,7 @@ func digits(count int) string {
 func run(t *testing.T, o Options) Result {
 	t.Helper()
 	result, err := Run(t.Context(), o)
-	must(t, err)
+	testenv.Must(t, err)
 	return result
 }
 
@@ -103,7 +81,7 @@ func TestFiguresMatchTheirDefinitions(t *testing.T) {
 		chunkKLD[at/length] += divergence / scored
 		largest = max(largest, divergence)
 	}
-	r := run(t, Options{Model: model, Base: base, Text: writeFile(t, "a.txt", text), Context: length})
+	r := run(t, Options{Model: model, Base: base, Text: testenv.WriteFile(t, "a.txt", text), Context: length})
 	for name, pair := range map[string][2]float64{
 		"ppl": {r.PPL, math.Exp(loss / 2 / scored)}, "base_ppl": {*r.BasePPL, math.Exp(baseLoss / 2 / scored)},
 		"kld_mean": {*r.KLDMean, (chunkKLD[0] + chunkKLD[1]) / 2}, "kld_stderr": {*r.KLDStderr, math.Abs(chunkKLD[0]-chunkKLD[1]) / 2},
@@ -122,7 +100,7 @@ func TestFiguresMatchTheirDefinitions(t *testing.T) {
 func TestI5ModelAgainstItselfIsExactlyZero(t *testing.T) {
 	for _, architecture := range []string{"llama", "qwen3", "gpt2"} {
 		model := testmodel.Write(t, testmodel.Options{Architecture: architecture, DType: "BF16"})
-		r := run(t, Options{Model: model, Base: model, Text: writeFile(t, "a.txt", digits(200)), Context: 64, MaxKLD: new(0.0)})
+		r := run(t, Options{Model: model, Base: model, Text: testenv.WriteFile(t, "a.txt", digits(200)), Context: 64, MaxKLD: new(0.0)})
 		if *r.KLDMean != 0 || *r.KLDMax != 0 || *r.KLDP99 != 0 || *r.KLDStderr != 0 || *r.Top1Agreement != 1 || *r.BasePPL != r.PPL || r.Verdict != "pass" {
 			t.Errorf("%s: KLD %g, at most %g, verdict %q", architecture, *r.KLDMean, *r.KLDMax, r.Verdict)
 		}
@@ -132,7 +110,7 @@ func TestI5ModelAgainstItselfIsExactlyZero(t *testing.T) {
 func TestGateVerdicts(t *testing.T) {
 	o := Options{
 		Model: testmodel.Write(t, testmodel.Options{}), Base: testmodel.Write(t, testmodel.Options{Seed: 1}),
-		Text: writeFile(t, "a.txt", digits(40)), Context: 32,
+		Text: testenv.WriteFile(t, "a.txt", digits(40)), Context: 32,
 	}
 	r := run(t, o)
 	if r.KLDStderr != nil || r.PPLStderr != nil {
@@ -145,28 +123,28 @@ func TestGateVerdicts(t *testing.T) {
 	}
 	o.MaxKLD = new(math.NaN())
 	_, err := Run(t.Context(), o)
-	wantError(t, err, "--max-kld")
+	testenv.WantError(t, err, "--max-kld")
 
 	o.MaxKLD, o.Model = new(100.0), testmodel.Write(t, testmodel.Options{Edit: func(tensors map[string]*testmodel.Tensor) {
 		tensors["lm_head.weight"].Values[0] = float32(math.NaN())
 	}})
 	_, err = Run(t.Context(), o)
-	wantError(t, err, "not finite", "output.weight")
+	testenv.WantError(t, err, "not finite", "output.weight")
 }
 
 func TestI7OtherVocabularyIsRefused(t *testing.T) {
 	renamed := testmodel.Write(t, testmodel.Options{})
 	path := filepath.Join(renamed, "tokenizer.json")
 	data, err := os.ReadFile(path)
-	must(t, err)
+	testenv.Must(t, err)
 	swapped := strings.NewReplacer(`"A": 65`, `"A": 66`, `"B": 66`, `"B": 65`).Replace(string(data))
 	if bytes.Equal(data, []byte(swapped)) {
 		t.Fatal("the vocabulary was not changed")
 	}
-	must(t, os.WriteFile(path, []byte(swapped), 0o644))
+	testenv.Must(t, os.WriteFile(path, []byte(swapped), 0o644))
 	for _, base := range []string{renamed, testmodel.Write(t, testmodel.Options{Vocabulary: 352})} {
 		_, err := Run(t.Context(), Options{Model: testmodel.Write(t, testmodel.Options{}), Base: base})
-		wantError(t, err, "different vocabularies", "--base")
+		testenv.WantError(t, err, "different vocabularies", "--base")
 	}
 }
 
@@ -186,7 +164,7 @@ func TestI6ContextTimesVocabularyAbove2To31(t *testing.T) {
 		Edit: func(tensors map[string]*testmodel.Tensor) { clear(tensors["model.norm.weight"].Values) },
 	})
 	before := memory().TotalAlloc
-	r := run(t, Options{Model: model, Text: writeFile(t, "a.txt", digits(length)), Context: length})
+	r := run(t, Options{Model: model, Text: testenv.WriteFile(t, "a.txt", digits(length)), Context: length})
 	if allocated := memory().TotalAlloc - before; allocated > 400<<20 {
 		t.Errorf("%d MiB were allocated, where the scored logits alone are 4096", allocated>>20)
 	}
@@ -207,7 +185,7 @@ func TestMemoryDoesNotGrowWithTheTextAndNoFileIsWritten(t *testing.T) {
 			words.WriteByte('\n')
 		}
 	}
-	o.Text = writeFile(t, "a.txt", words.String())
+	o.Text = testenv.WriteFile(t, "a.txt", words.String())
 	empty := t.TempDir()
 	t.Chdir(empty)
 	for _, name := range []string{"TMPDIR", "TMP"} {

@@ -17,25 +17,6 @@ import (
 	"github.com/zenlm/zq/internal/testenv"
 )
 
-type failer interface {
-	Helper()
-	Fatal(...any)
-}
-
-func must(t failer, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, part string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), part) {
-		t.Errorf("got error %v, want one with %q", err, part)
-	}
-}
-
 // pack spells out a file without the encoder. A string gets its length in front.
 func pack(parts ...any) []byte {
 	var data []byte
@@ -72,16 +53,16 @@ func sample() []byte {
 	), pack([]float32{1, 2, 3}, make([]byte, 20), bytes.Repeat([]byte{9}, 32))...)
 }
 
-func write(t failer, path string, meta *Metadata, tensors []TensorInfo, data []byte, step int) {
+func write(t testenv.Failer, path string, meta *Metadata, tensors []TensorInfo, data []byte, step int) {
 	t.Helper()
 	w, err := Create(path, meta, tensors)
-	must(t, err)
+	testenv.Must(t, err)
 	defer w.Abort()
 	for piece := range slices.Chunk(data, step) {
 		_, err := w.Write(piece)
-		must(t, err)
+		testenv.Must(t, err)
 	}
-	must(t, w.Commit())
+	testenv.Must(t, w.Commit())
 }
 
 func TestWritesTheSpecifiedBytes(t *testing.T) {
@@ -127,19 +108,19 @@ func TestRoundTrip(t *testing.T) {
 		write(t, path, meta, tensors, data, rapid.IntRange(1, 500).Draw(t, "step"))
 
 		file, err := Open(path)
-		must(t, err)
-		defer func() { must(t, file.Close()) }()
+		testenv.Must(t, err)
+		defer func() { testenv.Must(t, file.Close()) }()
 		if !reflect.DeepEqual(file.Metadata(), meta) || !reflect.DeepEqual(file.Tensors(), tensors) {
 			t.Fatalf("read %#v and %v", file.Metadata(), file.Tensors())
 		}
 		var got []byte
 		for _, tensor := range tensors {
 			part, err := file.Data(tensor.Name)
-			must(t, err)
+			testenv.Must(t, err)
 			got = append(got, part...)
 		}
 		info, err := os.Stat(path)
-		must(t, err)
+		testenv.Must(t, err)
 		if size, _ := Size(meta, tensors); size != info.Size() || !bytes.Equal(got, data) {
 			t.Fatalf("Size is %d for %d bytes, or the data differ", size, info.Size())
 		}
@@ -148,11 +129,11 @@ func TestRoundTrip(t *testing.T) {
 
 func TestRewritesAnotherWritersHeaderExactly(t *testing.T) {
 	data, err := os.ReadFile(testenv.Data(t, "vocab/ggml-vocab-gpt-2.gguf"))
-	must(t, err)
+	testenv.Must(t, err)
 	c, err := parse(data)
-	must(t, err)
+	testenv.Must(t, err)
 	p, err := newPlan(c.meta, c.tensors)
-	must(t, err)
+	testenv.Must(t, err)
 	if !bytes.HasPrefix(p.header[8:], data[8:]) {
 		t.Error("the header changed")
 	}
@@ -196,10 +177,10 @@ func TestRefusesBadFiles(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "bad.gguf")
-			must(t, os.WriteFile(path, c.file, 0o644))
+			testenv.Must(t, os.WriteFile(path, c.file, 0o644))
 			_, err := Open(path)
-			wantError(t, err, "bad.gguf")
-			wantError(t, fmt.Errorf("%s", strings.TrimPrefix(fmt.Sprint(err), path)), c.want)
+			testenv.WantError(t, err, "bad.gguf")
+			testenv.WantError(t, fmt.Errorf("%s", strings.TrimPrefix(fmt.Sprint(err), path)), c.want)
 		})
 	}
 }
@@ -208,7 +189,7 @@ func TestEveryPrefixIsCutShort(t *testing.T) {
 	file := sample()
 	for size := range len(file) {
 		_, err := parse(file[:size])
-		wantError(t, err, "cut short")
+		testenv.WantError(t, err, "cut short")
 	}
 	file[4] = 2
 	if c, err := parse(file); err != nil || c.version != 2 {
@@ -223,15 +204,15 @@ func TestWriterRefusesMisuse(t *testing.T) {
 		var meta Metadata
 		meta.Set("key", value)
 		_, err := Create(path, &meta, nil)
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 	for size, want := range map[int]string{7: "7 of its 8 bytes", 9: "closed"} {
 		w, err := Create(path, nil, []TensorInfo{{"t", F32, []int{2}}})
-		must(t, err)
+		testenv.Must(t, err)
 		if _, err := w.Write(make([]byte, size)); (err != nil) != (size > 8) {
 			t.Errorf("writing %d bytes: %v", size, err)
 		}
-		wantError(t, w.Commit(), want)
+		testenv.WantError(t, w.Commit(), want)
 	}
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("%v is left behind", left)
@@ -254,27 +235,27 @@ func TestShards(t *testing.T) {
 	}
 	for _, path := range paths {
 		file, err := Open(path)
-		must(t, err)
+		testenv.Must(t, err)
 		last, err := file.Data("t2")
-		must(t, err)
+		testenv.Must(t, err)
 		if number, _ := file.Metadata().Int("split.no"); number != 0 || last[0] != 2 || len(file.Tensors()) != 3 || !slices.Equal(file.Paths(), paths) {
 			t.Errorf("%s opens as %v with %v", path, file.Paths(), file.Tensors())
 		}
-		must(t, file.Close())
+		testenv.Must(t, file.Close())
 		_, err = file.Data("t2")
-		wantError(t, err, "closed")
+		testenv.WantError(t, err, "closed")
 	}
 	refused := func(path, want string) {
 		t.Helper()
 		_, err := Open(path)
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 	shard(2, "t0")
 	refused(paths[0], "repeats tensor")
-	must(t, os.Rename(paths[2], paths[1]))
+	testenv.Must(t, os.Rename(paths[2], paths[1]))
 	refused(paths[0], "calls itself shard 3")
 	renamed := filepath.Join(dir, "renamed.gguf")
-	must(t, os.Rename(paths[1], renamed))
+	testenv.Must(t, os.Rename(paths[1], renamed))
 	refused(paths[0], "m-00002-of-00003.gguf, shard 2 of 3, is missing")
 	refused(renamed, "one of 3 shards")
 }
@@ -289,14 +270,14 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		first, err := newPlan(c.meta, c.tensors)
-		must(t, err)
+		testenv.Must(t, err)
 		if first.size > 1<<20 {
 			return
 		}
 		again, err := parse(append(slices.Clone(first.header), make([]byte, int(first.size)-len(first.header))...))
-		must(t, err)
+		testenv.Must(t, err)
 		second, err := newPlan(again.meta, again.tensors)
-		must(t, err)
+		testenv.Must(t, err)
 		if !bytes.Equal(first.header, second.header) {
 			t.Error("the header changed on a second round")
 		}

@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"testing"
+
+	"github.com/zenlm/zq/internal/testenv"
 )
 
 func TestMetadataKeepsOrderAndClonesApart(t *testing.T) {
@@ -47,6 +49,6 @@ func TestParseType(t *testing.T) {
 	}
 	for _, name := range []string{"", "Q4_K_M"} {
 		_, err := ParseType(name)
-		wantError(t, err, "not a tensor type")
+		testenv.WantError(t, err, "not a tensor type")
 	}
 }

@@ -15,32 +15,10 @@ import (
 	"unicode/utf16"
 
 	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("the error is %v, want one with %q", err, part)
-		}
-	}
-}
-
-func writeFile(t *testing.T, name, content string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	must(t, os.WriteFile(path, []byte(content), 0o644))
-	return path
-}
 
 // digits returns a text in which each byte is a token, whose id is that byte.
 func digits(count int) string {
@@ -66,9 +44,9 @@ func run(t *testing.T, o Options) (w written) {
 	o.Progress = func(e job.Event) { w.said += e.Message }
 	var err error
 	w.Result, err = Run(t.Context(), o)
-	must(t, err)
+	testenv.Must(t, err)
 	w.matrix, err = importance.Read(o.Output)
-	must(t, err)
+	testenv.Must(t, err)
 	return w
 }
 
@@ -78,7 +56,7 @@ func refused(t *testing.T, o Options, parts ...string) {
 	dir := t.TempDir()
 	o.Output = filepath.Join(dir, "out.gguf")
 	_, err := Run(t.Context(), o)
-	wantError(t, err, parts...)
+	testenv.WantError(t, err, parts...)
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("a failed run left %v", left)
 	}
@@ -112,7 +90,7 @@ func TestFirstBlockMatchesSumsFromTheWeights(t *testing.T) {
 			want[i] += float32(math.Pow(float64(row[i]*scale), 2) / (squares/width + 1e-5))
 		}
 	}
-	w := run(t, Options{Model: testmodel.Write(t, testmodel.Options{}), Text: writeFile(t, "a.txt", text), Context: length})
+	w := run(t, Options{Model: testmodel.Write(t, testmodel.Options{}), Text: testenv.WriteFile(t, "a.txt", text), Context: length})
 	for _, name := range []string{"blk.0.attn_q.weight", "blk.0.attn_k.weight", "blk.0.attn_v.weight"} {
 		if got := w.matrix.Entry(name).Sums; !slices.EqualFunc(got, want, near) {
 			t.Errorf("%s has the sums %v, want %v", name, got, want)
@@ -135,7 +113,7 @@ func TestShardsMergedInOrderEqualTheWhole(t *testing.T) {
 	for _, architecture := range []string{"qwen3", "gpt2"} {
 		o := Options{
 			Model: testmodel.Write(t, testmodel.Options{Architecture: architecture, Tied: true}),
-			Text:  writeFile(t, "a.txt", digits(400)), Context: 32, Chunks: 7,
+			Text:  testenv.WriteFile(t, "a.txt", digits(400)), Context: 32, Chunks: 7,
 		}
 		whole := run(t, o)
 		var parts []string
@@ -159,31 +137,25 @@ func TestShardsMergedInOrderEqualTheWhole(t *testing.T) {
 }
 
 func TestFormatsAndThreadCountsAgree(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, testmodel.Options{FeedForward: 1280}), Text: writeFile(t, "a.txt", digits(100)), Context: 32}
+	o := Options{Model: testmodel.Write(t, testmodel.Options{FeedForward: 1280}), Text: testenv.WriteFile(t, "a.txt", digits(100)), Context: 32}
 	o.Threads = 1
 	usual := run(t, o)
 	o.Threads = 3
-	if !bytes.Equal(read(t, run(t, o).Output), read(t, usual.Output)) {
+	if !bytes.Equal(testenv.ReadFile(t, run(t, o).Output), testenv.ReadFile(t, usual.Output)) {
 		t.Error("the file depends on the number of threads")
 	}
 	o.Output = filepath.Join(t.TempDir(), "old.DAT")
 	dat := run(t, o)
 	sameWeights(t, dat.matrix, usual.matrix)
-	if dat.Format != "dat" || dat.StoredTokens != 0 || bytes.HasPrefix(read(t, o.Output), []byte("GGUF")) {
+	if dat.Format != "dat" || dat.StoredTokens != 0 || bytes.HasPrefix(testenv.ReadFile(t, o.Output), []byte("GGUF")) {
 		t.Errorf("a .dat name gave %+v", dat.Result)
 	}
 	o.Format, o.NoTokens = "GGUF", true
 	bare := run(t, o)
 	sameWeights(t, bare.matrix, usual.matrix)
-	if data := read(t, o.Output); !bytes.HasPrefix(data, []byte("GGUF")) || bare.matrix.Tokens != nil || bare.said != "" {
+	if data := testenv.ReadFile(t, o.Output); !bytes.HasPrefix(data, []byte("GGUF")) || bare.matrix.Tokens != nil || bare.said != "" {
 		t.Errorf("without tokens the result is %+v, and the messages %q", bare.Result, bare.said)
 	}
-}
-
-func read(t *testing.T, path string) []byte {
-	data, err := os.ReadFile(path)
-	must(t, err)
-	return data
 }
 
 func TestI2OverflowNamesTheTensor(t *testing.T) {
@@ -192,12 +164,12 @@ func TestI2OverflowNamesTheTensor(t *testing.T) {
 		"model.norm.weight":                 "output.weight",
 	} {
 		model := testmodel.Write(t, testmodel.Options{Edit: func(tensors map[string]*testmodel.Tensor) { tensors[stored].Values[0] = 1e30 }})
-		refused(t, Options{Model: model, Text: writeFile(t, "a.txt", digits(32)), Context: 32}, want, "overflows")
+		refused(t, Options{Model: model, Text: testenv.WriteFile(t, "a.txt", digits(32)), Context: 32}, want, "overflows")
 	}
 }
 
 func TestI3ShortTextGivesTheCounts(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Text: writeFile(t, "a.txt", digits(40))}
+	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Text: testenv.WriteFile(t, "a.txt", digits(40))}
 	refused(t, o, "40 tokens", "512")
 	o.Context, o.Chunks = 16, 9
 	if w := run(t, o); w.Chunks != 2 || w.matrix.Chunks != 2 || !strings.Contains(w.said, "2 of the 9") {
@@ -214,7 +186,7 @@ func TestI4TextsAsPeopleSaveThem(t *testing.T) {
 		little, big = append(little, byte(unit), byte(unit>>8)), append(big, byte(unit>>8), byte(unit))
 	}
 	of := func(name, content string) Options {
-		return Options{Model: model, Text: writeFile(t, name, content), Context: 16}
+		return Options{Model: model, Text: testenv.WriteFile(t, name, content), Context: 16}
 	}
 	want := run(t, of("clean.txt", clean)).matrix
 	for name, content := range map[string]string{
@@ -238,15 +210,15 @@ func TestI4TextsAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestInputsAndOlderOutputsSurvive(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Text: writeFile(t, "a.txt", digits(64)), Context: 16}
+	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Text: testenv.WriteFile(t, "a.txt", digits(64)), Context: 16}
 	for _, o.Output = range []string{o.Text, filepath.Join(o.Model, "model.safetensors")} {
 		_, err := Run(t.Context(), o)
-		wantError(t, err, "same file")
+		testenv.WantError(t, err, "same file")
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	o.Output, o.Progress = writeFile(t, "out.gguf", "older"), func(job.Event) { cancel() }
-	if _, err := Run(ctx, o); !errors.Is(err, context.Canceled) || string(read(t, o.Output)) != "older" {
+	o.Output, o.Progress = testenv.WriteFile(t, "out.gguf", "older"), func(job.Event) { cancel() }
+	if _, err := Run(ctx, o); !errors.Is(err, context.Canceled) || string(testenv.ReadFile(t, o.Output)) != "older" {
 		t.Errorf("a cancelled run gave %v, or changed the older file", err)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
 )
@@ -37,9 +38,9 @@ func TestFeedbackLosesLessOnHeldOutText(t *testing.T) {
 func TestFeedbackBytesDoNotDependOnThreadsOrMemory(t *testing.T) {
 	o := Options{Model: testmodel.Write(t, short(wide)), Type: "Q3_K_M", Method: "best", Fold: true, Chunks: 5, NoEval: true}
 	o.Threads = 1
-	want := read(t, quantize(t, o).Output)
+	want := testenv.ReadFile(t, quantize(t, o).Output)
 	o.Threads, o.Memory = 3, 300_000 // two chunks of each stream stay in memory
-	if !bytes.Equal(read(t, quantize(t, o).Output), want) {
+	if !bytes.Equal(testenv.ReadFile(t, quantize(t, o).Output), want) {
 		t.Error("the bytes differ")
 	}
 }
@@ -62,7 +63,7 @@ func interrupt(t *testing.T, o Options, share float64) {
 
 func TestResumeGivesTheSameBytes(t *testing.T) {
 	o := Options{Model: testmodel.Write(t, short(testmodel.Options{Layers: 4})), Type: "Q4_0", Method: "best", Chunks: 4, NoEval: true}
-	want := read(t, quantize(t, o).Output)
+	want := testenv.ReadFile(t, quantize(t, o).Output)
 	for name, c := range map[string]struct {
 		before  func(o Options)
 		resumes bool
@@ -71,9 +72,9 @@ func TestResumeGivesTheSameBytes(t *testing.T) {
 		"a flipped byte": {func(o Options) {
 			interrupt(t, o, 0.8)
 			path := filepath.Join(o.Output+workSuffix, "block-1.part")
-			data := read(t, path)
+			data := testenv.ReadFile(t, path)
 			data[len(data)-100] ^= 1
-			must(t, os.WriteFile(path, data, 0o644))
+			testenv.Must(t, os.WriteFile(path, data, 0o644))
 		}, true},
 		"other text": {func(o Options) { o.Chunks = 3; interrupt(t, o, 0.8) }, false},
 		"other weights": {func(o Options) {
@@ -85,9 +86,9 @@ func TestResumeGivesTheSameBytes(t *testing.T) {
 		o.Output, o.Progress = filepath.Join(t.TempDir(), "out.gguf"), func(e job.Event) { said += e.Stage + e.Message }
 		c.before(o)
 		_, err := Run(t.Context(), o)
-		must(t, err)
+		testenv.Must(t, err)
 		wantFiles(t, filepath.Dir(o.Output), "out.gguf")
-		if !bytes.Equal(read(t, o.Output), want) || strings.Contains(said, "going on") != c.resumes || strings.Contains(said, "weighing") == c.resumes {
+		if !bytes.Equal(testenv.ReadFile(t, o.Output), want) || strings.Contains(said, "going on") != c.resumes || strings.Contains(said, "weighing") == c.resumes {
 			t.Errorf("%s: the bytes differ, or the work was wrongly reused or redone", name)
 		}
 	}
@@ -109,10 +110,10 @@ func TestImatrixGivesTheFullMethod(t *testing.T) {
 		"another vocabulary": func(m *importance.Matrix) { m.Vocabulary = "sha256:0" },
 	} {
 		m, err := importance.Read(given)
-		must(t, err)
+		testenv.Must(t, err)
 		edit(m)
 		o.Imatrix = filepath.Join(t.TempDir(), "edited.gguf")
-		must(t, m.WriteGGUF(o.Imatrix))
+		testenv.Must(t, m.WriteGGUF(o.Imatrix))
 		out := quantize(t, o)
 		if out.wantSaid(t, "blended", why); out.sameTensors(builtIn.content) || !strings.Contains(out.Importance, "built-in") {
 			t.Errorf("%s: the imatrix had no effect, or the text was %q", why, out.Importance)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/internal/usage"
 )
@@ -72,8 +73,8 @@ func TestPlanOfVersion1Replays(t *testing.T) {
 	if out.Type != "Q4_1" || out.typeOf("blk.0.attn_v.weight") != gguf.Q5_0 || out.typeOf("blk.0.attn_q.weight") != gguf.Q4_1 {
 		t.Errorf("the plan gives %s with %v", out.Type, out.Tensors)
 	}
-	text := string(read(t, fixture))
-	o.PlanFile = writeFile(t, "saved.json", "\ufeff"+strings.NewReplacer("\n", "\r\n", "Q5_0", "q5_0").Replace(text))
+	text := string(testenv.ReadFile(t, fixture))
+	o.PlanFile = testenv.WriteFile(t, "saved.json", "\ufeff"+strings.NewReplacer("\n", "\r\n", "Q5_0", "q5_0").Replace(text))
 	if !quantize(t, o).sameTensors(out.content) {
 		t.Error("a BOM, CRLF or letter case changes the plan")
 	}
@@ -85,7 +86,7 @@ func TestPlanOfVersion1Replays(t *testing.T) {
 		"attn_v":      {"Q5_0", "Q9_9"},
 		"edited.json": {"]", ""},
 	} {
-		o.PlanFile = writeFile(t, "edited.json", strings.Replace(text, edit[0], edit[1], 1))
+		o.PlanFile = testenv.WriteFile(t, "edited.json", strings.Replace(text, edit[0], edit[1], 1))
 		refused(t, o, want)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
 )
@@ -42,10 +43,10 @@ func halfWay(e job.Event) bool { return e.Stage == "quantizing" && e.Done > e.To
 
 // olderOutput returns options whose output exists, and a check that it alone is there, unchanged.
 func olderOutput(t *testing.T) (o Options, survives func()) {
-	o = Options{Model: testmodel.Write(t, wide), Output: writeFile(t, "out.gguf", "older"), NoCalibration: true, NoEval: true}
+	o = Options{Model: testmodel.Write(t, wide), Output: testenv.WriteFile(t, "out.gguf", "older"), NoCalibration: true, NoEval: true}
 	return o, func() {
 		t.Helper()
-		if wantFiles(t, filepath.Dir(o.Output), "out.gguf"); string(read(t, o.Output)) != "older" {
+		if wantFiles(t, filepath.Dir(o.Output), "out.gguf"); string(testenv.ReadFile(t, o.Output)) != "older" {
 			t.Error("the older output was changed")
 		}
 	}
@@ -56,7 +57,7 @@ func self(t *testing.T) string {
 		t.Skip("there are no child processes")
 	}
 	path, err := os.Executable()
-	must(t, err)
+	testenv.Must(t, err)
 	return path
 }
 
@@ -64,7 +65,7 @@ func TestQ4BadOutputIsFoundBeforeTheModelIsOpened(t *testing.T) {
 	dir := t.TempDir()
 	for output, want := range map[string]string{filepath.Join(dir, "absent", "out.gguf"): "absent does not exist", dir: "is a folder"} {
 		_, err := Run(t.Context(), Options{Model: "absent.gguf", Output: output})
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 }
 
@@ -89,21 +90,21 @@ func TestQ4KillKeepsTheOlderOutputAndTheNextRunCleansUp(t *testing.T) {
 	o, _ := olderOutput(t)
 	child := exec.CommandContext(t.Context(), self(t), "stall", o.Model, o.Output)
 	_, err := child.StdinPipe()
-	must(t, err)
+	testenv.Must(t, err)
 	said, err := child.StdoutPipe()
-	must(t, err)
-	must(t, child.Start())
+	testenv.Must(t, err)
+	testenv.Must(t, child.Start())
 	line, _ := bufio.NewReader(said).ReadString('\n')
-	must(t, child.Process.Kill())
+	testenv.Must(t, child.Process.Kill())
 	if err := child.Wait(); err == nil || line != "half-way\n" {
 		t.Fatalf("the child said %q and ended with %v", line, err)
 	}
 	dir := filepath.Dir(o.Output)
-	if left, _ := os.ReadDir(dir); len(left) != 2 || string(read(t, o.Output)) != "older" {
+	if left, _ := os.ReadDir(dir); len(left) != 2 || string(testenv.ReadFile(t, o.Output)) != "older" {
 		t.Fatalf("after the kill there is %v, want the older output and a temporary file", left)
 	}
 	_, err = Run(t.Context(), o)
-	must(t, err)
+	testenv.Must(t, err)
 	if wantFiles(t, dir, "out.gguf"); len(load(t, o.Output).tensors) != 12 {
 		t.Error("the next run's file is not whole")
 	}
@@ -135,8 +136,8 @@ func TestQ4TooLittleRoomIsFoundBeforeAnyWork(t *testing.T) {
 		return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, 256), rows)
 	}
 	const rows = 1 << 33
-	data := bytes.Replace(read(t, c.save(t, filepath.Join(t.TempDir(), "small.gguf"))), dimensions(77), dimensions(rows), 1)
-	o.Model, o.Type = writeFile(t, "sparse.gguf", string(data)), "F32"
+	data := bytes.Replace(testenv.ReadFile(t, c.save(t, filepath.Join(t.TempDir(), "small.gguf"))), dimensions(77), dimensions(rows), 1)
+	o.Model, o.Type = testenv.WriteFile(t, "sparse.gguf", string(data)), "F32"
 	if err := os.Truncate(o.Model, int64(len(data))+rows*512); err != nil {
 		t.Skipf("the file system takes no sparse file of 4 TiB: %v", err)
 	}
@@ -147,7 +148,7 @@ func TestQ4TooLittleRoomIsFoundBeforeAnyWork(t *testing.T) {
 	if errors.Is(err, context.Canceled) {
 		t.Skip("the disk has room for 8 TiB")
 	}
-	wantError(t, err, "MB free")
+	testenv.WantError(t, err, "MB free")
 	survives()
 }
 
@@ -166,9 +167,9 @@ func TestQ5OutputThatIsAnInputIsRefused(t *testing.T) {
 		}
 	}
 	for _, o := range cases {
-		before := read(t, o.Output)
+		before := testenv.ReadFile(t, o.Output)
 		_, err := Run(t.Context(), o)
-		if wantError(t, err, "same file"); !bytes.Equal(read(t, o.Output), before) {
+		if testenv.WantError(t, err, "same file"); !bytes.Equal(testenv.ReadFile(t, o.Output), before) {
 			t.Errorf("%s was changed", o.Output)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/zenlm/zq/internal/importance"
 	"github.com/zenlm/zq/internal/mix"
 	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 )
 
@@ -32,7 +33,7 @@ func TestDefaultsCalibrateOnBuiltInTextAndCheck(t *testing.T) {
 		t.Errorf("%s (%d) was calibrated on %d chunks of %q, and checked on %q", out.Type, fileType, chunks, out.Importance, out.Check.Text)
 	}
 	want, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Base: model, Chunks: checkChunks})
-	must(t, err)
+	testenv.Must(t, err)
 	if c := out.Check; c.KLDMean != *want.KLDMean || c.Tokens != want.Tokens || c.Top1Agreement != *want.Top1Agreement || !(c.KLDMean > 0 && c.KLDMean < 0.05) {
 		t.Errorf("the check is %+v, and eval gives %g", *c, *want.KLDMean)
 	}
@@ -60,7 +61,7 @@ func TestImatrixFileEqualsCalibrationOnItsText(t *testing.T) {
 		if !direct.sameTensors(fromFile.content) || len(fromFile.Notes) != len(direct.Notes) || strings.Contains(fromFile.said, "no entry") {
 			t.Errorf("%q: the tensors differ, or the notes: %q and %q", o.Architecture, direct.Notes, fromFile.Notes)
 		}
-		if bytes.Contains(read(t, direct.Output), []byte(filepath.Dir(text))) {
+		if bytes.Contains(testenv.ReadFile(t, direct.Output), []byte(filepath.Dir(text))) {
 			t.Error("the file names the folder of its text")
 		}
 	}
@@ -70,10 +71,10 @@ func TestQ80AndFloatsAreNeverCalibrated(t *testing.T) {
 	model, text := testmodel.Write(t, testmodel.Options{}), sampleText(t)
 	given := makeImatrix(t, model, text)
 	for _, name := range []string{"Q8_0", "F16"} {
-		want := read(t, quantize(t, Options{Model: model, Type: name, NoCalibration: true, NoEval: true}).Output)
+		want := testenv.ReadFile(t, quantize(t, Options{Model: model, Type: name, NoCalibration: true, NoEval: true}).Output)
 		for _, o := range []Options{{}, {Calibration: text}, {Imatrix: given}} {
 			o.Model, o.Type, o.NoEval = model, name, true
-			if out := quantize(t, o); !bytes.Equal(read(t, out.Output), want) || out.Importance != "" || strings.Contains(out.said, "calibrating") {
+			if out := quantize(t, o); !bytes.Equal(testenv.ReadFile(t, out.Output), want) || out.Importance != "" || strings.Contains(out.said, "calibrating") {
 				t.Errorf("%s was calibrated with %+v", name, o)
 			}
 		}
@@ -83,7 +84,7 @@ func TestQ80AndFloatsAreNeverCalibrated(t *testing.T) {
 // madeUpImatrix gives each matrix of a model's blocks sums that are the same on every machine.
 func madeUpImatrix(t *testing.T, model string, edit func(m *importance.Matrix)) string {
 	plan, err := Run(t.Context(), Options{Model: model, DryRun: true})
-	must(t, err)
+	testenv.Must(t, err)
 	m := &importance.Matrix{Chunks: 1, ChunkSize: 4}
 	for _, tensor := range plan.Tensors {
 		if len(tensor.Shape) == 2 && tensor.Name != "token_embd.weight" {
@@ -96,7 +97,7 @@ func madeUpImatrix(t *testing.T, model string, edit func(m *importance.Matrix)) 
 	}
 	edit(m)
 	path := filepath.Join(t.TempDir(), "made-up.gguf")
-	must(t, m.WriteGGUF(path))
+	testenv.Must(t, m.WriteGGUF(path))
 	return path
 }
 
@@ -107,9 +108,9 @@ func TestI2DamagedOrForeignImatrix(t *testing.T) {
 		o.Imatrix = madeUpImatrix(t, o.Model, edit)
 		return o
 	}
-	marked := read(t, with(func(m *importance.Matrix) { m.Entry(name).Sums[9] = 12345.5 }).Imatrix)
+	marked := testenv.ReadFile(t, with(func(m *importance.Matrix) { m.Entry(name).Sums[9] = 12345.5 }).Imatrix)
 	bits := func(v float64) []byte { return binary.LittleEndian.AppendUint32(nil, math.Float32bits(float32(v))) }
-	o.Imatrix = writeFile(t, "nan.gguf", string(bytes.Replace(marked, bits(12345.5), bits(math.NaN()), 1)))
+	o.Imatrix = testenv.WriteFile(t, "nan.gguf", string(bytes.Replace(marked, bits(12345.5), bits(math.NaN()), 1)))
 	refused(t, o, name, "NaN")
 
 	o.Imatrix = makeImatrix(t, testmodel.Write(t, testmodel.Options{}), sampleText(t))
@@ -130,7 +131,7 @@ func TestI2DamagedOrForeignImatrix(t *testing.T) {
 }
 
 func TestI3ShortCalibrationText(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Calibration: writeFile(t, "a.txt", strings.Repeat("7", 40)), NoEval: true}
+	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Calibration: testenv.WriteFile(t, "a.txt", strings.Repeat("7", 40)), NoEval: true}
 	refused(t, o, "40 tokens", "512")
 	o.Calibration, o.Chunks = sampleText(t), 50
 	out := quantize(t, o)
@@ -205,7 +206,7 @@ func TestQ3QuantizedSourceInThreeShards(t *testing.T) {
 	}
 	o.Output = shards[2]
 	_, err := Run(t.Context(), o)
-	wantError(t, err, "same file")
+	testenv.WantError(t, err, "same file")
 	if o.Model = whole.Output; !quantize(t, o).sameTensors(out.content) {
 		t.Error("the shards give other tensors than the whole file")
 	}
@@ -242,8 +243,8 @@ func TestQ7BytesDoNotDependOnThreadsOrKernels(t *testing.T) {
 		simd.Use(level)
 		for _, o.Threads = range []int{1, 2, 7} {
 			_, err := Run(t.Context(), o)
-			must(t, err)
-			hash := sha256.Sum256(read(t, o.Output))
+			testenv.Must(t, err)
+			hash := sha256.Sum256(testenv.ReadFile(t, o.Output))
 			hashes[hash] = append(hashes[hash], fmt.Sprint(level, " ", o.Threads))
 		}
 	}

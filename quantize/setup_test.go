@@ -11,49 +11,20 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/imatrix"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/job"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("the error is %v, want one with %q", err, part)
-		}
-	}
-}
-
-func writeFile(t *testing.T, name, content string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	must(t, os.WriteFile(path, []byte(content), 0o644))
-	return path
-}
-
-func read(t *testing.T, path string) []byte {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	must(t, err)
-	return data
-}
-
 // sampleText is a little over two chunks long.
 func sampleText(t *testing.T) string {
-	return writeFile(t, "sample.txt", strings.Repeat("Pack my box with 5 dozen liquor jugs; judge my vow!\n", 30))
+	return testenv.WriteFile(t, "sample.txt", strings.Repeat("Pack my box with 5 dozen liquor jugs; judge my vow!\n", 30))
 }
 
 func makeImatrix(t *testing.T, model, text string) string {
 	t.Helper()
 	output := filepath.Join(t.TempDir(), "imatrix.gguf")
 	_, err := imatrix.Run(t.Context(), imatrix.Options{Model: model, Text: text, Output: output})
-	must(t, err)
+	testenv.Must(t, err)
 	return output
 }
 
@@ -67,26 +38,26 @@ type content struct {
 func load(t *testing.T, path string) content {
 	t.Helper()
 	file, err := gguf.Open(path)
-	must(t, err)
+	testenv.Must(t, err)
 	c := content{file.Metadata().Clone(), file.Tensors(), map[string][]byte{}}
 	for _, info := range c.tensors {
 		data, err := file.Data(info.Name)
-		must(t, err)
+		testenv.Must(t, err)
 		c.data[info.Name] = slices.Clone(data)
 	}
-	must(t, file.Close())
+	testenv.Must(t, file.Close())
 	return c
 }
 
 func (c content) save(t *testing.T, path string) string {
 	t.Helper()
 	w, err := gguf.Create(path, c.meta, c.tensors)
-	must(t, err)
+	testenv.Must(t, err)
 	for _, info := range c.tensors {
 		_, err := w.Write(c.data[info.Name])
-		must(t, err)
+		testenv.Must(t, err)
 	}
-	must(t, w.Commit())
+	testenv.Must(t, w.Commit())
 	return path
 }
 
@@ -109,18 +80,18 @@ func quantize(t *testing.T, o Options) (out outcome) {
 	planning := o
 	planning.DryRun, planning.SavePlan = true, ""
 	dry, err := Run(t.Context(), planning)
-	must(t, err)
+	testenv.Must(t, err)
 	wantFiles(t, dir)
 
 	o.Progress = func(e job.Event) { out.said += e.Stage + e.Message + "\n" }
 	out.Result, err = Run(t.Context(), o)
-	must(t, err)
+	testenv.Must(t, err)
 	wantFiles(t, dir, "out.gguf")
 	out.content, out.said = load(t, o.Output), out.said+strings.Join(out.Notes, "\n")
 	if dry.Mix == measured && !dry.Exact && dry.MaxBytes >= out.Bytes { // it foretells only a bound
 		dry.Plan = out.Plan
 	}
-	if size := int64(len(read(t, o.Output))); !dry.Exact || dry.MaxBytes != size || out.Bytes != size || dry.Bytes != 0 {
+	if size := int64(len(testenv.ReadFile(t, o.Output))); !dry.Exact || dry.MaxBytes != size || out.Bytes != size || dry.Bytes != 0 {
 		t.Errorf("the file has %d bytes, the plan said %d, and the result says %d", size, dry.MaxBytes, out.Bytes)
 	}
 	for i, info := range out.tensors {
@@ -146,14 +117,14 @@ func refused(t *testing.T, o Options, parts ...string) {
 	dir := t.TempDir()
 	o.Output = filepath.Join(dir, "out.gguf")
 	_, err := Run(t.Context(), o)
-	wantError(t, err, parts...)
+	testenv.WantError(t, err, parts...)
 	wantFiles(t, dir)
 }
 
 func wantFiles(t *testing.T, dir string, want ...string) {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
-	must(t, err)
+	testenv.Must(t, err)
 	if !slices.EqualFunc(entries, want, func(e os.DirEntry, name string) bool { return e.Name() == name }) {
 		t.Errorf("the folder holds %v, want %q", entries, want)
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/quantize"
@@ -23,18 +24,18 @@ const hubID, hubToken = "owner/Tiny-1", "test-token"
 func serveHub(t *testing.T, dir string) *httptest.Server {
 	const commit = "1111111111111111111111111111111111111111"
 	entries, err := os.ReadDir(dir)
-	must(t, err)
+	testenv.Must(t, err)
 	files := map[string][]byte{"/api/models/" + hubID + "/revision/main": []byte(`{"sha": "` + commit + `"}`)}
 	var listing []map[string]any
 	for _, entry := range entries {
 		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
-		must(t, err)
+		testenv.Must(t, err)
 		blob := sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(data), data))
 		listing = append(listing, map[string]any{"type": "file", "path": entry.Name(), "size": len(data), "oid": fmt.Sprintf("%x", blob)})
 		files["/"+hubID+"/resolve/"+commit+"/"+entry.Name()] = data
 	}
 	files["/api/models/"+hubID+"/tree/"+commit], err = json.Marshal(listing)
-	must(t, err)
+	testenv.Must(t, err)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch data, ok := files[r.URL.Path]; {
 		case r.Header.Get("Authorization") != "Bearer "+hubToken:
@@ -59,7 +60,7 @@ func TestMainJobFromAHub(t *testing.T) {
 	sh.env["HF_TOKEN"] = hubToken
 	downloads := func() int {
 		found, err := filepath.Glob(filepath.Join(home, "hub", "models--owner--Tiny-1", "snapshots", "*", "*.safetensors"))
-		must(t, err)
+		testenv.Must(t, err)
 		return len(found)
 	}
 	plan := result[quantize.Result](sh.run(t, command+" --dry-run --json"))
@@ -81,7 +82,7 @@ func TestHuggingFaceVariables(t *testing.T) {
 	t.Setenv("HOME", user)
 	t.Setenv("USERPROFILE", user)
 	in := func(path string) string { return filepath.Join(user, path) }
-	must(t, os.Mkdir(in("home"), 0o755))
+	testenv.Must(t, os.Mkdir(in("home"), 0o755))
 	writeFile(t, in("home/token"), "\ufeffsaved\r\n")
 	writeFile(t, in("elsewhere"), "moved\n")
 	env := map[string]string{}

@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/describe"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
 )
@@ -108,7 +109,7 @@ func TestInterruptEndsAWaitForInput(t *testing.T) {
 		}()
 		var stderr strings.Builder
 		code := process{stdin, io.Discard, &stderr, shell{}.getenv}.main(ctx, []string{command, model})
-		if must(t, keyboard.Close()); code != exitError || stderr.String() != "zq: interrupted\n" {
+		if testenv.Must(t, keyboard.Close()); code != exitError || stderr.String() != "zq: interrupted\n" {
 			t.Errorf("%s exits with %d, saying %q", command, code, stderr.String())
 		}
 	}
@@ -121,10 +122,10 @@ func TestQ8ForeignFileIsDescribedAndItsNamesCannotSteerTheTerminal(t *testing.T)
 	meta.Set("general.architecture", hostile)
 	meta.Set(hostile, []string{hostile})
 	w, err := gguf.Create("foreign.gguf", meta, []gguf.TensorInfo{{Name: hostile + ".weight", Type: gguf.Q8_0, Shape: []int{32, 2}}})
-	must(t, err)
+	testenv.Must(t, err)
 	_, err = w.Write(make([]byte, 68))
-	must(t, err)
-	must(t, w.Commit())
+	testenv.Must(t, err)
+	testenv.Must(t, w.Commit())
 	const requantize = "quantize foreign.gguf --type Q4_0 --allow-requantize"
 	for words, code := range map[string]int{
 		"info foreign.gguf --tensors": 0, "convert foreign.gguf": 0, requantize: 0, requantize + " --dry-run": 0,

@@ -18,6 +18,7 @@ import (
 	"github.com/zenlm/zq/imatrix"
 	"github.com/zenlm/zq/internal/describe"
 	"github.com/zenlm/zq/internal/reply"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/quantize"
 )
 
@@ -97,7 +98,7 @@ func keyLines(path string, t reflect.Type) (lines []string) {
 
 func surface(t *testing.T) []string {
 	parser, err := process{}.parser(&commandLine{}, &resolver{}, func(int) {})
-	must(t, err)
+	testenv.Must(t, err)
 	lines := flagLines("zq", parser.Model.Flags)
 	for _, command := range parser.Model.Children {
 		name, result := "zq "+command.Name, resultTypes[command.Name]
@@ -114,7 +115,7 @@ func surface(t *testing.T) []string {
 
 func TestReleasedFlagsAndKeysStay(t *testing.T) {
 	data, err := os.ReadFile(releasedPath)
-	must(t, err)
+	testenv.Must(t, err)
 	released := strings.FieldsFunc(string(data), func(r rune) bool { return r == '\n' || r == '\r' })
 	current := surface(t)
 	for _, line := range released {

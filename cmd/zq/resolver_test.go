@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/zenlm/zq/internal/testenv"
 )
 
 // parse returns the flags that a command would run with.
@@ -46,7 +48,7 @@ func TestPrecedence(t *testing.T) {
 			sh.env[name] = value
 		}
 		line, err := sh.parse(words + step.flags)
-		must(t, err)
+		testenv.Must(t, err)
 		if got := (values{line.Quantize.Chunks, line.Quantize.Pure, line.Quantize.TensorType}); !reflect.DeepEqual(got, step.want) {
 			t.Errorf("with %v%s the values are %+v, want %+v", sh.env, step.flags, got, step.want)
 		}
@@ -65,12 +67,12 @@ func TestConfigAsEditorsSaveIt(t *testing.T) {
 	for _, content := range []string{config, windows, string(utf16)} {
 		writeFile(t, "zq.toml", content)
 		line, err := sh.parse("--config zq.toml bench")
-		must(t, err)
+		testenv.Must(t, err)
 		if b := line.Bench; line.Threads != 3 || b.model() != "m" || !slices.Equal(slices.Concat(b.Prompts, b.Decodes, b.Depths), []int{8, 1024, 4, 0, 9}) {
 			t.Errorf("%q gives %+v", content, b)
 		}
 		line, err = sh.parse("eval other --config zq.toml")
-		if must(t, err); *line.Eval.MaxKLD != 1e-7 || line.Eval.model() != "other" {
+		if testenv.Must(t, err); *line.Eval.MaxKLD != 1e-7 || line.Eval.model() != "other" {
 			t.Errorf("%q gives %+v", content, line.Eval)
 		}
 	}
@@ -80,16 +82,16 @@ func TestAFlagDisplacesSettingsThatContradictIt(t *testing.T) {
 	sh := shell{env: map[string]string{"ZQ_IMATRIX": "i.gguf", "ZQ_CTX": "64", "ZQ_MODEL": "m"}}
 	for words, want := range map[string]string{"--no-calibration": "", "--calibration a.txt": "", "--no-calibration=false": "i.gguf"} {
 		line, err := sh.parse("quantize " + words)
-		if must(t, err); line.Quantize.Imatrix != want {
+		if testenv.Must(t, err); line.Quantize.Imatrix != want {
 			t.Errorf("with %s the imatrix is %q", words, line.Quantize.Imatrix)
 		}
 	}
 	line, err := sh.parse("imatrix --merge a b -o c")
-	if must(t, err); line.Imatrix.Ctx != 0 || line.Imatrix.Model != "" || !slices.Equal(line.Imatrix.Arguments, []string{"a", "b"}) {
+	if testenv.Must(t, err); line.Imatrix.Ctx != 0 || line.Imatrix.Model != "" || !slices.Equal(line.Imatrix.Arguments, []string{"a", "b"}) {
 		t.Errorf("a merge has %+v", line.Imatrix)
 	}
 	line, err = sh.parse("bench --peer-arg -fa --peer-arg -t --peer-arg --no-warmup")
-	if must(t, err); len(line.Bench.PeerArg) != 3 {
+	if testenv.Must(t, err); len(line.Bench.PeerArg) != 3 {
 		t.Errorf("the peer's arguments are %q", line.Bench.PeerArg)
 	}
 }
@@ -117,7 +119,7 @@ func FuzzConfig(f *testing.F) {
 	}
 	path := filepath.Join(f.TempDir(), "zq.toml")
 	f.Fuzz(func(t *testing.T, content []byte) {
-		must(t, os.WriteFile(path, content, 0o644))
+		testenv.Must(t, os.WriteFile(path, content, 0o644))
 		if _, err := (shell{env: map[string]string{"ZQ_CONFIG": path}}).parse("bench m"); err != nil && !strings.Contains(err.Error(), path) {
 			t.Errorf("the error does not name the file: %v", err)
 		}

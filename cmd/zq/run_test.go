@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/internal/reply"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 )
 
@@ -35,7 +36,7 @@ func replies(e ending) (all []reply.Reply) {
 	e.t.Helper()
 	for line := range strings.Lines(e.exits(0).stdout) {
 		var r reply.Reply
-		must(e.t, json.Unmarshal([]byte(line), &r))
+		testenv.Must(e.t, json.Unmarshal([]byte(line), &r))
 		all = append(all, r)
 	}
 	return all
@@ -63,13 +64,13 @@ func TestC6PromptHasOneBOS(t *testing.T) {
 	var tokenizer map[string]any
 	path := filepath.Join("model", "tokenizer.json")
 	data, err := os.ReadFile(path)
-	must(t, err)
-	must(t, json.Unmarshal(data, &tokenizer))
+	testenv.Must(t, err)
+	testenv.Must(t, json.Unmarshal(data, &tokenizer))
 	tokenizer["post_processor"] = json.RawMessage(`{"type": "TemplateProcessing",
 		"single": [{"SpecialToken": {"id": "<|endoftext|>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
 		"special_tokens": {"<|endoftext|>": {"id": "<|endoftext|>", "ids": [317], "tokens": ["<|endoftext|>"]}}}`)
 	data, err = json.Marshal(tokenizer)
-	must(t, err)
+	testenv.Must(t, err)
 	writeFile(t, path, string(data))
 
 	const run = "run model --json -n 6 --temperature 0 "

@@ -8,25 +8,19 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/testenv"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func writeFile(t *testing.T, path, content string) string {
 	t.Helper()
-	must(t, os.WriteFile(path, []byte(content), 0o644))
+	testenv.Must(t, os.WriteFile(path, []byte(content), 0o644))
 	return path
 }
 
 // inFolder moves to a new folder, in which "model" is a copy of a checkpoint.
 func inFolder(t *testing.T, checkpoint string) {
 	t.Chdir(t.TempDir())
-	must(t, os.CopyFS("model", os.DirFS(checkpoint)))
+	testenv.Must(t, os.CopyFS("model", os.DirFS(checkpoint)))
 }
 
 // shell runs zq in this process. Unless env says otherwise, it is offline and has

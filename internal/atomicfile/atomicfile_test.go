@@ -8,22 +8,17 @@ import (
 	"slices"
 	"strings"
 	"testing"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/zenlm/zq/internal/testenv"
+)
 
 func start(t *testing.T, path, content string) *File {
 	t.Helper()
 	file, err := Create(path, int64(len(content)))
-	must(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(file.Abort)
 	_, err = file.Write([]byte(content))
-	must(t, err)
+	testenv.Must(t, err)
 	return file
 }
 
@@ -37,7 +32,7 @@ func wantContent(t *testing.T, path, want string) {
 func wantFiles(t *testing.T, dir string, want ...string) {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
-	must(t, err)
+	testenv.Must(t, err)
 	var got []string
 	for _, entry := range entries {
 		got = append(got, entry.Name())
@@ -47,31 +42,24 @@ func wantFiles(t *testing.T, dir string, want ...string) {
 	}
 }
 
-func wantError(t *testing.T, err error, part string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), part) {
-		t.Errorf("got error %v, want one with %q", err, part)
-	}
-}
-
 func TestQ4OlderFileSurvivesUntilCommit(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "out")
-	must(t, os.WriteFile(path, []byte("old"), 0o600))
+	testenv.Must(t, os.WriteFile(path, []byte("old"), 0o600))
 
 	aborted := start(t, path, "aborted")
 	aborted.Abort()
-	wantError(t, aborted.Commit(), "closed")
+	testenv.WantError(t, aborted.Commit(), "closed")
 	wantFiles(t, dir, "out")
 
 	file := start(t, path, "new")
 	wantContent(t, path, "old")
-	must(t, file.Commit())
+	testenv.Must(t, file.Commit())
 	file.Abort()
 	wantContent(t, path, "new")
 	wantFiles(t, dir, "out")
 	info, err := os.Stat(path)
-	must(t, err)
+	testenv.Must(t, err)
 	if runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
 		t.Errorf("a private file became %v", info.Mode())
 	}
@@ -80,16 +68,16 @@ func TestQ4OlderFileSurvivesUntilCommit(t *testing.T) {
 func TestQ4FailedWriteCannotBeCommitted(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "out")
-	must(t, os.WriteFile(path, []byte("old"), 0o644))
+	testenv.Must(t, os.WriteFile(path, []byte("old"), 0o644))
 	file := start(t, path, "half")
 	// A read-only handle fails writes as a full disk does, and still syncs.
 	readOnly, err := os.Open(file.temp.Name())
-	must(t, err)
-	must(t, file.temp.Close())
+	testenv.Must(t, err)
+	testenv.Must(t, file.temp.Close())
 	file.temp = readOnly
 	_, err = file.Write([]byte("rest"))
-	wantError(t, err, path+":")
-	wantError(t, file.Commit(), path+":")
+	testenv.WantError(t, err, path+":")
+	testenv.WantError(t, file.Commit(), path+":")
 	wantContent(t, path, "old")
 	wantFiles(t, dir, "out")
 }
@@ -100,51 +88,51 @@ func TestQ4SweepsDeadRunsAndSparesLiveOnes(t *testing.T) {
 		t.Skip("this system cannot tell a dead run's file from a live one's")
 	}
 	path := filepath.Join(dir, "out")
-	must(t, os.WriteFile(path+".zq-notes.tmp", nil, 0o644))
+	testenv.Must(t, os.WriteFile(path+".zq-notes.tmp", nil, 0o644))
 	live := start(t, path, "live")
 	killed := start(t, path, "killed")
-	must(t, killed.temp.Close()) // all that the death of a process does
+	testenv.Must(t, killed.temp.Close()) // all that the death of a process does
 
-	must(t, start(t, path, "third").Commit())
-	must(t, live.Commit())
+	testenv.Must(t, start(t, path, "third").Commit())
+	testenv.Must(t, live.Commit())
 	wantContent(t, path, "live")
 	wantFiles(t, dir, "out", "out.zq-notes.tmp")
 }
 
 func TestQ4ChecksFirst(t *testing.T) {
 	dir := t.TempDir()
-	wantError(t, Check("", 0, nil), "no name")
-	wantError(t, Check(dir, 0, nil), "is a folder")
-	wantError(t, Check(filepath.Join(dir, "new")+"/", 0, nil), "is a folder")
-	wantError(t, Check(filepath.Join(dir, "absent", "out"), 0, nil), "does not exist")
+	testenv.WantError(t, Check("", 0, nil), "no name")
+	testenv.WantError(t, Check(dir, 0, nil), "is a folder")
+	testenv.WantError(t, Check(filepath.Join(dir, "new")+"/", 0, nil), "is a folder")
+	testenv.WantError(t, Check(filepath.Join(dir, "absent", "out"), 0, nil), "does not exist")
 	if _, known := freeSpace(dir); known {
-		wantError(t, Check(filepath.Join(dir, "out"), math.MaxInt64, nil), "free")
+		testenv.WantError(t, Check(filepath.Join(dir, "out"), math.MaxInt64, nil), "free")
 	}
-	must(t, Check(filepath.Join(dir, strings.Repeat("é", 125)), 1, nil))
+	testenv.Must(t, Check(filepath.Join(dir, strings.Repeat("é", 125)), 1, nil))
 	wantFiles(t, dir)
 }
 
 func TestQ5RefusesAnInputUnderAnyName(t *testing.T) {
 	dir := t.TempDir()
 	input := filepath.Join(dir, "in")
-	must(t, os.WriteFile(input, []byte("in"), 0o644))
-	wantError(t, Check(dir+"/./in", 0, []string{"absent", input}), "same file")
+	testenv.Must(t, os.WriteFile(input, []byte("in"), 0o644))
+	testenv.WantError(t, Check(dir+"/./in", 0, []string{"absent", input}), "same file")
 	for name, link := range map[string]func(string, string) error{"hard": os.Link, "soft": os.Symlink} {
 		path := filepath.Join(dir, name)
 		if err := link(input, path); err != nil {
 			t.Skipf("links cannot be made here: %v", err)
 		}
-		wantError(t, Check(path, 0, []string{input}), "same file")
-		wantError(t, Check(input, 0, []string{path}), "same file")
+		testenv.WantError(t, Check(path, 0, []string{input}), "same file")
+		testenv.WantError(t, Check(input, 0, []string{path}), "same file")
 	}
 }
 
 func TestWritesThroughALink(t *testing.T) {
 	target, link := filepath.Join(t.TempDir(), "target"), filepath.Join(t.TempDir(), "link")
-	must(t, os.WriteFile(target, []byte("old"), 0o644))
+	testenv.Must(t, os.WriteFile(target, []byte("old"), 0o644))
 	if err := os.Symlink(target, link); err != nil {
 		t.Skipf("links cannot be made here: %v", err)
 	}
-	must(t, start(t, link, "new").Commit())
+	testenv.Must(t, start(t, link, "new").Commit())
 	wantContent(t, target, "new")
 }

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/job"
 )
 
@@ -48,7 +49,7 @@ func TestTokenStaysWithTheEndpoint(t *testing.T) {
 	defer secure.Close()
 	defer plain.Close()
 	c, err := newClient(id{testID, "main"}, job.Hub{Endpoint: "https://example.com", Token: " hf_x\r\n"}, nil)
-	must(t, err)
+	testenv.Must(t, err)
 	c.http.Transport = &http.Transport{
 		DialContext: dialOnly(plain.Listener.Addr().String()),
 		DialTLSContext: func(context.Context, string, string) (net.Conn, error) {
@@ -67,7 +68,7 @@ func TestTokenStaysWithTheEndpoint(t *testing.T) {
 	} {
 		path := fmt.Sprintf("/%d", i)
 		response, err := c.get(t.Context(), "https://example.com/?to="+hop.to+path, "")
-		must(t, err)
+		testenv.Must(t, err)
 		closeQuietly(response.Body)
 		if got, _ := tokens.Load(path); got != hop.want {
 			t.Errorf("%q got the header %q, want %q", hop.to, got, hop.want)
@@ -104,13 +105,13 @@ func TestUnknownCertificateIsRefused(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 	h.settings.Endpoint = server.URL
-	wantError(t, h.repo(t, testID).open(t.Context()), "cannot trust")
+	testenv.WantError(t, h.repo(t, testID).open(t.Context()), "cannot trust")
 }
 
 func TestBadSettingsAreNamedButNotShown(t *testing.T) {
 	for want, settings := range map[string]job.Hub{"HF_ENDPOINT": {Endpoint: "user:secret@example.com"}, "HF_TOKEN": {Token: "hf secret"}} {
 		_, err := newClient(id{testID, "main"}, settings, nil)
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 		if strings.Contains(err.Error(), "secret") {
 			t.Error(err)
 		}
@@ -120,7 +121,7 @@ func TestBadSettingsAreNamedButNotShown(t *testing.T) {
 func TestWaitForAnotherDownloadCanBeCancelled(t *testing.T) {
 	r := newTestHub(t).open(t)
 	lock, err := r.cache.lock(t.Context(), r.files[configName], nil)
-	must(t, err)
+	testenv.Must(t, err)
 	defer closeQuietly(lock)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -135,8 +136,8 @@ func TestProcessesShareOneDownloadThroughAProxy(t *testing.T) {
 	if cache := os.Getenv("ZQ_TEST_HUB_CACHE"); cache != "" {
 		transport.DialContext = dialOnly(strings.TrimPrefix(os.Getenv("HTTP_PROXY"), "http://"))
 		r, err := Open(t.Context(), testID, job.Hub{Endpoint: "http://hub.invalid", CacheDir: cache}, nil)
-		must(t, err)
-		must(t, r.Fetch(t.Context(), r.Files()...))
+		testenv.Must(t, err)
+		testenv.Must(t, r.Fetch(t.Context(), r.Files()...))
 		return
 	}
 	t.Parallel()

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/zenlm/zq/internal/testenv"
 )
 
 // sendPart answers as for the whole of data, but sends only count bytes.
@@ -44,7 +46,7 @@ func TestTrickleIsGivenUp(t *testing.T) {
 	h.on(weightsName, always, func(w http.ResponseWriter, r *http.Request) { sendPart(w, r, h.files[weightsName], 1) })
 	r := h.open(t)
 	r.patience.total = 8
-	wantError(t, r.Fetch(t.Context(), weightsName), weightsName, "unexpected EOF")
+	testenv.WantError(t, r.Fetch(t.Context(), weightsName), weightsName, "unexpected EOF")
 	if got := len(h.seen(weightsName)); got != 8 {
 		t.Errorf("%d attempts", got)
 	}
@@ -104,8 +106,8 @@ func TestPartialFileOfAnyKindIsCompleted(t *testing.T) {
 			}
 			r := h.open(t)
 			partial := r.cache.blob(r.files[weightsName]) + ".incomplete"
-			must(t, os.MkdirAll(filepath.Dir(partial), 0o777))
-			must(t, os.WriteFile(partial, c.partial, 0o666))
+			testenv.Must(t, os.MkdirAll(filepath.Dir(partial), 0o777))
+			testenv.Must(t, os.WriteFile(partial, c.partial, 0o666))
 			h.fetch(t, r, weightsName)
 			if got := h.seen(weightsName); len(got) != c.requests {
 				t.Errorf("ranges %q, want %d requests", got, c.requests)
@@ -121,7 +123,7 @@ func TestWrongContentIsNeverKept(t *testing.T) {
 		altered[1] ^= 1
 		h.on(name, always, answer(string(altered)))
 		r := h.open(t)
-		wantError(t, r.Fetch(t.Context(), name), name, "checksum")
+		testenv.WantError(t, r.Fetch(t.Context(), name), name, "checksum")
 		if blobs, _ := os.ReadDir(filepath.Join(r.cache.dir, "blobs")); len(blobs) > 0 || r.Cached(name) || len(h.seen(name)) != 2 {
 			t.Errorf("%s left %v after %d requests", name, blobs, len(h.seen(name)))
 		}
@@ -147,12 +149,12 @@ func TestHeaderIsReadWithOneSmallRequest(t *testing.T) {
 	h := newTestHub(t)
 	r := h.open(t)
 	reader, size, err := r.ReaderAt(t.Context(), weightsName)
-	must(t, err)
+	testenv.Must(t, err)
 	header := make([]byte, 30_000)
 	_, err = reader.ReadAt(header[:8], 0)
-	must(t, err)
+	testenv.Must(t, err)
 	_, err = reader.ReadAt(header[8:], 8)
-	must(t, err)
+	testenv.Must(t, err)
 	if got := h.seen(weightsName); !slices.Equal(got, []string{"bytes=0-131071"}) || size != 1<<20 || r.Cached(weightsName) {
 		t.Errorf("ranges %q, size %d", got, size)
 	}
@@ -175,7 +177,7 @@ func TestReaderAtEqualsTheFile(t *testing.T) {
 			h.on("/", always, refuse(403))
 		}
 		reader, _, err := r.ReaderAt(t.Context(), weightsName)
-		must(t, err)
+		testenv.Must(t, err)
 		rapid.Check(t, func(t *rapid.T) {
 			offset := rapid.Int64Range(0, int64(len(weights))+10).Draw(t, "offset")
 			got := make([]byte, rapid.IntRange(1, 300_000).Draw(t, "length"))

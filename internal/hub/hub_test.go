@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/zenlm/zq/internal/testenv"
 )
 
 func TestIsID(t *testing.T) {
@@ -48,7 +50,7 @@ func TestCacheHasTheStandardLayout(t *testing.T) {
 		t.Errorf("snapshot at %s, want %s", r.Dir(), want)
 	}
 	_, err := os.Stat(filepath.Join(h.settings.CacheDir, ".locks", "models--owner--model", configBlob+".lock"))
-	must(t, err)
+	testenv.Must(t, err)
 	if runtime.GOOS != "windows" {
 		config, _ := os.Readlink(filepath.Join(r.Dir(), configName))
 		nested, _ := os.Readlink(filepath.Join(r.Dir(), nestedName))
@@ -69,10 +71,10 @@ func TestRevisionsOpenOffline(t *testing.T) {
 		h := newTestHub(t)
 		for _, h.settings.Offline = range []bool{false, true} {
 			r := h.repo(t, testID+"@"+revision)
-			must(t, r.open(t.Context()))
+			testenv.Must(t, r.open(t.Context()))
 			h.fetch(t, r, configName)
 		}
-		wantError(t, h.repo(t, testID).open(t.Context()), "not in the cache", "HF_HUB_OFFLINE")
+		testenv.WantError(t, h.repo(t, testID).open(t.Context()), "not in the cache", "HF_HUB_OFFLINE")
 	}
 }
 
@@ -107,18 +109,18 @@ func TestOfflineNamesWhatIsMissing(t *testing.T) {
 		h := newTestHub(t)
 		r := h.open(t)
 		h.fetch(t, r, configName, nestedName)
-		must(t, os.Remove(r.path(nestedName)))
-		must(t, os.Remove(r.cache.blob(r.files[nestedName])))
+		testenv.Must(t, os.Remove(r.path(nestedName)))
+		testenv.Must(t, os.Remove(r.cache.blob(r.files[nestedName])))
 		if !keepListing {
-			must(t, os.Remove(r.cache.tree(testCommit)))
+			testenv.Must(t, os.Remove(r.cache.tree(testCommit)))
 		}
 		before := len(h.seen("/"))
 		h.settings.Offline = true
 		r = h.open(t)
 		h.fetch(t, r, configName)
-		wantError(t, r.Fetch(t.Context(), configName, weightsName, nestedName), `lacks "model.safetensors" "sub dir/`, "HF_HUB_OFFLINE")
+		testenv.WantError(t, r.Fetch(t.Context(), configName, weightsName, nestedName), `lacks "model.safetensors" "sub dir/`, "HF_HUB_OFFLINE")
 		_, _, err := r.ReaderAt(t.Context(), weightsName)
-		wantError(t, err, `lacks "model.safetensors"`)
+		testenv.WantError(t, err, `lacks "model.safetensors"`)
 		if slices.Contains(r.Files(), weightsName) != keepListing || len(h.seen("/")) != before {
 			t.Errorf("files %q after %d requests", r.Files(), len(h.seen("/"))-before)
 		}
@@ -134,18 +136,18 @@ func TestUnreachableHubFallsBackToTheCache(t *testing.T) {
 	if !strings.Contains(strings.Join(h.messages, "\n"), "using the cached copy") {
 		t.Errorf("no warning among %q", h.messages)
 	}
-	wantError(t, r.Fetch(t.Context(), weightsName), `lacks "model.safetensors"`, "cannot reach")
-	wantError(t, h.repo(t, "owner/other").open(t.Context()), "cannot reach", "HTTPS_PROXY")
+	testenv.WantError(t, r.Fetch(t.Context(), weightsName), `lacks "model.safetensors"`, "cannot reach")
+	testenv.WantError(t, h.repo(t, "owner/other").open(t.Context()), "cannot reach", "HTTPS_PROXY")
 }
 
 func TestDamagedCacheIsMended(t *testing.T) {
 	h := newTestHub(t)
 	r := h.open(t)
 	h.fetch(t, r, configName, weightsName)
-	must(t, os.Truncate(r.path(weightsName), 10))
-	must(t, os.Remove(r.cache.blob(r.files[configName])))
-	must(t, os.WriteFile(r.cache.tree(testCommit), []byte("{"), 0o666))
-	must(t, os.WriteFile(r.cache.ref("main"), []byte("../.."), 0o666))
+	testenv.Must(t, os.Truncate(r.path(weightsName), 10))
+	testenv.Must(t, os.Remove(r.cache.blob(r.files[configName])))
+	testenv.Must(t, os.WriteFile(r.cache.tree(testCommit), []byte("{"), 0o666))
+	testenv.Must(t, os.WriteFile(r.cache.ref("main"), []byte("../.."), 0o666))
 	h.fetch(t, h.open(t), configName, weightsName)
 	if r.cache.commit(r.id) != testCommit || len(r.cache.listing(testCommit)) != len(h.files) {
 		t.Error("the ref or the listing was not rewritten")
@@ -186,7 +188,7 @@ func TestEachRefusalHasItsMessage(t *testing.T) {
 			if err == nil {
 				err = r.Fetch(t.Context(), configName)
 			}
-			wantError(t, err, c.want)
+			testenv.WantError(t, err, c.want)
 			if got := len(h.seen(c.on)); got != c.requests || strings.Contains(err.Error(), "hf_x") || strings.Contains(err.Error(), "%!") {
 				t.Errorf("%d requests, want %d; error %v", got, c.requests, err)
 			}
@@ -201,12 +203,12 @@ func TestFullDisk(t *testing.T) {
 	if err := r.checkSpace([]string{"a"}); err == nil {
 		t.Skip("this disk has room for the largest file that a listing may have")
 	}
-	wantError(t, r.Fetch(t.Context(), "a"), "cannot take owner/model", "HF_HOME", "free")
+	testenv.WantError(t, r.Fetch(t.Context(), "a"), "cannot take owner/model", "HF_HOME", "free")
 	if len(h.seen("/resolve/")) > 0 {
 		t.Error("the download began")
 	}
 	if runtime.GOOS != "windows" {
-		wantError(t, r.cache.explain(&fs.PathError{Op: "write", Path: "a", Err: syscall.ENOSPC}), "is full", "resume")
+		testenv.WantError(t, r.cache.explain(&fs.PathError{Op: "write", Path: "a", Err: syscall.ENOSPC}), "is full", "resume")
 	}
 }
 
@@ -222,14 +224,14 @@ func TestListingCannotLeaveTheModelsFolder(t *testing.T) {
 	for _, body := range bodies {
 		h := newTestHub(t)
 		h.on("/tree/", always, answer(body))
-		wantError(t, h.repo(t, testID).open(t.Context()), "refusing the listing")
+		testenv.WantError(t, h.repo(t, testID).open(t.Context()), "refusing the listing")
 	}
 	h := newTestHub(t)
 	if err := h.open(t).Fetch(t.Context(), "../a"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("fetching an unlisted name: %v", err)
 	}
 	h.on("/revision/", always, answer(`{"sha": "../../a"}`))
-	wantError(t, h.repo(t, testID).open(t.Context()), "malformed commit")
+	testenv.WantError(t, h.repo(t, testID).open(t.Context()), "malformed commit")
 }
 
 func FuzzNamesStayInTheCache(f *testing.F) {
@@ -242,7 +244,7 @@ func FuzzNamesStayInTheCache(f *testing.F) {
 			return
 		}
 		c, err := newCache(root, model)
-		must(t, err)
+		testenv.Must(t, err)
 		paths := []string{c.ref(model.revision)}
 		for name, e := range parseListing(saved) {
 			paths = append(paths, c.blob(e), filepath.Join(c.snapshot(testCommit), name))

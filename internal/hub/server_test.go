@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/job"
 )
 
@@ -133,7 +134,7 @@ func (h *testHub) repo(t *testing.T, ref string) *Repo {
 		defer h.mutex.Unlock()
 		h.messages = append(h.messages, e.Message)
 	})
-	must(t, err)
+	testenv.Must(t, err)
 	r.patience.backoff = time.Millisecond
 	return r
 }
@@ -141,35 +142,19 @@ func (h *testHub) repo(t *testing.T, ref string) *Repo {
 func (h *testHub) open(t *testing.T) *Repo {
 	t.Helper()
 	r := h.repo(t, testID)
-	must(t, r.open(t.Context()))
+	testenv.Must(t, r.open(t.Context()))
 	return r
 }
 
 // fetch fetches files and compares them with the server's.
 func (h *testHub) fetch(t *testing.T, r *Repo, names ...string) {
 	t.Helper()
-	must(t, r.Fetch(t.Context(), names...))
+	testenv.Must(t, r.Fetch(t.Context(), names...))
 	for _, name := range names {
 		got, err := os.ReadFile(filepath.Join(r.Dir(), name))
-		must(t, err)
+		testenv.Must(t, err)
 		if !bytes.Equal(got, h.files[name]) || !r.Cached(name) {
 			t.Fatalf("%s: cached %v, %d bytes that differ from the %d served", name, r.Cached(name), len(got), len(h.files[name]))
-		}
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Fatalf("got error %v, want one with %q", err, part)
 		}
 	}
 }

@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/testenv"
 )
 
 const (
@@ -34,30 +34,15 @@ func example() *Matrix {
 	}
 }
 
-func must(t interface{ Fatal(...any) }, err error) {
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
-}
-
 func fixture(t testing.TB, name string) []byte {
 	data, err := os.ReadFile(filepath.Join("testdata", name))
-	must(t, err)
+	testenv.Must(t, err)
 	return data
 }
 
 func readBytes(t *testing.T, data []byte) (*Matrix, error) {
 	path := filepath.Join(t.TempDir(), "matrix")
-	must(t, os.WriteFile(path, data, 0o666))
+	testenv.Must(t, os.WriteFile(path, data, 0o666))
 	return Read(path)
 }
 
@@ -70,7 +55,7 @@ func TestVersion1FilesOpenWhole(t *testing.T) {
 		},
 	} {
 		got, err := readBytes(t, fixture(t, name))
-		must(t, err)
+		testenv.Must(t, err)
 		if want.Path = got.Path; !reflect.DeepEqual(got, want) {
 			t.Errorf("%s holds\n%+v, want\n%+v", name, got, want)
 		}
@@ -80,7 +65,7 @@ func TestVersion1FilesOpenWhole(t *testing.T) {
 func TestWritersGiveTheVersion1Files(t *testing.T) {
 	for name, write := range map[string]func(string) error{"version1.gguf": example().WriteGGUF, "version1.dat": example().WriteDat} {
 		path := filepath.Join(t.TempDir(), name)
-		must(t, write(path))
+		testenv.Must(t, write(path))
 		if got, _ := os.ReadFile(path); !bytes.Equal(got, fixture(t, name)) {
 			t.Errorf("%s differs", name)
 		}
@@ -90,9 +75,9 @@ func TestWritersGiveTheVersion1Files(t *testing.T) {
 func TestGGUFAlwaysNamesADataset(t *testing.T) {
 	m, path := example(), filepath.Join(t.TempDir(), "matrix")
 	m.Datasets = nil
-	must(t, m.WriteGGUF(path))
+	testenv.Must(t, m.WriteGGUF(path))
 	got, err := Read(path)
-	must(t, err)
+	testenv.Must(t, err)
 	if !slices.Equal(got.Datasets, []string{"unknown"}) {
 		t.Errorf("datasets %q", got.Datasets)
 	}
@@ -101,9 +86,9 @@ func TestGGUFAlwaysNamesADataset(t *testing.T) {
 func TestI1UnreachedExpertWeighsEvenly(t *testing.T) {
 	for _, name := range []string{"version1.gguf", "version1.dat"} {
 		m, err := Read(filepath.Join("testdata", name))
-		must(t, err)
+		testenv.Must(t, err)
 		e, err := m.Entry(expertName).For(gguf.TensorInfo{Shape: []int{2, 5, 3}})
-		must(t, err)
+		testenv.Must(t, err)
 		for expert, want := range [][]float32{{2, 3}, {1, 1}, {0.5, 4}} {
 			if got := e.Weights(expert); !slices.Equal(got, want) || (e.Counts[expert] == 0) != (expert == 1) {
 				t.Errorf("%s, expert %d: %v over %v tokens, want %v", name, expert, got, e.Counts[expert], want)
@@ -118,21 +103,21 @@ func TestI1UnreachedExpertWeighsEvenly(t *testing.T) {
 func TestI2OtherModelsShapeIsRefused(t *testing.T) {
 	m := example()
 	_, err := m.Entry(denseName).For(gguf.TensorInfo{Shape: []int{2, 2}})
-	wantError(t, err, denseName, "4 columns", "has 2 columns")
+	testenv.WantError(t, err, denseName, "4 columns", "has 2 columns")
 	_, err = m.Entry(expertName).For(gguf.TensorInfo{Shape: []int{3, 5, 2}})
-	wantError(t, err, expertName, "3 experts of 2", "2 experts of 3")
+	testenv.WantError(t, err, expertName, "3 experts of 2", "2 experts of 3")
 }
 
 func TestI2BadValuesNameTheTensor(t *testing.T) {
 	for _, bad := range []float32{float32(math.NaN()), float32(math.Inf(1)), -1} {
 		for name, old := range map[string][]float32{"version1.gguf": {16, 24}, "version1.dat": {4, 6}} {
 			_, err := readBytes(t, bytes.Replace(fixture(t, name), appendFloats(nil, old), appendFloats(nil, []float32{0, bad}), 1))
-			wantError(t, err, expertName, fmt.Sprint(bad), "column 1")
+			testenv.WantError(t, err, expertName, fmt.Sprint(bad), "column 1")
 		}
 		m, dir := example(), t.TempDir()
 		m.Entries[0].Counts[0] = bad
-		wantError(t, m.WriteGGUF(filepath.Join(dir, "a")), denseName)
-		wantError(t, m.WriteDat(filepath.Join(dir, "b")), denseName)
+		testenv.WantError(t, m.WriteGGUF(filepath.Join(dir, "a")), denseName)
+		testenv.WantError(t, m.WriteDat(filepath.Join(dir, "b")), denseName)
 		if left, _ := os.ReadDir(dir); len(left) > 0 {
 			t.Errorf("left %v", left)
 		}
@@ -157,20 +142,20 @@ func TestOddGGUFFilesAreExplained(t *testing.T) {
 		"0 entries":                                   func(c *content) { c.tensors = nil },
 	} {
 		file, err := gguf.Open("testdata/version1.gguf")
-		must(t, err)
+		testenv.Must(t, err)
 		c := content{file.Metadata(), file.Tensors()}
-		must(t, file.Close())
+		testenv.Must(t, file.Close())
 		change(&c)
 		path := filepath.Join(t.TempDir(), "odd.gguf")
 		writer, err := gguf.Create(path, c.Metadata, c.tensors)
-		must(t, err)
+		testenv.Must(t, err)
 		for _, tensor := range c.tensors {
 			_, err := writer.Write(make([]byte, tensor.Bytes()))
-			must(t, err)
+			testenv.Must(t, err)
 		}
-		must(t, writer.Commit())
+		testenv.Must(t, writer.Commit())
 		_, err = Read(path)
-		wantError(t, err, path, want)
+		testenv.WantError(t, err, path, want)
 	}
 }
 
@@ -185,10 +170,10 @@ func TestOtherFilesAreExplained(t *testing.T) {
 		"\x01\x00\x00\x00\x01\x00\x00\x00a\x01\x00\x00\x00\xff\xff\xff\x7f": "ends 8589934588 bytes early",
 	} {
 		_, err := readBytes(t, []byte(data))
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 	_, err := Read(t.TempDir())
-	wantError(t, err, "not an ordinary file")
+	testenv.WantError(t, err, "not an ordinary file")
 	m, err := readBytes(t, []byte(dat[:len(dat)-8-len("prose.txt, code.txt")]))
 	if err != nil || len(m.Entries) != 2 || m.Chunks != 0 {
 		t.Errorf("without a trailer: %+v, %v", m, err)
@@ -205,13 +190,13 @@ func TestWeightsSurviveAnyChainOfForms(t *testing.T) {
 		original := Entry{"w", columns, whole(0, columns*experts), whole(1, experts)}
 		m := &Matrix{Entries: []Entry{original}, Chunks: 3, ChunkSize: rapid.IntRange(1, 4096).Draw(t, "chunk size")}
 		for _, write := range rapid.SliceOfN(rapid.SampledFrom([]func(*Matrix, string) error{(*Matrix).WriteGGUF, (*Matrix).WriteDat}), 1, 3).Draw(t, "forms") {
-			must(t, write(m, path))
+			testenv.Must(t, write(m, path))
 			var err error
 			m, err = Read(path)
-			must(t, err)
+			testenv.Must(t, err)
 		}
 		e, err := m.Entry("w").For(gguf.TensorInfo{Shape: []int{columns, 7, experts}})
-		must(t, err)
+		testenv.Must(t, err)
 		for i, sum := range original.Sums {
 			if got, want := e.Weights(i / columns)[i%columns], sum/original.Counts[i/columns]; math.Abs(float64(got-want)) > 1e-6*float64(want) {
 				t.Fatalf("value %d is %v, want %v", i, got, want)
@@ -229,7 +214,7 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		merged, err := Merge([]*Matrix{m}, nil)
-		must(t, err)
+		testenv.Must(t, err)
 		for _, e := range m.Entries {
 			for expert := range e.Counts {
 				weights := e.Weights(expert)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/job"
 )
 
@@ -18,7 +19,7 @@ func TestMergeAddsAndJoins(t *testing.T) {
 		Datasets: []string{"code.txt", "chat.txt"}, Chunks: 1, ChunkSize: 4, Tokens: []int32{9, 8, 7, 6}, Vocabulary: "0123abcd",
 	}
 	got, err := Merge([]*Matrix{first, second}, func(e job.Event) { t.Errorf("reported %v", e) })
-	must(t, err)
+	testenv.Must(t, err)
 	want := &Matrix{
 		Entries:  []Entry{first.Entries[0], {expertName, 2, []float32{17, 26, 3, 4, 6, 14}, []float32{9, 4, 5}}, second.Entries[0]},
 		Datasets: []string{"prose.txt", "code.txt", "chat.txt"}, Chunks: 3, ChunkSize: 4,
@@ -40,7 +41,7 @@ func TestMergeSaysWhyItDropsTokens(t *testing.T) {
 		change(second)
 		var events []job.Event
 		got, err := Merge([]*Matrix{example(), second}, func(e job.Event) { events = append(events, e) })
-		must(t, err)
+		testenv.Must(t, err)
 		if got.Tokens != nil || len(events) != 1 || !events[0].Warning || !strings.Contains(events[0].Message, want) {
 			t.Errorf("tokens %v and events %v, want a warning with %q", got.Tokens, events, want)
 		}
@@ -52,11 +53,11 @@ func TestMergeRefusesOtherShapesAndOverflow(t *testing.T) {
 	first.Path, second.Path = "a.gguf", "b.gguf"
 	second.Entries[1].Columns, second.Entries[1].Counts = 3, []float32{1, 1}
 	_, err := Merge([]*Matrix{first, second}, nil)
-	wantError(t, err, expertName, "3 experts of 2 columns in a.gguf", "2 experts of 3 columns in b.gguf")
+	testenv.WantError(t, err, expertName, "3 experts of 2 columns in a.gguf", "2 experts of 3 columns in b.gguf")
 
 	first.Entries[0].Sums[0] = math.MaxFloat32
 	_, err = Merge([]*Matrix{first, first}, nil)
-	wantError(t, err, denseName, "+Inf")
+	testenv.WantError(t, err, denseName, "+Inf")
 }
 
 func TestDatPartWeighsAsItsGGUFTwinWould(t *testing.T) {
@@ -66,25 +67,25 @@ func TestDatPartWeighsAsItsGGUFTwinWould(t *testing.T) {
 		{expertName, 2, []float32{48, 168, 0, 0, 15, 48}, []float32{24, 0, 6}},
 	}}
 	path := filepath.Join(t.TempDir(), "twin.dat")
-	must(t, twin.WriteDat(path))
+	testenv.Must(t, twin.WriteDat(path))
 	dat, err := Read(path)
-	must(t, err)
+	testenv.Must(t, err)
 	want := []Entry{
 		{denseName, 4, []float32{128, 96, 32, 8}, []float32{32}},
 		{expertName, 2, []float32{64, 192, 0, 0, 16, 56}, []float32{32, 0, 8}},
 	}
 	for _, parts := range [][]*Matrix{{example(), twin}, {example(), dat}, {dat, example()}} {
 		got, err := Merge(parts, nil)
-		must(t, err)
+		testenv.Must(t, err)
 		if !reflect.DeepEqual(got.Entries, want) || got.Chunks != 8 || got.ChunkSize != 4 || got.Legacy {
 			t.Errorf("got %+v, want %v", got, want)
 		}
 	}
 
 	other, err := Read("testdata/version1.dat")
-	must(t, err)
+	testenv.Must(t, err)
 	got, err := Merge([]*Matrix{other, dat}, nil)
-	must(t, err)
+	testenv.Must(t, err)
 	if weights := got.Entry(denseName).Weights(0); !slices.Equal(weights, []float32{4, 3, 1, 0.25}) || !got.Legacy {
 		t.Errorf("two .dat parts give %v", weights)
 	}

@@ -37,7 +37,7 @@ const (
 	Gradient           // by the norm of the loss gradient at the matrix's output
 )
 
-// The recipes of the methods gptq and best.
+// The recipes of the methods gptq and best. Only tools/ablation changes one.
 var (
 	Feedback = Recipe{Shrink: 2.5, Aim: 0.7, MendStream: true, Weighting: Relative}
 	Best     = Recipe{Shrink: 2.5, Aim: 0.7, MendStream: true, Weighting: Gradient}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
 )
@@ -27,12 +28,12 @@ const testID, testCommit = "owner/Tiny-1", "111111111111111111111111111111111111
 // the snapshot folder that it will have.
 func serve(t *testing.T, dir string) (o Options, snapshot string) {
 	entries, err := os.ReadDir(dir)
-	must(t, err)
+	testenv.Must(t, err)
 	mux := http.NewServeMux()
 	var listing []map[string]any
 	for _, entry := range entries {
 		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
-		must(t, err)
+		testenv.Must(t, err)
 		blob := sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(data), data))
 		listing = append(listing, map[string]any{"type": "file", "path": entry.Name(), "size": len(data), "oid": fmt.Sprintf("%x", blob)})
 		mux.HandleFunc("/"+testID+"/resolve/"+testCommit+"/"+entry.Name(), func(w http.ResponseWriter, r *http.Request) {
@@ -50,7 +51,7 @@ func serve(t *testing.T, dir string) (o Options, snapshot string) {
 
 func downloaded(t *testing.T, snapshot string) (names []string) {
 	entries, err := os.ReadDir(snapshot)
-	must(t, err)
+	testenv.Must(t, err)
 	for _, entry := range entries {
 		names = append(names, entry.Name())
 	}
@@ -60,7 +61,7 @@ func downloaded(t *testing.T, snapshot string) (names []string) {
 func TestHubIDFetchesOnlyWhatItNeedsAndEqualsItsSnapshot(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{Shards: 2, Tied: true, Vocabulary: 2000, Edit: copyHead("F32", 0)})
 	for _, name := range []string{"pytorch_model.bin", "consolidated.safetensors", "README.md"} {
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte(name), 0o644))
+		testenv.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(name), 0o644))
 	}
 	o, snapshot := serve(t, dir)
 	want := []string{"config.json", "model.safetensors.index.json", "tokenizer.json", "tokenizer_config.json"}
@@ -94,8 +95,8 @@ func TestRefusesBeforeTheWeightsDownload(t *testing.T) {
 	unknownRule := testmodel.Write(t, testmodel.Options{})
 	edit := filepath.Join(unknownRule, "tokenizer.json")
 	data, err := os.ReadFile(edit)
-	must(t, err)
-	must(t, os.WriteFile(edit, bytes.ReplaceAll(data, []byte(`"BPE"`), []byte(`"Unheard"`)), 0o644))
+	testenv.Must(t, err)
+	testenv.Must(t, os.WriteFile(edit, bytes.ReplaceAll(data, []byte(`"BPE"`), []byte(`"Unheard"`)), 0o644))
 	for want, dir := range map[string]string{
 		"MambaForCausalLM": testmodel.Write(t, testmodel.Options{Config: map[string]any{"model_type": "mamba", "architectures": []string{"MambaForCausalLM"}}}),
 		"gptq":             testmodel.Write(t, testmodel.Options{Config: map[string]any{"quantization_config": map[string]any{"quant_method": "gptq"}}}),
@@ -103,7 +104,7 @@ func TestRefusesBeforeTheWeightsDownload(t *testing.T) {
 	} {
 		o, snapshot := serve(t, dir)
 		_, err := Open(t.Context(), testID, o)
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 		if got := downloaded(t, snapshot); strings.Contains(fmt.Sprint(got), "safetensors") {
 			t.Errorf("%s: downloaded %q", want, got)
 		}

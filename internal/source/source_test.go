@@ -17,33 +17,18 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
 )
 
 type stored = map[string]*testmodel.Tensor
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
-}
-
 func open(t *testing.T, ref string, o Options) *Model {
 	t.Helper()
 	m, err := Open(t.Context(), ref, o)
-	must(t, err)
-	t.Cleanup(func() { must(t, m.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, m.Close()) })
 	return m
 }
 
@@ -70,7 +55,7 @@ func values(t *testing.T, m *Model, name string) []float32 {
 		t.Fatalf("no tensor %s", name)
 	}
 	all := make([]float32, tensor.Elements())
-	must(t, tensor.Floats(0, tensor.Rows(), all, nil))
+	testenv.Must(t, tensor.Floats(0, tensor.Rows(), all, nil))
 	return all
 }
 
@@ -79,7 +64,7 @@ func TestEveryArchitectureOpensAsARunnableModel(t *testing.T) {
 		o := testmodel.Options{Architecture: architecture, Layers: 11, Width: 32, Shards: 3}
 		m, _ := openTiny(t, o)
 		spec, err := model.Read(m.Meta, m.Infos())
-		must(t, err)
+		testenv.Must(t, err)
 		if spec.Layers != 11 || spec.HeadWidth != 8 || spec.Vocabulary != testmodel.Tokens || len(m.Tensors) != len(testmodel.Weights(o)) || m.Name != "tiny-"+architecture {
 			t.Errorf("%s opens as %s, %+v with %d tensors", architecture, m.Name, spec, len(m.Tensors))
 		}
@@ -132,9 +117,9 @@ func TestGPT2TransposesItsMatrices(t *testing.T) {
 		}
 		positions := m.Tensor("position_embd.weight")
 		data, err := positions.Read(0, positions.Rows(), nil)
-		must(t, err)
+		testenv.Must(t, err)
 		wantData, err := binary.Append(nil, binary.LittleEndian, testmodel.Weights(o)["transformer.wpe.weight"].Values)
-		must(t, err)
+		testenv.Must(t, err)
 		if positions.Type != gguf.F32 || !bytes.Equal(data, wantData) {
 			t.Errorf("%s: the position embedding is %v, or has other values", dtype, positions.Type)
 		}
@@ -172,7 +157,7 @@ func TestC9TheTensorHeaderDecidesTheType(t *testing.T) {
 			t.Errorf("%v gives %v and file type %d", config, m.Tensor(model.Output).Type, fileType)
 		}
 	}
-	wantError(t, refusal(t, testmodel.Options{Edit: func(s stored) { s["lm_head.weight"].DType = "F8_E4M3" }}), "lm_head.weight", "F8_E4M3")
+	testenv.WantError(t, refusal(t, testmodel.Options{Edit: func(s stored) { s["lm_head.weight"].DType = "F8_E4M3" }}), "lm_head.weight", "F8_E4M3")
 }
 
 // copyHead stores the embedding as the head too, with change added to its last value.
@@ -201,7 +186,7 @@ func TestC10TiedEmbeddings(t *testing.T) {
 			t.Errorf("%s: the head is %v, with warnings %q", name, m.Tensor(model.Output), warnings)
 		}
 	}
-	wantError(t, refusal(t, testmodel.Options{Edit: func(s stored) { delete(s, "lm_head.weight") }}), "lm_head.weight", "not tied")
+	testenv.WantError(t, refusal(t, testmodel.Options{Edit: func(s stored) { delete(s, "lm_head.weight") }}), "lm_head.weight", "not tied")
 }
 
 func TestC17SkipsBuffersAndRefusesUnknownWeights(t *testing.T) {
@@ -218,15 +203,15 @@ func TestC17SkipsBuffersAndRefusesUnknownWeights(t *testing.T) {
 		}
 	}
 	for _, name := range []string{"score.weight", "model.layers.2.input_layernorm.weight", "model.layers.0.self_attn.q_norm.weight", "norm.weight"} {
-		wantError(t, refusal(t, testmodel.Options{Edit: add(name, "F32")}), fmt.Sprintf("%q", name))
+		testenv.WantError(t, refusal(t, testmodel.Options{Edit: add(name, "F32")}), fmt.Sprintf("%q", name))
 	}
 }
 
 func TestRefusesMissingAndMisshapenTensors(t *testing.T) {
 	for _, name := range []string{"model.layers.1.mlp.up_proj.weight", "model.layers.1.self_attn.k_proj.bias", "model.embed_tokens.weight"} {
-		wantError(t, refusal(t, testmodel.Options{Architecture: "qwen2", Edit: func(s stored) { delete(s, name) }}), name, "missing")
+		testenv.WantError(t, refusal(t, testmodel.Options{Architecture: "qwen2", Edit: func(s stored) { delete(s, name) }}), name, "missing")
 	}
-	wantError(t, refusal(t, testmodel.Options{Config: map[string]any{"num_key_value_heads": 4}}), "k_proj.weight", "[32 64]", "[64 64]")
+	testenv.WantError(t, refusal(t, testmodel.Options{Config: map[string]any{"num_key_value_heads": 4}}), "k_proj.weight", "[32 64]", "[64 64]")
 }
 
 func TestNamesMayLackTheirPrefix(t *testing.T) {
@@ -244,7 +229,7 @@ func TestNamesMayLackTheirPrefix(t *testing.T) {
 
 func TestCarriesSamplingAndPooling(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{Architecture: "qwen3"})
-	must(t, os.CopyFS(dir, fstest.MapFS{
+	testenv.Must(t, os.CopyFS(dir, fstest.MapFS{
 		generationName:          {Data: []byte(`{"top_k": 20, "temperature": 0.5, "top_p": Infinity, "min_p": null}`)},
 		modulesName:             {Data: []byte(`[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]`)},
 		"1_Pooling/config.json": {Data: []byte(`{"pooling_mode_mean_tokens": false, "pooling_mode_lasttoken": true}`)},
@@ -271,11 +256,11 @@ func TestSizeLabel(t *testing.T) {
 func TestSaysWhatToGiveInstead(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{})
 	_, err := Open(t.Context(), filepath.Join(dir, "model.safetensors"), Options{})
-	wantError(t, err, "give its folder")
+	testenv.WantError(t, err, "give its folder")
 	if _, err = Open(t.Context(), filepath.Join(dir, "absent"), Options{}); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing path: %v", err)
 	}
-	must(t, os.Rename(filepath.Join(dir, configName), filepath.Join(dir, "adapter_config.json")))
+	testenv.Must(t, os.Rename(filepath.Join(dir, configName), filepath.Join(dir, "adapter_config.json")))
 	_, err = Open(t.Context(), dir, Options{})
-	wantError(t, err, "holds an adapter")
+	testenv.WantError(t, err, "holds an adapter")
 }

@@ -194,9 +194,9 @@ func TestEndlessWordIsRefused(t *testing.T) {
 	f, _ := byteLevelFolder()
 	tok, word := f.load(t, ImportOptions{}), strings.Repeat("x", MaxRun+2*window)
 	_, err := tok.Encode(word, false)
-	wantError(t, err, "16 MiB")
+	testenv.WantError(t, err, "16 MiB")
 	_, err = tok.NewEncoder().Push(nil, []byte(word))
-	wantError(t, err, "16 MiB")
+	testenv.WantError(t, err, "16 MiB")
 }
 
 func TestEncodeExceptKeepsSpansAsText(t *testing.T) {
@@ -231,9 +231,9 @@ func TestI7SameVocabularyNamesTheDifference(t *testing.T) {
 	if err := SameVocabulary(a.Tokenizer, f.load(t, ImportOptions{}).Tokenizer); err != nil {
 		t.Error(err)
 	}
-	wantError(t, SameVocabulary(a.Tokenizer, f.load(t, ImportOptions{Rows: 300}).Tokenizer), "264", "300")
+	testenv.WantError(t, SameVocabulary(a.Tokenizer, f.load(t, ImportOptions{Rows: 300}).Tokenizer), "264", "300")
 	file["added_tokens"].([]object)[2]["content"] = "<muse>"
-	wantError(t, SameVocabulary(a.Tokenizer, f.load(t, ImportOptions{}).Tokenizer), "263", `"<think>"`, `"<muse>"`)
+	testenv.WantError(t, SameVocabulary(a.Tokenizer, f.load(t, ImportOptions{}).Tokenizer), "263", `"<think>"`, `"<muse>"`)
 }
 
 func TestLoadRefusesBrokenMetadata(t *testing.T) {
@@ -243,7 +243,7 @@ func TestLoadRefusesBrokenMetadata(t *testing.T) {
 		meta := good.Clone()
 		meta.Set(key, value)
 		_, err := Load(meta)
-		wantError(t, err, key)
+		testenv.WantError(t, err, key)
 	}
 }
 

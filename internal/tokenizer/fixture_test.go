@@ -76,15 +76,6 @@ func (f folder) load(t testing.TB, o ImportOptions) imported {
 	return result
 }
 
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got the error %v, want one with %q", err, part)
-		}
-	}
-}
-
 func wantIDs(t *testing.T, tok *Tokenizer, text string, parseSpecial bool, want ...int32) {
 	t.Helper()
 	if got, err := tok.Encode(text, parseSpecial); err != nil || !slices.Equal(got, want) {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/testenv"
 )
 
 func wantKey(t *testing.T, meta *gguf.Metadata, key string, want any) {
@@ -57,17 +58,17 @@ func TestC1RefusesUnknownRule(t *testing.T) {
 	f, file := byteLevelFolder()
 	file["pre_tokenizer"] = splitBy(strings.Replace(qwen2Regex, `'d)`, `'d|'em)`, 1))
 	result, err := f.try(t, ImportOptions{})
-	wantError(t, err, "tokenizer.json", "--tokenizer-pre qwen2")
+	testenv.WantError(t, err, "tokenizer.json", "--tokenizer-pre qwen2")
 	if keys := result.meta.Keys(); len(keys) > 0 {
 		t.Errorf("a failed import set %q", keys)
 	}
 	wantKey(t, f.load(t, ImportOptions{Pre: "Qwen2"}).meta, keyPre, "qwen2")
 	_, err = f.try(t, ImportOptions{Pre: "qwen"})
-	wantError(t, err, `"qwen"`, "llama-bpe")
+	testenv.WantError(t, err, `"qwen"`, "llama-bpe")
 
 	file["pre_tokenizer"], file["normalizer"] = splitBy(qwen2Regex), object{"type": "Lowercase"}
 	_, err = f.try(t, ImportOptions{})
-	wantError(t, err, "Lowercase", "--tokenizer-pre qwen2")
+	testenv.WantError(t, err, "Lowercase", "--tokenizer-pre qwen2")
 }
 
 func TestNormalizerAndWholeWordsFollowTheFile(t *testing.T) {
@@ -128,10 +129,10 @@ func TestC4FitsVocabularyToRows(t *testing.T) {
 		t.Errorf("%d tokens, and the warnings %q", cut.Size(), cut.warnings)
 	}
 	_, err := f.try(t, ImportOptions{Rows: idEnd})
-	wantError(t, err, "264 tokens", "262 rows", `"[END]"`, "stop token")
+	testenv.WantError(t, err, "264 tokens", "262 rows", `"[END]"`, "stop token")
 	f["chat_template.jinja"] = "<think>"
 	_, err = f.try(t, ImportOptions{Rows: idThink})
-	wantError(t, err, `"<think>"`, "chat template")
+	testenv.WantError(t, err, `"<think>"`, "chat template")
 }
 
 func TestC5KeepsEveryStop(t *testing.T) {
@@ -270,7 +271,7 @@ func TestImportNamesWhatIsWrong(t *testing.T) {
 		"chat_template must be":     {"tokenizer.model": proto, "chat_template.json": `{"chat_template": 3}`},
 	} {
 		_, err := f.try(t, ImportOptions{})
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 }
 

@@ -13,14 +13,8 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/testenv"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func TestPiecesCoverEachExpertInOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -71,22 +65,22 @@ func TestEachExpertGetsItsImportance(t *testing.T) {
 	w, err := gguf.Create(in, nil, []gguf.TensorInfo{
 		{Name: "experts", Type: gguf.F32, Shape: []int{columns, rows, experts}}, {Name: "foreign", Type: gguf.IQ4_NL, Shape: []int{32, 1}},
 	})
-	must(t, err)
-	must(t, errors.Join(binary.Write(w, binary.LittleEndian, weights), binary.Write(w, binary.LittleEndian, foreign), w.Commit()))
+	testenv.Must(t, err)
+	testenv.Must(t, errors.Join(binary.Write(w, binary.LittleEndian, weights), binary.Write(w, binary.LittleEndian, foreign), w.Commit()))
 	m, err := source.Open(t.Context(), in, source.Options{})
-	must(t, err)
-	defer func() { must(t, m.Close()) }()
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, m.Close()) }()
 	_, err = Write(t.Context(), Options{Path: out, Threads: 3, Tensors: []Tensor{{m.Tensors[0], gguf.Q4_0, ofExpert}, {m.Tensors[1], gguf.IQ4_NL, nil}}})
-	must(t, err)
+	testenv.Must(t, err)
 
 	file, err := gguf.Open(out)
-	must(t, err)
-	defer func() { must(t, file.Close()) }()
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, file.Close()) }()
 	got, err := file.Data("experts")
-	must(t, err)
+	testenv.Must(t, err)
 	want := make([]byte, rows*gguf.Q4_0.RowBytes(columns))
 	for expert := range experts {
-		must(t, block.Encode(gguf.Q4_0, weights[expert*rows*columns:][:rows*columns], columns, ofExpert(expert), want))
+		testenv.Must(t, block.Encode(gguf.Q4_0, weights[expert*rows*columns:][:rows*columns], columns, ofExpert(expert), want))
 		if !bytes.Equal(got[expert*len(want):][:len(want)], want) {
 			t.Errorf("expert %d differs from its matrix encoded at once", expert)
 		}
@@ -103,7 +97,7 @@ func TestAllFiniteAgreesWithTheDecoderOnEveryPattern(t *testing.T) {
 			data := make([]byte, 7*size)
 			item := data[high%7*size:][:size]
 			binary.LittleEndian.PutUint16(item[size-2:], uint16(high))
-			must(t, block.Decode(kind, item, value))
+			testenv.Must(t, block.Decode(kind, item, value))
 			if finite := value[0]*0 == 0; allFinite(kind, data) != finite {
 				t.Fatalf("%v %#04x is %v", kind, high, value[0])
 			}
