@@ -53,6 +53,14 @@ def test_mix_has_stock_types_and_generates(zq, llama, reciter, tmp_path, mix):
     assert layout(ours) == layout(llama.quantize(model, mix, tmp_path / "theirs.gguf", importance))
 
 
+@pytest.mark.parametrize(("mix", "method"), [("Q4_0", "awq"), ("Q3_K_M", "gptq"), ("IQ3_XXS", "best")])
+def test_calibrated_method_writes_a_stock_file(zq, llama, reciter, tmp_path, mix, method):
+    model, imatrix = reciter
+    ours = tmp_path / "ours.gguf"
+    zq("quantize", model, "--type", mix, "--method", method, "--imatrix", imatrix, "--no-eval", "-o", ours)
+    assert llama.complete(ours, ALPHABET[0], len(ALPHABET) - 1) == ALPHABET[1:]
+
+
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_quantized_architecture_has_stock_types_and_one_perplexity(zq, llama, tiny, tmp_path, architecture):
     converted = zq.convert(tiny(architecture), tmp_path / "f32.gguf")
