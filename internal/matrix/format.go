@@ -71,8 +71,8 @@ func (f *format) kernels() *kernels { return f.levels[simd.Current()] }
 // prepare writes one token's input as the given number of blocks, stride bytes apart.
 func (f *format) prepare(dst []byte, x []float32, blocks, stride int) {
 	dst = dst[:(blocks-1)*stride+f.inputBytes]
-	if f.codec != nil {
-		f.kernels().quantize(&dst[0], &x[:blocks*f.size][0], blocks, stride)
+	if quantize := f.kernels().quantize; quantize != nil {
+		quantize(&dst[0], &x[:blocks*f.size][0], blocks, stride)
 		return
 	}
 	for index := range blocks {

@@ -36,7 +36,10 @@ func Pack(pool *parallel.Pool, t gguf.Type, rows, columns int, read ReadRows) (*
 	if rows <= 0 || columns <= 0 || columns%t.BlockSize() != 0 {
 		return nil, fmt.Errorf("%d rows of %d columns are not a matrix of whole %s blocks of %d", rows, columns, t, t.BlockSize())
 	}
-	f := formats[t]
+	return packAs(pool, formats[t], rows, columns, read)
+}
+
+func packAs(pool *parallel.Pool, f *format, rows, columns int, read ReadRows) (*Matrix, error) {
 	m := &Matrix{Rows: rows, Columns: columns, format: f, blocks: ceilDivide(columns, f.size)}
 	m.panelBytes = m.blocks * f.blockBytes
 	m.data = allocate(m.panels() * m.panelBytes)
@@ -82,6 +85,8 @@ func (m *Matrix) packPanel(dst, src []byte, rows int) {
 				f.packBlock(dst[index*f.blockBytes:], row, &b)
 			}
 		}
+	case f == paired:
+		transpose(view[uint32](dst), view[uint32](src), m.Columns/2)
 	case blockBytes == 2:
 		transpose(view[uint16](dst), view[uint16](src), m.Columns)
 	default:

@@ -41133,3 +41133,1597 @@ loop2:
 	JG         loop1
 	VZEROUPPER
 	RET
+
+// func productPairedBF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·productPairedBF16x1AVX512(SB), NOSPLIT, $0-40
+	MOVQ   weights+0(FP), AX
+	MOVQ   input+8(FP), CX
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   blocks+16(FP), DX
+
+loop1:
+	MOVQ $+8, BX
+
+loop2:
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	VPBROADCASTD (CX), Z0
+	VMOVUPS      (AX), Z1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VMOVUPS      64(AX), Z1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	VPBROADCASTD 4(CX), Z0
+	VMOVUPS      128(AX), Z1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VMOVUPS      192(AX), Z1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	VPBROADCASTD 8(CX), Z0
+	VMOVUPS      256(AX), Z1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VMOVUPS      320(AX), Z1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	VPBROADCASTD 12(CX), Z0
+	VMOVUPS      384(AX), Z1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VMOVUPS      448(AX), Z1
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	ADDQ         $+512, AX
+	ADDQ         $+16, CX
+	SUBQ         $+1, BX
+	JG           loop2
+	ADDQ         $+0, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	VZEROUPPER
+	RET
+
+// func productPairedBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·productPairedBF16x12AVX512(SB), NOSPLIT, $0-40
+	MOVQ   weights+0(FP), AX
+	MOVQ   input+8(FP), CX
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	VXORPS Z24, Z24, Z24
+	VXORPS Z25, Z25, Z25
+	VXORPS Z26, Z26, Z26
+	MOVQ   blocks+16(FP), DX
+
+loop1:
+	MOVQ $+8, BX
+
+loop2:
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	VMOVUPS      (AX), Z1
+	VMOVUPS      64(AX), Z2
+	VPBROADCASTD (CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 128(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 256(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 384(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 512(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 640(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 768(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 896(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 1024(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 1152(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 1280(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 1408(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VMOVUPS      128(AX), Z1
+	VMOVUPS      192(AX), Z2
+	VPBROADCASTD 4(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 132(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 260(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 388(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 516(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 644(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 772(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 900(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 1028(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 1156(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 1284(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 1412(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VMOVUPS      256(AX), Z1
+	VMOVUPS      320(AX), Z2
+	VPBROADCASTD 8(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 136(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 264(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 392(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 520(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 648(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 776(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 904(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 1032(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 1160(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 1288(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 1416(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VMOVUPS      384(AX), Z1
+	VMOVUPS      448(AX), Z2
+	VPBROADCASTD 12(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 140(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 268(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 396(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 524(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 652(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 780(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 908(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 1036(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 1164(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 1292(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 1420(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	ADDQ         $+512, AX
+	ADDQ         $+16, CX
+	SUBQ         $+1, BX
+	JG           loop2
+	ADDQ         $+1408, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Z3, (AX)
+	VMOVUPS      Z4, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z5, (AX)
+	VMOVUPS      Z6, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z7, (AX)
+	VMOVUPS      Z8, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z9, (AX)
+	VMOVUPS      Z10, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z11, (AX)
+	VMOVUPS      Z12, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z13, (AX)
+	VMOVUPS      Z14, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z15, (AX)
+	VMOVUPS      Z16, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z17, (AX)
+	VMOVUPS      Z18, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z19, (AX)
+	VMOVUPS      Z20, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z21, (AX)
+	VMOVUPS      Z22, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z23, (AX)
+	VMOVUPS      Z24, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z25, (AX)
+	VMOVUPS      Z26, 64(AX)
+	VZEROUPPER
+	RET
+
+// func onwardPairedBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·onwardPairedBF16x12AVX512(SB), NOSPLIT, $0-40
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS (DX), Z3
+	VMOVUPS 64(DX), Z4
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z5
+	VMOVUPS 64(DX), Z6
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z7
+	VMOVUPS 64(DX), Z8
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z9
+	VMOVUPS 64(DX), Z10
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z11
+	VMOVUPS 64(DX), Z12
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z13
+	VMOVUPS 64(DX), Z14
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z15
+	VMOVUPS 64(DX), Z16
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z17
+	VMOVUPS 64(DX), Z18
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z19
+	VMOVUPS 64(DX), Z20
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z21
+	VMOVUPS 64(DX), Z22
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z23
+	VMOVUPS 64(DX), Z24
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Z25
+	VMOVUPS 64(DX), Z26
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ $+8, BX
+
+loop2:
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	VMOVUPS      (AX), Z1
+	VMOVUPS      64(AX), Z2
+	VPBROADCASTD (CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 128(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 256(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 384(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 512(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 640(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 768(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 896(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 1024(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 1152(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 1280(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 1408(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VMOVUPS      128(AX), Z1
+	VMOVUPS      192(AX), Z2
+	VPBROADCASTD 4(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 132(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 260(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 388(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 516(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 644(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 772(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 900(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 1028(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 1156(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 1284(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 1412(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VMOVUPS      256(AX), Z1
+	VMOVUPS      320(AX), Z2
+	VPBROADCASTD 8(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 136(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 264(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 392(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 520(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 648(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 776(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 904(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 1032(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 1160(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 1288(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 1416(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VMOVUPS      384(AX), Z1
+	VMOVUPS      448(AX), Z2
+	VPBROADCASTD 12(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 140(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 268(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xf2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 396(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 524(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 652(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 780(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x72
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 908(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	VPBROADCASTD 1036(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe0
+	VPBROADCASTD 1164(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xe8
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf0
+	VPBROADCASTD 1292(CX), Z0
+	BYTE         $0x62
+	BYTE         $0xe2
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xf8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc0
+	VPBROADCASTD 1420(CX), Z0
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x76
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xc8
+	BYTE         $0x62
+	BYTE         $0x62
+	BYTE         $0x6e
+	BYTE         $0x48
+	BYTE         $0x52
+	BYTE         $0xd0
+	ADDQ         $+512, AX
+	ADDQ         $+16, CX
+	SUBQ         $+1, BX
+	JG           loop2
+	ADDQ         $+1408, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Z3, (AX)
+	VMOVUPS      Z4, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z5, (AX)
+	VMOVUPS      Z6, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z7, (AX)
+	VMOVUPS      Z8, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z9, (AX)
+	VMOVUPS      Z10, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z11, (AX)
+	VMOVUPS      Z12, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z13, (AX)
+	VMOVUPS      Z14, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z15, (AX)
+	VMOVUPS      Z16, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z17, (AX)
+	VMOVUPS      Z18, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z19, (AX)
+	VMOVUPS      Z20, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z21, (AX)
+	VMOVUPS      Z22, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z23, (AX)
+	VMOVUPS      Z24, 64(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z25, (AX)
+	VMOVUPS      Z26, 64(AX)
+	VZEROUPPER
+	RET
+
+// func pairAVX512(dst *byte, x *float32, blocks int, stride int)
+// Requires: AVX, AVX512F
+TEXT ·pairAVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ stride+24(FP), DX
+	MOVQ blocks+16(FP), BX
+
+loop1:
+	VMOVUPS (CX), Z0
+	VPADDD  words_8000<>+0(SB), Z0, Z0
+	VPSRLD  $0x10, Z0, Z0
+	VPMOVDW Z0, (AX)
+	VMOVUPS 64(CX), Z0
+	VPADDD  words_8000<>+0(SB), Z0, Z0
+	VPSRLD  $0x10, Z0, Z0
+	VPMOVDW Z0, 32(AX)
+	VMOVUPS 128(CX), Z0
+	VPADDD  words_8000<>+0(SB), Z0, Z0
+	VPSRLD  $0x10, Z0, Z0
+	VPMOVDW Z0, 64(AX)
+	VMOVUPS 192(CX), Z0
+	VPADDD  words_8000<>+0(SB), Z0, Z0
+	VPSRLD  $0x10, Z0, Z0
+	VPMOVDW Z0, 96(AX)
+	ADDQ    $+256, CX
+	ADDQ    DX, AX
+	SUBQ    $+1, BX
+	JG      loop1
+	VZEROUPPER
+	RET
+
+DATA words_8000<>+0(SB)/8, $0x0000800000008000
+DATA words_8000<>+8(SB)/8, $0x0000800000008000
+DATA words_8000<>+16(SB)/8, $0x0000800000008000
+DATA words_8000<>+24(SB)/8, $0x0000800000008000
+DATA words_8000<>+32(SB)/8, $0x0000800000008000
+DATA words_8000<>+40(SB)/8, $0x0000800000008000
+DATA words_8000<>+48(SB)/8, $0x0000800000008000
+DATA words_8000<>+56(SB)/8, $0x0000800000008000
+GLOBL words_8000<>(SB), RODATA|NOPTR, $64

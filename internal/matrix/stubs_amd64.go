@@ -511,3 +511,15 @@ func productTQ20x6AVX512(weights *byte, input *byte, blocks int, out *float32, s
 
 //go:noescape
 func widenTQ20AVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productPairedBF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func productPairedBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func onwardPairedBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+
+//go:noescape
+func pairAVX512(dst *byte, x *float32, blocks int, stride int)

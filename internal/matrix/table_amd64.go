@@ -63,3 +63,5 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 		gguf.TQ2_0:   {one: productTQ20x1AVX512, tile: productTQ20x6AVX512, tileTokens: 6, quantize: quantizeTQ20AVX2, widen: widenTQ20AVX512},
 	},
 }
+
+var pairedKernels = kernels{one: productPairedBF16x1AVX512, tile: productPairedBF16x12AVX512, onward: onwardPairedBF16x12AVX512, tileTokens: 12, quantize: pairAVX512}

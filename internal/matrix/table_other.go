@@ -8,3 +8,5 @@ import (
 )
 
 var generated map[simd.Level]map[gguf.Type]kernels
+
+var pairedKernels kernels

@@ -13,8 +13,34 @@ import (
 // floatProduct multiplies a float panel by inputs laid out as [block][token][Unit]float32.
 // One of the kind "onward" starts its sums from what is in out.
 func floatProduct(level Level, kind string, t gguf.Type, shape tile) string {
+	return wordProduct(beginProduct(level, kind, t, shape), kind == "onward", t, func(a, b, sum reg.VecPhysical) { VFMADD231PS(a, b, sum) })
+}
+
+// pairProduct is the F32 product for words that hold two columns in bfloat16.
+func pairProduct(kind string, shape tile) string {
+	return wordProduct(beginProduct(AVX512, kind+"Paired", gguf.BF16, shape), kind == "onward", gguf.F32, DotPairs)
+}
+
+// pairer rounds blocks of 2 × Unit floats to bfloat16, stride bytes apart.
+func pairer() string {
+	k, name := AVX512.Begin("pair", "func(dst *byte, x *float32, blocks, stride int)")
+	dst, x, stride, v := Integer("dst"), Integer("x"), Integer("stride"), k.Vector()
+	k.Loop(Integer("blocks"), 1, func() {
+		for column := 0; column < 2*panel.Unit; column += k.Lanes {
+			VMOVUPS(At(x, 4*column), v)
+			VPADDD(Words(0x8000), v, v)
+			VPSRLD(U8(16), v, v)
+			VPMOVDW(v, At(dst, 2*column))
+		}
+		Advance(8*panel.Unit, x)
+		ADDQ(stride, dst)
+	})
+	k.End()
+	return name
+}
+
+func wordProduct(p *product, onward bool, t gguf.Type, accumulate func(a, b, sum reg.VecPhysical)) string {
 	const unrolled = 4
-	p := beginProduct(level, kind, t, shape)
 	sums, size := p.cells(), t.BlockBytes()
 	columnBytes := panel.Rows * size
 	column := func(index int) {
@@ -30,11 +56,11 @@ func floatProduct(level Level, kind string, t gguf.Type, shape tile) string {
 		}, func(token int) Mem {
 			return At(p.input, 4*(token*panel.Unit+index))
 		}, func(token, vector int, weights, input reg.VecPhysical) {
-			VFMADD231PS(weights, input, sums[token][vector])
+			accumulate(weights, input, sums[token][vector])
 		})
 	}
 	p.passes(func() {
-		if kind == "onward" {
+		if onward {
 			p.eachOutput(func(token, vector int, at Mem) { VMOVUPS(at, sums[token][vector]) })
 		} else {
 			sums.zero()

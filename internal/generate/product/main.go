@@ -59,8 +59,11 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 		}
 		source.WriteString("},\n")
 	}
+	many := floatTiles[AVX512]
+	fmt.Fprintf(&source, "}\n\nvar pairedKernels = kernels{one: %s, tile: %s, onward: %s, tileTokens: %d, quantize: %s}\n",
+		pairProduct("product", tile{vectors: many.vectors, tokens: 1}), pairProduct("product", many), pairProduct("onward", many), many.tokens, pairer())
 	Generate()
-	WriteTable(*table, source.String()+"}\n")
+	WriteTable(*table, source.String())
 }
 
 // title spells a type for a function's name.

@@ -2,7 +2,6 @@ package main
 
 import (
 	. "github.com/mmcloughlin/avo/build"
-	"github.com/mmcloughlin/avo/ir"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 
@@ -118,14 +117,7 @@ func addProduct(f *Kernel) {
 
 // addPairProduct is addProduct for words that hold two bfloat16 numbers each.
 func addPairProduct(f *Kernel) {
-	addProductWith(f, func(a, b, sum reg.VecPhysical) {
-		// VDPBF16PS is EVEX.512.F3.0F38.W0 52 /r, which the assembler does not know.
-		r, v, m := uint64(sum.PhysicalIndex()), uint64(a.PhysicalIndex()), uint64(b.PhysicalIndex())
-		prefix := ^(r>>3&1<<7|m>>4<<6|m>>3&1<<5|r>>4<<4)&0xf0 | 0x02
-		for _, code := range []uint64{0x62, prefix, ^v&15<<3 | 0x06, 0x40 | ^v>>4&1<<3, 0x52, 0xc0 | r&7<<3 | m&7} {
-			Instruction(&ir.Instruction{Opcode: "BYTE", Operands: []Op{U8(code)}})
-		}
-	})
+	addProductWith(f, DotPairs)
 }
 
 // pair rounds a run of each of two rows, times their scales, into the halves of one run of words.

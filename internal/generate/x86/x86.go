@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -131,6 +132,16 @@ func Zero(vectors ...reg.VecPhysical) {
 func LoadBrains(operands ...Op) {
 	VPMOVZXWD(operands...)
 	VPSLLD(U8(16), operands[1], operands[1])
+}
+
+// DotPairs adds to each lane of sum the products of the two bfloat16 numbers in a's and b's.
+func DotPairs(a, b, sum reg.VecPhysical) {
+	// VDPBF16PS is EVEX.512.F3.0F38.W0 52 /r, which the assembler does not know.
+	r, v, m := uint64(sum.PhysicalIndex()), uint64(a.PhysicalIndex()), uint64(b.PhysicalIndex())
+	prefix := ^(r>>3&1<<7|m>>4<<6|m>>3&1<<5|r>>4<<4)&0xf0 | 0x02
+	for _, code := range []uint64{0x62, prefix, ^v&15<<3 | 0x06, 0x40 | ^v>>4&1<<3, 0x52, 0xc0 | r&7<<3 | m&7} {
+		Instruction(&ir.Instruction{Opcode: "BYTE", Operands: []Op{U8(code)}})
+	}
 }
 
 // Round rounds floats to the nearest integer, ties to even.
