@@ -8,7 +8,7 @@ import (
 )
 
 // foldChunks is enough text for the mean squares that a fold needs, when nothing else uses them.
-const foldChunks = 16
+const foldChunks = 8
 
 // The keys that mark a file whose weights are not in the original's basis. Whatever
 // lays an adapter or a control vector over a model must refuse one that has them.
@@ -26,7 +26,10 @@ func (r *run) planFold() {
 // fold makes the tensors, with their importance, those of the folded model, and returns it.
 func (r *run) fold(ctx context.Context) (*source.Model, error) {
 	importance := r.importanceByName()
-	view, err := fold.Run(ctx, r.source, fold.Options{Types: r.types(), Importance: importance, Threads: r.options.Threads, Progress: r.options.Progress})
+	view, err := fold.Run(ctx, r.source, fold.Options{
+		Types: r.types(), Importance: importance, Feedback: r.Method != nearest,
+		Threads: r.options.Threads, Progress: r.options.Progress,
+	})
 	if err != nil {
 		return nil, err
 	}

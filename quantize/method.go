@@ -22,9 +22,9 @@ func (r *run) runnable() error {
 func (r *run) chooseMethod(given *importance.Matrix) error {
 	o := r.options
 	if r.Method = o.Method; o.Method == auto {
-		r.Method = nearest
-		if o.wantsMeasuring() {
-			r.Method = best
+		r.Method = best
+		if o.NoCalibration {
+			r.Method = nearest
 		}
 	}
 	var cannotRun error
@@ -50,11 +50,14 @@ func (r *run) chooseMethod(given *importance.Matrix) error {
 		r.chooseText(given)
 	case given != nil:
 		r.Importance = o.Imatrix
+		if cannotRun != nil {
+			r.notef("the method is rtn, since zq cannot run the model (%v)", cannotRun)
+		}
 		if o.Calibration != "" || o.Chunks != 0 {
 			r.notef("method rtn takes all it needs from --imatrix, so --calibration and --chunks are not used")
 		}
 	case cannotRun != nil:
-		r.notef("the model is not calibrated, since zq cannot run it (%v); an --imatrix would lower the loss", cannotRun)
+		r.notef("the method is rtn and the model is not calibrated, since zq cannot run it (%v); an --imatrix would lower the loss", cannotRun)
 	case !o.NoCalibration:
 		r.Importance = r.calibrationText().Name()
 	}

@@ -22,8 +22,8 @@ type Options struct {
 	// Type is one of llama.cpp's named mixes; "" means that of PlanFile, or else Q4_K_M.
 	Type string
 	// Method is "rtn" (each block alone), "awq" (rtn with Fold), "gptq" (error feedback),
-	// "best" (gptq with tokens weighted by gradients, and a measured mix), or "auto"
-	// (also "") for the release's choice.
+	// "best" (gptq with weights from gradients, and a measured mix), or "auto" (also "")
+	// for the release's choice: best where the model can be calibrated, and else rtn.
 	Method string
 	// Fold first scales the matrices' input channels, and divides the scales out of the
 	// tensors before them. Adapters made for the original do not fit the result.

@@ -73,7 +73,7 @@ func TestQ4CancellationKeepsTheOlderOutput(t *testing.T) {
 	for _, when := range []func(job.Event) bool{halfWay, func(e job.Event) bool { return e.Stage == "calibrating" }} {
 		o, survives := olderOutput(t)
 		ctx, cancel := context.WithCancel(t.Context())
-		o.NoCalibration, o.Calibration, o.Progress = false, sampleText(t), func(e job.Event) {
+		o.Method, o.NoCalibration, o.Calibration, o.Progress = "rtn", false, sampleText(t), func(e job.Event) {
 			if when(e) {
 				cancel()
 			}

@@ -29,7 +29,7 @@ func TestDefaultsCalibrateOnBuiltInTextAndCheck(t *testing.T) {
 	out := quantize(t, Options{Model: model, Chunks: 2})
 	chunks, _ := out.meta.Int("quantize.imatrix.chunks_count")
 	fileType, _ := out.meta.Int("general.file_type")
-	if out.Type != "Q4_K_M" || fileType != 15 || chunks != 2 || !strings.Contains(out.Importance, "built-in") || out.Check.Text == out.Importance {
+	if out.Type != "Q4_K_M" || out.Method != "best" || out.Mix != "measured" || fileType != 15 || chunks != 2 || !strings.Contains(out.Importance, "built-in") || out.Check.Text == out.Importance {
 		t.Errorf("%s (%d) was calibrated on %d chunks of %q, and checked on %q", out.Type, fileType, chunks, out.Importance, out.Check.Text)
 	}
 	want, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Base: model, Chunks: checkChunks})
@@ -38,7 +38,7 @@ func TestDefaultsCalibrateOnBuiltInTextAndCheck(t *testing.T) {
 		t.Errorf("the check is %+v, and eval gives %g", *c, *want.KLDMean)
 	}
 	plain := quantize(t, Options{Model: model, NoCalibration: true, NoEval: true})
-	if plain.sameTensors(out.content) || plain.Importance != "" || plain.Check != nil || strings.Contains(plain.said, "calibrating") {
+	if plain.sameTensors(out.content) || plain.Importance != "" || plain.Check != nil || plain.Method != "rtn" {
 		t.Errorf("without calibration the tensors are the same, or the run said %q", plain.said)
 	}
 }
@@ -47,7 +47,7 @@ func TestEveryMixWritesWhatItPlanned(t *testing.T) {
 	model := testmodel.Write(t, wide)
 	given := makeImatrix(t, model, sampleText(t))
 	for _, name := range mix.Names() {
-		if out := quantize(t, Options{Model: model, Type: strings.ToLower(name), Imatrix: given, NoEval: true}); out.Type != name {
+		if out := quantize(t, Options{Model: model, Type: strings.ToLower(name), Method: "rtn", Imatrix: given, NoEval: true}); out.Type != name {
 			t.Errorf("%s is reported as %s", name, out.Type)
 		}
 	}
@@ -56,8 +56,8 @@ func TestEveryMixWritesWhatItPlanned(t *testing.T) {
 func TestImatrixFileEqualsCalibrationOnItsText(t *testing.T) {
 	for _, o := range []testmodel.Options{wide, {Architecture: "gpt2", Tied: true}, {Architecture: "qwen3"}} {
 		model, text := testmodel.Write(t, o), sampleText(t)
-		direct := quantize(t, Options{Model: model, Type: "Q4_0", Calibration: text, NoEval: true})
-		fromFile := quantize(t, Options{Model: model, Type: "Q4_0", Imatrix: makeImatrix(t, model, text), NoEval: true})
+		direct := quantize(t, Options{Model: model, Type: "Q4_0", Method: "rtn", Calibration: text, NoEval: true})
+		fromFile := quantize(t, Options{Model: model, Type: "Q4_0", Method: "rtn", Imatrix: makeImatrix(t, model, text), NoEval: true})
 		if !direct.sameTensors(fromFile.content) || len(fromFile.Notes) != len(direct.Notes) || strings.Contains(fromFile.said, "no entry") {
 			t.Errorf("%q: the tensors differ, or the notes: %q and %q", o.Architecture, direct.Notes, fromFile.Notes)
 		}
@@ -103,7 +103,7 @@ func madeUpImatrix(t *testing.T, model string, edit func(m *importance.Matrix)) 
 
 func TestI2DamagedOrForeignImatrix(t *testing.T) {
 	const name = "blk.0.ffn_up.weight"
-	o := Options{Model: testmodel.Write(t, wide), NoEval: true}
+	o := Options{Model: testmodel.Write(t, wide), Method: "rtn", NoEval: true}
 	with := func(edit func(m *importance.Matrix)) Options {
 		o.Imatrix = madeUpImatrix(t, o.Model, edit)
 		return o
@@ -173,16 +173,18 @@ func TestQ2DegenerateWeightsGiveAFiniteModel(t *testing.T) {
 	model, text := testmodel.Write(t, o), sampleText(t)
 	given := makeImatrix(t, model, text)
 	for _, name := range []string{"Q2_K", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"} {
-		out := quantize(t, Options{Model: model, Type: name, Pure: true, Imatrix: given, NoEval: true})
-		if r, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Text: text, Context: 32, Chunks: 1}); err != nil || !(r.PPL < 1e4) {
-			t.Errorf("%s has a perplexity of %g: %v", name, r.PPL, err)
+		for _, method := range []string{"rtn", "best"} {
+			out := quantize(t, Options{Model: model, Type: name, Method: method, Pure: true, Imatrix: given, NoEval: true})
+			if r, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Text: text, Context: 32, Chunks: 1}); err != nil || !(r.PPL < 1e4) {
+				t.Errorf("%s by %s has a perplexity of %g: %v", name, method, r.PPL, err)
+			}
 		}
 	}
 }
 
 func TestQ3QuantizedSourceInThreeShards(t *testing.T) {
 	model := testmodel.Write(t, wide)
-	whole := quantize(t, Options{Model: model, Type: "Q6_K", Imatrix: madeUpImatrix(t, model, func(*importance.Matrix) {}), NoEval: true})
+	whole := quantize(t, Options{Model: model, Type: "Q6_K", Method: "rtn", Imatrix: madeUpImatrix(t, model, func(*importance.Matrix) {}), NoEval: true})
 	dir := t.TempDir()
 	var shards []string
 	for part := range slices.Chunk(whole.tensors, (len(whole.tensors)+2)/3) {
@@ -267,12 +269,12 @@ func TestQ8ArchitectureThatCannotRun(t *testing.T) {
 	foreign.meta.Set("general.architecture", "unheard")
 	path := foreign.save(t, filepath.Join(t.TempDir(), "foreign.gguf"))
 	for _, file := range []string{"", given} {
-		out := quantize(t, Options{Model: path, Method: "rtn", Imatrix: file})
-		want := quantize(t, Options{Model: model, Imatrix: file, NoCalibration: file == "", NoEval: true})
+		out := quantize(t, Options{Model: path, Imatrix: file})
+		want := quantize(t, Options{Model: model, Method: "rtn", Imatrix: file, NoCalibration: file == "", NoEval: true})
 		if !out.sameTensors(want.content) || out.Check != nil || strings.Contains(out.said, "not calibrated") != (file == "") {
 			t.Errorf("with the imatrix %q the tensors differ from a Llama's, or the notes are %q", file, out.Notes)
 		}
-		out.wantSaid(t, "not checked", "unheard")
+		out.wantSaid(t, "the method is rtn", "not checked", "unheard")
 	}
 	refused(t, Options{Model: path, Calibration: sampleText(t)}, "--imatrix", "unheard")
 }

@@ -69,9 +69,9 @@ func TestMainJobFromAHub(t *testing.T) {
 		t.Errorf("a dry run downloaded weights, or wrote %v", left)
 	}
 
-	sh.run(t, command).exits(0, "calibrating", "quantizing", "evaluating").prints("Tiny-1-Q4_K_M.gguf", "built-in calibration", "bits per weight", "KL divergence")
-	if info, err := os.Stat("Tiny-1-Q4_K_M.gguf"); err != nil || info.Size() != plan.MaxBytes || downloads() != 1 {
-		t.Errorf("the file is %v (%v), want %d bytes, and the weights cached", info, err, plan.MaxBytes)
+	sh.run(t, command).exits(0, "measuring", "quantizing", "evaluating").prints("Tiny-1-Q4_K_M.gguf", "built-in calibration", "bits per weight", "KL divergence")
+	if info, err := os.Stat("Tiny-1-Q4_K_M.gguf"); err != nil || info.Size() > plan.MaxBytes || downloads() != 1 {
+		t.Errorf("the file is %v (%v), want at most %d bytes, and the weights cached", info, err, plan.MaxBytes)
 	}
 	sh.env["HF_HUB_OFFLINE"], sh.env["HF_TOKEN"] = "TRUE", "refused-if-sent"
 	sh.run(t, "eval Tiny-1-Q4_K_M.gguf --chunks 1 --max-kld 0.1 --base "+hubID).exits(0).prints("pass")

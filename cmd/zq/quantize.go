@@ -13,7 +13,7 @@ type quantizeCommand struct {
 	Calibration     string    `placeholder:"TEXT" help:"Text to calibrate on (default: the built-in text)."`
 	NoCalibration   bool      `help:"Weigh all columns alike."`
 	Chunks          int       `placeholder:"N" help:"Calibrate on at most this many chunks of 512 tokens (default: all)."`
-	Method          string    `default:"auto" help:"rtn (quick), awq (rtn with --fold), gptq (error feedback), best (gptq, gradient weights and a measured mix) or auto."`
+	Method          string    `default:"auto" help:"rtn (quick), awq (rtn with --fold), gptq (error feedback), best (gptq, gradient weights and a measured mix) or auto (best, where zq can run the model)."`
 	Mix             string    `default:"auto" help:"stock (llama.cpp's table), measured, or auto (the method's own)."`
 	Size            byteCount `placeholder:"BYTES" help:"Most bytes in the file, such as 900M or 1.2G, for a measured mix."`
 	BPW             float64   `name:"bpw" placeholder:"B" help:"Most bits per weight, for a measured mix."`

@@ -23,6 +23,12 @@ type Encoder struct {
 	packed Block
 }
 
+// reach is the range of integers to round to. The kernels of llama.cpp do not take -128.
+func (f *Format) reach() (low, high int) {
+	low, high = f.Range()
+	return max(low, -127), high
+}
+
 // groupGrid is what a group's chosen scales come to.
 type groupGrid struct {
 	step, inverse, min simd.Lanes
@@ -77,7 +83,7 @@ func toHalfPrecision(values simd.Lanes) simd.Lanes {
 // tries those round the fitted grid, and keeps the least true loss.
 func (e *Encoder) ChooseScales(group int, x, weights []simd.Lanes) {
 	f, trial := e.Format, &e.fitter.trial
-	low, high := f.Range()
+	low, high := f.reach()
 	trial.Ladder = f.ladder
 	var scales, mins simd.Lanes
 	best := e.newChoice()
@@ -101,11 +107,11 @@ func (e *Encoder) Round(column int, x *simd.Lanes) {
 		}
 		return
 	}
-	low, high := f.Range()
+	low, high := f.reach()
 	for lane := range x {
 		v := x[lane] + grid.min[lane]
 		q := simd.Nearest(v*grid.inverse[lane], float32(low), float32(high))
-		codes[lane] = uint8(int(q) - low)
+		codes[lane] = uint8(int(q) + f.Zero)
 		x[lane] = v - float32(q*grid.step[lane])
 	}
 }

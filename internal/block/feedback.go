@@ -99,7 +99,7 @@ func (e *feedbackEncoder) RoundBlock(x []simd.Lanes, m *Metric) {
 func (e *feedbackEncoder) choose(group int, x []simd.Lanes) {
 	f, m, trial := e.Format, e.metric, &e.fitter.trial
 	first := group * f.Group
-	low, high := f.Range()
+	low, high := f.reach()
 	trial.Ladder = f.ladder
 	var scales, mins simd.Lanes
 	best := e.newChoice()

@@ -37,7 +37,7 @@ type fitter struct {
 }
 
 func (s *fitter) fitGroup(f *Format, x, weights []simd.Lanes) {
-	low, high := f.Range()
+	low, high := f.reach()
 	s.start(x, weights, low, high, f.ladder)
 	switch {
 	case f.HasMin:

@@ -12,8 +12,7 @@ var q8_0 = &Format{
 	Grid:   Grid{Size: 32, Group: 32, Bits: 8, Zero: 128},
 	codes:  []plane{{offset: 2, bits: 8, run: 32}},
 	signed: true,
-	// The format's reference rounding, so that every tool writes the same bytes. It
-	// never gives -128, which the kernels of llama.cpp do not take.
+	// The format's reference rounding, so that every tool writes the same bytes.
 	encode: func(x []float32, b *Block) {
 		d := min(simd.Magnitude(x)/127, simd.MaxHalf)
 		inverse := simd.Inverse(d)

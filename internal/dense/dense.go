@@ -51,6 +51,15 @@ func (m *Matrix) At(row, column int) *float32 {
 	return &m.data[column&^(Tile-1)*(m.Rows+1)+row*Tile+column&(Tile-1)]
 }
 
+// Diagonal returns the first count entries of the diagonal.
+func (m *Matrix) Diagonal(count int) []float32 {
+	diagonal := make([]float32, count)
+	for i := range diagonal {
+		diagonal[i] = *m.At(i, i)
+	}
+	return diagonal
+}
+
 // Transpose writes the transpose of one square to another.
 func Transpose(dst, src []float32) {
 	from, to := (*[Tile * Tile]float32)(src), (*[Tile * Tile]float32)(dst)

@@ -31,6 +31,8 @@ type BackwardOptions struct {
 	FirstChunk int
 	// Labels, if not nil, is [chunks][tokens], and is used in place of sampling.
 	Labels [][]int32
+	// From is the first position whose prediction counts in the loss.
+	From int
 	// Fast rounds the matrices whose shape allows it to Q8_0, and so runs them on the
 	// integer kernels. Everything that is returned or observed is then approximate.
 	Fast bool

@@ -45,6 +45,10 @@ func (b *backward) throughHead(ctx context.Context, r *repacker) ([][]float32, e
 			b.pool.Run(count, func(worker, token int) {
 				p := b.probabilities(worker, head, token)
 				result.Head[first+token] = toLogitGradient(p, label(first+token, p))
+				if first+token < b.options.From {
+					clear(p)
+					result.Head[first+token] = 0
+				}
 				for _, piece := range head {
 					p = p[copy(piece.out[token*piece.matrix.Rows:][:piece.matrix.Rows], p):]
 				}

@@ -264,6 +264,15 @@ func TestSampledGradientsAverageToZero(t *testing.T) {
 	}
 }
 
+func TestPredictionsBeforeFromDoNotCount(t *testing.T) {
+	const from, name = 5, "blk.1.ffn_down.weight" // the last matrix, whose output reaches no other token
+	m, chunks := open(t, testmodel.Write(t, testmodel.Options{}), 1), [][]int32{randomTokens(12)}
+	all, late := must(m.Backward(t.Context(), chunks, BackwardOptions{}))[0], must(m.Backward(t.Context(), chunks, BackwardOptions{From: from}))[0]
+	if !slices.Equal(late.Outputs[name], append(make([]float32, from), all.Outputs[name][from:]...)) || slices.Max(late.Head[:from]) != 0 || !(late.Embedding[0] > 0) {
+		t.Errorf("the squared gradients are %v, and with every prediction %v", late.Outputs[name], all.Outputs[name])
+	}
+}
+
 func TestQuickRoundingMatchesTheEncoder(t *testing.T) {
 	simdtest.EachLevel(t, func(t *testing.T) {
 		for _, scale := range []float64{0, 1e-20, 0.03, 5e4, 1e9} {

@@ -42,6 +42,7 @@ func (s Stage) Tensors(src *source.Model, layer int) []string {
 // buffers until the model next runs.
 type Block struct {
 	model   *Model
+	index   int
 	weights *layer
 	cache   []*matrix.Cache
 }
@@ -49,7 +50,14 @@ type Block struct {
 // LoadBlock reads one block's weights as the source has them now.
 func (m *Model) LoadBlock(index int) (*Block, error) {
 	w, err := m.loadLayer(index)
-	return &Block{m, w, m.newCache()}, err
+	return &Block{m, index, w, m.newCache()}, err
+}
+
+// Reload reads one stage's matrices again, after the source has changed them.
+func (b *Block) Reload(stage Stage) error {
+	l := loader{model: b.model}
+	l.stage(b.weights, b.index, stage)
+	return l.err
 }
 
 // Input returns what a stage multiplies. hidden is the residual stream as the
@@ -86,7 +94,7 @@ func (m *Model) HeadInput(hidden []float32) []float32 { return m.normed(hidden, 
 // would a quantized file. It needs no Close.
 func (m *Model) Twin(overlay *source.Model) *Model {
 	twin := &Model{
-		Source: overlay, Spec: m.Spec, pool: m.pool, multiplier: m.multiplier, cacheType: gguf.F16,
+		Source: overlay, Spec: m.Spec, pool: m.pool, multiplier: m.multiplier, cacheType: gguf.F16, Brief: m.Brief,
 		positions: m.positions, rotary: m.rotary, finalNorm: m.finalNorm,
 	}
 	twin.rotary.cos, twin.rotary.sin = nil, nil

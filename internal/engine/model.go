@@ -25,6 +25,9 @@ const batchTokens = 512
 type Model struct {
 	Source *source.Model
 	Spec   *model.Spec
+	// Brief lets the matrices loaded from now on multiply in bfloat16, as matrix.PackBrief
+	// does. That is exact enough to calibrate on, but not to be the base of a score.
+	Brief bool
 
 	ownsSource bool
 	pool       *parallel.Pool
@@ -95,6 +98,9 @@ func New(src *source.Model, threads int) (*Model, error) {
 
 // Pool returns the model's threads, for work between its passes.
 func (m *Model) Pool() *parallel.Pool { return m.pool }
+
+// Multiplier returns the model's products, for work between its passes.
+func (m *Model) Multiplier() *matrix.Multiplier { return m.multiplier }
 
 // Close stops the model's threads, and closes the source if Open opened it.
 func (m *Model) Close() {

@@ -45,20 +45,29 @@ func (m *Model) loadLayerWith(r *repacker, index int) (*layer, error) {
 		queryNorm:       l.norm(prefix + "attn_q_norm"),
 		keyNorm:         l.norm(prefix + "attn_k_norm"),
 		feedForwardNorm: l.norm(prefix + "ffn_norm"),
-		query:           l.linear(prefix + "attn_q"),
-		key:             l.linear(prefix + "attn_k"),
-		value:           l.linear(prefix + "attn_v"),
-		output:          l.linear(prefix + "attn_output"),
-		gate:            l.linear(prefix + "ffn_gate"),
-		up:              l.linear(prefix + "ffn_up"),
-		down:            l.linear(prefix + "ffn_down"),
 	}
-	if w.query == nil {
-		weight, bias := prefix+"attn_qkv.weight", prefix+"attn_qkv.bias"
-		queries, keys := m.Spec.Heads*m.Spec.HeadWidth, m.Spec.KVHeads*m.Spec.HeadWidth
-		w.query, w.key, w.value = l.rows(weight, bias, 0, queries), l.rows(weight, bias, queries, keys), l.rows(weight, bias, queries+keys, keys)
+	for stage := range Stages {
+		l.stage(w, index, stage)
 	}
 	return w, l.err
+}
+
+func (l *loader) stage(w *layer, index int, stage Stage) {
+	switch prefix, spec := fmt.Sprintf("blk.%d.", index), l.model.Spec; stage {
+	case AttentionIn:
+		w.query, w.key, w.value = l.linear(prefix+"attn_q"), l.linear(prefix+"attn_k"), l.linear(prefix+"attn_v")
+		if w.query == nil && l.err == nil {
+			weight, bias := prefix+"attn_qkv.weight", prefix+"attn_qkv.bias"
+			queries, keys := spec.Heads*spec.HeadWidth, spec.KVHeads*spec.HeadWidth
+			w.query, w.key, w.value = l.rows(weight, bias, 0, queries), l.rows(weight, bias, queries, keys), l.rows(weight, bias, queries+keys, keys)
+		}
+	case AttentionOut:
+		w.output = l.linear(prefix + "attn_output")
+	case FeedForwardIn:
+		w.gate, w.up = l.linear(prefix+"ffn_gate"), l.linear(prefix+"ffn_up")
+	default:
+		w.down = l.linear(prefix + "ffn_down")
+	}
 }
 
 func (l *loader) vector(name string) []float32 {
@@ -96,13 +105,17 @@ func (l *loader) rows(weight, bias string, first, count int) *linear {
 	if l.repacker != nil {
 		l.err = l.repacker.load(w, t, first, count)
 	} else {
-		w.matrix, l.err = packRows(l.model.pool, t, first, count)
+		w.matrix, l.err = packRows(l.model.pool, t, first, count, l.model.Brief)
 	}
 	return w
 }
 
-func packRows(pool *parallel.Pool, t *source.Tensor, first, count int) (*matrix.Matrix, error) {
-	return matrix.Pack(pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {
+func packRows(pool *parallel.Pool, t *source.Tensor, first, count int, brief bool) (*matrix.Matrix, error) {
+	pack := matrix.Pack
+	if brief {
+		pack = matrix.PackBrief
+	}
+	return pack(pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {
 		return t.Read(first+row, rows, scratch)
 	})
 }

@@ -26,8 +26,11 @@ type Options struct {
 	// Importance has the mean square of each input of the matrices; one without an
 	// entry is left alone. Run replaces the entries with those of the folded model.
 	Importance map[string][]float32
-	Threads    int
-	Progress   job.Progress
+	// Feedback says that the matrices will be rounded with error feedback. That gains
+	// little from scales, so only the largest inputs are brought down, and Types may change.
+	Feedback bool
+	Threads  int
+	Progress job.Progress
 }
 
 // site is matrices that share an input, and the tensor that makes it.
@@ -54,9 +57,11 @@ func Run(ctx context.Context, src *source.Model, o Options) (*source.Model, erro
 			return nil, err
 		}
 		if o.Importance[s.matrices[0]] != nil && slices.ContainsFunc(s.matrices, func(name string) bool { return block.Calibrated(o.Types[name]) }) {
-			scales, err := search(pool, view, s, o)
-			if err != nil {
-				return nil, err
+			scales := s.tamed(o.Importance[s.matrices[0]])
+			if !o.Feedback {
+				if scales, err = search(pool, view, s, o); err != nil {
+					return nil, err
+				}
 			}
 			s.apply(view, scales, o.Importance)
 		}

@@ -27,6 +27,16 @@ func logits(t *testing.T, src *source.Model) []float32 {
 	return out
 }
 
+func TestOnlyInputsThatStandOutAreTamed(t *testing.T) {
+	s := site{output: func(column int) int { return column }}
+	scales := s.tamed([]float32{0, 0.01, 1, 1, 1, 1, 3.9, 20 * 20, 100 * 100, 1e30})
+	for column, want := range []float64{1, 1, 1, 1, 1, 1, 1, math.Pow(10, 0.3), 100.0 / 16, 8} {
+		if math.Abs(float64(scales[column])-want) > 1e-5 {
+			t.Errorf("the scale of column %d is %g, want %g", column, scales[column], want)
+		}
+	}
+}
+
 func TestAnyScalesKeepTheFunction(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, o := range []testmodel.Options{

@@ -64,6 +64,20 @@ func search(pool *parallel.Pool, view *source.Model, s site, o Options) ([]float
 	return candidates[max(0, slices.Index(losses, slices.Min(losses)))], cmp.Or(failures...)
 }
 
+// tamed returns scales that shrink only the inputs that stand out, since those set the
+// step at which a runtime rounds all others in their block.
+func (s site) tamed(squares []float32) (scales []float32) {
+	const (
+		ordinary, power = 2, 0.3 // an input is left alone up to this many times the median
+		most            = 16     // times the median, where the limit on scales allows
+	)
+	for _, logSize := range s.logSizes(squares) {
+		size := math.Exp(logSize)
+		scales = append(scales, float32(min(max(1, math.Pow(size/ordinary, power), size/most), maxScale/2)))
+	}
+	return scales
+}
+
 // logSizes returns the logarithm of each column's root mean square over the median's.
 // Columns that one output feeds count as one.
 func (s site) logSizes(squares []float32) []float64 {

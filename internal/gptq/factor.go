@@ -16,15 +16,24 @@ import (
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/dense"
 	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/simd"
 )
 
-// Damping keeps the feedback from trusting directions that the text barely showed.
-type Damping struct {
-	// Median times the median of the diagonal is added to it. The mean would not do:
-	// a few huge channels set it.
-	Median float32
-	// Own times each diagonal entry is added to it, which shrinks all correlations.
-	Own float32
+// Damping returns what to add to a covariance's diagonal, so that the feedback does
+// not trust directions that the text barely showed: median times the diagonal's median
+// (the mean would not do: a few huge channels set it), and own times each entry, which
+// shrinks all correlations.
+func Damping(diagonal []float32, median, own float32) []float32 {
+	// Dead channels do not count, and with nothing else all columns are weighted alike.
+	sorted, floor := slices.Sorted(slices.Values(diagonal)), float32(1)
+	if live := slices.IndexFunc(sorted, func(v float32) bool { return v > 0x1p-100 }); live >= 0 {
+		floor = median * sorted[(live+len(sorted))/2]
+	}
+	damping := make([]float32, len(diagonal))
+	for column, v := range diagonal {
+		damping[column] = floor + own*v
+	}
+	return damping
 }
 
 // Factor is a covariance, ordered for one block layout and factored.
@@ -40,34 +49,25 @@ type blockFactor struct {
 	inverse *dense.Matrix // of the block's part of Uᵀ
 }
 
-// NewFactor factors the covariance of the given number of columns, which is whole
-// (not only its upper half), for blocks whose columns stay together in the given runs.
-func NewFactor(pool *parallel.Pool, covariance *dense.Matrix, columns int, runs []int, damping Damping) (*Factor, error) {
-	diagonal := make([]float32, columns)
-	for column := range diagonal {
-		diagonal[column] = *covariance.At(column, column)
-	}
-	sorted := slices.Sorted(slices.Values(diagonal))
-	if math.IsNaN(float64(sorted[0])) || math.IsInf(float64(sorted[columns-1]), 0) {
+// NewFactor damps and factors a covariance, which is whole (not only its upper half),
+// for blocks whose columns stay together in the given runs.
+func NewFactor(pool *parallel.Pool, covariance *dense.Matrix, damping []float32, runs []int) (*Factor, error) {
+	columns := len(damping)
+	diagonal := covariance.Diagonal(columns)
+	if !(simd.Magnitude(diagonal) <= math.MaxFloat32) {
 		return nil, errors.New("its inputs overflow or are not numbers")
 	}
-	// Dead channels do not count, and with nothing else all columns are weighted alike.
-	floor := float32(1)
-	if live := slices.IndexFunc(sorted, func(v float32) bool { return v > 0x1p-100 }); live >= 0 {
-		floor = damping.Median * sorted[(live+columns)/2]
-	}
-
 	f := &Factor{size: runs[0], columns: order(diagonal, runs)}
 	ordered := dense.New(columns, columns)
 	// Some damping of each channel's own is needed anyway, to outweigh the rounding
 	// errors in the sums of huge ones. More is taken until the factorization holds.
-	for own := max(damping.Own, 1e-4); f.cholesky == nil; own *= 10 {
+	for own := float32(1e-4); f.cholesky == nil; own *= 10 {
 		if own > 1e3 {
 			return nil, errors.New("the covariance of its inputs cannot be factored")
 		}
 		f.gather(pool, ordered, covariance)
 		for position, column := range f.columns {
-			*ordered.At(position, position) += floor + own*diagonal[column]
+			*ordered.At(position, position) += damping[column] + own*diagonal[column]
 		}
 		f.cholesky, _ = dense.Factor(pool, ordered)
 	}

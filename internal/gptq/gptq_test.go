@@ -70,7 +70,8 @@ func decode(t *testing.T, typ gguf.Type, data []byte) []float32 {
 
 func round(t *testing.T, pool *parallel.Pool, x, w []float32, p Problem) Result {
 	t.Helper()
-	f, err := NewFactor(pool, product(pool, x, x), columns, p.Format.Runs(), Damping{Median: 1e-3})
+	covariance := product(pool, x, x)
+	f, err := NewFactor(pool, covariance, Damping(covariance.Diagonal(columns), 1e-3, 0), p.Format.Runs())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -101,11 +102,16 @@ func TestFeedbackBeatsNearestAndKnowsItsLoss(t *testing.T) {
 		if !(got < 0.5*plain) || math.Abs(result.Loss/got-1) > 0.1 {
 			t.Errorf("%s: the loss is %g and is said to be %g; without feedback it is %g", typ, got, result.Loss, plain)
 		}
+		for packed := range slices.Chunk(result.Data, typ.BlockBytes()) {
+			if typ == gguf.Q8_0 && slices.Contains(packed[2:], 0x80) {
+				t.Fatal("Q8_0 has a code of -128, which the kernels of llama.cpp do not take")
+			}
+		}
 		if !bytes.Equal(round(t, three, x, w, p).Data, result.Data) {
 			t.Errorf("%s: the bytes depend on the thread count", typ)
 		}
 	}
-	for _, typ := range []gguf.Type{gguf.Q4_0, gguf.Q4_1, gguf.Q5_0, gguf.Q5_1, gguf.Q2_K, gguf.Q3_K, gguf.Q5_K, gguf.Q6_K} {
+	for _, typ := range []gguf.Type{gguf.Q4_0, gguf.Q4_1, gguf.Q5_0, gguf.Q5_1, gguf.Q2_K, gguf.Q3_K, gguf.Q5_K, gguf.Q6_K, gguf.Q8_0} {
 		check(t, typ)
 	}
 	simdtest.EachLevel(t, func(t *testing.T) { check(t, gguf.Q4_K) })
@@ -160,7 +166,7 @@ func TestHardCovariancesGiveSoundWeights(t *testing.T) {
 	}
 	x := correlated(random)
 	x[9] = float32(math.Inf(1))
-	if _, err := NewFactor(pool, product(pool, x, x), columns, []int{32, 1}, Damping{Median: 0.1}); err == nil {
+	if _, err := NewFactor(pool, product(pool, x, x), make([]float32, columns), []int{32, 1}); err == nil {
 		t.Error("an infinite input is accepted")
 	}
 }

@@ -26,9 +26,7 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 		names := stage.Tensors(q.original.Source, layer)
 		var sums *statistics
 		if fresh {
-			if sums, err = q.stageStatistics(ctx, stage.AddsToStream(), names); err != nil {
-				return err
-			}
+			sums = q.stageStatistics(stage.AddsToStream(), names)
 		}
 		for chunk := range q.Chunks {
 			if err := q.observe(stage, chunk, original, twin, sums); err != nil {
@@ -40,16 +38,23 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 				return err
 			}
 		}
+		if sums != nil {
+			weight, err := q.sinkWeight(ctx, stage, sums)
+			if err != nil {
+				return err
+			}
+			q.finish(sums, weight)
+		}
 		if fresh {
 			if err := q.round(ctx, names, sums); err != nil {
 				return err
 			}
-			if twin, err = q.twin.LoadBlock(layer); err != nil {
+			if err := twin.Reload(stage); err != nil {
 				return err
 			}
 		}
 		if stage.AddsToStream() {
-			if err := q.advance(ctx, q.actual, twin, stage); err != nil {
+			if err := q.advance(ctx, twin, stage, sums != nil); err != nil {
 				return err
 			}
 		}
@@ -59,19 +64,18 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 
 // stageStatistics returns empty sums for those of a stage's matrices that take
 // feedback, or nil if none does.
-func (q *quantizer) stageStatistics(ctx context.Context, addsToStream bool, names []string) (*statistics, error) {
-	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !block.Calibrated(q.types[name]) })
+func (q *quantizer) stageStatistics(addsToStream bool, names []string) *statistics {
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return block.IsFloat(q.types[name]) })
 	if len(names) == 0 {
-		return nil, nil
+		return nil
 	}
-	weights, err := q.tokenWeights(ctx, names)
-	s := q.newStatistics(names, weights)
+	s := q.newStatistics(names)
 	if addsToStream {
 		s.shortfall = dense.New(s.columns, q.width)
 	} else {
 		s.drift = dense.New(s.columns, s.columns)
 	}
-	return s, err
+	return s
 }
 
 // observe adds one chunk to a stage's sums, which may be nil, and takes the original's
@@ -86,7 +90,7 @@ func (q *quantizer) observe(stage engine.Stage, chunk int, original, twin *engin
 	}
 	target := original.Input(stage, wanted)
 	if !stage.AddsToStream() {
-		q.addWithDrift(s, chunk, target, twin.Input(stage, actual))
+		q.addWithDrift(s, target, twin.Input(stage, actual))
 		return nil
 	}
 
@@ -103,7 +107,10 @@ func (q *quantizer) observe(stage engine.Stage, chunk int, original, twin *engin
 		x := twin.Input(stage, actual)
 		original.AddOutput(stage, x, shortfall)
 		q.subtract(wanted, shortfall)
-		q.add(s, chunk, x, shortfall, q.relativeWeights(wanted))
+		q.add(s, x, shortfall, q.relativeWeights(wanted))
+		if chunk < len(q.kept) {
+			q.kept[chunk] = append(q.kept[chunk][:0], x...)
+		}
 	}
 	return q.wanted.keep(chunk)
 }
@@ -117,32 +124,37 @@ func (q *quantizer) states(chunk int) (wanted, actual []float32, err error) {
 
 // relativeWeights returns 1 over each state's mean square, or nil. All that follows
 // sees a state through a norm, so an error counts by its share of the state.
-func (q *quantizer) relativeWeights(states []float32) (weights []float32) {
-	if q.Weighting != Relative {
+func (r *Run) relativeWeights(states []float32) (weights []float32) {
+	if !r.Relative {
 		return nil
 	}
-	for state := range slices.Chunk(states, q.width) {
-		weights = append(weights, 1/(simd.Dot(state, state)/float32(q.width)+q.original.Spec.Epsilon+1e-12))
+	for state := range slices.Chunk(states, r.width) {
+		weights = append(weights, 1/(simd.Dot(state, state)/float32(r.width)+r.original.Spec.Epsilon+1e-12))
 	}
 	return weights
 }
 
 // addWithDrift adds the twin's inputs x, and how far they are from the original's.
-func (q *quantizer) addWithDrift(s *statistics, chunk int, original, x []float32) {
+func (q *quantizer) addWithDrift(s *statistics, original, x []float32) {
 	q.scratch.difference = append(q.scratch.difference[:0], x...)
 	q.subtract(original, q.scratch.difference)
-	q.add(s, chunk, x, q.scratch.difference, nil)
+	q.add(s, x, q.scratch.difference, nil)
 }
 
-// advance takes a stream past a stage that adds to it.
-func (q *quantizer) advance(ctx context.Context, s *stream, b *engine.Block, stage engine.Stage) error {
+// advance takes the twin's stream past a stage that adds to it. observed says that
+// the kept inputs are this stage's.
+func (q *quantizer) advance(ctx context.Context, twin *engine.Block, stage engine.Stage, observed bool) error {
 	for chunk := range q.Chunks {
-		hidden, err := s.get(chunk)
+		hidden, err := q.actual.get(chunk)
 		if err != nil {
 			return err
 		}
-		b.AddOutput(stage, b.Input(stage, hidden), hidden)
-		if err := cmp.Or(s.keep(chunk), ctx.Err()); err != nil {
+		if observed && chunk < len(q.kept) {
+			twin.AddOutput(stage, q.kept[chunk], hidden)
+		} else {
+			twin.AddOutput(stage, twin.Input(stage, hidden), hidden)
+		}
+		if err := cmp.Or(q.actual.keep(chunk), ctx.Err()); err != nil {
 			return err
 		}
 	}

@@ -20,27 +20,31 @@ type Recipe struct {
 	// Shrink, times the columns over the tokens, is how far a covariance is drawn
 	// toward its diagonal. The fewer tokens a column has, the more of it is noise.
 	Shrink float32
-	// Aim is the share of the outputs' error so far that a matrix makes up for.
-	Aim float32
-	// MendStream counts the residual stream's error in, for the matrices that add to it.
+	// Aim is the share of the outputs' error so far that a matrix makes up for, and
+	// StreamAim that for one that adds to the residual stream. The second is small: each
+	// fit leaves its noise in the stream, and what it does not mend the next can.
+	Aim, StreamAim float32
+	// MendStream counts the residual stream's error in, for those matrices.
 	MendStream bool
-	Weighting  Weighting
+	// Relative makes a token count less for those matrices, the larger its stream is.
+	Relative bool
+	Sink     SinkWeight
 }
 
-// Weighting is how much each token counts in a covariance.
-type Weighting int
+// SinkWeight is how much the first token of a chunk counts in a covariance.
+type SinkWeight int
 
-// The weightings.
+// The weights of the first token.
 const (
-	Even     Weighting = iota
-	Relative           // less where the residual stream is large
-	Gradient           // by the norm of the loss gradient at the matrix's output
+	Ordinary SinkWeight = iota // as any other
+	Guessed                    // as all the others together, for keys, values and the down matrix
+	Gradient                   // more than that, wherever the loss gradient says so
 )
 
 // The recipes of the methods gptq and best. Only tools/ablation changes one.
 var (
-	Feedback = Recipe{Shrink: 2.5, Aim: 0.7, MendStream: true, Weighting: Relative}
-	Best     = Recipe{Shrink: 2.5, Aim: 0.7, MendStream: true, Weighting: Gradient}
+	Feedback = Recipe{Shrink: 2, Aim: 0.7, StreamAim: 0.4, MendStream: true, Relative: true, Sink: Guessed}
+	Best     = Recipe{Shrink: 2, Aim: 0.7, StreamAim: 0.4, MendStream: true, Relative: true, Sink: Gradient}
 )
 
 // Options says what to calibrate on.
@@ -53,7 +57,7 @@ type Options struct {
 	Importance map[string][]float32
 	// Folder keeps finished parts, so that a run that was stopped can go on.
 	Folder string
-	// Memory is the most bytes of residual streams to keep out of Folder.
+	// Memory is the most bytes of activations to hold. The rest go to Folder, or are computed again.
 	Memory   int64
 	Progress job.Progress
 }
@@ -71,6 +75,7 @@ type Run struct {
 // Start prepares a run. It reads every weight once, to know the model again on a resume.
 func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error) {
 	r := &Run{Options: o, original: original, width: original.Spec.Width, length: len(o.Chunks[0])}
+	original.Brief = true
 	r.twin = original.Twin(original.Source.Overlay())
 	identity, err := r.identity(ctx)
 	r.journal = &journal{folder: o.Folder, identity: identity}
@@ -122,8 +127,11 @@ type quantizer struct {
 	journal *journal
 	// The residual streams: the original's, and that of the model quantized so far.
 	wanted, actual *stream
-	done, steps    int64
-	resumed        bool
+	// kept has the twin's inputs to a stage, for as many chunks as there is room, so
+	// that they need not be computed again once the stage is rounded.
+	kept        [][]float32
+	done, steps int64
+	resumed     bool
 }
 
 // part makes and saves the named tensors, or finds them saved and calls replay.

@@ -11,21 +11,9 @@ import (
 	"github.com/zenlm/zq/internal/transcode"
 )
 
-const (
-	// importanceShare is how much another calibration counts, beside the full covariance of ours.
-	importanceShare = 0.05
-	medianDamping   = 0.1
-)
-
 // round gives the twin the named matrices: with feedback those that s, which may be
 // nil, covers, and the rest rounded to nearest.
 func (q *quantizer) round(ctx context.Context, names []string, s *statistics) error {
-	if s != nil {
-		s.covariance.Mirror(q.original.Pool())
-		if importance := q.Importance[s.names[0]]; importance != nil {
-			s.blend(importance, importanceShare)
-		}
-	}
 	var factor *gptq.Factor
 	var runs []int // that factor is for
 	for _, name := range names {
@@ -41,7 +29,7 @@ func (q *quantizer) round(ctx context.Context, names []string, s *statistics) er
 		var err error
 		if own := block.Lookup(t.Type).Runs(); !slices.Equal(runs, own) {
 			runs = own
-			factor, err = q.factor(s, runs, len(q.Chunks))
+			factor, err = gptq.NewFactor(q.original.Pool(), s.covariance, s.damping, runs)
 		}
 		if err == nil {
 			err = q.roundWithFeedback(ctx, name, factor, s)
@@ -53,16 +41,17 @@ func (q *quantizer) round(ctx context.Context, names []string, s *statistics) er
 	return nil
 }
 
-// factor damps a covariance as befits the given number of chunks, and factors it.
-func (r *Run) factor(s *statistics, runs []int, chunks int) (*gptq.Factor, error) {
-	damping := gptq.Damping{Median: medianDamping, Own: r.Shrink * float32(s.columns) / float32(chunks*r.length)}
-	return gptq.NewFactor(r.original.Pool(), s.covariance, s.columns, runs, damping)
+func (r *Run) aim(s *statistics) float32 {
+	if s.shortfall != nil {
+		return r.StreamAim
+	}
+	return r.Aim
 }
 
 func (q *quantizer) roundWithFeedback(ctx context.Context, name string, factor *gptq.Factor, s *statistics) error {
 	t, typ := q.original.Source.Tensor(name), q.types[name]
 	result, err := factor.Round(ctx, q.original.Pool(), gptq.Problem{
-		Format: block.Lookup(typ), Rows: t.Rows(), Shortfall: s.shortfall, Drift: s.drift, Aim: q.Aim,
+		Format: block.Lookup(typ), Rows: t.Rows(), Shortfall: s.shortfall, Drift: s.drift, Aim: q.aim(s),
 		Read: func(first, count int, dst []float32) error { return t.Floats(first, count, dst, nil) },
 	})
 	if err != nil {
@@ -86,22 +75,24 @@ func (q *quantizer) embedding(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	q.finish(s, 0)
 	return q.round(ctx, names, s)
 }
 
 // head quantizes an output matrix of its own, after the last block.
 func (q *quantizer) head(ctx context.Context) error {
 	names := []string{model.Output}
-	s, err := q.stageStatistics(ctx, false, names)
-	if err != nil {
-		return err
+	s := q.stageStatistics(false, names)
+	if s == nil {
+		return q.round(ctx, names, nil)
 	}
-	for chunk := 0; s != nil && chunk < len(q.Chunks); chunk++ {
+	for chunk := range q.Chunks {
 		wanted, actual, err := q.states(chunk)
 		if err != nil {
 			return err
 		}
-		q.addWithDrift(s, chunk, q.original.HeadInput(wanted), q.twin.HeadInput(actual))
+		q.addWithDrift(s, q.original.HeadInput(wanted), q.twin.HeadInput(actual))
 	}
+	q.finish(s, 0)
 	return q.round(ctx, names, s)
 }

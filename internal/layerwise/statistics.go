@@ -2,21 +2,30 @@ package layerwise
 
 import (
 	"math"
+	"runtime"
 	"slices"
 
 	"github.com/zenlm/zq/internal/dense"
+	"github.com/zenlm/zq/internal/gptq"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/simd"
+)
+
+const (
+	// importanceShare is how much another calibration counts, beside the full covariance of ours.
+	importanceShare = 0.05
+	medianDamping   = 0.1
 )
 
 // statistics are sums over tokens for the matrices that share them. With X the
 // inputs, covariance is XᵀX, and at most one of the others is set: see gptq.Problem.
 type statistics struct {
 	names                        []string
-	columns                      int
-	weights                      []float32 // of each token in every chunk; nil for all alike
+	columns, tokens              int
 	covariance, shortfall, drift *dense.Matrix
-	noise                        inputNoise // only when measuring
+	weight                       float64 // of all tokens
+	sink                         sink
+	damping                      []float32 // set by finish
 }
 
 // scratch is one chunk's buffers.
@@ -25,37 +34,56 @@ type scratch struct {
 	scales, difference []float32
 }
 
-func (r *Run) newStatistics(names []string, weights []float32) *statistics {
+func (r *Run) newStatistics(names []string) *statistics {
+	runtime.GC() // or the last sums would pile up to the size of all the activations
 	columns := r.original.Source.Tensor(names[0]).Columns()
-	return &statistics{names: names, columns: columns, weights: weights, covariance: dense.New(columns, columns)}
+	return &statistics{names: names, columns: columns, covariance: dense.New(columns, columns)}
 }
 
 // add takes in one chunk's inputs, and its errors if s has a place for them.
-// factors, if not nil, multiply the tokens' weights.
-func (r *Run) add(s *statistics, chunk int, x, errors, factors []float32) {
-	b, pool := &r.scratch, r.original.Pool()
+// weights has one for each token, or is nil for all alike.
+func (r *Run) add(s *statistics, x, errors, weights []float32) {
+	b := &r.scratch
 	b.scales = matrix.Grow(b.scales, r.length)
 	for token := range b.scales {
-		weight := float32(1)
-		if s.weights != nil {
-			weight = s.weights[chunk*r.length+token]
+		weight := 1.0
+		if weights != nil {
+			weight = float64(weights[token])
 		}
-		if factors != nil {
-			weight *= factors[token]
-		}
-		b.scales[token] = float32(math.Sqrt(float64(weight)))
+		b.scales[token], s.weight = float32(math.Sqrt(weight)), s.weight+weight
 	}
-	b.inputs.Set(pool, x, s.columns, b.scales)
+	s.tokens += r.length
+	s.sink.add(x[:s.columns], errors[:len(errors)/r.length], b.scales[0]*b.scales[0])
+	r.accumulate(s, x, errors, b.scales)
+}
+
+// accumulate adds to the sums some tokens, each times its scale.
+func (r *Run) accumulate(s *statistics, x, errors, scales []float32) {
+	b, pool := &r.scratch, r.original.Pool()
+	b.inputs.Set(pool, x, s.columns, scales)
 	s.covariance.AddGram(pool, &b.inputs)
 	if s.shortfall == nil && s.drift == nil {
 		return
 	}
-	b.errors.Set(pool, errors, len(errors)/r.length, b.scales)
+	b.errors.Set(pool, errors, len(errors)/len(scales), scales)
 	if s.shortfall != nil {
 		s.shortfall.AddProduct(pool, &b.inputs, &b.errors)
 	} else {
 		s.drift.AddProduct(pool, &b.errors, &b.inputs)
 	}
+}
+
+// finish makes the sums ready to factor. The damping is for the noise in the sums of
+// ordinary tokens, so it is fixed before the sink goes in.
+func (r *Run) finish(s *statistics, sinkWeight float64) {
+	if importance := r.Importance[s.names[0]]; importance != nil {
+		s.blend(importance, importanceShare)
+	}
+	s.damping = gptq.Damping(s.covariance.Diagonal(s.columns), medianDamping, r.Shrink*float32(s.columns)/float32(s.tokens))
+	if sinkWeight > 0 {
+		r.addSink(s, sinkWeight)
+	}
+	s.covariance.Mirror(r.original.Pool())
 }
 
 // subtract sets b to a - b.
@@ -69,12 +97,8 @@ func (r *Run) subtract(a, b []float32) {
 // blend adds a share of another calibration's mean squares to the diagonal, brought
 // to the same median.
 func (s *statistics) blend(importance []float32, share float32) {
-	diagonal := make([]float32, s.columns)
-	for column := range diagonal {
-		diagonal[column] = *s.covariance.At(column, column)
-	}
 	if typical := quantile(importance, 0.5); typical > 0 {
-		scale := share * quantile(diagonal, 0.5) / typical
+		scale := share * quantile(s.covariance.Diagonal(s.columns), 0.5) / typical
 		for column, v := range importance {
 			*s.covariance.At(column, column) += scale * v
 		}

@@ -103,6 +103,9 @@ func (r *Run) embedded(m *engine.Model, chunks [][]int32, budget int64) (*stream
 }
 
 func (q *quantizer) openStreams() (err error) {
+	spec, chunks := q.original.Spec, int64(len(q.Chunks))
+	spare, inputBytes := q.Memory-2*chunks*int64(4*q.length*q.width), int64(4*q.length*max(spec.FeedForward, spec.Heads*spec.HeadWidth))
+	q.kept = make([][]float32, min(chunks, max(0, spare/inputBytes)))
 	if q.wanted, err = q.embedded(q.original, q.Chunks, q.Memory/2); err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package layerwise
 import (
 	"context"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
@@ -12,16 +11,34 @@ import (
 	"github.com/zenlm/zq/internal/simd"
 )
 
-// survey is what one backward pass through the original tells, by name. A matrix
-// has the squared norm of the loss gradient at its output, for each token of every
-// chunk; so has the embedding. The other entries are the head's.
+// survey is what one backward pass through the original tells of some chunks, by name.
+// A matrix has the squared norm of the loss gradient at its output, for each token; so
+// has the embedding.
 type survey map[string][]float32
 
+// The other entries of a survey. The first two follow a matrix's name.
 const (
+	firstRows      = ".first"          // each output's squared gradient, summed over first tokens
+	otherRows      = ".other"          // and over the rest
 	headWeights    = "head.weights"    // 1 - Σp² for each token
 	headCovariance = "head.covariance" // of its inputs under those weights, row-major, on and above the diagonal
-	headNoise      = "head.noise"      // the inputNoise of its inputs
 )
+
+// surveyChunks is enough to tell matrices apart. A gradient for every token of the text
+// would take half as long as all the rest, and gains about 1% as a weight.
+const surveyChunks = 16
+
+// split returns the chunks to survey, and others to try roundings on, both spread over the text.
+func (r *Run) split() (surveyed, others [][]int32) {
+	count := min(surveyChunks, len(r.Chunks)/2)
+	if count == 0 {
+		return r.Chunks, r.Chunks
+	}
+	for i := range count {
+		surveyed, others = append(surveyed, r.Chunks[2*i*len(r.Chunks)/(2*count)]), append(others, r.Chunks[(2*i+1)*len(r.Chunks)/(2*count)])
+	}
+	return surveyed, others
+}
 
 // surveyed returns the survey, and makes it if it is not saved.
 func (r *Run) surveyed(ctx context.Context) (survey, error) {
@@ -34,15 +51,17 @@ func (r *Run) surveyed(ctx context.Context) (survey, error) {
 }
 
 func (r *Run) backward(ctx context.Context) (survey, error) {
-	found, head := survey{}, r.newStatistics([]string{r.original.HeadName()}, nil)
-	found[headNoise] = newInputNoise(r.width)
-	done, steps := int64(0), int64(2*r.original.Spec.Layers*len(r.Chunks))
-	o := engine.BackwardOptions{Fast: true, Step: func() error {
+	found, head := survey{}, r.newStatistics([]string{r.original.HeadName()})
+	all, _ := r.split()
+	done, steps := int64(0), int64(2*r.original.Spec.Layers*len(all))
+	// Nobody asks what follows the first few tokens of a prompt.
+	o := engine.BackwardOptions{Fast: true, From: r.length / 32, Step: func() error {
 		done++
 		r.Progress.Steps("weighing tokens", done, steps)
 		return nil
 	}}
-	for chunks := range slices.Chunk(r.Chunks, engine.SweepChunks(r.length)) {
+	o.Gradient = func(_ int, name string, g []float32) { found.addRows(name, g, len(g)/r.length) }
+	for chunks := range slices.Chunk(all, engine.SweepChunks(r.length)) {
 		results, err := r.original.Backward(ctx, chunks, o)
 		if err != nil {
 			return nil, err
@@ -53,8 +72,7 @@ func (r *Run) backward(ctx context.Context) (survey, error) {
 			}
 			found[model.Embedding] = append(found[model.Embedding], result.Embedding...)
 			found[headWeights] = append(found[headWeights], result.Head...)
-			r.add(head, 0, result.States, nil, result.Head)
-			inputNoise(found[headNoise]).add(result.States, result.Head)
+			r.add(head, result.States, nil, result.Head)
 		}
 		o.FirstChunk += len(chunks)
 	}
@@ -66,66 +84,43 @@ func (r *Run) backward(ctx context.Context) (survey, error) {
 	return found, nil
 }
 
-// tokenWeights returns the weight of each token for matrices that share an input,
-// or nil if the recipe uses no gradients.
-func (r *Run) tokenWeights(ctx context.Context, names []string) ([]float32, error) {
-	if r.Weighting != Gradient {
-		return nil, nil
+// addRows takes in one chunk's gradient at a matrix's output, [tokens][rows].
+func (s survey) addRows(name string, g []float32, rows int) {
+	if s[name+firstRows] == nil {
+		s[name+firstRows], s[name+otherRows] = make([]float32, rows), make([]float32, rows)
 	}
-	found, err := r.surveyed(ctx)
-	if err != nil {
-		return nil, err
+	simd.AddSquares(s[name+firstRows], g)
+	for token := range slices.Chunk(g[rows:], rows) {
+		simd.AddSquares(s[name+otherRows], token)
 	}
-	if names[0] == model.Output {
-		return found[headWeights], nil
-	}
-	// The squared norm is the true weight, but a few tokens would then be all the text.
-	weights := make([]float32, len(found[headWeights]))
-	for _, name := range names {
-		simd.Add(weights, found[name])
-	}
-	limit := quantile(weights, 0.999)
-	if !(limit > 0 && limit <= math.MaxFloat32) {
-		return nil, nil
-	}
-	for token, square := range weights {
-		weights[token] = float32(math.Sqrt(float64(min(square/limit, 1))))
-	}
-	return weights, nil
 }
 
-// endStatistics returns the covariance under which the embedding's or the head's
-// loss is twice the KL divergence that it causes, summed over the tokens.
-func (r *Run) endStatistics(found survey, name string) *statistics {
-	s := r.newStatistics([]string{name}, nil)
-	if name == r.original.HeadName() {
-		s.noise = found[headNoise]
-		for i, v := range found[headCovariance] {
-			*s.covariance.At(i/r.width, i%r.width) = v
-		}
+// addLookups adds to a tied embedding's covariance the cost of its errors as an
+// embedding, where they meet a gradient that may point anywhere.
+func (s survey) addLookups(to *statistics, scale float32) {
+	energy := scale * simd.Sum(s[model.Embedding]) / float32(to.columns)
+	for column := range to.columns {
+		*to.covariance.At(column, column) += energy
 	}
-	if name == model.Embedding { // its error meets a gradient that may point anywhere
-		energy := simd.Sum(found[model.Embedding]) / float32(r.width)
-		for column := range r.width {
-			*s.covariance.At(column, column) += energy
-		}
-	}
-	return s
 }
 
 // tiedStatistics returns the covariance for an embedding that is also the head.
 func (r *Run) tiedStatistics(ctx context.Context) (*statistics, error) {
-	if r.Weighting == Gradient {
+	s := r.newStatistics([]string{model.Embedding})
+	if r.Sink == Gradient {
 		found, err := r.surveyed(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return r.endStatistics(found, model.Embedding), nil
+		for i, v := range found[headCovariance] {
+			*s.covariance.At(i/r.width, i%r.width) = v
+		}
+		s.tokens = len(found[headWeights])
+		found.addLookups(s, 1)
+		return s, nil
 	}
-	// Without gradients, a quarter of the text gives the head's side, and a share of
-	// the typical diagonal stands in for the embedding's.
-	s := r.newStatistics([]string{model.Embedding}, nil)
-	sample := r.Chunks[:(len(r.Chunks)+3)/4]
+	// Without gradients, a share of the typical diagonal stands in for the embedding's side.
+	sample, _ := r.split()
 	done, steps := int64(0), int64(r.original.Spec.Layers*len(sample))
 	for chunks := range slices.Chunk(sample, engine.SweepChunks(r.length)) {
 		states, err := r.original.Sweep(ctx, chunks, engine.SweepOptions{Step: func() error {
@@ -137,7 +132,7 @@ func (r *Run) tiedStatistics(ctx context.Context) (*statistics, error) {
 			return nil, err
 		}
 		for _, x := range states {
-			r.add(s, 0, x, nil, nil)
+			r.add(s, x, nil, nil)
 		}
 	}
 	s.blend(slices.Repeat([]float32{1}, r.width), 0.5)

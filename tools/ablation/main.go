@@ -28,19 +28,25 @@ var (
 type step struct {
 	title, method, mix string
 	recipe             *layerwise.Recipe
+	fold               bool
 }
 
 func steps() []step {
-	full := layerwise.Feedback
+	full, recipe := layerwise.Feedback, layerwise.Recipe{}
+	adding := func(title string, add func()) step {
+		add()
+		return step{title: title, method: "gptq", mix: "stock", recipe: new(recipe)}
+	}
 	return []step{
-		{"`rtn`", "rtn", "stock", nil},
-		{"error feedback, with scales chosen under it", "gptq", "stock", &layerwise.Recipe{}},
-		{"covariance shrunk toward its diagonal", "gptq", "stock", &layerwise.Recipe{Shrink: full.Shrink}},
-		{"aimed at the original's outputs", "gptq", "stock", &layerwise.Recipe{Shrink: full.Shrink, Aim: full.Aim}},
-		{"residual stream mended", "gptq", "stock", &layerwise.Recipe{Shrink: full.Shrink, Aim: full.Aim, MendStream: true}},
-		{"tokens weighted by the stream's size: `gptq`", "gptq", "stock", &full},
-		{"tokens weighted by gradients instead", "best", "stock", nil},
-		{"measured mix: `best`", "best", "measured", nil},
+		{title: "`rtn`", method: "rtn", mix: "stock"},
+		adding("error feedback, with scales chosen under it", func() {}),
+		adding("covariance shrunk toward its diagonal", func() { recipe.Shrink = full.Shrink }),
+		adding("aimed at the original's outputs", func() { recipe.Aim, recipe.StreamAim = full.Aim, full.StreamAim }),
+		adding("residual stream mended, in proportion to its size", func() { recipe.MendStream, recipe.Relative = true, true }),
+		adding("the first token in full: `gptq`", func() { recipe = full }),
+		{title: "weights from gradients", method: "best", mix: "stock"},
+		{title: "measured mix: `best`", method: "best", mix: "measured"},
+		{title: "`--fold`", method: "best", mix: "measured", fold: true},
 	}
 }
 
@@ -64,7 +70,7 @@ func run(ctx context.Context) error {
 		}
 		start := time.Now()
 		file, err := quantize.Run(ctx, quantize.Options{
-			Model: *model, Output: filepath.Join(dir, "model.gguf"), Type: *mix, Method: s.method, Mix: s.mix,
+			Model: *model, Output: filepath.Join(dir, "model.gguf"), Type: *mix, Method: s.method, Mix: s.mix, Fold: s.fold,
 			Calibration: *calibration, Chunks: *chunks, NoEval: true,
 		})
 		if err != nil {
