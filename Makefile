@@ -47,6 +47,7 @@ lint-python: $(lint_env)/installed
 generate:
 	cd internal/generate && go run ./vector -pkg simd -out ../simd/vector_amd64.s -stubs ../simd/stubs_amd64.go -table ../simd/table_amd64.go
 	cd internal/generate && go run ./product -pkg matrix -out ../matrix/product_amd64.s -stubs ../matrix/stubs_amd64.go -table ../matrix/table_amd64.go
+	cd internal/generate && go run ./neon
 	gofmt -w $(generated)
 
 generate-check: generate
@@ -65,7 +66,9 @@ cross:
 	GOOS=windows GOARCH=amd64 go build ./...
 	GOOS=js GOARCH=wasm go build ./...
 	@command -v $(QEMU) > /dev/null || { echo "$(QEMU) is not on PATH: install qemu-user, or set QEMU" >&2; exit 1; }
-	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/block ./internal/simd ./internal/matrix
+	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/block ./internal/simd ./internal/matrix ./internal/dense
+	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/engine -run TestLogits
+	GOOS=linux GOARCH=arm64 go vet ./internal/simd ./internal/matrix
 	GOAMD64=v3 go test ./internal/block
 
 # "go test -fuzz" takes one target of one package at a time.

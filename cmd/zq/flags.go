@@ -19,7 +19,7 @@ const maxThreads = 1024
 type globalFlags struct {
 	Threads      int    `short:"t" placeholder:"N" help:"Worker threads (default: all processors)."`
 	Device       string `default:"auto" help:"Where to compute: auto or cpu."`
-	Kernels      string `default:"auto" help:"CPU kernel level: auto, go, avx2 or avx512."`
+	Kernels      string `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
 	TokenizerPre string `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
 	Config       string `placeholder:"FILE" help:"TOML file of flag values."`
 	JSON         bool   `help:"Print the result as JSON."`

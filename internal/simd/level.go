@@ -13,14 +13,15 @@ import (
 // Level is an instruction set that kernels are written for.
 type Level int
 
-// The levels, slowest first.
+// The levels, each processor's slowest first.
 const (
 	Go Level = iota
 	AVX2
 	AVX512 // with VNNI
+	NEON   // with the dot product instructions
 )
 
-var levelNames = [...]string{"go", "avx2", "avx512"}
+var levelNames = [...]string{"go", "avx2", "avx512", "neon"}
 
 func (l Level) String() string { return levelNames[l] }
 
@@ -44,6 +45,9 @@ func ParseLevel(name string) (Level, error) {
 	}
 	return Levels()[index], nil
 }
+
+// hasEncoders reports whether the level has the encoders' kernels, and not only those that run a model.
+func hasEncoders() bool { return current == AVX2 || current == AVX512 }
 
 // vectorPart returns how many of n leading elements the assembly handles.
 func vectorPart(n int) int {

@@ -93,6 +93,12 @@ func toHalvesAVX2(dst *byte, x *float32, n int)
 func toHalvesAVX512(dst *byte, x *float32, n int)
 
 //go:noescape
+func addProductAVX2(out *float32, a *float32, b *float32, n int, factor float32)
+
+//go:noescape
+func addProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
+
+//go:noescape
 func tryAVX2(x *float32, weights *float32, n int, trial *float32, low float32, high float32)
 
 //go:noescape
@@ -139,12 +145,6 @@ func spreadAVX2(x *float32, n int, errors *float32, factors *float32)
 
 //go:noescape
 func spreadAVX512(x *float32, n int, errors *float32, factors *float32)
-
-//go:noescape
-func addProductAVX2(out *float32, a *float32, b *float32, n int, factor float32)
-
-//go:noescape
-func addProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
 
 //go:noescape
 func nearestOfEightAVX2(x *float32, weights *float32, signs *float32, step *float32, levels *float32, runs *uint16, count int, tables *float32, q *float32, sums *float32)

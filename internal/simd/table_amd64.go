@@ -117,6 +117,14 @@ func toHalvesVector(dst *byte, x *float32, n int) {
 	}
 }
 
+func addProductVector(out, a, b *float32, n int, factor float32) {
+	if current == AVX512 {
+		addProductAVX512(out, a, b, n, factor)
+	} else {
+		addProductAVX2(out, a, b, n, factor)
+	}
+}
+
 func tryVector(x, weights *float32, n int, trial *float32, low, high float32) {
 	if current == AVX512 {
 		tryAVX512(x, weights, n, trial, low, high)
@@ -178,14 +186,6 @@ func spreadVector(x *float32, n int, errors, factors *float32) {
 		spreadAVX512(x, n, errors, factors)
 	} else {
 		spreadAVX2(x, n, errors, factors)
-	}
-}
-
-func addProductVector(out, a, b *float32, n int, factor float32) {
-	if current == AVX512 {
-		addProductAVX512(out, a, b, n, factor)
-	} else {
-		addProductAVX2(out, a, b, n, factor)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	. "github.com/mmcloughlin/avo/build"
@@ -13,7 +14,7 @@ import (
 	. "github.com/zenlm/zq/internal/generate/x86"
 )
 
-var table = flag.String("table", "", "the Go file that picks a level's kernel; its _other twin is written too")
+var table = flag.String("table", "", "the Go file that picks a level's kernel; those for other processors are written beside it")
 
 type kernel struct {
 	name, signature string
@@ -38,6 +39,11 @@ var kernels = []kernel{
 	{"fromHalves", "(dst *float32, x *byte, n int)", widen(VCVTPH2PS)},
 	{"fromBrains", "(dst *float32, x *byte, n int)", widen(LoadBrains)},
 	{"toHalves", "(dst *byte, x *float32, n int)", toHalves},
+	{"addProduct", "(out, a, b *float32, n int, factor float32)", addProduct},
+}
+
+// Unlike those above, these have no counterpart in command neon.
+var encoderKernels = []kernel{
 	{"try", "(x, weights *float32, n int, trial *float32, low, high float32)", try(newRange)},
 	{"tryLadder", "(x, weights *float32, n int, trial, ladder *float32)", try(newLadder)},
 	{"feed", "(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32)", feed(newRange)},
@@ -46,7 +52,6 @@ var kernels = []kernel{
 	{"summarize", "(out, x, weights *float32, n int)", summarize},
 	{"weigh", "(weights, x, importance *float32, n int, limit, share float32)", weigh},
 	{"spread", "(x *float32, n int, errors, factors *float32)", spread},
-	{"addProduct", "(out, a, b *float32, n int, factor float32)", addProduct},
 	{"nearestOfEight", nearestSignature, nearest(8, 3)},
 	{"nearestOfFour", nearestSignature, nearest(4, 8)},
 	{"signs", "(signs, x, weights *float32, flip float32)", signs},
@@ -65,9 +70,9 @@ var parameter = regexp.MustCompile(`(?:\(|, )(\w+)`)
 // The levels are told apart by a branch, not by a table of functions, so that the
 // compiler sees that no argument escapes.
 func main() {
-	const absent = " {\npanic(\"simd: this processor has only the Go level\")\n}\n"
-	native, other := "package simd\n", "//go:build !amd64\n\npackage simd\n"
-	for _, k := range kernels {
+	const absent = " {\npanic(\"simd: this processor has no such kernel\")\n}\n"
+	native, plain, other := "package simd\n", "//go:build !amd64 && !arm64\n\npackage simd\n", "//go:build !amd64\n\npackage simd\n"
+	for i, k := range slices.Concat(kernels, encoderKernels) {
 		for _, level := range Levels {
 			f, _ := level.Begin(k.name, "func"+k.signature)
 			k.body(f)
@@ -84,7 +89,11 @@ func main() {
 		}
 		header := "\nfunc " + k.name + "Vector" + k.signature + " {\n"
 		native += header + fmt.Sprintf(body, call(AVX512), call(AVX2)) + "\n}\n"
-		other += "\nfunc " + k.name + "Vector" + k.signature + absent
+		if stub := "\nfunc " + k.name + "Vector" + k.signature + absent; i < len(kernels) {
+			plain += stub
+		} else {
+			other += stub
+		}
 	}
 	for _, k := range pairKernels {
 		f, name := AVX512.Begin(k.name, "func"+k.signature)
@@ -94,5 +103,6 @@ func main() {
 	}
 	Generate()
 	WriteTable(*table, native)
-	WriteTable(strings.Replace(*table, "_amd64", "_other", 1), other)
+	WriteTable(strings.Replace(*table, "_amd64", "_other", 1), plain)
+	WriteTable(strings.Replace(*table, "_amd64", "_encoders_other", 1), other)
 }

@@ -1,0 +1,84 @@
+package arm
+
+// Op is a vector instruction, with its register fields zero.
+type Op struct {
+	name string
+	code uint32
+}
+
+// For Do, with two sources. They work on 32-bit lanes unless their names say otherwise.
+var (
+	FADD, FSUB = Op{"fadd", 0x4e20d400}, Op{"fsub", 0x4ea0d400}
+	FMUL, FDIV = Op{"fmul", 0x6e20dc00}, Op{"fdiv", 0x6e20fc00}
+	FMLA, FMLS = Op{"fmla", 0x4e20cc00}, Op{"fmls", 0x4ea0cc00}
+	FMAX, FMIN = Op{"fmax", 0x4e20f400}, Op{"fmin", 0x4ea0f400}
+	FADDP      = Op{"faddp", 0x6e20d400}
+	ADD, MLA   = Op{"add", 0x4ea08400}, Op{"mla", 0x4ea09400}
+	SMAX, SDOT = Op{"smax", 0x4ea06400}, Op{"sdot", 0x4e809400}
+	AND, ORR   = Op{"and", 0x4e201c00}, Op{"orr", 0x4ea01c00}
+	SUBBytes   = Op{"sub.16b", 0x6e208400}
+	TBL        = Op{"tbl", 0x4e000000}
+)
+
+// For Do, with one source. One that widens reads the low half, and one that narrows
+// writes it; High gives the form for the other half.
+var (
+	SCVTF, FCVTNS, FRINTN = Op{"scvtf", 0x4e21d800}, Op{"fcvtns", 0x4e21a800}, Op{"frintn", 0x4e218800}
+	FABS, REV64           = Op{"fabs", 0x4ea0f800}, Op{"rev64", 0x4ea00800}
+	ADDV, SMAXV, FMAXV    = Op{"addv", 0x4eb1b800}, Op{"smaxv", 0x4eb0a800}, Op{"fmaxv", 0x6e30f800}
+	FCVTL, FCVTN          = Op{"fcvtl", 0x0e217800}, Op{"fcvtn", 0x0e216800} // from and to halves
+	SHLL                  = Op{"shll.4s", 0x2e613800}                        // from bfloat16
+	SXTLBytes, SXTLShorts = Op{"sxtl.8h", 0x0f08a400}, Op{"sxtl.4s", 0x0f10a400}
+	UXTLBytes             = Op{"uxtl.8h", 0x2f08a400}
+	SQXTNBytes            = Op{"sqxtn.8b", 0x0e214800}
+	SQXTNShorts           = Op{"sqxtn.4h", 0x0e614800}
+)
+
+// For ByLane.
+var (
+	FMLALane, FMLSLane = Op{"fmla", 0x4f801000}, Op{"fmls", 0x4f805000}
+	FMULLane, MLALane  = Op{"fmul", 0x4f809000}, Op{"mla", 0x6f800000}
+	SDOTLane           = Op{"sdot", 0x4f80e000}
+)
+
+// High returns the form of an instruction that widens or narrows for the high half.
+func (op Op) High() Op { return Op{op.name + ".high", op.code | 1<<30} }
+
+// Do writes an instruction.
+func (k *Kernel) Do(op Op, dst V, sources ...V) {
+	code := op.code | uint32(dst) | uint32(sources[0])<<5
+	if len(sources) > 1 {
+		code |= uint32(sources[1]) << 16
+	}
+	k.Line("WORD $0x%08x // %s %d %d", code, op.name, dst, sources)
+}
+
+// ByLane writes an instruction whose second source is one 32-bit lane of b.
+func (k *Kernel) ByLane(op Op, dst, a, b V, lane int) {
+	k.Do(Op{op.name + ".lane" + string(rune('0'+lane)), op.code | uint32(lane&1)<<21 | uint32(lane>>1)<<11}, dst, a, b)
+}
+
+// Shift moves each lane of the given number of bits left, or right if by is negative.
+func (k *Kernel) Shift(dst, src V, bits, by int) {
+	switch {
+	case by > 0:
+		k.Do(Op{"shl", 0x4f005400 | uint32(bits+by)<<16}, dst, src)
+	case by < 0:
+		k.Do(Op{"ushr", 0x6f000400 | uint32(2*bits+by)<<16}, dst, src)
+	case dst != src:
+		k.Move(dst, src)
+	}
+}
+
+// Move copies a register.
+func (k *Kernel) Move(dst, src V) { k.Do(ORR, dst, src, src) }
+
+// Spread fills dst with the lowest 32-bit lane of src.
+func (k *Kernel) Spread(dst, src V) { k.Line("VDUP V%d.S[0], V%d.S4", src, dst) }
+
+// Zero clears registers.
+func (k *Kernel) Zero(vectors ...V) {
+	for _, v := range vectors {
+		k.Line("VMOVI $0, V%d.B16", v)
+	}
+}
