@@ -68,7 +68,7 @@ linters:
             - *bench
             - *quantize
             - *jobs
-            - &steps "!${base-path}/internal/{calibrate,describe,fold,layerwise,reply,score,transcode}/**"
+            - &steps "!${base-path}/internal/{calibrate,describe,fold,layerwise,reply,score,shape,transcode}/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/calibrate, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/describe, desc: *up }
@@ -76,6 +76,7 @@ linters:
             - { pkg: github.com/zenlm/zq/internal/layerwise, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/reply, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/score, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/shape, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/transcode, desc: *up }
         engine:
           files:

@@ -21,6 +21,9 @@ import (
 
 // TestMain lets the test program stand in for llama-bench.
 func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == "version" {
+		os.Exit(1)
+	}
 	if len(os.Args) < 2 || os.Args[1] != "-m" {
 		m.Run()
 		return
@@ -95,7 +98,7 @@ func TestEveryRepetitionRecomputes(t *testing.T) {
 	m, err := engine.Open(t.Context(), testmodel.Write(t, testmodel.Options{Width: 16, Heads: 1, Layers: 1, Context: 2048}), job.Settings{})
 	testenv.Must(t, err)
 	defer m.Close()
-	session, err := m.NewSession(t.Context())
+	_, err = m.NewSession(t.Context()) // which loads the blocks
 	testenv.Must(t, err)
 	for _, test := range []struct {
 		row    Row
@@ -108,9 +111,12 @@ func TestEveryRepetitionRecomputes(t *testing.T) {
 	} {
 		counter := &passCounter{Context: t.Context()}
 		var after []int
-		r := &runner{Options: Options{Repetitions: 4}, model: m, session: session, random: rand.New(rand.NewPCG(1, 1))}
-		r.Progress = func(job.Event) { after, counter.passes = append(after, counter.passes), 0 }
-		testenv.Must(t, r.measure(counter, &test.row))
+		r := &runner{model: m, random: rand.New(rand.NewPCG(1, 1))}
+		for range 4 {
+			_, err := r.timeHere(counter, &test.row)
+			testenv.Must(t, err)
+			after, counter.passes = append(after, counter.passes), 0
+		}
 		// The first count holds the warm-up too.
 		warmUp := (test.row.Depth + test.row.Prompt + test.row.Decode + 511) / 512
 		if want := []int{warmUp + test.passes, test.passes, test.passes, test.passes}; !slices.Equal(after, want) {
@@ -152,6 +158,8 @@ func TestImpossibleTestsAreRefused(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Options{Architecture: "gpt2", Context: 32})
 	for _, o := range []Options{
 		{Prompts: []int{0}, Decodes: []int{0}}, {Depths: []int{-1}}, {Repetitions: -1}, {Prompts: []int{math.MaxInt}, Depths: []int{1}},
+		{Shape: "qwen3-4b"}, {Type: "Q4_0"}, {Save: "x"}, {Peer: "a", Baseline: "b"}, {MaxRegression: new(0.05)}, {Peer: "a", MaxRegression: new(1.0)},
+		{Peer: "a", MaxRegression: new(math.NaN())}, {TimeLimit: -1}, {SaveBaseline: "x", Repetitions: 1},
 	} {
 		o.Model = model
 		if _, err := Run(t.Context(), o); !usage.Is(err) {

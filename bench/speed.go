@@ -1,35 +1,77 @@
 package bench
 
-import "math"
+import (
+	"math"
+
+	"gonum.org/v1/gonum/mathext"
+)
 
 // Speed is one program's timings of a test.
 type Speed struct {
 	// Mean and Deviation are in tokens a second, over the repetitions.
-	Mean        float64 `json:"avg_ts"`
-	Deviation   float64 `json:"stddev_ts"`
-	Nanoseconds []int64 `json:"samples_ns"`
+	Mean      float64 `json:"avg_ts"`
+	Deviation float64 `json:"stddev_ts"`
+	// MeanNanoseconds of a prompt is the time to its first token.
+	MeanNanoseconds int64   `json:"avg_ns"`
+	Nanoseconds     []int64 `json:"samples_ns"`
+}
+
+// Interval holds the true ratio with the given confidence.
+type Interval struct {
+	Low        float64 `json:"low"`
+	High       float64 `json:"high"`
+	Confidence float64 `json:"confidence"`
 }
 
 func speedOf(tokens int, nanoseconds []int64) Speed {
-	s, count := Speed{Nanoseconds: nanoseconds}, float64(len(nanoseconds))
-	rate := func(sample int64) float64 { return 1e9 * float64(tokens) / float64(sample) }
-	for _, sample := range nanoseconds {
-		s.Mean += rate(sample) / count
+	rates := summarize(len(nanoseconds), func(i int) float64 { return 1e9 * float64(tokens) / float64(nanoseconds[i]) })
+	times := summarize(len(nanoseconds), func(i int) float64 { return float64(nanoseconds[i]) })
+	return Speed{Mean: rates.mean, Deviation: math.Sqrt(rates.variance), MeanNanoseconds: int64(times.mean), Nanoseconds: nanoseconds}
+}
+
+type summary struct{ count, mean, variance float64 }
+
+func summarize(count int, value func(i int) float64) summary {
+	s := summary{count: float64(count)}
+	for i := range count {
+		s.mean += value(i) / s.count
 	}
-	var squares float64
-	for _, sample := range nanoseconds {
-		squares += (rate(sample) - s.Mean) * (rate(sample) - s.Mean)
+	for i := range count {
+		s.variance += (value(i) - s.mean) * (value(i) - s.mean) / max(1, s.count-1)
 	}
-	s.Deviation = math.Sqrt(squares / max(1, count-1))
 	return s
 }
 
-// ratio pairs each of our samples with the peer's next to it in time, so that a
+// estimate is the logarithm of a ratio of speeds, with Student's uncertainty.
+type estimate struct{ mean, standardError, freedom float64 }
+
+// paired compares each of our samples with the peer's next to it in time, so that a
 // drift in the machine's speed cancels.
-func ratio(ours, theirs []int64) float64 {
-	var logs float64
-	for i := range ours {
-		logs += math.Log(float64(theirs[i]) / float64(ours[i]))
+func paired(ours, theirs []int64) estimate {
+	s := summarize(len(ours), func(i int) float64 { return math.Log(float64(theirs[i]) / float64(ours[i])) })
+	return estimate{s.mean, math.Sqrt(s.variance / s.count), s.count - 1}
+}
+
+// unpaired is Welch's comparison of samples from different runs.
+func unpaired(ours, theirs []int64) estimate {
+	logs := func(samples []int64) summary {
+		return summarize(len(samples), func(i int) float64 { return math.Log(float64(samples[i])) })
 	}
-	return math.Exp(logs / float64(len(ours)))
+	a, b := logs(ours), logs(theirs)
+	u, v := a.variance/a.count, b.variance/b.count
+	e := estimate{b.mean - a.mean, math.Sqrt(u + v), min(a.count, b.count) - 1}
+	if e.freedom > 0 && u+v > 0 {
+		e.freedom = (u + v) * (u + v) / (u*u/(a.count-1) + v*v/(b.count-1))
+	}
+	return e
+}
+
+// interval returns nil if there are too few samples to tell their noise.
+func (e estimate) interval(confidence float64) *Interval {
+	if e.freedom <= 0 {
+		return nil
+	}
+	x := mathext.InvRegIncBeta(e.freedom/2, 0.5, 1-confidence)
+	margin := min(e.standardError*math.Sqrt(e.freedom*(1-x)/x), 50) // so that the ends are finite
+	return &Interval{math.Exp(e.mean - margin), math.Exp(e.mean + margin), confidence}
 }

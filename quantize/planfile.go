@@ -46,15 +46,7 @@ func (r *run) savePlan() error {
 	if err := r.checkOutput(r.options.SavePlan, 0, append([]string{r.Output}, r.source.Paths...)...); err != nil {
 		return err
 	}
-	file, err := atomicfile.Create(r.options.SavePlan, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Abort()
-	if _, err := file.Write(append(text, '\n')); err != nil {
-		return err
-	}
-	return file.Commit()
+	return atomicfile.Write(r.options.SavePlan, append(text, '\n'))
 }
 
 func readPlan(path string) (*planFile, error) {

@@ -1,6 +1,13 @@
 package main
 
 import (
+	"cmp"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
 	"github.com/zenlm/zq/bench"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/usage"
@@ -8,24 +15,93 @@ import (
 
 type benchCommand struct {
 	modelFlags
-	Prompts     []int    `name:"n-prompt" short:"p" default:"512" help:"Prompt lengths; 0 skips the test."`
-	Decodes     []int    `name:"n-gen" short:"n" default:"128" help:"Numbers of tokens to generate; 0 skips the test."`
-	Depths      []int    `name:"n-depth" short:"d" default:"0" help:"Numbers of tokens already in the context."`
-	Repetitions int      `short:"r" default:"5" help:"Repetitions of each test."`
-	Peer        string   `placeholder:"PATH" help:"A llama-bench program to take turns with."`
-	PeerArg     []string `sep:"none" allow:"flags" placeholder:"ARG" help:"One more argument for the peer. May be repeated."`
+	Shape         string        `placeholder:"NAME" help:"A random model in place of MODEL: qwen3-0.6b, qwen3-4b or llama3-8b."`
+	Type          string        `placeholder:"MIX" help:"The named mix of --shape (default: Q4_K_M)."`
+	Save          string        `placeholder:"FILE" help:"Keep the model of --shape as a GGUF file."`
+	Prompts       []int         `name:"n-prompt" short:"p" default:"512" help:"Prompt lengths; 0 skips the test."`
+	Decodes       []int         `name:"n-gen" short:"n" default:"128" help:"Numbers of tokens to generate; 0 skips the test."`
+	Depths        []int         `name:"n-depth" short:"d" default:"0" help:"Numbers of tokens already in the context."`
+	Repetitions   int           `short:"r" default:"5" help:"Repetitions of each test."`
+	Peer          string        `placeholder:"PATH" help:"A llama-bench or another zq to take turns with."`
+	PeerArg       []string      `sep:"none" allow:"flags" placeholder:"ARG" help:"One more argument for the peer. May be repeated."`
+	Baseline      string        `placeholder:"FILE" help:"Compare with the figures that --save-baseline stored."`
+	SaveBaseline  string        `placeholder:"FILE" help:"Store the figures."`
+	MaxRegression *string       `placeholder:"N%" help:"Exit with 3 if a test is surely slower than the peer or the baseline by more than this."`
+	TimeLimit     time.Duration `default:"5m" help:"How long to add rounds while a verdict is unclear."`
+	Inconclusive  string        `default:"pass" help:"What a verdict that stays unclear counts as: pass or fail."`
+	Format        string        `default:"table" help:"table, json, markdown, go (for benchstat) or junit."`
+}
+
+// Validate is called by kong.
+func (c *benchCommand) Validate() error {
+	if c.Shape != "" && c.model() == "" {
+		return nil
+	}
+	return c.modelFlags.Validate()
+}
+
+// parsePercent insists on the sign, since 0.05 could mean 5% or a hundredth of that.
+func parsePercent(flag string, text *string) (*float64, error) {
+	if text == nil {
+		return nil, nil
+	}
+	number, signed := strings.CutSuffix(strings.TrimSpace(*text), "%")
+	value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if err != nil || math.IsNaN(value) || !signed && value != 0 {
+		return nil, usage.Errorf("%s is %q, which is not a percentage: write one such as 5%%", flag, *text)
+	}
+	return new(value / 100), nil
 }
 
 func (c *benchCommand) Run(in *invocation) error {
 	if c.Repetitions == 0 { // to bench.Run it would mean the default
 		return usage.Errorf("-r is 0, but a test needs at least 1 repetition")
 	}
+	regression, percentErr := parsePercent("--max-regression", c.MaxRegression)
+	format, formatErr := usage.Choice("--format", c.Format, "table", "json", "markdown", "go", "junit")
+	unclear, unclearErr := usage.Choice("--inconclusive", c.Inconclusive, "pass", "fail")
+	if err := cmp.Or(percentErr, formatErr, unclearErr); err != nil {
+		return err
+	}
+	if in.json = in.json || format == "json"; in.json && format != "json" && format != "table" {
+		return usage.Errorf("--json contradicts --format %s: give one", format)
+	}
 	result, err := bench.Run(in.ctx, bench.Options{
-		Settings: in.settings, Model: c.model(), Prompts: c.Prompts, Decodes: c.Decodes, Depths: c.Depths,
-		Repetitions: c.Repetitions, Peer: c.Peer, PeerArguments: c.PeerArg,
+		Settings: in.settings, Model: c.model(), Shape: c.Shape, Type: c.Type, Save: c.Save,
+		Prompts: c.Prompts, Decodes: c.Decodes, Depths: c.Depths, Repetitions: c.Repetitions,
+		Peer: c.Peer, PeerArguments: c.PeerArg, Self: in.executable, Baseline: c.Baseline, SaveBaseline: c.SaveBaseline,
+		MaxRegression: regression, TimeLimit: cmp.Or(c.TimeLimit, time.Nanosecond), // 0 adds no rounds
 	})
 	if err != nil {
 		return err
 	}
-	return in.report(result.Rows, func() string { return reports.Bench(result) })
+	strict := unclear == "fail"
+	write := map[string]func(bench.Result) string{
+		"table": reports.Bench, "markdown": reports.BenchMarkdown, "go": reports.BenchGo,
+		"junit": func(r bench.Result) string { return reports.BenchJUnit(r, strict) },
+	}[format]
+	if err := in.report(result.Rows, func() string { return write(result) }); err != nil {
+		return err
+	}
+	return benchVerdict(in, result, regression, strict)
+}
+
+func benchVerdict(in *invocation, result bench.Result, regression *float64, strict bool) error {
+	var tests []string
+	for _, row := range result.Rows {
+		if row.Verdict == result.Verdict {
+			tests = append(tests, reports.BenchTest(row)+" has a ratio of "+reports.BenchRatio(row))
+		}
+	}
+	switch figures := strings.Join(tests, ", and "); result.Verdict {
+	case "fail":
+		return gateError{fmt.Errorf("the speed fell by more than --max-regression %.4g%%: %s", 100**regression, figures)}
+	case "inconclusive":
+		err := fmt.Errorf("the gate is inconclusive: %s; raise --time-limit, or use a quieter machine", figures)
+		if strict {
+			return gateError{err}
+		}
+		in.settings.Progress.Warnf("%v", err)
+	}
+	return nil
 }

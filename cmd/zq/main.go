@@ -35,7 +35,7 @@ type commandLine struct {
 	Quantize quantizeCommand `cmd:"" help:"Calibrate, quantize, and check the result against the original."`
 	Eval     evalCommand     `cmd:"" help:"Measure perplexity, and KL divergence from a base."`
 	Run      runCommand      `cmd:"" help:"Answer one prompt, or chat."`
-	Bench    benchCommand    `cmd:"" help:"Measure prompt and decode speed."`
+	Bench    benchCommand    `cmd:"" help:"Measure prompt and decode speed, or gate on it."`
 	Info     infoCommand     `cmd:"" help:"Describe a model from its headers."`
 	Tokenize tokenizeCommand `cmd:"" help:"Print the token ids of standard input."`
 	Version  versionCommand  `cmd:"" help:"Print the version."`
@@ -46,6 +46,7 @@ type process struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	getenv         func(string) string
+	executable     string // this program, or "" if that is not known
 }
 
 // invocation is what a command runs with.
@@ -62,8 +63,9 @@ type gateError struct{ error }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal kills at once
-	os.Exit(process{os.Stdin, os.Stdout, os.Stderr, os.Getenv}.main(ctx, os.Args[1:]))
+	context.AfterFunc(ctx, stop)     // a second signal kills at once
+	executable, _ := os.Executable() // only bench wants it, and can do without
+	os.Exit(process{os.Stdin, os.Stdout, os.Stderr, os.Getenv, executable}.main(ctx, os.Args[1:]))
 }
 
 func (p process) main(ctx context.Context, arguments []string) int {

@@ -108,7 +108,7 @@ func TestInterruptEndsAWaitForInput(t *testing.T) {
 			cancel()
 		}()
 		var stderr strings.Builder
-		code := process{stdin, io.Discard, &stderr, shell{}.getenv}.main(ctx, []string{command, model})
+		code := process{stdin, io.Discard, &stderr, shell{}.getenv, ""}.main(ctx, []string{command, model})
 		if testenv.Must(t, keyboard.Close()); code != exitError || stderr.String() != "zq: interrupted\n" {
 			t.Errorf("%s exits with %d, saying %q", command, code, stderr.String())
 		}

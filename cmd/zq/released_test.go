@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -41,6 +42,9 @@ var resultTypes = map[string]reflect.Type{
 
 // kindOf names a type as a script sees it.
 func kindOf(t reflect.Type) string {
+	if t == reflect.TypeFor[time.Duration]() {
+		return "duration"
+	}
 	switch zero := reflect.Zero(t); {
 	case t.Kind() == reflect.Pointer:
 		return kindOf(t.Elem())

@@ -158,7 +158,7 @@ func (k *keyboard) Read(p []byte) (int, error) {
 
 func TestOneEndOfInputEndsTheChat(t *testing.T) {
 	var out strings.Builder
-	code := process{&keyboard{}, &out, &out, shell{}.getenv}.main(t.Context(), []string{"run", "-n", "1", testmodel.Write(t, testmodel.Options{})})
+	code := process{&keyboard{}, &out, &out, shell{}.getenv, ""}.main(t.Context(), []string{"run", "-n", "1", testmodel.Write(t, testmodel.Options{})})
 	if code != 0 || out.Len() > 0 {
 		t.Errorf("the chat exits with %d after %q", code, out.String())
 	}

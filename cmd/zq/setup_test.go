@@ -26,8 +26,8 @@ func inFolder(t *testing.T, checkpoint string) {
 // shell runs zq in this process. Unless env says otherwise, it is offline and has
 // a Hugging Face folder of its own.
 type shell struct {
-	env   map[string]string
-	stdin string
+	env               map[string]string
+	stdin, executable string
 }
 
 type ending struct {
@@ -49,7 +49,7 @@ func (s shell) run(t *testing.T, words string, more ...string) ending {
 	defer simd.Use(simd.Current())
 	var stdout, stderr strings.Builder
 	command := append(strings.Fields(words), more...)
-	code := process{strings.NewReader(s.stdin), &stdout, &stderr, s.getenv}.main(t.Context(), command)
+	code := process{strings.NewReader(s.stdin), &stdout, &stderr, s.getenv, s.executable}.main(t.Context(), command)
 	return ending{t, command, code, stdout.String(), stderr.String()}
 }
 

@@ -185,3 +185,16 @@ func (f *File) Abort() {
 		f.temp = nil
 	}
 }
+
+// Write saves a small file whole, or not at all.
+func Write(path string, data []byte) error {
+	file, err := Create(path, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Abort()
+	if _, err := file.Write(data); err != nil {
+		return err
+	}
+	return file.Commit()
+}

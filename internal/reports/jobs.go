@@ -2,10 +2,8 @@ package reports
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 
-	"github.com/zenlm/zq/bench"
 	"github.com/zenlm/zq/convert"
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/imatrix"
@@ -98,30 +96,6 @@ func Eval(r eval.Result) string {
 	if r.Verdict != "" {
 		p.field("verdict", "%s", r.Verdict)
 	}
-	return p.String()
-}
-
-// Bench reports speeds.
-func Bench(r bench.Result) string {
-	var p page
-	first := r.Rows[0]
-	header := []string{"test", "tokens", "depth", "tokens/s"}
-	if first.Peer != nil {
-		header = append(header, "peer tokens/s", "ratio")
-	}
-	var rows [][]string
-	for _, test := range r.Rows {
-		row := []string{"decode", strconv.Itoa(test.Prompt + test.Decode), strconv.Itoa(test.Depth), estimate(test.Mean, &test.Deviation, 2)}
-		if test.Prompt > 0 {
-			row[0] = "prompt"
-		}
-		if test.Peer != nil {
-			row = append(row, estimate(test.Peer.Mean, &test.Peer.Deviation, 2), fmt.Sprintf("%.2f", test.Ratio))
-		}
-		rows = append(rows, row)
-	}
-	p.table("lrrrrr"[:len(header)], header, rows)
-	p.linef("%s (%s), %d threads, %s kernels", first.Model, first.ModelType, first.Threads, first.Kernels)
 	return p.String()
 }
 

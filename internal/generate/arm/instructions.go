@@ -8,37 +8,53 @@ type Op struct {
 
 // For Do, with two sources. They work on 32-bit lanes unless their names say otherwise.
 var (
-	FADD, FSUB = Op{"fadd", 0x4e20d400}, Op{"fsub", 0x4ea0d400}
-	FMUL, FDIV = Op{"fmul", 0x6e20dc00}, Op{"fdiv", 0x6e20fc00}
-	FMLA, FMLS = Op{"fmla", 0x4e20cc00}, Op{"fmls", 0x4ea0cc00}
-	FMAX, FMIN = Op{"fmax", 0x4e20f400}, Op{"fmin", 0x4ea0f400}
-	FADDP      = Op{"faddp", 0x6e20d400}
-	ADD, MLA   = Op{"add", 0x4ea08400}, Op{"mla", 0x4ea09400}
-	SMAX, SDOT = Op{"smax", 0x4ea06400}, Op{"sdot", 0x4e809400}
-	AND, ORR   = Op{"and", 0x4e201c00}, Op{"orr", 0x4ea01c00}
-	SUBBytes   = Op{"sub.16b", 0x6e208400}
-	TBL        = Op{"tbl", 0x4e000000}
+	FADD     = Op{"fadd", 0x4e20d400}
+	FSUB     = Op{"fsub", 0x4ea0d400}
+	FMUL     = Op{"fmul", 0x6e20dc00}
+	FDIV     = Op{"fdiv", 0x6e20fc00}
+	FMLA     = Op{"fmla", 0x4e20cc00}
+	FMLS     = Op{"fmls", 0x4ea0cc00}
+	FMAX     = Op{"fmax", 0x4e20f400}
+	FMIN     = Op{"fmin", 0x4ea0f400}
+	FADDP    = Op{"faddp", 0x6e20d400}
+	ADD      = Op{"add", 0x4ea08400}
+	MLA      = Op{"mla", 0x4ea09400}
+	SMAX     = Op{"smax", 0x4ea06400}
+	SDOT     = Op{"sdot", 0x4e809400}
+	AND      = Op{"and", 0x4e201c00}
+	ORR      = Op{"orr", 0x4ea01c00}
+	SUBBytes = Op{"sub.16b", 0x6e208400}
+	TBL      = Op{"tbl", 0x4e000000}
 )
 
 // For Do, with one source. One that widens reads the low half, and one that narrows
 // writes it; High gives the form for the other half.
 var (
-	SCVTF, FCVTNS, FRINTN = Op{"scvtf", 0x4e21d800}, Op{"fcvtns", 0x4e21a800}, Op{"frintn", 0x4e218800}
-	FABS, REV64           = Op{"fabs", 0x4ea0f800}, Op{"rev64", 0x4ea00800}
-	ADDV, SMAXV, FMAXV    = Op{"addv", 0x4eb1b800}, Op{"smaxv", 0x4eb0a800}, Op{"fmaxv", 0x6e30f800}
-	FCVTL, FCVTN          = Op{"fcvtl", 0x0e217800}, Op{"fcvtn", 0x0e216800} // from and to halves
-	SHLL                  = Op{"shll.4s", 0x2e613800}                        // from bfloat16
-	SXTLBytes, SXTLShorts = Op{"sxtl.8h", 0x0f08a400}, Op{"sxtl.4s", 0x0f10a400}
-	UXTLBytes             = Op{"uxtl.8h", 0x2f08a400}
-	SQXTNBytes            = Op{"sqxtn.8b", 0x0e214800}
-	SQXTNShorts           = Op{"sqxtn.4h", 0x0e614800}
+	SCVTF       = Op{"scvtf", 0x4e21d800}
+	FCVTNS      = Op{"fcvtns", 0x4e21a800}
+	FRINTN      = Op{"frintn", 0x4e218800}
+	FABS        = Op{"fabs", 0x4ea0f800}
+	REV64       = Op{"rev64", 0x4ea00800}
+	ADDV        = Op{"addv", 0x4eb1b800}
+	SMAXV       = Op{"smaxv", 0x4eb0a800}
+	FMAXV       = Op{"fmaxv", 0x6e30f800}
+	FCVTL       = Op{"fcvtl", 0x0e217800}   // from halves
+	FCVTN       = Op{"fcvtn", 0x0e216800}   // to halves
+	SHLL        = Op{"shll.4s", 0x2e613800} // from bfloat16
+	SXTLBytes   = Op{"sxtl.8h", 0x0f08a400}
+	SXTLShorts  = Op{"sxtl.4s", 0x0f10a400}
+	UXTLBytes   = Op{"uxtl.8h", 0x2f08a400}
+	SQXTNBytes  = Op{"sqxtn.8b", 0x0e214800}
+	SQXTNShorts = Op{"sqxtn.4h", 0x0e614800}
 )
 
 // For ByLane.
 var (
-	FMLALane, FMLSLane = Op{"fmla", 0x4f801000}, Op{"fmls", 0x4f805000}
-	FMULLane, MLALane  = Op{"fmul", 0x4f809000}, Op{"mla", 0x6f800000}
-	SDOTLane           = Op{"sdot", 0x4f80e000}
+	FMLALane = Op{"fmla", 0x4f801000}
+	FMLSLane = Op{"fmls", 0x4f805000}
+	FMULLane = Op{"fmul", 0x4f809000}
+	MLALane  = Op{"mla", 0x6f800000}
+	SDOTLane = Op{"sdot", 0x4f80e000}
 )
 
 // High returns the form of an instruction that widens or narrows for the high half.

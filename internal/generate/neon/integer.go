@@ -43,7 +43,7 @@ func (k *integerKernel) pass() {
 	}
 	k.Loop(k.Integer("blocks"), 1, func() {
 		block()
-		k.Advance(k.Layout.Bytes, k.bytes, k.shorts, k.words)
+		k.Advance(k.Bytes, k.bytes, k.shorts, k.words)
 		k.Advance(k.tokens*k.InputBytes, k.input)
 	})
 	if k.Groups() == 1 {

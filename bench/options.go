@@ -1,0 +1,132 @@
+package bench
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/shape"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
+)
+
+// Options says what to measure. Each prompt length and each decode length is a
+// test at each depth; a length of 0 is skipped.
+type Options struct {
+	job.Settings
+	// Model is a GGUF file, a checkpoint folder or a hub id.
+	Model string
+	// Shape, in place of Model, is "qwen3-0.6b", "qwen3-4b" or "llama3-8b": a model of
+	// that size with random weights, in the named mix Type ("" means Q4_K_M). It is kept
+	// as the GGUF file Save, if that is set.
+	Shape, Type, Save string
+	// Prompts are numbers of tokens to take in at once; nil means 512.
+	Prompts []int
+	// Decodes are numbers of tokens to generate one by one; nil means 128.
+	Decodes []int
+	// Depths are numbers of tokens already in the context; nil means 0.
+	Depths []int
+	// Repetitions of each test; 0 means 5. A gate may add more.
+	Repetitions int
+
+	// Peer is a llama-bench or a zq program to take turns with, on the same model.
+	// PeerArguments are added to its command line.
+	Peer          string
+	PeerArguments []string
+	// Self is a zq program that stands in for this one against a zq peer. Each side then
+	// starts afresh for each turn, so that neither keeps a lucky place in memory.
+	Self string
+	// Baseline is a file from SaveBaseline to compare with, in place of a peer.
+	Baseline, SaveBaseline string
+
+	// MaxRegression, if not nil, is the share of the peer's or the baseline's speed,
+	// from 0 to 1, that a test may lose.
+	MaxRegression *float64
+	// TimeLimit is how long a gate may go on adding repetitions to tests whose verdict is
+	// unclear; 0 means 5 minutes.
+	TimeLimit time.Duration
+}
+
+// settled is Options, checked and parsed, with the defaults filled in.
+type settled struct {
+	Options
+	rows  []Row
+	shape shape.Shape
+	mix   mix.Mix
+	saved *baseline // or nil
+}
+
+func (o Options) settle() (s settled, err error) {
+	s.rows, err = o.tests()
+	if err = cmp.Or(err, o.contradiction()); err != nil {
+		return s, err
+	}
+	o.Repetitions, o.TimeLimit = cmp.Or(o.Repetitions, 5), cmp.Or(o.TimeLimit, 5*time.Minute)
+	s.Options = o
+	if o.Shape != "" {
+		var typeErr error
+		s.shape, err = shape.Parse(o.Shape)
+		s.mix, typeErr = mix.Parse(cmp.Or(o.Type, "Q4_K_M"))
+		if err = cmp.Or(err, typeErr); err != nil {
+			return s, usage.Mark(err)
+		}
+	}
+	if o.Save != "" {
+		err = atomicfile.Check(o.Save, 0, []string{o.Peer, o.Baseline})
+	}
+	if o.Baseline != "" && err == nil {
+		s.saved, err = readBaseline(o.Baseline)
+	}
+	return s, cmp.Or(err, o.checkPeer())
+}
+
+func (o Options) contradiction() error {
+	switch gate := o.MaxRegression; {
+	case (o.Model == "") == (o.Shape == ""):
+		return usage.Errorf("give either a model (a GGUF file, a checkpoint folder or a hub id) or --shape")
+	case o.Shape == "" && o.Type+o.Save != "":
+		return usage.Errorf("--type and --save are for the random model of --shape: leave them out")
+	case o.Peer != "" && o.Baseline != "":
+		return usage.Errorf("--peer and --baseline both say what to compare with: give one")
+	case gate != nil && o.Peer+o.Baseline == "":
+		return usage.Errorf("--max-regression has nothing to compare with: add --peer or --baseline")
+	case gate != nil && !(*gate >= 0 && *gate < 1):
+		return usage.Errorf("--max-regression is %g%%, but must be at least 0%% and under 100%%", 100**gate)
+	case o.TimeLimit < 0:
+		return usage.Errorf("--time-limit cannot be negative")
+	case o.SaveBaseline != "" && o.Repetitions == 1:
+		return usage.Errorf("one repetition tells nothing of a baseline's noise: raise -r")
+	}
+	return nil
+}
+
+func (o Options) tests() ([]Row, error) {
+	or := func(values []int, usual int) []int {
+		if len(values) == 0 {
+			return []int{usual}
+		}
+		return values
+	}
+	err := cmp.Or(usage.NotNegative("-p", o.Prompts...), usage.NotNegative("-n", o.Decodes...),
+		usage.NotNegative("-d", o.Depths...), usage.NotNegative("-r", o.Repetitions))
+	if longest := slices.Max(slices.Concat(o.Prompts, o.Decodes, o.Depths, []int{0})); longest > engine.MaxTokens {
+		err = usage.Errorf("-p, -n and -d can be at most %d, not %d", engine.MaxTokens, longest)
+	}
+	var rows []Row
+	for _, depth := range or(o.Depths, 0) {
+		for _, tokens := range or(o.Prompts, 512) {
+			rows = append(rows, Row{Prompt: tokens, Depth: depth})
+		}
+		for _, tokens := range or(o.Decodes, 128) {
+			rows = append(rows, Row{Decode: tokens, Depth: depth})
+		}
+	}
+	rows = slices.DeleteFunc(rows, func(r Row) bool { return r.Prompt+r.Decode == 0 })
+	if err == nil && len(rows) == 0 {
+		err = usage.Errorf("there is nothing to measure: make -p or -n more than 0")
+	}
+	return rows, err
+}

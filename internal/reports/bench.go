@@ -1,0 +1,169 @@
+package reports
+
+import (
+	"encoding/xml"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/zenlm/zq/bench"
+)
+
+// BenchTest names a row's test, as llama-bench does.
+func BenchTest(row bench.Row) string {
+	name := fmt.Sprintf("tg%d", row.Decode)
+	if row.Prompt > 0 {
+		name = fmt.Sprintf("pp%d", row.Prompt)
+	}
+	if row.Depth > 0 {
+		name += fmt.Sprintf("@d%d", row.Depth)
+	}
+	return name
+}
+
+// BenchRatio describes a row's speed beside its peer's.
+func BenchRatio(row bench.Row) string {
+	text := fmt.Sprintf("%.3f", row.Ratio)
+	if i := row.Interval; i != nil {
+		text += fmt.Sprintf(" (%.3f to %.3f)", i.Low, i.High)
+	}
+	return text
+}
+
+// benchTable returns cells, and the lines to go under them.
+func benchTable(r bench.Result) (header []string, rows [][]string, notes []string) {
+	first := r.Rows[0]
+	header = []string{"test", "tokens", "depth", "rounds", "tokens/s", "first token, ms"}
+	if first.Peer != nil {
+		header = append(header, "peer tokens/s", "ratio")
+	}
+	if r.Verdict != "" {
+		header = append(header, "verdict")
+	}
+	var memory int64
+	for _, test := range r.Rows {
+		row := []string{"decode", strconv.Itoa(test.Prompt + test.Decode), strconv.Itoa(test.Depth), strconv.Itoa(len(test.Nanoseconds)), estimate(test.Mean, &test.Deviation, 2), ""}
+		if test.Prompt > 0 {
+			row[0], row[5] = "prompt", fmt.Sprintf("%.1f", float64(test.MeanNanoseconds)/1e6)
+		}
+		if test.Peer != nil {
+			row = append(row, estimate(test.Peer.Mean, &test.Peer.Deviation, 2), BenchRatio(test), test.Verdict)
+		}
+		rows, memory = append(rows, row[:len(header)]), max(memory, test.Memory)
+	}
+	notes = []string{
+		fmt.Sprintf("%s (%s), %d threads, %s kernels, peak memory %.0f MB", first.Model, first.ModelType, first.Threads, first.Kernels, float64(memory)/1e6),
+		first.Machine,
+	}
+	if first.Interval != nil {
+		notes = append(notes, fmt.Sprintf("The ratio is this program's speed over the peer's, with its %g%% interval.", 100*first.Interval.Confidence))
+	}
+	if first.OtherMachine != "" {
+		notes = append(notes, "The baseline is from another machine: "+first.OtherMachine)
+	}
+	if r.Verdict != "" {
+		notes = append(notes, "verdict: "+r.Verdict)
+	}
+	return header, rows, notes
+}
+
+// Bench reports speeds.
+func Bench(r bench.Result) string {
+	var p page
+	header, rows, notes := benchTable(r)
+	p.table("lrrrrrrrl"[:len(header)], header, rows)
+	for _, note := range notes {
+		p.linef("%s", note)
+	}
+	return p.String()
+}
+
+var markup = regexp.MustCompile("[][\\\\`*_<>&|~#!$@:]")
+
+// BenchMarkdown is Bench for a page such as a CI job's summary.
+func BenchMarkdown(r bench.Result) string {
+	var p page
+	header, rows, notes := benchTable(r)
+	for _, row := range slices.Concat([][]string{header, append([]string{"---"}, slices.Repeat([]string{"--:"}, len(header)-1)...)}, rows) {
+		p.linef("| %s |", strings.Join(row, " | "))
+	}
+	for _, note := range notes {
+		p.WriteString("\n" + markup.ReplaceAllString(Printable(note), `\$0`) + "\n")
+	}
+	return p.String()
+}
+
+// BenchGo writes a line for each sample in Go's benchmark format, which benchstat reads.
+// The key "side" tells this program from its peer.
+func BenchGo(r bench.Result) string {
+	var p page
+	first := r.Rows[0]
+	p.linef("cpu: %s", first.Machine)
+	p.linef("model: %s", first.Model)
+	p.linef("type: %s", first.ModelType)
+	samples := func(side string, speed func(bench.Row) *bench.Speed) {
+		p.linef("side: %s", side)
+		for _, row := range r.Rows {
+			name := "Decode"
+			if row.Prompt > 0 {
+				name = "Prompt"
+			}
+			for _, sample := range speed(row).Nanoseconds {
+				p.linef("Benchmark%s/tokens=%d/depth=%d-%d 1 %d ns/op %.3f tokens/s",
+					name, row.Prompt+row.Decode, row.Depth, row.Threads, sample, 1e9*float64(row.Prompt+row.Decode)/float64(sample))
+			}
+		}
+	}
+	if first.Peer != nil {
+		samples("peer", func(row bench.Row) *bench.Speed { return row.Peer })
+	}
+	samples("zq", func(row bench.Row) *bench.Speed { return &row.Speed })
+	return p.String()
+}
+
+type junitSuite struct {
+	XMLName  xml.Name    `xml:"testsuite"`
+	Name     string      `xml:"name,attr"`
+	Tests    int         `xml:"tests,attr"`
+	Failures int         `xml:"failures,attr"`
+	Skipped  int         `xml:"skipped,attr"`
+	Cases    []junitCase `xml:"testcase"`
+}
+
+type junitCase struct {
+	Class   string        `xml:"classname,attr"`
+	Name    string        `xml:"name,attr"`
+	Failure *junitMessage `xml:"failure"`
+	Skipped *junitMessage `xml:"skipped"`
+	Output  string        `xml:"system-out"`
+}
+
+type junitMessage struct {
+	Message string `xml:"message,attr"`
+}
+
+// BenchJUnit has a case for each test. One that is inconclusive is skipped, or with
+// strict is a failure.
+func BenchJUnit(r bench.Result, strict bool) string {
+	suite := junitSuite{Name: "zq bench", Tests: len(r.Rows)}
+	for _, row := range r.Rows {
+		c := junitCase{Class: Printable(row.Model), Name: BenchTest(row), Output: estimate(row.Mean, &row.Deviation, 2) + " tokens/s"}
+		if row.Peer != nil {
+			c.Output += ", a ratio of " + BenchRatio(row)
+		}
+		if row.OtherMachine != "" {
+			c.Output += ", to a baseline from another machine: " + Printable(row.OtherMachine)
+		}
+		switch message := (&junitMessage{row.Verdict + ": " + c.Output}); {
+		case row.Verdict == "fail" || row.Verdict == "inconclusive" && strict:
+			c.Failure, suite.Failures = message, suite.Failures+1
+		case row.Verdict == "inconclusive":
+			c.Skipped, suite.Skipped = message, suite.Skipped+1
+		}
+		suite.Cases = append(suite.Cases, c)
+	}
+	text, _ := xml.MarshalIndent(suite, "", " ") // strings and numbers always encode
+	return xml.Header + string(text) + "\n"
+}
