@@ -11,13 +11,16 @@ import (
 )
 
 // Lanes is the number of float32s in a register, and Bytes its size.
-const Lanes, Bytes = 4, 16
-
-// R is a general register, and V a vector register.
-type (
-	R int
-	V uint32
+const (
+	Lanes = 4
+	Bytes = 16
 )
+
+// R is a general register.
+type R int
+
+// V is a vector register.
+type V uint32
 
 // File is an assembly file with its Go declarations.
 type File struct {
