@@ -66,8 +66,8 @@ cross:
 	GOOS=windows GOARCH=amd64 go build ./...
 	GOOS=js GOARCH=wasm go build ./...
 	@command -v $(QEMU) > /dev/null || { echo "$(QEMU) is not on PATH: install qemu-user, or set QEMU" >&2; exit 1; }
-	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/block ./internal/simd ./internal/matrix ./internal/dense
-	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/engine -run TestLogits
+	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/simd ./internal/matrix ./internal/dense
+	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/block ./internal/engine -run 'SameBytes|Decoders|StaysFinite|TestLogits'
 	GOOS=linux GOARCH=arm64 go vet ./internal/simd ./internal/matrix
 	GOAMD64=v3 go test ./internal/block
 

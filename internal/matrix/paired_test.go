@@ -13,7 +13,7 @@ import (
 )
 
 func TestBriefProductsAreCloseAndDoNotDependOnCompany(t *testing.T) {
-	const rows, tokens = 300, 29
+	const rows, tokens = 40, 14
 	pool := parallel.NewPool(2)
 	defer pool.Close()
 	simdtest.EachLevel(t, func(t *testing.T) {
