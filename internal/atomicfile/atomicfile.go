@@ -186,9 +186,9 @@ func (f *File) Abort() {
 	}
 }
 
-// Write saves a small file whole, or not at all.
+// Write saves data as a file, whole or not at all.
 func Write(path string, data []byte) error {
-	file, err := Create(path, 0)
+	file, err := Create(path, int64(len(data)))
 	if err != nil {
 		return err
 	}

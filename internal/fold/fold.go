@@ -57,11 +57,11 @@ func Run(ctx context.Context, src *source.Model, o Options) (*source.Model, erro
 			return nil, err
 		}
 		if o.Importance[s.matrices[0]] != nil && slices.ContainsFunc(s.matrices, func(name string) bool { return block.Calibrated(o.Types[name]) }) {
-			scales := s.tamed(o.Importance[s.matrices[0]])
-			if !o.Feedback {
-				if scales, err = search(pool, view, s, o); err != nil {
-					return nil, err
-				}
+			var scales []float32
+			if o.Feedback {
+				scales = s.tamed(o.Importance[s.matrices[0]])
+			} else if scales, err = search(pool, view, s, o); err != nil {
+				return nil, err
 			}
 			s.apply(view, scales, o.Importance)
 		}

@@ -26,15 +26,7 @@ func (m *Matrix) WriteDat(path string) error {
 	if err != nil {
 		return fmt.Errorf("cannot write the importance matrix %s: %w", path, err)
 	}
-	file, err := atomicfile.Create(path, int64(len(data)))
-	if err != nil {
-		return err
-	}
-	defer file.Abort()
-	if _, err := file.Write(data); err != nil {
-		return err
-	}
-	return file.Commit()
+	return atomicfile.Write(path, data)
 }
 
 func (m *Matrix) encodeDat() ([]byte, error) {

@@ -39,11 +39,9 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 			}
 		}
 		if sums != nil {
-			weight, err := q.sinkWeight(ctx, stage, sums)
-			if err != nil {
+			if err := q.finishStage(ctx, stage, sums); err != nil {
 				return err
 			}
-			q.finish(sums, weight)
 		}
 		if fresh {
 			if err := q.round(ctx, names, sums); err != nil {

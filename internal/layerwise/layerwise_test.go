@@ -101,9 +101,7 @@ func TestTheFirstTokenIsMendedInFull(t *testing.T) {
 			copy(errors, shortfall)
 			r.add(s, x, errors, nil)
 		}
-		weight, err := r.sinkWeight(t.Context(), engine.FeedForwardOut, s)
-		testenv.Must(t, err)
-		r.finish(s, weight)
+		testenv.Must(t, r.finishStage(t.Context(), engine.FeedForwardOut, s))
 		testenv.Must(t, q.round(t.Context(), s.names, s))
 		before, after := make([]float32, s.columns), make([]float32, s.columns)
 		for row, wanted := range shortfall {

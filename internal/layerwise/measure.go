@@ -84,11 +84,9 @@ func (m *measurer) stage(ctx context.Context, b *engine.Block, stage engine.Stag
 	}); err != nil {
 		return err
 	}
-	weight, err := m.sinkWeight(ctx, stage, s)
-	if err != nil {
+	if err := m.finishStage(ctx, stage, s); err != nil {
 		return err
 	}
-	m.finish(s, weight)
 	probes, err := m.probes(ctx, s)
 	if err != nil {
 		return err

@@ -36,6 +36,15 @@ func (r *Run) addSink(s *statistics, weight float64) {
 	r.accumulate(s, s.sink.inputs, s.sink.errors, []float32{float32(math.Sqrt(weight)) / float32(s.sink.chunks)})
 }
 
+// finishStage is finish for a block's stage, with the weight that its first token should have.
+func (r *Run) finishStage(ctx context.Context, stage engine.Stage, s *statistics) error {
+	weight, err := r.sinkWeight(ctx, stage, s)
+	if err == nil {
+		r.finish(s, weight)
+	}
+	return err
+}
+
 // sinkWeight returns the weight of a stage's mean first token.
 func (r *Run) sinkWeight(ctx context.Context, stage engine.Stage, s *statistics) (float64, error) {
 	var guess float64
