@@ -68,11 +68,12 @@ linters:
             - *bench
             - *quantize
             - *jobs
-            - &steps "!${base-path}/internal/{calibrate,describe,fold,layerwise,reply,score,shape,transcode}/**"
+            - &steps "!${base-path}/internal/{calibrate,describe,fold,kernelbench,layerwise,reply,score,shape,transcode}/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/calibrate, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/describe, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/fold, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/kernelbench, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/layerwise, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/reply, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/score, desc: *up }

@@ -12,9 +12,11 @@ import (
 	"github.com/zenlm/zq/internal/pyjson"
 )
 
-const baselineVersion = 1
+// Version 2 adds streams and the KV type. A file that needs neither is written as
+// version 1, which an older zq reads too.
+const baselineVersion = 2
 
-// baseline is a stored format: see testdata/baseline-version1.json.
+// baseline is a stored format: see testdata/baseline-version*.json.
 type baseline struct {
 	Version int            `json:"zq_baseline_version"`
 	Machine string         `json:"cpu_info"`
@@ -35,10 +37,20 @@ type testKey struct {
 	Prompt     int    `json:"n_prompt"`
 	Decode     int    `json:"n_gen"`
 	Depth      int    `json:"n_depth"`
+	// These are left out for one stream, and for the model's usual cache.
+	Streams int    `json:"n_streams,omitempty"`
+	KVType  string `json:"kv_type,omitempty"`
 }
 
 func (r Row) key() testKey {
-	return testKey{r.ModelType, r.Parameters, r.Threads, r.Prompt, r.Decode, r.Depth}
+	key := testKey{ModelType: r.ModelType, Parameters: r.Parameters, Threads: r.Threads, Prompt: r.Prompt, Decode: r.Decode, Depth: r.Depth}
+	if r.Streams > 1 {
+		key.Streams = r.Streams
+	}
+	if !r.usualCache {
+		key.KVType = r.KeyType
+	}
+	return key
 }
 
 // machine names the processor where the system tells it, the platform, and how many processors there are.
@@ -85,10 +97,10 @@ func (r *runner) useBaseline() error {
 		row := &r.rows[i]
 		index := slices.IndexFunc(r.saved.Tests, func(test baselineTest) bool { return test.testKey == row.key() })
 		if index < 0 {
-			return fmt.Errorf("%s has no test of -p %d -n %d -d %d -t %d on a %s model of %d parameters: run the tests that it has, or make it again with --save-baseline",
-				r.Baseline, row.Prompt, row.Decode, row.Depth, row.Threads, row.ModelType, row.Parameters)
+			return fmt.Errorf("%s has no test of -p %d -n %d -d %d -t %d --streams %d --kv-type %s on a %s model of %d parameters: run the tests that it has, or make it again with --save-baseline",
+				r.Baseline, row.Prompt, row.Decode, row.Depth, row.Threads, row.Streams, row.KeyType, row.ModelType, row.Parameters)
 		}
-		row.Peer = new(speedOf(row.Prompt+row.Decode, r.saved.Tests[index].Nanoseconds))
+		row.Peer = new(speedOf(row.tokens(), r.saved.Tests[index].Nanoseconds))
 		if r.saved.Machine != row.Machine || r.saved.Kernels != row.Kernels {
 			row.OtherMachine = fmt.Sprintf("%s, %s kernels", r.saved.Machine, r.saved.Kernels)
 		}
@@ -103,16 +115,19 @@ func (r *runner) checkBaselineOutput() error {
 	if r.SaveBaseline == "" {
 		return nil
 	}
-	return atomicfile.Check(r.SaveBaseline, 0, append([]string{r.Peer, r.Baseline}, r.model.Source.Paths...))
+	return atomicfile.Check(r.SaveBaseline, 0, append([]string{r.Peer, r.Baseline}, r.here.model.Source.Paths...))
 }
 
 func (r *runner) saveBaseline() error {
 	if r.SaveBaseline == "" {
 		return nil
 	}
-	b := baseline{Version: baselineVersion, Machine: r.rows[0].Machine, Kernels: r.rows[0].Kernels}
+	b := baseline{Version: 1, Machine: r.rows[0].Machine, Kernels: r.rows[0].Kernels}
 	for _, row := range r.rows {
 		b.Tests = append(b.Tests, baselineTest{row.key(), row.Nanoseconds})
+		if row.Streams > 1 || !row.usualCache {
+			b.Version = baselineVersion
+		}
 	}
 	text, err := json.MarshalIndent(b, "", " ")
 	if err != nil {

@@ -10,11 +10,10 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"runtime/metrics"
-	"time"
+	"strings"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/describe"
-	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -38,6 +37,11 @@ type Row struct {
 	Prompt     int    `json:"n_prompt"`
 	Decode     int    `json:"n_gen"`
 	Depth      int    `json:"n_depth"`
+	// Streams is the number of sequences that decode together. The speed is that of all.
+	Streams int `json:"n_streams"`
+	// KeyType and ValueType are those of the KV cache.
+	KeyType   string `json:"type_k"`
+	ValueType string `json:"type_v"`
 	Speed
 	// Memory is the most bytes that the process had taken by the end of the test. The
 	// mapped file does not count.
@@ -52,7 +56,14 @@ type Row struct {
 	OtherMachine string `json:"other_machine,omitempty"`
 	// Verdict is "pass", "fail" or "inconclusive", or "" without a gate.
 	Verdict string `json:"verdict,omitempty"`
+
+	path       string // of the model
+	cache      *gguf.Type
+	usualCache bool // it is the one that the model gets unasked
 }
+
+// tokens returns how many one repetition times.
+func (r *Row) tokens() int { return r.Prompt + r.Decode*r.Streams }
 
 // Run measures. Loading, tokenizing and sampling are not timed.
 func Run(ctx context.Context, o Options) (Result, error) {
@@ -60,24 +71,27 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	r := &runner{settled: s, path: o.Model, random: rand.New(rand.NewPCG(1, 1))}
+	r := &runner{settled: s, paths: []string{o.Model}, here: local{settings: o.Settings, random: rand.New(rand.NewPCG(1, 1))}}
+	defer r.here.close()
 	if o.Shape != "" {
-		if r.path = o.Save; o.Save == "" {
-			folder, err := os.MkdirTemp("", "zq-bench")
-			if err != nil {
+		folder := ""
+		if o.Save == "" {
+			if folder, err = os.MkdirTemp("", "zq-bench"); err != nil {
 				return Result{}, fmt.Errorf("there is no place for the random model: %w: name one with --save", err)
 			}
-			defer func() { _ = os.RemoveAll(folder) }() // it is scratch
-			r.path = filepath.Join(folder, "random.gguf")
+			defer func() {
+				r.here.close()
+				_ = os.RemoveAll(folder) // it is scratch
+			}()
 		}
-		if err := s.shape.Write(ctx, r.path, s.mix, o.Progress); err != nil {
-			return Result{}, err
+		r.paths = nil
+		for i, m := range s.mixes {
+			r.paths = append(r.paths, cmp.Or(o.Save, filepath.Join(folder, fmt.Sprintf("random-%d.gguf", i))))
+			if err := s.shape.Write(ctx, r.paths[i], m, o.Progress); err != nil {
+				return Result{}, err
+			}
 		}
 	}
-	if r.model, err = engine.Open(ctx, r.path, o.Settings); err != nil {
-		return Result{}, err
-	}
-	defer r.model.Close()
 	if err := r.prepare(ctx); err != nil {
 		return Result{}, err
 	}
@@ -89,75 +103,45 @@ func Run(ctx context.Context, o Options) (Result, error) {
 
 type runner struct {
 	settled
-	path    string // of the model
-	model   *engine.Model
-	session *engine.Session // nil until this process runs a test
-	random  *rand.Rand
+	paths []string // of the models
+	rows  []Row
+	here  local
 	// ours and theirs time one repetition of a test; theirs is nil without a peer.
 	ours, theirs timer
-	sequence     []int32 // of the test that the session is warm for
-	warm         *Row
 }
 
 // A timer runs one repetition of a test, and may set the row's Memory.
 type timer func(ctx context.Context, row *Row) (nanoseconds int64, err error)
 
-// prepare finds whatever would stop the run, before any time is spent.
+// prepare lists the rows, and finds whatever would stop the run, before any time is spent.
 func (r *runner) prepare(ctx context.Context) error {
-	for i := range r.rows {
-		row := &r.rows[i]
-		if _, err := r.model.ChunkLength(row.Depth+row.Prompt+row.Decode, r.Progress); err != nil {
+	for _, path := range r.paths {
+		if err := r.here.open(ctx, path, r.tests[0].Threads); err != nil {
 			return err
 		}
-		r.describe(row)
+		for _, row := range r.tests {
+			if _, err := r.here.model.ChunkLength(row.Depth+row.Prompt+row.Decode, r.Progress); err != nil {
+				return err
+			}
+			r.rows = append(r.rows, r.describe(row, path))
+		}
 	}
-	r.ours = r.timeHere
+	r.ours = r.here.time
 	return cmp.Or(r.checkBaselineOutput(), r.useBaseline(), r.usePeer(ctx))
 }
 
-func (r *runner) describe(row *Row) {
-	src := r.model.Source
-	row.Model, row.ModelType = cmp.Or(r.Model, r.Shape), r.model.Spec.Architecture+" "+describe.FileType(src)
-	row.Machine, row.Threads, row.Kernels = machine(), r.model.Pool().Threads(), simd.Current().String()
-	for _, t := range src.Tensors {
+func (r *runner) describe(row Row, path string) Row {
+	m := r.here.model
+	row.Model, row.ModelType = cmp.Or(r.Model, r.Shape), m.Spec.Architecture+" "+describe.FileType(m.Source)
+	row.Machine, row.Kernels, row.path = machine(), simd.Current().String(), path
+	for _, t := range m.Source.Tensors {
 		row.ModelBytes += t.Bytes()
 		row.Parameters += t.Elements()
 	}
-}
-
-// timeHere runs a test in this process.
-func (r *runner) timeHere(ctx context.Context, row *Row) (nanoseconds int64, err error) {
-	if r.warm != row {
-		if err := r.warmUp(ctx, row); err != nil {
-			return 0, err
-		}
+	if row.cache == nil || *row.cache == m.CacheType {
+		row.cache, row.usualCache = new(m.CacheType), true
 	}
-	// With another first token the session can reuse nothing past the depth.
-	r.sequence[row.Depth] = (r.sequence[row.Depth] + 1) % int32(r.model.Spec.Vocabulary)
-	start := time.Now()
-	for end := row.Depth + max(row.Prompt, 1); end <= len(r.sequence); end++ {
-		if _, err := r.session.Next(ctx, r.sequence[:end]); err != nil {
-			return 0, err
-		}
-	}
-	nanoseconds = max(1, time.Since(start).Nanoseconds())
-	taken := []metrics.Sample{{Name: "/memory/classes/total:bytes"}} // it counts what was given back, so it is a peak
-	metrics.Read(taken)
-	row.Memory = int64(taken[0].Value.Uint64())
-	return nanoseconds, nil
-}
-
-// warmUp fills the context up to the depth, and brings buffers to their size.
-func (r *runner) warmUp(ctx context.Context, row *Row) (err error) {
-	if r.session == nil {
-		if r.session, err = r.model.NewSession(ctx); err != nil {
-			return err
-		}
-	}
-	r.warm, r.sequence = row, make([]int32, row.Depth+row.Prompt+row.Decode)
-	for i := range r.sequence {
-		r.sequence[i] = r.random.Int32N(int32(r.model.Spec.Vocabulary))
-	}
-	_, err = r.session.Next(ctx, r.sequence)
-	return err
+	row.KeyType = strings.ToLower(row.cache.String())
+	row.ValueType = row.KeyType
+	return row
 }

@@ -9,10 +9,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/zenlm/zq/convert"
-	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/internal/usage"
@@ -22,6 +22,7 @@ import (
 // TestMain lets the test program stand in for llama-bench.
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == "version" {
+		fmt.Println(os.Getenv("PEER_USAGE"))
 		os.Exit(1)
 	}
 	if len(os.Args) < 2 || os.Args[1] != "-m" {
@@ -36,14 +37,24 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "failed to load model")
 		os.Exit(1)
 	}
+	if depth, decode, ok := strings.Cut(flags["-gp"], ","); ok {
+		flags["-p"], flags["-n"] = depth, decode
+		fmt.Print("[a line of its own]\n[\n")
+	} else {
+		fmt.Print("[")
+	}
 	switch flags["--act"] {
+	case "q8_0":
+		if flags["-ctk"] != "q8_0" || flags["-ctv"] != "q8_0" {
+			return
+		}
 	case "table":
 		fmt.Println("| model | t/s |")
 		return
 	case "shallow":
 		flags["-d"] = "0"
 	}
-	fmt.Printf(`[{"build_commit": "0", "n_prompt": %s, "n_gen": %s, "n_depth": %s, "samples_ns": [2000000000]}]`, flags["-p"], flags["-n"], flags["-d"])
+	fmt.Printf(`{"build_commit": "0", "n_prompt": %s, "n_gen": %s, "n_depth": %s, "samples_ns": [2000000000]}]`, flags["-p"], flags["-n"], flags["-d"])
 }
 
 func TestRowsHaveLlamaBenchNames(t *testing.T) {
@@ -82,6 +93,35 @@ func TestRowsHaveLlamaBenchNames(t *testing.T) {
 	}
 }
 
+func TestListsGiveARowForEachCombination(t *testing.T) {
+	saved := filepath.Join(t.TempDir(), "baseline.json")
+	o := Options{
+		Model: testmodel.Write(t, testmodel.Options{}), Prompts: []int{8}, Decodes: []int{4}, Repetitions: 2,
+		Streams: []int{1, 3}, KVTypes: []string{"auto", "q8_0"}, ThreadCounts: []int{1, 2}, SaveBaseline: saved,
+	}
+	result, err := Run(t.Context(), o)
+	testenv.Must(t, err)
+	seen := map[testKey]bool{}
+	for _, row := range result.Rows {
+		seen[row.key()] = true
+		if want := 1e9 * float64(row.Prompt+row.Decode*row.Streams); row.Mean < want/float64(slices.Max(row.Nanoseconds)) || row.Mean > want/float64(slices.Min(row.Nanoseconds)) {
+			t.Errorf("the speed of %+v is not that of all its streams", row)
+		}
+	}
+	if len(seen) != 12 {
+		t.Errorf("there are %d different tests, want 12", len(seen))
+	}
+	o.SaveBaseline, o.Prompts, o.Streams, o.KVTypes, o.ThreadCounts = "", []int{0}, []int{3}, []string{"q8_0"}, []int{1}
+	for path, want := range map[string][]int64{saved: result.Rows[5].Nanoseconds, "testdata/baseline-version2.json": {30, 31}} {
+		o.Baseline = path
+		again, err := Run(t.Context(), o)
+		testenv.Must(t, err)
+		if got := again.Rows[0].Peer.Nanoseconds; !slices.Equal(got, want) {
+			t.Errorf("%s gave the samples %v, want %v", path, got, want)
+		}
+	}
+}
+
 // passCounter counts passes through a block, before each of which the engine
 // looks for a cancellation. That measures work without a clock.
 type passCounter struct {
@@ -95,10 +135,10 @@ func (c *passCounter) Err() error {
 }
 
 func TestEveryRepetitionRecomputes(t *testing.T) {
-	m, err := engine.Open(t.Context(), testmodel.Write(t, testmodel.Options{Width: 16, Heads: 1, Layers: 1, Context: 2048}), job.Settings{})
-	testenv.Must(t, err)
-	defer m.Close()
-	_, err = m.NewSession(t.Context()) // which loads the blocks
+	l := local{random: rand.New(rand.NewPCG(1, 1))}
+	testenv.Must(t, l.open(t.Context(), testmodel.Write(t, testmodel.Options{Width: 16, Heads: 1, Layers: 1, Context: 2048}), 0))
+	defer l.close()
+	_, err := l.model.NewSession(t.Context()) // which loads the blocks
 	testenv.Must(t, err)
 	for _, test := range []struct {
 		row    Row
@@ -108,18 +148,23 @@ func TestEveryRepetitionRecomputes(t *testing.T) {
 		{Row{Prompt: 513, Depth: 600}, 2},
 		{Row{Decode: 7}, 7},
 		{Row{Decode: 7, Depth: 600}, 7},
+		{Row{Decode: 7, Streams: 3}, 7}, // together
 	} {
 		counter := &passCounter{Context: t.Context()}
 		var after []int
-		r := &runner{model: m, random: rand.New(rand.NewPCG(1, 1))}
+		test.row.path, test.row.Streams = l.path, max(1, test.row.Streams)
 		for range 4 {
-			_, err := r.timeHere(counter, &test.row)
+			_, err := l.time(counter, &test.row)
 			testenv.Must(t, err)
 			after, counter.passes = append(after, counter.passes), 0
 		}
+		for _, step := range l.steps {
+			if got := len(step.Session.Tokens()); got != test.row.Depth+test.row.Prompt+test.row.Decode {
+				t.Errorf("%+v left a stream with %d tokens", test.row, got)
+			}
+		}
 		// The first count holds the warm-up too.
-		warmUp := (test.row.Depth + test.row.Prompt + test.row.Decode + 511) / 512
-		if want := []int{warmUp + test.passes, test.passes, test.passes, test.passes}; !slices.Equal(after, want) {
+		if want := []int{test.passes, test.passes, test.passes}; !slices.Equal(after[1:], want) {
 			t.Errorf("-p %d -n %d -d %d took %v passes, want %v", test.row.Prompt, test.row.Decode, test.row.Depth, after, want)
 		}
 	}
@@ -146,6 +191,13 @@ func TestPeerTakesTurns(t *testing.T) {
 		_, err := Run(t.Context(), o)
 		testenv.WantError(t, err, want)
 	}
+	o.PeerArguments, o.KVTypes, o.Prompts = []string{"--act", "q8_0"}, []string{"Q8_0"}, []int{0}
+	t.Setenv("PEER_USAGE", "  -gp <pp,tg>")
+	_, err = Run(t.Context(), o)
+	testenv.Must(t, err)
+	o.Streams = []int{2}
+	_, err = Run(t.Context(), o)
+	testenv.WantError(t, err, "several streams")
 	o.Model = checkpoint
 	_, err = Run(t.Context(), o)
 	testenv.WantError(t, err, "zq convert")
@@ -159,7 +211,7 @@ func TestImpossibleTestsAreRefused(t *testing.T) {
 	for _, o := range []Options{
 		{Prompts: []int{0}, Decodes: []int{0}}, {Depths: []int{-1}}, {Repetitions: -1}, {Prompts: []int{math.MaxInt}, Depths: []int{1}},
 		{Shape: "qwen3-4b"}, {Type: "Q4_0"}, {Save: "x"}, {Peer: "a", Baseline: "b"}, {MaxRegression: new(0.05)}, {Peer: "a", MaxRegression: new(1.0)},
-		{Peer: "a", MaxRegression: new(math.NaN())}, {TimeLimit: -1}, {SaveBaseline: "x", Repetitions: 1},
+		{Peer: "a", MaxRegression: new(math.NaN())}, {TimeLimit: -1}, {Streams: []int{0}}, {KVTypes: []string{"q4_0"}}, {SaveBaseline: "x", Repetitions: 1},
 	} {
 		o.Model = model
 		if _, err := Run(t.Context(), o); !usage.Is(err) {

@@ -71,7 +71,7 @@ func (r *runner) round(ctx context.Context, row *Row) error {
 		if err != nil {
 			return err
 		}
-		*s.speed = speedOf(row.Prompt+row.Decode, append(s.speed.Nanoseconds, sample))
+		*s.speed = speedOf(row.tokens(), append(s.speed.Nanoseconds, sample))
 	}
 	r.compare(row)
 	return nil

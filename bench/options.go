@@ -3,11 +3,13 @@ package bench
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/zenlm/zq/internal/atomicfile"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/shape"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -20,8 +22,8 @@ type Options struct {
 	// Model is a GGUF file, a checkpoint folder or a hub id.
 	Model string
 	// Shape, in place of Model, is "qwen3-0.6b", "qwen3-4b" or "llama3-8b": a model of
-	// that size with random weights, in the named mix Type ("" means Q4_K_M). It is kept
-	// as the GGUF file Save, if that is set.
+	// that size with random weights, in the named mix Type ("" means Q4_K_M), or in each
+	// of several with commas between them. It is kept as the GGUF file Save, if that is set.
 	Shape, Type, Save string
 	// Prompts are numbers of tokens to take in at once; nil means 512.
 	Prompts []int
@@ -29,6 +31,12 @@ type Options struct {
 	Decodes []int
 	// Depths are numbers of tokens already in the context; nil means 0.
 	Depths []int
+	// Streams are numbers of sequences to decode together; nil means 1.
+	Streams []int
+	// KVTypes are "auto", "f32", "f16" or "q8_0", for the cache of keys and values; nil means "auto".
+	KVTypes []string
+	// ThreadCounts, if not nil, are each tried in place of Threads.
+	ThreadCounts []int
 	// Repetitions of each test; 0 means 5. A gate may add more.
 	Repetitions int
 
@@ -53,24 +61,26 @@ type Options struct {
 // settled is Options, checked and parsed, with the defaults filled in.
 type settled struct {
 	Options
-	rows  []Row
+	tests []Row // of each model
 	shape shape.Shape
-	mix   mix.Mix
+	mixes []mix.Mix
 	saved *baseline // or nil
 }
 
 func (o Options) settle() (s settled, err error) {
-	s.rows, err = o.tests()
+	s.tests, err = o.listTests()
 	if err = cmp.Or(err, o.contradiction()); err != nil {
 		return s, err
 	}
 	o.Repetitions, o.TimeLimit = cmp.Or(o.Repetitions, 5), cmp.Or(o.TimeLimit, 5*time.Minute)
 	s.Options = o
 	if o.Shape != "" {
-		var typeErr error
 		s.shape, err = shape.Parse(o.Shape)
-		s.mix, typeErr = mix.Parse(cmp.Or(o.Type, "Q4_K_M"))
-		if err = cmp.Or(err, typeErr); err != nil {
+		for name := range strings.SplitSeq(cmp.Or(o.Type, "Q4_K_M"), ",") {
+			m, typeErr := mix.Parse(strings.TrimSpace(name))
+			s.mixes, err = append(s.mixes, m), cmp.Or(err, typeErr)
+		}
+		if err != nil {
 			return s, usage.Mark(err)
 		}
 	}
@@ -89,6 +99,8 @@ func (o Options) contradiction() error {
 		return usage.Errorf("give either a model (a GGUF file, a checkpoint folder or a hub id) or --shape")
 	case o.Shape == "" && o.Type+o.Save != "":
 		return usage.Errorf("--type and --save are for the random model of --shape: leave them out")
+	case o.Save != "" && strings.Contains(o.Type, ","):
+		return usage.Errorf("--save keeps one model, but --type names several: give one")
 	case o.Peer != "" && o.Baseline != "":
 		return usage.Errorf("--peer and --baseline both say what to compare with: give one")
 	case gate != nil && o.Peer+o.Baseline == "":
@@ -103,25 +115,55 @@ func (o Options) contradiction() error {
 	return nil
 }
 
-func (o Options) tests() ([]Row, error) {
-	or := func(values []int, usual int) []int {
-		if len(values) == 0 {
-			return []int{usual}
-		}
-		return values
+// maxStreams keeps a slip of the finger from taking all memory.
+const maxStreams = 1024
+
+func orUsual[T any](values []T, usual T) []T {
+	if len(values) == 0 {
+		return []T{usual}
 	}
+	return values
+}
+
+func (o Options) listTests() (tests []Row, err error) {
+	lengths, err := o.lengths()
+	if err = cmp.Or(err, usage.NotNegative("-t", o.ThreadCounts...)); err != nil {
+		return nil, err
+	}
+	for _, threads := range orUsual(o.ThreadCounts, o.Threads) {
+		for _, name := range orUsual(o.KVTypes, "auto") {
+			cache, err := engine.ParseCacheType(name)
+			if err != nil {
+				return nil, err
+			}
+			for _, row := range lengths {
+				row.Threads, row.cache = parallel.Threads(threads), cache
+				tests = append(tests, row)
+			}
+		}
+	}
+	return tests, nil
+}
+
+// lengths returns the tests that differ in their numbers of tokens.
+func (o Options) lengths() ([]Row, error) {
 	err := cmp.Or(usage.NotNegative("-p", o.Prompts...), usage.NotNegative("-n", o.Decodes...),
 		usage.NotNegative("-d", o.Depths...), usage.NotNegative("-r", o.Repetitions))
 	if longest := slices.Max(slices.Concat(o.Prompts, o.Decodes, o.Depths, []int{0})); longest > engine.MaxTokens {
 		err = usage.Errorf("-p, -n and -d can be at most %d, not %d", engine.MaxTokens, longest)
 	}
+	if slices.ContainsFunc(o.Streams, func(n int) bool { return n < 1 || n > maxStreams }) {
+		err = usage.Errorf("--streams must be from 1 to %d", maxStreams)
+	}
 	var rows []Row
-	for _, depth := range or(o.Depths, 0) {
-		for _, tokens := range or(o.Prompts, 512) {
-			rows = append(rows, Row{Prompt: tokens, Depth: depth})
+	for _, depth := range orUsual(o.Depths, 0) {
+		for _, tokens := range orUsual(o.Prompts, 512) {
+			rows = append(rows, Row{Prompt: tokens, Depth: depth, Streams: 1})
 		}
-		for _, tokens := range or(o.Decodes, 128) {
-			rows = append(rows, Row{Decode: tokens, Depth: depth})
+		for _, tokens := range orUsual(o.Decodes, 128) {
+			for _, streams := range orUsual(o.Streams, 1) {
+				rows = append(rows, Row{Decode: tokens, Depth: depth, Streams: streams})
+			}
 		}
 	}
 	rows = slices.DeleteFunc(rows, func(r Row) bool { return r.Prompt+r.Decode == 0 })

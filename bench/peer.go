@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/usage"
 )
 
 func (o Options) checkPeer() error {
@@ -26,45 +27,76 @@ func (o Options) checkPeer() error {
 	return nil
 }
 
+// dialect is the kind of program that a peer is.
+type dialect int
+
+const (
+	llamaBench dialect = iota
+	ikBench            // the llama-bench of ik_llama.cpp, which spells a depth as -gp
+	zqBench
+)
+
 // usePeer sets the timers for the kind of program that the peer is.
-func (r *runner) usePeer(ctx context.Context) (err error) {
+func (r *runner) usePeer(ctx context.Context) error {
 	if r.Peer == "" {
 		return nil
 	}
-	isZq, isFile, model := isZq(ctx, r.Peer), r.model.Source.Version != 0, r.path
-	if !isZq && !isFile {
+	kind, src := dialectOf(ctx, r.Peer), r.here.model.Source
+	if kind != zqBench && src.Version == 0 {
 		return fmt.Errorf("llama-bench reads only GGUF files, and %s is a checkpoint: make one with \"zq convert\" first", r.Model)
 	}
-	if isFile {
-		if model, err = filepath.Abs(r.model.Source.Paths[0]); err != nil { // so that it cannot pass for a flag
-			return err
+	for i := range r.rows {
+		row := &r.rows[i]
+		if kind != zqBench && row.Streams > 1 || kind == ikBench && row.Prompt > 0 && row.Depth > 0 {
+			return usage.Errorf("%s cannot time several streams, nor can that of ik_llama.cpp time a prompt at a depth: run those tests without --peer", r.Peer)
+		}
+		if row.Peer = (&Speed{}); src.Version != 0 {
+			if r.Shape == "" { // it may be named by a hub id
+				row.path = src.Paths[0]
+			}
+			var err error
+			if row.path, err = filepath.Abs(row.path); err != nil { // so that it cannot pass for a flag
+				return err
+			}
 		}
 	}
-	arguments := []string{"-m", model, "-o", "json"}
-	if isZq {
-		arguments = []string{"bench", "--model=" + model, "--json", "--quiet"}
-		if level := simd.Current(); level != slices.Max(simd.Levels()) {
-			arguments = append(arguments, "--kernels", level.String())
-		}
-		if r.TokenizerPre != "" {
-			arguments = append(arguments, "--tokenizer-pre="+r.TokenizerPre)
-		}
-	}
-	if isZq && r.Self != "" {
+	if kind == zqBench && r.Self != "" {
 		r.ours = func(ctx context.Context, row *Row) (int64, error) {
-			got, err := runTest(ctx, r.Self, arguments, nil, row)
+			got, err := runTest(ctx, r.Self, kind, r.arguments(kind, row), row)
 			row.Memory = got.Memory
 			return got.MeanNanoseconds, err
 		}
 	}
 	r.theirs = func(ctx context.Context, row *Row) (int64, error) {
-		got, err := runTest(ctx, r.Peer, arguments, r.PeerArguments, row)
+		got, err := runTest(ctx, r.Peer, kind, append(r.arguments(kind, row), r.PeerArguments...), row)
 		return got.MeanNanoseconds, err
 	}
-	for i := range r.rows {
-		r.rows[i].Peer = &Speed{}
-	}
 	return nil
+}
+
+// arguments asks for one repetition of a test. It names only what is not the default,
+// so that an older program understands it.
+func (r *runner) arguments(kind dialect, row *Row) []string {
+	all := []string{"-m", row.path, "-o", "json"}
+	if kind == zqBench {
+		all = []string{"bench", "--model=" + row.path, "--json", "--quiet"}
+	}
+	add := func(needed bool, more ...string) {
+		if needed {
+			all = append(all, more...)
+		}
+	}
+	itoa, afterPrompt := strconv.Itoa, kind == ikBench && row.Depth > 0
+	add(!afterPrompt, "-p", itoa(row.Prompt), "-n", itoa(row.Decode))
+	add(afterPrompt, "-p", "0", "-n", "0", "-gp", itoa(row.Depth)+","+itoa(row.Decode))
+	add(true, "-t", itoa(row.Threads), "-r", "1")
+	add(row.Depth > 0 && !afterPrompt, "-d", itoa(row.Depth))
+	add(row.Streams > 1, "--streams", itoa(row.Streams))
+	add(!row.usualCache && kind != zqBench, "-ctk", row.KeyType, "-ctv", row.ValueType)
+	add(!row.usualCache && kind == zqBench, "--kv-type", row.KeyType)
+	add(kind == zqBench && simd.Current() != slices.Max(simd.Levels()), "--kernels", simd.Current().String())
+	add(kind == zqBench && r.TokenizerPre != "", "--tokenizer-pre="+r.TokenizerPre)
+	return all
 }
 
 // command returns one that sees none of zq's settings, which could make it a gate with a peer of its own.
@@ -75,20 +107,22 @@ func command(ctx context.Context, program string, arguments ...string) *exec.Cmd
 	return c
 }
 
-// isZq asks a program for its version, which llama-bench refuses as an unknown argument.
-func isZq(ctx context.Context, program string) bool {
+// dialectOf asks a program for its version, which llama-bench answers with its usage.
+func dialectOf(ctx context.Context, program string) dialect {
 	var version struct{ Kernels string }
 	output, err := command(ctx, program, "version", "--json").Output()
-	return err == nil && json.Unmarshal(output, &version) == nil && version.Kernels != ""
+	switch {
+	case err == nil && json.Unmarshal(output, &version) == nil && version.Kernels != "":
+		return zqBench
+	case bytes.Contains(output, []byte(" -gp ")) && !bytes.Contains(output, []byte("--n-depth")):
+		return ikBench
+	}
+	return llamaBench
 }
 
 // runTest has a program, which warms itself up, time one repetition of a test.
-func runTest(ctx context.Context, program string, first, last []string, row *Row) (Row, error) {
-	test := []string{"-p", strconv.Itoa(row.Prompt), "-n", strconv.Itoa(row.Decode), "-t", strconv.Itoa(row.Threads), "-r", "1"}
-	if row.Depth > 0 {
-		test = append(test, "-d", strconv.Itoa(row.Depth))
-	}
-	output, err := command(ctx, program, slices.Concat(first, test, last)...).Output()
+func runTest(ctx context.Context, program string, kind dialect, arguments []string, row *Row) (Row, error) {
+	output, err := command(ctx, program, arguments...).Output()
 	if ctx.Err() != nil {
 		return Row{}, ctx.Err()
 	}
@@ -100,7 +134,11 @@ func runTest(ctx context.Context, program string, first, last []string, row *Row
 		return Row{}, fmt.Errorf("cannot run %s: %w", program, err)
 	}
 	var rows []Row
-	err = json.Unmarshal(output, &rows)
+	// ik_llama.cpp prints lines of its own before the list.
+	err = json.Unmarshal(output[bytes.Index(output, []byte("\n[\n"))+1:], &rows)
+	if len(rows) == 1 && kind == ikBench && row.Depth > 0 {
+		rows[0].Prompt, rows[0].Depth = 0, rows[0].Prompt
+	}
 	if err != nil || len(rows) != 1 || rows[0].Prompt != row.Prompt || rows[0].Decode != row.Decode || rows[0].Depth != row.Depth ||
 		len(rows[0].Nanoseconds) != 1 || rows[0].Nanoseconds[0] <= 0 {
 		return Row{}, fmt.Errorf("%s did not print the JSON of one llama-bench test, but %q: check --peer and --peer-arg", program, output[:min(len(output), 200)])

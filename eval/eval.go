@@ -26,6 +26,9 @@ type Options struct {
 	Context int
 	// Chunks is the most chunks to score; 0 means all.
 	Chunks int
+	// KVType is that of the model's keys and values, but not the base's: "f32", "f16" or
+	// "q8_0". "" and "auto" mean f16 for a quantized model, and else f32.
+	KVType string
 	// MaxKLD, if not nil, is a gate on the mean KL divergence.
 	MaxKLD *float64
 }
@@ -62,18 +65,19 @@ type Result struct {
 
 // Run evaluates a model, in memory that does not grow with the text.
 func Run(ctx context.Context, o Options) (Result, error) {
-	if err := o.validate(); err != nil {
+	cache, err := engine.ParseCacheType(o.KVType)
+	if err := cmp.Or(err, o.validate()); err != nil {
 		return Result{}, err
 	}
 	task := score.Options{Text: corpus.HeldOut(), Context: o.Context, MaxChunks: o.Chunks, Progress: o.Progress}
 	if o.Text != "" {
 		task.Text = corpus.File(o.Text)
 	}
-	var err error
 	if task.Model, err = engine.Open(ctx, o.Model, o.Settings); err != nil {
 		return Result{}, err
 	}
 	defer task.Model.Close()
+	task.Model.UseCache(cache)
 	if o.Base != "" {
 		if task.Base, err = engine.Open(ctx, o.Base, o.Settings); err != nil {
 			return Result{}, err

@@ -15,12 +15,15 @@ import (
 
 type benchCommand struct {
 	modelFlags
+	flashFlag
 	Shape         string        `placeholder:"NAME" help:"A random model in place of MODEL: qwen3-0.6b, qwen3-4b or llama3-8b."`
-	Type          string        `placeholder:"MIX" help:"The named mix of --shape (default: Q4_K_M)."`
+	Type          string        `placeholder:"MIX" help:"The named mixes of --shape (default: Q4_K_M), or the tensor types of \"bench kernels\" (default: all)."`
 	Save          string        `placeholder:"FILE" help:"Keep the model of --shape as a GGUF file."`
 	Prompts       []int         `name:"n-prompt" short:"p" default:"512" help:"Prompt lengths; 0 skips the test."`
 	Decodes       []int         `name:"n-gen" short:"n" default:"128" help:"Numbers of tokens to generate; 0 skips the test."`
 	Depths        []int         `name:"n-depth" short:"d" default:"0" help:"Numbers of tokens already in the context."`
+	Streams       []int         `default:"1" help:"Numbers of sequences to decode together."`
+	KVTypes       []string      `name:"kv-type" placeholder:"TYPE" help:"Types of the KV cache: auto, f32, f16 or q8_0."`
 	Repetitions   int           `short:"r" default:"5" help:"Repetitions of each test."`
 	Peer          string        `placeholder:"PATH" help:"A llama-bench or another zq to take turns with."`
 	PeerArg       []string      `sep:"none" allow:"flags" placeholder:"ARG" help:"One more argument for the peer. May be repeated."`
@@ -30,6 +33,7 @@ type benchCommand struct {
 	TimeLimit     time.Duration `default:"5m" help:"How long to add rounds while a verdict is unclear."`
 	Inconclusive  string        `default:"pass" help:"What a verdict that stays unclear counts as: pass or fail."`
 	Format        string        `default:"table" help:"table, json, markdown, go (for benchstat) or junit."`
+	kernelFlags
 }
 
 // Validate is called by kong.
@@ -66,9 +70,16 @@ func (c *benchCommand) Run(in *invocation) error {
 	if in.json = in.json || format == "json"; in.json && format != "json" && format != "table" {
 		return usage.Errorf("--json contradicts --format %s: give one", format)
 	}
+	if c.Argument == "kernels" {
+		return c.runKernels(in, format)
+	}
+	if c.Matrix != nil || c.Tokens != nil {
+		return usage.Errorf(`--matrix and --tokens are for "bench kernels": for a model, use -p and --streams`)
+	}
 	result, err := bench.Run(in.ctx, bench.Options{
 		Settings: in.settings, Model: c.model(), Shape: c.Shape, Type: c.Type, Save: c.Save,
 		Prompts: c.Prompts, Decodes: c.Decodes, Depths: c.Depths, Repetitions: c.Repetitions,
+		Streams: c.Streams, KVTypes: commaList(c.KVTypes), ThreadCounts: in.threads,
 		Peer: c.Peer, PeerArguments: c.PeerArg, Self: in.executable, Baseline: c.Baseline, SaveBaseline: c.SaveBaseline,
 		MaxRegression: regression, TimeLimit: cmp.Or(c.TimeLimit, time.Nanosecond), // 0 adds no rounds
 	})
@@ -90,7 +101,7 @@ func benchVerdict(in *invocation, result bench.Result, regression *float64, stri
 	var tests []string
 	for _, row := range result.Rows {
 		if row.Verdict == result.Verdict {
-			tests = append(tests, reports.BenchTest(row)+" has a ratio of "+reports.BenchRatio(row))
+			tests = append(tests, reports.BenchTest(result, row)+" has a ratio of "+reports.BenchRatio(row))
 		}
 	}
 	switch figures := strings.Join(tests, ", and "); result.Verdict {

@@ -81,3 +81,16 @@ func TestBenchUsage(t *testing.T) {
 		zq(t, "bench "+flags).exits(exitUsage, want)
 	}
 }
+
+func TestListsAndKernels(t *testing.T) {
+	inFolder(t, testmodel.Write(t, testmodel.Options{}))
+	const lists = "bench --flash-attn model -p 0 -n 2 -r 1 -t 1,2 --kv-type f16,q8_0 --streams 2 --flash-attn on"
+	zq(t, lists).exits(0).prints("threads", "kv", "streams", "q8_0")
+	zq(t, lists+" --format junit").exits(0).prints(`name="tg2x2 threads=2 kv=q8_0"`)
+	zq(t, lists+" --format go").exits(0).prints("BenchmarkDecode/kv=f16/streams=2/tokens=2/depth=0-2 ")
+	zq(t, "info model -t 1,2").exits(exitUsage, "only bench")
+	zq(t, "run model -p a --kv-type q4_0").exits(exitUsage, "--kv-type", "q8_0")
+	zq(t, "bench model --tokens 3").exits(exitUsage, "bench kernels")
+	zq(t, "bench kernels --peer x").exits(exitUsage, "./kernels")
+	zq(t, "bench kernels --type q4_k --matrix 512x256 --tokens 2 -r 1").exits(0).prints("Q4_K", "512 x 256", "Limits: memory")
+}

@@ -10,6 +10,7 @@ import (
 
 type evalCommand struct {
 	modelFlags
+	attentionFlags
 	Base   string   `placeholder:"MODEL" help:"The model to compare with."`
 	File   []string `short:"f" sep:"none" placeholder:"TEXT" help:"Plain text or JSONL (default: the built-in held-out text)."`
 	Ctx    int      `placeholder:"N" help:"Tokens in a chunk (default: 512)."`
@@ -18,7 +19,7 @@ type evalCommand struct {
 }
 
 func (c *evalCommand) Run(in *invocation) error {
-	o := eval.Options{Settings: in.settings, Model: c.model(), Base: c.Base, Context: c.Ctx, Chunks: c.Chunks, MaxKLD: c.MaxKLD}
+	o := eval.Options{Settings: in.settings, Model: c.model(), Base: c.Base, Context: c.Ctx, Chunks: c.Chunks, KVType: c.KVType, MaxKLD: c.MaxKLD}
 	if len(c.File) > 1 { // taking the last would gate on less than was asked
 		return usage.Errorf("-f is given %d times: evaluate one text at a time", len(c.File))
 	}

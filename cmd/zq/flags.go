@@ -17,21 +17,24 @@ import (
 const maxThreads = 1024
 
 type globalFlags struct {
-	Threads      int    `short:"t" placeholder:"N" help:"Worker threads (default: all processors)."`
-	Device       string `default:"auto" help:"Where to compute: auto or cpu."`
-	Kernels      string `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
-	TokenizerPre string `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
-	Config       string `placeholder:"FILE" help:"TOML file of flag values."`
-	JSON         bool   `help:"Print the result as JSON."`
-	Quiet        bool   `short:"q" help:"Print no progress and no notes, only warnings."`
+	Threads      threadCounts `short:"t" placeholder:"N" help:"Worker threads (default: the processors that this process may use). bench takes a comma list."`
+	Device       string       `default:"auto" help:"Where to compute: auto or cpu."`
+	Kernels      string       `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
+	TokenizerPre string       `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
+	Config       string       `placeholder:"FILE" help:"TOML file of flag values."`
+	JSON         bool         `help:"Print the result as JSON."`
+	Quiet        bool         `short:"q" help:"Print no progress and no notes, only warnings."`
 }
 
 var gpuDevice = regexp.MustCompile(`(?i)^(cuda(:\d+)?|metal)$`)
 
 // apply selects the kernels, and returns the settings that jobs take.
 func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
-	if g.Threads < 0 || g.Threads > maxThreads {
-		return job.Settings{}, usage.Errorf("--threads is %d, but must be from 1 to %d, or 0 for all processors", g.Threads, maxThreads)
+	threads := 0
+	for _, threads = range g.Threads.list {
+		if threads < 0 || threads > maxThreads {
+			return job.Settings{}, usage.Errorf("--threads is %d, but must be from 1 to %d, or 0 for all processors", threads, maxThreads)
+		}
 	}
 	if gpuDevice.MatchString(g.Device) {
 		return job.Settings{}, fmt.Errorf("this release computes only on the CPU, not on %s: use --device cpu", g.Device)
@@ -46,7 +49,7 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 		}
 		simd.Use(level)
 	}
-	return job.Settings{Threads: g.Threads, TokenizerPre: g.TokenizerPre, Hub: hubSettings(getenv)}, nil
+	return job.Settings{Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hubSettings(getenv)}, nil
 }
 
 // hubSettings reads the variables of Hugging Face's own tools, with their defaults.
@@ -70,6 +73,16 @@ func hubSettings(getenv func(string) string) job.Hub {
 		Token:    strings.TrimSpace(token),
 		Offline:  slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(getenv("HF_HUB_OFFLINE"))),
 	}
+}
+
+// attentionFlags are for the commands that run a model as a user would.
+type attentionFlags struct {
+	KVType string `name:"kv-type" default:"auto" help:"Type of the KV cache: auto (f16 for a quantized model, else f32), f32, f16 or q8_0."`
+	flashFlag
+}
+
+type flashFlag struct {
+	FlashAttn acceptedSwitch `help:"Accepted as in llama.cpp, and ignored: attention is always tiled."`
 }
 
 // modelFlags takes the model as an argument or as a flag.

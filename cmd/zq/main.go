@@ -35,7 +35,7 @@ type commandLine struct {
 	Quantize quantizeCommand `cmd:"" help:"Calibrate, quantize, and check the result against the original."`
 	Eval     evalCommand     `cmd:"" help:"Measure perplexity, and KL divergence from a base."`
 	Run      runCommand      `cmd:"" help:"Answer one prompt, or chat."`
-	Bench    benchCommand    `cmd:"" help:"Measure prompt and decode speed, or gate on it."`
+	Bench    benchCommand    `cmd:"" help:"Measure prompt and decode speed, or gate on it. \"bench kernels\" measures the matrix products."`
 	Info     infoCommand     `cmd:"" help:"Describe a model from its headers."`
 	Tokenize tokenizeCommand `cmd:"" help:"Print the token ids of standard input."`
 	Version  versionCommand  `cmd:"" help:"Print the version."`
@@ -56,6 +56,7 @@ type invocation struct {
 	settings job.Settings
 	display  *display
 	json     bool
+	threads  []int // all that were given
 }
 
 // gateError says that a command worked, and that what it measured is not good enough.
@@ -114,10 +115,13 @@ func (p process) execute(ctx context.Context, arguments []string) error {
 		}
 		return usage.Errorf("%w (see %q)", err, help)
 	}
-	in := &invocation{process: p, ctx: ctx, json: line.JSON, display: p.newDisplay(line.Quiet)}
+	in := &invocation{process: p, ctx: ctx, json: line.JSON, threads: line.Threads.list, display: p.newDisplay(line.Quiet)}
 	defer in.display.finish()
 	if in.settings, err = line.apply(p.getenv); err != nil {
 		return err
+	}
+	if len(in.threads) > 1 && parsed.Selected().Name != "bench" {
+		return usage.Errorf("--threads has %d numbers, but only bench takes a list: give one", len(in.threads))
 	}
 	in.settings.Progress = in.display.show
 	return parsed.Run(in)

@@ -18,6 +18,7 @@ import (
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/imatrix"
 	"github.com/zenlm/zq/internal/describe"
+	"github.com/zenlm/zq/internal/kernelbench"
 	"github.com/zenlm/zq/internal/reply"
 	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/quantize"
@@ -44,6 +45,9 @@ var resultTypes = map[string]reflect.Type{
 func kindOf(t reflect.Type) string {
 	if t == reflect.TypeFor[time.Duration]() {
 		return "duration"
+	}
+	if t == reflect.TypeFor[threadCounts]() {
+		return "integer"
 	}
 	switch zero := reflect.Zero(t); {
 	case t.Kind() == reflect.Pointer:
@@ -104,6 +108,7 @@ func surface(t *testing.T) []string {
 	parser, err := process{}.parser(&commandLine{}, &resolver{}, func(int) {})
 	testenv.Must(t, err)
 	lines := flagLines("zq", parser.Model.Flags)
+	lines = append(lines, keyLines("zq bench kernels prints ", reflect.TypeFor[kernelbench.Result]())...)
 	for _, command := range parser.Model.Children {
 		name, result := "zq "+command.Name, resultTypes[command.Name]
 		if result == nil {

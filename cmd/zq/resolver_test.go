@@ -68,7 +68,7 @@ func TestConfigAsEditorsSaveIt(t *testing.T) {
 		writeFile(t, "zq.toml", content)
 		line, err := sh.parse("--config zq.toml bench")
 		testenv.Must(t, err)
-		if b := line.Bench; line.Threads != 3 || b.model() != "m" || !slices.Equal(slices.Concat(b.Prompts, b.Decodes, b.Depths), []int{8, 1024, 4, 0, 9}) {
+		if b := line.Bench; !slices.Equal(line.Threads.list, []int{3}) || b.model() != "m" || !slices.Equal(slices.Concat(b.Prompts, b.Decodes, b.Depths), []int{8, 1024, 4, 0, 9}) {
 			t.Errorf("%q gives %+v", content, b)
 		}
 		line, err = sh.parse("eval other --config zq.toml")

@@ -17,6 +17,7 @@ import (
 
 type runCommand struct {
 	modelFlags
+	attentionFlags
 	Prompt        *string `short:"p" allow:"empty" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, each line of input is a turn of a chat."`
 	System        string  `allow:"empty" placeholder:"TEXT" help:"System prompt."`
 	Raw           bool    `help:"Continue the text as it is, without the chat template."`
@@ -36,7 +37,8 @@ func (c *runCommand) Run(in *invocation) error {
 		Temperature: c.Temperature, TopK: c.TopK, TopP: c.TopP, MinP: c.MinP,
 		RepeatPenalty: c.RepeatPenalty, RepeatLastN: c.RepeatLastN, Seed: *cmp.Or(c.Seed, new(rand.Uint64())),
 	})
-	if err := cmp.Or(usage.Mark(err), usage.NotNegative("--max-tokens", c.MaxTokens), usage.NotNegative("--ctx", c.Ctx)); err != nil {
+	cache, cacheErr := engine.ParseCacheType(c.KVType)
+	if err := cmp.Or(usage.Mark(err), cacheErr, usage.NotNegative("--max-tokens", c.MaxTokens), usage.NotNegative("--ctx", c.Ctx)); err != nil {
 		return err
 	}
 	if c.Raw && c.System != "" {
@@ -47,6 +49,7 @@ func (c *runCommand) Run(in *invocation) error {
 		return err
 	}
 	defer m.Close()
+	m.UseCache(cache)
 	conversation, err := reply.Start(in.ctx, m, reply.Options{
 		Sampler: sampler, Raw: c.Raw, System: c.System, MaxTokens: c.MaxTokens, Context: c.Ctx, Progress: in.settings.Progress,
 	})

@@ -6,6 +6,7 @@ import (
 	"math"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -41,14 +42,19 @@ func decodeInteger(c *kong.DecodeContext, target reflect.Value) error {
 		target.SetUint(n)
 		return nil
 	}
-	n, err := strconv.Atoi(text)
-	if errors.Is(err, strconv.ErrRange) {
-		return fmt.Errorf("%s is too large", text)
-	} else if err != nil {
-		return fmt.Errorf("%q is not a whole number", text)
-	}
+	n, err := parseInteger(text)
 	target.SetInt(int64(n))
-	return nil
+	return err
+}
+
+func parseInteger(text string) (int, error) {
+	n, err := strconv.Atoi(strings.TrimSpace(text))
+	if errors.Is(err, strconv.ErrRange) {
+		return 0, fmt.Errorf("%s is too large", text)
+	} else if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number", text)
+	}
+	return n, nil
 }
 
 func decodeText(c *kong.DecodeContext, target reflect.Value) error {
@@ -85,6 +91,43 @@ func decodeTexts(c *kong.DecodeContext, target reflect.Value) error {
 // commaList splits the values of a repeated flag at their commas.
 func commaList(values []string) []string {
 	return strings.FieldsFunc(strings.Join(values, ","), func(r rune) bool { return r == ',' })
+}
+
+// threadCounts is one number, or for bench several.
+type threadCounts struct{ list []int }
+
+// Decode is called by kong.
+func (t *threadCounts) Decode(c *kong.DecodeContext) error {
+	token := c.Scan.Pop()
+	if token.IsEOL() {
+		return errNoValue
+	}
+	t.list = nil
+	for item := range strings.SplitSeq(fmt.Sprint(token.Value), ",") {
+		count, err := parseInteger(item)
+		if err != nil {
+			return err
+		}
+		t.list = append(t.list, count)
+	}
+	return nil
+}
+
+// acceptedSwitch is a flag that may stand alone, or be followed by a word such as "on".
+type acceptedSwitch bool
+
+// IsBool tells kong's help that no value is needed.
+func (acceptedSwitch) IsBool() bool { return true }
+
+// Decode is called by kong.
+func (*acceptedSwitch) Decode(c *kong.DecodeContext) error {
+	token := c.Scan.Peek()
+	if slices.Contains([]string{"on", "off", "auto", "true", "false", "1", "0"}, strings.ToLower(fmt.Sprint(token.Value))) {
+		c.Scan.Pop()
+	} else if token.Type == kong.FlagValueToken {
+		return fmt.Errorf("%q is not on, off or auto", token.Value)
+	}
+	return nil
 }
 
 // byteCount is a size with an optional unit: K, M, G and T are powers of 1000, and

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/simd"
@@ -39,6 +40,9 @@ func checkSizes(t gguf.Type, values, bytes int) error {
 	return nil
 }
 
+// spareBlocks saves Decode an allocation, since a token's embedding goes through it.
+var spareBlocks = sync.Pool{New: func() any { return new(Block) }}
+
 // Decode expands whole blocks.
 func Decode(t gguf.Type, src []byte, dst []float32) error {
 	if err := checkSizes(t, len(dst), len(src)); err != nil {
@@ -49,9 +53,10 @@ func Decode(t gguf.Type, src []byte, dst []float32) error {
 		floatFormats[t].decode(dst, src)
 		return nil
 	}
-	var b Block
+	b := spareBlocks.Get().(*Block)
+	defer spareBlocks.Put(b)
 	for blockBytes := t.BlockBytes(); len(dst) > 0; src, dst = src[blockBytes:], dst[f.Size:] {
-		f.Unpack(src, &b)
+		f.Unpack(src, b)
 		d, dMin := f.Step(b.D), simd.FromHalf(b.DMin)
 		for g := range f.Groups() {
 			step, minimum := d*float32(b.Scales[g]), float32(dMin*float32(b.Mins[g]))

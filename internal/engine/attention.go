@@ -3,107 +3,82 @@ package engine
 import (
 	"math"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/simd"
 )
 
-// newCache returns one block's cache.
-func (m *Model) newCache() []*matrix.Cache {
-	heads := make([]*matrix.Cache, m.Spec.KVHeads)
-	for head := range heads {
-		heads[head] = matrix.NewCache(m.cacheType, m.Spec.HeadWidth)
-	}
-	return heads
+// newCache returns a cache for some blocks of one sequence.
+func (m *Model) newCache(t gguf.Type, layers int) *matrix.Cache {
+	return matrix.NewCache(t, layers*m.Spec.KVHeads, m.Spec.HeadWidth)
 }
 
-// remember normalizes and rotates the queries and keys, and stores keys and values.
-func (m *Model) remember(w *layer, p pass, tokens int) {
-	const tokensPerTask = 128
-	b, spec := &m.buffers, m.Spec
+// remembering is the round that normalizes and rotates queries and keys, and stores
+// keys and values.
+type remembering struct {
+	*Model
+	weights   *layer
+	firstHead int
+	pieces    []piece
+	writers   []matrix.CacheWriter // for each thread
+}
+
+// piece is part of a span, which begins at a token of the pass.
+type piece struct {
+	matrix.Span
+	token int
+}
+
+func (m *Model) remember(w *layer, p pass) {
+	r, token := &m.buffers.remembering, 0
+	r.Model, r.weights, r.firstHead, r.pieces = m, w, p.layer*m.Spec.KVHeads, r.pieces[:0]
+	for _, s := range p.spans {
+		end := s.Position + s.Tokens
+		m.rotary.reserve(end)
+		s.Cache.Reserve(end)
+		for position := s.Position; position < end; {
+			count := min(end-position, matrix.PagePositions-position%matrix.PagePositions)
+			r.pieces = append(r.pieces, piece{matrix.Span{Cache: s.Cache, Position: position, Tokens: count}, token})
+			position, token = position+count, token+count
+		}
+	}
+	m.pool.Do(len(r.pieces)*m.Spec.KVHeads, r)
+	r.weights = nil
+}
+
+func (r *remembering) Task(worker, index int) {
+	b, spec := &r.buffers, r.Spec
+	p, head := r.pieces[index/spec.KVHeads], index%spec.KVHeads
 	width, group := spec.HeadWidth, spec.Heads/spec.KVHeads
-	m.rotary.reserve(p.position + tokens)
-	for _, cache := range p.cache {
-		cache.Reserve(p.position + tokens)
-	}
-	prepare := func(x []float32, n norm, token int) {
-		if n.weight != nil {
-			m.normalize(x, x, n)
+	for i := range p.Tokens {
+		at := ((p.token+i)*spec.KVHeads + head) * width
+		for member := range group {
+			r.place(b.queries[at*group+member*width:][:width], &r.weights.queryNorm, p.Position+i)
 		}
-		m.rotary.rotate(x, p.position+token)
+		r.place(b.keys[at:][:width], &r.weights.keyNorm, p.Position+i)
+		r.writers[worker].Store(p.Cache, r.firstHead+head, p.Position+i, b.keys[at:], b.values[at:])
 	}
-	m.pool.Run(spec.KVHeads*((tokens+tokensPerTask-1)/tokensPerTask), func(_, task int) {
-		head, first := task%spec.KVHeads, task/spec.KVHeads*tokensPerTask
-		for token := first; token < min(tokens, first+tokensPerTask); token++ {
-			at := (token*spec.KVHeads + head) * width
-			for member := range group {
-				prepare(b.queries[at*group+member*width:][:width], w.queryNorm, token)
-			}
-			prepare(b.keys[at:][:width], w.keyNorm, token)
-			p.cache[head].Store(p.position+token, b.keys[at:], b.values[at:])
-		}
-	})
+}
+
+// place gives one head's query or key its norm and its position.
+func (m *Model) place(x []float32, n *norm, position int) {
+	if n.weight != nil {
+		n.Normalize(x, x)
+	}
+	m.rotary.rotate(x, position)
 }
 
 // attend returns the attention outputs of the pass's wanted tokens.
-func (m *Model) attend(p pass, tokens int) []float32 {
+func (m *Model) attend(p pass) []float32 {
 	b, spec := &m.buffers, m.Spec
-	stride, group := spec.Heads*spec.HeadWidth, spec.Heads/spec.KVHeads
-	scale := float32(1 / math.Sqrt(float64(spec.HeadWidth)))
-	b.attended = matrix.Grow(b.attended, tokens*stride)
-	queries, tile := b.queries[p.unwanted*stride:], p.cache[0].TileTokens()
-	tiles := (tokens + tile - 1) / tile
-	m.pool.Run(spec.Heads*tiles, func(worker, task int) {
-		head, first := task/tiles, task%tiles*tile
-		at := first*stride + head*spec.HeadWidth
-		b.attention[worker].Attend(p.cache[head/group], queries[at:], b.attended[at:], stride,
-			p.position+p.unwanted+first, min(tile, tokens-first), scale)
+	b.spans = b.spans[:0]
+	for _, s := range p.spans {
+		b.spans = append(b.spans, matrix.Span{Cache: s.Cache, Position: s.Position + s.unwanted, Tokens: s.Tokens - s.unwanted})
+	}
+	queries := p.gather(b.queries, spec.Heads*spec.HeadWidth)
+	b.attended = matrix.Grow(b.attended, len(queries))
+	m.attender.Attend(matrix.Attention{
+		Queries: queries, Out: b.attended, Spans: b.spans, FirstHead: p.layer * spec.KVHeads, Heads: spec.KVHeads,
+		Group: spec.Heads / spec.KVHeads, Scale: float32(1 / math.Sqrt(float64(spec.HeadWidth))),
 	})
 	return b.attended
-}
-
-// rotary keeps the rotary embedding's cosines and sines for the positions seen so far.
-type rotary struct {
-	kind        model.RopeKind
-	frequencies []float32
-	magnitude   float32
-	width       int       // of one position's share of a table
-	cos, sin    []float32 // in the form that package simd takes for the kind
-}
-
-func newRotary(rope model.Rope, factors []float32) rotary {
-	r := rotary{kind: rope.Kind, width: rope.Width}
-	if rope.Kind != model.RopeNone {
-		r.frequencies, r.magnitude = rope.Frequencies(factors)
-	}
-	if rope.Kind == model.RopeHalves {
-		r.width /= 2
-	}
-	return r
-}
-
-func (r *rotary) reserve(positions int) {
-	if r.kind == model.RopeNone {
-		return
-	}
-	for position := len(r.cos) / r.width; position < positions; position++ {
-		for _, frequency := range r.frequencies {
-			// The angle is rounded to float32, as it was in training.
-			sin, cos := math.Sincos(float64(float32(position) * frequency))
-			s, c := float32(sin)*r.magnitude, float32(cos)*r.magnitude
-			if r.kind == model.RopeAdjacent {
-				r.cos, r.sin = append(r.cos, c), append(r.sin, -s)
-			}
-			r.cos, r.sin = append(r.cos, c), append(r.sin, s)
-		}
-	}
-}
-
-func (r *rotary) rotate(head []float32, position int) {
-	switch at := position * r.width; r.kind {
-	case model.RopeAdjacent:
-		simd.RotateAdjacent(head[:r.width], r.cos[at:], r.sin[at:])
-	case model.RopeHalves:
-		simd.RotateHalves(head[:r.width], head[r.width:], r.cos[at:], r.sin[at:])
-	}
 }

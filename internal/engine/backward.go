@@ -55,7 +55,7 @@ type backward struct {
 	// streams[layer][chunk] is the residual stream before a block, or before the final norm.
 	streams [][][]float32
 
-	cache     []*matrix.Cache
+	cache     *matrix.Cache
 	unrotary  rotary
 	gradients gradientBuffers
 	scratch   []workerScratch // for each thread

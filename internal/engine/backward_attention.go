@@ -154,9 +154,7 @@ func (a *attentionTiles) weigh(query int, means []float32, scale float32) {
 // prepareAttention follows the forward sweep, which has filled the rotary tables.
 func (b *backward) prepareAttention() {
 	// Unrounded even for a quantized model, or the means would not fit the weights.
-	for range b.Spec.KVHeads {
-		b.cache = append(b.cache, matrix.NewCache(gguf.F32, b.Spec.HeadWidth))
-	}
+	b.cache = b.newCache(gguf.F32, 1)
 	// The transpose of a rotation turns the other way.
 	b.unrotary = b.rotary
 	b.unrotary.sin = slices.Clone(b.rotary.sin)

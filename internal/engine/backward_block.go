@@ -11,12 +11,12 @@ import (
 // gradientBuffers are reused from block to block. All are [tokens][width].
 type gradientBuffers struct {
 	// What the forward pass does not keep: the stream between the block's two
-	// halves, and queries and keys before their norms.
-	middle, rawQueries, rawKeys []float32
+	// halves, queries and keys before their norms, and the up matrix's output.
+	middle, rawQueries, rawKeys, raised []float32
 
 	// Gradients.
-	input, part, activated, queries, keys, values, fused []float32
-	headKeys, headValues                                 []float32 // the share of each query head
+	input, activated, queries, keys, values, fused []float32
+	headKeys, headValues                           []float32 // the share of each query head
 }
 
 // throughBlock takes g from a block's output to its input, which was hidden.
@@ -45,25 +45,32 @@ func (b *backward) throughBlock(w *layer, chunk int, hidden, g []float32) {
 // buffers.gated.
 func (b *backward) recompute(w *layer, hidden []float32) {
 	f, d, tokens := &b.buffers, &b.gradients, len(hidden)/b.Spec.Width
-	b.project(b.normed(hidden, w.attentionNorm),
-		w.query.into(&f.queries, tokens), w.key.into(&f.keys, tokens), w.value.into(&f.values, tokens))
+	b.projectHeads(w, hidden)
 	if w.queryNorm.weight != nil {
 		d.rawQueries = append(d.rawQueries[:0], f.queries...)
 	}
 	if w.keyNorm.weight != nil {
 		d.rawKeys = append(d.rawKeys[:0], f.keys...)
 	}
-	p := pass{cache: b.cache}
-	b.remember(w, p, tokens)
-	b.project(b.attend(p, tokens), w.output.into(&d.middle, tokens))
-	b.add(d.middle, hidden)
-
-	x := b.normed(d.middle, w.feedForwardNorm)
+	p := pass{spans: alone(b.cache, 0, tokens)}
+	b.remember(w, p)
+	d.middle = append(d.middle[:0], hidden...)
+	b.addProjection(w.output, b.attend(p), d.middle, nil)
 	if w.gate != nil {
-		b.project(x, w.gate.into(&f.gated, tokens), w.up.into(&f.raised, tokens))
+		b.multiplier.MultiplyNormalized(d.middle, &w.feedForwardNorm, w.gate.into(&f.gated, tokens), w.up.into(&d.raised, tokens))
 	} else {
-		b.project(x, w.up.into(&f.gated, tokens))
+		b.multiplier.MultiplyNormalized(d.middle, &w.feedForwardNorm, w.up.into(&f.gated, tokens))
 	}
+}
+
+// projection is a linear map, and its output or the gradient there.
+type projection struct {
+	*linear
+	out []float32
+}
+
+func (b *backward) add(sum, x []float32) {
+	b.eachRow(sum, b.Spec.Width, func(row []float32, offset int) { simd.Add(row, x[offset:]) })
 }
 
 // pull records the gradients at the outputs of matrices that share an input, and
@@ -75,15 +82,8 @@ func (b *backward) pull(chunk int, input *[]float32, outputs ...projection) {
 
 func (b *backward) multiplyTransposed(sum *[]float32, outputs []projection) {
 	for i, p := range outputs {
-		to, width := sum, p.matrix.Columns
-		if i > 0 {
-			to = &b.gradients.part
-		}
-		*to = matrix.Grow(*to, len(p.out)/p.matrix.Rows*width)
-		b.multiplier.Multiply(p.out, matrix.Product{Matrix: p.transposed, Out: *to})
-		if i > 0 {
-			b.eachRow(*sum, width, func(row []float32, offset int) { simd.Add(row, (*to)[offset:]) })
-		}
+		*sum = matrix.Grow(*sum, len(p.out)/p.matrix.Rows*p.matrix.Columns)
+		b.multiplier.Multiply(p.out, matrix.Product{Matrix: p.transposed, Out: *sum, Add: i > 0})
 	}
 }
 
@@ -127,7 +127,7 @@ func (b *backward) throughActivation(g []float32, gated bool) {
 		toSlopes(x, y, linear, cubic)
 		simd.Multiply(x, g)
 		if gated {
-			simd.Multiply(x, f.raised[token*width:])
+			simd.Multiply(x, b.gradients.raised[token*width:])
 			simd.Multiply(g, y)
 		}
 	})

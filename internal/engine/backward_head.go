@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 
+	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -38,10 +39,11 @@ func (b *backward) throughHead(ctx context.Context, r *repacker) ([][]float32, e
 				return nil, err
 			}
 			count := min(slice, tokens-first)
+			var products []matrix.Product
 			for j := range head {
-				head[j] = head[j].into(&head[j].out, count)
+				products = append(products, head[j].into(&head[j].out, count))
 			}
-			b.project(result.States[first*spec.Width:][:count*spec.Width], head...)
+			b.multiplier.Multiply(result.States[first*spec.Width:][:count*spec.Width], products...)
 			b.pool.Run(count, func(worker, token int) {
 				p := b.probabilities(worker, head, token)
 				result.Head[first+token] = toLogitGradient(p, label(first+token, p))

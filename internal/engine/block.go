@@ -44,13 +44,13 @@ type Block struct {
 	model   *Model
 	index   int
 	weights *layer
-	cache   []*matrix.Cache
+	cache   *matrix.Cache
 }
 
 // LoadBlock reads one block's weights as the source has them now.
 func (m *Model) LoadBlock(index int) (*Block, error) {
 	w, err := m.loadLayer(index)
-	return &Block{m, index, w, m.newCache()}, err
+	return &Block{m, index, w, m.newCache(m.CacheType, 1)}, err
 }
 
 // Reload reads one stage's matrices again, after the source has changed them.
@@ -65,11 +65,11 @@ func (b *Block) Reload(stage Stage) error {
 func (b *Block) Input(stage Stage, hidden []float32) []float32 {
 	switch m, w := b.model, b.weights; stage {
 	case AttentionIn:
-		return m.normed(hidden, w.attentionNorm)
+		return m.normed(hidden, &w.attentionNorm)
 	case AttentionOut:
-		return m.attentionOutputs(w, pass{hidden: hidden, cache: b.cache})
+		return m.attentionOutputs(w, pass{hidden: hidden, spans: alone(b.cache, 0, len(hidden)/m.Spec.Width)})
 	case FeedForwardIn:
-		return m.normed(hidden, w.feedForwardNorm)
+		return m.normed(hidden, &w.feedForwardNorm)
 	default:
 		return m.activations(w, hidden, nil)
 	}
@@ -88,16 +88,16 @@ func (b *Block) AddOutput(stage Stage, x, hidden []float32) {
 func (m *Model) Embed(tokens []int32, hidden []float32) error { return m.embed(tokens, 0, hidden) }
 
 // HeadInput returns what the head multiplies, given the stream after the last block.
-func (m *Model) HeadInput(hidden []float32) []float32 { return m.normed(hidden, m.finalNorm) }
+func (m *Model) HeadInput(hidden []float32) []float32 { return m.normed(hidden, &m.finalNorm) }
 
 // Twin returns a model on the same threads that runs an overlay of m's source as it
 // would a quantized file. It needs no Close.
 func (m *Model) Twin(overlay *source.Model) *Model {
 	twin := &Model{
-		Source: overlay, Spec: m.Spec, pool: m.pool, multiplier: m.multiplier, cacheType: gguf.F16, Brief: m.Brief,
+		Source: overlay, Spec: m.Spec, pool: m.pool, multiplier: m.multiplier, attender: m.attender, CacheType: gguf.F16, Brief: m.Brief,
 		positions: m.positions, rotary: m.rotary, finalNorm: m.finalNorm,
 	}
 	twin.rotary.cos, twin.rotary.sin = nil, nil
-	twin.buffers.attention = m.buffers.attention
+	twin.buffers.remembering.writers = m.buffers.remembering.writers
 	return twin
 }

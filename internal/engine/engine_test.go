@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/simd/simdtest"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/internal/transcode"
@@ -110,6 +112,47 @@ func TestLogitsDoNotDependOnThreadsBatchOrCache(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestSessionsInOneBatchGetTheLogitsTheyWouldAlone(t *testing.T) {
+	m := open(t, quantized(t, testmodel.Write(t, testmodel.Options{Architecture: "qwen3", Width: 64, Heads: 4, KVHeads: 2}), gguf.Q4_0), 2)
+	random, tokens := rand.New(rand.NewPCG(2, 2)), randomTokens(200)
+	for _, m.CacheType = range matrix.CacheTypes {
+		var sessions []*Session
+		var wants [][][]float32
+		for i := range 4 {
+			sessions, wants = append(sessions, must(m.NewSession(t.Context()))), append(wants, sweepLogits(t, m, tokens[i:], 0))
+		}
+		for range 8 {
+			var steps []Step
+			var want []float32
+			for i, s := range sessions {
+				seen, count := len(s.Tokens()), 1+random.IntN(20)*random.IntN(2)
+				step := Step{Session: s, Tokens: tokens[i+seen:][:count], Wanted: random.IntN(count + 1)}
+				steps, want = append(steps, step), append(want, slices.Concat(wants[i][seen+count-step.Wanted:seen+count]...)...)
+			}
+			got := make([]float32, len(want))
+			if err := m.Logits(must(m.Advance(t.Context(), steps...)), got); err != nil || !slices.Equal(got, want) {
+				t.Fatalf("with a %s cache the logits differ (error %v)", m.CacheType, err)
+			}
+		}
+	}
+}
+
+func TestATokenAllocatesNothing(t *testing.T) {
+	dir := testmodel.Write(t, testmodel.Options{Architecture: "qwen3", Width: 64, Heads: 4, KVHeads: 2})
+	if simd.Current() == simd.Go {
+		t.Skip("the plain Go kernels may allocate")
+	}
+	session, tokens := must(open(t, quantized(t, dir, gguf.Q4_0), 2).NewSession(t.Context())), randomTokens(300)
+	must(session.Next(t.Context(), tokens))
+	end := 270
+	if count := testing.AllocsPerRun(20, func() {
+		end++
+		must(session.Next(t.Context(), tokens[:end]))
+	}); count > 0 {
+		t.Errorf("a token makes %g allocations", count)
 	}
 }
 

@@ -9,103 +9,123 @@ import (
 	"github.com/zenlm/zq/internal/simd"
 )
 
-// buffers are reused from block to block. The float ones are [tokens][width].
+// buffers are reused from block to block, so that a token allocates nothing. The float
+// ones are [tokens][width].
 type buffers struct {
-	normed, queries, keys, values, attended, gated, raised, update []float32
+	normed, queries, keys, values, attended, gated []float32
 
-	attention []matrix.Attention // for each thread
-	products  []matrix.Product
-	raw       []byte
+	remembering remembering
+	spans       []matrix.Span
+	raw         []byte
 }
 
 // Observer sees x, [tokens][columns], just before the named matrices multiply it.
 type Observer func(names []string, x []float32)
 
-// pass is some consecutive tokens of one sequence on their way through a block.
+// pass is tokens of some sequences on their way through a block.
 type pass struct {
-	hidden   []float32 // the residual stream, [tokens][Width]
-	position int       // of the first token
+	hidden  []float32 // the residual stream, [tokens][Width]
+	spans   []span
+	layer   int // the block's place in the spans' caches
+	observe Observer
+}
+
+type span struct {
+	matrix.Span
 	// unwanted leading tokens only leave their keys and values: nothing reads their
 	// outputs from the last block.
 	unwanted int
-	cache    []*matrix.Cache // for each KV head
-	observe  Observer
 }
 
-// forward adds one block's attention and feed-forward outputs to p.hidden.
-func (m *Model) forward(w *layer, p pass) {
-	hidden := p.hidden[p.unwanted*m.Spec.Width:]
-	attended := m.attentionOutputs(w, p)
-	if len(hidden) == 0 {
-		return
+// alone returns the spans of a pass over one sequence.
+func alone(cache *matrix.Cache, position, tokens int) []span {
+	return []span{{Span: matrix.Span{Cache: cache, Position: position, Tokens: tokens}}}
+}
+
+// gather moves the wanted tokens' rows of x to its end, and returns them.
+func (p pass) gather(x []float32, width int) []float32 {
+	from, to := len(x), len(x)
+	for _, s := range slices.Backward(p.spans) {
+		wanted := (s.Tokens - s.unwanted) * width
+		if from != to {
+			copy(x[to-wanted:], x[from-wanted:from])
+		}
+		from, to = from-s.Tokens*width, to-wanted
 	}
-	m.addProjection(w.output, attended, hidden, p.observe)
-	m.addProjection(w.down, m.activations(w, hidden, p.observe), hidden, p.observe)
+	return x[to:]
+}
+
+// forward adds one block's attention and feed-forward outputs to the wanted tokens'
+// states, and returns those, which it has gathered.
+func (m *Model) forward(w *layer, p pass) []float32 {
+	attended := m.attentionOutputs(w, p)
+	hidden := p.gather(p.hidden, m.Spec.Width)
+	if len(hidden) > 0 {
+		m.addProjection(w.output, attended, hidden, p.observe)
+		m.addProjection(w.down, m.activations(w, hidden, p.observe), hidden, p.observe)
+	}
+	return hidden
 }
 
 // attentionOutputs returns what the output matrix multiplies, for the wanted tokens.
 func (m *Model) attentionOutputs(w *layer, p pass) []float32 {
-	b, tokens := &m.buffers, len(p.hidden)/m.Spec.Width
-	m.multiply(m.normed(p.hidden, w.attentionNorm), p.observe,
+	m.show(p.observe, p.hidden, &w.attentionNorm, w.query, w.key, w.value)
+	m.projectHeads(w, p.hidden)
+	m.remember(w, p)
+	return m.attend(p)
+}
+
+// projectHeads fills the buffers of queries, keys and values.
+func (m *Model) projectHeads(w *layer, hidden []float32) {
+	b, tokens := &m.buffers, len(hidden)/m.Spec.Width
+	m.multiplier.MultiplyNormalized(hidden, &w.attentionNorm,
 		w.query.into(&b.queries, tokens), w.key.into(&b.keys, tokens), w.value.into(&b.values, tokens))
-	m.remember(w, p, tokens)
-	return m.attend(p, tokens-p.unwanted)
 }
 
 // activations returns what the down matrix multiplies.
 func (m *Model) activations(w *layer, hidden []float32, observe Observer) []float32 {
-	b, tokens := &m.buffers, len(hidden)/m.Spec.Width
-	x := m.normed(hidden, w.feedForwardNorm)
-	if w.gate != nil {
-		m.multiply(x, observe, w.gate.into(&b.gated, tokens), w.up.into(&b.raised, tokens))
-		m.activate(b.gated, b.raised)
+	m.show(observe, hidden, &w.feedForwardNorm, w.gate, w.up)
+	var p matrix.Product
+	if tokens := len(hidden) / m.Spec.Width; w.gate != nil {
+		p = w.gate.into(&m.buffers.gated, tokens)
+		p.Factor, p.FactorBias = w.up.matrix, w.up.bias
 	} else {
-		m.multiply(x, observe, w.up.into(&b.gated, tokens))
-		m.activate(b.gated, nil)
+		p = w.up.into(&m.buffers.gated, tokens)
 	}
-	return b.gated
+	p.Activation = simd.SiLU
+	if m.Spec.Activation == model.GELU {
+		p.Activation = simd.GELU
+	}
+	m.multiplier.MultiplyNormalized(hidden, &w.feedForwardNorm, p)
+	return p.Out
 }
 
 func (m *Model) addProjection(l *linear, x, hidden []float32, observe Observer) {
-	m.multiply(x, observe, l.into(&m.buffers.update, len(hidden)/m.Spec.Width))
-	m.add(hidden, m.buffers.update)
+	m.show(observe, x, nil, l)
+	m.multiplier.Multiply(x, matrix.Product{Matrix: l.matrix, Bias: l.bias, Out: hidden, Add: true})
 }
 
-func (m *Model) multiply(x []float32, observe Observer, projections ...projection) {
-	if observe != nil {
-		var names []string
-		for _, to := range projections {
-			names = append(names, to.name)
-		}
-		observe(slices.Compact(names), x)
+// show gives an observer the input of some maps, which is x under the norm n. Any of these may be nil.
+func (m *Model) show(observe Observer, x []float32, n *norm, maps ...*linear) {
+	if observe == nil {
+		return
 	}
-	m.project(x, projections...)
+	var names []string
+	for _, l := range maps {
+		if l != nil {
+			names = append(names, l.name)
+		}
+	}
+	if n != nil {
+		x = m.normed(x, n)
+	}
+	observe(slices.Compact(names), x)
 }
 
-func (l *linear) into(buffer *[]float32, tokens int) projection {
+// into returns the map's product for some tokens, in a buffer that it may replace.
+func (l *linear) into(buffer *[]float32, tokens int) matrix.Product {
 	*buffer = matrix.Grow(*buffer, tokens*l.matrix.Rows)
-	return projection{l, *buffer}
-}
-
-// projection is a linear map and the buffer for its result.
-type projection struct {
-	*linear
-	out []float32
-}
-
-func (m *Model) project(x []float32, projections ...projection) {
-	products := m.buffers.products[:0]
-	for _, p := range projections {
-		products = append(products, matrix.Product{Matrix: p.matrix, Out: p.out})
-	}
-	m.multiplier.Multiply(x, products...)
-	clear(products) // so that a swept layer can be freed
-	m.buffers.products = products
-	for _, p := range projections {
-		if p.bias != nil {
-			m.eachRow(p.out, len(p.bias), func(row []float32, _ int) { simd.Add(row, p.bias) })
-		}
-	}
+	return matrix.Product{Matrix: l.matrix, Bias: l.bias, Out: *buffer}
 }
 
 // eachRow calls body with each row of x and the row's offset.
@@ -118,42 +138,25 @@ func (m *Model) eachRow(x []float32, width int, body func(row []float32, offset 
 	})
 }
 
-func (m *Model) add(hidden, update []float32) {
-	m.eachRow(hidden, m.Spec.Width, func(row []float32, offset int) { simd.Add(row, update[offset:]) })
-}
-
-// activate applies the nonlinearity to x, and multiplies by factors if there are any.
-func (m *Model) activate(x, factors []float32) {
-	activation := simd.SiLU
-	if m.Spec.Activation == model.GELU {
-		activation = simd.GELU
-	}
-	m.eachRow(x, m.Spec.FeedForward, func(row []float32, offset int) {
-		activation(row)
-		if factors != nil {
-			simd.Multiply(row, factors[offset:])
-		}
-	})
-}
-
 // normed returns the normalized rows of hidden, in a buffer that the next call reuses.
-func (m *Model) normed(hidden []float32, n norm) []float32 {
+func (m *Model) normed(hidden []float32, n *norm) []float32 {
 	m.buffers.normed = matrix.Grow(m.buffers.normed, len(hidden))
 	m.eachRow(m.buffers.normed, m.Spec.Width, func(row []float32, offset int) {
-		m.normalize(row, hidden[offset:][:len(row)], n)
+		n.Normalize(row, hidden[offset:][:len(row)])
 	})
 	return m.buffers.normed
 }
 
-func (m *Model) normalize(dst, x []float32, n norm) {
+// Normalize sets dst, which may be x, to the norm of one vector.
+func (n *norm) Normalize(dst, x []float32) {
 	width := float32(len(x))
-	if m.Spec.LayerNorm {
+	if n.centred {
 		simd.Affine(dst, x, -simd.Sum(x)/width, 1)
 		x = dst
 	}
 	squares := simd.Dot(x, x)
 	// squares - squares is NaN after an overflow, which would otherwise scale x to a sound-looking zero.
-	simd.Affine(dst, x, squares-squares, float32(1/math.Sqrt(float64(squares/width+m.Spec.Epsilon))))
+	simd.Affine(dst, x, squares-squares, float32(1/math.Sqrt(float64(squares/width+n.epsilon))))
 	simd.Multiply(dst, n.weight)
 	if n.bias != nil {
 		simd.Add(dst, n.bias)

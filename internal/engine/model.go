@@ -1,12 +1,15 @@
 // Package engine is the one forward pass: a transformer whose shape comes from a
-// model.Spec and from which tensors exist. A Session runs all blocks over one
-// sequence, to generate; Sweep runs one block at a time over many, to calibrate
-// and evaluate. It imports source, model and the kernels.
+// model.Spec and from which tensors exist. Advance runs all blocks over the new
+// tokens of some sessions, to generate; Sweep runs one block at a time over many
+// chunks, to calibrate and evaluate. It imports source, model and the kernels.
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
@@ -15,6 +18,7 @@ import (
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
 )
 
@@ -28,17 +32,20 @@ type Model struct {
 	// Brief lets the matrices loaded from now on multiply in bfloat16, as matrix.PackBrief
 	// does. That is exact enough to calibrate on, but not to be the base of a score.
 	Brief bool
+	// CacheType is one of matrix.CacheTypes, for the sessions and sweeps begun from now on.
+	CacheType gguf.Type
 
 	ownsSource bool
 	pool       *parallel.Pool
 	multiplier *matrix.Multiplier
-	cacheType  gguf.Type
+	attender   *matrix.Attender
 	positions  *source.Tensor // learned position embeddings, or nil
 	rotary     rotary
 	finalNorm  norm
 	head       *linear  // loaded by the first Logits
 	resident   []*layer // loaded by the first Session
 	buffers    buffers
+	batch      batch
 }
 
 // Open opens a GGUF file, a checkpoint folder or a hub id to run it.
@@ -76,12 +83,12 @@ func New(src *source.Model, threads int) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{Source: src, Spec: spec, cacheType: gguf.F32, positions: src.Tensor("position_embd.weight")}
+	m := &Model{Source: src, Spec: spec, CacheType: gguf.F32, positions: src.Tensor("position_embd.weight")}
 	// A float model is a reference, so nothing of it is rounded. A quantized one
 	// keeps keys and values as llama.cpp does.
 	for _, t := range src.Tensors {
 		if !block.IsFloat(t.Type) {
-			m.cacheType = gguf.F16
+			m.CacheType = gguf.F16
 		}
 	}
 	l := loader{model: m}
@@ -91,8 +98,8 @@ func New(src *source.Model, threads int) (*Model, error) {
 		return nil, l.err
 	}
 	m.pool = parallel.NewPool(threads)
-	m.multiplier = matrix.NewMultiplier(m.pool)
-	m.buffers.attention = make([]matrix.Attention, m.pool.Threads())
+	m.multiplier, m.attender = matrix.NewMultiplier(m.pool), matrix.NewAttender(m.pool)
+	m.buffers.remembering.writers = make([]matrix.CacheWriter, m.pool.Threads())
 	return m, nil
 }
 
@@ -107,6 +114,26 @@ func (m *Model) Close() {
 	m.pool.Close()
 	if m.ownsSource {
 		_ = m.Source.Close() // it was only read
+	}
+}
+
+// ParseCacheType reads a user's --kv-type. It returns nil for the model's own choice.
+func ParseCacheType(name string) (*gguf.Type, error) {
+	names := []string{"auto"}
+	for _, t := range matrix.CacheTypes {
+		names = append(names, strings.ToLower(t.String()))
+	}
+	name, err := usage.Choice("--kv-type", cmp.Or(name, "auto"), names...)
+	if err != nil || name == "auto" {
+		return nil, err
+	}
+	return &matrix.CacheTypes[slices.Index(names, name)-1], nil
+}
+
+// UseCache sets CacheType to what ParseCacheType returned.
+func (m *Model) UseCache(t *gguf.Type) {
+	if t != nil {
+		m.CacheType = *t
 	}
 }
 
@@ -185,6 +212,6 @@ func (m *Model) Logits(states, logits []float32) error {
 		}
 		m.head = head
 	}
-	m.project(states, projection{m.head, logits})
+	m.multiplier.Multiply(states, matrix.Product{Matrix: m.head.matrix, Bias: m.head.bias, Out: logits})
 	return nil
 }

@@ -3,16 +3,17 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/zenlm/zq/internal/matrix"
 )
 
 // Session is one sequence, with the keys and values of the tokens it has seen.
 type Session struct {
-	model          *Model
-	caches         [][]*matrix.Cache // [layer][KV head]
-	tokens         []int32
-	hidden, logits []float32
+	model  *Model
+	cache  *matrix.Cache
+	tokens []int32
+	logits []float32
 }
 
 // NewSession starts a sequence. The first one loads all of the model's blocks.
@@ -27,12 +28,14 @@ func (m *Model) NewSession(ctx context.Context) (*Session, error) {
 		}
 		m.resident = append(m.resident, w)
 	}
-	s := &Session{model: m, logits: matrix.Grow(nil, m.Spec.Vocabulary)}
-	for range m.resident {
-		s.caches = append(s.caches, m.newCache())
-	}
-	return s, nil
+	return &Session{model: m, cache: m.newCache(m.CacheType, m.Spec.Layers)}, nil
 }
+
+// Tokens returns what the session has seen. The caller must not change it.
+func (s *Session) Tokens() []int32 { return s.tokens }
+
+// Truncate forgets all but the given number of tokens.
+func (s *Session) Truncate(tokens int) { s.tokens = s.tokens[:min(tokens, len(s.tokens))] }
 
 // Next returns the logits of the token after sequence, which stay valid until the
 // next call. It computes only what follows the prefix shared with the last call.
@@ -44,27 +47,70 @@ func (s *Session) Next(ctx context.Context, sequence []int32) ([]float32, error)
 	for shared < min(len(s.tokens), len(sequence)-1) && s.tokens[shared] == sequence[shared] {
 		shared++
 	}
-	s.tokens = s.tokens[:shared]
-
-	m := s.model
-	for len(s.tokens) < len(sequence) {
-		position := len(s.tokens)
-		batch := sequence[position:min(len(sequence), position+batchTokens)]
-		s.hidden = matrix.Grow(s.hidden, len(batch)*m.Spec.Width)
-		if err := m.embed(batch, position, s.hidden); err != nil {
+	s.Truncate(shared)
+	for len(sequence)-len(s.tokens) > batchTokens {
+		if _, err := s.model.Advance(ctx, Step{Session: s, Tokens: sequence[len(s.tokens):][:batchTokens]}); err != nil {
 			return nil, err
 		}
-		for index, w := range m.resident {
-			if err := ctx.Err(); err != nil {
-				return nil, err
-			}
-			p := pass{hidden: s.hidden, position: position, cache: s.caches[index]}
-			if index == len(m.resident)-1 {
-				p.unwanted = min(len(batch), len(sequence)-1-position)
-			}
-			m.forward(w, p)
-		}
-		s.tokens = append(s.tokens, batch...)
 	}
-	return s.logits, m.Logits(m.normed(s.hidden[len(s.hidden)-m.Spec.Width:], m.finalNorm), s.logits)
+	state, err := s.model.Advance(ctx, Step{Session: s, Tokens: sequence[len(s.tokens):], Wanted: 1})
+	if err != nil {
+		return nil, err
+	}
+	s.logits = matrix.Grow(s.logits, s.model.Spec.Vocabulary)
+	return s.logits, s.model.Logits(state, s.logits)
+}
+
+// Step is tokens to add to a session.
+type Step struct {
+	Session *Session
+	Tokens  []int32
+	// Wanted is the number of last tokens whose final states are needed.
+	Wanted int
+}
+
+// batch is the buffers of Advance.
+type batch struct {
+	hidden []float32
+	spans  []span
+}
+
+// Advance takes steps of different sessions through the model together, so that the
+// weights are read once. It returns the wanted states in order, [tokens][Width], for
+// Logits; they are valid until the model next runs. After an error the sessions are
+// as they were.
+func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
+	b, width, tokens := &m.batch, m.Spec.Width, 0
+	b.spans = b.spans[:0]
+	for _, s := range steps {
+		b.spans = append(b.spans, span{Span: matrix.Span{Cache: s.Session.cache, Position: len(s.Session.tokens), Tokens: len(s.Tokens)}})
+		tokens += len(s.Tokens)
+	}
+	b.hidden = matrix.Grow(b.hidden, tokens*width)
+	rest := b.hidden
+	for _, s := range steps {
+		if err := m.embed(s.Tokens, len(s.Session.tokens), rest[:len(s.Tokens)*width]); err != nil {
+			return nil, err
+		}
+		rest = rest[len(s.Tokens)*width:]
+	}
+	var states []float32
+	for index, w := range m.resident {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if index == len(m.resident)-1 {
+			for i, s := range steps {
+				b.spans[i].unwanted = len(s.Tokens) - s.Wanted
+			}
+		}
+		states = m.forward(w, pass{hidden: b.hidden, spans: b.spans, layer: index})
+	}
+	for state := range slices.Chunk(states, width) {
+		m.finalNorm.Normalize(state, state)
+	}
+	for _, s := range steps {
+		s.Session.tokens = append(s.Session.tokens, s.Tokens...)
+	}
+	return states, nil
 }

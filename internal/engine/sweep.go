@@ -39,7 +39,7 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 			return nil, err
 		}
 	}
-	cache := m.newCache()
+	cache := m.newCache(m.CacheType, 1)
 	for index := range m.Spec.Layers {
 		w, err := m.loadLayerWith(o.repacker, index)
 		if err != nil {
@@ -54,9 +54,9 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 					return nil, err
 				}
 				end := min(len(chunks[i]), first+batchTokens)
-				p := pass{hidden: hidden[first*width : end*width], position: first, cache: cache, observe: o.Observe}
+				p := pass{hidden: hidden[first*width : end*width], spans: alone(cache, first, end-first), observe: o.Observe}
 				if index == m.Spec.Layers-1 {
-					p.unwanted = min(max(o.From, first), end) - first
+					p.spans[0].unwanted = min(max(o.From, first), end) - first
 				}
 				m.forward(w, p)
 			}
@@ -75,7 +75,7 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 			o.entering(m.Spec.Layers, i, states[i])
 		}
 		states[i] = states[i][o.From*width:]
-		m.eachRow(states[i], width, func(row []float32, _ int) { m.normalize(row, row, m.finalNorm) })
+		m.eachRow(states[i], width, func(row []float32, _ int) { m.finalNorm.Normalize(row, row) })
 		if o.Observe != nil {
 			o.Observe([]string{m.HeadName()}, states[i])
 		}

@@ -26,6 +26,8 @@ type linear struct {
 
 type norm struct {
 	weight, bias []float32
+	epsilon      float32
+	centred      bool
 }
 
 // loader reads tensors, and keeps the first error. model.Read has checked which
@@ -81,7 +83,7 @@ func (l *loader) vector(name string) []float32 {
 }
 
 func (l *loader) norm(name string) norm {
-	return norm{l.vector(name + ".weight"), l.vector(name + ".bias")}
+	return norm{l.vector(name + ".weight"), l.vector(name + ".bias"), l.model.Spec.Epsilon, l.model.Spec.LayerNorm}
 }
 
 func (l *loader) linear(name string) *linear {

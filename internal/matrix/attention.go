@@ -1,126 +1,171 @@
 package matrix
 
 import (
-	"math"
-
-	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/matrix/panel"
-	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/parallel"
 )
 
-// Cache holds one head's keys and values as two float matrices in panels: the
-// keys with a row for each position, and the values with a column for each.
-type Cache struct {
-	format       *format
-	width        int // of a key or a value
-	units        int // that cover the width
-	capacity     int // in blocks of panel.Rows positions
-	keys, values []byte
+// Span is consecutive tokens of one sequence, whose keys and values its cache has.
+type Span struct {
+	Cache            *Cache
+	Position, Tokens int // the position is the first token's
 }
 
-// NewCache returns an empty cache of type F32 or F16.
-func NewCache(t gguf.Type, width int) *Cache {
-	return &Cache{format: formats[t], width: width, units: ceilDivide(width, panel.Unit)}
-}
-
-// Reserve makes room for the given number of positions, and keeps what is stored.
-func (c *Cache) Reserve(positions int) {
-	needed, blockBytes := ceilDivide(positions, panel.Rows), c.format.blockBytes
-	if needed <= c.capacity {
-		return
-	}
-	capacity := max(needed, c.capacity*3/2)
-	keys, values := allocate(capacity*c.units*blockBytes), allocate(capacity*c.units*blockBytes)
-	copy(keys, c.keys)
-	for unit := range c.units {
-		copy(values[unit*capacity*blockBytes:], c.values[unit*c.capacity*blockBytes:][:c.capacity*blockBytes])
-	}
-	c.capacity, c.keys, c.values = capacity, keys, values
-}
-
-// Store sets one position. Calls for different positions may run at once.
-func (c *Cache) Store(position int, key, value []float32) {
-	if c.format.typ == gguf.F32 {
-		for unit := range c.units {
-			first, end := unit*panel.Unit, min(c.width, (unit+1)*panel.Unit)
-			storeUnit(c, position, unit, key[first:end], value[first:end])
-		}
-		return
-	}
-	var halves [2][panel.Unit]uint16
-	for unit := range c.units {
-		first, end := unit*panel.Unit, min(c.width, (unit+1)*panel.Unit)
-		simd.ToHalves(view[byte](halves[0][:]), key[first:end])
-		simd.ToHalves(view[byte](halves[1][:]), value[first:end])
-		storeUnit(c, position, unit, halves[0][:end-first], halves[1][:end-first])
-	}
-}
-
-func storeUnit[T any](c *Cache, position, unit int, key, value []T) {
-	const blockItems = panel.Rows * panel.Unit
-	keys := view[T](c.keys)[(position/panel.Rows*c.units+unit)*blockItems+position%panel.Rows:]
-	for i, v := range key {
-		keys[i*panel.Rows] = v
-	}
-	copy(view[T](c.values)[unit*c.capacity*blockItems+position*panel.Rows:], value)
-}
-
-// TileTokens returns the number of queries that Attend handles best together.
-func (c *Cache) TileTokens() int { return c.format.kernels().tileTokens }
-
-// Attention is one thread's buffers for Attend.
+// Attention asks for causal attention in one block of a model.
 type Attention struct {
-	queries              []byte
-	scores, out, inverse []float32
+	// Queries and Out are [tokens][Heads][Group][width], with the spans' tokens in order.
+	Queries, Out []float32
+	Spans        []Span
+	// The block's heads are a run of each cache's. Group query heads share each one.
+	FirstHead, Heads, Group int
+	// Scale multiplies the scores.
+	Scale float32
 }
 
-// Attend computes causal attention for count queries of one head, at most
-// TileTokens, from the given position on. The queries lie stride floats apart,
-// and so do their outputs. Scores are multiplied by scale.
-func (a *Attention) Attend(c *Cache, queries, out []float32, stride, position, count int, scale float32) {
-	k := c.format.kernels()
-	if k.tilesFor(count) > 0 {
-		a.attend(c, k.tile, k.tileTokens, queries, out, stride, position, count, scale)
-		return
+// Attender computes attention on a pool, a segment of positions at a time, so its
+// buffers do not grow with the context. Only one goroutine at a time may use it.
+type Attender struct {
+	pool    *parallel.Pool
+	workers []segmenter
+
+	// The current call.
+	Attention
+	teams []team
+	// With too few teams for the threads, each of their segments is a task.
+	segments []teamSegment
+	partials []float32
+}
+
+// team is the queries that go through one head's keys and values together. A span's
+// queries for a head are numbered as [token][member of the group].
+type team struct {
+	span         *Span
+	token        int // the span's first, among all
+	head         int
+	first, count int // of the queries
+	keys, values tile
+	partialsAt   int // in Attender.partials, for its first segment
+}
+
+type teamSegment struct{ team, segment int }
+
+// NewAttender returns an Attender that runs on pool.
+func NewAttender(pool *parallel.Pool) *Attender {
+	return &Attender{pool: pool, workers: make([]segmenter, pool.Threads())}
+}
+
+// Attend fills o.Out. The spans' caches must be of one type and width.
+func (a *Attender) Attend(o Attention) {
+	a.Attention = o
+	a.formTeams()
+	if threads := a.pool.Threads(); threads > 1 && len(a.teams) < 4*threads && a.split() {
+		a.pool.Do(len(a.segments), (*segmenting)(a))
+		a.pool.Do(len(a.teams), (*merging)(a))
+	} else {
+		a.pool.Do(len(a.teams), (*attending)(a))
 	}
-	for i := range count {
-		a.attend(c, k.one, 1, queries[i*stride:], out[i*stride:], stride, position+i, 1, scale)
+	a.Attention = Attention{}
+}
+
+func (a *Attender) formTeams() {
+	a.teams = a.teams[:0]
+	token := 0
+	for i := range a.Spans {
+		span := &a.Spans[i]
+		queries := span.Tokens * a.Group
+		for head := range a.Heads {
+			for first := 0; first < queries; {
+				t := team{span: span, token: token, head: head, first: first}
+				t.keys, t.values = span.Cache.tilesFor(queries - first)
+				t.count = min(t.keys.tokens, queries-first)
+				a.teams, first = append(a.teams, t), first+t.count
+			}
+		}
+		token += span.Tokens
 	}
 }
 
-// attend runs a kernel made for the given number of tokens, of which count are
-// real. A later position has a weight of exactly 0, so it changes no bit of a sum.
-func (a *Attention) attend(c *Cache, kernel product, tokens int, queries, out []float32, stride, position, count int, scale float32) {
-	f := c.format
-	blocks, tileFloats := ceilDivide(position+count, panel.Rows), tokens*panel.Rows
-	a.queries = grow(a.queries, c.units*tokens*f.inputBytes)
-	if cap(a.scores) < blocks*tileFloats {
-		a.scores = grow(a.scores, c.capacity*tileFloats)
+// tilesFor returns the smallest tiles, of one size, that hold the queries, or else the largest.
+func (c *Cache) tilesFor(queries int) (keys, values tile) {
+	for _, k := range c.keys.kernels().tiles {
+		for _, v := range c.values.kernels().tiles {
+			if k.tokens == v.tokens && keys.tokens < queries {
+				keys, values = k, v
+			}
+		}
 	}
-	a.scores, a.out, a.inverse = a.scores[:blocks*tileFloats], grow(a.out, tileFloats), grow(a.inverse, tokens)
-	if count < tokens {
-		clear(a.queries)
-	}
-	for token := range count {
-		f.prepare(a.queries[token*f.inputBytes:], queries[token*stride:][:c.width], c.units, tokens*f.inputBytes)
-	}
+	return keys, values
+}
 
-	// The scores land as [block][token][32]: the layout of the second product's input.
-	for index := range blocks {
-		kernel(&c.keys[index*c.units*f.blockBytes], &a.queries[0], c.units, &a.scores[index*tileFloats], panel.Rows)
-	}
-	for token := range count {
-		scores := simd.Runs{Data: a.scores[token*panel.Rows:], Count: blocks, Stride: tileFloats}
-		for later := position + token + 1; later < blocks*panel.Rows; later++ {
-			scores.Data[later/panel.Rows*tileFloats+later%panel.Rows] = float32(math.Inf(-1))
-		}
-		a.inverse[token] = 1 / scores.Exponentiate(-scores.Maximum(), scale)
-	}
-	for unit := range c.units {
-		kernel(&c.values[unit*c.capacity*f.blockBytes], &view[byte](a.scores)[0], blocks, &a.out[0], panel.Rows)
-		width := min(panel.Rows, c.width-unit*panel.Rows)
-		for token := range count {
-			simd.Affine(out[token*stride+unit*panel.Rows:][:width], a.out[token*panel.Rows:], 0, a.inverse[token])
+// split lists the teams' segments, and reports whether there are more than teams.
+func (a *Attender) split() bool {
+	a.segments = a.segments[:0]
+	floats := 0
+	for i := range a.teams {
+		t := &a.teams[i]
+		t.partialsAt = floats
+		for segment := range a.segmentsOf(t) {
+			a.segments, floats = append(a.segments, teamSegment{i, segment}), floats+t.partialFloats()
 		}
 	}
+	if len(a.segments) > len(a.teams) && cap(a.partials) < floats {
+		a.partials = grow(a.partials, 2*floats)
+	}
+	return len(a.segments) > len(a.teams)
+}
+
+// end returns the position after the last that a team's query sees.
+func (o *Attention) end(t *team, query int) int { return t.span.Position + (t.first+query)/o.Group + 1 }
+
+func (o *Attention) segmentsOf(t *team) int { return ceilDivide(o.end(t, t.count-1), segmentPositions) }
+
+// vector returns the part of Queries or Out that belongs to a team's query.
+func (o *Attention) vector(all []float32, t *team, query int) []float32 {
+	token, member, width := t.token+(t.first+query)/o.Group, (t.first+query)%o.Group, t.span.Cache.width
+	return all[((token*o.Heads+t.head)*o.Group+member)*width:][:width]
+}
+
+func (t *team) partialFloats() int { return t.values.tokens * t.partialStride() }
+
+func (t *team) partialStride() int { return t.span.Cache.units*panel.Unit + partialTail }
+
+func (a *Attender) stored(t *team, segment int) partials {
+	return partials{a.partials[t.partialsAt+segment*t.partialFloats():][:t.partialFloats()], t.partialStride()}
+}
+
+// attending is the round in which a task is all of a team's work.
+type attending Attender
+
+func (a *attending) Task(worker, index int) {
+	w, t := &a.workers[worker], &a.teams[index]
+	w.sums = grow(w.sums, 2*t.partialFloats())
+	total, next := partials{w.sums[:t.partialFloats()], t.partialStride()}, partials{w.sums[t.partialFloats():], t.partialStride()}
+	w.takeQueries(&a.Attention, t)
+	w.attend(&a.Attention, t, 0, total)
+	for segment := 1; segment < a.segmentsOf(t); segment++ {
+		w.attend(&a.Attention, t, segment, next)
+		total.merge(next, t.count, a.Scale)
+	}
+	total.finish(&a.Attention, t)
+}
+
+// segmenting and merging are the same steps, in two rounds.
+type (
+	segmenting Attender
+	merging    Attender
+)
+
+func (a *segmenting) Task(worker, index int) {
+	w, t, segment := &a.workers[worker], &a.teams[a.segments[index].team], a.segments[index].segment
+	w.takeQueries(&a.Attention, t)
+	w.attend(&a.Attention, t, segment, (*Attender)(a).stored(t, segment))
+}
+
+func (a *merging) Task(_, index int) {
+	t := &a.teams[index]
+	total := (*Attender)(a).stored(t, 0)
+	for segment := 1; segment < a.segmentsOf(t); segment++ {
+		total.merge((*Attender)(a).stored(t, segment), t.count, a.Scale)
+	}
+	total.finish(&a.Attention, t)
 }

@@ -7,51 +7,97 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd/simdtest"
 )
 
+// attentionCase is one head of keys and values, which is the second in its cache.
+type attentionCase struct {
+	typ                     gguf.Type
+	positions, width, group int
+	queries, keys, values   []float32
+}
+
+const testScale = 0.3
+
+func newAttentionCase(random *rand.Rand, typ gguf.Type, positions, width, group int) attentionCase {
+	return attentionCase{
+		typ, positions, width, group,
+		simdtest.Bell(random, positions*group*width), simdtest.Bell(random, positions*width), simdtest.Bell(random, positions*width),
+	}
+}
+
+// run returns the outputs from a position on, computed batch tokens at a time.
+func (c attentionCase) run(pool *parallel.Pool, from, batch int) []float32 {
+	var w CacheWriter
+	a, cache, out, stride := NewAttender(pool), NewCache(c.typ, 2, c.width), make([]float32, len(c.queries)), c.group*c.width
+	stored := 0
+	for first := from; first < c.positions; first += batch {
+		end := min(c.positions, first+batch)
+		for cache.Reserve(end); stored < end; stored++ {
+			w.Store(cache, 1, stored, c.keys[stored*c.width:], c.values[stored*c.width:])
+		}
+		spans := []Span{{cache, first, (end - first) / 2}, {cache, (first + end) / 2, (end - first + 1) / 2}}
+		a.Attend(Attention{Queries: c.queries[first*stride:], Out: out[first*stride:], Spans: spans, FirstHead: 1, Heads: 1, Group: c.group, Scale: testScale})
+	}
+	return out[from*stride:]
+}
+
+func (c attentionCase) byDefinition(from int) (out []float64) {
+	for query := from * c.group; query < c.positions*c.group; query++ {
+		sum, total := make([]float64, c.width), 0.0
+		for p := range query/c.group + 1 {
+			var score float64
+			for d := range c.width {
+				score += float64(c.queries[query*c.width+d]) * float64(c.keys[p*c.width+d])
+			}
+			weight := math.Exp(score * testScale)
+			total += weight
+			for d := range sum {
+				sum[d] += weight * float64(c.values[p*c.width+d])
+			}
+		}
+		for _, v := range sum {
+			out = append(out, v/total)
+		}
+	}
+	return out
+}
+
 func TestAttentionMatchesItsDefinitionInAnyBatch(t *testing.T) {
-	const positions, scale = 75, 0.3
+	one, three := parallel.NewPool(1), parallel.NewPool(3)
+	defer three.Close()
 	simdtest.EachLevel(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 1))
-		for typ, tolerance := range map[gguf.Type]float64{gguf.F32: 1e-5, gguf.F16: 5e-3} {
-			for _, width := range []int{8, 64, 80} {
-				q, k, v := simdtest.Bell(random, positions*width), simdtest.Bell(random, positions*width), simdtest.Bell(random, positions*width)
-				run := func(batch int) []float32 {
-					var a Attention
-					cache, out := NewCache(typ, width), make([]float32, len(q))
-					batch = min(batch, cache.TileTokens())
-					for first := 0; first < positions; first += batch {
-						end := min(positions, first+batch)
-						cache.Reserve(end)
-						for p := first; p < end; p++ {
-							cache.Store(p, k[p*width:], v[p*width:])
-						}
-						a.Attend(cache, q[first*width:], out[first*width:], width, first, end-first, scale)
-					}
-					return out
-				}
-				alone := run(1)
-				for i, got := range alone {
-					token := i / width
-					var want, total float64
-					for p := range token + 1 {
-						var score float64
-						for d := range width {
-							score += float64(q[token*width+d]) * float64(k[p*width+d])
-						}
-						weight := math.Exp(score * scale)
-						want, total = want+weight*float64(v[p*width+i%width]), total+weight
-					}
-					if want /= total; !(math.Abs(float64(got)-want) <= tolerance) {
-						t.Fatalf("%s, width %d: output %d is %g, want %g", typ, width, i, got, want)
+		for typ, tolerance := range map[gguf.Type]float64{gguf.F32: 1e-5, gguf.F16: 5e-3, gguf.Q8_0: 8e-2} {
+			// The last two end just past a segment, so a team's queries see different ones.
+			for _, shape := range [][4]int{{0, 70, 8, 1}, {0, 40, 80, 3}, {segmentPositions - 7, segmentPositions + 8, 64, 1}, {2*segmentPositions - 3, 2*segmentPositions + 4, 32, 2}} {
+				from, c := shape[0], newAttentionCase(random, typ, shape[1], shape[2], shape[3])
+				alone := c.run(one, from, 1)
+				for i, want := range c.byDefinition(from) {
+					if !(math.Abs(float64(alone[i])-want) <= tolerance) {
+						t.Fatalf("%s, %v: output %d is %g, want %g", typ, shape, i, alone[i], want)
 					}
 				}
-				for _, batch := range []int{2, 5, 100} {
-					if !slices.Equal(run(batch), alone) {
-						t.Errorf("%s, width %d: batches of %d change the bits", typ, width, batch)
+				for batch, pool := range map[int]*parallel.Pool{1: three, 5: one, 9: three, 100: one} {
+					if !slices.Equal(c.run(pool, from, batch), alone) {
+						t.Errorf("%s, %v: batches of %d on %d threads change the bits", typ, shape, batch, pool.Threads())
 					}
 				}
+			}
+		}
+	})
+}
+
+func TestAttentionSurvivesScoresFarApart(t *testing.T) {
+	simdtest.EachLevel(t, func(t *testing.T) {
+		for _, loud := range []int{3, segmentPositions + 3} {
+			c := newAttentionCase(rand.New(rand.NewPCG(2, 2)), gguf.F32, segmentPositions+9, 32, 1)
+			for d, q := range c.queries[len(c.queries)-32:] {
+				c.keys[loud*32+d] = 1000 * q
+			}
+			if got, want := c.run(parallel.NewPool(1), c.positions-1, 1), c.values[loud*32:][:32]; !slices.Equal(got, want) {
+				t.Errorf("got %v, want the value at %d: %v", got, loud, want)
 			}
 		}
 	})

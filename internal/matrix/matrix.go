@@ -42,7 +42,7 @@ func Pack(pool *parallel.Pool, t gguf.Type, rows, columns int, read ReadRows) (*
 func packAs(pool *parallel.Pool, f *format, rows, columns int, read ReadRows) (*Matrix, error) {
 	m := &Matrix{Rows: rows, Columns: columns, format: f, blocks: ceilDivide(columns, f.size)}
 	m.panelBytes = m.blocks * f.blockBytes
-	m.data = allocate(m.panels() * m.panelBytes)
+	m.data = Allocate(m.panels() * m.panelBytes)
 
 	workers := make([]struct {
 		scratch []byte
@@ -67,6 +67,17 @@ func packAs(pool *parallel.Pool, f *format, rows, columns int, read ReadRows) (*
 }
 
 func ceilDivide(a, b int) int { return (a + b - 1) / b }
+
+// Clone returns a copy in memory of its own.
+func (m *Matrix) Clone() *Matrix {
+	clone := *m
+	clone.data = Allocate(len(m.data))
+	copy(clone.data, m.data)
+	return &clone
+}
+
+// Bytes returns the size of the packed weights, all of which a product reads.
+func (m *Matrix) Bytes() int { return len(m.data) }
 
 func (m *Matrix) panels() int { return ceilDivide(m.Rows, panel.Rows) }
 

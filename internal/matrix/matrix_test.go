@@ -1,7 +1,6 @@
 package matrix
 
 import (
-	"fmt"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -15,35 +14,24 @@ import (
 	"github.com/zenlm/zq/internal/simd/simdtest"
 )
 
-func allTypes() []gguf.Type { return slices.Sorted(maps.Keys(formats)) }
+func allTypes() []gguf.Type {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(formats)), func(t gguf.Type) bool { return t == gguf.I8 })
+}
 
-// randomWeights returns a tensor whose blocks use every code and scale. With
-// extreme, all codes are the largest, which is what would overflow a narrow sum,
-// if the format lets each be set alone.
-func randomWeights(t testing.TB, random *rand.Rand, typ gguf.Type, rows, columns int, extreme bool) []byte {
-	data := make([]byte, rows*typ.RowBytes(columns))
-	f := block.Lookup(typ)
-	if f == nil {
-		if err := block.Encode(typ, simdtest.Bell(random, rows*columns), columns, nil, data); err != nil {
-			t.Fatal(err)
-		}
+// randomWeights is block.Random. With extreme, all codes are the largest, which is
+// what would overflow a narrow sum, if the format lets each be set alone.
+func randomWeights(random *rand.Rand, typ gguf.Type, rows, columns int, extreme bool) []byte {
+	data, f := block.Random(random, typ, rows, columns), block.Lookup(typ)
+	if !extreme || f == nil || block.Encodable(typ) != nil || f.Runs()[2] != 1 {
 		return data
 	}
 	var b block.Block
-	moderate := func(v float32) bool { return v*v > 1e-4 && v*v < 1 }
 	for one := range slices.Chunk(data, typ.BlockBytes()) {
-		for usable := false; !usable; usable = moderate(f.Step(b.D)) && (!f.HasMin || moderate(simd.FromHalf(b.DMin))) {
-			for i := range one {
-				one[i] = byte(random.Uint32())
-			}
-			f.Unpack(one, &b)
+		f.Unpack(one, &b)
+		for i := range f.Size {
+			b.Codes[i] = uint8(1<<f.Bits - 1)
 		}
-		if extreme && block.Encodable(typ) == nil && f.Runs()[2] == 1 {
-			for i := range f.Size {
-				b.Codes[i] = uint8(1<<f.Bits - 1)
-			}
-			f.Pack(&b, one)
-		}
+		f.Pack(&b, one)
 	}
 	return data
 }
@@ -64,7 +52,7 @@ func multiply(t *testing.T, m *Multiplier, weights *Matrix, x []float32) []float
 	const guard, margin = 12345, 64
 	size := len(x) / weights.Columns * weights.Rows
 	buffer := slices.Repeat([]float32{guard}, size+2*margin)
-	m.Multiply(x, Product{weights, buffer[margin:][:size]})
+	m.Multiply(x, Product{Matrix: weights, Out: buffer[margin:][:size]})
 	for _, v := range slices.Concat(buffer[:margin], buffer[margin+size:]) {
 		if v != guard {
 			t.Fatal("the product wrote outside its output")
@@ -96,10 +84,10 @@ func TestProductsMatchDecodedWeightsInFloat64(t *testing.T) {
 		random, m := rand.New(rand.NewPCG(1, 2)), NewMultiplier(pool)
 		for _, typ := range allTypes() {
 			for trial := range 8 {
-				rows, tokens := 1+random.IntN(80), []int{1, 2, 5, 13, 29}[trial%5]
+				rows, tokens := 1+random.IntN(80), []int{1, 2, 3, 7, 13, 45}[trial%6]
 				columns := typ.BlockSize() * (1 + random.IntN(max(3, 100/typ.BlockSize())))
 				extreme := trial >= 6
-				data, x := randomWeights(t, random, typ, rows, columns, extreme), simdtest.Bell(random, tokens*columns)
+				data, x := randomWeights(random, typ, rows, columns, extreme), simdtest.Bell(random, tokens*columns)
 				if extreme {
 					x = slices.Repeat([]float32{float32(2*trial - 13)}, len(x))
 				}
@@ -124,7 +112,7 @@ func TestProductsMatchDecodedWeightsInFloat64(t *testing.T) {
 }
 
 func TestProductsDoNotDependOnCompany(t *testing.T) {
-	const rows, columns, tokens = 170, 1280, 29
+	const rows, columns, tokens = 170, 1280, 35
 	one, three := parallel.NewPool(1), parallel.NewPool(3)
 	defer three.Close()
 	simdtest.EachLevel(t, func(t *testing.T) {
@@ -133,8 +121,8 @@ func TestProductsDoNotDependOnCompany(t *testing.T) {
 		var products []Product
 		for _, typ := range allTypes() {
 			for range 2 { // neighbours of one type share their input
-				weights := pack(t, three, typ, randomWeights(t, random, typ, rows, columns, false), columns)
-				products = append(products, Product{weights, make([]float32, tokens*rows)})
+				weights := pack(t, three, typ, randomWeights(random, typ, rows, columns, false), columns)
+				products = append(products, Product{Matrix: weights, Out: make([]float32, tokens*rows)})
 			}
 		}
 		NewMultiplier(three).Multiply(x, products...)
@@ -156,7 +144,7 @@ func TestZeroAndNaNInputs(t *testing.T) {
 		for _, typ := range allTypes() {
 			x := make([]float32, 2*256)
 			x[300] = float32(math.NaN())
-			out := multiply(t, NewMultiplier(pool), pack(t, pool, typ, randomWeights(t, random, typ, 1, 256, false), 256), x)
+			out := multiply(t, NewMultiplier(pool), pack(t, pool, typ, randomWeights(random, typ, 1, 256, false), 256), x)
 			if out[0] != 0 || !math.IsNaN(float64(out[1])) {
 				t.Errorf("%s: got %v, want 0 and NaN", typ, out)
 			}
@@ -164,23 +152,33 @@ func TestZeroAndNaNInputs(t *testing.T) {
 	})
 }
 
-func BenchmarkMultiply(b *testing.B) {
-	pool := parallel.NewPool(0)
+type doubler struct{}
+
+func (doubler) Normalize(dst, x []float32) { simd.Affine(dst, x, 0, 2) }
+
+func TestFusedStepsGiveTheBitsOfSeparateOnes(t *testing.T) {
+	const rows, columns, tokens = 170, 256, 11
+	pool := parallel.NewPool(2)
 	defer pool.Close()
-	random := rand.New(rand.NewPCG(7, 8))
-	for _, typ := range allTypes() {
-		// A single token is bound by memory, so its matrix is far larger than any cache.
-		for _, shape := range [][3]int{{1 << 18, 2048, 1}, {8192, 2048, 512}, {2048, 8192, 512}} {
-			rows, columns, tokens := shape[0], shape[1], shape[2]
-			b.Run(fmt.Sprintf("%s/%dx%dx%d", typ, rows, columns, tokens), func(b *testing.B) {
-				data := slices.Repeat(randomWeights(b, random, typ, 64, columns, false), rows/64)
-				p, x, m := Product{pack(b, pool, typ, data, columns), Grow(nil, tokens*rows)}, simdtest.Bell(random, tokens*columns), NewMultiplier(pool)
-				b.SetBytes(int64(len(data)))
-				for b.Loop() {
-					m.Multiply(x, p)
-				}
-				b.ReportMetric(2*float64(b.N*rows*columns*tokens)/float64(b.Elapsed().Nanoseconds()), "Gop/s")
-			})
+	simdtest.EachLevel(t, func(t *testing.T) {
+		random, m := rand.New(rand.NewPCG(7, 8)), NewMultiplier(pool)
+		gate, up := pack(t, pool, gguf.Q4_K, randomWeights(random, gguf.Q4_K, rows, columns, false), columns),
+			pack(t, pool, gguf.F16, randomWeights(random, gguf.F16, rows, columns, false), columns)
+		x, got := simdtest.Bell(random, tokens*columns), simdtest.Bell(random, tokens*rows)
+		p := Product{Matrix: gate, Out: got, Bias: simdtest.Bell(random, rows), Activation: simd.SiLU, Factor: up, FactorBias: simdtest.Bell(random, rows), Add: true}
+
+		doubled, want := make([]float32, len(x)), slices.Clone(got)
+		doubler{}.Normalize(doubled, x)
+		gated, raised := multiply(t, m, gate, doubled), multiply(t, m, up, doubled)
+		for at := 0; at < len(want); at += rows {
+			simd.Add(gated[at:][:rows], p.Bias)
+			simd.SiLU(gated[at:][:rows])
+			simd.Add(raised[at:][:rows], p.FactorBias)
 		}
-	}
+		simd.Multiply(gated, raised)
+		simd.Add(want, gated)
+		if m.MultiplyNormalized(x, doubler{}, p); !slices.Equal(got, want) {
+			t.Error("the results differ")
+		}
+	})
 }

@@ -7,8 +7,8 @@ const (
 	hugePage  = 2 << 20
 )
 
-// allocate returns zeroed bytes that start on a cache line.
-func allocate(size int) []byte {
+// Allocate returns zeroed bytes that start on a cache line, in huge pages where it can.
+func Allocate(size int) []byte {
 	data := make([]byte, size+cacheLine)
 	if size >= hugePage {
 		adviseHugePages(data)
@@ -26,7 +26,7 @@ func Grow(buffer []float32, count int) []float32 { return grow(buffer, count) }
 
 func grow[T any](buffer []T, count int) []T {
 	if cap(buffer) < count {
-		return view[T](allocate(count * int(unsafe.Sizeof(buffer[0]))))
+		return view[T](Allocate(count * int(unsafe.Sizeof(buffer[0]))))
 	}
 	return buffer[:count]
 }

@@ -3,35 +3,59 @@ package matrix
 import (
 	"github.com/zenlm/zq/internal/matrix/panel"
 	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/simd"
 )
 
-// Product asks for Out = input × Matrixᵀ. Out is [tokens][Matrix.Rows].
+// Product asks for Out = input × Matrixᵀ, which is [tokens][Matrix.Rows]. The other
+// fields are optional steps, taken in their order while the result is still in cache.
 type Product struct {
 	Matrix *Matrix
 	Out    []float32
+
+	Bias       []float32
+	Activation func([]float32)
+	// Factor is a matrix of the same shape. The result is multiplied by its product,
+	// with FactorBias added.
+	Factor     *Matrix
+	FactorBias []float32
+	// Add adds the result to Out, in place of replacing it.
+	Add bool
 }
 
-// Multiplier computes products on a pool, and keeps their buffers between calls.
-// Only one goroutine at a time may use it.
+// Normalizer changes a token's input on its way into a product.
+type Normalizer interface {
+	Normalize(dst, x []float32)
+}
+
+// Multiplier computes products on a pool, and keeps their buffers between calls, so
+// that it allocates only for a larger one. Only one goroutine at a time may use it.
 type Multiplier struct {
 	pool    *parallel.Pool
-	inputs  []preparedInput
 	workers []workerBuffers
+
+	// The current call.
+	x               []float32
+	normalizer      Normalizer
+	tokens, columns int
+	products        []Product
+	inputs          []input // for each format among the matrices
+	taskPanels      int
 }
 
 type workerBuffers struct {
-	wide []byte    // one widened panel
-	edge []float32 // a tile's outputs, where not all of them fit in Out
+	row          []float32 // one token's input, normalized
+	wide         []byte    // one widened panel
+	band, factor []float32 // [tokens][bandRows]
 }
 
-// preparedInput is the tokens in one format's input blocks: first the tiles, each
-// [block][token], and then any single tokens, each [block].
-type preparedInput struct {
-	format                *format
-	kernels               *kernels
-	blocks, tokens, tiles int
-	data                  []byte
-}
+// A band of panels is multiplied into a thread's own buffer, and finished from there.
+// Float inputs are too large for a cache, so its panels share each reading of them,
+// over few enough columns that the band stays in the second cache.
+const (
+	bandPanels = 4
+	bandRows   = bandPanels * panel.Rows
+	bandBlocks = 1024 / panel.Unit
+)
 
 // NewMultiplier returns a Multiplier that runs on pool.
 func NewMultiplier(pool *parallel.Pool) *Multiplier {
@@ -40,138 +64,158 @@ func NewMultiplier(pool *parallel.Pool) *Multiplier {
 
 // Multiply computes products that share the input x, which is [tokens][Columns].
 func (m *Multiplier) Multiply(x []float32, products ...Product) {
-	for len(m.inputs) < len(products) {
-		m.inputs = append(m.inputs, preparedInput{})
-	}
-	inputs := make([]*preparedInput, len(products))
+	m.MultiplyNormalized(x, nil, products...)
+}
+
+// MultiplyNormalized is Multiply for x as it comes out of n, which may be nil.
+func (m *Multiplier) MultiplyNormalized(x []float32, n Normalizer, products ...Product) {
+	m.x, m.normalizer, m.columns = x, n, products[0].Matrix.Columns
+	m.tokens, m.products, m.inputs = len(x)/m.columns, append(m.products[:0], products...), m.inputs[:0]
 	panels := 0
-	for i, p := range products {
-		if i > 0 && p.Matrix.format == products[i-1].Matrix.format {
-			inputs[i] = inputs[i-1]
-		} else {
-			inputs[i] = &m.inputs[i]
-			inputs[i].prepare(m.pool, p.Matrix, x)
-		}
+	for _, p := range products {
+		m.planFor(p.Matrix)
+		m.planFor(p.Factor)
 		panels += p.Matrix.panels()
 	}
 	// Long runs of panels stream best; several to a thread even out the finish.
 	const tasksPerThread = 16
-	size := ceilDivide(panels, tasksPerThread*m.pool.Threads())
-	if inputs[0].kernels.onward != nil && panels >= 4*bandPanels*m.pool.Threads() {
-		size = ceilDivide(size, bandPanels) * bandPanels
+	m.taskPanels = ceilDivide(panels, tasksPerThread*m.pool.Threads())
+	if panels >= 4*bandPanels*m.pool.Threads() {
+		m.taskPanels = ceilDivide(m.taskPanels, bandPanels) * bandPanels
 	}
-	m.pool.Ranges(panels, size, func(worker, first, end int) {
-		for i, p := range products {
-			count := p.Matrix.panels()
-			m.workers[worker].multiplyPanels(p, max(first, 0), min(end, count), inputs[i])
-			first, end = first-count, end-count
-		}
-	})
-}
-
-// tilesFor returns how many tiles to use. A last tile is padded if that costs less
-// than taking its tokens one by one.
-func (k *kernels) tilesFor(tokens int) int {
-	return (tokens + k.tileTokens*2/3 - 1) / k.tileTokens
-}
-
-func (in *preparedInput) prepare(pool *parallel.Pool, m *Matrix, x []float32) {
-	f, k := m.format, m.format.kernels()
-	in.format, in.kernels, in.blocks, in.tokens = f, k, m.blocks, len(x)/m.Columns
-	in.tiles = k.tilesFor(in.tokens)
-	tiled := in.tiles * k.tileTokens
-	in.data = grow(in.data, max(in.tokens, tiled)*in.blocks*f.inputBytes)
-	if in.tokens < tiled { // stale bytes could be slow subnormals
-		clear(in.from(tiled - k.tileTokens))
+	if m.tokens > 0 {
+		m.pool.Do(ceilDivide(m.tokens, taskTokens), (*preparing)(m))
+		m.pool.Do(ceilDivide(panels, m.taskPanels), (*multiplying)(m))
 	}
-	pool.Ranges(in.tokens, k.tileTokens, func(_, first, end int) {
-		for token := first; token < end; token++ {
-			values := x[token*m.Columns:][:m.Columns]
-			if token < tiled {
-				f.prepare(in.from(first)[(token-first)*f.inputBytes:], values, in.blocks, k.tileTokens*f.inputBytes)
-			} else {
-				f.prepare(in.from(token), values, in.blocks, f.inputBytes)
-			}
-		}
-	})
+	m.x, m.normalizer = nil, nil
+	clear(m.products) // so that the matrices can be freed
 }
 
-// from returns the data from a tile's first token, or a single token, onward.
-func (in *preparedInput) from(token int) []byte {
-	return in.data[token*in.blocks*in.format.inputBytes:]
-}
-
-// Float inputs are too large for a cache, so a band of panels shares each reading
-// of them, over few enough columns that the band stays in the second cache.
-const bandPanels, bandBlocks = 4, 1024 / panel.Unit
-
-func (w *workerBuffers) multiplyPanels(p Product, first, end int, in *preparedInput) {
-	k := in.kernels
-	if k.onward != nil && in.tiles > 0 {
-		for band := first; band < end; band += bandPanels {
-			w.multiplyBand(p, band, min(end, band+bandPanels), in)
-		}
-	}
-	for index := first; index < end; index++ {
-		packed := p.Matrix.panel(index)
-		if k.onward == nil && in.tiles > 0 {
-			wide := packed
-			if k.widen != nil {
-				w.wide = grow(w.wide, in.blocks*in.format.wideBytes)
-				wide = w.wide
-				k.widen(&wide[0], &packed[0], in.blocks)
-			}
-			for token := 0; token < in.tiles*k.tileTokens; token += k.tileTokens {
-				w.run(k.tile, wide, in.from(token), in.blocks, in.outputs(p, index, token, k.tileTokens))
-			}
-		}
-		for token := in.tiles * k.tileTokens; token < in.tokens; token++ {
-			w.run(k.one, packed, in.from(token), in.blocks, in.outputs(p, index, token, 1))
-		}
-	}
-}
-
-func (w *workerBuffers) multiplyBand(p Product, first, end int, in *preparedInput) {
-	k, f := in.kernels, in.format
-	kernel := k.tile
-	for block := 0; block < in.blocks; block += bandBlocks {
-		for token := 0; token < in.tiles*k.tileTokens; token += k.tileTokens {
-			for index := first; index < end; index++ {
-				w.run(kernel, p.Matrix.panel(index)[block*f.blockBytes:], in.from(token)[block*k.tileTokens*f.inputBytes:],
-					min(bandBlocks, in.blocks-block), in.outputs(p, index, token, k.tileTokens))
-			}
-		}
-		kernel = k.onward
-	}
-}
-
-// outputs is where one call of a kernel writes. Of its tokens and a panel's rows,
-// only realTokens and rows exist.
-type outputs struct {
-	data                             []float32
-	stride, tokens, realTokens, rows int
-}
-
-func (in *preparedInput) outputs(p Product, index, token, tokens int) outputs {
-	stride := p.Matrix.Rows
-	return outputs{
-		data: p.Out[token*stride+index*panel.Rows : in.tokens*stride], stride: stride,
-		tokens: tokens, realTokens: min(tokens, in.tokens-token), rows: min(panel.Rows, stride-index*panel.Rows),
-	}
-}
-
-func (w *workerBuffers) run(kernel product, weights, input []byte, blocks int, out outputs) {
-	if out.rows == panel.Rows && out.realTokens == out.tokens {
-		kernel(&weights[0], &input[0], blocks, &out.data[0], out.stride)
+// planFor adds an input for a matrix, which may be nil, unless there is one in its format.
+func (m *Multiplier) planFor(matrix *Matrix) {
+	if matrix == nil || m.inputFor(matrix) != nil {
 		return
 	}
-	w.edge = grow(w.edge, out.tokens*panel.Rows)
-	clear(w.edge)
-	for token := range out.realTokens {
-		copy(w.edge[token*panel.Rows:], out.data[token*out.stride:][:out.rows])
+	if count := len(m.inputs); count < cap(m.inputs) {
+		m.inputs = m.inputs[:count+1] // with its buffers
+	} else {
+		m.inputs = append(m.inputs, input{})
 	}
-	kernel(&weights[0], &input[0], blocks, &w.edge[0], panel.Rows)
-	for token := range out.realTokens {
-		copy(out.data[token*out.stride:][:out.rows], w.edge[token*panel.Rows:])
+	m.inputs[len(m.inputs)-1].plan(matrix, m.tokens)
+}
+
+func (m *Multiplier) inputFor(matrix *Matrix) *input {
+	for i := range m.inputs {
+		if m.inputs[i].format == matrix.format {
+			return &m.inputs[i]
+		}
+	}
+	return nil
+}
+
+// preparing is the round that fills the inputs, taskTokens at a time.
+type preparing Multiplier
+
+const taskTokens = 8
+
+func (m *preparing) Task(worker, index int) {
+	w := &m.workers[worker]
+	for token := index * taskTokens; token < min(m.tokens, (index+1)*taskTokens); token++ {
+		x := m.x[token*m.columns:][:m.columns]
+		if m.normalizer != nil {
+			w.row = grow(w.row, m.columns)
+			m.normalizer.Normalize(w.row, x)
+			x = w.row
+		}
+		for i := range m.inputs {
+			m.inputs[i].set(token, x)
+		}
+	}
+}
+
+// multiplying is the round that takes the products' panels, one product after another.
+type multiplying Multiplier
+
+func (m *multiplying) Task(worker, index int) {
+	first, end := index*m.taskPanels, (index+1)*m.taskPanels
+	for i := range m.products {
+		p := &m.products[i]
+		count := p.Matrix.panels()
+		for band := max(first, 0); band < min(end, count); band += bandPanels {
+			(*Multiplier)(m).band(&m.workers[worker], p, band, min(end, count, band+bandPanels))
+		}
+		first, end = first-count, end-count
+	}
+}
+
+// band computes and finishes the outputs of some panels.
+func (m *Multiplier) band(w *workerBuffers, p *Product, first, end int) {
+	w.band = w.multiply(w.band, p.Matrix, first, end, m.inputFor(p.Matrix))
+	if p.Factor != nil {
+		w.factor = w.multiply(w.factor, p.Factor, first, end, m.inputFor(p.Factor))
+	}
+	row := first * panel.Rows
+	rows := min(end*panel.Rows, p.Matrix.Rows) - row
+	for token := range m.tokens {
+		result := w.band[token*bandRows:][:rows]
+		if p.Bias != nil {
+			simd.Add(result, p.Bias[row:])
+		}
+		if p.Activation != nil {
+			p.Activation(result)
+		}
+		if p.Factor != nil {
+			factor := w.factor[token*bandRows:][:rows]
+			if p.FactorBias != nil {
+				simd.Add(factor, p.FactorBias[row:])
+			}
+			simd.Multiply(result, factor)
+		}
+		if out := p.Out[token*p.Matrix.Rows+row:][:rows]; p.Add {
+			simd.Add(out, result)
+		} else {
+			copy(out, result)
+		}
+	}
+}
+
+// multiply returns the product of a band, [tokens][bandRows], in out or a larger buffer.
+func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *input) []float32 {
+	out = grow(out, in.padded*bandRows)
+	if m.format.codec != nil {
+		for index := first; index < end; index++ {
+			w.multiplyQuantized(out[(index-first)*panel.Rows:], m.panel(index), in)
+		}
+		return out
+	}
+	clear(out)
+	step := bandBlocks
+	if len(in.tiles) == 1 { // nothing is read twice
+		step = in.blocks
+	}
+	for block := 0; block < in.blocks; block += step {
+		for i := range in.tiles {
+			t := &in.tiles[i]
+			for index := first; index < end; index++ {
+				t.run(&m.panel(index)[block*m.format.blockBytes], &in.of(t, block)[0], min(step, in.blocks-block),
+					&out[t.first*bandRows+(index-first)*panel.Rows], bandRows, panel.Ahead)
+			}
+		}
+	}
+	return out
+}
+
+func (w *workerBuffers) multiplyQuantized(out []float32, packed []byte, in *input) {
+	widened := false
+	for i := range in.tiles {
+		t, weights := &in.tiles[i], packed
+		if t.wide {
+			if !widened {
+				w.wide, widened = grow(w.wide, in.blocks*in.format.wideBytes), true
+				in.kernels.widen(&w.wide[0], &packed[0], in.blocks)
+			}
+			weights = w.wide
+		}
+		t.run(&weights[0], &in.of(t, 0)[0], in.blocks, &out[t.first*bandRows], bandRows, panel.Ahead)
 	}
 }

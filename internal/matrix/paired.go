@@ -11,7 +11,7 @@ import (
 // paired is laid out as F32 is, but each word holds two columns in bfloat16.
 var paired = &format{
 	typ: gguf.BF16, size: 2 * panel.Unit, blockBytes: 4 * panel.Rows * panel.Unit, inputBytes: 4 * panel.Unit,
-	levels: map[simd.Level]*kernels{simd.AVX512: &pairedKernels},
+	levels: [simd.LevelCount]*kernels{simd.AVX512: &pairedKernels},
 }
 
 // PackBrief is Pack, except that a float matrix and its inputs are rounded to bfloat16

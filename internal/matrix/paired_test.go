@@ -20,7 +20,7 @@ func TestBriefProductsAreCloseAndDoNotDependOnCompany(t *testing.T) {
 		random, m := rand.New(rand.NewPCG(5, 6)), NewMultiplier(pool)
 		for _, typ := range []gguf.Type{gguf.F32, gguf.F16, gguf.BF16, gguf.Q8_0} {
 			for _, columns := range []int{64, 96, 2176} {
-				data, x := randomWeights(t, random, typ, rows, columns, false), simdtest.Bell(random, tokens*columns)
+				data, x := randomWeights(random, typ, rows, columns, false), simdtest.Bell(random, tokens*columns)
 				brief, err := PackBrief(pool, typ, rows, columns, func(first, count int, _ *[]byte) ([]byte, error) {
 					return data[first*typ.RowBytes(columns):][:count*typ.RowBytes(columns)], nil
 				})

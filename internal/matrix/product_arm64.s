@@ -2,272 +2,289 @@
 
 #include "textflag.h"
 
-TEXT ·productF32x1(SB), NOSPLIT, $0-40
+TEXT ·productF32x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
 	MOVD $1, R3
 loop1:
 	MOVD weights+0(FP), R4
-	MOVD R4, R5
-	ADD R0<<2, R5
-	MOVD input+8(FP), R6
-	VMOVI $0, V1.B16
-	VMOVI $0, V2.B16
-	VMOVI $0, V3.B16
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	MOVD blocks+16(FP), R7
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<2, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 16(R7), F2
+	FMOVQ 32(R7), F3
+	FMOVQ 48(R7), F4
+	FMOVQ 64(R7), F5
+	FMOVQ 80(R7), F6
+	FMOVQ 96(R7), F7
+	FMOVQ 112(R7), F8
+	MOVD blocks+16(FP), R8
 loop2:
-	MOVD $8, R8
+	MOVD $8, R9
 loop3:
-	FMOVQ 0(R6), F0
-	FMOVQ 0(R5), F9
-	FMOVQ 16(R5), F10
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F9
+	FMOVQ 16(R6), F10
 	WORD $0x4f801121 // fmla.lane0 1 [9 0]
 	WORD $0x4f801142 // fmla.lane0 2 [10 0]
-	FMOVQ 32(R5), F9
-	FMOVQ 48(R5), F10
+	FMOVQ 32(R6), F9
+	FMOVQ 48(R6), F10
 	WORD $0x4f801123 // fmla.lane0 3 [9 0]
 	WORD $0x4f801144 // fmla.lane0 4 [10 0]
-	FMOVQ 64(R5), F9
-	FMOVQ 80(R5), F10
+	FMOVQ 64(R6), F9
+	FMOVQ 80(R6), F10
 	WORD $0x4f801125 // fmla.lane0 5 [9 0]
 	WORD $0x4f801146 // fmla.lane0 6 [10 0]
-	FMOVQ 96(R5), F9
-	FMOVQ 112(R5), F10
+	FMOVQ 96(R6), F9
+	FMOVQ 112(R6), F10
 	WORD $0x4f801127 // fmla.lane0 7 [9 0]
 	WORD $0x4f801148 // fmla.lane0 8 [10 0]
-	FMOVQ 128(R5), F9
-	FMOVQ 144(R5), F10
+	FMOVQ 128(R6), F9
+	FMOVQ 144(R6), F10
 	WORD $0x4fa01121 // fmla.lane1 1 [9 0]
 	WORD $0x4fa01142 // fmla.lane1 2 [10 0]
-	FMOVQ 160(R5), F9
-	FMOVQ 176(R5), F10
+	FMOVQ 160(R6), F9
+	FMOVQ 176(R6), F10
 	WORD $0x4fa01123 // fmla.lane1 3 [9 0]
 	WORD $0x4fa01144 // fmla.lane1 4 [10 0]
-	FMOVQ 192(R5), F9
-	FMOVQ 208(R5), F10
+	FMOVQ 192(R6), F9
+	FMOVQ 208(R6), F10
 	WORD $0x4fa01125 // fmla.lane1 5 [9 0]
 	WORD $0x4fa01146 // fmla.lane1 6 [10 0]
-	FMOVQ 224(R5), F9
-	FMOVQ 240(R5), F10
+	FMOVQ 224(R6), F9
+	FMOVQ 240(R6), F10
 	WORD $0x4fa01127 // fmla.lane1 7 [9 0]
 	WORD $0x4fa01148 // fmla.lane1 8 [10 0]
-	FMOVQ 256(R5), F9
-	FMOVQ 272(R5), F10
+	FMOVQ 256(R6), F9
+	FMOVQ 272(R6), F10
 	WORD $0x4f801921 // fmla.lane2 1 [9 0]
 	WORD $0x4f801942 // fmla.lane2 2 [10 0]
-	FMOVQ 288(R5), F9
-	FMOVQ 304(R5), F10
+	FMOVQ 288(R6), F9
+	FMOVQ 304(R6), F10
 	WORD $0x4f801923 // fmla.lane2 3 [9 0]
 	WORD $0x4f801944 // fmla.lane2 4 [10 0]
-	FMOVQ 320(R5), F9
-	FMOVQ 336(R5), F10
+	FMOVQ 320(R6), F9
+	FMOVQ 336(R6), F10
 	WORD $0x4f801925 // fmla.lane2 5 [9 0]
 	WORD $0x4f801946 // fmla.lane2 6 [10 0]
-	FMOVQ 352(R5), F9
-	FMOVQ 368(R5), F10
+	FMOVQ 352(R6), F9
+	FMOVQ 368(R6), F10
 	WORD $0x4f801927 // fmla.lane2 7 [9 0]
 	WORD $0x4f801948 // fmla.lane2 8 [10 0]
-	FMOVQ 384(R5), F9
-	FMOVQ 400(R5), F10
+	FMOVQ 384(R6), F9
+	FMOVQ 400(R6), F10
 	WORD $0x4fa01921 // fmla.lane3 1 [9 0]
 	WORD $0x4fa01942 // fmla.lane3 2 [10 0]
-	FMOVQ 416(R5), F9
-	FMOVQ 432(R5), F10
+	FMOVQ 416(R6), F9
+	FMOVQ 432(R6), F10
 	WORD $0x4fa01923 // fmla.lane3 3 [9 0]
 	WORD $0x4fa01944 // fmla.lane3 4 [10 0]
-	FMOVQ 448(R5), F9
-	FMOVQ 464(R5), F10
+	FMOVQ 448(R6), F9
+	FMOVQ 464(R6), F10
 	WORD $0x4fa01925 // fmla.lane3 5 [9 0]
 	WORD $0x4fa01946 // fmla.lane3 6 [10 0]
-	FMOVQ 480(R5), F9
-	FMOVQ 496(R5), F10
+	FMOVQ 480(R6), F9
+	FMOVQ 496(R6), F10
 	WORD $0x4fa01927 // fmla.lane3 7 [9 0]
 	WORD $0x4fa01948 // fmla.lane3 8 [10 0]
-	ADD $512, R5
-	ADD $16, R6
-	SUBS $1, R8
+	ADD $512, R6
+	ADD $512, R4
+	ADD $16, R5
+	SUBS $1, R9
 	BGT loop3
-	ADD $0, R6
-	SUBS $1, R7
+	ADD $0, R5
+	SUBS $1, R8
 	BGT loop2
-	MOVD R1, R8
-	FMOVQ F1, 0(R8)
-	FMOVQ F2, 16(R8)
-	FMOVQ F3, 32(R8)
-	FMOVQ F4, 48(R8)
-	FMOVQ F5, 64(R8)
-	FMOVQ F6, 80(R8)
-	FMOVQ F7, 96(R8)
-	FMOVQ F8, 112(R8)
+	MOVD R1, R9
+	FMOVQ F1, 0(R9)
+	FMOVQ F2, 16(R9)
+	FMOVQ F3, 32(R9)
+	FMOVQ F4, 48(R9)
+	FMOVQ F5, 64(R9)
+	FMOVQ F6, 80(R9)
+	FMOVQ F7, 96(R9)
+	FMOVQ F8, 112(R9)
 	ADD $32, R0
 	ADD $128, R1
 	SUBS $1, R3
 	BGT loop1
 	RET
 
-TEXT ·productF32x4(SB), NOSPLIT, $0-40
+TEXT ·productF32x2(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
-	MOVD $2, R3
+	MOVD $1, R3
 loop1:
 	MOVD weights+0(FP), R4
-	MOVD R4, R5
-	ADD R0<<2, R5
-	MOVD input+8(FP), R6
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	VMOVI $0, V9.B16
-	VMOVI $0, V10.B16
-	VMOVI $0, V11.B16
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	VMOVI $0, V19.B16
-	MOVD blocks+16(FP), R7
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<2, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F2
+	FMOVQ 16(R7), F3
+	FMOVQ 32(R7), F4
+	FMOVQ 48(R7), F5
+	FMOVQ 64(R7), F6
+	FMOVQ 80(R7), F7
+	FMOVQ 96(R7), F8
+	FMOVQ 112(R7), F9
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F10
+	FMOVQ 16(R7), F11
+	FMOVQ 32(R7), F12
+	FMOVQ 48(R7), F13
+	FMOVQ 64(R7), F14
+	FMOVQ 80(R7), F15
+	FMOVQ 96(R7), F16
+	FMOVQ 112(R7), F17
+	MOVD blocks+16(FP), R8
 loop2:
-	MOVD $8, R8
+	MOVD $8, R9
 loop3:
-	FMOVQ 0(R6), F0
-	FMOVQ 128(R6), F1
-	FMOVQ 256(R6), F2
-	FMOVQ 384(R6), F3
-	FMOVQ 0(R5), F20
-	FMOVQ 16(R5), F21
-	WORD $0x4f801284 // fmla.lane0 4 [20 0]
-	WORD $0x4f8012a5 // fmla.lane0 5 [21 0]
-	WORD $0x4f811288 // fmla.lane0 8 [20 1]
-	WORD $0x4f8112a9 // fmla.lane0 9 [21 1]
-	WORD $0x4f82128c // fmla.lane0 12 [20 2]
-	WORD $0x4f8212ad // fmla.lane0 13 [21 2]
-	WORD $0x4f831290 // fmla.lane0 16 [20 3]
-	WORD $0x4f8312b1 // fmla.lane0 17 [21 3]
-	FMOVQ 32(R5), F20
-	FMOVQ 48(R5), F21
-	WORD $0x4f801286 // fmla.lane0 6 [20 0]
-	WORD $0x4f8012a7 // fmla.lane0 7 [21 0]
-	WORD $0x4f81128a // fmla.lane0 10 [20 1]
-	WORD $0x4f8112ab // fmla.lane0 11 [21 1]
-	WORD $0x4f82128e // fmla.lane0 14 [20 2]
-	WORD $0x4f8212af // fmla.lane0 15 [21 2]
-	WORD $0x4f831292 // fmla.lane0 18 [20 3]
-	WORD $0x4f8312b3 // fmla.lane0 19 [21 3]
-	FMOVQ 128(R5), F20
-	FMOVQ 144(R5), F21
-	WORD $0x4fa01284 // fmla.lane1 4 [20 0]
-	WORD $0x4fa012a5 // fmla.lane1 5 [21 0]
-	WORD $0x4fa11288 // fmla.lane1 8 [20 1]
-	WORD $0x4fa112a9 // fmla.lane1 9 [21 1]
-	WORD $0x4fa2128c // fmla.lane1 12 [20 2]
-	WORD $0x4fa212ad // fmla.lane1 13 [21 2]
-	WORD $0x4fa31290 // fmla.lane1 16 [20 3]
-	WORD $0x4fa312b1 // fmla.lane1 17 [21 3]
-	FMOVQ 160(R5), F20
-	FMOVQ 176(R5), F21
-	WORD $0x4fa01286 // fmla.lane1 6 [20 0]
-	WORD $0x4fa012a7 // fmla.lane1 7 [21 0]
-	WORD $0x4fa1128a // fmla.lane1 10 [20 1]
-	WORD $0x4fa112ab // fmla.lane1 11 [21 1]
-	WORD $0x4fa2128e // fmla.lane1 14 [20 2]
-	WORD $0x4fa212af // fmla.lane1 15 [21 2]
-	WORD $0x4fa31292 // fmla.lane1 18 [20 3]
-	WORD $0x4fa312b3 // fmla.lane1 19 [21 3]
-	FMOVQ 256(R5), F20
-	FMOVQ 272(R5), F21
-	WORD $0x4f801a84 // fmla.lane2 4 [20 0]
-	WORD $0x4f801aa5 // fmla.lane2 5 [21 0]
-	WORD $0x4f811a88 // fmla.lane2 8 [20 1]
-	WORD $0x4f811aa9 // fmla.lane2 9 [21 1]
-	WORD $0x4f821a8c // fmla.lane2 12 [20 2]
-	WORD $0x4f821aad // fmla.lane2 13 [21 2]
-	WORD $0x4f831a90 // fmla.lane2 16 [20 3]
-	WORD $0x4f831ab1 // fmla.lane2 17 [21 3]
-	FMOVQ 288(R5), F20
-	FMOVQ 304(R5), F21
-	WORD $0x4f801a86 // fmla.lane2 6 [20 0]
-	WORD $0x4f801aa7 // fmla.lane2 7 [21 0]
-	WORD $0x4f811a8a // fmla.lane2 10 [20 1]
-	WORD $0x4f811aab // fmla.lane2 11 [21 1]
-	WORD $0x4f821a8e // fmla.lane2 14 [20 2]
-	WORD $0x4f821aaf // fmla.lane2 15 [21 2]
-	WORD $0x4f831a92 // fmla.lane2 18 [20 3]
-	WORD $0x4f831ab3 // fmla.lane2 19 [21 3]
-	FMOVQ 384(R5), F20
-	FMOVQ 400(R5), F21
-	WORD $0x4fa01a84 // fmla.lane3 4 [20 0]
-	WORD $0x4fa01aa5 // fmla.lane3 5 [21 0]
-	WORD $0x4fa11a88 // fmla.lane3 8 [20 1]
-	WORD $0x4fa11aa9 // fmla.lane3 9 [21 1]
-	WORD $0x4fa21a8c // fmla.lane3 12 [20 2]
-	WORD $0x4fa21aad // fmla.lane3 13 [21 2]
-	WORD $0x4fa31a90 // fmla.lane3 16 [20 3]
-	WORD $0x4fa31ab1 // fmla.lane3 17 [21 3]
-	FMOVQ 416(R5), F20
-	FMOVQ 432(R5), F21
-	WORD $0x4fa01a86 // fmla.lane3 6 [20 0]
-	WORD $0x4fa01aa7 // fmla.lane3 7 [21 0]
-	WORD $0x4fa11a8a // fmla.lane3 10 [20 1]
-	WORD $0x4fa11aab // fmla.lane3 11 [21 1]
-	WORD $0x4fa21a8e // fmla.lane3 14 [20 2]
-	WORD $0x4fa21aaf // fmla.lane3 15 [21 2]
-	WORD $0x4fa31a92 // fmla.lane3 18 [20 3]
-	WORD $0x4fa31ab3 // fmla.lane3 19 [21 3]
-	ADD $512, R5
-	ADD $16, R6
-	SUBS $1, R8
+	FMOVQ 0(R5), F0
+	FMOVQ 128(R5), F1
+	FMOVQ 0(R6), F18
+	FMOVQ 16(R6), F19
+	WORD $0x4f801242 // fmla.lane0 2 [18 0]
+	WORD $0x4f801263 // fmla.lane0 3 [19 0]
+	WORD $0x4f81124a // fmla.lane0 10 [18 1]
+	WORD $0x4f81126b // fmla.lane0 11 [19 1]
+	FMOVQ 32(R6), F18
+	FMOVQ 48(R6), F19
+	WORD $0x4f801244 // fmla.lane0 4 [18 0]
+	WORD $0x4f801265 // fmla.lane0 5 [19 0]
+	WORD $0x4f81124c // fmla.lane0 12 [18 1]
+	WORD $0x4f81126d // fmla.lane0 13 [19 1]
+	FMOVQ 64(R6), F18
+	FMOVQ 80(R6), F19
+	WORD $0x4f801246 // fmla.lane0 6 [18 0]
+	WORD $0x4f801267 // fmla.lane0 7 [19 0]
+	WORD $0x4f81124e // fmla.lane0 14 [18 1]
+	WORD $0x4f81126f // fmla.lane0 15 [19 1]
+	FMOVQ 96(R6), F18
+	FMOVQ 112(R6), F19
+	WORD $0x4f801248 // fmla.lane0 8 [18 0]
+	WORD $0x4f801269 // fmla.lane0 9 [19 0]
+	WORD $0x4f811250 // fmla.lane0 16 [18 1]
+	WORD $0x4f811271 // fmla.lane0 17 [19 1]
+	FMOVQ 128(R6), F18
+	FMOVQ 144(R6), F19
+	WORD $0x4fa01242 // fmla.lane1 2 [18 0]
+	WORD $0x4fa01263 // fmla.lane1 3 [19 0]
+	WORD $0x4fa1124a // fmla.lane1 10 [18 1]
+	WORD $0x4fa1126b // fmla.lane1 11 [19 1]
+	FMOVQ 160(R6), F18
+	FMOVQ 176(R6), F19
+	WORD $0x4fa01244 // fmla.lane1 4 [18 0]
+	WORD $0x4fa01265 // fmla.lane1 5 [19 0]
+	WORD $0x4fa1124c // fmla.lane1 12 [18 1]
+	WORD $0x4fa1126d // fmla.lane1 13 [19 1]
+	FMOVQ 192(R6), F18
+	FMOVQ 208(R6), F19
+	WORD $0x4fa01246 // fmla.lane1 6 [18 0]
+	WORD $0x4fa01267 // fmla.lane1 7 [19 0]
+	WORD $0x4fa1124e // fmla.lane1 14 [18 1]
+	WORD $0x4fa1126f // fmla.lane1 15 [19 1]
+	FMOVQ 224(R6), F18
+	FMOVQ 240(R6), F19
+	WORD $0x4fa01248 // fmla.lane1 8 [18 0]
+	WORD $0x4fa01269 // fmla.lane1 9 [19 0]
+	WORD $0x4fa11250 // fmla.lane1 16 [18 1]
+	WORD $0x4fa11271 // fmla.lane1 17 [19 1]
+	FMOVQ 256(R6), F18
+	FMOVQ 272(R6), F19
+	WORD $0x4f801a42 // fmla.lane2 2 [18 0]
+	WORD $0x4f801a63 // fmla.lane2 3 [19 0]
+	WORD $0x4f811a4a // fmla.lane2 10 [18 1]
+	WORD $0x4f811a6b // fmla.lane2 11 [19 1]
+	FMOVQ 288(R6), F18
+	FMOVQ 304(R6), F19
+	WORD $0x4f801a44 // fmla.lane2 4 [18 0]
+	WORD $0x4f801a65 // fmla.lane2 5 [19 0]
+	WORD $0x4f811a4c // fmla.lane2 12 [18 1]
+	WORD $0x4f811a6d // fmla.lane2 13 [19 1]
+	FMOVQ 320(R6), F18
+	FMOVQ 336(R6), F19
+	WORD $0x4f801a46 // fmla.lane2 6 [18 0]
+	WORD $0x4f801a67 // fmla.lane2 7 [19 0]
+	WORD $0x4f811a4e // fmla.lane2 14 [18 1]
+	WORD $0x4f811a6f // fmla.lane2 15 [19 1]
+	FMOVQ 352(R6), F18
+	FMOVQ 368(R6), F19
+	WORD $0x4f801a48 // fmla.lane2 8 [18 0]
+	WORD $0x4f801a69 // fmla.lane2 9 [19 0]
+	WORD $0x4f811a50 // fmla.lane2 16 [18 1]
+	WORD $0x4f811a71 // fmla.lane2 17 [19 1]
+	FMOVQ 384(R6), F18
+	FMOVQ 400(R6), F19
+	WORD $0x4fa01a42 // fmla.lane3 2 [18 0]
+	WORD $0x4fa01a63 // fmla.lane3 3 [19 0]
+	WORD $0x4fa11a4a // fmla.lane3 10 [18 1]
+	WORD $0x4fa11a6b // fmla.lane3 11 [19 1]
+	FMOVQ 416(R6), F18
+	FMOVQ 432(R6), F19
+	WORD $0x4fa01a44 // fmla.lane3 4 [18 0]
+	WORD $0x4fa01a65 // fmla.lane3 5 [19 0]
+	WORD $0x4fa11a4c // fmla.lane3 12 [18 1]
+	WORD $0x4fa11a6d // fmla.lane3 13 [19 1]
+	FMOVQ 448(R6), F18
+	FMOVQ 464(R6), F19
+	WORD $0x4fa01a46 // fmla.lane3 6 [18 0]
+	WORD $0x4fa01a67 // fmla.lane3 7 [19 0]
+	WORD $0x4fa11a4e // fmla.lane3 14 [18 1]
+	WORD $0x4fa11a6f // fmla.lane3 15 [19 1]
+	FMOVQ 480(R6), F18
+	FMOVQ 496(R6), F19
+	WORD $0x4fa01a48 // fmla.lane3 8 [18 0]
+	WORD $0x4fa01a69 // fmla.lane3 9 [19 0]
+	WORD $0x4fa11a50 // fmla.lane3 16 [18 1]
+	WORD $0x4fa11a71 // fmla.lane3 17 [19 1]
+	ADD $512, R6
+	ADD $512, R4
+	ADD $16, R5
+	SUBS $1, R9
 	BGT loop3
-	ADD $384, R6
-	SUBS $1, R7
+	ADD $128, R5
+	SUBS $1, R8
 	BGT loop2
-	MOVD R1, R8
-	FMOVQ F4, 0(R8)
-	FMOVQ F5, 16(R8)
-	FMOVQ F6, 32(R8)
-	FMOVQ F7, 48(R8)
-	ADD R2<<2, R8
-	FMOVQ F8, 0(R8)
-	FMOVQ F9, 16(R8)
-	FMOVQ F10, 32(R8)
-	FMOVQ F11, 48(R8)
-	ADD R2<<2, R8
-	FMOVQ F12, 0(R8)
-	FMOVQ F13, 16(R8)
-	FMOVQ F14, 32(R8)
-	FMOVQ F15, 48(R8)
-	ADD R2<<2, R8
-	FMOVQ F16, 0(R8)
-	FMOVQ F17, 16(R8)
-	FMOVQ F18, 32(R8)
-	FMOVQ F19, 48(R8)
-	ADD $16, R0
-	ADD $64, R1
+	MOVD R1, R9
+	FMOVQ F2, 0(R9)
+	FMOVQ F3, 16(R9)
+	FMOVQ F4, 32(R9)
+	FMOVQ F5, 48(R9)
+	FMOVQ F6, 64(R9)
+	FMOVQ F7, 80(R9)
+	FMOVQ F8, 96(R9)
+	FMOVQ F9, 112(R9)
+	ADD R2<<2, R9
+	FMOVQ F10, 0(R9)
+	FMOVQ F11, 16(R9)
+	FMOVQ F12, 32(R9)
+	FMOVQ F13, 48(R9)
+	FMOVQ F14, 64(R9)
+	FMOVQ F15, 80(R9)
+	FMOVQ F16, 96(R9)
+	FMOVQ F17, 112(R9)
+	ADD $32, R0
+	ADD $128, R1
 	SUBS $1, R3
 	BGT loop1
 	RET
 
-TEXT ·onwardF32x4(SB), NOSPLIT, $0-40
+TEXT ·productF32x4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
 	MOVD $2, R3
 loop1:
 	MOVD weights+0(FP), R4
-	MOVD R4, R5
-	ADD R0<<2, R5
-	MOVD input+8(FP), R6
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<2, R6
 	MOVD R1, R7
 	FMOVQ 0(R7), F4
 	FMOVQ 16(R7), F5
@@ -292,12 +309,12 @@ loop1:
 loop2:
 	MOVD $8, R9
 loop3:
-	FMOVQ 0(R6), F0
-	FMOVQ 128(R6), F1
-	FMOVQ 256(R6), F2
-	FMOVQ 384(R6), F3
-	FMOVQ 0(R5), F20
-	FMOVQ 16(R5), F21
+	FMOVQ 0(R5), F0
+	FMOVQ 128(R5), F1
+	FMOVQ 256(R5), F2
+	FMOVQ 384(R5), F3
+	FMOVQ 0(R6), F20
+	FMOVQ 16(R6), F21
 	WORD $0x4f801284 // fmla.lane0 4 [20 0]
 	WORD $0x4f8012a5 // fmla.lane0 5 [21 0]
 	WORD $0x4f811288 // fmla.lane0 8 [20 1]
@@ -306,8 +323,8 @@ loop3:
 	WORD $0x4f8212ad // fmla.lane0 13 [21 2]
 	WORD $0x4f831290 // fmla.lane0 16 [20 3]
 	WORD $0x4f8312b1 // fmla.lane0 17 [21 3]
-	FMOVQ 32(R5), F20
-	FMOVQ 48(R5), F21
+	FMOVQ 32(R6), F20
+	FMOVQ 48(R6), F21
 	WORD $0x4f801286 // fmla.lane0 6 [20 0]
 	WORD $0x4f8012a7 // fmla.lane0 7 [21 0]
 	WORD $0x4f81128a // fmla.lane0 10 [20 1]
@@ -316,8 +333,8 @@ loop3:
 	WORD $0x4f8212af // fmla.lane0 15 [21 2]
 	WORD $0x4f831292 // fmla.lane0 18 [20 3]
 	WORD $0x4f8312b3 // fmla.lane0 19 [21 3]
-	FMOVQ 128(R5), F20
-	FMOVQ 144(R5), F21
+	FMOVQ 128(R6), F20
+	FMOVQ 144(R6), F21
 	WORD $0x4fa01284 // fmla.lane1 4 [20 0]
 	WORD $0x4fa012a5 // fmla.lane1 5 [21 0]
 	WORD $0x4fa11288 // fmla.lane1 8 [20 1]
@@ -326,8 +343,8 @@ loop3:
 	WORD $0x4fa212ad // fmla.lane1 13 [21 2]
 	WORD $0x4fa31290 // fmla.lane1 16 [20 3]
 	WORD $0x4fa312b1 // fmla.lane1 17 [21 3]
-	FMOVQ 160(R5), F20
-	FMOVQ 176(R5), F21
+	FMOVQ 160(R6), F20
+	FMOVQ 176(R6), F21
 	WORD $0x4fa01286 // fmla.lane1 6 [20 0]
 	WORD $0x4fa012a7 // fmla.lane1 7 [21 0]
 	WORD $0x4fa1128a // fmla.lane1 10 [20 1]
@@ -336,8 +353,8 @@ loop3:
 	WORD $0x4fa212af // fmla.lane1 15 [21 2]
 	WORD $0x4fa31292 // fmla.lane1 18 [20 3]
 	WORD $0x4fa312b3 // fmla.lane1 19 [21 3]
-	FMOVQ 256(R5), F20
-	FMOVQ 272(R5), F21
+	FMOVQ 256(R6), F20
+	FMOVQ 272(R6), F21
 	WORD $0x4f801a84 // fmla.lane2 4 [20 0]
 	WORD $0x4f801aa5 // fmla.lane2 5 [21 0]
 	WORD $0x4f811a88 // fmla.lane2 8 [20 1]
@@ -346,8 +363,8 @@ loop3:
 	WORD $0x4f821aad // fmla.lane2 13 [21 2]
 	WORD $0x4f831a90 // fmla.lane2 16 [20 3]
 	WORD $0x4f831ab1 // fmla.lane2 17 [21 3]
-	FMOVQ 288(R5), F20
-	FMOVQ 304(R5), F21
+	FMOVQ 288(R6), F20
+	FMOVQ 304(R6), F21
 	WORD $0x4f801a86 // fmla.lane2 6 [20 0]
 	WORD $0x4f801aa7 // fmla.lane2 7 [21 0]
 	WORD $0x4f811a8a // fmla.lane2 10 [20 1]
@@ -356,8 +373,8 @@ loop3:
 	WORD $0x4f821aaf // fmla.lane2 15 [21 2]
 	WORD $0x4f831a92 // fmla.lane2 18 [20 3]
 	WORD $0x4f831ab3 // fmla.lane2 19 [21 3]
-	FMOVQ 384(R5), F20
-	FMOVQ 400(R5), F21
+	FMOVQ 384(R6), F20
+	FMOVQ 400(R6), F21
 	WORD $0x4fa01a84 // fmla.lane3 4 [20 0]
 	WORD $0x4fa01aa5 // fmla.lane3 5 [21 0]
 	WORD $0x4fa11a88 // fmla.lane3 8 [20 1]
@@ -366,8 +383,8 @@ loop3:
 	WORD $0x4fa21aad // fmla.lane3 13 [21 2]
 	WORD $0x4fa31a90 // fmla.lane3 16 [20 3]
 	WORD $0x4fa31ab1 // fmla.lane3 17 [21 3]
-	FMOVQ 416(R5), F20
-	FMOVQ 432(R5), F21
+	FMOVQ 416(R6), F20
+	FMOVQ 432(R6), F21
 	WORD $0x4fa01a86 // fmla.lane3 6 [20 0]
 	WORD $0x4fa01aa7 // fmla.lane3 7 [21 0]
 	WORD $0x4fa11a8a // fmla.lane3 10 [20 1]
@@ -376,11 +393,12 @@ loop3:
 	WORD $0x4fa21aaf // fmla.lane3 15 [21 2]
 	WORD $0x4fa31a92 // fmla.lane3 18 [20 3]
 	WORD $0x4fa31ab3 // fmla.lane3 19 [21 3]
-	ADD $512, R5
-	ADD $16, R6
+	ADD $512, R6
+	ADD $512, R4
+	ADD $16, R5
 	SUBS $1, R9
 	BGT loop3
-	ADD $384, R6
+	ADD $384, R5
 	SUBS $1, R8
 	BGT loop2
 	MOVD R1, R9
@@ -409,296 +427,321 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productF16x1(SB), NOSPLIT, $0-40
+TEXT ·productF16x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
 	MOVD $1, R3
 loop1:
 	MOVD weights+0(FP), R4
-	MOVD R4, R5
-	ADD R0<<1, R5
-	MOVD input+8(FP), R6
-	VMOVI $0, V1.B16
-	VMOVI $0, V2.B16
-	VMOVI $0, V3.B16
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	MOVD blocks+16(FP), R7
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 16(R7), F2
+	FMOVQ 32(R7), F3
+	FMOVQ 48(R7), F4
+	FMOVQ 64(R7), F5
+	FMOVQ 80(R7), F6
+	FMOVQ 96(R7), F7
+	FMOVQ 112(R7), F8
+	MOVD blocks+16(FP), R8
 loop2:
-	MOVD $8, R8
+	MOVD $8, R9
 loop3:
-	FMOVQ 0(R6), F0
-	FMOVQ 0(R5), F9
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4f801121 // fmla.lane0 1 [9 0]
 	WORD $0x4f801142 // fmla.lane0 2 [10 0]
-	FMOVQ 16(R5), F9
+	FMOVQ 16(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4f801123 // fmla.lane0 3 [9 0]
 	WORD $0x4f801144 // fmla.lane0 4 [10 0]
-	FMOVQ 32(R5), F9
+	FMOVQ 32(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4f801125 // fmla.lane0 5 [9 0]
 	WORD $0x4f801146 // fmla.lane0 6 [10 0]
-	FMOVQ 48(R5), F9
+	FMOVQ 48(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4f801127 // fmla.lane0 7 [9 0]
 	WORD $0x4f801148 // fmla.lane0 8 [10 0]
-	FMOVQ 64(R5), F9
+	FMOVQ 64(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4fa01121 // fmla.lane1 1 [9 0]
 	WORD $0x4fa01142 // fmla.lane1 2 [10 0]
-	FMOVQ 80(R5), F9
+	FMOVQ 80(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4fa01123 // fmla.lane1 3 [9 0]
 	WORD $0x4fa01144 // fmla.lane1 4 [10 0]
-	FMOVQ 96(R5), F9
+	FMOVQ 96(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4fa01125 // fmla.lane1 5 [9 0]
 	WORD $0x4fa01146 // fmla.lane1 6 [10 0]
-	FMOVQ 112(R5), F9
+	FMOVQ 112(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4fa01127 // fmla.lane1 7 [9 0]
 	WORD $0x4fa01148 // fmla.lane1 8 [10 0]
-	FMOVQ 128(R5), F9
+	FMOVQ 128(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4f801921 // fmla.lane2 1 [9 0]
 	WORD $0x4f801942 // fmla.lane2 2 [10 0]
-	FMOVQ 144(R5), F9
+	FMOVQ 144(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4f801923 // fmla.lane2 3 [9 0]
 	WORD $0x4f801944 // fmla.lane2 4 [10 0]
-	FMOVQ 160(R5), F9
+	FMOVQ 160(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4f801925 // fmla.lane2 5 [9 0]
 	WORD $0x4f801946 // fmla.lane2 6 [10 0]
-	FMOVQ 176(R5), F9
+	FMOVQ 176(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4f801927 // fmla.lane2 7 [9 0]
 	WORD $0x4f801948 // fmla.lane2 8 [10 0]
-	FMOVQ 192(R5), F9
+	FMOVQ 192(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4fa01921 // fmla.lane3 1 [9 0]
 	WORD $0x4fa01942 // fmla.lane3 2 [10 0]
-	FMOVQ 208(R5), F9
+	FMOVQ 208(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4fa01923 // fmla.lane3 3 [9 0]
 	WORD $0x4fa01944 // fmla.lane3 4 [10 0]
-	FMOVQ 224(R5), F9
+	FMOVQ 224(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4fa01925 // fmla.lane3 5 [9 0]
 	WORD $0x4fa01946 // fmla.lane3 6 [10 0]
-	FMOVQ 240(R5), F9
+	FMOVQ 240(R6), F9
 	WORD $0x4e21792a // fcvtl.high 10 [9]
 	WORD $0x0e217929 // fcvtl 9 [9]
 	WORD $0x4fa01927 // fmla.lane3 7 [9 0]
 	WORD $0x4fa01948 // fmla.lane3 8 [10 0]
-	ADD $256, R5
-	ADD $16, R6
-	SUBS $1, R8
+	ADD $256, R6
+	ADD $256, R4
+	ADD $16, R5
+	SUBS $1, R9
 	BGT loop3
-	ADD $0, R6
-	SUBS $1, R7
+	ADD $0, R5
+	SUBS $1, R8
 	BGT loop2
-	MOVD R1, R8
-	FMOVQ F1, 0(R8)
-	FMOVQ F2, 16(R8)
-	FMOVQ F3, 32(R8)
-	FMOVQ F4, 48(R8)
-	FMOVQ F5, 64(R8)
-	FMOVQ F6, 80(R8)
-	FMOVQ F7, 96(R8)
-	FMOVQ F8, 112(R8)
+	MOVD R1, R9
+	FMOVQ F1, 0(R9)
+	FMOVQ F2, 16(R9)
+	FMOVQ F3, 32(R9)
+	FMOVQ F4, 48(R9)
+	FMOVQ F5, 64(R9)
+	FMOVQ F6, 80(R9)
+	FMOVQ F7, 96(R9)
+	FMOVQ F8, 112(R9)
 	ADD $32, R0
 	ADD $128, R1
 	SUBS $1, R3
 	BGT loop1
 	RET
 
-TEXT ·productF16x4(SB), NOSPLIT, $0-40
+TEXT ·productF16x2(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
-	MOVD $2, R3
+	MOVD $1, R3
 loop1:
 	MOVD weights+0(FP), R4
-	MOVD R4, R5
-	ADD R0<<1, R5
-	MOVD input+8(FP), R6
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	VMOVI $0, V9.B16
-	VMOVI $0, V10.B16
-	VMOVI $0, V11.B16
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	VMOVI $0, V19.B16
-	MOVD blocks+16(FP), R7
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F2
+	FMOVQ 16(R7), F3
+	FMOVQ 32(R7), F4
+	FMOVQ 48(R7), F5
+	FMOVQ 64(R7), F6
+	FMOVQ 80(R7), F7
+	FMOVQ 96(R7), F8
+	FMOVQ 112(R7), F9
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F10
+	FMOVQ 16(R7), F11
+	FMOVQ 32(R7), F12
+	FMOVQ 48(R7), F13
+	FMOVQ 64(R7), F14
+	FMOVQ 80(R7), F15
+	FMOVQ 96(R7), F16
+	FMOVQ 112(R7), F17
+	MOVD blocks+16(FP), R8
 loop2:
-	MOVD $8, R8
+	MOVD $8, R9
 loop3:
-	FMOVQ 0(R6), F0
-	FMOVQ 128(R6), F1
-	FMOVQ 256(R6), F2
-	FMOVQ 384(R6), F3
-	FMOVQ 0(R5), F20
-	WORD $0x4e217a95 // fcvtl.high 21 [20]
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x4f801284 // fmla.lane0 4 [20 0]
-	WORD $0x4f8012a5 // fmla.lane0 5 [21 0]
-	WORD $0x4f811288 // fmla.lane0 8 [20 1]
-	WORD $0x4f8112a9 // fmla.lane0 9 [21 1]
-	WORD $0x4f82128c // fmla.lane0 12 [20 2]
-	WORD $0x4f8212ad // fmla.lane0 13 [21 2]
-	WORD $0x4f831290 // fmla.lane0 16 [20 3]
-	WORD $0x4f8312b1 // fmla.lane0 17 [21 3]
-	FMOVQ 16(R5), F20
-	WORD $0x4e217a95 // fcvtl.high 21 [20]
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x4f801286 // fmla.lane0 6 [20 0]
-	WORD $0x4f8012a7 // fmla.lane0 7 [21 0]
-	WORD $0x4f81128a // fmla.lane0 10 [20 1]
-	WORD $0x4f8112ab // fmla.lane0 11 [21 1]
-	WORD $0x4f82128e // fmla.lane0 14 [20 2]
-	WORD $0x4f8212af // fmla.lane0 15 [21 2]
-	WORD $0x4f831292 // fmla.lane0 18 [20 3]
-	WORD $0x4f8312b3 // fmla.lane0 19 [21 3]
-	FMOVQ 64(R5), F20
-	WORD $0x4e217a95 // fcvtl.high 21 [20]
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x4fa01284 // fmla.lane1 4 [20 0]
-	WORD $0x4fa012a5 // fmla.lane1 5 [21 0]
-	WORD $0x4fa11288 // fmla.lane1 8 [20 1]
-	WORD $0x4fa112a9 // fmla.lane1 9 [21 1]
-	WORD $0x4fa2128c // fmla.lane1 12 [20 2]
-	WORD $0x4fa212ad // fmla.lane1 13 [21 2]
-	WORD $0x4fa31290 // fmla.lane1 16 [20 3]
-	WORD $0x4fa312b1 // fmla.lane1 17 [21 3]
-	FMOVQ 80(R5), F20
-	WORD $0x4e217a95 // fcvtl.high 21 [20]
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x4fa01286 // fmla.lane1 6 [20 0]
-	WORD $0x4fa012a7 // fmla.lane1 7 [21 0]
-	WORD $0x4fa1128a // fmla.lane1 10 [20 1]
-	WORD $0x4fa112ab // fmla.lane1 11 [21 1]
-	WORD $0x4fa2128e // fmla.lane1 14 [20 2]
-	WORD $0x4fa212af // fmla.lane1 15 [21 2]
-	WORD $0x4fa31292 // fmla.lane1 18 [20 3]
-	WORD $0x4fa312b3 // fmla.lane1 19 [21 3]
-	FMOVQ 128(R5), F20
-	WORD $0x4e217a95 // fcvtl.high 21 [20]
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x4f801a84 // fmla.lane2 4 [20 0]
-	WORD $0x4f801aa5 // fmla.lane2 5 [21 0]
-	WORD $0x4f811a88 // fmla.lane2 8 [20 1]
-	WORD $0x4f811aa9 // fmla.lane2 9 [21 1]
-	WORD $0x4f821a8c // fmla.lane2 12 [20 2]
-	WORD $0x4f821aad // fmla.lane2 13 [21 2]
-	WORD $0x4f831a90 // fmla.lane2 16 [20 3]
-	WORD $0x4f831ab1 // fmla.lane2 17 [21 3]
-	FMOVQ 144(R5), F20
-	WORD $0x4e217a95 // fcvtl.high 21 [20]
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x4f801a86 // fmla.lane2 6 [20 0]
-	WORD $0x4f801aa7 // fmla.lane2 7 [21 0]
-	WORD $0x4f811a8a // fmla.lane2 10 [20 1]
-	WORD $0x4f811aab // fmla.lane2 11 [21 1]
-	WORD $0x4f821a8e // fmla.lane2 14 [20 2]
-	WORD $0x4f821aaf // fmla.lane2 15 [21 2]
-	WORD $0x4f831a92 // fmla.lane2 18 [20 3]
-	WORD $0x4f831ab3 // fmla.lane2 19 [21 3]
-	FMOVQ 192(R5), F20
-	WORD $0x4e217a95 // fcvtl.high 21 [20]
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x4fa01a84 // fmla.lane3 4 [20 0]
-	WORD $0x4fa01aa5 // fmla.lane3 5 [21 0]
-	WORD $0x4fa11a88 // fmla.lane3 8 [20 1]
-	WORD $0x4fa11aa9 // fmla.lane3 9 [21 1]
-	WORD $0x4fa21a8c // fmla.lane3 12 [20 2]
-	WORD $0x4fa21aad // fmla.lane3 13 [21 2]
-	WORD $0x4fa31a90 // fmla.lane3 16 [20 3]
-	WORD $0x4fa31ab1 // fmla.lane3 17 [21 3]
-	FMOVQ 208(R5), F20
-	WORD $0x4e217a95 // fcvtl.high 21 [20]
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x4fa01a86 // fmla.lane3 6 [20 0]
-	WORD $0x4fa01aa7 // fmla.lane3 7 [21 0]
-	WORD $0x4fa11a8a // fmla.lane3 10 [20 1]
-	WORD $0x4fa11aab // fmla.lane3 11 [21 1]
-	WORD $0x4fa21a8e // fmla.lane3 14 [20 2]
-	WORD $0x4fa21aaf // fmla.lane3 15 [21 2]
-	WORD $0x4fa31a92 // fmla.lane3 18 [20 3]
-	WORD $0x4fa31ab3 // fmla.lane3 19 [21 3]
-	ADD $256, R5
-	ADD $16, R6
-	SUBS $1, R8
+	FMOVQ 0(R5), F0
+	FMOVQ 128(R5), F1
+	FMOVQ 0(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4f801242 // fmla.lane0 2 [18 0]
+	WORD $0x4f801263 // fmla.lane0 3 [19 0]
+	WORD $0x4f81124a // fmla.lane0 10 [18 1]
+	WORD $0x4f81126b // fmla.lane0 11 [19 1]
+	FMOVQ 16(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4f801244 // fmla.lane0 4 [18 0]
+	WORD $0x4f801265 // fmla.lane0 5 [19 0]
+	WORD $0x4f81124c // fmla.lane0 12 [18 1]
+	WORD $0x4f81126d // fmla.lane0 13 [19 1]
+	FMOVQ 32(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4f801246 // fmla.lane0 6 [18 0]
+	WORD $0x4f801267 // fmla.lane0 7 [19 0]
+	WORD $0x4f81124e // fmla.lane0 14 [18 1]
+	WORD $0x4f81126f // fmla.lane0 15 [19 1]
+	FMOVQ 48(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4f801248 // fmla.lane0 8 [18 0]
+	WORD $0x4f801269 // fmla.lane0 9 [19 0]
+	WORD $0x4f811250 // fmla.lane0 16 [18 1]
+	WORD $0x4f811271 // fmla.lane0 17 [19 1]
+	FMOVQ 64(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4fa01242 // fmla.lane1 2 [18 0]
+	WORD $0x4fa01263 // fmla.lane1 3 [19 0]
+	WORD $0x4fa1124a // fmla.lane1 10 [18 1]
+	WORD $0x4fa1126b // fmla.lane1 11 [19 1]
+	FMOVQ 80(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4fa01244 // fmla.lane1 4 [18 0]
+	WORD $0x4fa01265 // fmla.lane1 5 [19 0]
+	WORD $0x4fa1124c // fmla.lane1 12 [18 1]
+	WORD $0x4fa1126d // fmla.lane1 13 [19 1]
+	FMOVQ 96(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4fa01246 // fmla.lane1 6 [18 0]
+	WORD $0x4fa01267 // fmla.lane1 7 [19 0]
+	WORD $0x4fa1124e // fmla.lane1 14 [18 1]
+	WORD $0x4fa1126f // fmla.lane1 15 [19 1]
+	FMOVQ 112(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4fa01248 // fmla.lane1 8 [18 0]
+	WORD $0x4fa01269 // fmla.lane1 9 [19 0]
+	WORD $0x4fa11250 // fmla.lane1 16 [18 1]
+	WORD $0x4fa11271 // fmla.lane1 17 [19 1]
+	FMOVQ 128(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4f801a42 // fmla.lane2 2 [18 0]
+	WORD $0x4f801a63 // fmla.lane2 3 [19 0]
+	WORD $0x4f811a4a // fmla.lane2 10 [18 1]
+	WORD $0x4f811a6b // fmla.lane2 11 [19 1]
+	FMOVQ 144(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4f801a44 // fmla.lane2 4 [18 0]
+	WORD $0x4f801a65 // fmla.lane2 5 [19 0]
+	WORD $0x4f811a4c // fmla.lane2 12 [18 1]
+	WORD $0x4f811a6d // fmla.lane2 13 [19 1]
+	FMOVQ 160(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4f801a46 // fmla.lane2 6 [18 0]
+	WORD $0x4f801a67 // fmla.lane2 7 [19 0]
+	WORD $0x4f811a4e // fmla.lane2 14 [18 1]
+	WORD $0x4f811a6f // fmla.lane2 15 [19 1]
+	FMOVQ 176(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4f801a48 // fmla.lane2 8 [18 0]
+	WORD $0x4f801a69 // fmla.lane2 9 [19 0]
+	WORD $0x4f811a50 // fmla.lane2 16 [18 1]
+	WORD $0x4f811a71 // fmla.lane2 17 [19 1]
+	FMOVQ 192(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4fa01a42 // fmla.lane3 2 [18 0]
+	WORD $0x4fa01a63 // fmla.lane3 3 [19 0]
+	WORD $0x4fa11a4a // fmla.lane3 10 [18 1]
+	WORD $0x4fa11a6b // fmla.lane3 11 [19 1]
+	FMOVQ 208(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4fa01a44 // fmla.lane3 4 [18 0]
+	WORD $0x4fa01a65 // fmla.lane3 5 [19 0]
+	WORD $0x4fa11a4c // fmla.lane3 12 [18 1]
+	WORD $0x4fa11a6d // fmla.lane3 13 [19 1]
+	FMOVQ 224(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4fa01a46 // fmla.lane3 6 [18 0]
+	WORD $0x4fa01a67 // fmla.lane3 7 [19 0]
+	WORD $0x4fa11a4e // fmla.lane3 14 [18 1]
+	WORD $0x4fa11a6f // fmla.lane3 15 [19 1]
+	FMOVQ 240(R6), F18
+	WORD $0x4e217a53 // fcvtl.high 19 [18]
+	WORD $0x0e217a52 // fcvtl 18 [18]
+	WORD $0x4fa01a48 // fmla.lane3 8 [18 0]
+	WORD $0x4fa01a69 // fmla.lane3 9 [19 0]
+	WORD $0x4fa11a50 // fmla.lane3 16 [18 1]
+	WORD $0x4fa11a71 // fmla.lane3 17 [19 1]
+	ADD $256, R6
+	ADD $256, R4
+	ADD $16, R5
+	SUBS $1, R9
 	BGT loop3
-	ADD $384, R6
-	SUBS $1, R7
+	ADD $128, R5
+	SUBS $1, R8
 	BGT loop2
-	MOVD R1, R8
-	FMOVQ F4, 0(R8)
-	FMOVQ F5, 16(R8)
-	FMOVQ F6, 32(R8)
-	FMOVQ F7, 48(R8)
-	ADD R2<<2, R8
-	FMOVQ F8, 0(R8)
-	FMOVQ F9, 16(R8)
-	FMOVQ F10, 32(R8)
-	FMOVQ F11, 48(R8)
-	ADD R2<<2, R8
-	FMOVQ F12, 0(R8)
-	FMOVQ F13, 16(R8)
-	FMOVQ F14, 32(R8)
-	FMOVQ F15, 48(R8)
-	ADD R2<<2, R8
-	FMOVQ F16, 0(R8)
-	FMOVQ F17, 16(R8)
-	FMOVQ F18, 32(R8)
-	FMOVQ F19, 48(R8)
-	ADD $16, R0
-	ADD $64, R1
+	MOVD R1, R9
+	FMOVQ F2, 0(R9)
+	FMOVQ F3, 16(R9)
+	FMOVQ F4, 32(R9)
+	FMOVQ F5, 48(R9)
+	FMOVQ F6, 64(R9)
+	FMOVQ F7, 80(R9)
+	FMOVQ F8, 96(R9)
+	FMOVQ F9, 112(R9)
+	ADD R2<<2, R9
+	FMOVQ F10, 0(R9)
+	FMOVQ F11, 16(R9)
+	FMOVQ F12, 32(R9)
+	FMOVQ F13, 48(R9)
+	FMOVQ F14, 64(R9)
+	FMOVQ F15, 80(R9)
+	FMOVQ F16, 96(R9)
+	FMOVQ F17, 112(R9)
+	ADD $32, R0
+	ADD $128, R1
 	SUBS $1, R3
 	BGT loop1
 	RET
 
-TEXT ·onwardF16x4(SB), NOSPLIT, $0-40
+TEXT ·productF16x4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
 	MOVD $2, R3
 loop1:
 	MOVD weights+0(FP), R4
-	MOVD R4, R5
-	ADD R0<<1, R5
-	MOVD input+8(FP), R6
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
 	MOVD R1, R7
 	FMOVQ 0(R7), F4
 	FMOVQ 16(R7), F5
@@ -723,11 +766,11 @@ loop1:
 loop2:
 	MOVD $8, R9
 loop3:
-	FMOVQ 0(R6), F0
-	FMOVQ 128(R6), F1
-	FMOVQ 256(R6), F2
-	FMOVQ 384(R6), F3
-	FMOVQ 0(R5), F20
+	FMOVQ 0(R5), F0
+	FMOVQ 128(R5), F1
+	FMOVQ 256(R5), F2
+	FMOVQ 384(R5), F3
+	FMOVQ 0(R6), F20
 	WORD $0x4e217a95 // fcvtl.high 21 [20]
 	WORD $0x0e217a94 // fcvtl 20 [20]
 	WORD $0x4f801284 // fmla.lane0 4 [20 0]
@@ -738,7 +781,7 @@ loop3:
 	WORD $0x4f8212ad // fmla.lane0 13 [21 2]
 	WORD $0x4f831290 // fmla.lane0 16 [20 3]
 	WORD $0x4f8312b1 // fmla.lane0 17 [21 3]
-	FMOVQ 16(R5), F20
+	FMOVQ 16(R6), F20
 	WORD $0x4e217a95 // fcvtl.high 21 [20]
 	WORD $0x0e217a94 // fcvtl 20 [20]
 	WORD $0x4f801286 // fmla.lane0 6 [20 0]
@@ -749,7 +792,7 @@ loop3:
 	WORD $0x4f8212af // fmla.lane0 15 [21 2]
 	WORD $0x4f831292 // fmla.lane0 18 [20 3]
 	WORD $0x4f8312b3 // fmla.lane0 19 [21 3]
-	FMOVQ 64(R5), F20
+	FMOVQ 64(R6), F20
 	WORD $0x4e217a95 // fcvtl.high 21 [20]
 	WORD $0x0e217a94 // fcvtl 20 [20]
 	WORD $0x4fa01284 // fmla.lane1 4 [20 0]
@@ -760,7 +803,7 @@ loop3:
 	WORD $0x4fa212ad // fmla.lane1 13 [21 2]
 	WORD $0x4fa31290 // fmla.lane1 16 [20 3]
 	WORD $0x4fa312b1 // fmla.lane1 17 [21 3]
-	FMOVQ 80(R5), F20
+	FMOVQ 80(R6), F20
 	WORD $0x4e217a95 // fcvtl.high 21 [20]
 	WORD $0x0e217a94 // fcvtl 20 [20]
 	WORD $0x4fa01286 // fmla.lane1 6 [20 0]
@@ -771,7 +814,7 @@ loop3:
 	WORD $0x4fa212af // fmla.lane1 15 [21 2]
 	WORD $0x4fa31292 // fmla.lane1 18 [20 3]
 	WORD $0x4fa312b3 // fmla.lane1 19 [21 3]
-	FMOVQ 128(R5), F20
+	FMOVQ 128(R6), F20
 	WORD $0x4e217a95 // fcvtl.high 21 [20]
 	WORD $0x0e217a94 // fcvtl 20 [20]
 	WORD $0x4f801a84 // fmla.lane2 4 [20 0]
@@ -782,7 +825,7 @@ loop3:
 	WORD $0x4f821aad // fmla.lane2 13 [21 2]
 	WORD $0x4f831a90 // fmla.lane2 16 [20 3]
 	WORD $0x4f831ab1 // fmla.lane2 17 [21 3]
-	FMOVQ 144(R5), F20
+	FMOVQ 144(R6), F20
 	WORD $0x4e217a95 // fcvtl.high 21 [20]
 	WORD $0x0e217a94 // fcvtl 20 [20]
 	WORD $0x4f801a86 // fmla.lane2 6 [20 0]
@@ -793,7 +836,7 @@ loop3:
 	WORD $0x4f821aaf // fmla.lane2 15 [21 2]
 	WORD $0x4f831a92 // fmla.lane2 18 [20 3]
 	WORD $0x4f831ab3 // fmla.lane2 19 [21 3]
-	FMOVQ 192(R5), F20
+	FMOVQ 192(R6), F20
 	WORD $0x4e217a95 // fcvtl.high 21 [20]
 	WORD $0x0e217a94 // fcvtl 20 [20]
 	WORD $0x4fa01a84 // fmla.lane3 4 [20 0]
@@ -804,7 +847,7 @@ loop3:
 	WORD $0x4fa21aad // fmla.lane3 13 [21 2]
 	WORD $0x4fa31a90 // fmla.lane3 16 [20 3]
 	WORD $0x4fa31ab1 // fmla.lane3 17 [21 3]
-	FMOVQ 208(R5), F20
+	FMOVQ 208(R6), F20
 	WORD $0x4e217a95 // fcvtl.high 21 [20]
 	WORD $0x0e217a94 // fcvtl 20 [20]
 	WORD $0x4fa01a86 // fmla.lane3 6 [20 0]
@@ -815,11 +858,12 @@ loop3:
 	WORD $0x4fa21aaf // fmla.lane3 15 [21 2]
 	WORD $0x4fa31a92 // fmla.lane3 18 [20 3]
 	WORD $0x4fa31ab3 // fmla.lane3 19 [21 3]
-	ADD $256, R5
-	ADD $16, R6
+	ADD $256, R6
+	ADD $256, R4
+	ADD $16, R5
 	SUBS $1, R9
 	BGT loop3
-	ADD $384, R6
+	ADD $384, R5
 	SUBS $1, R8
 	BGT loop2
 	MOVD R1, R9
@@ -848,296 +892,321 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productBF16x1(SB), NOSPLIT, $0-40
+TEXT ·productBF16x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
 	MOVD $1, R3
 loop1:
 	MOVD weights+0(FP), R4
-	MOVD R4, R5
-	ADD R0<<1, R5
-	MOVD input+8(FP), R6
-	VMOVI $0, V1.B16
-	VMOVI $0, V2.B16
-	VMOVI $0, V3.B16
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	MOVD blocks+16(FP), R7
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 16(R7), F2
+	FMOVQ 32(R7), F3
+	FMOVQ 48(R7), F4
+	FMOVQ 64(R7), F5
+	FMOVQ 80(R7), F6
+	FMOVQ 96(R7), F7
+	FMOVQ 112(R7), F8
+	MOVD blocks+16(FP), R8
 loop2:
-	MOVD $8, R8
+	MOVD $8, R9
 loop3:
-	FMOVQ 0(R6), F0
-	FMOVQ 0(R5), F9
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4f801121 // fmla.lane0 1 [9 0]
 	WORD $0x4f801142 // fmla.lane0 2 [10 0]
-	FMOVQ 16(R5), F9
+	FMOVQ 16(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4f801123 // fmla.lane0 3 [9 0]
 	WORD $0x4f801144 // fmla.lane0 4 [10 0]
-	FMOVQ 32(R5), F9
+	FMOVQ 32(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4f801125 // fmla.lane0 5 [9 0]
 	WORD $0x4f801146 // fmla.lane0 6 [10 0]
-	FMOVQ 48(R5), F9
+	FMOVQ 48(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4f801127 // fmla.lane0 7 [9 0]
 	WORD $0x4f801148 // fmla.lane0 8 [10 0]
-	FMOVQ 64(R5), F9
+	FMOVQ 64(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4fa01121 // fmla.lane1 1 [9 0]
 	WORD $0x4fa01142 // fmla.lane1 2 [10 0]
-	FMOVQ 80(R5), F9
+	FMOVQ 80(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4fa01123 // fmla.lane1 3 [9 0]
 	WORD $0x4fa01144 // fmla.lane1 4 [10 0]
-	FMOVQ 96(R5), F9
+	FMOVQ 96(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4fa01125 // fmla.lane1 5 [9 0]
 	WORD $0x4fa01146 // fmla.lane1 6 [10 0]
-	FMOVQ 112(R5), F9
+	FMOVQ 112(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4fa01127 // fmla.lane1 7 [9 0]
 	WORD $0x4fa01148 // fmla.lane1 8 [10 0]
-	FMOVQ 128(R5), F9
+	FMOVQ 128(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4f801921 // fmla.lane2 1 [9 0]
 	WORD $0x4f801942 // fmla.lane2 2 [10 0]
-	FMOVQ 144(R5), F9
+	FMOVQ 144(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4f801923 // fmla.lane2 3 [9 0]
 	WORD $0x4f801944 // fmla.lane2 4 [10 0]
-	FMOVQ 160(R5), F9
+	FMOVQ 160(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4f801925 // fmla.lane2 5 [9 0]
 	WORD $0x4f801946 // fmla.lane2 6 [10 0]
-	FMOVQ 176(R5), F9
+	FMOVQ 176(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4f801927 // fmla.lane2 7 [9 0]
 	WORD $0x4f801948 // fmla.lane2 8 [10 0]
-	FMOVQ 192(R5), F9
+	FMOVQ 192(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4fa01921 // fmla.lane3 1 [9 0]
 	WORD $0x4fa01942 // fmla.lane3 2 [10 0]
-	FMOVQ 208(R5), F9
+	FMOVQ 208(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4fa01923 // fmla.lane3 3 [9 0]
 	WORD $0x4fa01944 // fmla.lane3 4 [10 0]
-	FMOVQ 224(R5), F9
+	FMOVQ 224(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4fa01925 // fmla.lane3 5 [9 0]
 	WORD $0x4fa01946 // fmla.lane3 6 [10 0]
-	FMOVQ 240(R5), F9
+	FMOVQ 240(R6), F9
 	WORD $0x6e61392a // shll.4s.high 10 [9]
 	WORD $0x2e613929 // shll.4s 9 [9]
 	WORD $0x4fa01927 // fmla.lane3 7 [9 0]
 	WORD $0x4fa01948 // fmla.lane3 8 [10 0]
-	ADD $256, R5
-	ADD $16, R6
-	SUBS $1, R8
+	ADD $256, R6
+	ADD $256, R4
+	ADD $16, R5
+	SUBS $1, R9
 	BGT loop3
-	ADD $0, R6
-	SUBS $1, R7
+	ADD $0, R5
+	SUBS $1, R8
 	BGT loop2
-	MOVD R1, R8
-	FMOVQ F1, 0(R8)
-	FMOVQ F2, 16(R8)
-	FMOVQ F3, 32(R8)
-	FMOVQ F4, 48(R8)
-	FMOVQ F5, 64(R8)
-	FMOVQ F6, 80(R8)
-	FMOVQ F7, 96(R8)
-	FMOVQ F8, 112(R8)
+	MOVD R1, R9
+	FMOVQ F1, 0(R9)
+	FMOVQ F2, 16(R9)
+	FMOVQ F3, 32(R9)
+	FMOVQ F4, 48(R9)
+	FMOVQ F5, 64(R9)
+	FMOVQ F6, 80(R9)
+	FMOVQ F7, 96(R9)
+	FMOVQ F8, 112(R9)
 	ADD $32, R0
 	ADD $128, R1
 	SUBS $1, R3
 	BGT loop1
 	RET
 
-TEXT ·productBF16x4(SB), NOSPLIT, $0-40
+TEXT ·productBF16x2(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
-	MOVD $2, R3
+	MOVD $1, R3
 loop1:
 	MOVD weights+0(FP), R4
-	MOVD R4, R5
-	ADD R0<<1, R5
-	MOVD input+8(FP), R6
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	VMOVI $0, V9.B16
-	VMOVI $0, V10.B16
-	VMOVI $0, V11.B16
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	VMOVI $0, V19.B16
-	MOVD blocks+16(FP), R7
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F2
+	FMOVQ 16(R7), F3
+	FMOVQ 32(R7), F4
+	FMOVQ 48(R7), F5
+	FMOVQ 64(R7), F6
+	FMOVQ 80(R7), F7
+	FMOVQ 96(R7), F8
+	FMOVQ 112(R7), F9
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F10
+	FMOVQ 16(R7), F11
+	FMOVQ 32(R7), F12
+	FMOVQ 48(R7), F13
+	FMOVQ 64(R7), F14
+	FMOVQ 80(R7), F15
+	FMOVQ 96(R7), F16
+	FMOVQ 112(R7), F17
+	MOVD blocks+16(FP), R8
 loop2:
-	MOVD $8, R8
+	MOVD $8, R9
 loop3:
-	FMOVQ 0(R6), F0
-	FMOVQ 128(R6), F1
-	FMOVQ 256(R6), F2
-	FMOVQ 384(R6), F3
-	FMOVQ 0(R5), F20
-	WORD $0x6e613a95 // shll.4s.high 21 [20]
-	WORD $0x2e613a94 // shll.4s 20 [20]
-	WORD $0x4f801284 // fmla.lane0 4 [20 0]
-	WORD $0x4f8012a5 // fmla.lane0 5 [21 0]
-	WORD $0x4f811288 // fmla.lane0 8 [20 1]
-	WORD $0x4f8112a9 // fmla.lane0 9 [21 1]
-	WORD $0x4f82128c // fmla.lane0 12 [20 2]
-	WORD $0x4f8212ad // fmla.lane0 13 [21 2]
-	WORD $0x4f831290 // fmla.lane0 16 [20 3]
-	WORD $0x4f8312b1 // fmla.lane0 17 [21 3]
-	FMOVQ 16(R5), F20
-	WORD $0x6e613a95 // shll.4s.high 21 [20]
-	WORD $0x2e613a94 // shll.4s 20 [20]
-	WORD $0x4f801286 // fmla.lane0 6 [20 0]
-	WORD $0x4f8012a7 // fmla.lane0 7 [21 0]
-	WORD $0x4f81128a // fmla.lane0 10 [20 1]
-	WORD $0x4f8112ab // fmla.lane0 11 [21 1]
-	WORD $0x4f82128e // fmla.lane0 14 [20 2]
-	WORD $0x4f8212af // fmla.lane0 15 [21 2]
-	WORD $0x4f831292 // fmla.lane0 18 [20 3]
-	WORD $0x4f8312b3 // fmla.lane0 19 [21 3]
-	FMOVQ 64(R5), F20
-	WORD $0x6e613a95 // shll.4s.high 21 [20]
-	WORD $0x2e613a94 // shll.4s 20 [20]
-	WORD $0x4fa01284 // fmla.lane1 4 [20 0]
-	WORD $0x4fa012a5 // fmla.lane1 5 [21 0]
-	WORD $0x4fa11288 // fmla.lane1 8 [20 1]
-	WORD $0x4fa112a9 // fmla.lane1 9 [21 1]
-	WORD $0x4fa2128c // fmla.lane1 12 [20 2]
-	WORD $0x4fa212ad // fmla.lane1 13 [21 2]
-	WORD $0x4fa31290 // fmla.lane1 16 [20 3]
-	WORD $0x4fa312b1 // fmla.lane1 17 [21 3]
-	FMOVQ 80(R5), F20
-	WORD $0x6e613a95 // shll.4s.high 21 [20]
-	WORD $0x2e613a94 // shll.4s 20 [20]
-	WORD $0x4fa01286 // fmla.lane1 6 [20 0]
-	WORD $0x4fa012a7 // fmla.lane1 7 [21 0]
-	WORD $0x4fa1128a // fmla.lane1 10 [20 1]
-	WORD $0x4fa112ab // fmla.lane1 11 [21 1]
-	WORD $0x4fa2128e // fmla.lane1 14 [20 2]
-	WORD $0x4fa212af // fmla.lane1 15 [21 2]
-	WORD $0x4fa31292 // fmla.lane1 18 [20 3]
-	WORD $0x4fa312b3 // fmla.lane1 19 [21 3]
-	FMOVQ 128(R5), F20
-	WORD $0x6e613a95 // shll.4s.high 21 [20]
-	WORD $0x2e613a94 // shll.4s 20 [20]
-	WORD $0x4f801a84 // fmla.lane2 4 [20 0]
-	WORD $0x4f801aa5 // fmla.lane2 5 [21 0]
-	WORD $0x4f811a88 // fmla.lane2 8 [20 1]
-	WORD $0x4f811aa9 // fmla.lane2 9 [21 1]
-	WORD $0x4f821a8c // fmla.lane2 12 [20 2]
-	WORD $0x4f821aad // fmla.lane2 13 [21 2]
-	WORD $0x4f831a90 // fmla.lane2 16 [20 3]
-	WORD $0x4f831ab1 // fmla.lane2 17 [21 3]
-	FMOVQ 144(R5), F20
-	WORD $0x6e613a95 // shll.4s.high 21 [20]
-	WORD $0x2e613a94 // shll.4s 20 [20]
-	WORD $0x4f801a86 // fmla.lane2 6 [20 0]
-	WORD $0x4f801aa7 // fmla.lane2 7 [21 0]
-	WORD $0x4f811a8a // fmla.lane2 10 [20 1]
-	WORD $0x4f811aab // fmla.lane2 11 [21 1]
-	WORD $0x4f821a8e // fmla.lane2 14 [20 2]
-	WORD $0x4f821aaf // fmla.lane2 15 [21 2]
-	WORD $0x4f831a92 // fmla.lane2 18 [20 3]
-	WORD $0x4f831ab3 // fmla.lane2 19 [21 3]
-	FMOVQ 192(R5), F20
-	WORD $0x6e613a95 // shll.4s.high 21 [20]
-	WORD $0x2e613a94 // shll.4s 20 [20]
-	WORD $0x4fa01a84 // fmla.lane3 4 [20 0]
-	WORD $0x4fa01aa5 // fmla.lane3 5 [21 0]
-	WORD $0x4fa11a88 // fmla.lane3 8 [20 1]
-	WORD $0x4fa11aa9 // fmla.lane3 9 [21 1]
-	WORD $0x4fa21a8c // fmla.lane3 12 [20 2]
-	WORD $0x4fa21aad // fmla.lane3 13 [21 2]
-	WORD $0x4fa31a90 // fmla.lane3 16 [20 3]
-	WORD $0x4fa31ab1 // fmla.lane3 17 [21 3]
-	FMOVQ 208(R5), F20
-	WORD $0x6e613a95 // shll.4s.high 21 [20]
-	WORD $0x2e613a94 // shll.4s 20 [20]
-	WORD $0x4fa01a86 // fmla.lane3 6 [20 0]
-	WORD $0x4fa01aa7 // fmla.lane3 7 [21 0]
-	WORD $0x4fa11a8a // fmla.lane3 10 [20 1]
-	WORD $0x4fa11aab // fmla.lane3 11 [21 1]
-	WORD $0x4fa21a8e // fmla.lane3 14 [20 2]
-	WORD $0x4fa21aaf // fmla.lane3 15 [21 2]
-	WORD $0x4fa31a92 // fmla.lane3 18 [20 3]
-	WORD $0x4fa31ab3 // fmla.lane3 19 [21 3]
-	ADD $256, R5
-	ADD $16, R6
-	SUBS $1, R8
+	FMOVQ 0(R5), F0
+	FMOVQ 128(R5), F1
+	FMOVQ 0(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4f801242 // fmla.lane0 2 [18 0]
+	WORD $0x4f801263 // fmla.lane0 3 [19 0]
+	WORD $0x4f81124a // fmla.lane0 10 [18 1]
+	WORD $0x4f81126b // fmla.lane0 11 [19 1]
+	FMOVQ 16(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4f801244 // fmla.lane0 4 [18 0]
+	WORD $0x4f801265 // fmla.lane0 5 [19 0]
+	WORD $0x4f81124c // fmla.lane0 12 [18 1]
+	WORD $0x4f81126d // fmla.lane0 13 [19 1]
+	FMOVQ 32(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4f801246 // fmla.lane0 6 [18 0]
+	WORD $0x4f801267 // fmla.lane0 7 [19 0]
+	WORD $0x4f81124e // fmla.lane0 14 [18 1]
+	WORD $0x4f81126f // fmla.lane0 15 [19 1]
+	FMOVQ 48(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4f801248 // fmla.lane0 8 [18 0]
+	WORD $0x4f801269 // fmla.lane0 9 [19 0]
+	WORD $0x4f811250 // fmla.lane0 16 [18 1]
+	WORD $0x4f811271 // fmla.lane0 17 [19 1]
+	FMOVQ 64(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4fa01242 // fmla.lane1 2 [18 0]
+	WORD $0x4fa01263 // fmla.lane1 3 [19 0]
+	WORD $0x4fa1124a // fmla.lane1 10 [18 1]
+	WORD $0x4fa1126b // fmla.lane1 11 [19 1]
+	FMOVQ 80(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4fa01244 // fmla.lane1 4 [18 0]
+	WORD $0x4fa01265 // fmla.lane1 5 [19 0]
+	WORD $0x4fa1124c // fmla.lane1 12 [18 1]
+	WORD $0x4fa1126d // fmla.lane1 13 [19 1]
+	FMOVQ 96(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4fa01246 // fmla.lane1 6 [18 0]
+	WORD $0x4fa01267 // fmla.lane1 7 [19 0]
+	WORD $0x4fa1124e // fmla.lane1 14 [18 1]
+	WORD $0x4fa1126f // fmla.lane1 15 [19 1]
+	FMOVQ 112(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4fa01248 // fmla.lane1 8 [18 0]
+	WORD $0x4fa01269 // fmla.lane1 9 [19 0]
+	WORD $0x4fa11250 // fmla.lane1 16 [18 1]
+	WORD $0x4fa11271 // fmla.lane1 17 [19 1]
+	FMOVQ 128(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4f801a42 // fmla.lane2 2 [18 0]
+	WORD $0x4f801a63 // fmla.lane2 3 [19 0]
+	WORD $0x4f811a4a // fmla.lane2 10 [18 1]
+	WORD $0x4f811a6b // fmla.lane2 11 [19 1]
+	FMOVQ 144(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4f801a44 // fmla.lane2 4 [18 0]
+	WORD $0x4f801a65 // fmla.lane2 5 [19 0]
+	WORD $0x4f811a4c // fmla.lane2 12 [18 1]
+	WORD $0x4f811a6d // fmla.lane2 13 [19 1]
+	FMOVQ 160(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4f801a46 // fmla.lane2 6 [18 0]
+	WORD $0x4f801a67 // fmla.lane2 7 [19 0]
+	WORD $0x4f811a4e // fmla.lane2 14 [18 1]
+	WORD $0x4f811a6f // fmla.lane2 15 [19 1]
+	FMOVQ 176(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4f801a48 // fmla.lane2 8 [18 0]
+	WORD $0x4f801a69 // fmla.lane2 9 [19 0]
+	WORD $0x4f811a50 // fmla.lane2 16 [18 1]
+	WORD $0x4f811a71 // fmla.lane2 17 [19 1]
+	FMOVQ 192(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4fa01a42 // fmla.lane3 2 [18 0]
+	WORD $0x4fa01a63 // fmla.lane3 3 [19 0]
+	WORD $0x4fa11a4a // fmla.lane3 10 [18 1]
+	WORD $0x4fa11a6b // fmla.lane3 11 [19 1]
+	FMOVQ 208(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4fa01a44 // fmla.lane3 4 [18 0]
+	WORD $0x4fa01a65 // fmla.lane3 5 [19 0]
+	WORD $0x4fa11a4c // fmla.lane3 12 [18 1]
+	WORD $0x4fa11a6d // fmla.lane3 13 [19 1]
+	FMOVQ 224(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4fa01a46 // fmla.lane3 6 [18 0]
+	WORD $0x4fa01a67 // fmla.lane3 7 [19 0]
+	WORD $0x4fa11a4e // fmla.lane3 14 [18 1]
+	WORD $0x4fa11a6f // fmla.lane3 15 [19 1]
+	FMOVQ 240(R6), F18
+	WORD $0x6e613a53 // shll.4s.high 19 [18]
+	WORD $0x2e613a52 // shll.4s 18 [18]
+	WORD $0x4fa01a48 // fmla.lane3 8 [18 0]
+	WORD $0x4fa01a69 // fmla.lane3 9 [19 0]
+	WORD $0x4fa11a50 // fmla.lane3 16 [18 1]
+	WORD $0x4fa11a71 // fmla.lane3 17 [19 1]
+	ADD $256, R6
+	ADD $256, R4
+	ADD $16, R5
+	SUBS $1, R9
 	BGT loop3
-	ADD $384, R6
-	SUBS $1, R7
+	ADD $128, R5
+	SUBS $1, R8
 	BGT loop2
-	MOVD R1, R8
-	FMOVQ F4, 0(R8)
-	FMOVQ F5, 16(R8)
-	FMOVQ F6, 32(R8)
-	FMOVQ F7, 48(R8)
-	ADD R2<<2, R8
-	FMOVQ F8, 0(R8)
-	FMOVQ F9, 16(R8)
-	FMOVQ F10, 32(R8)
-	FMOVQ F11, 48(R8)
-	ADD R2<<2, R8
-	FMOVQ F12, 0(R8)
-	FMOVQ F13, 16(R8)
-	FMOVQ F14, 32(R8)
-	FMOVQ F15, 48(R8)
-	ADD R2<<2, R8
-	FMOVQ F16, 0(R8)
-	FMOVQ F17, 16(R8)
-	FMOVQ F18, 32(R8)
-	FMOVQ F19, 48(R8)
-	ADD $16, R0
-	ADD $64, R1
+	MOVD R1, R9
+	FMOVQ F2, 0(R9)
+	FMOVQ F3, 16(R9)
+	FMOVQ F4, 32(R9)
+	FMOVQ F5, 48(R9)
+	FMOVQ F6, 64(R9)
+	FMOVQ F7, 80(R9)
+	FMOVQ F8, 96(R9)
+	FMOVQ F9, 112(R9)
+	ADD R2<<2, R9
+	FMOVQ F10, 0(R9)
+	FMOVQ F11, 16(R9)
+	FMOVQ F12, 32(R9)
+	FMOVQ F13, 48(R9)
+	FMOVQ F14, 64(R9)
+	FMOVQ F15, 80(R9)
+	FMOVQ F16, 96(R9)
+	FMOVQ F17, 112(R9)
+	ADD $32, R0
+	ADD $128, R1
 	SUBS $1, R3
 	BGT loop1
 	RET
 
-TEXT ·onwardBF16x4(SB), NOSPLIT, $0-40
+TEXT ·productBF16x4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
 	MOVD $2, R3
 loop1:
 	MOVD weights+0(FP), R4
-	MOVD R4, R5
-	ADD R0<<1, R5
-	MOVD input+8(FP), R6
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
 	MOVD R1, R7
 	FMOVQ 0(R7), F4
 	FMOVQ 16(R7), F5
@@ -1162,11 +1231,11 @@ loop1:
 loop2:
 	MOVD $8, R9
 loop3:
-	FMOVQ 0(R6), F0
-	FMOVQ 128(R6), F1
-	FMOVQ 256(R6), F2
-	FMOVQ 384(R6), F3
-	FMOVQ 0(R5), F20
+	FMOVQ 0(R5), F0
+	FMOVQ 128(R5), F1
+	FMOVQ 256(R5), F2
+	FMOVQ 384(R5), F3
+	FMOVQ 0(R6), F20
 	WORD $0x6e613a95 // shll.4s.high 21 [20]
 	WORD $0x2e613a94 // shll.4s 20 [20]
 	WORD $0x4f801284 // fmla.lane0 4 [20 0]
@@ -1177,7 +1246,7 @@ loop3:
 	WORD $0x4f8212ad // fmla.lane0 13 [21 2]
 	WORD $0x4f831290 // fmla.lane0 16 [20 3]
 	WORD $0x4f8312b1 // fmla.lane0 17 [21 3]
-	FMOVQ 16(R5), F20
+	FMOVQ 16(R6), F20
 	WORD $0x6e613a95 // shll.4s.high 21 [20]
 	WORD $0x2e613a94 // shll.4s 20 [20]
 	WORD $0x4f801286 // fmla.lane0 6 [20 0]
@@ -1188,7 +1257,7 @@ loop3:
 	WORD $0x4f8212af // fmla.lane0 15 [21 2]
 	WORD $0x4f831292 // fmla.lane0 18 [20 3]
 	WORD $0x4f8312b3 // fmla.lane0 19 [21 3]
-	FMOVQ 64(R5), F20
+	FMOVQ 64(R6), F20
 	WORD $0x6e613a95 // shll.4s.high 21 [20]
 	WORD $0x2e613a94 // shll.4s 20 [20]
 	WORD $0x4fa01284 // fmla.lane1 4 [20 0]
@@ -1199,7 +1268,7 @@ loop3:
 	WORD $0x4fa212ad // fmla.lane1 13 [21 2]
 	WORD $0x4fa31290 // fmla.lane1 16 [20 3]
 	WORD $0x4fa312b1 // fmla.lane1 17 [21 3]
-	FMOVQ 80(R5), F20
+	FMOVQ 80(R6), F20
 	WORD $0x6e613a95 // shll.4s.high 21 [20]
 	WORD $0x2e613a94 // shll.4s 20 [20]
 	WORD $0x4fa01286 // fmla.lane1 6 [20 0]
@@ -1210,7 +1279,7 @@ loop3:
 	WORD $0x4fa212af // fmla.lane1 15 [21 2]
 	WORD $0x4fa31292 // fmla.lane1 18 [20 3]
 	WORD $0x4fa312b3 // fmla.lane1 19 [21 3]
-	FMOVQ 128(R5), F20
+	FMOVQ 128(R6), F20
 	WORD $0x6e613a95 // shll.4s.high 21 [20]
 	WORD $0x2e613a94 // shll.4s 20 [20]
 	WORD $0x4f801a84 // fmla.lane2 4 [20 0]
@@ -1221,7 +1290,7 @@ loop3:
 	WORD $0x4f821aad // fmla.lane2 13 [21 2]
 	WORD $0x4f831a90 // fmla.lane2 16 [20 3]
 	WORD $0x4f831ab1 // fmla.lane2 17 [21 3]
-	FMOVQ 144(R5), F20
+	FMOVQ 144(R6), F20
 	WORD $0x6e613a95 // shll.4s.high 21 [20]
 	WORD $0x2e613a94 // shll.4s 20 [20]
 	WORD $0x4f801a86 // fmla.lane2 6 [20 0]
@@ -1232,7 +1301,7 @@ loop3:
 	WORD $0x4f821aaf // fmla.lane2 15 [21 2]
 	WORD $0x4f831a92 // fmla.lane2 18 [20 3]
 	WORD $0x4f831ab3 // fmla.lane2 19 [21 3]
-	FMOVQ 192(R5), F20
+	FMOVQ 192(R6), F20
 	WORD $0x6e613a95 // shll.4s.high 21 [20]
 	WORD $0x2e613a94 // shll.4s 20 [20]
 	WORD $0x4fa01a84 // fmla.lane3 4 [20 0]
@@ -1243,7 +1312,7 @@ loop3:
 	WORD $0x4fa21aad // fmla.lane3 13 [21 2]
 	WORD $0x4fa31a90 // fmla.lane3 16 [20 3]
 	WORD $0x4fa31ab1 // fmla.lane3 17 [21 3]
-	FMOVQ 208(R5), F20
+	FMOVQ 208(R6), F20
 	WORD $0x6e613a95 // shll.4s.high 21 [20]
 	WORD $0x2e613a94 // shll.4s 20 [20]
 	WORD $0x4fa01a86 // fmla.lane3 6 [20 0]
@@ -1254,11 +1323,12 @@ loop3:
 	WORD $0x4fa21aaf // fmla.lane3 15 [21 2]
 	WORD $0x4fa31a92 // fmla.lane3 18 [20 3]
 	WORD $0x4fa31ab3 // fmla.lane3 19 [21 3]
-	ADD $256, R5
-	ADD $16, R6
+	ADD $256, R6
+	ADD $256, R4
+	ADD $16, R5
 	SUBS $1, R9
 	BGT loop3
-	ADD $384, R6
+	ADD $384, R5
 	SUBS $1, R8
 	BGT loop2
 	MOVD R1, R9
@@ -1287,7 +1357,777 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productQ80x1(SB), NOSPLIT, $0-40
+TEXT ·productI8x1(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $1, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<0, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 16(R7), F2
+	FMOVQ 32(R7), F3
+	FMOVQ 48(R7), F4
+	FMOVQ 64(R7), F5
+	FMOVQ 80(R7), F6
+	FMOVQ 96(R7), F7
+	FMOVQ 112(R7), F8
+	MOVD blocks+16(FP), R8
+loop2:
+	MOVD $8, R9
+loop3:
+	FMOVQ 0(R5), F0
+	FMOVS 32(R4), F11
+	FMOVD 0(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4f801121 // fmla.lane0 1 [9 0]
+	WORD $0x4f801142 // fmla.lane0 2 [10 0]
+	FMOVD 8(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4f801123 // fmla.lane0 3 [9 0]
+	WORD $0x4f801144 // fmla.lane0 4 [10 0]
+	FMOVD 16(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4f801125 // fmla.lane0 5 [9 0]
+	WORD $0x4f801146 // fmla.lane0 6 [10 0]
+	FMOVD 24(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4f801127 // fmla.lane0 7 [9 0]
+	WORD $0x4f801148 // fmla.lane0 8 [10 0]
+	FMOVS 68(R4), F11
+	FMOVD 36(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4fa01121 // fmla.lane1 1 [9 0]
+	WORD $0x4fa01142 // fmla.lane1 2 [10 0]
+	FMOVD 44(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4fa01123 // fmla.lane1 3 [9 0]
+	WORD $0x4fa01144 // fmla.lane1 4 [10 0]
+	FMOVD 52(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4fa01125 // fmla.lane1 5 [9 0]
+	WORD $0x4fa01146 // fmla.lane1 6 [10 0]
+	FMOVD 60(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4fa01127 // fmla.lane1 7 [9 0]
+	WORD $0x4fa01148 // fmla.lane1 8 [10 0]
+	FMOVS 104(R4), F11
+	FMOVD 72(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4f801921 // fmla.lane2 1 [9 0]
+	WORD $0x4f801942 // fmla.lane2 2 [10 0]
+	FMOVD 80(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4f801923 // fmla.lane2 3 [9 0]
+	WORD $0x4f801944 // fmla.lane2 4 [10 0]
+	FMOVD 88(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4f801925 // fmla.lane2 5 [9 0]
+	WORD $0x4f801946 // fmla.lane2 6 [10 0]
+	FMOVD 96(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4f801927 // fmla.lane2 7 [9 0]
+	WORD $0x4f801948 // fmla.lane2 8 [10 0]
+	FMOVS 140(R4), F11
+	FMOVD 108(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4fa01921 // fmla.lane3 1 [9 0]
+	WORD $0x4fa01942 // fmla.lane3 2 [10 0]
+	FMOVD 116(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4fa01923 // fmla.lane3 3 [9 0]
+	WORD $0x4fa01944 // fmla.lane3 4 [10 0]
+	FMOVD 124(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4fa01925 // fmla.lane3 5 [9 0]
+	WORD $0x4fa01946 // fmla.lane3 6 [10 0]
+	FMOVD 132(R6), F9
+	WORD $0x0f08a529 // sxtl.8h 9 [9]
+	WORD $0x4f10a52a // sxtl.4s.high 10 [9]
+	WORD $0x0f10a529 // sxtl.4s 9 [9]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8b9129 // fmul.lane0 9 [9 11]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8b914a // fmul.lane0 10 [10 11]
+	WORD $0x4fa01927 // fmla.lane3 7 [9 0]
+	WORD $0x4fa01948 // fmla.lane3 8 [10 0]
+	ADD $144, R6
+	ADD $144, R4
+	ADD $16, R5
+	SUBS $1, R9
+	BGT loop3
+	ADD $0, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F1, 0(R9)
+	FMOVQ F2, 16(R9)
+	FMOVQ F3, 32(R9)
+	FMOVQ F4, 48(R9)
+	FMOVQ F5, 64(R9)
+	FMOVQ F6, 80(R9)
+	FMOVQ F7, 96(R9)
+	FMOVQ F8, 112(R9)
+	ADD $32, R0
+	ADD $128, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productI8x2(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $1, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<0, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F2
+	FMOVQ 16(R7), F3
+	FMOVQ 32(R7), F4
+	FMOVQ 48(R7), F5
+	FMOVQ 64(R7), F6
+	FMOVQ 80(R7), F7
+	FMOVQ 96(R7), F8
+	FMOVQ 112(R7), F9
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F10
+	FMOVQ 16(R7), F11
+	FMOVQ 32(R7), F12
+	FMOVQ 48(R7), F13
+	FMOVQ 64(R7), F14
+	FMOVQ 80(R7), F15
+	FMOVQ 96(R7), F16
+	FMOVQ 112(R7), F17
+	MOVD blocks+16(FP), R8
+loop2:
+	MOVD $8, R9
+loop3:
+	FMOVQ 0(R5), F0
+	FMOVQ 128(R5), F1
+	FMOVS 32(R4), F20
+	FMOVD 0(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4f801242 // fmla.lane0 2 [18 0]
+	WORD $0x4f801263 // fmla.lane0 3 [19 0]
+	WORD $0x4f81124a // fmla.lane0 10 [18 1]
+	WORD $0x4f81126b // fmla.lane0 11 [19 1]
+	FMOVD 8(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4f801244 // fmla.lane0 4 [18 0]
+	WORD $0x4f801265 // fmla.lane0 5 [19 0]
+	WORD $0x4f81124c // fmla.lane0 12 [18 1]
+	WORD $0x4f81126d // fmla.lane0 13 [19 1]
+	FMOVD 16(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4f801246 // fmla.lane0 6 [18 0]
+	WORD $0x4f801267 // fmla.lane0 7 [19 0]
+	WORD $0x4f81124e // fmla.lane0 14 [18 1]
+	WORD $0x4f81126f // fmla.lane0 15 [19 1]
+	FMOVD 24(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4f801248 // fmla.lane0 8 [18 0]
+	WORD $0x4f801269 // fmla.lane0 9 [19 0]
+	WORD $0x4f811250 // fmla.lane0 16 [18 1]
+	WORD $0x4f811271 // fmla.lane0 17 [19 1]
+	FMOVS 68(R4), F20
+	FMOVD 36(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4fa01242 // fmla.lane1 2 [18 0]
+	WORD $0x4fa01263 // fmla.lane1 3 [19 0]
+	WORD $0x4fa1124a // fmla.lane1 10 [18 1]
+	WORD $0x4fa1126b // fmla.lane1 11 [19 1]
+	FMOVD 44(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4fa01244 // fmla.lane1 4 [18 0]
+	WORD $0x4fa01265 // fmla.lane1 5 [19 0]
+	WORD $0x4fa1124c // fmla.lane1 12 [18 1]
+	WORD $0x4fa1126d // fmla.lane1 13 [19 1]
+	FMOVD 52(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4fa01246 // fmla.lane1 6 [18 0]
+	WORD $0x4fa01267 // fmla.lane1 7 [19 0]
+	WORD $0x4fa1124e // fmla.lane1 14 [18 1]
+	WORD $0x4fa1126f // fmla.lane1 15 [19 1]
+	FMOVD 60(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4fa01248 // fmla.lane1 8 [18 0]
+	WORD $0x4fa01269 // fmla.lane1 9 [19 0]
+	WORD $0x4fa11250 // fmla.lane1 16 [18 1]
+	WORD $0x4fa11271 // fmla.lane1 17 [19 1]
+	FMOVS 104(R4), F20
+	FMOVD 72(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4f801a42 // fmla.lane2 2 [18 0]
+	WORD $0x4f801a63 // fmla.lane2 3 [19 0]
+	WORD $0x4f811a4a // fmla.lane2 10 [18 1]
+	WORD $0x4f811a6b // fmla.lane2 11 [19 1]
+	FMOVD 80(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4f801a44 // fmla.lane2 4 [18 0]
+	WORD $0x4f801a65 // fmla.lane2 5 [19 0]
+	WORD $0x4f811a4c // fmla.lane2 12 [18 1]
+	WORD $0x4f811a6d // fmla.lane2 13 [19 1]
+	FMOVD 88(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4f801a46 // fmla.lane2 6 [18 0]
+	WORD $0x4f801a67 // fmla.lane2 7 [19 0]
+	WORD $0x4f811a4e // fmla.lane2 14 [18 1]
+	WORD $0x4f811a6f // fmla.lane2 15 [19 1]
+	FMOVD 96(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4f801a48 // fmla.lane2 8 [18 0]
+	WORD $0x4f801a69 // fmla.lane2 9 [19 0]
+	WORD $0x4f811a50 // fmla.lane2 16 [18 1]
+	WORD $0x4f811a71 // fmla.lane2 17 [19 1]
+	FMOVS 140(R4), F20
+	FMOVD 108(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4fa01a42 // fmla.lane3 2 [18 0]
+	WORD $0x4fa01a63 // fmla.lane3 3 [19 0]
+	WORD $0x4fa11a4a // fmla.lane3 10 [18 1]
+	WORD $0x4fa11a6b // fmla.lane3 11 [19 1]
+	FMOVD 116(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4fa01a44 // fmla.lane3 4 [18 0]
+	WORD $0x4fa01a65 // fmla.lane3 5 [19 0]
+	WORD $0x4fa11a4c // fmla.lane3 12 [18 1]
+	WORD $0x4fa11a6d // fmla.lane3 13 [19 1]
+	FMOVD 124(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4fa01a46 // fmla.lane3 6 [18 0]
+	WORD $0x4fa01a67 // fmla.lane3 7 [19 0]
+	WORD $0x4fa11a4e // fmla.lane3 14 [18 1]
+	WORD $0x4fa11a6f // fmla.lane3 15 [19 1]
+	FMOVD 132(R6), F18
+	WORD $0x0f08a652 // sxtl.8h 18 [18]
+	WORD $0x4f10a653 // sxtl.4s.high 19 [18]
+	WORD $0x0f10a652 // sxtl.4s 18 [18]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x4f949252 // fmul.lane0 18 [18 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x4f949273 // fmul.lane0 19 [19 20]
+	WORD $0x4fa01a48 // fmla.lane3 8 [18 0]
+	WORD $0x4fa01a69 // fmla.lane3 9 [19 0]
+	WORD $0x4fa11a50 // fmla.lane3 16 [18 1]
+	WORD $0x4fa11a71 // fmla.lane3 17 [19 1]
+	ADD $144, R6
+	ADD $144, R4
+	ADD $16, R5
+	SUBS $1, R9
+	BGT loop3
+	ADD $128, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F2, 0(R9)
+	FMOVQ F3, 16(R9)
+	FMOVQ F4, 32(R9)
+	FMOVQ F5, 48(R9)
+	FMOVQ F6, 64(R9)
+	FMOVQ F7, 80(R9)
+	FMOVQ F8, 96(R9)
+	FMOVQ F9, 112(R9)
+	ADD R2<<2, R9
+	FMOVQ F10, 0(R9)
+	FMOVQ F11, 16(R9)
+	FMOVQ F12, 32(R9)
+	FMOVQ F13, 48(R9)
+	FMOVQ F14, 64(R9)
+	FMOVQ F15, 80(R9)
+	FMOVQ F16, 96(R9)
+	FMOVQ F17, 112(R9)
+	ADD $32, R0
+	ADD $128, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productI8x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $2, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<0, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F4
+	FMOVQ 16(R7), F5
+	FMOVQ 32(R7), F6
+	FMOVQ 48(R7), F7
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F8
+	FMOVQ 16(R7), F9
+	FMOVQ 32(R7), F10
+	FMOVQ 48(R7), F11
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F12
+	FMOVQ 16(R7), F13
+	FMOVQ 32(R7), F14
+	FMOVQ 48(R7), F15
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F16
+	FMOVQ 16(R7), F17
+	FMOVQ 32(R7), F18
+	FMOVQ 48(R7), F19
+	MOVD blocks+16(FP), R8
+loop2:
+	MOVD $8, R9
+loop3:
+	FMOVQ 0(R5), F0
+	FMOVQ 128(R5), F1
+	FMOVQ 256(R5), F2
+	FMOVQ 384(R5), F3
+	FMOVS 32(R4), F22
+	FMOVD 0(R6), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x4f10a695 // sxtl.4s.high 21 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x4f969294 // fmul.lane0 20 [20 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f9692b5 // fmul.lane0 21 [21 22]
+	WORD $0x4f801284 // fmla.lane0 4 [20 0]
+	WORD $0x4f8012a5 // fmla.lane0 5 [21 0]
+	WORD $0x4f811288 // fmla.lane0 8 [20 1]
+	WORD $0x4f8112a9 // fmla.lane0 9 [21 1]
+	WORD $0x4f82128c // fmla.lane0 12 [20 2]
+	WORD $0x4f8212ad // fmla.lane0 13 [21 2]
+	WORD $0x4f831290 // fmla.lane0 16 [20 3]
+	WORD $0x4f8312b1 // fmla.lane0 17 [21 3]
+	FMOVD 8(R6), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x4f10a695 // sxtl.4s.high 21 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x4f969294 // fmul.lane0 20 [20 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f9692b5 // fmul.lane0 21 [21 22]
+	WORD $0x4f801286 // fmla.lane0 6 [20 0]
+	WORD $0x4f8012a7 // fmla.lane0 7 [21 0]
+	WORD $0x4f81128a // fmla.lane0 10 [20 1]
+	WORD $0x4f8112ab // fmla.lane0 11 [21 1]
+	WORD $0x4f82128e // fmla.lane0 14 [20 2]
+	WORD $0x4f8212af // fmla.lane0 15 [21 2]
+	WORD $0x4f831292 // fmla.lane0 18 [20 3]
+	WORD $0x4f8312b3 // fmla.lane0 19 [21 3]
+	FMOVS 68(R4), F22
+	FMOVD 36(R6), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x4f10a695 // sxtl.4s.high 21 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x4f969294 // fmul.lane0 20 [20 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f9692b5 // fmul.lane0 21 [21 22]
+	WORD $0x4fa01284 // fmla.lane1 4 [20 0]
+	WORD $0x4fa012a5 // fmla.lane1 5 [21 0]
+	WORD $0x4fa11288 // fmla.lane1 8 [20 1]
+	WORD $0x4fa112a9 // fmla.lane1 9 [21 1]
+	WORD $0x4fa2128c // fmla.lane1 12 [20 2]
+	WORD $0x4fa212ad // fmla.lane1 13 [21 2]
+	WORD $0x4fa31290 // fmla.lane1 16 [20 3]
+	WORD $0x4fa312b1 // fmla.lane1 17 [21 3]
+	FMOVD 44(R6), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x4f10a695 // sxtl.4s.high 21 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x4f969294 // fmul.lane0 20 [20 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f9692b5 // fmul.lane0 21 [21 22]
+	WORD $0x4fa01286 // fmla.lane1 6 [20 0]
+	WORD $0x4fa012a7 // fmla.lane1 7 [21 0]
+	WORD $0x4fa1128a // fmla.lane1 10 [20 1]
+	WORD $0x4fa112ab // fmla.lane1 11 [21 1]
+	WORD $0x4fa2128e // fmla.lane1 14 [20 2]
+	WORD $0x4fa212af // fmla.lane1 15 [21 2]
+	WORD $0x4fa31292 // fmla.lane1 18 [20 3]
+	WORD $0x4fa312b3 // fmla.lane1 19 [21 3]
+	FMOVS 104(R4), F22
+	FMOVD 72(R6), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x4f10a695 // sxtl.4s.high 21 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x4f969294 // fmul.lane0 20 [20 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f9692b5 // fmul.lane0 21 [21 22]
+	WORD $0x4f801a84 // fmla.lane2 4 [20 0]
+	WORD $0x4f801aa5 // fmla.lane2 5 [21 0]
+	WORD $0x4f811a88 // fmla.lane2 8 [20 1]
+	WORD $0x4f811aa9 // fmla.lane2 9 [21 1]
+	WORD $0x4f821a8c // fmla.lane2 12 [20 2]
+	WORD $0x4f821aad // fmla.lane2 13 [21 2]
+	WORD $0x4f831a90 // fmla.lane2 16 [20 3]
+	WORD $0x4f831ab1 // fmla.lane2 17 [21 3]
+	FMOVD 80(R6), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x4f10a695 // sxtl.4s.high 21 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x4f969294 // fmul.lane0 20 [20 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f9692b5 // fmul.lane0 21 [21 22]
+	WORD $0x4f801a86 // fmla.lane2 6 [20 0]
+	WORD $0x4f801aa7 // fmla.lane2 7 [21 0]
+	WORD $0x4f811a8a // fmla.lane2 10 [20 1]
+	WORD $0x4f811aab // fmla.lane2 11 [21 1]
+	WORD $0x4f821a8e // fmla.lane2 14 [20 2]
+	WORD $0x4f821aaf // fmla.lane2 15 [21 2]
+	WORD $0x4f831a92 // fmla.lane2 18 [20 3]
+	WORD $0x4f831ab3 // fmla.lane2 19 [21 3]
+	FMOVS 140(R4), F22
+	FMOVD 108(R6), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x4f10a695 // sxtl.4s.high 21 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x4f969294 // fmul.lane0 20 [20 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f9692b5 // fmul.lane0 21 [21 22]
+	WORD $0x4fa01a84 // fmla.lane3 4 [20 0]
+	WORD $0x4fa01aa5 // fmla.lane3 5 [21 0]
+	WORD $0x4fa11a88 // fmla.lane3 8 [20 1]
+	WORD $0x4fa11aa9 // fmla.lane3 9 [21 1]
+	WORD $0x4fa21a8c // fmla.lane3 12 [20 2]
+	WORD $0x4fa21aad // fmla.lane3 13 [21 2]
+	WORD $0x4fa31a90 // fmla.lane3 16 [20 3]
+	WORD $0x4fa31ab1 // fmla.lane3 17 [21 3]
+	FMOVD 116(R6), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x4f10a695 // sxtl.4s.high 21 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x4f969294 // fmul.lane0 20 [20 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f9692b5 // fmul.lane0 21 [21 22]
+	WORD $0x4fa01a86 // fmla.lane3 6 [20 0]
+	WORD $0x4fa01aa7 // fmla.lane3 7 [21 0]
+	WORD $0x4fa11a8a // fmla.lane3 10 [20 1]
+	WORD $0x4fa11aab // fmla.lane3 11 [21 1]
+	WORD $0x4fa21a8e // fmla.lane3 14 [20 2]
+	WORD $0x4fa21aaf // fmla.lane3 15 [21 2]
+	WORD $0x4fa31a92 // fmla.lane3 18 [20 3]
+	WORD $0x4fa31ab3 // fmla.lane3 19 [21 3]
+	ADD $144, R6
+	ADD $144, R4
+	ADD $16, R5
+	SUBS $1, R9
+	BGT loop3
+	ADD $384, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F4, 0(R9)
+	FMOVQ F5, 16(R9)
+	FMOVQ F6, 32(R9)
+	FMOVQ F7, 48(R9)
+	ADD R2<<2, R9
+	FMOVQ F8, 0(R9)
+	FMOVQ F9, 16(R9)
+	FMOVQ F10, 32(R9)
+	FMOVQ F11, 48(R9)
+	ADD R2<<2, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	FMOVQ F14, 32(R9)
+	FMOVQ F15, 48(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	FMOVQ F18, 32(R9)
+	FMOVQ F19, 48(R9)
+	ADD $16, R0
+	ADD $64, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·quantizeQ80(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD stride+24(FP), R2
+	MOVD $0xda24260, R17
+	VDUP R17, V0.S4
+	MOVD $0x42fe0000, R17
+	VDUP R17, V1.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0x4ea01c03 // orr 3 [0 0]
+	MOVD R1, R4
+	MOVD $2, R5
+loop2:
+	FMOVQ 0(R4), F7
+	WORD $0x4ea0f8e7 // fabs 7 [7]
+	WORD $0x4ea76463 // smax 3 [3 7]
+	FMOVQ 16(R4), F8
+	WORD $0x4ea0f908 // fabs 8 [8]
+	WORD $0x4ea86463 // smax 3 [3 8]
+	FMOVQ 32(R4), F9
+	WORD $0x4ea0f929 // fabs 9 [9]
+	WORD $0x4ea96463 // smax 3 [3 9]
+	FMOVQ 48(R4), F10
+	WORD $0x4ea0f94a // fabs 10 [10]
+	WORD $0x4eaa6463 // smax 3 [3 10]
+	ADD $64, R4
+	SUBS $1, R5
+	BGT loop2
+	WORD $0x4eb0a863 // smaxv 3 [3]
+	VDUP V3.S[0], V3.S4
+	WORD $0x6e21fc64 // fdiv 4 [3 1]
+	WORD $0x6e23fc25 // fdiv 5 [1 3]
+	FMOVS F4, 32(R0)
+	MOVD R0, R6
+	MOVD R0, R7
+	MOVD $1, R8
+loop3:
+	VMOVI $0, V6.B16
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
+	WORD $0x4eb1b8c6 // addv 6 [6]
+	SUBS $1, R8
+	BGT loop3
+	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productQ80x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -1576,7 +2416,7 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·productQ80x4(SB), NOSPLIT, $0-40
+TEXT ·productQ80x4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -1769,7 +2609,7 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·quantizeQ80(SB), NOSPLIT, $0-32
+TEXT ·quantizeQ40(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -1862,72 +2702,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenQ40(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD $0x8080808, R17
-	VDUP R17, V1.S4
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $4, R3
-loop2:
-	FMOVQ 0(R1), F2
-	FMOVQ F2, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $1, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $384, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productQ40x1(SB), NOSPLIT, $0-40
+TEXT ·productQ40x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -2282,7 +3057,218 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·productQ40x4(SB), NOSPLIT, $0-40
+TEXT ·productQ40x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $0x8080808, R17
+	VDUP R17, V5.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	FMOVQ 64(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 192(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 208(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 192(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 208(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	FMOVQ 320(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 336(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 320(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 336(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 448(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 464(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 448(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 464(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccce // fmla 14 [6 23]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd10 // fmla 16 [8 23]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd52 // fmla 18 [10 23]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cd94 // fmla 20 [12 23]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccef // fmla 15 [7 23]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd31 // fmla 17 [9 23]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd73 // fmla 19 [11 23]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cdb5 // fmla 21 [13 23]
+	ADD $576, R4
+	ADD $576, R6
+	ADD $576, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F20, 0(R9)
+	FMOVQ F21, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ40x4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -2457,7 +3443,72 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·quantizeQ40(SB), NOSPLIT, $0-32
+TEXT ·widenQ40(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x8080808, R17
+	VDUP R17, V1.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 128(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 256(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 384(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 512(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 640(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 768(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeQ41(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -2543,6 +3594,9 @@ loop3:
 	ADD $64, R1
 	ADD $16, R6
 	WORD $0x4eb1b8c6 // addv 6 [6]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x6e24dcc6 // fmul 6 [6 4]
+	FMOVS F6, 36(R7)
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
@@ -2550,62 +3604,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenQ41(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $8, R3
-loop2:
-	FMOVQ 0(R1), F1
-	FMOVQ F1, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $1, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 0(R0)
-	FMOVQ 0(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 128(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 256(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 384(R0)
-	FMOVQ 256(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 512(R0)
-	FMOVQ 256(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 640(R0)
-	FMOVQ 384(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 768(R0)
-	FMOVQ 384(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $384, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productQ41x1(SB), NOSPLIT, $0-40
+TEXT ·productQ41x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -2918,7 +3917,212 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·productQ41x4(SB), NOSPLIT, $0-40
+TEXT ·productQ41x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	FMOVQ 128(R7), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a5 // sdot.lane0 5 [21 0]
+	WORD $0x4f81e2a7 // sdot.lane0 7 [21 1]
+	WORD $0x4f82e2a9 // sdot.lane0 9 [21 2]
+	WORD $0x4f83e2ab // sdot.lane0 11 [21 3]
+	FMOVQ 144(R7), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a6 // sdot.lane0 6 [21 0]
+	WORD $0x4f81e2a8 // sdot.lane0 8 [21 1]
+	WORD $0x4f82e2aa // sdot.lane0 10 [21 2]
+	WORD $0x4f83e2ac // sdot.lane0 12 [21 3]
+	FMOVQ 128(R7), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0e2a5 // sdot.lane1 5 [21 0]
+	WORD $0x4fa1e2a7 // sdot.lane1 7 [21 1]
+	WORD $0x4fa2e2a9 // sdot.lane1 9 [21 2]
+	WORD $0x4fa3e2ab // sdot.lane1 11 [21 3]
+	FMOVQ 144(R7), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0e2a6 // sdot.lane1 6 [21 0]
+	WORD $0x4fa1e2a8 // sdot.lane1 8 [21 1]
+	WORD $0x4fa2e2aa // sdot.lane1 10 [21 2]
+	WORD $0x4fa3e2ac // sdot.lane1 12 [21 3]
+	FMOVQ 256(R7), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa5 // sdot.lane2 5 [21 0]
+	WORD $0x4f81eaa7 // sdot.lane2 7 [21 1]
+	WORD $0x4f82eaa9 // sdot.lane2 9 [21 2]
+	WORD $0x4f83eaab // sdot.lane2 11 [21 3]
+	FMOVQ 272(R7), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa6 // sdot.lane2 6 [21 0]
+	WORD $0x4f81eaa8 // sdot.lane2 8 [21 1]
+	WORD $0x4f82eaaa // sdot.lane2 10 [21 2]
+	WORD $0x4f83eaac // sdot.lane2 12 [21 3]
+	FMOVQ 256(R7), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa5 // sdot.lane3 5 [21 0]
+	WORD $0x4fa1eaa7 // sdot.lane3 7 [21 1]
+	WORD $0x4fa2eaa9 // sdot.lane3 9 [21 2]
+	WORD $0x4fa3eaab // sdot.lane3 11 [21 3]
+	FMOVQ 272(R7), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa6 // sdot.lane3 6 [21 0]
+	WORD $0x4fa1eaa8 // sdot.lane3 8 [21 1]
+	WORD $0x4fa2eaaa // sdot.lane3 10 [21 2]
+	WORD $0x4fa3eaac // sdot.lane3 12 [21 3]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	FMOVQ 384(R7), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a5 // sdot.lane0 5 [21 0]
+	WORD $0x4f81e2a7 // sdot.lane0 7 [21 1]
+	WORD $0x4f82e2a9 // sdot.lane0 9 [21 2]
+	WORD $0x4f83e2ab // sdot.lane0 11 [21 3]
+	FMOVQ 400(R7), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a6 // sdot.lane0 6 [21 0]
+	WORD $0x4f81e2a8 // sdot.lane0 8 [21 1]
+	WORD $0x4f82e2aa // sdot.lane0 10 [21 2]
+	WORD $0x4f83e2ac // sdot.lane0 12 [21 3]
+	FMOVQ 384(R7), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0e2a5 // sdot.lane1 5 [21 0]
+	WORD $0x4fa1e2a7 // sdot.lane1 7 [21 1]
+	WORD $0x4fa2e2a9 // sdot.lane1 9 [21 2]
+	WORD $0x4fa3e2ab // sdot.lane1 11 [21 3]
+	FMOVQ 400(R7), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0e2a6 // sdot.lane1 6 [21 0]
+	WORD $0x4fa1e2a8 // sdot.lane1 8 [21 1]
+	WORD $0x4fa2e2aa // sdot.lane1 10 [21 2]
+	WORD $0x4fa3e2ac // sdot.lane1 12 [21 3]
+	FMOVQ 512(R7), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa5 // sdot.lane2 5 [21 0]
+	WORD $0x4f81eaa7 // sdot.lane2 7 [21 1]
+	WORD $0x4f82eaa9 // sdot.lane2 9 [21 2]
+	WORD $0x4f83eaab // sdot.lane2 11 [21 3]
+	FMOVQ 528(R7), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa6 // sdot.lane2 6 [21 0]
+	WORD $0x4f81eaa8 // sdot.lane2 8 [21 1]
+	WORD $0x4f82eaaa // sdot.lane2 10 [21 2]
+	WORD $0x4f83eaac // sdot.lane2 12 [21 3]
+	FMOVQ 512(R7), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa5 // sdot.lane3 5 [21 0]
+	WORD $0x4fa1eaa7 // sdot.lane3 7 [21 1]
+	WORD $0x4fa2eaa9 // sdot.lane3 9 [21 2]
+	WORD $0x4fa3eaab // sdot.lane3 11 [21 3]
+	FMOVQ 528(R7), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa6 // sdot.lane3 6 [21 0]
+	WORD $0x4fa1eaa8 // sdot.lane3 8 [21 1]
+	WORD $0x4fa2eaaa // sdot.lane3 10 [21 2]
+	WORD $0x4fa3eaac // sdot.lane3 12 [21 3]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f8092b6 // fmul.lane0 22 [21 0]
+	WORD $0x4e36ccad // fmla 13 [5 22]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f8192b6 // fmul.lane0 22 [21 1]
+	WORD $0x4e36ccef // fmla 15 [7 22]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8292b6 // fmul.lane0 22 [21 2]
+	WORD $0x4e36cd31 // fmla 17 [9 22]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f8392b6 // fmul.lane0 22 [21 3]
+	WORD $0x4e36cd73 // fmla 19 [11 22]
+	FMOVD 8(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f8092b6 // fmul.lane0 22 [21 0]
+	WORD $0x4e36ccce // fmla 14 [6 22]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f8192b6 // fmul.lane0 22 [21 1]
+	WORD $0x4e36cd10 // fmla 16 [8 22]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8292b6 // fmul.lane0 22 [21 2]
+	WORD $0x4e36cd52 // fmla 18 [10 22]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4f8392b6 // fmul.lane0 22 [21 3]
+	WORD $0x4e36cd94 // fmla 20 [12 22]
+	FMOVD 64(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4fa052ad // fmls.lane1 13 [21 0]
+	WORD $0x4fa152af // fmls.lane1 15 [21 1]
+	WORD $0x4fa252b1 // fmls.lane1 17 [21 2]
+	WORD $0x4fa352b3 // fmls.lane1 19 [21 3]
+	FMOVD 72(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4fa052ae // fmls.lane1 14 [21 0]
+	WORD $0x4fa152b0 // fmls.lane1 16 [21 1]
+	WORD $0x4fa252b2 // fmls.lane1 18 [21 2]
+	WORD $0x4fa352b4 // fmls.lane1 20 [21 3]
+	ADD $640, R4
+	ADD $640, R6
+	ADD $640, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F13, 0(R9)
+	FMOVQ F14, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F15, 0(R9)
+	FMOVQ F16, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F17, 0(R9)
+	FMOVQ F18, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F19, 0(R9)
+	FMOVQ F20, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ41x4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -3105,7 +4309,62 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·quantizeQ41(SB), NOSPLIT, $0-32
+TEXT ·widenQ41(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $8, R3
+loop2:
+	FMOVQ 0(R1), F1
+	FMOVQ F1, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F1
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 0(R0)
+	FMOVQ 0(R1), F1
+	WORD $0x6f0c0421 // ushr 1 [1]
+	FMOVQ F1, 128(R0)
+	FMOVQ 128(R1), F1
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 256(R0)
+	FMOVQ 128(R1), F1
+	WORD $0x6f0c0421 // ushr 1 [1]
+	FMOVQ F1, 384(R0)
+	FMOVQ 256(R1), F1
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 512(R0)
+	FMOVQ 256(R1), F1
+	WORD $0x6f0c0421 // ushr 1 [1]
+	FMOVQ F1, 640(R0)
+	FMOVQ 384(R1), F1
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 768(R0)
+	FMOVQ 384(R1), F1
+	WORD $0x6f0c0421 // ushr 1 [1]
+	FMOVQ F1, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeQ50(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -3191,9 +4450,6 @@ loop3:
 	ADD $64, R1
 	ADD $16, R6
 	WORD $0x4eb1b8c6 // addv 6 [6]
-	WORD $0x4e21d8c6 // scvtf 6 [6]
-	WORD $0x6e24dcc6 // fmul 6 [6 4]
-	FMOVS F6, 36(R7)
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
@@ -3201,105 +4457,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenQ50(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD $0x10101010, R17
-	VDUP R17, V1.S4
-	MOVD $0x10101010, R17
-	VDUP R17, V2.S4
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $4, R3
-loop2:
-	FMOVQ 0(R1), F3
-	FMOVQ F3, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $1, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 512(R1), F4
-	WORD $0x4f0c5484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	FMOVQ 512(R1), F4
-	WORD $0x4f0b5484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 128(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 512(R1), F4
-	WORD $0x4f0a5484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 256(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	FMOVQ 512(R1), F4
-	WORD $0x4f095484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 384(R0)
-	FMOVQ 256(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 512(R1), F4
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 512(R0)
-	FMOVQ 256(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	FMOVQ 512(R1), F4
-	WORD $0x6f0f0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 640(R0)
-	FMOVQ 384(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 512(R1), F4
-	WORD $0x6f0e0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 768(R0)
-	FMOVQ 384(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	FMOVQ 512(R1), F4
-	WORD $0x6f0d0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $512, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productQ50x1(SB), NOSPLIT, $0-40
+TEXT ·productQ50x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -3904,7 +5062,282 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·productQ50x4(SB), NOSPLIT, $0-40
+TEXT ·productQ50x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V5.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V6.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	FMOVQ 64(R7), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R7), F24
+	WORD $0x4f0c5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 80(R7), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R7), F24
+	WORD $0x4f0c5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 64(R7), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 576(R7), F24
+	WORD $0x4f0b5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 80(R7), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 592(R7), F24
+	WORD $0x4f0b5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 192(R7), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R7), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 208(R7), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R7), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 192(R7), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 576(R7), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 208(R7), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 592(R7), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	FMOVQ 320(R7), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R7), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 336(R7), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R7), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 320(R7), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 576(R7), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 336(R7), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 592(R7), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 448(R7), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R7), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 464(R7), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R7), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 448(R7), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 576(R7), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 464(R7), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 592(R7), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f8092f8 // fmul.lane0 24 [23 0]
+	WORD $0x4e38ccef // fmla 15 [7 24]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8192f8 // fmul.lane0 24 [23 1]
+	WORD $0x4e38cd31 // fmla 17 [9 24]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f8292f8 // fmul.lane0 24 [23 2]
+	WORD $0x4e38cd73 // fmla 19 [11 24]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x4f8392f8 // fmul.lane0 24 [23 3]
+	WORD $0x4e38cdb5 // fmla 21 [13 24]
+	FMOVD 8(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f8092f8 // fmul.lane0 24 [23 0]
+	WORD $0x4e38cd10 // fmla 16 [8 24]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8192f8 // fmul.lane0 24 [23 1]
+	WORD $0x4e38cd52 // fmla 18 [10 24]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4f8292f8 // fmul.lane0 24 [23 2]
+	WORD $0x4e38cd94 // fmla 20 [12 24]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x4f8392f8 // fmul.lane0 24 [23 3]
+	WORD $0x4e38cdd6 // fmla 22 [14 24]
+	ADD $704, R4
+	ADD $704, R6
+	ADD $704, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F15, 0(R9)
+	FMOVQ F16, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F17, 0(R9)
+	FMOVQ F18, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F19, 0(R9)
+	FMOVQ F20, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F21, 0(R9)
+	FMOVQ F22, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ50x4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -4079,7 +5512,105 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·quantizeQ50(SB), NOSPLIT, $0-32
+TEXT ·widenQ50(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V1.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 512(R1), F4
+	WORD $0x4f0c5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 0(R0)
+	FMOVQ 0(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	FMOVQ 512(R1), F4
+	WORD $0x4f0b5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 128(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 512(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 256(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	FMOVQ 512(R1), F4
+	WORD $0x4f095484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 384(R0)
+	FMOVQ 256(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 512(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 512(R0)
+	FMOVQ 256(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	FMOVQ 512(R1), F4
+	WORD $0x6f0f0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 640(R0)
+	FMOVQ 384(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 512(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 768(R0)
+	FMOVQ 384(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	FMOVQ 512(R1), F4
+	WORD $0x6f0d0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $512, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeQ51(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -4165,6 +5696,9 @@ loop3:
 	ADD $64, R1
 	ADD $16, R6
 	WORD $0x4eb1b8c6 // addv 6 [6]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x6e24dcc6 // fmul 6 [6 4]
+	FMOVS F6, 36(R7)
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
@@ -4172,95 +5706,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenQ51(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD $0x10101010, R17
-	VDUP R17, V1.S4
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $8, R3
-loop2:
-	FMOVQ 0(R1), F2
-	FMOVQ F2, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $1, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	FMOVQ 512(R1), F3
-	WORD $0x4f0c5463 // shl 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	FMOVQ 512(R1), F3
-	WORD $0x4f0b5463 // shl 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	FMOVQ 512(R1), F3
-	WORD $0x4f0a5463 // shl 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	FMOVQ 512(R1), F3
-	WORD $0x4f095463 // shl 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	FMOVQ 512(R1), F3
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	FMOVQ 512(R1), F3
-	WORD $0x6f0f0463 // ushr 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	FMOVQ 512(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	FMOVQ 512(R1), F3
-	WORD $0x6f0d0463 // ushr 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $512, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productQ51x1(SB), NOSPLIT, $0-40
+TEXT ·productQ51x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -4823,7 +6269,276 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·productQ51x4(SB), NOSPLIT, $0-40
+TEXT ·productQ51x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V5.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	FMOVQ 128(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 640(R7), F23
+	WORD $0x4f0c56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 144(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 656(R7), F23
+	WORD $0x4f0c56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 128(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 640(R7), F23
+	WORD $0x4f0b56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 144(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 656(R7), F23
+	WORD $0x4f0b56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 256(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 640(R7), F23
+	WORD $0x4f0a56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 272(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 656(R7), F23
+	WORD $0x4f0a56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 256(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 640(R7), F23
+	WORD $0x4f0956f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 272(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 656(R7), F23
+	WORD $0x4f0956f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	FMOVQ 384(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 640(R7), F23
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 400(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 656(R7), F23
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 384(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 640(R7), F23
+	WORD $0x6f0f06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 400(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 656(R7), F23
+	WORD $0x6f0f06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 512(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 640(R7), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 528(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 656(R7), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 512(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 640(R7), F23
+	WORD $0x6f0d06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 528(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 656(R7), F23
+	WORD $0x6f0d06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccce // fmla 14 [6 23]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd10 // fmla 16 [8 23]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd52 // fmla 18 [10 23]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cd94 // fmla 20 [12 23]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccef // fmla 15 [7 23]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd31 // fmla 17 [9 23]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd73 // fmla 19 [11 23]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cdb5 // fmla 21 [13 23]
+	FMOVD 64(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4fa052ce // fmls.lane1 14 [22 0]
+	WORD $0x4fa152d0 // fmls.lane1 16 [22 1]
+	WORD $0x4fa252d2 // fmls.lane1 18 [22 2]
+	WORD $0x4fa352d4 // fmls.lane1 20 [22 3]
+	FMOVD 72(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4fa052cf // fmls.lane1 15 [22 0]
+	WORD $0x4fa152d1 // fmls.lane1 17 [22 1]
+	WORD $0x4fa252d3 // fmls.lane1 19 [22 2]
+	WORD $0x4fa352d5 // fmls.lane1 21 [22 3]
+	ADD $768, R4
+	ADD $768, R6
+	ADD $768, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F20, 0(R9)
+	FMOVQ F21, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ51x4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -5010,7 +6725,95 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·quantizeQ51(SB), NOSPLIT, $0-32
+TEXT ·widenQ51(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V1.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $8, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0c5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0b5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 128(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0a5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 256(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	FMOVQ 512(R1), F3
+	WORD $0x4f095463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 384(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 512(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0f0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 640(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0e0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 768(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0d0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $512, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeQ2K(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -5024,7 +6827,7 @@ TEXT ·quantizeQ51(SB), NOSPLIT, $0-32
 loop1:
 	WORD $0x4ea01c03 // orr 3 [0 0]
 	MOVD R1, R4
-	MOVD $2, R5
+	MOVD $16, R5
 loop2:
 	FMOVQ 0(R4), F7
 	WORD $0x4ea0f8e7 // fabs 7 [7]
@@ -5045,10 +6848,10 @@ loop2:
 	VDUP V3.S[0], V3.S4
 	WORD $0x6e21fc64 // fdiv 4 [3 1]
 	WORD $0x6e23fc25 // fdiv 5 [1 3]
-	FMOVS F4, 32(R0)
+	FMOVS F4, 256(R0)
 	MOVD R0, R6
 	MOVD R0, R7
-	MOVD $1, R8
+	MOVD $16, R8
 loop3:
 	VMOVI $0, V6.B16
 	FMOVQ 0(R1), F7
@@ -5073,32 +6876,10 @@ loop3:
 	WORD $0x4e8294e6 // sdot 6 [7 2]
 	ADD $64, R1
 	ADD $16, R6
-	FMOVQ 0(R1), F7
-	WORD $0x6e25dce7 // fmul 7 [7 5]
-	WORD $0x4e21a8e7 // fcvtns 7 [7]
-	FMOVQ 16(R1), F8
-	WORD $0x6e25dd08 // fmul 8 [8 5]
-	WORD $0x4e21a908 // fcvtns 8 [8]
-	FMOVQ 32(R1), F9
-	WORD $0x6e25dd29 // fmul 9 [9 5]
-	WORD $0x4e21a929 // fcvtns 9 [9]
-	FMOVQ 48(R1), F10
-	WORD $0x6e25dd4a // fmul 10 [10 5]
-	WORD $0x4e21a94a // fcvtns 10 [10]
-	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
-	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
-	WORD $0x0e614929 // sqxtn.4h 9 [9]
-	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
-	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
-	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
-	FMOVQ F7, 0(R6)
-	WORD $0x4e8294e6 // sdot 6 [7 2]
-	ADD $64, R1
-	ADD $16, R6
 	WORD $0x4eb1b8c6 // addv 6 [6]
-	WORD $0x4e21d8c6 // scvtf 6 [6]
-	WORD $0x6e24dcc6 // fmul 6 [6 4]
-	FMOVS F6, 36(R7)
+	VMOV V6.H[0], R17
+	MOVH R17, 260(R7)
+	ADD $2, R7
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
@@ -5106,66 +6887,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenQ2K(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0x3030303, R17
-	VDUP R17, V0.S4
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $40, R3
-loop2:
-	FMOVQ 0(R1), F1
-	FMOVQ F1, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $8, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 0(R0)
-	FMOVQ 0(R1), F1
-	WORD $0x6f0e0421 // ushr 1 [1]
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 128(R0)
-	FMOVQ 0(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 256(R0)
-	FMOVQ 0(R1), F1
-	WORD $0x6f0a0421 // ushr 1 [1]
-	FMOVQ F1, 384(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 512(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x6f0e0421 // ushr 1 [1]
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 640(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 768(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x6f0a0421 // ushr 1 [1]
-	FMOVQ F1, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $128, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productQ2Kx1(SB), NOSPLIT, $0-40
+TEXT ·productQ2Kx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -6297,7 +8019,602 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productQ2Kx4(SB), NOSPLIT, $0-40
+TEXT ·productQ2Kx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V4.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	MOVD R1, R8
+	FMOVQ F13, 0(R8)
+	FMOVQ F14, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F15, 0(R8)
+	FMOVQ F16, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F19, 0(R8)
+	FMOVQ F20, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R6, R11
+	MOVD R5, R12
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	FMOVQ 640(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a5 // sdot.lane0 5 [21 0]
+	WORD $0x4f81e2a7 // sdot.lane0 7 [21 1]
+	WORD $0x4f82e2a9 // sdot.lane0 9 [21 2]
+	WORD $0x4f83e2ab // sdot.lane0 11 [21 3]
+	FMOVQ 656(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a6 // sdot.lane0 6 [21 0]
+	WORD $0x4f81e2a8 // sdot.lane0 8 [21 1]
+	WORD $0x4f82e2aa // sdot.lane0 10 [21 2]
+	WORD $0x4f83e2ac // sdot.lane0 12 [21 3]
+	FMOVQ 640(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4fa0e2a5 // sdot.lane1 5 [21 0]
+	WORD $0x4fa1e2a7 // sdot.lane1 7 [21 1]
+	WORD $0x4fa2e2a9 // sdot.lane1 9 [21 2]
+	WORD $0x4fa3e2ab // sdot.lane1 11 [21 3]
+	FMOVQ 656(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4fa0e2a6 // sdot.lane1 6 [21 0]
+	WORD $0x4fa1e2a8 // sdot.lane1 8 [21 1]
+	WORD $0x4fa2e2aa // sdot.lane1 10 [21 2]
+	WORD $0x4fa3e2ac // sdot.lane1 12 [21 3]
+	FMOVQ 640(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa5 // sdot.lane2 5 [21 0]
+	WORD $0x4f81eaa7 // sdot.lane2 7 [21 1]
+	WORD $0x4f82eaa9 // sdot.lane2 9 [21 2]
+	WORD $0x4f83eaab // sdot.lane2 11 [21 3]
+	FMOVQ 656(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa6 // sdot.lane2 6 [21 0]
+	WORD $0x4f81eaa8 // sdot.lane2 8 [21 1]
+	WORD $0x4f82eaaa // sdot.lane2 10 [21 2]
+	WORD $0x4f83eaac // sdot.lane2 12 [21 3]
+	FMOVQ 640(R10), F21
+	WORD $0x6f0a06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa5 // sdot.lane3 5 [21 0]
+	WORD $0x4fa1eaa7 // sdot.lane3 7 [21 1]
+	WORD $0x4fa2eaa9 // sdot.lane3 9 [21 2]
+	WORD $0x4fa3eaab // sdot.lane3 11 [21 3]
+	FMOVQ 656(R10), F21
+	WORD $0x6f0a06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa6 // sdot.lane3 6 [21 0]
+	WORD $0x4fa1eaa8 // sdot.lane3 8 [21 1]
+	WORD $0x4fa2eaaa // sdot.lane3 10 [21 2]
+	WORD $0x4fa3eaac // sdot.lane3 12 [21 3]
+	FMOVD 128(R11), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3c56b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x4eb594ad // mla 13 [5 21]
+	WORD $0x4eb594ef // mla 15 [7 21]
+	WORD $0x4eb59531 // mla 17 [9 21]
+	WORD $0x4eb59573 // mla 19 [11 21]
+	FMOVD 136(R11), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3c56b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x4eb594ce // mla 14 [6 21]
+	WORD $0x4eb59510 // mla 16 [8 21]
+	WORD $0x4eb59552 // mla 18 [10 21]
+	WORD $0x4eb59594 // mla 20 [12 21]
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	FMOVQ 768(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a5 // sdot.lane0 5 [21 0]
+	WORD $0x4f81e2a7 // sdot.lane0 7 [21 1]
+	WORD $0x4f82e2a9 // sdot.lane0 9 [21 2]
+	WORD $0x4f83e2ab // sdot.lane0 11 [21 3]
+	FMOVQ 784(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a6 // sdot.lane0 6 [21 0]
+	WORD $0x4f81e2a8 // sdot.lane0 8 [21 1]
+	WORD $0x4f82e2aa // sdot.lane0 10 [21 2]
+	WORD $0x4f83e2ac // sdot.lane0 12 [21 3]
+	FMOVQ 768(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4fa0e2a5 // sdot.lane1 5 [21 0]
+	WORD $0x4fa1e2a7 // sdot.lane1 7 [21 1]
+	WORD $0x4fa2e2a9 // sdot.lane1 9 [21 2]
+	WORD $0x4fa3e2ab // sdot.lane1 11 [21 3]
+	FMOVQ 784(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4fa0e2a6 // sdot.lane1 6 [21 0]
+	WORD $0x4fa1e2a8 // sdot.lane1 8 [21 1]
+	WORD $0x4fa2e2aa // sdot.lane1 10 [21 2]
+	WORD $0x4fa3e2ac // sdot.lane1 12 [21 3]
+	FMOVQ 768(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa5 // sdot.lane2 5 [21 0]
+	WORD $0x4f81eaa7 // sdot.lane2 7 [21 1]
+	WORD $0x4f82eaa9 // sdot.lane2 9 [21 2]
+	WORD $0x4f83eaab // sdot.lane2 11 [21 3]
+	FMOVQ 784(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa6 // sdot.lane2 6 [21 0]
+	WORD $0x4f81eaa8 // sdot.lane2 8 [21 1]
+	WORD $0x4f82eaaa // sdot.lane2 10 [21 2]
+	WORD $0x4f83eaac // sdot.lane2 12 [21 3]
+	FMOVQ 768(R10), F21
+	WORD $0x6f0a06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa5 // sdot.lane3 5 [21 0]
+	WORD $0x4fa1eaa7 // sdot.lane3 7 [21 1]
+	WORD $0x4fa2eaa9 // sdot.lane3 9 [21 2]
+	WORD $0x4fa3eaab // sdot.lane3 11 [21 3]
+	FMOVQ 784(R10), F21
+	WORD $0x6f0a06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa6 // sdot.lane3 6 [21 0]
+	WORD $0x4fa1eaa8 // sdot.lane3 8 [21 1]
+	WORD $0x4fa2eaaa // sdot.lane3 10 [21 2]
+	WORD $0x4fa3eaac // sdot.lane3 12 [21 3]
+	FMOVD 128(R11), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2c56b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x4eb594ad // mla 13 [5 21]
+	WORD $0x4eb594ef // mla 15 [7 21]
+	WORD $0x4eb59531 // mla 17 [9 21]
+	WORD $0x4eb59573 // mla 19 [11 21]
+	FMOVD 136(R11), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2c56b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x4eb594ce // mla 14 [6 21]
+	WORD $0x4eb59510 // mla 16 [8 21]
+	WORD $0x4eb59552 // mla 18 [10 21]
+	WORD $0x4eb59594 // mla 20 [12 21]
+	ADD $256, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e35ddad // fmul 13 [13 21]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e35ddef // fmul 15 [15 21]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e35de31 // fmul 17 [17 21]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e35de73 // fmul 19 [19 21]
+	FMOVD 8(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e35ddce // fmul 14 [14 21]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e35de10 // fmul 16 [16 21]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e35de52 // fmul 18 [18 21]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e35de94 // fmul 20 [20 21]
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	FMOVD 260(R5), F0
+	FMOVD 552(R5), F1
+	FMOVD 844(R5), F2
+	FMOVD 1136(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 128(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f8002a5 // mla.lane0 5 [21 0]
+	WORD $0x6f8102a7 // mla.lane0 7 [21 1]
+	WORD $0x6f8202a9 // mla.lane0 9 [21 2]
+	WORD $0x6f8302ab // mla.lane0 11 [21 3]
+	FMOVD 136(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f8002a6 // mla.lane0 6 [21 0]
+	WORD $0x6f8102a8 // mla.lane0 8 [21 1]
+	WORD $0x6f8202aa // mla.lane0 10 [21 2]
+	WORD $0x6f8302ac // mla.lane0 12 [21 3]
+	FMOVD 128(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa002a5 // mla.lane1 5 [21 0]
+	WORD $0x6fa102a7 // mla.lane1 7 [21 1]
+	WORD $0x6fa202a9 // mla.lane1 9 [21 2]
+	WORD $0x6fa302ab // mla.lane1 11 [21 3]
+	FMOVD 136(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa002a6 // mla.lane1 6 [21 0]
+	WORD $0x6fa102a8 // mla.lane1 8 [21 1]
+	WORD $0x6fa202aa // mla.lane1 10 [21 2]
+	WORD $0x6fa302ac // mla.lane1 12 [21 3]
+	FMOVD 192(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f800aa5 // mla.lane2 5 [21 0]
+	WORD $0x6f810aa7 // mla.lane2 7 [21 1]
+	WORD $0x6f820aa9 // mla.lane2 9 [21 2]
+	WORD $0x6f830aab // mla.lane2 11 [21 3]
+	FMOVD 200(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f800aa6 // mla.lane2 6 [21 0]
+	WORD $0x6f810aa8 // mla.lane2 8 [21 1]
+	WORD $0x6f820aaa // mla.lane2 10 [21 2]
+	WORD $0x6f830aac // mla.lane2 12 [21 3]
+	FMOVD 192(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa00aa5 // mla.lane3 5 [21 0]
+	WORD $0x6fa10aa7 // mla.lane3 7 [21 1]
+	WORD $0x6fa20aa9 // mla.lane3 9 [21 2]
+	WORD $0x6fa30aab // mla.lane3 11 [21 3]
+	FMOVD 200(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa00aa6 // mla.lane3 6 [21 0]
+	WORD $0x6fa10aa8 // mla.lane3 8 [21 1]
+	WORD $0x6fa20aaa // mla.lane3 10 [21 2]
+	WORD $0x6fa30aac // mla.lane3 12 [21 3]
+	FMOVD 268(R5), F0
+	FMOVD 560(R5), F1
+	FMOVD 852(R5), F2
+	FMOVD 1144(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 256(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f8002a5 // mla.lane0 5 [21 0]
+	WORD $0x6f8102a7 // mla.lane0 7 [21 1]
+	WORD $0x6f8202a9 // mla.lane0 9 [21 2]
+	WORD $0x6f8302ab // mla.lane0 11 [21 3]
+	FMOVD 264(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f8002a6 // mla.lane0 6 [21 0]
+	WORD $0x6f8102a8 // mla.lane0 8 [21 1]
+	WORD $0x6f8202aa // mla.lane0 10 [21 2]
+	WORD $0x6f8302ac // mla.lane0 12 [21 3]
+	FMOVD 256(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa002a5 // mla.lane1 5 [21 0]
+	WORD $0x6fa102a7 // mla.lane1 7 [21 1]
+	WORD $0x6fa202a9 // mla.lane1 9 [21 2]
+	WORD $0x6fa302ab // mla.lane1 11 [21 3]
+	FMOVD 264(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa002a6 // mla.lane1 6 [21 0]
+	WORD $0x6fa102a8 // mla.lane1 8 [21 1]
+	WORD $0x6fa202aa // mla.lane1 10 [21 2]
+	WORD $0x6fa302ac // mla.lane1 12 [21 3]
+	FMOVD 320(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f800aa5 // mla.lane2 5 [21 0]
+	WORD $0x6f810aa7 // mla.lane2 7 [21 1]
+	WORD $0x6f820aa9 // mla.lane2 9 [21 2]
+	WORD $0x6f830aab // mla.lane2 11 [21 3]
+	FMOVD 328(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f800aa6 // mla.lane2 6 [21 0]
+	WORD $0x6f810aa8 // mla.lane2 8 [21 1]
+	WORD $0x6f820aaa // mla.lane2 10 [21 2]
+	WORD $0x6f830aac // mla.lane2 12 [21 3]
+	FMOVD 320(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa00aa5 // mla.lane3 5 [21 0]
+	WORD $0x6fa10aa7 // mla.lane3 7 [21 1]
+	WORD $0x6fa20aa9 // mla.lane3 9 [21 2]
+	WORD $0x6fa30aab // mla.lane3 11 [21 3]
+	FMOVD 328(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa00aa6 // mla.lane3 6 [21 0]
+	WORD $0x6fa10aa8 // mla.lane3 8 [21 1]
+	WORD $0x6fa20aaa // mla.lane3 10 [21 2]
+	WORD $0x6fa30aac // mla.lane3 12 [21 3]
+	FMOVD 276(R5), F0
+	FMOVD 568(R5), F1
+	FMOVD 860(R5), F2
+	FMOVD 1152(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 384(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f8002a5 // mla.lane0 5 [21 0]
+	WORD $0x6f8102a7 // mla.lane0 7 [21 1]
+	WORD $0x6f8202a9 // mla.lane0 9 [21 2]
+	WORD $0x6f8302ab // mla.lane0 11 [21 3]
+	FMOVD 392(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f8002a6 // mla.lane0 6 [21 0]
+	WORD $0x6f8102a8 // mla.lane0 8 [21 1]
+	WORD $0x6f8202aa // mla.lane0 10 [21 2]
+	WORD $0x6f8302ac // mla.lane0 12 [21 3]
+	FMOVD 384(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa002a5 // mla.lane1 5 [21 0]
+	WORD $0x6fa102a7 // mla.lane1 7 [21 1]
+	WORD $0x6fa202a9 // mla.lane1 9 [21 2]
+	WORD $0x6fa302ab // mla.lane1 11 [21 3]
+	FMOVD 392(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa002a6 // mla.lane1 6 [21 0]
+	WORD $0x6fa102a8 // mla.lane1 8 [21 1]
+	WORD $0x6fa202aa // mla.lane1 10 [21 2]
+	WORD $0x6fa302ac // mla.lane1 12 [21 3]
+	FMOVD 448(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f800aa5 // mla.lane2 5 [21 0]
+	WORD $0x6f810aa7 // mla.lane2 7 [21 1]
+	WORD $0x6f820aa9 // mla.lane2 9 [21 2]
+	WORD $0x6f830aab // mla.lane2 11 [21 3]
+	FMOVD 456(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f800aa6 // mla.lane2 6 [21 0]
+	WORD $0x6f810aa8 // mla.lane2 8 [21 1]
+	WORD $0x6f820aaa // mla.lane2 10 [21 2]
+	WORD $0x6f830aac // mla.lane2 12 [21 3]
+	FMOVD 448(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa00aa5 // mla.lane3 5 [21 0]
+	WORD $0x6fa10aa7 // mla.lane3 7 [21 1]
+	WORD $0x6fa20aa9 // mla.lane3 9 [21 2]
+	WORD $0x6fa30aab // mla.lane3 11 [21 3]
+	FMOVD 456(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa00aa6 // mla.lane3 6 [21 0]
+	WORD $0x6fa10aa8 // mla.lane3 8 [21 1]
+	WORD $0x6fa20aaa // mla.lane3 10 [21 2]
+	WORD $0x6fa30aac // mla.lane3 12 [21 3]
+	FMOVD 284(R5), F0
+	FMOVD 576(R5), F1
+	FMOVD 868(R5), F2
+	FMOVD 1160(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 512(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f8002a5 // mla.lane0 5 [21 0]
+	WORD $0x6f8102a7 // mla.lane0 7 [21 1]
+	WORD $0x6f8202a9 // mla.lane0 9 [21 2]
+	WORD $0x6f8302ab // mla.lane0 11 [21 3]
+	FMOVD 520(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f8002a6 // mla.lane0 6 [21 0]
+	WORD $0x6f8102a8 // mla.lane0 8 [21 1]
+	WORD $0x6f8202aa // mla.lane0 10 [21 2]
+	WORD $0x6f8302ac // mla.lane0 12 [21 3]
+	FMOVD 512(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa002a5 // mla.lane1 5 [21 0]
+	WORD $0x6fa102a7 // mla.lane1 7 [21 1]
+	WORD $0x6fa202a9 // mla.lane1 9 [21 2]
+	WORD $0x6fa302ab // mla.lane1 11 [21 3]
+	FMOVD 520(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa002a6 // mla.lane1 6 [21 0]
+	WORD $0x6fa102a8 // mla.lane1 8 [21 1]
+	WORD $0x6fa202aa // mla.lane1 10 [21 2]
+	WORD $0x6fa302ac // mla.lane1 12 [21 3]
+	FMOVD 576(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f800aa5 // mla.lane2 5 [21 0]
+	WORD $0x6f810aa7 // mla.lane2 7 [21 1]
+	WORD $0x6f820aa9 // mla.lane2 9 [21 2]
+	WORD $0x6f830aab // mla.lane2 11 [21 3]
+	FMOVD 584(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6f800aa6 // mla.lane2 6 [21 0]
+	WORD $0x6f810aa8 // mla.lane2 8 [21 1]
+	WORD $0x6f820aaa // mla.lane2 10 [21 2]
+	WORD $0x6f830aac // mla.lane2 12 [21 3]
+	FMOVD 576(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa00aa5 // mla.lane3 5 [21 0]
+	WORD $0x6fa10aa7 // mla.lane3 7 [21 1]
+	WORD $0x6fa20aa9 // mla.lane3 9 [21 2]
+	WORD $0x6fa30aab // mla.lane3 11 [21 3]
+	FMOVD 584(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2406b5 // ushr 21 [21]
+	WORD $0x6fa00aa6 // mla.lane3 6 [21 0]
+	WORD $0x6fa10aa8 // mla.lane3 8 [21 1]
+	WORD $0x6fa20aaa // mla.lane3 10 [21 2]
+	WORD $0x6fa30aac // mla.lane3 12 [21 3]
+	FMOVD 64(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4eb5ccad // fmls 13 [5 21]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4eb5ccef // fmls 15 [7 21]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4eb5cd31 // fmls 17 [9 21]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4eb5cd73 // fmls 19 [11 21]
+	FMOVD 72(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4eb5ccce // fmls 14 [6 21]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4eb5cd10 // fmls 16 [8 21]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4eb5cd52 // fmls 18 [10 21]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4eb5cd94 // fmls 20 [12 21]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F22
+	WORD $0x4f8011b6 // fmla.lane0 22 [13 0]
+	FMOVQ F22, 0(R14)
+	FMOVQ 16(R14), F22
+	WORD $0x4f8011d6 // fmla.lane0 22 [14 0]
+	FMOVQ F22, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F22
+	WORD $0x4f8111f6 // fmla.lane0 22 [15 1]
+	FMOVQ F22, 0(R14)
+	FMOVQ 16(R14), F22
+	WORD $0x4f811216 // fmla.lane0 22 [16 1]
+	FMOVQ F22, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F22
+	WORD $0x4f821236 // fmla.lane0 22 [17 2]
+	FMOVQ F22, 0(R14)
+	FMOVQ 16(R14), F22
+	WORD $0x4f821256 // fmla.lane0 22 [18 2]
+	FMOVQ F22, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F22
+	WORD $0x4f831276 // fmla.lane0 22 [19 3]
+	FMOVQ F22, 0(R14)
+	FMOVQ 16(R14), F22
+	WORD $0x4f831296 // fmla.lane0 22 [20 3]
+	FMOVQ F22, 16(R14)
+	ADD $2688, R4
+	ADD $2688, R6
+	ADD $2688, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ2Kx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -6866,7 +9183,66 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·quantizeQ2K(SB), NOSPLIT, $0-32
+TEXT ·widenQ2K(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $40, R3
+loop2:
+	FMOVQ 0(R1), F1
+	FMOVQ F1, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F1
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 0(R0)
+	FMOVQ 0(R1), F1
+	WORD $0x6f0e0421 // ushr 1 [1]
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 128(R0)
+	FMOVQ 0(R1), F1
+	WORD $0x6f0c0421 // ushr 1 [1]
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 256(R0)
+	FMOVQ 0(R1), F1
+	WORD $0x6f0a0421 // ushr 1 [1]
+	FMOVQ F1, 384(R0)
+	FMOVQ 128(R1), F1
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 512(R0)
+	FMOVQ 128(R1), F1
+	WORD $0x6f0e0421 // ushr 1 [1]
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 640(R0)
+	FMOVQ 128(R1), F1
+	WORD $0x6f0c0421 // ushr 1 [1]
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 768(R0)
+	FMOVQ 128(R1), F1
+	WORD $0x6f0a0421 // ushr 1 [1]
+	FMOVQ F1, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $128, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeQ3K(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -6930,9 +9306,6 @@ loop3:
 	ADD $64, R1
 	ADD $16, R6
 	WORD $0x4eb1b8c6 // addv 6 [6]
-	VMOV V6.H[0], R17
-	MOVH R17, 260(R7)
-	ADD $2, R7
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
@@ -6940,109 +9313,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenQ3K(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0x3030303, R17
-	VDUP R17, V0.S4
-	MOVD $0x4040404, R17
-	VDUP R17, V1.S4
-	MOVD $0x4040404, R17
-	VDUP R17, V2.S4
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $36, R3
-loop2:
-	FMOVQ 0(R1), F3
-	FMOVQ F3, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $8, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x4f0a5484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x4f095484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 128(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 256(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
-	FMOVQ 256(R1), F4
-	WORD $0x6f0f0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 384(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x6f0e0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 512(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x6f0d0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 640(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x6f0c0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 768(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
-	FMOVQ 256(R1), F4
-	WORD $0x6f0b0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $256, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productQ3Kx1(SB), NOSPLIT, $0-40
+TEXT ·productQ3Kx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -7786,7 +10057,364 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productQ3Kx4(SB), NOSPLIT, $0-40
+TEXT ·productQ3Kx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V4.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V5.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V6.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD R1, R8
+	FMOVQ F15, 0(R8)
+	FMOVQ F16, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F19, 0(R8)
+	FMOVQ F20, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F21, 0(R8)
+	FMOVQ F22, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
+	FMOVQ 576(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 64(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 68(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	FMOVQ 704(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 96(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 100(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	ADD $384, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e37ddef // fmul 15 [15 23]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e37de31 // fmul 17 [17 23]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e37de73 // fmul 19 [19 23]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e37deb5 // fmul 21 [21 23]
+	FMOVD 8(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e37de10 // fmul 16 [16 23]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e37de52 // fmul 18 [18 23]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e37de94 // fmul 20 [20 23]
+	WORD $0x4e21dad6 // scvtf 22 [22]
+	WORD $0x6e37ded6 // fmul 22 [22 23]
+	FMOVS 256(R5), F0
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8011f8 // fmla.lane0 24 [15 0]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f801218 // fmla.lane0 24 [16 0]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f811238 // fmla.lane0 24 [17 1]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f811258 // fmla.lane0 24 [18 1]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f821278 // fmla.lane0 24 [19 2]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f821298 // fmla.lane0 24 [20 2]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8312b8 // fmla.lane0 24 [21 3]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f8312d8 // fmla.lane0 24 [22 3]
+	FMOVQ F24, 16(R14)
+	ADD $3648, R4
+	ADD $3648, R6
+	ADD $3648, R7
+	ADD $1296, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ3Kx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -8035,7 +10663,109 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·quantizeQ3K(SB), NOSPLIT, $0-32
+TEXT ·widenQ3K(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V1.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $36, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 0(R0)
+	FMOVQ 0(R1), F3
+	WORD $0x6f0e0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f095484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 128(R0)
+	FMOVQ 0(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 256(R0)
+	FMOVQ 0(R1), F3
+	WORD $0x6f0a0463 // ushr 3 [3]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0f0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 384(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 512(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x6f0e0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0d0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 640(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 768(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x6f0a0463 // ushr 3 [3]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0b0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $256, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeQ4K(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -8073,7 +10803,7 @@ loop2:
 	FMOVS F4, 256(R0)
 	MOVD R0, R6
 	MOVD R0, R7
-	MOVD $16, R8
+	MOVD $8, R8
 loop3:
 	VMOVI $0, V6.B16
 	FMOVQ 0(R1), F7
@@ -8098,7 +10828,32 @@ loop3:
 	WORD $0x4e8294e6 // sdot 6 [7 2]
 	ADD $64, R1
 	ADD $16, R6
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
 	WORD $0x4eb1b8c6 // addv 6 [6]
+	VMOV V6.H[0], R17
+	MOVH R17, 260(R7)
+	ADD $2, R7
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
@@ -8106,62 +10861,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenQ4K(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $40, R3
-loop2:
-	FMOVQ 0(R1), F1
-	FMOVQ F1, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $8, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 0(R0)
-	FMOVQ 0(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 128(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 256(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 384(R0)
-	FMOVQ 256(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 512(R0)
-	FMOVQ 256(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 640(R0)
-	FMOVQ 384(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 768(R0)
-	FMOVQ 384(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $384, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productQ4Kx1(SB), NOSPLIT, $0-40
+TEXT ·productQ4Kx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -8881,7 +11581,424 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productQ4Kx4(SB), NOSPLIT, $0-40
+TEXT ·productQ4Kx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	MOVD R1, R8
+	FMOVQ F13, 0(R8)
+	FMOVQ F14, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F15, 0(R8)
+	FMOVQ F16, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F19, 0(R8)
+	FMOVQ F20, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 276(R12), F1
+	FMOVQ 552(R12), F2
+	FMOVQ 828(R12), F3
+	FMOVQ 640(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a5 // sdot.lane0 5 [21 0]
+	WORD $0x4f81e2a7 // sdot.lane0 7 [21 1]
+	WORD $0x4f82e2a9 // sdot.lane0 9 [21 2]
+	WORD $0x4f83e2ab // sdot.lane0 11 [21 3]
+	FMOVQ 656(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a6 // sdot.lane0 6 [21 0]
+	WORD $0x4f81e2a8 // sdot.lane0 8 [21 1]
+	WORD $0x4f82e2aa // sdot.lane0 10 [21 2]
+	WORD $0x4f83e2ac // sdot.lane0 12 [21 3]
+	FMOVQ 640(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0e2a5 // sdot.lane1 5 [21 0]
+	WORD $0x4fa1e2a7 // sdot.lane1 7 [21 1]
+	WORD $0x4fa2e2a9 // sdot.lane1 9 [21 2]
+	WORD $0x4fa3e2ab // sdot.lane1 11 [21 3]
+	FMOVQ 656(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0e2a6 // sdot.lane1 6 [21 0]
+	WORD $0x4fa1e2a8 // sdot.lane1 8 [21 1]
+	WORD $0x4fa2e2aa // sdot.lane1 10 [21 2]
+	WORD $0x4fa3e2ac // sdot.lane1 12 [21 3]
+	FMOVQ 768(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa5 // sdot.lane2 5 [21 0]
+	WORD $0x4f81eaa7 // sdot.lane2 7 [21 1]
+	WORD $0x4f82eaa9 // sdot.lane2 9 [21 2]
+	WORD $0x4f83eaab // sdot.lane2 11 [21 3]
+	FMOVQ 784(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa6 // sdot.lane2 6 [21 0]
+	WORD $0x4f81eaa8 // sdot.lane2 8 [21 1]
+	WORD $0x4f82eaaa // sdot.lane2 10 [21 2]
+	WORD $0x4f83eaac // sdot.lane2 12 [21 3]
+	FMOVQ 768(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa5 // sdot.lane3 5 [21 0]
+	WORD $0x4fa1eaa7 // sdot.lane3 7 [21 1]
+	WORD $0x4fa2eaa9 // sdot.lane3 9 [21 2]
+	WORD $0x4fa3eaab // sdot.lane3 11 [21 3]
+	FMOVQ 784(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa6 // sdot.lane3 6 [21 0]
+	WORD $0x4fa1eaa8 // sdot.lane3 8 [21 1]
+	WORD $0x4fa2eaaa // sdot.lane3 10 [21 2]
+	WORD $0x4fa3eaac // sdot.lane3 12 [21 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 568(R12), F2
+	FMOVQ 844(R12), F3
+	FMOVQ 896(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a5 // sdot.lane0 5 [21 0]
+	WORD $0x4f81e2a7 // sdot.lane0 7 [21 1]
+	WORD $0x4f82e2a9 // sdot.lane0 9 [21 2]
+	WORD $0x4f83e2ab // sdot.lane0 11 [21 3]
+	FMOVQ 912(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80e2a6 // sdot.lane0 6 [21 0]
+	WORD $0x4f81e2a8 // sdot.lane0 8 [21 1]
+	WORD $0x4f82e2aa // sdot.lane0 10 [21 2]
+	WORD $0x4f83e2ac // sdot.lane0 12 [21 3]
+	FMOVQ 896(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0e2a5 // sdot.lane1 5 [21 0]
+	WORD $0x4fa1e2a7 // sdot.lane1 7 [21 1]
+	WORD $0x4fa2e2a9 // sdot.lane1 9 [21 2]
+	WORD $0x4fa3e2ab // sdot.lane1 11 [21 3]
+	FMOVQ 912(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0e2a6 // sdot.lane1 6 [21 0]
+	WORD $0x4fa1e2a8 // sdot.lane1 8 [21 1]
+	WORD $0x4fa2e2aa // sdot.lane1 10 [21 2]
+	WORD $0x4fa3e2ac // sdot.lane1 12 [21 3]
+	FMOVQ 1024(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa5 // sdot.lane2 5 [21 0]
+	WORD $0x4f81eaa7 // sdot.lane2 7 [21 1]
+	WORD $0x4f82eaa9 // sdot.lane2 9 [21 2]
+	WORD $0x4f83eaab // sdot.lane2 11 [21 3]
+	FMOVQ 1040(R10), F21
+	WORD $0x4e241eb5 // and 21 [21 4]
+	WORD $0x4f80eaa6 // sdot.lane2 6 [21 0]
+	WORD $0x4f81eaa8 // sdot.lane2 8 [21 1]
+	WORD $0x4f82eaaa // sdot.lane2 10 [21 2]
+	WORD $0x4f83eaac // sdot.lane2 12 [21 3]
+	FMOVQ 1024(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa5 // sdot.lane3 5 [21 0]
+	WORD $0x4fa1eaa7 // sdot.lane3 7 [21 1]
+	WORD $0x4fa2eaa9 // sdot.lane3 9 [21 2]
+	WORD $0x4fa3eaab // sdot.lane3 11 [21 3]
+	FMOVQ 1040(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4fa0eaa6 // sdot.lane3 6 [21 0]
+	WORD $0x4fa1eaa8 // sdot.lane3 8 [21 1]
+	WORD $0x4fa2eaaa // sdot.lane3 10 [21 2]
+	WORD $0x4fa3eaac // sdot.lane3 12 [21 3]
+	FMOVS 128(R11), F21
+	WORD $0x0f08a6b5 // sxtl.8h 21 [21]
+	WORD $0x0f10a6b5 // sxtl.4s 21 [21]
+	WORD $0x4eb594ad // mla 13 [5 21]
+	WORD $0x4eb594ef // mla 15 [7 21]
+	WORD $0x4eb59531 // mla 17 [9 21]
+	WORD $0x4eb59573 // mla 19 [11 21]
+	FMOVS 132(R11), F21
+	WORD $0x0f08a6b5 // sxtl.8h 21 [21]
+	WORD $0x0f10a6b5 // sxtl.4s 21 [21]
+	WORD $0x4eb594ce // mla 14 [6 21]
+	WORD $0x4eb59510 // mla 16 [8 21]
+	WORD $0x4eb59552 // mla 18 [10 21]
+	WORD $0x4eb59594 // mla 20 [12 21]
+	ADD $512, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e35ddad // fmul 13 [13 21]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e35ddef // fmul 15 [15 21]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e35de31 // fmul 17 [17 21]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e35de73 // fmul 19 [19 21]
+	FMOVD 8(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e35ddce // fmul 14 [14 21]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e35de10 // fmul 16 [16 21]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e35de52 // fmul 18 [18 21]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e35de94 // fmul 20 [20 21]
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	FMOVD 260(R5), F0
+	FMOVD 536(R5), F1
+	FMOVD 812(R5), F2
+	FMOVD 1088(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 384(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6f8002a5 // mla.lane0 5 [21 0]
+	WORD $0x6f8102a7 // mla.lane0 7 [21 1]
+	WORD $0x6f8202a9 // mla.lane0 9 [21 2]
+	WORD $0x6f8302ab // mla.lane0 11 [21 3]
+	FMOVD 392(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6f8002a6 // mla.lane0 6 [21 0]
+	WORD $0x6f8102a8 // mla.lane0 8 [21 1]
+	WORD $0x6f8202aa // mla.lane0 10 [21 2]
+	WORD $0x6f8302ac // mla.lane0 12 [21 3]
+	FMOVD 384(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6fa002a5 // mla.lane1 5 [21 0]
+	WORD $0x6fa102a7 // mla.lane1 7 [21 1]
+	WORD $0x6fa202a9 // mla.lane1 9 [21 2]
+	WORD $0x6fa302ab // mla.lane1 11 [21 3]
+	FMOVD 392(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6fa002a6 // mla.lane1 6 [21 0]
+	WORD $0x6fa102a8 // mla.lane1 8 [21 1]
+	WORD $0x6fa202aa // mla.lane1 10 [21 2]
+	WORD $0x6fa302ac // mla.lane1 12 [21 3]
+	FMOVD 448(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6f800aa5 // mla.lane2 5 [21 0]
+	WORD $0x6f810aa7 // mla.lane2 7 [21 1]
+	WORD $0x6f820aa9 // mla.lane2 9 [21 2]
+	WORD $0x6f830aab // mla.lane2 11 [21 3]
+	FMOVD 456(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6f800aa6 // mla.lane2 6 [21 0]
+	WORD $0x6f810aa8 // mla.lane2 8 [21 1]
+	WORD $0x6f820aaa // mla.lane2 10 [21 2]
+	WORD $0x6f830aac // mla.lane2 12 [21 3]
+	FMOVD 448(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6fa00aa5 // mla.lane3 5 [21 0]
+	WORD $0x6fa10aa7 // mla.lane3 7 [21 1]
+	WORD $0x6fa20aa9 // mla.lane3 9 [21 2]
+	WORD $0x6fa30aab // mla.lane3 11 [21 3]
+	FMOVD 456(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6fa00aa6 // mla.lane3 6 [21 0]
+	WORD $0x6fa10aa8 // mla.lane3 8 [21 1]
+	WORD $0x6fa20aaa // mla.lane3 10 [21 2]
+	WORD $0x6fa30aac // mla.lane3 12 [21 3]
+	FMOVD 268(R5), F0
+	FMOVD 544(R5), F1
+	FMOVD 820(R5), F2
+	FMOVD 1096(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 512(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6f8002a5 // mla.lane0 5 [21 0]
+	WORD $0x6f8102a7 // mla.lane0 7 [21 1]
+	WORD $0x6f8202a9 // mla.lane0 9 [21 2]
+	WORD $0x6f8302ab // mla.lane0 11 [21 3]
+	FMOVD 520(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6f8002a6 // mla.lane0 6 [21 0]
+	WORD $0x6f8102a8 // mla.lane0 8 [21 1]
+	WORD $0x6f8202aa // mla.lane0 10 [21 2]
+	WORD $0x6f8302ac // mla.lane0 12 [21 3]
+	FMOVD 512(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6fa002a5 // mla.lane1 5 [21 0]
+	WORD $0x6fa102a7 // mla.lane1 7 [21 1]
+	WORD $0x6fa202a9 // mla.lane1 9 [21 2]
+	WORD $0x6fa302ab // mla.lane1 11 [21 3]
+	FMOVD 520(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6fa002a6 // mla.lane1 6 [21 0]
+	WORD $0x6fa102a8 // mla.lane1 8 [21 1]
+	WORD $0x6fa202aa // mla.lane1 10 [21 2]
+	WORD $0x6fa302ac // mla.lane1 12 [21 3]
+	FMOVD 576(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6f800aa5 // mla.lane2 5 [21 0]
+	WORD $0x6f810aa7 // mla.lane2 7 [21 1]
+	WORD $0x6f820aa9 // mla.lane2 9 [21 2]
+	WORD $0x6f830aab // mla.lane2 11 [21 3]
+	FMOVD 584(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f3856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6f800aa6 // mla.lane2 6 [21 0]
+	WORD $0x6f810aa8 // mla.lane2 8 [21 1]
+	WORD $0x6f820aaa // mla.lane2 10 [21 2]
+	WORD $0x6f830aac // mla.lane2 12 [21 3]
+	FMOVD 576(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6fa00aa5 // mla.lane3 5 [21 0]
+	WORD $0x6fa10aa7 // mla.lane3 7 [21 1]
+	WORD $0x6fa20aa9 // mla.lane3 9 [21 2]
+	WORD $0x6fa30aab // mla.lane3 11 [21 3]
+	FMOVD 584(R6), F21
+	WORD $0x2f08a6b5 // uxtl.8h 21 [21]
+	WORD $0x4f2856b5 // shl 21 [21]
+	WORD $0x6f2806b5 // ushr 21 [21]
+	WORD $0x6fa00aa6 // mla.lane3 6 [21 0]
+	WORD $0x6fa10aa8 // mla.lane3 8 [21 1]
+	WORD $0x6fa20aaa // mla.lane3 10 [21 2]
+	WORD $0x6fa30aac // mla.lane3 12 [21 3]
+	FMOVD 64(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4eb5ccad // fmls 13 [5 21]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4eb5ccef // fmls 15 [7 21]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4eb5cd31 // fmls 17 [9 21]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4eb5cd73 // fmls 19 [11 21]
+	FMOVD 72(R6), F21
+	WORD $0x0e217ab5 // fcvtl 21 [21]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4eb5ccce // fmls 14 [6 21]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4eb5cd10 // fmls 16 [8 21]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4eb5cd52 // fmls 18 [10 21]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4eb5cd94 // fmls 20 [12 21]
+	FMOVS 256(R5), F0
+	FMOVS 532(R5), F1
+	FMOVS 808(R5), F2
+	FMOVS 1084(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F22
+	WORD $0x4f8011b6 // fmla.lane0 22 [13 0]
+	FMOVQ F22, 0(R14)
+	FMOVQ 16(R14), F22
+	WORD $0x4f8011d6 // fmla.lane0 22 [14 0]
+	FMOVQ F22, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F22
+	WORD $0x4f8111f6 // fmla.lane0 22 [15 1]
+	FMOVQ F22, 0(R14)
+	FMOVQ 16(R14), F22
+	WORD $0x4f811216 // fmla.lane0 22 [16 1]
+	FMOVQ F22, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F22
+	WORD $0x4f821236 // fmla.lane0 22 [17 2]
+	FMOVQ F22, 0(R14)
+	FMOVQ 16(R14), F22
+	WORD $0x4f821256 // fmla.lane0 22 [18 2]
+	FMOVQ F22, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F22
+	WORD $0x4f831276 // fmla.lane0 22 [19 3]
+	FMOVQ F22, 0(R14)
+	FMOVQ 16(R14), F22
+	WORD $0x4f831296 // fmla.lane0 22 [20 3]
+	FMOVQ F22, 16(R14)
+	ADD $4736, R4
+	ADD $4736, R6
+	ADD $4736, R7
+	ADD $1104, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ4Kx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -9280,7 +12397,62 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·quantizeQ4K(SB), NOSPLIT, $0-32
+TEXT ·widenQ4K(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $40, R3
+loop2:
+	FMOVQ 0(R1), F1
+	FMOVQ F1, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F1
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 0(R0)
+	FMOVQ 0(R1), F1
+	WORD $0x6f0c0421 // ushr 1 [1]
+	FMOVQ F1, 128(R0)
+	FMOVQ 128(R1), F1
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 256(R0)
+	FMOVQ 128(R1), F1
+	WORD $0x6f0c0421 // ushr 1 [1]
+	FMOVQ F1, 384(R0)
+	FMOVQ 256(R1), F1
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 512(R0)
+	FMOVQ 256(R1), F1
+	WORD $0x6f0c0421 // ushr 1 [1]
+	FMOVQ F1, 640(R0)
+	FMOVQ 384(R1), F1
+	WORD $0x4e201c21 // and 1 [1 0]
+	FMOVQ F1, 768(R0)
+	FMOVQ 384(R1), F1
+	WORD $0x6f0c0421 // ushr 1 [1]
+	FMOVQ F1, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeQ5K(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -9376,95 +12548,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenQ5K(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD $0x10101010, R17
-	VDUP R17, V1.S4
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $40, R3
-loop2:
-	FMOVQ 0(R1), F2
-	FMOVQ F2, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $8, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	FMOVQ 512(R1), F3
-	WORD $0x4f0c5463 // shl 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	FMOVQ 512(R1), F3
-	WORD $0x4f0b5463 // shl 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	FMOVQ 512(R1), F3
-	WORD $0x4f0a5463 // shl 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	FMOVQ 512(R1), F3
-	WORD $0x4f095463 // shl 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	FMOVQ 512(R1), F3
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	FMOVQ 512(R1), F3
-	WORD $0x6f0f0463 // ushr 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	FMOVQ 512(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	FMOVQ 512(R1), F3
-	WORD $0x6f0d0463 // ushr 3 [3]
-	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $512, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productQ5Kx1(SB), NOSPLIT, $0-40
+TEXT ·productQ5Kx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -10434,7 +13518,488 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productQ5Kx4(SB), NOSPLIT, $0-40
+TEXT ·productQ5Kx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V5.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD R1, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F20, 0(R8)
+	FMOVQ F21, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 276(R12), F1
+	FMOVQ 552(R12), F2
+	FMOVQ 828(R12), F3
+	FMOVQ 640(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 1152(R10), F23
+	WORD $0x4f0c56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 656(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 1168(R10), F23
+	WORD $0x4f0c56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 640(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 1152(R10), F23
+	WORD $0x4f0b56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 656(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 1168(R10), F23
+	WORD $0x4f0b56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 768(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 1152(R10), F23
+	WORD $0x4f0a56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 784(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 1168(R10), F23
+	WORD $0x4f0a56f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 768(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 1152(R10), F23
+	WORD $0x4f0956f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 784(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 1168(R10), F23
+	WORD $0x4f0956f7 // shl 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 568(R12), F2
+	FMOVQ 844(R12), F3
+	FMOVQ 896(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 1152(R10), F23
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 912(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 1168(R10), F23
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 896(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 1152(R10), F23
+	WORD $0x6f0f06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 912(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 1168(R10), F23
+	WORD $0x6f0f06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 1024(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 1152(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 1040(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	FMOVQ 1168(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 1024(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 1152(R10), F23
+	WORD $0x6f0d06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 1040(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	FMOVQ 1168(R10), F23
+	WORD $0x6f0d06f7 // ushr 23 [23]
+	WORD $0x4e251ef7 // and 23 [23 5]
+	WORD $0x4eb71ed6 // orr 22 [22 23]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVS 128(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ce // mla 14 [6 22]
+	WORD $0x4eb69510 // mla 16 [8 22]
+	WORD $0x4eb69552 // mla 18 [10 22]
+	WORD $0x4eb69594 // mla 20 [12 22]
+	FMOVS 132(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ef // mla 15 [7 22]
+	WORD $0x4eb69531 // mla 17 [9 22]
+	WORD $0x4eb69573 // mla 19 [11 22]
+	WORD $0x4eb695b5 // mla 21 [13 22]
+	ADD $640, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e36ddce // fmul 14 [14 22]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e36de10 // fmul 16 [16 22]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e36de52 // fmul 18 [18 22]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e36ddef // fmul 15 [15 22]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e36de31 // fmul 17 [17 22]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e36de73 // fmul 19 [19 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e36deb5 // fmul 21 [21 22]
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVD 260(R5), F0
+	FMOVD 536(R5), F1
+	FMOVD 812(R5), F2
+	FMOVD 1088(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 384(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f3856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6f8002c6 // mla.lane0 6 [22 0]
+	WORD $0x6f8102c8 // mla.lane0 8 [22 1]
+	WORD $0x6f8202ca // mla.lane0 10 [22 2]
+	WORD $0x6f8302cc // mla.lane0 12 [22 3]
+	FMOVD 392(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f3856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6f8002c7 // mla.lane0 7 [22 0]
+	WORD $0x6f8102c9 // mla.lane0 9 [22 1]
+	WORD $0x6f8202cb // mla.lane0 11 [22 2]
+	WORD $0x6f8302cd // mla.lane0 13 [22 3]
+	FMOVD 384(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f2856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6fa002c6 // mla.lane1 6 [22 0]
+	WORD $0x6fa102c8 // mla.lane1 8 [22 1]
+	WORD $0x6fa202ca // mla.lane1 10 [22 2]
+	WORD $0x6fa302cc // mla.lane1 12 [22 3]
+	FMOVD 392(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f2856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6fa002c7 // mla.lane1 7 [22 0]
+	WORD $0x6fa102c9 // mla.lane1 9 [22 1]
+	WORD $0x6fa202cb // mla.lane1 11 [22 2]
+	WORD $0x6fa302cd // mla.lane1 13 [22 3]
+	FMOVD 448(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f3856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6f800ac6 // mla.lane2 6 [22 0]
+	WORD $0x6f810ac8 // mla.lane2 8 [22 1]
+	WORD $0x6f820aca // mla.lane2 10 [22 2]
+	WORD $0x6f830acc // mla.lane2 12 [22 3]
+	FMOVD 456(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f3856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6f800ac7 // mla.lane2 7 [22 0]
+	WORD $0x6f810ac9 // mla.lane2 9 [22 1]
+	WORD $0x6f820acb // mla.lane2 11 [22 2]
+	WORD $0x6f830acd // mla.lane2 13 [22 3]
+	FMOVD 448(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f2856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6fa00ac6 // mla.lane3 6 [22 0]
+	WORD $0x6fa10ac8 // mla.lane3 8 [22 1]
+	WORD $0x6fa20aca // mla.lane3 10 [22 2]
+	WORD $0x6fa30acc // mla.lane3 12 [22 3]
+	FMOVD 456(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f2856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6fa00ac7 // mla.lane3 7 [22 0]
+	WORD $0x6fa10ac9 // mla.lane3 9 [22 1]
+	WORD $0x6fa20acb // mla.lane3 11 [22 2]
+	WORD $0x6fa30acd // mla.lane3 13 [22 3]
+	FMOVD 268(R5), F0
+	FMOVD 544(R5), F1
+	FMOVD 820(R5), F2
+	FMOVD 1096(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 512(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f3856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6f8002c6 // mla.lane0 6 [22 0]
+	WORD $0x6f8102c8 // mla.lane0 8 [22 1]
+	WORD $0x6f8202ca // mla.lane0 10 [22 2]
+	WORD $0x6f8302cc // mla.lane0 12 [22 3]
+	FMOVD 520(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f3856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6f8002c7 // mla.lane0 7 [22 0]
+	WORD $0x6f8102c9 // mla.lane0 9 [22 1]
+	WORD $0x6f8202cb // mla.lane0 11 [22 2]
+	WORD $0x6f8302cd // mla.lane0 13 [22 3]
+	FMOVD 512(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f2856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6fa002c6 // mla.lane1 6 [22 0]
+	WORD $0x6fa102c8 // mla.lane1 8 [22 1]
+	WORD $0x6fa202ca // mla.lane1 10 [22 2]
+	WORD $0x6fa302cc // mla.lane1 12 [22 3]
+	FMOVD 520(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f2856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6fa002c7 // mla.lane1 7 [22 0]
+	WORD $0x6fa102c9 // mla.lane1 9 [22 1]
+	WORD $0x6fa202cb // mla.lane1 11 [22 2]
+	WORD $0x6fa302cd // mla.lane1 13 [22 3]
+	FMOVD 576(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f3856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6f800ac6 // mla.lane2 6 [22 0]
+	WORD $0x6f810ac8 // mla.lane2 8 [22 1]
+	WORD $0x6f820aca // mla.lane2 10 [22 2]
+	WORD $0x6f830acc // mla.lane2 12 [22 3]
+	FMOVD 584(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f3856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6f800ac7 // mla.lane2 7 [22 0]
+	WORD $0x6f810ac9 // mla.lane2 9 [22 1]
+	WORD $0x6f820acb // mla.lane2 11 [22 2]
+	WORD $0x6f830acd // mla.lane2 13 [22 3]
+	FMOVD 576(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f2856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6fa00ac6 // mla.lane3 6 [22 0]
+	WORD $0x6fa10ac8 // mla.lane3 8 [22 1]
+	WORD $0x6fa20aca // mla.lane3 10 [22 2]
+	WORD $0x6fa30acc // mla.lane3 12 [22 3]
+	FMOVD 584(R6), F22
+	WORD $0x2f08a6d6 // uxtl.8h 22 [22]
+	WORD $0x4f2856d6 // shl 22 [22]
+	WORD $0x6f2806d6 // ushr 22 [22]
+	WORD $0x6fa00ac7 // mla.lane3 7 [22 0]
+	WORD $0x6fa10ac9 // mla.lane3 9 [22 1]
+	WORD $0x6fa20acb // mla.lane3 11 [22 2]
+	WORD $0x6fa30acd // mla.lane3 13 [22 3]
+	FMOVD 64(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4eb6ccce // fmls 14 [6 22]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4eb6cd10 // fmls 16 [8 22]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4eb6cd52 // fmls 18 [10 22]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4eb6cd94 // fmls 20 [12 22]
+	FMOVD 72(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4eb6ccef // fmls 15 [7 22]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4eb6cd31 // fmls 17 [9 22]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4eb6cd73 // fmls 19 [11 22]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x4eb6cdb5 // fmls 21 [13 22]
+	FMOVS 256(R5), F0
+	FMOVS 532(R5), F1
+	FMOVS 808(R5), F2
+	FMOVS 1084(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f8011d7 // fmla.lane0 23 [14 0]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8011f7 // fmla.lane0 23 [15 0]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f811217 // fmla.lane0 23 [16 1]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f811237 // fmla.lane0 23 [17 1]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f821257 // fmla.lane0 23 [18 2]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f821277 // fmla.lane0 23 [19 2]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f831297 // fmla.lane0 23 [20 3]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8312b7 // fmla.lane0 23 [21 3]
+	FMOVQ F23, 16(R14)
+	ADD $5760, R4
+	ADD $5760, R6
+	ADD $5760, R7
+	ADD $1104, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ5Kx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -10833,7 +14398,95 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·quantizeQ5K(SB), NOSPLIT, $0-32
+TEXT ·widenQ5K(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V1.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $40, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0c5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0b5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 128(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0a5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 256(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	FMOVQ 512(R1), F3
+	WORD $0x4f095463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 384(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 512(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0f0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 640(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0e0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 768(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0d0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c42 // orr 2 [2 3]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $512, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeQ6K(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -10871,7 +14524,7 @@ loop2:
 	FMOVS F4, 256(R0)
 	MOVD R0, R6
 	MOVD R0, R7
-	MOVD $8, R8
+	MOVD $16, R8
 loop3:
 	VMOVI $0, V6.B16
 	FMOVQ 0(R1), F7
@@ -10896,32 +14549,7 @@ loop3:
 	WORD $0x4e8294e6 // sdot 6 [7 2]
 	ADD $64, R1
 	ADD $16, R6
-	FMOVQ 0(R1), F7
-	WORD $0x6e25dce7 // fmul 7 [7 5]
-	WORD $0x4e21a8e7 // fcvtns 7 [7]
-	FMOVQ 16(R1), F8
-	WORD $0x6e25dd08 // fmul 8 [8 5]
-	WORD $0x4e21a908 // fcvtns 8 [8]
-	FMOVQ 32(R1), F9
-	WORD $0x6e25dd29 // fmul 9 [9 5]
-	WORD $0x4e21a929 // fcvtns 9 [9]
-	FMOVQ 48(R1), F10
-	WORD $0x6e25dd4a // fmul 10 [10 5]
-	WORD $0x4e21a94a // fcvtns 10 [10]
-	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
-	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
-	WORD $0x0e614929 // sqxtn.4h 9 [9]
-	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
-	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
-	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
-	FMOVQ F7, 0(R6)
-	WORD $0x4e8294e6 // sdot 6 [7 2]
-	ADD $64, R1
-	ADD $16, R6
 	WORD $0x4eb1b8c6 // addv 6 [6]
-	VMOV V6.H[0], R17
-	MOVH R17, 260(R7)
-	ADD $2, R7
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
@@ -10929,104 +14557,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenQ6K(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD $0x30303030, R17
-	VDUP R17, V1.S4
-	MOVD $0x20202020, R17
-	VDUP R17, V2.S4
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $36, R3
-loop2:
-	FMOVQ 0(R1), F3
-	FMOVQ F3, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $8, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 512(R1), F4
-	WORD $0x4f0c5484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	FMOVQ 512(R1), F4
-	WORD $0x4f0a5484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 128(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 512(R1), F4
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 256(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	FMOVQ 512(R1), F4
-	WORD $0x6f0e0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 384(R0)
-	FMOVQ 256(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 640(R1), F4
-	WORD $0x4f0c5484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 512(R0)
-	FMOVQ 256(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	FMOVQ 640(R1), F4
-	WORD $0x4f0a5484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 640(R0)
-	FMOVQ 384(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 640(R1), F4
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 768(R0)
-	FMOVQ 384(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	FMOVQ 640(R1), F4
-	WORD $0x6f0e0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $640, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productQ6Kx1(SB), NOSPLIT, $0-40
+TEXT ·productQ6Kx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -11730,7 +15261,354 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productQ6Kx4(SB), NOSPLIT, $0-40
+TEXT ·productQ6Kx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $0x30303030, R17
+	VDUP R17, V5.S4
+	MOVD $0x20202020, R17
+	VDUP R17, V6.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD R1, R8
+	FMOVQ F15, 0(R8)
+	FMOVQ F16, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F19, 0(R8)
+	FMOVQ F20, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F21, 0(R8)
+	FMOVQ F22, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
+	FMOVQ 576(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 1088(R10), F24
+	WORD $0x4f0c5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 1104(R10), F24
+	WORD $0x4f0c5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 1088(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 1104(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 1088(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 1104(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 1088(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 1104(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 64(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 68(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	FMOVQ 832(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 1216(R10), F24
+	WORD $0x4f0c5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 848(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 1232(R10), F24
+	WORD $0x4f0c5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 832(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 1216(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 848(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 1232(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 960(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 1216(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 976(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 1232(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 960(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 1216(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 976(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	FMOVQ 1232(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x6e2686f7 // sub.16b 23 [23 6]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 96(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 100(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	ADD $768, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e37ddef // fmul 15 [15 23]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e37de31 // fmul 17 [17 23]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e37de73 // fmul 19 [19 23]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e37deb5 // fmul 21 [21 23]
+	FMOVD 8(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e37de10 // fmul 16 [16 23]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e37de52 // fmul 18 [18 23]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e37de94 // fmul 20 [20 23]
+	WORD $0x4e21dad6 // scvtf 22 [22]
+	WORD $0x6e37ded6 // fmul 22 [22 23]
+	FMOVS 256(R5), F0
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8011f8 // fmla.lane0 24 [15 0]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f801218 // fmla.lane0 24 [16 0]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f811238 // fmla.lane0 24 [17 1]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f811258 // fmla.lane0 24 [18 1]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f821278 // fmla.lane0 24 [19 2]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f821298 // fmla.lane0 24 [20 2]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8312b8 // fmla.lane0 24 [21 3]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f8312d8 // fmla.lane0 24 [22 3]
+	FMOVQ F24, 16(R14)
+	ADD $6720, R4
+	ADD $6720, R6
+	ADD $6720, R7
+	ADD $1296, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ6Kx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -11979,7 +15857,104 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·quantizeQ6K(SB), NOSPLIT, $0-32
+TEXT ·widenQ6K(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x30303030, R17
+	VDUP R17, V1.S4
+	MOVD $0x20202020, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $36, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 512(R1), F4
+	WORD $0x4f0c5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 0(R0)
+	FMOVQ 0(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	FMOVQ 512(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 128(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 512(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 256(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	FMOVQ 512(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 384(R0)
+	FMOVQ 256(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 640(R1), F4
+	WORD $0x4f0c5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 512(R0)
+	FMOVQ 256(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	FMOVQ 640(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 640(R0)
+	FMOVQ 384(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 640(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 768(R0)
+	FMOVQ 384(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	FMOVQ 640(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x6e228463 // sub.16b 3 [3 2]
+	FMOVQ F3, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $640, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeIQ4NL(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -11993,7 +15968,7 @@ TEXT ·quantizeQ6K(SB), NOSPLIT, $0-32
 loop1:
 	WORD $0x4ea01c03 // orr 3 [0 0]
 	MOVD R1, R4
-	MOVD $16, R5
+	MOVD $2, R5
 loop2:
 	FMOVQ 0(R4), F7
 	WORD $0x4ea0f8e7 // fabs 7 [7]
@@ -12014,12 +15989,34 @@ loop2:
 	VDUP V3.S[0], V3.S4
 	WORD $0x6e21fc64 // fdiv 4 [3 1]
 	WORD $0x6e23fc25 // fdiv 5 [1 3]
-	FMOVS F4, 256(R0)
+	FMOVS F4, 32(R0)
 	MOVD R0, R6
 	MOVD R0, R7
-	MOVD $16, R8
+	MOVD $1, R8
 loop3:
 	VMOVI $0, V6.B16
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
 	FMOVQ 0(R1), F7
 	WORD $0x6e25dce7 // fmul 7 [7 5]
 	WORD $0x4e21a8e7 // fcvtns 7 [7]
@@ -12050,78 +16047,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenIQ4NL(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD $0xbfad9881, R17
-	VMOV R17, V1.S[0]
-	MOVD $0xf6eaddcf, R17
-	VMOV R17, V1.S[1]
-	MOVD $0x26190d01, R17
-	VMOV R17, V1.S[2]
-	MOVD $0x71594535, R17
-	VMOV R17, V1.S[3]
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $4, R3
-loop2:
-	FMOVQ 0(R1), F2
-	FMOVQ F2, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $1, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $384, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productIQ4NLx1(SB), NOSPLIT, $0-40
+TEXT ·productIQ4NLx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -12482,7 +16408,224 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·productIQ4NLx4(SB), NOSPLIT, $0-40
+TEXT ·productIQ4NLx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $0xbfad9881, R17
+	VMOV R17, V5.S[0]
+	MOVD $0xf6eaddcf, R17
+	VMOV R17, V5.S[1]
+	MOVD $0x26190d01, R17
+	VMOV R17, V5.S[2]
+	MOVD $0x71594535, R17
+	VMOV R17, V5.S[3]
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	FMOVQ 64(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 192(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 208(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 192(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 208(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	FMOVQ 320(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 336(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 320(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 336(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 448(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 464(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 448(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 464(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccce // fmla 14 [6 23]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd10 // fmla 16 [8 23]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd52 // fmla 18 [10 23]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cd94 // fmla 20 [12 23]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccef // fmla 15 [7 23]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd31 // fmla 17 [9 23]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd73 // fmla 19 [11 23]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cdb5 // fmla 21 [13 23]
+	ADD $576, R4
+	ADD $576, R6
+	ADD $576, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F20, 0(R9)
+	FMOVQ F21, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideIQ4NLx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -12657,7 +16800,78 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·quantizeIQ4NL(SB), NOSPLIT, $0-32
+TEXT ·widenIQ4NL(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0xbfad9881, R17
+	VMOV R17, V1.S[0]
+	MOVD $0xf6eaddcf, R17
+	VMOV R17, V1.S[1]
+	MOVD $0x26190d01, R17
+	VMOV R17, V1.S[2]
+	MOVD $0x71594535, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 128(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 256(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 384(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 512(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 640(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 768(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeIQ4XS(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -12671,7 +16885,7 @@ TEXT ·quantizeIQ4NL(SB), NOSPLIT, $0-32
 loop1:
 	WORD $0x4ea01c03 // orr 3 [0 0]
 	MOVD R1, R4
-	MOVD $2, R5
+	MOVD $16, R5
 loop2:
 	FMOVQ 0(R4), F7
 	WORD $0x4ea0f8e7 // fabs 7 [7]
@@ -12692,10 +16906,10 @@ loop2:
 	VDUP V3.S[0], V3.S4
 	WORD $0x6e21fc64 // fdiv 4 [3 1]
 	WORD $0x6e23fc25 // fdiv 5 [1 3]
-	FMOVS F4, 32(R0)
+	FMOVS F4, 256(R0)
 	MOVD R0, R6
 	MOVD R0, R7
-	MOVD $1, R8
+	MOVD $8, R8
 loop3:
 	VMOVI $0, V6.B16
 	FMOVQ 0(R1), F7
@@ -12750,78 +16964,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenIQ4XS(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD $0xbfad9881, R17
-	VMOV R17, V1.S[0]
-	MOVD $0xf6eaddcf, R17
-	VMOV R17, V1.S[1]
-	MOVD $0x26190d01, R17
-	VMOV R17, V1.S[2]
-	MOVD $0x71594535, R17
-	VMOV R17, V1.S[3]
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $20, R3
-loop2:
-	FMOVQ 0(R1), F2
-	FMOVQ F2, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $8, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $384, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productIQ4XSx1(SB), NOSPLIT, $0-40
+TEXT ·productIQ4XSx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -13249,7 +17392,276 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productIQ4XSx4(SB), NOSPLIT, $0-40
+TEXT ·productIQ4XSx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $0xbfad9881, R17
+	VMOV R17, V5.S[0]
+	MOVD $0xf6eaddcf, R17
+	VMOV R17, V5.S[1]
+	MOVD $0x26190d01, R17
+	VMOV R17, V5.S[2]
+	MOVD $0x71594535, R17
+	VMOV R17, V5.S[3]
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD R1, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F20, 0(R8)
+	FMOVQ F21, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	FMOVQ 320(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 320(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	FMOVQ 576(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 592(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 576(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 592(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 704(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 720(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 704(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 720(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVS 64(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ce // mla 14 [6 22]
+	WORD $0x4eb69510 // mla 16 [8 22]
+	WORD $0x4eb69552 // mla 18 [10 22]
+	WORD $0x4eb69594 // mla 20 [12 22]
+	FMOVS 68(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ef // mla 15 [7 22]
+	WORD $0x4eb69531 // mla 17 [9 22]
+	WORD $0x4eb69573 // mla 19 [11 22]
+	WORD $0x4eb695b5 // mla 21 [13 22]
+	ADD $512, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e36ddce // fmul 14 [14 22]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e36de10 // fmul 16 [16 22]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e36de52 // fmul 18 [18 22]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e36ddef // fmul 15 [15 22]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e36de31 // fmul 17 [17 22]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e36de73 // fmul 19 [19 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e36deb5 // fmul 21 [21 22]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f8011d7 // fmla.lane0 23 [14 0]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8011f7 // fmla.lane0 23 [15 0]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f811217 // fmla.lane0 23 [16 1]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f811237 // fmla.lane0 23 [17 1]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f821257 // fmla.lane0 23 [18 2]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f821277 // fmla.lane0 23 [19 2]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f831297 // fmla.lane0 23 [20 3]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8312b7 // fmla.lane0 23 [21 3]
+	FMOVQ F23, 16(R14)
+	ADD $4416, R4
+	ADD $4416, R6
+	ADD $4416, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideIQ4XSx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -13476,7 +17888,78 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·quantizeIQ4XS(SB), NOSPLIT, $0-32
+TEXT ·widenIQ4XS(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0xbfad9881, R17
+	VMOV R17, V1.S[0]
+	MOVD $0xf6eaddcf, R17
+	VMOV R17, V1.S[1]
+	MOVD $0x26190d01, R17
+	VMOV R17, V1.S[2]
+	MOVD $0x71594535, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 128(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 256(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 384(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 512(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 640(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 768(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeIQ3XXS(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -13569,78 +18052,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenIQ3XXS(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD $0x1c140c04, R17
-	VMOV R17, V1.S[0]
-	MOVD $0x3e342c24, R17
-	VMOV R17, V1.S[1]
-	MOVD $0xe4ecf4fc, R17
-	VMOV R17, V1.S[2]
-	MOVD $0xc2ccd4dc, R17
-	VMOV R17, V1.S[3]
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $20, R3
-loop2:
-	FMOVQ 0(R1), F2
-	FMOVQ F2, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $8, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $384, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productIQ3XXSx1(SB), NOSPLIT, $0-40
+TEXT ·productIQ3XXSx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -14078,7 +18490,280 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productIQ3XXSx4(SB), NOSPLIT, $0-40
+TEXT ·productIQ3XXSx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $0x1c140c04, R17
+	VMOV R17, V5.S[0]
+	MOVD $0x3e342c24, R17
+	VMOV R17, V5.S[1]
+	MOVD $0xe4ecf4fc, R17
+	VMOV R17, V5.S[2]
+	MOVD $0xc2ccd4dc, R17
+	VMOV R17, V5.S[3]
+	MOVD $0x3e800000, R17
+	VDUP R17, V24.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD R1, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F20, 0(R8)
+	FMOVQ F21, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	FMOVQ 320(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 320(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	FMOVQ 576(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 592(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 576(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 592(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 704(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 720(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 704(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 720(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVS 64(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ce // mla 14 [6 22]
+	WORD $0x4eb69510 // mla 16 [8 22]
+	WORD $0x4eb69552 // mla 18 [10 22]
+	WORD $0x4eb69594 // mla 20 [12 22]
+	FMOVS 68(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ef // mla 15 [7 22]
+	WORD $0x4eb69531 // mla 17 [9 22]
+	WORD $0x4eb69573 // mla 19 [11 22]
+	WORD $0x4eb695b5 // mla 21 [13 22]
+	ADD $512, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x6e38ded6 // fmul 22 [22 24]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e36ddce // fmul 14 [14 22]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e36de10 // fmul 16 [16 22]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e36de52 // fmul 18 [18 22]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x6e38ded6 // fmul 22 [22 24]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e36ddef // fmul 15 [15 22]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e36de31 // fmul 17 [17 22]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e36de73 // fmul 19 [19 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e36deb5 // fmul 21 [21 22]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f8011d7 // fmla.lane0 23 [14 0]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8011f7 // fmla.lane0 23 [15 0]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f811217 // fmla.lane0 23 [16 1]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f811237 // fmla.lane0 23 [17 1]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f821257 // fmla.lane0 23 [18 2]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f821277 // fmla.lane0 23 [19 2]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f831297 // fmla.lane0 23 [20 3]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8312b7 // fmla.lane0 23 [21 3]
+	FMOVQ F23, 16(R14)
+	ADD $4416, R4
+	ADD $4416, R6
+	ADD $4416, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideIQ3XXSx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -14309,7 +18994,78 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·quantizeIQ3XXS(SB), NOSPLIT, $0-32
+TEXT ·widenIQ3XXS(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x1c140c04, R17
+	VMOV R17, V1.S[0]
+	MOVD $0x3e342c24, R17
+	VMOV R17, V1.S[1]
+	MOVD $0xe4ecf4fc, R17
+	VMOV R17, V1.S[2]
+	MOVD $0xc2ccd4dc, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 128(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 256(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 384(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 512(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 640(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 768(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeIQ3S(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -14402,78 +19158,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenIQ3S(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD $0x7050301, R17
-	VMOV R17, V1.S[0]
-	MOVD $0xf0d0b09, R17
-	VMOV R17, V1.S[1]
-	MOVD $0xf9fbfdff, R17
-	VMOV R17, V1.S[2]
-	MOVD $0xf1f3f5f7, R17
-	VMOV R17, V1.S[3]
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $20, R3
-loop2:
-	FMOVQ 0(R1), F2
-	FMOVQ F2, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $8, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $384, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productIQ3Sx1(SB), NOSPLIT, $0-40
+TEXT ·productIQ3Sx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -14901,7 +19586,276 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productIQ3Sx4(SB), NOSPLIT, $0-40
+TEXT ·productIQ3Sx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $0x7050301, R17
+	VMOV R17, V5.S[0]
+	MOVD $0xf0d0b09, R17
+	VMOV R17, V5.S[1]
+	MOVD $0xf9fbfdff, R17
+	VMOV R17, V5.S[2]
+	MOVD $0xf1f3f5f7, R17
+	VMOV R17, V5.S[3]
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD R1, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F20, 0(R8)
+	FMOVQ F21, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	FMOVQ 320(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 320(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	FMOVQ 576(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 592(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 576(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 592(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 704(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 720(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 704(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 720(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVS 64(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ce // mla 14 [6 22]
+	WORD $0x4eb69510 // mla 16 [8 22]
+	WORD $0x4eb69552 // mla 18 [10 22]
+	WORD $0x4eb69594 // mla 20 [12 22]
+	FMOVS 68(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ef // mla 15 [7 22]
+	WORD $0x4eb69531 // mla 17 [9 22]
+	WORD $0x4eb69573 // mla 19 [11 22]
+	WORD $0x4eb695b5 // mla 21 [13 22]
+	ADD $512, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e36ddce // fmul 14 [14 22]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e36de10 // fmul 16 [16 22]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e36de52 // fmul 18 [18 22]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e36ddef // fmul 15 [15 22]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e36de31 // fmul 17 [17 22]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e36de73 // fmul 19 [19 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e36deb5 // fmul 21 [21 22]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f8011d7 // fmla.lane0 23 [14 0]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8011f7 // fmla.lane0 23 [15 0]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f811217 // fmla.lane0 23 [16 1]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f811237 // fmla.lane0 23 [17 1]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f821257 // fmla.lane0 23 [18 2]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f821277 // fmla.lane0 23 [19 2]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f831297 // fmla.lane0 23 [20 3]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8312b7 // fmla.lane0 23 [21 3]
+	FMOVQ F23, 16(R14)
+	ADD $4416, R4
+	ADD $4416, R6
+	ADD $4416, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideIQ3Sx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -15128,7 +20082,78 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·quantizeIQ3S(SB), NOSPLIT, $0-32
+TEXT ·widenIQ3S(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x7050301, R17
+	VMOV R17, V1.S[0]
+	MOVD $0xf0d0b09, R17
+	VMOV R17, V1.S[1]
+	MOVD $0xf9fbfdff, R17
+	VMOV R17, V1.S[2]
+	MOVD $0xf1f3f5f7, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 128(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 256(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 384(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 512(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 640(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 768(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeIQ2XXS(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -15217,6 +20242,1302 @@ loop3:
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productIQ2XXSx1(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V1.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V2.S4
+	MOVD $0xf82b1908, R17
+	VMOV R17, V3.S[0]
+	MOVD $0xd5e7, R17
+	VMOV R17, V3.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V3.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V3.S[3]
+	MOVD $0x3e000000, R17
+	VDUP R17, V22.S4
+	MOVD $1, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	FMOVQ F14, 32(R8)
+	FMOVQ F15, 48(R8)
+	FMOVQ F16, 64(R8)
+	FMOVQ F17, 80(R8)
+	FMOVQ F18, 96(R8)
+	FMOVQ F19, 112(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 320(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 576(R10), F21
+	WORD $0x4f0a56b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	FMOVQ 336(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 592(R10), F21
+	WORD $0x4f0a56b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	FMOVQ 352(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 608(R10), F21
+	WORD $0x4f0a56b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e286 // sdot.lane0 6 [20 0]
+	FMOVQ 368(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 624(R10), F21
+	WORD $0x4f0a56b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e287 // sdot.lane0 7 [20 0]
+	FMOVQ 384(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 640(R10), F21
+	WORD $0x4f0a56b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e288 // sdot.lane0 8 [20 0]
+	FMOVQ 400(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 656(R10), F21
+	WORD $0x4f0a56b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e289 // sdot.lane0 9 [20 0]
+	FMOVQ 416(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 672(R10), F21
+	WORD $0x4f0a56b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e28a // sdot.lane0 10 [20 0]
+	FMOVQ 432(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 688(R10), F21
+	WORD $0x4f0a56b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e28b // sdot.lane0 11 [20 0]
+	FMOVQ 320(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 576(R10), F21
+	WORD $0x4f0956b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	FMOVQ 336(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 592(R10), F21
+	WORD $0x4f0956b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	FMOVQ 352(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 608(R10), F21
+	WORD $0x4f0956b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e286 // sdot.lane1 6 [20 0]
+	FMOVQ 368(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 624(R10), F21
+	WORD $0x4f0956b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e287 // sdot.lane1 7 [20 0]
+	FMOVQ 384(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 640(R10), F21
+	WORD $0x4f0956b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e288 // sdot.lane1 8 [20 0]
+	FMOVQ 400(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 656(R10), F21
+	WORD $0x4f0956b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e289 // sdot.lane1 9 [20 0]
+	FMOVQ 416(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 672(R10), F21
+	WORD $0x4f0956b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e28a // sdot.lane1 10 [20 0]
+	FMOVQ 432(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 688(R10), F21
+	WORD $0x4f0956b5 // shl 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e28b // sdot.lane1 11 [20 0]
+	FMOVQ 320(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 576(R10), F21
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	FMOVQ 336(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 592(R10), F21
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	FMOVQ 352(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 608(R10), F21
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea86 // sdot.lane2 6 [20 0]
+	FMOVQ 368(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 624(R10), F21
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea87 // sdot.lane2 7 [20 0]
+	FMOVQ 384(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 640(R10), F21
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea88 // sdot.lane2 8 [20 0]
+	FMOVQ 400(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 656(R10), F21
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea89 // sdot.lane2 9 [20 0]
+	FMOVQ 416(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 672(R10), F21
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea8a // sdot.lane2 10 [20 0]
+	FMOVQ 432(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 688(R10), F21
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea8b // sdot.lane2 11 [20 0]
+	FMOVQ 320(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 576(R10), F21
+	WORD $0x6f0f06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	FMOVQ 336(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 592(R10), F21
+	WORD $0x6f0f06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	FMOVQ 352(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 608(R10), F21
+	WORD $0x6f0f06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea86 // sdot.lane3 6 [20 0]
+	FMOVQ 368(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 624(R10), F21
+	WORD $0x6f0f06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea87 // sdot.lane3 7 [20 0]
+	FMOVQ 384(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 640(R10), F21
+	WORD $0x6f0f06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea88 // sdot.lane3 8 [20 0]
+	FMOVQ 400(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 656(R10), F21
+	WORD $0x6f0f06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea89 // sdot.lane3 9 [20 0]
+	FMOVQ 416(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 672(R10), F21
+	WORD $0x6f0f06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea8a // sdot.lane3 10 [20 0]
+	FMOVQ 432(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 688(R10), F21
+	WORD $0x6f0f06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea8b // sdot.lane3 11 [20 0]
+	FMOVQ 16(R12), F0
+	FMOVQ 448(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 576(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	FMOVQ 464(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 592(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	FMOVQ 480(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 608(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e286 // sdot.lane0 6 [20 0]
+	FMOVQ 496(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 624(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e287 // sdot.lane0 7 [20 0]
+	FMOVQ 512(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 640(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e288 // sdot.lane0 8 [20 0]
+	FMOVQ 528(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 656(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e289 // sdot.lane0 9 [20 0]
+	FMOVQ 544(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 672(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e28a // sdot.lane0 10 [20 0]
+	FMOVQ 560(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 688(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e28b // sdot.lane0 11 [20 0]
+	FMOVQ 448(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 576(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	FMOVQ 464(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 592(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	FMOVQ 480(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 608(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e286 // sdot.lane1 6 [20 0]
+	FMOVQ 496(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 624(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e287 // sdot.lane1 7 [20 0]
+	FMOVQ 512(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 640(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e288 // sdot.lane1 8 [20 0]
+	FMOVQ 528(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 656(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e289 // sdot.lane1 9 [20 0]
+	FMOVQ 544(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 672(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e28a // sdot.lane1 10 [20 0]
+	FMOVQ 560(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 688(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e28b // sdot.lane1 11 [20 0]
+	FMOVQ 448(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 576(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	FMOVQ 464(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 592(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	FMOVQ 480(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 608(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea86 // sdot.lane2 6 [20 0]
+	FMOVQ 496(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 624(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea87 // sdot.lane2 7 [20 0]
+	FMOVQ 512(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 640(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea88 // sdot.lane2 8 [20 0]
+	FMOVQ 528(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 656(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea89 // sdot.lane2 9 [20 0]
+	FMOVQ 544(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 672(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea8a // sdot.lane2 10 [20 0]
+	FMOVQ 560(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 688(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea8b // sdot.lane2 11 [20 0]
+	FMOVQ 448(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 576(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	FMOVQ 464(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 592(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	FMOVQ 480(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 608(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea86 // sdot.lane3 6 [20 0]
+	FMOVQ 496(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 624(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea87 // sdot.lane3 7 [20 0]
+	FMOVQ 512(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 640(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea88 // sdot.lane3 8 [20 0]
+	FMOVQ 528(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 656(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea89 // sdot.lane3 9 [20 0]
+	FMOVQ 544(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 672(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea8a // sdot.lane3 10 [20 0]
+	FMOVQ 560(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 688(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea8b // sdot.lane3 11 [20 0]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948c // mla 12 [4 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb494ad // mla 13 [5 20]
+	FMOVS 72(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	FMOVS 76(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	FMOVS 80(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb49510 // mla 16 [8 20]
+	FMOVS 84(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb49531 // mla 17 [9 20]
+	FMOVS 88(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 92(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $384, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	FMOVD 16(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	FMOVD 24(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	FMOVD 32(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	FMOVD 40(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	FMOVD 48(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 56(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	MOVD R1, R14
+	FMOVQ 0(R14), F21
+	WORD $0x4f801195 // fmla.lane0 21 [12 0]
+	FMOVQ F21, 0(R14)
+	FMOVQ 16(R14), F21
+	WORD $0x4f8011b5 // fmla.lane0 21 [13 0]
+	FMOVQ F21, 16(R14)
+	FMOVQ 32(R14), F21
+	WORD $0x4f8011d5 // fmla.lane0 21 [14 0]
+	FMOVQ F21, 32(R14)
+	FMOVQ 48(R14), F21
+	WORD $0x4f8011f5 // fmla.lane0 21 [15 0]
+	FMOVQ F21, 48(R14)
+	FMOVQ 64(R14), F21
+	WORD $0x4f801215 // fmla.lane0 21 [16 0]
+	FMOVQ F21, 64(R14)
+	FMOVQ 80(R14), F21
+	WORD $0x4f801235 // fmla.lane0 21 [17 0]
+	FMOVQ F21, 80(R14)
+	FMOVQ 96(R14), F21
+	WORD $0x4f801255 // fmla.lane0 21 [18 0]
+	FMOVQ F21, 96(R14)
+	FMOVQ 112(R14), F21
+	WORD $0x4f801275 // fmla.lane0 21 [19 0]
+	FMOVQ F21, 112(R14)
+	ADD $3392, R4
+	ADD $3392, R6
+	ADD $3392, R7
+	ADD $292, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $32, R0
+	ADD $128, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productIQ2XXSx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V4.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V5.S4
+	MOVD $0xf82b1908, R17
+	VMOV R17, V6.S[0]
+	MOVD $0xd5e7, R17
+	VMOV R17, V6.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V6.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V6.S[3]
+	MOVD $0x3e000000, R17
+	VDUP R17, V25.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD R1, R8
+	FMOVQ F15, 0(R8)
+	FMOVQ F16, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F19, 0(R8)
+	FMOVQ F20, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F21, 0(R8)
+	FMOVQ F22, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	FMOVQ 320(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 336(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 320(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 336(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 320(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 336(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 320(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 576(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 336(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 592(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	FMOVQ 448(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 464(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 448(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 464(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 448(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 464(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 448(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 576(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 464(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 592(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 64(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 68(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	ADD $384, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x6e39def7 // fmul 23 [23 25]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e37ddef // fmul 15 [15 23]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e37de31 // fmul 17 [17 23]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e37de73 // fmul 19 [19 23]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e37deb5 // fmul 21 [21 23]
+	FMOVD 8(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x6e39def7 // fmul 23 [23 25]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e37de10 // fmul 16 [16 23]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e37de52 // fmul 18 [18 23]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e37de94 // fmul 20 [20 23]
+	WORD $0x4e21dad6 // scvtf 22 [22]
+	WORD $0x6e37ded6 // fmul 22 [22 23]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8011f8 // fmla.lane0 24 [15 0]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f801218 // fmla.lane0 24 [16 0]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f811238 // fmla.lane0 24 [17 1]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f811258 // fmla.lane0 24 [18 1]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f821278 // fmla.lane0 24 [19 2]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f821298 // fmla.lane0 24 [20 2]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8312b8 // fmla.lane0 24 [21 3]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f8312d8 // fmla.lane0 24 [22 3]
+	FMOVQ F24, 16(R14)
+	ADD $3392, R4
+	ADD $3392, R6
+	ADD $3392, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideIQ2XXSx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3e000000, R17
+	VDUP R17, V22.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	FMOVQ 320(R10), F20
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
+	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
+	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
+	FMOVQ 336(R10), F20
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
+	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
+	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
+	FMOVQ 448(R10), F20
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
+	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
+	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
+	FMOVQ 464(R10), F20
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
+	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
+	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
+	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
+	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
+	FMOVQ 592(R10), F20
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
+	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
+	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
+	FMOVQ 704(R10), F20
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
+	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
+	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
+	FMOVQ 720(R10), F20
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
+	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
+	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	FMOVQ 832(R10), F20
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
+	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
+	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
+	FMOVQ 848(R10), F20
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
+	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
+	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
+	FMOVQ 960(R10), F20
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
+	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
+	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
+	FMOVQ 976(R10), F20
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
+	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
+	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
+	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
+	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
+	FMOVQ 1104(R10), F20
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
+	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
+	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
+	FMOVQ 1216(R10), F20
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
+	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
+	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
+	FMOVQ 1232(R10), F20
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
+	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
+	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948c // mla 12 [4 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb49510 // mla 16 [8 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb494ad // mla 13 [5 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49531 // mla 17 [9 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F21
+	WORD $0x4f801195 // fmla.lane0 21 [12 0]
+	FMOVQ F21, 0(R14)
+	FMOVQ 16(R14), F21
+	WORD $0x4f8011b5 // fmla.lane0 21 [13 0]
+	FMOVQ F21, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F21
+	WORD $0x4f8111d5 // fmla.lane0 21 [14 1]
+	FMOVQ F21, 0(R14)
+	FMOVQ 16(R14), F21
+	WORD $0x4f8111f5 // fmla.lane0 21 [15 1]
+	FMOVQ F21, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F21
+	WORD $0x4f821215 // fmla.lane0 21 [16 2]
+	FMOVQ F21, 0(R14)
+	FMOVQ 16(R14), F21
+	WORD $0x4f821235 // fmla.lane0 21 [17 2]
+	FMOVQ F21, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F21
+	WORD $0x4f831255 // fmla.lane0 21 [18 3]
+	FMOVQ F21, 0(R14)
+	FMOVQ 16(R14), F21
+	WORD $0x4f831275 // fmla.lane0 21 [19 3]
+	FMOVQ F21, 16(R14)
+	ADD $8512, R4
+	ADD $8512, R6
+	ADD $8512, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -15329,7 +21650,78 @@ loop4:
 	BGT loop1
 	RET
 
-TEXT ·productIQ2XXSx1(SB), NOSPLIT, $0-40
+TEXT ·quantizeIQ2XS(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD stride+24(FP), R2
+	MOVD $0xda24260, R17
+	VDUP R17, V0.S4
+	MOVD $0x42fe0000, R17
+	VDUP R17, V1.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0x4ea01c03 // orr 3 [0 0]
+	MOVD R1, R4
+	MOVD $16, R5
+loop2:
+	FMOVQ 0(R4), F7
+	WORD $0x4ea0f8e7 // fabs 7 [7]
+	WORD $0x4ea76463 // smax 3 [3 7]
+	FMOVQ 16(R4), F8
+	WORD $0x4ea0f908 // fabs 8 [8]
+	WORD $0x4ea86463 // smax 3 [3 8]
+	FMOVQ 32(R4), F9
+	WORD $0x4ea0f929 // fabs 9 [9]
+	WORD $0x4ea96463 // smax 3 [3 9]
+	FMOVQ 48(R4), F10
+	WORD $0x4ea0f94a // fabs 10 [10]
+	WORD $0x4eaa6463 // smax 3 [3 10]
+	ADD $64, R4
+	SUBS $1, R5
+	BGT loop2
+	WORD $0x4eb0a863 // smaxv 3 [3]
+	VDUP V3.S[0], V3.S4
+	WORD $0x6e21fc64 // fdiv 4 [3 1]
+	WORD $0x6e23fc25 // fdiv 5 [1 3]
+	FMOVS F4, 256(R0)
+	MOVD R0, R6
+	MOVD R0, R7
+	MOVD $16, R8
+loop3:
+	VMOVI $0, V6.B16
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
+	WORD $0x4eb1b8c6 // addv 6 [6]
+	SUBS $1, R8
+	BGT loop3
+	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productIQ2XSx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -15397,539 +21789,266 @@ loop3:
 	VMOVI $0, V10.B16
 	VMOVI $0, V11.B16
 	FMOVQ 0(R12), F0
-	FMOVQ 320(R10), F20
+	FMOVQ 576(R10), F20
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 576(R10), F21
+	FMOVQ 832(R10), F21
 	WORD $0x4f0a56b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
-	FMOVQ 336(R10), F20
+	FMOVQ 592(R10), F20
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 592(R10), F21
+	FMOVQ 848(R10), F21
 	WORD $0x4f0a56b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
-	FMOVQ 352(R10), F20
+	FMOVQ 608(R10), F20
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 608(R10), F21
+	FMOVQ 864(R10), F21
 	WORD $0x4f0a56b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80e286 // sdot.lane0 6 [20 0]
-	FMOVQ 368(R10), F20
+	FMOVQ 624(R10), F20
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 624(R10), F21
+	FMOVQ 880(R10), F21
 	WORD $0x4f0a56b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80e287 // sdot.lane0 7 [20 0]
-	FMOVQ 384(R10), F20
+	FMOVQ 640(R10), F20
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 640(R10), F21
+	FMOVQ 896(R10), F21
 	WORD $0x4f0a56b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80e288 // sdot.lane0 8 [20 0]
-	FMOVQ 400(R10), F20
+	FMOVQ 656(R10), F20
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 656(R10), F21
+	FMOVQ 912(R10), F21
 	WORD $0x4f0a56b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80e289 // sdot.lane0 9 [20 0]
-	FMOVQ 416(R10), F20
+	FMOVQ 672(R10), F20
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 672(R10), F21
+	FMOVQ 928(R10), F21
 	WORD $0x4f0a56b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80e28a // sdot.lane0 10 [20 0]
-	FMOVQ 432(R10), F20
+	FMOVQ 688(R10), F20
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 688(R10), F21
+	FMOVQ 944(R10), F21
 	WORD $0x4f0a56b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80e28b // sdot.lane0 11 [20 0]
-	FMOVQ 320(R10), F20
+	FMOVQ 576(R10), F20
 	WORD $0x6f0e0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 576(R10), F21
+	FMOVQ 832(R10), F21
 	WORD $0x4f0956b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
-	FMOVQ 336(R10), F20
+	FMOVQ 592(R10), F20
 	WORD $0x6f0e0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 592(R10), F21
+	FMOVQ 848(R10), F21
 	WORD $0x4f0956b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
-	FMOVQ 352(R10), F20
+	FMOVQ 608(R10), F20
 	WORD $0x6f0e0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 608(R10), F21
+	FMOVQ 864(R10), F21
 	WORD $0x4f0956b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0e286 // sdot.lane1 6 [20 0]
-	FMOVQ 368(R10), F20
+	FMOVQ 624(R10), F20
 	WORD $0x6f0e0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 624(R10), F21
+	FMOVQ 880(R10), F21
 	WORD $0x4f0956b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0e287 // sdot.lane1 7 [20 0]
-	FMOVQ 384(R10), F20
+	FMOVQ 640(R10), F20
 	WORD $0x6f0e0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 640(R10), F21
+	FMOVQ 896(R10), F21
 	WORD $0x4f0956b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0e288 // sdot.lane1 8 [20 0]
-	FMOVQ 400(R10), F20
+	FMOVQ 656(R10), F20
 	WORD $0x6f0e0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 656(R10), F21
+	FMOVQ 912(R10), F21
 	WORD $0x4f0956b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0e289 // sdot.lane1 9 [20 0]
-	FMOVQ 416(R10), F20
+	FMOVQ 672(R10), F20
 	WORD $0x6f0e0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 672(R10), F21
+	FMOVQ 928(R10), F21
 	WORD $0x4f0956b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0e28a // sdot.lane1 10 [20 0]
-	FMOVQ 432(R10), F20
+	FMOVQ 688(R10), F20
 	WORD $0x6f0e0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 688(R10), F21
+	FMOVQ 944(R10), F21
 	WORD $0x4f0956b5 // shl 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0e28b // sdot.lane1 11 [20 0]
-	FMOVQ 320(R10), F20
+	FMOVQ 576(R10), F20
 	WORD $0x6f0c0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 576(R10), F21
+	FMOVQ 832(R10), F21
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
-	FMOVQ 336(R10), F20
+	FMOVQ 592(R10), F20
 	WORD $0x6f0c0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 592(R10), F21
+	FMOVQ 848(R10), F21
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
-	FMOVQ 352(R10), F20
+	FMOVQ 608(R10), F20
 	WORD $0x6f0c0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 608(R10), F21
+	FMOVQ 864(R10), F21
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80ea86 // sdot.lane2 6 [20 0]
-	FMOVQ 368(R10), F20
+	FMOVQ 624(R10), F20
 	WORD $0x6f0c0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 624(R10), F21
+	FMOVQ 880(R10), F21
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80ea87 // sdot.lane2 7 [20 0]
-	FMOVQ 384(R10), F20
+	FMOVQ 640(R10), F20
 	WORD $0x6f0c0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 640(R10), F21
+	FMOVQ 896(R10), F21
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80ea88 // sdot.lane2 8 [20 0]
-	FMOVQ 400(R10), F20
+	FMOVQ 656(R10), F20
 	WORD $0x6f0c0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 656(R10), F21
+	FMOVQ 912(R10), F21
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80ea89 // sdot.lane2 9 [20 0]
-	FMOVQ 416(R10), F20
+	FMOVQ 672(R10), F20
 	WORD $0x6f0c0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 672(R10), F21
+	FMOVQ 928(R10), F21
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80ea8a // sdot.lane2 10 [20 0]
-	FMOVQ 432(R10), F20
+	FMOVQ 688(R10), F20
 	WORD $0x6f0c0694 // ushr 20 [20]
 	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 688(R10), F21
+	FMOVQ 944(R10), F21
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4f80ea8b // sdot.lane2 11 [20 0]
-	FMOVQ 320(R10), F20
+	FMOVQ 576(R10), F20
 	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 576(R10), F21
+	FMOVQ 832(R10), F21
 	WORD $0x6f0f06b5 // ushr 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
-	FMOVQ 336(R10), F20
+	FMOVQ 592(R10), F20
 	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 592(R10), F21
+	FMOVQ 848(R10), F21
 	WORD $0x6f0f06b5 // ushr 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
-	FMOVQ 352(R10), F20
+	FMOVQ 608(R10), F20
 	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 608(R10), F21
+	FMOVQ 864(R10), F21
 	WORD $0x6f0f06b5 // ushr 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0ea86 // sdot.lane3 6 [20 0]
-	FMOVQ 368(R10), F20
+	FMOVQ 624(R10), F20
 	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 624(R10), F21
+	FMOVQ 880(R10), F21
 	WORD $0x6f0f06b5 // ushr 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0ea87 // sdot.lane3 7 [20 0]
-	FMOVQ 384(R10), F20
+	FMOVQ 640(R10), F20
 	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 640(R10), F21
+	FMOVQ 896(R10), F21
 	WORD $0x6f0f06b5 // ushr 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0ea88 // sdot.lane3 8 [20 0]
-	FMOVQ 400(R10), F20
+	FMOVQ 656(R10), F20
 	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 656(R10), F21
+	FMOVQ 912(R10), F21
 	WORD $0x6f0f06b5 // ushr 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0ea89 // sdot.lane3 9 [20 0]
-	FMOVQ 416(R10), F20
+	FMOVQ 672(R10), F20
 	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 672(R10), F21
+	FMOVQ 928(R10), F21
 	WORD $0x6f0f06b5 // ushr 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
 	WORD $0x4fa0ea8a // sdot.lane3 10 [20 0]
-	FMOVQ 432(R10), F20
+	FMOVQ 688(R10), F20
 	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 688(R10), F21
+	FMOVQ 944(R10), F21
 	WORD $0x6f0f06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea8b // sdot.lane3 11 [20 0]
-	FMOVQ 16(R12), F0
-	FMOVQ 448(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 576(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
-	FMOVQ 464(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 592(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
-	FMOVQ 480(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 608(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e286 // sdot.lane0 6 [20 0]
-	FMOVQ 496(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 624(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e287 // sdot.lane0 7 [20 0]
-	FMOVQ 512(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 640(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e288 // sdot.lane0 8 [20 0]
-	FMOVQ 528(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 656(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e289 // sdot.lane0 9 [20 0]
-	FMOVQ 544(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 672(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e28a // sdot.lane0 10 [20 0]
-	FMOVQ 560(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 688(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e28b // sdot.lane0 11 [20 0]
-	FMOVQ 448(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 576(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
-	FMOVQ 464(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 592(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
-	FMOVQ 480(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 608(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e286 // sdot.lane1 6 [20 0]
-	FMOVQ 496(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 624(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e287 // sdot.lane1 7 [20 0]
-	FMOVQ 512(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 640(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e288 // sdot.lane1 8 [20 0]
-	FMOVQ 528(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 656(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e289 // sdot.lane1 9 [20 0]
-	FMOVQ 544(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 672(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e28a // sdot.lane1 10 [20 0]
-	FMOVQ 560(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 688(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e28b // sdot.lane1 11 [20 0]
-	FMOVQ 448(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 576(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
-	FMOVQ 464(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 592(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
-	FMOVQ 480(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 608(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea86 // sdot.lane2 6 [20 0]
-	FMOVQ 496(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 624(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea87 // sdot.lane2 7 [20 0]
-	FMOVQ 512(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 640(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea88 // sdot.lane2 8 [20 0]
-	FMOVQ 528(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 656(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea89 // sdot.lane2 9 [20 0]
-	FMOVQ 544(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 672(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea8a // sdot.lane2 10 [20 0]
-	FMOVQ 560(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 688(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea8b // sdot.lane2 11 [20 0]
-	FMOVQ 448(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 576(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
-	FMOVQ 464(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 592(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
-	FMOVQ 480(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 608(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea86 // sdot.lane3 6 [20 0]
-	FMOVQ 496(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 624(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea87 // sdot.lane3 7 [20 0]
-	FMOVQ 512(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 640(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea88 // sdot.lane3 8 [20 0]
-	FMOVQ 528(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 656(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea89 // sdot.lane3 9 [20 0]
-	FMOVQ 544(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 672(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea8a // sdot.lane3 10 [20 0]
-	FMOVQ 560(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 688(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
 	WORD $0x4e221eb5 // and 21 [21 2]
 	WORD $0x4eb51e94 // orr 20 [20 21]
 	WORD $0x4e140074 // tbl 20 [3 20]
@@ -15966,8 +22085,321 @@ loop3:
 	WORD $0x0f08a694 // sxtl.8h 20 [20]
 	WORD $0x0f10a694 // sxtl.4s 20 [20]
 	WORD $0x4eb49573 // mla 19 [11 20]
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 704(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 832(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	FMOVQ 720(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 848(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	FMOVQ 736(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 864(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e286 // sdot.lane0 6 [20 0]
+	FMOVQ 752(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 880(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e287 // sdot.lane0 7 [20 0]
+	FMOVQ 768(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 896(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e288 // sdot.lane0 8 [20 0]
+	FMOVQ 784(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 912(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e289 // sdot.lane0 9 [20 0]
+	FMOVQ 800(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 928(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e28a // sdot.lane0 10 [20 0]
+	FMOVQ 816(R10), F20
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 944(R10), F21
+	WORD $0x6f0e06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80e28b // sdot.lane0 11 [20 0]
+	FMOVQ 704(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 832(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	FMOVQ 720(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 848(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	FMOVQ 736(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 864(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e286 // sdot.lane1 6 [20 0]
+	FMOVQ 752(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 880(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e287 // sdot.lane1 7 [20 0]
+	FMOVQ 768(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 896(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e288 // sdot.lane1 8 [20 0]
+	FMOVQ 784(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 912(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e289 // sdot.lane1 9 [20 0]
+	FMOVQ 800(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 928(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e28a // sdot.lane1 10 [20 0]
+	FMOVQ 816(R10), F20
+	WORD $0x6f0e0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 944(R10), F21
+	WORD $0x6f0d06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0e28b // sdot.lane1 11 [20 0]
+	FMOVQ 704(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 832(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	FMOVQ 720(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 848(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	FMOVQ 736(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 864(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea86 // sdot.lane2 6 [20 0]
+	FMOVQ 752(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 880(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea87 // sdot.lane2 7 [20 0]
+	FMOVQ 768(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 896(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea88 // sdot.lane2 8 [20 0]
+	FMOVQ 784(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 912(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea89 // sdot.lane2 9 [20 0]
+	FMOVQ 800(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 928(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea8a // sdot.lane2 10 [20 0]
+	FMOVQ 816(R10), F20
+	WORD $0x6f0c0694 // ushr 20 [20]
+	WORD $0x4e211e94 // and 20 [20 1]
+	FMOVQ 944(R10), F21
+	WORD $0x6f0c06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4f80ea8b // sdot.lane2 11 [20 0]
+	FMOVQ 704(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 832(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	FMOVQ 720(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 848(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	FMOVQ 736(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 864(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea86 // sdot.lane3 6 [20 0]
+	FMOVQ 752(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 880(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea87 // sdot.lane3 7 [20 0]
+	FMOVQ 768(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 896(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea88 // sdot.lane3 8 [20 0]
+	FMOVQ 784(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 912(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea89 // sdot.lane3 9 [20 0]
+	FMOVQ 800(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 928(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea8a // sdot.lane3 10 [20 0]
+	FMOVQ 816(R10), F20
+	WORD $0x6f0a0694 // ushr 20 [20]
+	FMOVQ 944(R10), F21
+	WORD $0x6f0b06b5 // ushr 21 [21]
+	WORD $0x4e221eb5 // and 21 [21 2]
+	WORD $0x4eb51e94 // orr 20 [20 21]
+	WORD $0x4e140074 // tbl 20 [3 20]
+	WORD $0x4fa0ea8b // sdot.lane3 11 [20 0]
+	FMOVS 96(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948c // mla 12 [4 20]
+	FMOVS 100(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb494ad // mla 13 [5 20]
+	FMOVS 104(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	FMOVS 108(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	FMOVS 112(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb49510 // mla 16 [8 20]
+	FMOVS 116(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb49531 // mla 17 [9 20]
+	FMOVS 120(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 124(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb49573 // mla 19 [11 20]
 	ADD $384, R10
-	ADD $32, R11
+	ADD $64, R11
 	ADD $32, R12
 	SUBS $1, R13
 	BGT loop3
@@ -16037,10 +22469,10 @@ loop3:
 	FMOVQ 112(R14), F21
 	WORD $0x4f801275 // fmla.lane0 21 [19 0]
 	FMOVQ F21, 112(R14)
-	ADD $3392, R4
-	ADD $3392, R6
-	ADD $3392, R7
-	ADD $292, R5
+	ADD $3648, R4
+	ADD $3648, R6
+	ADD $3648, R7
+	ADD $324, R5
 	SUBS $1, R9
 	BGT loop2
 	ADD $32, R0
@@ -16049,7 +22481,374 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productIQ2XXSx4(SB), NOSPLIT, $0-40
+TEXT ·productIQ2XSx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V4.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V5.S4
+	MOVD $0xf82b1908, R17
+	VMOV R17, V6.S[0]
+	MOVD $0xd5e7, R17
+	VMOV R17, V6.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V6.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V6.S[3]
+	MOVD $0x3e000000, R17
+	VDUP R17, V25.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD R1, R8
+	FMOVQ F15, 0(R8)
+	FMOVQ F16, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F19, 0(R8)
+	FMOVQ F20, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F21, 0(R8)
+	FMOVQ F22, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
+	FMOVQ 576(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 64(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 68(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	FMOVQ 704(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 96(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 100(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	ADD $384, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x6e39def7 // fmul 23 [23 25]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e37ddef // fmul 15 [15 23]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e37de31 // fmul 17 [17 23]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e37de73 // fmul 19 [19 23]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e37deb5 // fmul 21 [21 23]
+	FMOVD 8(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x6e39def7 // fmul 23 [23 25]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e37de10 // fmul 16 [16 23]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e37de52 // fmul 18 [18 23]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e37de94 // fmul 20 [20 23]
+	WORD $0x4e21dad6 // scvtf 22 [22]
+	WORD $0x6e37ded6 // fmul 22 [22 23]
+	FMOVS 256(R5), F0
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8011f8 // fmla.lane0 24 [15 0]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f801218 // fmla.lane0 24 [16 0]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f811238 // fmla.lane0 24 [17 1]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f811258 // fmla.lane0 24 [18 1]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f821278 // fmla.lane0 24 [19 2]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f821298 // fmla.lane0 24 [20 2]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8312b8 // fmla.lane0 24 [21 3]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f8312d8 // fmla.lane0 24 [22 3]
+	FMOVQ F24, 16(R14)
+	ADD $3648, R4
+	ADD $3648, R6
+	ADD $3648, R7
+	ADD $1296, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideIQ2XSx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -16108,89 +22907,45 @@ loop3:
 	VMOVI $0, V10.B16
 	VMOVI $0, V11.B16
 	FMOVQ 0(R12), F0
-	FMOVQ 292(R12), F1
-	FMOVQ 584(R12), F2
-	FMOVQ 876(R12), F3
-	FMOVQ 320(R10), F20
-	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
-	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
-	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
-	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
-	FMOVQ 336(R10), F20
-	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
-	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
-	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
-	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
-	FMOVQ 448(R10), F20
-	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
-	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
-	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
-	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
-	FMOVQ 464(R10), F20
-	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
-	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
-	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
-	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
 	FMOVQ 576(R10), F20
-	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
-	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
-	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
-	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
-	FMOVQ 592(R10), F20
-	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
-	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
-	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
-	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
-	FMOVQ 704(R10), F20
-	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
-	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
-	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
-	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
-	FMOVQ 720(R10), F20
-	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
-	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
-	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
-	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
-	FMOVQ 16(R12), F0
-	FMOVQ 308(R12), F1
-	FMOVQ 600(R12), F2
-	FMOVQ 892(R12), F3
-	FMOVQ 832(R10), F20
 	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
 	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
 	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
 	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
-	FMOVQ 848(R10), F20
+	FMOVQ 592(R10), F20
 	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
 	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
 	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
 	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
-	FMOVQ 960(R10), F20
+	FMOVQ 704(R10), F20
 	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
 	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
 	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
 	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
-	FMOVQ 976(R10), F20
+	FMOVQ 720(R10), F20
 	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
 	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
 	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
 	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
-	FMOVQ 1088(R10), F20
+	FMOVQ 832(R10), F20
 	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
 	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
 	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
 	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
-	FMOVQ 1104(R10), F20
+	FMOVQ 848(R10), F20
 	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
 	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
 	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
 	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
-	FMOVQ 1216(R10), F20
+	FMOVQ 960(R10), F20
 	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
 	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
 	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
 	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
-	FMOVQ 1232(R10), F20
+	FMOVQ 976(R10), F20
 	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
 	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
 	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
@@ -16209,8 +22964,74 @@ loop3:
 	WORD $0x4eb494ef // mla 15 [7 20]
 	WORD $0x4eb49531 // mla 17 [9 20]
 	WORD $0x4eb49573 // mla 19 [11 20]
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	FMOVQ 1088(R10), F20
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
+	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
+	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
+	FMOVQ 1104(R10), F20
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
+	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
+	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
+	FMOVQ 1216(R10), F20
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
+	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
+	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
+	FMOVQ 1232(R10), F20
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
+	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
+	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
+	FMOVQ 1344(R10), F20
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
+	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
+	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
+	FMOVQ 1360(R10), F20
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
+	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
+	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
+	FMOVQ 1472(R10), F20
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
+	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
+	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
+	FMOVQ 1488(R10), F20
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
+	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
+	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
+	FMOVS 96(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948c // mla 12 [4 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb49510 // mla 16 [8 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 100(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb494ad // mla 13 [5 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49531 // mla 17 [9 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
 	ADD $1024, R10
-	ADD $32, R11
+	ADD $64, R11
 	ADD $32, R12
 	SUBS $1, R13
 	BGT loop3
@@ -16237,9 +23058,9 @@ loop3:
 	WORD $0x4e21da73 // scvtf 19 [19]
 	WORD $0x6e34de73 // fmul 19 [19 20]
 	FMOVS 256(R5), F0
-	FMOVS 548(R5), F1
-	FMOVS 840(R5), F2
-	FMOVS 1132(R5), F3
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
 	MOVD R1, R14
 	FMOVQ 0(R14), F21
 	WORD $0x4f801195 // fmla.lane0 21 [12 0]
@@ -16268,107 +23089,14 @@ loop3:
 	FMOVQ 16(R14), F21
 	WORD $0x4f831275 // fmla.lane0 21 [19 3]
 	FMOVQ F21, 16(R14)
-	ADD $8512, R4
-	ADD $8512, R6
-	ADD $8512, R7
-	ADD $1168, R5
+	ADD $8768, R4
+	ADD $8768, R6
+	ADD $8768, R7
+	ADD $1296, R5
 	SUBS $1, R9
 	BGT loop2
 	ADD $8, R0
 	ADD $32, R1
-	SUBS $1, R3
-	BGT loop1
-	RET
-
-TEXT ·quantizeIQ2XXS(SB), NOSPLIT, $0-32
-	MOVD dst+0(FP), R0
-	MOVD x+8(FP), R1
-	MOVD stride+24(FP), R2
-	MOVD $0xda24260, R17
-	VDUP R17, V0.S4
-	MOVD $0x42fe0000, R17
-	VDUP R17, V1.S4
-	MOVD $0x1010101, R17
-	VDUP R17, V2.S4
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0x4ea01c03 // orr 3 [0 0]
-	MOVD R1, R4
-	MOVD $16, R5
-loop2:
-	FMOVQ 0(R4), F7
-	WORD $0x4ea0f8e7 // fabs 7 [7]
-	WORD $0x4ea76463 // smax 3 [3 7]
-	FMOVQ 16(R4), F8
-	WORD $0x4ea0f908 // fabs 8 [8]
-	WORD $0x4ea86463 // smax 3 [3 8]
-	FMOVQ 32(R4), F9
-	WORD $0x4ea0f929 // fabs 9 [9]
-	WORD $0x4ea96463 // smax 3 [3 9]
-	FMOVQ 48(R4), F10
-	WORD $0x4ea0f94a // fabs 10 [10]
-	WORD $0x4eaa6463 // smax 3 [3 10]
-	ADD $64, R4
-	SUBS $1, R5
-	BGT loop2
-	WORD $0x4eb0a863 // smaxv 3 [3]
-	VDUP V3.S[0], V3.S4
-	WORD $0x6e21fc64 // fdiv 4 [3 1]
-	WORD $0x6e23fc25 // fdiv 5 [1 3]
-	FMOVS F4, 256(R0)
-	MOVD R0, R6
-	MOVD R0, R7
-	MOVD $8, R8
-loop3:
-	VMOVI $0, V6.B16
-	FMOVQ 0(R1), F7
-	WORD $0x6e25dce7 // fmul 7 [7 5]
-	WORD $0x4e21a8e7 // fcvtns 7 [7]
-	FMOVQ 16(R1), F8
-	WORD $0x6e25dd08 // fmul 8 [8 5]
-	WORD $0x4e21a908 // fcvtns 8 [8]
-	FMOVQ 32(R1), F9
-	WORD $0x6e25dd29 // fmul 9 [9 5]
-	WORD $0x4e21a929 // fcvtns 9 [9]
-	FMOVQ 48(R1), F10
-	WORD $0x6e25dd4a // fmul 10 [10 5]
-	WORD $0x4e21a94a // fcvtns 10 [10]
-	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
-	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
-	WORD $0x0e614929 // sqxtn.4h 9 [9]
-	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
-	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
-	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
-	FMOVQ F7, 0(R6)
-	WORD $0x4e8294e6 // sdot 6 [7 2]
-	ADD $64, R1
-	ADD $16, R6
-	FMOVQ 0(R1), F7
-	WORD $0x6e25dce7 // fmul 7 [7 5]
-	WORD $0x4e21a8e7 // fcvtns 7 [7]
-	FMOVQ 16(R1), F8
-	WORD $0x6e25dd08 // fmul 8 [8 5]
-	WORD $0x4e21a908 // fcvtns 8 [8]
-	FMOVQ 32(R1), F9
-	WORD $0x6e25dd29 // fmul 9 [9 5]
-	WORD $0x4e21a929 // fcvtns 9 [9]
-	FMOVQ 48(R1), F10
-	WORD $0x6e25dd4a // fmul 10 [10 5]
-	WORD $0x4e21a94a // fcvtns 10 [10]
-	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
-	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
-	WORD $0x0e614929 // sqxtn.4h 9 [9]
-	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
-	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
-	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
-	FMOVQ F7, 0(R6)
-	WORD $0x4e8294e6 // sdot 6 [7 2]
-	ADD $64, R1
-	ADD $16, R6
-	WORD $0x4eb1b8c6 // addv 6 [6]
-	SUBS $1, R8
-	BGT loop3
-	ADD R2<<0, R0
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -16481,7 +23209,78 @@ loop4:
 	BGT loop1
 	RET
 
-TEXT ·productIQ2XSx1(SB), NOSPLIT, $0-40
+TEXT ·quantizeIQ2S(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD stride+24(FP), R2
+	MOVD $0xda24260, R17
+	VDUP R17, V0.S4
+	MOVD $0x42fe0000, R17
+	VDUP R17, V1.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0x4ea01c03 // orr 3 [0 0]
+	MOVD R1, R4
+	MOVD $16, R5
+loop2:
+	FMOVQ 0(R4), F7
+	WORD $0x4ea0f8e7 // fabs 7 [7]
+	WORD $0x4ea76463 // smax 3 [3 7]
+	FMOVQ 16(R4), F8
+	WORD $0x4ea0f908 // fabs 8 [8]
+	WORD $0x4ea86463 // smax 3 [3 8]
+	FMOVQ 32(R4), F9
+	WORD $0x4ea0f929 // fabs 9 [9]
+	WORD $0x4ea96463 // smax 3 [3 9]
+	FMOVQ 48(R4), F10
+	WORD $0x4ea0f94a // fabs 10 [10]
+	WORD $0x4eaa6463 // smax 3 [3 10]
+	ADD $64, R4
+	SUBS $1, R5
+	BGT loop2
+	WORD $0x4eb0a863 // smaxv 3 [3]
+	VDUP V3.S[0], V3.S4
+	WORD $0x6e21fc64 // fdiv 4 [3 1]
+	WORD $0x6e23fc25 // fdiv 5 [1 3]
+	FMOVS F4, 256(R0)
+	MOVD R0, R6
+	MOVD R0, R7
+	MOVD $16, R8
+loop3:
+	VMOVI $0, V6.B16
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
+	WORD $0x4eb1b8c6 // addv 6 [6]
+	SUBS $1, R8
+	BGT loop3
+	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productIQ2Sx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -17241,7 +24040,374 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productIQ2XSx4(SB), NOSPLIT, $0-40
+TEXT ·productIQ2Sx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V4.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V5.S4
+	MOVD $0xf82b1908, R17
+	VMOV R17, V6.S[0]
+	MOVD $0xd5e7, R17
+	VMOV R17, V6.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V6.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V6.S[3]
+	MOVD $0x3e000000, R17
+	VDUP R17, V25.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD R1, R8
+	FMOVQ F15, 0(R8)
+	FMOVQ F16, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F19, 0(R8)
+	FMOVQ F20, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F21, 0(R8)
+	FMOVQ F22, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
+	FMOVQ 576(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 64(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 68(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	FMOVQ 704(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 96(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 100(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	ADD $384, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x6e39def7 // fmul 23 [23 25]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e37ddef // fmul 15 [15 23]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e37de31 // fmul 17 [17 23]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e37de73 // fmul 19 [19 23]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e37deb5 // fmul 21 [21 23]
+	FMOVD 8(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x6e39def7 // fmul 23 [23 25]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e37de10 // fmul 16 [16 23]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e37de52 // fmul 18 [18 23]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e37de94 // fmul 20 [20 23]
+	WORD $0x4e21dad6 // scvtf 22 [22]
+	WORD $0x6e37ded6 // fmul 22 [22 23]
+	FMOVS 256(R5), F0
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8011f8 // fmla.lane0 24 [15 0]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f801218 // fmla.lane0 24 [16 0]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f811238 // fmla.lane0 24 [17 1]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f811258 // fmla.lane0 24 [18 1]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f821278 // fmla.lane0 24 [19 2]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f821298 // fmla.lane0 24 [20 2]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8312b8 // fmla.lane0 24 [21 3]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f8312d8 // fmla.lane0 24 [22 3]
+	FMOVQ F24, 16(R14)
+	ADD $3648, R4
+	ADD $3648, R6
+	ADD $3648, R7
+	ADD $1296, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideIQ2Sx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -17490,77 +24656,6 @@ loop3:
 	BGT loop2
 	ADD $8, R0
 	ADD $32, R1
-	SUBS $1, R3
-	BGT loop1
-	RET
-
-TEXT ·quantizeIQ2XS(SB), NOSPLIT, $0-32
-	MOVD dst+0(FP), R0
-	MOVD x+8(FP), R1
-	MOVD stride+24(FP), R2
-	MOVD $0xda24260, R17
-	VDUP R17, V0.S4
-	MOVD $0x42fe0000, R17
-	VDUP R17, V1.S4
-	MOVD $0x1010101, R17
-	VDUP R17, V2.S4
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0x4ea01c03 // orr 3 [0 0]
-	MOVD R1, R4
-	MOVD $16, R5
-loop2:
-	FMOVQ 0(R4), F7
-	WORD $0x4ea0f8e7 // fabs 7 [7]
-	WORD $0x4ea76463 // smax 3 [3 7]
-	FMOVQ 16(R4), F8
-	WORD $0x4ea0f908 // fabs 8 [8]
-	WORD $0x4ea86463 // smax 3 [3 8]
-	FMOVQ 32(R4), F9
-	WORD $0x4ea0f929 // fabs 9 [9]
-	WORD $0x4ea96463 // smax 3 [3 9]
-	FMOVQ 48(R4), F10
-	WORD $0x4ea0f94a // fabs 10 [10]
-	WORD $0x4eaa6463 // smax 3 [3 10]
-	ADD $64, R4
-	SUBS $1, R5
-	BGT loop2
-	WORD $0x4eb0a863 // smaxv 3 [3]
-	VDUP V3.S[0], V3.S4
-	WORD $0x6e21fc64 // fdiv 4 [3 1]
-	WORD $0x6e23fc25 // fdiv 5 [1 3]
-	FMOVS F4, 256(R0)
-	MOVD R0, R6
-	MOVD R0, R7
-	MOVD $16, R8
-loop3:
-	VMOVI $0, V6.B16
-	FMOVQ 0(R1), F7
-	WORD $0x6e25dce7 // fmul 7 [7 5]
-	WORD $0x4e21a8e7 // fcvtns 7 [7]
-	FMOVQ 16(R1), F8
-	WORD $0x6e25dd08 // fmul 8 [8 5]
-	WORD $0x4e21a908 // fcvtns 8 [8]
-	FMOVQ 32(R1), F9
-	WORD $0x6e25dd29 // fmul 9 [9 5]
-	WORD $0x4e21a929 // fcvtns 9 [9]
-	FMOVQ 48(R1), F10
-	WORD $0x6e25dd4a // fmul 10 [10 5]
-	WORD $0x4e21a94a // fcvtns 10 [10]
-	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
-	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
-	WORD $0x0e614929 // sqxtn.4h 9 [9]
-	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
-	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
-	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
-	FMOVQ F7, 0(R6)
-	WORD $0x4e8294e6 // sdot 6 [7 2]
-	ADD $64, R1
-	ADD $16, R6
-	WORD $0x4eb1b8c6 // addv 6 [6]
-	SUBS $1, R8
-	BGT loop3
-	ADD R2<<0, R0
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -17673,1020 +24768,7 @@ loop4:
 	BGT loop1
 	RET
 
-TEXT ·productIQ2Sx1(SB), NOSPLIT, $0-40
-	MOVD $0, R0
-	MOVD out+24(FP), R1
-	MOVD stride+32(FP), R2
-	MOVD $0x3030303, R17
-	VDUP R17, V1.S4
-	MOVD $0x4040404, R17
-	VDUP R17, V2.S4
-	MOVD $0xf82b1908, R17
-	VMOV R17, V3.S[0]
-	MOVD $0xd5e7, R17
-	VMOV R17, V3.S[1]
-	MOVD $0x0, R17
-	VMOV R17, V3.S[2]
-	MOVD $0x0, R17
-	VMOV R17, V3.S[3]
-	MOVD $0x3e000000, R17
-	VDUP R17, V22.S4
-	MOVD $1, R3
-loop1:
-	MOVD weights+0(FP), R4
-	MOVD input+8(FP), R5
-	MOVD R4, R6
-	ADD R0<<1, R6
-	MOVD R4, R7
-	ADD R0<<2, R7
-	ADD R0<<0, R4
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	VMOVI $0, V19.B16
-	MOVD R1, R8
-	FMOVQ F12, 0(R8)
-	FMOVQ F13, 16(R8)
-	FMOVQ F14, 32(R8)
-	FMOVQ F15, 48(R8)
-	FMOVQ F16, 64(R8)
-	FMOVQ F17, 80(R8)
-	FMOVQ F18, 96(R8)
-	FMOVQ F19, 112(R8)
-	MOVD blocks+16(FP), R9
-loop2:
-	MOVD R7, R10
-	MOVD R4, R11
-	MOVD R5, R12
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	VMOVI $0, V19.B16
-	MOVD $8, R13
-loop3:
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	VMOVI $0, V9.B16
-	VMOVI $0, V10.B16
-	VMOVI $0, V11.B16
-	FMOVQ 0(R12), F0
-	FMOVQ 576(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 832(R10), F21
-	WORD $0x4f0a56b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
-	FMOVQ 592(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 848(R10), F21
-	WORD $0x4f0a56b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
-	FMOVQ 608(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 864(R10), F21
-	WORD $0x4f0a56b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e286 // sdot.lane0 6 [20 0]
-	FMOVQ 624(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 880(R10), F21
-	WORD $0x4f0a56b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e287 // sdot.lane0 7 [20 0]
-	FMOVQ 640(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 896(R10), F21
-	WORD $0x4f0a56b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e288 // sdot.lane0 8 [20 0]
-	FMOVQ 656(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 912(R10), F21
-	WORD $0x4f0a56b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e289 // sdot.lane0 9 [20 0]
-	FMOVQ 672(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 928(R10), F21
-	WORD $0x4f0a56b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e28a // sdot.lane0 10 [20 0]
-	FMOVQ 688(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 944(R10), F21
-	WORD $0x4f0a56b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e28b // sdot.lane0 11 [20 0]
-	FMOVQ 576(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 832(R10), F21
-	WORD $0x4f0956b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
-	FMOVQ 592(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 848(R10), F21
-	WORD $0x4f0956b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
-	FMOVQ 608(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 864(R10), F21
-	WORD $0x4f0956b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e286 // sdot.lane1 6 [20 0]
-	FMOVQ 624(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 880(R10), F21
-	WORD $0x4f0956b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e287 // sdot.lane1 7 [20 0]
-	FMOVQ 640(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 896(R10), F21
-	WORD $0x4f0956b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e288 // sdot.lane1 8 [20 0]
-	FMOVQ 656(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 912(R10), F21
-	WORD $0x4f0956b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e289 // sdot.lane1 9 [20 0]
-	FMOVQ 672(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 928(R10), F21
-	WORD $0x4f0956b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e28a // sdot.lane1 10 [20 0]
-	FMOVQ 688(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 944(R10), F21
-	WORD $0x4f0956b5 // shl 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e28b // sdot.lane1 11 [20 0]
-	FMOVQ 576(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 832(R10), F21
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
-	FMOVQ 592(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 848(R10), F21
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
-	FMOVQ 608(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 864(R10), F21
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea86 // sdot.lane2 6 [20 0]
-	FMOVQ 624(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 880(R10), F21
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea87 // sdot.lane2 7 [20 0]
-	FMOVQ 640(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 896(R10), F21
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea88 // sdot.lane2 8 [20 0]
-	FMOVQ 656(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 912(R10), F21
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea89 // sdot.lane2 9 [20 0]
-	FMOVQ 672(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 928(R10), F21
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea8a // sdot.lane2 10 [20 0]
-	FMOVQ 688(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 944(R10), F21
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea8b // sdot.lane2 11 [20 0]
-	FMOVQ 576(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 832(R10), F21
-	WORD $0x6f0f06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
-	FMOVQ 592(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 848(R10), F21
-	WORD $0x6f0f06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
-	FMOVQ 608(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 864(R10), F21
-	WORD $0x6f0f06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea86 // sdot.lane3 6 [20 0]
-	FMOVQ 624(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 880(R10), F21
-	WORD $0x6f0f06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea87 // sdot.lane3 7 [20 0]
-	FMOVQ 640(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 896(R10), F21
-	WORD $0x6f0f06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea88 // sdot.lane3 8 [20 0]
-	FMOVQ 656(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 912(R10), F21
-	WORD $0x6f0f06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea89 // sdot.lane3 9 [20 0]
-	FMOVQ 672(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 928(R10), F21
-	WORD $0x6f0f06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea8a // sdot.lane3 10 [20 0]
-	FMOVQ 688(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 944(R10), F21
-	WORD $0x6f0f06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea8b // sdot.lane3 11 [20 0]
-	FMOVS 64(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb4948c // mla 12 [4 20]
-	FMOVS 68(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb494ad // mla 13 [5 20]
-	FMOVS 72(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb494ce // mla 14 [6 20]
-	FMOVS 76(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb494ef // mla 15 [7 20]
-	FMOVS 80(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb49510 // mla 16 [8 20]
-	FMOVS 84(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb49531 // mla 17 [9 20]
-	FMOVS 88(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb49552 // mla 18 [10 20]
-	FMOVS 92(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb49573 // mla 19 [11 20]
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	VMOVI $0, V9.B16
-	VMOVI $0, V10.B16
-	VMOVI $0, V11.B16
-	FMOVQ 16(R12), F0
-	FMOVQ 704(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 832(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
-	FMOVQ 720(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 848(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
-	FMOVQ 736(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 864(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e286 // sdot.lane0 6 [20 0]
-	FMOVQ 752(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 880(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e287 // sdot.lane0 7 [20 0]
-	FMOVQ 768(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 896(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e288 // sdot.lane0 8 [20 0]
-	FMOVQ 784(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 912(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e289 // sdot.lane0 9 [20 0]
-	FMOVQ 800(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 928(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e28a // sdot.lane0 10 [20 0]
-	FMOVQ 816(R10), F20
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 944(R10), F21
-	WORD $0x6f0e06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80e28b // sdot.lane0 11 [20 0]
-	FMOVQ 704(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 832(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
-	FMOVQ 720(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 848(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
-	FMOVQ 736(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 864(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e286 // sdot.lane1 6 [20 0]
-	FMOVQ 752(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 880(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e287 // sdot.lane1 7 [20 0]
-	FMOVQ 768(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 896(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e288 // sdot.lane1 8 [20 0]
-	FMOVQ 784(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 912(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e289 // sdot.lane1 9 [20 0]
-	FMOVQ 800(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 928(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e28a // sdot.lane1 10 [20 0]
-	FMOVQ 816(R10), F20
-	WORD $0x6f0e0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 944(R10), F21
-	WORD $0x6f0d06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0e28b // sdot.lane1 11 [20 0]
-	FMOVQ 704(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 832(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
-	FMOVQ 720(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 848(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
-	FMOVQ 736(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 864(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea86 // sdot.lane2 6 [20 0]
-	FMOVQ 752(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 880(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea87 // sdot.lane2 7 [20 0]
-	FMOVQ 768(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 896(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea88 // sdot.lane2 8 [20 0]
-	FMOVQ 784(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 912(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea89 // sdot.lane2 9 [20 0]
-	FMOVQ 800(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 928(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea8a // sdot.lane2 10 [20 0]
-	FMOVQ 816(R10), F20
-	WORD $0x6f0c0694 // ushr 20 [20]
-	WORD $0x4e211e94 // and 20 [20 1]
-	FMOVQ 944(R10), F21
-	WORD $0x6f0c06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4f80ea8b // sdot.lane2 11 [20 0]
-	FMOVQ 704(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 832(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
-	FMOVQ 720(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 848(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
-	FMOVQ 736(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 864(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea86 // sdot.lane3 6 [20 0]
-	FMOVQ 752(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 880(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea87 // sdot.lane3 7 [20 0]
-	FMOVQ 768(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 896(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea88 // sdot.lane3 8 [20 0]
-	FMOVQ 784(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 912(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea89 // sdot.lane3 9 [20 0]
-	FMOVQ 800(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 928(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea8a // sdot.lane3 10 [20 0]
-	FMOVQ 816(R10), F20
-	WORD $0x6f0a0694 // ushr 20 [20]
-	FMOVQ 944(R10), F21
-	WORD $0x6f0b06b5 // ushr 21 [21]
-	WORD $0x4e221eb5 // and 21 [21 2]
-	WORD $0x4eb51e94 // orr 20 [20 21]
-	WORD $0x4e140074 // tbl 20 [3 20]
-	WORD $0x4fa0ea8b // sdot.lane3 11 [20 0]
-	FMOVS 96(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb4948c // mla 12 [4 20]
-	FMOVS 100(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb494ad // mla 13 [5 20]
-	FMOVS 104(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb494ce // mla 14 [6 20]
-	FMOVS 108(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb494ef // mla 15 [7 20]
-	FMOVS 112(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb49510 // mla 16 [8 20]
-	FMOVS 116(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb49531 // mla 17 [9 20]
-	FMOVS 120(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb49552 // mla 18 [10 20]
-	FMOVS 124(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb49573 // mla 19 [11 20]
-	ADD $384, R10
-	ADD $64, R11
-	ADD $32, R12
-	SUBS $1, R13
-	BGT loop3
-	FMOVD 0(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x6e36de94 // fmul 20 [20 22]
-	WORD $0x4e21d98c // scvtf 12 [12]
-	WORD $0x6e34dd8c // fmul 12 [12 20]
-	FMOVD 8(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x6e36de94 // fmul 20 [20 22]
-	WORD $0x4e21d9ad // scvtf 13 [13]
-	WORD $0x6e34ddad // fmul 13 [13 20]
-	FMOVD 16(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x6e36de94 // fmul 20 [20 22]
-	WORD $0x4e21d9ce // scvtf 14 [14]
-	WORD $0x6e34ddce // fmul 14 [14 20]
-	FMOVD 24(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x6e36de94 // fmul 20 [20 22]
-	WORD $0x4e21d9ef // scvtf 15 [15]
-	WORD $0x6e34ddef // fmul 15 [15 20]
-	FMOVD 32(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x6e36de94 // fmul 20 [20 22]
-	WORD $0x4e21da10 // scvtf 16 [16]
-	WORD $0x6e34de10 // fmul 16 [16 20]
-	FMOVD 40(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x6e36de94 // fmul 20 [20 22]
-	WORD $0x4e21da31 // scvtf 17 [17]
-	WORD $0x6e34de31 // fmul 17 [17 20]
-	FMOVD 48(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x6e36de94 // fmul 20 [20 22]
-	WORD $0x4e21da52 // scvtf 18 [18]
-	WORD $0x6e34de52 // fmul 18 [18 20]
-	FMOVD 56(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x6e36de94 // fmul 20 [20 22]
-	WORD $0x4e21da73 // scvtf 19 [19]
-	WORD $0x6e34de73 // fmul 19 [19 20]
-	FMOVS 256(R5), F0
-	MOVD R1, R14
-	FMOVQ 0(R14), F21
-	WORD $0x4f801195 // fmla.lane0 21 [12 0]
-	FMOVQ F21, 0(R14)
-	FMOVQ 16(R14), F21
-	WORD $0x4f8011b5 // fmla.lane0 21 [13 0]
-	FMOVQ F21, 16(R14)
-	FMOVQ 32(R14), F21
-	WORD $0x4f8011d5 // fmla.lane0 21 [14 0]
-	FMOVQ F21, 32(R14)
-	FMOVQ 48(R14), F21
-	WORD $0x4f8011f5 // fmla.lane0 21 [15 0]
-	FMOVQ F21, 48(R14)
-	FMOVQ 64(R14), F21
-	WORD $0x4f801215 // fmla.lane0 21 [16 0]
-	FMOVQ F21, 64(R14)
-	FMOVQ 80(R14), F21
-	WORD $0x4f801235 // fmla.lane0 21 [17 0]
-	FMOVQ F21, 80(R14)
-	FMOVQ 96(R14), F21
-	WORD $0x4f801255 // fmla.lane0 21 [18 0]
-	FMOVQ F21, 96(R14)
-	FMOVQ 112(R14), F21
-	WORD $0x4f801275 // fmla.lane0 21 [19 0]
-	FMOVQ F21, 112(R14)
-	ADD $3648, R4
-	ADD $3648, R6
-	ADD $3648, R7
-	ADD $324, R5
-	SUBS $1, R9
-	BGT loop2
-	ADD $32, R0
-	ADD $128, R1
-	SUBS $1, R3
-	BGT loop1
-	RET
-
-TEXT ·productIQ2Sx4(SB), NOSPLIT, $0-40
-	MOVD $0, R0
-	MOVD out+24(FP), R1
-	MOVD stride+32(FP), R2
-	MOVD $0x3e000000, R17
-	VDUP R17, V22.S4
-	MOVD $4, R3
-loop1:
-	MOVD weights+0(FP), R4
-	MOVD input+8(FP), R5
-	MOVD R4, R6
-	ADD R0<<1, R6
-	MOVD R4, R7
-	ADD R0<<2, R7
-	ADD R0<<0, R4
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	VMOVI $0, V19.B16
-	MOVD R1, R8
-	FMOVQ F12, 0(R8)
-	FMOVQ F13, 16(R8)
-	ADD R2<<2, R8
-	FMOVQ F14, 0(R8)
-	FMOVQ F15, 16(R8)
-	ADD R2<<2, R8
-	FMOVQ F16, 0(R8)
-	FMOVQ F17, 16(R8)
-	ADD R2<<2, R8
-	FMOVQ F18, 0(R8)
-	FMOVQ F19, 16(R8)
-	MOVD blocks+16(FP), R9
-loop2:
-	MOVD R7, R10
-	MOVD R4, R11
-	MOVD R5, R12
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	VMOVI $0, V19.B16
-	MOVD $8, R13
-loop3:
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	VMOVI $0, V9.B16
-	VMOVI $0, V10.B16
-	VMOVI $0, V11.B16
-	FMOVQ 0(R12), F0
-	FMOVQ 324(R12), F1
-	FMOVQ 648(R12), F2
-	FMOVQ 972(R12), F3
-	FMOVQ 576(R10), F20
-	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
-	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
-	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
-	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
-	FMOVQ 592(R10), F20
-	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
-	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
-	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
-	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
-	FMOVQ 704(R10), F20
-	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
-	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
-	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
-	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
-	FMOVQ 720(R10), F20
-	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
-	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
-	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
-	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
-	FMOVQ 832(R10), F20
-	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
-	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
-	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
-	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
-	FMOVQ 848(R10), F20
-	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
-	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
-	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
-	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
-	FMOVQ 960(R10), F20
-	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
-	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
-	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
-	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
-	FMOVQ 976(R10), F20
-	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
-	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
-	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
-	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
-	FMOVS 64(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb4948c // mla 12 [4 20]
-	WORD $0x4eb494ce // mla 14 [6 20]
-	WORD $0x4eb49510 // mla 16 [8 20]
-	WORD $0x4eb49552 // mla 18 [10 20]
-	FMOVS 68(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb494ad // mla 13 [5 20]
-	WORD $0x4eb494ef // mla 15 [7 20]
-	WORD $0x4eb49531 // mla 17 [9 20]
-	WORD $0x4eb49573 // mla 19 [11 20]
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	VMOVI $0, V9.B16
-	VMOVI $0, V10.B16
-	VMOVI $0, V11.B16
-	FMOVQ 16(R12), F0
-	FMOVQ 340(R12), F1
-	FMOVQ 664(R12), F2
-	FMOVQ 988(R12), F3
-	FMOVQ 1088(R10), F20
-	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
-	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
-	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
-	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
-	FMOVQ 1104(R10), F20
-	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
-	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
-	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
-	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
-	FMOVQ 1216(R10), F20
-	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
-	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
-	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
-	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
-	FMOVQ 1232(R10), F20
-	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
-	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
-	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
-	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
-	FMOVQ 1344(R10), F20
-	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
-	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
-	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
-	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
-	FMOVQ 1360(R10), F20
-	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
-	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
-	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
-	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
-	FMOVQ 1472(R10), F20
-	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
-	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
-	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
-	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
-	FMOVQ 1488(R10), F20
-	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
-	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
-	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
-	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
-	FMOVS 96(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb4948c // mla 12 [4 20]
-	WORD $0x4eb494ce // mla 14 [6 20]
-	WORD $0x4eb49510 // mla 16 [8 20]
-	WORD $0x4eb49552 // mla 18 [10 20]
-	FMOVS 100(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb494ad // mla 13 [5 20]
-	WORD $0x4eb494ef // mla 15 [7 20]
-	WORD $0x4eb49531 // mla 17 [9 20]
-	WORD $0x4eb49573 // mla 19 [11 20]
-	ADD $1024, R10
-	ADD $64, R11
-	ADD $32, R12
-	SUBS $1, R13
-	BGT loop3
-	FMOVD 0(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x6e36de94 // fmul 20 [20 22]
-	WORD $0x4e21d98c // scvtf 12 [12]
-	WORD $0x6e34dd8c // fmul 12 [12 20]
-	WORD $0x4e21d9ce // scvtf 14 [14]
-	WORD $0x6e34ddce // fmul 14 [14 20]
-	WORD $0x4e21da10 // scvtf 16 [16]
-	WORD $0x6e34de10 // fmul 16 [16 20]
-	WORD $0x4e21da52 // scvtf 18 [18]
-	WORD $0x6e34de52 // fmul 18 [18 20]
-	FMOVD 8(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x6e36de94 // fmul 20 [20 22]
-	WORD $0x4e21d9ad // scvtf 13 [13]
-	WORD $0x6e34ddad // fmul 13 [13 20]
-	WORD $0x4e21d9ef // scvtf 15 [15]
-	WORD $0x6e34ddef // fmul 15 [15 20]
-	WORD $0x4e21da31 // scvtf 17 [17]
-	WORD $0x6e34de31 // fmul 17 [17 20]
-	WORD $0x4e21da73 // scvtf 19 [19]
-	WORD $0x6e34de73 // fmul 19 [19 20]
-	FMOVS 256(R5), F0
-	FMOVS 580(R5), F1
-	FMOVS 904(R5), F2
-	FMOVS 1228(R5), F3
-	MOVD R1, R14
-	FMOVQ 0(R14), F21
-	WORD $0x4f801195 // fmla.lane0 21 [12 0]
-	FMOVQ F21, 0(R14)
-	FMOVQ 16(R14), F21
-	WORD $0x4f8011b5 // fmla.lane0 21 [13 0]
-	FMOVQ F21, 16(R14)
-	ADD R2<<2, R14
-	FMOVQ 0(R14), F21
-	WORD $0x4f8111d5 // fmla.lane0 21 [14 1]
-	FMOVQ F21, 0(R14)
-	FMOVQ 16(R14), F21
-	WORD $0x4f8111f5 // fmla.lane0 21 [15 1]
-	FMOVQ F21, 16(R14)
-	ADD R2<<2, R14
-	FMOVQ 0(R14), F21
-	WORD $0x4f821215 // fmla.lane0 21 [16 2]
-	FMOVQ F21, 0(R14)
-	FMOVQ 16(R14), F21
-	WORD $0x4f821235 // fmla.lane0 21 [17 2]
-	FMOVQ F21, 16(R14)
-	ADD R2<<2, R14
-	FMOVQ 0(R14), F21
-	WORD $0x4f831255 // fmla.lane0 21 [18 3]
-	FMOVQ F21, 0(R14)
-	FMOVQ 16(R14), F21
-	WORD $0x4f831275 // fmla.lane0 21 [19 3]
-	FMOVQ F21, 16(R14)
-	ADD $8768, R4
-	ADD $8768, R6
-	ADD $8768, R7
-	ADD $1296, R5
-	SUBS $1, R9
-	BGT loop2
-	ADD $8, R0
-	ADD $32, R1
-	SUBS $1, R3
-	BGT loop1
-	RET
-
-TEXT ·quantizeIQ2S(SB), NOSPLIT, $0-32
+TEXT ·quantizeIQ1S(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -18724,9 +24806,31 @@ loop2:
 	FMOVS F4, 256(R0)
 	MOVD R0, R6
 	MOVD R0, R7
-	MOVD $16, R8
+	MOVD $8, R8
 loop3:
 	VMOVI $0, V6.B16
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
 	FMOVQ 0(R1), F7
 	WORD $0x6e25dce7 // fmul 7 [7 5]
 	WORD $0x4e21a8e7 // fcvtns 7 [7]
@@ -18757,115 +24861,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenIQ1S(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0x3030303, R17
-	VDUP R17, V0.S4
-	MOVD $0x4040404, R17
-	VDUP R17, V1.S4
-	MOVD $0xf70901f9, R17
-	VMOV R17, V2.S[0]
-	MOVD $0x7ff, R17
-	VMOV R17, V2.S[1]
-	MOVD $0x0, R17
-	VMOV R17, V2.S[2]
-	MOVD $0x0, R17
-	VMOV R17, V2.S[3]
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $20, R3
-loop2:
-	FMOVQ 0(R1), F3
-	FMOVQ F3, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $8, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x4f0a5484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x4f095484 // shl 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 128(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 256(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
-	FMOVQ 256(R1), F4
-	WORD $0x6f0f0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 384(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x6f0e0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 512(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x6f0d0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 640(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
-	FMOVQ 256(R1), F4
-	WORD $0x6f0c0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 768(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
-	FMOVQ 256(R1), F4
-	WORD $0x6f0b0484 // ushr 4 [4]
-	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $256, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productIQ1Sx1(SB), NOSPLIT, $0-40
+TEXT ·productIQ1Sx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -19585,7 +25581,352 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productIQ1Sx4(SB), NOSPLIT, $0-40
+TEXT ·productIQ1Sx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V4.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V5.S4
+	MOVD $0xf70901f9, R17
+	VMOV R17, V6.S[0]
+	MOVD $0x7ff, R17
+	VMOV R17, V6.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V6.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V6.S[3]
+	MOVD $0x3e000000, R17
+	VDUP R17, V25.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD R1, R8
+	FMOVQ F15, 0(R8)
+	FMOVQ F16, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F19, 0(R8)
+	FMOVQ F20, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F21, 0(R8)
+	FMOVQ F22, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	FMOVQ 320(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 336(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 320(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 336(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 320(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 336(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 320(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 576(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 336(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 592(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	FMOVQ 448(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 464(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 448(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 464(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 448(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 576(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 464(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 592(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 448(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 576(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 464(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 592(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 64(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 68(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	ADD $384, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x6e39def7 // fmul 23 [23 25]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e37ddef // fmul 15 [15 23]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e37de31 // fmul 17 [17 23]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e37de73 // fmul 19 [19 23]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e37deb5 // fmul 21 [21 23]
+	FMOVD 8(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x6e39def7 // fmul 23 [23 25]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e37de10 // fmul 16 [16 23]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e37de52 // fmul 18 [18 23]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e37de94 // fmul 20 [20 23]
+	WORD $0x4e21dad6 // scvtf 22 [22]
+	WORD $0x6e37ded6 // fmul 22 [22 23]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8011f8 // fmla.lane0 24 [15 0]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f801218 // fmla.lane0 24 [16 0]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f811238 // fmla.lane0 24 [17 1]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f811258 // fmla.lane0 24 [18 1]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f821278 // fmla.lane0 24 [19 2]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f821298 // fmla.lane0 24 [20 2]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8312b8 // fmla.lane0 24 [21 3]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f8312d8 // fmla.lane0 24 [22 3]
+	FMOVQ F24, 16(R14)
+	ADD $3392, R4
+	ADD $3392, R6
+	ADD $3392, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideIQ1Sx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -19816,100 +26157,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·quantizeIQ1S(SB), NOSPLIT, $0-32
-	MOVD dst+0(FP), R0
-	MOVD x+8(FP), R1
-	MOVD stride+24(FP), R2
-	MOVD $0xda24260, R17
-	VDUP R17, V0.S4
-	MOVD $0x42fe0000, R17
-	VDUP R17, V1.S4
-	MOVD $0x1010101, R17
-	VDUP R17, V2.S4
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0x4ea01c03 // orr 3 [0 0]
-	MOVD R1, R4
-	MOVD $16, R5
-loop2:
-	FMOVQ 0(R4), F7
-	WORD $0x4ea0f8e7 // fabs 7 [7]
-	WORD $0x4ea76463 // smax 3 [3 7]
-	FMOVQ 16(R4), F8
-	WORD $0x4ea0f908 // fabs 8 [8]
-	WORD $0x4ea86463 // smax 3 [3 8]
-	FMOVQ 32(R4), F9
-	WORD $0x4ea0f929 // fabs 9 [9]
-	WORD $0x4ea96463 // smax 3 [3 9]
-	FMOVQ 48(R4), F10
-	WORD $0x4ea0f94a // fabs 10 [10]
-	WORD $0x4eaa6463 // smax 3 [3 10]
-	ADD $64, R4
-	SUBS $1, R5
-	BGT loop2
-	WORD $0x4eb0a863 // smaxv 3 [3]
-	VDUP V3.S[0], V3.S4
-	WORD $0x6e21fc64 // fdiv 4 [3 1]
-	WORD $0x6e23fc25 // fdiv 5 [1 3]
-	FMOVS F4, 256(R0)
-	MOVD R0, R6
-	MOVD R0, R7
-	MOVD $8, R8
-loop3:
-	VMOVI $0, V6.B16
-	FMOVQ 0(R1), F7
-	WORD $0x6e25dce7 // fmul 7 [7 5]
-	WORD $0x4e21a8e7 // fcvtns 7 [7]
-	FMOVQ 16(R1), F8
-	WORD $0x6e25dd08 // fmul 8 [8 5]
-	WORD $0x4e21a908 // fcvtns 8 [8]
-	FMOVQ 32(R1), F9
-	WORD $0x6e25dd29 // fmul 9 [9 5]
-	WORD $0x4e21a929 // fcvtns 9 [9]
-	FMOVQ 48(R1), F10
-	WORD $0x6e25dd4a // fmul 10 [10 5]
-	WORD $0x4e21a94a // fcvtns 10 [10]
-	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
-	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
-	WORD $0x0e614929 // sqxtn.4h 9 [9]
-	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
-	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
-	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
-	FMOVQ F7, 0(R6)
-	WORD $0x4e8294e6 // sdot 6 [7 2]
-	ADD $64, R1
-	ADD $16, R6
-	FMOVQ 0(R1), F7
-	WORD $0x6e25dce7 // fmul 7 [7 5]
-	WORD $0x4e21a8e7 // fcvtns 7 [7]
-	FMOVQ 16(R1), F8
-	WORD $0x6e25dd08 // fmul 8 [8 5]
-	WORD $0x4e21a908 // fcvtns 8 [8]
-	FMOVQ 32(R1), F9
-	WORD $0x6e25dd29 // fmul 9 [9 5]
-	WORD $0x4e21a929 // fcvtns 9 [9]
-	FMOVQ 48(R1), F10
-	WORD $0x6e25dd4a // fmul 10 [10 5]
-	WORD $0x4e21a94a // fcvtns 10 [10]
-	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
-	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
-	WORD $0x0e614929 // sqxtn.4h 9 [9]
-	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
-	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
-	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
-	FMOVQ F7, 0(R6)
-	WORD $0x4e8294e6 // sdot 6 [7 2]
-	ADD $64, R1
-	ADD $16, R6
-	WORD $0x4eb1b8c6 // addv 6 [6]
-	SUBS $1, R8
-	BGT loop3
-	ADD R2<<0, R0
-	SUBS $1, R3
-	BGT loop1
-	RET
-
-TEXT ·widenIQ1M(SB), NOSPLIT, $0-24
+TEXT ·widenIQ1S(SB), NOSPLIT, $0-24
 	MOVD dst+0(FP), R0
 	MOVD src+8(FP), R1
 	MOVD $0x3030303, R17
@@ -19926,7 +26174,7 @@ TEXT ·widenIQ1M(SB), NOSPLIT, $0-24
 	VMOV R17, V2.S[3]
 	MOVD blocks+16(FP), R2
 loop1:
-	MOVD $36, R3
+	MOVD $20, R3
 loop2:
 	FMOVQ 0(R1), F3
 	FMOVQ F3, 0(R0)
@@ -20017,7 +26265,78 @@ loop4:
 	BGT loop1
 	RET
 
-TEXT ·productIQ1Mx1(SB), NOSPLIT, $0-40
+TEXT ·quantizeIQ1M(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD stride+24(FP), R2
+	MOVD $0xda24260, R17
+	VDUP R17, V0.S4
+	MOVD $0x42fe0000, R17
+	VDUP R17, V1.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0x4ea01c03 // orr 3 [0 0]
+	MOVD R1, R4
+	MOVD $16, R5
+loop2:
+	FMOVQ 0(R4), F7
+	WORD $0x4ea0f8e7 // fabs 7 [7]
+	WORD $0x4ea76463 // smax 3 [3 7]
+	FMOVQ 16(R4), F8
+	WORD $0x4ea0f908 // fabs 8 [8]
+	WORD $0x4ea86463 // smax 3 [3 8]
+	FMOVQ 32(R4), F9
+	WORD $0x4ea0f929 // fabs 9 [9]
+	WORD $0x4ea96463 // smax 3 [3 9]
+	FMOVQ 48(R4), F10
+	WORD $0x4ea0f94a // fabs 10 [10]
+	WORD $0x4eaa6463 // smax 3 [3 10]
+	ADD $64, R4
+	SUBS $1, R5
+	BGT loop2
+	WORD $0x4eb0a863 // smaxv 3 [3]
+	VDUP V3.S[0], V3.S4
+	WORD $0x6e21fc64 // fdiv 4 [3 1]
+	WORD $0x6e23fc25 // fdiv 5 [1 3]
+	FMOVS F4, 256(R0)
+	MOVD R0, R6
+	MOVD R0, R7
+	MOVD $16, R8
+loop3:
+	VMOVI $0, V6.B16
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
+	WORD $0x4eb1b8c6 // addv 6 [6]
+	SUBS $1, R8
+	BGT loop3
+	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productIQ1Mx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -20777,7 +27096,374 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productIQ1Mx4(SB), NOSPLIT, $0-40
+TEXT ·productIQ1Mx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V4.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V5.S4
+	MOVD $0xf70901f9, R17
+	VMOV R17, V6.S[0]
+	MOVD $0x7ff, R17
+	VMOV R17, V6.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V6.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V6.S[3]
+	MOVD $0x3e000000, R17
+	VDUP R17, V25.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD R1, R8
+	FMOVQ F15, 0(R8)
+	FMOVQ F16, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F19, 0(R8)
+	FMOVQ F20, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F21, 0(R8)
+	FMOVQ F22, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
+	FMOVQ 576(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4f0a5718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4f095718 // shl 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 576(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 592(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0f0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 64(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 68(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	FMOVQ 704(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e7 // sdot.lane0 7 [23 0]
+	WORD $0x4f81e2e9 // sdot.lane0 9 [23 1]
+	WORD $0x4f82e2eb // sdot.lane0 11 [23 2]
+	WORD $0x4f83e2ed // sdot.lane0 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0e0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80e2e8 // sdot.lane0 8 [23 0]
+	WORD $0x4f81e2ea // sdot.lane0 10 [23 1]
+	WORD $0x4f82e2ec // sdot.lane0 12 [23 2]
+	WORD $0x4f83e2ee // sdot.lane0 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e7 // sdot.lane1 7 [23 0]
+	WORD $0x4fa1e2e9 // sdot.lane1 9 [23 1]
+	WORD $0x4fa2e2eb // sdot.lane1 11 [23 2]
+	WORD $0x4fa3e2ed // sdot.lane1 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0e06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0d0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0e2e8 // sdot.lane1 8 [23 0]
+	WORD $0x4fa1e2ea // sdot.lane1 10 [23 1]
+	WORD $0x4fa2e2ec // sdot.lane1 12 [23 2]
+	WORD $0x4fa3e2ee // sdot.lane1 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae7 // sdot.lane2 7 [23 0]
+	WORD $0x4f81eae9 // sdot.lane2 9 [23 1]
+	WORD $0x4f82eaeb // sdot.lane2 11 [23 2]
+	WORD $0x4f83eaed // sdot.lane2 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0c06f7 // ushr 23 [23]
+	WORD $0x4e241ef7 // and 23 [23 4]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0c0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4f80eae8 // sdot.lane2 8 [23 0]
+	WORD $0x4f81eaea // sdot.lane2 10 [23 1]
+	WORD $0x4f82eaec // sdot.lane2 12 [23 2]
+	WORD $0x4f83eaee // sdot.lane2 14 [23 3]
+	FMOVQ 704(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 832(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae7 // sdot.lane3 7 [23 0]
+	WORD $0x4fa1eae9 // sdot.lane3 9 [23 1]
+	WORD $0x4fa2eaeb // sdot.lane3 11 [23 2]
+	WORD $0x4fa3eaed // sdot.lane3 13 [23 3]
+	FMOVQ 720(R10), F23
+	WORD $0x6f0a06f7 // ushr 23 [23]
+	FMOVQ 848(R10), F24
+	WORD $0x6f0b0718 // ushr 24 [24]
+	WORD $0x4e251f18 // and 24 [24 5]
+	WORD $0x4eb81ef7 // orr 23 [23 24]
+	WORD $0x4e1700d7 // tbl 23 [6 23]
+	WORD $0x4fa0eae8 // sdot.lane3 8 [23 0]
+	WORD $0x4fa1eaea // sdot.lane3 10 [23 1]
+	WORD $0x4fa2eaec // sdot.lane3 12 [23 2]
+	WORD $0x4fa3eaee // sdot.lane3 14 [23 3]
+	FMOVS 96(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb794ef // mla 15 [7 23]
+	WORD $0x4eb79531 // mla 17 [9 23]
+	WORD $0x4eb79573 // mla 19 [11 23]
+	WORD $0x4eb795b5 // mla 21 [13 23]
+	FMOVS 100(R11), F23
+	WORD $0x0f08a6f7 // sxtl.8h 23 [23]
+	WORD $0x0f10a6f7 // sxtl.4s 23 [23]
+	WORD $0x4eb79510 // mla 16 [8 23]
+	WORD $0x4eb79552 // mla 18 [10 23]
+	WORD $0x4eb79594 // mla 20 [12 23]
+	WORD $0x4eb795d6 // mla 22 [14 23]
+	ADD $384, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x6e39def7 // fmul 23 [23 25]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e37ddef // fmul 15 [15 23]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e37de31 // fmul 17 [17 23]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e37de73 // fmul 19 [19 23]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e37deb5 // fmul 21 [21 23]
+	FMOVD 8(R6), F23
+	WORD $0x0e217af7 // fcvtl 23 [23]
+	WORD $0x6e39def7 // fmul 23 [23 25]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e37de10 // fmul 16 [16 23]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e37de52 // fmul 18 [18 23]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e37de94 // fmul 20 [20 23]
+	WORD $0x4e21dad6 // scvtf 22 [22]
+	WORD $0x6e37ded6 // fmul 22 [22 23]
+	FMOVS 256(R5), F0
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8011f8 // fmla.lane0 24 [15 0]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f801218 // fmla.lane0 24 [16 0]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f811238 // fmla.lane0 24 [17 1]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f811258 // fmla.lane0 24 [18 1]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f821278 // fmla.lane0 24 [19 2]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f821298 // fmla.lane0 24 [20 2]
+	FMOVQ F24, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F24
+	WORD $0x4f8312b8 // fmla.lane0 24 [21 3]
+	FMOVQ F24, 0(R14)
+	FMOVQ 16(R14), F24
+	WORD $0x4f8312d8 // fmla.lane0 24 [22 3]
+	FMOVQ F24, 16(R14)
+	ADD $3648, R4
+	ADD $3648, R6
+	ADD $3648, R7
+	ADD $1296, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideIQ1Mx4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -21030,7 +27716,115 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·quantizeIQ1M(SB), NOSPLIT, $0-32
+TEXT ·widenIQ1M(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V1.S4
+	MOVD $0xf70901f9, R17
+	VMOV R17, V2.S[0]
+	MOVD $0x7ff, R17
+	VMOV R17, V2.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $36, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x4e030043 // tbl 3 [2 3]
+	FMOVQ F3, 0(R0)
+	FMOVQ 0(R1), F3
+	WORD $0x6f0e0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f095484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x4e030043 // tbl 3 [2 3]
+	FMOVQ F3, 128(R0)
+	FMOVQ 0(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x4e030043 // tbl 3 [2 3]
+	FMOVQ F3, 256(R0)
+	FMOVQ 0(R1), F3
+	WORD $0x6f0a0463 // ushr 3 [3]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0f0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x4e030043 // tbl 3 [2 3]
+	FMOVQ F3, 384(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x4e030043 // tbl 3 [2 3]
+	FMOVQ F3, 512(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x6f0e0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0d0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x4e030043 // tbl 3 [2 3]
+	FMOVQ F3, 640(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x4e030043 // tbl 3 [2 3]
+	FMOVQ F3, 768(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x6f0a0463 // ushr 3 [3]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0b0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41c63 // orr 3 [3 4]
+	WORD $0x4e030043 // tbl 3 [2 3]
+	FMOVQ F3, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $256, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeMXFP4(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD stride+24(FP), R2
@@ -21044,7 +27838,7 @@ TEXT ·quantizeIQ1M(SB), NOSPLIT, $0-32
 loop1:
 	WORD $0x4ea01c03 // orr 3 [0 0]
 	MOVD R1, R4
-	MOVD $16, R5
+	MOVD $2, R5
 loop2:
 	FMOVQ 0(R4), F7
 	WORD $0x4ea0f8e7 // fabs 7 [7]
@@ -21065,12 +27859,34 @@ loop2:
 	VDUP V3.S[0], V3.S4
 	WORD $0x6e21fc64 // fdiv 4 [3 1]
 	WORD $0x6e23fc25 // fdiv 5 [1 3]
-	FMOVS F4, 256(R0)
+	FMOVS F4, 32(R0)
 	MOVD R0, R6
 	MOVD R0, R7
-	MOVD $16, R8
+	MOVD $1, R8
 loop3:
 	VMOVI $0, V6.B16
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
 	FMOVQ 0(R1), F7
 	WORD $0x6e25dce7 // fmul 7 [7 5]
 	WORD $0x4e21a8e7 // fcvtns 7 [7]
@@ -21101,78 +27917,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenMXFP4(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0xf0f0f0f, R17
-	VDUP R17, V0.S4
-	MOVD $0x3020100, R17
-	VMOV R17, V1.S[0]
-	MOVD $0xc080604, R17
-	VMOV R17, V1.S[1]
-	MOVD $0xfdfeff00, R17
-	VMOV R17, V1.S[2]
-	MOVD $0xf4f8fafc, R17
-	VMOV R17, V1.S[3]
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $4, R3
-loop2:
-	FMOVQ 0(R1), F2
-	FMOVQ F2, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $1, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $384, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productMXFP4x1(SB), NOSPLIT, $0-40
+TEXT ·productMXFP4x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -21533,7 +28278,224 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·productMXFP4x4(SB), NOSPLIT, $0-40
+TEXT ·productMXFP4x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V4.S4
+	MOVD $0x3020100, R17
+	VMOV R17, V5.S[0]
+	MOVD $0xc080604, R17
+	VMOV R17, V5.S[1]
+	MOVD $0xfdfeff00, R17
+	VMOV R17, V5.S[2]
+	MOVD $0xf4f8fafc, R17
+	VMOV R17, V5.S[3]
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	FMOVQ 64(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 192(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 208(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 192(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 208(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	FMOVQ 320(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 336(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 320(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 336(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 448(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 464(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 448(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 464(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F22
+	WORD $0x2e613ad6 // shll.4s 22 [22]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccce // fmla 14 [6 23]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd10 // fmla 16 [8 23]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd52 // fmla 18 [10 23]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cd94 // fmla 20 [12 23]
+	FMOVD 8(R6), F22
+	WORD $0x2e613ad6 // shll.4s 22 [22]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccef // fmla 15 [7 23]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd31 // fmla 17 [9 23]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd73 // fmla 19 [11 23]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cdb5 // fmla 21 [13 23]
+	ADD $576, R4
+	ADD $576, R6
+	ADD $576, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F20, 0(R9)
+	FMOVQ F21, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideMXFP4x4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -21708,109 +28670,22 @@ loop2:
 	BGT loop1
 	RET
 
-TEXT ·quantizeMXFP4(SB), NOSPLIT, $0-32
-	MOVD dst+0(FP), R0
-	MOVD x+8(FP), R1
-	MOVD stride+24(FP), R2
-	MOVD $0xda24260, R17
-	VDUP R17, V0.S4
-	MOVD $0x42fe0000, R17
-	VDUP R17, V1.S4
-	MOVD $0x1010101, R17
-	VDUP R17, V2.S4
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0x4ea01c03 // orr 3 [0 0]
-	MOVD R1, R4
-	MOVD $2, R5
-loop2:
-	FMOVQ 0(R4), F7
-	WORD $0x4ea0f8e7 // fabs 7 [7]
-	WORD $0x4ea76463 // smax 3 [3 7]
-	FMOVQ 16(R4), F8
-	WORD $0x4ea0f908 // fabs 8 [8]
-	WORD $0x4ea86463 // smax 3 [3 8]
-	FMOVQ 32(R4), F9
-	WORD $0x4ea0f929 // fabs 9 [9]
-	WORD $0x4ea96463 // smax 3 [3 9]
-	FMOVQ 48(R4), F10
-	WORD $0x4ea0f94a // fabs 10 [10]
-	WORD $0x4eaa6463 // smax 3 [3 10]
-	ADD $64, R4
-	SUBS $1, R5
-	BGT loop2
-	WORD $0x4eb0a863 // smaxv 3 [3]
-	VDUP V3.S[0], V3.S4
-	WORD $0x6e21fc64 // fdiv 4 [3 1]
-	WORD $0x6e23fc25 // fdiv 5 [1 3]
-	FMOVS F4, 32(R0)
-	MOVD R0, R6
-	MOVD R0, R7
-	MOVD $1, R8
-loop3:
-	VMOVI $0, V6.B16
-	FMOVQ 0(R1), F7
-	WORD $0x6e25dce7 // fmul 7 [7 5]
-	WORD $0x4e21a8e7 // fcvtns 7 [7]
-	FMOVQ 16(R1), F8
-	WORD $0x6e25dd08 // fmul 8 [8 5]
-	WORD $0x4e21a908 // fcvtns 8 [8]
-	FMOVQ 32(R1), F9
-	WORD $0x6e25dd29 // fmul 9 [9 5]
-	WORD $0x4e21a929 // fcvtns 9 [9]
-	FMOVQ 48(R1), F10
-	WORD $0x6e25dd4a // fmul 10 [10 5]
-	WORD $0x4e21a94a // fcvtns 10 [10]
-	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
-	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
-	WORD $0x0e614929 // sqxtn.4h 9 [9]
-	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
-	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
-	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
-	FMOVQ F7, 0(R6)
-	WORD $0x4e8294e6 // sdot 6 [7 2]
-	ADD $64, R1
-	ADD $16, R6
-	FMOVQ 0(R1), F7
-	WORD $0x6e25dce7 // fmul 7 [7 5]
-	WORD $0x4e21a8e7 // fcvtns 7 [7]
-	FMOVQ 16(R1), F8
-	WORD $0x6e25dd08 // fmul 8 [8 5]
-	WORD $0x4e21a908 // fcvtns 8 [8]
-	FMOVQ 32(R1), F9
-	WORD $0x6e25dd29 // fmul 9 [9 5]
-	WORD $0x4e21a929 // fcvtns 9 [9]
-	FMOVQ 48(R1), F10
-	WORD $0x6e25dd4a // fmul 10 [10 5]
-	WORD $0x4e21a94a // fcvtns 10 [10]
-	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
-	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
-	WORD $0x0e614929 // sqxtn.4h 9 [9]
-	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
-	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
-	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
-	FMOVQ F7, 0(R6)
-	WORD $0x4e8294e6 // sdot 6 [7 2]
-	ADD $64, R1
-	ADD $16, R6
-	WORD $0x4eb1b8c6 // addv 6 [6]
-	SUBS $1, R8
-	BGT loop3
-	ADD R2<<0, R0
-	SUBS $1, R3
-	BGT loop1
-	RET
-
-TEXT ·widenTQ10(SB), NOSPLIT, $0-24
+TEXT ·widenMXFP4(SB), NOSPLIT, $0-24
 	MOVD dst+0(FP), R0
 	MOVD src+8(FP), R1
-	MOVD $0x3030303, R17
+	MOVD $0xf0f0f0f, R17
 	VDUP R17, V0.S4
-	MOVD $0x1010101, R17
-	VDUP R17, V1.S4
+	MOVD $0x3020100, R17
+	VMOV R17, V1.S[0]
+	MOVD $0xc080604, R17
+	VMOV R17, V1.S[1]
+	MOVD $0xfdfeff00, R17
+	VMOV R17, V1.S[2]
+	MOVD $0xf4f8fafc, R17
+	VMOV R17, V1.S[3]
 	MOVD blocks+16(FP), R2
 loop1:
-	MOVD $20, R3
+	MOVD $4, R3
 loop2:
 	FMOVQ 0(R1), F2
 	FMOVQ F2, 0(R0)
@@ -21818,736 +28693,51 @@ loop2:
 	ADD $16, R0
 	SUBS $1, R3
 	BGT loop2
-	MOVD $8, R4
+	MOVD $1, R4
 loop3:
 	MOVD $8, R5
 loop4:
 	FMOVQ 0(R1), F2
 	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
+	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 0(R0)
 	FMOVQ 0(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 128(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
+	FMOVQ 128(R1), F2
 	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
+	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 256(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 384(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 512(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 640(R0)
 	FMOVQ 128(R1), F2
 	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 384(R0)
+	FMOVQ 256(R1), F2
 	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 512(R0)
+	FMOVQ 256(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 640(R0)
+	FMOVQ 384(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 768(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ 384(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
 	BGT loop4
-	ADD $128, R1
+	ADD $384, R1
 	ADD $896, R0
 	SUBS $1, R4
 	BGT loop3
 	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productTQ10x1(SB), NOSPLIT, $0-40
-	MOVD $0, R0
-	MOVD out+24(FP), R1
-	MOVD stride+32(FP), R2
-	MOVD $0x3030303, R17
-	VDUP R17, V1.S4
-	MOVD $0x1010101, R17
-	VDUP R17, V2.S4
-	MOVD $1, R3
-loop1:
-	MOVD weights+0(FP), R4
-	MOVD input+8(FP), R5
-	MOVD R4, R6
-	ADD R0<<1, R6
-	MOVD R4, R7
-	ADD R0<<2, R7
-	ADD R0<<0, R4
-	VMOVI $0, V11.B16
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	MOVD R1, R8
-	FMOVQ F11, 0(R8)
-	FMOVQ F12, 16(R8)
-	FMOVQ F13, 32(R8)
-	FMOVQ F14, 48(R8)
-	FMOVQ F15, 64(R8)
-	FMOVQ F16, 80(R8)
-	FMOVQ F17, 96(R8)
-	FMOVQ F18, 112(R8)
-	MOVD blocks+16(FP), R9
-loop2:
-	MOVD R7, R10
-	MOVD R4, R11
-	MOVD R5, R12
-	VMOVI $0, V11.B16
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	MOVD $8, R13
-loop3:
-	VMOVI $0, V3.B16
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	VMOVI $0, V9.B16
-	VMOVI $0, V10.B16
-	FMOVQ 0(R12), F0
-	FMOVQ 320(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e263 // sdot.lane0 3 [19 0]
-	FMOVQ 336(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e264 // sdot.lane0 4 [19 0]
-	FMOVQ 352(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e265 // sdot.lane0 5 [19 0]
-	FMOVQ 368(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e266 // sdot.lane0 6 [19 0]
-	FMOVQ 384(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e267 // sdot.lane0 7 [19 0]
-	FMOVQ 400(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e268 // sdot.lane0 8 [19 0]
-	FMOVQ 416(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e269 // sdot.lane0 9 [19 0]
-	FMOVQ 432(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e26a // sdot.lane0 10 [19 0]
-	FMOVQ 320(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e263 // sdot.lane1 3 [19 0]
-	FMOVQ 336(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e264 // sdot.lane1 4 [19 0]
-	FMOVQ 352(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e265 // sdot.lane1 5 [19 0]
-	FMOVQ 368(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e266 // sdot.lane1 6 [19 0]
-	FMOVQ 384(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e267 // sdot.lane1 7 [19 0]
-	FMOVQ 400(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e268 // sdot.lane1 8 [19 0]
-	FMOVQ 416(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e269 // sdot.lane1 9 [19 0]
-	FMOVQ 432(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e26a // sdot.lane1 10 [19 0]
-	FMOVQ 320(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea63 // sdot.lane2 3 [19 0]
-	FMOVQ 336(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea64 // sdot.lane2 4 [19 0]
-	FMOVQ 352(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea65 // sdot.lane2 5 [19 0]
-	FMOVQ 368(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea66 // sdot.lane2 6 [19 0]
-	FMOVQ 384(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea67 // sdot.lane2 7 [19 0]
-	FMOVQ 400(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea68 // sdot.lane2 8 [19 0]
-	FMOVQ 416(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea69 // sdot.lane2 9 [19 0]
-	FMOVQ 432(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea6a // sdot.lane2 10 [19 0]
-	FMOVQ 320(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea63 // sdot.lane3 3 [19 0]
-	FMOVQ 336(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea64 // sdot.lane3 4 [19 0]
-	FMOVQ 352(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea65 // sdot.lane3 5 [19 0]
-	FMOVQ 368(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea66 // sdot.lane3 6 [19 0]
-	FMOVQ 384(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea67 // sdot.lane3 7 [19 0]
-	FMOVQ 400(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea68 // sdot.lane3 8 [19 0]
-	FMOVQ 416(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea69 // sdot.lane3 9 [19 0]
-	FMOVQ 432(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea6a // sdot.lane3 10 [19 0]
-	FMOVQ 16(R12), F0
-	FMOVQ 448(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e263 // sdot.lane0 3 [19 0]
-	FMOVQ 464(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e264 // sdot.lane0 4 [19 0]
-	FMOVQ 480(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e265 // sdot.lane0 5 [19 0]
-	FMOVQ 496(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e266 // sdot.lane0 6 [19 0]
-	FMOVQ 512(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e267 // sdot.lane0 7 [19 0]
-	FMOVQ 528(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e268 // sdot.lane0 8 [19 0]
-	FMOVQ 544(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e269 // sdot.lane0 9 [19 0]
-	FMOVQ 560(R10), F19
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80e26a // sdot.lane0 10 [19 0]
-	FMOVQ 448(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e263 // sdot.lane1 3 [19 0]
-	FMOVQ 464(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e264 // sdot.lane1 4 [19 0]
-	FMOVQ 480(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e265 // sdot.lane1 5 [19 0]
-	FMOVQ 496(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e266 // sdot.lane1 6 [19 0]
-	FMOVQ 512(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e267 // sdot.lane1 7 [19 0]
-	FMOVQ 528(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e268 // sdot.lane1 8 [19 0]
-	FMOVQ 544(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e269 // sdot.lane1 9 [19 0]
-	FMOVQ 560(R10), F19
-	WORD $0x6f0e0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0e26a // sdot.lane1 10 [19 0]
-	FMOVQ 448(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea63 // sdot.lane2 3 [19 0]
-	FMOVQ 464(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea64 // sdot.lane2 4 [19 0]
-	FMOVQ 480(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea65 // sdot.lane2 5 [19 0]
-	FMOVQ 496(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea66 // sdot.lane2 6 [19 0]
-	FMOVQ 512(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea67 // sdot.lane2 7 [19 0]
-	FMOVQ 528(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea68 // sdot.lane2 8 [19 0]
-	FMOVQ 544(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea69 // sdot.lane2 9 [19 0]
-	FMOVQ 560(R10), F19
-	WORD $0x6f0c0673 // ushr 19 [19]
-	WORD $0x4e211e73 // and 19 [19 1]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4f80ea6a // sdot.lane2 10 [19 0]
-	FMOVQ 448(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea63 // sdot.lane3 3 [19 0]
-	FMOVQ 464(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea64 // sdot.lane3 4 [19 0]
-	FMOVQ 480(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea65 // sdot.lane3 5 [19 0]
-	FMOVQ 496(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea66 // sdot.lane3 6 [19 0]
-	FMOVQ 512(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea67 // sdot.lane3 7 [19 0]
-	FMOVQ 528(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea68 // sdot.lane3 8 [19 0]
-	FMOVQ 544(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea69 // sdot.lane3 9 [19 0]
-	FMOVQ 560(R10), F19
-	WORD $0x6f0a0673 // ushr 19 [19]
-	WORD $0x6e228673 // sub.16b 19 [19 2]
-	WORD $0x4fa0ea6a // sdot.lane3 10 [19 0]
-	FMOVS 64(R11), F19
-	WORD $0x0f08a673 // sxtl.8h 19 [19]
-	WORD $0x0f10a673 // sxtl.4s 19 [19]
-	WORD $0x4eb3946b // mla 11 [3 19]
-	FMOVS 68(R11), F19
-	WORD $0x0f08a673 // sxtl.8h 19 [19]
-	WORD $0x0f10a673 // sxtl.4s 19 [19]
-	WORD $0x4eb3948c // mla 12 [4 19]
-	FMOVS 72(R11), F19
-	WORD $0x0f08a673 // sxtl.8h 19 [19]
-	WORD $0x0f10a673 // sxtl.4s 19 [19]
-	WORD $0x4eb394ad // mla 13 [5 19]
-	FMOVS 76(R11), F19
-	WORD $0x0f08a673 // sxtl.8h 19 [19]
-	WORD $0x0f10a673 // sxtl.4s 19 [19]
-	WORD $0x4eb394ce // mla 14 [6 19]
-	FMOVS 80(R11), F19
-	WORD $0x0f08a673 // sxtl.8h 19 [19]
-	WORD $0x0f10a673 // sxtl.4s 19 [19]
-	WORD $0x4eb394ef // mla 15 [7 19]
-	FMOVS 84(R11), F19
-	WORD $0x0f08a673 // sxtl.8h 19 [19]
-	WORD $0x0f10a673 // sxtl.4s 19 [19]
-	WORD $0x4eb39510 // mla 16 [8 19]
-	FMOVS 88(R11), F19
-	WORD $0x0f08a673 // sxtl.8h 19 [19]
-	WORD $0x0f10a673 // sxtl.4s 19 [19]
-	WORD $0x4eb39531 // mla 17 [9 19]
-	FMOVS 92(R11), F19
-	WORD $0x0f08a673 // sxtl.8h 19 [19]
-	WORD $0x0f10a673 // sxtl.4s 19 [19]
-	WORD $0x4eb39552 // mla 18 [10 19]
-	ADD $256, R10
-	ADD $32, R11
-	ADD $32, R12
-	SUBS $1, R13
-	BGT loop3
-	FMOVD 0(R6), F19
-	WORD $0x0e217a73 // fcvtl 19 [19]
-	WORD $0x4e21d96b // scvtf 11 [11]
-	WORD $0x6e33dd6b // fmul 11 [11 19]
-	FMOVD 8(R6), F19
-	WORD $0x0e217a73 // fcvtl 19 [19]
-	WORD $0x4e21d98c // scvtf 12 [12]
-	WORD $0x6e33dd8c // fmul 12 [12 19]
-	FMOVD 16(R6), F19
-	WORD $0x0e217a73 // fcvtl 19 [19]
-	WORD $0x4e21d9ad // scvtf 13 [13]
-	WORD $0x6e33ddad // fmul 13 [13 19]
-	FMOVD 24(R6), F19
-	WORD $0x0e217a73 // fcvtl 19 [19]
-	WORD $0x4e21d9ce // scvtf 14 [14]
-	WORD $0x6e33ddce // fmul 14 [14 19]
-	FMOVD 32(R6), F19
-	WORD $0x0e217a73 // fcvtl 19 [19]
-	WORD $0x4e21d9ef // scvtf 15 [15]
-	WORD $0x6e33ddef // fmul 15 [15 19]
-	FMOVD 40(R6), F19
-	WORD $0x0e217a73 // fcvtl 19 [19]
-	WORD $0x4e21da10 // scvtf 16 [16]
-	WORD $0x6e33de10 // fmul 16 [16 19]
-	FMOVD 48(R6), F19
-	WORD $0x0e217a73 // fcvtl 19 [19]
-	WORD $0x4e21da31 // scvtf 17 [17]
-	WORD $0x6e33de31 // fmul 17 [17 19]
-	FMOVD 56(R6), F19
-	WORD $0x0e217a73 // fcvtl 19 [19]
-	WORD $0x4e21da52 // scvtf 18 [18]
-	WORD $0x6e33de52 // fmul 18 [18 19]
-	FMOVS 256(R5), F0
-	MOVD R1, R14
-	FMOVQ 0(R14), F20
-	WORD $0x4f801174 // fmla.lane0 20 [11 0]
-	FMOVQ F20, 0(R14)
-	FMOVQ 16(R14), F20
-	WORD $0x4f801194 // fmla.lane0 20 [12 0]
-	FMOVQ F20, 16(R14)
-	FMOVQ 32(R14), F20
-	WORD $0x4f8011b4 // fmla.lane0 20 [13 0]
-	FMOVQ F20, 32(R14)
-	FMOVQ 48(R14), F20
-	WORD $0x4f8011d4 // fmla.lane0 20 [14 0]
-	FMOVQ F20, 48(R14)
-	FMOVQ 64(R14), F20
-	WORD $0x4f8011f4 // fmla.lane0 20 [15 0]
-	FMOVQ F20, 64(R14)
-	FMOVQ 80(R14), F20
-	WORD $0x4f801214 // fmla.lane0 20 [16 0]
-	FMOVQ F20, 80(R14)
-	FMOVQ 96(R14), F20
-	WORD $0x4f801234 // fmla.lane0 20 [17 0]
-	FMOVQ F20, 96(R14)
-	FMOVQ 112(R14), F20
-	WORD $0x4f801254 // fmla.lane0 20 [18 0]
-	FMOVQ F20, 112(R14)
-	ADD $2368, R4
-	ADD $2368, R6
-	ADD $2368, R7
-	ADD $292, R5
-	SUBS $1, R9
-	BGT loop2
-	ADD $32, R0
-	ADD $128, R1
-	SUBS $1, R3
-	BGT loop1
-	RET
-
-TEXT ·productTQ10x4(SB), NOSPLIT, $0-40
-	MOVD $0, R0
-	MOVD out+24(FP), R1
-	MOVD stride+32(FP), R2
-	MOVD $4, R3
-loop1:
-	MOVD weights+0(FP), R4
-	MOVD input+8(FP), R5
-	MOVD R4, R6
-	ADD R0<<1, R6
-	MOVD R4, R7
-	ADD R0<<2, R7
-	ADD R0<<0, R4
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	VMOVI $0, V19.B16
-	MOVD R1, R8
-	FMOVQ F12, 0(R8)
-	FMOVQ F13, 16(R8)
-	ADD R2<<2, R8
-	FMOVQ F14, 0(R8)
-	FMOVQ F15, 16(R8)
-	ADD R2<<2, R8
-	FMOVQ F16, 0(R8)
-	FMOVQ F17, 16(R8)
-	ADD R2<<2, R8
-	FMOVQ F18, 0(R8)
-	FMOVQ F19, 16(R8)
-	MOVD blocks+16(FP), R9
-loop2:
-	MOVD R7, R10
-	MOVD R4, R11
-	MOVD R5, R12
-	VMOVI $0, V12.B16
-	VMOVI $0, V13.B16
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	VMOVI $0, V16.B16
-	VMOVI $0, V17.B16
-	VMOVI $0, V18.B16
-	VMOVI $0, V19.B16
-	MOVD $8, R13
-loop3:
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	VMOVI $0, V9.B16
-	VMOVI $0, V10.B16
-	VMOVI $0, V11.B16
-	FMOVQ 0(R12), F0
-	FMOVQ 292(R12), F1
-	FMOVQ 584(R12), F2
-	FMOVQ 876(R12), F3
-	FMOVQ 320(R10), F20
-	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
-	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
-	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
-	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
-	FMOVQ 336(R10), F20
-	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
-	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
-	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
-	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
-	FMOVQ 448(R10), F20
-	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
-	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
-	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
-	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
-	FMOVQ 464(R10), F20
-	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
-	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
-	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
-	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
-	FMOVQ 576(R10), F20
-	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
-	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
-	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
-	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
-	FMOVQ 592(R10), F20
-	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
-	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
-	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
-	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
-	FMOVQ 704(R10), F20
-	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
-	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
-	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
-	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
-	FMOVQ 720(R10), F20
-	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
-	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
-	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
-	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
-	FMOVQ 16(R12), F0
-	FMOVQ 308(R12), F1
-	FMOVQ 600(R12), F2
-	FMOVQ 892(R12), F3
-	FMOVQ 832(R10), F20
-	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
-	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
-	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
-	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
-	FMOVQ 848(R10), F20
-	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
-	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
-	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
-	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
-	FMOVQ 960(R10), F20
-	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
-	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
-	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
-	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
-	FMOVQ 976(R10), F20
-	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
-	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
-	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
-	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
-	FMOVQ 1088(R10), F20
-	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
-	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
-	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
-	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
-	FMOVQ 1104(R10), F20
-	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
-	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
-	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
-	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
-	FMOVQ 1216(R10), F20
-	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
-	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
-	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
-	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
-	FMOVQ 1232(R10), F20
-	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
-	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
-	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
-	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
-	FMOVS 64(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb4948c // mla 12 [4 20]
-	WORD $0x4eb494ce // mla 14 [6 20]
-	WORD $0x4eb49510 // mla 16 [8 20]
-	WORD $0x4eb49552 // mla 18 [10 20]
-	FMOVS 68(R11), F20
-	WORD $0x0f08a694 // sxtl.8h 20 [20]
-	WORD $0x0f10a694 // sxtl.4s 20 [20]
-	WORD $0x4eb494ad // mla 13 [5 20]
-	WORD $0x4eb494ef // mla 15 [7 20]
-	WORD $0x4eb49531 // mla 17 [9 20]
-	WORD $0x4eb49573 // mla 19 [11 20]
-	ADD $1024, R10
-	ADD $32, R11
-	ADD $32, R12
-	SUBS $1, R13
-	BGT loop3
-	FMOVD 0(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x4e21d98c // scvtf 12 [12]
-	WORD $0x6e34dd8c // fmul 12 [12 20]
-	WORD $0x4e21d9ce // scvtf 14 [14]
-	WORD $0x6e34ddce // fmul 14 [14 20]
-	WORD $0x4e21da10 // scvtf 16 [16]
-	WORD $0x6e34de10 // fmul 16 [16 20]
-	WORD $0x4e21da52 // scvtf 18 [18]
-	WORD $0x6e34de52 // fmul 18 [18 20]
-	FMOVD 8(R6), F20
-	WORD $0x0e217a94 // fcvtl 20 [20]
-	WORD $0x4e21d9ad // scvtf 13 [13]
-	WORD $0x6e34ddad // fmul 13 [13 20]
-	WORD $0x4e21d9ef // scvtf 15 [15]
-	WORD $0x6e34ddef // fmul 15 [15 20]
-	WORD $0x4e21da31 // scvtf 17 [17]
-	WORD $0x6e34de31 // fmul 17 [17 20]
-	WORD $0x4e21da73 // scvtf 19 [19]
-	WORD $0x6e34de73 // fmul 19 [19 20]
-	FMOVS 256(R5), F0
-	FMOVS 548(R5), F1
-	FMOVS 840(R5), F2
-	FMOVS 1132(R5), F3
-	MOVD R1, R14
-	FMOVQ 0(R14), F21
-	WORD $0x4f801195 // fmla.lane0 21 [12 0]
-	FMOVQ F21, 0(R14)
-	FMOVQ 16(R14), F21
-	WORD $0x4f8011b5 // fmla.lane0 21 [13 0]
-	FMOVQ F21, 16(R14)
-	ADD R2<<2, R14
-	FMOVQ 0(R14), F21
-	WORD $0x4f8111d5 // fmla.lane0 21 [14 1]
-	FMOVQ F21, 0(R14)
-	FMOVQ 16(R14), F21
-	WORD $0x4f8111f5 // fmla.lane0 21 [15 1]
-	FMOVQ F21, 16(R14)
-	ADD R2<<2, R14
-	FMOVQ 0(R14), F21
-	WORD $0x4f821215 // fmla.lane0 21 [16 2]
-	FMOVQ F21, 0(R14)
-	FMOVQ 16(R14), F21
-	WORD $0x4f821235 // fmla.lane0 21 [17 2]
-	FMOVQ F21, 16(R14)
-	ADD R2<<2, R14
-	FMOVQ 0(R14), F21
-	WORD $0x4f831255 // fmla.lane0 21 [18 3]
-	FMOVQ F21, 0(R14)
-	FMOVQ 16(R14), F21
-	WORD $0x4f831275 // fmla.lane0 21 [19 3]
-	FMOVQ F21, 16(R14)
-	ADD $8512, R4
-	ADD $8512, R6
-	ADD $8512, R7
-	ADD $1168, R5
-	SUBS $1, R9
-	BGT loop2
-	ADD $8, R0
-	ADD $32, R1
-	SUBS $1, R3
 	BGT loop1
 	RET
 
@@ -22644,76 +28834,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·widenTQ20(SB), NOSPLIT, $0-24
-	MOVD dst+0(FP), R0
-	MOVD src+8(FP), R1
-	MOVD $0x3030303, R17
-	VDUP R17, V0.S4
-	MOVD $0x1010101, R17
-	VDUP R17, V1.S4
-	MOVD blocks+16(FP), R2
-loop1:
-	MOVD $20, R3
-loop2:
-	FMOVQ 0(R1), F2
-	FMOVQ F2, 0(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R3
-	BGT loop2
-	MOVD $8, R4
-loop3:
-	MOVD $8, R5
-loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 128(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 256(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 384(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 512(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 640(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 768(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 896(R0)
-	ADD $16, R1
-	ADD $16, R0
-	SUBS $1, R5
-	BGT loop4
-	ADD $128, R1
-	ADD $896, R0
-	SUBS $1, R4
-	BGT loop3
-	SUBS $1, R2
-	BGT loop1
-	RET
-
-TEXT ·productTQ20x1(SB), NOSPLIT, $0-40
+TEXT ·productTQ10x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -23167,7 +29288,278 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·productTQ20x4(SB), NOSPLIT, $0-40
+TEXT ·productTQ10x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V4.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V5.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD R1, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F20, 0(R8)
+	FMOVQ F21, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	FMOVQ 320(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 320(R10), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 320(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 320(R10), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	FMOVQ 448(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVS 64(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ce // mla 14 [6 22]
+	WORD $0x4eb69510 // mla 16 [8 22]
+	WORD $0x4eb69552 // mla 18 [10 22]
+	WORD $0x4eb69594 // mla 20 [12 22]
+	FMOVS 68(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ef // mla 15 [7 22]
+	WORD $0x4eb69531 // mla 17 [9 22]
+	WORD $0x4eb69573 // mla 19 [11 22]
+	WORD $0x4eb695b5 // mla 21 [13 22]
+	ADD $256, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e36ddce // fmul 14 [14 22]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e36de10 // fmul 16 [16 22]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e36de52 // fmul 18 [18 22]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e36ddef // fmul 15 [15 22]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e36de31 // fmul 17 [17 22]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e36de73 // fmul 19 [19 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e36deb5 // fmul 21 [21 22]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f8011d7 // fmla.lane0 23 [14 0]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8011f7 // fmla.lane0 23 [15 0]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f811217 // fmla.lane0 23 [16 1]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f811237 // fmla.lane0 23 [17 1]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f821257 // fmla.lane0 23 [18 2]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f821277 // fmla.lane0 23 [19 2]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f831297 // fmla.lane0 23 [20 3]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8312b7 // fmla.lane0 23 [21 3]
+	FMOVQ F23, 16(R14)
+	ADD $2368, R4
+	ADD $2368, R6
+	ADD $2368, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideTQ10x4(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
 	MOVD stride+32(FP), R2
@@ -23394,6 +29786,75 @@ loop3:
 	BGT loop1
 	RET
 
+TEXT ·widenTQ10(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V1.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0e0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 128(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 256(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0a0442 // ushr 2 [2]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 384(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 512(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0e0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 640(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 768(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0a0442 // ushr 2 [2]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $128, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
 TEXT ·quantizeTQ20(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
@@ -23484,5 +29945,1026 @@ loop3:
 	BGT loop3
 	ADD R2<<0, R0
 	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productTQ20x1(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V1.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V2.S4
+	MOVD $1, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	MOVD R1, R8
+	FMOVQ F11, 0(R8)
+	FMOVQ F12, 16(R8)
+	FMOVQ F13, 32(R8)
+	FMOVQ F14, 48(R8)
+	FMOVQ F15, 64(R8)
+	FMOVQ F16, 80(R8)
+	FMOVQ F17, 96(R8)
+	FMOVQ F18, 112(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 320(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e263 // sdot.lane0 3 [19 0]
+	FMOVQ 336(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e264 // sdot.lane0 4 [19 0]
+	FMOVQ 352(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e265 // sdot.lane0 5 [19 0]
+	FMOVQ 368(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e266 // sdot.lane0 6 [19 0]
+	FMOVQ 384(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e267 // sdot.lane0 7 [19 0]
+	FMOVQ 400(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e268 // sdot.lane0 8 [19 0]
+	FMOVQ 416(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e269 // sdot.lane0 9 [19 0]
+	FMOVQ 432(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e26a // sdot.lane0 10 [19 0]
+	FMOVQ 320(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e263 // sdot.lane1 3 [19 0]
+	FMOVQ 336(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e264 // sdot.lane1 4 [19 0]
+	FMOVQ 352(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e265 // sdot.lane1 5 [19 0]
+	FMOVQ 368(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e266 // sdot.lane1 6 [19 0]
+	FMOVQ 384(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e267 // sdot.lane1 7 [19 0]
+	FMOVQ 400(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e268 // sdot.lane1 8 [19 0]
+	FMOVQ 416(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e269 // sdot.lane1 9 [19 0]
+	FMOVQ 432(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e26a // sdot.lane1 10 [19 0]
+	FMOVQ 320(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea63 // sdot.lane2 3 [19 0]
+	FMOVQ 336(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea64 // sdot.lane2 4 [19 0]
+	FMOVQ 352(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea65 // sdot.lane2 5 [19 0]
+	FMOVQ 368(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea66 // sdot.lane2 6 [19 0]
+	FMOVQ 384(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea67 // sdot.lane2 7 [19 0]
+	FMOVQ 400(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea68 // sdot.lane2 8 [19 0]
+	FMOVQ 416(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea69 // sdot.lane2 9 [19 0]
+	FMOVQ 432(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea6a // sdot.lane2 10 [19 0]
+	FMOVQ 320(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea63 // sdot.lane3 3 [19 0]
+	FMOVQ 336(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea64 // sdot.lane3 4 [19 0]
+	FMOVQ 352(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea65 // sdot.lane3 5 [19 0]
+	FMOVQ 368(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea66 // sdot.lane3 6 [19 0]
+	FMOVQ 384(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea67 // sdot.lane3 7 [19 0]
+	FMOVQ 400(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea68 // sdot.lane3 8 [19 0]
+	FMOVQ 416(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea69 // sdot.lane3 9 [19 0]
+	FMOVQ 432(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea6a // sdot.lane3 10 [19 0]
+	FMOVQ 16(R12), F0
+	FMOVQ 448(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e263 // sdot.lane0 3 [19 0]
+	FMOVQ 464(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e264 // sdot.lane0 4 [19 0]
+	FMOVQ 480(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e265 // sdot.lane0 5 [19 0]
+	FMOVQ 496(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e266 // sdot.lane0 6 [19 0]
+	FMOVQ 512(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e267 // sdot.lane0 7 [19 0]
+	FMOVQ 528(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e268 // sdot.lane0 8 [19 0]
+	FMOVQ 544(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e269 // sdot.lane0 9 [19 0]
+	FMOVQ 560(R10), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80e26a // sdot.lane0 10 [19 0]
+	FMOVQ 448(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e263 // sdot.lane1 3 [19 0]
+	FMOVQ 464(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e264 // sdot.lane1 4 [19 0]
+	FMOVQ 480(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e265 // sdot.lane1 5 [19 0]
+	FMOVQ 496(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e266 // sdot.lane1 6 [19 0]
+	FMOVQ 512(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e267 // sdot.lane1 7 [19 0]
+	FMOVQ 528(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e268 // sdot.lane1 8 [19 0]
+	FMOVQ 544(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e269 // sdot.lane1 9 [19 0]
+	FMOVQ 560(R10), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0e26a // sdot.lane1 10 [19 0]
+	FMOVQ 448(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea63 // sdot.lane2 3 [19 0]
+	FMOVQ 464(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea64 // sdot.lane2 4 [19 0]
+	FMOVQ 480(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea65 // sdot.lane2 5 [19 0]
+	FMOVQ 496(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea66 // sdot.lane2 6 [19 0]
+	FMOVQ 512(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea67 // sdot.lane2 7 [19 0]
+	FMOVQ 528(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea68 // sdot.lane2 8 [19 0]
+	FMOVQ 544(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea69 // sdot.lane2 9 [19 0]
+	FMOVQ 560(R10), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4f80ea6a // sdot.lane2 10 [19 0]
+	FMOVQ 448(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea63 // sdot.lane3 3 [19 0]
+	FMOVQ 464(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea64 // sdot.lane3 4 [19 0]
+	FMOVQ 480(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea65 // sdot.lane3 5 [19 0]
+	FMOVQ 496(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea66 // sdot.lane3 6 [19 0]
+	FMOVQ 512(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea67 // sdot.lane3 7 [19 0]
+	FMOVQ 528(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea68 // sdot.lane3 8 [19 0]
+	FMOVQ 544(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea69 // sdot.lane3 9 [19 0]
+	FMOVQ 560(R10), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x6e228673 // sub.16b 19 [19 2]
+	WORD $0x4fa0ea6a // sdot.lane3 10 [19 0]
+	FMOVS 64(R11), F19
+	WORD $0x0f08a673 // sxtl.8h 19 [19]
+	WORD $0x0f10a673 // sxtl.4s 19 [19]
+	WORD $0x4eb3946b // mla 11 [3 19]
+	FMOVS 68(R11), F19
+	WORD $0x0f08a673 // sxtl.8h 19 [19]
+	WORD $0x0f10a673 // sxtl.4s 19 [19]
+	WORD $0x4eb3948c // mla 12 [4 19]
+	FMOVS 72(R11), F19
+	WORD $0x0f08a673 // sxtl.8h 19 [19]
+	WORD $0x0f10a673 // sxtl.4s 19 [19]
+	WORD $0x4eb394ad // mla 13 [5 19]
+	FMOVS 76(R11), F19
+	WORD $0x0f08a673 // sxtl.8h 19 [19]
+	WORD $0x0f10a673 // sxtl.4s 19 [19]
+	WORD $0x4eb394ce // mla 14 [6 19]
+	FMOVS 80(R11), F19
+	WORD $0x0f08a673 // sxtl.8h 19 [19]
+	WORD $0x0f10a673 // sxtl.4s 19 [19]
+	WORD $0x4eb394ef // mla 15 [7 19]
+	FMOVS 84(R11), F19
+	WORD $0x0f08a673 // sxtl.8h 19 [19]
+	WORD $0x0f10a673 // sxtl.4s 19 [19]
+	WORD $0x4eb39510 // mla 16 [8 19]
+	FMOVS 88(R11), F19
+	WORD $0x0f08a673 // sxtl.8h 19 [19]
+	WORD $0x0f10a673 // sxtl.4s 19 [19]
+	WORD $0x4eb39531 // mla 17 [9 19]
+	FMOVS 92(R11), F19
+	WORD $0x0f08a673 // sxtl.8h 19 [19]
+	WORD $0x0f10a673 // sxtl.4s 19 [19]
+	WORD $0x4eb39552 // mla 18 [10 19]
+	ADD $256, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x6e33dd6b // fmul 11 [11 19]
+	FMOVD 8(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e33dd8c // fmul 12 [12 19]
+	FMOVD 16(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e33ddad // fmul 13 [13 19]
+	FMOVD 24(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e33ddce // fmul 14 [14 19]
+	FMOVD 32(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e33ddef // fmul 15 [15 19]
+	FMOVD 40(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e33de10 // fmul 16 [16 19]
+	FMOVD 48(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e33de31 // fmul 17 [17 19]
+	FMOVD 56(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e33de52 // fmul 18 [18 19]
+	FMOVS 256(R5), F0
+	MOVD R1, R14
+	FMOVQ 0(R14), F20
+	WORD $0x4f801174 // fmla.lane0 20 [11 0]
+	FMOVQ F20, 0(R14)
+	FMOVQ 16(R14), F20
+	WORD $0x4f801194 // fmla.lane0 20 [12 0]
+	FMOVQ F20, 16(R14)
+	FMOVQ 32(R14), F20
+	WORD $0x4f8011b4 // fmla.lane0 20 [13 0]
+	FMOVQ F20, 32(R14)
+	FMOVQ 48(R14), F20
+	WORD $0x4f8011d4 // fmla.lane0 20 [14 0]
+	FMOVQ F20, 48(R14)
+	FMOVQ 64(R14), F20
+	WORD $0x4f8011f4 // fmla.lane0 20 [15 0]
+	FMOVQ F20, 64(R14)
+	FMOVQ 80(R14), F20
+	WORD $0x4f801214 // fmla.lane0 20 [16 0]
+	FMOVQ F20, 80(R14)
+	FMOVQ 96(R14), F20
+	WORD $0x4f801234 // fmla.lane0 20 [17 0]
+	FMOVQ F20, 96(R14)
+	FMOVQ 112(R14), F20
+	WORD $0x4f801254 // fmla.lane0 20 [18 0]
+	FMOVQ F20, 112(R14)
+	ADD $2368, R4
+	ADD $2368, R6
+	ADD $2368, R7
+	ADD $292, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $32, R0
+	ADD $128, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productTQ20x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V4.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V5.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD R1, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F20, 0(R8)
+	FMOVQ F21, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	FMOVQ 320(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 320(R10), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 320(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 320(R10), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 336(R10), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	FMOVQ 448(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 448(R10), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 464(R10), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x6e2586d6 // sub.16b 22 [22 5]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVS 64(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ce // mla 14 [6 22]
+	WORD $0x4eb69510 // mla 16 [8 22]
+	WORD $0x4eb69552 // mla 18 [10 22]
+	WORD $0x4eb69594 // mla 20 [12 22]
+	FMOVS 68(R11), F22
+	WORD $0x0f08a6d6 // sxtl.8h 22 [22]
+	WORD $0x0f10a6d6 // sxtl.4s 22 [22]
+	WORD $0x4eb694ef // mla 15 [7 22]
+	WORD $0x4eb69531 // mla 17 [9 22]
+	WORD $0x4eb69573 // mla 19 [11 22]
+	WORD $0x4eb695b5 // mla 21 [13 22]
+	ADD $256, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e36ddce // fmul 14 [14 22]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e36de10 // fmul 16 [16 22]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e36de52 // fmul 18 [18 22]
+	WORD $0x4e21da94 // scvtf 20 [20]
+	WORD $0x6e36de94 // fmul 20 [20 22]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e36ddef // fmul 15 [15 22]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e36de31 // fmul 17 [17 22]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e36de73 // fmul 19 [19 22]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x6e36deb5 // fmul 21 [21 22]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f8011d7 // fmla.lane0 23 [14 0]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8011f7 // fmla.lane0 23 [15 0]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f811217 // fmla.lane0 23 [16 1]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f811237 // fmla.lane0 23 [17 1]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f821257 // fmla.lane0 23 [18 2]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f821277 // fmla.lane0 23 [19 2]
+	FMOVQ F23, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F23
+	WORD $0x4f831297 // fmla.lane0 23 [20 3]
+	FMOVQ F23, 0(R14)
+	FMOVQ 16(R14), F23
+	WORD $0x4f8312b7 // fmla.lane0 23 [21 3]
+	FMOVQ F23, 16(R14)
+	ADD $2368, R4
+	ADD $2368, R6
+	ADD $2368, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideTQ20x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	FMOVQ 320(R10), F20
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
+	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
+	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
+	FMOVQ 336(R10), F20
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
+	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
+	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
+	FMOVQ 448(R10), F20
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
+	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
+	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
+	FMOVQ 464(R10), F20
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
+	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
+	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
+	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
+	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
+	FMOVQ 592(R10), F20
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
+	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
+	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
+	FMOVQ 704(R10), F20
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
+	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
+	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
+	FMOVQ 720(R10), F20
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
+	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
+	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	FMOVQ 832(R10), F20
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
+	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
+	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
+	FMOVQ 848(R10), F20
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
+	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
+	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
+	FMOVQ 960(R10), F20
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
+	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
+	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
+	FMOVQ 976(R10), F20
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
+	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
+	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
+	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
+	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
+	FMOVQ 1104(R10), F20
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
+	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
+	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
+	FMOVQ 1216(R10), F20
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
+	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
+	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
+	FMOVQ 1232(R10), F20
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
+	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
+	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948c // mla 12 [4 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb49510 // mla 16 [8 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb494ad // mla 13 [5 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49531 // mla 17 [9 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F21
+	WORD $0x4f801195 // fmla.lane0 21 [12 0]
+	FMOVQ F21, 0(R14)
+	FMOVQ 16(R14), F21
+	WORD $0x4f8011b5 // fmla.lane0 21 [13 0]
+	FMOVQ F21, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F21
+	WORD $0x4f8111d5 // fmla.lane0 21 [14 1]
+	FMOVQ F21, 0(R14)
+	FMOVQ 16(R14), F21
+	WORD $0x4f8111f5 // fmla.lane0 21 [15 1]
+	FMOVQ F21, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F21
+	WORD $0x4f821215 // fmla.lane0 21 [16 2]
+	FMOVQ F21, 0(R14)
+	FMOVQ 16(R14), F21
+	WORD $0x4f821235 // fmla.lane0 21 [17 2]
+	FMOVQ F21, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F21
+	WORD $0x4f831255 // fmla.lane0 21 [18 3]
+	FMOVQ F21, 0(R14)
+	FMOVQ 16(R14), F21
+	WORD $0x4f831275 // fmla.lane0 21 [19 3]
+	FMOVQ F21, 16(R14)
+	ADD $8512, R4
+	ADD $8512, R6
+	ADD $8512, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenTQ20(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V1.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0e0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 128(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 256(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0a0442 // ushr 2 [2]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 384(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 512(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0e0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 640(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 768(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0a0442 // ushr 2 [2]
+	WORD $0x6e218442 // sub.16b 2 [2 1]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $128, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
 	BGT loop1
 	RET

@@ -69,457 +69,775 @@ func quantizeTQ10AVX2(dst *byte, x *float32, blocks int, stride int)
 func quantizeTQ20AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
-func productF32x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF32x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productF32x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF32x2AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func onwardF32x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF32x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productF16x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF32x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productF16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF16x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func onwardF16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF16x2AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productBF16x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF16x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productBF16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func onwardBF16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productBF16x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ80x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productBF16x2AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ80x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productBF16x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ40x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productBF16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ40x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productI8x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productI8x2AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productI8x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productI8x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ80x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ80x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ40x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ40x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ40x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ40AVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ41x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ41x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ41x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ41x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ41x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ41AVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ50x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ50x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ50x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ50x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ50x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ50AVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ51x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ51x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ51x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ51x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ51x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ51AVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ2Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ2Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ2Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ2Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ2Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ2KAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ3Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ3Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ3Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ3Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ3Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ3KAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ4Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ4Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ4Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ4Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ4Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ4KAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ5Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ5Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ5Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ5Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ5Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ5KAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ6Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ6Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ6Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ6Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ6Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ6KAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ4NLx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ4NLx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ4NLx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ4NLx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ4NLx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ4NLAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ4XSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ4XSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ4XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ4XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ4XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ4XSAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ3XXSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ3XXSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ3XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ3XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ3XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ3XXSAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ3Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ3Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ3Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ3Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ3Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ3SAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ2XXSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2XXSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ2XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ2XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ2XXSAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ2XSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2XSx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ2XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ2XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ2XSAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ2Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ2Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ2Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ2SAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ1Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ1Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ1Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ1Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ1Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ1SAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ1Mx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ1Mx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ1Mx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ1Mx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ1Mx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ1MAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productMXFP4x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productMXFP4x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productMXFP4x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productMXFP4x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideMXFP4x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenMXFP4AVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productTQ10x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productTQ10x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productTQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productTQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideTQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenTQ10AVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productTQ20x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productTQ20x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productTQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productTQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideTQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenTQ20AVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productF32x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF32x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productF32x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF32x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func onwardF32x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF32x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF32x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF32x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func onwardF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productBF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF16x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF16x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func onwardBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF16x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ80x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ80x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productBF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ40x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productBF16x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ40x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productBF16x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productBF16x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productI8x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productI8x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productI8x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productI8x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productI8x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ80x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ80x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ80x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ80x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ40x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ40x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ40x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ40x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ40x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ40AVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ41x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ41x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ41x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ41x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ41x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ41x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ41x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ41AVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ50x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ50x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ50x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ50x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ50x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ50x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ50x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ50AVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ51x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ51x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ51x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ51x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ51x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ51x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ51x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ51AVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ2Kx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ2Kx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ2Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ2Kx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ2Kx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ2Kx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ2Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ2KAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ3Kx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ3Kx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ3Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ3Kx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ3Kx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ3Kx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ3Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ3KAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ4Kx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ4Kx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ4Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ4Kx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ4Kx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ4Kx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ4Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ4KAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ5Kx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ5Kx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ5Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ5Kx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ5Kx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ5Kx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ5Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ5KAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productQ6Kx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ6Kx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productQ6Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productQ6Kx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ6Kx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ6Kx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ6Kx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ6KAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ4NLx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ4NLx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ4NLx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ4NLx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ4NLx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ4NLx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ4NLx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ4NLAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ4XSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ4XSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ4XSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ4XSx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ4XSx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ4XSx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ4XSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ4XSAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ3XXSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ3XXSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ3XXSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ3XXSx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ3XXSx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ3XXSx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ3XXSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ3XXSAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ3Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ3Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ3Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ3Sx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ3Sx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ3Sx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ3Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ3SAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ2XXSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2XXSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ2XXSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2XXSx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ2XXSx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ2XXSx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ2XXSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ2XXSAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ2XSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2XSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ2XSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2XSx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ2XSx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ2XSx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ2XSx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ2XSAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ2Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ2Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ2Sx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ2Sx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ2Sx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ2Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ2SAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ1Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ1Sx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ1Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ1Sx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ1Sx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ1Sx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ1Sx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ1SAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productIQ1Mx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ1Mx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productIQ1Mx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productIQ1Mx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ1Mx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productIQ1Mx8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ1Mx6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ1MAVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productMXFP4x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productMXFP4x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productMXFP4x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productMXFP4x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productMXFP4x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productMXFP4x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideMXFP4x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenMXFP4AVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productTQ10x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productTQ10x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productTQ10x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productTQ10x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productTQ10x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productTQ10x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideTQ10x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenTQ10AVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productTQ20x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productTQ20x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productTQ20x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productTQ20x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productTQ20x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productTQ20x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideTQ20x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenTQ20AVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func productPairedBF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productPairedBF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productPairedBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productPairedBF16x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func onwardPairedBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int)
+func productPairedBF16x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productPairedBF16x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productPairedBF16x12AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func pairAVX512(dst *byte, x *float32, blocks int, stride int)

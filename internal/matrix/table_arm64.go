@@ -8,321 +8,394 @@ import (
 )
 
 //go:noescape
-func productF32x1(weights, input *byte, blocks int, out *float32, stride int)
+func productF32x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productF32x4(weights, input *byte, blocks int, out *float32, stride int)
+func productF32x2(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func onwardF32x4(weights, input *byte, blocks int, out *float32, stride int)
+func productF32x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productF16x1(weights, input *byte, blocks int, out *float32, stride int)
+func productF16x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productF16x4(weights, input *byte, blocks int, out *float32, stride int)
+func productF16x2(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func onwardF16x4(weights, input *byte, blocks int, out *float32, stride int)
+func productF16x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productBF16x1(weights, input *byte, blocks int, out *float32, stride int)
+func productBF16x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productBF16x4(weights, input *byte, blocks int, out *float32, stride int)
+func productBF16x2(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func onwardBF16x4(weights, input *byte, blocks int, out *float32, stride int)
+func productBF16x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ80x1(weights, input *byte, blocks int, out *float32, stride int)
+func productI8x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ80x4(weights, input *byte, blocks int, out *float32, stride int)
+func productI8x2(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productI8x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
 func quantizeQ80(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenQ40(dst, src *byte, blocks int)
+func productQ80x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ40x1(weights, input *byte, blocks int, out *float32, stride int)
-
-//go:noescape
-func productQ40x4(weights, input *byte, blocks int, out *float32, stride int)
+func productQ80x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
 func quantizeQ40(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenQ41(dst, src *byte, blocks int)
+func productQ40x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ41x1(weights, input *byte, blocks int, out *float32, stride int)
+func productQ40x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ41x4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideQ40x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ40(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ41(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenQ50(dst, src *byte, blocks int)
+func productQ41x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ50x1(weights, input *byte, blocks int, out *float32, stride int)
+func productQ41x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ50x4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideQ41x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ41(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ50(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenQ51(dst, src *byte, blocks int)
+func productQ50x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ51x1(weights, input *byte, blocks int, out *float32, stride int)
+func productQ50x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ51x4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideQ50x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ50(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ51(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenQ2K(dst, src *byte, blocks int)
+func productQ51x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ2Kx1(weights, input *byte, blocks int, out *float32, stride int)
+func productQ51x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ2Kx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideQ51x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ51(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ2K(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenQ3K(dst, src *byte, blocks int)
+func productQ2Kx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ3Kx1(weights, input *byte, blocks int, out *float32, stride int)
+func productQ2Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ3Kx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideQ2Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ2K(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ3K(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenQ4K(dst, src *byte, blocks int)
+func productQ3Kx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ4Kx1(weights, input *byte, blocks int, out *float32, stride int)
+func productQ3Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ4Kx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideQ3Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ3K(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ4K(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenQ5K(dst, src *byte, blocks int)
+func productQ4Kx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ5Kx1(weights, input *byte, blocks int, out *float32, stride int)
+func productQ4Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ5Kx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideQ4Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ4K(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ5K(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenQ6K(dst, src *byte, blocks int)
+func productQ5Kx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ6Kx1(weights, input *byte, blocks int, out *float32, stride int)
+func productQ5Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productQ6Kx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideQ5Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ5K(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ6K(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenIQ4NL(dst, src *byte, blocks int)
+func productQ6Kx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ4NLx1(weights, input *byte, blocks int, out *float32, stride int)
+func productQ6Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ4NLx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideQ6Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ6K(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ4NL(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenIQ4XS(dst, src *byte, blocks int)
+func productIQ4NLx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ4XSx1(weights, input *byte, blocks int, out *float32, stride int)
+func productIQ4NLx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ4XSx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideIQ4NLx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenIQ4NL(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ4XS(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenIQ3XXS(dst, src *byte, blocks int)
+func productIQ4XSx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ3XXSx1(weights, input *byte, blocks int, out *float32, stride int)
+func productIQ4XSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ3XXSx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideIQ4XSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenIQ4XS(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ3XXS(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenIQ3S(dst, src *byte, blocks int)
+func productIQ3XXSx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ3Sx1(weights, input *byte, blocks int, out *float32, stride int)
+func productIQ3XXSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ3Sx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideIQ3XXSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenIQ3XXS(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ3S(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenIQ2XXS(dst, src *byte, blocks int)
+func productIQ3Sx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ2XXSx1(weights, input *byte, blocks int, out *float32, stride int)
+func productIQ3Sx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ2XXSx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideIQ3Sx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenIQ3S(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ2XXS(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenIQ2XS(dst, src *byte, blocks int)
+func productIQ2XXSx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ2XSx1(weights, input *byte, blocks int, out *float32, stride int)
+func productIQ2XXSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ2XSx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideIQ2XXSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenIQ2XXS(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ2XS(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenIQ2S(dst, src *byte, blocks int)
+func productIQ2XSx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ2Sx1(weights, input *byte, blocks int, out *float32, stride int)
+func productIQ2XSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ2Sx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideIQ2XSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenIQ2XS(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ2S(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenIQ1S(dst, src *byte, blocks int)
+func productIQ2Sx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ1Sx1(weights, input *byte, blocks int, out *float32, stride int)
+func productIQ2Sx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ1Sx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideIQ2Sx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenIQ2S(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ1S(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenIQ1M(dst, src *byte, blocks int)
+func productIQ1Sx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ1Mx1(weights, input *byte, blocks int, out *float32, stride int)
+func productIQ1Sx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productIQ1Mx4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideIQ1Sx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenIQ1S(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ1M(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenMXFP4(dst, src *byte, blocks int)
+func productIQ1Mx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productMXFP4x1(weights, input *byte, blocks int, out *float32, stride int)
+func productIQ1Mx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productMXFP4x4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideIQ1Mx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenIQ1M(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeMXFP4(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenTQ10(dst, src *byte, blocks int)
+func productMXFP4x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productTQ10x1(weights, input *byte, blocks int, out *float32, stride int)
+func productMXFP4x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productTQ10x4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideMXFP4x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenMXFP4(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeTQ10(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
-func widenTQ20(dst, src *byte, blocks int)
+func productTQ10x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productTQ20x1(weights, input *byte, blocks int, out *float32, stride int)
+func productTQ10x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
-func productTQ20x4(weights, input *byte, blocks int, out *float32, stride int)
+func productWideTQ10x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenTQ10(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeTQ20(dst *byte, x *float32, blocks, stride int)
 
-var pairedKernels kernels
+//go:noescape
+func productTQ20x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productTQ20x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productWideTQ20x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenTQ20(dst, src *byte, blocks int)
 
 var generated = map[simd.Level]map[gguf.Type]kernels{
 	simd.NEON: {
-		gguf.F32:     {one: productF32x1, tile: productF32x4, onward: onwardF32x4, tileTokens: 4},
-		gguf.F16:     {one: productF16x1, tile: productF16x4, onward: onwardF16x4, tileTokens: 4},
-		gguf.BF16:    {one: productBF16x1, tile: productBF16x4, onward: onwardBF16x4, tileTokens: 4},
-		gguf.Q8_0:    {one: productQ80x1, tile: productQ80x4, tileTokens: 4, quantize: quantizeQ80, widen: nil},
-		gguf.Q4_0:    {one: productQ40x1, tile: productQ40x4, tileTokens: 4, quantize: quantizeQ40, widen: widenQ40},
-		gguf.Q4_1:    {one: productQ41x1, tile: productQ41x4, tileTokens: 4, quantize: quantizeQ41, widen: widenQ41},
-		gguf.Q5_0:    {one: productQ50x1, tile: productQ50x4, tileTokens: 4, quantize: quantizeQ50, widen: widenQ50},
-		gguf.Q5_1:    {one: productQ51x1, tile: productQ51x4, tileTokens: 4, quantize: quantizeQ51, widen: widenQ51},
-		gguf.Q2_K:    {one: productQ2Kx1, tile: productQ2Kx4, tileTokens: 4, quantize: quantizeQ2K, widen: widenQ2K},
-		gguf.Q3_K:    {one: productQ3Kx1, tile: productQ3Kx4, tileTokens: 4, quantize: quantizeQ3K, widen: widenQ3K},
-		gguf.Q4_K:    {one: productQ4Kx1, tile: productQ4Kx4, tileTokens: 4, quantize: quantizeQ4K, widen: widenQ4K},
-		gguf.Q5_K:    {one: productQ5Kx1, tile: productQ5Kx4, tileTokens: 4, quantize: quantizeQ5K, widen: widenQ5K},
-		gguf.Q6_K:    {one: productQ6Kx1, tile: productQ6Kx4, tileTokens: 4, quantize: quantizeQ6K, widen: widenQ6K},
-		gguf.IQ4_NL:  {one: productIQ4NLx1, tile: productIQ4NLx4, tileTokens: 4, quantize: quantizeIQ4NL, widen: widenIQ4NL},
-		gguf.IQ4_XS:  {one: productIQ4XSx1, tile: productIQ4XSx4, tileTokens: 4, quantize: quantizeIQ4XS, widen: widenIQ4XS},
-		gguf.IQ3_XXS: {one: productIQ3XXSx1, tile: productIQ3XXSx4, tileTokens: 4, quantize: quantizeIQ3XXS, widen: widenIQ3XXS},
-		gguf.IQ3_S:   {one: productIQ3Sx1, tile: productIQ3Sx4, tileTokens: 4, quantize: quantizeIQ3S, widen: widenIQ3S},
-		gguf.IQ2_XXS: {one: productIQ2XXSx1, tile: productIQ2XXSx4, tileTokens: 4, quantize: quantizeIQ2XXS, widen: widenIQ2XXS},
-		gguf.IQ2_XS:  {one: productIQ2XSx1, tile: productIQ2XSx4, tileTokens: 4, quantize: quantizeIQ2XS, widen: widenIQ2XS},
-		gguf.IQ2_S:   {one: productIQ2Sx1, tile: productIQ2Sx4, tileTokens: 4, quantize: quantizeIQ2S, widen: widenIQ2S},
-		gguf.IQ1_S:   {one: productIQ1Sx1, tile: productIQ1Sx4, tileTokens: 4, quantize: quantizeIQ1S, widen: widenIQ1S},
-		gguf.IQ1_M:   {one: productIQ1Mx1, tile: productIQ1Mx4, tileTokens: 4, quantize: quantizeIQ1M, widen: widenIQ1M},
-		gguf.MXFP4:   {one: productMXFP4x1, tile: productMXFP4x4, tileTokens: 4, quantize: quantizeMXFP4, widen: widenMXFP4},
-		gguf.TQ1_0:   {one: productTQ10x1, tile: productTQ10x4, tileTokens: 4, quantize: quantizeTQ10, widen: widenTQ10},
-		gguf.TQ2_0:   {one: productTQ20x1, tile: productTQ20x4, tileTokens: 4, quantize: quantizeTQ20, widen: widenTQ20},
+		gguf.F32:     {tiles: []tile{{1, productF32x1}, {2, productF32x2}, {4, productF32x4}}},
+		gguf.F16:     {tiles: []tile{{1, productF16x1}, {2, productF16x2}, {4, productF16x4}}},
+		gguf.BF16:    {tiles: []tile{{1, productBF16x1}, {2, productBF16x2}, {4, productBF16x4}}},
+		gguf.I8:      {tiles: []tile{{1, productI8x1}, {2, productI8x2}, {4, productI8x4}}},
+		gguf.Q8_0:    {tiles: []tile{{1, productQ80x1}, {4, productQ80x4}}, quantize: quantizeQ80},
+		gguf.Q4_0:    {tiles: []tile{{1, productQ40x1}, {4, productQ40x4}}, wide: tile{4, productWideQ40x4}, widen: widenQ40, quantize: quantizeQ40},
+		gguf.Q4_1:    {tiles: []tile{{1, productQ41x1}, {4, productQ41x4}}, wide: tile{4, productWideQ41x4}, widen: widenQ41, quantize: quantizeQ41},
+		gguf.Q5_0:    {tiles: []tile{{1, productQ50x1}, {4, productQ50x4}}, wide: tile{4, productWideQ50x4}, widen: widenQ50, quantize: quantizeQ50},
+		gguf.Q5_1:    {tiles: []tile{{1, productQ51x1}, {4, productQ51x4}}, wide: tile{4, productWideQ51x4}, widen: widenQ51, quantize: quantizeQ51},
+		gguf.Q2_K:    {tiles: []tile{{1, productQ2Kx1}, {4, productQ2Kx4}}, wide: tile{4, productWideQ2Kx4}, widen: widenQ2K, quantize: quantizeQ2K},
+		gguf.Q3_K:    {tiles: []tile{{1, productQ3Kx1}, {4, productQ3Kx4}}, wide: tile{4, productWideQ3Kx4}, widen: widenQ3K, quantize: quantizeQ3K},
+		gguf.Q4_K:    {tiles: []tile{{1, productQ4Kx1}, {4, productQ4Kx4}}, wide: tile{4, productWideQ4Kx4}, widen: widenQ4K, quantize: quantizeQ4K},
+		gguf.Q5_K:    {tiles: []tile{{1, productQ5Kx1}, {4, productQ5Kx4}}, wide: tile{4, productWideQ5Kx4}, widen: widenQ5K, quantize: quantizeQ5K},
+		gguf.Q6_K:    {tiles: []tile{{1, productQ6Kx1}, {4, productQ6Kx4}}, wide: tile{4, productWideQ6Kx4}, widen: widenQ6K, quantize: quantizeQ6K},
+		gguf.IQ4_NL:  {tiles: []tile{{1, productIQ4NLx1}, {4, productIQ4NLx4}}, wide: tile{4, productWideIQ4NLx4}, widen: widenIQ4NL, quantize: quantizeIQ4NL},
+		gguf.IQ4_XS:  {tiles: []tile{{1, productIQ4XSx1}, {4, productIQ4XSx4}}, wide: tile{4, productWideIQ4XSx4}, widen: widenIQ4XS, quantize: quantizeIQ4XS},
+		gguf.IQ3_XXS: {tiles: []tile{{1, productIQ3XXSx1}, {4, productIQ3XXSx4}}, wide: tile{4, productWideIQ3XXSx4}, widen: widenIQ3XXS, quantize: quantizeIQ3XXS},
+		gguf.IQ3_S:   {tiles: []tile{{1, productIQ3Sx1}, {4, productIQ3Sx4}}, wide: tile{4, productWideIQ3Sx4}, widen: widenIQ3S, quantize: quantizeIQ3S},
+		gguf.IQ2_XXS: {tiles: []tile{{1, productIQ2XXSx1}, {4, productIQ2XXSx4}}, wide: tile{4, productWideIQ2XXSx4}, widen: widenIQ2XXS, quantize: quantizeIQ2XXS},
+		gguf.IQ2_XS:  {tiles: []tile{{1, productIQ2XSx1}, {4, productIQ2XSx4}}, wide: tile{4, productWideIQ2XSx4}, widen: widenIQ2XS, quantize: quantizeIQ2XS},
+		gguf.IQ2_S:   {tiles: []tile{{1, productIQ2Sx1}, {4, productIQ2Sx4}}, wide: tile{4, productWideIQ2Sx4}, widen: widenIQ2S, quantize: quantizeIQ2S},
+		gguf.IQ1_S:   {tiles: []tile{{1, productIQ1Sx1}, {4, productIQ1Sx4}}, wide: tile{4, productWideIQ1Sx4}, widen: widenIQ1S, quantize: quantizeIQ1S},
+		gguf.IQ1_M:   {tiles: []tile{{1, productIQ1Mx1}, {4, productIQ1Mx4}}, wide: tile{4, productWideIQ1Mx4}, widen: widenIQ1M, quantize: quantizeIQ1M},
+		gguf.MXFP4:   {tiles: []tile{{1, productMXFP4x1}, {4, productMXFP4x4}}, wide: tile{4, productWideMXFP4x4}, widen: widenMXFP4, quantize: quantizeMXFP4},
+		gguf.TQ1_0:   {tiles: []tile{{1, productTQ10x1}, {4, productTQ10x4}}, wide: tile{4, productWideTQ10x4}, widen: widenTQ10, quantize: quantizeTQ10},
+		gguf.TQ2_0:   {tiles: []tile{{1, productTQ20x1}, {4, productTQ20x4}}, wide: tile{4, productWideTQ20x4}, widen: widenTQ20, quantize: quantizeTQ20},
 	},
 }
+
+var pairedKernels = kernels{tiles: []tile{}}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/matrix/panel"
 	"github.com/zenlm/zq/internal/simd"
@@ -14,15 +15,15 @@ import (
 // The plain Go twins of the kernels: the test oracle, and what runs where there
 // is no assembly.
 
-// twinTokens is the twins' tile, over which they share the unpacking of a block.
-const twinTokens = 16
+// twinTokens are the twins' tiles, over which they share the unpacking of a block.
+var twinTokens = []int{1, 2, 4, 8, 16}
 
 // eachBlock makes a product from a function that adds one block's share to out.
 func (f *format) eachBlock(tokens int, add func(weights, input []byte, out []float32, stride int)) product {
-	return func(weights, input *byte, blocks int, out *float32, stride int) {
+	return func(weights, input *byte, blocks int, out *float32, stride, _ int) {
 		allWeights, allInput := unsafe.Slice(weights, blocks*f.blockBytes), unsafe.Slice(input, blocks*tokens*f.inputBytes)
 		outputs := unsafe.Slice(out, (tokens-1)*stride+panel.Rows)
-		for token := range tokens {
+		for token := 0; token < tokens && f.codec != nil; token++ {
 			clear(outputs[token*stride:][:panel.Rows])
 		}
 		for index := range blocks {
@@ -36,7 +37,7 @@ func (f *format) floatProduct(tokens int) product {
 	return f.eachBlock(tokens, func(weights, input []byte, out []float32, stride int) {
 		w := decoded.Get().(*[panel.Unit * panel.Rows]float32)
 		defer decoded.Put(w)
-		_ = block.Decode(f.typ, weights, w[:]) // the sizes match by construction
+		f.decodeFloats(weights, w[:])
 		for token := range tokens {
 			x := (*[panel.Unit]float32)(view[float32](input[token*f.inputBytes:]))
 			for row := 0; row < panel.Rows; row += 4 {
@@ -50,6 +51,18 @@ func (f *format) floatProduct(tokens int) product {
 			}
 		}
 	})
+}
+
+// decodeFloats reads one block of a float panel.
+func (f *format) decodeFloats(weights []byte, dst []float32) {
+	if f.typ != gguf.I8 {
+		_ = block.Decode(f.typ, weights, dst) // the sizes match by construction
+		return
+	}
+	for i := range dst {
+		column := weights[i/panel.Rows*panel.ScaledColumnBytes:]
+		dst[i] = float32(int8(column[i%panel.Rows])) * math.Float32frombits(binary.LittleEndian.Uint32(column[panel.Rows:]))
+	}
 }
 
 func (f *format) integerProduct(tokens int) product {

@@ -10,7 +10,8 @@ import (
 	"time"
 )
 
-// Threads resolves a user's thread count, in which 0 means all processors.
+// Threads resolves a user's thread count. 0 means as many as the process's affinity
+// and its cgroup's CPU limit allow, which the Go runtime works out.
 func Threads(asked int) int {
 	if asked <= 0 {
 		return runtime.GOMAXPROCS(0)
@@ -38,25 +39,39 @@ func spin(spins int) {
 // Pool runs rounds of tasks on a fixed set of threads, the caller's among them.
 // Only one goroutine at a time may call its methods.
 type Pool struct {
-	threads  int
-	current  atomic.Pointer[round]
+	threads int
+	// A round's work and count are set before waiting is, and stay until done reaches
+	// count. So a thread may read them once it has taken a task from waiting.
+	work          Work
+	count         int64
+	waiting, done atomic.Int64
+
+	closed   atomic.Bool
 	sleepers atomic.Int32
 	mutex    sync.Mutex
 	wake     *sync.Cond
 }
 
-type round struct {
-	task       func(worker, index int) // nil tells the workers to stop
-	count      int64
-	next, done atomic.Int64
+// Work is the tasks of one round. A pointer to a lasting struct is Work that costs no
+// allocation, as a closure would.
+type Work interface {
+	Task(worker, index int)
 }
+
+type function func(worker, index int)
+
+func (f function) Task(worker, index int) { f(worker, index) }
 
 // NewPool starts a pool of the given size; 0 means all processors.
 func NewPool(threads int) *Pool {
 	p := &Pool{threads: Threads(threads)}
 	p.wake = sync.NewCond(&p.mutex)
 	for worker := 1; worker < p.threads; worker++ {
-		go p.work(worker)
+		go func() {
+			for p.await() {
+				p.take(worker)
+			}
+		}()
 	}
 	return p
 }
@@ -64,25 +79,31 @@ func NewPool(threads int) *Pool {
 // Threads returns the pool's size. A task's worker number is below it.
 func (p *Pool) Threads() int { return p.threads }
 
-// Run calls task once for each index below count, and returns when all are done.
-func (p *Pool) Run(count int, task func(worker, index int)) {
+// Do runs a task for each index below count, and returns when all are done.
+func (p *Pool) Do(count int, work Work) {
 	if count <= 1 || p.threads == 1 {
 		for index := range count {
-			task(0, index)
+			work.Task(0, index)
 		}
 		return
 	}
-	r := &round{task: task, count: int64(count)}
-	p.publish(r)
-	r.take(0)
-	for spins := 1; r.done.Load() < r.count; spins++ {
+	p.work, p.count = work, int64(count)
+	p.done.Store(0)
+	p.waiting.Store(p.count)
+	p.rouse()
+	p.take(0)
+	for spins := 1; p.done.Load() < p.count; spins++ {
 		if spins < spinsBeforeSleep {
 			spin(spins)
 		} else { // the last task is long, or its thread wants this processor
 			time.Sleep(50 * time.Microsecond)
 		}
 	}
+	p.work = nil
 }
+
+// Run is Do for a function.
+func (p *Pool) Run(count int, task func(worker, index int)) { p.Do(count, function(task)) }
 
 // Ranges calls task on consecutive ranges of at most size items that cover count.
 func (p *Pool) Ranges(count, size int, task func(worker, first, end int)) {
@@ -92,10 +113,12 @@ func (p *Pool) Ranges(count, size int, task func(worker, first, end int)) {
 }
 
 // Close stops the workers.
-func (p *Pool) Close() { p.publish(&round{}) }
+func (p *Pool) Close() {
+	p.closed.Store(true)
+	p.rouse()
+}
 
-func (p *Pool) publish(r *round) {
-	p.current.Store(r)
+func (p *Pool) rouse() {
 	if p.sleepers.Load() > 0 {
 		p.mutex.Lock()
 		p.wake.Broadcast()
@@ -103,42 +126,30 @@ func (p *Pool) publish(r *round) {
 	}
 }
 
-func (r *round) take(worker int) {
-	for {
-		index := r.next.Add(1) - 1
-		if index >= r.count {
-			return
-		}
-		r.task(worker, int(index))
-		r.done.Add(1)
+func (p *Pool) take(worker int) {
+	for left := p.waiting.Add(-1); left >= 0; left = p.waiting.Add(-1) {
+		p.work.Task(worker, int(p.count-1-left))
+		p.done.Add(1)
 	}
 }
 
-func (p *Pool) work(worker int) {
-	var last *round
-	for {
-		last = p.await(last)
-		if last.task == nil {
-			return
-		}
-		last.take(worker)
-	}
-}
+func (p *Pool) idle() bool { return p.waiting.Load() <= 0 && !p.closed.Load() }
 
-// await returns the first round that is not last.
-func (p *Pool) await(last *round) *round {
-	for spins := 1; spins < spinsBeforeSleep; spins++ {
-		if r := p.current.Load(); r != last {
-			return r
+// await returns true when there may be a task to take, or false once the pool is closed.
+func (p *Pool) await() bool {
+	for spins := 1; p.idle(); spins++ {
+		if spins < spinsBeforeSleep {
+			spin(spins)
+			continue
 		}
-		spin(spins)
+		p.mutex.Lock()
+		p.sleepers.Add(1)
+		if p.idle() {
+			p.wake.Wait()
+		}
+		p.sleepers.Add(-1)
+		p.mutex.Unlock()
+		spins = 0
 	}
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.sleepers.Add(1)
-	defer p.sleepers.Add(-1)
-	for p.current.Load() == last {
-		p.wake.Wait()
-	}
-	return p.current.Load()
+	return !p.closed.Load()
 }

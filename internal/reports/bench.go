@@ -11,8 +11,8 @@ import (
 	"github.com/zenlm/zq/bench"
 )
 
-// BenchTest names a row's test, as llama-bench does.
-func BenchTest(row bench.Row) string {
+// BenchTest names one of a result's tests, much as llama-bench does.
+func BenchTest(r bench.Result, row bench.Row) string {
 	name := fmt.Sprintf("tg%d", row.Decode)
 	if row.Prompt > 0 {
 		name = fmt.Sprintf("pp%d", row.Prompt)
@@ -20,7 +20,37 @@ func BenchTest(row bench.Row) string {
 	if row.Depth > 0 {
 		name += fmt.Sprintf("@d%d", row.Depth)
 	}
+	if row.Streams > 1 {
+		name += fmt.Sprintf("x%d", row.Streams)
+	}
+	for _, s := range varying(r) {
+		if s.name != "streams" {
+			name += fmt.Sprintf(" %s=%s", s.name, s.of(row))
+		}
+	}
 	return name
+}
+
+// setting is something that the rows of one run may differ in, beside their lengths.
+type setting struct {
+	name string
+	of   func(bench.Row) string
+}
+
+// varying returns the settings that tell a result's rows apart.
+func varying(r bench.Result) []setting {
+	return slices.DeleteFunc([]setting{
+		{"type", func(row bench.Row) string { return row.ModelType[strings.LastIndex(row.ModelType, " ")+1:] }},
+		{"threads", func(row bench.Row) string { return strconv.Itoa(row.Threads) }},
+		{"kv", func(row bench.Row) string { return row.KeyType }},
+		{"streams", func(row bench.Row) string { return strconv.Itoa(row.Streams) }},
+	}, func(s setting) bool {
+		usual := s.of(r.Rows[0])
+		if s.name == "streams" {
+			usual = "1"
+		}
+		return !slices.ContainsFunc(r.Rows, func(row bench.Row) bool { return s.of(row) != usual })
+	})
 }
 
 // BenchRatio describes a row's speed beside its peer's.
@@ -42,6 +72,10 @@ func benchTable(r bench.Result) (header []string, rows [][]string, notes []strin
 	if r.Verdict != "" {
 		header = append(header, "verdict")
 	}
+	settings, columns := varying(r), len(header)
+	for i, s := range settings {
+		header = slices.Insert(header, 1+i, s.name)
+	}
 	var memory int64
 	for _, test := range r.Rows {
 		row := []string{"decode", strconv.Itoa(test.Prompt + test.Decode), strconv.Itoa(test.Depth), strconv.Itoa(len(test.Nanoseconds)), estimate(test.Mean, &test.Deviation, 2), ""}
@@ -51,12 +85,19 @@ func benchTable(r bench.Result) (header []string, rows [][]string, notes []strin
 		if test.Peer != nil {
 			row = append(row, estimate(test.Peer.Mean, &test.Peer.Deviation, 2), BenchRatio(test), test.Verdict)
 		}
-		rows, memory = append(rows, row[:len(header)]), max(memory, test.Memory)
+		row = row[:columns]
+		for i, s := range settings {
+			row = slices.Insert(row, 1+i, s.of(test))
+		}
+		rows, memory = append(rows, row), max(memory, test.Memory)
 	}
-	notes = []string{
-		fmt.Sprintf("%s (%s), %d threads, %s kernels, peak memory %.0f MB", first.Model, first.ModelType, first.Threads, first.Kernels, float64(memory)/1e6),
-		first.Machine,
+	facts := []string{first.Model}
+	for _, fact := range [][2]string{{"type", first.ModelType}, {"threads", fmt.Sprint(first.Threads, " threads")}, {"kv", first.KeyType + " KV"}} {
+		if !slices.Contains(header, fact[0]) {
+			facts = append(facts, fact[1])
+		}
 	}
+	notes = []string{fmt.Sprintf("%s, %s kernels, peak memory %.0f MB", strings.Join(facts, ", "), first.Kernels, float64(memory)/1e6), first.Machine}
 	if first.Interval != nil {
 		notes = append(notes, fmt.Sprintf("The ratio is this program's speed over the peer's, with its %g%% interval.", 100*first.Interval.Confidence))
 	}
@@ -73,7 +114,7 @@ func benchTable(r bench.Result) (header []string, rows [][]string, notes []strin
 func Bench(r bench.Result) string {
 	var p page
 	header, rows, notes := benchTable(r)
-	p.table("lrrrrrrrl"[:len(header)], header, rows)
+	p.table("l"+strings.Repeat("r", len(header)-1), header, rows)
 	for _, note := range notes {
 		p.linef("%s", note)
 	}
@@ -102,7 +143,9 @@ func BenchGo(r bench.Result) string {
 	first := r.Rows[0]
 	p.linef("cpu: %s", first.Machine)
 	p.linef("model: %s", first.Model)
-	p.linef("type: %s", first.ModelType)
+	if first.ModelType == r.Rows[len(r.Rows)-1].ModelType {
+		p.linef("type: %s", first.ModelType)
+	}
 	samples := func(side string, speed func(bench.Row) *bench.Speed) {
 		p.linef("side: %s", side)
 		for _, row := range r.Rows {
@@ -110,9 +153,14 @@ func BenchGo(r bench.Result) string {
 			if row.Prompt > 0 {
 				name = "Prompt"
 			}
+			for _, s := range varying(r) {
+				if s.name != "threads" && (s.name != "streams" || row.Streams > 1) {
+					name += fmt.Sprintf("/%s=%s", s.name, s.of(row))
+				}
+			}
 			for _, sample := range speed(row).Nanoseconds {
 				p.linef("Benchmark%s/tokens=%d/depth=%d-%d 1 %d ns/op %.3f tokens/s",
-					name, row.Prompt+row.Decode, row.Depth, row.Threads, sample, 1e9*float64(row.Prompt+row.Decode)/float64(sample))
+					name, row.Prompt+row.Decode, row.Depth, row.Threads, sample, 1e9*float64(row.Prompt+row.Decode*row.Streams)/float64(sample))
 			}
 		}
 	}
@@ -149,7 +197,7 @@ type junitMessage struct {
 func BenchJUnit(r bench.Result, strict bool) string {
 	suite := junitSuite{Name: "zq bench", Tests: len(r.Rows)}
 	for _, row := range r.Rows {
-		c := junitCase{Class: Printable(row.Model), Name: BenchTest(row), Output: estimate(row.Mean, &row.Deviation, 2) + " tokens/s"}
+		c := junitCase{Class: Printable(row.Model), Name: BenchTest(r, row), Output: estimate(row.Mean, &row.Deviation, 2) + " tokens/s"}
 		if row.Peer != nil {
 			c.Output += ", a ratio of " + BenchRatio(row)
 		}

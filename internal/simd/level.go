@@ -19,6 +19,7 @@ const (
 	AVX2
 	AVX512 // with VNNI
 	NEON   // with the dot product instructions
+	LevelCount
 )
 
 var levelNames = [...]string{"go", "avx2", "avx512", "neon"}

@@ -99,6 +99,24 @@ func addProductAVX2(out *float32, a *float32, b *float32, n int, factor float32)
 func addProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
 
 //go:noescape
+func streamAVX2(x *byte, lines int)
+
+//go:noescape
+func streamAVX512(x *byte, lines int)
+
+//go:noescape
+func spinIntegersAVX2(turns int)
+
+//go:noescape
+func spinIntegersAVX512(turns int)
+
+//go:noescape
+func spinFloatsAVX2(turns int)
+
+//go:noescape
+func spinFloatsAVX512(turns int)
+
+//go:noescape
 func tryAVX2(x *float32, weights *float32, n int, trial *float32, low float32, high float32)
 
 //go:noescape

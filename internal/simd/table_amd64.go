@@ -125,6 +125,30 @@ func addProductVector(out, a, b *float32, n int, factor float32) {
 	}
 }
 
+func streamVector(x *byte, lines int) {
+	if current == AVX512 {
+		streamAVX512(x, lines)
+	} else {
+		streamAVX2(x, lines)
+	}
+}
+
+func spinIntegersVector(turns int) {
+	if current == AVX512 {
+		spinIntegersAVX512(turns)
+	} else {
+		spinIntegersAVX2(turns)
+	}
+}
+
+func spinFloatsVector(turns int) {
+	if current == AVX512 {
+		spinFloatsAVX512(turns)
+	} else {
+		spinFloatsAVX2(turns)
+	}
+}
+
 func tryVector(x, weights *float32, n int, trial *float32, low, high float32) {
 	if current == AVX512 {
 		tryAVX512(x, weights, n, trial, low, high)

@@ -49,3 +49,12 @@ func toHalvesVector(dst *byte, x *float32, n int)
 
 //go:noescape
 func addProductVector(out, a, b *float32, n int, factor float32)
+
+//go:noescape
+func streamVector(x *byte, lines int)
+
+//go:noescape
+func spinIntegersVector(turns int)
+
+//go:noescape
+func spinFloatsVector(turns int)

@@ -67,3 +67,15 @@ func toHalvesVector(dst *byte, x *float32, n int) {
 func addProductVector(out, a, b *float32, n int, factor float32) {
 	panic("simd: this processor has no such kernel")
 }
+
+func streamVector(x *byte, lines int) {
+	panic("simd: this processor has no such kernel")
+}
+
+func spinIntegersVector(turns int) {
+	panic("simd: this processor has no such kernel")
+}
+
+func spinFloatsVector(turns int) {
+	panic("simd: this processor has no such kernel")
+}

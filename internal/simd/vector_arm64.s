@@ -1009,3 +1009,77 @@ loop4:
 	SUBS $1, R5
 	BGT loop3
 	RET
+
+TEXT ·streamVector(SB), NOSPLIT, $0-16
+	MOVD x+0(FP), R0
+	MOVD lines+8(FP), R1
+loop1:
+	FMOVQ 0(R0), F0
+	ADD $64, R0
+	SUBS $1, R1
+	BGT loop1
+	RET
+
+TEXT ·spinIntegersVector(SB), NOSPLIT, $0-8
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	MOVD turns+0(FP), R0
+loop1:
+	WORD $0x4e809401 // sdot 1 [0 0]
+	WORD $0x4e809402 // sdot 2 [0 0]
+	WORD $0x4e809403 // sdot 3 [0 0]
+	WORD $0x4e809404 // sdot 4 [0 0]
+	WORD $0x4e809405 // sdot 5 [0 0]
+	WORD $0x4e809406 // sdot 6 [0 0]
+	WORD $0x4e809407 // sdot 7 [0 0]
+	WORD $0x4e809408 // sdot 8 [0 0]
+	WORD $0x4e809409 // sdot 9 [0 0]
+	WORD $0x4e80940a // sdot 10 [0 0]
+	WORD $0x4e80940b // sdot 11 [0 0]
+	WORD $0x4e80940c // sdot 12 [0 0]
+	SUBS $1, R0
+	BGT loop1
+	RET
+
+TEXT ·spinFloatsVector(SB), NOSPLIT, $0-8
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	MOVD turns+0(FP), R0
+loop1:
+	WORD $0x4e20cc01 // fmla 1 [0 0]
+	WORD $0x4e20cc02 // fmla 2 [0 0]
+	WORD $0x4e20cc03 // fmla 3 [0 0]
+	WORD $0x4e20cc04 // fmla 4 [0 0]
+	WORD $0x4e20cc05 // fmla 5 [0 0]
+	WORD $0x4e20cc06 // fmla 6 [0 0]
+	WORD $0x4e20cc07 // fmla 7 [0 0]
+	WORD $0x4e20cc08 // fmla 8 [0 0]
+	WORD $0x4e20cc09 // fmla 9 [0 0]
+	WORD $0x4e20cc0a // fmla 10 [0 0]
+	WORD $0x4e20cc0b // fmla 11 [0 0]
+	WORD $0x4e20cc0c // fmla 12 [0 0]
+	SUBS $1, R0
+	BGT loop1
+	RET

@@ -21,8 +21,8 @@ type integerKernel struct {
 	input                R
 }
 
-func integerProduct(f *File, t gguf.Type, layout panel.Layout, shape tile) string {
-	return writeProduct(f, "product", t, shape, func(p *product) {
+func integerProduct(f *File, kind string, t gguf.Type, layout panel.Layout, shape tile) string {
+	return writeProduct(f, kind, t, shape, func(p *product) {
 		k := &integerKernel{product: p, Layout: layout, codes: newUnpacker(p.Kernel, layout), group: p.cells(), totals: p.cells(), operand: p.Vector(), spare: p.Vector()}
 		if layout.Shift > 0 {
 			k.unit = p.Float(layout.Unit())

@@ -5,6 +5,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	. "github.com/zenlm/zq/internal/generate/arm"
+	"github.com/zenlm/zq/internal/generate/listing"
 	"github.com/zenlm/zq/internal/matrix/panel"
 )
 
@@ -27,8 +28,7 @@ type product struct {
 }
 
 func writeProduct(f *File, kind string, t gguf.Type, shape tile, body func(*product)) string {
-	const signature = "(weights, input *byte, blocks int, out *float32, stride int)"
-	return f.Function(fmt.Sprintf("%s%sx%d", kind, title(t), shape.tokens), signature, func(k *Kernel) {
+	return f.Function(fmt.Sprintf("%s%sx%d", kind, title(t), shape.tokens), listing.ProductSignature, func(k *Kernel) {
 		body(&product{Kernel: k, tile: shape, inputs: k.Vectors(shape.tokens), row: k.Constant(0), out: k.Integer("out"), stride: k.Integer("stride")})
 	})
 }
@@ -81,14 +81,25 @@ func (p *product) store(c cells) {
 	p.eachOutput(func(token, vector int, base R, offset int) { p.Store(c[token][vector], Bytes, base, offset) })
 }
 
-// floatProduct multiplies a float panel by inputs laid out as [block][token][Unit]float32.
-// One of the kind "onward" starts its sums from what is in out.
-func floatProduct(f *File, kind string, t gguf.Type, shape tile) string {
-	return writeProduct(f, kind, t, shape, func(p *product) {
-		sums, operands, size := p.cells(), p.Vectors(2), t.BlockBytes()
-		column := func(weights R, lane int) {
+// floatProduct adds to out the product of a float panel and inputs laid out as
+// [block][token][Unit]float32.
+func floatProduct(f *File, t gguf.Type, shape tile) string {
+	return writeProduct(f, "product", t, shape, func(p *product) {
+		sums, operands, scale, size := p.cells(), p.Vectors(2), p.Vector(), t.BlockBytes()
+		columnBytes := panel.Rows * size
+		if t == gguf.I8 {
+			columnBytes = panel.ScaledColumnBytes
+		}
+		column := func(weights, scales R, lane int) {
+			if t == gguf.I8 {
+				p.Load(scale, 4, scales, lane*columnBytes+panel.Rows)
+			}
 			for first := 0; first < p.vectors; first += 2 {
-				loadFloats(p.Kernel, t, operands, weights, (lane*panel.Rows+first*Lanes)*size)
+				if at := lane*columnBytes + first*Lanes*size; t == gguf.I8 {
+					loadScaled(p.Kernel, operands, scale, weights, at)
+				} else {
+					loadFloats(p.Kernel, t, operands, weights, at)
+				}
 				for token, input := range p.inputs {
 					for i, operand := range operands {
 						p.ByLane(FMLALane, sums[token][first+i], operand, input, lane)
@@ -97,19 +108,16 @@ func floatProduct(f *File, kind string, t gguf.Type, shape tile) string {
 			}
 		}
 		p.passes(func() {
-			weights, input := p.Offset(p.Integer("weights"), p.row, size/2), p.Integer("input")
-			if kind == "onward" {
-				p.eachOutput(func(token, vector int, base R, offset int) { p.Load(sums[token][vector], Bytes, base, offset) })
-			} else {
-				p.zero(sums)
-			}
+			scales, input := p.Integer("weights"), p.Integer("input")
+			weights := p.Offset(scales, p.row, size/2)
+			p.eachOutput(func(token, vector int, base R, offset int) { p.Load(sums[token][vector], Bytes, base, offset) })
 			p.Loop(p.Integer("blocks"), 1, func() {
 				p.Repeat(panel.Unit/Lanes, func() {
 					p.loadInputs(Bytes, input, 0, 4*panel.Unit)
 					for lane := range Lanes {
-						column(weights, lane)
+						column(weights, scales, lane)
 					}
-					p.Advance(Lanes*panel.Rows*size, weights)
+					p.Advance(Lanes*columnBytes, weights, scales)
 					p.Advance(Bytes, input)
 				})
 				p.Advance((p.tokens-1)*4*panel.Unit, input)
@@ -117,6 +125,18 @@ func floatProduct(f *File, kind string, t gguf.Type, shape tile) string {
 			p.store(sums)
 		})
 	})
+}
+
+// loadScaled fills two registers from int8s, times the lowest lane of scale.
+func loadScaled(k *Kernel, dst []V, scale V, base R, offset int) {
+	k.Load(dst[0], 2*Lanes, base, offset)
+	k.Do(SXTLBytes, dst[0], dst[0])
+	k.Do(SXTLShorts.High(), dst[1], dst[0])
+	k.Do(SXTLShorts, dst[0], dst[0])
+	for _, v := range dst {
+		k.Do(SCVTF, v, v)
+		k.ByLane(FMULLane, v, v, scale, 0)
+	}
 }
 
 // loadFloats fills two registers from values of a float type.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	. "github.com/zenlm/zq/internal/generate/arm"
+	"github.com/zenlm/zq/internal/generate/listing"
 )
 
 const (
@@ -14,25 +15,28 @@ const (
 
 // The kernels that running a model takes. They mean what those of command vector do.
 var vectorKernels = []struct {
-	name, signature string
-	body            func(*Kernel)
+	name string
+	body func(*Kernel)
 }{
-	{"add", "(dst, x *float32, n int)", update(func(k *Kernel, dst, x V) { k.Do(FADD, dst, dst, x) })},
-	{"multiply", "(dst, x *float32, n int)", update(func(k *Kernel, dst, x V) { k.Do(FMUL, dst, dst, x) })},
-	{"addSquares", "(dst, x *float32, n int)", update(func(k *Kernel, dst, x V) { k.Do(FMLA, dst, x, x) })},
-	{"affine", "(dst, x *float32, n int, shift, scale float32)", affine},
-	{"dot", "(x, y *float32, n int) float32", total(func(k *Kernel, sum V, v []V) { k.Do(FMLA, sum, v[0], v[1]) }, "x", "y")},
-	{"sum", "(x *float32, n int) float32", total(func(k *Kernel, sum V, v []V) { k.Do(FADD, sum, sum, v[0]) }, "x")},
-	{"magnitude", "(x *float32, n int) float32", magnitude},
-	{"sigmoidGate", "(x *float32, n int, linear, cubic float32)", sigmoidGate},
-	{"rotateAdjacent", "(x, cos, sin *float32, n int)", rotateAdjacent},
-	{"rotateHalves", "(x, y, cos, sin *float32, n int)", rotateHalves},
-	{"maximum", "(x *float32, runs, stride int) float32", maximum},
-	{"exponentiate", "(x *float32, runs, stride int, shift, scale float32) float32", exponentiate},
-	{"fromHalves", "(dst *float32, x *byte, n int)", widen(gguf.F16)},
-	{"fromBrains", "(dst *float32, x *byte, n int)", widen(gguf.BF16)},
-	{"toHalves", "(dst *byte, x *float32, n int)", toHalves},
-	{"addProduct", "(out, a, b *float32, n int, factor float32)", addProduct},
+	{"add", update(func(k *Kernel, dst, x V) { k.Do(FADD, dst, dst, x) })},
+	{"multiply", update(func(k *Kernel, dst, x V) { k.Do(FMUL, dst, dst, x) })},
+	{"addSquares", update(func(k *Kernel, dst, x V) { k.Do(FMLA, dst, x, x) })},
+	{"affine", affine},
+	{"dot", total(func(k *Kernel, sum V, v []V) { k.Do(FMLA, sum, v[0], v[1]) }, "x", "y")},
+	{"sum", total(func(k *Kernel, sum V, v []V) { k.Do(FADD, sum, sum, v[0]) }, "x")},
+	{"magnitude", magnitude},
+	{"sigmoidGate", sigmoidGate},
+	{"rotateAdjacent", rotateAdjacent},
+	{"rotateHalves", rotateHalves},
+	{"maximum", maximum},
+	{"exponentiate", exponentiate},
+	{"fromHalves", widen(gguf.F16)},
+	{"fromBrains", widen(gguf.BF16)},
+	{"toHalves", toHalves},
+	{"addProduct", addProduct},
+	{"stream", stream},
+	{"spinIntegers", spin(SDOT)},
+	{"spinFloats", spin(FMLA)},
 }
 
 // each loops over the argument n. body gets a register's worth of each named float32
@@ -251,6 +255,26 @@ func addProduct(k *Kernel) {
 			}
 			k.Advance(Lanes*rowBytes, out)
 			k.Advance(Bytes, firstA)
+		})
+	}
+}
+
+func stream(k *Kernel) {
+	x, v := k.Integer("x"), k.Vector()
+	k.Loop(k.Integer("lines"), 1, func() {
+		k.Load(v, Bytes, x, 0)
+		k.Advance(64, x)
+	})
+}
+
+func spin(product Op) func(*Kernel) {
+	return func(k *Kernel) {
+		v := k.Vectors(1 + listing.SpinRegisters)
+		k.Zero(v...)
+		k.Loop(k.Integer("turns"), 1, func() {
+			for _, sum := range v[1:] {
+				k.Do(product, sum, v[0], v[0])
+			}
 		})
 	}
 }

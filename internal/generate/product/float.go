@@ -10,15 +10,15 @@ import (
 	"github.com/zenlm/zq/internal/matrix/panel"
 )
 
-// floatProduct multiplies a float panel by inputs laid out as [block][token][Unit]float32.
-// One of the kind "onward" starts its sums from what is in out.
-func floatProduct(level Level, kind string, t gguf.Type, shape tile) string {
-	return wordProduct(beginProduct(level, kind, t, shape), kind == "onward", t, func(a, b, sum reg.VecPhysical) { VFMADD231PS(a, b, sum) })
+// floatProduct adds to out the product of a float panel and inputs laid out as
+// [block][token][Unit]float32.
+func floatProduct(level Level, t gguf.Type, shape tile) string {
+	return wordProduct(beginProduct(level, "product", t, shape), t, func(a, b, sum reg.VecPhysical) { VFMADD231PS(a, b, sum) })
 }
 
 // pairProduct is the F32 product for words that hold two columns in bfloat16.
-func pairProduct(kind string, shape tile) string {
-	return wordProduct(beginProduct(AVX512, kind+"Paired", gguf.BF16, shape), kind == "onward", gguf.F32, DotPairs)
+func pairProduct(shape tile) string {
+	return wordProduct(beginProduct(AVX512, "productPaired", gguf.BF16, shape), gguf.F32, DotPairs)
 }
 
 // pairer rounds blocks of 2 × Unit floats to bfloat16, stride bytes apart.
@@ -39,10 +39,14 @@ func pairer() string {
 	return name
 }
 
-func wordProduct(p *product, onward bool, t gguf.Type, accumulate func(a, b, sum reg.VecPhysical)) string {
+func wordProduct(p *product, t gguf.Type, accumulate func(a, b, sum reg.VecPhysical)) string {
 	const unrolled = 4
 	sums, size := p.cells(), t.BlockBytes()
 	columnBytes := panel.Rows * size
+	var scale reg.VecPhysical
+	if t == gguf.I8 {
+		columnBytes, scale = panel.ScaledColumnBytes, p.Vector()
+	}
 	column := func(index int) {
 		p.outer(func(vector int, dst reg.VecPhysical) {
 			switch at := p.rows(p.weights, index*columnBytes, size, vector); t {
@@ -50,6 +54,13 @@ func wordProduct(p *product, onward bool, t gguf.Type, accumulate func(a, b, sum
 				VCVTPH2PS(at, dst)
 			case gguf.BF16:
 				LoadBrains(at, dst)
+			case gguf.I8:
+				if vector == 0 {
+					VBROADCASTSS(At(p.weights, index*columnBytes+panel.Rows), scale)
+				}
+				VPMOVSXBD(at, dst)
+				VCVTDQ2PS(dst, dst)
+				VMULPS(scale, dst, dst)
 			default:
 				VMOVUPS(at, dst)
 			}
@@ -60,14 +71,10 @@ func wordProduct(p *product, onward bool, t gguf.Type, accumulate func(a, b, sum
 		})
 	}
 	p.passes(func() {
-		if onward {
-			p.eachOutput(func(token, vector int, at Mem) { VMOVUPS(at, sums[token][vector]) })
-		} else {
-			sums.zero()
-		}
+		p.eachOutput(func(token, vector int, at Mem) { VMOVUPS(at, sums[token][vector]) })
 		p.Loop(Integer("blocks"), 1, func() {
 			p.Repeat(panel.Unit/unrolled, func() {
-				prefetch(p.weights, 0, unrolled*columnBytes)
+				p.prefetch(p.weights, 0, unrolled*columnBytes)
 				for index := range unrolled {
 					column(index)
 				}

@@ -22,26 +22,42 @@ type integerKernel struct {
 	totals cells // with group scales, the block's int32 sums; else the float outputs
 	shorts cells // AVX2 only: int16 sums not yet added to group
 	spare  []reg.VecPhysical
+	first  int  // token, in a team's view
+	cached bool // the panel was just widened, so needs no prefetch
 }
 
-func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile) string {
-	k := &integerKernel{product: beginProduct(level, "product", t, shape), Layout: layout}
-	k.group, k.totals, k.spare = k.cells(), k.cells(), k.Vectors(2)
-	if level == AVX2 {
-		k.shorts = k.cells()
+// teamTokens is how many tokens take a group together, in a tile too large to have
+// two registers for each cell.
+const teamTokens = 4
+
+func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile, wide bool) string {
+	kind := "product"
+	if wide {
+		kind, layout = "productWide", layout.Wide()
+	}
+	k := &integerKernel{product: beginProduct(level, kind, t, shape), Layout: layout, cached: wide}
+	k.totals, k.spare = k.cells(), k.Vectors(2)
+	team := *k.product
+	if shape.tokens%teamTokens == 0 {
+		team.tokens = teamTokens
+	}
+	if k.group = team.cells(); level == AVX2 {
+		k.shorts = team.cells()
 	}
 	k.passes(func() {
 		k.totals.zero()
-		block := k.plainBlock
 		if k.Groups() > 1 {
-			block = k.superBlock
 			k.store(k.totals)
 		}
 		k.Loop(Integer("blocks"), 1, func() {
-			if k.tokens == 1 {
-				prefetch(k.weights, 0, k.CodesAt)
+			if !k.cached {
+				k.prefetch(k.weights, 0, k.CodesAt)
 			}
-			block()
+			if k.Groups() > 1 {
+				k.superBlock()
+			} else {
+				k.eachTeam((*integerKernel).plainBlock)
+			}
 			Advance(layout.Bytes, k.weights)
 			Advance(k.tokens*k.InputBytes, k.input)
 		})
@@ -52,9 +68,19 @@ func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile) s
 	return k.name
 }
 
+// eachTeam calls body with views of the kernel that have only as many tokens as group does.
+func (k *integerKernel) eachTeam(body func(team *integerKernel)) {
+	for first := 0; first < k.tokens; first += len(k.group) {
+		team, p := *k, *k.product
+		p.tokens = len(k.group)
+		team.product, team.first, team.totals, team.cached = &p, first, k.totals[first:], k.cached || first > 0
+		body(&team)
+	}
+}
+
 // inputs addresses the same offset in each token's input block.
 func (k *integerKernel) inputs(base reg.Register, offset int) func(token int) Mem {
-	return func(token int) Mem { return At(base, token*k.InputBytes+offset) }
+	return func(token int) Mem { return At(base, (k.first+token)*k.InputBytes+offset) }
 }
 
 // halves loads a block's D, times its unit, or its DMin.
@@ -94,25 +120,43 @@ func (k *integerKernel) superBlock() {
 	k.totals.zero()
 	k.Repeat(k.Size/panel.Unit, func() {
 		for g := range groups {
-			k.groupProduct(codes, input, sums, g)
-			for vector := range k.vectors {
-				k.loadScale(scales, g, vector, k.spare[0])
-				for token := range k.tokens {
-					sum, total := k.group[token][vector], k.totals[token][vector]
-					VPMULLD(k.spare[0], sum, sum)
-					VPADDD(sum, total, total)
-				}
-			}
+			k.eachTeam(func(team *integerKernel) {
+				team.groupProduct(codes, input, sums, g)
+				team.addScaled(scales, g)
+			})
 		}
 		Advance(k.UnitBytes, codes)
 		Advance(groups*panel.Rows, scales)
 		Advance(panel.Unit, input)
 		Advance(4*groups, sums)
 	})
+	k.eachTeam((*integerKernel).toFloats)
+	k.eachOutput(func(token, vector int, at Mem) {
+		if vector == 0 {
+			VBROADCASTSS(k.inputs(k.input, k.InputScaleAt)(token), k.broadcast)
+		}
+		VFMADD213PS(at, k.broadcast, k.totals[token][vector])
+		VMOVUPS(k.totals[token][vector], at)
+	})
+}
+
+// addScaled adds the sums of a unit's group g, times its scale, to the totals.
+func (k *integerKernel) addScaled(scales reg.Register, g int) {
+	for vector := range k.vectors {
+		k.loadScale(scales, g, vector, k.spare[0])
+		for token := range k.tokens {
+			sum, total := k.group[token][vector], k.totals[token][vector]
+			VPMULLD(k.spare[0], sum, sum)
+			VPADDD(sum, total, total)
+		}
+	}
+}
+
+// toFloats takes a block's totals through D, and takes off its minimums.
+func (k *integerKernel) toFloats() {
 	if k.HasMin {
 		k.minProduct()
 	}
-
 	d, dMin := k.spare[0], k.spare[1]
 	for vector := range k.vectors {
 		k.halves(0)(vector, d)
@@ -129,13 +173,6 @@ func (k *integerKernel) superBlock() {
 			}
 		}
 	}
-	k.eachOutput(func(token, vector int, at Mem) {
-		if vector == 0 {
-			VBROADCASTSS(k.inputs(k.input, k.InputScaleAt)(token), k.broadcast)
-		}
-		VFMADD213PS(at, k.broadcast, k.totals[token][vector])
-		VMOVUPS(k.totals[token][vector], at)
-	})
 }
 
 func (k *integerKernel) loadScale(base reg.Register, g, vector int, dst reg.VecPhysical) {
@@ -183,9 +220,9 @@ func (k *integerKernel) groupProduct(codes, input, sums reg.Register, g int) {
 		k.group.zero()
 	}
 	steps := k.Group / 4
-	if k.tokens == 1 || k.Bits == 8 { // a tile's codes are in cache if they were just widened
+	if !k.cached {
 		share := k.UnitBytes * steps / panel.Steps
-		prefetch(codes, k.CodesAt+g*share, share)
+		k.prefetch(codes, k.CodesAt+g*share, share)
 	}
 	// How many steps an int16 can add up.
 	depth := max(1, min(steps, math.MaxInt16/(2*127*k.Largest)))

@@ -1,27 +1,36 @@
 // Command product generates the assembly of package matrix: for each format and
-// level, a product for one token, a product for a tile of tokens, and their helpers.
+// level, products for some numbers of tokens, and their helpers.
 package main
 
 import (
 	"flag"
-	"fmt"
 	"strings"
 
 	. "github.com/mmcloughlin/avo/build"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/generate/listing"
 	. "github.com/zenlm/zq/internal/generate/x86"
 	"github.com/zenlm/zq/internal/matrix/panel"
 )
 
 var table = flag.String("table", "", "the Go file that lists the kernels")
 
-// The tiles that fill each level's registers.
+// Each level's tiles, of which the last fills its registers. Those of one token, and of
+// few, let a product keep up with memory.
 var (
-	integerTiles = map[Level]tile{AVX2: {vectors: 1, tokens: 4}, AVX512: {vectors: 2, tokens: 6}}
-	floatTiles   = map[Level]tile{AVX2: {vectors: 2, tokens: 6}, AVX512: {vectors: 2, tokens: 12}}
+	floatTiles   = map[Level][]tile{AVX2: {{4, 1}, {4, 2}, {2, 4}, {2, 6}}, AVX512: {{2, 1}, {2, 2}, {2, 4}, {2, 8}, {2, 12}}}
+	integerTiles = map[Level][]tile{AVX2: {{4, 1}, {1, 4}}, AVX512: {{2, 1}, {2, 2}, {2, 4}, {2, 8}}}
+	wideTiles    = map[Level]tile{AVX2: {1, 4}, AVX512: {2, 6}}
 )
+
+func tiles(shapes []tile, write func(tile) string) (all []listing.Tile) {
+	for _, shape := range shapes {
+		all = append(all, listing.Tile{Tokens: shape.tokens, Name: write(shape)})
+	}
+	return all
+}
 
 func main() {
 	// One instruction set serves both levels for the inputs, which are a small part of the work.
@@ -29,41 +38,26 @@ func main() {
 	for _, format := range block.Readable() {
 		quantizers[format.Type] = quantizer(format.Type, panel.Of(format.Grid))
 	}
-
-	var source strings.Builder
-	source.WriteString(`package matrix
-
-import (
-"github.com/zenlm/zq/gguf"
-"github.com/zenlm/zq/internal/simd"
-)
-
-var generated = map[simd.Level]map[gguf.Type]kernels{
-`)
+	var levels []listing.Level
 	for _, level := range Levels {
-		fmt.Fprintf(&source, "simd.%s: {\n", level.Name)
-		single := tile{vectors: panel.Rows / level.Lanes, tokens: 1}
-		for _, t := range []gguf.Type{gguf.F32, gguf.F16, gguf.BF16} {
-			many := floatTiles[level]
-			fmt.Fprintf(&source, "gguf.%s: {one: %s, tile: %s, onward: %s, tileTokens: %d},\n", t,
-				floatProduct(level, "product", t, single), floatProduct(level, "product", t, many), floatProduct(level, "onward", t, many), many.tokens)
+		l := listing.Level{Name: level.Name}
+		for _, t := range listing.FloatTypes {
+			l.Formats = append(l.Formats, listing.Kernels{Type: t, Tiles: tiles(floatTiles[level], func(shape tile) string { return floatProduct(level, t, shape) })})
 		}
 		for _, format := range block.Readable() {
-			t, layout, many := format.Type, panel.Of(format.Grid), integerTiles[level]
-			fmt.Fprintf(&source, "gguf.%s: {one: %s, tile: %s, tileTokens: %d, quantize: %s",
-				t, integerProduct(level, t, layout, single), integerProduct(level, t, layout.Wide(), many), many.tokens, quantizers[t])
-			if layout.Bits < 8 {
-				fmt.Fprintf(&source, ", widen: %s", widener(level, t, layout))
+			t, layout := format.Type, panel.Of(format.Grid)
+			k := listing.Kernels{Type: t, Quantize: quantizers[t]}
+			k.Tiles = tiles(integerTiles[level], func(shape tile) string { return integerProduct(level, t, layout, shape, false) })
+			if shape := wideTiles[level]; layout.Bits < 8 {
+				k.Wide, k.Widen = listing.Tile{Tokens: shape.tokens, Name: integerProduct(level, t, layout, shape, true)}, widener(level, t, layout)
 			}
-			source.WriteString("},\n")
+			l.Formats = append(l.Formats, k)
 		}
-		source.WriteString("},\n")
+		levels = append(levels, l)
 	}
-	many := floatTiles[AVX512]
-	fmt.Fprintf(&source, "}\n\nvar pairedKernels = kernels{one: %s, tile: %s, onward: %s, tileTokens: %d, quantize: %s}\n",
-		pairProduct("product", tile{vectors: many.vectors, tokens: 1}), pairProduct("product", many), pairProduct("onward", many), many.tokens, pairer())
+	paired := listing.Kernels{Tiles: tiles(floatTiles[AVX512], pairProduct), Quantize: pairer()}
 	Generate()
-	WriteTable(*table, source.String())
+	WriteTable(*table, "package matrix\n"+listing.Imports+listing.Source(levels, paired))
 }
 
 // title spells a type for a function's name.

@@ -8,12 +8,10 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/generate/listing"
 	. "github.com/zenlm/zq/internal/generate/x86"
 	"github.com/zenlm/zq/internal/matrix/panel"
 )
-
-// prefetchBytes is how far ahead a kernel asks for weights that come from memory.
-const prefetchBytes = 2048
 
 // tile is the part of the output that a kernel keeps in registers: some vectors
 // of rows for each of some tokens. Where that is less than a panel's rows, the
@@ -32,14 +30,14 @@ type product struct {
 	name           string
 	weights, input reg.Register // at the current block
 	row            reg.Register // the pass's first row; nil if there is one pass
+	ahead          reg.Register // how far past the weights to prefetch
 	operands       []reg.VecPhysical
 	broadcast      reg.VecPhysical
 }
 
 func beginProduct(level Level, kind string, t gguf.Type, shape tile) *product {
-	k, name := level.Begin(fmt.Sprintf("%s%sx%d", kind, title(t), shape.tokens),
-		"func(weights, input *byte, blocks int, out *float32, stride int)")
-	p := &product{Kernel: k, tile: shape, name: name, broadcast: k.Vector()}
+	k, name := level.Begin(fmt.Sprintf("%s%sx%d", kind, title(t), shape.tokens), "func"+listing.ProductSignature)
+	p := &product{Kernel: k, tile: shape, name: name, ahead: Integer("ahead"), broadcast: k.Vector()}
 	if shape.tokens == 1 { // each vector of weights is used once
 		p.operands = k.Vectors(1)
 	} else {
@@ -134,8 +132,12 @@ func (p *product) store(c cells) {
 	p.eachOutput(func(token, vector int, at Mem) { VMOVUPS(c[token][vector], at) })
 }
 
-func prefetch(base reg.Register, offset, bytes int) {
+func (p *product) prefetch(base reg.Register, offset, bytes int) {
+	prefetch(At(base, offset).Idx(p.ahead, 1), bytes)
+}
+
+func prefetch(at Mem, bytes int) {
 	for line := 0; line < bytes; line += 64 {
-		PREFETCHT0(At(base, offset+line+prefetchBytes))
+		PREFETCHT0(at.Offset(line))
 	}
 }

@@ -51,14 +51,14 @@ func widener(level Level, t gguf.Type, layout panel.Layout) string {
 	dst, src := Integer("dst"), Integer("src")
 	v, spare := k.Vector(), k.Vector()
 	k.Loop(Integer("blocks"), 1, func() {
-		prefetch(src, 0, layout.CodesAt)
+		prefetch(At(src, panel.Ahead), layout.CodesAt)
 		for at := 0; at < layout.CodesAt; at += k.Bytes() {
 			VMOVUPS(At(src, at), v)
 			VMOVUPS(v, At(dst, at))
 		}
 		Advance(layout.CodesAt, src, dst)
 		k.Repeat(layout.Size/panel.Unit, func() {
-			prefetch(src, 0, layout.UnitBytes)
+			prefetch(At(src, panel.Ahead), layout.UnitBytes)
 			for step, fields := range layout.Fields() {
 				for at := 0; at < panel.VectorBytes; at += k.Bytes() {
 					unpack(k, fields, layout.Table, At(src, at), v, spare)

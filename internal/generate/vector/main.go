@@ -11,6 +11,7 @@ import (
 
 	. "github.com/mmcloughlin/avo/build"
 
+	"github.com/zenlm/zq/internal/generate/listing"
 	. "github.com/zenlm/zq/internal/generate/x86"
 )
 
@@ -21,25 +22,30 @@ type kernel struct {
 	body            func(*Kernel)
 }
 
-// Where n counts floats it is a positive multiple of simd.Width. A run is
-// simd.RunWidth floats, and the next starts stride floats later.
+func shared(name string, body func(*Kernel)) kernel {
+	return kernel{name, listing.VectorSignatures[name], body}
+}
+
 var kernels = []kernel{
-	{"add", "(dst, x *float32, n int)", combine(VADDPS)},
-	{"multiply", "(dst, x *float32, n int)", combine(VMULPS)},
-	{"addSquares", "(dst, x *float32, n int)", addSquares},
-	{"affine", "(dst, x *float32, n int, shift, scale float32)", affine},
-	{"dot", "(x, y *float32, n int) float32", dot},
-	{"sum", "(x *float32, n int) float32", sum},
-	{"magnitude", "(x *float32, n int) float32", magnitude},
-	{"sigmoidGate", "(x *float32, n int, linear, cubic float32)", sigmoidGate},
-	{"rotateAdjacent", "(x, cos, sin *float32, n int)", rotateAdjacent},
-	{"rotateHalves", "(x, y, cos, sin *float32, n int)", rotateHalves},
-	{"maximum", "(x *float32, runs, stride int) float32", maximum},
-	{"exponentiate", "(x *float32, runs, stride int, shift, scale float32) float32", exponentiate},
-	{"fromHalves", "(dst *float32, x *byte, n int)", widen(VCVTPH2PS)},
-	{"fromBrains", "(dst *float32, x *byte, n int)", widen(LoadBrains)},
-	{"toHalves", "(dst *byte, x *float32, n int)", toHalves},
-	{"addProduct", "(out, a, b *float32, n int, factor float32)", addProduct},
+	shared("add", combine(VADDPS)),
+	shared("multiply", combine(VMULPS)),
+	shared("addSquares", addSquares),
+	shared("affine", affine),
+	shared("dot", dot),
+	shared("sum", sum),
+	shared("magnitude", magnitude),
+	shared("sigmoidGate", sigmoidGate),
+	shared("rotateAdjacent", rotateAdjacent),
+	shared("rotateHalves", rotateHalves),
+	shared("maximum", maximum),
+	shared("exponentiate", exponentiate),
+	shared("fromHalves", widen(VCVTPH2PS)),
+	shared("fromBrains", widen(LoadBrains)),
+	shared("toHalves", toHalves),
+	shared("addProduct", addProduct),
+	shared("stream", stream),
+	shared("spinIntegers", spinIntegers),
+	shared("spinFloats", spinFloats),
 }
 
 // Unlike those above, these have no counterpart in command neon.

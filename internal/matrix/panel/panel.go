@@ -24,8 +24,13 @@ const (
 	Steps = Unit / 4
 	// VectorBytes is the size of four codes, one step, for each row.
 	VectorBytes = 4 * Rows
+	// Ahead is how many bytes in advance to ask for weights that stream from memory.
+	Ahead = 2048
 	// LeastInput is the smallest magnitude that an input block is scaled to.
 	LeastInput = 1e-30
+	// ScaledColumnBytes is the size of a column of type I8, which holds attention's
+	// values: an int8 for each row, and their float32 scale.
+	ScaledColumnBytes = Rows + 4
 )
 
 // Layout places one block of a quantized panel, and one block of its input.

@@ -1,0 +1,30 @@
+package listing
+
+// VectorSignatures has those of package simd's kernels that every level has, which are
+// what running a model takes. Where n counts floats it is a positive multiple of
+// simd.Width. A run is simd.RunWidth floats, and the next starts stride floats later.
+var VectorSignatures = map[string]string{
+	"add":            "(dst, x *float32, n int)",
+	"multiply":       "(dst, x *float32, n int)",
+	"addSquares":     "(dst, x *float32, n int)",
+	"affine":         "(dst, x *float32, n int, shift, scale float32)",
+	"dot":            "(x, y *float32, n int) float32",
+	"sum":            "(x *float32, n int) float32",
+	"magnitude":      "(x *float32, n int) float32",
+	"sigmoidGate":    "(x *float32, n int, linear, cubic float32)",
+	"rotateAdjacent": "(x, cos, sin *float32, n int)",
+	"rotateHalves":   "(x, y, cos, sin *float32, n int)",
+	"maximum":        "(x *float32, runs, stride int) float32",
+	"exponentiate":   "(x *float32, runs, stride int, shift, scale float32) float32",
+	"fromHalves":     "(dst *float32, x *byte, n int)",
+	"fromBrains":     "(dst *float32, x *byte, n int)",
+	"toHalves":       "(dst *byte, x *float32, n int)",
+	"addProduct":     "(out, a, b *float32, n int, factor float32)",
+	"stream":         "(x *byte, lines int)",
+	"spinIntegers":   "(turns int)",
+	"spinFloats":     "(turns int)",
+}
+
+// SpinRegisters is how many independent products a turn of a spin kernel makes. It is
+// simd's constant of that name.
+const SpinRegisters = 12

@@ -1,0 +1,101 @@
+package kernelbench
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"time"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/simd"
+)
+
+const (
+	// distinctRows repeat down a matrix, so that the slow twin has little to do.
+	distinctRows = 37
+	maxCopies    = 4096
+)
+
+type bench struct {
+	Options
+	pool       *parallel.Pool
+	multiplier *matrix.Multiplier
+	random     *rand.Rand
+	memory     []byte
+}
+
+// measure returns a row for each batch size.
+func (b *bench) measure(ctx context.Context, t gguf.Type, s size) (rows []Row, err error) {
+	runtime.GC() // of the last copies
+	stored := block.Random(b.random, t, distinctRows, s.columns)
+	pack := func(rows int) (*matrix.Matrix, error) {
+		return matrix.Pack(b.pool, t, rows, s.columns, func(first, count int, scratch *[]byte) ([]byte, error) {
+			*scratch = (*scratch)[:0]
+			for row := first; row < first+count; row++ {
+				*scratch = append(*scratch, stored[row%distinctRows*t.RowBytes(s.columns):][:t.RowBytes(s.columns)]...)
+			}
+			return *scratch, nil
+		})
+	}
+	distinct, err := pack(distinctRows)
+	if err != nil {
+		return nil, err
+	}
+	whole, err := pack(s.rows)
+	if err != nil {
+		return nil, err
+	}
+	copies := []*matrix.Matrix{whole}
+	for len(copies)*whole.Bytes() < b.Footprint && len(copies) < maxCopies {
+		copies = append(copies, whole.Clone())
+	}
+	for _, tokens := range b.Tokens {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		x, out := matrix.Grow(nil, tokens*s.columns), matrix.Grow(nil, tokens*s.rows)
+		for i := range x {
+			x[i] = b.random.Float32() - 0.5
+		}
+		b.multiplier.Multiply(x, matrix.Product{Matrix: whole, Out: out})
+		if err := compare(out, b.twinProduct(distinct, x), s.rows, distinctRows); err != nil {
+			return nil, fmt.Errorf("the %s kernel for %s is wrong on this machine, so use another --kernels and report it: %w", simd.Current(), t, err)
+		}
+		next := 0
+		products := bestRate(b.Repetitions, func() {
+			next = (next + 1) % len(copies)
+			b.multiplier.Multiply(x, matrix.Product{Matrix: copies[next], Out: out})
+		})
+		rows = append(rows, Row{
+			Device: "cpu", Type: t.String(), Rows: s.rows, Columns: s.columns, Tokens: tokens,
+			BytesPerSecond: products * float64(whole.Bytes()), OperationsPerSecond: products * 2 * float64(s.rows) * float64(len(x)),
+		})
+	}
+	return rows, nil
+}
+
+func (b *bench) twinProduct(m *matrix.Matrix, x []float32) []float32 {
+	defer simd.Use(simd.Current())
+	simd.Use(simd.Go)
+	out := make([]float32, len(x)/m.Columns*m.Rows)
+	b.multiplier.Multiply(x, matrix.Product{Matrix: m, Out: out})
+	return out
+}
+
+// bestRate returns the most calls a second in any of some short spells. Whatever else
+// the machine does can only slow one.
+func bestRate(spells int, call func()) (best float64) {
+	const spell = 20 * time.Millisecond
+	for range spells {
+		start, calls := time.Now(), 0
+		for ; calls == 0 || time.Since(start) < spell; calls++ {
+			call()
+		}
+		best = max(best, float64(calls)/time.Since(start).Seconds())
+	}
+	return best
+}
