@@ -123,6 +123,7 @@ type collector struct {
 }
 
 func newCollector(m *engine.Model, chunks int, progress job.Progress) *collector {
+	m.Brief = max(m.Brief, engine.AsStored)
 	c, done := &collector{model: m, byName: map[string]*sums{}}, int64(0)
 	c.sweep = engine.SweepOptions{Observe: c.observe, Step: func() error {
 		done++

@@ -41,7 +41,7 @@ func (r *repacker) load(w *linear, t *source.Tensor, first, count int) (err erro
 	if r.rounds(t.Columns()) && block.IsFloat(t.Type) {
 		w.matrix, err = r.rounded(t, first, count)
 	} else {
-		w.matrix, err = packRows(r.pool, t, first, count, false)
+		w.matrix, err = packRows(r.pool, t, first, count, Exact)
 	}
 	if err == nil && r.transposes {
 		w.transposed, err = r.transposed(t, first, count)

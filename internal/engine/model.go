@@ -25,13 +25,22 @@ import (
 // batchTokens bounds the buffers of one pass through a block.
 const batchTokens = 512
 
+// Brevity says which float matrices may multiply in bfloat16, as matrix.PackBrief does.
+type Brevity int
+
+// The degrees of brevity.
+const (
+	Exact     Brevity = iota // none
+	AsStored                 // those stored in it, so only inputs are rounded, as in llama.cpp
+	AllFloats                // which is still exact enough to calibrate on
+)
+
 // Model is a model ready to run. Only one goroutine at a time may use it or its sessions.
 type Model struct {
 	Source *source.Model
 	Spec   *model.Spec
-	// Brief lets the matrices loaded from now on multiply in bfloat16, as matrix.PackBrief
-	// does. That is exact enough to calibrate on, but not to be the base of a score.
-	Brief bool
+	// Brief applies to the matrices loaded from now on.
+	Brief Brevity
 	// CacheType is one of matrix.CacheTypes, for the sessions and sweeps begun from now on.
 	CacheType gguf.Type
 
@@ -86,10 +95,8 @@ func New(src *source.Model, threads int) (*Model, error) {
 	m := &Model{Source: src, Spec: spec, CacheType: gguf.F32, positions: src.Tensor("position_embd.weight")}
 	// A float model is a reference, so nothing of it is rounded. A quantized one
 	// keeps keys and values as llama.cpp does.
-	for _, t := range src.Tensors {
-		if !block.IsFloat(t.Type) {
-			m.CacheType = gguf.F16
-		}
+	if m.Quantized() {
+		m.CacheType = gguf.F16
 	}
 	l := loader{model: m}
 	m.finalNorm = l.norm("output_norm")
@@ -101,6 +108,11 @@ func New(src *source.Model, threads int) (*Model, error) {
 	m.multiplier, m.attender = matrix.NewMultiplier(m.pool), matrix.NewAttender(m.pool)
 	m.buffers.remembering.writers = make([]matrix.CacheWriter, m.pool.Threads())
 	return m, nil
+}
+
+// Quantized reports whether any tensor is.
+func (m *Model) Quantized() bool {
+	return slices.ContainsFunc(m.Source.Tensors, func(t *source.Tensor) bool { return !block.IsFloat(t.Type) })
 }
 
 // Pool returns the model's threads, for work between its passes.

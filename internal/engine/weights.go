@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/source"
@@ -112,9 +113,9 @@ func (l *loader) rows(weight, bias string, first, count int) *linear {
 	return w
 }
 
-func packRows(pool *parallel.Pool, t *source.Tensor, first, count int, brief bool) (*matrix.Matrix, error) {
+func packRows(pool *parallel.Pool, t *source.Tensor, first, count int, brevity Brevity) (*matrix.Matrix, error) {
 	pack := matrix.Pack
-	if brief {
+	if brevity == AllFloats || brevity == AsStored && t.Type == gguf.BF16 {
 		pack = matrix.PackBrief
 	}
 	return pack(pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {

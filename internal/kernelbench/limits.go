@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/matrix/panel"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -40,9 +41,11 @@ func newMemory(size int) []byte {
 func (l *Limits) raise(pool *parallel.Pool, memory []byte) {
 	const spells, turns = 3, 1 << 17
 	pieces := len(memory) / pieceBytes
-	l.Memory = max(l.Memory, float64(pieces*pieceBytes)*bestRate(spells, func() {
-		pool.Run(pieces, func(_, piece int) { simd.Stream(memory[piece*pieceBytes:][:pieceBytes]) })
-	}))
+	for _, ahead := range []int{0, panel.Ahead} {
+		l.Memory = max(l.Memory, float64(pieces*pieceBytes)*bestRate(spells, func() {
+			pool.Run(pieces, func(_, piece int) { simd.Stream(memory[piece*pieceBytes:][:pieceBytes], ahead) })
+		}))
+	}
 	spin := func(loop func(int) int) float64 {
 		var pairs atomic.Int64
 		tasks := 8 * pool.Threads()

@@ -66,10 +66,14 @@ func (b *bench) measure(ctx context.Context, t gguf.Type, s size) (rows []Row, e
 			return nil, fmt.Errorf("the %s kernel for %s is wrong on this machine, so use another --kernels and report it: %w", simd.Current(), t, err)
 		}
 		next := 0
-		products := bestRate(b.Repetitions, func() {
+		multiply := func() {
 			next = (next + 1) % len(copies)
 			b.multiplier.Multiply(x, matrix.Product{Matrix: copies[next], Out: out})
-		})
+		}
+		for b.multiplier.Tuning() {
+			multiply()
+		}
+		products := bestRate(b.Repetitions, multiply)
 		rows = append(rows, Row{
 			Device: "cpu", Type: t.String(), Rows: s.rows, Columns: s.columns, Tokens: tokens,
 			BytesPerSecond: products * float64(whole.Bytes()), OperationsPerSecond: products * 2 * float64(s.rows) * float64(len(x)),

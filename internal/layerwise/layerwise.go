@@ -75,7 +75,7 @@ type Run struct {
 // Start prepares a run. It reads every weight once, to know the model again on a resume.
 func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error) {
 	r := &Run{Options: o, original: original, width: original.Spec.Width, length: len(o.Chunks[0])}
-	original.Brief = true
+	original.Brief = engine.AllFloats
 	r.twin = original.Twin(original.Source.Overlay())
 	identity, err := r.identity(ctx)
 	r.journal = &journal{folder: o.Folder, identity: identity}

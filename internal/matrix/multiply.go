@@ -32,14 +32,16 @@ type Normalizer interface {
 type Multiplier struct {
 	pool    *parallel.Pool
 	workers []workerBuffers
+	tuners  tuners
+	tuning  bool
 
 	// The current call.
-	x               []float32
-	normalizer      Normalizer
-	tokens, columns int
-	products        []Product
-	inputs          []input // for each format among the matrices
-	taskPanels      int
+	x                 []float32
+	normalizer        Normalizer
+	tokens, columns   int
+	products          []Product
+	inputs            []input // for each format among the matrices
+	taskPanels, ahead int
 }
 
 type workerBuffers struct {
@@ -59,7 +61,7 @@ const (
 
 // NewMultiplier returns a Multiplier that runs on pool.
 func NewMultiplier(pool *parallel.Pool) *Multiplier {
-	return &Multiplier{pool: pool, workers: make([]workerBuffers, pool.Threads())}
+	return &Multiplier{pool: pool, workers: make([]workerBuffers, pool.Threads()), tuners: tuners{}}
 }
 
 // Multiply computes products that share the input x, which is [tokens][Columns].
@@ -71,11 +73,14 @@ func (m *Multiplier) Multiply(x []float32, products ...Product) {
 func (m *Multiplier) MultiplyNormalized(x []float32, n Normalizer, products ...Product) {
 	m.x, m.normalizer, m.columns = x, n, products[0].Matrix.Columns
 	m.tokens, m.products, m.inputs = len(x)/m.columns, append(m.products[:0], products...), m.inputs[:0]
-	panels := 0
+	panels, bytes := 0, 0
 	for _, p := range products {
 		m.planFor(p.Matrix)
 		m.planFor(p.Factor)
-		panels += p.Matrix.panels()
+		panels, bytes = panels+p.Matrix.panels(), bytes+p.Matrix.Bytes()
+		if p.Factor != nil {
+			bytes += p.Factor.Bytes()
+		}
 	}
 	// Long runs of panels stream best; several to a thread even out the finish.
 	const tasksPerThread = 16
@@ -85,11 +90,17 @@ func (m *Multiplier) MultiplyNormalized(x []float32, n Normalizer, products ...P
 	}
 	if m.tokens > 0 {
 		m.pool.Do(ceilDivide(m.tokens, taskTokens), (*preparing)(m))
-		m.pool.Do(ceilDivide(panels, m.taskPanels), (*multiplying)(m))
+		m.tuning = m.tuners.run(&m.inputs[0], bytes, func(ahead int) {
+			m.ahead = ahead
+			m.pool.Do(ceilDivide(panels, m.taskPanels), (*multiplying)(m))
+		})
 	}
 	m.x, m.normalizer = nil, nil
 	clear(m.products) // so that the matrices can be freed
 }
+
+// Tuning reports whether the last product was a trial of a way to run its kind.
+func (m *Multiplier) Tuning() bool { return m.tuning }
 
 // planFor adds an input for a matrix, which may be nil, unless there is one in its format.
 func (m *Multiplier) planFor(matrix *Matrix) {
@@ -150,9 +161,9 @@ func (m *multiplying) Task(worker, index int) {
 
 // band computes and finishes the outputs of some panels.
 func (m *Multiplier) band(w *workerBuffers, p *Product, first, end int) {
-	w.band = w.multiply(w.band, p.Matrix, first, end, m.inputFor(p.Matrix))
+	w.band = w.multiply(w.band, p.Matrix, first, end, m.inputFor(p.Matrix), m.ahead)
 	if p.Factor != nil {
-		w.factor = w.multiply(w.factor, p.Factor, first, end, m.inputFor(p.Factor))
+		w.factor = w.multiply(w.factor, p.Factor, first, end, m.inputFor(p.Factor), m.ahead)
 	}
 	row := first * panel.Rows
 	rows := min(end*panel.Rows, p.Matrix.Rows) - row
@@ -180,11 +191,11 @@ func (m *Multiplier) band(w *workerBuffers, p *Product, first, end int) {
 }
 
 // multiply returns the product of a band, [tokens][bandRows], in out or a larger buffer.
-func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *input) []float32 {
+func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *input, ahead int) []float32 {
 	out = grow(out, in.padded*bandRows)
 	if m.format.codec != nil {
 		for index := first; index < end; index++ {
-			w.multiplyQuantized(out[(index-first)*panel.Rows:], m.panel(index), in)
+			w.multiplyQuantized(out[(index-first)*panel.Rows:], m.panel(index), in, ahead)
 		}
 		return out
 	}
@@ -198,14 +209,14 @@ func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *i
 			t := &in.tiles[i]
 			for index := first; index < end; index++ {
 				t.run(&m.panel(index)[block*m.format.blockBytes], &in.of(t, block)[0], min(step, in.blocks-block),
-					&out[t.first*bandRows+(index-first)*panel.Rows], bandRows, panel.Ahead)
+					&out[t.first*bandRows+(index-first)*panel.Rows], bandRows, ahead)
 			}
 		}
 	}
 	return out
 }
 
-func (w *workerBuffers) multiplyQuantized(out []float32, packed []byte, in *input) {
+func (w *workerBuffers) multiplyQuantized(out []float32, packed []byte, in *input, ahead int) {
 	widened := false
 	for i := range in.tiles {
 		t, weights := &in.tiles[i], packed
@@ -216,6 +227,6 @@ func (w *workerBuffers) multiplyQuantized(out []float32, packed []byte, in *inpu
 			}
 			weights = w.wide
 		}
-		t.run(&weights[0], &in.of(t, 0)[0], in.blocks, &out[t.first*bandRows], bandRows, panel.Ahead)
+		t.run(&weights[0], &in.of(t, 0)[0], in.blocks, &out[t.first*bandRows], bandRows, ahead)
 	}
 }

@@ -50,6 +50,7 @@ type run struct {
 // Run measures.
 func Run(ctx context.Context, o Options) (Summary, error) {
 	r := &run{Options: o, divergences: histogram{}, scorers: make([]scorer, o.Model.Pool().Threads())}
+	o.choosePrecision()
 	text, err := r.open()
 	if err != nil {
 		return Summary{}, err
@@ -79,6 +80,19 @@ func Run(ctx context.Context, o Options) (Summary, error) {
 			return Summary{}, err
 		}
 	}
+}
+
+// choosePrecision lets bfloat16 weights take bfloat16 inputs, which is twice as fast,
+// unless two float models are compared: the rounding could be all that is measured.
+func (o Options) choosePrecision() {
+	brevity := engine.AsStored
+	if o.Base != nil {
+		if !o.Model.Quantized() && !o.Base.Quantized() {
+			brevity = engine.Exact
+		}
+		o.Base.Brief = brevity
+	}
+	o.Model.Brief = brevity
 }
 
 // open checks that the models can be compared, and opens the text.

@@ -6,10 +6,10 @@ const spinRegisters = 12
 
 var registerBytes = [LevelCount]int{AVX2: 32, AVX512: 64, NEON: 16}
 
-// Stream brings all of x, which is whole cache lines, from memory.
-func Stream(x []byte) (sum byte) {
+// Stream brings all of x, which is whole cache lines, from memory. On x86 it prefetches ahead bytes on.
+func Stream(x []byte, ahead int) (sum byte) {
 	if current != Go {
-		streamVector(&x[0], len(x)/64)
+		streamVector(&x[0], len(x)/64, ahead)
 		return 0
 	}
 	for at := 0; at < len(x); at += 64 {

@@ -99,10 +99,10 @@ func addProductAVX2(out *float32, a *float32, b *float32, n int, factor float32)
 func addProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
 
 //go:noescape
-func streamAVX2(x *byte, lines int)
+func streamAVX2(x *byte, lines int, ahead int)
 
 //go:noescape
-func streamAVX512(x *byte, lines int)
+func streamAVX512(x *byte, lines int, ahead int)
 
 //go:noescape
 func spinIntegersAVX2(turns int)

@@ -125,11 +125,11 @@ func addProductVector(out, a, b *float32, n int, factor float32) {
 	}
 }
 
-func streamVector(x *byte, lines int) {
+func streamVector(x *byte, lines, ahead int) {
 	if current == AVX512 {
-		streamAVX512(x, lines)
+		streamAVX512(x, lines, ahead)
 	} else {
-		streamAVX2(x, lines)
+		streamAVX2(x, lines, ahead)
 	}
 }
 

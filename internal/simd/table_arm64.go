@@ -51,7 +51,7 @@ func toHalvesVector(dst *byte, x *float32, n int)
 func addProductVector(out, a, b *float32, n int, factor float32)
 
 //go:noescape
-func streamVector(x *byte, lines int)
+func streamVector(x *byte, lines, ahead int)
 
 //go:noescape
 func spinIntegersVector(turns int)

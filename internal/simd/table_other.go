@@ -68,7 +68,7 @@ func addProductVector(out, a, b *float32, n int, factor float32) {
 	panic("simd: this processor has no such kernel")
 }
 
-func streamVector(x *byte, lines int) {
+func streamVector(x *byte, lines, ahead int) {
 	panic("simd: this processor has no such kernel")
 }
 

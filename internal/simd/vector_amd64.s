@@ -1218,32 +1218,34 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func streamAVX2(x *byte, lines int)
+// func streamAVX2(x *byte, lines int, ahead int)
 // Requires: AVX, MMX+
-TEXT ·streamAVX2(SB), NOSPLIT, $0-16
+TEXT ·streamAVX2(SB), NOSPLIT, $0-24
 	MOVQ x+0(FP), AX
-	MOVQ lines+8(FP), CX
+	MOVQ ahead+16(FP), CX
+	MOVQ lines+8(FP), DX
 
 loop1:
-	PREFETCHT0 2048(AX)
+	PREFETCHT0 (AX)(CX*1)
 	VMOVUPS    (AX), Y0
 	ADDQ       $+64, AX
-	SUBQ       $+1, CX
+	SUBQ       $+1, DX
 	JG         loop1
 	VZEROUPPER
 	RET
 
-// func streamAVX512(x *byte, lines int)
+// func streamAVX512(x *byte, lines int, ahead int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·streamAVX512(SB), NOSPLIT, $0-16
+TEXT ·streamAVX512(SB), NOSPLIT, $0-24
 	MOVQ x+0(FP), AX
-	MOVQ lines+8(FP), CX
+	MOVQ ahead+16(FP), CX
+	MOVQ lines+8(FP), DX
 
 loop1:
-	PREFETCHT0 2048(AX)
+	PREFETCHT0 (AX)(CX*1)
 	VMOVUPS    (AX), Z0
 	ADDQ       $+64, AX
-	SUBQ       $+1, CX
+	SUBQ       $+1, DX
 	JG         loop1
 	VZEROUPPER
 	RET

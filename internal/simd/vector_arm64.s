@@ -1010,7 +1010,7 @@ loop4:
 	BGT loop3
 	RET
 
-TEXT ·streamVector(SB), NOSPLIT, $0-16
+TEXT ·streamVector(SB), NOSPLIT, $0-24
 	MOVD x+0(FP), R0
 	MOVD lines+8(FP), R1
 loop1:

@@ -20,7 +20,7 @@ var VectorSignatures = map[string]string{
 	"fromBrains":     "(dst *float32, x *byte, n int)",
 	"toHalves":       "(dst *byte, x *float32, n int)",
 	"addProduct":     "(out, a, b *float32, n int, factor float32)",
-	"stream":         "(x *byte, lines int)",
+	"stream":         "(x *byte, lines, ahead int)",
 	"spinIntegers":   "(turns int)",
 	"spinFloats":     "(turns int)",
 }

@@ -18,6 +18,7 @@ import (
 type integerKernel struct {
 	*product
 	panel.Layout
+	codes  *unpacker
 	group  cells // int32 sums of one group
 	totals cells // with group scales, the block's int32 sums; else the float outputs
 	shorts cells // AVX2 only: int16 sums not yet added to group
@@ -44,6 +45,7 @@ func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile, w
 	if k.group = team.cells(); level == AVX2 {
 		k.shorts = team.cells()
 	}
+	k.codes = newUnpacker(k.Kernel, layout, shape.vectors)
 	k.passes(func() {
 		k.totals.zero()
 		if k.Groups() > 1 {
@@ -220,16 +222,16 @@ func (k *integerKernel) groupProduct(codes, input, sums reg.Register, g int) {
 		k.group.zero()
 	}
 	steps := k.Group / 4
-	if !k.cached {
-		share := k.UnitBytes * steps / panel.Steps
-		k.prefetch(codes, k.CodesAt+g*share, share)
-	}
 	// How many steps an int16 can add up.
 	depth := max(1, min(steps, math.MaxInt16/(2*127*k.Largest)))
 	all := k.Fields()
 	for i, fields := range all[g*steps:][:steps] {
+		if step := g*steps + i; !k.cached {
+			first, end := k.UnitBytes*step/panel.Steps&^63, k.UnitBytes*(step+1)/panel.Steps&^63
+			k.prefetch(codes, k.CodesAt+first, end-first)
+		}
 		k.outer(func(vector int, dst reg.VecPhysical) {
-			unpack(k.Kernel, fields, k.Table, k.rows(codes, k.CodesAt, 4, vector), dst, k.spare[0])
+			k.codes.unpack(fields, vector, k.rows(codes, k.CodesAt, 4, vector), dst, k.spare[0])
 			if signed {
 				VPXOR(Words(0x80808080), dst, dst)
 				VPABSB(dst, k.spare[1])

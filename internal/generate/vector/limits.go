@@ -6,13 +6,12 @@ import (
 
 	"github.com/zenlm/zq/internal/generate/listing"
 	. "github.com/zenlm/zq/internal/generate/x86"
-	"github.com/zenlm/zq/internal/matrix/panel"
 )
 
 func stream(f *Kernel) {
-	x, v := Integer("x"), f.Vector()
+	x, ahead, v := Integer("x"), Integer("ahead"), f.Vector()
 	f.Loop(Integer("lines"), 1, func() {
-		PREFETCHT0(At(x, panel.Ahead))
+		PREFETCHT0(At(x, 0).Idx(ahead, 1))
 		VMOVUPS(At(x, 0), v)
 		Advance(64, x)
 	})

@@ -65,6 +65,9 @@ func (f *Kernel) Vector() reg.VecPhysical {
 	return reg.Vector.Lookup(reg.Index(f.used-1), spec).(reg.VecPhysical)
 }
 
+// Left returns how many vector registers the function has not used.
+func (f *Kernel) Left() int { return f.Registers - f.used }
+
 // Vectors returns count unused registers.
 func (f *Kernel) Vectors(count int) []reg.VecPhysical {
 	vectors := make([]reg.VecPhysical, count)
