@@ -68,7 +68,7 @@ linters:
             - *bench
             - *quantize
             - *jobs
-            - &steps "!${base-path}/internal/{calibrate,describe,fold,kernelbench,layerwise,reply,score,shape,transcode}/**"
+            - &steps "!${base-path}/internal/{calibrate,describe,fold,kernelbench,layerwise,reply,rework,score,shape,transcode,verify}/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/calibrate, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/describe, desc: *up }
@@ -76,6 +76,8 @@ linters:
             - { pkg: github.com/zenlm/zq/internal/kernelbench, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/layerwise, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/reply, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/rework, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/verify, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/score, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/shape, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/transcode, desc: *up }
@@ -134,11 +136,12 @@ linters:
             - *engine
             - *source
             - *model
-            - &inputs "!${base-path}/internal/{chat,checkpoint,corpus,hub,importance,language,mix,sample,tokenizer}/**"
+            - &inputs "!${base-path}/internal/{chat,checkpoint,corpus,dequantize,hub,importance,language,mix,sample,tokenizer}/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/chat, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/checkpoint, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/corpus, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/dequantize, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/hub, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/importance, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/language, desc: *up }
@@ -159,7 +162,7 @@ linters:
             - *source
             - *model
             - *inputs
-            - &formats "!${base-path}/{gguf,kernels,internal/block,internal/matrix,internal/dense,internal/gptq}/**"
+            - &formats "!${base-path}/{gguf,kernels,internal/block,internal/matrix,internal/dense,internal/gptq,internal/rows}/**"
           deny:
             - { pkg: github.com/zenlm/zq/gguf, desc: *up }
             - { pkg: github.com/zenlm/zq/kernels, desc: *up }
@@ -167,6 +170,7 @@ linters:
             - { pkg: github.com/zenlm/zq/internal/matrix, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/dense, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/gptq, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/rows, desc: *up }
         fixtures:
           files: [$all, "!$test"]
           deny:

@@ -21,7 +21,7 @@ type Options struct {
 	job.Settings
 	// Model is a GGUF file, a checkpoint folder or a hub id.
 	Model string
-	// Shape, in place of Model, is "qwen3-0.6b", "qwen3-4b" or "llama3-8b": a model of
+	// Shape, in place of Model, is "qwen3-0.6b", "qwen3-4b", "qwen3-moe" or "llama3-8b": a model of
 	// that size with random weights, in the named mix Type ("" means Q4_K_M), or in each
 	// of several with commas between them. It is kept as the GGUF file Save, if that is set.
 	Shape, Type, Save string
@@ -101,6 +101,8 @@ func (o Options) contradiction() error {
 		return usage.Errorf("--type and --save are for the random model of --shape: leave them out")
 	case o.Save != "" && strings.Contains(o.Type, ","):
 		return usage.Errorf("--save keeps one model, but --type names several: give one")
+	case o.Peer != "" && o.Adapters != nil:
+		return usage.Errorf("--peer would run the model without --lora: merge it first, with \"zq convert\"")
 	case o.Peer != "" && o.Baseline != "":
 		return usage.Errorf("--peer and --baseline both say what to compare with: give one")
 	case gate != nil && o.Peer+o.Baseline == "":

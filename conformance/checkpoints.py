@@ -1,5 +1,6 @@
-"""The models under test: two from the hub, and small seeded ones that transformers makes and saves."""
+"""The models under test: some from the hub, and small seeded ones that transformers makes and saves."""
 
+import copy
 import io
 import itertools
 import json
@@ -15,10 +16,62 @@ import transformers
 from programs import PROSE
 
 GPT2 = "openai-community/gpt2"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 ARCHITECTURES = ["llama", "mistral", "qwen2", "qwen3", "gpt2"]
 VOCABULARY = 512
+
+EXPERTS = {"num_experts_per_tok": 3, "moe_intermediate_size": 256}
+LATENT = EXPERTS | {
+    "num_key_value_heads": 4,
+    "n_routed_experts": 8,
+    "n_shared_experts": 2,
+    "first_k_dense_replace": 1,
+    "kv_lora_rank": 96,
+    "qk_nope_head_dim": 64,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 32,
+    "routed_scaling_factor": 1.5,
+}
+DEEPSEEK_YARN = {"rope_type": "yarn", "rope_theta": 5000.0, "factor": 8.0, "original_max_position_embeddings": 256}
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 5000.0,
+    "partial_rotary_factor": 0.75,
+    "original_max_position_embeddings": 200,
+    "short_factor": [1 + i / 50 for i in range(24)],
+    "long_factor": [1 + i / 3 for i in range(24)],
+}
+# Models that differ from Llama in more than their sizes: the model_type, and its settings.
+VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "mixtral": ("mixtral", {"num_local_experts": 4, "num_experts_per_tok": 2}),
+    "qwen3_moe": ("qwen3_moe", EXPERTS | {"num_experts": 11, "norm_topk_prob": True}),
+    "gemma3": (
+        "gemma3_text",
+        {
+            "head_dim": 32,
+            "sliding_window": 37,
+            "query_pre_attn_scalar": 48,
+            "tie_word_embeddings": True,
+            "layer_types": ["sliding_attention", "full_attention"],
+            "rope_parameters": {
+                "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
+                "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+            },
+        },
+    ),
+    "phi3": ("phi3", {"pad_token_id": 0}),
+    "phi3_long": ("phi3", {"pad_token_id": 0, "original_max_position_embeddings": 200, "rope_parameters": LONG_ROPE}),
+    "deepseek_v2": ("deepseek_v2", LATENT | {"q_lora_rank": None}),
+    "deepseek_v3": (
+        "deepseek_v3",
+        LATENT
+        | {"q_lora_rank": 64, "n_group": 4, "topk_group": 2}
+        | {"rope_parameters": DEEPSEEK_YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}},
+    ),
+}
 # llama.cpp stops on some tokens because of their spelling. These are not among them.
 SPECIAL = ["<|first|>", "<|second|>", "<|third|>"]
 
@@ -58,15 +111,22 @@ def build(architecture: str, layers: int = 2, rope: str | None = None) -> Any:
         settings["sliding_window"] = None
     if architecture == "qwen3":
         settings["head_dim"] = 128  # not width / heads
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(architecture, **settings))
+    kind, own = VARIANTS.get(architecture, (architecture, {}))
+    config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(settings | own))
+    return scramble(transformers.AutoModelForCausalLM.from_config(config))
 
-    # The default weights would hide mistakes: norms of 1, biases of 0 and uniform attention.
+
+def scramble(model: Any) -> Any:
+    """The default weights would hide mistakes: norms of 1, biases of 0 and uniform attention."""
     torch.manual_seed(1)
     for name, weight in model.named_parameters():
-        if weight.ndim == 2:
+        if weight.ndim > 1:
             weight.data.normal_(0, 0.08)
         else:
             weight.data.normal_(0 if name.endswith("bias") else 1, 0.2)
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.normal_(0, 0.1)
     return model.eval()
 
 

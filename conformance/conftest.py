@@ -53,8 +53,8 @@ def download():
 
     @functools.cache
     def fetch(name):
-        wanted = ["*config.json", "tokenizer.json", "vocab.json", "merges.txt", "model.safetensors"]
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*"))
+        wanted = ["*config.json", "tokenizer.json", "vocab.json", "merges.txt", "model.safetensors", "modules.json"]
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted, ignore_patterns="onnx/*"))
 
     return fetch
 

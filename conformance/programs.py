@@ -99,6 +99,25 @@ class Llama:
         _, found = self._report("llama-perplexity", r"PPL = ([0-9.]+) \+/-", "-m", model, "-f", text, *flags)
         return float(found[1])
 
+    def log_probabilities(
+        self, model: Path, text: Path, context: int, scratch: Path, *more: object
+    ) -> tuple[list[int], NDArray[np.float32]]:
+        """Returns the tokens of a text's first chunk, and the predictions for its second half."""
+        flags = ["-c", context, "-b", context, "--chunks", 1, "--no-warmup", "--fit", "off"]
+        flags += ["-fa", "off", "-ctk", "f32", "-ctv", "f32", "--save-all-logits", scratch / "logits"]
+        run(self.folder / "llama-perplexity", "-m", model, "-f", text, *flags, *more)
+        data = (scratch / "logits").read_bytes()
+        vocabulary = int(np.frombuffer(data, "<i4", 3, 8)[1])
+        row = np.dtype([("scale", "<f4"), ("least", "<f4"), ("codes", "<u2", vocabulary + vocabulary % 2)])
+        rows = np.frombuffer(data, row, offset=20 + 4 * context)
+        values = rows["scale"][:, None] * rows["codes"][:, :vocabulary] + rows["least"][:, None]
+        return np.frombuffer(data, "<i4", context, 20).tolist(), values
+
+    def embed(self, model: Path, text: str, *flags: object) -> Any:
+        command = ["-m", model, "-p", text, "--embd-output-format", "array", "--no-warmup", "--fit", "off", *flags]
+        output, _ = self._report("llama-embedding", r"total time", *command)
+        return np.array(json.loads(output))[0]
+
     def _report(self, program: str, ending: str, *arguments: object) -> tuple[str, re.Match[str]]:
         """Returns standard output, and the match of ending in the log.
 

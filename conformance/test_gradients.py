@@ -1,6 +1,7 @@
 """The backward pass gives the gradients of PyTorch's autograd."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 import transformers
 
 import checkpoints
-from checkpoints import ARCHITECTURES, SMOLLM2, VOCABULARY
+from checkpoints import ARCHITECTURES, RANKER, SMOLLM2, VARIANTS, VOCABULARY
 from programs import PROSE, ROOT, run
 
 TOLERANCE = 2e-3  # of each token's squared norm
@@ -20,6 +21,14 @@ ROLES = {
     "mlp.gate_proj": "ffn_gate",
     "mlp.up_proj": "ffn_up",
     "mlp.down_proj": "ffn_down",
+    "self_attn.qkv_proj": "attn_qkv",
+    "mlp.gate_up_proj": "ffn_up",
+    "self_attn.q_a_proj": "attn_q_a",
+    "self_attn.q_b_proj": "attn_q_b",
+    "self_attn.kv_a_proj_with_mqa": "attn_kv_a_mqa",
+    "mlp.shared_experts.gate_proj": "ffn_gate_shexp",
+    "mlp.shared_experts.up_proj": "ffn_up_shexp",
+    "mlp.shared_experts.down_proj": "ffn_down_shexp",
     "attn.c_attn": "attn_qkv",
     "attn.c_proj": "attn_output",
     "mlp.c_fc": "ffn_up",
@@ -52,24 +61,40 @@ def autograd(folder, tokens):
     p = log_p.detach().exp()
     labels = torch.multinomial(p, 1, generator=torch.Generator().manual_seed(1))
     gradients = torch.autograd.grad(-log_p.gather(1, labels).sum(), list(outputs.values()))
-    wanted = {name: g[0].square().sum(-1).numpy() for name, g in zip(outputs, gradients, strict=True)}
+    wanted = {name: squared(g, tokens) for name, g in zip(outputs, gradients, strict=True)}
+    wanted["embedding"] *= float(getattr(model.get_input_embeddings(), "embed_scale", 1)) ** 2
     return labels[:, 0].tolist(), wanted | {"head": (1 - p.square().sum(-1)).numpy()}
 
 
+def squared(gradient, tokens):
+    return gradient.reshape(len(tokens), -1).square().sum(-1).numpy()
+
+
 def compare(got, wanted):
-    assert got.keys() == wanted.keys()
+    # transformers has no module for these. What lies before them shows their gradients.
+    assert {name for name in got if not re.search("_exps|attn_[kv]_b", name)} == wanted.keys()
     for name, squares in wanted.items():
         # The first query has one key to attend to, so its gradient is nothing but rounding.
         np.testing.assert_allclose(got[name], squares, rtol=TOLERANCE, atol=1e-6 * squares.mean(), err_msg=name)
 
 
 @pytest.mark.parametrize(
-    ("architecture", "options"), [*((name, {}) for name in ARCHITECTURES), ("llama", {"rope": "yarn"})]
+    ("architecture", "options"), [*((name, {}) for name in [*ARCHITECTURES, *VARIANTS]), ("llama", {"rope": "yarn"})]
 )
 def test_each_architecture(backward, tiny, architecture, options):
     folder, tokens = tiny(architecture, **options), np.random.default_rng(1).integers(VOCABULARY, size=150).tolist()
     labels, wanted = autograd(folder, tokens)
     compare(backward(folder, tokens, labels), wanted)
+
+
+def test_ranking_encoder(backward, download):
+    folder = download(RANKER)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).requires_grad_(False)
+    pair = transformers.AutoTokenizer.from_pretrained(folder)("a river", PROSE.read_text("utf-8")[:300])
+    tokens = pair["input_ids"]
+    rows = model.get_input_embeddings()(torch.tensor([tokens])).requires_grad_()
+    model(inputs_embeds=rows, token_type_ids=torch.tensor([pair["token_type_ids"]])).logits.sum().backward()
+    np.testing.assert_allclose(backward(folder, tokens, tokens)["embedding"], squared(rows.grad, tokens), rtol=1e-2)
 
 
 def test_real_model(backward, download):

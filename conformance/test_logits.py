@@ -1,11 +1,12 @@
-"""F32 logits equal those of transformers."""
+"""F32 logits equal those of transformers, in zq and in llama.cpp."""
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
 import checkpoints
-from checkpoints import ARCHITECTURES, GPT2, ROPES, SMOLLM2, VOCABULARY
+from checkpoints import ARCHITECTURES, GPT2, ROPES, SMOLLM2, VARIANTS, VOCABULARY
 from programs import PROSE
 
 TOLERANCE = 1e-3
@@ -24,7 +25,7 @@ def compare(probe, folder, tokens, levels):
         np.testing.assert_allclose(decoded, wanted[-DECODED:], rtol=0, atol=TOLERANCE, err_msg=f"session on {level}")
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, *VARIANTS])
 def test_each_architecture_at_each_kernel_level(probe, tiny, architecture):
     compare(probe, tiny(architecture), random_tokens(150), probe.levels())
 
@@ -35,6 +36,22 @@ def test_c8_scaled_rope_at_long_positions(probe, tiny, architecture, rope):
     effect = checkpoints.logits(scaled, tokens) - checkpoints.logits(tiny(architecture), tokens)
     assert np.abs(effect[-DECODED:]).max() > 100 * TOLERANCE, "the model must be sensitive to its rope"
     compare(probe, scaled, tokens, probe.levels())
+
+
+@pytest.mark.parametrize("architecture", ["gemma3", "phi3_long", "deepseek_v3"])
+def test_windows_and_ropes_at_long_positions(probe, tiny, architecture):
+    compare(probe, tiny(architecture), random_tokens(600), probe.levels()[-1:])
+
+
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, *VARIANTS])
+def test_llama_cpp_predicts_the_same_from_the_converted_file(zq, llama, tiny, architecture, tmp_path):
+    folder = tiny(architecture)
+    tokens, got = llama.log_probabilities(zq.convert(folder, tmp_path / "model.gguf"), PROSE, 256, tmp_path)
+    wanted = torch.from_numpy(checkpoints.logits(folder, tokens)[128:-1]).log_softmax(-1).numpy()
+    stored = wanted > wanted.max(-1, keepdims=True) - 15  # its file keeps no more
+    # Its GELU is a table of F16 values.
+    tolerance = 30 * TOLERANCE if architecture in ("gpt2", "gemma3") else TOLERANCE
+    np.testing.assert_allclose(got[stored], wanted[stored], rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", [GPT2, SMOLLM2])

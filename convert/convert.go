@@ -6,7 +6,9 @@ package convert
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
@@ -16,6 +18,7 @@ import (
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/transcode"
 	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/verify"
 	"github.com/zenlm/zq/job"
 )
 
@@ -31,10 +34,19 @@ type Options struct {
 	// or auto (also ""), which keeps each one's stored type. Norms, biases and
 	// position embeddings from a checkpoint are always F32.
 	Type string
+	// Base is for a Model that is a LoRA adapter, which becomes llama.cpp's adapter GGUF.
+	// "" means the base model that the adapter names.
+	Base string
+	// ShardBytes, if not 0, is the most in one file. A larger model is written as
+	// OUTPUT-00001-of-0000N.gguf and so on.
+	ShardBytes int64
+	// Verify reads the output back and compares it with the source, before it gets its name.
+	Verify bool
 }
 
 // Result describes the file written.
 type Result struct {
+	// Output is the first of the Shards.
 	Output string `json:"output"`
 	// Type is the type asked for, in capitals, or with auto the one that holds the most values.
 	Type         string `json:"type"`
@@ -42,12 +54,29 @@ type Result struct {
 	Bytes        int64  `json:"bytes"`
 	Tensors      int    `json:"tensors"`
 	Parameters   int64  `json:"parameters"`
+	Shards       int    `json:"shards"`
+	// Moved is the number of a quantized checkpoint's tensors whose integers were kept.
+	Moved int `json:"moved"`
+	// With Verify, Verdict is "pass" or "fail". A failure is not an error, but nothing is written.
+	Verdict      string        `json:"verdict,omitempty"`
+	Verification *Verification `json:"verification,omitempty"`
+}
+
+// Verification says how much was compared, and has a sentence for each difference.
+type Verification struct {
+	Tensors     int      `json:"tensors"`
+	Texts       int      `json:"texts"`
+	Chats       int      `json:"chats"`
+	Differences []string `json:"differences"`
 }
 
 // Run converts a model. The bytes written depend only on the model, its name
 // and the type. On an error or cancellation no file is left behind.
 func Run(ctx context.Context, o Options) (Result, error) {
 	target, err := parseType(o.Type)
+	if err == nil && o.ShardBytes < 0 {
+		err = usage.Errorf("--split-max-size cannot be negative")
+	}
 	if err != nil {
 		return Result{}, err
 	}
@@ -57,7 +86,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 			return Result{}, err
 		}
 	}
-	model, err := source.Open(ctx, o.Model, source.Options{Settings: o.Settings})
+	model, err := source.OpenOrAdapter(ctx, o.Model, o.Base, source.Options{Settings: o.Settings})
 	if err != nil {
 		return Result{}, err
 	}
@@ -77,17 +106,53 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		result.Type = target.Name
 	}
 	result.Output = cmp.Or(o.Output, model.Name+"-"+result.Type+".gguf")
-	if err := atomicfile.Check(result.Output, 0, model.Paths); err != nil {
-		return Result{}, err
-	}
-	result.Bytes, err = transcode.Write(ctx, transcode.Options{
-		Path: result.Output, Meta: model.Meta, Tensors: tensors,
+	result.Moved = noteScheme(model, tensors, o.Progress)
+	task := transcode.Options{
+		Path: result.Output, Meta: model.Meta, Tensors: tensors, Split: transcode.Split{MaxBytes: o.ShardBytes}, Inputs: model.Paths,
 		Threads: o.Threads, Stage: "converting", Progress: o.Progress,
-	})
-	if err != nil {
+	}
+	if o.Verify {
+		task.Accept = func(path string) error { return result.verify(ctx, model, path, o.Settings) }
+	}
+	written, err := transcode.Write(ctx, task)
+	if errors.Is(err, errDiffers) {
+		return result, nil
+	} else if err != nil {
 		return Result{}, err
 	}
+	result.Output, result.Shards, result.Bytes = written.Paths[0], len(written.Paths), written.Bytes
 	return result, nil
+}
+
+var errDiffers = errors.New("the output differs from the source")
+
+func (r *Result) verify(ctx context.Context, model *source.Model, path string, settings job.Settings) error {
+	report, err := verify.Run(ctx, model, path, settings)
+	r.Verdict, r.Verification = "pass", &Verification{report.Tensors, report.Texts, report.Chats, append([]string{}, report.Differences...)}
+	if err == nil && len(report.Differences) > 0 {
+		r.Verdict, err = "fail", errDiffers
+	}
+	return err
+}
+
+// noteScheme says what becomes of a quantized checkpoint, and returns how many tensors keep their integers.
+func noteScheme(model *source.Model, tensors []transcode.Tensor, progress job.Progress) (moved int) {
+	if model.Scheme == "" {
+		return 0
+	}
+	var types []string
+	for _, t := range tensors {
+		if t.Type == t.Source.Type && !block.IsFloat(t.Type) {
+			moved, types = moved+1, append(types, t.Type.String())
+		}
+	}
+	if moved > 0 {
+		progress.Notef("the integers of %d %s tensors move into %s without being rounded again; only their scales are, to F16",
+			moved, model.Scheme, strings.Join(slices.Compact(slices.Sorted(slices.Values(types))), " and "))
+	} else {
+		progress.Notef("the %s weights are dequantized: integers move only with --type auto, in groups of a multiple of 32 columns without act-order", model.Scheme)
+	}
+	return moved
 }
 
 // parseType returns nil for auto.
@@ -105,6 +170,12 @@ func parseType(name string) (*mix.Mix, error) {
 // retype gives the target's type to the tensors that llama.cpp takes in any
 // type, and updates the model's keys to say so.
 func retype(model *source.Model, tensors []transcode.Tensor, target mix.Mix, progress job.Progress) error {
+	if kind, _ := model.Meta.String("general.type"); kind == "adapter" {
+		for i := range tensors {
+			tensors[i].Type = mix.Fit(target.Base, tensors[i].Source.Columns())
+		}
+		return nil
+	}
 	choices, err := target.Plan(model.Meta, model.Infos(), mix.Options{Pure: true})
 	if err != nil {
 		return err

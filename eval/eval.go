@@ -20,6 +20,8 @@ type Options struct {
 	Model string
 	// Base is the model to compare with. Without one only perplexity is measured.
 	Base string
+	// BaseAdapters are merged into it, as Adapters are into Model.
+	BaseAdapters []job.Adapter
 	// Text is a file of plain text or JSONL; "" means the built-in held-out text.
 	Text string
 	// Context is the length of a chunk; 0 means 512, or the model's if that is less.
@@ -31,6 +33,8 @@ type Options struct {
 	KVType string
 	// MaxKLD, if not nil, is a gate on the mean KL divergence.
 	MaxKLD *float64
+	// MinCosine and MinRankCorrelation are gates for models that embed or rank.
+	MinCosine, MinRankCorrelation *float64
 }
 
 // Row is one model's figures on one text. Standard errors are over chunks, and
@@ -53,6 +57,21 @@ type Row struct {
 	KLDMax    *float64 `json:"kld_max"`
 	// Top1Agreement is the share of tokens, from 0 to 1, where both favour the same one.
 	Top1Agreement *float64 `json:"top1_agreement"`
+	// Pooled stands in place of perplexity and divergence for a model that embeds or ranks.
+	Pooled
+}
+
+// Pooled compares a model that embeds or ranks with its base. Each chunk is one text.
+type Pooled struct {
+	// The cosines are between an embedder's two results for a text.
+	CosineMean   *float64 `json:"cosine_mean,omitempty"`
+	CosineStderr *float64 `json:"cosine_stderr,omitempty"`
+	CosineMin    *float64 `json:"cosine_min,omitempty"`
+	// ScoreError is the mean distance between a ranker's two logits.
+	ScoreError       *float64 `json:"score_error,omitempty"`
+	ScoreErrorStderr *float64 `json:"score_error_stderr,omitempty"`
+	// RankCorrelation is Spearman's, of the scores or of the similarities among the first 256 texts.
+	RankCorrelation *float64 `json:"rank_correlation,omitempty"`
 }
 
 // Result has a row for each model and text, and repeats the first.
@@ -61,6 +80,8 @@ type Result struct {
 	Results []Row `json:"results"`
 	// Verdict is "pass" or "fail", or "" if no gate was set. A failed gate is not an error.
 	Verdict string `json:"verdict,omitempty"`
+	// Failures has a sentence for each figure that failed its gate.
+	Failures []string `json:"failures,omitempty"`
 }
 
 // Run evaluates a model, in memory that does not grow with the text.
@@ -79,7 +100,9 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	defer task.Model.Close()
 	task.Model.UseCache(cache)
 	if o.Base != "" {
-		if task.Base, err = engine.Open(ctx, o.Base, o.Settings); err != nil {
+		settings := o.Settings
+		settings.Adapters = o.BaseAdapters
+		if task.Base, err = engine.Open(ctx, o.Base, settings); err != nil {
 			return Result{}, err
 		}
 		defer task.Base.Close()
@@ -89,25 +112,29 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 
-	row := Row{
-		Model: o.Model, Base: o.Base, Text: task.Text.Name(),
-		Context: s.Context, Chunks: s.Chunks, Tokens: s.Tokens, PPL: perplexity(s.Loss),
-	}
-	if relative := s.Loss.StandardError(); relative != nil {
-		row.PPLStderr = new(min(row.PPL**relative, math.MaxFloat64))
-	}
-	if task.Base != nil {
-		row.BasePPL, row.Top1Agreement = new(perplexity(s.BaseLoss)), &s.SameTop.Value
-		row.KLDMean, row.KLDStderr, row.KLDP99, row.KLDMax = &s.KLD.Value, s.KLD.StandardError(), &s.KLD99, &s.MaxKLD
-	}
+	row := Row{Model: o.Model, Base: o.Base, Text: task.Text.Name(), Context: s.Context, Chunks: s.Chunks, Tokens: s.Tokens}
+	row.fill(s)
 	result := Result{Row: row, Results: []Row{row}}
-	if o.MaxKLD != nil {
-		result.Verdict = "fail"
-		if s.KLD.Value <= *o.MaxKLD {
-			result.Verdict = "pass"
+	return result, result.judge(o)
+}
+
+func (r *Row) fill(s score.Summary) {
+	if p := s.Pooled; p != nil {
+		if r.RankCorrelation = p.RankCorrelation; p.Ranks {
+			r.ScoreError, r.ScoreErrorStderr = &p.ScoreError.Value, p.ScoreError.StandardError()
+		} else {
+			r.CosineMean, r.CosineStderr, r.CosineMin = &p.Cosine.Value, p.Cosine.StandardError(), &p.LeastCosine
 		}
+		return
 	}
-	return result, nil
+	r.PPL = perplexity(s.Loss)
+	if relative := s.Loss.StandardError(); relative != nil {
+		r.PPLStderr = new(min(r.PPL**relative, math.MaxFloat64))
+	}
+	if r.Base != "" {
+		r.BasePPL, r.Top1Agreement = new(perplexity(s.BaseLoss)), &s.SameTop.Value
+		r.KLDMean, r.KLDStderr, r.KLDP99, r.KLDMax = &s.KLD.Value, s.KLD.StandardError(), &s.KLD99, &s.MaxKLD
+	}
 }
 
 // perplexity stays finite, and so fit for JSON, however broken the model.
@@ -117,10 +144,8 @@ func (o Options) validate() error {
 	switch {
 	case o.Context != 0 && o.Context < score.MinContext:
 		return usage.Errorf("--ctx %d leaves no token to score: use %d or more", o.Context, score.MinContext)
-	case o.MaxKLD != nil && o.Base == "":
-		return usage.Errorf("--max-kld needs a model to compare with: give --base")
-	case o.MaxKLD != nil && !(*o.MaxKLD >= 0):
-		return usage.Errorf("--max-kld is %v, but must be 0 or more", *o.MaxKLD)
+	case o.BaseAdapters != nil && o.Base == "":
+		return usage.Errorf("--base-lora needs a model to be merged into: give --base")
 	}
-	return cmp.Or(usage.NotNegative("--chunks", o.Chunks), corpus.Check(o.Text))
+	return cmp.Or(o.validateGates(), usage.NotNegative("--chunks", o.Chunks), corpus.Check(o.Text))
 }

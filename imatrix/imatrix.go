@@ -84,6 +84,9 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err := write(o.Output); err != nil {
 		return Result{}, err
 	}
+	if note := importance.Scarcity(m.Entries); note != "" && !m.Legacy {
+		o.Progress.Warnf("%s", note)
+	}
 	if len(m.Tokens) > 0 {
 		o.Progress.Notef("%s stores its %d calibration tokens, from which the text can be read back; --no-tokens leaves them out", o.Output, len(m.Tokens))
 	}

@@ -15,8 +15,20 @@ type Settings struct {
 	// TokenizerPre names llama.cpp's split rule (tokenizer.ggml.pre) for a
 	// checkpoint whose own rule is not recognised.
 	TokenizerPre string
+	// Adapters are merged into the job's model, in order.
+	Adapters []Adapter
+	// ModelsDir, if not "", is a folder in which a model's name is looked for before the hub.
+	ModelsDir string
 	// Progress receives the job's events, one call at a time. It may be nil.
 	Progress Progress
+}
+
+// Adapter is a LoRA adapter to merge.
+type Adapter struct {
+	// Path is a folder from PEFT or MLX, a hub id, or an adapter GGUF.
+	Path string
+	// Scale multiplies the change that it makes; 1 is as it was trained.
+	Scale float64
 }
 
 // Hub configures access to a Hugging Face hub.

@@ -6,6 +6,7 @@ import (
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/score"
+	"github.com/zenlm/zq/job"
 )
 
 // checkChunks is how much of the held-out text the closing check reads.
@@ -13,6 +14,9 @@ const checkChunks = 16
 
 // damagedKLD is about twice what llama.cpp's Q2_K costs a small model.
 const damagedKLD = 1
+
+// damagedCorrelation is its counterpart for a model that embeds or ranks.
+const damagedCorrelation = 0.8
 
 // Check compares the file, as read back from disk, with the original, on built-in
 // text that is never calibrated on. Its fields mean what they do in package eval.
@@ -23,6 +27,10 @@ type Check struct {
 	KLDStderr     *float64 `json:"kld_stderr"`
 	KLDP99        float64  `json:"kld_p99"`
 	Top1Agreement float64  `json:"top1_agreement"`
+	// A model that embeds or ranks has these in place of the figures above.
+	CosineMean      *float64 `json:"cosine_mean,omitempty"`
+	ScoreError      *float64 `json:"score_error,omitempty"`
+	RankCorrelation *float64 `json:"rank_correlation,omitempty"`
 }
 
 func (r *run) check(ctx context.Context) error {
@@ -36,7 +44,7 @@ func (r *run) check(ctx context.Context) error {
 		return err
 	}
 	defer base.Close()
-	written, err := engine.Open(ctx, r.Output, o.Settings)
+	written, err := engine.Open(ctx, r.Output, job.Settings{Threads: o.Threads})
 	if err != nil {
 		return err
 	}
@@ -49,6 +57,16 @@ func (r *run) check(ctx context.Context) error {
 	r.Check = &Check{
 		Text: text.Name(), Tokens: s.Tokens, Top1Agreement: s.SameTop.Value,
 		KLDMean: s.KLD.Value, KLDStderr: s.KLD.StandardError(), KLDP99: s.KLD99,
+	}
+	if p := s.Pooled; p != nil {
+		if r.Check.RankCorrelation = p.RankCorrelation; p.Ranks {
+			r.Check.ScoreError = &p.ScoreError.Value
+		} else {
+			r.Check.CosineMean = &p.Cosine.Value
+		}
+		if p.RankCorrelation != nil && *p.RankCorrelation < damagedCorrelation {
+			o.Progress.Warnf("%s IS BADLY DAMAGED: its rank correlation with the original is %.2f. Do not release it: use a larger --type, or --method best", r.Output, *p.RankCorrelation)
+		}
 	}
 	if s.KLD.Value > damagedKLD {
 		o.Progress.Warnf("%s IS BADLY DAMAGED: its KL divergence from the original is %.2f, and it picks the same token %.0f%% of the time. Do not release it: use a larger --type, or --method best",

@@ -58,6 +58,7 @@ func (r *run) roundWithFeedback(ctx context.Context, given *importance.Matrix) (
 	if err != nil {
 		return err
 	}
+	r.noteScarcity(work.Reach)
 	for i, t := range quantized.Tensors {
 		r.tensors[i].Source = t
 	}
@@ -110,7 +111,7 @@ func (r *run) calibrationChunks(given *importance.Matrix) ([][]int32, error) {
 	if err = cmp.Or(specErr, err); err != nil {
 		return nil, err
 	}
-	text, err := lang.Chunks(r.calibrationText(), min(engine.DefaultContext, spec.Context), o.Chunks, o.Progress)
+	text, err := lang.Chunks(r.calibrationText(), engine.DefaultChunk(spec), o.Chunks, o.Progress)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +122,7 @@ func (r *run) calibrationChunks(given *importance.Matrix) ([][]int32, error) {
 func (r *run) importanceByName() map[string][]float32 {
 	byName := map[string][]float32{}
 	for _, t := range r.tensors {
-		if t.Importance != nil {
+		if t.Importance != nil && t.Source.Rows() == t.Source.Shape[len(t.Source.Shape)-1] { // not a stack of matrices
 			byName[t.Source.Name] = t.Importance(0)
 		}
 	}

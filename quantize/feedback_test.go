@@ -12,6 +12,7 @@ import (
 
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
@@ -161,7 +162,7 @@ func TestFoldMendsOutlierChannels(t *testing.T) {
 		task.Method = "AWQ"
 		out := quantize(t, task)
 		out.wantSaid(t, "adapters")
-		if kind, _ := out.meta.String(transformKindKey); !(out.Check.KLDMean < 0.7*plain.Check.KLDMean) || kind == "" || !out.Folded {
+		if kind, _ := out.meta.String(source.TransformKindKey); !(out.Check.KLDMean < 0.7*plain.Check.KLDMean) || kind == "" || !out.Folded {
 			t.Errorf("%q: folding takes the KLD from %g to %g, and records %q", o.Architecture, plain.Check.KLDMean, out.Check.KLDMean, kind)
 		}
 	}

@@ -10,16 +10,9 @@ import (
 // foldChunks is enough text for the mean squares that a fold needs, when nothing else uses them.
 const foldChunks = 8
 
-// The keys that mark a file whose weights are not in the original's basis. Whatever
-// lays an adapter or a control vector over a model must refuse one that has them.
-const (
-	transformVersionKey = "zq.transform.version"
-	transformKindKey    = "zq.transform.kind"
-)
-
 func (r *run) planFold() {
-	r.source.Meta.Set(transformVersionKey, uint32(1))
-	r.source.Meta.Set(transformKindKey, "channel-scales")
+	r.source.Meta.Set(source.TransformVersionKey, uint32(1))
+	r.source.Meta.Set(source.TransformKindKey, "channel-scales")
 	r.options.Progress.Warnf("folded scales change the weights' basis: LoRA adapters made for the original will not fit this file")
 }
 

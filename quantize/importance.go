@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/calibrate"
@@ -47,6 +48,7 @@ func (r *run) calibrate(ctx context.Context, chunks [][]int32) error {
 // useImportance gives each tensor its entry, and notes the gaps.
 func (r *run) useImportance(m *importance.Matrix) error {
 	var missing, unreached []string
+	var entries []importance.Entry
 	tied, fitted := r.source.Tensor(model.Output) == nil, 0
 	for i := range r.tensors {
 		t := &r.tensors[i]
@@ -58,7 +60,7 @@ func (r *run) useImportance(m *importance.Matrix) error {
 		}
 		if entry == nil {
 			// An embedding is looked up, not multiplied, so most files have nothing on it.
-			if block.Calibrated(t.Type) && t.Source.Name != model.Embedding {
+			if block.Calibrated(t.Type) && t.Source.Name != model.Embedding && t.Source.Name != model.Pooler {
 				missing = append(missing, t.Source.Name)
 			}
 			continue
@@ -67,8 +69,10 @@ func (r *run) useImportance(m *importance.Matrix) error {
 		if err != nil {
 			return fmt.Errorf("%s does not fit: %w", m.Path, err)
 		}
-		t.Importance = entry.Weights
-		if slices.Contains(entry.Counts, 0) {
+		if t.Importance = entry.Weights; !m.Legacy { // or the counts are of chunks
+			t.Importance, entries = entry.Smoothed(), append(entries, *entry)
+		}
+		if slices.Contains(entry.Counts, 0) && (m.Legacy || !strings.Contains(entry.Name, "_exps")) {
 			unreached = append(unreached, t.Source.Name)
 		}
 	}
@@ -81,6 +85,9 @@ func (r *run) useImportance(m *importance.Matrix) error {
 	if len(unreached) > 0 && r.Method == nearest {
 		r.notef("no calibration token reached some part of %s, such as %q, whose columns are weighted alike", countTensors(len(unreached)), unreached[0])
 	}
+	if r.Method == nearest {
+		r.noteScarcity(entries)
+	}
 	for _, entry := range m.Entries {
 		if entry.Name != model.Output && r.source.Tensor(entry.Name) == nil {
 			r.options.Progress.Warnf("%s has an entry for %q, which the model lacks: check that it was made for this model", m.Path, entry.Name)
@@ -89,6 +96,12 @@ func (r *run) useImportance(m *importance.Matrix) error {
 	}
 	r.recordImportance(m)
 	return nil
+}
+
+func (r *run) noteScarcity(entries []importance.Entry) {
+	if note := importance.Scarcity(entries); note != "" {
+		r.notef("%s", note)
+	}
 }
 
 // recordImportance sets llama.cpp's keys. Folders are left out of names, so that

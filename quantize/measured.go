@@ -10,6 +10,7 @@ import (
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/layerwise"
 	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/transcode"
 )
 
@@ -59,7 +60,7 @@ func (r *run) planBudget(choices []mix.Choice) error {
 			types = append(types, mix.Fit(typ, t.Columns()))
 		}
 		slices.Sort(types)
-		if types = slices.Compact(types); !choice.Quantized || r.overridden(t.Name) || !slices.ContainsFunc(types, block.Calibrated) {
+		if types = slices.Compact(types); !choice.Quantized || r.overridden(t.Name) || t.Name == model.Pooler || r.mix.Keeps(t.Name) || !slices.ContainsFunc(types, block.Calibrated) {
 			continue
 		}
 		options := make([]allocate.Option, len(types))

@@ -57,6 +57,8 @@ type Options struct {
 	// rest go to disk beside the output. 0 means 2 GB.
 	Memory int64
 
+	// ShardBytes, if not 0, is the most in one file, as in package convert.
+	ShardBytes int64
 	// AllowRequantize permits a source that is already quantized.
 	AllowRequantize bool
 	// DryRun only plans, from the model's headers.
@@ -139,8 +141,8 @@ func (o Options) needsEngine() bool {
 func (o Options) contradiction() error {
 	const measuring = "--mix measured, --size, --bpw and --allow-types"
 	switch {
-	case o.MaxBytes < 0 || o.Memory < 0 || !(o.BitsPerWeight >= 0 && o.BitsPerWeight <= 64):
-		return usage.Errorf("--size and --memory cannot be negative, and --bpw must be from 0 to 64")
+	case o.MaxBytes < 0 || o.Memory < 0 || o.ShardBytes < 0 || !(o.BitsPerWeight >= 0 && o.BitsPerWeight <= 64):
+		return usage.Errorf("--size, --memory and --split-max-size cannot be negative, and --bpw must be from 0 to 64")
 	case o.MaxBytes != 0 && o.BitsPerWeight != 0:
 		return usage.Errorf("--size and --bpw both set the budget: give one")
 	case o.NoCalibration && (o.Imatrix != "" || o.Calibration != ""):

@@ -140,7 +140,7 @@ func (r *run) adopt(choices []mix.Choice) error {
 			}
 		}
 		if choice.Quantized && !block.IsFloat(t.Type) && !r.options.AllowRequantize {
-			return fmt.Errorf("tensor %q is already %s, and rounding twice loses more than once: start from the original, or pass --allow-requantize", t.Name, t.Type)
+			return fmt.Errorf("tensor %q is already %s, and rounding twice loses more than once: start from the original, keep it as it is with \"zq convert\", or pass --allow-requantize", t.Name, t.Type)
 		}
 		r.tensors[i].Source, r.tensors[i].Type = cmp.Or(r.tensors[i].Source, t), choice.Type
 		row := Tensor{Name: t.Name, Shape: t.Shape, SourceType: t.Type.String(), Type: choice.Type.String(), Bytes: bytesAs(t, choice.Type)}

@@ -17,9 +17,10 @@ import (
 // Result is the plan, and unless the run was dry, what came of it.
 type Result struct {
 	Plan
+	// Output is the first of the Shards, and Bytes their size. Both numbers are 0 in a dry run.
 	Output string `json:"output"`
-	// Bytes is the size of the file written; 0 in a dry run.
-	Bytes int64 `json:"bytes"`
+	Shards int    `json:"shards"`
+	Bytes  int64  `json:"bytes"`
 	// Check is nil if the closing check was not run.
 	Check *Check `json:"eval"`
 }
@@ -70,6 +71,9 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if o.DryRun {
 		return r.Result, r.savePlan()
 	}
+	if err := r.writing("").Check(); err != nil {
+		return Result{}, err
+	}
 	if r.Method == nearest {
 		err = r.roundToNearest(ctx, given)
 	} else {
@@ -107,11 +111,18 @@ func (r *run) roundToNearest(ctx context.Context, given *importance.Matrix) erro
 	return r.write(ctx, "quantizing")
 }
 
-func (r *run) write(ctx context.Context, stage string) (err error) {
-	r.Bytes, err = transcode.Write(ctx, transcode.Options{
-		Path: r.Output, Meta: r.source.Meta, Tensors: r.tensors,
+func (r *run) writing(stage string) transcode.Options {
+	return transcode.Options{
+		Path: r.Output, Meta: r.source.Meta, Tensors: r.tensors, Split: transcode.Split{MaxBytes: r.options.ShardBytes}, Inputs: r.source.Paths,
 		Threads: r.options.Threads, Stage: stage, Progress: r.options.Progress,
-	})
+	}
+}
+
+func (r *run) write(ctx context.Context, stage string) error {
+	written, err := transcode.Write(ctx, r.writing(stage))
+	if err == nil {
+		r.Output, r.Shards, r.Bytes = written.Paths[0], len(written.Paths), written.Bytes
+	}
 	return err
 }
 

@@ -1,20 +1,30 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/zenlm/zq/convert"
 	"github.com/zenlm/zq/internal/reports"
 )
 
 type convertCommand struct {
 	modelFlags
-	Output string `short:"o" placeholder:"FILE" help:"File to write (default: NAME-TYPE.gguf)."`
-	Type   string `default:"auto" help:"auto (the stored precision), f32, f16, bf16 or q8_0."`
+	splitFlag
+	Output      string `short:"o" placeholder:"FILE" help:"File to write (default: NAME-TYPE.gguf)."`
+	Type        string `default:"auto" help:"auto (the stored precision), f32, f16, bf16 or q8_0."`
+	AdapterBase string `name:"base" placeholder:"MODEL" help:"The base of an adapter that is converted (default: the one that it names)."`
+	Verify      bool   `help:"Read the output back and compare it with the source. On a difference, write nothing and exit with 3."`
 }
 
 func (c *convertCommand) Run(in *invocation) error {
-	result, err := convert.Run(in.ctx, convert.Options{Settings: in.settings, Model: c.model(), Output: c.Output, Type: c.Type})
-	if err != nil {
-		return err
+	result, err := convert.Run(in.ctx, convert.Options{
+		Settings: in.settings, Model: c.model(), Output: c.Output, Type: c.Type, Base: c.AdapterBase, ShardBytes: int64(c.SplitMaxSize), Verify: c.Verify,
+	})
+	if err == nil {
+		err = in.report(result, func() string { return reports.Convert(result) })
 	}
-	return in.report(result, func() string { return reports.Convert(result) })
+	if err == nil && result.Verdict == "fail" {
+		return gateError{fmt.Errorf("%s would differ from its source, so it is not written: %s", result.Output, result.Verification.Differences[0])}
+	}
+	return err
 }

@@ -3,10 +3,12 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/zenlm/zq/internal/simd"
@@ -21,6 +23,9 @@ type globalFlags struct {
 	Device       string       `default:"auto" help:"Where to compute: auto or cpu."`
 	Kernels      string       `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
 	TokenizerPre string       `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
+	Lora         []string     `sep:"none" placeholder:"DIR[:SCALE]" help:"Merge a LoRA adapter into the model: from PEFT or MLX, or a GGUF. May be repeated."`
+	ModelsPath   string       `placeholder:"DIR" help:"Folder in which to look for models by name, and to keep downloads."`
+	CacheDir     string       `placeholder:"DIR" help:"Folder for downloads, if there is no --models-path (default: Hugging Face's cache)."`
 	Config       string       `placeholder:"FILE" help:"TOML file of flag values."`
 	JSON         bool         `help:"Print the result as JSON."`
 	Quiet        bool         `short:"q" help:"Print no progress and no notes, only warnings."`
@@ -49,19 +54,40 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 		}
 		simd.Use(level)
 	}
-	return job.Settings{Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hubSettings(getenv)}, nil
+	adapters, err := parseAdapters("--lora", g.Lora)
+	s := job.Settings{Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hubSettings(getenv), Adapters: adapters, ModelsDir: expandHome(g.ModelsPath)}
+	s.Hub.CacheDir = cmp.Or(s.ModelsDir, expandHome(g.CacheDir), s.Hub.CacheDir)
+	return s, err
+}
+
+// parseAdapters takes a number after the last colon for a scale, unless the whole is a path.
+func parseAdapters(flag string, given []string) (adapters []job.Adapter, err error) {
+	for _, text := range given {
+		adapter, colon := job.Adapter{Path: text, Scale: 1}, strings.LastIndex(text, ":")
+		if _, missing := os.Stat(text); missing != nil && colon > 0 {
+			if scale, err := strconv.ParseFloat(text[colon+1:], 32); err == nil && !math.IsNaN(scale) && !math.IsInf(scale, 0) {
+				adapter = job.Adapter{Path: text[:colon], Scale: scale}
+			} else if _, missing := os.Stat(text[:colon]); missing == nil {
+				return nil, usage.Errorf("%s %s: the scale after the colon is not a finite number, such as 0.5", flag, text)
+			}
+		}
+		adapters = append(adapters, adapter)
+	}
+	return adapters, nil
+}
+
+func expandHome(path string) string {
+	user, _ := os.UserHomeDir() // without one, it is the current folder
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		return filepath.Join(user, rest)
+	}
+	return path
 }
 
 // hubSettings reads the variables of Hugging Face's own tools, with their defaults.
 func hubSettings(getenv func(string) string) job.Hub {
-	user, _ := os.UserHomeDir() // without one, the cache is under the current folder
-	path := func(name string) string {
-		if rest, ok := strings.CutPrefix(getenv(name), "~/"); ok {
-			return filepath.Join(user, rest)
-		}
-		return getenv(name)
-	}
-	home := cmp.Or(path("HF_HOME"), filepath.Join(cmp.Or(path("XDG_CACHE_HOME"), filepath.Join(user, ".cache")), "huggingface"))
+	path := func(name string) string { return expandHome(getenv(name)) }
+	home := cmp.Or(path("HF_HOME"), filepath.Join(cmp.Or(path("XDG_CACHE_HOME"), expandHome("~/.cache")), "huggingface"))
 	token := cmp.Or(getenv("HF_TOKEN"), getenv("HUGGING_FACE_HUB_TOKEN"))
 	if token == "" {
 		saved, _ := os.ReadFile(cmp.Or(path("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // most users have none

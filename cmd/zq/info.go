@@ -8,11 +8,22 @@ import (
 
 type infoCommand struct {
 	modelFlags
-	Tensors bool `help:"List every tensor."`
+	Other   string `arg:"" optional:"" help:"A second model, to show how the two differ."`
+	Tensors bool   `help:"List every tensor."`
 }
 
 func (c *infoCommand) Run(in *invocation) error {
 	return in.withHeaders(c.model(), func(src *source.Model) error {
+		if c.Other != "" {
+			in.settings.Adapters = nil
+			return in.withHeaders(c.Other, func(other *source.Model) error {
+				difference, err := describe.Between(in.ctx, src, other, in.settings.Progress)
+				if err != nil {
+					return err
+				}
+				return in.report(difference, func() string { return reports.Difference(difference) })
+			})
+		}
 		summary := describe.Of(src)
 		return in.report(summary, func() string { return reports.Info(summary, c.Tensors) })
 	})

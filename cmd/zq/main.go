@@ -36,8 +36,14 @@ type commandLine struct {
 	Eval     evalCommand     `cmd:"" help:"Measure perplexity, and KL divergence from a base."`
 	Run      runCommand      `cmd:"" help:"Answer one prompt, or chat."`
 	Bench    benchCommand    `cmd:"" help:"Measure prompt and decode speed, or gate on it. \"bench kernels\" measures the matrix products."`
-	Info     infoCommand     `cmd:"" help:"Describe a model from its headers."`
+	Info     infoCommand     `cmd:"" help:"Describe a model from its headers, or how two differ."`
 	Tokenize tokenizeCommand `cmd:"" help:"Print the token ids of standard input."`
+	Split    splitCommand    `cmd:"" help:"Cut a GGUF into shards."`
+	Merge    mergeCommand    `cmd:"" help:"Join the shards of a GGUF."`
+	Edit     editCommand     `cmd:"" help:"Change a GGUF's keys or chat template."`
+	Pull     pullCommand     `cmd:"" help:"Download a model: OWNER/NAME[:TYPE][@REVISION]."`
+	List     listCommand     `cmd:"" help:"List the models on disk, with their sizes."`
+	Delete   deleteCommand   `cmd:"" help:"Remove a downloaded model, or one of its types or revisions."`
 	Version  versionCommand  `cmd:"" help:"Print the version."`
 }
 

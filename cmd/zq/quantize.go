@@ -7,6 +7,7 @@ import (
 
 type quantizeCommand struct {
 	modelFlags
+	splitFlag
 	Output          string    `short:"o" placeholder:"FILE" help:"File to write (default: NAME-TYPE.gguf)."`
 	Type            string    `placeholder:"MIX" help:"Named mix (default: Q4_K_M): Q2_K, Q2_K_S, Q3_K_S/M/L, Q4_K_S/M, Q5_K_S/M, Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ1_S/M, IQ2_XXS/XS/S/M, IQ3_XXS/XS/S/M, IQ4_XS, IQ4_NL, F16, BF16 or F32."`
 	Imatrix         string    `placeholder:"FILE" help:"Importance matrix, from zq or llama.cpp."`
@@ -35,7 +36,7 @@ func (c *quantizeCommand) Run(in *invocation) error {
 		Type: c.Type, Method: c.Method, Fold: c.Fold, Mix: c.Mix, Pure: c.Pure, TensorTypes: c.TensorType,
 		Imatrix: c.Imatrix, Calibration: c.Calibration, NoCalibration: c.NoCalibration, Chunks: c.Chunks,
 		MaxBytes: int64(c.Size), BitsPerWeight: c.BPW, AllowTypes: commaList(c.AllowTypes), SavePlan: c.SavePlan, PlanFile: c.Plan, Memory: int64(c.Memory),
-		AllowRequantize: c.AllowRequantize, DryRun: c.DryRun, NoEval: c.NoEval,
+		AllowRequantize: c.AllowRequantize, DryRun: c.DryRun, NoEval: c.NoEval, ShardBytes: int64(c.SplitMaxSize),
 	})
 	if err != nil {
 		return err

@@ -18,9 +18,11 @@ import (
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/imatrix"
 	"github.com/zenlm/zq/internal/describe"
+	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/kernelbench"
 	"github.com/zenlm/zq/internal/reply"
 	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/transcode"
 	"github.com/zenlm/zq/quantize"
 )
 
@@ -38,6 +40,12 @@ var resultTypes = map[string]reflect.Type{
 	"bench":    reflect.TypeFor[[]bench.Row](),
 	"info":     reflect.TypeFor[describe.Model](),
 	"tokenize": reflect.TypeFor[[]int32](),
+	"split":    reflect.TypeFor[transcode.Written](),
+	"merge":    reflect.TypeFor[transcode.Written](),
+	"edit":     reflect.TypeFor[transcode.Written](),
+	"pull":     reflect.TypeFor[pullResult](),
+	"list":     reflect.TypeFor[[]hub.Stored](),
+	"delete":   reflect.TypeFor[deleteResult](),
 	"version":  reflect.TypeFor[versionResult](),
 }
 
@@ -109,6 +117,7 @@ func surface(t *testing.T) []string {
 	testenv.Must(t, err)
 	lines := flagLines("zq", parser.Model.Flags)
 	lines = append(lines, keyLines("zq bench kernels prints ", reflect.TypeFor[kernelbench.Result]())...)
+	lines = append(lines, keyLines("zq info A B prints ", reflect.TypeFor[describe.Difference]())...)
 	for _, command := range parser.Model.Children {
 		name, result := "zq "+command.Name, resultTypes[command.Name]
 		if result == nil {

@@ -18,18 +18,19 @@ import (
 type runCommand struct {
 	modelFlags
 	attentionFlags
-	Prompt        *string `short:"p" allow:"empty" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, each line of input is a turn of a chat."`
-	System        string  `allow:"empty" placeholder:"TEXT" help:"System prompt."`
-	Raw           bool    `help:"Continue the text as it is, without the chat template."`
-	MaxTokens     int     `short:"n" placeholder:"N" help:"Most tokens in a reply (default: until the context is full)."`
-	Ctx           int     `placeholder:"N" help:"Most tokens in the conversation (default: what the model was trained on)."`
-	Temperature   float64 `default:"0.8" help:"0 always takes the likeliest token."`
-	TopK          int     `default:"40" help:"Keep this many of the likeliest tokens; 0 keeps all."`
-	TopP          float64 `default:"0.95" help:"Keep the likeliest tokens that hold this share of the probability."`
-	MinP          float64 `default:"0.05" help:"Keep tokens at least this fraction as likely as the likeliest."`
-	RepeatPenalty float64 `default:"1" help:"Above 1, recent tokens become less likely."`
-	RepeatLastN   int     `default:"64" help:"How far back the penalty looks; -1 is the whole context."`
-	Seed          *uint64 `placeholder:"N" help:"Makes sampling repeatable (default: random)."`
+	Prompt        *string  `short:"p" allow:"empty" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, each line of input is a turn of a chat."`
+	Document      []string `sep:"none" allow:"empty" placeholder:"TEXT" help:"For a ranking model: a text to score against the prompt. May be repeated."`
+	System        string   `allow:"empty" placeholder:"TEXT" help:"System prompt."`
+	Raw           bool     `help:"Continue the text as it is, without the chat template."`
+	MaxTokens     int      `short:"n" placeholder:"N" help:"Most tokens in a reply (default: until the context is full)."`
+	Ctx           int      `placeholder:"N" help:"Most tokens in the conversation (default: what the model was trained on)."`
+	Temperature   float64  `default:"0.8" help:"0 always takes the likeliest token."`
+	TopK          int      `default:"40" help:"Keep this many of the likeliest tokens; 0 keeps all."`
+	TopP          float64  `default:"0.95" help:"Keep the likeliest tokens that hold this share of the probability."`
+	MinP          float64  `default:"0.05" help:"Keep tokens at least this fraction as likely as the likeliest."`
+	RepeatPenalty float64  `default:"1" help:"Above 1, recent tokens become less likely."`
+	RepeatLastN   int      `default:"64" help:"How far back the penalty looks; -1 is the whole context."`
+	Seed          *uint64  `placeholder:"N" help:"Makes sampling repeatable (default: random)."`
 }
 
 func (c *runCommand) Run(in *invocation) error {
@@ -49,7 +50,9 @@ func (c *runCommand) Run(in *invocation) error {
 		return err
 	}
 	defer m.Close()
-	m.UseCache(cache)
+	if m.UseCache(cache); m.HeadName() == "" || c.Document != nil {
+		return c.summarize(in, m)
+	}
 	conversation, err := reply.Start(in.ctx, m, reply.Options{
 		Sampler: sampler, Raw: c.Raw, System: c.System, MaxTokens: c.MaxTokens, Context: c.Ctx, Progress: in.settings.Progress,
 	})
@@ -60,14 +63,19 @@ func (c *runCommand) Run(in *invocation) error {
 	if c.Prompt == nil {
 		return in.chat(conversation)
 	}
-	prompt := *c.Prompt
-	if prompt == "-" {
-		if prompt, err = in.readAll(corpus.Clean); err != nil {
-			return err
-		}
-		prompt = strings.TrimSuffix(prompt, "\n") // it ends the line, and would change the answer
+	prompt, err := in.prompt(*c.Prompt)
+	if err != nil {
+		return err
 	}
 	return in.answer(conversation, prompt)
+}
+
+func (in *invocation) prompt(given string) (string, error) {
+	if given != "-" {
+		return given, nil
+	}
+	text, err := in.readAll(corpus.Clean)
+	return strings.TrimSuffix(text, "\n"), err // that ends the line, and would change the answer
 }
 
 func (in *invocation) chat(conversation *reply.Conversation) error {

@@ -126,7 +126,7 @@ func sweep(dir, prefix string) {
 	entries, _ := os.ReadDir(dir) // a folder may be writable and not readable
 	for _, entry := range entries {
 		name := entry.Name()
-		if entry.Type().IsRegular() && len(name) == len(prefix)+tagLength+len(tempSuffix) &&
+		if (entry.Type().IsRegular() || entry.IsDir()) && len(name) == len(prefix)+tagLength+len(tempSuffix) &&
 			strings.HasPrefix(name, prefix) && strings.HasSuffix(name, tempSuffix) {
 			removeUnlessHeld(filepath.Join(dir, name))
 		}

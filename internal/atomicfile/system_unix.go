@@ -19,7 +19,7 @@ func removeUnlessHeld(path string) {
 		return
 	}
 	if unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) == nil {
-		_ = os.Remove(path)
+		_ = os.RemoveAll(path)
 	}
 	_ = file.Close()
 }

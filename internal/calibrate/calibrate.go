@@ -6,14 +6,12 @@ package calibrate
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/importance"
 	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/job"
 )
 
@@ -104,67 +102,4 @@ func seekShard(text *corpus.Reader, o Options) (int, error) {
 		}
 	}
 	return end - first, nil
-}
-
-// sums belongs to the matrices that share one input.
-type sums struct {
-	names   []string
-	columns []float64
-	tokens  int
-}
-
-type collector struct {
-	model  *engine.Model
-	byName map[string]*sums
-	order  []*sums
-	batch  []float32
-	sweep  engine.SweepOptions
-	err    error
-}
-
-func newCollector(m *engine.Model, chunks int, progress job.Progress) *collector {
-	m.Brief = max(m.Brief, engine.AsStored)
-	c, done := &collector{model: m, byName: map[string]*sums{}}, int64(0)
-	c.sweep = engine.SweepOptions{Observe: c.observe, Step: func() error {
-		done++
-		progress.Steps("calibrating", done, int64(chunks*m.Spec.Layers))
-		return c.err
-	}}
-	return c
-}
-
-func (c *collector) observe(names []string, x []float32) {
-	s := c.byName[names[0]]
-	if s == nil {
-		s = &sums{names: names, columns: make([]float64, c.model.Source.Tensor(names[0]).Columns())}
-		c.byName[names[0]], c.order = s, append(c.order, s)
-	}
-	width := len(s.columns)
-	c.batch = append(c.batch[:0], make([]float32, width)...)
-	// Threads take columns, not tokens, so the order of each sum is fixed.
-	c.model.Pool().Ranges(width, 512, func(_, first, end int) {
-		for row := 0; row < len(x); row += width {
-			simd.AddSquares(c.batch[first:end], x[row+first:])
-		}
-	})
-	s.tokens += len(x) / width
-	for column, v := range c.batch {
-		if s.columns[column] += float64(v); !(s.columns[column] <= math.MaxFloat32) && c.err == nil {
-			c.err = fmt.Errorf("the input of %s overflows or is not a number, in column %d: the weights before it in %s are damaged, so fetch or convert the model again", names[0], column, c.model.Source.Name)
-		}
-	}
-}
-
-func (c *collector) entries() []importance.Entry {
-	var entries []importance.Entry
-	for _, s := range c.order {
-		for _, name := range s.names {
-			e := importance.Entry{Name: name, Columns: len(s.columns), Counts: []float32{float32(s.tokens)}}
-			for _, v := range s.columns {
-				e.Sums = append(e.Sums, float32(v))
-			}
-			entries = append(entries, e)
-		}
-	}
-	return entries
 }

@@ -1,6 +1,6 @@
-// Package checkpoint reads the weights of a Hugging Face checkpoint: safetensors
-// files, single or sharded. It knows nothing of architectures. Of this module it
-// imports gguf, internal/mapped, internal/parallel and internal/pyjson.
+// Package checkpoint reads the weights of a Hugging Face checkpoint: safetensors files
+// or those of torch.save, single or sharded. It knows nothing of architectures. Of this
+// module it imports gguf, mapped, parallel, pyjson and rows.
 package checkpoint
 
 import (
@@ -60,13 +60,17 @@ func (l *Layout) Open(ctx context.Context, remote Remote) (*Checkpoint, error) {
 func (l *Layout) path(name string) string { return filepath.Join(l.dir, filepath.FromSlash(name)) }
 
 func (s *shard) open(l *Layout, name string, remote Remote) error {
+	read := readSafetensors
+	if IsPickle(name) {
+		read = readTorch
+	}
 	if remote != nil {
 		file, size, err := remote(name)
 		if err != nil {
 			return err
 		}
 		if file != nil {
-			s.tensors, err = readSafetensors(name, file, size)
+			s.tensors, err = read(name, file, size)
 			return err
 		}
 	}
@@ -74,14 +78,14 @@ func (s *shard) open(l *Layout, name string, remote Remote) error {
 	var err error
 	if s.mapping, err = mapped.Open(path); errors.Is(err, fs.ErrNotExist) {
 		if l.index != nil {
-			return fmt.Errorf("%s is missing, though %s names it: download it into the folder", path, IndexName)
+			return fmt.Errorf("%s is missing, though %s names it: download it into the folder", path, l.Index)
 		}
 		return fmt.Errorf("%s is a link to nothing: download the file again", path)
 	} else if err != nil {
 		return err
 	}
 	data := s.mapping.Bytes()
-	s.tensors, err = readSafetensors(path, bytes.NewReader(data), int64(len(data)))
+	s.tensors, err = read(path, bytes.NewReader(data), int64(len(data)))
 	for _, tensor := range s.tensors {
 		start, end := tensor.span()
 		tensor.Data = data[start:end:end]
@@ -100,7 +104,7 @@ func (c *Checkpoint) add(l *Layout, file string, s shard) error {
 		case l.index != nil && listedIn != file:
 			// A stale copy: the index says which one counts.
 		case c.Tensors[name] != nil:
-			return fmt.Errorf("tensor %.120q is in both %s and %s: restore %s, which says which one counts", name, c.Tensors[name].Path, l.path(file), IndexName)
+			return fmt.Errorf("tensor %.120q is in both %s and %s: restore the index.json that says which one counts", name, c.Tensors[name].Path, l.path(file))
 		default:
 			c.Tensors[name] = s.tensors[name]
 		}
@@ -112,11 +116,11 @@ func (c *Checkpoint) checkIndex(l *Layout) error {
 	if l.index == nil {
 		return nil
 	}
-	c.Paths = append(c.Paths, l.path(IndexName))
+	c.Paths = append(c.Paths, l.path(l.Index))
 	slices.Sort(c.Unlisted)
 	for _, name := range slices.Sorted(maps.Keys(l.index)) {
 		if c.Tensors[name] == nil {
-			return fmt.Errorf("%s has no tensor %.120q, though %s says so: download the index and the shards again, from one revision", l.path(l.index[name]), name, IndexName)
+			return fmt.Errorf("%s has no tensor %.120q, though %s says so: download the index and the shards again, from one revision", l.path(l.index[name]), name, l.Index)
 		}
 	}
 	return nil

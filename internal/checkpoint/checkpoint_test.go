@@ -15,6 +15,8 @@ import (
 	"pgregory.net/rapid"
 )
 
+const indexName, singleName = "model.safetensors.index.json", "model.safetensors"
+
 func safetensors(header, data string) string {
 	return string(binary.LittleEndian.AppendUint64(nil, uint64(len(header)))) + header + data
 }
@@ -64,7 +66,7 @@ const first, second = "model-00001-of-00002.safetensors", "model-00002-of-00002.
 
 func TestC13TheIndexRules(t *testing.T) {
 	c, err := open(t, files{
-		IndexName:                  "\ufeff" + index("a", first, "b", "./"+second),
+		indexName:                  "\ufeff" + index("a", first, "b", "./"+second),
 		first:                      holding("11", "a", "b"),
 		second:                     holding("22", "a", "b", "stray"),
 		"consolidated.safetensors": holding("cc", "a", "c"),
@@ -93,14 +95,14 @@ func TestFindsWeightsWithoutAnIndex(t *testing.T) {
 func TestC13NamesTheFileCauseAndRemedy(t *testing.T) {
 	whole := holding("22", "b")
 	sharded := func(content string) files {
-		return files{IndexName: index("a", first, "b", second), first: holding("11", "a"), second: content}
+		return files{indexName: index("a", first, "b", second), first: holding("11", "a"), second: content}
 	}
 	entry := func(fields string) files { return sharded(safetensors(`{"b":{`+fields+`}}`, "12345678")) }
 	for name, c := range map[string]struct {
 		held files
 		want []string
 	}{
-		"missing shard":  {files{IndexName: index("a", first, "b", second), first: holding("11", "a")}, []string{second, "missing", "download"}},
+		"missing shard":  {files{indexName: index("a", first, "b", second), first: holding("11", "a")}, []string{second, "missing", "download"}},
 		"missing tensor": {sharded(holding("22", "c")), []string{second, `no tensor "b"`, "download"}},
 		"data cut":       {sharded(whole[:len(whole)-1]), []string{second, "cut short", "download"}},
 		"header cut":     {sharded(whole[:20]), []string{second, "cut short", "download"}},
@@ -113,11 +115,11 @@ func TestC13NamesTheFileCauseAndRemedy(t *testing.T) {
 		"shape wraps":    {entry(`"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]`), []string{`"b"`, "impossible"}},
 		"reversed range": {entry(`"dtype":"U8","shape":[1],"data_offsets":[4,0]`), []string{`"b"`, "no range"}},
 		"overlap":        {sharded(strings.Replace(holding("22", "b", "c"), "[2,4]", "[1,3]", 1)), []string{second, "overlap"}},
-		"empty index":    {files{IndexName: "{}"}, []string{IndexName, "no tensors"}},
+		"empty index":    {files{indexName: "{}"}, []string{indexName, "no tensors"}},
 		"half a set":     {files{first: whole}, []string{second, "download"}},
 		"tensor twice":   {files{first: whole, second: whole}, []string{first, second, "both"}},
 		"two candidates": {files{"a.safetensors": whole, "b.safetensors": whole}, []string{"2 safetensors files"}},
-		"pickle only":    {files{"pytorch_model.bin": "x"}, []string{"pytorch_model.bin", "pickle", "save_pretrained"}},
+		"bad pickle":     {files{"pytorch_model.bin": "x"}, []string{"pytorch_model.bin", "torch.save", "again"}},
 		"nothing":        {files{"training_args.bin": "x"}, []string{"no weights"}},
 	} {
 		_, err := open(t, c.held)
@@ -135,7 +137,7 @@ func TestIndexCannotLeaveTheFolder(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, name := range []string{outside, "../001/outside.safetensors", "a/../../001/outside.safetensors", `..\001\outside.safetensors`, "C:x", "", "a\x00b"} {
-		if _, err := open(t, files{IndexName: index("a", name)}); err == nil || !strings.Contains(err.Error(), "not a file inside") {
+		if _, err := open(t, files{indexName: index("a", name)}); err == nil || !strings.Contains(err.Error(), "not a file inside") {
 			t.Errorf("%q: %v", name, err)
 		}
 	}

@@ -9,10 +9,8 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"slices"
 
-	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/mapped"
 )
 
@@ -20,32 +18,6 @@ const (
 	maxHeader     = 100_000_000 // the format's own limit
 	maxDimensions = 16
 )
-
-var floatTypes = map[string]gguf.Type{"F32": gguf.F32, "F16": gguf.F16, "BF16": gguf.BF16}
-
-// Tensor is one stored tensor.
-type Tensor struct {
-	Name string
-	// DType is spelled as in the header, such as "BF16".
-	DType string
-	// Shape is in PyTorch's order.
-	Shape []int
-	// Path names the file that holds the tensor.
-	Path string
-	// Data is the mapped bytes, or nil if the file is remote.
-	Data []byte
-	// Section reads the same bytes, wherever the file is.
-	Section *io.SectionReader
-}
-
-// Type returns the tensor's type, or an error if it is not one that zq reads.
-func (t *Tensor) Type() (gguf.Type, error) {
-	kind, ok := floatTypes[t.DType]
-	if !ok {
-		return 0, fmt.Errorf("%s: tensor %q is stored as %.20q: zq reads F32, F16 and BF16, so save the model in one of those", t.Path, t.Name, t.DType)
-	}
-	return kind, nil
-}
 
 type headerEntry struct {
 	DType   string  `json:"dtype"`
@@ -124,22 +96,16 @@ func (e *headerEntry) check() error {
 	}
 	elements := int64(1)
 	for _, size := range e.Shape {
-		if size < 0 || int64(size) > math.MaxInt64/8/max(elements, 1) {
+		if size < 0 || int64(size) > maxElements/max(elements, 1) {
 			return fmt.Errorf("shape %v is impossible", e.Shape)
 		}
 		elements *= int64(size)
 	}
 	stored := e.Offsets[1] - e.Offsets[0]
-	if kind, ok := floatTypes[e.DType]; ok && elements*int64(kind.BlockBytes()) != stored {
-		return fmt.Errorf("%d bytes do not fit shape %v in %v", stored, e.Shape, kind)
+	if size, ok := valueBytes[e.DType]; ok && elements*int64(size) != stored {
+		return fmt.Errorf("%d bytes do not fit shape %v in %v", stored, e.Shape, e.DType)
 	}
 	return nil
-}
-
-// span returns where the tensor starts and ends in its file.
-func (t *Tensor) span() (start, end int64) {
-	_, start, size := t.Section.Outer()
-	return start, start + size
 }
 
 func checkOverlap(path string, tensors map[string]*Tensor) error {

@@ -37,6 +37,8 @@ type Options struct {
 	Tokenizer *tokenizer.Tokenizer
 	// Template renders chat rows. It may be nil.
 	Template *chat.Template
+	// Frame, if not nil, turns the text of each chunk into another of the same length.
+	Frame    func(index int, text []int32) []int32
 	Progress job.Progress
 }
 
@@ -134,7 +136,9 @@ func (r *Reader) Next(n int) ([][]int32, error) {
 			}
 		}
 		chunk := slices.Clone(r.pending[:size])
-		if bos, added := r.options.Tokenizer.BOS(); added {
+		if bos, added := r.options.Tokenizer.BOS(); r.options.Frame != nil {
+			chunk = r.options.Frame(r.given, chunk)
+		} else if added {
 			chunk[0] = bos
 		}
 		chunks, r.pending = append(chunks, chunk), r.pending[size:]

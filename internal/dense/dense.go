@@ -78,3 +78,14 @@ func (m *Matrix) Mirror(pool *parallel.Pool) {
 		}
 	})
 }
+
+// AddScaled adds a multiple of a matrix of the same shape.
+func (m *Matrix) AddScaled(other *Matrix, factor float32) {
+	var scaled [Tile * Tile]float32
+	for column := 0; column < m.Columns; column += Tile {
+		for row := 0; row < m.Rows; row += Tile {
+			simd.Affine(scaled[:], other.Square(row, column), 0, factor)
+			simd.Add(m.Square(row, column), scaled[:])
+		}
+	}
+}

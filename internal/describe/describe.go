@@ -1,4 +1,4 @@
-// Package describe sums up a model from its headers. It imports gguf, mix and source.
+// Package describe sums up a model from its headers. It imports gguf, mix, source and verify.
 package describe
 
 import (
@@ -16,7 +16,9 @@ import (
 type Model struct {
 	Name         string `json:"name"`
 	Architecture string `json:"architecture"`
-	// Format is "gguf" or "safetensors"; Version is that of a GGUF.
+	// Format is "gguf", "safetensors" or "pytorch"; Version is that of a GGUF, and Scheme
+	// how a checkpoint is quantized.
+	Scheme        string      `json:"quantized_by,omitempty"`
 	Format        string      `json:"format"`
 	Version       int         `json:"version,omitempty"`
 	Type          string      `json:"type"`
@@ -55,11 +57,8 @@ const longestShown = 64
 // Of describes a model.
 func Of(src *source.Model) Model {
 	m := Model{
-		Name: src.Name, Format: "gguf", Version: src.Version, Type: FileType(src),
+		Name: src.Name, Format: src.Format, Scheme: src.Scheme, Version: src.Version, Type: FileType(src),
 		Keys: src.Meta.Keys(), Metadata: map[string]any{}, Tensors: []Tensor{},
-	}
-	if src.Version == 0 {
-		m.Format = "safetensors"
 	}
 	m.Architecture, _ = src.Meta.String("general.architecture")
 	for _, key := range m.Keys {

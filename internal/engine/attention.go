@@ -1,15 +1,13 @@
 package engine
 
 import (
-	"math"
-
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/matrix"
 )
 
 // newCache returns a cache for some blocks of one sequence.
 func (m *Model) newCache(t gguf.Type, layers int) *matrix.Cache {
-	return matrix.NewCache(t, layers*m.Spec.KVHeads, m.Spec.HeadWidth)
+	return matrix.NewCache(t, layers*m.Spec.KVHeads, m.Spec.HeadWidth, m.Spec.ValueWidth())
 }
 
 // remembering is the round that normalizes and rotates queries and keys, and stores
@@ -25,19 +23,20 @@ type remembering struct {
 // piece is part of a span, which begins at a token of the pass.
 type piece struct {
 	matrix.Span
-	token int
+	token  int
+	rotary *rotary
 }
 
 func (m *Model) remember(w *layer, p pass) {
 	r, token := &m.buffers.remembering, 0
 	r.Model, r.weights, r.firstHead, r.pieces = m, w, p.layer*m.Spec.KVHeads, r.pieces[:0]
 	for _, s := range p.spans {
-		end := s.Position + s.Tokens
-		m.rotary.reserve(end)
+		end, rotary := s.Position+s.Tokens, m.rotaries.of(m.Spec.Window.Slides(w.index), s.long)
+		rotary.reserve(end)
 		s.Cache.Reserve(end)
 		for position := s.Position; position < end; {
 			count := min(end-position, matrix.PagePositions-position%matrix.PagePositions)
-			r.pieces = append(r.pieces, piece{matrix.Span{Cache: s.Cache, Position: position, Tokens: count}, token})
+			r.pieces = append(r.pieces, piece{matrix.Span{Cache: s.Cache, Position: position, Tokens: count}, token, rotary})
 			position, token = position+count, token+count
 		}
 	}
@@ -49,36 +48,53 @@ func (r *remembering) Task(worker, index int) {
 	b, spec := &r.buffers, r.Spec
 	p, head := r.pieces[index/spec.KVHeads], index%spec.KVHeads
 	width, group := spec.HeadWidth, spec.Heads/spec.KVHeads
+	values := r.values()
 	for i := range p.Tokens {
 		at := ((p.token+i)*spec.KVHeads + head) * width
 		for member := range group {
-			r.place(b.queries[at*group+member*width:][:width], &r.weights.queryNorm, p.Position+i)
+			place(b.queries[at*group+member*width:][:width], r.weights.queryNorm, p.rotary, p.Position+i)
 		}
-		r.place(b.keys[at:][:width], &r.weights.keyNorm, p.Position+i)
-		r.writers[worker].Store(p.Cache, r.firstHead+head, p.Position+i, b.keys[at:], b.values[at:])
+		place(b.keys[at:][:width], r.weights.keyNorm, p.rotary, p.Position+i)
+		r.writers[worker].Store(p.Cache, r.firstHead+head, p.Position+i, b.keys[at:], values[at:])
 	}
+}
+
+// values returns the buffer in which each head's value lies where its key does in that of keys.
+func (m *Model) values() []float32 {
+	if m.Spec.Latent.Rank > 0 {
+		return m.buffers.keys
+	}
+	return m.buffers.values
 }
 
 // place gives one head's query or key its norm and its position.
-func (m *Model) place(x []float32, n *norm, position int) {
-	if n.weight != nil {
-		n.Normalize(x, x)
+func place(x []float32, n *norm, r *rotary, position int) {
+	if n != nil {
+		n.Normalize(x[:len(n.weight)], x[:len(n.weight)])
 	}
-	m.rotary.rotate(x, position)
+	r.rotate(x, position)
+}
+
+// window returns how many positions a token sees in a block, or 0 for all.
+func (m *Model) window(w *layer) int {
+	if m.Spec.Window.Slides(w.index) {
+		return m.Spec.Window.Size
+	}
+	return 0
 }
 
 // attend returns the attention outputs of the pass's wanted tokens.
-func (m *Model) attend(p pass) []float32 {
+func (m *Model) attend(w *layer, p pass) []float32 {
 	b, spec := &m.buffers, m.Spec
 	b.spans = b.spans[:0]
 	for _, s := range p.spans {
 		b.spans = append(b.spans, matrix.Span{Cache: s.Cache, Position: s.Position + s.unwanted, Tokens: s.Tokens - s.unwanted})
 	}
 	queries := p.gather(b.queries, spec.Heads*spec.HeadWidth)
-	b.attended = matrix.Grow(b.attended, len(queries))
+	b.attended = matrix.Grow(b.attended, len(queries)/spec.HeadWidth*spec.ValueWidth())
 	m.attender.Attend(matrix.Attention{
 		Queries: queries, Out: b.attended, Spans: b.spans, FirstHead: p.layer * spec.KVHeads, Heads: spec.KVHeads,
-		Group: spec.Heads / spec.KVHeads, Scale: float32(1 / math.Sqrt(float64(spec.HeadWidth))),
+		Group: spec.Heads / spec.KVHeads, Scale: spec.ScoreScale(), Window: m.window(w), Whole: spec.Encoder,
 	})
 	return b.attended
 }

@@ -15,10 +15,11 @@ import (
 // Sensitivity is how much one chunk's loss depends on each token at each matrix.
 type Sensitivity struct {
 	// Outputs[tensor name] is [tokens]: the squared norm of the loss gradient at the
-	// output of a block's matrix (for attn_q and attn_k: before norm and rope).
+	// output of a block's matrix (for attn_q and attn_k: before norm and rope),
+	// summed over the token's experts.
 	Outputs   map[string][]float32
 	Embedding []float32 // [tokens]: the squared norm of the gradient at the embedding's output
-	Head      []float32 // [tokens]: 1 - Σ p²
+	Head      []float32 // [tokens]: 1 - Σ p², or nil for a model that embeds or ranks
 	States    []float32 // [tokens][Width]: the head's input
 }
 
@@ -38,7 +39,7 @@ type BackwardOptions struct {
 	Fast bool
 	// Observe, if not nil, sees each matrix's input on the way forward, as in Sweep.
 	Observe Observer
-	// Gradient, if not nil, sees the gradient at the output of each matrix of a block,
+	// Gradient, if not nil, sees the gradient at the output of each matrix but an expert's,
 	// [tokens][rows], and under model.Embedding that at the embedding's output. chunk
 	// counts from 0 in each call. It must neither keep nor change g.
 	Gradient func(chunk int, name string, g []float32)
@@ -55,10 +56,10 @@ type backward struct {
 	// streams[layer][chunk] is the residual stream before a block, or before the final norm.
 	streams [][][]float32
 
-	cache     *matrix.Cache
-	unrotary  rotary
-	gradients gradientBuffers
-	scratch   []workerScratch // for each thread
+	cache      *matrix.Cache
+	unrotaries rotaries
+	gradients  gradientBuffers
+	scratch    []workerScratch // for each thread
 }
 
 type workerScratch struct {
@@ -74,8 +75,9 @@ func (b *backward) row(worker, length int) []float32 {
 }
 
 // Backward finds, for each of some independent chunks, the gradients of its loss:
-// the sum over its tokens of -log p(label). The results do not depend on the
-// thread count.
+// the sum over its tokens of -log p(label). A ranker's loss is its score, and an
+// embedder's is a random projection of the embedding, so that half the square of a change
+// in it is on average what the cosine loses. The results do not depend on the thread count.
 //
 // It holds the input of every block, 4 × (Layers+2) × Width bytes for each token,
 // and the weights and transposes of the head or of one block, which it runs again
@@ -98,10 +100,15 @@ func (m *Model) Backward(ctx context.Context, chunks [][]int32, o BackwardOption
 	}
 
 	r.transposes = true
-	gradients, err := b.throughHead(ctx, r)
+	if m.HeadName() == "" {
+		err = b.throughPooling()
+	} else {
+		err = b.throughHead(ctx, r)
+	}
 	if err != nil {
 		return nil, err
 	}
+	gradients := b.streams[m.Spec.Layers]
 	b.prepareAttention()
 	for index := m.Spec.Layers - 1; index >= 0; index-- {
 		if err := b.throughLayer(ctx, r, index, gradients); err != nil {
@@ -109,9 +116,22 @@ func (m *Model) Backward(ctx context.Context, chunks [][]int32, o BackwardOption
 		}
 	}
 	for i, g := range gradients {
+		if err := b.throughEmbedding(chunks[i], g); err != nil {
+			return nil, err
+		}
 		b.results[i].Embedding = b.measure(i, model.Embedding, g, m.Spec.Width)
 	}
 	return b.results, nil
+}
+
+// throughEmbedding takes g from the first state to the tokens' rows.
+func (b *backward) throughEmbedding(tokens []int32, g []float32) error {
+	d := &b.gradients
+	d.middle = matrix.Grow(d.middle, len(g))
+	err := b.lookUp(tokens, 0, d.middle)
+	b.throughNorm(g, d.middle, b.embedding.norm)
+	simd.Affine(g, g, 0, b.embedding.scale)
+	return err
 }
 
 func (m *Model) checkLabels(chunks, labels [][]int32) error {

@@ -9,78 +9,6 @@ import (
 	"github.com/zenlm/zq/internal/simd"
 )
 
-// A tile is the square that simd.AddProduct makes.
-const (
-	tileSide   = simd.RunWidth
-	tileFloats = tileSide * tileSide
-)
-
-var identityTile = func() (tile [tileFloats]float32) {
-	for i := range tileSide {
-		tile[i*tileSide+i] = 1
-	}
-	return tile
-}()
-
-// transposeTile is a product with the identity: exact for finite values, and on
-// the vector kernels faster than moving them one by one.
-func transposeTile(dst, src []float32) {
-	clear(dst[:tileFloats])
-	simd.AddProduct(dst, src[:tileFloats], identityTile[:], 1)
-}
-
-func tilesFor(count int) int { return (count + tileSide - 1) / tileSide }
-
-// tiled is a matrix as a grid of tiles, padded with zeros.
-type tiled struct {
-	data          []float32 // [column of tiles][row][tileSide]
-	rows, columns int       // in tiles
-}
-
-func (t *tiled) reset(rows, columns int) {
-	t.rows, t.columns, t.data = rows, columns, matrix.Grow(t.data, rows*columns*tileFloats)
-	clear(t.data)
-}
-
-func (t *tiled) tile(row, column int) []float32 {
-	return t.data[(column*t.rows+row)*tileFloats:][:tileFloats]
-}
-
-// strip returns one column of tiles.
-func (t *tiled) strip(column int) []float32 {
-	return t.data[column*t.rows*tileFloats:][:t.rows*tileFloats]
-}
-
-// load takes rows that lie stride floats apart.
-func (t *tiled) load(x []float32, rows, width, stride int) {
-	t.reset(tilesFor(rows), tilesFor(width))
-	for column := range t.columns {
-		strip, count := t.strip(column), min(tileSide, width-column*tileSide)
-		for row := range rows {
-			copy(strip[row*tileSide:], x[row*stride+column*tileSide:][:count])
-		}
-	}
-}
-
-// store is the inverse of load.
-func (t *tiled) store(x []float32, rows, width, stride int) {
-	for column := range t.columns {
-		strip, count := t.strip(column), min(tileSide, width-column*tileSide)
-		for row := range rows {
-			copy(x[row*stride+column*tileSide:][:count], strip[row*tileSide:])
-		}
-	}
-}
-
-func (t *tiled) transpose(from *tiled) {
-	t.reset(from.columns, from.rows)
-	for row := range t.rows {
-		for column := range t.columns {
-			transposeTile(t.tile(row, column), from.tile(column, row))
-		}
-	}
-}
-
 // attentionTiles is one thread's buffers for the gradients of one head.
 type attentionTiles struct {
 	queries, keys, values, dOut     tiled // [tokens][HeadWidth]
@@ -89,33 +17,51 @@ type attentionTiles struct {
 	weights                         tiled // of one tile of queries, [queries][keys]
 	// Single tiles.
 	start, dScores, dScoresT tiled
+
+	// As in matrix.Attention.
+	window int
+	whole  bool
+}
+
+// sight returns the first of some tokens that one sees, and that after the last.
+func (a *attentionTiles) sight(token, tokens int) (first, end int) {
+	if end = min(token+1, tokens); a.whole {
+		end = tokens
+	}
+	if a.window > 0 {
+		first = max(0, end-a.window)
+	}
+	return first, end
 }
 
 // differentiate fills dQueries, dKeys and dValues, given queries, keys, values and
 // dOut. means is [tokens]: the gradient at a query's output times that output,
 // which is the mean, under its softmax, of the gradients at its weights.
 func (a *attentionTiles) differentiate(means []float32, scale float32) {
-	blocks, units := a.queries.rows, a.queries.columns
+	blocks, units, valueUnits := a.queries.rows, a.queries.columns, a.values.columns
 	a.queriesT.transpose(&a.queries)
 	a.keysT.transpose(&a.keys)
 	a.valuesT.transpose(&a.values)
-	for _, t := range []*tiled{&a.dQueries, &a.dKeys, &a.dValues} {
-		t.reset(blocks, units)
-	}
-	a.dOutT.reset(units, 1)
+	a.dQueries.reset(blocks, units)
+	a.dKeys.reset(blocks, units)
+	a.dValues.reset(blocks, valueUnits)
+	a.dOutT.reset(valueUnits, 1)
 	a.dScores.reset(1, 1)
 	a.dScoresT.reset(1, 1)
 	dScores, dScoresT := a.dScores.data, a.dScoresT.data
 	for query := range blocks {
-		a.weigh(query, means[query*tileSide:], scale)
-		for key := range query + 1 {
+		_, end := a.sight((query+1)*tileSide-1, len(means))
+		a.weigh(query, tilesFor(end), means, scale)
+		for key := range tilesFor(end) {
 			weights := a.weights.tile(0, key)
 			copy(dScores, a.start.data)
 			simd.AddProduct(dScores, a.dOutT.data, a.valuesT.strip(key), 1)
 			simd.Multiply(dScores, weights)
 			transposeTile(dScoresT, dScores)
-			for unit := range units {
+			for unit := range valueUnits {
 				simd.AddProduct(a.dValues.tile(key, unit), weights, a.dOut.tile(query, unit), 1)
+			}
+			for unit := range units {
 				simd.AddProduct(a.dKeys.tile(key, unit), dScores, a.queries.tile(query, unit), scale)
 				simd.AddProduct(a.dQueries.tile(query, unit), dScoresT, a.keys.tile(key, unit), scale)
 			}
@@ -126,21 +72,23 @@ func (a *attentionTiles) differentiate(means []float32, scale float32) {
 // weigh sets weights, dOutT and start for one tile of queries. The weights are
 // left unnormalized: their sums divide dOut and the means, which are smaller. A
 // row of padding has a dOut of zero, so it adds nothing to any gradient.
-func (a *attentionTiles) weigh(query int, means []float32, scale float32) {
-	a.weights.reset(1, query+1)
-	for key := range query + 1 {
+func (a *attentionTiles) weigh(query, keys int, means []float32, scale float32) {
+	a.weights.reset(1, keys)
+	for key := range keys {
 		simd.AddProduct(a.weights.tile(0, key), a.queriesT.strip(query), a.keysT.strip(key), 1)
 	}
 	a.start.reset(1, 1)
-	for row := range min(tileSide, len(means)) {
-		scores := simd.Runs{Data: a.weights.data[row*tileSide:], Count: query + 1, Stride: tileFloats}
-		later := scores.Run(query)[row+1:]
-		for i := range later {
-			later[i] = float32(math.Inf(-1))
+	for row := range min(tileSide, len(means)-query*tileSide) {
+		scores, token := simd.Runs{Data: a.weights.data[row*tileSide:], Count: keys, Stride: tileFloats}, query*tileSide+row
+		first, end := a.sight(token, len(means))
+		for _, hidden := range [][2]int{{0, first}, {end, keys * tileSide}} {
+			for key := hidden[0]; key < hidden[1]; key++ {
+				scores.Run(key / tileSide)[key%tileSide] = float32(math.Inf(-1))
+			}
 		}
 		inverse := 1 / scores.Exponentiate(-scores.Maximum(), scale)
 		start := a.start.data[row*tileSide:][:tileSide]
-		simd.Affine(start, start, -means[row], inverse)
+		simd.Affine(start, start, -means[token], inverse)
 		for unit := range a.dOut.columns {
 			run := a.dOut.tile(query, unit)[row*tileSide:][:tileSide]
 			simd.Affine(run, run, 0, inverse)
@@ -156,54 +104,60 @@ func (b *backward) prepareAttention() {
 	// Unrounded even for a quantized model, or the means would not fit the weights.
 	b.cache = b.newCache(gguf.F32, 1)
 	// The transpose of a rotation turns the other way.
-	b.unrotary = b.rotary
-	b.unrotary.sin = slices.Clone(b.rotary.sin)
-	simd.Affine(b.unrotary.sin, b.unrotary.sin, 0, -1)
+	b.unrotaries = b.rotaries
+	for i := range b.unrotaries {
+		r := &b.unrotaries[i]
+		r.sin = slices.Clone(r.sin)
+		simd.Affine(r.sin, r.sin, 0, -1)
+	}
 }
 
-// throughAttention takes g, the gradient at the output matrix's input, and sets
-// those at the outputs of the query, key and value matrices.
+// throughAttention takes g, the gradient at the heads' outputs, and sets those at the
+// queries, keys and values before their norms. A latent key's includes its value's.
 func (b *backward) throughAttention(w *layer, g []float32) {
 	f, d, spec := &b.buffers, &b.gradients, b.Spec
-	width, group := spec.HeadWidth, spec.Heads/spec.KVHeads
-	stride, sharedStride := spec.Heads*width, spec.KVHeads*width
-	tokens, scale := len(g)/stride, float32(1/math.Sqrt(float64(width)))
-	d.queries, d.headKeys, d.headValues = matrix.Grow(d.queries, len(g)), matrix.Grow(d.headKeys, len(g)), matrix.Grow(d.headValues, len(g))
+	width, valueWidth, group := spec.HeadWidth, spec.ValueWidth(), spec.Heads/spec.KVHeads
+	stride, valueStride, sharedStride := spec.Heads*width, spec.Heads*valueWidth, spec.KVHeads*width
+	tokens := len(g) / valueStride
+	d.queries, d.headKeys, d.headValues = matrix.Grow(d.queries, tokens*stride), matrix.Grow(d.headKeys, tokens*stride), matrix.Grow(d.headValues, tokens*stride)
 	b.pool.Run(spec.Heads, func(worker, head int) {
-		a, at, shared := &b.scratch[worker].attention, head*width, head/group*width
+		a, at, valueAt, shared := &b.scratch[worker].attention, head*width, head*valueWidth, head/group*width
+		a.window, a.whole = b.window(w), spec.Encoder
 		a.queries.load(f.queries[at:], tokens, width, stride)
 		a.keys.load(f.keys[shared:], tokens, width, sharedStride)
-		a.values.load(f.values[shared:], tokens, width, sharedStride)
-		a.dOut.load(g[at:], tokens, width, stride)
+		a.values.load(b.values()[shared:], tokens, valueWidth, sharedStride)
+		a.dOut.load(g[valueAt:], tokens, valueWidth, valueStride)
 		means := b.row(worker, tokens)
 		for token := range means {
-			means[token] = simd.Dot(g[token*stride+at:][:width], f.attended[token*stride+at:])
+			means[token] = simd.Dot(g[token*valueStride+valueAt:][:valueWidth], f.attended[token*valueStride+valueAt:])
 		}
-		a.differentiate(means, scale)
+		a.differentiate(means, spec.ScoreScale())
 		a.dQueries.store(d.queries[at:], tokens, width, stride)
 		a.dKeys.store(d.headKeys[at:], tokens, width, stride)
-		a.dValues.store(d.headValues[at:], tokens, width, stride)
+		a.dValues.store(d.headValues[at:], tokens, valueWidth, stride)
 	})
 
+	unrotary := b.unrotaries.of(spec.Window.Slides(w.index), b.IsLong(tokens))
 	d.keys, d.values = matrix.Grow(d.keys, tokens*sharedStride), matrix.Grow(d.values, tokens*sharedStride)
 	b.eachRow(d.keys, sharedStride, func(_ []float32, offset int) {
 		token := offset / sharedStride
 		for at := offset; at < offset+sharedStride; at += width {
-			key, value := d.keys[at:][:width], d.values[at:][:width]
+			key, value := d.keys[at:][:width], d.values[at:][:valueWidth]
+			if w.latent != nil {
+				value = key[:valueWidth]
+			}
 			clear(key)
 			clear(value)
 			for member := at * group; member < (at+width)*group; member += width {
 				simd.Add(key, d.headKeys[member:])
 				simd.Add(value, d.headValues[member:])
-				b.unrotary.rotate(d.queries[member:][:width], token)
+				unrotary.rotate(d.queries[member:][:width], token)
 			}
-			b.unrotary.rotate(key, token)
+			unrotary.rotate(key, token)
 		}
 	})
-	if w.queryNorm.weight != nil {
-		b.throughNorm(d.queries, d.rawQueries, w.queryNorm)
-	}
-	if w.keyNorm.weight != nil {
-		b.throughNorm(d.keys, d.rawKeys, w.keyNorm)
+	b.throughNorm(d.queries, d.rawQueries, w.queryNorm)
+	if w.keyNorm != nil {
+		b.throughNormAtStart(d.keys, d.rawKeys, w.keyNorm, width)
 	}
 }

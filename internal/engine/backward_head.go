@@ -18,17 +18,16 @@ const (
 	maxLogits = 1 << 24
 )
 
-// throughHead returns each chunk's gradient at the output of the last block.
-func (b *backward) throughHead(ctx context.Context, r *repacker) ([][]float32, error) {
+// throughHead replaces each chunk's stream after the last block with the gradient there.
+func (b *backward) throughHead(ctx context.Context, r *repacker) error {
 	spec, l := b.Spec, loader{model: b.Model, repacker: r}
-	var head []projection
+	var head []mapped
 	for first := 0; first < spec.Vocabulary; first += headRows {
-		head = append(head, projection{linear: l.rows(b.HeadName(), "output.bias", first, min(headRows, spec.Vocabulary-first))})
+		head = append(head, mapped{linear: l.rows(b.HeadName(), "output.bias", first, min(headRows, spec.Vocabulary-first))})
 	}
 	if l.err != nil {
-		return nil, l.err
+		return l.err
 	}
-	// Each gradient takes the place of the stream that it belongs to.
 	streams, slice := b.streams[spec.Layers], min(batchTokens, max(1, maxLogits/spec.Vocabulary))
 	for i, stream := range streams {
 		result, tokens := &b.results[i], len(stream)/spec.Width
@@ -36,7 +35,7 @@ func (b *backward) throughHead(ctx context.Context, r *repacker) ([][]float32, e
 		label := b.labeller(i, tokens)
 		for first := 0; first < tokens; first += slice {
 			if err := ctx.Err(); err != nil {
-				return nil, err
+				return err
 			}
 			count := min(slice, tokens-first)
 			var products []matrix.Product
@@ -61,14 +60,14 @@ func (b *backward) throughHead(ctx context.Context, r *repacker) ([][]float32, e
 			copy(hidden, b.gradients.input)
 		}
 		if math.IsNaN(float64(simd.Sum(result.Head))) {
-			return nil, fmt.Errorf("the logits of %s are not finite: %s is damaged or overflows, so fetch or convert it again", b.Source.Name, b.HeadName())
+			return fmt.Errorf("the logits of %s are not finite: %s is damaged or overflows, so fetch or convert it again", b.Source.Name, b.HeadName())
 		}
 	}
-	return streams, nil
+	return nil
 }
 
 // probabilities returns the softmax of one token's logits, in the worker's buffer.
-func (b *backward) probabilities(worker int, head []projection, token int) []float32 {
+func (b *backward) probabilities(worker int, head []mapped, token int) []float32 {
 	runs := tilesFor(b.Spec.Vocabulary)
 	p := b.row(worker, runs*simd.RunWidth)
 	rest := p

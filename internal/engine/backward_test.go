@@ -96,9 +96,9 @@ func traceBackward(t *testing.T, m *Model, tokens []int32, fast bool) trace {
 	longer := slices.Concat(tokens, tokens[:9]) // goes first, and leaves the buffers dirty
 	r.Sensitivity = must(m.Backward(t.Context(), [][]int32{longer, tokens}, BackwardOptions{
 		Labels: [][]int32{longer, nextTokens(tokens)}, Fast: fast,
-		Observe: func(names []string, x []float32) {
+		Observe: func(names []string, inputs []Input) {
 			for _, name := range names {
-				r.inputs[name] = slices.Clone(x)
+				r.inputs[name] = slices.Clone(inputs[0].X)
 			}
 		},
 		Gradient: func(chunk int, name string, g []float32) {

@@ -37,8 +37,8 @@ func newRepacker(pool *parallel.Pool, round bool) *repacker {
 func (r *repacker) rounds(columns int) bool { return r.round && columns%gguf.Q8_0.BlockSize() == 0 }
 
 // load sets w's matrices from count rows of t.
-func (r *repacker) load(w *linear, t *source.Tensor, first, count int) (err error) {
-	if r.rounds(t.Columns()) && block.IsFloat(t.Type) {
+func (r *repacker) load(w *linear, t *source.Tensor, first, count int, exact bool) (err error) {
+	if !exact && r.rounds(t.Columns()) && block.IsFloat(t.Type) {
 		w.matrix, err = r.rounded(t, first, count)
 	} else {
 		w.matrix, err = packRows(r.pool, t, first, count, Exact)

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
@@ -9,40 +8,15 @@ import (
 	"github.com/zenlm/zq/internal/source"
 )
 
-// Stage is a set of matrices in a block that multiply the same input.
-type Stage int
-
-// The stages, in the order of the forward pass.
-const (
-	AttentionIn Stage = iota
-	AttentionOut
-	FeedForwardIn
-	FeedForwardOut
-	Stages // their number
-)
-
-// AddsToStream reports whether the stage's output is added to the residual stream.
-func (s Stage) AddsToStream() bool { return s == AttentionOut || s == FeedForwardOut }
-
-var stageTensors = [Stages][]string{
-	{"attn_q", "attn_k", "attn_v", "attn_qkv"}, {"attn_output"}, {"ffn_gate", "ffn_up"}, {"ffn_down"},
-}
-
-// Tensors returns the names of the stage's matrices in one block of a model.
-func (s Stage) Tensors(src *source.Model, layer int) []string {
-	var names []string
-	for _, role := range stageTensors[s] {
-		names = append(names, fmt.Sprintf("blk.%d.%s.weight", layer, role))
-	}
-	return slices.DeleteFunc(names, func(name string) bool { return src.Tensor(name) == nil })
-}
-
 // Block runs one block a stage at a time, on whole chunks, for the methods that
 // change its matrices in between. What its methods return lies in the model's
-// buffers until the model next runs.
+// buffers until the model next runs. Their hidden is the residual stream as the
+// stage's half of the block finds it: the attention, or the feed-forward network.
 type Block struct {
+	// Stages are those that it has.
+	Stages []Stage
+
 	model   *Model
-	index   int
 	weights *layer
 	cache   *matrix.Cache
 }
@@ -50,29 +24,68 @@ type Block struct {
 // LoadBlock reads one block's weights as the source has them now.
 func (m *Model) LoadBlock(index int) (*Block, error) {
 	w, err := m.loadLayer(index)
-	return &Block{m, index, w, m.newCache(m.CacheType, 1)}, err
+	return &Block{m.Stages(index), m, w, m.newCache(m.CacheType, 1)}, err
 }
 
 // Reload reads one stage's matrices again, after the source has changed them.
 func (b *Block) Reload(stage Stage) error {
 	l := loader{model: b.model}
-	l.stage(b.weights, b.index, stage)
+	l.stage(b.weights, stage)
 	return l.err
 }
 
-// Input returns what a stage multiplies. hidden is the residual stream as the
-// attention, or the feed-forward network, finds it.
+// Input returns what a stage that is not Grouped multiplies.
 func (b *Block) Input(stage Stage, hidden []float32) []float32 {
-	switch m, w := b.model, b.weights; stage {
-	case AttentionIn:
-		return m.normed(hidden, &w.attentionNorm)
+	m, w, x := b.model, b.weights, hidden
+	switch stage {
+	case QueryUp:
+		m.ownQueries(w, hidden, nil)
+		x = m.buffers.latent.lowQueries
 	case AttentionOut:
-		return m.attentionOutputs(w, pass{hidden: hidden, spans: alone(b.cache, 0, len(hidden)/m.Spec.Width)})
-	case FeedForwardIn:
-		return m.normed(hidden, &w.feedForwardNorm)
-	default:
-		return m.activations(w, hidden, nil)
+		x = m.attentionOutputs(w, b.pass(hidden))
+	case FeedForwardOut:
+		x = m.activations(w, hidden)
 	}
+	return m.inputs(w, stage, x)[0].X
+}
+
+func (b *Block) pass(hidden []float32) pass {
+	tokens := len(hidden) / b.model.Spec.Width
+	return pass{hidden: hidden, spans: b.model.alone(b.cache, 0, tokens, tokens)}
+}
+
+// Inputs returns what the groups from first to end of a Grouped stage multiply. With a
+// guide, tokens go to the experts that its last call of Inputs sent them to.
+func (b *Block) Inputs(stage Stage, hidden []float32, first, end int, guide *Block) []Input {
+	m, w, x := b.model, b.weights, hidden
+	switch stage {
+	case KeyUp:
+		x = m.ownQueries(w, hidden, nil)
+	case ValueUp:
+		m.attentionOutputs(w, b.pass(hidden))
+		x = m.buffers.attended
+	default:
+		if guide == nil {
+			m.route(w, hidden)
+			guide = b
+		}
+		if m.buffers.routing.follow(&guide.model.buffers.routing, first, end); stage == ExpertsOut {
+			m.activateExperts(w, hidden)
+			x = m.buffers.routing.activations
+		}
+	}
+	return m.inputs(w, stage, x)[first:end]
+}
+
+// Ends reports whether a stage is the last in its half of the block.
+func (b *Block) Ends(stage Stage) bool {
+	return stage == AttentionOut || stage == b.Stages[len(b.Stages)-1]
+}
+
+// AddsToStream reports whether that half does no more than add the stage's output to the stream.
+func (b *Block) AddsToStream(stage Stage) bool {
+	w := b.weights
+	return stage == AttentionOut && w.attentionEnd == ending{} || stage == FeedForwardOut && w.feedForwardEnd == ending{} && w.experts == nil
 }
 
 // AddOutput adds to hidden the output, for the input x, of a stage that AddsToStream.
@@ -81,23 +94,42 @@ func (b *Block) AddOutput(stage Stage, x, hidden []float32) {
 	if stage == FeedForwardOut {
 		l = b.weights.down
 	}
-	b.model.addProjection(l, x, hidden, nil)
+	b.model.addProjection(l, x, hidden)
+}
+
+// Complete takes hidden through the half that a stage Ends.
+func (b *Block) Complete(stage Stage, hidden []float32) {
+	if m, w := b.model, b.weights; stage == AttentionOut {
+		m.endAttention(w, m.attentionOutputs(w, b.pass(hidden)), hidden, nil)
+	} else {
+		m.feedForward(w, hidden, nil)
+	}
+}
+
+// AddReach adds to each expert's count the tokens that the last pass sent it.
+func (b *Block) AddReach(counts []float32) {
+	for _, expert := range b.model.buffers.routing.chosen {
+		counts[expert]++
+	}
 }
 
 // Embed fills hidden, [tokens][Width], with the residual stream before the first block.
 func (m *Model) Embed(tokens []int32, hidden []float32) error { return m.embed(tokens, 0, hidden) }
 
 // HeadInput returns what the head multiplies, given the stream after the last block.
-func (m *Model) HeadInput(hidden []float32) []float32 { return m.normed(hidden, &m.finalNorm) }
+func (m *Model) HeadInput(hidden []float32) []float32 { return m.normed(hidden, m.finalNorm) }
 
 // Twin returns a model on the same threads that runs an overlay of m's source as it
 // would a quantized file. It needs no Close.
 func (m *Model) Twin(overlay *source.Model) *Model {
 	twin := &Model{
 		Source: overlay, Spec: m.Spec, pool: m.pool, multiplier: m.multiplier, attender: m.attender, CacheType: gguf.F16, Brief: m.Brief,
-		positions: m.positions, rotary: m.rotary, finalNorm: m.finalNorm,
+		embedding: m.embedding, rotaries: m.rotaries, finalNorm: m.finalNorm,
 	}
-	twin.rotary.cos, twin.rotary.sin = nil, nil
+	for i := range twin.rotaries {
+		r := &twin.rotaries[i]
+		r.cos, r.sin = slices.Clip(r.cos), slices.Clip(r.sin)
+	}
 	twin.buffers.remembering.writers = m.buffers.remembering.writers
 	return twin
 }

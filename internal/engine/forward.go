@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"math"
 	"slices"
 
 	"github.com/zenlm/zq/internal/matrix"
@@ -12,15 +11,17 @@ import (
 // buffers are reused from block to block, so that a token allocates nothing. The float
 // ones are [tokens][width].
 type buffers struct {
-	normed, queries, keys, values, attended, gated []float32
+	normed, queries, keys, values, attended, gated, output []float32
 
+	latent      latentBuffers
+	routing     routing
+	normalizing normalizing
 	remembering remembering
+	batches     []matrix.Batch
+	shown       []Input
 	spans       []matrix.Span
 	raw         []byte
 }
-
-// Observer sees x, [tokens][columns], just before the named matrices multiply it.
-type Observer func(names []string, x []float32)
 
 // pass is tokens of some sequences on their way through a block.
 type pass struct {
@@ -35,11 +36,12 @@ type span struct {
 	// unwanted leading tokens only leave their keys and values: nothing reads their
 	// outputs from the last block.
 	unwanted int
+	long     bool // the sequence is past the short context of a LongRoPE
 }
 
-// alone returns the spans of a pass over one sequence.
-func alone(cache *matrix.Cache, position, tokens int) []span {
-	return []span{{Span: matrix.Span{Cache: cache, Position: position, Tokens: tokens}}}
+// alone returns the spans of a pass over some tokens of one sequence of the given length.
+func (m *Model) alone(cache *matrix.Cache, position, tokens, length int) []span {
+	return []span{{Span: matrix.Span{Cache: cache, Position: position, Tokens: tokens}, long: m.IsLong(length)}}
 }
 
 // gather moves the wanted tokens' rows of x to its end, and returns them.
@@ -61,30 +63,88 @@ func (m *Model) forward(w *layer, p pass) []float32 {
 	attended := m.attentionOutputs(w, p)
 	hidden := p.gather(p.hidden, m.Spec.Width)
 	if len(hidden) > 0 {
-		m.addProjection(w.output, attended, hidden, p.observe)
-		m.addProjection(w.down, m.activations(w, hidden, p.observe), hidden, p.observe)
+		m.endAttention(w, attended, hidden, p.observe)
+		m.feedForward(w, hidden, p.observe)
 	}
 	return hidden
 }
 
 // attentionOutputs returns what the output matrix multiplies, for the wanted tokens.
 func (m *Model) attentionOutputs(w *layer, p pass) []float32 {
-	m.show(p.observe, p.hidden, &w.attentionNorm, w.query, w.key, w.value)
-	m.projectHeads(w, p.hidden)
+	m.show(p.observe, w, AttentionIn, p.hidden)
+	m.projectHeads(w, p.hidden, p.observe)
 	m.remember(w, p)
-	return m.attend(p)
+	attended := m.attend(w, p)
+	if w.latent == nil {
+		return attended
+	}
+	m.show(p.observe, w, ValueUp, attended)
+	return m.raiseValues(w.latent, attended)
 }
 
 // projectHeads fills the buffers of queries, keys and values.
-func (m *Model) projectHeads(w *layer, hidden []float32) {
+func (m *Model) projectHeads(w *layer, hidden []float32, observe Observer) {
+	if w.latent != nil {
+		m.projectLatent(w, hidden, observe)
+		return
+	}
 	b, tokens := &m.buffers, len(hidden)/m.Spec.Width
-	m.multiplier.MultiplyNormalized(hidden, &w.attentionNorm,
+	m.multiplier.MultiplyNormalized(hidden, w.attentionNorm.normalizer(),
 		w.query.into(&b.queries, tokens), w.key.into(&b.keys, tokens), w.value.into(&b.values, tokens))
 }
 
+func (m *Model) endAttention(w *layer, attended, hidden []float32, observe Observer) {
+	m.show(observe, w, AttentionOut, attended)
+	out := m.outputFor(w.attentionEnd, hidden)
+	m.addProjection(w.output, attended, out)
+	m.end(w.attentionEnd, out, hidden)
+}
+
+// feedForward takes hidden through the second half of a block.
+func (m *Model) feedForward(w *layer, hidden []float32, observe Observer) {
+	out := m.outputFor(w.feedForwardEnd, hidden)
+	m.addNetworks(w, hidden, out, observe)
+	m.end(w.feedForwardEnd, out, hidden)
+}
+
+// addNetworks adds the outputs of the dense network and of the experts to out, which may be hidden.
+func (m *Model) addNetworks(w *layer, hidden, out []float32, observe Observer) {
+	if w.experts != nil {
+		m.runExperts(w, hidden, observe)
+	}
+	if w.down != nil {
+		m.show(observe, w, FeedForwardIn, hidden)
+		activations := m.activations(w, hidden)
+		m.show(observe, w, FeedForwardOut, activations)
+		m.addProjection(w.down, activations, out)
+	}
+	if w.experts != nil {
+		m.addExperts(out)
+	}
+}
+
+// outputFor returns what half a block should add its output to.
+func (m *Model) outputFor(e ending, hidden []float32) []float32 {
+	if e.output == nil {
+		return hidden
+	}
+	m.buffers.output = matrix.Grow(m.buffers.output, len(hidden))
+	clear(m.buffers.output)
+	return m.buffers.output
+}
+
+func (m *Model) end(e ending, out, hidden []float32) {
+	if e.output != nil {
+		m.normalize(out, e.output)
+		simd.Add(hidden, out)
+	}
+	m.normalize(hidden, e.stream)
+}
+
+var nonlinearities = [...]func([]float32){model.SiLU: simd.SiLU, model.GELU: simd.GELU, model.ExactGELU: simd.ExactGELU}
+
 // activations returns what the down matrix multiplies.
-func (m *Model) activations(w *layer, hidden []float32, observe Observer) []float32 {
-	m.show(observe, hidden, &w.feedForwardNorm, w.gate, w.up)
+func (m *Model) activations(w *layer, hidden []float32) []float32 {
 	var p matrix.Product
 	if tokens := len(hidden) / m.Spec.Width; w.gate != nil {
 		p = w.gate.into(&m.buffers.gated, tokens)
@@ -92,34 +152,13 @@ func (m *Model) activations(w *layer, hidden []float32, observe Observer) []floa
 	} else {
 		p = w.up.into(&m.buffers.gated, tokens)
 	}
-	p.Activation = simd.SiLU
-	if m.Spec.Activation == model.GELU {
-		p.Activation = simd.GELU
-	}
-	m.multiplier.MultiplyNormalized(hidden, &w.feedForwardNorm, p)
+	p.Activation = nonlinearities[m.Spec.Activation]
+	m.multiplier.MultiplyNormalized(hidden, w.feedForwardNorm.normalizer(), p)
 	return p.Out
 }
 
-func (m *Model) addProjection(l *linear, x, hidden []float32, observe Observer) {
-	m.show(observe, x, nil, l)
-	m.multiplier.Multiply(x, matrix.Product{Matrix: l.matrix, Bias: l.bias, Out: hidden, Add: true})
-}
-
-// show gives an observer the input of some maps, which is x under the norm n. Any of these may be nil.
-func (m *Model) show(observe Observer, x []float32, n *norm, maps ...*linear) {
-	if observe == nil {
-		return
-	}
-	var names []string
-	for _, l := range maps {
-		if l != nil {
-			names = append(names, l.name)
-		}
-	}
-	if n != nil {
-		x = m.normed(x, n)
-	}
-	observe(slices.Compact(names), x)
+func (m *Model) addProjection(l *linear, x, out []float32) {
+	m.multiplier.Multiply(x, matrix.Product{Matrix: l.matrix, Bias: l.bias, Out: out, Add: true})
 }
 
 // into returns the map's product for some tokens, in a buffer that it may replace.
@@ -130,35 +169,9 @@ func (l *linear) into(buffer *[]float32, tokens int) matrix.Product {
 
 // eachRow calls body with each row of x and the row's offset.
 func (m *Model) eachRow(x []float32, width int, body func(row []float32, offset int)) {
-	const rowsPerTask = 16
 	m.pool.Ranges(len(x)/width, rowsPerTask, func(_, first, end int) {
 		for offset := first * width; offset < end*width; offset += width {
 			body(x[offset:][:width], offset)
 		}
 	})
-}
-
-// normed returns the normalized rows of hidden, in a buffer that the next call reuses.
-func (m *Model) normed(hidden []float32, n *norm) []float32 {
-	m.buffers.normed = matrix.Grow(m.buffers.normed, len(hidden))
-	m.eachRow(m.buffers.normed, m.Spec.Width, func(row []float32, offset int) {
-		n.Normalize(row, hidden[offset:][:len(row)])
-	})
-	return m.buffers.normed
-}
-
-// Normalize sets dst, which may be x, to the norm of one vector.
-func (n *norm) Normalize(dst, x []float32) {
-	width := float32(len(x))
-	if n.centred {
-		simd.Affine(dst, x, -simd.Sum(x)/width, 1)
-		x = dst
-	}
-	squares := simd.Dot(x, x)
-	// squares - squares is NaN after an overflow, which would otherwise scale x to a sound-looking zero.
-	simd.Affine(dst, x, squares-squares, float32(1/math.Sqrt(float64(squares/width+n.epsilon))))
-	simd.Multiply(dst, n.weight)
-	if n.bias != nil {
-		simd.Add(dst, n.bias)
-	}
 }

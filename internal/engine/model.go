@@ -16,7 +16,6 @@ import (
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/parallel"
-	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -48,9 +47,10 @@ type Model struct {
 	pool       *parallel.Pool
 	multiplier *matrix.Multiplier
 	attender   *matrix.Attender
-	positions  *source.Tensor // learned position embeddings, or nil
-	rotary     rotary
-	finalNorm  norm
+	embedding  embedding
+	rotaries   rotaries
+	finalNorm  *norm
+	ranker     *ranker  // loaded when first needed
 	head       *linear  // loaded by the first Logits
 	resident   []*layer // loaded by the first Session
 	buffers    buffers
@@ -92,15 +92,14 @@ func New(src *source.Model, threads int) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{Source: src, Spec: spec, CacheType: gguf.F32, positions: src.Tensor("position_embd.weight")}
+	m := &Model{Source: src, Spec: spec, CacheType: gguf.F32}
 	// A float model is a reference, so nothing of it is rounded. A quantized one
 	// keeps keys and values as llama.cpp does.
 	if m.Quantized() {
 		m.CacheType = gguf.F16
 	}
 	l := loader{model: m}
-	m.finalNorm = l.norm("output_norm")
-	m.rotary = newRotary(spec.Rope, l.vector(model.RopeFactors))
+	m.embedding, m.rotaries, m.finalNorm = l.embedding(), l.rotaries(), l.norm("output_norm")
 	if l.err != nil {
 		return nil, l.err
 	}
@@ -149,14 +148,19 @@ func (m *Model) UseCache(t *gguf.Type) {
 	}
 }
 
-// DefaultContext is the length of a calibration or evaluation chunk, for a model
-// that was trained on as much.
-const DefaultContext = 512
+// DefaultChunk returns the length of a calibration or evaluation chunk. The texts that are
+// embedded or ranked are short, and each gives only one result.
+func DefaultChunk(spec *model.Spec) int {
+	if spec.Pooling != model.NoPooling {
+		return min(256, spec.Context)
+	}
+	return min(512, spec.Context)
+}
 
 // ChunkLength resolves a user's --ctx, in which 0 means the default.
 func (m *Model) ChunkLength(asked int, progress job.Progress) (int, error) {
 	if asked == 0 {
-		return min(DefaultContext, m.Spec.Context), nil
+		return DefaultChunk(m.Spec), nil
 	}
 	if err := m.checkLength(asked); err != nil {
 		return 0, err
@@ -172,8 +176,8 @@ const MaxTokens = 1 << 24
 
 func (m *Model) checkLength(tokens int) error {
 	limit := MaxTokens
-	if m.positions != nil {
-		limit = m.positions.Rows()
+	if m.embedding.positions != nil {
+		limit = m.embedding.positions.Rows()
 	}
 	if tokens > limit {
 		return fmt.Errorf("%s has room for %d positions, not %d: use a shorter context", m.Source.Name, limit, tokens)
@@ -181,33 +185,11 @@ func (m *Model) checkLength(tokens int) error {
 	return nil
 }
 
-// embed fills hidden, [tokens][Width], for tokens that start at position.
-func (m *Model) embed(tokens []int32, position int, hidden []float32) error {
-	if err := m.checkLength(position + len(tokens)); err != nil {
-		return err
-	}
-	b, width, table := &m.buffers, m.Spec.Width, m.Source.Tensor(model.Embedding)
-	for i, token := range tokens {
-		if token < 0 || int(token) >= m.Spec.Vocabulary {
-			return fmt.Errorf("token %d is outside the %d rows of %s: the tokenizer does not belong to these weights", token, m.Spec.Vocabulary, table.Name)
-		}
-		if err := table.Floats(int(token), 1, hidden[i*width:][:width], &b.raw); err != nil {
-			return err
-		}
-	}
-	if m.positions == nil {
-		return nil
-	}
-	b.normed = matrix.Grow(b.normed, len(hidden))
-	if err := m.positions.Floats(position, len(tokens), b.normed, &b.raw); err != nil {
-		return err
-	}
-	simd.Add(hidden, b.normed)
-	return nil
-}
-
-// HeadName returns the tensor that makes the logits.
+// HeadName returns the tensor that makes the logits, or "" for a model that embeds or ranks.
 func (m *Model) HeadName() string {
+	if m.Spec.Pooling != model.NoPooling {
+		return ""
+	}
 	if m.Source.Tensor(model.Output) != nil {
 		return model.Output
 	}
@@ -217,6 +199,9 @@ func (m *Model) HeadName() string {
 // Logits turns final states, [tokens][Width], into logits, [tokens][Vocabulary].
 func (m *Model) Logits(states, logits []float32) error {
 	if m.head == nil {
+		if m.HeadName() == "" {
+			return fmt.Errorf("%s embeds or ranks texts, and predicts no tokens: use a language model", m.Source.Name)
+		}
 		l := loader{model: m}
 		head := l.rows(m.HeadName(), "output.bias", 0, m.Spec.Vocabulary)
 		if l.err != nil {

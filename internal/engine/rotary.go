@@ -12,12 +12,44 @@ type rotary struct {
 	kind        model.RopeKind
 	frequencies []float32
 	magnitude   float32
+	offset      int       // of the rotated values in a head
 	width       int       // of one position's share of a table
 	cos, sin    []float32 // in the form that package simd takes for the kind
 }
 
-func newRotary(rope model.Rope, factors []float32) rotary {
-	r := rotary{kind: rope.Kind, width: rope.Width}
+// rotaries is the usual one, that of a sliding window, and that of a LongRoPE's long sequences.
+type rotaries [3]rotary
+
+func (l *loader) rotaries() rotaries {
+	spec, factors := l.model.Spec, l.vector(model.RopeFactors)
+	short, long := l.vector(model.ShortRopeFactors), l.vector(model.LongRopeFactors)
+	if short != nil {
+		factors = short
+	}
+	if long == nil {
+		long = factors
+	}
+	sliding := model.Rope{Kind: spec.Rope.Kind, Width: spec.Rope.Width, Base: spec.Window.RopeBase}
+	return rotaries{newRotary(spec, spec.Rope, factors), newRotary(spec, sliding, nil), newRotary(spec, spec.Rope, long)}
+}
+
+func (all *rotaries) of(slides, long bool) *rotary {
+	switch {
+	case slides:
+		return &all[1]
+	case long:
+		return &all[2]
+	}
+	return &all[0]
+}
+
+// IsLong reports whether a sequence of some length is rotated otherwise than a short one.
+func (m *Model) IsLong(tokens int) bool {
+	return m.Spec.Rope.ShortContext > 0 && tokens > m.Spec.Rope.ShortContext
+}
+
+func newRotary(spec *model.Spec, rope model.Rope, factors []float32) rotary {
+	r := rotary{kind: rope.Kind, offset: spec.Latent.Rank, width: rope.Width}
 	if rope.Kind != model.RopeNone {
 		r.frequencies, r.magnitude = rope.Frequencies(factors)
 	}
@@ -45,10 +77,11 @@ func (r *rotary) reserve(positions int) {
 }
 
 func (r *rotary) rotate(head []float32, position int) {
+	head = head[r.offset:]
 	switch at := position * r.width; r.kind {
 	case model.RopeAdjacent:
 		simd.RotateAdjacent(head[:r.width], r.cos[at:], r.sin[at:])
 	case model.RopeHalves:
-		simd.RotateHalves(head[:r.width], head[r.width:], r.cos[at:], r.sin[at:])
+		simd.RotateHalves(head[:r.width], head[r.width:][:r.width], r.cos[at:], r.sin[at:])
 	}
 }

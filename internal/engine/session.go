@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/zenlm/zq/internal/matrix"
 )
@@ -14,7 +13,10 @@ type Session struct {
 	cache  *matrix.Cache
 	tokens []int32
 	logits []float32
+	long   bool
 }
+
+var errNoTokens = errors.New("the prompt has no tokens: give some text")
 
 // NewSession starts a sequence. The first one loads all of the model's blocks.
 func (m *Model) NewSession(ctx context.Context) (*Session, error) {
@@ -37,12 +39,21 @@ func (s *Session) Tokens() []int32 { return s.tokens }
 // Truncate forgets all but the given number of tokens.
 func (s *Session) Truncate(tokens int) { s.tokens = s.tokens[:min(tokens, len(s.tokens))] }
 
+// Expect prepares for a sequence of some length. If that changes Model.IsLong, the session
+// forgets all, since every key changes.
+func (s *Session) Expect(tokens int) {
+	if long := s.model.IsLong(tokens); long != s.long {
+		s.long, s.tokens = long, s.tokens[:0]
+	}
+}
+
 // Next returns the logits of the token after sequence, which stay valid until the
 // next call. It computes only what follows the prefix shared with the last call.
 func (s *Session) Next(ctx context.Context, sequence []int32) ([]float32, error) {
 	if len(sequence) == 0 {
-		return nil, errors.New("the prompt has no tokens: give some text")
+		return nil, errNoTokens
 	}
+	s.Expect(len(sequence))
 	shared := 0
 	for shared < min(len(s.tokens), len(sequence)-1) && s.tokens[shared] == sequence[shared] {
 		shared++
@@ -83,7 +94,7 @@ func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
 	b, width, tokens := &m.batch, m.Spec.Width, 0
 	b.spans = b.spans[:0]
 	for _, s := range steps {
-		b.spans = append(b.spans, span{Span: matrix.Span{Cache: s.Session.cache, Position: len(s.Session.tokens), Tokens: len(s.Tokens)}})
+		b.spans = append(b.spans, span{Span: matrix.Span{Cache: s.Session.cache, Position: len(s.Session.tokens), Tokens: len(s.Tokens)}, long: s.Session.long})
 		tokens += len(s.Tokens)
 	}
 	b.hidden = matrix.Grow(b.hidden, tokens*width)
@@ -106,9 +117,7 @@ func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
 		}
 		states = m.forward(w, pass{hidden: b.hidden, spans: b.spans, layer: index})
 	}
-	for state := range slices.Chunk(states, width) {
-		m.finalNorm.Normalize(state, state)
-	}
+	m.normalize(states, m.finalNorm)
 	for _, s := range steps {
 		s.Session.tokens = append(s.Session.tokens, s.Tokens...)
 	}

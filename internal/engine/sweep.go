@@ -49,12 +49,12 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 			if o.entering != nil {
 				o.entering(index, i, hidden)
 			}
-			for first := 0; first < len(chunks[i]); first += batchTokens {
+			for first := 0; first < len(chunks[i]); first += m.batchLength() {
 				if err := ctx.Err(); err != nil {
 					return nil, err
 				}
-				end := min(len(chunks[i]), first+batchTokens)
-				p := pass{hidden: hidden[first*width : end*width], spans: alone(cache, first, end-first), observe: o.Observe}
+				end := min(len(chunks[i]), first+m.batchLength())
+				p := pass{hidden: hidden[first*width : end*width], spans: m.alone(cache, first, end-first, len(chunks[i])), observe: o.Observe}
 				if index == m.Spec.Layers-1 {
 					p.spans[0].unwanted = min(max(o.From, first), end) - first
 				}
@@ -75,9 +75,9 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 			o.entering(m.Spec.Layers, i, states[i])
 		}
 		states[i] = states[i][o.From*width:]
-		m.eachRow(states[i], width, func(row []float32, _ int) { m.finalNorm.Normalize(row, row) })
-		if o.Observe != nil {
-			o.Observe([]string{m.HeadName()}, states[i])
+		m.normalize(states[i], m.finalNorm)
+		if o.Observe != nil && m.HeadName() != "" {
+			o.Observe([]string{m.HeadName()}, []Input{{X: states[i]}})
 		}
 	}
 	return states, nil

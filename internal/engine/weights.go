@@ -11,11 +11,22 @@ import (
 
 // layer is one block's weights. What a model lacks is nil.
 type layer struct {
-	attentionNorm, queryNorm, keyNorm, feedForwardNorm norm
+	index int
 
-	query, key, value, output *linear
-	gate, up, down            *linear
+	attentionNorm, queryNorm, keyNorm *norm
+	query, key, value, output         *linear
+	latent                            *latent
+	attentionEnd                      ending
+
+	feedForwardNorm *norm
+	gate, up, down  *linear // of a dense network, or of the experts that all tokens share
+	experts         *experts
+	feedForwardEnd  ending
 }
+
+// ending is the norms that follow half a block: one on its output before that is added to
+// the residual stream, and one on the stream afterwards.
+type ending struct{ output, stream *norm }
 
 type linear struct {
 	name   string // of the tensor, which parts of a fused one share
@@ -25,17 +36,12 @@ type linear struct {
 	transposed *matrix.Matrix // for the backward pass alone
 }
 
-type norm struct {
-	weight, bias []float32
-	epsilon      float32
-	centred      bool
-}
-
 // loader reads tensors, and keeps the first error. model.Read has checked which
 // tensors exist and their shapes, so one that is absent is optional.
 type loader struct {
 	model    *Model
 	repacker *repacker // nil takes matrices as they are stored
+	exact    bool      // overrules the repacker's rounding, and the model's brevity
 	err      error
 }
 
@@ -44,32 +50,55 @@ func (m *Model) loadLayer(index int) (*layer, error) { return m.loadLayerWith(ni
 func (m *Model) loadLayerWith(r *repacker, index int) (*layer, error) {
 	l, prefix := loader{model: m, repacker: r}, fmt.Sprintf("blk.%d.", index)
 	w := &layer{
+		index:           index,
 		attentionNorm:   l.norm(prefix + "attn_norm"),
 		queryNorm:       l.norm(prefix + "attn_q_norm"),
 		keyNorm:         l.norm(prefix + "attn_k_norm"),
+		attentionEnd:    ending{l.norm(prefix + "post_attention_norm"), l.norm(prefix + "attn_output_norm")},
 		feedForwardNorm: l.norm(prefix + "ffn_norm"),
+		feedForwardEnd:  ending{l.norm(prefix + "post_ffw_norm"), l.norm(prefix + "layer_output_norm")},
 	}
-	for stage := range Stages {
-		l.stage(w, index, stage)
+	if m.Spec.Latent.Rank > 0 {
+		w.latent, w.keyNorm = &latent{queryNorm: l.latentNorm(prefix + "attn_q_a_norm")}, l.latentNorm(prefix+"attn_kv_a_norm")
+	}
+	if m.Spec.Experts.In(index) {
+		w.experts = &experts{router: l.router(prefix + "ffn_gate_inp"), bias: l.vector(prefix + "exp_probs_b.bias")}
+	}
+	for _, stage := range m.Stages(index) {
+		l.stage(w, stage)
 	}
 	return w, l.err
 }
 
-func (l *loader) stage(w *layer, index int, stage Stage) {
-	switch prefix, spec := fmt.Sprintf("blk.%d.", index), l.model.Spec; stage {
+func (l *loader) stage(w *layer, stage Stage) {
+	switch prefix, spec := fmt.Sprintf("blk.%d.", w.index), l.model.Spec; stage {
 	case AttentionIn:
-		w.query, w.key, w.value = l.linear(prefix+"attn_q"), l.linear(prefix+"attn_k"), l.linear(prefix+"attn_v")
+		w.query, w.key, w.value = l.linear(prefix+"attn_q", prefix+"attn_q_a"), l.linear(prefix+"attn_k", prefix+"attn_kv_a_mqa"), l.linear(prefix+"attn_v")
 		if w.query == nil && l.err == nil {
 			weight, bias := prefix+"attn_qkv.weight", prefix+"attn_qkv.bias"
 			queries, keys := spec.Heads*spec.HeadWidth, spec.KVHeads*spec.HeadWidth
 			w.query, w.key, w.value = l.rows(weight, bias, 0, queries), l.rows(weight, bias, queries, keys), l.rows(weight, bias, queries+keys, keys)
 		}
+	case QueryUp:
+		w.latent.query = l.linear(prefix + "attn_q_b")
+	case KeyUp:
+		w.latent.keys = l.stack(prefix + "attn_k_b")
+	case ValueUp:
+		w.latent.values = l.stack(prefix + "attn_v_b")
 	case AttentionOut:
 		w.output = l.linear(prefix + "attn_output")
 	case FeedForwardIn:
-		w.gate, w.up = l.linear(prefix+"ffn_gate"), l.linear(prefix+"ffn_up")
+		if up := l.model.Source.Tensor(prefix + "ffn_up.weight"); up != nil && up.Rows() == 2*spec.FeedForward {
+			w.gate, w.up = l.rows(up.Name, "", 0, spec.FeedForward), l.rows(up.Name, "", spec.FeedForward, spec.FeedForward)
+		} else {
+			w.gate, w.up = l.linear(prefix+"ffn_gate", prefix+"ffn_gate_shexp"), l.linear(prefix+"ffn_up", prefix+"ffn_up_shexp")
+		}
+	case ExpertsIn:
+		w.experts.gates, w.experts.ups = l.stack(prefix+"ffn_gate_exps"), l.stack(prefix+"ffn_up_exps")
+	case ExpertsOut:
+		w.experts.downs = l.stack(prefix + "ffn_down_exps")
 	default:
-		w.down = l.linear(prefix + "ffn_down")
+		w.down = l.linear(prefix+"ffn_down", prefix+"ffn_down_shexp")
 	}
 }
 
@@ -83,16 +112,31 @@ func (l *loader) vector(name string) []float32 {
 	return values
 }
 
-func (l *loader) norm(name string) norm {
-	return norm{l.vector(name + ".weight"), l.vector(name + ".bias"), l.model.Spec.Epsilon, l.model.Spec.LayerNorm}
-}
-
-func (l *loader) linear(name string) *linear {
-	t := l.model.Source.Tensor(name + ".weight")
-	if t == nil {
+func (l *loader) norm(name string) *norm {
+	weight := l.vector(name + ".weight")
+	if weight == nil {
 		return nil
 	}
-	return l.rows(t.Name, name+".bias", 0, t.Rows())
+	return &norm{weight, l.vector(name + ".bias"), l.model.Spec.Epsilon, l.model.Spec.LayerNorm}
+}
+
+// linear loads the first of the named maps that the model has.
+func (l *loader) linear(names ...string) *linear {
+	for _, name := range names {
+		if t := l.model.Source.Tensor(name + ".weight"); t != nil {
+			return l.rows(t.Name, name+".bias", 0, t.Rows())
+		}
+	}
+	return nil
+}
+
+// stack loads a tensor that has a matrix for each expert or head.
+func (l *loader) stack(name string) (maps []*linear) {
+	t := l.model.Source.Tensor(name + ".weight")
+	for first := 0; first < t.Rows(); first += t.Shape[1] {
+		maps = append(maps, l.rows(t.Name, "", first, t.Shape[1]))
+	}
+	return maps
 }
 
 // rows loads some rows of a matrix, with their share of its bias.
@@ -106,9 +150,13 @@ func (l *loader) rows(weight, bias string, first, count int) *linear {
 	}
 	t := l.model.Source.Tensor(weight)
 	if l.repacker != nil {
-		l.err = l.repacker.load(w, t, first, count)
+		l.err = l.repacker.load(w, t, first, count, l.exact)
 	} else {
-		w.matrix, l.err = packRows(l.model.pool, t, first, count, l.model.Brief)
+		brevity := l.model.Brief
+		if l.exact {
+			brevity = Exact
+		}
+		w.matrix, l.err = packRows(l.model.pool, t, first, count, brevity)
 	}
 	return w
 }

@@ -83,15 +83,25 @@ func sites(src *source.Model, spec *model.Spec) []site {
 		if src.Tensor(prefix+"attn_v.weight") == nil {
 			values.maker, values.offset = prefix+"attn_qkv", (spec.Heads+spec.KVHeads)*spec.HeadWidth
 		}
-		all = append(all, values, site{engine.AttentionIn.Tensors(src, layer), prefix + "attn_norm", 0, same})
-		if src.Tensor(prefix+"ffn_gate.weight") != nil { // else the activation is in between
-			all = append(all, site{engine.FeedForwardOut.Tensors(src, layer), prefix + "ffn_up", 0, same})
+		attention := site{engine.AttentionIn.Tensors(src, layer), prefix + "attn_norm", 0, same}
+		activations := site{engine.FeedForwardOut.Tensors(src, layer), prefix + "ffn_up", 0, same}
+		all = append(all, values, attention)
+		switch up := src.Tensor(prefix + "ffn_up.weight"); {
+		case up == nil: // a router reads the norm too, and experts have no scales in common
+			continue
+		case up.Rows() == 2*spec.FeedForward: // the gate comes first
+			activations.offset = spec.FeedForward
+			all = append(all, activations)
+		case src.Tensor(prefix+"ffn_gate.weight") != nil: // else the activation is in between
+			all = append(all, activations)
 		}
 		all = append(all, site{engine.FeedForwardIn.Tensors(src, layer), prefix + "ffn_norm", 0, same})
 	}
-	if src.Tensor(model.Output) != nil { // a tied head must stay the embedding
+	if src.Tensor(model.Output) != nil && spec.Pooling == model.NoPooling { // a tied head must stay the embedding
 		all = append(all, site{[]string{model.Output}, "output_norm", 0, same})
 	}
+	// An encoder's norms feed the stream as well, and latent attention has no matrix of values.
+	all = slices.DeleteFunc(all, func(s site) bool { return src.Tensor(s.maker+".weight") == nil })
 	return all
 }
 

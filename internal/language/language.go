@@ -1,5 +1,5 @@
 // Package language is a model's side of text: its tokenizer and its chat template
-// together. It imports gguf, job, chat, corpus and tokenizer.
+// together. It imports gguf, job, chat, corpus, model and tokenizer.
 package language
 
 import (
@@ -10,6 +10,7 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/tokenizer"
 	"github.com/zenlm/zq/job"
 )
@@ -17,7 +18,9 @@ import (
 // Language turns text into one model's tokens.
 type Language struct {
 	Tokenizer *tokenizer.Tokenizer
-	meta      *gguf.Metadata
+	// Pooling says whether the model predicts, embeds or ranks.
+	Pooling model.Pooling
+	meta    *gguf.Metadata
 }
 
 // Load reads a model's tokenizer.
@@ -26,7 +29,7 @@ func Load(meta *gguf.Metadata) (*Language, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Language{t, meta}, nil
+	return &Language{t, model.PoolingOf(meta), meta}, nil
 }
 
 // Template returns the chat template, or nil if the model has none.
@@ -39,10 +42,14 @@ func (l *Language) Template() (*chat.Template, error) {
 }
 
 // Prompt tokenizes text as the start of a sequence: with one BOS, if the model wants it.
+// For a model that embeds it is the whole sequence, and gets its EOS too.
 func (l *Language) Prompt(text string, parseSpecial bool) ([]int32, error) {
 	ids, err := l.Tokenizer.Encode(text, parseSpecial)
 	if bos, added := l.Tokenizer.BOS(); err == nil && added && (len(ids) == 0 || ids[0] != bos) {
 		ids = append([]int32{bos}, ids...)
+	}
+	if eos, added := l.Tokenizer.EOS(); err == nil && added && l.Pooling != model.NoPooling && (len(ids) == 0 || ids[len(ids)-1] != eos) {
+		ids = append(ids, eos)
 	}
 	return ids, err
 }
@@ -54,9 +61,13 @@ func (l *Language) Chunks(text corpus.Text, length, limit int, progress job.Prog
 	if err != nil {
 		progress.Warnf("going on without the chat template: %v", err)
 	}
-	return corpus.Open(text, corpus.Options{
-		Context: length, MaxChunks: limit, Tokenizer: l.Tokenizer, Template: template, Progress: progress,
-	})
+	o := corpus.Options{Context: length, MaxChunks: limit, Tokenizer: l.Tokenizer, Template: template, Progress: progress}
+	if l.Pooling != model.NoPooling {
+		if o.Frame, err = l.frame(length); err != nil {
+			return nil, err
+		}
+	}
+	return corpus.Open(text, o)
 }
 
 // Fingerprint identifies what the token ids mean. Importance matrices store it, so

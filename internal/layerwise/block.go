@@ -8,6 +8,7 @@ import (
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/dense"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/importance"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -22,39 +23,86 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 	if err != nil {
 		return err
 	}
-	for stage := range engine.Stages {
-		names := stage.Tensors(q.original.Source, layer)
-		var sums *statistics
-		if fresh {
-			sums = q.stageStatistics(stage.AddsToStream(), names)
+	for _, stage := range original.Stages {
+		step := q.stage
+		if stage.Grouped() {
+			step = q.groupedStage
 		}
-		for chunk := range q.Chunks {
-			if err := q.observe(stage, chunk, original, twin, sums); err != nil {
-				return err
-			}
-			q.done++
-			q.Progress.Steps("quantizing", q.done, q.steps)
-			if err := ctx.Err(); err != nil {
+		if err := step(ctx, stageWork{stage, stage.Tensors(q.original.Source, layer), original, twin, fresh}); err != nil {
+			return err
+		}
+		if original.Ends(stage) && !original.AddsToStream(stage) {
+			if err := q.complete(ctx, layer, stage, original, twin); err != nil {
 				return err
 			}
 		}
-		if sums != nil {
-			if err := q.finishStage(ctx, stage, sums); err != nil {
-				return err
-			}
+	}
+	return nil
+}
+
+// stageWork is one stage of one block.
+type stageWork struct {
+	engine.Stage
+	names          []string
+	original, twin *engine.Block
+	fresh          bool
+}
+
+func (q *quantizer) stage(ctx context.Context, w stageWork) error {
+	var sums *statistics
+	adds := w.original.AddsToStream(w.Stage)
+	if w.fresh {
+		sums = q.stageStatistics(adds, w.names)
+	}
+	for chunk := range q.Chunks {
+		if err := cmp.Or(q.observe(w.Stage, chunk, w.original, w.twin, sums), ctx.Err()); err != nil {
+			return err
 		}
-		if fresh {
-			if err := q.round(ctx, names, sums); err != nil {
-				return err
-			}
-			if err := twin.Reload(stage); err != nil {
-				return err
-			}
+		q.step(1)
+	}
+	if sums != nil {
+		if err := q.finishStage(ctx, w.Stage, sums); err != nil {
+			return err
 		}
-		if stage.AddsToStream() {
-			if err := q.advance(ctx, twin, stage, sums != nil); err != nil {
-				return err
-			}
+	}
+	if w.fresh {
+		if err := q.round(ctx, w.names, sums); err != nil {
+			return err
+		}
+		if err := w.twin.Reload(w.Stage); err != nil {
+			return err
+		}
+	}
+	if !adds {
+		return nil
+	}
+	return q.advance(ctx, w.twin, w.Stage, sums != nil)
+}
+
+// step counts some chunks' passage through a stage.
+func (q *quantizer) step(chunks float64) {
+	q.done += chunks
+	q.Progress.Steps("quantizing", int64(q.done+0.5), q.steps)
+}
+
+// complete takes both streams through half a block that no stage's output is simply added to.
+func (q *quantizer) complete(ctx context.Context, layer int, stage engine.Stage, original, twin *engine.Block) error {
+	var reach []float32
+	if experts := q.original.Spec.Experts; experts.In(layer) && stage != engine.AttentionOut {
+		reach = make([]float32, experts.Count)
+		q.Reach = append(q.Reach, importance.Entry{Name: engine.ExpertsOut.Tensors(q.original.Source, layer)[0], Counts: reach})
+	}
+	for chunk := range q.Chunks {
+		wanted, actual, err := q.states(chunk)
+		if err != nil {
+			return err
+		}
+		original.Complete(stage, wanted)
+		if twin.Complete(stage, actual); reach != nil {
+			twin.AddReach(reach)
+		}
+		if err := cmp.Or(q.wanted.keep(chunk), q.actual.keep(chunk), ctx.Err()); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -63,8 +111,7 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 // stageStatistics returns empty sums for those of a stage's matrices that take
 // feedback, or nil if none does.
 func (q *quantizer) stageStatistics(addsToStream bool, names []string) *statistics {
-	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return block.IsFloat(q.types[name]) })
-	if len(names) == 0 {
+	if names = q.withFeedback(names); len(names) == 0 {
 		return nil
 	}
 	s := q.newStatistics(names)
@@ -76,10 +123,14 @@ func (q *quantizer) stageStatistics(addsToStream bool, names []string) *statisti
 	return s
 }
 
+func (q *quantizer) withFeedback(names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return block.IsFloat(q.types[name]) })
+}
+
 // observe adds one chunk to a stage's sums, which may be nil, and takes the original's
 // stream past the stage.
 func (q *quantizer) observe(stage engine.Stage, chunk int, original, twin *engine.Block, s *statistics) error {
-	if s == nil && !stage.AddsToStream() {
+	if s == nil && !original.AddsToStream(stage) {
 		return nil
 	}
 	wanted, actual, err := q.states(chunk)
@@ -87,7 +138,7 @@ func (q *quantizer) observe(stage engine.Stage, chunk int, original, twin *engin
 		return err
 	}
 	target := original.Input(stage, wanted)
-	if !stage.AddsToStream() {
+	if !original.AddsToStream(stage) {
 		q.addWithDrift(s, target, twin.Input(stage, actual))
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/importance"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/job"
@@ -58,6 +59,7 @@ type Options struct {
 	// Folder keeps finished parts, so that a run that was stopped can go on.
 	Folder string
 	// Memory is the most bytes of activations to hold. The rest go to Folder, or are computed again.
+	// It also bounds the covariances of the experts that are rounded together.
 	Memory   int64
 	Progress job.Progress
 }
@@ -65,6 +67,9 @@ type Options struct {
 // Run is one model's quantization.
 type Run struct {
 	Options
+	// Reach has, after Quantize, the Counts of the tokens that each layer's experts saw.
+	Reach []importance.Entry
+
 	original, twin *engine.Model
 	journal        *journal
 	survey         survey // nil until needed
@@ -98,10 +103,13 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 		return nil, err
 	}
 	defer q.closeStreams()
-	q.steps = int64(layers * int(engine.Stages) * len(r.Chunks))
+	r.Reach = nil
+	for layer := range layers {
+		q.steps += int64(len(r.original.Stages(layer)) * len(r.Chunks))
+	}
 	for layer := range layers {
 		var names []string
-		for stage := range engine.Stages {
+		for _, stage := range r.original.Stages(layer) {
 			names = append(names, stage.Tensors(r.original.Source, layer)...)
 		}
 		err := q.part(fmt.Sprintf("block-%d", layer), names,
@@ -110,7 +118,7 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 			return nil, err
 		}
 	}
-	if !r.tied() {
+	if r.original.HeadName() == model.Output {
 		if err := q.part("head", []string{model.Output}, func() error { return q.head(ctx) }, nil); err != nil {
 			return nil, err
 		}
@@ -129,9 +137,10 @@ type quantizer struct {
 	wanted, actual *stream
 	// kept has the twin's inputs to a stage, for as many chunks as there is room, so
 	// that they need not be computed again once the stage is rounded.
-	kept        [][]float32
-	done, steps int64
-	resumed     bool
+	kept    [][]float32
+	done    float64
+	steps   int64
+	resumed bool
 }
 
 // part makes and saves the named tensors, or finds them saved and calls replay.

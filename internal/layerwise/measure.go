@@ -11,8 +11,9 @@ import (
 	"github.com/zenlm/zq/internal/simd"
 )
 
-// Measure estimates the mean KL divergence that each tensor adds at each of its
-// candidate types. It rounds some rows for the covariance of some chunks, and tries
+// Measure estimates the mean KL divergence that each tensor adds at each of its candidate
+// types, or for a model that embeds or ranks what it adds to the loss of engine.Backward.
+// It rounds some rows for the covariance of some chunks, and tries
 // them on others, whose gradients the survey has.
 func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (map[string][]float32, error) {
 	return r.journal.with(r.Shrink, r.Relative, r.Sink, candidates).floats("costs", func() (map[string][]float32, error) {
@@ -63,15 +64,28 @@ func (m *measurer) each(ctx context.Context, first, count int, visit func(index 
 
 func (m *measurer) block(ctx context.Context, layer int) error {
 	b, err := m.original.LoadBlock(layer)
-	for stage := engine.AttentionIn; stage < engine.Stages && err == nil; stage++ {
-		err = m.stage(ctx, b, stage, stage.Tensors(m.original.Source, layer))
+	if err != nil {
+		return err
 	}
-	return err
+	for _, stage := range b.Stages {
+		measure := m.stage
+		if stage.Grouped() {
+			measure = m.groupedStage
+		}
+		err := measure(ctx, b, stage, stage.Tensors(m.original.Source, layer))
+		if err == nil && b.Ends(stage) && !b.AddsToStream(stage) {
+			err = m.each(ctx, 0, m.fitted+m.tried, func(_ int, hidden []float32) { b.Complete(stage, hidden) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (m *measurer) stage(ctx context.Context, b *engine.Block, stage engine.Stage, names []string) error {
 	pass := func(hidden []float32) (x, weights []float32) {
-		if x = b.Input(stage, hidden); stage.AddsToStream() {
+		if x = b.Input(stage, hidden); b.AddsToStream(stage) {
 			b.AddOutput(stage, x, hidden)
 			weights = m.relativeWeights(hidden)
 		}
@@ -87,7 +101,7 @@ func (m *measurer) stage(ctx context.Context, b *engine.Block, stage engine.Stag
 	if err := m.finishStage(ctx, stage, s); err != nil {
 		return err
 	}
-	probes, err := m.probes(ctx, s)
+	probes, err := m.probes(ctx, s, m.chooseRows)
 	if err != nil {
 		return err
 	}
@@ -116,7 +130,7 @@ func (m *measurer) try(ctx context.Context, probes []*probe, input func(hidden [
 // ends measures the head, and an embedding that is not the head.
 func (m *measurer) ends(ctx context.Context) error {
 	if !m.tied() && m.candidates[model.Embedding] != nil {
-		p, err := m.newProbe(ctx, model.Embedding, nil)
+		p, err := m.newProbe(ctx, model.Embedding, nil, m.chooseRows)
 		if err != nil {
 			return err
 		}
@@ -124,6 +138,9 @@ func (m *measurer) ends(ctx context.Context) error {
 		if err := m.try(ctx, []*probe{p}, m.original.HeadInput); err != nil {
 			return err
 		}
+	}
+	if m.original.HeadName() == "" {
+		return nil
 	}
 	s := m.newStatistics([]string{m.original.HeadName()})
 	if err := m.each(ctx, 0, m.fitted, func(_ int, hidden []float32) { m.add(s, m.original.HeadInput(hidden), nil, nil) }); err != nil {
@@ -133,7 +150,7 @@ func (m *measurer) ends(ctx context.Context) error {
 		m.found.addLookups(s, float32(s.tokens)/spread)
 	}
 	m.finish(s, 0)
-	probes, err := m.probes(ctx, s)
+	probes, err := m.probes(ctx, s, m.chooseRows)
 	if err != nil {
 		return err
 	}

@@ -42,7 +42,7 @@ type candidate struct {
 type factors map[int]*gptq.Factor
 
 // probes returns one for each of the matrices of s that has candidates.
-func (m *measurer) probes(ctx context.Context, s *statistics) (probes []*probe, err error) {
+func (m *measurer) probes(ctx context.Context, s *statistics, choose rowChooser) (probes []*probe, err error) {
 	var types []gguf.Type
 	for _, name := range s.names {
 		types = append(types, m.candidates[name]...)
@@ -57,7 +57,7 @@ func (m *measurer) probes(ctx context.Context, s *statistics) (probes []*probe, 
 	}
 	for _, name := range s.names {
 		if m.candidates[name] != nil {
-			p, err := m.newProbe(ctx, name, f)
+			p, err := m.newProbe(ctx, name, f, choose)
 			if err != nil {
 				return nil, err
 			}
@@ -85,9 +85,9 @@ func sharedRuns(types []gguf.Type, size int) []int {
 }
 
 // newProbe rounds with feedback under f, or to nearest if f is nil.
-func (m *measurer) newProbe(ctx context.Context, name string, f factors) (*probe, error) {
+func (m *measurer) newProbe(ctx context.Context, name string, f factors, choose rowChooser) (*probe, error) {
 	t, p := m.original.Source.Tensor(name), &probe{name: name}
-	rows, err := m.chooseRows(p)
+	rows, err := choose(p)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +118,10 @@ func (m *measurer) newProbe(ctx context.Context, name string, f factors) (*probe
 	return p, nil
 }
 
-// chooseRows draws a probe's rows, each as often as it is likely to cost, and sets their weights.
+// rowChooser returns a probe's rows, and sets their weights.
+type rowChooser func(p *probe) ([]int, error)
+
+// chooseRows draws a probe's rows, each as often as it is likely to cost.
 func (m *measurer) chooseRows(p *probe) (rows []int, err error) {
 	if p.name == model.Embedding || p.name == model.Output { // the rows of real text matter most
 		for i := range probeRows {

@@ -14,29 +14,46 @@ import (
 // round gives the twin the named matrices: with feedback those that s, which may be
 // nil, covers, and the rest rounded to nearest.
 func (q *quantizer) round(ctx context.Context, names []string, s *statistics) error {
-	var factor *gptq.Factor
-	var runs []int // that factor is for
+	rounded := map[string][]byte{}
+	if s != nil {
+		if err := q.roundGroup(ctx, s, 0, rounded); err != nil {
+			return err
+		}
+	}
+	return q.replace(ctx, names, rounded)
+}
+
+// replace gives the twin the named tensors. Those that are not rounded yet go to nearest.
+func (q *quantizer) replace(ctx context.Context, names []string, rounded map[string][]byte) (err error) {
 	for _, name := range names {
-		t := transcode.Tensor{Source: q.original.Source.Tensor(name), Type: q.types[name]}
-		if s == nil || !slices.Contains(s.names, name) {
-			data, err := transcode.Bytes(ctx, t, q.original.Pool().Threads(), q.Progress)
-			if err != nil {
+		t, data := transcode.Tensor{Source: q.original.Source.Tensor(name), Type: q.types[name]}, rounded[name]
+		if data == nil {
+			if data, err = transcode.Bytes(ctx, t, q.original.Pool().Threads(), q.Progress); err != nil {
 				return err
 			}
-			q.twin.Source.Tensor(name).Replace(t.Type, data)
-			continue
 		}
-		var err error
-		if own := block.Lookup(t.Type).Runs(); !slices.Equal(runs, own) {
+		q.twin.Source.Tensor(name).Replace(t.Type, data)
+	}
+	return nil
+}
+
+// roundGroup appends to each of the tensors of s one of its matrices, rounded with feedback.
+func (q *quantizer) roundGroup(ctx context.Context, s *statistics, group int, rounded map[string][]byte) (err error) {
+	var factor *gptq.Factor
+	var runs []int // that factor is for
+	for _, name := range s.names {
+		if own := block.Lookup(q.types[name]).Runs(); !slices.Equal(runs, own) {
 			runs = own
 			factor, err = gptq.NewFactor(q.original.Pool(), s.covariance, s.damping, runs)
 		}
+		var data []byte
 		if err == nil {
-			err = q.roundWithFeedback(ctx, name, factor, s)
+			data, err = q.roundWithFeedback(ctx, name, group, factor, s)
 		}
 		if err != nil {
 			return fmt.Errorf("tensor %q: %w", name, err)
 		}
+		rounded[name] = append(rounded[name], data...)
 	}
 	return nil
 }
@@ -48,20 +65,17 @@ func (r *Run) aim(s *statistics) float32 {
 	return r.Aim
 }
 
-func (q *quantizer) roundWithFeedback(ctx context.Context, name string, factor *gptq.Factor, s *statistics) error {
+func (q *quantizer) roundWithFeedback(ctx context.Context, name string, group int, factor *gptq.Factor, s *statistics) ([]byte, error) {
 	t, typ := q.original.Source.Tensor(name), q.types[name]
+	rows := t.Shape[1]
 	result, err := factor.Round(ctx, q.original.Pool(), gptq.Problem{
-		Format: block.Lookup(typ), Rows: t.Rows(), Shortfall: s.shortfall, Drift: s.drift, Aim: q.aim(s),
-		Read: func(first, count int, dst []float32) error { return t.Floats(first, count, dst, nil) },
+		Format: block.Lookup(typ), Rows: rows, Shortfall: s.shortfall, Drift: s.drift, Aim: q.aim(s),
+		Read: func(first, count int, dst []float32) error { return t.Floats(group*rows+first, count, dst, nil) },
 	})
-	if err != nil {
-		return err
-	}
 	if result.Clipped {
 		transcode.WarnClipped(q.Progress, name, typ)
 	}
-	q.twin.Source.Tensor(name).Replace(typ, result.Data)
-	return nil
+	return result.Data, err
 }
 
 // embedding quantizes the embedding before any block, so that the blocks can mend

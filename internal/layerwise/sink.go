@@ -48,6 +48,9 @@ func (r *Run) finishStage(ctx context.Context, stage engine.Stage, s *statistics
 // sinkWeight returns the weight of a stage's mean first token.
 func (r *Run) sinkWeight(ctx context.Context, stage engine.Stage, s *statistics) (float64, error) {
 	var guess float64
+	if r.original.Spec.Encoder { // its first token takes in the whole text
+		return 0, nil
+	}
 	if r.Sink != Ordinary && (stage == engine.AttentionIn || stage == engine.FeedForwardOut) {
 		guess = s.sink.weight * float64(r.length)
 	}

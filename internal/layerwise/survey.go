@@ -31,6 +31,9 @@ const surveyChunks = 16
 // split returns the chunks to survey, and others to try roundings on, both spread over the text.
 func (r *Run) split() (surveyed, others [][]int32) {
 	count := min(surveyChunks, len(r.Chunks)/2)
+	if r.original.HeadName() == "" { // such a chunk is short, and has one label
+		count = min(2*surveyChunks, len(r.Chunks)/2)
+	}
 	if count == 0 {
 		return r.Chunks, r.Chunks
 	}
@@ -51,7 +54,7 @@ func (r *Run) surveyed(ctx context.Context) (survey, error) {
 }
 
 func (r *Run) backward(ctx context.Context) (survey, error) {
-	found, head := survey{}, r.newStatistics([]string{r.original.HeadName()})
+	found, head := survey{}, r.newStatistics([]string{model.Embedding})
 	all, _ := r.split()
 	done, steps := int64(0), int64(2*r.original.Spec.Layers*len(all))
 	// Nobody asks what follows the first few tokens of a prompt.

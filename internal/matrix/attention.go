@@ -11,15 +11,19 @@ type Span struct {
 	Position, Tokens int // the position is the first token's
 }
 
-// Attention asks for causal attention in one block of a model.
+// Attention asks for attention in one block of a model.
 type Attention struct {
-	// Queries and Out are [tokens][Heads][Group][width], with the spans' tokens in order.
+	// Queries and Out are [tokens][Heads][Group][width of a key or a value], with the spans' tokens in order.
 	Queries, Out []float32
 	Spans        []Span
 	// The block's heads are a run of each cache's. Group query heads share each one.
 	FirstHead, Heads, Group int
 	// Scale multiplies the scores.
 	Scale float32
+	// A token sees itself and those before it: no more than Window, unless that is 0.
+	// With Whole it sees the rest of its span too.
+	Window int
+	Whole  bool
 }
 
 // Attender computes attention on a pool, a segment of positions at a time, so its
@@ -104,7 +108,7 @@ func (a *Attender) split() bool {
 	for i := range a.teams {
 		t := &a.teams[i]
 		t.partialsAt = floats
-		for segment := range a.segmentsOf(t) {
+		for segment, end := a.segmentsOf(t); segment < end; segment++ {
 			a.segments, floats = append(a.segments, teamSegment{i, segment}), floats+t.partialFloats()
 		}
 	}
@@ -114,23 +118,37 @@ func (a *Attender) split() bool {
 	return len(a.segments) > len(a.teams)
 }
 
-// end returns the position after the last that a team's query sees.
-func (o *Attention) end(t *team, query int) int { return t.span.Position + (t.first+query)/o.Group + 1 }
+// sight returns the first position that a team's query sees, and the one after the last.
+func (o *Attention) sight(t *team, query int) (first, end int) {
+	if end = t.span.Position + (t.first+query)/o.Group + 1; o.Whole {
+		end = t.span.Position + t.span.Tokens
+	}
+	if o.Window > 0 {
+		first = max(0, end-o.Window)
+	}
+	return first, end
+}
 
-func (o *Attention) segmentsOf(t *team) int { return ceilDivide(o.end(t, t.count-1), segmentPositions) }
+// segmentsOf returns the range of segments that some query of a team sees.
+func (o *Attention) segmentsOf(t *team) (first, end int) {
+	first, _ = o.sight(t, 0)
+	_, end = o.sight(t, t.count-1)
+	return first / segmentPositions, ceilDivide(end, segmentPositions)
+}
 
 // vector returns the part of Queries or Out that belongs to a team's query.
-func (o *Attention) vector(all []float32, t *team, query int) []float32 {
-	token, member, width := t.token+(t.first+query)/o.Group, (t.first+query)%o.Group, t.span.Cache.width
-	return all[((token*o.Heads+t.head)*o.Group+member)*width:][:width]
+func (o *Attention) vector(all []float32, v vector, t *team, query int) []float32 {
+	token, member := t.token+(t.first+query)/o.Group, (t.first+query)%o.Group
+	return all[((token*o.Heads+t.head)*o.Group+member)*v.width:][:v.width]
 }
 
 func (t *team) partialFloats() int { return t.values.tokens * t.partialStride() }
 
-func (t *team) partialStride() int { return t.span.Cache.units*panel.Unit + partialTail }
+func (t *team) partialStride() int { return t.span.Cache.value.units*panel.Unit + partialTail }
 
 func (a *Attender) stored(t *team, segment int) partials {
-	return partials{a.partials[t.partialsAt+segment*t.partialFloats():][:t.partialFloats()], t.partialStride()}
+	first, _ := a.segmentsOf(t)
+	return partials{a.partials[t.partialsAt+(segment-first)*t.partialFloats():][:t.partialFloats()], t.partialStride()}
 }
 
 // attending is the round in which a task is all of a team's work.
@@ -141,8 +159,9 @@ func (a *attending) Task(worker, index int) {
 	w.sums = grow(w.sums, 2*t.partialFloats())
 	total, next := partials{w.sums[:t.partialFloats()], t.partialStride()}, partials{w.sums[t.partialFloats():], t.partialStride()}
 	w.takeQueries(&a.Attention, t)
-	w.attend(&a.Attention, t, 0, total)
-	for segment := 1; segment < a.segmentsOf(t); segment++ {
+	first, end := a.segmentsOf(t)
+	w.attend(&a.Attention, t, first, total)
+	for segment := first + 1; segment < end; segment++ {
 		w.attend(&a.Attention, t, segment, next)
 		total.merge(next, t.count, a.Scale)
 	}
@@ -163,8 +182,9 @@ func (a *segmenting) Task(worker, index int) {
 
 func (a *merging) Task(_, index int) {
 	t := &a.teams[index]
-	total := (*Attender)(a).stored(t, 0)
-	for segment := 1; segment < a.segmentsOf(t); segment++ {
+	first, end := a.segmentsOf(t)
+	total := (*Attender)(a).stored(t, first)
+	for segment := first + 1; segment < end; segment++ {
 		total.merge((*Attender)(a).stored(t, segment), t.count, a.Scale)
 	}
 	total.finish(&a.Attention, t)

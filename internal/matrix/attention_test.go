@@ -16,6 +16,7 @@ type attentionCase struct {
 	typ                     gguf.Type
 	positions, width, group int
 	queries, keys, values   []float32
+	window                  int
 }
 
 const testScale = 0.3
@@ -23,14 +24,14 @@ const testScale = 0.3
 func newAttentionCase(random *rand.Rand, typ gguf.Type, positions, width, group int) attentionCase {
 	return attentionCase{
 		typ, positions, width, group,
-		simdtest.Bell(random, positions*group*width), simdtest.Bell(random, positions*width), simdtest.Bell(random, positions*width),
+		simdtest.Bell(random, positions*group*width), simdtest.Bell(random, positions*width), simdtest.Bell(random, positions*width), 0,
 	}
 }
 
 // run returns the outputs from a position on, computed batch tokens at a time.
 func (c attentionCase) run(pool *parallel.Pool, from, batch int) []float32 {
 	var w CacheWriter
-	a, cache, out, stride := NewAttender(pool), NewCache(c.typ, 2, c.width), make([]float32, len(c.queries)), c.group*c.width
+	a, cache, out, stride := NewAttender(pool), NewCache(c.typ, 2, c.width, c.width), make([]float32, len(c.queries)), c.group*c.width
 	stored := 0
 	for first := from; first < c.positions; first += batch {
 		end := min(c.positions, first+batch)
@@ -38,7 +39,7 @@ func (c attentionCase) run(pool *parallel.Pool, from, batch int) []float32 {
 			w.Store(cache, 1, stored, c.keys[stored*c.width:], c.values[stored*c.width:])
 		}
 		spans := []Span{{cache, first, (end - first) / 2}, {cache, (first + end) / 2, (end - first + 1) / 2}}
-		a.Attend(Attention{Queries: c.queries[first*stride:], Out: out[first*stride:], Spans: spans, FirstHead: 1, Heads: 1, Group: c.group, Scale: testScale})
+		a.Attend(Attention{Queries: c.queries[first*stride:], Out: out[first*stride:], Spans: spans, FirstHead: 1, Heads: 1, Group: c.group, Scale: testScale, Window: c.window})
 	}
 	return out[from*stride:]
 }
@@ -47,6 +48,9 @@ func (c attentionCase) byDefinition(from int) (out []float64) {
 	for query := from * c.group; query < c.positions*c.group; query++ {
 		sum, total := make([]float64, c.width), 0.0
 		for p := range query/c.group + 1 {
+			if c.window > 0 && query/c.group-p >= c.window {
+				continue
+			}
 			var score float64
 			for d := range c.width {
 				score += float64(c.queries[query*c.width+d]) * float64(c.keys[p*c.width+d])
@@ -70,9 +74,13 @@ func TestAttentionMatchesItsDefinitionInAnyBatch(t *testing.T) {
 	simdtest.EachLevel(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 1))
 		for typ, tolerance := range map[gguf.Type]float64{gguf.F32: 1e-5, gguf.F16: 5e-3, gguf.Q8_0: 8e-2} {
-			// The last two end just past a segment, so a team's queries see different ones.
-			for _, shape := range [][4]int{{0, 70, 8, 1}, {0, 40, 80, 3}, {segmentPositions - 7, segmentPositions + 8, 64, 1}, {2*segmentPositions - 3, 2*segmentPositions + 4, 32, 2}} {
+			// Where an end or a window's start passes a segment's, a team's queries see different ones.
+			for _, shape := range [][5]int{
+				{0, 70, 8, 1}, {0, 40, 80, 3}, {segmentPositions - 7, segmentPositions + 8, 64, 1}, {2*segmentPositions - 3, 2*segmentPositions + 4, 32, 2},
+				{0, 40, 8, 2, 5}, {segmentPositions + 3, segmentPositions + 20, 32, 1, 10}, {2*segmentPositions + 35, 2*segmentPositions + 50, 32, 1, segmentPositions + 40},
+			} {
 				from, c := shape[0], newAttentionCase(random, typ, shape[1], shape[2], shape[3])
+				c.window = shape[4]
 				alone := c.run(one, from, 1)
 				for i, want := range c.byDefinition(from) {
 					if !(math.Abs(float64(alone[i])-want) <= tolerance) {

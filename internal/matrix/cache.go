@@ -23,20 +23,30 @@ var CacheTypes = []gguf.Type{gguf.F32, gguf.F16, gguf.Q8_0}
 // [block][unit]; and then the values, with a column for each, as [unit][block].
 type Cache struct {
 	keys, values *format
-	width, units int // of a key or a value; the units cover the width
+	key, value   vector
 	// A page has headBytes for each head, of which the first keyBytes are keys.
 	heads, keyBytes, headBytes int
 	pages                      [][]byte
 }
 
+// vector is the size of a key or a value. The units cover the width.
+type vector struct{ width, units int }
+
+func vectorOf(width int) vector { return vector{width, ceilDivide(width, panel.Unit)} }
+
+// unit returns the part of x that lies in one unit.
+func (v vector) unit(x []float32, unit int) []float32 {
+	return x[unit*panel.Unit : min(v.width, (unit+1)*panel.Unit)]
+}
+
 // NewCache returns an empty cache of one of CacheTypes.
-func NewCache(t gguf.Type, heads, width int) *Cache {
-	c := &Cache{keys: formats[t], values: formats[t], heads: heads, width: width, units: ceilDivide(width, panel.Unit)}
+func NewCache(t gguf.Type, heads, keyWidth, valueWidth int) *Cache {
+	c := &Cache{keys: formats[t], values: formats[t], heads: heads, key: vectorOf(keyWidth), value: vectorOf(valueWidth)}
 	if t == gguf.Q8_0 { // a value's blocks run across the rows of its panel
 		c.values = formats[gguf.I8]
 	}
-	c.keyBytes = pageBlocks * c.units * c.keys.blockBytes
-	c.headBytes = c.keyBytes + pageBlocks*c.units*c.values.blockBytes
+	c.keyBytes = pageBlocks * c.key.units * c.keys.blockBytes
+	c.headBytes = c.keyBytes + pageBlocks*c.value.units*c.values.blockBytes
 	return c
 }
 
@@ -64,10 +74,11 @@ func (w *CacheWriter) Store(c *Cache, head, position int, key, value []float32) 
 	page, block, lane := position/PagePositions, position%PagePositions/panel.Rows, position%panel.Rows
 	keys, values := c.keysOf(head, page), c.valuesOf(head, page)
 	columnBytes := c.values.blockBytes / panel.Unit
-	for unit := range c.units {
-		first, end := unit*panel.Unit, min(c.width, (unit+1)*panel.Unit)
-		copy(values[(unit*pageBlocks+block)*c.values.blockBytes+lane*columnBytes:][:columnBytes], w.encode(c.keys, value[first:end]))
-		c.keys.storeRow(keys[(block*c.units+unit)*c.keys.blockBytes:], lane, w.encode(c.keys, key[first:end]))
+	for unit := range c.value.units {
+		copy(values[(unit*pageBlocks+block)*c.values.blockBytes+lane*columnBytes:][:columnBytes], w.encode(c.keys, c.value.unit(value, unit)))
+	}
+	for unit := range c.key.units {
+		c.keys.storeRow(keys[(block*c.key.units+unit)*c.keys.blockBytes:], lane, w.encode(c.keys, c.key.unit(key, unit)))
 	}
 }
 

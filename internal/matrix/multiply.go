@@ -1,9 +1,9 @@
 package matrix
 
 import (
-	"github.com/zenlm/zq/internal/matrix/panel"
+	"cmp"
+
 	"github.com/zenlm/zq/internal/parallel"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 // Product asks for Out = input × Matrixᵀ, which is [tokens][Matrix.Rows]. The other
@@ -20,6 +20,19 @@ type Product struct {
 	FactorBias []float32
 	// Add adds the result to Out, in place of replacing it.
 	Add bool
+	// Stride, if not 0, is the distance between two tokens in Out.
+	Stride int
+}
+
+// Batch is a product with an input of its own, as an expert or a head has.
+type Batch struct {
+	Product
+	Tokens int
+	// The input is rows of X, which lie XStride apart: those that Picks lists, or if that
+	// is nil the first ones.
+	X       []float32
+	XStride int
+	Picks   []int32
 }
 
 // Normalizer changes a token's input on its way into a product.
@@ -36,28 +49,28 @@ type Multiplier struct {
 	tuning  bool
 
 	// The current call.
-	x                 []float32
 	normalizer        Normalizer
-	tokens, columns   int
-	products          []Product
-	inputs            []input // for each format among the matrices
+	feeds             []feed
+	pieces            []feedPiece
+	inputs            []input // for each feed, one for each format among its matrices
+	jobs              []job
 	taskPanels, ahead int
 }
 
-type workerBuffers struct {
-	row          []float32 // one token's input, normalized
-	wide         []byte    // one widened panel
-	band, factor []float32 // [tokens][bandRows]
+// feed is tokens that go into some products. Only its Batch's input is set.
+type feed struct {
+	Batch
+	columns              int
+	firstInput, endInput int
 }
 
-// A band of panels is multiplied into a thread's own buffer, and finished from there.
-// Float inputs are too large for a cache, so its panels share each reading of them,
-// over few enough columns that the band stays in the second cache.
-const (
-	bandPanels = 4
-	bandRows   = bandPanels * panel.Rows
-	bandBlocks = 1024 / panel.Unit
-)
+type feedPiece struct{ feed, token int }
+
+type job struct {
+	Product
+	tokens             int
+	input, factorInput int
+}
 
 // NewMultiplier returns a Multiplier that runs on pool.
 func NewMultiplier(pool *parallel.Pool) *Multiplier {
@@ -71,15 +84,48 @@ func (m *Multiplier) Multiply(x []float32, products ...Product) {
 
 // MultiplyNormalized is Multiply for x as it comes out of n, which may be nil.
 func (m *Multiplier) MultiplyNormalized(x []float32, n Normalizer, products ...Product) {
-	m.x, m.normalizer, m.columns = x, n, products[0].Matrix.Columns
-	m.tokens, m.products, m.inputs = len(x)/m.columns, append(m.products[:0], products...), m.inputs[:0]
-	panels, bytes := 0, 0
+	columns := products[0].Matrix.Columns
+	m.addFeed(Batch{Tokens: len(x) / columns, X: x, XStride: columns}, columns)
 	for _, p := range products {
-		m.planFor(p.Matrix)
-		m.planFor(p.Factor)
-		panels, bytes = panels+p.Matrix.panels(), bytes+p.Matrix.Bytes()
-		if p.Factor != nil {
-			bytes += p.Factor.Bytes()
+		m.addJob(p)
+	}
+	m.run(n)
+}
+
+// MultiplyBatches computes them all in one round. n may be nil.
+func (m *Multiplier) MultiplyBatches(n Normalizer, batches []Batch) {
+	for _, b := range batches {
+		if b.Tokens > 0 {
+			m.addFeed(b, b.Matrix.Columns)
+			m.addJob(b.Product)
+		}
+	}
+	m.run(n)
+}
+
+func (m *Multiplier) addFeed(b Batch, columns int) {
+	for token := 0; token < b.Tokens; token += taskTokens {
+		m.pieces = append(m.pieces, feedPiece{len(m.feeds), token})
+	}
+	m.feeds = append(m.feeds, feed{b, columns, len(m.inputs), len(m.inputs)})
+}
+
+// addJob adds a product of the last feed.
+func (m *Multiplier) addJob(p Product) {
+	f := &m.feeds[len(m.feeds)-1]
+	j := job{Product: p, tokens: f.Tokens, input: m.inputFor(f, p.Matrix)}
+	if j.Stride = cmp.Or(p.Stride, p.Matrix.Rows); p.Factor != nil {
+		j.factorInput = m.inputFor(f, p.Factor)
+	}
+	m.jobs = append(m.jobs, j)
+}
+
+func (m *Multiplier) run(n Normalizer) {
+	panels, bytes := 0, 0
+	for i := range m.jobs {
+		j := &m.jobs[i]
+		if panels, bytes = panels+j.Matrix.panels(), bytes+j.Matrix.Bytes(); j.Factor != nil {
+			bytes += j.Factor.Bytes()
 		}
 	}
 	// Long runs of panels stream best; several to a thread even out the finish.
@@ -88,40 +134,36 @@ func (m *Multiplier) MultiplyNormalized(x []float32, n Normalizer, products ...P
 	if panels >= 4*bandPanels*m.pool.Threads() {
 		m.taskPanels = ceilDivide(m.taskPanels, bandPanels) * bandPanels
 	}
-	if m.tokens > 0 {
-		m.pool.Do(ceilDivide(m.tokens, taskTokens), (*preparing)(m))
+	if len(m.pieces) > 0 {
+		m.normalizer = n
+		m.pool.Do(len(m.pieces), (*preparing)(m))
 		m.tuning = m.tuners.run(&m.inputs[0], bytes, func(ahead int) {
 			m.ahead = ahead
 			m.pool.Do(ceilDivide(panels, m.taskPanels), (*multiplying)(m))
 		})
 	}
-	m.x, m.normalizer = nil, nil
-	clear(m.products) // so that the matrices can be freed
+	clear(m.feeds) // so that the matrices can be freed
+	clear(m.jobs)
+	m.normalizer, m.feeds, m.pieces, m.inputs, m.jobs = nil, m.feeds[:0], m.pieces[:0], m.inputs[:0], m.jobs[:0]
 }
 
 // Tuning reports whether the last product was a trial of a way to run its kind.
 func (m *Multiplier) Tuning() bool { return m.tuning }
 
-// planFor adds an input for a matrix, which may be nil, unless there is one in its format.
-func (m *Multiplier) planFor(matrix *Matrix) {
-	if matrix == nil || m.inputFor(matrix) != nil {
-		return
+// inputFor returns the place of the last feed's input for a matrix, and adds it if need be.
+func (m *Multiplier) inputFor(f *feed, matrix *Matrix) int {
+	for i := f.firstInput; i < f.endInput; i++ {
+		if m.inputs[i].format == matrix.format {
+			return i
+		}
 	}
-	if count := len(m.inputs); count < cap(m.inputs) {
-		m.inputs = m.inputs[:count+1] // with its buffers
+	if f.endInput++; f.endInput <= cap(m.inputs) {
+		m.inputs = m.inputs[:f.endInput] // with its buffers
 	} else {
 		m.inputs = append(m.inputs, input{})
 	}
-	m.inputs[len(m.inputs)-1].plan(matrix, m.tokens)
-}
-
-func (m *Multiplier) inputFor(matrix *Matrix) *input {
-	for i := range m.inputs {
-		if m.inputs[i].format == matrix.format {
-			return &m.inputs[i]
-		}
-	}
-	return nil
+	m.inputs[f.endInput-1].plan(matrix, f.Tokens)
+	return f.endInput - 1
 }
 
 // preparing is the round that fills the inputs, taskTokens at a time.
@@ -130,103 +172,21 @@ type preparing Multiplier
 const taskTokens = 8
 
 func (m *preparing) Task(worker, index int) {
-	w := &m.workers[worker]
-	for token := index * taskTokens; token < min(m.tokens, (index+1)*taskTokens); token++ {
-		x := m.x[token*m.columns:][:m.columns]
+	w, piece := &m.workers[worker], m.pieces[index]
+	f := &m.feeds[piece.feed]
+	for token := piece.token; token < min(f.Tokens, piece.token+taskTokens); token++ {
+		row := token
+		if f.Picks != nil {
+			row = int(f.Picks[token])
+		}
+		x := f.X[row*f.XStride:][:f.columns]
 		if m.normalizer != nil {
-			w.row = grow(w.row, m.columns)
+			w.row = grow(w.row, f.columns)
 			m.normalizer.Normalize(w.row, x)
 			x = w.row
 		}
-		for i := range m.inputs {
+		for i := f.firstInput; i < f.endInput; i++ {
 			m.inputs[i].set(token, x)
 		}
-	}
-}
-
-// multiplying is the round that takes the products' panels, one product after another.
-type multiplying Multiplier
-
-func (m *multiplying) Task(worker, index int) {
-	first, end := index*m.taskPanels, (index+1)*m.taskPanels
-	for i := range m.products {
-		p := &m.products[i]
-		count := p.Matrix.panels()
-		for band := max(first, 0); band < min(end, count); band += bandPanels {
-			(*Multiplier)(m).band(&m.workers[worker], p, band, min(end, count, band+bandPanels))
-		}
-		first, end = first-count, end-count
-	}
-}
-
-// band computes and finishes the outputs of some panels.
-func (m *Multiplier) band(w *workerBuffers, p *Product, first, end int) {
-	w.band = w.multiply(w.band, p.Matrix, first, end, m.inputFor(p.Matrix), m.ahead)
-	if p.Factor != nil {
-		w.factor = w.multiply(w.factor, p.Factor, first, end, m.inputFor(p.Factor), m.ahead)
-	}
-	row := first * panel.Rows
-	rows := min(end*panel.Rows, p.Matrix.Rows) - row
-	for token := range m.tokens {
-		result := w.band[token*bandRows:][:rows]
-		if p.Bias != nil {
-			simd.Add(result, p.Bias[row:])
-		}
-		if p.Activation != nil {
-			p.Activation(result)
-		}
-		if p.Factor != nil {
-			factor := w.factor[token*bandRows:][:rows]
-			if p.FactorBias != nil {
-				simd.Add(factor, p.FactorBias[row:])
-			}
-			simd.Multiply(result, factor)
-		}
-		if out := p.Out[token*p.Matrix.Rows+row:][:rows]; p.Add {
-			simd.Add(out, result)
-		} else {
-			copy(out, result)
-		}
-	}
-}
-
-// multiply returns the product of a band, [tokens][bandRows], in out or a larger buffer.
-func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *input, ahead int) []float32 {
-	out = grow(out, in.padded*bandRows)
-	if m.format.codec != nil {
-		for index := first; index < end; index++ {
-			w.multiplyQuantized(out[(index-first)*panel.Rows:], m.panel(index), in, ahead)
-		}
-		return out
-	}
-	clear(out)
-	step := bandBlocks
-	if len(in.tiles) == 1 { // nothing is read twice
-		step = in.blocks
-	}
-	for block := 0; block < in.blocks; block += step {
-		for i := range in.tiles {
-			t := &in.tiles[i]
-			for index := first; index < end; index++ {
-				t.run(&m.panel(index)[block*m.format.blockBytes], &in.of(t, block)[0], min(step, in.blocks-block),
-					&out[t.first*bandRows+(index-first)*panel.Rows], bandRows, ahead)
-			}
-		}
-	}
-	return out
-}
-
-func (w *workerBuffers) multiplyQuantized(out []float32, packed []byte, in *input, ahead int) {
-	widened := false
-	for i := range in.tiles {
-		t, weights := &in.tiles[i], packed
-		if t.wide {
-			if !widened {
-				w.wide, widened = grow(w.wide, in.blocks*in.format.wideBytes), true
-				in.kernels.widen(&w.wide[0], &packed[0], in.blocks)
-			}
-			weights = w.wide
-		}
-		t.run(&weights[0], &in.of(t, 0)[0], in.blocks, &out[t.first*bandRows], bandRows, ahead)
 	}
 }

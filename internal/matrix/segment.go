@@ -38,6 +38,11 @@ func (p partials) merge(next partials, count int, scale float32) {
 		if *nextWeight == 0 { // the query sees none of it
 			continue
 		}
+		if *weight == 0 { // or nothing before it
+			*largest, *weight = *nextLargest, *nextWeight
+			copy(sum, nextSum)
+			continue
+		}
 		factor := float32(math.Exp(-math.Abs(float64((*nextLargest - *largest) * scale))))
 		if *nextLargest > *largest {
 			simd.Affine(sum, sum, 0, factor)
@@ -53,7 +58,7 @@ func (p partials) merge(next partials, count int, scale float32) {
 func (p partials) finish(o *Attention, t *team) {
 	for query := range t.count {
 		sum, _, weight := p.of(query)
-		simd.Affine(o.vector(o.Out, t, query), sum, 0, 1 / *weight)
+		simd.Affine(o.vector(o.Out, t.span.Cache.value, t, query), sum, 0, 1 / *weight)
 	}
 }
 
@@ -67,17 +72,17 @@ type segmenter struct {
 
 func (w *segmenter) takeQueries(o *Attention, t *team) {
 	c, stride := t.span.Cache, t.keys.tokens*t.span.Cache.keys.inputBytes
-	w.queries, w.padded = grow(w.queries, c.units*stride), grow(w.padded, c.units*panel.Unit)
+	w.queries, w.padded = grow(w.queries, c.key.units*stride), grow(w.padded, c.key.units*panel.Unit)
 	if t.count < t.keys.tokens {
 		clear(w.queries)
 	}
 	for query := range t.count {
-		x := o.vector(o.Queries, t, query)
+		x := o.vector(o.Queries, c.key, t, query)
 		if len(x) < len(w.padded) {
 			clear(w.padded[copy(w.padded, x):])
 			x = w.padded
 		}
-		c.keys.prepare(w.queries[query*c.keys.inputBytes:], x, c.units, stride)
+		c.keys.prepare(w.queries[query*c.keys.inputBytes:], x, c.key.units, stride)
 	}
 }
 
@@ -85,7 +90,8 @@ func (w *segmenter) takeQueries(o *Attention, t *team) {
 // the memory of the next, since pages lie anywhere.
 func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) {
 	c, head, firstPage := t.span.Cache, o.FirstHead+t.head, segment*segmentPages
-	positions := o.end(t, t.count-1) - segment*segmentPositions
+	_, end := o.sight(t, t.count-1)
+	positions := end - segment*segmentPositions
 	blocks, tileFloats := ceilDivide(min(positions, segmentPositions), panel.Rows), t.keys.tokens*panel.Rows
 	pages := ceilDivide(blocks, pageBlocks)
 	w.scores = grow(w.scores, segmentPages*pageBlocks*tileFloats)[:blocks*tileFloats]
@@ -98,13 +104,14 @@ func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) 
 			next = c.keysOf(head, firstPage+page+1)
 		}
 		for block := page * pageBlocks; block < min(blocks, (page+1)*pageBlocks); block++ {
-			t.keys.run(&keys[block%pageBlocks*c.units*c.keys.blockBytes], &w.queries[0], c.units, &w.scores[block*tileFloats], panel.Rows, distance(keys, next))
+			t.keys.run(&keys[block%pageBlocks*c.key.units*c.keys.blockBytes], &w.queries[0], c.key.units, &w.scores[block*tileFloats], panel.Rows, distance(keys, next))
 		}
 	}
 	for query := range t.count {
 		_, largest, weight := result.of(query)
 		scores := simd.Runs{Data: w.scores[query*panel.Rows:], Count: blocks, Stride: tileFloats}
-		*largest, *weight = weigh(scores, o.end(t, query)-segment*segmentPositions, o.Scale)
+		first, end := o.sight(t, query)
+		*largest, *weight = weigh(scores, first-segment*segmentPositions, end-segment*segmentPositions, o.Scale)
 	}
 	for page := range pages {
 		values, next := c.valuesOf(head, firstPage+page), c.keysOf(min(head+1, c.heads-1), 0)
@@ -113,20 +120,25 @@ func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) 
 		} else if positions > segmentPositions {
 			next = c.keysOf(head, firstPage+segmentPages)
 		}
-		for unit := range c.units {
+		for unit := range c.value.units {
 			t.values.run(&values[unit*pageBlocks*c.values.blockBytes], &view[byte](w.scores[page*pageBlocks*tileFloats:])[0],
 				min(pageBlocks, blocks-page*pageBlocks), &result.data[unit*panel.Unit], result.stride, distance(values, next))
 		}
 	}
 }
 
-// weigh turns the first seen scores into weights, and the rest into exactly 0, which
+// weigh turns the scores from first to end into weights, and the rest into exactly 0, which
 // changes no bit of a sum. It returns the largest score and the sum of the weights.
-func weigh(scores simd.Runs, seen int, scale float32) (largest, weight float32) {
-	for later := max(seen, 0); later < scores.Count*panel.Rows; later++ {
-		scores.Data[later/panel.Rows*scores.Stride+later%panel.Rows] = float32(math.Inf(-1))
+func weigh(scores simd.Runs, first, end int, scale float32) (largest, weight float32) {
+	count := scores.Count * panel.Rows
+	hide := func(from, to int) {
+		for i := max(from, 0); i < min(to, count); i++ {
+			scores.Data[i/panel.Rows*scores.Stride+i%panel.Rows] = float32(math.Inf(-1))
+		}
 	}
-	if seen > 0 {
+	hide(0, first)
+	hide(end, count)
+	if end > 0 && first < count {
 		largest = scores.Maximum()
 	}
 	return largest, scores.Exponentiate(-largest, scale)

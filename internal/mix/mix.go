@@ -24,6 +24,8 @@ type Mix struct {
 
 	rules []rule
 	alone bool // sharedRules do not hold
+	// others, if not 0, is the type of all but routed experts, which a measured mix keeps too.
+	others gguf.Type
 }
 
 // mixes is ordered as Names lists it. Of the rules that apply to a tensor, the
@@ -88,7 +90,16 @@ var mixes = append([]Mix{
 		give(down, gguf.Q6_K, favoured),
 	}},
 	{Name: "Q6_K", FileType: 18, Base: gguf.Q6_K},
-}, iqMixes...)
+}, append(iqMixes, expertsMix)...)
+
+// expertsMix is zq's own. It spends the loss where most of the bytes are.
+var expertsMix = Mix{
+	Name: "MOE_IQ2", FileType: 19, Base: gguf.IQ2_XXS, NeedsImportance: true, alone: true, others: gguf.Q8_0,
+	rules: []rule{give(down, gguf.Q2_K)},
+}
+
+// Keeps reports whether the mix fixes a tensor's type, whatever is measured.
+func (m Mix) Keeps(name string) bool { return m.others != 0 && !strings.Contains(name, "_exps.") }
 
 var eightExpertsOutput = give(attentionOutput, gguf.Q5_K, notFalcon, eightExperts)
 

@@ -48,6 +48,9 @@ func (m Mix) Plan(meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options) ([]
 	if err != nil {
 		return nil, err
 	}
+	if m.others != 0 && model.experts < 2 {
+		return nil, fmt.Errorf("%s is for a mixture of experts, and this model has none: choose another type, such as IQ2_M", m.Name)
+	}
 	model.importance = o.Importance
 	choices := make([]Choice, len(tensors))
 	for i, p := range model.places(tensors) {
@@ -60,7 +63,7 @@ func (m Mix) Plan(meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options) ([]
 		if n := slices.IndexFunc(o.Overrides, func(o Override) bool { return o.Pattern.MatchString(t.Name) }); n >= 0 {
 			wanted = o.Overrides[n].Type
 		} else if !o.Pure && m.Base.BlockSize() > 1 {
-			wanted = m.choose(p)
+			wanted = m.choose(p, t.Name)
 		}
 		choices[i] = Choice{Type: Fit(wanted, t.Columns()), Wanted: wanted, Quantized: true}
 	}

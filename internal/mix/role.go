@@ -21,6 +21,7 @@ const (
 	gate
 	up
 	down
+	pooler // between a ranker's last state and its classifier
 )
 
 // roleParts maps a part of a name to a role. Parts match anywhere, so that
@@ -46,6 +47,8 @@ func roleOf(name string, tied bool) role {
 	switch name {
 	case outputName:
 		return head
+	case "cls.weight":
+		return pooler
 	case "token_embd.weight", "per_layer_token_embd.weight":
 		if tied {
 			return head
@@ -63,7 +66,7 @@ func roleOf(name string, tied bool) role {
 // keptNames and keptParts name the matrices that are copied as they are: small
 // ones that steer a whole layer, and ones that no matrix product reads.
 var (
-	keptNames = []string{"position_embd.weight", "token_types.weight"}
+	keptNames = []string{"position_embd.weight", "token_types.weight", "cls.output.weight"}
 	keptParts = []string{
 		"_norm.weight", "ffn_gate_inp.weight", "attn_rel_b.weight",
 		// Gemma 3n

@@ -31,7 +31,13 @@ type place struct {
 type condition func(place) bool
 
 // choose runs the rules over a tensor, starting from the mix's base.
-func (m Mix) choose(p place) gguf.Type {
+func (m Mix) choose(p place, name string) gguf.Type {
+	switch {
+	case m.Keeps(name):
+		return m.others
+	case p.role == pooler: // it is small, and nothing after it could make up for its error
+		return gguf.Q8_0
+	}
 	p.chosen = m.Base
 	lists := [][]rule{m.rules, sharedRules}
 	if m.alone {

@@ -72,6 +72,27 @@ func (c *config) positive(key string, fallback float64) float64 {
 	return value
 }
 
+// positives returns a list of so many positive numbers.
+func (c *config) positives(key string, count int) (values []float32) {
+	for _, item := range lookup[[]any](c, key, nil, "a list") {
+		if number, _ := item.(float64); isPositive(number) {
+			values = append(values, float32(number))
+		}
+	}
+	if items, _ := c.values[key].([]any); len(values) != count || len(items) != count {
+		c.reject(key, fmt.Sprintf("a list of %d numbers above 0", count))
+	}
+	return values
+}
+
+// count is size for a key that may be 0.
+func (c *config) count(key string, fallback int) int {
+	if c.number(key, 1) == 0 {
+		return 0
+	}
+	return c.size(key, fallback)
+}
+
 func isPositive(value float64) bool {
 	return value >= math.SmallestNonzeroFloat32 && value <= math.MaxFloat32
 }

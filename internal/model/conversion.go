@@ -1,7 +1,6 @@
 package model
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +17,9 @@ type Conversion struct {
 	Warnings []string
 
 	architecture *architecture
-	ropeFactors  []float32
+	factors      map[string][]float32 // of the rope, by tensor
+	// queryScale, if not 0, goes into the norms of queries.
+	queryScale float32
 }
 
 // FromConfig reads a decoded config.json. The error wraps ErrUnsupported for a
@@ -26,25 +27,34 @@ type Conversion struct {
 func FromConfig(values map[string]any) (*Conversion, error) {
 	var err error
 	c := &config{values: values, err: &err}
+	if text := c.object("text_config"); len(text.values) > 0 || c.text("model_type", "") == "gemma3" {
+		c = textPart(c, text)
+	}
 	a, f := findFamily(c)
 	if err != nil {
 		return nil, err
-	}
-	// MLX writes the second key.
-	for _, key := range []string{"quantization_config", "quantization"} {
-		if q, _ := values[key].(map[string]any); len(q) > 0 {
-			method, _ := q["quant_method"].(string)
-			return nil, fmt.Errorf("a quantized checkpoint (%s %.60q) is %w: start from the model's F32, F16 or BF16 weights", key, cmp.Or(method, "unnamed"), ErrUnsupported)
-		}
 	}
 	v := &Conversion{Spec: a.newSpec(), architecture: a}
 	if f.read(c, v); err != nil {
 		return nil, err
 	}
-	if err := v.Spec.check(); err != nil {
+	if err := v.Spec.check(a); err != nil {
 		return nil, err
 	}
 	return v, nil
+}
+
+// textPart returns the config of the language model within one that also sees or hears.
+func textPart(whole, text *config) *config {
+	values := map[string]any{"model_type": whole.values["model_type"]}
+	if whole.text("model_type", "") == "gemma3" {
+		values["model_type"] = "gemma3_text"
+	}
+	maps.Copy(values, text.values)
+	if whole.has("tie_word_embeddings") && !text.has("tie_word_embeddings") {
+		values["tie_word_embeddings"] = whole.values["tie_word_embeddings"]
+	}
+	return &config{values: values, path: text.path, err: text.err}
 }
 
 // findFamily goes by model_type, as transformers does, and without a known one
@@ -85,85 +95,4 @@ func (v *Conversion) ignoreWindow(window int) {
 		v.warnf("the model attends to a sliding window of %d tokens, which llama.cpp and zq ignore for %s: results match the original's only up to %d tokens of its context of %d",
 			window, v.Spec.Architecture, window, v.Spec.Context)
 	}
-}
-
-// Match pairs the model's tensors, in the order to write them, with those of a
-// checkpoint, whose shapes are in PyTorch's order. Every stored tensor must be
-// used or be a known buffer. A tied model's stored head is among the results:
-// only its values can tell whether it is needed.
-func (v *Conversion) Match(stored map[string][]int) ([]Slot, error) {
-	a := v.architecture
-	unused := map[string]string{} // from the name without its prefix to the stored name
-	for _, name := range slices.Sorted(maps.Keys(stored)) {
-		if slices.ContainsFunc(a.buffers, func(end string) bool { return strings.HasSuffix(name, end) }) {
-			continue
-		}
-		short := strings.TrimPrefix(name, a.prefix)
-		if other, twice := unused[short]; twice {
-			return nil, fmt.Errorf("tensors %.120q and %.120q are the same weight: remove one", other, name)
-		}
-		unused[short] = name
-	}
-	wanted := a.slots(&v.Spec)
-	var slots, absent []Slot
-	if v.ropeFactors != nil {
-		slots = append(slots, Slot{Name: RopeFactors, Shape: []int{len(v.ropeFactors)}, Float32: true, Values: v.ropeFactors})
-	}
-	for _, slot := range wanted {
-		short := strings.TrimPrefix(slot.Source, a.prefix)
-		if slot.Name == Embedding && v.Tied && unused[short] == "" {
-			// Saving a tied pair once may keep either name.
-			short = wanted[slices.IndexFunc(wanted, isOutput)].Source
-		}
-		name, present := unused[short]
-		if !present {
-			absent = append(absent, slot)
-			continue
-		}
-		delete(unused, short)
-		shape := slices.Clone(slot.Shape)
-		if !slot.Transposed {
-			slices.Reverse(shape)
-		}
-		if !slices.Equal(stored[name], shape) {
-			return nil, fmt.Errorf("tensor %q has shape %v, but config.json calls for %v: use the config that was saved with these weights", name, stored[name], shape)
-		}
-		slot.Source = name
-		slots = append(slots, slot)
-	}
-	if len(unused) > 0 {
-		names := slices.Sorted(maps.Values(unused))
-		return nil, fmt.Errorf("tensor %.120q%s is %w: a %s model of %d layers has no place for it, and leaving it out could change the results",
-			names[0], andMore(len(names)-1), ErrUnsupported, a.name, v.Spec.Layers)
-	}
-	if err := v.checkAbsent(absent, slots); err != nil {
-		return nil, err
-	}
-	return slots, nil
-}
-
-func isOutput(slot Slot) bool { return slot.Name == Output }
-
-// checkAbsent allows an optional tensor to be absent only from all layers at once.
-func (v *Conversion) checkAbsent(absent, present []Slot) error {
-	role := func(slot Slot) string { return strings.TrimLeft(strings.TrimPrefix(slot.Name, "blk."), "0123456789") }
-	roles := map[string]bool{}
-	for _, slot := range present {
-		roles[role(slot)] = true
-	}
-	missing := slices.DeleteFunc(slices.Clone(absent), func(slot Slot) bool { return slot.optional && !roles[role(slot)] })
-	if len(missing) > 0 {
-		return fmt.Errorf("tensor %q%s is missing: download or save the whole model again", missing[0].Source, andMore(len(missing)-1))
-	}
-	if i := slices.IndexFunc(absent, isOutput); i >= 0 && !v.Tied {
-		return fmt.Errorf("tensor %q is missing, and the embeddings are not tied: save the model with its head, or set tie_word_embeddings in config.json if they are", absent[i].Source)
-	}
-	return nil
-}
-
-func andMore(count int) string {
-	if count == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" (with %d more)", count)
 }

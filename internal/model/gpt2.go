@@ -3,14 +3,10 @@ package model
 import "fmt"
 
 var gpt2 = architecture{
-	name:       "gpt2",
-	families:   []family{{"gpt2", []string{"GPT2LMHeadModel", "GPT2Model"}, readGPT2}},
-	layerNorm:  true,
-	activation: GELU,
-	rope:       RopeNone,
-	prefix:     "transformer.",
-	buffers:    []string{".attn.bias", ".attn.masked_bias"},
-	tensors:    gpt2Tensors,
+	name:     "gpt2",
+	families: []family{{"gpt2", []string{"GPT2LMHeadModel", "GPT2Model"}, readGPT2}},
+	fixed:    Spec{LayerNorm: true, Activation: GELU},
+	tensors:  gpt2Tensors,
 }
 
 func readGPT2(c *config, v *Conversion) {
@@ -36,12 +32,13 @@ func readGPT2(c *config, v *Conversion) {
 
 func gpt2Tensors(s *Spec, l *layout) {
 	conv1D := func(name, source string, inputs, outputs int) {
-		l.module(Slot{Name: name, Source: source, Shape: []int{inputs, outputs}, Transposed: true}, always)
+		l.linear(name, source, inputs, outputs, always)
+		l.slots[len(l.slots)-2].Forms = []Form{{Name: source + ".weight", Shape: []int{inputs, outputs}, Transposed: true}}
 	}
 	l.linear("token_embd", "transformer.wte", s.Width, s.Vocabulary, never)
-	l.module(Slot{Name: "position_embd", Source: "transformer.wpe", Shape: []int{s.Width, s.Context}, Float32: true}, never)
+	l.module(Slot{Name: "position_embd", Shape: []int{s.Width, s.Context}, Float32: true}, never, "transformer.wpe")
 	for i := range s.Layers {
-		to, from := fmt.Sprintf("blk.%d.", i), fmt.Sprintf("transformer.h.%d.", i)
+		to, from := blockNames(i, "transformer.h")
 		l.norm(to+"attn_norm", from+"ln_1", s.Width, always)
 		conv1D(to+"attn_qkv", from+"attn.c_attn", s.Width, (s.Heads+2*s.KVHeads)*s.HeadWidth)
 		conv1D(to+"attn_output", from+"attn.c_proj", s.Heads*s.HeadWidth, s.Width)

@@ -3,7 +3,6 @@ package model
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 
 	"github.com/zenlm/zq/gguf"
 )
@@ -16,6 +15,9 @@ const (
 	keyFeedForward     = "feed_forward_length"
 	keyVocabulary      = "vocab_size"
 	keyExperts         = "expert_count"
+	keyPooling         = "pooling_type"
+	keyLabels          = "classifier.output_labels"
+	keyWindow          = "attention.sliding_window"
 	keyHeads           = "attention.head_count"
 	keyKVHeads         = "attention.head_count_kv"
 	keyKeyWidth        = "attention.key_length"
@@ -53,12 +55,26 @@ func (s *Spec) WriteKeys(meta *gguf.Metadata) {
 	set(keyHeads, uint32(s.Heads))
 	set(keyKVHeads, uint32(s.KVHeads))
 	set(keyKeyWidth, uint32(s.HeadWidth))
-	set(keyValueWidth, uint32(s.HeadWidth))
+	set(keyValueWidth, uint32(s.ValueWidth()))
 	set(s.epsilonKey(), s.Epsilon)
-	r := s.Rope
-	if r.Kind == RopeNone {
-		return
+	if s.Encoder {
+		set(keyCausal, false)
 	}
+	if s.Pooling != NoPooling {
+		set(keyPooling, uint32(s.Pooling))
+	}
+	if s.Labels != nil {
+		set(keyLabels, s.Labels)
+	}
+	if s.Rope.Kind != RopeNone {
+		s.Rope.writeKeys(set)
+	}
+	if a, _ := findArchitecture(s.Architecture); a != nil && a.keys != nil {
+		a.keys(s, keyWriter{meta, s.Architecture + "."})
+	}
+}
+
+func (r Rope) writeKeys(set func(key string, value any)) {
 	set(keyRopeWidth, uint32(r.Width))
 	set(keyRopeBase, r.Base)
 	if y := r.YaRN; y != nil {
@@ -81,14 +97,21 @@ func (s *Spec) WriteKeys(meta *gguf.Metadata) {
 	}
 }
 
-// readKeys is the inverse of WriteKeys, with llama.cpp's defaults.
-func (s *Spec) readKeys(meta *gguf.Metadata) error {
-	k := &keyReader{meta: meta, prefix: s.Architecture + "."}
-	if experts, _ := meta.Int(k.prefix + keyExperts); experts > 0 {
-		return fmt.Errorf("running a model with %d experts is %w", experts, ErrUnsupported)
+// PoolingOf returns a model's Pooling, without checking the rest.
+func PoolingOf(meta *gguf.Metadata) Pooling {
+	name, _ := meta.String("general.architecture")
+	pooling, _ := meta.Int(name + "." + keyPooling)
+	if a, _ := findArchitecture(name); a != nil && pooling == 0 {
+		return a.fixed.Pooling
 	}
-	if causal, ok := meta.Bool(k.prefix + keyCausal); ok && !causal {
-		return fmt.Errorf("attention that is not causal is %w", ErrUnsupported)
+	return Pooling(pooling)
+}
+
+// readKeys is the inverse of WriteKeys, with llama.cpp's defaults.
+func (s *Spec) readKeys(a *architecture, meta *gguf.Metadata) error {
+	k := &keyReader{meta: meta, prefix: s.Architecture + "."}
+	if causal, ok := meta.Bool(k.prefix + keyCausal); ok && causal == s.Encoder {
+		return fmt.Errorf("%s%s = %t is %w", k.prefix, keyCausal, causal, ErrUnsupported)
 	}
 	s.Layers = k.size(keyLayers, 0)
 	s.Context = k.size(keyContext, 0)
@@ -97,15 +120,27 @@ func (s *Spec) readKeys(meta *gguf.Metadata) error {
 	s.Heads = k.size(keyHeads, 0)
 	s.KVHeads = k.size(keyKVHeads, s.Heads)
 	s.HeadWidth = k.size(keyKeyWidth, s.Width/s.Heads)
-	if width := k.size(keyValueWidth, s.Width/s.Heads); width != s.HeadWidth {
-		k.fail(fmt.Errorf("keys of width %d with values of width %d are %w", s.HeadWidth, width, ErrUnsupported))
-	}
 	if s.Epsilon = k.number(s.epsilonKey()); s.Epsilon == 0 {
 		k.fail(fmt.Errorf("key %s%s is missing or 0: convert the model again", k.prefix, s.epsilonKey()))
 	}
 	if s.Rope.Kind != RopeNone {
 		s.readRopeKeys(k)
 	}
+	if a.keys != nil {
+		a.keys(s, k)
+	}
+	if width := k.size(keyValueWidth, s.Width/s.Heads); width != s.ValueWidth() {
+		k.fail(fmt.Errorf("keys of width %d with values of width %d are %w", s.HeadWidth, width, ErrUnsupported))
+	}
+	if experts, _ := meta.Int(k.prefix + keyExperts); experts != s.Experts.Count {
+		k.fail(fmt.Errorf("running a %s model with %d experts is %w", s.Architecture, experts, ErrUnsupported))
+	}
+	pooling := 0
+	if k.count(keyPooling, &pooling, 0); pooling > int(Rank) {
+		k.fail(fmt.Errorf("%s%s %d is %w", k.prefix, keyPooling, pooling, ErrUnsupported))
+	}
+	s.Pooling = cmp.Or(Pooling(pooling), s.Pooling)
+	s.Labels, _ = meta.Strings(k.prefix + keyLabels)
 	return k.err
 }
 
@@ -134,44 +169,4 @@ func (s *Spec) readRopeKeys(k *keyReader) {
 	default:
 		k.fail(fmt.Errorf("rope scaling %.60q is %w: zq knows none, linear and yarn", kind, ErrUnsupported))
 	}
-}
-
-// keyReader keeps the first error, and returns harmless values after it.
-type keyReader struct {
-	meta   *gguf.Metadata
-	prefix string
-	err    error
-}
-
-func (k *keyReader) fail(err error) { k.err = cmp.Or(k.err, err) }
-
-// size returns a whole number above 0. The key is required if fallback is 0.
-func (k *keyReader) size(key string, fallback int) int {
-	key = k.prefix + key
-	value, present := k.meta.Get(key)
-	size, _ := k.meta.Int(key)
-	switch {
-	case size >= 1 && size <= maxSize:
-		return size
-	case !present && fallback > 0:
-		return fallback
-	case !present:
-		k.fail(fmt.Errorf("key %s is missing: convert the model again", key))
-	case reflect.ValueOf(value).Kind() == reflect.Slice:
-		k.fail(fmt.Errorf("key %s has a value for each layer, which is %w", key, ErrUnsupported))
-	default:
-		k.fail(fmt.Errorf("key %s is %.60q, but must be a whole number from 1 to %d", key, fmt.Sprint(value), maxSize))
-	}
-	return 1
-}
-
-// number returns a finite number that is not negative, and 0 for an absent key.
-func (k *keyReader) number(key string) float32 {
-	key = k.prefix + key
-	number, ok := k.meta.Float(key)
-	if value, present := k.meta.Get(key); present && (!ok || number != 0 && !isPositive(number)) {
-		k.fail(fmt.Errorf("key %s is %.60q, but must be a finite number above 0", key, fmt.Sprint(value)))
-		return 0
-	}
-	return float32(number)
 }

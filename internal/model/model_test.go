@@ -49,17 +49,21 @@ func asGGUF(v *Conversion) (*gguf.Metadata, []gguf.TensorInfo) {
 func TestDefaultsAreThoseOfTransformers(t *testing.T) {
 	// Layers, width, heads, key-value heads, head width, feed-forward, vocabulary, context.
 	for fields, want := range map[string][8]int{
-		`"model_type": "llama"`:                                     {32, 4096, 32, 32, 128, 11008, 32000, 2048},
-		`"model_type": "mistral"`:                                   {32, 4096, 32, 8, 128, 14336, 32000, 131072},
-		`"model_type": "mistral", "num_key_value_heads": null`:      {32, 4096, 32, 32, 128, 14336, 32000, 131072},
-		`"model_type": null, "architectures": ["Qwen2ForCausalLM"]`: {32, 4096, 32, 32, 128, 22016, 151936, 32768},
-		`"model_type": "qwen3", "hidden_size": 1024.0`:              {32, 1024, 32, 32, 128, 22016, 151936, 32768},
-		`"model_type": "gpt2", "n_inner": null`:                     {12, 768, 12, 12, 64, 3072, 50257, 1024},
+		`"model_type": "llama"`:                                        {32, 4096, 32, 32, 128, 11008, 32000, 2048},
+		`"model_type": "mistral"`:                                      {32, 4096, 32, 8, 128, 14336, 32000, 131072},
+		`"model_type": "mistral", "num_key_value_heads": null`:         {32, 4096, 32, 32, 128, 14336, 32000, 131072},
+		`"model_type": null, "architectures": ["Qwen2ForCausalLM"]`:    {32, 4096, 32, 32, 128, 22016, 151936, 32768},
+		`"model_type": "qwen3", "hidden_size": 1024.0`:                 {32, 1024, 32, 32, 128, 22016, 151936, 32768},
+		`"model_type": "gpt2", "n_inner": null`:                        {12, 768, 12, 12, 64, 3072, 50257, 1024},
+		`"model_type": "qwen3_moe", "norm_topk_prob": true`:            {24, 2048, 32, 4, 64, 6144, 151936, 32768},
+		`"model_type": "phi3"`:                                         {32, 3072, 32, 32, 96, 8192, 32064, 4096},
+		`"model_type": "deepseek_v3"`:                                  {61, 7168, 128, 1, 576, 18432, 129280, 4096},
+		`"model_type": "gemma3", "text_config": {"hidden_size": 2560}`: {26, 2560, 8, 4, 256, 9216, 262208, 131072},
 	} {
 		v := accepted(t, fields)
 		s := v.Spec
 		got := [8]int{s.Layers, s.Width, s.Heads, s.KVHeads, s.HeadWidth, s.FeedForward, s.Vocabulary, s.Context}
-		if got != want || v.Tied != (s.Architecture == "gpt2") {
+		if got != want || v.Tied != (s.Architecture == "gpt2" || s.Architecture == "gemma3") {
 			t.Errorf("%s gives %v, tied %t; want %v", fields, got, v.Tied, want)
 		}
 	}
@@ -72,8 +76,13 @@ func TestRefusesConfigs(t *testing.T) {
 	}{
 		{`"model_type": "mamba"`, `"mamba"`, true},
 		{`"architectures": ["LlamaForSequenceClassification"]`, "LlamaForSequenceClassification", true},
-		{`"quantization_config": {"quant_method": "awq"}`, "awq", true},
-		{`"quantization": {"bits": 4}`, "quantized", true},
+		{`"model_type": "qwen3_moe"`, "norm_topk_prob", true},
+		{`"model_type": "gemma3_text", "final_logit_softcapping": 30`, "softcapping", true},
+		{`"model_type": "gemma3_text", "layer_types": ["full_attention", "sliding_attention"]`, "period", true},
+		{`"model_type": "deepseek_v3", "rope_scaling": {"type": "yarn", "factor": 4}`, "mscale", true},
+		{`"model_type": "deepseek_v3", "topk_group": 9`, "groups", false},
+		{`"model_type": "mixtral", "num_experts_per_tok": 9`, "9 of 8", false},
+		{`"model_type": "phi3", "rope_scaling": {"type": "su", "long_factor": [1]}`, "48 numbers", false},
 		{`"hidden_act": "gelu"`, "hidden_act", true},
 		{`"partial_rotary_factor": 0.5`, "partial_rotary_factor", true},
 		{`"rope_parameters": {"rope_type": "longrope"}`, "longrope", true},
@@ -142,10 +151,10 @@ func TestC8FrequenciesAreThoseOfTransformers(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		inverse, magnitude := spec.Rope.Frequencies(v.ropeFactors)
+		inverse, magnitude := spec.Rope.Frequencies(v.factors[RopeFactors])
 		// llama3 is stored as ratios, which costs a rounding or two.
 		tolerance := 0.0
-		if v.ropeFactors != nil {
+		if v.factors[RopeFactors] != nil {
 			tolerance = 0x1p-22
 		}
 		equal := slices.EqualFunc(inverse, c.inverse, func(a, b float32) bool { return math.Abs(float64(a)/float64(b)-1) <= tolerance })
@@ -181,8 +190,8 @@ func TestReadRefuses(t *testing.T) {
 		want        string
 		unsupported bool
 	}{
-		{set("general.architecture", "gemma3"), "gemma3", true},
-		{set("llama.expert_count", uint32(8)), "experts", true},
+		{set("general.architecture", "mamba"), "mamba", true},
+		{set("llama.expert_count", uint32(8)), "0 of 8 experts", false},
 		{set("llama.rope.scaling.type", "longrope"), "longrope", true},
 		{set("llama.rope.dimension_count", uint32(64)), "64 of a head's 128", true},
 		{set("llama.attention.head_count_kv", []uint32{8, 8}), "each layer", true},
@@ -232,7 +241,7 @@ func TestAcceptedConfigsReadBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rope := keys("rope_theta factor attention_factor beta_fast beta_slow mscale mscale_all_dim truncate original_max_position_embeddings").Draw(t, "rope")
 		rope["type"] = rapid.SampledFrom([]string{"default", "linear", "yarn", "llama3"}).Draw(t, "type")
-		values := map[string]any{"rope_scaling": rope, "model_type": rapid.SampledFrom([]string{"llama", "mistral", "qwen2", "qwen3", "gpt2"}).Draw(t, "family")}
+		values := map[string]any{"rope_scaling": rope, "model_type": rapid.SampledFrom([]string{"llama", "mistral", "qwen2", "qwen3", "gpt2", "mixtral", "gemma3_text", "phi3", "deepseek_v2", "deepseek_v3", "bert"}).Draw(t, "family")}
 		maps.Copy(values, keys("hidden_size num_attention_heads num_key_value_heads head_dim num_hidden_layers max_position_embeddings").Draw(t, "sizes"))
 		checkReadsBack(t, values)
 	})

@@ -16,11 +16,8 @@ var qwen2 = architecture{
 			}
 		}},
 	},
-	activation: SiLU,
-	rope:       RopeHalves,
-	prefix:     "model.",
-	buffers:    rotaryBuffers,
-	tensors:    decoder{inputBias: maybe}.tensors,
+	fixed:   Spec{Rope: Rope{Kind: RopeHalves}},
+	tensors: decoder{inputBias: maybe}.tensors,
 }
 
 func readQwen(c *config, v *Conversion, headWidth int) {

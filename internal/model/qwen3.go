@@ -11,9 +11,18 @@ var qwen3 = architecture{
 			c.requireFlag("attention_bias", false)
 		}},
 	},
-	activation: SiLU,
-	rope:       RopeHalves,
-	prefix:     "model.",
-	buffers:    rotaryBuffers,
-	tensors:    decoder{headNorms: true}.tensors,
+	fixed: Spec{Rope: Rope{Kind: RopeHalves}},
+	tensors: func(s *Spec, l *layout) {
+		decoder{headNorms: true}.tensors(s, l)
+		l.module(Slot{Name: "cls.output", Shape: []int{s.Width, max(len(s.Labels), 1)}, optional: true}, never)
+	},
 }
+
+// RankingLabels are the tokens with which Qwen3-Reranker answers.
+var RankingLabels = []string{"yes", "no"}
+
+// RankingTemplate is the prompt that its model card prescribes, with the places that llama.cpp fills.
+const RankingTemplate = "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct provided. " +
+	"Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n" +
+	"<Instruct>: Given a web search query, retrieve relevant passages that answer the query\n<Query>: {query}\n<Document>: {document}<|im_end|>\n" +
+	"<|im_start|>assistant\n<think>\n\n</think>\n\n"

@@ -1,8 +1,10 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
@@ -14,6 +16,8 @@ const (
 	maxSize      = 1 << 30
 	maxLayers    = 4096
 	maxHeadWidth = 1 << 16
+	maxHeads     = 1 << 12
+	maxExperts   = 1 << 12
 )
 
 // Activation is the feed-forward network's nonlinearity.
@@ -23,6 +27,20 @@ type Activation int
 const (
 	SiLU Activation = iota
 	GELU
+	ExactGELU
+)
+
+// Pooling is how a model makes one result of a text. The values are llama.cpp's.
+type Pooling int
+
+// A model with NoPooling predicts tokens, one with Rank scores a document for a query,
+// and the rest embed.
+const (
+	NoPooling Pooling = iota
+	Mean
+	FirstToken
+	LastToken
+	Rank
 )
 
 // Spec holds what the forward pass needs besides tensors. Biases, head norms,
@@ -42,23 +60,70 @@ type Spec struct {
 	Epsilon    float32
 	Activation Activation
 	Rope       Rope
+	// ScaledEmbedding multiplies a token's embedding by the root of Width.
+	ScaledEmbedding bool
+	// Encoder says that each token sees all others, and that a norm follows each addition
+	// to the residual stream in place of coming before the layer.
+	Encoder    bool
+	TokenTypes int
+	Window     Window
+	Experts    Experts
+	Latent     Latent
+	Pooling    Pooling
+	// Labels name the outputs of Classifier.
+	Labels []string
 }
 
-func (s *Spec) check() error {
+// Window is sliding attention, which a model lacks if Size is 0.
+type Window struct {
+	// Size is how many positions a token sees, its own among them.
+	Size int
+	// The last of every Period layers sees them all.
+	Period   int
+	RopeBase float32 // of the sliding layers, whose positions are not stretched
+}
+
+// Slides reports whether a layer has the window.
+func (w Window) Slides(layer int) bool { return w.Size > 0 && (layer+1)%w.Period != 0 }
+
+// ValueWidth returns that of a head's values in the cache.
+func (s *Spec) ValueWidth() int { return cmp.Or(s.Latent.Rank, s.HeadWidth) }
+
+// ScoreScale returns what attention's scores are multiplied by.
+func (s *Spec) ScoreScale() float32 {
+	width, gain := s.HeadWidth, 1.0
+	switch {
+	case s.Latent.Rank > 0:
+		width = s.Latent.KeyWidth
+	case s.Architecture == "gemma3" && s.Layers == 62: // llama.cpp knows the 27B by its depth
+		width = s.Width / s.Heads
+	}
+	if y := s.Rope.YaRN; y != nil {
+		gain = yarnMagnitude(float64(s.Rope.Factor), 10*float64(y.ScoreGrowth))
+	}
+	return float32(gain * gain / math.Sqrt(float64(max(width, 1))))
+}
+
+func (s *Spec) check(a *architecture) error {
+	if err := cmp.Or(s.Experts.check(), s.Latent.check(s)); err != nil {
+		return err
+	}
 	r := s.Rope
 	switch {
 	case s.Layers > maxLayers:
 		return fmt.Errorf("%d layers are past the limit of %d", s.Layers, maxLayers)
 	case s.HeadWidth < 1 || s.HeadWidth > maxHeadWidth:
 		return fmt.Errorf("a head width of %d is outside the limits of 1 and %d", s.HeadWidth, maxHeadWidth)
+	case s.Heads > maxHeads:
+		return fmt.Errorf("%d attention heads are past the limit of %d", s.Heads, maxHeads)
 	case s.Heads%s.KVHeads != 0:
 		return fmt.Errorf("%d attention heads cannot be shared out among %d key-value heads", s.Heads, s.KVHeads)
 	case r.Kind == RopeNone:
 		return nil
-	case r.Width != s.HeadWidth:
+	case r.Width != s.HeadWidth && !a.partialRope || r.Width > s.HeadWidth || r.Width < 2:
 		return fmt.Errorf("rotating %d of a head's %d values is %w", r.Width, s.HeadWidth, ErrUnsupported)
 	case r.Width%2 != 0:
-		return fmt.Errorf("the head width %d is odd, but rope turns pairs of values", r.Width)
+		return fmt.Errorf("the rotated width %d is odd, but rope turns pairs of values", r.Width)
 	case r.YaRN != nil && r.Base <= 1:
 		return fmt.Errorf("YaRN needs a rope base above 1, not %g", r.Base)
 	case r.Gain != 0 && !isPositive(float64(r.Gain)):
@@ -82,10 +147,10 @@ func Read(meta *gguf.Metadata, tensors []gguf.TensorInfo) (*Spec, error) {
 		return nil, err
 	}
 	s := a.newSpec()
-	if err := s.readKeys(meta); err != nil {
+	if err := s.readKeys(a, meta); err != nil {
 		return nil, err
 	}
-	if err := s.check(); err != nil {
+	if err := s.check(a); err != nil {
 		return nil, err
 	}
 	shapes := make(map[string][]int, len(tensors))
@@ -102,8 +167,11 @@ func Read(meta *gguf.Metadata, tensors []gguf.TensorInfo) (*Spec, error) {
 		return nil, fmt.Errorf("the vocabulary has %d tokens, but %s has %d rows: convert the model again", len(tokens), Embedding, s.Vocabulary)
 	}
 	slots := a.slots(&s)
-	if a.ropeFactors {
-		slots = append(slots, Slot{Name: RopeFactors, Shape: []int{s.Rope.Width / 2}, optional: true})
+	for _, name := range a.factors {
+		slots = append(slots, Slot{Name: name, Shape: []int{s.Rope.Width / 2}, optional: true})
+	}
+	if s.Pooling == Rank && shapes[Classifier] == nil {
+		return nil, fmt.Errorf("a ranking model without %s is %w", Classifier, ErrUnsupported)
 	}
 	known := make(map[string]bool, len(slots))
 	for _, slot := range slots {

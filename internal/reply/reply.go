@@ -1,5 +1,5 @@
-// Package reply generates text: a continuation, or the next turn of a chat. It
-// imports engine, language, chat and sample.
+// Package reply answers a text: with a continuation, the next turn of a chat, an embedding
+// or scores. It imports engine, language, chat and sample.
 package reply
 
 import (

@@ -14,10 +14,26 @@ import (
 // Convert reports a conversion.
 func Convert(r convert.Result) string {
 	var p page
-	p.field("wrote", "%s", r.Output)
-	p.field("model", "%s, %s, %s parameters in %d tensors", r.Architecture, r.Type, grouped(r.Parameters), r.Tensors)
-	p.field("size", "%s", size(r.Bytes))
+	if r.Verdict != "fail" {
+		p.field("wrote", "%s", r.Output+moreShards(r.Shards))
+		p.field("model", "%s, %s, %s parameters in %d tensors", r.Architecture, r.Type, grouped(r.Parameters), r.Tensors)
+		p.field("size", "%s", size(r.Bytes))
+	}
+	if v := r.Verification; v != nil {
+		p.field("compared", "%d tensors, %d hard texts and %d chats", v.Tensors, v.Texts, v.Chats)
+		for _, difference := range v.Differences {
+			p.field("difference", "%s", difference)
+		}
+		p.field("verdict", "%s", r.Verdict)
+	}
 	return p.String()
+}
+
+func moreShards(count int) string {
+	if count > 1 {
+		return fmt.Sprintf(", the first of %d shards", count)
+	}
+	return ""
 }
 
 // Imatrix reports an importance matrix.
@@ -44,7 +60,7 @@ func Quantize(r quantize.Result) string {
 		verb, bytes = "would write", r.MaxBytes
 		p.table("llllrl", []string{"tensor", "shape", "source", "type", "bytes", "fallback from"}, rows)
 	}
-	p.field(verb, "%s", r.Output)
+	p.field(verb, "%s", r.Output+moreShards(r.Shards))
 	method := r.Method
 	if r.Folded {
 		method += " with folded scales"
@@ -64,7 +80,9 @@ func Quantize(r quantize.Result) string {
 	}
 	if c := r.Check; c != nil {
 		p.field("checked on", "%s, %s tokens", c.Text, grouped(c.Tokens))
-		p.divergence(c.KLDMean, c.KLDStderr, c.KLDP99, c.Top1Agreement)
+		if !p.pooled(eval.Pooled{CosineMean: c.CosineMean, ScoreError: c.ScoreError, RankCorrelation: c.RankCorrelation}) {
+			p.divergence(c.KLDMean, c.KLDStderr, c.KLDP99, c.Top1Agreement)
+		}
 	}
 	return p.String()
 }
@@ -82,12 +100,28 @@ func (p *page) divergence(mean float64, standardError *float64, percentile, agre
 	p.field("top-1 agreement", "%.2f%%", 100*agreement)
 }
 
+// pooled reports whether there were such figures to show.
+func (p *page) pooled(r eval.Pooled) bool {
+	if r.CosineMean != nil {
+		p.field("cosine", "%s", estimate(*r.CosineMean, r.CosineStderr, 6))
+	}
+	if r.ScoreError != nil {
+		p.field("score error", "%s", estimate(*r.ScoreError, r.ScoreErrorStderr, 4))
+	}
+	if r.RankCorrelation != nil {
+		p.field("rank correlation", "%.4f", *r.RankCorrelation)
+	}
+	return r != eval.Pooled{}
+}
+
 // Eval reports an evaluation.
 func Eval(r eval.Result) string {
 	var p page
 	p.field("model", "%s", r.Model)
 	p.field("text", "%s, %d x %d tokens, %s scored", r.Text, r.Chunks, r.Context, grouped(r.Tokens))
-	p.field("perplexity", "%s", estimate(r.PPL, r.PPLStderr, 4))
+	if !p.pooled(r.Pooled) {
+		p.field("perplexity", "%s", estimate(r.PPL, r.PPLStderr, 4))
+	}
 	if r.KLDMean != nil {
 		p.field("base", "%s", r.Base)
 		p.field("base perplexity", "%.4f", *r.BasePPL)
@@ -97,38 +131,4 @@ func Eval(r eval.Result) string {
 		p.field("verdict", "%s", r.Verdict)
 	}
 	return p.String()
-}
-
-// Info reports a model's headers, with a row for each tensor if asked.
-func Info(m describe.Model, withTensors bool) string {
-	var p page
-	var rows [][]string
-	for _, key := range m.Keys {
-		text := fmt.Sprint(m.Metadata[key])
-		if long, ok := m.Metadata[key].(describe.Long); ok {
-			text = fmt.Sprintf("[%s items]", grouped(long.Length))
-		}
-		rows = append(rows, []string{shortened(key), shortened(text)})
-	}
-	p.table("ll", []string{"key", "value"}, rows)
-	if withTensors {
-		rows = nil
-		for _, t := range m.Tensors {
-			rows = append(rows, []string{t.Name, shape(t.Shape), t.Type, grouped(t.Bytes)})
-		}
-		p.table("lllr", []string{"tensor", "shape", "type", "bytes"}, rows)
-	}
-	p.field("model", "%s (%s, %s)", m.Name, m.Architecture, m.Format)
-	p.field("type", "%s", m.Type)
-	p.field("tensors", "%s", shares(m.Types))
-	p.field("parameters", "%s", grouped(m.Parameters))
-	p.field("tensor data", "%s, %.3f bits per weight", size(m.TensorBytes), m.BitsPerWeight)
-	return p.String()
-}
-
-func shortened(text string) string {
-	if short := fmt.Sprintf("%.70s", text); len(short) < len(text) {
-		return short + "..."
-	}
-	return text
 }

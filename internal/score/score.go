@@ -13,7 +13,9 @@ import (
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/tokenizer"
+	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
 )
 
@@ -37,6 +39,8 @@ type Summary struct {
 	Context, Chunks, Tokens      int
 	Loss, BaseLoss, KLD, SameTop Mean
 	KLD99, MaxKLD                float64
+	// Pooled stands in place of the rest for a model that embeds or ranks.
+	Pooled *Pooled
 }
 
 type run struct {
@@ -67,6 +71,10 @@ func Run(ctx context.Context, o Options) (Summary, error) {
 		o.Progress.Steps("evaluating", done, int64(perChunk*text.Chunks()))
 		return ctx.Err()
 	}}
+	group := r.group
+	if o.Model.HeadName() == "" {
+		r.Pooled, sweep.From, group = &Pooled{Ranks: o.Model.Spec.Pooling == model.Rank, LeastCosine: 1}, 0, r.pooledGroup
+	}
 	for {
 		chunks, err := text.Next(engine.SweepChunks(r.Summary.Context))
 		if err != nil {
@@ -74,9 +82,12 @@ func Run(ctx context.Context, o Options) (Summary, error) {
 		}
 		if len(chunks) == 0 {
 			r.KLD99 = r.divergences.quantile(0.99, r.Tokens)
+			if r.Pooled != nil {
+				r.Pooled.finish()
+			}
 			return r.Summary, nil
 		}
-		if err := r.group(ctx, chunks, sweep); err != nil {
+		if err := group(ctx, chunks, sweep); err != nil {
 			return Summary{}, err
 		}
 	}
@@ -109,6 +120,12 @@ func (r *run) open() (*corpus.Reader, error) {
 		return nil, fmt.Errorf("a context of %d tokens leaves none to score: use --ctx %d or more", length, MinContext)
 	}
 	r.Summary.Context = length
+	switch m, base := r.Model, r.Base; {
+	case base == nil && m.HeadName() == "":
+		return nil, usage.Errorf("%s embeds or ranks texts, so it has no perplexity: give --base, the model to compare it with", m.Source.Name)
+	case base != nil && (m.Spec.Pooling != base.Spec.Pooling || m.HeadName() == "" && m.Spec.Width != base.Spec.Width):
+		return nil, fmt.Errorf("%s and its base %s do not give the same kind of result: give the model that it was made from as --base", m.Source.Name, base.Source.Name)
+	}
 	if r.Base != nil {
 		base, err := tokenizer.Load(r.Base.Source.Meta)
 		if err != nil {

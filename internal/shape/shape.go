@@ -21,16 +21,19 @@ type Shape struct {
 	architecture                                                    string
 	width, layers, heads, kvHeads, feedForward, vocabulary, context int
 	tied                                                            bool
-	name                                                            string
+	// With experts, each has the feed-forward width.
+	experts, used int
+	name          string
 }
 
 const headWidth = 128
 
-// The sizes are those in each model's config.json.
+// The sizes are those in each model's config.json. qwen3-moe is an eighth of Qwen3-30B-A3B's blocks.
 var shapes = map[string]Shape{
-	"qwen3-0.6b": {"qwen3", 1024, 28, 16, 8, 3072, 151936, 40960, true, ""},
-	"qwen3-4b":   {"qwen3", 2560, 36, 32, 8, 9728, 151936, 40960, true, ""},
-	"llama3-8b":  {"llama", 4096, 32, 32, 8, 14336, 128256, 8192, false, ""},
+	"qwen3-0.6b": {"qwen3", 1024, 28, 16, 8, 3072, 151936, 40960, true, 0, 0, ""},
+	"qwen3-4b":   {"qwen3", 2560, 36, 32, 8, 9728, 151936, 40960, true, 0, 0, ""},
+	"qwen3-moe":  {"qwen3moe", 2048, 6, 32, 4, 768, 151936, 40960, false, 128, 8, ""},
+	"llama3-8b":  {"llama", 4096, 32, 32, 8, 14336, 128256, 8192, false, 0, 0, ""},
 }
 
 // Parse finds a shape by name, in any letter case.
@@ -54,6 +57,9 @@ func (s Shape) metadata(m mix.Mix) *gguf.Metadata {
 		"attention.head_count": s.heads, "attention.head_count_kv": s.kvHeads, "vocab_size": s.vocabulary,
 		"attention.key_length": headWidth, "attention.value_length": headWidth, "rope.dimension_count": headWidth,
 	}
+	if s.experts > 0 {
+		sizes["expert_count"], sizes["expert_used_count"], sizes["expert_feed_forward_length"] = s.experts, s.used, s.feedForward
+	}
 	for _, key := range slices.Sorted(maps.Keys(sizes)) {
 		meta.Set(s.architecture+"."+key, uint32(sizes[key]))
 	}
@@ -75,12 +81,19 @@ func (s Shape) tensors() (all []gguf.TensorInfo) {
 		add(prefix+"attn_q", s.width, s.heads*headWidth)
 		add(prefix+"attn_k", s.width, s.kvHeads*headWidth)
 		add(prefix+"attn_v", s.width, s.kvHeads*headWidth)
-		if s.architecture == "qwen3" {
+		if strings.HasPrefix(s.architecture, "qwen3") {
 			add(prefix+"attn_q_norm", headWidth)
 			add(prefix+"attn_k_norm", headWidth)
 		}
 		add(prefix+"attn_output", s.heads*headWidth, s.width)
 		add(prefix+"ffn_norm", s.width)
+		if s.experts > 0 {
+			add(prefix+"ffn_gate_inp", s.width, s.experts)
+			add(prefix+"ffn_gate_exps", s.width, s.feedForward, s.experts)
+			add(prefix+"ffn_up_exps", s.width, s.feedForward, s.experts)
+			add(prefix+"ffn_down_exps", s.feedForward, s.width, s.experts)
+			continue
+		}
 		add(prefix+"ffn_gate", s.width, s.feedForward)
 		add(prefix+"ffn_up", s.width, s.feedForward)
 		add(prefix+"ffn_down", s.feedForward, s.width)
@@ -122,7 +135,7 @@ func (s Shape) Write(ctx context.Context, path string, m mix.Mix, progress job.P
 
 // fill encodes a few rows and repeats them, which no kernel can tell from fresh ones.
 func fill(file *gguf.Writer, t gguf.TensorInfo, random *rand.Rand) error {
-	const distinctRows = 61
+	const distinctRows = 131 // more than a router has
 	values := slices.Repeat([]float32{1}, min(distinctRows, t.Rows())*t.Columns())
 	for i := 0; t.Rows() > 1 && i < len(values); i++ {
 		values[i] = float32(0.02 * random.NormFloat64())

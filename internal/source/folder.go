@@ -21,9 +21,11 @@ type folder struct {
 	names []string  // slash-separated
 	repo  *hub.Repo // nil for a folder on disk
 	used  []string  // paths of the files asked for so far
+	// weights is the file that the user named, if they named one.
+	weights string
 }
 
-func openFolder(ctx context.Context, dir string, o Options) (*Model, error) {
+func listFolder(dir string) (*folder, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err
@@ -38,18 +40,7 @@ func openFolder(ctx context.Context, dir string, o Options) (*Model, error) {
 			f.names = append(f.names, entry.Name()+"/"+file.Name())
 		}
 	}
-	return openCheckpoint(ctx, f, o)
-}
-
-func openHub(ctx context.Context, id string, o Options) (*Model, error) {
-	repo, err := hub.Open(ctx, id, o.Hub, o.Progress)
-	if err != nil {
-		if ctx.Err() != nil {
-			return nil, err
-		}
-		return nil, fmt.Errorf("%s is no file or folder, and as a hub id: %w", id, err)
-	}
-	return openCheckpoint(ctx, &folder{label: id, dir: repo.Dir(), names: repo.Files(), repo: repo}, o)
+	return f, nil
 }
 
 func (f *folder) has(name string) bool { return slices.Contains(f.names, name) }
@@ -82,7 +73,7 @@ func (f *folder) openWeights(ctx context.Context, layout *checkpoint.Layout, hea
 	}
 	for _, name := range layout.Files {
 		if !f.has(name) {
-			return nil, fmt.Errorf("%s has no file %q, though its %s names it: use a revision that is complete", f.label, name, checkpoint.IndexName)
+			return nil, fmt.Errorf("%s has no file %q, though its %s names it: use a revision that is complete", f.label, name, layout.Index)
 		}
 	}
 	if !headersOnly {
@@ -121,10 +112,8 @@ func (f *folder) notCheckpoint() error {
 	hint := "give the folder that save_pretrained wrote"
 	for _, name := range f.names {
 		switch {
-		case name == "adapter_config.json":
-			return fmt.Errorf("%s holds an adapter, not a whole model: merge it into its base model first", f.label)
-		case strings.EqualFold(path.Ext(name), ".gguf") && f.repo != nil:
-			hint = fmt.Sprintf("it holds GGUF files, so download one, such as %q, and give its path", name)
+		case name == adapterConfigName:
+			return fmt.Errorf("%s holds an adapter, not a whole model: give its base model, and this with --lora", f.label)
 		case strings.EqualFold(path.Ext(name), ".gguf"):
 			hint = fmt.Sprintf("to use a GGUF in it, give the file itself, such as %q", f.path(name))
 		case strings.HasPrefix(name, "snapshots/") && f.repo == nil:

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zenlm/zq/internal/checkpoint"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
@@ -71,7 +72,7 @@ func TestHubIDFetchesOnlyWhatItNeedsAndEqualsItsSnapshot(t *testing.T) {
 	if got := downloaded(t, snapshot); !slices.Equal(got, want) {
 		t.Errorf("reading headers downloaded %q", got)
 	}
-	if _, err := headers.Tensors[0].Read(0, 1, nil); !errors.Is(err, errNotDownloaded) {
+	if _, err := headers.Tensors[0].Read(0, 1, nil); !errors.Is(err, checkpoint.ErrRemote) {
 		t.Errorf("reading a remote tensor: %v", err)
 	}
 
@@ -99,7 +100,7 @@ func TestRefusesBeforeTheWeightsDownload(t *testing.T) {
 	testenv.Must(t, os.WriteFile(edit, bytes.ReplaceAll(data, []byte(`"BPE"`), []byte(`"Unheard"`)), 0o644))
 	for want, dir := range map[string]string{
 		"MambaForCausalLM": testmodel.Write(t, testmodel.Options{Config: map[string]any{"model_type": "mamba", "architectures": []string{"MambaForCausalLM"}}}),
-		"gptq":             testmodel.Write(t, testmodel.Options{Config: map[string]any{"quantization_config": map[string]any{"quant_method": "gptq"}}}),
+		"bitsandbytes":     testmodel.Write(t, testmodel.Options{Config: map[string]any{"quantization_config": map[string]any{"quant_method": "bitsandbytes"}}}),
 		"tokenizer.json":   unknownRule,
 	} {
 		o, snapshot := serve(t, dir)

@@ -1,7 +1,7 @@
 // Package source is the one view of a model: a GGUF file, a checkpoint folder
 // and a hub id all open as GGUF metadata and lazily read tensors under GGUF
 // names. It may import gguf, job, and the internal packages block, checkpoint,
-// hub, model, pyjson and tokenizer.
+// dequantize, hub, model, pyjson, rows and tokenizer.
 package source
 
 import (
@@ -10,13 +10,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/job"
 )
 
@@ -39,31 +37,38 @@ type Model struct {
 	Paths []string
 	// Version is that of the GGUF format, or 0 for a checkpoint.
 	Version int
+	// A checkpoint has its folder, the Format of its files ("safetensors" or "pytorch"),
+	// and if it is quantized the Scheme, as package dequantize names it.
+	Folder, Format, Scheme string
 
-	byName map[string]*Tensor
-	close  func() error
+	byName  map[string]*Tensor
+	closers []func() error
 }
 
-// Open opens a GGUF file (any shard of a split one), a checkpoint folder, or,
-// if no such path exists, a hub id.
+// Open opens a GGUF file (any shard of a split one), a checkpoint folder, or, if no such
+// path exists, a model in ModelsDir or a hub id. It merges the settings' adapters.
 func Open(ctx context.Context, ref string, o Options) (*Model, error) {
-	if err := ctx.Err(); err != nil {
+	m, err := openPlain(ctx, ref, o)
+	if err != nil {
 		return nil, err
 	}
-	info, err := os.Stat(ref)
-	switch {
-	case ref == "":
-		return nil, errors.New("no model is named: give a GGUF file, a checkpoint folder or a hub id")
-	case err == nil && info.IsDir():
-		return openFolder(ctx, ref, o)
-	case err == nil:
-		return openGGUF(ref)
-	case hub.IsID(ref) && !errors.Is(err, fs.ErrPermission) && !strings.EqualFold(filepath.Ext(ref), ".gguf"):
-		return openHub(ctx, ref, o)
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("model %s: %w: give a GGUF file, a checkpoint folder or a hub id such as OWNER/NAME", ref, fs.ErrNotExist)
+	for _, adapter := range o.Adapters {
+		if err := m.merge(ctx, adapter, o); err != nil {
+			return nil, errors.Join(fmt.Errorf("--lora %s: %w", adapter.Path, err), m.Close())
+		}
 	}
-	return nil, err
+	return m, nil
+}
+
+func openPlain(ctx context.Context, ref string, o Options) (*Model, error) {
+	f, file, err := locate(ctx, ref, o)
+	switch {
+	case err != nil:
+		return nil, err
+	case f == nil:
+		return openGGUF(file)
+	}
+	return openCheckpoint(ctx, f, o)
 }
 
 // fileSuffix matches what a GGUF's name adds to its model's: a float type, a
@@ -83,7 +88,8 @@ func openGGUF(path string) (*Model, error) {
 		Meta:    file.Metadata(),
 		Paths:   file.Paths(),
 		Version: file.Version(),
-		close:   file.Close,
+		closers: []func() error{file.Close},
+		Format:  "gguf",
 	}
 	for _, key := range m.Meta.Keys() {
 		if strings.HasPrefix(key, "split.") {
@@ -95,7 +101,7 @@ func openGGUF(path string) (*Model, error) {
 		if err != nil {
 			return nil, errors.Join(err, file.Close())
 		}
-		m.add(&Tensor{TensorInfo: info, data: data, stored: info.Type})
+		m.add(storedTensor(info, data))
 	}
 	return m, nil
 }
@@ -123,7 +129,11 @@ func (m *Model) Infos() []gguf.TensorInfo {
 // Close releases the files. What Read returned must not be used afterwards.
 func (m *Model) Close() error {
 	for _, t := range m.Tensors {
-		t.data, t.unreadable = nil, fs.ErrClosed
+		t.unreadable = fs.ErrClosed
 	}
-	return m.close()
+	var errs []error
+	for _, release := range m.closers {
+		errs = append(errs, release())
+	}
+	return errors.Join(errs...)
 }

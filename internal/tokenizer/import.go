@@ -21,14 +21,17 @@ type ImportOptions struct {
 	// 0 leaves its size alone.
 	Rows int
 	// Pre, if not empty, names the split rule in place of the checkpoint's own.
-	Pre      string
+	Pre string
+	// Pooled says that the model embeds or ranks, so that the token which ends its texts
+	// must be the EOS, whichever one ends a reply.
+	Pooled   bool
 	Progress job.Progress
 }
 
 // SourceFiles reports whether Import reads a repository's file, named with slashes.
 func SourceFiles(name string) bool {
 	switch name {
-	case "tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt",
+	case "tokenizer.json", "tokenizer.model", "vocab.txt", "vocab.json", "merges.txt",
 		"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
 		"generation_config.json", "config.json", "chat_template.jinja", "chat_template.json":
 		return true
@@ -53,6 +56,8 @@ type importer struct {
 	// Where a SentencePiece vocabulary puts a leading space.
 	spacePrefix bool
 	prepend     string
+	// How a WordPiece vocabulary normalizes.
+	lowercase, stripAccents bool
 
 	roles          map[string]int32 // by the names in roleKeys
 	stops          []int32          // the EOS token first
@@ -142,7 +147,10 @@ func (im *importer) readVocabulary() (*tokenizerFile, error) {
 	if found, err := im.useModelFile(); found || err != nil {
 		return nil, err
 	}
-	return nil, fmt.Errorf("%s has no tokenizer: copy tokenizer.json, tokenizer.model, or vocab.json and merges.txt from the base model", im.dir)
+	if found, err := im.useWordList(); found || err != nil {
+		return nil, err
+	}
+	return nil, fmt.Errorf("%s has no tokenizer: copy tokenizer.json, tokenizer.model, vocab.txt, or vocab.json and merges.txt from the base model", im.dir)
 }
 
 // put gives an id its token, in place of any other.
@@ -247,7 +255,10 @@ func (im *importer) write(meta *gguf.Metadata) {
 	meta.Set(keyPre, im.Pre)
 	meta.Set(keyTokens, tokens)
 	meta.Set(keyTypes, types)
-	if im.model == modelByteLevel {
+	switch im.model {
+	case modelWordPiece:
+		im.writeWordPiece(meta, tokens)
+	case modelByteLevel:
 		meta.Set(keyMerges, append([]string{}, im.merges...))
 		if im.nfc || im.rule.nfc {
 			meta.Set(keyNFC, im.nfc)
@@ -255,7 +266,7 @@ func (im *importer) write(meta *gguf.Metadata) {
 		if im.wholeWords != im.rule.wholeWords {
 			meta.Set(keyIgnoreMerges, im.wholeWords)
 		}
-	} else {
+	default:
 		meta.Set(keyScores, scores)
 		meta.Set(keySpacePrefix, im.spacePrefix)
 		if im.spacePrefix && im.prepend != "" {

@@ -44,6 +44,8 @@ type step struct {
 	UseRegex         *bool                          `json:"use_regex"`
 	AddPrefixSpace   *bool                          `json:"add_prefix_space"`
 	PrependScheme    string                         `json:"prepend_scheme"`
+	Lowercase        *bool                          `json:"lowercase"`
+	StripAccents     *bool                          `json:"strip_accents"`
 	Single           []struct {
 		SpecialToken struct{ ID string }
 	} `json:"single"`
@@ -70,8 +72,11 @@ func (s *step) flat() []*step {
 func (im *importer) useTokenizerFile(file *tokenizerFile) error {
 	const name = "tokenizer.json"
 	model := &file.Model
+	if model.Type == "WordPiece" || model.Type == "" && model.WordPrefix == continuation {
+		return im.useWordPieceFile(file)
+	}
 	if kind := cmp.Or(model.Type, "BPE"); kind != "BPE" {
-		return fmt.Errorf("%s: the model is %q, and zq reads only BPE (byte-level or SentencePiece)", im.path(name), kind)
+		return fmt.Errorf("%s: the model is %q, and zq reads only BPE (byte-level or SentencePiece) and WordPiece", im.path(name), kind)
 	}
 	if model.WordPrefix != "" || model.WordSuffix != "" {
 		return fmt.Errorf("%s: the model marks parts of words with %q, which GGUF cannot express", im.path(name), model.WordPrefix+model.WordSuffix)

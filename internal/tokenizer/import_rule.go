@@ -2,26 +2,18 @@ package tokenizer
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/dlclark/regexp2/v2"
 )
 
 // chooseRule finds the split rule that does what a tokenizer.json's steps do.
 func (im *importer) chooseRule(file *tokenizerFile) error {
 	var patterns []string
-	for _, s := range file.Normalizer.flat() {
-		if s.Type == "NFC" {
-			im.nfc = true
-		} else {
-			patterns = append(patterns, "normalizer "+s.Type)
-		}
-	}
-	for _, s := range file.PreTokenizer.flat() {
-		// GPT-2's pattern has already set runs of digits apart.
-		if s.Type != "Digits" || s.IndividualDigits || !slices.Contains(patterns, patternGPT2) {
-			patterns = append(patterns, s.patterns()...)
-		}
-	}
+	im.nfc, patterns = file.splitting()
 	if im.Pre != "" {
 		im.rule = ruleNamed(im.Pre)
 		return nil
@@ -39,6 +31,46 @@ func (im *importer) chooseRule(file *tokenizerFile) error {
 	}
 	im.Pre = im.rule.names[0]
 	return nil
+}
+
+// splitting returns whether the file's steps bring text to NFC, and the patterns that then cut it.
+func (file *tokenizerFile) splitting() (nfc bool, patterns []string) {
+	for _, s := range file.Normalizer.flat() {
+		if s.Type == "NFC" {
+			nfc = true
+		} else {
+			patterns = append(patterns, "normalizer "+s.Type)
+		}
+	}
+	for _, s := range file.PreTokenizer.flat() {
+		// GPT-2's pattern has already set runs of digits apart.
+		if s.Type != "Digits" || s.IndividualDigits || !slices.Contains(patterns, patternGPT2) {
+			patterns = append(patterns, s.patterns()...)
+		}
+	}
+	return nfc, patterns
+}
+
+// AsInFolder returns t with the split patterns of a checkpoint's own tokenizer.json, if
+// it has any, in place of those of the rule that was chosen for it. It is for short texts.
+func (t *Tokenizer) AsInFolder(dir string) (*Tokenizer, error) {
+	chosen, ok := t.model.(*byteLevel)
+	file := new(tokenizerFile)
+	if found, err := (&importer{dir: dir}).readJSON("tokenizer.json", file); !ok || !found {
+		return t, err
+	}
+	own, model := *t, *chosen
+	_, patterns := file.splitting()
+	own.model, model.splitter = &model, nil
+	for _, pattern := range patterns {
+		compiled, err := regexp2.Compile(pattern)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", filepath.Join(dir, "tokenizer.json"), err)
+		}
+		compiled.MatchTimeout = time.Second
+		model.splitter = append(model.splitter, compiled)
+	}
+	return &own, nil
 }
 
 // respell brings patterns that differ only in spelling to that of the table.

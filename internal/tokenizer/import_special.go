@@ -101,6 +101,8 @@ type configs struct {
 		AddEOS         *bool                 `json:"add_eos_token"`
 		AddPrefixSpace *bool                 `json:"add_prefix_space"`
 		Legacy         *bool                 `json:"legacy"`
+		Lowercase      *bool                 `json:"do_lower_case"`
+		StripAccents   *bool                 `json:"strip_accents"`
 		Template       any                   `json:"chat_template"`
 	}
 	specialMap        tokenNames
@@ -223,7 +225,9 @@ func (im *importer) assignRoles(file *tokenizerFile) error {
 		case "bos":
 			name = cmp.Or(first, name)
 		case "eos":
-			name = cmp.Or(name, last)
+			if name = cmp.Or(name, last); im.Pooled {
+				name = cmp.Or(last, name)
+			}
 		}
 		if ids := append(c.generation.role(role), c.model.role(role)...); name == "" && len(ids) > 0 && int(ids[0]) < len(im.entries) {
 			im.roles[role] = ids[0]
@@ -255,6 +259,7 @@ func (im *importer) assignRoles(file *tokenizerFile) error {
 var usualNames = map[string]map[string]string{
 	modelSentencePiece: {"bos": "<s>", "eos": "</s>", "unk": "<unk>"},
 	modelByteLevel:     {"eos": "<|endoftext|>"},
+	modelWordPiece:     {"bos": "[CLS]", "eos": "[SEP]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]", "mask": "[MASK]"},
 }
 
 func (im *importer) gatherStops() {

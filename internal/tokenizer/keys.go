@@ -2,27 +2,30 @@ package tokenizer
 
 // GGUF keys that llama.cpp defines.
 const (
-	keyModel       = "tokenizer.ggml.model"
-	keyPre         = "tokenizer.ggml.pre"
-	keyTokens      = "tokenizer.ggml.tokens"
-	keyTypes       = "tokenizer.ggml.token_type"
-	keyScores      = "tokenizer.ggml.scores"
-	keyMerges      = "tokenizer.ggml.merges"
-	keyBOS         = "tokenizer.ggml.bos_token_id"
-	keyEOS         = "tokenizer.ggml.eos_token_id"
-	keyEOT         = "tokenizer.ggml.eot_token_id"
-	keyEOM         = "tokenizer.ggml.eom_token_id"
-	keyUnknown     = "tokenizer.ggml.unknown_token_id"
-	keyPadding     = "tokenizer.ggml.padding_token_id"
-	keySeparator   = "tokenizer.ggml.seperator_token_id" // spelled so in the format
-	keyMask        = "tokenizer.ggml.mask_token_id"
-	keyAddBOS      = "tokenizer.ggml.add_bos_token"
-	keyAddEOS      = "tokenizer.ggml.add_eos_token"
-	keySpacePrefix = "tokenizer.ggml.add_space_prefix"
-	keyPrepend     = "tokenizer.ggml.metaspace.prepend_scheme"
-	keyNFC         = "tokenizer.ggml.normalizer.nfc"
-	keyTemplate    = "tokenizer.chat_template"
-	keyTemplates   = "tokenizer.chat_templates"
+	keyModel        = "tokenizer.ggml.model"
+	keyPre          = "tokenizer.ggml.pre"
+	keyTokens       = "tokenizer.ggml.tokens"
+	keyTypes        = "tokenizer.ggml.token_type"
+	keyScores       = "tokenizer.ggml.scores"
+	keyMerges       = "tokenizer.ggml.merges"
+	keyBOS          = "tokenizer.ggml.bos_token_id"
+	keyEOS          = "tokenizer.ggml.eos_token_id"
+	keyEOT          = "tokenizer.ggml.eot_token_id"
+	keyEOM          = "tokenizer.ggml.eom_token_id"
+	keyUnknown      = "tokenizer.ggml.unknown_token_id"
+	keyPadding      = "tokenizer.ggml.padding_token_id"
+	keySeparator    = "tokenizer.ggml.seperator_token_id" // spelled so in the format
+	keyMask         = "tokenizer.ggml.mask_token_id"
+	keyAddBOS       = "tokenizer.ggml.add_bos_token"
+	keyAddEOS       = "tokenizer.ggml.add_eos_token"
+	keySpacePrefix  = "tokenizer.ggml.add_space_prefix"
+	keyPrepend      = "tokenizer.ggml.metaspace.prepend_scheme"
+	keyNFC          = "tokenizer.ggml.normalizer.nfc"
+	keyAddSeparator = "tokenizer.ggml.add_sep_token"
+	keyLowercase    = "tokenizer.ggml.normalizer.lowercase"
+	keyStripAccents = "tokenizer.ggml.normalizer.strip_accents"
+	keyTemplate     = "tokenizer.chat_template"
+	keyTemplates    = "tokenizer.chat_templates"
 )
 
 // GGUF keys that llama.cpp passes over. Each is written only where it says
@@ -38,6 +41,7 @@ const (
 const (
 	modelByteLevel     = "gpt2"
 	modelSentencePiece = "llama"
+	modelWordPiece     = "bert"
 )
 
 // Values of keyTypes. SentencePiece's model files number their pieces' types alike.

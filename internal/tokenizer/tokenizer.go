@@ -18,13 +18,13 @@ const none int32 = -1
 
 // Tokenizer is a vocabulary with its rules. It is safe for concurrent use.
 type Tokenizer struct {
-	tokens   []string // as the file spells them
-	types    []int32
-	model    model
-	specials specials
-	roles    map[string]int32 // by the names in roleKeys
-	stops    []int32          // sorted
-	addBOS   bool
+	tokens         []string // as the file spells them
+	types          []int32
+	model          model
+	specials       specials
+	roles          map[string]int32 // by the names in roleKeys
+	stops          []int32          // sorted
+	addBOS, addEOS bool
 }
 
 // model is one kind of vocabulary. It sees only the text between special tokens.
@@ -42,6 +42,7 @@ type model interface {
 var models = map[string]func(*gguf.Metadata, *Tokenizer) (model, error){
 	modelByteLevel:     loadByteLevel,
 	modelSentencePiece: loadSentencePiece,
+	modelWordPiece:     loadWordPiece,
 }
 
 // Load builds the tokenizer that a model's metadata describes.
@@ -52,7 +53,7 @@ func Load(meta *gguf.Metadata) (*Tokenizer, error) {
 	}
 	load := models[name]
 	if load == nil {
-		return nil, fmt.Errorf("%s is %q: zq tokenizes only with byte-level BPE (%q) and SentencePiece (%q)", keyModel, name, modelByteLevel, modelSentencePiece)
+		return nil, fmt.Errorf("%s is %q: zq tokenizes only with byte-level BPE (%q), SentencePiece (%q) and WordPiece (%q)", keyModel, name, modelByteLevel, modelSentencePiece, modelWordPiece)
 	}
 	t := &Tokenizer{roles: map[string]int32{}}
 	if err := t.loadTokens(meta); err != nil {
@@ -67,9 +68,7 @@ func Load(meta *gguf.Metadata) (*Tokenizer, error) {
 	if t.model, err = load(meta, t); err != nil {
 		return nil, err
 	}
-	if add, ok := meta.Bool(keyAddBOS); ok {
-		t.addBOS = add
-	}
+	t.addBOS, t.addEOS = boolOr(meta, keyAddBOS, t.addBOS), t.addEOS || boolOr(meta, keyAddEOS, false)
 	t.loadStops(meta)
 	t.specials = newSpecials(meta, t.tokens, t.types)
 	return t, nil
@@ -127,6 +126,12 @@ func (t *Tokenizer) BOS() (id int32, added bool) {
 	return id, ok && t.addBOS
 }
 
+// EOS is BOS for the id that ends a text which is embedded or ranked.
+func (t *Tokenizer) EOS() (id int32, added bool) {
+	id, ok := t.Role("eos")
+	return id, ok && t.addEOS
+}
+
 // Role returns the id of the "bos", "eos", "unk", "pad", "sep" or "mask" token,
 // or -1 and false.
 func (t *Tokenizer) Role(name string) (int32, bool) {
@@ -144,6 +149,11 @@ func (t *Tokenizer) IsStop(id int32) bool {
 
 // IsControl reports whether a token is a marker, which plain text never encodes to.
 func (t *Tokenizer) IsControl(id int32) bool { return t.has(id) && t.types[id] == typeControl }
+
+// IsAdded reports whether a token is matched whole, before the text around it is split.
+func (t *Tokenizer) IsAdded(id int32) bool {
+	return t.IsControl(id) || t.has(id) && t.types[id] == typeUserDefined
+}
 
 // SameVocabulary returns an error that names the first difference in what the ids
 // of a and b mean. Unused tokens may be spelled differently.

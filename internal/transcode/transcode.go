@@ -36,66 +36,6 @@ type Tensor struct {
 	Importance func(expert int) []float32
 }
 
-// Options describes the file to write.
-type Options struct {
-	Path    string
-	Meta    *gguf.Metadata
-	Tensors []Tensor
-	// Threads is the number of workers; 0 means all processors. The bytes do not depend on it.
-	Threads int
-	// Stage names the work in progress events, which count the tensor bytes written.
-	Stage    string
-	Progress job.Progress
-}
-
-// Infos describes tensors as Write stores them.
-func Infos(tensors []Tensor) []gguf.TensorInfo {
-	infos := make([]gguf.TensorInfo, len(tensors))
-	for i, t := range tensors {
-		infos[i] = gguf.TensorInfo{Name: t.Source.Name, Type: t.Type, Shape: t.Source.Shape}
-	}
-	return infos
-}
-
-// Write writes the file and returns its size. On any error, cancellation
-// included, nothing is left behind and an older file survives.
-func Write(ctx context.Context, o Options) (int64, error) {
-	infos := Infos(o.Tensors)
-	size, err := gguf.Size(o.Meta, infos)
-	if err != nil {
-		return 0, fmt.Errorf("cannot write %s: %w", o.Path, err)
-	}
-	var done, total int64
-	for i, t := range o.Tensors {
-		if t.Type != t.Source.Type {
-			if err := cmp.Or(block.Supported(t.Source.Type), block.Supported(t.Type)); err != nil {
-				return 0, fmt.Errorf("tensor %q: %w", t.Source.Name, err)
-			}
-		}
-		total += infos[i].Bytes()
-	}
-	file, err := gguf.Create(o.Path, o.Meta, infos)
-	if err != nil {
-		return 0, err
-	}
-	defer file.Abort()
-
-	o.Progress.Bytes(o.Stage, 0, total)
-	err = stream(ctx, o.Tensors, o.Threads, o.Progress, func(data []byte) error {
-		done += int64(len(data))
-		o.Progress.Bytes(o.Stage, done, total)
-		_, err := file.Write(data)
-		return err
-	})
-	if err != nil {
-		return 0, err
-	}
-	if err := file.Commit(); err != nil {
-		return 0, err
-	}
-	return size, nil
-}
-
 // Bytes returns one tensor as Write would store it.
 func Bytes(ctx context.Context, t Tensor, threads int, progress job.Progress) ([]byte, error) {
 	all := make([]byte, 0, Infos([]Tensor{t})[0].Bytes())

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/rework"
+	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/internal/usage"
+)
+
+type splitFlag struct {
+	SplitMaxSize byteCount `placeholder:"BYTES" help:"Write shards of at most this size, such as 45G."`
+}
+
+type splitCommand struct {
+	modelFlags
+	splitFlag
+	Output          string `short:"o" placeholder:"FILE" help:"Name that the shards' numbers are added to (default: the model's, in the current folder)."`
+	SplitMaxTensors int    `placeholder:"N" help:"Write shards of at most this many tensors."`
+}
+
+func (c *splitCommand) Run(in *invocation) error {
+	if c.SplitMaxTensors < 0 || c.SplitMaxTensors == 0 && c.SplitMaxSize == 0 {
+		return usage.Errorf("give a shard's limit: --split-max-size, or a --split-max-tensors above 0")
+	}
+	return in.rework(rework.Options{
+		Model: c.model(), Output: c.Output, Split: transcode.Split{MaxBytes: int64(c.SplitMaxSize), MaxTensors: c.SplitMaxTensors, Numbered: true},
+	})
+}
+
+type mergeCommand struct {
+	modelFlags
+	Output string `short:"o" placeholder:"FILE" help:"File to write (default: the shards' name without its numbers, in the current folder)."`
+}
+
+func (c *mergeCommand) Run(in *invocation) error {
+	return in.rework(rework.Options{Model: c.model(), Output: c.Output})
+}
+
+type editCommand struct {
+	modelFlags
+	splitFlag
+	Output       string   `short:"o" placeholder:"FILE" help:"File to write."`
+	InPlace      bool     `help:"Replace the model, in one step."`
+	Set          []string `sep:"none" placeholder:"KEY[:TYPE]=VALUE" help:"Set a key. May be repeated."`
+	Delete       []string `sep:"none" placeholder:"KEY" help:"Remove a key. May be repeated."`
+	ChatTemplate string   `placeholder:"FILE" help:"Take the chat template from a file."`
+}
+
+func (c *editCommand) Run(in *invocation) error {
+	switch {
+	case c.Set == nil && c.Delete == nil && c.ChatTemplate == "":
+		return usage.Errorf("there is nothing to change: give --set, --delete or --chat-template")
+	case c.InPlace == (c.Output != "") || c.InPlace && c.SplitMaxSize != 0:
+		return usage.Errorf("give either -o, with any --split-max-size, or --in-place")
+	}
+	return in.rework(rework.Options{
+		Model: c.model(), Output: c.Output, InPlace: c.InPlace, Split: transcode.Split{MaxBytes: int64(c.SplitMaxSize)},
+		Edits: rework.Edits{Set: c.Set, Delete: c.Delete, Template: c.ChatTemplate},
+	})
+}
+
+func (in *invocation) rework(o rework.Options) error {
+	o.Settings = in.settings
+	written, err := rework.Run(in.ctx, o)
+	if err != nil {
+		return err
+	}
+	return in.report(written, func() string { return reports.Written(written) })
+}

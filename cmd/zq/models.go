@@ -1,0 +1,81 @@
+package main
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/zenlm/zq/internal/hub"
+	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/usage"
+)
+
+// sourceFlag is for the commands that name a model on the hub.
+type sourceFlag struct {
+	Source string `default:"huggingface" help:"huggingface, or mlx, which puts mlx-community/ before a name without an owner."`
+}
+
+func (s sourceFlag) id(name string) (string, error) {
+	from, err := usage.Choice("--source", s.Source, "huggingface", "mlx")
+	if id, _ := hub.CutTag(name); from == "mlx" && !strings.Contains(id, "/") {
+		name = "mlx-community/" + name
+	}
+	return name, err
+}
+
+type pullCommand struct {
+	modelFlags
+	sourceFlag
+}
+
+type pullResult struct {
+	Model string `json:"model"`
+	Path  string `json:"path"`
+}
+
+func (c *pullCommand) Run(in *invocation) error {
+	id, err := c.id(c.model())
+	if err != nil {
+		return err
+	}
+	path, err := source.Pull(in.ctx, id, source.Options{Settings: in.settings})
+	if err != nil {
+		return err
+	}
+	return in.report(pullResult{id, path}, func() string { return reports.Printable(path) + "\n" })
+}
+
+type listCommand struct{}
+
+func (*listCommand) Run(in *invocation) error {
+	models, err := source.List(in.settings)
+	if err != nil {
+		return err
+	}
+	return in.report(models, func() string { return reports.Models(models) })
+}
+
+type deleteCommand struct {
+	modelFlags
+	sourceFlag
+}
+
+type deleteResult struct {
+	Model string `json:"model"`
+	Bytes int64  `json:"freed_bytes"`
+}
+
+func (c *deleteCommand) Run(in *invocation) error {
+	id, err := c.id(c.model())
+	if c.Argument == "" { // a default model, from a variable or a file, is not one to delete
+		err = cmp.Or(err, usage.Errorf("give the model to delete as an argument"))
+	}
+	if err != nil {
+		return err
+	}
+	freed, err := hub.Delete(id, in.settings.Hub)
+	if err != nil {
+		return err
+	}
+	return in.report(deleteResult{id, freed}, func() string { return reports.Deleted(id, freed) })
+}

@@ -1,0 +1,137 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/simd"
+)
+
+// ranker makes a score of one state. Its matrices are small, and are used once a text.
+type ranker struct {
+	pooler, poolerBias []float32 // [Width][Width], with a tanh after it; or nil
+	weights            []float32
+	bias               float32
+}
+
+func (m *Model) loadRanker() (*ranker, error) {
+	if m.ranker != nil {
+		return m.ranker, nil
+	}
+	l, width := loader{model: m}, m.Spec.Width
+	r := &ranker{pooler: l.vector(model.Pooler), poolerBias: l.vector("cls.bias")}
+	rows, biases := l.vector(model.Classifier), append(l.vector("cls.output.bias"), 0, 0)
+	if l.err != nil {
+		return nil, l.err
+	}
+	if r.weights, r.bias = rows[:width], biases[0]; m.ranksByAnswer() && len(rows) > width {
+		r.bias -= biases[1]
+		for i, no := range rows[width:][:width] {
+			r.weights[i] -= no
+		}
+	}
+	m.ranker = r
+	return r, nil
+}
+
+// ranksByAnswer reports whether the score is the logit of "yes" less that of "no".
+func (m *Model) ranksByAnswer() bool { return m.Spec.Pooling == model.Rank && !m.Spec.Encoder }
+
+// features returns what the weights multiply.
+func (r *ranker) features(state []float32) []float32 {
+	if r.pooler == nil {
+		return state
+	}
+	features := make([]float32, len(state))
+	copy(features, r.poolerBias)
+	for i, bias := range features {
+		features[i] = float32(math.Tanh(float64(simd.Dot(state, r.pooler[i*len(state):]) + bias)))
+	}
+	return features
+}
+
+// pooled returns the states, [tokens][Width], that a text's result is made from.
+func (m *Model) pooled(states []float32) []float32 {
+	switch width := m.Spec.Width; {
+	case m.Spec.Pooling == model.Mean:
+		return states
+	case m.Spec.Pooling == model.LastToken || m.ranksByAnswer():
+		return states[len(states)-width:]
+	default:
+		return states[:width]
+	}
+}
+
+func (m *Model) meanState(states []float32) []float32 {
+	mean := make([]float32, m.Spec.Width)
+	for state := range slices.Chunk(states, len(mean)) {
+		simd.Add(mean, state)
+	}
+	simd.Affine(mean, mean, 0, float32(len(mean))/float32(len(states)))
+	return mean
+}
+
+// Summary turns the final states of one text into its result: an embedding of length 1,
+// or one number, the logit of a document's relevance.
+func (m *Model) Summary(states []float32) ([]float32, error) {
+	result := m.meanState(m.pooled(states))
+	if m.Spec.Pooling == model.Rank {
+		r, err := m.loadRanker()
+		if err != nil {
+			return nil, err
+		}
+		result = []float32{simd.Dot(r.weights, r.features(result)) + r.bias}
+	} else {
+		ToUnitLength(result)
+	}
+	if sum := simd.Sum(result); sum-sum != 0 {
+		return nil, fmt.Errorf("the result of %s is not finite: its weights are damaged or overflow, so fetch or convert it again", m.Source.Name)
+	}
+	return result, nil
+}
+
+// ToUnitLength scales x to a length of 1, and returns the factor. It leaves zeros alone.
+func ToUnitLength(x []float32) float32 {
+	factor := float32(1 / max(math.Sqrt(float64(simd.Dot(x, x))), 1e-12))
+	simd.Affine(x, x, 0, factor)
+	return factor
+}
+
+// Relevance turns a ranker's logit into the score that its makers give: a probability
+// for a model that answers yes or no, and otherwise the logit itself.
+func (m *Model) Relevance(logit float32) float32 {
+	if m.ranksByAnswer() {
+		return float32(1 / (1 + math.Exp(float64(-logit))))
+	}
+	return logit
+}
+
+// Summarize runs one text, and returns its Summary.
+func (s *Session) Summarize(ctx context.Context, tokens []int32) ([]float32, error) {
+	m := s.model
+	if len(tokens) == 0 {
+		return nil, errNoTokens
+	}
+	s.Truncate(0)
+	s.Expect(len(tokens))
+	var states []float32
+	for batch := range slices.Chunk(tokens, m.batchLength()) {
+		more, err := m.Advance(ctx, Step{Session: s, Tokens: batch, Wanted: len(batch)})
+		if err != nil {
+			return nil, err
+		}
+		states = m.pooled(append(states, more...))
+	}
+	return m.Summary(states)
+}
+
+// batchLength returns the most tokens of a sequence to take through a block at once.
+func (m *Model) batchLength() int {
+	if m.Spec.Encoder {
+		return MaxTokens
+	}
+	return batchTokens
+}

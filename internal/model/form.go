@@ -1,0 +1,86 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/rows"
+)
+
+// Form is one way in which a checkpoint stores a tensor.
+type Form struct {
+	// Name is that of the stored tensor. With a Count, there are that many to stack, and
+	// it has a %d for their numbers.
+	Name  string
+	Count int
+	// Shape is in PyTorch's order.
+	Shape []int
+	// With a Period, of every so many stored rows only Take count, from the one at First.
+	Period, First, Take int
+	// Transposed says that the rows that are taken together, or else all, are columns.
+	Transposed bool
+}
+
+func (f Form) name(index int) string {
+	if f.Count == 0 {
+		return f.Name
+	}
+	return fmt.Sprintf(f.Name, index)
+}
+
+// Plain reports whether the stored rows are the tensor's, one for one.
+func (f Form) Plain() bool { return f.Count == 0 && f.Period == 0 && !f.Transposed }
+
+// Binding is a slot, and the stored tensors that fill it.
+type Binding struct {
+	Slot
+	Form    Form
+	Sources []string
+}
+
+// Arrange puts the rows of the sources, or of changes to them, into GGUF's order.
+func (b Binding) Arrange(sources []rows.Matrix) rows.Matrix {
+	f := b.Form
+	var pieces []rows.Matrix
+	for _, source := range sources {
+		for start := 0; start < source.Rows; start += cmp.Or(f.Period, source.Rows) {
+			piece := source
+			if f.Period > 0 {
+				piece = source.Slice(start+f.First, f.Take)
+			}
+			if f.Transposed {
+				piece = piece.Transposed()
+			}
+			pieces = append(pieces, piece)
+		}
+	}
+	switch m := rows.Stack(pieces); {
+	case b.Interleave == 0:
+		return m
+	case len(b.Shape) > 1:
+		return m.Interleaved(b.Interleave)
+	default: // a bias has one value where its matrix has a row
+		return m.Transposed().Interleaved(b.Interleave).Transposed()
+	}
+}
+
+// Fill returns the slot's tensor.
+func (b Binding) Fill(sources []rows.Matrix) rows.Matrix {
+	if b.Values != nil {
+		return rows.Of(b.Values, b.Shape[0])
+	}
+	m := b.Arrange(sources)
+	if b.Shift != 0 || b.Scale != 0 {
+		m = m.Map(gguf.F32, func(_ int, values []float32) error {
+			for i, v := range values {
+				values[i] = (v + b.Shift) * cmp.Or(b.Scale, 1)
+			}
+			return nil
+		})
+	}
+	if b.Float32 {
+		return m.As(gguf.F32)
+	}
+	return m
+}

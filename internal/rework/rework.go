@@ -1,0 +1,92 @@
+// Package rework writes a GGUF again with the same tensors: in other shards, or with
+// other keys. It works for any architecture. It imports gguf, job, source, transcode and the readers of text.
+package rework
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
+)
+
+// Options says what to write.
+type Options struct {
+	job.Settings
+	Model string
+	// Output is "" for the model's name without a shard's number, in the current folder.
+	Output string
+	// InPlace replaces the model, or its first shard, in place of writing Output.
+	InPlace bool
+	Split   transcode.Split
+	Edits   Edits
+}
+
+var shardEnding = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?(\.gguf)?$`)
+
+// Run writes the model.
+func Run(ctx context.Context, o Options) (transcode.Written, error) {
+	if o.Adapters != nil {
+		return transcode.Written{}, usage.Errorf("this command leaves tensors as they are, so it cannot merge --lora: use \"zq convert\"")
+	}
+	m, err := source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: true})
+	if err != nil {
+		return transcode.Written{}, err
+	}
+	defer func() { _ = m.Close() }() // it was only read
+	if m.Version == 0 {
+		return transcode.Written{}, fmt.Errorf("%s is a checkpoint, not a GGUF: make one with \"zq convert\"", o.Model)
+	}
+	if err := o.Edits.apply(m, o.Progress); err != nil {
+		return transcode.Written{}, err
+	}
+	task := transcode.Options{
+		Path: cmp.Or(o.Output, shardEnding.ReplaceAllString(filepath.Base(m.Paths[0]), "")+".gguf"), Meta: m.Meta, Split: o.Split, Inputs: m.Paths,
+		Threads: o.Threads, Stage: "writing", Progress: o.Progress,
+	}
+	for _, t := range m.Tensors {
+		task.Tensors = append(task.Tensors, transcode.Tensor{Source: t, Type: t.Type})
+	}
+	if o.InPlace {
+		if err := inPlace(&task, m, o.Model); err != nil {
+			return transcode.Written{}, err
+		}
+	}
+	return transcode.Write(ctx, task)
+}
+
+// inPlace aims the task at the file that has the model's keys.
+func inPlace(task *transcode.Options, m *source.Model, ref string) error {
+	if _, err := os.Stat(ref); err != nil || filepath.Base(filepath.Dir(realPath(m.Paths[0]))) == "blobs" {
+		return fmt.Errorf("--in-place needs the path of a file of your own, and not one in a cache of downloads: give -o")
+	}
+	// Some systems replace no file that is mapped.
+	task.Path, task.Inputs, task.Accept = m.Paths[0], nil, func(string) error { return m.Close() }
+	if len(m.Paths) == 1 {
+		return nil
+	}
+	file, err := os.Open(m.Paths[0])
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	var held uint64                     // after the magic and the version
+	if err := binary.Read(io.NewSectionReader(file, 8, 8), binary.LittleEndian, &held); err != nil {
+		return err
+	}
+	task.Meta, task.Tensors = transcode.ShardKeys(m.Meta, 0, len(m.Paths), len(m.Tensors)), task.Tensors[:min(held, uint64(len(m.Tensors)))]
+	return nil
+}
+
+func realPath(path string) string {
+	real, _ := filepath.EvalSymlinks(path) // it has just been opened
+	return real
+}
