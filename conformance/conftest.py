@@ -42,7 +42,8 @@ def tiny(tmp_path_factory):
 
     @functools.cache
     def make(architecture, **options):
-        return checkpoints.save(checkpoints.build(architecture, **options), tmp_path_factory.mktemp(architecture))
+        # llama.cpp would want particular tokens of a model with "phi3" in its name.
+        return checkpoints.save(checkpoints.build(architecture, **options), tmp_path_factory.mktemp("tiny"))
 
     return make
 

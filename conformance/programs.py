@@ -115,17 +115,17 @@ class Llama:
 
     def embed(self, model: Path, text: str, *flags: object) -> Any:
         command = ["-m", model, "-p", text, "--embd-output-format", "array", "--no-warmup", "--fit", "off", *flags]
-        output, _ = self._report("llama-embedding", r"total time", *command)
+        output, _ = self._report("llama-embedding", r"\]\]", *command)
         return np.array(json.loads(output))[0]
 
     def _report(self, program: str, ending: str, *arguments: object) -> tuple[str, re.Match[str]]:
-        """Returns standard output, and the match of ending in the log.
+        """Returns standard output, and the match of ending in that or in the log.
 
         llama.cpp prints from a thread that it does not wait for, so on a busy machine a run can succeed and lose
         its last lines. Only such a run is repeated.
         """
         for _ in range(5):
             output, log = run(self.folder / program, *arguments)
-            if found := re.search(ending, log):
+            if found := re.search(ending, log + output.decode(errors="replace")):
                 return output.decode(errors="replace"), found
         raise RuntimeError(f"{program} did not print {ending!r}:\n{log[-3000:]}")

@@ -28,7 +28,7 @@ def test_importance_of_each_expert_and_head_equals_llama_cpp(zq, llama, tiny, ar
 def test_best_beats_rtn_and_runs_in_llama_cpp(zq, llama, tiny, architecture, mix, tmp_path):
     losses, output = {}, tmp_path / "model.gguf"
     for method in ("rtn", "best"):
-        flags = ["--type", mix, "--method", method, "--chunks", 12, "-o", output]
+        flags = ["--type", mix, "--method", method, "--chunks", 8, "-o", output]
         losses[method] = zq("quantize", tiny(architecture), *flags)["eval"]["kld_mean"]
     assert losses["best"] < losses["rtn"]
     ours = zq("eval", output, "-f", PROSE, "--ctx", 256, "--chunks", 4)["ppl"]

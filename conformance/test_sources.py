@@ -80,7 +80,10 @@ def test_c12_experts_in_each_layout(zq, tiny, tmp_path):
     folder = tiny("qwen3_moe")
     fused = without_weights(folder, tmp_path / "fused")
     safetensors.torch.save_model(checkpoints.load(folder), fused / "model.safetensors")
-    mlx_lm.convert(str(folder), str(tmp_path / "stacked"), dtype="float32")
+    older = shutil.copytree(folder, tmp_path / "older")  # mlx_lm reads the keys of transformers 4
+    settings = json.loads((folder / "config.json").read_text()) | {"num_experts": 11, "head_dim": 64, "rope_theta": 5000}
+    (older / "config.json").write_text(json.dumps(settings))
+    mlx_lm.convert(str(older), str(tmp_path / "stacked"), dtype="float32")
     wanted = tensors(zq.convert(folder, tmp_path / "model.gguf"))
     for other, mark in [(folder, "experts.10.up_proj"), (fused, "gate_up_proj"), (tmp_path / "stacked", "switch_mlp")]:
         assert any(mark in name for name in safetensors.torch.load_file(other / "model.safetensors"))

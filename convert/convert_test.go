@@ -117,7 +117,7 @@ func TestDefaultOutputAndJSON(t *testing.T) {
 	testenv.Must(t, err)
 	data, err := json.Marshal(result)
 	testenv.Must(t, err)
-	want := fmt.Sprintf(`{"output":"tiny-llama-F32.gguf","type":"F32","architecture":"llama","bytes":%d,"tensors":21,"parameters":115008}`, len(testenv.ReadFile(t, "tiny-llama-F32.gguf")))
+	want := fmt.Sprintf(`{"output":"tiny-llama-F32.gguf","type":"F32","architecture":"llama","bytes":%d,"tensors":21,"parameters":115008,"shards":1,"moved":0}`, len(testenv.ReadFile(t, "tiny-llama-F32.gguf")))
 	if string(data) != want {
 		t.Errorf("got %s, want %s", data, want)
 	}

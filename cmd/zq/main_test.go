@@ -33,12 +33,21 @@ func TestEveryCommandReportsOnStdoutAsTextAndAsJSON(t *testing.T) {
 		"info":     {"--tensors", "blk.0.ffn_down.weight", ""},
 		"tokenize": {"", "49 50\n", ""},
 		"version":  {"--kernels GO", "go kernels", ""},
+		"split":    {"--split-max-tensors 7", "whole-00002-of-00002.gguf", "writing"},
+		"merge":    {"-o joined.gguf", "joined.gguf", "writing"},
+		"edit":     {"-o edited.gguf --set general.name=x", "edited.gguf", "writing"},
 	}
+	zq(t, "convert model -o whole.gguf").exits(0)
 	sh := shell{stdin: "12"}
 	for name, kind := range resultTypes {
 		c, words := cases[name], name+" --model model "
-		if name == "version" {
+		switch name {
+		case "pull", "list", "delete", "serve", "cache", "mcp", "steer", "release", "delta": // these need more, and have tests of their own
+			continue
+		case "version":
 			words = name + " "
+		case "split", "merge", "edit":
+			words = name + " whole.gguf "
 		}
 		words += c.arguments
 		text := sh.run(t, words).exits(0, c.progress)

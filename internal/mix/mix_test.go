@@ -94,6 +94,10 @@ func plan(t fataler, name string, meta *gguf.Metadata, tensors []gguf.TensorInfo
 	return byName
 }
 
+func stockNames() []string {
+	return slices.DeleteFunc(Names(), func(name string) bool { return name == expertsMix.Name })
+}
+
 func TestPlansEqualThoseOfLlamaQuantize(t *testing.T) {
 	types := map[byte]gguf.Type{'2': gguf.Q2_K, '3': gguf.Q3_K, '4': gguf.Q4_K, '5': gguf.Q5_K, '6': gguf.Q6_K, '8': gguf.Q8_0,
 		'a': gguf.Q4_0, 'b': gguf.Q4_1, 'c': gguf.Q5_0, 'd': gguf.Q5_1, 'h': gguf.F16, 'B': gguf.BF16, 'f': gguf.F32,
@@ -102,7 +106,7 @@ func TestPlansEqualThoseOfLlamaQuantize(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	untested := Names()
+	untested := stockNames()
 	for line := range strings.Lines(string(data)) {
 		fields := strings.Fields(line)
 		if fields[0] == "#" {
@@ -231,7 +235,7 @@ func TestChoicesFitTheirRowsInAnyOrder(t *testing.T) {
 		meta, tensors := shape{rapid.SampledFrom([]string{"llama", "falcon", "novel"}).Draw(t, "architecture"), rapid.IntRange(1, 20).Draw(t, "layers"),
 			width.Draw(t, "width"), 8, rapid.IntRange(0, 8).Draw(t, "kvHeads"), width.Draw(t, "feedForward"), rapid.IntRange(0, 9).Draw(t, "experts"),
 			rapid.Bool().Draw(t, "tied"), rapid.Bool().Draw(t, "fused")}.build()
-		name := rapid.SampledFrom(Names()).Draw(t, "mix")
+		name := rapid.SampledFrom(stockNames()).Draw(t, "mix")
 		want := plan(t, name, meta, tensors, Options{})
 		got := plan(t, name, meta, rapid.Permutation(tensors).Draw(t, "order"), Options{})
 		for _, tensor := range tensors {

@@ -15,7 +15,7 @@ import (
 
 // Options describes a model. Zero values give a small default.
 type Options struct {
-	// Architecture is llama (the default), mistral, qwen2, qwen3 or gpt2.
+	// Architecture is llama (the default), mistral, qwen2, qwen3, gpt2, or one of Unusual.
 	Architecture string
 	// The defaults are 64, 2, 4, 2 and twice the width. GPT-2 ignores KVHeads.
 	Width, Layers, Heads, KVHeads, FeedForward int
@@ -56,7 +56,8 @@ func (o Options) withDefaults() Options {
 
 var classes = map[string]string{
 	"llama": "LlamaForCausalLM", "mistral": "MistralForCausalLM", "qwen2": "Qwen2ForCausalLM",
-	"qwen3": "Qwen3ForCausalLM", "gpt2": "GPT2LMHeadModel",
+	"qwen3": "Qwen3ForCausalLM", "gpt2": "GPT2LMHeadModel", "qwen3_moe": "Qwen3MoeForCausalLM",
+	"deepseek_v3": "DeepseekV3ForCausalLM", "gemma3_text": "Gemma3ForCausalLM", "phi3": "Phi3ForCausalLM", "bert": "BertModel",
 }
 
 // Write saves a checkpoint in a temporary folder named tiny-ARCHITECTURE: a
@@ -99,6 +100,7 @@ func (o Options) config() map[string]any {
 			"max_position_embeddings": o.Context, "rms_norm_eps": 1e-5, "rope_theta": 10000.0, "hidden_act": "silu",
 		})
 	}
+	maps.Copy(config, unusualConfigs[o.Architecture])
 	if o.Biases {
 		config["attention_bias"], config["mlp_bias"] = true, true
 	}

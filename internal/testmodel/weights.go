@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -26,12 +27,16 @@ type Tensor struct {
 func Weights(o Options) map[string]*Tensor {
 	o = o.withDefaults()
 	g := &generator{random: rand.New(rand.NewPCG(o.Seed, 1)), dtype: o.DType, tensors: map[string]*Tensor{}}
-	if o.Architecture == "gpt2" {
+	switch o.Architecture {
+	case "gpt2":
 		g.gpt2(o)
-	} else {
+	case "bert":
+		g.bert(o)
+	default:
 		g.decoder(o)
+		g.vary(o)
 	}
-	if !o.Tied {
+	if !o.Tied && o.Architecture != "bert" {
 		g.linear("lm_head", o.Vocabulary, o.Width, false)
 	}
 	if o.Edit != nil {
@@ -98,7 +103,7 @@ func (g *generator) decoder(o Options) {
 		g.linear(layer+"self_attn.k_proj", o.KVHeads*o.HeadWidth, o.Width, inputBias)
 		g.linear(layer+"self_attn.v_proj", o.KVHeads*o.HeadWidth, o.Width, inputBias)
 		g.linear(layer+"self_attn.o_proj", o.Width, o.Heads*o.HeadWidth, o.Biases)
-		if o.Architecture == "qwen3" {
+		if strings.HasPrefix(o.Architecture, "qwen3") || o.Architecture == "gemma3_text" {
 			g.norm(layer+"self_attn.q_norm", o.HeadWidth, false)
 			g.norm(layer+"self_attn.k_norm", o.HeadWidth, false)
 		}

@@ -239,7 +239,7 @@ func TestI7SameVocabularyNamesTheDifference(t *testing.T) {
 func TestLoadRefusesBrokenMetadata(t *testing.T) {
 	f, _ := byteLevelFolder()
 	good := f.load(t, ImportOptions{}).meta
-	for key, value := range map[string]any{keyModel: "bert", keyPre: "novel", keyTokens: "x", keyTypes: []int32{1}, keyMerges: []string{"he"}} {
+	for key, value := range map[string]any{keyModel: "t5", keyPre: "novel", keyTokens: "x", keyTypes: []int32{1}, keyMerges: []string{"he"}} {
 		meta := good.Clone()
 		meta.Set(key, value)
 		_, err := Load(meta)

@@ -263,7 +263,7 @@ func TestImportNamesWhatIsWrong(t *testing.T) {
 		"not a whole SentencePiece": {"tokenizer.model": proto[:len(proto)/2+1]},
 		"unigram":                   {"tokenizer.model": modelProto(sentencePieces(), 1)},
 		"git lfs pull":              {"tokenizer.model": "version https://git-lfs.github.com/spec/v1\n"},
-		`"WordPiece"`:               {"tokenizer.json": `{"model": {"type": "WordPiece"}}`},
+		`"Unigram"`:                 {"tokenizer.json": `{"model": {"type": "Unigram"}}`},
 		"tokenizer.json: line 2":    {"tokenizer.json": "{\n\"model\": {"},
 		"both have id 0":            {"vocab.json": `{"a": 0, "b": 0}`, "merges.txt": ""},
 		"has id 2000000000":         {"vocab.json": `{"a": 2000000000}`, "merges.txt": ""},

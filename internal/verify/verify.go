@@ -104,7 +104,8 @@ func compareRows(want, got *source.Tensor, first, count int, x, y []float32) err
 		return err
 	}
 	// What rounding may move a value by: a share of the largest in its block, and at least
-	// what F16 loses near zero. Integers that were only moved have just their scales rounded.
+	// what F16 loses near zero. Integers that were only moved have just their scales rounded,
+	// but those may span a whole row.
 	size, share, least := got.Type.BlockSize(), 0x1p-9, 0x1p-17
 	switch {
 	case got.Type == gguf.F32:
@@ -115,6 +116,8 @@ func compareRows(want, got *source.Tensor, first, count int, x, y []float32) err
 		share, least = 0x1p-8, 0x1p-134
 	case got.Type != want.Type:
 		share = 1.0 / 200
+	default:
+		size = want.Columns()
 	}
 	for start := 0; start < len(x); start += size {
 		allowed := math.Abs(float64(x[start]))

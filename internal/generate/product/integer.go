@@ -142,13 +142,29 @@ func (k *integerKernel) superBlock() {
 	})
 }
 
+// depth is how many steps an int16 can add up.
+func (k *integerKernel) depth() int { return max(1, min(k.Group/4, math.MaxInt16/(2*127*k.Largest))) }
+
+// staysShort reports whether a group's sums stay in shorts, so that one product both scales and widens them.
+func (k *integerKernel) staysShort() bool {
+	return k.Level == AVX2 && k.Sums == panel.ShortSums && k.depth() == k.Group/4
+}
+
 // addScaled adds the sums of a unit's group g, times its scale, to the totals.
 func (k *integerKernel) addScaled(scales reg.Register, g int) {
 	for vector := range k.vectors {
 		k.loadScale(scales, g, vector, k.spare[0])
+		if k.staysShort() {
+			VPSLLD(U8(16), k.spare[0], k.spare[1])
+			VPOR(k.spare[1], k.spare[0], k.spare[0])
+		}
 		for token := range k.tokens {
 			sum, total := k.group[token][vector], k.totals[token][vector]
-			VPMULLD(k.spare[0], sum, sum)
+			if k.staysShort() {
+				VPMADDWD(k.spare[0], k.shorts[token][vector], sum)
+			} else {
+				VPMULLD(k.spare[0], sum, sum)
+			}
 			VPADDD(sum, total, total)
 		}
 	}
@@ -218,12 +234,10 @@ func (k *integerKernel) groupProduct(codes, input, sums reg.Register, g int) {
 		k.eachCell(func(token, vector int) {
 			VPBROADCASTD(k.inputs(sums, k.SumsAt+4*g)(token), k.group[token][vector])
 		})
-	} else {
+	} else if !k.staysShort() {
 		k.group.zero()
 	}
-	steps := k.Group / 4
-	// How many steps an int16 can add up.
-	depth := max(1, min(steps, math.MaxInt16/(2*127*k.Largest)))
+	steps, depth := k.Group/4, k.depth()
 	all := k.Fields()
 	for i, fields := range all[g*steps:][:steps] {
 		if step := g*steps + i; !k.cached {
@@ -253,7 +267,7 @@ func (k *integerKernel) groupProduct(codes, input, sums reg.Register, g int) {
 				VPMADDUBSW(x, weights, k.spare[0])
 				VPADDW(k.spare[0], short, short)
 			}
-			if (i+1)%depth == 0 || i+1 == steps {
+			if !k.staysShort() && ((i+1)%depth == 0 || i+1 == steps) {
 				VPMADDWD(Words(0x00010001), short, short)
 				VPADDD(short, sum, sum)
 			}
