@@ -8,8 +8,8 @@ linters:
     depguard:
       # Imports point down only. The rules are the layers, top first: each denies its
       # packages to all folders but its own and those of the layers above. A package
-      # that no rule names is at the bottom: job, and internal's allocate, atomicfile, mapped,
-      # parallel, pyjson, simd and usage. Tests may import from any layer.
+      # that no rule names is at the bottom: job, and internal's allocate, atomicfile, kvdisk,
+      # mapped, page, parallel, pyjson, simd, usage and version. Tests may import from any layer.
       rules:
         commands:
           files:
@@ -24,18 +24,24 @@ linters:
             - $all
             - "!$test"
             - *commands
-            - &reports "!${base-path}/internal/reports/**"
+            - &reports "!${base-path}/{release,internal/reports}/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/reports, desc: &up imports point down the layers of .golangci.yml }
+            - { pkg: github.com/zenlm/zq/release, desc: *up }
         bench:
           files:
             - $all
             - "!$test"
             - *commands
             - *reports
-            - &bench "!${base-path}/bench/**"
+            - &bench "!${base-path}/{bench,serve,internal/{host,loadtest,mcp,protocol}}/**"
           deny:
             - { pkg: github.com/zenlm/zq/bench, desc: *up }
+            - { pkg: github.com/zenlm/zq/serve, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/host, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/loadtest, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/mcp, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/protocol, desc: *up }
         quantize:
           files:
             - $all
@@ -68,7 +74,7 @@ linters:
             - *bench
             - *quantize
             - *jobs
-            - &steps "!${base-path}/internal/{calibrate,describe,fold,kernelbench,layerwise,reply,rework,score,shape,transcode,verify}/**"
+            - &steps "!${base-path}/internal/{calibrate,describe,fold,kernelbench,layerwise,reply,rework,schedule,score,shape,steer,transcode,trial,verify}/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/calibrate, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/describe, desc: *up }
@@ -77,6 +83,9 @@ linters:
             - { pkg: github.com/zenlm/zq/internal/layerwise, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/reply, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/rework, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/schedule, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/steer, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/trial, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/verify, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/score, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/shape, desc: *up }
@@ -136,9 +145,11 @@ linters:
             - *engine
             - *source
             - *model
-            - &inputs "!${base-path}/internal/{chat,checkpoint,corpus,dequantize,hub,importance,language,mix,sample,tokenizer}/**"
+            - &inputs "!${base-path}/internal/{answer,chat,checkpoint,corpus,dequantize,grammar,hub,importance,language,mix,sample,tokenizer}/**"
           deny:
+            - { pkg: github.com/zenlm/zq/internal/answer, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/chat, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/grammar, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/checkpoint, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/corpus, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/dequantize, desc: *up }

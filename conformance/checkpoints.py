@@ -139,6 +139,19 @@ def teach(model: Any, chains: Sequence[Sequence[int]]) -> None:
             head[following] += embedding[token] / 100
 
 
+def scripted(folder: Path, template: str, *scripts: Sequence[str]) -> Path:
+    """Saves a model that follows each phrase of a script with the next, and then stops."""
+    model = build("llama", layers=1)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(save(model, folder))
+    tokenizer.add_tokens([tokenizers.AddedToken(phrase, normalized=False) for script in scripts for phrase in script])
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    teach(scramble(model), [[*tokenizer.convert_tokens_to_ids(script), 0] for script in scripts])
+    tokenizer.chat_template, model.config.max_position_embeddings = template, 65536
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
 def save(model: Any, folder: Path) -> Path:
     model.save_pretrained(folder)
     if model.config.model_type == "mistral":

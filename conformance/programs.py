@@ -1,10 +1,11 @@
 """Runs the programs under comparison: zq, its probe and llama.cpp."""
 
+import contextlib
 import json
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,18 @@ class Zq:
     def __call__(self, *arguments: object, stdin: bytes = b"", cwd: Path | None = None) -> Any:
         """Runs a command and returns its JSON result."""
         return json.loads(run(self.path, *arguments, "--json", stdin=stdin, cwd=cwd)[0])
+
+    @contextlib.contextmanager
+    def serving(self, *arguments: object) -> Iterator[str]:
+        """Gives a server's URL, and sees that it ends well."""
+        command = [str(word) for word in (self.path, "serve", "--port", 0, "--json", "--quiet", *arguments)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+            try:
+                assert server.stdout
+                yield json.loads(server.stdout.readline())["url"]
+            finally:
+                server.terminate()
+        assert server.returncode == 0
 
     def complete(self, model: Path, prompt: str, tokens: int) -> Any:
         return self("run", model, "--raw", "-p", prompt, "--max-tokens", tokens, "--temperature", 0)
@@ -112,6 +125,11 @@ class Llama:
         rows = np.frombuffer(data, row, offset=20 + 4 * context)
         values = rows["scale"][:, None] * rows["codes"][:, :vocabulary] + rows["least"][:, None]
         return np.frombuffer(data, "<i4", context, 20).tolist(), values
+
+    def hellaswag(self, model: Path, tasks: Path, count: int) -> float:
+        flags = ["--hellaswag", "--hellaswag-tasks", count, "-c", 1024, "--no-warmup", "--fit", "off"]
+        _, found = self._report("llama-perplexity", rf"\n{count}\t([0-9.]+)", "-m", model, "-f", tasks, *flags)
+        return float(found[1]) / 100
 
     def embed(self, model: Path, text: str, *flags: object) -> Any:
         command = ["-m", model, "-p", text, "--embd-output-format", "array", "--no-warmup", "--fit", "off", *flags]

@@ -1,151 +1,135 @@
-// Package eval measures a model's perplexity, and how far its predictions are
-// from a base's. It imports job and the internal packages.
+// Package eval measures some models against a base: on texts, on tasks and on tool calls. It
+// checks them for what breaks a release, and applies gates. It imports job and the internal packages.
 package eval
 
 import (
 	"cmp"
 	"context"
-	"math"
+	"fmt"
+	"slices"
 
-	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/atomicfile"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/score"
+	"github.com/zenlm/zq/internal/steer"
+	"github.com/zenlm/zq/internal/trial"
 	"github.com/zenlm/zq/internal/usage"
-	"github.com/zenlm/zq/job"
 )
 
-// Options says what to measure. A model is a GGUF file, a checkpoint folder or a hub id.
-type Options struct {
-	job.Settings
-	Model string
-	// Base is the model to compare with. Without one only perplexity is measured.
-	Base string
-	// BaseAdapters are merged into it, as Adapters are into Model.
-	BaseAdapters []job.Adapter
-	// Text is a file of plain text or JSONL; "" means the built-in held-out text.
-	Text string
-	// Context is the length of a chunk; 0 means 512, or the model's if that is less.
-	Context int
-	// Chunks is the most chunks to score; 0 means all.
-	Chunks int
-	// KVType is that of the model's keys and values, but not the base's: "f32", "f16" or
-	// "q8_0". "" and "auto" mean f16 for a quantized model, and else f32.
-	KVType string
-	// MaxKLD, if not nil, is a gate on the mean KL divergence.
-	MaxKLD *float64
-	// MinCosine and MinRankCorrelation are gates for models that embed or rank.
-	MinCosine, MinRankCorrelation *float64
+// evaluation is one call of Run.
+type evaluation struct {
+	Options
+	names  []string
+	models []*engine.Model
+	base   *engine.Model // or nil
+	saved  *score.Saved  // or nil
+	result Result
+	opened []func()
 }
 
-// Row is one model's figures on one text. Standard errors are over chunks, and
-// nil for a single chunk. What needs a base is nil without one.
-type Row struct {
-	Model   string `json:"model"`
-	Base    string `json:"base,omitempty"`
-	Text    string `json:"text"`
-	Context int    `json:"ctx"`
-	Chunks  int    `json:"chunks"`
-	// Tokens is the number scored: the second half of each chunk.
-	Tokens    int      `json:"tokens"`
-	PPL       float64  `json:"ppl"`
-	PPLStderr *float64 `json:"ppl_stderr"`
-	BasePPL   *float64 `json:"base_ppl"`
-	// The divergences are KL(base ‖ model), in nats.
-	KLDMean   *float64 `json:"kld_mean"`
-	KLDStderr *float64 `json:"kld_stderr"`
-	KLDP99    *float64 `json:"kld_p99"`
-	KLDMax    *float64 `json:"kld_max"`
-	// Top1Agreement is the share of tokens, from 0 to 1, where both favour the same one.
-	Top1Agreement *float64 `json:"top1_agreement"`
-	// Pooled stands in place of perplexity and divergence for a model that embeds or ranks.
-	Pooled
-}
-
-// Pooled compares a model that embeds or ranks with its base. Each chunk is one text.
-type Pooled struct {
-	// The cosines are between an embedder's two results for a text.
-	CosineMean   *float64 `json:"cosine_mean,omitempty"`
-	CosineStderr *float64 `json:"cosine_stderr,omitempty"`
-	CosineMin    *float64 `json:"cosine_min,omitempty"`
-	// ScoreError is the mean distance between a ranker's two logits.
-	ScoreError       *float64 `json:"score_error,omitempty"`
-	ScoreErrorStderr *float64 `json:"score_error_stderr,omitempty"`
-	// RankCorrelation is Spearman's, of the scores or of the similarities among the first 256 texts.
-	RankCorrelation *float64 `json:"rank_correlation,omitempty"`
-}
-
-// Result has a row for each model and text, and repeats the first.
-type Result struct {
-	Row
-	Results []Row `json:"results"`
-	// Verdict is "pass" or "fail", or "" if no gate was set. A failed gate is not an error.
-	Verdict string `json:"verdict,omitempty"`
-	// Failures has a sentence for each figure that failed its gate.
-	Failures []string `json:"failures,omitempty"`
-}
-
-// Run evaluates a model, in memory that does not grow with the text.
+// Run evaluates, in memory that does not grow with a plain text.
 func Run(ctx context.Context, o Options) (Result, error) {
-	cache, err := engine.ParseCacheType(o.KVType)
-	if err := cmp.Or(err, o.validate()); err != nil {
-		return Result{}, err
-	}
-	task := score.Options{Text: corpus.HeldOut(), Context: o.Context, MaxChunks: o.Chunks, Progress: o.Progress}
-	if o.Text != "" {
-		task.Text = corpus.File(o.Text)
-	}
-	if task.Model, err = engine.Open(ctx, o.Model, o.Settings); err != nil {
-		return Result{}, err
-	}
-	defer task.Model.Close()
-	task.Model.UseCache(cache)
-	if o.Base != "" {
-		settings := o.Settings
-		settings.Adapters = o.BaseAdapters
-		if task.Base, err = engine.Open(ctx, o.Base, settings); err != nil {
-			return Result{}, err
+	r := &evaluation{Options: o, names: slices.Concat(joined(o.Model, o.Models), o.Rivals), result: Result{Results: []Row{}, Checks: []Finding{}}}
+	defer func() {
+		for _, release := range slices.Backward(r.opened) {
+			release()
 		}
-		defer task.Base.Close()
+	}()
+	cache, err := engine.ParseCacheType(o.KVType)
+	if err := cmp.Or(err, o.Validate()); err != nil {
+		return Result{}, err
 	}
-	s, err := score.Run(ctx, task)
+	trials, err := r.readTrials()
 	if err != nil {
 		return Result{}, err
 	}
-
-	row := Row{Model: o.Model, Base: o.Base, Text: task.Text.Name(), Context: s.Context, Chunks: s.Chunks, Tokens: s.Tokens}
-	row.fill(s)
-	result := Result{Row: row, Results: []Row{row}}
-	return result, result.judge(o)
-}
-
-func (r *Row) fill(s score.Summary) {
-	if p := s.Pooled; p != nil {
-		if r.RankCorrelation = p.RankCorrelation; p.Ranks {
-			r.ScoreError, r.ScoreErrorStderr = &p.ScoreError.Value, p.ScoreError.StandardError()
-		} else {
-			r.CosineMean, r.CosineStderr, r.CosineMin = &p.Cosine.Value, p.Cosine.StandardError(), &p.LeastCosine
+	for _, step := range []func() error{
+		func() error { return r.open(ctx, cache) }, r.inspect, func() error { return r.scoreTexts(ctx) }, func() error { return r.try(ctx, trials) }, r.judge,
+	} {
+		if err := step(); err != nil {
+			return Result{}, err
 		}
-		return
 	}
-	r.PPL = perplexity(s.Loss)
-	if relative := s.Loss.StandardError(); relative != nil {
-		r.PPLStderr = new(min(r.PPL**relative, math.MaxFloat64))
+	if len(r.result.Results) > 0 {
+		r.result.Row = r.result.Results[0]
 	}
-	if r.Base != "" {
-		r.BasePPL, r.Top1Agreement = new(perplexity(s.BaseLoss)), &s.SameTop.Value
-		r.KLDMean, r.KLDStderr, r.KLDP99, r.KLDMax = &s.KLD.Value, s.KLD.StandardError(), &s.KLD99, &s.MaxKLD
-	}
+	return r.result, nil
 }
 
-// perplexity stays finite, and so fit for JSON, however broken the model.
-func perplexity(loss score.Mean) float64 { return min(math.Exp(loss.Value), math.MaxFloat64) }
-
-func (o Options) validate() error {
-	switch {
-	case o.Context != 0 && o.Context < score.MinContext:
-		return usage.Errorf("--ctx %d leaves no token to score: use %d or more", o.Context, score.MinContext)
-	case o.BaseAdapters != nil && o.Base == "":
-		return usage.Errorf("--base-lora needs a model to be merged into: give --base")
+func (r *evaluation) open(ctx context.Context, cache *gguf.Type) (err error) {
+	if r.names == nil && r.SaveBase == "" {
+		return usage.Errorf("there is no model: give a GGUF file, a checkpoint folder or a hub id")
 	}
-	return cmp.Or(o.validateGates(), usage.NotNegative("--chunks", o.Chunks), corpus.Check(o.Text))
+	if r.SaveBase != "" {
+		if err := atomicfile.Check(r.SaveBase, 0, slices.Concat(r.names, joined(r.Text, r.Texts), r.Tasks, []string{r.Base, r.ToolCalls, r.Calibration})); err != nil {
+			return err
+		}
+	}
+	for _, name := range r.names {
+		m, err := engine.Open(ctx, name, r.Settings)
+		if err != nil {
+			return err
+		}
+		r.models, r.opened = append(r.models, m), append(r.opened, m.Close)
+		m.UseCache(cache)
+		if err := steer.Apply(m, r.Steering); err != nil {
+			return err
+		}
+	}
+	if r.Base != "" && r.models != nil {
+		if r.saved, err = score.OpenSaved(r.Base, r.models); err != nil {
+			return err
+		}
+	}
+	switch settings := r.Settings; {
+	case r.saved != nil:
+		r.opened = append(r.opened, func() { _ = r.saved.Close() }) // it was only read
+		if r.SaveBase != "" || r.BaseAdapters != nil || r.ByLayer || r.ByPosition || r.ToolCalls != "" || r.MaxAccuracyDrop != nil {
+			return usage.Errorf("%s is a saved pass over texts, and --save-base, --base-lora, --by-layer, --by-position, --tool-calls and --max-accuracy-drop need the base itself", r.Base)
+		}
+	case r.Base != "":
+		settings.Adapters = r.BaseAdapters
+		if r.base, err = engine.Open(ctx, r.Base, settings); err != nil {
+			return err
+		}
+		r.opened = append(r.opened, r.base.Close)
+	}
+	return score.Prepare(r.models, r.base)
+}
+
+// inspect makes the checks that need no pass. Under Check, a model that cannot be scored fails, and the rest go on.
+func (r *evaluation) inspect() error {
+	var base *gguf.Metadata
+	if r.base != nil {
+		base = r.base.Source.Meta
+	} else if r.saved != nil {
+		base = r.saved.Meta
+	}
+	for i := 0; i < len(r.models); i++ {
+		findings, err := trial.Inspect(r.models[i], base)
+		if err != nil {
+			return fmt.Errorf("%s: %w", r.names[i], err)
+		}
+		if r.note(r.names[i], findings); r.Check && !r.isRival(r.names[i]) && findings[0].Problem != "" {
+			r.names, r.models = slices.Delete(slices.Clone(r.names), i, i+1), slices.Delete(r.models, i, i+1)
+			i--
+		}
+	}
+	return nil
+}
+
+func (r *evaluation) isRival(model string) bool {
+	return slices.Contains(r.Rivals, model) && !slices.Contains(joined(r.Model, r.Models), model)
+}
+
+func (r *evaluation) note(model string, findings []trial.Finding) {
+	for _, f := range findings {
+		if r.isRival(model) {
+			return
+		}
+		if r.result.Checks = append(r.result.Checks, Finding{model, f.Name, f.Problem}); f.Problem != "" && !r.Check {
+			r.Progress.Warnf("%s would be a broken release: %s (--check makes a gate of that)", model, f.Problem)
+		}
+	}
 }

@@ -2,23 +2,57 @@ package eval
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/zenlm/zq/internal/usage"
 )
 
-// gate is a limit on one figure of each row.
+// gate is a limit on one kind of figure.
 type gate struct {
 	flag, figure string
 	limit        *float64
-	of           func(Row) *float64
+	of           func(Result) []figure
+}
+
+type figure struct {
+	model, on string
+	value     *float64
+}
+
+func ofRows(of func(Row) *float64) func(Result) []figure {
+	return func(r Result) (all []figure) {
+		for _, row := range r.Results {
+			all = append(all, figure{row.Model, row.Text, of(row)})
+		}
+		return all
+	}
 }
 
 func (o Options) gates() (set []gate) {
 	for _, g := range []gate{
-		{"--max-kld", "mean KL divergence", o.MaxKLD, func(r Row) *float64 { return r.KLDMean }},
-		{"--min-cosine", "mean cosine", o.MinCosine, func(r Row) *float64 { return r.CosineMean }},
-		{"--min-rank-correlation", "rank correlation", o.MinRankCorrelation, func(r Row) *float64 { return r.RankCorrelation }},
+		{"--max-kld", "mean KL divergence", o.MaxKLD, ofRows(func(r Row) *float64 { return r.KLDMean })},
+		{"--max-ppl-increase", "rise in perplexity", o.MaxPPLIncrease, ofRows(func(r Row) *float64 {
+			if r.PPLIncrease == nil {
+				return nil
+			}
+			return &r.PPLIncrease.Value
+		})},
+		{"--min-top1", "top-1 agreement", o.MinTop1, ofRows(func(r Row) *float64 { return r.Top1Agreement })},
+		{"--min-cosine", "mean cosine", o.MinCosine, ofRows(func(r Row) *float64 { return r.CosineMean })},
+		{"--min-rank-correlation", "rank correlation", o.MinRankCorrelation, ofRows(func(r Row) *float64 { return r.RankCorrelation })},
+		{"--max-accuracy-drop", "drop in accuracy", o.MaxAccuracyDrop, func(r Result) (all []figure) {
+			for _, t := range r.Tasks {
+				all = append(all, figure{t.Model, t.Task, new(math.Round(1e12*(*t.BaseAccuracy-t.Accuracy.Value)) / 1e12)})
+			}
+			return all
+		}},
+		{"--min-tool-agreement", "agreement with the base's tool calls", o.MinToolAgreement, func(r Result) (all []figure) {
+			for _, t := range r.Tools {
+				all = append(all, figure{t.Model, o.ToolCalls, t.Agreement})
+			}
+			return all
+		}},
 	} {
 		if g.limit != nil {
 			set = append(set, g)
@@ -43,21 +77,36 @@ func (o Options) validateGates() error {
 	return nil
 }
 
-func (r *Result) judge(o Options) error {
-	for _, g := range o.gates() {
-		for _, row := range r.Results {
-			switch value := g.of(row); {
-			case value == nil:
-				return usage.Errorf("%s has no %s on this text, so %s cannot gate it: leave that out", row.Model, g.figure, g.flag)
-			case g.isMaximum() && *value > *g.limit:
-				r.Failures = append(r.Failures, fmt.Sprintf("the %s of %s is %.6g, above %s %g", g.figure, row.Model, *value, g.flag, *g.limit))
-			case !g.isMaximum() && *value < *g.limit:
-				r.Failures = append(r.Failures, fmt.Sprintf("the %s of %s is %.6g, below %s %g", g.figure, row.Model, *value, g.flag, *g.limit))
+func (r *evaluation) judge() error {
+	result := &r.result
+	for _, f := range result.Checks {
+		if f.Problem != "" {
+			f.Problem = fmt.Sprintf("%s fails --check: %s", f.Model, f.Problem)
+		}
+		if r.Check {
+			result.Gates = append(result.Gates, f)
+		}
+	}
+	for _, g := range r.gates() {
+		for _, f := range g.of(*result) {
+			if r.isRival(f.model) {
+				continue
 			}
+			if f.value == nil {
+				return usage.Errorf("%s has no %s on %s, so %s cannot gate it: leave that out", f.model, g.figure, f.on, g.flag)
+			}
+			finding, side := Finding{Model: f.model, Name: g.figure + " on " + f.on}, map[bool]string{true: "above", false: "below"}[g.isMaximum()]
+			if g.isMaximum() && *f.value > *g.limit || !g.isMaximum() && *f.value < *g.limit {
+				finding.Problem = fmt.Sprintf("the %s of %s is %.6g, %s %s %g, on %s", g.figure, f.model, *f.value, side, g.flag, *g.limit, f.on)
+			}
+			result.Gates = append(result.Gates, finding)
 		}
-		if r.Verdict = "pass"; r.Failures != nil {
-			r.Verdict = "fail"
+	}
+	for _, f := range result.Gates {
+		if f.Problem != "" {
+			result.Failures = append(result.Failures, f.Problem)
 		}
+		result.Verdict = map[bool]string{true: "pass", false: "fail"}[result.Failures == nil]
 	}
 	return nil
 }

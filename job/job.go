@@ -31,6 +31,15 @@ type Adapter struct {
 	Scale float64
 }
 
+// Steering names directions to steer a model by.
+type Steering struct {
+	// Path is a control vector GGUF, which is added, or ds4's raw file, which is taken off; "" is none.
+	Path  string
+	Scale float64
+	// Attention takes a raw file off the attention's output, and not the feed-forward network's.
+	Attention bool
+}
+
 // Hub configures access to a Hugging Face hub.
 type Hub struct {
 	// Endpoint is the hub's address; "" means https://huggingface.co.

@@ -49,13 +49,22 @@ func (r *run) check(ctx context.Context) error {
 		return err
 	}
 	defer written.Close()
-	text := corpus.HeldOut()
-	s, err := score.Run(ctx, score.Options{Model: written, Base: base, Text: text, MaxChunks: checkChunks, Progress: o.Progress})
+	models := []*engine.Model{written}
+	if err := score.Prepare(models, base); err != nil {
+		return err
+	}
+	text, err := score.Open(written, corpus.HeldOut(), score.Reading{MaxChunks: checkChunks, Progress: o.Progress})
 	if err != nil {
 		return err
 	}
+	defer text.Close()
+	summaries, err := score.Run(ctx, score.Options{Models: models, Base: base, Samples: text, Progress: o.Progress})
+	if err != nil {
+		return err
+	}
+	s := summaries[0]
 	r.Check = &Check{
-		Text: text.Name(), Tokens: s.Tokens, Top1Agreement: s.SameTop.Value,
+		Text: text.Name, Tokens: s.Tokens, Top1Agreement: s.SameTop.Value,
 		KLDMean: s.KLD.Value, KLDStderr: s.KLD.StandardError(), KLDP99: s.KLD99,
 	}
 	if p := s.Pooled; p != nil {

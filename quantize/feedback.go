@@ -34,7 +34,7 @@ func (r *run) roundWithFeedback(ctx context.Context, given *importance.Matrix) (
 		return err
 	}
 	defer m.Close()
-	task.Folder = folder
+	task.Folder, task.Shared = folder, o.SharedWork
 	work, err := layerwise.Start(ctx, m, task)
 	if err != nil {
 		return err

@@ -42,6 +42,12 @@ type budget struct {
 	bytes      int64               // for all of those together
 }
 
+// tooSmall is the error for a budget below the least.
+type tooSmall struct {
+	error
+	least int64
+}
+
 // planBudget lists each tensor's candidates, and turns MaxBytes from the stock
 // mix's size into the budget.
 func (r *run) planBudget(choices []mix.Choice) error {
@@ -78,7 +84,7 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		r.MaxBytes = header + int64(o.BitsPerWeight*float64(r.Parameters)/8)
 	}
 	if least := fixed + allocate.Least(b.options); r.MaxBytes < least {
-		return fmt.Errorf("the budget is %d bytes, and the smallest file of the types of %s has %d: raise it, or add smaller types with --type or --allow-types", r.MaxBytes, r.mix.Name, least)
+		return tooSmall{fmt.Errorf("the budget is %d bytes, and the smallest file of the types of %s has %d: raise it, or add smaller types with --type or --allow-types", r.MaxBytes, r.mix.Name, least), least}
 	}
 	b.bytes, r.budget, r.Exact = r.MaxBytes-fixed, b, false
 	if r.options.DryRun {

@@ -57,6 +57,12 @@ type Options struct {
 	// rest go to disk beside the output. 0 means 2 GB.
 	Memory int64
 
+	// SharedWork, if not "", is a folder that keeps what the runs of one model and text have in
+	// common: the gradients, and each family's costs.
+	SharedWork string
+	// TargetKLD, if not 0, searches for the smallest file whose closing check is at most that.
+	TargetKLD float64
+
 	// ShardBytes, if not 0, is the most in one file, as in package convert.
 	ShardBytes int64
 	// AllowRequantize permits a source that is already quantized.
@@ -143,6 +149,10 @@ func (o Options) contradiction() error {
 	switch {
 	case o.MaxBytes < 0 || o.Memory < 0 || o.ShardBytes < 0 || !(o.BitsPerWeight >= 0 && o.BitsPerWeight <= 64):
 		return usage.Errorf("--size, --memory and --split-max-size cannot be negative, and --bpw must be from 0 to 64")
+	case !(o.TargetKLD >= 0 && o.TargetKLD <= 100):
+		return usage.Errorf("--target-kld must be above 0, and at most 100")
+	case o.TargetKLD > 0 && (o.MaxBytes != 0 || o.BitsPerWeight != 0 || o.PlanFile != "" || o.ShardBytes != 0 || o.DryRun || o.NoEval):
+		return usage.Errorf("--target-kld chooses the size by checking whole files: leave out --size, --bpw, --plan, --split-max-size, --dry-run and --no-eval")
 	case o.MaxBytes != 0 && o.BitsPerWeight != 0:
 		return usage.Errorf("--size and --bpw both set the budget: give one")
 	case o.NoCalibration && (o.Imatrix != "" || o.Calibration != ""):

@@ -23,6 +23,8 @@ type Result struct {
 	Bytes  int64  `json:"bytes"`
 	// Check is nil if the closing check was not run.
 	Check *Check `json:"eval"`
+	// Tries are the files that a search for TargetKLD made, in order.
+	Tries []Try `json:"tries,omitempty"`
 }
 
 // run is one call of Run.
@@ -43,6 +45,9 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	var err error
 	if r.settled, err = o.settle(); err != nil {
 		return Result{}, err
+	}
+	if o.TargetKLD > 0 {
+		return search(ctx, o)
 	}
 	// Bad paths should not cost a download.
 	if o.Output != "" && !o.DryRun {

@@ -46,7 +46,7 @@ func TestDefaultsCalibrateOnBuiltInTextAndCheck(t *testing.T) {
 func TestEveryMixWritesWhatItPlanned(t *testing.T) {
 	model := testmodel.Write(t, wide)
 	given := makeImatrix(t, model, sampleText(t))
-	for _, name := range mix.Names() {
+	for _, name := range slices.DeleteFunc(mix.Names(), func(name string) bool { return name == "MOE_IQ2" }) { // it needs experts
 		if out := quantize(t, Options{Model: model, Type: strings.ToLower(name), Method: "rtn", Imatrix: given, NoEval: true}); out.Type != name {
 			t.Errorf("%s is reported as %s", name, out.Type)
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/bench"
+	"github.com/zenlm/zq/internal/page"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/usage"
 )
@@ -34,11 +35,13 @@ type benchCommand struct {
 	Inconclusive  string        `default:"pass" help:"What a verdict that stays unclear counts as: pass or fail."`
 	Format        string        `default:"table" help:"table, json, markdown, go (for benchstat) or junit."`
 	kernelFlags
+	loadFlags
+	reportFlag
 }
 
 // Validate is called by kong.
 func (c *benchCommand) Validate() error {
-	if c.Shape != "" && c.model() == "" {
+	if c.Shape != "" && c.model() == "" || c.URL != "" {
 		return nil
 	}
 	return c.modelFlags.Validate()
@@ -64,11 +67,14 @@ func (c *benchCommand) Run(in *invocation) error {
 	regression, percentErr := parsePercent("--max-regression", c.MaxRegression)
 	format, formatErr := usage.Choice("--format", c.Format, "table", "json", "markdown", "go", "junit")
 	unclear, unclearErr := usage.Choice("--inconclusive", c.Inconclusive, "pass", "fail")
-	if err := cmp.Or(percentErr, formatErr, unclearErr); err != nil {
+	if err := cmp.Or(percentErr, formatErr, unclearErr, c.checkReport(c.model(), c.Save, c.Baseline, c.SaveBaseline)); err != nil {
 		return err
 	}
 	if in.json = in.json || format == "json"; in.json && format != "json" && format != "table" {
 		return usage.Errorf("--json contradicts --format %s: give one", format)
+	}
+	if c.URL != "" {
+		return c.runLoad(in, format)
 	}
 	if c.Argument == "kernels" {
 		return c.runKernels(in, format)
@@ -92,6 +98,9 @@ func (c *benchCommand) Run(in *invocation) error {
 		"junit": func(r bench.Result) string { return reports.BenchJUnit(r, strict) },
 	}[format]
 	if err := in.report(result.Rows, func() string { return write(result) }); err != nil {
+		return err
+	}
+	if err := c.writeReport(in, func() page.Page { return reports.BenchPage(result) }, "", nil); err != nil {
 		return err
 	}
 	return benchVerdict(in, result, regression, strict)

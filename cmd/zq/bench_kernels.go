@@ -1,7 +1,10 @@
 package main
 
 import (
+	"cmp"
+
 	"github.com/zenlm/zq/internal/kernelbench"
+	"github.com/zenlm/zq/internal/page"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/usage"
 )
@@ -21,5 +24,6 @@ func (c *benchCommand) runKernels(in *invocation, format string) error {
 	if err != nil {
 		return err
 	}
-	return in.report(result, func() string { return reports.Kernels(result) })
+	err = in.report(result, func() string { return reports.Kernels(result) })
+	return cmp.Or(err, c.writeReport(in, func() page.Page { return reports.KernelsPage(result) }, "", nil))
 }

@@ -1,25 +1,28 @@
 package main
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/zenlm/zq/imatrix"
 	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/usage"
 )
 
 type imatrixCommand struct {
-	Arguments []string `arg:"" optional:"" name:"model" help:"GGUF file, checkpoint folder or hub id; with --merge, the files to merge."`
-	Model     string   `short:"m" placeholder:"MODEL" help:"The model, in place of the argument."`
-	Merge     bool     `help:"Add up the importance matrix files given as arguments."`
-	File      string   `short:"f" placeholder:"TEXT" help:"Plain text or JSONL (default: the built-in calibration text)."`
-	Output    string   `short:"o" placeholder:"FILE" help:"File to write."`
-	Ctx       int      `placeholder:"N" help:"Tokens in a chunk (default: 512)."`
-	Chunks    int      `placeholder:"N" help:"Read at most this many chunks (default: all)."`
-	Format    string   `placeholder:"gguf|dat" help:"File format (default: dat for a name that ends in .dat, else gguf)."`
-	Shard     string   `placeholder:"I/N" help:"Take only the I-th of N runs of chunks, counted from 1."`
-	NoTokens  bool     `help:"Do not store the calibration tokens in the file."`
+	Arguments     []string `arg:"" optional:"" name:"model" help:"GGUF file, checkpoint folder or hub id; with --merge, the files to merge."`
+	Model         string   `short:"m" placeholder:"MODEL" help:"The model, in place of the argument."`
+	Merge         bool     `help:"Add up the importance matrix files given as arguments."`
+	File          string   `short:"f" placeholder:"TEXT" help:"Plain text or JSONL (default: the built-in calibration text)."`
+	Output        string   `short:"o" placeholder:"FILE" help:"File to write."`
+	Ctx           int      `placeholder:"N" help:"Tokens in a chunk (default: 512)."`
+	Chunks        int      `placeholder:"N" help:"Read at most this many chunks (default: all)."`
+	Format        string   `placeholder:"gguf|dat" help:"File format (default: dat for a name that ends in .dat, else gguf)."`
+	Shard         string   `placeholder:"I/N" help:"Take only the I-th of N runs of chunks, counted from 1."`
+	NoTokens      bool     `help:"Do not store the calibration tokens in the file."`
+	ExpectKernels string   `placeholder:"NAME" help:"Refuse to run on other kernels than these, as a release's manifest names them."`
 }
 
 func (c *imatrixCommand) Run(in *invocation) error {
@@ -29,6 +32,8 @@ func (c *imatrixCommand) Run(in *invocation) error {
 	}
 	var err error
 	switch {
+	case c.ExpectKernels != "" && !strings.EqualFold(c.ExpectKernels, simd.Arithmetic()):
+		err = fmt.Errorf("this machine's kernels are %s, and those expected %s, so its sums would differ: use another machine, or --kernels", simd.Arithmetic(), c.ExpectKernels)
 	case c.Merge && len(c.Arguments) == 0:
 		err = usage.Errorf("--merge has no files: name them as arguments")
 	case c.Merge:

@@ -13,17 +13,14 @@ type infoCommand struct {
 }
 
 func (c *infoCommand) Run(in *invocation) error {
-	return in.withHeaders(c.model(), func(src *source.Model) error {
-		if c.Other != "" {
-			in.settings.Adapters = nil
-			return in.withHeaders(c.Other, func(other *source.Model) error {
-				difference, err := describe.Between(in.ctx, src, other, in.settings.Progress)
-				if err != nil {
-					return err
-				}
-				return in.report(difference, func() string { return reports.Difference(difference) })
-			})
+	if c.Other != "" {
+		difference, err := describe.Compare(in.ctx, c.model(), c.Other, source.Options{Settings: in.settings, HeadersOnly: true})
+		if err != nil {
+			return err
 		}
+		return in.report(difference, func() string { return reports.Difference(difference) })
+	}
+	return in.withHeaders(c.model(), func(src *source.Model) error {
 		summary := describe.Of(src)
 		return in.report(summary, func() string { return reports.Info(summary, c.Tensors) })
 	})

@@ -1,4 +1,4 @@
-// Command zq converts, calibrates, quantizes, evaluates and runs language models.
+// Command zq converts, calibrates, quantizes, evaluates, runs and serves language models.
 // It is the only package that prints, reads the environment or exits, and it may
 // import any other.
 package main
@@ -34,8 +34,13 @@ type commandLine struct {
 	Imatrix  imatrixCommand  `cmd:"" help:"Compute an importance matrix, or merge several."`
 	Quantize quantizeCommand `cmd:"" help:"Calibrate, quantize, and check the result against the original."`
 	Eval     evalCommand     `cmd:"" help:"Measure perplexity, and KL divergence from a base."`
+	Release  releaseCommand  `cmd:"" help:"Make, prove and describe a ladder of files, in a folder that is ready to upload."`
 	Run      runCommand      `cmd:"" help:"Answer one prompt, or chat."`
-	Bench    benchCommand    `cmd:"" help:"Measure prompt and decode speed, or gate on it. \"bench kernels\" measures the matrix products."`
+	Bench    benchCommand    `cmd:"" help:"Measure prompt and decode speed, or gate on it. \"bench kernels\" measures the matrix products, and \"bench serve URL\" a server."`
+	Serve    serveCommand    `cmd:"" help:"Answer OpenAI's, Anthropic's and Ollama's clients."`
+	MCP      mcpCommand      `cmd:"" name:"mcp" help:"Offer models as MCP tools on standard input and output."`
+	Cache    cacheCommand    `cmd:"" help:"List, verify or prune a server's KV cache on disk."`
+	Steer    steerCommand    `cmd:"" help:"Build directions to steer a model by."`
 	Info     infoCommand     `cmd:"" help:"Describe a model from its headers, or how two differ."`
 	Tokenize tokenizeCommand `cmd:"" help:"Print the token ids of standard input."`
 	Split    splitCommand    `cmd:"" help:"Cut a GGUF into shards."`

@@ -76,7 +76,7 @@ func TestWrongUsageExitsWith2BeforeAnyFileIsRead(t *testing.T) {
 		"quantize m.gguf --no-calibration --imatrix i": "contradicts", "imatrix m.gguf": "-o", "imatrix a b -o c": "--merge",
 		"imatrix --merge -o c": "no files", "imatrix --merge a -o c --ctx 4": "--ctx", "imatrix m.gguf -o c --shard 0/2": "0/2",
 		"imatrix m.gguf -o c --shard 2": "I/N", "imatrix m.gguf -o c --format csv": "csv", "eval m.gguf --max-kld 1": "--base",
-		"eval m.gguf --base b --max-kld nan": "NaN", "eval m.gguf --ctx 2": "--ctx", "eval m.gguf -f a -f b": "2 times",
+		"eval m.gguf --base b --max-kld nan": "NaN", "eval m.gguf --ctx 2": "--ctx", "eval m.gguf --base b --min-top1 90": "percentage",
 		"run m.gguf --top-p 2": "--top-p", "run m.gguf -n -1": "--max-tokens", "run m.gguf --seed -1": "--seed", "run m.gguf --raw --system x": "--raw",
 		"bench m.gguf -r 0": "-r", "bench m.gguf -p 0 -n 0": "nothing", "bench m.gguf -p 1,x": `"x"`,
 		// A script's variable that is not set, without quotes and with them.

@@ -1,6 +1,10 @@
 package main
 
 import (
+	"cmp"
+	"errors"
+
+	"github.com/zenlm/zq/internal/page"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/quantize"
 )
@@ -8,8 +12,10 @@ import (
 type quantizeCommand struct {
 	modelFlags
 	splitFlag
+	reportFlag
+	TargetKLD       float64   `name:"target-kld" placeholder:"X" help:"Search for the smallest file whose closing check is at most this."`
 	Output          string    `short:"o" placeholder:"FILE" help:"File to write (default: NAME-TYPE.gguf)."`
-	Type            string    `placeholder:"MIX" help:"Named mix (default: Q4_K_M): Q2_K, Q2_K_S, Q3_K_S/M/L, Q4_K_S/M, Q5_K_S/M, Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ1_S/M, IQ2_XXS/XS/S/M, IQ3_XXS/XS/S/M, IQ4_XS, IQ4_NL, F16, BF16 or F32."`
+	Type            string    `placeholder:"MIX" help:"Named mix (default: Q4_K_M): Q2_K, Q2_K_S, Q3_K_S/M/L, Q4_K_S/M, Q5_K_S/M, Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ1_S/M, IQ2_XXS/XS/S/M, IQ3_XXS/XS/S/M, IQ4_XS, IQ4_NL, MOE_IQ2, F16, BF16 or F32."`
 	Imatrix         string    `placeholder:"FILE" help:"Importance matrix, from zq or llama.cpp."`
 	Calibration     string    `placeholder:"TEXT" help:"Text to calibrate on (default: the built-in text)."`
 	NoCalibration   bool      `help:"Weigh all columns alike."`
@@ -31,15 +37,25 @@ type quantizeCommand struct {
 }
 
 func (c *quantizeCommand) Run(in *invocation) error {
+	if err := c.checkReport(c.model(), c.Output, c.Imatrix, c.Calibration, c.Plan, c.SavePlan); err != nil {
+		return err
+	}
 	result, err := quantize.Run(in.ctx, quantize.Options{
 		Settings: in.settings, Model: c.model(), Output: c.Output,
 		Type: c.Type, Method: c.Method, Fold: c.Fold, Mix: c.Mix, Pure: c.Pure, TensorTypes: c.TensorType,
 		Imatrix: c.Imatrix, Calibration: c.Calibration, NoCalibration: c.NoCalibration, Chunks: c.Chunks,
 		MaxBytes: int64(c.Size), BitsPerWeight: c.BPW, AllowTypes: commaList(c.AllowTypes), SavePlan: c.SavePlan, PlanFile: c.Plan, Memory: int64(c.Memory),
-		AllowRequantize: c.AllowRequantize, DryRun: c.DryRun, NoEval: c.NoEval, ShardBytes: int64(c.SplitMaxSize),
+		AllowRequantize: c.AllowRequantize, DryRun: c.DryRun, NoEval: c.NoEval, ShardBytes: int64(c.SplitMaxSize), TargetKLD: c.TargetKLD,
 	})
-	if err != nil {
+	if errors.Is(err, quantize.ErrTargetMissed) {
+		return gateError{err}
+	} else if err != nil {
 		return err
 	}
-	return in.report(result, func() string { return reports.Quantize(result) })
+	var written []string
+	if !c.DryRun {
+		written = []string{result.Output}
+	}
+	err = in.report(result, func() string { return reports.Quantize(result) })
+	return cmp.Or(err, c.writeReport(in, func() page.Page { return reports.QuantizePage(result) }, c.model(), in.settings.Adapters, written...))
 }

@@ -20,10 +20,14 @@ import (
 	"github.com/zenlm/zq/internal/describe"
 	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/kernelbench"
+	"github.com/zenlm/zq/internal/kvdisk"
+	"github.com/zenlm/zq/internal/loadtest"
 	"github.com/zenlm/zq/internal/reply"
+	"github.com/zenlm/zq/internal/steer"
 	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/transcode"
 	"github.com/zenlm/zq/quantize"
+	"github.com/zenlm/zq/release"
 )
 
 var update = flag.Bool("update", false, "add new commands, flags and JSON keys to "+releasedPath)
@@ -46,6 +50,11 @@ var resultTypes = map[string]reflect.Type{
 	"pull":     reflect.TypeFor[pullResult](),
 	"list":     reflect.TypeFor[[]hub.Stored](),
 	"delete":   reflect.TypeFor[deleteResult](),
+	"release":  reflect.TypeFor[release.Result](),
+	"serve":    reflect.TypeFor[listening](),
+	"mcp":      reflect.TypeFor[struct{}](),
+	"cache":    reflect.TypeFor[[]kvdisk.Share](),
+	"steer":    reflect.TypeFor[steer.Result](),
 	"version":  reflect.TypeFor[versionResult](),
 }
 
@@ -118,6 +127,12 @@ func surface(t *testing.T) []string {
 	lines := flagLines("zq", parser.Model.Flags)
 	lines = append(lines, keyLines("zq bench kernels prints ", reflect.TypeFor[kernelbench.Result]())...)
 	lines = append(lines, keyLines("zq info A B prints ", reflect.TypeFor[describe.Difference]())...)
+	for name, kind := range map[string]reflect.Type{
+		"bench serve": reflect.TypeFor[[]loadtest.Row](), "cache verify": reflect.TypeFor[kvdisk.Verification](), "cache prune": reflect.TypeFor[kvdisk.Removed](),
+		"run of an embedder": reflect.TypeFor[reply.Embedded](), "run of a ranker": reflect.TypeFor[reply.Ranked](),
+	} {
+		lines = append(lines, keyLines("zq "+name+" prints ", kind)...)
+	}
 	for _, command := range parser.Model.Children {
 		name, result := "zq "+command.Name, resultTypes[command.Name]
 		if result == nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -86,10 +87,14 @@ func (r *resolver) lookUp(command *kong.Node, flag string) (value any, origin st
 
 func (r *resolver) variable(flag string) (value, name string) {
 	name = strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-	if value = r.getenv("ZQ_" + name); value != "" {
+	// Kubernetes sets ZQ_PORT to such a URL in every pod, once there is a service named zq.
+	if value = r.getenv("ZQ_" + name); value != "" && !strings.HasPrefix(value, "tcp://") {
 		return value, "ZQ_" + name
 	}
-	return r.getenv("ZEN_" + name), "ZEN_" + name
+	if value = r.getenv("ZEN_" + name); value != "" || flag != "host" && flag != "port" {
+		return value, "ZEN_" + name
+	}
+	return r.getenv("ZEN_ENGINE_" + name), "ZEN_ENGINE_" + name
 }
 
 func (r *resolver) load(parsed *kong.Context) error {
@@ -137,7 +142,7 @@ func readTOML(path string) (map[string]any, error) {
 }
 
 func knownKeys(root *kong.Node) map[string]bool {
-	known := map[string]bool{}
+	known := map[string]bool{"models.": true, "cuda.": true, "mlx.": true}
 	for _, command := range root.Children {
 		known[command.Name+"."] = true
 		for _, flag := range slices.Concat(root.Flags, command.Flags) {
@@ -148,11 +153,21 @@ func knownKeys(root *kong.Node) map[string]bool {
 	return known
 }
 
+// otherSpellings and ignoredKeys are the Zen engine's settings.
+var (
+	otherSpellings = map[string]string{"server": "serve", "models.cache-dir": "cache-dir", "models.default-quantization": "serve.isq"}
+	ignoredKeys    = []string{"cuda.devices", "cuda.flash-attn", "mlx.enabled"}
+)
+
 // add stores a table's values in the form that kong parses. A misspelt key is an
 // error, or a gate could be left out unnoticed.
 func (r *resolver) add(prefix string, table map[string]any, known map[string]bool) error {
 	for _, spelling := range slices.Sorted(maps.Keys(table)) {
 		key := prefix + strings.ReplaceAll(strings.ToLower(spelling), "_", "-")
+		key = cmp.Or(otherSpellings[key], key)
+		if slices.Contains(ignoredKeys, key) {
+			continue
+		}
 		inner, isTable := table[spelling].(map[string]any)
 		if isTable {
 			key += "."

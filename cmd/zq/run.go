@@ -12,12 +12,14 @@ import (
 	"github.com/zenlm/zq/internal/reply"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/sample"
+	"github.com/zenlm/zq/internal/steer"
 	"github.com/zenlm/zq/internal/usage"
 )
 
 type runCommand struct {
 	modelFlags
 	attentionFlags
+	steerFlags
 	Prompt        *string  `short:"p" allow:"empty" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, each line of input is a turn of a chat."`
 	Document      []string `sep:"none" allow:"empty" placeholder:"TEXT" help:"For a ranking model: a text to score against the prompt. May be repeated."`
 	System        string   `allow:"empty" placeholder:"TEXT" help:"System prompt."`
@@ -39,7 +41,8 @@ func (c *runCommand) Run(in *invocation) error {
 		RepeatPenalty: c.RepeatPenalty, RepeatLastN: c.RepeatLastN, Seed: *cmp.Or(c.Seed, new(rand.Uint64())),
 	})
 	cache, cacheErr := engine.ParseCacheType(c.KVType)
-	if err := cmp.Or(usage.Mark(err), cacheErr, usage.NotNegative("--max-tokens", c.MaxTokens), usage.NotNegative("--ctx", c.Ctx)); err != nil {
+	steering, steerErr := c.steering()
+	if err := cmp.Or(usage.Mark(err), cacheErr, steerErr, usage.NotNegative("--max-tokens", c.MaxTokens), usage.NotNegative("--ctx", c.Ctx)); err != nil {
 		return err
 	}
 	if c.Raw && c.System != "" {
@@ -50,6 +53,9 @@ func (c *runCommand) Run(in *invocation) error {
 		return err
 	}
 	defer m.Close()
+	if err := steer.Apply(m, steering); err != nil {
+		return err
+	}
 	if m.UseCache(cache); m.HeadName() == "" || c.Document != nil {
 		return c.summarize(in, m)
 	}

@@ -1,12 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/version"
 )
 
 type versionCommand struct{}
@@ -19,10 +18,7 @@ type versionResult struct {
 }
 
 func (*versionCommand) Run(in *invocation) error {
-	v := versionResult{"(devel)", runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, simd.Current().String()}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		v.Version = cmp.Or(build.Main.Version, v.Version)
-	}
+	v := versionResult{version.String(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, simd.Current().String()}
 	return in.report(v, func() string {
 		return fmt.Sprintf("zq %s (%s, %s, %s kernels)\n", v.Version, v.Go, v.Platform, v.Kernels)
 	})

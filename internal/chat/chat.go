@@ -30,6 +30,7 @@ var ErrRunaway = script.ErrRunaway
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
 	tokenizer *tokenizer.Tokenizer
+	source    string
 	program   *script.Program
 	// withTools, if not nil, gives the template for requests with tools.
 	withTools func() (*script.Program, error)
@@ -47,9 +48,11 @@ type Request struct {
 	Variables pyjson.Object
 	// Now is the time that strftime_now tells; the zero value means the present.
 	Now time.Time
-	// PlainContent makes Tokens keep spellings of control tokens within the content of
-	// messages as text, so that what a user types cannot end a turn or start another.
+	// PlainContent makes Tokens keep spellings of control tokens within messages and
+	// tools as text, so that what a user types cannot end a turn or start another.
 	PlainContent bool
+	// Rewrite, if not nil, has the last word on the rendered text.
+	Rewrite func(string) string
 }
 
 // Load compiles the chat template in a model's metadata.
@@ -62,8 +65,9 @@ func Load(meta *gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Template{tokenizer: tok, program: program}
+	t := &Template{tokenizer: tok, source: source, program: program}
 	if source, ok := meta.String(keyToolTemplate); ok {
+		t.source += source
 		t.withTools = sync.OnceValues(func() (*script.Program, error) { return compile(keyToolTemplate, source) })
 	}
 	return t, nil
@@ -76,6 +80,9 @@ func compile(key, source string) (*script.Program, error) {
 	}
 	return program, nil
 }
+
+// Source returns the Jinja of the template, and of any for tools.
+func (t *Template) Source() string { return t.source }
 
 // Render returns the prompt as text.
 func (t *Template) Render(request Request) (string, error) {
@@ -112,6 +119,9 @@ func (t *Template) render(request Request, messages []any) (string, error) {
 	text, err := program.Run(append(variables, request.Variables...), request.Now)
 	if err != nil {
 		return "", fmt.Errorf("the chat template failed: %w", err)
+	}
+	if request.Rewrite != nil {
+		text = request.Rewrite(text)
 	}
 	return text, nil
 }

@@ -12,7 +12,7 @@ import (
 var errNotPlain = errors.New("a message spells a control token, and the chat template handles it in a way that cannot be kept as text: take the token out of the message")
 
 // findPlain returns where prompt, the rendering of request, holds spellings of control
-// tokens that came from the content of messages. It renders the request again with
+// tokens that came from messages or tools. It renders the request again with
 // each such spelling between two marks, and sees where the marks land.
 func (t *Template) findPlain(request Request, prompt string) ([]tokenizer.Span, error) {
 	m := marker{tokenizer: t.tokenizer}
@@ -22,15 +22,9 @@ func (t *Template) findPlain(request Request, prompt string) ([]tokenizer.Span, 
 			m.mark = string(r)
 		}
 	}
-	messages := messageValues(request.Messages)
-	for i, message := range messages {
-		object := slices.Clone(message.(pyjson.Object))
-		for j, member := range object {
-			if member.Key == "content" {
-				object[j].Value = m.markAll(member.Value)
-			}
-		}
-		messages[i] = object
+	messages := m.markAll(messageValues(request.Messages)).([]any)
+	if request.Tools != nil {
+		request.Tools = m.markAll(request.Tools).([]any)
 	}
 	if !m.found {
 		return nil, nil
@@ -80,7 +74,7 @@ func (m *marker) markAll(value any) any {
 	case pyjson.Object:
 		object := slices.Clone(value)
 		for i := range object {
-			object[i].Value = m.markAll(object[i].Value)
+			object[i] = pyjson.Member{Key: m.markAll(object[i].Key).(string), Value: m.markAll(object[i].Value)}
 		}
 		return object
 	}

@@ -1,7 +1,9 @@
 package corpus
 
 import (
+	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"embed"
 	"errors"
 	"fmt"
@@ -23,6 +25,17 @@ func Calibration() Text {
 
 // HeldOut is a built-in text of the same kinds that shares no piece with Calibration.
 func HeldOut() Text { return Text{name: "zq built-in held-out text", folder: "text/heldout"} }
+
+// Digest returns the SHA-256 of a built-in text's files, end to end.
+func (t Text) Digest() string {
+	sum := sha256.New()
+	files, _ := builtinFiles.ReadDir(t.folder) // they are in the program
+	for _, file := range files {
+		data, _ := builtinFiles.ReadFile(path.Join(t.folder, file.Name()))
+		sum.Write(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")))
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil))
+}
 
 // builtinPieces returns the pieces of all files in a folder, ordered by how far
 // through its own file each one's middle lies. So any prefix holds about the same

@@ -21,8 +21,8 @@ const (
 	sniffBytes = 64 << 10
 )
 
-// promptDate is what templates take for today, so that a text gives the same tokens every day.
-var promptDate = time.Date(2025, time.January, 1, 12, 0, 0, 0, time.UTC)
+// PromptDate is what templates take for today, so that a text gives the same tokens every day.
+var PromptDate = time.Date(2025, time.January, 1, 12, 0, 0, 0, time.UTC)
 
 // holdsRows tells JSON Lines from plain text, by the file's extension or else its first line.
 func holdsRows(name string, in *bufio.Reader) (bool, error) {
@@ -74,7 +74,7 @@ func parseRow(line []byte) (piece, error) {
 		}
 		return piece{text: strings.ReplaceAll(text, "\r\n", "\n")}, nil
 	}
-	request := &chat.Request{Now: promptDate}
+	request := &chat.Request{Now: PromptDate}
 	if request.Messages, err = chat.ParseMessages(row.Get("messages")); err != nil {
 		return piece{}, err
 	}

@@ -42,6 +42,22 @@ type TensorDifference struct {
 	Error *float64 `json:"relative_error"`
 }
 
+// Compare opens two models for Between. Only the first gets the settings' adapters.
+func Compare(ctx context.Context, first, second string, o source.Options) (Difference, error) {
+	a, err := source.Open(ctx, first, o)
+	if err != nil {
+		return Difference{}, err
+	}
+	defer func() { _ = a.Close() }() // it was only read
+	o.Adapters = nil
+	b, err := source.Open(ctx, second, o)
+	if err != nil {
+		return Difference{}, err
+	}
+	defer func() { _ = b.Close() }() // it was only read
+	return Between(ctx, a, b, o.Progress)
+}
+
 // Between compares two models.
 func Between(ctx context.Context, a, b *source.Model, progress job.Progress) (Difference, error) {
 	d, x, y := Difference{Keys: []KeyDifference{}, Tensors: []TensorDifference{}}, Of(a), Of(b)

@@ -91,7 +91,7 @@ func (m *Model) Backward(ctx context.Context, chunks [][]int32, o BackwardOption
 		streams: make([][][]float32, m.Spec.Layers+1), scratch: make([]workerScratch, m.pool.Threads()),
 	}
 	r := newRepacker(m.pool, o.Fast)
-	states, err := m.Sweep(ctx, chunks, SweepOptions{Observe: o.Observe, Step: o.Step, repacker: r, entering: b.save})
+	states, err := m.Sweep(ctx, chunks, SweepOptions{Observe: o.Observe, Step: o.Step, repacker: r, Entering: b.save})
 	if err != nil {
 		return nil, err
 	}

@@ -125,7 +125,7 @@ func (m *Model) addNetworks(w *layer, hidden, out []float32, observe Observer) {
 
 // outputFor returns what half a block should add its output to.
 func (m *Model) outputFor(e ending, hidden []float32) []float32 {
-	if e.output == nil {
+	if !e.apart() {
 		return hidden
 	}
 	m.buffers.output = matrix.Grow(m.buffers.output, len(hidden))
@@ -134,11 +134,13 @@ func (m *Model) outputFor(e ending, hidden []float32) []float32 {
 }
 
 func (m *Model) end(e ending, out, hidden []float32) {
-	if e.output != nil {
+	if e.apart() {
 		m.normalize(out, e.output)
+		e.remove.removeFrom(out)
 		simd.Add(hidden, out)
 	}
 	m.normalize(hidden, e.stream)
+	e.add.addTo(hidden)
 }
 
 var nonlinearities = [...]func([]float32){model.SiLU: simd.SiLU, model.GELU: simd.GELU, model.ExactGELU: simd.ExactGELU}

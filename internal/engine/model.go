@@ -42,6 +42,8 @@ type Model struct {
 	Brief Brevity
 	// CacheType is one of matrix.CacheTypes, for the sessions and sweeps begun from now on.
 	CacheType gguf.Type
+	// Steering applies to the blocks loaded from now on, and has no gradient.
+	Steering Steering
 
 	ownsSource bool
 	pool       *parallel.Pool

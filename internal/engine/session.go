@@ -33,11 +33,23 @@ func (m *Model) NewSession(ctx context.Context) (*Session, error) {
 	return &Session{model: m, cache: m.newCache(m.CacheType, m.Spec.Layers)}, nil
 }
 
+// Unload frees the blocks, after which no session may be used.
+func (m *Model) Unload() { m.resident = nil }
+
 // Tokens returns what the session has seen. The caller must not change it.
 func (s *Session) Tokens() []int32 { return s.tokens }
 
 // Truncate forgets all but the given number of tokens.
 func (s *Session) Truncate(tokens int) { s.tokens = s.tokens[:min(tokens, len(s.tokens))] }
+
+// PageBytes returns the size of one of a session's pages.
+func (m *Model) PageBytes() int { return m.newCache(m.CacheType, m.Spec.Layers).PageBytes() }
+
+// Borrow gives the session another's pages to use. It writes only at the positions of new tokens.
+func (s *Session) Borrow(pages [][]byte) { s.cache.Borrow(pages) }
+
+// Assume says that the borrowed pages hold the keys and values of these tokens.
+func (s *Session) Assume(tokens []int32) { s.tokens = append(s.tokens[:0], tokens...) }
 
 // Expect prepares for a sequence of some length. If that changes Model.IsLong, the session
 // forgets all, since every key changes.

@@ -22,9 +22,10 @@ type SweepOptions struct {
 	// Step, if not nil, is called when a chunk has passed a block. An error stops the sweep.
 	Step func() error
 
-	// For the backward pass.
-	repacker *repacker
-	entering func(layer, chunk int, hidden []float32) // a layer past the last is the final norm
+	// Entering, if not nil, sees the residual stream before each block, and last before the final norm.
+	Entering func(layer, chunk int, hidden []float32)
+
+	repacker *repacker // for the backward pass
 }
 
 // Sweep runs independent chunks, and returns each one's final states, [tokens
@@ -46,8 +47,8 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 			return nil, err
 		}
 		for i, hidden := range states {
-			if o.entering != nil {
-				o.entering(index, i, hidden)
+			if o.Entering != nil {
+				o.Entering(index, i, hidden)
 			}
 			for first := 0; first < len(chunks[i]); first += m.batchLength() {
 				if err := ctx.Err(); err != nil {
@@ -71,8 +72,8 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 		}
 	}
 	for i := range states {
-		if o.entering != nil {
-			o.entering(m.Spec.Layers, i, states[i])
+		if o.Entering != nil {
+			o.Entering(m.Spec.Layers, i, states[i])
 		}
 		states[i] = states[i][o.From*width:]
 		m.normalize(states[i], m.finalNorm)

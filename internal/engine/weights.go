@@ -26,7 +26,13 @@ type layer struct {
 
 // ending is the norms that follow half a block: one on its output before that is added to
 // the residual stream, and one on the stream afterwards.
-type ending struct{ output, stream *norm }
+type ending struct {
+	output, stream *norm
+	remove, add    *nudge // likewise
+}
+
+// apart reports whether the output is needed on its own.
+func (e ending) apart() bool { return e.output != nil || e.remove != nil }
 
 type linear struct {
 	name   string // of the tensor, which parts of a fused one share
@@ -54,9 +60,9 @@ func (m *Model) loadLayerWith(r *repacker, index int) (*layer, error) {
 		attentionNorm:   l.norm(prefix + "attn_norm"),
 		queryNorm:       l.norm(prefix + "attn_q_norm"),
 		keyNorm:         l.norm(prefix + "attn_k_norm"),
-		attentionEnd:    ending{l.norm(prefix + "post_attention_norm"), l.norm(prefix + "attn_output_norm")},
+		attentionEnd:    ending{output: l.norm(prefix + "post_attention_norm"), stream: l.norm(prefix + "attn_output_norm")},
 		feedForwardNorm: l.norm(prefix + "ffn_norm"),
-		feedForwardEnd:  ending{l.norm(prefix + "post_ffw_norm"), l.norm(prefix + "layer_output_norm")},
+		feedForwardEnd:  ending{output: l.norm(prefix + "post_ffw_norm"), stream: l.norm(prefix + "layer_output_norm")},
 	}
 	if m.Spec.Latent.Rank > 0 {
 		w.latent, w.keyNorm = &latent{queryNorm: l.latentNorm(prefix + "attn_q_a_norm")}, l.latentNorm(prefix+"attn_kv_a_norm")
@@ -64,6 +70,7 @@ func (m *Model) loadLayerWith(r *repacker, index int) (*layer, error) {
 	if m.Spec.Experts.In(index) {
 		w.experts = &experts{router: l.router(prefix + "ffn_gate_inp"), bias: l.vector(prefix + "exp_probs_b.bias")}
 	}
+	m.Steering.lay(w)
 	for _, stage := range m.Stages(index) {
 		l.stage(w, stage)
 	}

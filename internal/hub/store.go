@@ -23,13 +23,19 @@ type Stored struct {
 	Tags []string `json:"tags"`
 }
 
+// Folder returns the cache's.
+func Folder(settings job.Hub) (string, error) {
+	c, err := newCache(settings.CacheDir, id{})
+	return filepath.Dir(c.dir), err
+}
+
 // List returns the models in the cache, by name.
 func List(settings job.Hub) ([]Stored, error) {
-	root, err := newCache(settings.CacheDir, id{})
+	root, err := Folder(settings)
 	if err != nil {
 		return nil, err
 	}
-	entries, err := os.ReadDir(filepath.Dir(root.dir))
+	entries, err := os.ReadDir(root)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("cannot list the models: %w", err)
 	}
@@ -39,7 +45,7 @@ func List(settings job.Hub) ([]Stored, error) {
 		if name = strings.Replace(name, "--", "/", 1); !ok || !validName(name) {
 			continue
 		}
-		c := cache{dir: filepath.Join(filepath.Dir(root.dir), entry.Name())}
+		c := cache{dir: filepath.Join(root, entry.Name())}
 		var files []string
 		for _, commit := range c.commits() {
 			files = slices.AppendSeq(files, maps.Keys(c.walk(commit)))

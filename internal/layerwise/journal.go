@@ -97,8 +97,8 @@ func (j *journal) load(title string) map[string]record {
 		return nil
 	}
 	owner := j
-	if j.parent != nil {
-		owner = j.parent
+	for owner.parent != nil {
+		owner = owner.parent
 	}
 	owner.files = append(owner.files, file)
 	return byName

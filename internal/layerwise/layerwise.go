@@ -5,6 +5,7 @@
 package layerwise
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -58,6 +59,8 @@ type Options struct {
 	Importance map[string][]float32
 	// Folder keeps finished parts, so that a run that was stopped can go on.
 	Folder string
+	// Shared, if not "", keeps the survey and the costs in its place, for other runs too.
+	Shared string
 	// Memory is the most bytes of activations to hold. The rest go to Folder, or are computed again.
 	// It also bounds the covariances of the experts that are rounded together.
 	Memory   int64
@@ -70,11 +73,11 @@ type Run struct {
 	// Reach has, after Quantize, the Counts of the tokens that each layer's experts saw.
 	Reach []importance.Entry
 
-	original, twin *engine.Model
-	journal        *journal
-	survey         survey // nil until needed
-	width, length  int    // of a token's state, and of a chunk
-	scratch        scratch
+	original, twin  *engine.Model
+	journal, shared *journal
+	survey          survey // nil until needed
+	width, length   int    // of a token's state, and of a chunk
+	scratch         scratch
 }
 
 // Start prepares a run. It reads every weight once, to know the model again on a resume.
@@ -84,6 +87,7 @@ func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error)
 	r.twin = original.Twin(original.Source.Overlay())
 	identity, err := r.identity(ctx)
 	r.journal = &journal{folder: o.Folder, identity: identity}
+	r.shared = &journal{folder: cmp.Or(o.Shared, o.Folder), identity: identity, parent: r.journal}
 	return r, err
 }
 

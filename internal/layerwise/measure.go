@@ -16,7 +16,8 @@ import (
 // It rounds some rows for the covariance of some chunks, and tries
 // them on others, whose gradients the survey has.
 func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (map[string][]float32, error) {
-	return r.journal.with(r.Shrink, r.Relative, r.Sink, candidates).floats("costs", func() (map[string][]float32, error) {
+	j := r.shared.with(r.Shrink, r.Relative, r.Sink, candidates)
+	return j.floats("costs-"+j.identity[:8], func() (map[string][]float32, error) {
 		found, err := r.surveyed(ctx)
 		if err != nil {
 			return nil, err

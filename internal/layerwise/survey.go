@@ -49,7 +49,7 @@ func (r *Run) surveyed(ctx context.Context) (survey, error) {
 		return r.survey, nil
 	}
 	var err error
-	r.survey, err = r.journal.floats("survey", func() (map[string][]float32, error) { return r.backward(ctx) })
+	r.survey, err = r.shared.floats("survey", func() (map[string][]float32, error) { return r.backward(ctx) })
 	return r.survey, err
 }
 

@@ -57,6 +57,15 @@ func (c *Cache) Reserve(positions int) {
 	}
 }
 
+// PageLayout must change with any change to what a page's bytes mean, or to the arithmetic that fills them.
+const PageLayout = 1
+
+// PageBytes returns the size of a page.
+func (c *Cache) PageBytes() int { return c.heads * c.headBytes }
+
+// Borrow makes the cache use the given pages, which come from Allocate, in place of its own.
+func (c *Cache) Borrow(pages [][]byte) { c.pages = pages }
+
 func (c *Cache) keysOf(head, page int) []byte { return c.pages[page][head*c.headBytes:][:c.keyBytes] }
 
 func (c *Cache) valuesOf(head, page int) []byte {

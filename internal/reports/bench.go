@@ -3,12 +3,12 @@ package reports
 import (
 	"encoding/xml"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/zenlm/zq/bench"
+	web "github.com/zenlm/zq/internal/page"
 )
 
 // BenchTest names one of a result's tests, much as llama-bench does.
@@ -121,8 +121,6 @@ func Bench(r bench.Result) string {
 	return p.String()
 }
 
-var markup = regexp.MustCompile("[][\\\\`*_<>&|~#!$@:]")
-
 // BenchMarkdown is Bench for a page such as a CI job's summary.
 func BenchMarkdown(r bench.Result) string {
 	var p page
@@ -131,7 +129,7 @@ func BenchMarkdown(r bench.Result) string {
 		p.linef("| %s |", strings.Join(row, " | "))
 	}
 	for _, note := range notes {
-		p.WriteString("\n" + markup.ReplaceAllString(Printable(note), `\$0`) + "\n")
+		p.WriteString("\n" + web.Literal(Printable(note)) + "\n")
 	}
 	return p.String()
 }
@@ -212,6 +210,10 @@ func BenchJUnit(r bench.Result, strict bool) string {
 		}
 		suite.Cases = append(suite.Cases, c)
 	}
-	text, _ := xml.MarshalIndent(suite, "", " ") // strings and numbers always encode
+	return suite.text()
+}
+
+func (s junitSuite) text() string {
+	text, _ := xml.MarshalIndent(s, "", " ") // strings and numbers always encode
 	return xml.Header + string(text) + "\n"
 }

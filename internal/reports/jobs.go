@@ -73,6 +73,9 @@ func Quantize(r quantize.Result) string {
 	for _, note := range r.Notes {
 		p.field("note", "%s", note)
 	}
+	for _, t := range r.Tries {
+		p.field("tried", "%s in %s: KL divergence %.6f", t.Type, size(t.Bytes), t.KLD)
+	}
 	if r.Exact {
 		p.field("size", "%s, %.3f bits per weight", size(bytes), r.BitsPerWeight)
 	} else {
@@ -112,23 +115,4 @@ func (p *page) pooled(r eval.Pooled) bool {
 		p.field("rank correlation", "%.4f", *r.RankCorrelation)
 	}
 	return r != eval.Pooled{}
-}
-
-// Eval reports an evaluation.
-func Eval(r eval.Result) string {
-	var p page
-	p.field("model", "%s", r.Model)
-	p.field("text", "%s, %d x %d tokens, %s scored", r.Text, r.Chunks, r.Context, grouped(r.Tokens))
-	if !p.pooled(r.Pooled) {
-		p.field("perplexity", "%s", estimate(r.PPL, r.PPLStderr, 4))
-	}
-	if r.KLDMean != nil {
-		p.field("base", "%s", r.Base)
-		p.field("base perplexity", "%.4f", *r.BasePPL)
-		p.divergence(*r.KLDMean, r.KLDStderr, *r.KLDP99, *r.Top1Agreement)
-	}
-	if r.Verdict != "" {
-		p.field("verdict", "%s", r.Verdict)
-	}
-	return p.String()
 }

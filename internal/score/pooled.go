@@ -2,11 +2,9 @@ package score
 
 import (
 	"cmp"
-	"context"
 	"math"
 	"slices"
 
-	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -29,25 +27,12 @@ type Pooled struct {
 	embeddings, baseEmbeddings [][]float32
 }
 
-func (r *run) pooledGroup(ctx context.Context, chunks [][]int32, sweep engine.SweepOptions) error {
-	var results [2][][]float32
-	for i, m := range []*engine.Model{r.Model, r.Base} {
-		states, err := m.Sweep(ctx, chunks, sweep)
-		for j := 0; err == nil && j < len(states); j++ {
-			states[j], err = m.Summary(states[j])
-		}
-		if results[i] = states; err != nil {
-			return err
-		}
+func (r *run) pooledSample(index int, s Sample) {
+	for i, m := range r.models {
+		summary := &r.summaries[i]
+		summary.Pooled.add(m.states[index], r.base.(*live).states[index])
+		summary.Chunks, summary.Tokens = summary.Chunks+1, summary.Tokens+len(s.Tokens)
 	}
-	for i, tokens := range chunks {
-		r.Pooled.add(results[0][i], results[1][i])
-		r.Chunks, r.Tokens = r.Chunks+1, r.Tokens+len(tokens)
-		if err := sweep.Step(); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (p *Pooled) add(result, base []float32) {

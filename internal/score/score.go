@@ -1,227 +1,263 @@
-// Package score measures a model's perplexity on a text, and its KL divergence
-// from a base, by llama-perplexity's protocol: the second half of each chunk is
-// predicted. Both models run side by side, so no logits are stored. It imports
-// engine, corpus and language.
+// Package score measures models on a text: their perplexity, and their KL divergence
+// from a base. All run side by side, so no logits are stored. It imports gguf, engine,
+// corpus, language and the packages below those.
 package score
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
+	"math/bits"
+	"slices"
 
-	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/tokenizer"
-	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
 )
-
-// MinContext is the shortest chunk in which a token is scored.
-const MinContext = 3
 
 // sliceTokens bounds the logits held at once, whatever the context.
 const sliceTokens = 96
 
-// Options says what to measure.
+// Options says what to measure. Prepare must have seen the models.
 type Options struct {
-	Model, Base *engine.Model // Base may be nil
-	Text        corpus.Text
-	Context     int // 0 is the default
-	MaxChunks   int // 0 is all
-	Progress    job.Progress
+	Models []*engine.Model
+	// Base may be nil, and so may Saved, which stands in its place.
+	Base  *engine.Model
+	Saved Reference
+	// Keep, if not nil, is given the base's final states at the scored positions of each sample.
+	Keep    func(states []float32) error
+	Samples *Samples
+	// Worst is how many tokens to keep of those that moved most.
+	Worst int
+	// ByPosition also scores the positions that do not count, for Summary.Positions.
+	ByPosition bool
+	Progress   job.Progress
 }
 
-// Summary is the measurements. Those that need a base are 0 without one.
+// Summary is one model's measurements. Those that need a base are 0 without one.
 type Summary struct {
-	Context, Chunks, Tokens      int
+	Chunks, Tokens               int
 	Loss, BaseLoss, KLD, SameTop Mean
 	KLD99, MaxKLD                float64
+	// Rise is Loss less the base's. The leads are less the first model's. All go chunk by chunk.
+	Rise, LossLead, KLDLead Mean
+	// Positions[i] is the divergence at those of i bits.
+	Positions []Mean
+	Worst     []Moved
 	// Pooled stands in place of the rest for a model that embeds or ranks.
 	Pooled *Pooled
+
+	divergences histogram
+}
+
+// Moved is a token at which a model parts from its base.
+type Moved struct {
+	KLD                  float64
+	Chunk                int
+	Before               []int32
+	Target, Top, BaseTop int32
+}
+
+// Reference predicts the scored tokens of some samples.
+type Reference interface {
+	// prepare is given each group of samples, in order.
+	prepare(ctx context.Context, group []Sample, step func() error) error
+	// logits fills out with the rows from first on of one sample in the group.
+	logits(sample, first int, out []float32) error
+}
+
+// live is a model that runs.
+type live struct {
+	*engine.Model
+	states [][]float32 // at the scored positions
+}
+
+func (l *live) prepare(ctx context.Context, group []Sample, step func() error) (err error) {
+	var chunks [][]int32
+	from, width := math.MaxInt, l.Spec.Width
+	for _, s := range group {
+		chunks, from = append(chunks, s.Tokens), min(from, int(s.Scored[0]))
+	}
+	if l.HeadName() == "" {
+		from = 0
+	}
+	l.states, err = l.Sweep(ctx, chunks, engine.SweepOptions{From: from, Step: step})
+	for i := 0; err == nil && i < len(group); i++ {
+		if l.HeadName() == "" {
+			l.states[i], err = l.Summary(l.states[i])
+			continue
+		}
+		for row, position := range group[i].Scored {
+			copy(l.states[i][row*width:][:width], l.states[i][(int(position)-from)*width:])
+		}
+		l.states[i] = l.states[i][:len(group[i].Scored)*width]
+	}
+	return err
+}
+
+func (l *live) logits(sample, first int, out []float32) error {
+	return l.Logits(l.states[sample][first*l.Spec.Width:][:len(out)/l.Spec.Vocabulary*l.Spec.Width], out)
 }
 
 type run struct {
 	Options
-	Summary
-	divergences        histogram
+	models             []*live
+	base               Reference
+	summaries          []Summary
 	logits, baseLogits []float32
 	scorers            []scorer
+	step               func() error
 }
 
-// Run measures.
-func Run(ctx context.Context, o Options) (Summary, error) {
-	r := &run{Options: o, divergences: histogram{}, scorers: make([]scorer, o.Model.Pool().Threads())}
-	o.choosePrecision()
-	text, err := r.open()
-	if err != nil {
-		return Summary{}, err
+// Run returns a Summary for each model.
+func Run(ctx context.Context, o Options) ([]Summary, error) {
+	r := &run{Options: o, base: o.Saved, summaries: make([]Summary, len(o.Models))}
+	perSample, done := 1, int64(0) // scoring one counts as a step, like taking it through a block
+	for i, m := range o.Models {
+		r.models, perSample, r.summaries[i].divergences = append(r.models, &live{Model: m}), perSample+m.Spec.Layers, histogram{}
+		if r.scorers = make([]scorer, m.Pool().Threads()); m.HeadName() == "" {
+			r.summaries[i].Pooled = &Pooled{Ranks: m.Spec.Pooling == model.Rank, LeastCosine: 1}
+		}
 	}
-	defer func() { _ = text.Close() }() // it was only read
-
-	// Scoring a chunk counts as one step, like taking it through a block.
-	perChunk, done := o.Model.Spec.Layers+1, int64(0)
 	if o.Base != nil {
-		perChunk += o.Base.Spec.Layers
+		r.base, perSample = &live{Model: o.Base}, perSample+o.Base.Spec.Layers
 	}
-	sweep := engine.SweepOptions{From: r.Summary.Context / 2, Step: func() error {
+	r.step = func() error {
 		done++
-		o.Progress.Steps("evaluating", done, int64(perChunk*text.Chunks()))
+		o.Progress.Steps("evaluating", done, int64(perSample*o.Samples.Count))
 		return ctx.Err()
-	}}
-	group := r.group
-	if o.Model.HeadName() == "" {
-		r.Pooled, sweep.From, group = &Pooled{Ranks: o.Model.Spec.Pooling == model.Rank, LeastCosine: 1}, 0, r.pooledGroup
 	}
 	for {
-		chunks, err := text.Next(engine.SweepChunks(r.Summary.Context))
-		if err != nil {
-			return Summary{}, err
+		group, err := o.Samples.next()
+		if err == nil && len(group) > 0 {
+			err = r.group(ctx, group)
 		}
-		if len(chunks) == 0 {
-			r.KLD99 = r.divergences.quantile(0.99, r.Tokens)
-			if r.Pooled != nil {
-				r.Pooled.finish()
-			}
-			return r.Summary, nil
-		}
-		if err := group(ctx, chunks, sweep); err != nil {
-			return Summary{}, err
-		}
-	}
-}
-
-// choosePrecision lets bfloat16 weights take bfloat16 inputs, which is twice as fast,
-// unless two float models are compared: the rounding could be all that is measured.
-func (o Options) choosePrecision() {
-	brevity := engine.AsStored
-	if o.Base != nil {
-		if !o.Model.Quantized() && !o.Base.Quantized() {
-			brevity = engine.Exact
-		}
-		o.Base.Brief = brevity
-	}
-	o.Model.Brief = brevity
-}
-
-// open checks that the models can be compared, and opens the text.
-func (r *run) open() (*corpus.Reader, error) {
-	lang, err := language.Load(r.Model.Source.Meta)
-	if err != nil {
-		return nil, err
-	}
-	length, err := r.Model.ChunkLength(r.Options.Context, r.Progress)
-	if err != nil {
-		return nil, err
-	}
-	if length < MinContext {
-		return nil, fmt.Errorf("a context of %d tokens leaves none to score: use --ctx %d or more", length, MinContext)
-	}
-	r.Summary.Context = length
-	switch m, base := r.Model, r.Base; {
-	case base == nil && m.HeadName() == "":
-		return nil, usage.Errorf("%s embeds or ranks texts, so it has no perplexity: give --base, the model to compare it with", m.Source.Name)
-	case base != nil && (m.Spec.Pooling != base.Spec.Pooling || m.HeadName() == "" && m.Spec.Width != base.Spec.Width):
-		return nil, fmt.Errorf("%s and its base %s do not give the same kind of result: give the model that it was made from as --base", m.Source.Name, base.Source.Name)
-	}
-	if r.Base != nil {
-		base, err := tokenizer.Load(r.Base.Source.Meta)
 		if err != nil {
 			return nil, err
 		}
-		err = tokenizer.SameVocabulary(lang.Tokenizer, base)
-		if rows, baseRows := r.Model.Spec.Vocabulary, r.Base.Spec.Vocabulary; err == nil && rows != baseRows {
-			err = fmt.Errorf("they predict %d and %d tokens", rows, baseRows)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s and its base %s have different vocabularies, so give the model that it was made from as --base: %w", r.Model.Source.Name, r.Base.Source.Name, err)
+		if len(group) == 0 {
+			break
 		}
 	}
-	return lang.Chunks(r.Text, length, r.MaxChunks, r.Progress)
+	for i := range r.summaries {
+		s := &r.summaries[i]
+		if s.KLD99 = s.divergences.quantile(0.99, s.Tokens); s.Pooled != nil {
+			s.Pooled.finish()
+		}
+	}
+	return r.summaries, nil
 }
 
-func (r *run) group(ctx context.Context, chunks [][]int32, sweep engine.SweepOptions) error {
-	states, err := r.Model.Sweep(ctx, chunks, sweep)
-	if err != nil {
-		return err
+func (r *run) group(ctx context.Context, group []Sample) error {
+	for i := 0; r.ByPosition && i < len(group); i++ {
+		group[i] = group[i].everywhere()
 	}
-	baseStates := make([][]float32, len(chunks))
-	if r.Base != nil {
-		if baseStates, err = r.Base.Sweep(ctx, chunks, sweep); err != nil {
+	for _, m := range r.models {
+		if err := m.prepare(ctx, group, r.step); err != nil {
 			return err
 		}
 	}
-	for i, tokens := range chunks {
-		if err := r.chunk(ctx, states[i], baseStates[i], tokens[sweep.From+1:]); err != nil {
+	if r.base != nil {
+		if err := r.base.prepare(ctx, group, r.step); err != nil {
 			return err
 		}
-		if err := sweep.Step(); err != nil {
+	}
+	for i, s := range group {
+		var err error
+		if r.Keep != nil {
+			err = r.Keep(r.base.(*live).states[i])
+		}
+		if len(r.models) > 0 && r.summaries[0].Pooled != nil {
+			r.pooledSample(i, s)
+		} else if len(r.models) > 0 && err == nil {
+			err = r.sample(ctx, i, s)
+		}
+		if err = cmp.Or(err, r.step()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// chunk scores the states that predict targets.
-func (r *run) chunk(ctx context.Context, states, baseStates []float32, targets []int32) error {
-	var loss, baseLoss, divergence, sameTop float64
-	for first := 0; first < len(targets); first += sliceTokens {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		scores, err := r.slice(states, baseStates, first, targets[first:min(len(targets), first+sliceTokens)])
-		if err != nil {
-			return err
-		}
-		for _, s := range scores {
-			loss, baseLoss, divergence = loss+s.loss, baseLoss+s.baseLoss, divergence+s.divergence
-			if s.sameTop {
-				sameTop++
+// sample scores the one at an index in the group.
+func (r *run) sample(ctx context.Context, index int, s Sample) error {
+	vocabulary, scores := r.models[0].Spec.Vocabulary, make([][]tokenScore, len(r.models))
+	for first := 0; first < len(s.Scored); first += sliceTokens {
+		positions := s.Scored[first:min(len(s.Scored), first+sliceTokens)]
+		if r.logits = matrix.Grow(r.logits, len(positions)*vocabulary); r.base != nil {
+			r.baseLogits = matrix.Grow(r.baseLogits, len(r.logits))
+			if err := r.base.logits(index, first, r.baseLogits); err != nil {
+				return err
 			}
-			r.divergences.add(s.divergence)
-			r.MaxKLD = max(r.MaxKLD, s.divergence)
+		}
+		for i, m := range r.models {
+			if err := cmp.Or(ctx.Err(), m.logits(index, first, r.logits)); err != nil {
+				return err
+			}
+			scores[i] = append(scores[i], make([]tokenScore, len(positions))...)
+			m.Pool().Run(len(positions), func(worker, row int) {
+				var base []float32
+				if r.base != nil {
+					base = r.baseLogits[row*vocabulary:][:vocabulary]
+				}
+				scores[i][first+row] = r.scorers[worker].score(r.logits[row*vocabulary:][:vocabulary], base, s.Tokens[positions[row]+1])
+			})
 		}
 	}
-	if sum := loss + baseLoss + divergence; math.IsNaN(sum) || math.IsInf(sum, 0) {
-		broken := r.Model
-		if loss-loss == 0 {
-			broken = r.Base
+	var lead tokenScore
+	for i, own := range scores {
+		summary, count := &r.summaries[i], float64(len(own)-s.uncounted)
+		mean, same := r.tally(summary, s, own)
+		if sum := mean.loss + mean.baseLoss + mean.divergence; sum-sum != 0 {
+			broken, head := r.Models[i].Source.Name, r.Models[i].HeadName()
+			if mean.loss-mean.loss == 0 {
+				broken, head = "the base", "its head"
+			}
+			return fmt.Errorf("the logits of %s are not finite in chunk %d: %s or the final norm is damaged, so fetch or convert it again", broken, summary.Chunks+1, head)
 		}
-		return fmt.Errorf("the logits of %s are not finite in chunk %d: %s or the final norm is damaged, so fetch or convert it again", broken.Source.Name, r.Chunks+1, broken.HeadName())
+		if i == 0 {
+			lead = mean
+		}
+		for sum, value := range map[*Mean]float64{
+			&summary.Loss: mean.loss, &summary.BaseLoss: mean.baseLoss, &summary.KLD: mean.divergence, &summary.SameTop: same,
+			&summary.Rise: mean.loss - mean.baseLoss, &summary.LossLead: mean.loss - lead.loss, &summary.KLDLead: mean.divergence - lead.divergence,
+		} {
+			sum.addWeighted(value, count)
+		}
+		summary.Chunks, summary.Tokens = summary.Chunks+1, summary.Tokens+int(count)
 	}
-	count := float64(len(targets))
-	r.Loss.add(loss / count)
-	r.BaseLoss.add(baseLoss / count)
-	r.KLD.add(divergence / count)
-	r.SameTop.add(sameTop / count)
-	r.Chunks++
-	r.Tokens += len(targets)
 	return nil
 }
 
-func (r *run) slice(states, baseStates []float32, first int, targets []int32) ([]tokenScore, error) {
-	vocabulary := r.Model.Spec.Vocabulary
-	predict := func(m *engine.Model, states []float32, logits *[]float32) error {
-		*logits = matrix.Grow(*logits, len(targets)*vocabulary)
-		return m.Logits(states[first*m.Spec.Width:][:len(targets)*m.Spec.Width], *logits)
-	}
-	if r.Base != nil {
-		if err := predict(r.Base, baseStates, &r.baseLogits); err != nil {
-			return nil, err
+// tally takes in one sample's tokens, and returns their means.
+func (r *run) tally(summary *Summary, s Sample, scores []tokenScore) (mean tokenScore, same float64) {
+	const shown = 16
+	var sums, counts [32]float64
+	count := float64(len(scores) - s.uncounted)
+	for row, t := range scores {
+		position := int(s.Scored[row])
+		sums[bits.Len(uint(position))] += t.divergence
+		if counts[bits.Len(uint(position))]++; row < s.uncounted {
+			continue
+		}
+		mean.loss, mean.baseLoss, mean.divergence = mean.loss+t.loss, mean.baseLoss+t.baseLoss, mean.divergence+t.divergence
+		if t.sameTop {
+			same++
+		}
+		summary.divergences.add(t.divergence)
+		summary.MaxKLD = max(summary.MaxKLD, t.divergence)
+		if place, _ := slices.BinarySearchFunc(summary.Worst, t.divergence, func(m Moved, v float64) int { return cmp.Compare(v, m.KLD) }); place < r.Worst {
+			moved := Moved{t.divergence, summary.Chunks + 1, s.Tokens[max(0, position+1-shown) : position+1], s.Tokens[position+1], int32(t.top), int32(t.baseTop)}
+			summary.Worst = slices.Insert(summary.Worst, place, moved)[:min(r.Worst, len(summary.Worst)+1)]
 		}
 	}
-	if err := predict(r.Model, states, &r.logits); err != nil {
-		return nil, err
-	}
-	scores := make([]tokenScore, len(targets))
-	r.Model.Pool().Run(len(targets), func(worker, token int) {
-		var base []float32
-		if r.Base != nil {
-			base = r.baseLogits[token*vocabulary:][:vocabulary]
+	for i := 0; r.ByPosition && i < len(sums) && counts[i] > 0; i++ {
+		if i == len(summary.Positions) {
+			summary.Positions = append(summary.Positions, Mean{})
 		}
-		scores[token] = r.scorers[worker].score(r.logits[token*vocabulary:][:vocabulary], base, targets[token])
-	})
-	return scores, nil
+		summary.Positions[i].addWeighted(sums[i]/counts[i], counts[i])
+	}
+	return tokenScore{loss: mean.loss / count, baseLoss: mean.baseLoss / count, divergence: mean.divergence / count}, same / count
 }

@@ -4,21 +4,28 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"gonum.org/v1/gonum/stat/distuv"
 )
 
-// Mean is a running mean over chunks (Welford's method). Tokens of one chunk are
-// not independent, so errors are estimated from the spread between chunks.
+// Mean is a running mean of chunks' means, each weighted by its tokens. Tokens of one chunk
+// are not independent, so errors are estimated from the spread between chunks.
 type Mean struct {
-	Value   float64
-	count   int
-	squares float64
+	Value  float64
+	count  int
+	weight float64
+	// Sums of the squared weights: alone, and times the first two powers of a value less Value.
+	squares [3]float64
 }
 
-func (m *Mean) add(v float64) {
-	m.count++
-	step := v - m.Value
-	m.Value += step / float64(m.count)
-	m.squares += step * (v - m.Value)
+func (m *Mean) add(v float64) { m.addWeighted(v, 1) }
+
+func (m *Mean) addWeighted(v, weight float64) {
+	m.count, m.weight = m.count+1, m.weight+weight
+	step, s := (v-m.Value)*weight/m.weight, m.squares
+	m.Value += step
+	own, square := v-m.Value, weight*weight
+	m.squares = [3]float64{s[0] + square, s[1] - step*s[0] + square*own, s[2] - 2*step*s[1] + step*step*s[0] + square*own*own}
 }
 
 // StandardError returns the error of Value, or nil when one chunk cannot tell it.
@@ -26,7 +33,15 @@ func (m Mean) StandardError() *float64 {
 	if m.count < 2 {
 		return nil
 	}
-	return new(math.Sqrt(m.squares / float64(m.count-1) / float64(m.count)))
+	return new(math.Sqrt(max(m.squares[2], 0)*float64(m.count)/float64(m.count-1)) / m.weight)
+}
+
+// Margin returns half of Student's 95% interval, or nil as StandardError does.
+func (m Mean) Margin() *float64 {
+	if m.count < 2 {
+		return nil
+	}
+	return new(*m.StandardError() * distuv.StudentsT{Sigma: 1, Nu: float64(m.count - 1)}.Quantile(0.975))
 }
 
 // histogram counts values that are not negative by their leading bits, so its

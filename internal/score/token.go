@@ -13,6 +13,7 @@ type tokenScore struct {
 	loss, baseLoss float64 // minus the log probability of the true token
 	divergence     float64 // KL(base ‖ model)
 	sameTop        bool
+	top, baseTop   int
 }
 
 // distribution is a softmax that is not yet divided by its sum.
@@ -76,7 +77,7 @@ func (s *scorer) score(logits, base []float32, target int32) tokenScore {
 		weighted += float64(simd.Dot(s.base.values[first:end], s.difference[first:end]))
 	}
 	return tokenScore{
-		loss: s.model.loss, baseLoss: s.base.loss, sameTop: s.model.top == s.base.top,
+		loss: s.model.loss, baseLoss: s.base.loss, sameTop: s.model.top == s.base.top, top: s.model.top, baseTop: s.base.top,
 		divergence: max(0, weighted/math.Exp(s.base.logTotal)+(s.model.logTotal-s.base.logTotal)),
 	}
 }

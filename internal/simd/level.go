@@ -57,3 +57,11 @@ func vectorPart(n int) int {
 	}
 	return n &^ (Width - 1)
 }
+
+// Arithmetic names all that the bits of a calibration depend on in the processor.
+func Arithmetic() string {
+	if HasPairs() {
+		return Current().String() + "+bf16"
+	}
+	return Current().String()
+}

@@ -34,6 +34,9 @@ type Options struct {
 	Seed   uint64
 	// Shards, if above 1, splits the weights and writes an index.
 	Shards int
+	// Phrases are further tokens, after the others. Template replaces the chat template.
+	Phrases  []string
+	Template string
 	// Config is laid over config.json; a nil value removes the key.
 	Config map[string]any
 	// Edit may change the tensors, by their stored names, before they are written.
@@ -48,7 +51,7 @@ func (o Options) withDefaults() Options {
 	o.KVHeads = cmp.Or(o.KVHeads, 2-o.Heads%2)
 	o.FeedForward = cmp.Or(o.FeedForward, 2*o.Width)
 	o.HeadWidth = cmp.Or(o.HeadWidth, o.Width/o.Heads)
-	o.Vocabulary = cmp.Or(o.Vocabulary, Tokens)
+	o.Vocabulary = cmp.Or(o.Vocabulary, Tokens+len(o.Phrases))
 	o.Context = cmp.Or(o.Context, 1024)
 	o.DType = strings.ToUpper(cmp.Or(o.DType, "F32"))
 	return o
@@ -73,7 +76,7 @@ func Write(t testing.TB, o Options) (dir string) {
 		t.Fatal(err)
 	}
 	writeJSON(t, filepath.Join(dir, "config.json"), o.config())
-	writeTokenizer(t, dir)
+	writeTokenizer(t, dir, o)
 	writeWeights(t, dir, Weights(o), o.Shards)
 	return dir
 }

@@ -1,6 +1,7 @@
 package testmodel
 
 import (
+	"cmp"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -22,7 +23,7 @@ const merges = `Ġ+t h+e Ġ+a i+n r+e Ġt+he o+n e+r Ġ+s a+t Ġ+w Ġ+o e+n Ġ+c
 const chatML = `{% for message in messages %}{{ '<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>\n' }}{% endfor %}` +
 	`{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}`
 
-func writeTokenizer(t testing.TB, dir string) {
+func writeTokenizer(t testing.TB, dir string, o Options) {
 	t.Helper()
 	vocabulary := map[string]int{}
 	// A byte that is no visible character is spelled as a letter from U+0100 on.
@@ -44,9 +45,9 @@ func writeTokenizer(t testing.TB, dir string) {
 		t.Fatalf("testmodel has %d ordinary tokens, want %d", len(vocabulary), EndOfText)
 	}
 	var added []map[string]any
-	for i, content := range []string{"<|endoftext|>", "<|im_start|>", "<|im_end|>"} {
+	for i, content := range append([]string{"<|endoftext|>", "<|im_start|>", "<|im_end|>"}, o.Phrases...) {
 		added = append(added, map[string]any{
-			"id": EndOfText + i, "content": content, "special": true,
+			"id": EndOfText + i, "content": content, "special": i < 3,
 			"single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
 		})
 	}
@@ -58,6 +59,6 @@ func writeTokenizer(t testing.TB, dir string) {
 	})
 	writeJSON(t, filepath.Join(dir, "tokenizer_config.json"), map[string]any{
 		"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<|endoftext|>", "eos_token": "<|im_end|>",
-		"chat_template": chatML,
+		"chat_template": cmp.Or(o.Template, chatML),
 	})
 }

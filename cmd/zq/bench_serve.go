@@ -1,0 +1,29 @@
+package main
+
+import (
+	"github.com/zenlm/zq/internal/loadtest"
+	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/usage"
+)
+
+type loadFlags struct {
+	URL     string `arg:"" optional:"" name:"url" help:"For \"bench serve\": the server."`
+	Clients []int  `default:"1,8" help:"Numbers of clients for \"bench serve\", each of which sends -r requests."`
+	APIKey  string `name:"api-key" placeholder:"KEY" help:"The server's key."`
+}
+
+func (c *benchCommand) runLoad(in *invocation, format string) error {
+	if c.Argument != "serve" {
+		return usage.Errorf(`bench takes one model, and %q is a second: for a server, write "bench serve URL"`, c.URL)
+	}
+	if c.Shape+c.Save+c.Peer+c.Baseline+c.SaveBaseline+c.Report != "" || c.MaxRegression != nil || len(c.Prompts) != 1 || len(c.Decodes) != 1 || len(c.Clients) == 0 || format != "table" && format != "json" {
+		return usage.Errorf(`"bench serve" takes only --clients, -r, --model, --api-key, --json, and one -p and -n`)
+	}
+	rows, err := loadtest.Run(in.ctx, loadtest.Options{
+		URL: c.URL, Key: c.APIKey, Model: c.Flag, Clients: c.Clients, Requests: c.Repetitions, PromptWords: c.Prompts[0], OutputTokens: c.Decodes[0], Progress: in.settings.Progress,
+	})
+	if err != nil {
+		return err
+	}
+	return in.report(rows, func() string { return reports.Load(rows) })
+}

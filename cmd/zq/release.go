@@ -1,0 +1,78 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/zenlm/zq/internal/page"
+	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/release"
+)
+
+type releaseCommand struct {
+	modelFlags
+	Output             string   `short:"o" placeholder:"DIR" help:"Folder to fill. The work is kept in DIR.zq-work."`
+	Types              []string `sep:"none" placeholder:"MIX,..." help:"Named mixes (default: Q8_0,Q6_K,Q5_K_M,Q4_K_M,Q3_K_M)."`
+	Method             string   `default:"auto" help:"As in quantize."`
+	Calibration        string   `placeholder:"TEXT" help:"Text to calibrate on (default: the built-in text)."`
+	Chunks             int      `placeholder:"N" help:"Calibrate on at most this many chunks (default: all)."`
+	PublishCalibration bool     `help:"Leave the calibration tokens, from which the text can be read, in the importance matrix."`
+	Name               string   `placeholder:"NAME" help:"What the files' names begin with (default: the model's)."`
+	License            string   `placeholder:"ID" help:"The licence for the model card (default: the source's)."`
+	splitFlag
+	EvalChunks int `default:"16" help:"Score at most this many chunks of each text."`
+	measureFlags
+	Shards  int    `default:"1" help:"Compute the importance matrix in this many parts."`
+	Prepare bool   `help:"Only fix the inputs and the kernels, and list the units of work."`
+	Only    string `placeholder:"MIX" help:"Do one type's work, and leave the folder alone."`
+}
+
+func (c *releaseCommand) Run(in *invocation) error {
+	evaluation, err := c.evaluation()
+	if err = cmp.Or(err, c.checkReport(append(c.files(), c.model(), c.Calibration)...)); err != nil {
+		return err
+	}
+	evaluation.Chunks = c.EvalChunks
+	o := release.Options{
+		Settings: in.settings, Model: c.model(), Folder: c.Output, Name: c.Name, License: c.License, Method: c.Method, Calibration: c.Calibration, Chunks: c.Chunks,
+		PublishCalibration: c.PublishCalibration, ShardBytes: int64(c.SplitMaxSize), Evaluation: evaluation, Shards: c.Shards, Prepare: c.Prepare, Only: c.Only,
+	}
+	if c.Types != nil {
+		o.Types = commaList(c.Types)
+	}
+	result, err := release.Run(in.ctx, o)
+	if err != nil {
+		return err
+	}
+	var paths, failures, rivals []string
+	for _, q := range result.Quants {
+		paths, failures = append(paths, q.Path), append(failures, q.Evaluation.Failures...)
+	}
+	for _, row := range result.Evaluation.Results {
+		if !slices.ContainsFunc(result.Quants, func(q release.Quant) bool { return q.Type == row.Model }) {
+			rivals = append(rivals, row.Model)
+		}
+	}
+	whole := func() page.Page {
+		p := reports.EvalPage(result.Evaluation, rivals)
+		p.Title = "zq release of " + c.model()
+		return p
+	}
+	err = in.report(result, func() string { return releaseText(result) })
+	if err = cmp.Or(err, c.writeReport(in, whole, c.model(), in.settings.Adapters, paths...)); err == nil && failures != nil {
+		return gateError{fmt.Errorf("some files are kept out of %s: %s", result.Folder, strings.Join(failures, "; "))}
+	}
+	return err
+}
+
+func releaseText(r release.Result) (text string) {
+	if r.Work != nil {
+		return fmt.Sprintf("%d shards and %d types are to be done: --json lists them\n", len(r.Work.Shards), len(r.Work.Types))
+	}
+	for _, q := range r.Quants {
+		text += reports.Printable(fmt.Sprintf("%-8s %s  %s", q.Type, q.Evaluation.Verdict, q.Path)) + "\n"
+	}
+	return reports.Eval(r.Evaluation) + text
+}

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"cmp"
+	"io"
+	"log/slog"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/serve"
+)
+
+// hostFlags are for the commands that keep models loaded for clients.
+type hostFlags struct {
+	Arguments []string  `arg:"" optional:"" name:"model" help:"GGUF files, checkpoint folders or hub ids. The first is loaded at once."`
+	Model     []string  `short:"m" sep:"none" placeholder:"MODEL" help:"A model, in place of an argument."`
+	Alias     string    `placeholder:"NAME" help:"The first model's name."`
+	ModelsDir string    `placeholder:"DIR" help:"Also serve the GGUF files and checkpoints in this folder."`
+	Memory    byteCount `placeholder:"BYTES" help:"Unload idle models to stay within this (default: no limit)."`
+	ISQ       string    `name:"isq" placeholder:"TYPE" help:"Quantize a model in floats as it loads, and keep the result."`
+	Ctx       int       `placeholder:"N" help:"Most tokens in one request (default: the model's, or what --kv-memory holds)."`
+	attentionFlags
+	KVMemory      byteCount `name:"kv-memory" placeholder:"BYTES" help:"Each model's pool of keys and values (default: up to 4GiB)."`
+	KVDiskDir     string    `name:"kv-disk-dir" placeholder:"DIR" help:"Keep keys and values here between runs."`
+	KVDiskSpaceMB int       `name:"kv-disk-space-mb" default:"4096" help:"The most MiB to keep there."`
+	KVReuse       string    `name:"kv-reuse" default:"tokens" help:"tokens, so that cached equals cold, or bytes, which reuses tokens as they were sampled."`
+	MaxConcurrent int       `default:"32" help:"Sequences that run together."`
+	Queue         int       `default:"256" help:"Sequences that may wait. More get 429."`
+	BatchSize     int       `default:"256" help:"Tokens of prompts in one step."`
+	Draft         string    `placeholder:"MODEL" help:"A small model that guesses tokens for the first."`
+	Lookup        bool      `help:"Guess tokens from earlier text."`
+	DraftTokens   int       `default:"4" help:"Tokens guessed at a time."`
+	ChatTemplate  string    `placeholder:"FILE" help:"A Jinja file in place of the models' own template."`
+	RopeScaling   string    `placeholder:"KIND:FACTOR" help:"none, linear:FACTOR or yarn:FACTOR, in place of the models' own."`
+	steerFlags
+}
+
+func (f *hostFlags) options(in *invocation) (serve.Options, error) {
+	level := slog.LevelInfo
+	if in.display.quiet {
+		level = slog.LevelWarn
+	}
+	steering, err := f.steering()
+	o := serve.Options{
+		Settings: in.settings, Models: append(f.Arguments, f.Model...), Alias: f.Alias, Folder: expandHome(f.ModelsDir), Memory: int64(f.Memory), Quantization: f.ISQ,
+		Context: f.Ctx, KVType: f.KVType, KVBytes: int64(f.KVMemory), DiskFolder: expandHome(f.KVDiskDir), DiskBytes: int64(f.KVDiskSpaceMB) << 20, Reuse: f.KVReuse,
+		Concurrent: f.MaxConcurrent, Queue: f.Queue, BatchTokens: f.BatchSize, Draft: f.Draft, Lookup: f.Lookup, DraftTokens: f.DraftTokens,
+		ChatTemplate: f.ChatTemplate, RopeScaling: f.RopeScaling, Steering: steering, Log: slog.New(slog.NewJSONHandler(in.stderr, &slog.HandlerOptions{Level: level})),
+	}
+	if !in.display.draws { // every line of the log is JSON
+		o.Progress = nil
+	}
+	if min(f.KVDiskSpaceMB, f.MaxConcurrent, f.Queue, f.BatchSize, f.DraftTokens) < 1 || f.KVDiskSpaceMB > 1<<30 {
+		return o, usage.Errorf("--kv-disk-space-mb, --max-concurrent, --queue, --batch-size and --draft-tokens must be at least 1")
+	}
+	return o, err
+}
+
+type serveCommand struct {
+	hostFlags
+	Host         string        `default:"127.0.0.1" help:"Address to listen on."`
+	Port         *int          `placeholder:"N" help:"Port (default: 3690, or 11434 with --ollama-compat); 0 takes any."`
+	APIKey       string        `name:"api-key" placeholder:"KEY" help:"Refuse requests without this. Prefer ZQ_API_KEY, which other users cannot see."`
+	TLSCert      string        `name:"tls-cert" placeholder:"FILE" help:"PEM certificate."`
+	TLSKey       string        `name:"tls-key" placeholder:"FILE" help:"Its key."`
+	AllowOrigin  []string      `placeholder:"ORIGIN" help:"Let pages from this origin call, or with * from any."`
+	AllowHost    []string      `placeholder:"NAME" help:"On loopback, also answer to this Host name."`
+	BodyLimit    byteCount     `default:"32MiB" help:"The largest request."`
+	Timeout      time.Duration `placeholder:"TIME" help:"The longest that a request may take (default: no limit)."`
+	DrainTimeout time.Duration `default:"30s" help:"How long requests may go on after SIGTERM."`
+	OllamaCompat bool          `help:"Add Ollama's routes."`
+	OllamaManage bool          `help:"Let Ollama's clients pull models, and delete those."`
+	EnableMCP    bool          `name:"enable-mcp" help:"Offer the model the tools of the servers in --mcp-config."`
+	MCPConfig    string        `name:"mcp-config" placeholder:"FILE" help:"JSON with \"mcpServers\"."`
+	MCPRounds    int           `name:"mcp-rounds" default:"8" help:"Most rounds of those tools in one request."`
+	MCPServer    bool          `name:"mcp-server" help:"Offer the models as MCP tools at /mcp."`
+}
+
+type listening struct {
+	URL string `json:"url"`
+}
+
+func (c *serveCommand) Run(in *invocation) error {
+	o, err := c.options(in)
+	port := *cmp.Or(c.Port, new(map[bool]int{false: 3690, true: 11434}[c.OllamaCompat]))
+	switch {
+	case err != nil:
+		return err
+	case port < 0 || port > 65535:
+		return usage.Errorf("--port is %d, but must be from 0 to 65535", port)
+	case c.EnableMCP != (c.MCPConfig != ""):
+		return usage.Errorf("--enable-mcp and --mcp-config go together: give both or neither")
+	}
+	o.Address, o.APIKey, o.Certificate, o.Key = net.JoinHostPort(strings.Trim(c.Host, "[]"), strconv.Itoa(port)), c.APIKey, c.TLSCert, c.TLSKey
+	o.Origins, o.Hosts, o.BodyBytes = commaList(c.AllowOrigin), commaList(c.AllowHost), int64(c.BodyLimit)
+	o.Timeout, o.Drain = c.Timeout, cmp.Or(c.DrainTimeout, time.Nanosecond)
+	o.Ollama, o.OllamaManage, o.MCPConfig, o.MCPRounds, o.MCPServer = c.OllamaCompat, c.OllamaManage, c.MCPConfig, c.MCPRounds, c.MCPServer
+	o.Ready = func(url string) {
+		line, _ := reports.JSON(listening{url}) // it is only text
+		if !in.json {
+			line = "serving at " + url + "\n"
+		}
+		_, _ = io.WriteString(in.stdout, line) // a server need not have anywhere to print
+	}
+	_, err = serve.Run(in.ctx, o)
+	return err
+}
+
+type mcpCommand struct{ hostFlags }
+
+func (c *mcpCommand) Run(in *invocation) error {
+	o, err := c.options(in)
+	if err != nil {
+		return err
+	}
+	return serve.RunMCP(in.ctx, o, in.stdin, in.stdout)
+}

@@ -1,0 +1,92 @@
+package eval
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/score"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
+)
+
+// Options says what to measure. A model is a GGUF file, a checkpoint folder or a hub id.
+type Options struct {
+	job.Settings
+	// Model is the first candidate, and Models are any more. Without any, SaveBase is all that is done.
+	Model  string
+	Models []string
+	// Rivals are measured after them, and pass no gate or check.
+	Rivals []string
+	// Base is the model to compare with, or a file from SaveBase or from llama-perplexity.
+	// Without one only perplexity and accuracy are measured.
+	Base string
+	// BaseAdapters are merged into it, as Adapters are into the candidates.
+	BaseAdapters []job.Adapter
+	// SaveBase is a file to keep the base's pass over the texts in.
+	SaveBase string
+
+	// Text is the first file of plain text or JSONL, and Texts are any more. With none, the
+	// texts are those of a saved base, or else the built-in held-out one.
+	Text  string
+	Texts []string
+	// Context is the length of a chunk; 0 means 512, or the model's if that is less.
+	Context int
+	// Chunks is the most chunks or conversations of each text to score; 0 means all.
+	Chunks int
+	// ChunkChats cuts a file of conversations into chunks, in place of scoring the assistant's turns.
+	ChunkChats bool
+	// Calibration is the text or the importance matrix that the candidates were calibrated on.
+	// A text that overlaps it is warned of.
+	Calibration string
+	// KVType is that of the candidates' keys and values, but not the base's: "f32", "f16" or
+	// "q8_0". "" and "auto" mean f16 for a quantized model, and else f32.
+	KVType string
+	// Steering is for the candidates.
+	Steering job.Steering
+
+	// Tasks are multiple-choice files, and ToolCalls one of conversations with tools. Items
+	// limits each; 0 means all.
+	Tasks     []string
+	ToolCalls string
+	Items     int
+
+	// ByLayer, ByPosition and Worst, a number of tokens, fill in each row's Detail.
+	ByLayer, ByPosition bool
+	Worst               int
+
+	// Check also sees that a model stops, and makes a gate of all checks.
+	Check bool
+	// The other gates are off if nil. MaxPPLIncrease and MaxAccuracyDrop are shares: 0.01 is 1%, or 1 point.
+	MaxKLD, MaxPPLIncrease, MinTop1, MaxAccuracyDrop, MinToolAgreement *float64
+	// MinCosine and MinRankCorrelation are for models that embed or rank.
+	MinCosine, MinRankCorrelation *float64
+}
+
+func joined(first string, more []string) []string {
+	if first == "" {
+		return more
+	}
+	return append([]string{first}, more...)
+}
+
+// Validate returns what Run would find wrong before it opens a model.
+func (o Options) Validate() error {
+	switch {
+	case o.Context != 0 && o.Context < score.MinContext:
+		return usage.Errorf("--ctx %d leaves no token to score: use %d or more", o.Context, score.MinContext)
+	case o.BaseAdapters != nil && o.Base == "":
+		return usage.Errorf("--base-lora needs a model to be merged into: give --base")
+	case o.Base == "" && (o.SaveBase != "" || o.ToolCalls != "" || o.ByLayer || o.ByPosition || o.Worst > 0):
+		return usage.Errorf("--save-base, --tool-calls, --by-layer, --by-position and --worst need a model to compare with: give --base")
+	case o.SaveBase != "" && o.ByPosition:
+		return usage.Errorf("a saved base has only the scored positions: give either --save-base or --by-position")
+	case o.MaxAccuracyDrop != nil && o.Tasks == nil || o.MinToolAgreement != nil && o.ToolCalls == "":
+		return usage.Errorf("--max-accuracy-drop needs a --task, and --min-tool-agreement needs --tool-calls")
+	}
+	err := cmp.Or(o.validateGates(), usage.NotNegative("--chunks", o.Chunks), usage.NotNegative("--items", o.Items), usage.NotNegative("--worst", o.Worst))
+	for _, path := range slices.Concat(joined(o.Text, o.Texts), o.Tasks, []string{o.ToolCalls, o.Calibration}) {
+		err = cmp.Or(err, corpus.Check(path))
+	}
+	return err
+}

@@ -1,0 +1,81 @@
+package eval
+
+import (
+	"path/filepath"
+	"slices"
+
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/score"
+)
+
+const (
+	// Texts overlap if they share more than overlapShare of their runs of gramTokens.
+	gramTokens   = 24
+	overlapShare = 0.05
+	// Only so many chunks of each are compared.
+	comparedChunks = 128
+)
+
+type gram [gramTokens]int32
+
+// calibrationTokens returns what the candidates were calibrated on, as far as that is known.
+func (r *evaluation) calibrationTokens() (tokens []int32, name string, err error) {
+	text, known := corpus.File(r.Calibration), r.Calibration != ""
+	if matrix, err := importance.Read(r.Calibration); known && err == nil {
+		return matrix.Tokens[:min(len(matrix.Tokens), 512*comparedChunks)], r.Calibration, nil
+	}
+	for i := 0; !known && i < len(r.models); i++ {
+		recorded, _ := r.models[i].Source.Meta.String("quantize.imatrix.dataset")
+		text, known = corpus.Calibration(), recorded == corpus.Calibration().Name()
+	}
+	if !known {
+		return nil, "", nil
+	}
+	samples, err := score.Open(r.models[0], text, score.Reading{Context: min(128, r.models[0].Spec.Context), MaxChunks: 4 * comparedChunks, ChunkChats: true})
+	if err != nil {
+		return nil, "", err
+	}
+	defer samples.Close()
+	all, err := samples.Peek(samples.Count)
+	for _, s := range all {
+		tokens = append(tokens, s.Tokens...)
+	}
+	return tokens, text.Name(), err
+}
+
+func (r *evaluation) warnOfOverlap(texts []*score.Samples) error {
+	if len(r.models) == 0 {
+		return nil
+	}
+	tokens, name, err := r.calibrationTokens()
+	seen := map[gram]bool{}
+	for ; len(tokens) >= gramTokens; tokens = tokens[1:] {
+		seen[gram(tokens)] = true
+	}
+	for i := 0; err == nil && i < len(texts); i++ {
+		var shared, all float64
+		var samples []score.Sample
+		if len(seen) > 0 {
+			samples, err = texts[i].Peek(comparedChunks)
+		}
+		for _, s := range samples {
+			for _, position := range s.Scored {
+				if all++; position >= gramTokens && seen[gram(s.Tokens[position-gramTokens:])] {
+					shared++
+				}
+			}
+		}
+		const flatters = "so its figures flatter the model: evaluate on other text"
+		if shared > overlapShare*all {
+			r.Progress.Warnf("%.0f%% of %s is also in %s, %s", 100*shared/all, texts[i].Name, name, flatters)
+		} else if len(seen) == 0 && slices.ContainsFunc(r.models, func(m *engine.Model) bool {
+			recorded, _ := m.Source.Meta.String("quantize.imatrix.dataset")
+			return filepath.Base(recorded) == filepath.Base(texts[i].Name)
+		}) {
+			r.Progress.Warnf("%s has the name of the text that a model was calibrated on, %s", texts[i].Name, flatters)
+		}
+	}
+	return err
+}

@@ -1,0 +1,125 @@
+package eval
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/zenlm/zq/internal/chat"
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/trial"
+)
+
+type trials struct {
+	tasks         []trial.Task
+	conversations []chat.Request
+}
+
+// outcome is one model's.
+type outcome struct {
+	picks    [][]int // for each task
+	calls    []string
+	findings []trial.Finding
+}
+
+// readTrials comes first, so that a bad file costs no pass.
+func (r *evaluation) readTrials() (t trials, err error) {
+	t.tasks = make([]trial.Task, len(r.Tasks))
+	for i := 0; err == nil && i < len(r.Tasks); i++ {
+		t.tasks[i], err = trial.ReadTask(r.Tasks[i], r.Items)
+	}
+	if err == nil && r.ToolCalls != "" {
+		t.conversations, err = corpus.Conversations(corpus.File(r.ToolCalls), r.Items)
+	}
+	return t, err
+}
+
+// attempt holds the model in memory only meanwhile.
+func (r *evaluation) attempt(ctx context.Context, m *engine.Model, t trials, check bool) (o outcome, err error) {
+	if len(t.tasks) == 0 && t.conversations == nil && (!check || m.HeadName() == "") {
+		return o, nil
+	}
+	runner, err := trial.NewRunner(ctx, m, r.Progress)
+	if err != nil {
+		return o, err
+	}
+	defer runner.Close()
+	o.picks = make([][]int, len(t.tasks))
+	for i, task := range t.tasks {
+		if o.picks[i], err = runner.Pick(ctx, task); err != nil {
+			return o, fmt.Errorf("%s: %w", r.Tasks[i], err)
+		}
+	}
+	if o.calls, err = runner.Calls(ctx, t.conversations); err != nil {
+		return o, fmt.Errorf("%s: %w", r.ToolCalls, err)
+	}
+	if check {
+		o.findings, err = runner.Stops(ctx)
+	}
+	return o, err
+}
+
+func (r *evaluation) try(ctx context.Context, t trials) (err error) {
+	var base outcome
+	if r.base != nil && len(r.models) > 0 {
+		if base, err = r.attempt(ctx, r.base, t, false); err != nil {
+			return err
+		}
+	}
+	for i, m := range r.models {
+		own, err := r.attempt(ctx, m, t, r.Check)
+		if err != nil {
+			return err
+		}
+		r.note(r.names[i], own.findings)
+		for j, task := range t.tasks {
+			result := Task{Model: r.names[i], Task: r.Tasks[j], Items: len(task.Items)}
+			if result.Accuracy = wilson(share(task, func(item int) bool { return own.picks[j][item] == task.Items[item].Gold }), len(task.Items)); base.picks != nil {
+				result.compare(task, own.picks[j], base.picks[j])
+			}
+			r.result.Tasks = append(r.result.Tasks, result)
+		}
+		if t.conversations != nil {
+			r.result.Tools = append(r.result.Tools, agreement(r.names[i], own.calls, base.calls))
+		}
+	}
+	return nil
+}
+
+func share(task trial.Task, holds func(item int) bool) float64 {
+	count := 0
+	for item := range task.Items {
+		if holds(item) {
+			count++
+		}
+	}
+	return float64(count) / float64(len(task.Items))
+}
+
+func (t *Task) compare(task trial.Task, own, base []int) {
+	t.BaseAccuracy = new(share(task, func(i int) bool { return base[i] == task.Items[i].Gold }))
+	t.Flips = new(share(task, func(i int) bool { return (base[i] == task.Items[i].Gold) != (own[i] == task.Items[i].Gold) }))
+}
+
+func wilson(share float64, count int) Estimate {
+	const z = 1.959964
+	pull := z * z / float64(count)
+	middle, margin := (share+pull/2)/(1+pull), math.Sqrt(share*(1-share)*pull+pull*pull/4)/(1+pull)
+	return Estimate{share, new(max(0, middle-margin)), new(min(1, middle+margin))}
+}
+
+func agreement(model string, own, base []string) ToolAgreement {
+	a, same := ToolAgreement{Model: model, Turns: len(base)}, 0
+	for i, call := range base {
+		if call != "" {
+			if a.BaseCalls++; call == own[i] {
+				same++
+			}
+		}
+	}
+	if a.BaseCalls > 0 {
+		a.Agreement = new(float64(same) / float64(a.BaseCalls))
+	}
+	return a
+}

@@ -1,0 +1,247 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/zenlm/zq/internal/hub"
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
+)
+
+// roomPatience is how long a model waits for busy ones to leave it memory.
+const roomPatience = 2 * time.Minute
+
+// entry is a model on offer. The host's mutex guards it.
+type entry struct {
+	name, ref string
+	added     time.Time
+	pulled    bool
+
+	model    *loaded
+	bytes    int64 // reserved for it
+	users    int
+	lastUsed time.Time
+	busy     bool // loading or unloading
+	attempts int
+	err      error // of the last attempt
+}
+
+var fileEnding = regexp.MustCompile(`(?i)(-(\d{5})-of-\d{5})?\.gguf$`)
+
+// nameOf keeps a hub id whole, and of a path only the last part.
+func nameOf(ref string) string {
+	if _, err := os.Stat(ref); err != nil {
+		return ref
+	}
+	whole, _ := filepath.Abs(ref) // so that "." has a name
+	return fileEnding.ReplaceAllString(filepath.Base(whole), "")
+}
+
+func (h *Host) enter() error {
+	o := h.options
+	for i, ref := range o.Models {
+		name := nameOf(ref)
+		if i == 0 && o.Alias != "" {
+			name = o.Alias
+		}
+		if h.named(name) != nil {
+			return usage.Errorf("two models are named %s: rename a file, or give the first an --alias", name)
+		}
+		if _, err := os.Stat(ref); err != nil && i > 0 && o.ModelsDir == "" && fileEnding.MatchString(ref) {
+			return err
+		}
+		h.entries = append(h.entries, &entry{name: name, ref: ref, added: time.Now()})
+	}
+	if _, err := os.ReadDir(o.Folder); o.Folder != "" && err != nil {
+		return fmt.Errorf("--models-dir: %w", err)
+	}
+	h.scan()
+	return nil
+}
+
+// scan adds what has been put in the folder.
+func (h *Host) scan() {
+	files, _ := os.ReadDir(h.options.Folder) // there may be none
+	for _, file := range files {
+		path, ending := filepath.Join(h.options.Folder, file.Name()), fileEnding.FindStringSubmatch(file.Name())
+		_, noConfig := os.Stat(filepath.Join(path, "config.json"))
+		if name := nameOf(path); (noConfig == nil || ending != nil && ending[2] <= "00001") && h.named(name) == nil {
+			h.entries = append(h.entries, &entry{name: name, ref: path, added: time.Now()})
+		}
+	}
+}
+
+func (h *Host) named(name string) *entry {
+	if i := slices.IndexFunc(h.entries, func(e *entry) bool { return strings.EqualFold(e.name, strings.TrimSuffix(name, ":latest")) }); i >= 0 {
+		return h.entries[i]
+	}
+	return nil
+}
+
+// find only ever compares a name: it is no path.
+func (h *Host) find(name string) (*entry, error) {
+	if h.named(name) == nil {
+		h.scan()
+	}
+	switch e := h.named(name); {
+	case e != nil:
+		return e, nil
+	case len(h.entries) == 1 || name == "" && len(h.entries) > 0:
+		return h.entries[0], nil
+	}
+	return nil, &Fault{http.StatusNotFound, "model_not_found", "model", fmt.Sprintf("the model %.100q is not served here: see /v1/models", name)}
+}
+
+// loadFailure keeps paths and the like from clients.
+type loadFailure struct {
+	*Fault
+	cause error
+}
+
+func (f *loadFailure) Unwrap() error { return f.Fault }
+
+func (e *entry) unusable(cause error) error {
+	return &loadFailure{&Fault{http.StatusServiceUnavailable, "", "model", "the model " + e.name + " cannot be loaded: the server's log says why"}, cause}
+}
+
+// acquire returns a model that stays loaded until release.
+func (h *Host) acquire(ctx context.Context, name string) (*loaded, error) {
+	defer context.AfterFunc(ctx, h.broadcast)()
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	e, err := h.find(name)
+	if err != nil {
+		return nil, err
+	}
+	e.users++
+	for attempts := e.attempts; e.model == nil && err == nil; {
+		switch {
+		case ctx.Err() != nil:
+			err = context.Cause(ctx)
+		case e.attempts > attempts && e.err != nil:
+			err = e.unusable(e.err)
+		case !e.busy:
+			e.busy = true
+			go h.loadEntry(e)
+		default:
+			h.changed.Wait()
+		}
+	}
+	if err != nil {
+		e.users--
+		h.changed.Broadcast()
+	}
+	return e.model, err
+}
+
+func (h *Host) release(m *loaded) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	m.entry.users, m.entry.lastUsed = m.entry.users-1, time.Now()
+	h.changed.Broadcast()
+}
+
+func (h *Host) loadEntry(e *entry) {
+	started := time.Now()
+	m, err := h.open(e)
+	if err != nil {
+		h.options.Log.Error("a model cannot be loaded", "model", e.name, "error", err.Error())
+	} else {
+		h.options.Log.Info("loaded", "model", e.name, "context", m.context, "seconds", time.Since(started).Seconds())
+	}
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if e.model, e.err, e.busy, e.attempts = m, err, false, e.attempts+1; err != nil {
+		e.bytes = 0
+	}
+	h.changed.Broadcast()
+}
+
+// reserve makes room for a model by unloading those that have been idle longest.
+func (h *Host) reserve(e *entry, bytes int64) error {
+	limit := h.options.Memory
+	if limit > 0 && bytes > limit {
+		return fmt.Errorf("%s needs %d bytes with its KV cache, and --memory is %d: raise that, or lower --kv-memory", e.name, bytes, limit)
+	}
+	ctx, cancel := context.WithTimeout(h.life, roomPatience)
+	defer cancel()
+	defer context.AfterFunc(ctx, h.broadcast)()
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	for ctx.Err() == nil {
+		var oldest *entry
+		total := bytes
+		for _, other := range h.entries {
+			if total += other.bytes; other.model != nil && other.users == 0 && (oldest == nil || other.lastUsed.Before(oldest.lastUsed)) {
+				oldest = other
+			}
+		}
+		switch {
+		case limit == 0 || total <= limit:
+			e.bytes = bytes
+			return nil
+		case oldest != nil:
+			h.unload(oldest)
+		default:
+			h.changed.Wait()
+		}
+	}
+	return fmt.Errorf("the other models stayed too busy to leave %s room within --memory", e.name)
+}
+
+// unload lets go of the mutex while it waits for the disk.
+func (h *Host) unload(e *entry) {
+	m := e.model
+	if m == nil {
+		return
+	}
+	e.model, e.busy = nil, true
+	h.mutex.Unlock()
+	m.close()
+	h.options.Log.Info("unloaded", "model", e.name)
+	h.mutex.Lock()
+	e.bytes, e.busy = 0, false
+	h.changed.Broadcast()
+}
+
+// Pull downloads a hub id, and offers it.
+func (h *Host) Pull(ctx context.Context, id string, progress job.Progress) error {
+	settings := h.options.Settings
+	settings.Progress = progress
+	path, err := source.Pull(ctx, id, source.Options{Settings: settings})
+	if err != nil {
+		return Invalid("model", "%v", err)
+	}
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if h.named(id) == nil {
+		h.entries = append(h.entries, &entry{name: id, ref: path, added: time.Now(), pulled: true})
+	}
+	return nil
+}
+
+// Delete undoes Pull.
+func (h *Host) Delete(id string) error {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	e := h.named(id)
+	switch {
+	case e == nil || !e.pulled:
+		return &Fault{http.StatusNotFound, "model_not_found", "model", fmt.Sprintf("%.100q was not pulled through this server, so it cannot be deleted through it", id)}
+	case e.users > 0 || e.busy:
+		return &Fault{http.StatusConflict, "", "model", e.name + " is in use: try again when its requests are done"}
+	}
+	h.entries = slices.DeleteFunc(slices.Clone(h.entries), func(other *entry) bool { return other == e })
+	h.unload(e)
+	_, err := hub.Delete(e.name, h.options.Hub)
+	return err
+}

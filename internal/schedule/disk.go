@@ -1,0 +1,146 @@
+package schedule
+
+import (
+	"errors"
+	"io/fs"
+	"sync"
+	"time"
+
+	"github.com/zenlm/zq/internal/kvdisk"
+)
+
+// readers is how many blocks are read at once.
+const readers = 4
+
+// loaded is how many of a sequence's tokens its pages hold, by where they came from.
+type loaded struct{ memory, disk int }
+
+// startLoading reads, in the background, the blocks after a key that hold more of a
+// sequence than the count that memory had. It reports whether there are any.
+func (s *Scheduler) startLoading(q *sequence, key kvdisk.Key, count int) bool {
+	disk, first, known := s.options.Disk, q.published, q.tokens[:len(q.tokens)-1]
+	var blocks []kvdisk.Block
+	reach := first * pageTokens
+	for ; len(known)-reach >= pageTokens; reach += pageTokens {
+		b := kvdisk.Block{Parent: key, Depth: reach / pageTokens, Tokens: known[reach:][:pageTokens]}
+		if !disk.Has(b) {
+			break
+		}
+		blocks, key = append(blocks, b), b.Key()
+	}
+	whole, start := len(blocks), reach
+	for _, b := range disk.Children(key) {
+		// A few tokens are computed sooner than a page is read.
+		if more := start + common(b.Tokens, known[start:]); more > max(reach, count+pageTokens/16) {
+			blocks, reach = append(blocks[:whole], b), more
+		}
+	}
+	if len(blocks) == 0 {
+		return false
+	}
+	pages, result := q.borrowed[first:], make(chan loaded, 1)
+	q.loading = result
+	go func() {
+		if good := s.read(blocks, pages); good < len(blocks) {
+			reach = (first + good) * pageTokens
+		}
+		result <- loaded{min(count, reach), reach - min(count, reach)}
+		s.rouse()
+	}()
+	return true
+}
+
+// read returns how many leading blocks were sound, and clears the other pages.
+func (s *Scheduler) read(blocks []kvdisk.Block, pages [][]byte) (good int) {
+	errs := make([]error, len(blocks))
+	var group sync.WaitGroup
+	for reader := range min(readers, len(blocks)) {
+		group.Go(func() {
+			for i := reader; i < len(blocks); i += readers {
+				errs[i] = s.options.Disk.Load(blocks[i], pages[i])
+			}
+		})
+	}
+	group.Wait()
+	for good < len(blocks) && errs[good] == nil {
+		good++
+	}
+	for i, err := range errs[good:] {
+		if clear(pages[good+i]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			s.options.Log.Warn("a cached block cannot be used", "error", err.Error())
+		}
+	}
+	return good
+}
+
+// settle takes in what the disk has given a sequence, if that is finished.
+func (s *Scheduler) settle(q *sequence) {
+	select {
+	case result := <-q.loading:
+		s.takeLoaded(q, result)
+	default:
+	}
+}
+
+func (s *Scheduler) takeLoaded(q *sequence, result loaded) {
+	q.session.Assume(q.tokens[:result.memory+result.disk])
+	if q.loading = nil; !q.started {
+		q.started, q.usage.Memory, q.usage.Disk = true, result.memory, result.disk
+	}
+	s.publish(q, false)
+}
+
+// saver writes published pages in the background. A nil one does nothing.
+type saver struct {
+	queue chan saving
+	done  chan struct{}
+}
+
+type saving struct {
+	*page
+	used time.Time
+}
+
+func newSaver(o Options) *saver {
+	if o.Disk == nil {
+		return nil
+	}
+	s := &saver{make(chan saving, 16*o.Pages), make(chan struct{})}
+	go func() {
+		defer close(s.done)
+		var warned time.Time
+		for next := range s.queue {
+			if err := next.save(o.Disk); err != nil && time.Since(warned) > time.Minute {
+				warned = time.Now()
+				o.Log.Warn("the KV cache cannot be written to disk", "error", err.Error())
+			}
+		}
+	}()
+	return s
+}
+
+func (s saving) save(disk *kvdisk.Store) error {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.data == nil {
+		return nil
+	}
+	return disk.Save(s.Block, s.data, s.used)
+}
+
+// add does not wait: a disk that cannot keep up misses some pages.
+func (s *saver) add(p *page, used time.Time) {
+	if s != nil {
+		select {
+		case s.queue <- saving{p, used}:
+		default:
+		}
+	}
+}
+
+func (s *saver) close() {
+	if s != nil {
+		close(s.queue)
+		<-s.done
+	}
+}

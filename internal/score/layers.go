@@ -1,0 +1,68 @@
+package score
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/simd"
+)
+
+// LayerError is root mean squares, over tokens, of the residual stream's error as a share of its length.
+type LayerError struct {
+	// Attention and FeedForward are what each half of the block adds to the base's own
+	// stream. Total is after the block, with all that came before.
+	Attention, FeedForward, Total float64
+}
+
+// ByLayer returns the error before the first block, and then that of each.
+func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]LayerError, error) {
+	width := m.Spec.Width
+	if m.Spec.Layers != base.Spec.Layers || width != base.Spec.Width {
+		return nil, fmt.Errorf("%s and its base differ in depth or width, so --by-layer cannot compare them", m.Source.Name)
+	}
+	var wanted, actual [][]float32
+	for i, s := range samples {
+		wanted, actual = append(wanted, make([]float32, len(s.Tokens)*width)), append(actual, make([]float32, len(s.Tokens)*width))
+		if err := cmp.Or(base.Embed(s.Tokens, wanted[i]), m.Embed(s.Tokens, actual[i])); err != nil {
+			return nil, err
+		}
+	}
+	errors := []LayerError{{Total: relativeError(wanted, actual, width)}}
+	for layer := range m.Spec.Layers {
+		original, baseErr := base.LoadBlock(layer)
+		own, err := m.LoadBlock(layer)
+		if err = cmp.Or(baseErr, err, ctx.Err()); err != nil {
+			return nil, err
+		}
+		half := func(stage engine.Stage) float64 {
+			var alone [][]float32
+			for i := range wanted {
+				alone = append(alone, slices.Clone(wanted[i]))
+				original.Complete(stage, wanted[i])
+				own.Complete(stage, alone[i])
+				own.Complete(stage, actual[i])
+			}
+			return relativeError(wanted, alone, width)
+		}
+		errors = append(errors, LayerError{half(engine.AttentionOut), half(engine.FeedForwardOut), relativeError(wanted, actual, width)})
+	}
+	return errors, nil
+}
+
+func relativeError(wanted, actual [][]float32, width int) float64 {
+	var sum, count float64
+	difference := make([]float32, width)
+	for i := range wanted {
+		for at := 0; at < len(wanted[i]); at += width {
+			state := wanted[i][at:][:width]
+			simd.Affine(difference, state, 0, -1)
+			simd.Add(difference, actual[i][at:])
+			sum, count = sum+float64(simd.Dot(difference, difference))/max(float64(simd.Dot(state, state)), 1e-30), count+1
+		}
+	}
+	return math.Sqrt(sum / count)
+}

@@ -1,0 +1,197 @@
+// Package release takes a checkpoint to a folder that is ready to upload: a ladder of quantized
+// files that have passed their gates, with a model card and all that it takes to make them
+// again. It imports the other jobs, reports and the internal packages below those.
+package release
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"github.com/zenlm/zq/eval"
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
+)
+
+// hubLimit is the largest file that Hugging Face's hub takes.
+const hubLimit = 50e9
+
+// Options says what to release.
+type Options struct {
+	job.Settings
+	// Model is a GGUF file, a checkpoint folder or a hub id.
+	Model string
+	// Folder gets the release. The work is kept beside it, in FOLDER.zq-work.
+	Folder string
+	// Name begins the files' names; "" means the model's. License replaces the source's.
+	Name, License string
+	// Types are named mixes; nil means Q8_0, Q6_K, Q5_K_M, Q4_K_M and Q3_K_M.
+	Types []string
+	// Method, Calibration and Chunks are as in package quantize.
+	Method, Calibration string
+	Chunks              int
+	// PublishCalibration leaves the calibration tokens in the importance matrix.
+	PublishCalibration bool
+	// ShardBytes is the most in one file; 0 means the hub's limit.
+	ShardBytes int64
+
+	// Evaluation has the texts, tasks, rivals and gates. Its models, base and settings are filled
+	// in, its checks always gate, and its Chunks of 0 mean 16.
+	Evaluation eval.Options
+
+	// Shards is the number of parts that the importance matrix is computed in; 0 means 1.
+	Shards int
+	// Prepare only fixes the inputs and the kernels, for workers. Only does one type's
+	// work, and leaves the folder alone.
+	Prepare bool
+	Only    string
+}
+
+// Result has a Quant for each type that was done.
+type Result struct {
+	Folder string  `json:"folder"`
+	Quants []Quant `json:"quants"`
+	// Verdict is "fail" if any quant is, and "" for Prepare.
+	Verdict string `json:"verdict,omitempty"`
+	// Work is what Prepare leaves to do.
+	Work *Work `json:"work,omitempty"`
+	// Evaluation has the figures of all, and of the rivals.
+	Evaluation eval.Result `json:"-"`
+}
+
+// Quant is one type.
+type Quant struct {
+	Type  string `json:"type"`
+	Files []File `json:"files"`
+	// Path is its first file: in the folder if it passed, and else among the work.
+	Path string `json:"path"`
+	// Reused says that an earlier run had made it.
+	Reused     bool        `json:"reused"`
+	Evaluation eval.Result `json:"evaluation"`
+}
+
+// File is one of a release.
+type File struct {
+	Name   string `json:"name"`
+	Bytes  int64  `json:"bytes"`
+	SHA256 string `json:"sha256"`
+}
+
+// Work lists units that may run on any machines that share the folders: first the shards, in
+// any order, and then the types.
+type Work struct {
+	// Shards has the arguments of a zq command for each.
+	Shards [][]string `json:"shards"`
+	Types  []string   `json:"types"`
+}
+
+// run is one call of Run.
+type run struct {
+	Options
+	mixes    []mix.Mix
+	work     string
+	source   *source.Model
+	manifest manifest
+	origin   source.Origin
+	// matrix is the digest of the importance matrix, once that is whole.
+	matrix string
+}
+
+// Run does what is missing or out of date. After an error or a kill, the folder has only whole files.
+func Run(ctx context.Context, o Options) (Result, error) {
+	r := &run{Options: o}
+	if err := r.settle(); err != nil {
+		return Result{}, err
+	}
+	var err error
+	if r.source, err = source.Open(ctx, o.Model, source.Options{Settings: o.Settings}); err != nil {
+		return Result{}, err
+	}
+	defer func() { _ = r.source.Close() }() // it was only read
+	if _, err := engine.Check(r.source); err != nil {
+		return Result{}, fmt.Errorf("%s cannot be evaluated, so no release of it can be proven: %w", o.Model, err)
+	}
+	r.Name = cmp.Or(r.Name, unsafeInName.ReplaceAllString(r.source.Name, "-"))
+	if err := r.prepare(ctx); err != nil {
+		return Result{}, err
+	}
+	if r.Prepare {
+		return Result{Folder: r.Folder, Quants: []Quant{}, Work: r.units()}, nil
+	}
+	if err := r.calibrate(ctx); err != nil {
+		return Result{}, err
+	}
+	var parts []*part
+	for _, m := range r.mixes {
+		if r.Only == "" || r.Only == m.Name {
+			p, err := r.make(ctx, m)
+			if err != nil {
+				return Result{}, fmt.Errorf("%s: %w", m.Name, err)
+			}
+			parts = append(parts, p)
+		}
+	}
+	if err := r.evaluate(ctx, parts); err != nil {
+		return Result{}, err
+	}
+	result := Result{Folder: r.Folder, Verdict: "pass"}
+	if r.Only == "" {
+		if result.Evaluation, err = r.gather(ctx, parts); err != nil {
+			return Result{}, err
+		}
+	}
+	for _, p := range parts {
+		if result.Quants = append(result.Quants, Quant{p.Type, p.Files, p.paths[0], p.reused, p.Evaluation}); !p.passed() {
+			result.Verdict = "fail"
+		}
+	}
+	return result, nil
+}
+
+var (
+	unsafeInName = regexp.MustCompile(`[^\w.+-]+|^[.-]`)
+	licenseName  = regexp.MustCompile(`^[\w.+-]*$`)
+)
+
+func (r *run) settle() error {
+	if r.Types == nil {
+		r.Types = []string{"Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M"}
+	}
+	for _, name := range r.Types {
+		m, err := mix.Parse(name)
+		if err != nil {
+			return usage.Mark(err)
+		}
+		if !slices.ContainsFunc(r.mixes, func(other mix.Mix) bool { return other.Name == m.Name }) {
+			r.mixes = append(r.mixes, m)
+		}
+	}
+	only, _ := mix.Parse(r.Only) // an unknown one is not among them
+	switch {
+	case r.Folder == "" || r.mixes == nil:
+		return usage.Errorf("give the release's folder with -o, and at least one type")
+	case r.Only != "" && (r.Prepare || !slices.ContainsFunc(r.mixes, func(m mix.Mix) bool { return m.Name == only.Name })):
+		return usage.Errorf("--only %s must be one of --types, and does not go with --prepare", r.Only)
+	case unsafeInName.MatchString(r.Name) || !licenseName.MatchString(r.License):
+		return usage.Errorf("--name and --license may have only letters, digits and . _ + -")
+	}
+	folder, err := filepath.Abs(r.Folder)
+	r.Only, r.work, r.Shards, r.ShardBytes = only.Name, folder+".zq-work", max(r.Shards, 1), cmp.Or(r.ShardBytes, hubLimit)
+	e := &r.Evaluation
+	e.Settings, e.Base, e.BaseAdapters, e.Check, e.Chunks = r.Settings, r.Model, r.Adapters, true, cmp.Or(e.Chunks, 16)
+	e.Model, e.Models, e.SaveBase, e.Adapters = "", nil, "", nil
+	method, methodErr := usage.Choice("--method", r.Method, "auto", "rtn", "awq", "gptq", "best")
+	r.Method = method
+	if info, statErr := os.Stat(r.Folder); statErr == nil && !info.IsDir() {
+		err = fmt.Errorf("%s is a file: name a folder", r.Folder)
+	}
+	return cmp.Or(err, methodErr, usage.NotNegative("--chunks", r.Chunks), corpus.Check(r.Calibration), e.Validate())
+}

@@ -1,0 +1,154 @@
+package serve
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/host"
+	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
+)
+
+// Options says what to serve, and how. A zero value means the default that its comment names.
+type Options struct {
+	// The Adapters are merged into the first of Models.
+	job.Settings
+	// Models are GGUF files, checkpoint folders or hub ids. The first is loaded at the start,
+	// under the name Alias if that is given, and the others when they are asked for.
+	Models []string
+	Alias  string
+	// Folder has more models. Those that are put there later are served too.
+	Folder string
+	// Memory is the most bytes that the loaded models and their KV pools may take (no limit).
+	Memory int64
+
+	// Address is HOST:PORT (127.0.0.1:3690). Port 0 takes any.
+	Address string
+	// APIKey, if not "", must come with every request but those for /, /health and /ready.
+	APIKey string
+	// Certificate and Key are the PEM files for TLS.
+	Certificate, Key string
+	// Origins may call from a browser, and Hosts are names that a server on loopback also answers to. "*" is any.
+	Origins, Hosts []string
+	// BodyBytes limits a request (32 MiB), Timeout its time (none), and Drain the wait for
+	// those under way at the end (30 s).
+	BodyBytes      int64
+	Timeout, Drain time.Duration
+
+	// Context limits one request's tokens (the model's own, or what KVBytes holds).
+	Context int
+	// KVType is as in package eval. KVBytes is the size of each model's pool (up to 4 GiB).
+	KVType  string
+	KVBytes int64
+	// DiskFolder, if not "", keeps up to DiskBytes (4 GiB) of keys and values between runs.
+	DiskFolder string
+	DiskBytes  int64
+	// Reuse is "tokens" (also ""), under which a cached answer equals a cold one, or "bytes".
+	Reuse string
+	// Concurrent sequences share a step (32), with BatchTokens of prompts (256). Queue more may wait (256).
+	Concurrent, BatchTokens, Queue int
+	// Draft is a small model that guesses DraftTokens (4) at a time for the first. Lookup
+	// guesses from earlier text. Neither changes an answer.
+	Draft       string
+	Lookup      bool
+	DraftTokens int
+
+	// Quantization, if not "", is the named mix that a model in floats is rounded to when it is loaded.
+	Quantization string
+	// ChatTemplate is a Jinja file, and RopeScaling "none", "linear:FACTOR" or "yarn:FACTOR". Both replace the models' own.
+	ChatTemplate, RopeScaling string
+	// Steering is for the first model.
+	Steering job.Steering
+
+	// Ollama adds that program's routes, and OllamaManage lets clients pull and delete models.
+	Ollama, OllamaManage bool
+	// MCPConfig is a JSON file of MCP servers, whose tools the model may use for up to MCPRounds (8) in a request.
+	MCPConfig string
+	MCPRounds int
+	// MCPServer offers the models as MCP tools at /mcp.
+	MCPServer bool
+
+	// Log gets a line for each request, without any of its text. It may be nil.
+	Log *slog.Logger
+	// Ready, if not nil, is called with the server's URL once the first model is loaded.
+	Ready func(url string)
+}
+
+// settle checks the options, and fills in those of the host.
+func (o *Options) settle() (h host.Options, err error) {
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	h = host.Options{
+		Settings: o.Settings, Models: o.Models, Alias: o.Alias, Folder: o.Folder, Memory: o.Memory, Context: o.Context,
+		CacheBytes: o.KVBytes, DiskFolder: o.DiskFolder, DiskBytes: cmp.Or(o.DiskBytes, 4096<<20),
+		Concurrent: cmp.Or(o.Concurrent, 32), BatchTokens: cmp.Or(o.BatchTokens, 256), Queue: cmp.Or(o.Queue, 256),
+		Draft: o.Draft, Quantization: o.Quantization, Steering: o.Steering, Log: o.Log,
+	}
+	if o.Draft != "" || o.Lookup {
+		h.DraftTokens = min(cmp.Or(o.DraftTokens, 4), 64)
+	}
+	h.Progress = logProgress(o.Log, o.Progress)
+	var cacheErr, ropeErr, typeErr error
+	h.CacheType, cacheErr = engine.ParseCacheType(o.KVType)
+	h.Rope, ropeErr = host.ParseRope(o.RopeScaling)
+	reuse, reuseErr := usage.Choice("--kv-reuse", o.Reuse, "tokens", "bytes")
+	if h.ReuseBytes = reuse == "bytes"; o.Quantization != "" {
+		_, typeErr = mix.Parse(o.Quantization)
+	}
+	if err := cmp.Or(cacheErr, ropeErr, reuseErr, usage.Mark(typeErr), o.contradiction()); err != nil || o.ChatTemplate == "" {
+		return h, err
+	}
+	text, err := pyjson.ReadBytes(o.ChatTemplate, 1<<20)
+	if err == nil {
+		text, err = pyjson.Text(text)
+	}
+	if h.Template = strings.ReplaceAll(string(text), "\r\n", "\n"); err == nil && strings.TrimSpace(h.Template) == "" {
+		err = errors.New("it is empty")
+	}
+	if err != nil {
+		return h, fmt.Errorf("--chat-template %s: %w: give a file of Jinja", o.ChatTemplate, err)
+	}
+	return h, nil
+}
+
+func (o *Options) contradiction() error {
+	switch {
+	case len(o.Models) == 0 && o.Folder == "" && !o.OllamaManage:
+		return usage.Errorf("there is no model: give a GGUF file, a checkpoint folder, a hub id or --models-dir")
+	case len(o.Models) == 0 && (o.Alias != "" || o.Draft != "" || o.Steering.Path != "" || o.Adapters != nil):
+		return usage.Errorf("--alias, --draft, --steer and --lora are for the first model named: name one")
+	case (o.Certificate == "") != (o.Key == ""):
+		return usage.Errorf("TLS needs both --tls-cert and --tls-key")
+	case o.OllamaManage && !o.Ollama:
+		return usage.Errorf("--ollama-manage needs --ollama-compat")
+	case o.Draft != "" && o.Lookup:
+		return usage.Errorf("--draft and --lookup are two ways to guess: give one")
+	case min(o.Memory, o.BodyBytes, o.KVBytes, o.DiskBytes, int64(o.Timeout), int64(o.Drain)) < 0 || min(o.Context, o.Concurrent, o.BatchTokens, o.Queue, o.DraftTokens, o.MCPRounds) < 0:
+		return usage.Errorf("no size, count or time of serve can be negative")
+	}
+	return nil
+}
+
+// logProgress sends messages to the log, and steps on, one at a time.
+func logProgress(log *slog.Logger, steps job.Progress) job.Progress {
+	var mutex sync.Mutex
+	return func(e job.Event) {
+		mutex.Lock()
+		defer mutex.Unlock()
+		switch {
+		case e.Warning:
+			log.Warn(e.Message)
+		case e.Message != "":
+			log.Info(e.Message)
+		case steps != nil:
+			steps(e)
+		}
+	}
+}

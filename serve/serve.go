@@ -1,0 +1,159 @@
+// Package serve answers OpenAI's, Anthropic's and Ollama's clients over HTTP, and those of
+// MCP. It imports job and the internal packages.
+package serve
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/zenlm/zq/internal/host"
+	"github.com/zenlm/zq/internal/mcp"
+	"github.com/zenlm/zq/internal/protocol"
+	"github.com/zenlm/zq/internal/schedule"
+)
+
+// Result says what a server did.
+type Result struct {
+	Requests int64 `json:"requests"`
+}
+
+type server struct {
+	Options
+	host     *host.Host
+	routes   *http.ServeMux
+	loopback bool
+	ready    atomic.Bool
+	requests atomic.Int64
+}
+
+// open returns the host, and a function that closes it.
+func (o *Options) open(ctx context.Context) (*host.Host, func(), error) {
+	settings, err := o.settle()
+	if err != nil {
+		return nil, nil, err
+	}
+	disconnect := func() {}
+	if o.MCPConfig != "" {
+		if settings.Toolbox, disconnect, err = mcp.Connect(ctx, o.MCPConfig, cmp.Or(o.MCPRounds, 8), o.Log); err != nil {
+			return nil, nil, err
+		}
+	}
+	h, err := host.New(settings)
+	if err != nil {
+		disconnect()
+		return nil, nil, err
+	}
+	return h, func() {
+		h.Close()
+		disconnect()
+	}, nil
+}
+
+// Run serves until ctx ends, which is no error. It then lets the requests under way finish.
+func Run(ctx context.Context, o Options) (Result, error) {
+	h, closeHost, err := o.open(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	defer closeHost()
+	s := &server{Options: o, host: h}
+	listener, url, err := s.listen()
+	if err != nil {
+		return Result{}, err
+	}
+	s.route()
+	work, abandon := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer abandon(schedule.ErrClosed)
+	web := &http.Server{
+		Handler: s, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 1 << 16,
+		BaseContext: func(net.Listener) context.Context { return work }, ErrorLog: slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- web.Serve(listener) }()
+	if err = h.Preload(ctx); err == nil {
+		s.ready.Store(true)
+		if o.Log.Info("ready", "url", url); o.Ready != nil {
+			o.Ready(url)
+		}
+		select {
+		case <-ctx.Done():
+		case err = <-failed:
+		}
+	}
+	if s.ready.Store(false); ctx.Err() != nil {
+		err = nil
+	}
+	if !drain(web, cmp.Or(o.Drain, 30*time.Second)) {
+		o.Log.Warn("requests are cut off, since --drain-timeout has passed")
+		abandon(schedule.ErrClosed)
+		drain(web, time.Second) // for their last words
+	}
+	_ = web.Close() // the listener is closed already
+	return Result{s.requests.Load()}, err
+}
+
+func drain(web *http.Server, limit time.Duration) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return web.Shutdown(ctx) == nil
+}
+
+// RunMCP offers the models as tools to the MCP client at the other end of two streams, until that leaves.
+func RunMCP(ctx context.Context, o Options, in io.Reader, out io.Writer) error {
+	h, closeHost, err := o.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer closeHost()
+	return mcp.Serve(ctx, h, in, out)
+}
+
+func (s *server) listen() (listener net.Listener, url string, err error) {
+	var certificate tls.Certificate
+	if s.Certificate != "" {
+		if certificate, err = tls.LoadX509KeyPair(s.Certificate, s.Key); err != nil {
+			return nil, "", fmt.Errorf("--tls-cert and --tls-key must be a pair of PEM files: %w", err)
+		}
+	}
+	if listener, err = net.Listen("tcp", cmp.Or(s.Address, "127.0.0.1:3690")); err != nil {
+		return nil, "", fmt.Errorf("%w: choose another --host or --port", err)
+	}
+	address := listener.Addr().(*net.TCPAddr)
+	if s.loopback = address.IP.IsLoopback(); !s.loopback && s.APIKey == "" {
+		s.Log.Warn("anyone who can reach this address can use the server: set --api-key", "address", address.String())
+	}
+	if s.Certificate == "" {
+		return listener, "http://" + address.String(), nil
+	}
+	return tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}), "https://" + address.String(), nil
+}
+
+func (s *server) route() {
+	s.routes = http.NewServeMux()
+	protocol.Register(s.routes, protocol.Options{Host: s.host, Log: s.Log, Ollama: s.Ollama, Manage: s.OllamaManage})
+	s.routes.Handle("GET /metrics", promhttp.HandlerFor(s.host.Metrics, promhttp.HandlerOpts{}))
+	s.routes.HandleFunc("GET /{$}", servePage)
+	s.routes.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
+		protocol.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
+	})
+	s.routes.HandleFunc("GET /ready", func(w http.ResponseWriter, r *http.Request) {
+		if s.ready.Load() {
+			protocol.Reply(w, http.StatusOK, map[string]string{"status": "ready"})
+		} else {
+			protocol.Refuse(w, r, &host.Fault{Status: http.StatusServiceUnavailable, Message: "the server is loading its model, or shutting down"})
+		}
+	})
+	if s.MCPServer {
+		s.routes.Handle("/mcp", mcp.Handler(s.host))
+	}
+}
