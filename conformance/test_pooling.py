@@ -72,7 +72,10 @@ def test_qwen3_reranker(zq, llama, tmp_path):
     for word in {"yes", "no"} - vocabulary.keys():  # in the place of the last merges
         vocabulary[word] = vocabulary.pop("".join(merges.pop()))
     (folder / "tokenizer.json").write_text(json.dumps(settings))
-    converted, tokenizer = zq.convert(folder, tmp_path / "model.gguf"), transformers.AutoTokenizer.from_pretrained(folder)
+    converted, tokenizer = (
+        zq.convert(folder, tmp_path / "model.gguf"),
+        transformers.AutoTokenizer.from_pretrained(folder),
+    )
     template = gguf.GGUFReader(converted).fields["tokenizer.chat_template.rerank"].contents()
     wanted = []
     for text in TEXTS:
@@ -83,7 +86,9 @@ def test_qwen3_reranker(zq, llama, tmp_path):
     assert got[0] == pytest.approx(wanted[0], abs=5e-3)
 
 
-@pytest.mark.parametrize(("name", "loss"), [(EMBEDDER, lambda r: 1 - r["cosine_mean"]), (RANKER, lambda r: r["score_error"])])
+@pytest.mark.parametrize(
+    ("name", "loss"), [(EMBEDDER, lambda r: 1 - r["cosine_mean"]), (RANKER, lambda r: r["score_error"])]
+)
 def test_best_loses_less_than_rtn(zq, download, name, loss, tmp_path):
     def quantized(method):
         flags = ["--type", "Q4_0", "--method", method, "--chunks", 16, "-o", tmp_path / "model.gguf"]

@@ -23,6 +23,7 @@ PARAMETERS = {"type": "object", "properties": {"city": {"enum": ["Paris", "Rome"
 TOOL = {"type": "function", "function": {"name": "weather", "description": "The weather.", "parameters": PARAMETERS}}
 # A scripted model goes on from the cue at the end.
 TEMPLATE = (
+    "{# It may <think></think>. #}"
     "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}{% for m in messages %}{{ m.role }}:{{ m.content }}"
     "{% for call in m.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}{% endfor %}"
     "{% if messages[-1].role != 'tool' %}@call{% elif 'sun in Rome' in messages[-1].content %}@done{% endif %}"
@@ -65,7 +66,9 @@ def test_openai_schemas_and_forced_calls(client):
         country: Literal["France", "Italy"]
         millions: int = pydantic.Field(ge=1, le=99)
 
-    assert client.chat.completions.parse(model="chat", messages=QUESTION, response_format=Place).choices[0].message.parsed
+    assert (
+        client.chat.completions.parse(model="chat", messages=QUESTION, response_format=Place).choices[0].message.parsed
+    )
     assert client.responses.parse(model="chat", input=QUESTION, text_format=Place).output_parsed
     choice = client.chat.completions.create(
         model="chat", messages=QUESTION, tools=[TOOL], tool_choice="required", parallel_tool_calls=False
@@ -76,7 +79,10 @@ def test_openai_schemas_and_forced_calls(client):
 
 def test_openai_embeddings_reranking_and_errors(client, url):
     texts = ["A cat sat.", "A kitten sits.", "Bond yields rose."]
-    vectors = np.array([item.embedding for item in client.embeddings.create(model="embedder", input=texts).data])
+    lenient = openai.OpenAI(
+        base_url=f"{url}/v1", api_key="key"
+    )  # the strict client refuses the base64 that it asks for
+    vectors = np.array([item.embedding for item in lenient.embeddings.create(model="embedder", input=texts).data])
     floats = client.embeddings.create(model="embedder", input=texts[0], encoding_format="float").data[0].embedding
     np.testing.assert_allclose(vectors[0], floats, atol=1e-7)
     assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2] + 0.3
@@ -110,7 +116,11 @@ def test_anthropic(url):
     request = {"model": "scripted", "max_tokens": 40, "tools": [{"name": "weather", "input_schema": PARAMETERS}]}
     with client.messages.stream(**request, messages=QUESTION) as stream:
         first = stream.get_final_message()
-    assert (first.content[0].thinking, first.content[1].input, first.stop_reason) == ("Hm.", {"city": "Rome"}, "tool_use")
+    assert (first.content[0].thinking, first.content[1].input, first.stop_reason) == (
+        "Hm.",
+        {"city": "Rome"},
+        "tool_use",
+    )
     result = {"type": "tool_result", "tool_use_id": first.content[1].id, "content": "sun in Rome"}
     turns = [*QUESTION, {"role": "assistant", "content": first.content}, {"role": "user", "content": [result]}]
     second = client.messages.create(**request, messages=turns)

@@ -81,7 +81,11 @@ def test_c12_experts_in_each_layout(zq, tiny, tmp_path):
     fused = without_weights(folder, tmp_path / "fused")
     safetensors.torch.save_model(checkpoints.load(folder), fused / "model.safetensors")
     older = shutil.copytree(folder, tmp_path / "older")  # mlx_lm reads the keys of transformers 4
-    settings = json.loads((folder / "config.json").read_text()) | {"num_experts": 11, "head_dim": 64, "rope_theta": 5000}
+    settings = json.loads((folder / "config.json").read_text()) | {
+        "num_experts": 11,
+        "head_dim": 64,
+        "rope_theta": 5000,
+    }
     (older / "config.json").write_text(json.dumps(settings))
     mlx_lm.convert(str(older), str(tmp_path / "stacked"), dtype="float32")
     wanted = tensors(zq.convert(folder, tmp_path / "model.gguf"))

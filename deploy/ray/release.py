@@ -2,8 +2,8 @@
 
     python release.py [--address ADDRESS] [--zq PROGRAM] -- MODEL -o DIR --shards 8 [more flags of zq release]
 
-Every node needs the same zq, and must see the current folder, the model and DIR's parent at the same paths. zq keeps the
-state in DIR.zq-work, so Ray has only to run each unit until one run of it ends.
+Every node needs the same zq, and must see the current folder, the model and DIR's parent at the same paths. zq keeps
+the state in DIR.zq-work, so Ray has only to run each unit until one run of it ends.
 """
 
 import argparse
