@@ -129,8 +129,9 @@ linters:
             - *steps
             - *engine
             - *source
-            - &model "!${base-path}/internal/model/**"
+            - &model "!${base-path}/internal/{language,model}/**"
           deny:
+            - { pkg: github.com/zenlm/zq/internal/language, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/model, desc: *up }
         inputs:
           files:
@@ -145,7 +146,7 @@ linters:
             - *engine
             - *source
             - *model
-            - &inputs "!${base-path}/internal/{answer,chat,checkpoint,corpus,dequantize,grammar,hub,importance,language,mix,sample,tokenizer}/**"
+            - &inputs "!${base-path}/internal/{answer,chat,checkpoint,corpus,dequantize,grammar,hub,importance,mix,sample,tokenizer}/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/answer, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/chat, desc: *up }
@@ -155,7 +156,6 @@ linters:
             - { pkg: github.com/zenlm/zq/internal/dequantize, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/hub, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/importance, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/language, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/mix, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/sample, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/tokenizer, desc: *up }

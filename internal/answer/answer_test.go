@@ -75,7 +75,8 @@ func TestAForcedCallIsReadBack(t *testing.T) {
 		m, text := g.Start(), "a <</think>"
 		for m.Take(text); !m.Over(); {
 			c := '~'
-			for ; !m.Allows(string(c)); c-- {
+			for !m.Allows(string(c)) {
+				c--
 			}
 			m.Take(string(c))
 			text += string(c)

@@ -87,7 +87,7 @@ func readScaled(m module) (*packed, error) {
 	}
 	p := &packed{shape: weight.Shape, bits: 8, levels: byteFloats[weight.DType], symmetric: true}
 	t, ok := m.tile(p, cmp.Or(m.take("_scale_inv"), m.take("_scale")))
-	if !ok || zeros != nil && !(is(zeros, 0, weight.DType) && slices.Equal(zeros.Shape, t.scales.Shape)) {
+	if !ok || zeros != nil && (!is(zeros, 0, weight.DType) || !slices.Equal(zeros.Shape, t.scales.Shape)) {
 		return nil, errShapes
 	}
 	var points []byte
@@ -130,7 +130,7 @@ func readPacked(m module) (*packed, error) {
 		p.bits = 8 * rowBytes / max(p.shape[1], 1)
 	}
 	t, ok := m.tile(p, m.take(".weight_scale"))
-	if !ok || zeros != nil && !(p.levels == nil && t.height == 1 && is(zeros, 2, "I32") && zeros.Shape[1] == p.groups && 32*zeros.Shape[0] >= p.bits*p.shape[0]) {
+	if !ok || zeros != nil && (p.levels != nil || t.height != 1 || !is(zeros, 2, "I32") || zeros.Shape[1] != p.groups || 32*zeros.Shape[0] < p.bits*p.shape[0]) {
 		return nil, errShapes
 	}
 	p.microscaled = p.levels != nil && global == nil && (p.scaleType == "U8" || p.scaleType == "F8_E8M0")

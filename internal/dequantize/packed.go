@@ -50,7 +50,7 @@ func (p *packed) check() error {
 		return fmt.Errorf("have %d bits a weight, where zq reads 1 to 8", p.bits)
 	case columns < 1 || p.groupSize < 1 || (columns+p.groupSize-1)/p.groupSize != p.groups:
 		return fmt.Errorf("have %d scales in a row of %d, which does not fit groups of %d", p.groups, columns, p.groupSize)
-	case p.order != nil && !(is(p.order, 1, "I32") && p.order.Shape[0] == columns):
+	case p.order != nil && (!is(p.order, 1, "I32") || p.order.Shape[0] != columns):
 		return errShapes
 	}
 	return nil

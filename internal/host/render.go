@@ -60,7 +60,7 @@ func (h *Host) render(m *loaded, r Request) ([]int32, error) {
 func alternate(messages []Message, keepFirst bool) (turns []Message) {
 	for _, m := range messages {
 		last := len(turns) - 1
-		if m.Role == "system" && !(keepFirst && (last < 0 || turns[last].Role == "system")) {
+		if m.Role == "system" && (!keepFirst || last >= 0 && turns[last].Role != "system") {
 			m.Role = "user"
 		}
 		if last >= 0 && turns[last].Role == m.Role && m.Role != "tool" && turns[last].Calls == nil {

@@ -17,8 +17,9 @@ import (
 
 // The limits of a request.
 const (
-	MaxChoices, MaxLogprobs = 128, 20
-	maxStops, maxStopBytes  = 32, 256
+	MaxChoices             = 128
+	MaxLogprobs            = 20
+	maxStops, maxStopBytes = 32, 256
 )
 
 // Request asks for text, in any protocol. It has Messages or Prompts.

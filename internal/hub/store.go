@@ -57,8 +57,8 @@ func List(settings job.Hub) ([]Stored, error) {
 
 // Size returns the bytes of a file, or of the files in a folder. Links within it count for nothing.
 func Size(path string) (bytes int64) {
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		path = real
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
 	}
 	_ = filepath.WalkDir(path, func(_ string, entry fs.DirEntry, err error) error { // what cannot be read is not counted
 		if err == nil && entry.Type().IsRegular() {

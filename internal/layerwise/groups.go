@@ -3,7 +3,6 @@ package layerwise
 import (
 	"cmp"
 	"context"
-	"math"
 	"runtime"
 
 	"github.com/zenlm/zq/internal/dense"
@@ -72,7 +71,7 @@ func (r *Run) finishGroup(g *group, prior *statistics) {
 	if prior != nil {
 		imagined := float64(g.columns)
 		g.covariance.AddScaled(prior.covariance, float32(imagined*weight/prior.weight))
-		tokens = math.Pow(seen+imagined, 2) / (seen + imagined*imagined/float64(prior.tokens))
+		tokens = (seen + imagined) * (seen + imagined) / (seen + imagined*imagined/float64(prior.tokens))
 	} else {
 		flat := float32(importance.PriorTokens/tokens) * simd.Sum(g.covariance.Diagonal(g.columns)) / float32(g.columns)
 		for column := 0; column < g.columns && seen < importance.PriorTokens; column++ {

@@ -87,6 +87,6 @@ func inPlace(task *transcode.Options, m *source.Model, ref string) error {
 }
 
 func realPath(path string) string {
-	real, _ := filepath.EvalSymlinks(path) // it has just been opened
-	return real
+	target, _ := filepath.EvalSymlinks(path) // it has just been opened
+	return target
 }
