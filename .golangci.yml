@@ -146,13 +146,14 @@ linters:
             - *engine
             - *source
             - *model
-            - &inputs "!${base-path}/internal/{answer,chat,checkpoint,corpus,dequantize,grammar,hub,importance,mix,sample,tokenizer}/**"
+            - &inputs "!${base-path}/internal/{answer,chat,checkpoint,corpus,deltafile,dequantize,grammar,hub,importance,mix,sample,tokenizer}/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/answer, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/chat, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/grammar, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/checkpoint, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/corpus, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/deltafile, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/dequantize, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/hub, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/importance, desc: *up }

@@ -102,7 +102,7 @@ func (o Options) contradiction() error {
 	case o.Save != "" && strings.Contains(o.Type, ","):
 		return usage.Errorf("--save keeps one model, but --type names several: give one")
 	case o.Peer != "" && o.Adapters != nil:
-		return usage.Errorf("--peer would run the model without --lora: merge it first, with \"zq convert\"")
+		return usage.Errorf("--peer would run the model without --lora or --delta: merge it first, with \"zq convert\"")
 	case o.Peer != "" && o.Baseline != "":
 		return usage.Errorf("--peer and --baseline both say what to compare with: give one")
 	case gate != nil && o.Peer+o.Baseline == "":

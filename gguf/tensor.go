@@ -52,7 +52,7 @@ func (t TensorInfo) Bytes() int64 { return int64(t.Type.RowBytes(t.Columns())) *
 
 // check makes sure that the methods above are meaningful and cannot overflow.
 func (t TensorInfo) check() error {
-	if t.Type.BlockSize() == 0 {
+	if t.Type.BlockSize() == 0 || t.Type >= firstOwn {
 		return fmt.Errorf("tensor %.80q has unknown %v, which is retired, newer than zq or private to a fork: start from the original model", t.Name, t.Type)
 	}
 	if len(t.Shape) > maxDimensions {

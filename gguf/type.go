@@ -95,7 +95,15 @@ var layouts = [...]layout{
 	F8_E4M3: {"F8_E4M3", 1, 1},
 }
 
+// zq's own types, for deltas, begin at firstOwn. They exist only in memory: no tensor of a file may have one.
+const firstOwn Type = 1 << 16
+
+var ownLayouts = [...]layout{{"DELTA1", 32, 5}, {"DELTA2", 32, 9}}
+
 func (t Type) layout() layout {
+	if t-firstOwn < Type(len(ownLayouts)) {
+		return ownLayouts[t-firstOwn]
+	}
 	if t >= Type(len(layouts)) {
 		return layout{}
 	}

@@ -23,12 +23,14 @@ type Settings struct {
 	Progress Progress
 }
 
-// Adapter is a LoRA adapter to merge.
+// Adapter is a LoRA adapter or a delta to merge.
 type Adapter struct {
 	// Path is a folder from PEFT or MLX, a hub id, or an adapter GGUF.
 	Path string
 	// Scale multiplies the change that it makes; 1 is as it was trained.
 	Scale float64
+	// Delta says that Path is a file from package delta, which takes no Scale.
+	Delta bool
 }
 
 // Steering names directions to steer a model by.

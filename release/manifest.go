@@ -212,7 +212,11 @@ func (r *run) units() *Work {
 			}
 		}
 		for _, adapter := range r.Adapters {
-			arguments = append(arguments, fmt.Sprintf("--lora=%s:%g", adapter.Path, adapter.Scale))
+			flag := fmt.Sprintf("--lora=%s:%g", adapter.Path, adapter.Scale)
+			if adapter.Delta {
+				flag = "--delta=" + adapter.Path
+			}
+			arguments = append(arguments, flag)
 		}
 		w.Shards = append(w.Shards, arguments)
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -25,6 +27,8 @@ type Options struct {
 	// under the name Alias if that is given, and the others when they are asked for.
 	Models []string
 	Alias  string
+	// Variants are fine-tunes of the first, by name. They share its memory and its batch.
+	Variants map[string]job.Adapter
 	// Folder has more models. Those that are put there later are served too.
 	Folder string
 	// Memory is the most bytes that the loaded models and their KV pools may take (no limit).
@@ -91,6 +95,9 @@ func (o *Options) settle() (h host.Options, err error) {
 		Concurrent: cmp.Or(o.Concurrent, 32), BatchTokens: cmp.Or(o.BatchTokens, 256), Queue: cmp.Or(o.Queue, 256),
 		Draft: o.Draft, Quantization: o.Quantization, Steering: o.Steering, Log: o.Log,
 	}
+	for _, name := range slices.Sorted(maps.Keys(o.Variants)) {
+		h.Variants = append(h.Variants, host.Variant{Name: name, Adapter: o.Variants[name]})
+	}
 	if o.Draft != "" || o.Lookup {
 		h.DraftTokens = min(cmp.Or(o.DraftTokens, 4), 64)
 	}
@@ -122,8 +129,8 @@ func (o *Options) contradiction() error {
 	switch {
 	case len(o.Models) == 0 && o.Folder == "" && !o.OllamaManage:
 		return usage.Errorf("there is no model: give a GGUF file, a checkpoint folder, a hub id or --models-dir")
-	case len(o.Models) == 0 && (o.Alias != "" || o.Draft != "" || o.Steering.Path != "" || o.Adapters != nil):
-		return usage.Errorf("--alias, --draft, --steer and --lora are for the first model named: name one")
+	case len(o.Models) == 0 && (o.Alias != "" || o.Draft != "" || o.Steering.Path != "" || o.Adapters != nil || len(o.Variants) > 0):
+		return usage.Errorf("--alias, --draft, --steer, --delta and --lora are for the first model named: name one")
 	case (o.Certificate == "") != (o.Key == ""):
 		return usage.Errorf("TLS needs both --tls-cert and --tls-key")
 	case o.OllamaManage && !o.Ollama:

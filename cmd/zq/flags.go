@@ -24,6 +24,7 @@ type globalFlags struct {
 	Kernels      string       `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
 	TokenizerPre string       `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
 	Lora         []string     `sep:"none" placeholder:"DIR[:SCALE]" help:"Merge a LoRA adapter into the model: from PEFT or MLX, or a GGUF. May be repeated."`
+	Deltas       []string     `name:"delta" sep:"none" placeholder:"FILE" help:"Lay a delta over the model. serve takes NAME=FILE, and NAME=DIR for --lora, to offer many."`
 	ModelsPath   string       `placeholder:"DIR" help:"Folder in which to look for models by name, and to keep downloads."`
 	CacheDir     string       `placeholder:"DIR" help:"Folder for downloads, if there is no --models-path (default: Hugging Face's cache)."`
 	Config       string       `placeholder:"FILE" help:"TOML file of flag values."`
@@ -55,6 +56,9 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 		simd.Use(level)
 	}
 	adapters, err := parseAdapters("--lora", g.Lora)
+	for i, path := range g.Deltas {
+		adapters = slices.Insert(adapters, i, job.Adapter{Path: path, Delta: true})
+	}
 	s := job.Settings{Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hubSettings(getenv), Adapters: adapters, ModelsDir: expandHome(g.ModelsPath)}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, expandHome(g.CacheDir), s.Hub.CacheDir)
 	return s, err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"github.com/zenlm/zq/internal/deltafile"
 	"github.com/zenlm/zq/internal/describe"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/source"
@@ -19,6 +20,9 @@ func (c *infoCommand) Run(in *invocation) error {
 			return err
 		}
 		return in.report(difference, func() string { return reports.Difference(difference) })
+	}
+	if deltafile.IsPath(c.model()) {
+		return in.describeDelta(c.model())
 	}
 	return in.withHeaders(c.model(), func(src *source.Model) error {
 		summary := describe.Of(src)

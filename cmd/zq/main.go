@@ -35,6 +35,7 @@ type commandLine struct {
 	Quantize quantizeCommand `cmd:"" help:"Calibrate, quantize, and check the result against the original."`
 	Eval     evalCommand     `cmd:"" help:"Measure perplexity, and KL divergence from a base."`
 	Release  releaseCommand  `cmd:"" help:"Make, prove and describe a ladder of files, in a folder that is ready to upload."`
+	Delta    deltaCommand    `cmd:"" help:"Store a fine-tune as its difference from a base, or write it out again."`
 	Run      runCommand      `cmd:"" help:"Answer one prompt, or chat."`
 	Bench    benchCommand    `cmd:"" help:"Measure prompt and decode speed, or gate on it. \"bench kernels\" measures the matrix products, and \"bench serve URL\" a server."`
 	Serve    serveCommand    `cmd:"" help:"Answer OpenAI's, Anthropic's and Ollama's clients."`

@@ -17,6 +17,7 @@ import (
 	"github.com/zenlm/zq/convert"
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/imatrix"
+	"github.com/zenlm/zq/internal/deltafile"
 	"github.com/zenlm/zq/internal/describe"
 	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/kernelbench"
@@ -27,6 +28,7 @@ import (
 	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/transcode"
 	"github.com/zenlm/zq/quantize"
+	"github.com/zenlm/zq/quantize/delta"
 	"github.com/zenlm/zq/release"
 )
 
@@ -36,26 +38,28 @@ const releasedPath = "testdata/released.txt"
 
 // resultTypes has what each command prints with --json.
 var resultTypes = map[string]reflect.Type{
-	"convert":  reflect.TypeFor[convert.Result](),
-	"imatrix":  reflect.TypeFor[imatrix.Result](),
-	"quantize": reflect.TypeFor[quantize.Result](),
-	"eval":     reflect.TypeFor[eval.Result](),
-	"run":      reflect.TypeFor[reply.Reply](),
-	"bench":    reflect.TypeFor[[]bench.Row](),
-	"info":     reflect.TypeFor[describe.Model](),
-	"tokenize": reflect.TypeFor[[]int32](),
-	"split":    reflect.TypeFor[transcode.Written](),
-	"merge":    reflect.TypeFor[transcode.Written](),
-	"edit":     reflect.TypeFor[transcode.Written](),
-	"pull":     reflect.TypeFor[pullResult](),
-	"list":     reflect.TypeFor[[]hub.Stored](),
-	"delete":   reflect.TypeFor[deleteResult](),
-	"release":  reflect.TypeFor[release.Result](),
-	"serve":    reflect.TypeFor[listening](),
-	"mcp":      reflect.TypeFor[struct{}](),
-	"cache":    reflect.TypeFor[[]kvdisk.Share](),
-	"steer":    reflect.TypeFor[steer.Result](),
-	"version":  reflect.TypeFor[versionResult](),
+	"convert":    reflect.TypeFor[convert.Result](),
+	"imatrix":    reflect.TypeFor[imatrix.Result](),
+	"quantize":   reflect.TypeFor[quantize.Result](),
+	"eval":       reflect.TypeFor[eval.Result](),
+	"run":        reflect.TypeFor[reply.Reply](),
+	"bench":      reflect.TypeFor[[]bench.Row](),
+	"info":       reflect.TypeFor[describe.Model](),
+	"tokenize":   reflect.TypeFor[[]int32](),
+	"split":      reflect.TypeFor[transcode.Written](),
+	"merge":      reflect.TypeFor[transcode.Written](),
+	"edit":       reflect.TypeFor[transcode.Written](),
+	"pull":       reflect.TypeFor[pullResult](),
+	"list":       reflect.TypeFor[[]hub.Stored](),
+	"delete":     reflect.TypeFor[deleteResult](),
+	"release":    reflect.TypeFor[release.Result](),
+	"serve":      reflect.TypeFor[listening](),
+	"mcp":        reflect.TypeFor[struct{}](),
+	"cache":      reflect.TypeFor[[]kvdisk.Share](),
+	"delta":      reflect.TypeFor[delta.Result](),
+	"info DELTA": reflect.TypeFor[deltafile.Summary](),
+	"steer":      reflect.TypeFor[steer.Result](),
+	"version":    reflect.TypeFor[versionResult](),
 }
 
 // kindOf names a type as a script sees it.

@@ -5,12 +5,14 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/serve"
 )
 
@@ -51,13 +53,33 @@ func (f *hostFlags) options(in *invocation) (serve.Options, error) {
 		Concurrent: f.MaxConcurrent, Queue: f.Queue, BatchTokens: f.BatchSize, Draft: f.Draft, Lookup: f.Lookup, DraftTokens: f.DraftTokens,
 		ChatTemplate: f.ChatTemplate, RopeScaling: f.RopeScaling, Steering: steering, Log: slog.New(slog.NewJSONHandler(in.stderr, &slog.HandlerOptions{Level: level})),
 	}
+	var variantErr error
+	o.Adapters, o.Variants, variantErr = takeNamed(o.Adapters)
 	if !in.display.draws { // every line of the log is JSON
 		o.Progress = nil
 	}
 	if min(f.KVDiskSpaceMB, f.MaxConcurrent, f.Queue, f.BatchSize, f.DraftTokens) < 1 || f.KVDiskSpaceMB > 1<<30 {
 		return o, usage.Errorf("--kv-disk-space-mb, --max-concurrent, --queue, --batch-size and --draft-tokens must be at least 1")
 	}
-	return o, err
+	return o, cmp.Or(err, variantErr)
+}
+
+// takeNamed parts the adapters that are given as NAME=PATH from those to merge.
+func takeNamed(adapters []job.Adapter) (merged []job.Adapter, named map[string]job.Adapter, err error) {
+	named = map[string]job.Adapter{}
+	for _, adapter := range adapters {
+		name, path, found := strings.Cut(adapter.Path, "=")
+		if _, missing := os.Stat(adapter.Path); !found || missing == nil {
+			merged = append(merged, adapter)
+			continue
+		}
+		if _, taken := named[name]; taken {
+			return nil, nil, usage.Errorf("two fine-tunes are named %s: give each its own name", name)
+		}
+		adapter.Path = expandHome(path)
+		named[name] = adapter
+	}
+	return merged, named, nil
 }
 
 type serveCommand struct {

@@ -160,3 +160,16 @@ func TestAnAdapterIsMergedWithItsScale(t *testing.T) {
 	zq(t, "quantize model --method awq --type Q4_0 --chunks 1 --no-eval -o folded.gguf").exits(0)
 	zq(t, "run folded.gguf --lora tuned -p a").exits(exitError, "folded scales")
 }
+
+func TestADeltaIsCreatedDescribedAndApplied(t *testing.T) {
+	fine := testmodel.Tuned(t, testmodel.Options{}, 1)
+	inFolder(t, testmodel.Write(t, testmodel.Options{}))
+	zq(t, "delta create model --lossless -o exact.delta", fine).exits(0).prints("a lossless delta")
+	sameTensors(t, "model", fine, "--delta", "exact.delta")
+	zq(t, "delta create model --chunks 1 -o signs.delta", fine).exits(0).prints("KLD from the fine-tune")
+	zq(t, "info signs.delta").exits(0).prints("a 1-bit delta", "base: model")
+	zq(t, "delta apply model signs.delta --type Q4_0 --method rtn --chunks 1 --no-eval -o out.gguf").exits(0)
+	zq(t, "delta apply out.gguf signs.delta -o wrong.gguf").exits(exitError, "other weights")
+	zq(t, "bench model --delta signs.delta -p 4 -n 2 -r 1").exits(0)
+	zq(t, "serve model --delta a=signs.delta --delta a=exact.delta").exits(exitUsage, "two fine-tunes")
+}

@@ -22,8 +22,11 @@ type Rounder interface {
 	Pack(lane int, dst []byte)
 }
 
-// NewRounder returns a Rounder for one thread. The format must be one of Formats.
+// NewRounder returns a Rounder for one thread. The format must be one of Formats, or a delta's.
 func (f *Format) NewRounder() Rounder {
+	if f.isDelta() {
+		return &deltaRounder{Format: f}
+	}
 	if f.book != nil {
 		return &cellRounder{codebookEncoder: f.newCodebookEncoder()}
 	}

@@ -21,7 +21,7 @@ var (
 		iq4NL, iq4XS, iq3XXS, iq3S, iq2XXS, iq2XS, iq2S, iq1S, iq1M,
 	}
 	readOnly = []*Format{mxfp4, tq1_0, tq2_0}
-	readable = tabulate(slices.Concat(formats, readOnly))
+	readable = tabulate(slices.Concat(formats, readOnly, deltas))
 )
 
 func tabulate(all []*Format) []*Format {
@@ -36,7 +36,7 @@ func tabulate(all []*Format) []*Format {
 // Formats returns the quantized formats that can be encoded.
 func Formats() []*Format { return formats }
 
-// Readable returns those, and the ones that can only be decoded and multiplied.
+// Readable returns those, the ones that can only be decoded and multiplied, and those of deltas.
 func Readable() []*Format { return readable }
 
 // Lookup returns a quantized type's format, or nil.

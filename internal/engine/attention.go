@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/matrix"
 )
@@ -14,7 +16,6 @@ func (m *Model) newCache(t gguf.Type, layers int) *matrix.Cache {
 // keys and values.
 type remembering struct {
 	*Model
-	weights   *layer
 	firstHead int
 	pieces    []piece
 	writers   []matrix.CacheWriter // for each thread
@@ -23,25 +24,26 @@ type remembering struct {
 // piece is part of a span, which begins at a token of the pass.
 type piece struct {
 	matrix.Span
-	token  int
-	rotary *rotary
+	token   int
+	rotary  *rotary
+	weights *layer
 }
 
 func (m *Model) remember(w *layer, p pass) {
 	r, token := &m.buffers.remembering, 0
-	r.Model, r.weights, r.firstHead, r.pieces = m, w, p.layer*m.Spec.KVHeads, r.pieces[:0]
+	r.Model, r.firstHead, r.pieces = m, p.layer*m.Spec.KVHeads, r.pieces[:0]
 	for _, s := range p.spans {
 		end, rotary := s.Position+s.Tokens, m.rotaries.of(m.Spec.Window.Slides(w.index), s.long)
 		rotary.reserve(end)
 		s.Cache.Reserve(end)
 		for position := s.Position; position < end; {
 			count := min(end-position, matrix.PagePositions-position%matrix.PagePositions)
-			r.pieces = append(r.pieces, piece{matrix.Span{Cache: s.Cache, Position: position, Tokens: count}, token, rotary})
+			r.pieces = append(r.pieces, piece{matrix.Span{Cache: s.Cache, Position: position, Tokens: count}, token, rotary, cmp.Or(s.weights, w)})
 			position, token = position+count, token+count
 		}
 	}
 	m.pool.Do(len(r.pieces)*m.Spec.KVHeads, r)
-	r.weights = nil
+	clear(r.pieces) // so that the block can be freed
 }
 
 func (r *remembering) Task(worker, index int) {
@@ -52,9 +54,9 @@ func (r *remembering) Task(worker, index int) {
 	for i := range p.Tokens {
 		at := ((p.token+i)*spec.KVHeads + head) * width
 		for member := range group {
-			place(b.queries[at*group+member*width:][:width], r.weights.queryNorm, p.rotary, p.Position+i)
+			place(b.queries[at*group+member*width:][:width], p.weights.queryNorm, p.rotary, p.Position+i)
 		}
-		place(b.keys[at:][:width], r.weights.keyNorm, p.rotary, p.Position+i)
+		place(b.keys[at:][:width], p.weights.keyNorm, p.rotary, p.Position+i)
 		r.writers[worker].Store(p.Cache, r.firstHead+head, p.Position+i, b.keys[at:], values[at:])
 	}
 }

@@ -11,16 +11,19 @@ import (
 // buffers are reused from block to block, so that a token allocates nothing. The float
 // ones are [tokens][width].
 type buffers struct {
-	normed, queries, keys, values, attended, gated, output []float32
+	normed, queries, keys, values, attended, gated, output, low []float32
 
-	latent      latentBuffers
-	routing     routing
-	normalizing normalizing
-	remembering remembering
-	batches     []matrix.Batch
-	shown       []Input
-	spans       []matrix.Span
-	raw         []byte
+	latent         latentBuffers
+	routing        routing
+	normalizing    normalizing
+	remembering    remembering
+	batches        []matrix.Batch
+	bases, changes []matrix.Batch
+	runs           []run
+	terms          []term
+	shown          []Input
+	spans          []matrix.Span
+	raw            []byte
 }
 
 // pass is tokens of some sequences on their way through a block.
@@ -36,7 +39,8 @@ type span struct {
 	// unwanted leading tokens only leave their keys and values: nothing reads their
 	// outputs from the last block.
 	unwanted int
-	long     bool // the sequence is past the short context of a LongRoPE
+	weights  *layer // those of its own variant, or nil
+	long     bool   // the sequence is past the short context of a LongRoPE
 }
 
 // alone returns the spans of a pass over some tokens of one sequence of the given length.
@@ -60,6 +64,9 @@ func (p pass) gather(x []float32, width int) []float32 {
 // forward adds one block's attention and feed-forward outputs to the wanted tokens'
 // states, and returns those, which it has gathered.
 func (m *Model) forward(w *layer, p pass) []float32 {
+	if p.varies(w) {
+		return m.forwardVariants(w, p)
+	}
 	attended := m.attentionOutputs(w, p)
 	hidden := p.gather(p.hidden, m.Spec.Width)
 	if len(hidden) > 0 {

@@ -52,9 +52,10 @@ type Model struct {
 	embedding  embedding
 	rotaries   rotaries
 	finalNorm  *norm
-	ranker     *ranker  // loaded when first needed
-	head       *linear  // loaded by the first Logits
-	resident   []*layer // loaded by the first Session
+	ranker     *ranker                  // loaded when first needed
+	head       *linear                  // loaded by the first Logits
+	resident   []*layer                 // loaded by the first Session
+	shared     map[share]*matrix.Matrix // nil without variants
 	buffers    buffers
 	batch      batch
 }
@@ -113,7 +114,9 @@ func New(src *source.Model, threads int) (*Model, error) {
 
 // Quantized reports whether any tensor is.
 func (m *Model) Quantized() bool {
-	return slices.ContainsFunc(m.Source.Tensors, func(t *source.Tensor) bool { return !block.IsFloat(t.Type) })
+	return slices.ContainsFunc(m.Source.Tensors, func(t *source.Tensor) bool {
+		return !block.IsFloat(t.Type) || t.Parts != nil && !block.IsFloat(t.Parts.Base.Type)
+	})
 }
 
 // Pool returns the model's threads, for work between its passes.
@@ -200,17 +203,24 @@ func (m *Model) HeadName() string {
 
 // Logits turns final states, [tokens][Width], into logits, [tokens][Vocabulary].
 func (m *Model) Logits(states, logits []float32) error {
-	if m.head == nil {
-		if m.HeadName() == "" {
-			return fmt.Errorf("%s embeds or ranks texts, and predicts no tokens: use a language model", m.Source.Name)
-		}
-		l := loader{model: m}
-		head := l.rows(m.HeadName(), "output.bias", 0, m.Spec.Vocabulary)
-		if l.err != nil {
-			return l.err
-		}
+	if err := m.loadHead(); err != nil {
+		return err
+	}
+	m.buffers.terms = append(m.buffers.terms[:0], term{m.head, len(states) / m.Spec.Width, states, logits})
+	m.multiplyTerms(m.buffers.terms)
+	return nil
+}
+
+func (m *Model) loadHead() error {
+	if m.head != nil {
+		return nil
+	}
+	if m.HeadName() == "" {
+		return fmt.Errorf("%s embeds or ranks texts, and predicts no tokens: use a language model", m.Source.Name)
+	}
+	l := loader{model: m, apart: m.splits()}
+	if head := l.rows(m.HeadName(), "output.bias", 0, m.Spec.Vocabulary); l.err == nil {
 		m.head = head
 	}
-	m.multiplier.Multiply(states, matrix.Product{Matrix: m.head.matrix, Bias: m.head.bias, Out: logits})
-	return nil
+	return l.err
 }

@@ -24,7 +24,7 @@ func (m *Model) NewSession(ctx context.Context) (*Session, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		w, err := m.loadLayer(len(m.resident))
+		w, err := (&loader{model: m, apart: m.splits()}).layer(len(m.resident))
 		if err != nil {
 			return nil, err
 		}
@@ -34,7 +34,7 @@ func (m *Model) NewSession(ctx context.Context) (*Session, error) {
 }
 
 // Unload frees the blocks, after which no session may be used.
-func (m *Model) Unload() { m.resident = nil }
+func (m *Model) Unload() { m.resident, m.shared = nil, nil }
 
 // Tokens returns what the session has seen. The caller must not change it.
 func (s *Session) Tokens() []int32 { return s.tokens }
@@ -98,7 +98,7 @@ type batch struct {
 	spans  []span
 }
 
-// Advance takes steps of different sessions through the model together, so that the
+// Advance takes steps of different sessions, of m or its variants, through the model together, so that the
 // weights are read once. It returns the wanted states in order, [tokens][Width], for
 // Logits; they are valid until the model next runs. After an error the sessions are
 // as they were.
@@ -112,7 +112,7 @@ func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
 	b.hidden = matrix.Grow(b.hidden, tokens*width)
 	rest := b.hidden
 	for _, s := range steps {
-		if err := m.embed(s.Tokens, len(s.Session.tokens), rest[:len(s.Tokens)*width]); err != nil {
+		if err := s.Session.model.embed(s.Tokens, len(s.Session.tokens), rest[:len(s.Tokens)*width]); err != nil {
 			return nil, err
 		}
 		rest = rest[len(s.Tokens)*width:]
@@ -122,15 +122,17 @@ func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		if index == len(m.resident)-1 {
-			for i, s := range steps {
+		for i, s := range steps {
+			if b.spans[i].weights = s.Session.model.resident[index]; index == len(m.resident)-1 {
 				b.spans[i].unwanted = len(s.Tokens) - s.Wanted
 			}
 		}
 		states = m.forward(w, pass{hidden: b.hidden, spans: b.spans, layer: index})
 	}
-	m.normalize(states, m.finalNorm)
+	rest = states
 	for _, s := range steps {
+		m.normalize(rest[:s.Wanted*width], s.Session.model.finalNorm)
+		rest = rest[s.Wanted*width:]
 		s.Session.tokens = append(s.Session.tokens, s.Tokens...)
 	}
 	return states, nil

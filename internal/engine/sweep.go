@@ -42,7 +42,7 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 	}
 	cache := m.newCache(m.CacheType, 1)
 	for index := range m.Spec.Layers {
-		w, err := m.loadLayerWith(o.repacker, index)
+		w, err := (&loader{model: m, repacker: o.repacker, apart: m.splits() && o.Observe == nil}).layer(index)
 		if err != nil {
 			return nil, err
 		}

@@ -11,7 +11,8 @@ import (
 
 // layer is one block's weights. What a model lacks is nil.
 type layer struct {
-	index int
+	index   int
+	changed bool // some matrix has a change
 
 	attentionNorm, queryNorm, keyNorm *norm
 	query, key, value, output         *linear
@@ -38,6 +39,7 @@ type linear struct {
 	name   string // of the tensor, which parts of a fused one share
 	matrix *matrix.Matrix
 	bias   []float32
+	change
 
 	transposed *matrix.Matrix // for the backward pass alone
 }
@@ -48,13 +50,19 @@ type loader struct {
 	model    *Model
 	repacker *repacker // nil takes matrices as they are stored
 	exact    bool      // overrules the repacker's rounding, and the model's brevity
+	apart    bool      // takes tensors as their parts, which only forward and the logits can multiply
+	changed  bool      // some matrix has got a change
 	err      error
 }
 
 func (m *Model) loadLayer(index int) (*layer, error) { return m.loadLayerWith(nil, index) }
 
 func (m *Model) loadLayerWith(r *repacker, index int) (*layer, error) {
-	l, prefix := loader{model: m, repacker: r}, fmt.Sprintf("blk.%d.", index)
+	return (&loader{model: m, repacker: r}).layer(index)
+}
+
+func (l *loader) layer(index int) (*layer, error) {
+	m, prefix := l.model, fmt.Sprintf("blk.%d.", index)
 	w := &layer{
 		index:           index,
 		attentionNorm:   l.norm(prefix + "attn_norm"),
@@ -74,6 +82,7 @@ func (m *Model) loadLayerWith(r *repacker, index int) (*layer, error) {
 	for _, stage := range m.Stages(index) {
 		l.stage(w, stage)
 	}
+	w.changed = l.changed
 	return w, l.err
 }
 
@@ -156,14 +165,13 @@ func (l *loader) rows(weight, bias string, first, count int) *linear {
 		w.bias = w.bias[first:][:count]
 	}
 	t := l.model.Source.Tensor(weight)
-	if l.repacker != nil {
+	switch {
+	case l.repacker != nil:
 		l.err = l.repacker.load(w, t, first, count, l.exact)
-	} else {
-		brevity := l.model.Brief
-		if l.exact {
-			brevity = Exact
-		}
-		w.matrix, l.err = packRows(l.model.pool, t, first, count, brevity)
+	case l.apart && t.Parts != nil:
+		l.parts(w, t.Parts, first, count)
+	default:
+		w.matrix = l.pack(t, first, count)
 	}
 	return w
 }

@@ -24,6 +24,8 @@ type Problem struct {
 	Rows   int
 	// Read decodes some rows of W. It is called concurrently.
 	Read func(first, count int, dst []float32) error
+	// Base, if not nil, decodes rows of a matrix B like Read. W - B is then what is rounded.
+	Base func(first, count int, dst []float32) error
 
 	// Shortfall is XᵀR, [columns][rows], or nil.
 	Shortfall *dense.Matrix
@@ -120,6 +122,14 @@ func (s *strip) load(first, rows int) error {
 			}
 		}
 		s.cholesky.SolveTransposed(s.owed)
+	}
+	if s.Base != nil {
+		base := make([]float32, len(s.values))
+		if err := s.Base(first, rows, base); err != nil {
+			return err
+		}
+		simd.Affine(base, base, 0, -1)
+		simd.Add(s.values, base)
 	}
 	s.transposeInto(s.weights, func(position int) int { return s.columns[position] })
 	return nil

@@ -22,6 +22,7 @@ import (
 type Options struct {
 	job.Settings
 	Models        []string
+	Variants      []Variant
 	Alias, Folder string
 	Memory        int64
 

@@ -48,6 +48,11 @@ type loaded struct {
 	pieces           []string
 	pages, pageBytes int
 
+	// A base has variants, by name, and each of those its variant.
+	views    []view
+	variants map[string]*loaded
+	variant  *schedule.Variant
+
 	// For one that embeds or ranks.
 	session func() (*engine.Session, error)
 }
@@ -76,7 +81,7 @@ func (h *Host) fill(m *loaded) error {
 		return err
 	}
 	m.closers = append(m.closers, func() { _ = src.Close() }) // it was only read
-	if err := o.Rope.apply(src.Meta); err != nil {
+	if err := cmp.Or(h.openVariants(m, src), o.Rope.apply(src.Meta)); err != nil {
 		return err
 	}
 	if m.engine, err = engine.New(src, o.Threads); err != nil {
@@ -89,6 +94,9 @@ func (h *Host) fill(m *loaded) error {
 	}
 	if m.context = m.engine.Spec.Context; m.engine.HeadName() != "" {
 		return h.fillPredictor(m)
+	}
+	if err := h.loadVariants(m, ""); err != nil {
+		return err
 	}
 	m.context = min(m.context, cmp.Or(o.Context, m.context))
 	m.session = sync.OnceValues(func() (*engine.Session, error) { return m.engine.NewSession(h.life) })
@@ -109,12 +117,12 @@ func weightBytes(src *source.Model) (bytes int64) {
 func (h *Host) fillPredictor(m *loaded) (err error) {
 	o, src := h.options, m.engine.Source
 	plan := schedule.Options{
-		Concurrent: o.Concurrent, BatchTokens: o.BatchTokens, Disk: h.disk, Label: m.entry.name, Turn: &h.turn, Log: o.Log, DraftTokens: o.DraftTokens,
+		Concurrent: o.Concurrent, BatchTokens: o.BatchTokens, Disk: h.disk, Variant: schedule.Variant{Label: m.entry.name}, Turn: &h.turn, Log: o.Log, DraftTokens: o.DraftTokens,
 	}
 	if err := cmp.Or(h.readText(m), h.size(m, &plan)); err != nil {
 		return err
 	}
-	bytes := weightBytes(src) + int64(plan.Pages)*int64(m.pageBytes)
+	bytes := weightBytes(src) + m.variantBytes() + int64(plan.Pages)*int64(m.pageBytes)
 	if o.Draft != "" && h.isFirst(m.entry) {
 		if plan.Draft, err = h.openDraft(m); err != nil {
 			return err
@@ -129,6 +137,9 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 			return err
 		}
 	}
+	if err := h.loadVariants(m, plan.Identity); err != nil {
+		return err
+	}
 	if h.isFirst(m.entry) {
 		if err := steer.Apply(m.engine, o.Steering); err != nil {
 			return err
@@ -140,6 +151,9 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 	}
 	if m.scheduler, err = schedule.New(h.life, m.engine, plan); err == nil {
 		m.closers = append(m.closers, m.scheduler.Close)
+	}
+	for _, v := range m.variants {
+		v.scheduler = m.scheduler
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -25,6 +26,7 @@ type entry struct {
 	name, ref string
 	added     time.Time
 	pulled    bool
+	base      *entry // of a variant, for which the rest is not used
 
 	model    *loaded
 	bytes    int64 // reserved for it
@@ -64,8 +66,9 @@ func (h *Host) enter() error {
 	if _, err := os.ReadDir(o.Folder); o.Folder != "" && err != nil {
 		return fmt.Errorf("--models-dir: %w", err)
 	}
+	err := h.enterVariants()
 	h.scan()
-	return nil
+	return err
 }
 
 // scan adds what has been put in the folder.
@@ -118,10 +121,11 @@ func (h *Host) acquire(ctx context.Context, name string) (*loaded, error) {
 	defer context.AfterFunc(ctx, h.broadcast)()
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	e, err := h.find(name)
+	asked, err := h.find(name)
 	if err != nil {
 		return nil, err
 	}
+	e := asked.owner()
 	e.users++
 	for attempts := e.attempts; e.model == nil && err == nil; {
 		switch {
@@ -139,14 +143,16 @@ func (h *Host) acquire(ctx context.Context, name string) (*loaded, error) {
 	if err != nil {
 		e.users--
 		h.changed.Broadcast()
+		return nil, err
 	}
-	return e.model, err
+	return cmp.Or(e.model.variants[asked.name], e.model), nil
 }
 
 func (h *Host) release(m *loaded) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	m.entry.users, m.entry.lastUsed = m.entry.users-1, time.Now()
+	e := m.entry.owner()
+	e.users, e.lastUsed = e.users-1, time.Now()
 	h.changed.Broadcast()
 }
 

@@ -116,7 +116,7 @@ func (h *Host) generate(ctx context.Context, r Request) (*Stream, error) {
 	}
 	for index := range s.Choices {
 		c := newChoice(s, m, p, index)
-		m.scheduler.Submit(schedule.Task{Context: ctx, Prompt: p.prompts[index/each], Next: c.next, End: c.end})
+		m.scheduler.Submit(schedule.Task{Context: ctx, Variant: m.variant, Prompt: p.prompts[index/each], Next: c.next, End: c.end})
 	}
 	return s, nil
 }

@@ -5,8 +5,10 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
@@ -20,7 +22,7 @@ const (
 	identityKey = "zq.work.identity"
 	checksumKey = "zq.work.crc32"
 	// revision must change with anything that changes the bytes of a part.
-	revision = 3
+	revision = 4
 )
 
 // identity is a digest of all that the run's results depend on, but for the recipe and the types.
@@ -35,7 +37,11 @@ func (r *Run) identity(ctx context.Context) (string, error) {
 		}
 	}
 	var scratch []byte
-	for _, t := range src.Tensors {
+	tensors := slices.Clone(src.Tensors)
+	for _, name := range slices.Sorted(maps.Keys(r.Bases)) {
+		tensors = append(tensors, r.Bases[name])
+	}
+	for _, t := range tensors {
 		describe(t.TensorInfo, r.Importance[t.Name])
 		const rows = 256
 		for first := 0; first < t.Rows(); first += rows {

@@ -57,6 +57,8 @@ type Options struct {
 	// Importance has some matrices' mean squared inputs from another calibration,
 	// which are blended into the covariance's diagonal.
 	Importance map[string][]float32
+	// Bases has, for some tensors, one of the same shape. Only the difference from that is rounded.
+	Bases map[string]*source.Tensor
 	// Folder keeps finished parts, so that a run that was stopped can go on.
 	Folder string
 	// Shared, if not "", keeps the survey and the costs in its place, for other runs too.
@@ -158,11 +160,14 @@ func (q *quantizer) part(title string, names []string, compute, replay func() er
 		var records []record
 		for _, name := range names {
 			t := q.twin.Source.Tensor(name)
+			if q.Bases[name] != nil {
+				t = t.Parts.Codes
+			}
 			data, err := t.Read(0, t.Rows(), nil)
 			if err != nil {
 				return err
 			}
-			records = append(records, record{t.TensorInfo, data})
+			records = append(records, record{gguf.TensorInfo{Name: name, Type: gguf.I8, Shape: []int{len(data)}}, data})
 		}
 		var err error
 		if saved, err = q.journal.save(title, records); err != nil {
@@ -174,7 +179,7 @@ func (q *quantizer) part(title string, names []string, compute, replay func() er
 		q.Progress.Notef("going on from the work saved in %s", q.Folder)
 	}
 	for _, name := range names {
-		q.twin.Source.Tensor(name).Replace(saved[name].Type, saved[name].data)
+		q.set(name, saved[name].data)
 	}
 	if replay != nil {
 		return replay()

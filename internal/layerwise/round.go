@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/gptq"
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/transcode"
 )
 
@@ -27,14 +29,27 @@ func (q *quantizer) round(ctx context.Context, names []string, s *statistics) er
 func (q *quantizer) replace(ctx context.Context, names []string, rounded map[string][]byte) (err error) {
 	for _, name := range names {
 		t, data := transcode.Tensor{Source: q.original.Source.Tensor(name), Type: q.types[name]}, rounded[name]
+		if base := q.Bases[name]; base != nil {
+			t.Source = t.Source.Less(base)
+		}
 		if data == nil {
 			if data, err = transcode.Bytes(ctx, t, q.original.Pool().Threads(), q.Progress); err != nil {
 				return err
 			}
 		}
-		q.twin.Source.Tensor(name).Replace(t.Type, data)
+		q.set(name, data)
 	}
 	return nil
+}
+
+// set gives the twin one tensor's bytes, or those of its difference.
+func (q *quantizer) set(name string, data []byte) {
+	if t, base := q.twin.Source.Tensor(name), q.Bases[name]; base != nil {
+		t.Type = gguf.F32
+		t.Compose(base, nil, q.types[name], data)
+	} else {
+		t.Replace(q.types[name], data)
+	}
 }
 
 // roundGroup appends to each of the tensors of s one of its matrices, rounded with feedback.
@@ -68,9 +83,14 @@ func (r *Run) aim(s *statistics) float32 {
 func (q *quantizer) roundWithFeedback(ctx context.Context, name string, group int, factor *gptq.Factor, s *statistics) ([]byte, error) {
 	t, typ := q.original.Source.Tensor(name), q.types[name]
 	rows := t.Shape[1]
+	reader := func(t *source.Tensor) func(int, int, []float32) error {
+		if t == nil {
+			return nil
+		}
+		return func(first, count int, dst []float32) error { return t.Floats(group*rows+first, count, dst, nil) }
+	}
 	result, err := factor.Round(ctx, q.original.Pool(), gptq.Problem{
-		Format: block.Lookup(typ), Rows: rows, Shortfall: s.shortfall, Drift: s.drift, Aim: q.aim(s),
-		Read: func(first, count int, dst []float32) error { return t.Floats(group*rows+first, count, dst, nil) },
+		Format: block.Lookup(typ), Rows: rows, Shortfall: s.shortfall, Drift: s.drift, Aim: q.aim(s), Read: reader(t), Base: reader(q.Bases[name]),
 	})
 	if result.Clipped {
 		transcode.WarnClipped(q.Progress, name, typ)

@@ -69,6 +69,12 @@ func quantizeTQ10AVX2(dst *byte, x *float32, blocks int, stride int)
 func quantizeTQ20AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
+func quantizeDELTA1AVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeDELTA2AVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
 func productF32x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
@@ -373,6 +379,30 @@ func productWideTQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32,
 
 //go:noescape
 func widenTQ20AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productDELTA1x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productDELTA1x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideDELTA1x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func widenDELTA1AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productDELTA2x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productDELTA2x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideDELTA2x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func widenDELTA2AVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
 func productF32x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -823,6 +853,42 @@ func productWideTQ20x6AVX512(weights *byte, input *byte, blocks int, out *float3
 
 //go:noescape
 func widenTQ20AVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productDELTA1x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productDELTA1x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productDELTA1x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productDELTA1x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideDELTA1x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func widenDELTA1AVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productDELTA2x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productDELTA2x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productDELTA2x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productDELTA2x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideDELTA2x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func widenDELTA2AVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
 func productPairedBF16x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)

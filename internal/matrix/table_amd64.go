@@ -4,6 +4,7 @@ package matrix
 
 import (
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -35,6 +36,8 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 		gguf.MXFP4:   {tiles: []tile{{1, productMXFP4x1AVX2}, {4, productMXFP4x4AVX2}}, wide: tile{4, productWideMXFP4x4AVX2}, widen: widenMXFP4AVX2, quantize: quantizeMXFP4AVX2},
 		gguf.TQ1_0:   {tiles: []tile{{1, productTQ10x1AVX2}, {4, productTQ10x4AVX2}}, wide: tile{4, productWideTQ10x4AVX2}, widen: widenTQ10AVX2, quantize: quantizeTQ10AVX2},
 		gguf.TQ2_0:   {tiles: []tile{{1, productTQ20x1AVX2}, {4, productTQ20x4AVX2}}, wide: tile{4, productWideTQ20x4AVX2}, widen: widenTQ20AVX2, quantize: quantizeTQ20AVX2},
+		block.Delta1: {tiles: []tile{{1, productDELTA1x1AVX2}, {4, productDELTA1x4AVX2}}, wide: tile{4, productWideDELTA1x4AVX2}, widen: widenDELTA1AVX2, quantize: quantizeDELTA1AVX2},
+		block.Delta2: {tiles: []tile{{1, productDELTA2x1AVX2}, {4, productDELTA2x4AVX2}}, wide: tile{4, productWideDELTA2x4AVX2}, widen: widenDELTA2AVX2, quantize: quantizeDELTA2AVX2},
 	},
 	simd.AVX512: {
 		gguf.F32:     {tiles: []tile{{1, productF32x1AVX512}, {2, productF32x2AVX512}, {4, productF32x4AVX512}, {8, productF32x8AVX512}, {12, productF32x12AVX512}}},
@@ -63,6 +66,8 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 		gguf.MXFP4:   {tiles: []tile{{1, productMXFP4x1AVX512}, {2, productMXFP4x2AVX512}, {4, productMXFP4x4AVX512}, {8, productMXFP4x8AVX512}}, wide: tile{6, productWideMXFP4x6AVX512}, widen: widenMXFP4AVX512, quantize: quantizeMXFP4AVX2},
 		gguf.TQ1_0:   {tiles: []tile{{1, productTQ10x1AVX512}, {2, productTQ10x2AVX512}, {4, productTQ10x4AVX512}, {8, productTQ10x8AVX512}}, wide: tile{6, productWideTQ10x6AVX512}, widen: widenTQ10AVX512, quantize: quantizeTQ10AVX2},
 		gguf.TQ2_0:   {tiles: []tile{{1, productTQ20x1AVX512}, {2, productTQ20x2AVX512}, {4, productTQ20x4AVX512}, {8, productTQ20x8AVX512}}, wide: tile{6, productWideTQ20x6AVX512}, widen: widenTQ20AVX512, quantize: quantizeTQ20AVX2},
+		block.Delta1: {tiles: []tile{{1, productDELTA1x1AVX512}, {2, productDELTA1x2AVX512}, {4, productDELTA1x4AVX512}, {8, productDELTA1x8AVX512}}, wide: tile{6, productWideDELTA1x6AVX512}, widen: widenDELTA1AVX512, quantize: quantizeDELTA1AVX2},
+		block.Delta2: {tiles: []tile{{1, productDELTA2x1AVX512}, {2, productDELTA2x2AVX512}, {4, productDELTA2x4AVX512}, {8, productDELTA2x8AVX512}}, wide: tile{6, productWideDELTA2x6AVX512}, widen: widenDELTA2AVX512, quantize: quantizeDELTA2AVX2},
 	},
 }
 

@@ -4,6 +4,7 @@ package matrix
 
 import (
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -367,6 +368,36 @@ func productWideTQ20x4(weights, input *byte, blocks int, out *float32, stride, a
 //go:noescape
 func widenTQ20(dst, src *byte, blocks int)
 
+//go:noescape
+func quantizeDELTA1(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func productDELTA1x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productDELTA1x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productWideDELTA1x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenDELTA1(dst, src *byte, blocks int)
+
+//go:noescape
+func quantizeDELTA2(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func productDELTA2x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productDELTA2x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productWideDELTA2x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenDELTA2(dst, src *byte, blocks int)
+
 var generated = map[simd.Level]map[gguf.Type]kernels{
 	simd.NEON: {
 		gguf.F32:     {tiles: []tile{{1, productF32x1}, {2, productF32x2}, {4, productF32x4}}},
@@ -395,6 +426,8 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 		gguf.MXFP4:   {tiles: []tile{{1, productMXFP4x1}, {4, productMXFP4x4}}, wide: tile{4, productWideMXFP4x4}, widen: widenMXFP4, quantize: quantizeMXFP4},
 		gguf.TQ1_0:   {tiles: []tile{{1, productTQ10x1}, {4, productTQ10x4}}, wide: tile{4, productWideTQ10x4}, widen: widenTQ10, quantize: quantizeTQ10},
 		gguf.TQ2_0:   {tiles: []tile{{1, productTQ20x1}, {4, productTQ20x4}}, wide: tile{4, productWideTQ20x4}, widen: widenTQ20, quantize: quantizeTQ20},
+		block.Delta1: {tiles: []tile{{1, productDELTA1x1}, {4, productDELTA1x4}}, wide: tile{4, productWideDELTA1x4}, widen: widenDELTA1, quantize: quantizeDELTA1},
+		block.Delta2: {tiles: []tile{{1, productDELTA2x1}, {4, productDELTA2x4}}, wide: tile{4, productWideDELTA2x4}, widen: widenDELTA2, quantize: quantizeDELTA2},
 	},
 }
 

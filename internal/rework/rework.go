@@ -35,7 +35,7 @@ var shardEnding = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?(\.gguf)?$`)
 // Run writes the model.
 func Run(ctx context.Context, o Options) (transcode.Written, error) {
 	if o.Adapters != nil {
-		return transcode.Written{}, usage.Errorf("this command leaves tensors as they are, so it cannot merge --lora: use \"zq convert\"")
+		return transcode.Written{}, usage.Errorf("this command leaves tensors as they are, so it cannot merge --lora or --delta: use \"zq convert\"")
 	}
 	m, err := source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: true})
 	if err != nil {

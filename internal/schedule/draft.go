@@ -64,7 +64,7 @@ func (s *Scheduler) draft(q *sequence, count int) []int32 {
 	for ; err == nil && count > 0; count-- {
 		var logits []float32
 		if logits, err = q.drafter.Next(q.Context, tokens); err == nil {
-			logits = logits[:min(len(logits), s.model.Spec.Vocabulary)]
+			logits = logits[:min(len(logits), q.Model.Spec.Vocabulary)]
 			tokens = append(tokens, int32(max(0, slices.Index(logits, slices.Max(logits)))))
 		}
 	}

@@ -14,7 +14,7 @@ const pageTokens = matrix.PagePositions
 
 // root covers all that a page depends on besides its tokens.
 func (s *Scheduler) root(q *sequence) kvdisk.Key {
-	return kvdisk.Root(s.options.Identity, s.model.CacheType.String(), simd.Current().String(), matrix.PageLayout, q.long)
+	return kvdisk.Root(q.Identity, s.model.CacheType.String(), simd.Current().String(), matrix.PageLayout, q.long)
 }
 
 // after returns the key that a sequence's page of some depth follows.
@@ -37,7 +37,7 @@ func (s *Scheduler) admit() bool {
 	}
 	q := s.waiting[0]
 	q.long = s.model.IsLong(len(q.tokens))
-	if s.options.Spell != nil && !q.started {
+	if q.Spell != nil && !q.started {
 		if tokens := s.respell(q); len(tokens) < s.options.Context && s.model.IsLong(len(tokens)) == q.long {
 			q.tokens, q.usage.Prompt = tokens, len(tokens)
 		}
@@ -57,7 +57,7 @@ func (s *Scheduler) admit() bool {
 	if needed > s.pool.available() {
 		return false
 	}
-	q.session, _ = s.model.NewSession(q.Context) // the weights are loaded, so it cannot fail
+	q.session, _ = q.Model.NewSession(q.Context) // the weights are loaded, so it cannot fail
 	q.session.Expect(len(q.tokens))
 	q.admitted, q.published = time.Now(), len(shared)
 	for _, p := range shared {
@@ -85,7 +85,7 @@ func (s *Scheduler) publish(q *sequence, end bool) {
 	for computed := q.session.Tokens(); q.published < len(computed)/pageTokens || end && q.published < pagesFor(len(computed)); q.published++ {
 		depth := q.published
 		tokens := slices.Clone(computed[depth*pageTokens : min(len(computed), (depth+1)*pageTokens)])
-		p := s.pool.publish(q.pages[depth], kvdisk.Block{Parent: s.after(q, depth), Depth: depth, Tokens: tokens, Label: s.options.Label})
+		p := s.pool.publish(q.pages[depth], kvdisk.Block{Parent: s.after(q, depth), Depth: depth, Tokens: tokens, Label: q.Label})
 		if q.pages[depth], q.borrowed[depth] = p, p.data; len(computed) >= pageTokens { // less is not worth a file
 			s.saver.add(p, q.admitted)
 		}
@@ -108,7 +108,7 @@ func (s *Scheduler) respell(q *sequence) []int32 {
 	var text strings.Builder
 	ends := map[int]int{} // how many of the prompt's own tokens end at a byte
 	for i, token := range q.tokens[:len(q.tokens)-1] {
-		text.WriteString(s.options.Spell(token))
+		text.WriteString(q.Spell(token))
 		ends[text.Len()] = i + 1
 	}
 	var taken []int32
@@ -117,12 +117,12 @@ func (s *Scheduler) respell(q *sequence) []int32 {
 		var best kvdisk.Block
 		bestCount, start := 0, at
 		for _, b := range s.children(key) {
-			if count, bytes := s.spelled(b.Tokens, all[start:]); start+bytes > at {
+			if count, bytes := q.spelled(b.Tokens, all[start:]); start+bytes > at {
 				best, bestCount, at = b, count, start+bytes
 			}
 		}
 		for _, token := range best.Tokens[:bestCount] {
-			taken, start = append(taken, token), start+len(s.options.Spell(token))
+			taken, start = append(taken, token), start+len(q.Spell(token))
 			if own, ok := ends[start]; ok {
 				bestTaken, bestOwn = len(taken), own
 			}
@@ -134,9 +134,9 @@ func (s *Scheduler) respell(q *sequence) []int32 {
 }
 
 // spelled returns how many of some tokens, and how many bytes, begin a text.
-func (s *Scheduler) spelled(tokens []int32, text string) (count, bytes int) {
+func (q *sequence) spelled(tokens []int32, text string) (count, bytes int) {
 	for _, token := range tokens {
-		piece := s.options.Spell(token)
+		piece := q.Spell(token)
 		if piece == "" || !strings.HasPrefix(text[bytes:], piece) {
 			break
 		}

@@ -5,6 +5,7 @@
 package schedule
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -24,12 +25,9 @@ type Options struct {
 	Concurrent, BatchTokens int
 	// Pages is the size of the pool. It must hold Context tokens, the most in a sequence.
 	Pages, Context int
-	// Disk may be nil. Identity is a fingerprint of the weights, and Label their name.
-	Disk            *kvdisk.Store
-	Identity, Label string
-	// Spell, if not nil, returns what a token stands for. A prompt then takes the tokens
-	// of a cached sequence wherever those spell the same.
-	Spell func(token int32) string
+	Disk           *kvdisk.Store // or nil
+	// Variant describes the model itself, for the tasks that name none. New sets its Model.
+	Variant
 	// DraftTokens are guessed at a time: by Draft, or if that is nil from earlier text.
 	DraftTokens int
 	Draft       *engine.Model
@@ -38,11 +36,22 @@ type Options struct {
 	Log  *slog.Logger
 }
 
+// Variant is the model, or one of its engine.Model.Variant.
+type Variant struct {
+	Model *engine.Model
+	// Identity is a fingerprint of the weights, and Label their name.
+	Identity, Label string
+	// Spell, if not nil, returns what a token stands for. A prompt then takes the tokens
+	// of a cached sequence wherever those spell the same.
+	Spell func(token int32) string
+}
+
 // Task is one sequence to continue. Its functions are called one at a time, on the
 // scheduler's threads, and must not block.
 type Task struct {
 	Context context.Context
 	Prompt  []int32
+	*Variant
 	// Next picks a token, and says whether it wants another. It may change logits.
 	Next func(logits []float32, history []int32) (token int32, more bool, err error)
 	// End is called once, last. Without an error, Next or the context's length ended the task.
@@ -91,6 +100,7 @@ type sequence struct {
 	long     bool // as engine.Model.IsLong has it
 	admitted time.Time
 	started  bool
+	next     engine.Step
 
 	pages     []*page
 	borrowed  [][]byte
@@ -113,13 +123,14 @@ func New(ctx context.Context, m *engine.Model, o Options) (*Scheduler, error) {
 		return nil, err
 	}
 	s := &Scheduler{options: o, model: m, pool: newPool(o.Pages, m.PageBytes()), wake: make(chan struct{}, 1), done: make(chan struct{})}
-	s.saver = newSaver(o)
+	s.options.Model, s.saver = m, newSaver(o)
 	go s.loop()
 	return s, nil
 }
 
 // Submit adds a task, whose prompt must be of valid tokens, and shorter than the context.
 func (s *Scheduler) Submit(t Task) {
+	t.Variant = cmp.Or(t.Variant, &s.options.Variant)
 	s.mutex.Lock()
 	closed := s.closed
 	if !closed {
@@ -164,7 +175,7 @@ func (s *Scheduler) loop() {
 		s.Waiting.Store(int64(len(s.waiting)))
 		s.PagesCached.Store(int64(s.pool.idle.Len()))
 		s.PagesInUse.Store(int64(s.pool.limit - s.pool.available()))
-		if len(s.steps) > 0 {
+		if len(s.stepping) > 0 {
 			s.step()
 		} else if !slices.ContainsFunc(s.running, func(q *sequence) bool { return q.finished }) {
 			<-s.wake

@@ -3,6 +3,7 @@ package schedule
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/matrix"
@@ -40,7 +41,7 @@ func (s *Scheduler) plan() {
 		if !s.makeRoom(i, len(q.session.Tokens())+len(step.Tokens)) {
 			return
 		}
-		s.steps, s.stepping = append(s.steps, step), append(s.stepping, q)
+		q.next, s.stepping = step, append(s.stepping, q)
 	}
 }
 
@@ -84,20 +85,21 @@ func (s *Scheduler) step() {
 	}
 	s.options.Turn.Lock()
 	defer s.options.Turn.Unlock()
-	vocabulary := s.model.Spec.Vocabulary
+	// Neighbours of one variant share the product of its change.
+	slices.SortStableFunc(s.stepping, func(a, b *sequence) int { return strings.Compare(a.Label, b.Label) })
+	starts := []int{0}
+	for i, q := range s.stepping {
+		s.steps, starts = append(s.steps, q.next), append(starts, starts[i]+q.next.Wanted*q.Model.Spec.Vocabulary)
+	}
 	states, err := s.model.Advance(ctx, s.steps...)
-	if s.logits = matrix.Grow(s.logits, len(states)/s.model.Spec.Width*vocabulary); err == nil {
-		err = s.model.Logits(states, s.logits)
+	if s.logits = matrix.Grow(s.logits, starts[len(s.steps)]); err == nil {
+		err = s.model.LogitsOf(s.steps, states, s.logits)
 	}
 	if err != nil {
 		for _, q := range s.stepping {
 			q.finished, q.err = ctx.Err() == nil, err
 		}
 		return
-	}
-	starts := []int{0}
-	for _, step := range s.steps {
-		starts = append(starts, starts[len(starts)-1]+step.Wanted*vocabulary)
 	}
 	s.model.Pool().Run(len(s.steps), func(_, i int) { s.choose(s.stepping[i], s.logits[starts[i]:starts[i+1]]) })
 	for _, q := range s.stepping {
@@ -109,7 +111,7 @@ func (s *Scheduler) step() {
 // is what the sequence would have had without a draft, so the tokens are too.
 func (s *Scheduler) choose(q *sequence, logits []float32) {
 	computed, accepted := q.session.Tokens(), 0
-	for row := range slices.Chunk(logits, s.model.Spec.Vocabulary) {
+	for row := range slices.Chunk(logits, q.Model.Spec.Vocabulary) {
 		token, more, err := q.Next(row, q.tokens)
 		if err == nil {
 			q.tokens = append(q.tokens, token)
@@ -120,7 +122,7 @@ func (s *Scheduler) choose(q *sequence, logits []float32) {
 		}
 		accepted++
 	}
-	if drafted := len(logits)/s.model.Spec.Vocabulary - 1; drafted >= 0 {
+	if drafted := len(logits)/q.Model.Spec.Vocabulary - 1; drafted >= 0 {
 		q.session.Truncate(len(q.tokens) - 1)
 		q.usage.Drafted, q.usage.Accepted = q.usage.Drafted+drafted, q.usage.Accepted+accepted
 		q.learn(drafted, accepted)

@@ -53,6 +53,7 @@ func (m *Model) merge(ctx context.Context, given job.Adapter, o Options) error {
 		}
 		m.closers, m.Paths, untie = append(m.closers, a.close), append(m.Paths, a.paths...), a.config.Type != ""
 		changed, err = m.under(a)
+		m.factors = m.factorsOf(a)
 	}
 	if err != nil {
 		return fmt.Errorf("it does not fit %s: %w: give the model that it was trained on", m.Name, err)
@@ -66,7 +67,7 @@ func (m *Model) merge(ctx context.Context, given job.Adapter, o Options) error {
 	for name, whole := range changed {
 		t := m.Tensor(name)
 		t.values = blend(t.values, whole, float32(given.Scale))
-		t.Type = t.values.Type
+		t.Type, t.Parts = t.values.Type, nil
 	}
 	return nil
 }
@@ -242,6 +243,7 @@ func (m *Model) underFile(path string) (map[string]rows.Matrix, error) {
 	}
 	m.closers, m.Paths = append(m.closers, file.Close), append(m.Paths, file.Paths...)
 	changes, err := file.lowRanks()
+	m.factors = changes
 	if own, _ := m.Meta.String("general.architecture"); err == nil {
 		if other, _ := file.Meta.String("general.architecture"); other != own {
 			err = fmt.Errorf("it is for the architecture %.40q", other)

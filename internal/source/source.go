@@ -1,7 +1,7 @@
 // Package source is the one view of a model: a GGUF file, a checkpoint folder
 // and a hub id all open as GGUF metadata and lazily read tensors under GGUF
 // names. It may import gguf, job, and the internal packages block, checkpoint,
-// dequantize, hub, model, pyjson, rows and tokenizer.
+// deltafile, dequantize, hub, mapped, model, pyjson, rows and tokenizer.
 package source
 
 import (
@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/deltafile"
 	"github.com/zenlm/zq/job"
 )
 
@@ -43,6 +44,9 @@ type Model struct {
 
 	byName  map[string]*Tensor
 	closers []func() error
+	// fingerprint is that of the base, once a delta has needed it. factors are the last adapter's.
+	fingerprint string
+	factors     map[string]*lowRank
 }
 
 // Open opens a GGUF file (any shard of a split one), a checkpoint folder, or, if no such
@@ -53,11 +57,23 @@ func Open(ctx context.Context, ref string, o Options) (*Model, error) {
 		return nil, err
 	}
 	for _, adapter := range o.Adapters {
-		if err := m.merge(ctx, adapter, o); err != nil {
-			return nil, errors.Join(fmt.Errorf("--lora %s: %w", adapter.Path, err), m.Close())
+		if err := m.change(ctx, adapter, o); err != nil {
+			return nil, errors.Join(err, m.Close())
 		}
 	}
 	return m, nil
+}
+
+func (m *Model) change(ctx context.Context, given job.Adapter, o Options) (err error) {
+	if given.Delta {
+		err = m.applyDelta(ctx, given.Path, o)
+	} else {
+		err = m.merge(ctx, given, o)
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", map[bool]string{false: "--lora", true: "--delta"}[given.Delta], given.Path, err)
+	}
+	return nil
 }
 
 func openPlain(ctx context.Context, ref string, o Options) (*Model, error) {
@@ -82,6 +98,9 @@ func openGGUF(path string) (*Model, error) {
 			return nil, fmt.Errorf("%s is only part of a checkpoint: give its folder, %s", path, filepath.Dir(path))
 		}
 		return nil, err
+	}
+	if deltafile.Is(file.Metadata()) {
+		return nil, errors.Join(fmt.Errorf("%s is a delta, not a model: give its base, and it as --delta", path), file.Close())
 	}
 	m := &Model{
 		Name:    cmp.Or(fileSuffix.ReplaceAllString(filepath.Base(path), ""), "model"),

@@ -12,6 +12,8 @@ import (
 // holds their integers. From a GGUF, every tensor keeps its type.
 type Tensor struct {
 	gguf.TensorInfo
+	// Parts is nil unless the tensor is a base's, under a delta or in a variant.
+	Parts *Parts
 
 	values     rows.Matrix
 	unreadable error

@@ -14,7 +14,7 @@ import (
 const ProductSignature = "(weights, input *byte, blocks int, out *float32, stride, ahead int)"
 
 // Imports is what Source needs.
-const Imports = "\nimport (\n\"github.com/zenlm/zq/gguf\"\n\"github.com/zenlm/zq/internal/simd\"\n)\n"
+const Imports = "\nimport (\n\"github.com/zenlm/zq/gguf\"\n\"github.com/zenlm/zq/internal/block\"\n\"github.com/zenlm/zq/internal/simd\"\n)\n"
 
 // FloatTypes multiply float32 inputs.
 var FloatTypes = []gguf.Type{gguf.F32, gguf.F16, gguf.BF16, gguf.I8}
@@ -63,7 +63,7 @@ func Source(levels []Level, paired Kernels) string {
 	for _, level := range levels {
 		fmt.Fprintf(&source, "simd.%s: {\n", level.Name)
 		for _, k := range level.Formats {
-			fmt.Fprintf(&source, "gguf.%s: %s,\n", k.Type, k)
+			fmt.Fprintf(&source, "%s: %s,\n", strings.Replace("gguf."+k.Type.String(), "gguf.DELTA", "block.Delta", 1), k)
 		}
 		source.WriteString("},\n")
 	}
