@@ -23,7 +23,7 @@ conformance_env := $(tools)/conformance-$(call checksum,conformance/requirements
 llama_env := $(tools)/llama.cpp-$(LLAMA_VERSION)
 generated := internal/simd internal/matrix
 
-.PHONY: build test lint lint-go lint-python generate generate-check api api-update cross fuzz conformance
+.PHONY: build test lint lint-go lint-python generate generate-check api api-update platforms cross fuzz conformance
 
 build:
 	go build -trimpath -o . ./cmd/zq
@@ -59,12 +59,18 @@ api: $(apidiff)
 api-update: $(apidiff)
 	APIDIFF=$(apidiff) bash .ci/api update
 
+# Each build of everything takes minutes with a cold cache, so "cross" takes only the packages
+# with code for one system or processor.
+SCOPE ?= ./...
+platforms:
+	GOOS=darwin GOARCH=arm64 go build $(SCOPE)
+	GOOS=windows GOARCH=amd64 go build $(SCOPE)
+	GOOS=js GOARCH=wasm go build $(SCOPE)
+
 # The compiler fuses multiply and add on arm64 and at GOAMD64=v3, so these runs
 # show that the encoders' bytes do not depend on it.
-cross:
-	GOOS=darwin GOARCH=arm64 go build ./...
-	GOOS=windows GOARCH=amd64 go build ./...
-	GOOS=js GOARCH=wasm go build ./...
+cross: SCOPE = $(addprefix ./internal/,atomicfile mapped matrix parallel simd)
+cross: platforms
 	@command -v $(QEMU) > /dev/null || { echo "$(QEMU) is not on PATH: install qemu-user, or set QEMU" >&2; exit 1; }
 	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/simd ./internal/matrix ./internal/dense
 	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/block ./internal/engine -run 'SameBytes|Decoders|StaysFinite|TestLogits'
