@@ -25,6 +25,7 @@ def test_importance_of_each_expert_and_head_equals_llama_cpp(zq, llama, tiny, ar
 @pytest.mark.parametrize(
     ("architecture", "mix"), [("qwen3_moe", "MOE_IQ2"), ("deepseek_v3", "Q3_K_M"), ("gemma3", "Q4_0"), ("phi3", "Q2_K")]
 )
+@pytest.mark.slow
 def test_best_beats_rtn_and_runs_in_llama_cpp(zq, llama, tiny, architecture, mix, tmp_path):
     losses, output = {}, tmp_path / "model.gguf"
     for method in ("rtn", "best"):

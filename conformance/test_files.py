@@ -44,7 +44,11 @@ def reciter(zq, tiny, tmp_path_factory):
     return converted, folder / "imatrix.gguf"
 
 
-@pytest.mark.parametrize("mix", MIXES)
+# llama-quantize takes long over these.
+SLOW_MIXES = {"IQ1_S", "IQ1_M", "IQ2_XS", "IQ2_S", "IQ2_M", "IQ3_XXS"}
+
+
+@pytest.mark.parametrize("mix", [pytest.param(m, marks=pytest.mark.slow) if m in SLOW_MIXES else m for m in MIXES])
 def test_mix_has_stock_types_and_generates(zq, llama, reciter, tmp_path, mix):
     model, imatrix = reciter
     importance = imatrix if mix.startswith(("Q", "IQ")) and mix != "Q8_0" else None
@@ -89,6 +93,7 @@ def test_c8_scaled_rope_means_the_same_to_llama_cpp(zq, llama, tiny, tmp_path, r
     compare_perplexity(zq, llama, zq.convert(tiny("llama", rope=rope), tmp_path / "f32.gguf"), context=1024, chunks=1)
 
 
+@pytest.mark.slow
 def test_real_model_has_stock_types_and_generates(zq, llama, download, tmp_path):
     ours = zq.quantize(download(SMOLLM2), "Q4_K_M", tmp_path / "ours.gguf")
     converted = tmp_path / "bf16.gguf"
@@ -97,12 +102,14 @@ def test_real_model_has_stock_types_and_generates(zq, llama, download, tmp_path)
     assert "Paris" in llama.complete(ours, "The capital of France is", 4)
 
 
+@pytest.mark.slow
 def test_real_model_has_one_perplexity(zq, llama, download, tmp_path):
     """A K type rounds its inputs 256 at a time. On this model and so few tokens, that noise alone exceeds the
     tolerance: llama.cpp's own Q4_K_M figure moves by 0.8% with --flash-attn. Q4_0 rounds them 32 at a time."""
     compare_perplexity(zq, llama, zq.quantize(download(SMOLLM2), "Q4_0", tmp_path / "ours.gguf"), context=512, chunks=4)
 
 
+@pytest.mark.slow
 def test_main_job_runs_outside_the_checkout(zq, llama, tmp_path):
     """The binary comes from "go install", and is copied to a folder that holds nothing else."""
     copy = Zq(shutil.copy(zq.path, tmp_path / "zq"))

@@ -97,6 +97,7 @@ def test_ranking_encoder(backward, download):
     np.testing.assert_allclose(backward(folder, tokens, tokens)["embedding"], squared(rows.grad, tokens), rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_real_model(backward, download):
     folder = download(SMOLLM2)
     tokens = transformers.AutoTokenizer.from_pretrained(folder).encode(PROSE.read_text("utf-8")[:2000])[:128]

@@ -89,6 +89,7 @@ def test_qwen3_reranker(zq, llama, tmp_path):
 @pytest.mark.parametrize(
     ("name", "loss"), [(EMBEDDER, lambda r: 1 - r["cosine_mean"]), (RANKER, lambda r: r["score_error"])]
 )
+@pytest.mark.slow
 def test_best_loses_less_than_rtn(zq, download, name, loss, tmp_path):
     def quantized(method):
         flags = ["--type", "Q4_0", "--method", method, "--chunks", 16, "-o", tmp_path / "model.gguf"]
