@@ -136,6 +136,12 @@ class Llama:
         output, _ = self._report("llama-embedding", r"\]\]", *command)
         return np.array(json.loads(output))[0]
 
+    def rank(self, model: Path, query: str, text: str) -> float:
+        """llama-embedding prints a whole row for a score, and all after the first is stray memory, NaN included."""
+        command = ["-m", model, "-p", f"{query}\t{text}", "--embd-output-format", "array", "--embd-normalize", -1]
+        _, found = self._report("llama-embedding", r"\[\[([^,\]]+).*\]\]", *command, "--no-warmup", "--fit", "off")
+        return float(found[1])
+
     def _report(self, program: str, ending: str, *arguments: object) -> tuple[str, re.Match[str]]:
         """Returns standard output, and the match of ending in that or in the log.
 

@@ -45,8 +45,7 @@ def test_minilm_ranks_as_sentence_transformers(zq, llama, download, tmp_path):
     # llama.cpp gives every token the first type.
     ids = transformers.AutoTokenizer.from_pretrained(folder)(QUERY, TEXTS[0], return_tensors="pt")["input_ids"]
     wanted = transformers.AutoModelForSequenceClassification.from_pretrained(folder)(ids).logits.item()
-    got = llama.embed(converted, f"{QUERY}\t{TEXTS[0]}", "--embd-normalize", -1)
-    assert got[0] == pytest.approx(wanted, abs=2e-2)
+    assert llama.rank(converted, QUERY, TEXTS[0]) == pytest.approx(wanted, abs=2e-2)
 
 
 def test_qwen3_embedding(zq, llama, tmp_path):
@@ -82,8 +81,7 @@ def test_qwen3_reranker(zq, llama, tmp_path):
         logits = checkpoints.logits(folder, tokenizer.encode(template.format(query=QUERY, document=text)))[-1]
         wanted.append(1 / (1 + np.exp(logits[vocabulary["no"]] - logits[vocabulary["yes"]])))
     np.testing.assert_allclose(scores(zq, converted), wanted, atol=1e-4)
-    got = llama.embed(converted, f"{QUERY}\t{TEXTS[0]}", "--embd-normalize", -1)
-    assert got[0] == pytest.approx(wanted[0], abs=5e-3)
+    assert llama.rank(converted, QUERY, TEXTS[0]) == pytest.approx(wanted[0], abs=5e-3)
 
 
 @pytest.mark.parametrize(
