@@ -8,7 +8,7 @@ linters:
     depguard:
       # Imports point down only. The rules are the layers, top first: each denies its
       # packages to all folders but its own and those of the layers above. A package
-      # that no rule names is at the bottom: job, and internal's allocate, atomicfile, kvdisk,
+      # that no rule names is at the bottom: job, and internal's allocate, atomicfile, cuda, kvdisk,
       # mapped, page, parallel, pyjson, simd, usage and version. Tests may import from any layer.
       rules:
         commands:
@@ -174,7 +174,7 @@ linters:
             - *source
             - *model
             - *inputs
-            - &formats "!${base-path}/{gguf,kernels,internal/block,internal/matrix,internal/dense,internal/gptq,internal/rows}/**"
+            - &formats "!${base-path}/{gguf,kernels,internal/block,internal/matrix,internal/dense,internal/gptq,internal/gpu,internal/rows}/**"
           deny:
             - { pkg: github.com/zenlm/zq/gguf, desc: *up }
             - { pkg: github.com/zenlm/zq/kernels, desc: *up }
@@ -182,6 +182,7 @@ linters:
             - { pkg: github.com/zenlm/zq/internal/matrix, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/dense, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/gptq, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/gpu, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/rows, desc: *up }
         fixtures:
           files: [$all, "!$test"]

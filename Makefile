@@ -20,10 +20,11 @@ apidiff := $(tools)/apidiff-$(APIDIFF_VERSION)/apidiff
 uv_env := $(tools)/uv-$(UV_VERSION)
 lint_env := $(tools)/lint-$(call checksum,.ci/requirements.txt)
 conformance_env := $(tools)/conformance-$(call checksum,conformance/requirements.txt)
+cuda_env := $(tools)/cuda-$(call checksum,internal/gpu/kernels/requirements.txt)
 llama_env := $(tools)/llama.cpp-$(LLAMA_VERSION)
 generated := internal/simd internal/matrix
 
-.PHONY: build test lint lint-go lint-python generate generate-check api api-update platforms cross fuzz conformance
+.PHONY: build test lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
 
 build:
 	go build -trimpath -o . ./cmd/zq
@@ -52,6 +53,17 @@ generate:
 
 generate-check: generate
 	@git diff --stat --exit-code -- $(generated) || { echo 'the generated kernels are stale: run "make generate" and commit them' >&2; exit 1; }
+
+ptx: $(cuda_env)/installed
+	$(cuda_env)/bin/python internal/gpu/kernels/compile.py
+
+# The second step holds the stand-in driver to NVIDIA's own declarations.
+ptx-check: ptx
+	@test -z "$$(git status --porcelain -- internal/gpu/ptx)" || { echo 'the PTX is stale: run "make ptx" and commit it' >&2; exit 1; }
+	$(CXX) -std=c++17 -fsyntax-only -DNVIDIA_HEADER -I$$(echo $(cuda_env)/lib/*/site-packages/nvidia/cuda_runtime/include) -Iinternal/gpu/rig internal/gpu/rig/driver.cpp
+
+gpu-check:
+	go test -c -trimpath -ldflags '-X github.com/zenlm/zq/internal/gpu/gputest.target=card' -o gpu-check ./internal/gpu/gputest
 
 api: $(apidiff)
 	APIDIFF=$(apidiff) bash .ci/api check
@@ -105,7 +117,8 @@ $(uv_env)/installed:
 
 $(lint_env)/installed: requirements := .ci/requirements.txt
 $(conformance_env)/installed: requirements := conformance/requirements.txt
-$(lint_env)/installed $(conformance_env)/installed: | $(uv_env)/installed
+$(cuda_env)/installed: requirements := internal/gpu/kernels/requirements.txt
+$(lint_env)/installed $(conformance_env)/installed $(cuda_env)/installed: | $(uv_env)/installed
 	$(PYTHON) -m venv --clear --without-pip $(@D)
 	$(uv_env)/bin/uv pip install --quiet --python $(@D)/bin/python --requirements $(requirements)
 	touch $@

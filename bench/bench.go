@@ -32,11 +32,13 @@ type Row struct {
 	ModelBytes int64  `json:"model_size"`
 	Parameters int64  `json:"model_n_params"`
 	Machine    string `json:"cpu_info"`
-	Threads    int    `json:"n_threads"`
-	Kernels    string `json:"kernels"`
-	Prompt     int    `json:"n_prompt"`
-	Decode     int    `json:"n_gen"`
-	Depth      int    `json:"n_depth"`
+	// Device is "cpu", or the GPUs.
+	Device  string `json:"device"`
+	Threads int    `json:"n_threads"`
+	Kernels string `json:"kernels"`
+	Prompt  int    `json:"n_prompt"`
+	Decode  int    `json:"n_gen"`
+	Depth   int    `json:"n_depth"`
 	// Streams is the number of sequences that decode together. The speed is that of all.
 	Streams int `json:"n_streams"`
 	// KeyType and ValueType are those of the KV cache.
@@ -134,6 +136,9 @@ func (r *runner) describe(row Row, path string) Row {
 	m := r.here.model
 	row.Model, row.ModelType = cmp.Or(r.Model, r.Shape), m.Spec.Architecture+" "+describe.FileType(m.Source)
 	row.Machine, row.Kernels, row.path = machine(), simd.Current().String(), path
+	if row.Device = m.Device(); row.Device != "cpu" { // so that a baseline knows another machine
+		row.Kernels += " and " + row.Device
+	}
 	for _, t := range m.Source.Tensors {
 		row.ModelBytes += t.Bytes()
 		row.Parameters += t.Elements()

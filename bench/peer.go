@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/usage"
 )
@@ -95,6 +96,7 @@ func (r *runner) arguments(kind dialect, row *Row) []string {
 	add(!row.usualCache && kind != zqBench, "-ctk", row.KeyType, "-ctv", row.ValueType)
 	add(!row.usualCache && kind == zqBench, "--kv-type", row.KeyType)
 	add(kind == zqBench && simd.Current() != slices.Max(simd.Levels()), "--kernels", simd.Current().String())
+	add(kind == zqBench, gpu.Flags(r.Settings)...)
 	add(kind == zqBench && r.TokenizerPre != "", "--tokenizer-pre="+r.TokenizerPre)
 	return all
 }

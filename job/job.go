@@ -10,6 +10,18 @@ import "fmt"
 type Settings struct {
 	// Threads is the number of worker threads; 0 means GOMAXPROCS.
 	Threads int
+	// Device is where a model runs: "cpu" (or ""), "cuda", "cuda:N", "metal", or "auto" for a
+	// GPU if one works.
+	Device string
+	// GPULayers, if not nil, is how many of the last blocks run on a GPU. CPUOffload leaves on
+	// the CPU those that a GPU has no room for, as "auto" always does.
+	GPULayers  *int
+	CPUOffload bool
+	// DeviceMap splits the blocks over several cards: "auto", their numbers, or "CARD:BLOCKS" for each.
+	DeviceMap []string
+	// Engine is "zq", "llama", or "auto" (or "") for zq's own wherever that can run the model
+	// on the device. Only a build with the tag llama has the second.
+	Engine string
 	// Hub says where hub ids are downloaded from and kept.
 	Hub Hub
 	// TokenizerPre names llama.cpp's split rule (tokenizer.ggml.pre) for a

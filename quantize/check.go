@@ -6,7 +6,6 @@ import (
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/score"
-	"github.com/zenlm/zq/job"
 )
 
 // checkChunks is how much of the held-out text the closing check reads.
@@ -39,12 +38,13 @@ func (r *run) check(ctx context.Context) error {
 		o.Progress.Warnf("the quality of %s is not checked, since zq cannot run it: %v", r.Output, err)
 		return nil
 	}
-	base, err := engine.New(r.source, o.Threads)
+	base, err := engine.New(r.source, o.Settings)
 	if err != nil {
 		return err
 	}
 	defer base.Close()
-	written, err := engine.Open(ctx, r.Output, job.Settings{Threads: o.Threads})
+	o.Adapters = nil // the file has them
+	written, err := engine.Open(ctx, r.Output, o.Settings)
 	if err != nil {
 		return err
 	}

@@ -88,7 +88,7 @@ func (r *run) prepareFeedback(ctx context.Context, given *importance.Matrix) (*e
 	if given != nil && !r.storedTokens {
 		task.Importance = r.importanceByName()
 	}
-	m, err := engine.New(src, o.Threads)
+	m, err := engine.New(src, o.Settings)
 	return m, task, err
 }
 

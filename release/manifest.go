@@ -17,6 +17,8 @@ import (
 
 	"github.com/zenlm/zq/internal/atomicfile"
 	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/pyjson"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/source"
@@ -106,7 +108,10 @@ func readManifest(path string) (*manifest, error) {
 }
 
 func (r *run) findInputs(ctx context.Context) (in inputs, err error) {
-	in.ZQ, in.Device, in.Kernels = version.String(), "cpu", simd.Arithmetic()
+	in.ZQ = version.String()
+	if in.Device, in.Kernels, err = engine.Kernels(r.Settings); err != nil {
+		return in, err
+	}
 	quiet := r.Settings
 	quiet.Progress = nil
 	if r.origin, err = source.OriginOf(ctx, r.Model, source.Options{Settings: quiet}); err != nil {
@@ -206,6 +211,7 @@ func (r *run) units() *Work {
 			"imatrix", "--model=" + r.Model, "--output=" + r.shardPath(shard), fmt.Sprintf("--shard=%d/%d", shard, r.Shards), "--chunks=" + strconv.Itoa(r.Chunks),
 			"--kernels=" + simd.Current().String(), "--expect-kernels=" + r.manifest.Kernels,
 		}
+		arguments = append(arguments, gpu.Flags(r.Settings)...)
 		for _, flag := range [][2]string{{"file", r.Calibration}, {"tokenizer-pre", r.TokenizerPre}, {"models-path", r.ModelsDir}, {"cache-dir", r.Hub.CacheDir}} {
 			if flag[1] != "" {
 				arguments = append(arguments, "--"+flag[0]+"="+flag[1])

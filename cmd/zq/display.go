@@ -23,6 +23,7 @@ type display struct {
 	quiet bool
 	draws bool // bars, not lines
 
+	noted          map[string]bool // each model of a job would say where it runs
 	stage          string
 	started, shown time.Time
 	doneAtStart    int64
@@ -31,7 +32,7 @@ type display struct {
 }
 
 func (p process) newDisplay(quiet bool) *display {
-	d := &display{out: p.stderr, quiet: quiet}
+	d := &display{out: p.stderr, quiet: quiet, noted: map[string]bool{}}
 	if file, ok := p.stderr.(*os.File); ok && p.getenv("TERM") != "dumb" {
 		// The terminal of a CI job may have no size, and then a bar would show nothing.
 		width, height, err := term.GetSize(int(file.Fd()))
@@ -50,7 +51,9 @@ func (d *display) show(e job.Event) {
 	case e.Warning:
 		d.line("warning: " + e.Message)
 	case d.quiet:
+	case d.noted[e.Message]:
 	case e.Message != "":
+		d.noted[e.Message] = true
 		d.line(e.Message)
 	case e.Total > 0:
 		d.step(e)

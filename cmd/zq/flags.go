@@ -2,15 +2,14 @@ package main
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -20,7 +19,10 @@ const maxThreads = 1024
 
 type globalFlags struct {
 	Threads      threadCounts `short:"t" placeholder:"N" help:"Worker threads (default: the processors that this process may use). bench takes a comma list."`
-	Device       string       `default:"auto" help:"Where to compute: auto or cpu."`
+	Device       string       `default:"auto" help:"Where to compute: auto, cpu, cuda, cuda:N or metal."`
+	GPULayers    *int         `name:"gpu-layers" placeholder:"N" help:"Run only the last N blocks on a GPU."`
+	CPUOffload   bool         `name:"cpu-offload" help:"Leave on the CPU the blocks that a GPU has no room for, as --device auto does."`
+	DeviceMap    []string     `placeholder:"CARD[:BLOCKS]" help:"Split the blocks over several GPUs: auto, 0,1 or 0:20,1:12."`
 	Kernels      string       `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
 	TokenizerPre string       `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
 	Lora         []string     `sep:"none" placeholder:"DIR[:SCALE]" help:"Merge a LoRA adapter into the model: from PEFT or MLX, or a GGUF. May be repeated."`
@@ -32,8 +34,6 @@ type globalFlags struct {
 	Quiet        bool         `short:"q" help:"Print no progress and no notes, only warnings."`
 }
 
-var gpuDevice = regexp.MustCompile(`(?i)^(cuda(:\d+)?|metal)$`)
-
 // apply selects the kernels, and returns the settings that jobs take.
 func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	threads := 0
@@ -41,12 +41,6 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 		if threads < 0 || threads > maxThreads {
 			return job.Settings{}, usage.Errorf("--threads is %d, but must be from 1 to %d, or 0 for all processors", threads, maxThreads)
 		}
-	}
-	if gpuDevice.MatchString(g.Device) {
-		return job.Settings{}, fmt.Errorf("this release computes only on the CPU, not on %s: use --device cpu", g.Device)
-	}
-	if _, err := usage.Choice("--device", g.Device, "auto", "cpu"); err != nil {
-		return job.Settings{}, err
 	}
 	if !strings.EqualFold(g.Kernels, "auto") {
 		level, err := simd.ParseLevel(g.Kernels)
@@ -61,7 +55,9 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	}
 	s := job.Settings{Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hubSettings(getenv), Adapters: adapters, ModelsDir: expandHome(g.ModelsPath)}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, expandHome(g.CacheDir), s.Hub.CacheDir)
-	return s, err
+	s.Device, s.GPULayers, s.CPUOffload, s.DeviceMap = g.Device, g.GPULayers, g.CPUOffload, g.DeviceMap
+	_, deviceErr := gpu.Parse(s)
+	return s, cmp.Or(err, deviceErr)
 }
 
 // parseAdapters takes a number after the last colon for a scale, unless the whole is a path.

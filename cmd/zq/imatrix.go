@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/imatrix"
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/usage"
 )
 
@@ -30,10 +30,9 @@ func (c *imatrixCommand) Run(in *invocation) error {
 		Settings: in.settings, Model: c.Model, Text: c.File, Context: c.Ctx, Chunks: c.Chunks,
 		Output: c.Output, Format: c.Format, NoTokens: c.NoTokens,
 	}
-	var err error
+	err := c.checkKernels(in)
 	switch {
-	case c.ExpectKernels != "" && !strings.EqualFold(c.ExpectKernels, simd.Arithmetic()):
-		err = fmt.Errorf("this machine's kernels are %s, and those expected %s, so its sums would differ: use another machine, or --kernels", simd.Arithmetic(), c.ExpectKernels)
+	case err != nil:
 	case c.Merge && len(c.Arguments) == 0:
 		err = usage.Errorf("--merge has no files: name them as arguments")
 	case c.Merge:
@@ -54,6 +53,17 @@ func (c *imatrixCommand) Run(in *invocation) error {
 		return err
 	}
 	return in.report(result, func() string { return reports.Imatrix(result) })
+}
+
+func (c *imatrixCommand) checkKernels(in *invocation) error {
+	if c.ExpectKernels == "" {
+		return nil
+	}
+	_, kernels, err := engine.Kernels(in.settings)
+	if err == nil && !strings.EqualFold(c.ExpectKernels, kernels) {
+		err = fmt.Errorf("this machine's kernels are %s, and those expected %s, so its sums would differ: use another machine, --kernels or --device", kernels, c.ExpectKernels)
+	}
+	return err
 }
 
 func parseShard(text string) (shard, shards int, err error) {

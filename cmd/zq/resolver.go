@@ -155,8 +155,8 @@ func knownKeys(root *kong.Node) map[string]bool {
 
 // otherSpellings and ignoredKeys are the Zen engine's settings.
 var (
-	otherSpellings = map[string]string{"server": "serve", "models.cache-dir": "cache-dir", "models.default-quantization": "serve.isq"}
-	ignoredKeys    = []string{"cuda.devices", "cuda.flash-attn", "mlx.enabled"}
+	otherSpellings = map[string]string{"server": "serve", "models.cache-dir": "cache-dir", "models.default-quantization": "serve.isq", "cuda.devices": "device-map"}
+	ignoredKeys    = []string{"cuda.flash-attn", "mlx.enabled"}
 )
 
 // add stores a table's values in the form that kong parses. A misspelt key is an

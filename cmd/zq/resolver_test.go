@@ -125,3 +125,10 @@ func FuzzConfig(f *testing.F) {
 		}
 	})
 }
+
+func TestDevicesAreReadInEachSpelling(t *testing.T) {
+	config := testenv.WriteFile(t, "zen.toml", "[cuda]\ndevices = [0, 0]\n")
+	zq(t, "version --config", config).exits(2, `--device-map is "0,0"`)
+	shell{env: map[string]string{"ZEN_DEVICE_MAP": "0:3,1"}}.run(t, "version").exits(2, `--device-map is "0:3,1"`)
+	shell{env: map[string]string{"ZEN_DEVICE_MAP": "cuda:0, cuda:1"}}.run(t, "info --devices").exits(0).prints("cpu", "cuda")
+}

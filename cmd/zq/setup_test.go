@@ -23,7 +23,7 @@ func inFolder(t *testing.T, checkpoint string) {
 	testenv.Must(t, os.CopyFS("model", os.DirFS(checkpoint)))
 }
 
-// shell runs zq in this process. Unless env says otherwise, it is offline and has
+// shell runs zq in this process. Unless env says otherwise, it is on the CPU, is offline and has
 // a Hugging Face folder of its own.
 type shell struct {
 	env               map[string]string
@@ -41,7 +41,7 @@ func (s shell) getenv(name string) string {
 	if value, ok := s.env[name]; ok {
 		return value
 	}
-	return map[string]string{"HF_HUB_OFFLINE": "1", "HF_HOME": filepath.Join("testdata", "no-home")}[name]
+	return map[string]string{"ZEN_DEVICE": "cpu", "HF_HUB_OFFLINE": "1", "HF_HOME": filepath.Join("testdata", "no-home")}[name]
 }
 
 // run takes words separated by spaces, and then arguments that stay as they are.

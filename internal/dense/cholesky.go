@@ -3,6 +3,7 @@ package dense
 import (
 	"math"
 
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -12,25 +13,40 @@ type Cholesky struct {
 	// Upper holds U in its squares on and above the diagonal, and Uᵀ in those below.
 	Upper    *Matrix
 	inverses *Matrix // of U's diagonal squares, one under another
+
+	// With a Queue, OnCard is a copy of Upper.
+	Queue                *gpu.Queue
+	OnCard, cardInverses gpu.Panels
 }
 
 // Factor factors m in place, from its squares on and above the diagonal. It
-// returns false if m is not positive definite to the precision at hand.
-func Factor(pool *parallel.Pool, m *Matrix) (*Cholesky, bool) {
+// returns false if m is not positive definite to the precision at hand. q may be nil.
+func Factor(pool *parallel.Pool, q *gpu.Queue, m *Matrix) (*Cholesky, bool) {
 	c := &Cholesky{Upper: m, inverses: New(m.Rows, Tile)}
+	if q != nil {
+		return c, c.factorOnCard(pool, q)
+	}
 	for row := 0; row < m.Rows; row += Tile {
 		above := m.Panel(row, 0, row)
 		simd.AddProduct(m.Square(row, row), above, above, -1)
-		if !factorSquare(m.Square(row, row)) {
+		if !c.factorDiagonal(row) {
 			return nil, false
-		}
-		for i, v := range c.InverseBlock(row, Tile) {
-			c.inverses.Square(row, 0)[i] = float32(v)
 		}
 		pool.Ranges(m.Columns-row-Tile, Tile, func(_, offset, _ int) { c.solveSquare(m, row, row+Tile+offset) })
 	}
 	m.Mirror(pool)
 	return c, true
+}
+
+// factorDiagonal factors and inverts a square on the diagonal, from which those above have been taken.
+func (c *Cholesky) factorDiagonal(row int) bool {
+	if !factorSquare(c.Upper.Square(row, row)) {
+		return false
+	}
+	for i, v := range c.InverseBlock(row, Tile) {
+		c.inverses.Square(row, 0)[i] = float32(v)
+	}
+	return true
 }
 
 func factorSquare(square []float32) bool {

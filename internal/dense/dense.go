@@ -1,6 +1,6 @@
 // Package dense is the float32 linear algebra of error feedback: products of the
 // form AᵀB and a Cholesky factorization, all on one vector kernel. Results do not
-// depend on the thread count. It imports matrix, parallel and simd.
+// depend on the thread count. It imports gpu, matrix, parallel and simd.
 package dense
 
 import (
@@ -17,6 +17,7 @@ const Tile = simd.RunWidth
 type Matrix struct {
 	Rows, Columns int
 	data          []float32
+	pending       *pending // or nil
 }
 
 func roundUp(n int) int { return (n + Tile - 1) &^ (Tile - 1) }

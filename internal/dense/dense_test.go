@@ -35,14 +35,14 @@ func TestGramAndItsFactor(t *testing.T) {
 			}
 		}
 
-		if _, ok := Factor(pool, New(64, 64)); ok {
+		if _, ok := Factor(pool, nil, New(64, 64)); ok {
 			t.Error("a singular matrix is factored")
 		}
 		for i := range gram.Rows {
 			want[i][i]++
 			*gram.At(i, i)++
 		}
-		c, ok := Factor(pool, gram)
+		c, ok := Factor(pool, nil, gram)
 		if !ok {
 			t.Fatal("a positive definite matrix is refused")
 		}

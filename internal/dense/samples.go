@@ -1,6 +1,7 @@
 package dense
 
 import (
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -9,14 +10,19 @@ import (
 // processor has the instructions they are kept in bfloat16, two rows to a word: that
 // rounding is finer than the 8 bits in which a quantized product sees its inputs.
 type Samples struct {
+	// Queue, if not nil, takes the products: see Matrix.Settle.
+	Queue *gpu.Queue
+
 	panels Matrix
 	paired bool
+	buffer gpu.Buffer
+	onCard gpu.Panels
 }
 
 // Set copies x, which is [rows][columns], with each row times its scale.
 func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []float32) {
 	rows, together := len(scales), 1
-	if s.paired = simd.HasPairs(); s.paired {
+	if s.paired = simd.HasPairs() && s.Queue == nil; s.paired {
 		together = 2
 	}
 	s.panels.Resize((rows+together-1)/together, columns)
@@ -45,15 +51,23 @@ func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []fl
 			}
 		}
 	})
+	if s.Queue != nil {
+		s.onCard = s.Queue.Reshape(&s.buffer, s.panels.Rows, s.panels.Columns)
+		s.panels.Put(s.Queue, s.onCard)
+	}
 }
 
 // AddProduct adds aᵀb to m.
-func (m *Matrix) AddProduct(pool *parallel.Pool, a, b *Samples) { m.addProduct(pool, a, b, false) }
+func (m *Matrix) AddProduct(pool *parallel.Pool, a, b *Samples) { m.addProduct(pool, a, b, gpu.Whole) }
 
 // AddGram adds aᵀa to the squares of m on and above its diagonal.
-func (m *Matrix) AddGram(pool *parallel.Pool, a *Samples) { m.addProduct(pool, a, a, true) }
+func (m *Matrix) AddGram(pool *parallel.Pool, a *Samples) { m.addProduct(pool, a, a, gpu.Upper) }
 
-func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, upper bool) {
+func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, kind gpu.Sum) {
+	if left.Queue != nil {
+		m.addOnCard(left, right, kind)
+		return
+	}
 	// This much of a stays in the second cache while all of b goes by.
 	const band, depth = 4 * Tile, 512
 	a, b, add := &left.panels, &right.panels, simd.AddProduct
@@ -64,7 +78,7 @@ func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, upper boo
 		for first := 0; first < a.Rows; first += depth {
 			end := min(a.Rows, first+depth)
 			for column := 0; column < m.Columns; column += Tile {
-				for row := firstRow; row < endRow && (!upper || row <= column); row += Tile {
+				for row := firstRow; row < endRow && (kind == gpu.Whole || row <= column); row += Tile {
 					add(m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end), 1)
 				}
 			}

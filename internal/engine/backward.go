@@ -109,7 +109,7 @@ func (m *Model) Backward(ctx context.Context, chunks [][]int32, o BackwardOption
 		return nil, err
 	}
 	gradients := b.streams[m.Spec.Layers]
-	b.prepareAttention()
+	b.prepareAttention(chunks)
 	for index := m.Spec.Layers - 1; index >= 0; index-- {
 		if err := b.throughLayer(ctx, r, index, gradients); err != nil {
 			return nil, err
@@ -166,7 +166,7 @@ func dropWeights() { runtime.GC() }
 // throughLayer takes each chunk's gradient from a block's output to its input.
 func (b *backward) throughLayer(ctx context.Context, r *repacker, index int, gradients [][]float32) error {
 	dropWeights()
-	w, err := b.loadLayerWith(r, index)
+	w, err := b.streaming(index, r).layer(index)
 	if err != nil {
 		return err
 	}
@@ -175,6 +175,9 @@ func (b *backward) throughLayer(ctx context.Context, r *repacker, index int, gra
 			return err
 		}
 		b.throughBlock(w, i, b.streams[index][i], g)
+		if err := b.Err(); err != nil {
+			return err
+		}
 		if sum := float64(simd.Dot(g, g)); math.IsNaN(sum) || math.IsInf(sum, 0) {
 			return fmt.Errorf("the gradient in block %d (blk.%d.*) of %s is not finite: its weights are damaged or overflow, so fetch or convert it again", index, index, b.Source.Name)
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -99,8 +100,12 @@ func (a *attentionTiles) weigh(query, keys int, means []float32, scale float32) 
 	}
 }
 
-// prepareAttention follows the forward sweep, which has filled the rotary tables.
-func (b *backward) prepareAttention() {
+func (b *backward) prepareAttention(chunks [][]int32) {
+	for _, tokens := range chunks {
+		for block := range b.Spec.Layers {
+			b.rotaries.of(b.Spec.Window.Slides(block), b.IsLong(len(tokens))).reserve(len(tokens))
+		}
+	}
 	// Unrounded even for a quantized model, or the means would not fit the weights.
 	b.cache = b.newCache(gguf.F32, 1)
 	// The transpose of a rotation turns the other way.
@@ -117,25 +122,16 @@ func (b *backward) prepareAttention() {
 func (b *backward) throughAttention(w *layer, g []float32) {
 	f, d, spec := &b.buffers, &b.gradients, b.Spec
 	width, valueWidth, group := spec.HeadWidth, spec.ValueWidth(), spec.Heads/spec.KVHeads
-	stride, valueStride, sharedStride := spec.Heads*width, spec.Heads*valueWidth, spec.KVHeads*width
-	tokens := len(g) / valueStride
+	stride, sharedStride, tokens := spec.Heads*width, spec.KVHeads*width, len(g)/(spec.Heads*valueWidth)
 	d.queries, d.headKeys, d.headValues = matrix.Grow(d.queries, tokens*stride), matrix.Grow(d.headKeys, tokens*stride), matrix.Grow(d.headValues, tokens*stride)
-	b.pool.Run(spec.Heads, func(worker, head int) {
-		a, at, valueAt, shared := &b.scratch[worker].attention, head*width, head*valueWidth, head/group*width
-		a.window, a.whole = b.window(w), spec.Encoder
-		a.queries.load(f.queries[at:], tokens, width, stride)
-		a.keys.load(f.keys[shared:], tokens, width, sharedStride)
-		a.values.load(b.values()[shared:], tokens, valueWidth, sharedStride)
-		a.dOut.load(g[valueAt:], tokens, valueWidth, valueStride)
-		means := b.row(worker, tokens)
-		for token := range means {
-			means[token] = simd.Dot(g[token*valueStride+valueAt:][:valueWidth], f.attended[token*valueStride+valueAt:])
-		}
-		a.differentiate(means, spec.ScoreScale())
-		a.dQueries.store(d.queries[at:], tokens, width, stride)
-		a.dKeys.store(d.headKeys[at:], tokens, width, stride)
-		a.dValues.store(d.headValues[at:], tokens, valueWidth, stride)
-	})
+	if c := b.cardOf(w.index, false); c != nil {
+		c.Differentiate(gpu.Gradients{
+			Cache: b.cardCache(), Queries: f.queries, Keys: f.keys, Values: b.values(), Out: f.attended, AtOut: g,
+			AtQueries: d.queries, AtKeys: d.headKeys, AtValues: d.headValues, Scale: spec.ScoreScale(), Window: b.window(w), Whole: spec.Encoder,
+		})
+	} else {
+		b.pool.Run(spec.Heads, func(worker, head int) { b.throughOneHead(w, g, worker, head) })
+	}
 
 	unrotary := b.unrotaries.of(spec.Window.Slides(w.index), b.IsLong(tokens))
 	d.keys, d.values = matrix.Grow(d.keys, tokens*sharedStride), matrix.Grow(d.values, tokens*sharedStride)
@@ -160,4 +156,25 @@ func (b *backward) throughAttention(w *layer, g []float32) {
 	if w.keyNorm != nil {
 		b.throughNormAtStart(d.keys, d.rawKeys, w.keyNorm, width)
 	}
+}
+
+// throughOneHead sets one query head's share of the gradients.
+func (b *backward) throughOneHead(w *layer, g []float32, worker, head int) {
+	f, d, spec, a := &b.buffers, &b.gradients, b.Spec, &b.scratch[worker].attention
+	width, valueWidth, group := spec.HeadWidth, spec.ValueWidth(), spec.Heads/spec.KVHeads
+	stride, valueStride, sharedStride := spec.Heads*width, spec.Heads*valueWidth, spec.KVHeads*width
+	tokens, at, valueAt, shared := len(g)/valueStride, head*width, head*valueWidth, head/group*width
+	a.window, a.whole = b.window(w), spec.Encoder
+	a.queries.load(f.queries[at:], tokens, width, stride)
+	a.keys.load(f.keys[shared:], tokens, width, sharedStride)
+	a.values.load(b.values()[shared:], tokens, valueWidth, sharedStride)
+	a.dOut.load(g[valueAt:], tokens, valueWidth, valueStride)
+	means := b.row(worker, tokens)
+	for token := range means {
+		means[token] = simd.Dot(g[token*valueStride+valueAt:][:valueWidth], f.attended[token*valueStride+valueAt:])
+	}
+	a.differentiate(means, spec.ScoreScale())
+	a.dQueries.store(d.queries[at:], tokens, width, stride)
+	a.dKeys.store(d.headKeys[at:], tokens, width, stride)
+	a.dValues.store(d.headValues[at:], tokens, valueWidth, stride)
 }

@@ -20,7 +20,7 @@ const (
 
 // throughHead replaces each chunk's stream after the last block with the gradient there.
 func (b *backward) throughHead(ctx context.Context, r *repacker) error {
-	spec, l := b.Spec, loader{model: b.Model, repacker: r}
+	spec, l := b.Spec, loader{model: b.Model, card: b.headCard(), repacker: r}
 	var head []mapped
 	for first := 0; first < spec.Vocabulary; first += headRows {
 		head = append(head, mapped{linear: l.rows(b.HeadName(), "output.bias", first, min(headRows, spec.Vocabulary-first))})
@@ -58,6 +58,9 @@ func (b *backward) throughHead(ctx context.Context, r *repacker) error {
 			b.multiplyTransposed(&b.gradients.input, head)
 			b.throughNorm(b.gradients.input, hidden, b.finalNorm)
 			copy(hidden, b.gradients.input)
+		}
+		if err := b.Err(); err != nil {
+			return err
 		}
 		if math.IsNaN(float64(simd.Sum(result.Head))) {
 			return fmt.Errorf("the logits of %s are not finite: %s is damaged or overflows, so fetch or convert it again", b.Source.Name, b.HeadName())

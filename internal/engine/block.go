@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
@@ -23,15 +24,15 @@ type Block struct {
 
 // LoadBlock reads one block's weights as the source has them now.
 func (m *Model) LoadBlock(index int) (*Block, error) {
-	w, err := m.loadLayer(index)
+	w, err := m.streaming(index, nil).layer(index)
 	return &Block{m.Stages(index), m, w, m.newCache(m.CacheType, 1)}, err
 }
 
 // Reload reads one stage's matrices again, after the source has changed them.
 func (b *Block) Reload(stage Stage) error {
-	l := loader{model: b.model}
+	l := b.model.streaming(b.weights.index, nil)
 	l.stage(b.weights, stage)
-	return l.err
+	return cmp.Or(b.model.Err(), l.err)
 }
 
 // Input returns what a stage that is not Grouped multiplies.
@@ -124,7 +125,7 @@ func (m *Model) HeadInput(hidden []float32) []float32 { return m.normed(hidden, 
 func (m *Model) Twin(overlay *source.Model) *Model {
 	twin := &Model{
 		Source: overlay, Spec: m.Spec, pool: m.pool, multiplier: m.multiplier, attender: m.attender, CacheType: gguf.F16, Brief: m.Brief,
-		embedding: m.embedding, rotaries: m.rotaries, finalNorm: m.finalNorm,
+		placement: m.placement, embedding: m.embedding, rotaries: m.rotaries, finalNorm: m.finalNorm,
 	}
 	for i := range twin.rotaries {
 		r := &twin.rotaries[i]

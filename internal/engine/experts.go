@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -9,6 +10,7 @@ import (
 type experts struct {
 	router            *linear
 	bias              []float32
+	cardBias          gpu.Memory
 	gates, ups, downs []*linear
 }
 

@@ -45,6 +45,7 @@ type Model struct {
 	// Steering applies to the blocks loaded from now on, and has no gradient.
 	Steering Steering
 
+	placement
 	ownsSource bool
 	pool       *parallel.Pool
 	multiplier *matrix.Multiplier
@@ -66,7 +67,7 @@ func Open(ctx context.Context, ref string, settings job.Settings) (*Model, error
 	if err != nil {
 		return nil, err
 	}
-	m, err := New(src, settings.Threads)
+	m, err := New(src, settings)
 	if err != nil {
 		_ = src.Close() // it was only read
 		return nil, fmt.Errorf("%s: %w", ref, err)
@@ -90,7 +91,7 @@ func Check(src *source.Model) (*model.Spec, error) {
 }
 
 // New prepares to run src, which must stay open. Matrices are read when first needed.
-func New(src *source.Model, threads int) (*Model, error) {
+func New(src *source.Model, settings job.Settings) (*Model, error) {
 	spec, err := Check(src)
 	if err != nil {
 		return nil, err
@@ -106,10 +107,18 @@ func New(src *source.Model, threads int) (*Model, error) {
 	if l.err != nil {
 		return nil, l.err
 	}
+	if err := m.place(settings); err != nil {
+		m.closeCards()
+		return nil, err
+	}
+	m.startThreads(settings.Threads)
+	return m, nil
+}
+
+func (m *Model) startThreads(threads int) {
 	m.pool = parallel.NewPool(threads)
 	m.multiplier, m.attender = matrix.NewMultiplier(m.pool), matrix.NewAttender(m.pool)
 	m.buffers.remembering.writers = make([]matrix.CacheWriter, m.pool.Threads())
-	return m, nil
 }
 
 // Quantized reports whether any tensor is.
@@ -128,6 +137,7 @@ func (m *Model) Multiplier() *matrix.Multiplier { return m.multiplier }
 // Close stops the model's threads, and closes the source if Open opened it.
 func (m *Model) Close() {
 	m.pool.Close()
+	m.closeCards()
 	if m.ownsSource {
 		_ = m.Source.Close() // it was only read
 	}
@@ -208,7 +218,7 @@ func (m *Model) Logits(states, logits []float32) error {
 	}
 	m.buffers.terms = append(m.buffers.terms[:0], term{m.head, len(states) / m.Spec.Width, states, logits})
 	m.multiplyTerms(m.buffers.terms)
-	return nil
+	return m.Err()
 }
 
 func (m *Model) loadHead() error {
@@ -218,8 +228,9 @@ func (m *Model) loadHead() error {
 	if m.HeadName() == "" {
 		return fmt.Errorf("%s embeds or ranks texts, and predicts no tokens: use a language model", m.Source.Name)
 	}
-	l := loader{model: m, apart: m.splits()}
-	if head := l.rows(m.HeadName(), "output.bias", 0, m.Spec.Vocabulary); l.err == nil {
+	l := loader{model: m, card: m.headCard(), apart: m.splits()}
+	head := l.rows(m.HeadName(), "output.bias", 0, m.Spec.Vocabulary)
+	if l.err = cmp.Or(m.Err(), l.err); l.err == nil {
 		m.head = head
 	}
 	return l.err

@@ -3,6 +3,7 @@ package engine
 import (
 	"math"
 
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -12,6 +13,8 @@ type norm struct {
 	weight, bias []float32
 	epsilon      float32
 	centred      bool
+
+	cardWeight, cardBias gpu.Memory
 }
 
 // Normalize sets dst, which may be x, to the norm of one vector.

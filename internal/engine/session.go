@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
 )
 
@@ -14,42 +15,48 @@ type Session struct {
 	tokens []int32
 	logits []float32
 	long   bool
+
+	pages     []*Page
+	hostPages [][]byte
+	cardPages [][]gpu.Memory // for each card that has a share
 }
 
 var errNoTokens = errors.New("the prompt has no tokens: give some text")
 
 // NewSession starts a sequence. The first one loads all of the model's blocks.
 func (m *Model) NewSession(ctx context.Context) (*Session, error) {
+	if m.resident == nil {
+		if err := m.checkRoom(); err != nil {
+			return nil, err
+		}
+	}
 	for len(m.resident) < m.Spec.Layers {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		w, err := (&loader{model: m, apart: m.splits()}).layer(len(m.resident))
+		w, err := (&loader{model: m, card: m.cardOf(len(m.resident), true), apart: m.splits()}).layer(len(m.resident))
 		if err != nil {
 			return nil, err
 		}
 		m.resident = append(m.resident, w)
 	}
-	return &Session{model: m, cache: m.newCache(m.CacheType, m.Spec.Layers)}, nil
+	return &Session{model: m, cache: m.newCache(m.CacheType, m.hostBlocks())}, nil
 }
 
 // Unload frees the blocks, after which no session may be used.
-func (m *Model) Unload() { m.resident, m.shared = nil, nil }
+func (m *Model) Unload() {
+	m.resident, m.shared = nil, nil
+	for _, c := range m.cards {
+		c.ForgetGraphs()
+		c.Collect()
+	}
+}
 
 // Tokens returns what the session has seen. The caller must not change it.
 func (s *Session) Tokens() []int32 { return s.tokens }
 
 // Truncate forgets all but the given number of tokens.
 func (s *Session) Truncate(tokens int) { s.tokens = s.tokens[:min(tokens, len(s.tokens))] }
-
-// PageBytes returns the size of one of a session's pages.
-func (m *Model) PageBytes() int { return m.newCache(m.CacheType, m.Spec.Layers).PageBytes() }
-
-// Borrow gives the session another's pages to use. It writes only at the positions of new tokens.
-func (s *Session) Borrow(pages [][]byte) { s.cache.Borrow(pages) }
-
-// Assume says that the borrowed pages hold the keys and values of these tokens.
-func (s *Session) Assume(tokens []int32) { s.tokens = append(s.tokens[:0], tokens...) }
 
 // Expect prepares for a sequence of some length. If that changes Model.IsLong, the session
 // forgets all, since every key changes.
@@ -108,6 +115,9 @@ func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
 	for _, s := range steps {
 		b.spans = append(b.spans, span{Span: matrix.Span{Cache: s.Session.cache, Position: len(s.Session.tokens), Tokens: len(s.Tokens)}, long: s.Session.long})
 		tokens += len(s.Tokens)
+		for len(s.Session.pages)*matrix.PagePositions < len(s.Session.tokens)+len(s.Tokens) {
+			s.Session.Add(m.NewPage())
+		}
 	}
 	b.hidden = matrix.Grow(b.hidden, tokens*width)
 	rest := b.hidden
@@ -118,7 +128,7 @@ func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
 		rest = rest[len(s.Tokens)*width:]
 	}
 	var states []float32
-	for index, w := range m.resident {
+	for index, w := range m.resident[:m.hostBlocks()] {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
@@ -129,6 +139,12 @@ func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
 		}
 		states = m.forward(w, pass{hidden: b.hidden, spans: b.spans, layer: index})
 	}
+	if m.hostBlocks() < len(m.resident) {
+		states = m.advanceOnCards(steps)
+	}
+	if err := m.Err(); err != nil {
+		return nil, err
+	}
 	rest = states
 	for _, s := range steps {
 		m.normalize(rest[:s.Wanted*width], s.Session.model.finalNorm)
@@ -136,4 +152,28 @@ func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
 		s.Session.tokens = append(s.Session.tokens, s.Tokens...)
 	}
 	return states, nil
+}
+
+// advanceOnCards takes the batch through the rest of the blocks, and returns the wanted states.
+func (m *Model) advanceOnCards(steps []Step) []float32 {
+	b, share := &m.batch, 0
+	for i, s := range steps {
+		b.spans[i].unwanted = len(s.Tokens) - s.Wanted
+	}
+	for _, c := range m.cards {
+		if c.first == c.end || len(b.hidden) == 0 {
+			continue
+		}
+		for i, s := range steps {
+			if own := b.spans[i]; own.Tokens > 0 {
+				c.spans = append(c.spans, gpu.Span{Pages: s.Session.cardPages[share], Position: own.Position, Tokens: own.Tokens, Long: own.long})
+			}
+		}
+		from := 0
+		if share++; c.end == len(m.resident) {
+			from = b.spans[0].unwanted
+		}
+		c.run(m, m.resident[c.first:c.end], b.hidden, from, true)
+	}
+	return pass{spans: b.spans}.gather(b.hidden, m.Spec.Width)
 }

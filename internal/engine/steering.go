@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -31,13 +32,14 @@ func (s Steering) Fingerprint() string {
 type nudge struct {
 	direction, step []float32
 	scale           float32
+	onCard          gpu.Memory // the direction to take off, or the step to add
 }
 
-func (s Steering) lay(w *layer) {
+func (s Steering) lay(w *layer, c *card) {
 	if s.Scale == 0 || s.Directions[w.index] == nil {
 		return
 	}
-	n := &nudge{s.Directions[w.index], slices.Clone(s.Directions[w.index]), s.Scale}
+	n := &nudge{direction: s.Directions[w.index], step: slices.Clone(s.Directions[w.index]), scale: s.Scale}
 	switch {
 	case !s.Remove:
 		simd.Affine(n.step, n.step, 0, s.Scale)
@@ -47,6 +49,7 @@ func (s Steering) lay(w *layer) {
 	default:
 		w.feedForwardEnd.remove = n
 	}
+	n.onCard = c.constant(n.step)
 }
 
 func (n *nudge) removeFrom(x []float32) {

@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
 
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -40,9 +42,11 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 			return nil, err
 		}
 	}
-	cache := m.newCache(m.CacheType, 1)
+	s := sweep{Model: m, SweepOptions: o, cache: m.newCache(m.CacheType, 1), pages: map[*card][]gpu.Memory{}}
 	for index := range m.Spec.Layers {
-		w, err := (&loader{model: m, repacker: o.repacker, apart: m.splits() && o.Observe == nil}).layer(index)
+		l := m.streaming(index, o.repacker)
+		l.apart = m.splits() && o.Observe == nil
+		w, err := l.layer(index)
 		if err != nil {
 			return nil, err
 		}
@@ -50,16 +54,8 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 			if o.Entering != nil {
 				o.Entering(index, i, hidden)
 			}
-			for first := 0; first < len(chunks[i]); first += m.batchLength() {
-				if err := ctx.Err(); err != nil {
-					return nil, err
-				}
-				end := min(len(chunks[i]), first+m.batchLength())
-				p := pass{hidden: hidden[first*width : end*width], spans: m.alone(cache, first, end-first, len(chunks[i])), observe: o.Observe}
-				if index == m.Spec.Layers-1 {
-					p.spans[0].unwanted = min(max(o.From, first), end) - first
-				}
-				m.forward(w, p)
+			if err := cmp.Or(s.chunk(ctx, w, l.card, hidden), m.Err()); err != nil {
+				return nil, err
 			}
 			if o.Step != nil {
 				if err := o.Step(); err != nil {
@@ -82,4 +78,38 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 		}
 	}
 	return states, nil
+}
+
+// sweep has the keys and values of one chunk in one block.
+type sweep struct {
+	*Model
+	SweepOptions
+	cache *matrix.Cache
+	pages map[*card][]gpu.Memory
+}
+
+// chunk takes one through a block, which is on a card or for nil on the CPU.
+func (s *sweep) chunk(ctx context.Context, w *layer, c *card, hidden []float32) error {
+	width := s.Spec.Width
+	tokens := len(hidden) / width
+	for first := 0; first < tokens; first += s.batchLength() {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		end := min(tokens, first+s.batchLength())
+		if c != nil && s.whole && s.Observe == nil {
+			for len(s.pages[c])*matrix.PagePositions < end {
+				s.pages[c] = append(s.pages[c], c.Zeros(s.cardCache().PageBytes()))
+			}
+			c.spans = append(c.spans, gpu.Span{Pages: s.pages[c], Position: first, Tokens: end - first, Long: s.IsLong(tokens)})
+			c.run(s.Model, []*layer{w}, hidden[first*width:end*width], 0, false)
+			continue
+		}
+		p := pass{hidden: hidden[first*width : end*width], spans: s.alone(s.cache, first, end-first, tokens), observe: s.Observe}
+		if w.index == s.Spec.Layers-1 {
+			p.spans[0].unwanted = min(max(s.From, first), end) - first
+		}
+		s.forward(w, p)
+	}
+	return nil
 }

@@ -41,6 +41,7 @@ func (m *Model) Variant(ctx context.Context, view *source.Model) (*Model, error)
 	if m.shared == nil {
 		m.shared = map[share]*matrix.Matrix{}
 	}
+	m.whole = false
 	v := m.Twin(view)
 	l := loader{model: v}
 	v.Spec, v.CacheType, v.shared = spec, m.CacheType, m.shared
@@ -59,7 +60,7 @@ func (l *loader) pack(t *source.Tensor, first, count int) (packed *matrix.Matrix
 		return nil
 	}
 	m, key, brevity := l.model, share{t, first, count}, l.model.Brief
-	if l.exact {
+	if l.exact || l.card != nil {
 		brevity = Exact
 	}
 	if packed = m.shared[key]; packed == nil {
@@ -157,5 +158,5 @@ func (m *Model) LogitsOf(steps []Step, states, logits []float32) error {
 	}
 	m.buffers.terms = terms
 	m.multiplyTerms(terms)
-	return nil
+	return m.Err()
 }

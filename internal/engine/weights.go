@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/source"
@@ -36,9 +38,10 @@ type ending struct {
 func (e ending) apart() bool { return e.output != nil || e.remove != nil }
 
 type linear struct {
-	name   string // of the tensor, which parts of a fused one share
-	matrix *matrix.Matrix
-	bias   []float32
+	name     string // of the tensor, which parts of a fused one share
+	matrix   *matrix.Matrix
+	bias     []float32
+	cardBias gpu.Memory
 	change
 
 	transposed *matrix.Matrix // for the backward pass alone
@@ -48,6 +51,7 @@ type linear struct {
 // tensors exist and their shapes, so one that is absent is optional.
 type loader struct {
 	model    *Model
+	card     *card     // or nil for the CPU
 	repacker *repacker // nil takes matrices as they are stored
 	exact    bool      // overrules the repacker's rounding, and the model's brevity
 	apart    bool      // takes tensors as their parts, which only forward and the logits can multiply
@@ -55,10 +59,9 @@ type loader struct {
 	err      error
 }
 
-func (m *Model) loadLayer(index int) (*layer, error) { return m.loadLayerWith(nil, index) }
-
-func (m *Model) loadLayerWith(r *repacker, index int) (*layer, error) {
-	return (&loader{model: m, repacker: r}).layer(index)
+// streaming returns a loader for a block that is held on its own.
+func (m *Model) streaming(index int, r *repacker) *loader {
+	return &loader{model: m, card: m.cardOf(index, false), repacker: r}
 }
 
 func (l *loader) layer(index int) (*layer, error) {
@@ -77,13 +80,14 @@ func (l *loader) layer(index int) (*layer, error) {
 	}
 	if m.Spec.Experts.In(index) {
 		w.experts = &experts{router: l.router(prefix + "ffn_gate_inp"), bias: l.vector(prefix + "exp_probs_b.bias")}
+		w.experts.cardBias = l.card.constant(w.experts.bias)
 	}
-	m.Steering.lay(w)
+	m.Steering.lay(w, l.card)
 	for _, stage := range m.Stages(index) {
 		l.stage(w, stage)
 	}
 	w.changed = l.changed
-	return w, l.err
+	return w, cmp.Or(m.Err(), l.err)
 }
 
 func (l *loader) stage(w *layer, stage Stage) {
@@ -133,7 +137,8 @@ func (l *loader) norm(name string) *norm {
 	if weight == nil {
 		return nil
 	}
-	return &norm{weight, l.vector(name + ".bias"), l.model.Spec.Epsilon, l.model.Spec.LayerNorm}
+	bias := l.vector(name + ".bias")
+	return &norm{weight, bias, l.model.Spec.Epsilon, l.model.Spec.LayerNorm, l.card.constant(weight), l.card.constant(bias)}
 }
 
 // linear loads the first of the named maps that the model has.
@@ -150,13 +155,35 @@ func (l *loader) linear(names ...string) *linear {
 func (l *loader) stack(name string) (maps []*linear) {
 	t := l.model.Source.Tensor(name + ".weight")
 	for first := 0; first < t.Rows(); first += t.Shape[1] {
-		maps = append(maps, l.rows(t.Name, "", first, t.Shape[1]))
+		maps = append(maps, l.read(t.Name, "", first, t.Shape[1]))
 	}
+	l.move(maps...)
 	return maps
 }
 
 // rows loads some rows of a matrix, with their share of its bias.
 func (l *loader) rows(weight, bias string, first, count int) *linear {
+	w := l.read(weight, bias, first, count)
+	l.move(w)
+	return w
+}
+
+// move puts a stack of maps on the loader's card.
+func (l *loader) move(maps ...*linear) {
+	if l.card == nil || l.err != nil {
+		return
+	}
+	var matrices []*matrix.Matrix
+	for _, w := range maps {
+		matrices, w.cardBias = append(matrices, w.matrix), l.card.constant(w.bias)
+		for _, other := range []*matrix.Matrix{w.transposed, w.added, w.codes, w.down, w.up} {
+			l.card.take(other)
+		}
+	}
+	l.card.take(matrices...)
+}
+
+func (l *loader) read(weight, bias string, first, count int) *linear {
 	w := &linear{name: weight, bias: l.vector(bias)}
 	if l.err != nil {
 		return nil

@@ -8,11 +8,12 @@ import (
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/job"
 )
 
 func logits(t *testing.T, src *source.Model) []float32 {
 	t.Helper()
-	m, err := engine.New(src, 1)
+	m, err := engine.New(src, job.Settings{Threads: 1})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,6 +1,6 @@
 // Package gptq rounds a matrix with error feedback under the full covariance of
 // its inputs (Frantar et al. 2022), inside the real blocks of any format. It
-// imports block, dense, parallel and simd.
+// imports block, dense, gpu, parallel and simd.
 //
 // With H = UᵀU, the loss of an error E is |E Uᵀ|². The last column's share of that
 // depends on no other, so columns are rounded from the last to the first, and
@@ -15,6 +15,7 @@ import (
 
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/dense"
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -50,8 +51,9 @@ type blockFactor struct {
 }
 
 // NewFactor damps and factors a covariance, which is whole (not only its upper half),
-// for blocks whose columns stay together in the given runs.
-func NewFactor(pool *parallel.Pool, covariance *dense.Matrix, damping []float32, runs []int) (*Factor, error) {
+// for blocks whose columns stay together in the given runs. With a queue, which may be nil, the large
+// products of this and of Round are taken on its card.
+func NewFactor(pool *parallel.Pool, q *gpu.Queue, covariance *dense.Matrix, damping []float32, runs []int) (*Factor, error) {
 	columns := len(damping)
 	diagonal := covariance.Diagonal(columns)
 	if !(simd.Magnitude(diagonal) <= math.MaxFloat32) {
@@ -61,7 +63,7 @@ func NewFactor(pool *parallel.Pool, covariance *dense.Matrix, damping []float32,
 	ordered := dense.New(columns, columns)
 	// Some damping of each channel's own is needed anyway, to outweigh the rounding
 	// errors in the sums of huge ones. More is taken until the factorization holds.
-	for own := float32(1e-4); f.cholesky == nil; own *= 10 {
+	for own, holds := float32(1e-4), false; !holds; own *= 10 {
 		if own > 1e3 {
 			return nil, errors.New("the covariance of its inputs cannot be factored")
 		}
@@ -69,7 +71,10 @@ func NewFactor(pool *parallel.Pool, covariance *dense.Matrix, damping []float32,
 		for position, column := range f.columns {
 			*ordered.At(position, position) += damping[column] + own*diagonal[column]
 		}
-		f.cholesky, _ = dense.Factor(pool, ordered)
+		f.cholesky, holds = dense.Factor(pool, q, ordered)
+		if err := q.Err(); err != nil {
+			return nil, err
+		}
 	}
 	f.blocks = make([]blockFactor, columns/f.size)
 	pool.Run(len(f.blocks), func(_, index int) { f.blocks[index] = f.factorBlock(index * f.size) })

@@ -71,7 +71,7 @@ func decode(t *testing.T, typ gguf.Type, data []byte) []float32 {
 func round(t *testing.T, pool *parallel.Pool, x, w []float32, p Problem) Result {
 	t.Helper()
 	covariance := product(pool, x, x)
-	f, err := NewFactor(pool, covariance, Damping(covariance.Diagonal(columns), 1e-3, 0), p.Format.Runs())
+	f, err := NewFactor(pool, nil, covariance, Damping(covariance.Diagonal(columns), 1e-3, 0), p.Format.Runs())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -166,7 +166,7 @@ func TestHardCovariancesGiveSoundWeights(t *testing.T) {
 	}
 	x := correlated(random)
 	x[9] = float32(math.Inf(1))
-	if _, err := NewFactor(pool, product(pool, x, x), make([]float32, columns), []int{32, 1}); err == nil {
+	if _, err := NewFactor(pool, nil, product(pool, x, x), make([]float32, columns), []int{32, 1}); err == nil {
 		t.Error("an infinite input is accepted")
 	}
 }

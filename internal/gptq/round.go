@@ -1,11 +1,9 @@
 package gptq
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math"
-	"sync/atomic"
 
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/dense"
@@ -47,33 +45,45 @@ type Result struct {
 // Round rounds a matrix in a format that the factor was made for.
 func (f *Factor) Round(ctx context.Context, pool *parallel.Pool, p Problem) (Result, error) {
 	result := Result{Data: make([]byte, p.Rows*p.Format.Type.RowBytes(len(f.columns)))}
-	strips := (p.Rows + stripRows - 1) / stripRows
-	workers, losses, failures := make([]*strip, pool.Threads()), make([]float64, strips), make([]error, strips)
-	var clipped atomic.Bool
-	pool.Ranges(p.Rows, stripRows, func(worker, first, end int) {
-		if workers[worker] == nil {
-			workers[worker] = f.newStrip(p, result.Data)
-		}
-		s, index := workers[worker], first/stripRows
-		if failures[index] = ctx.Err(); failures[index] == nil {
-			failures[index] = s.load(first, end-first)
-		}
-		if failures[index] == nil {
-			losses[index] = s.round()
-			clipped.CompareAndSwap(false, block.Clips(p.Format.Type, s.values))
-		}
-	})
-	for _, loss := range losses {
-		result.Loss += loss
+	outcomes := make([]outcome, (p.Rows+stripRows-1)/stripRows)
+	if f.cholesky.Queue != nil {
+		f.roundOnCard(ctx, pool, p, result.Data, outcomes)
+	} else {
+		f.roundStrips(ctx, pool, p, result.Data, outcomes)
 	}
-	if err := cmp.Or(failures...); err != nil {
-		return Result{}, err
+	for _, o := range outcomes {
+		if o.err != nil {
+			return Result{}, o.err
+		}
+		result.Loss, result.Clipped = result.Loss+o.loss, result.Clipped || o.clipped
 	}
 	if math.IsNaN(result.Loss) {
 		return Result{}, errors.New("the error feedback overflowed: use --method rtn")
 	}
-	result.Clipped = clipped.Load()
 	return result, nil
+}
+
+// outcome is one strip's share of a Result.
+type outcome struct {
+	loss    float64
+	clipped bool
+	err     error
+}
+
+func (f *Factor) roundStrips(ctx context.Context, pool *parallel.Pool, p Problem, out []byte, outcomes []outcome) {
+	workers := make([]*strip, pool.Threads())
+	pool.Ranges(p.Rows, stripRows, func(worker, first, end int) {
+		if workers[worker] == nil {
+			workers[worker] = f.newStrip(p, out)
+		}
+		s, o := workers[worker], &outcomes[first/stripRows]
+		if o.err = ctx.Err(); o.err == nil {
+			o.err = s.load(first, end-first)
+		}
+		if o.err == nil {
+			o.loss, o.clipped = s.round(0, len(f.columns)), s.clips()
+		}
+	})
 }
 
 // strip is one thread's state for some rows. Its matrices are [position][row].
@@ -101,27 +111,49 @@ func (f *Factor) newStrip(p Problem, out []byte) *strip {
 	}
 }
 
+func (s *strip) clips() bool { return block.Clips(s.Format.Type, s.values) }
+
 func (s *strip) load(first, rows int) error {
-	columns := len(s.columns)
-	s.first, s.rows, s.values = first, rows, s.values[:rows*columns]
+	if err := s.read(first, rows); err != nil {
+		return err
+	}
+	if s.Drift != nil {
+		s.multiplyDrift()
+	}
+	err := s.arrange()
+	if s.Drift != nil || s.Shortfall != nil {
+		s.cholesky.SolveTransposed(s.owed)
+	}
+	return err
+}
+
+// read takes some rows of W. With a Drift, s.owed gets them too, in the matrix's own column order.
+func (s *strip) read(first, rows int) error {
+	s.first, s.rows, s.values = first, rows, s.values[:rows*len(s.columns)]
 	if err := s.Read(first, rows, s.values); err != nil {
 		return err
 	}
 	if !(simd.Magnitude(s.values) <= math.MaxFloat32) {
 		return errors.New("it holds a NaN or an infinity, so the source is damaged: fetch or export it again")
 	}
+	if s.Drift != nil {
+		s.transposeInto(s.owed, func(position int) int { return position })
+	}
+	return nil
+}
+
+// arrange puts the weights and the shortfall in the order of positions.
+func (s *strip) arrange() error {
+	first, rows := s.first, s.rows
 	shortfall, offset := s.Shortfall, first
 	if s.Drift != nil {
-		shortfall, offset = s.driftTimesWeights(), 0
+		shortfall, offset = s.weights, 0
 	}
 	s.owed.Clear()
-	if shortfall != nil {
-		for row := 0; row < rows; row += dense.Tile {
-			for position, column := range s.columns {
-				simd.Affine(s.owed.Panel(row, position, position+1), shortfall.Panel(offset+row, column, column+1), 0, s.Aim)
-			}
+	for row := 0; shortfall != nil && row < rows; row += dense.Tile {
+		for position, column := range s.columns {
+			simd.Affine(s.owed.Panel(row, position, position+1), shortfall.Panel(offset+row, column, column+1), 0, s.Aim)
 		}
-		s.cholesky.SolveTransposed(s.owed)
 	}
 	if s.Base != nil {
 		base := make([]float32, len(s.values))
@@ -135,17 +167,15 @@ func (s *strip) load(first, rows int) error {
 	return nil
 }
 
-// driftTimesWeights leaves XᵀR in s.weights, in the matrix's own column order.
-func (s *strip) driftTimesWeights() *dense.Matrix {
+// multiplyDrift leaves XᵀR in s.weights, in the matrix's own column order.
+func (s *strip) multiplyDrift() {
 	columns := len(s.columns)
-	s.transposeInto(s.owed, func(position int) int { return position })
 	s.weights.Clear()
 	for column := 0; column < columns; column += dense.Tile {
 		for row := 0; row < s.rows; row += dense.Tile {
 			simd.AddProduct(s.weights.Square(column, row), s.Drift.Panel(column, 0, columns), s.owed.Panel(row, 0, columns), 1)
 		}
 	}
-	return s.weights
 }
 
 func (s *strip) transposeInto(m *dense.Matrix, column func(position int) int) {
@@ -161,11 +191,11 @@ func (s *strip) transposeInto(m *dense.Matrix, column func(position int) int) {
 	}
 }
 
-// round rounds the strip, and returns its loss.
-func (s *strip) round() (loss float64) {
-	for index := len(s.blocks) - 1; index >= 0; index-- {
+// round rounds the positions between two, and returns their loss. What those after them pass on must be owed already.
+func (s *strip) round(start, stop int) (loss float64) {
+	for index := stop/s.size - 1; index >= start/s.size; index-- {
 		first := index * s.size
-		s.findTargets(first, s.blocks[index].inverse)
+		s.findTargets(first, stop, s.blocks[index].inverse)
 		for row := 0; row < s.rows; row += simd.Width {
 			s.roundBlock(first, row, &s.blocks[index].metric)
 		}
@@ -174,11 +204,11 @@ func (s *strip) round() (loss float64) {
 	return loss
 }
 
-func (s *strip) findTargets(first int, inverse *dense.Matrix) {
-	end, columns := first+s.size, len(s.columns)
+func (s *strip) findTargets(first, stop int, inverse *dense.Matrix) {
+	end := first + s.size
 	for position := first; position < end; position += dense.Tile {
 		for row := 0; row < s.rows; row += dense.Tile {
-			simd.AddProduct(s.owed.Square(position, row), s.cholesky.Upper.Panel(position, end, columns), s.weights.Panel(row, end, columns), 1)
+			simd.AddProduct(s.owed.Square(position, row), s.cholesky.Upper.Panel(position, end, stop), s.weights.Panel(row, end, stop), 1)
 		}
 	}
 	for at := 0; at < s.size; at += dense.Tile {

@@ -84,7 +84,7 @@ func (h *Host) fill(m *loaded) error {
 	if err := cmp.Or(h.openVariants(m, src), o.Rope.apply(src.Meta)); err != nil {
 		return err
 	}
-	if m.engine, err = engine.New(src, o.Threads); err != nil {
+	if m.engine, err = engine.New(src, o.Settings); err != nil {
 		return fmt.Errorf("%s: %w", m.entry.ref, err)
 	}
 	m.closers = append(m.closers, m.engine.Close)
@@ -177,7 +177,7 @@ func (h *Host) size(m *loaded, plan *schedule.Options) (err error) {
 		if budget = defaultCacheBytes; o.Memory > 0 {
 			budget = min(budget, o.Memory/4)
 		}
-		if budget = min(budget, int64(one*o.Concurrent)*int64(m.pageBytes)); o.Context > 0 {
+		if budget = min(budget, int64(min(one*o.Concurrent, m.engine.CardPages()))*int64(m.pageBytes)); o.Context > 0 {
 			budget = max(budget, int64(one)*int64(m.pageBytes))
 		}
 	}

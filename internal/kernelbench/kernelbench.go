@@ -1,5 +1,5 @@
 // Package kernelbench times matrix products, and sets each beside the limit of the
-// machine that holds it back. It imports job and the kernels.
+// machine that holds it back. It imports job, engine and the kernels.
 package kernelbench
 
 import (
@@ -14,6 +14,8 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd"
@@ -68,29 +70,52 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	pool := parallel.NewPool(o.Threads)
 	defer pool.Close()
 	b := &bench{Options: o, pool: pool, multiplier: matrix.NewMultiplier(pool), random: rand.New(rand.NewPCG(1, 1))}
-	b.memory = newMemory(o.Footprint)
-	result := Result{Kernels: simd.Current().String(), Threads: pool.Threads()}
+	if err := b.open(); err != nil {
+		return Result{}, err
+	}
+	defer b.Close()
+	result := Result{Threads: pool.Threads()}
+	_, result.Kernels = b.names()
 	for i := range len(types) * len(shapes) {
 		o.Progress.Steps("measuring", int64(i), int64(len(types)*len(shapes)))
 		// Between the products, so that a busy spell does not set the limits too low.
-		result.Limits.raise(pool, b.memory)
+		if err := b.raise(&result.Limits); err != nil {
+			return Result{}, err
+		}
 		rows, err := b.measure(ctx, types[i/len(shapes)], shapes[i%len(shapes)])
 		if err != nil {
 			return Result{}, err
 		}
 		result.Results = append(result.Results, rows...)
 	}
-	result.Limits.raise(pool, b.memory)
+	err = b.raise(&result.Limits)
 	for i := range result.Results {
 		result.Limits.place(&result.Results[i], block.IsFloat(types[i/len(shapes)/len(o.Tokens)]))
 	}
-	return result, nil
+	return result, err
+}
+
+// open chooses the device.
+func (b *bench) open() error {
+	cards, err := engine.Cards(b.Settings)
+	if err != nil {
+		return err
+	}
+	if cards == nil {
+		b.Footprint = cmp.Or(b.Footprint, footprint())
+		b.device = &processor{b.pool, b.multiplier, newMemory(b.Footprint)}
+		return nil
+	}
+	q, err := gpu.Open(cards[0].Card)
+	b.Footprint = cmp.Or(b.Footprint, cardFootprint)
+	b.device = &card{Queue: q, footprint: b.Footprint}
+	return err
 }
 
 type size struct{ rows, columns int }
 
 func (o *Options) settle() (types []gguf.Type, shapes []size, err error) {
-	if o.Footprint = cmp.Or(o.Footprint, footprint()); len(o.Tokens) == 0 {
+	if len(o.Tokens) == 0 {
 		o.Tokens = []int{1, 8, 512}
 	}
 	if slices.Min(o.Tokens) < 1 || o.Repetitions < 1 {

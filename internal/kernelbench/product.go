@@ -9,6 +9,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd"
@@ -25,7 +26,19 @@ type bench struct {
 	pool       *parallel.Pool
 	multiplier *matrix.Multiplier
 	random     *rand.Rand
-	memory     []byte
+	device
+}
+
+// device is where products are timed.
+type device interface {
+	names() (device, kernels string)
+	// raise measures the limits again, and keeps what is higher.
+	raise(*Limits) error
+	// hold moves a matrix there.
+	hold(*matrix.Matrix)
+	// rate returns the products a second of one input with copies of a matrix.
+	rate(copies []*matrix.Matrix, x, out []float32, spells int) (float64, error)
+	Close()
 }
 
 // measure returns a row for each batch size.
@@ -49,33 +62,29 @@ func (b *bench) measure(ctx context.Context, t gguf.Type, s size) (rows []Row, e
 	if err != nil {
 		return nil, err
 	}
-	copies := []*matrix.Matrix{whole}
+	var copies []*matrix.Matrix
 	for len(copies)*whole.Bytes() < b.Footprint && len(copies) < maxCopies {
 		copies = append(copies, whole.Clone())
+		b.hold(copies[len(copies)-1])
 	}
+	place, kernels := b.names()
 	for _, tokens := range b.Tokens {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
 		x, out := matrix.Grow(nil, tokens*s.columns), matrix.Grow(nil, tokens*s.rows)
-		for i := range x {
-			x[i] = b.random.Float32() - 0.5
+		copy(x, gpu.ExactInputs(b.random, len(x)))
+		b.multiplier.Multiply(x, matrix.Product{Matrix: copies[0], Out: out})
+		wrong := compare(out, b.twinProduct(distinct, x), s.rows, distinctRows)
+		products, err := b.rate(copies, x, out, b.Repetitions)
+		if err != nil {
+			return nil, err
 		}
-		b.multiplier.Multiply(x, matrix.Product{Matrix: whole, Out: out})
-		if err := compare(out, b.twinProduct(distinct, x), s.rows, distinctRows); err != nil {
-			return nil, fmt.Errorf("the %s kernel for %s is wrong on this machine, so use another --kernels and report it: %w", simd.Current(), t, err)
+		if wrong != nil {
+			return nil, fmt.Errorf("the %s kernel for %s is wrong on this machine, so use another --kernels or --device, and report it: %w", kernels, t, wrong)
 		}
-		next := 0
-		multiply := func() {
-			next = (next + 1) % len(copies)
-			b.multiplier.Multiply(x, matrix.Product{Matrix: copies[next], Out: out})
-		}
-		for b.multiplier.Tuning() {
-			multiply()
-		}
-		products := bestRate(b.Repetitions, multiply)
 		rows = append(rows, Row{
-			Device: "cpu", Type: t.String(), Rows: s.rows, Columns: s.columns, Tokens: tokens,
+			Device: place, Type: t.String(), Rows: s.rows, Columns: s.columns, Tokens: tokens,
 			BytesPerSecond: products * float64(whole.Bytes()), OperationsPerSecond: products * 2 * float64(s.rows) * float64(len(x)),
 		})
 	}

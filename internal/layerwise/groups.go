@@ -63,6 +63,7 @@ func (r *Run) flush(g *group) {
 // tokens as it has columns. Without one, the prior is that all columns are alike.
 func (r *Run) finishGroup(g *group, prior *statistics) {
 	r.flush(g)
+	g.settle()
 	seen, weight := float64(g.tokens), 1.0
 	if g.weight > 0 {
 		weight = g.weight / seen
@@ -149,5 +150,6 @@ func (r *Run) prior(ctx context.Context, stage engine.Stage, names []string, b *
 		}
 		r.add(s, b.Input(engine.FeedForwardIn, hidden), nil, nil)
 	}
+	s.settle()
 	return s, nil
 }

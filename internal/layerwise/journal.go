@@ -29,7 +29,7 @@ const (
 func (r *Run) identity(ctx context.Context) (string, error) {
 	src, digest := r.original.Source, sha256.New()
 	describe := func(values ...any) { _, _ = fmt.Fprintln(digest, values...) } // a hash cannot fail
-	describe(revision, simd.Current(), simd.HasPairs(), r.Chunks)
+	describe(revision, r.original.Arithmetic(), simd.HasPairs(), r.Chunks)
 	for _, key := range src.Meta.Keys() {
 		if strings.HasPrefix(key, r.original.Spec.Architecture+".") {
 			value, _ := src.Meta.Get(key)

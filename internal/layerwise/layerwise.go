@@ -85,6 +85,7 @@ type Run struct {
 // Start prepares a run. It reads every weight once, to know the model again on a resume.
 func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error) {
 	r := &Run{Options: o, original: original, width: original.Spec.Width, length: len(o.Chunks[0])}
+	r.scratch.inputs.Queue, r.scratch.errors.Queue = original.Queue(), original.Queue()
 	original.Brief = engine.AllFloats
 	r.twin = original.Twin(original.Source.Overlay())
 	identity, err := r.identity(ctx)
@@ -132,6 +133,9 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 	return r.twin.Source, nil
 }
 
+// explain returns a card's failure in place of err, which that may have caused.
+func (r *Run) explain(err error) error { return cmp.Or(r.original.Err(), err) }
+
 func (r *Run) tied() bool { return r.original.HeadName() == model.Embedding }
 
 // quantizer is one call of Quantize.
@@ -154,7 +158,7 @@ type quantizer struct {
 func (q *quantizer) part(title string, names []string, compute, replay func() error) error {
 	saved := q.journal.load(title)
 	if saved == nil {
-		if err := compute(); err != nil {
+		if err := q.explain(compute()); err != nil {
 			return err
 		}
 		var records []record
@@ -182,7 +186,7 @@ func (q *quantizer) part(title string, names []string, compute, replay func() er
 		q.set(name, saved[name].data)
 	}
 	if replay != nil {
-		return replay()
+		return q.explain(replay())
 	}
 	return nil
 }

@@ -30,12 +30,12 @@ func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (m
 		defer m.states.close()
 		layers := r.original.Spec.Layers
 		for layer := range layers {
-			if err := m.block(ctx, layer); err != nil {
+			if err := r.explain(m.block(ctx, layer)); err != nil {
 				return nil, err
 			}
 			r.Progress.Steps("measuring tensors", int64(layer+1), int64(layers))
 		}
-		return m.costs, m.ends(ctx)
+		return m.costs, r.explain(m.ends(ctx))
 	})
 }
 

@@ -50,7 +50,7 @@ func (m *measurer) probes(ctx context.Context, s *statistics, choose rowChooser)
 	f := factors{}
 	for _, typ := range types {
 		if size := typ.BlockSize(); !block.IsFloat(typ) && f[size] == nil {
-			if f[size], err = gptq.NewFactor(m.original.Pool(), s.covariance, s.damping, sharedRuns(types, size)); err != nil {
+			if f[size], err = gptq.NewFactor(m.original.Pool(), m.original.Queue(), s.covariance, s.damping, sharedRuns(types, size)); err != nil {
 				return nil, fmt.Errorf("tensor %q: %w", s.names[0], err)
 			}
 		}

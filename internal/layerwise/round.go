@@ -59,7 +59,7 @@ func (q *quantizer) roundGroup(ctx context.Context, s *statistics, group int, ro
 	for _, name := range s.names {
 		if own := block.Lookup(q.types[name]).Runs(); !slices.Equal(runs, own) {
 			runs = own
-			factor, err = gptq.NewFactor(q.original.Pool(), s.covariance, s.damping, runs)
+			factor, err = gptq.NewFactor(q.original.Pool(), q.original.Queue(), s.covariance, s.damping, runs)
 		}
 		var data []byte
 		if err == nil {

@@ -73,15 +73,24 @@ func (r *Run) accumulate(s *statistics, x, errors, scales []float32) {
 	}
 }
 
+// settle must come between adding to the sums and reading them.
+func (s *statistics) settle() {
+	s.covariance.Settle()
+	s.shortfall.Settle()
+	s.drift.Settle()
+}
+
 // finish makes the sums ready to factor. The damping is for the noise in the sums of
 // ordinary tokens, so it is fixed before the sink goes in.
 func (r *Run) finish(s *statistics, sinkWeight float64) {
+	s.settle()
 	if importance := r.Importance[s.names[0]]; importance != nil {
 		s.blend(importance, importanceShare)
 	}
 	s.damping = gptq.Damping(s.covariance.Diagonal(s.columns), medianDamping, r.Shrink*float32(s.columns)/float32(s.tokens))
 	if sinkWeight > 0 {
 		r.addSink(s, sinkWeight)
+		s.settle()
 	}
 	s.covariance.Mirror(r.original.Pool())
 }

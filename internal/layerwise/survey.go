@@ -79,12 +79,13 @@ func (r *Run) backward(ctx context.Context) (survey, error) {
 		}
 		o.FirstChunk += len(chunks)
 	}
+	head.settle()
 	covariance := make([]float32, r.width*r.width)
 	for i := range covariance {
 		covariance[i] = *head.covariance.At(i/r.width, i%r.width)
 	}
 	found[headCovariance] = covariance
-	return found, nil
+	return found, r.original.Err()
 }
 
 // addRows takes in one chunk's gradient at a matrix's output, [tokens][rows].
@@ -138,6 +139,7 @@ func (r *Run) tiedStatistics(ctx context.Context) (*statistics, error) {
 			r.add(s, x, nil, nil)
 		}
 	}
+	s.settle()
 	s.blend(slices.Repeat([]float32{1}, r.width), 0.5)
 	return s, nil
 }

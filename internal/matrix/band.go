@@ -44,25 +44,29 @@ func (m *Multiplier) band(w *workerBuffers, p *job, first, end int) {
 	row := first * panel.Rows
 	rows := min(end*panel.Rows, p.Matrix.Rows) - row
 	for token := range p.tokens {
-		result := w.band[token*bandRows:][:rows]
-		if p.Bias != nil {
-			simd.Add(result, p.Bias[row:])
+		p.finish(w.band[token*bandRows:][:rows], w.factor, token*bandRows, token, row)
+	}
+}
+
+// finish takes a token's results, from one row on, through the optional steps and into Out.
+func (p *Product) finish(result, factors []float32, factorsAt, token, row int) {
+	if p.Bias != nil {
+		simd.Add(result, p.Bias[row:])
+	}
+	if p.Activation != nil {
+		p.Activation(result)
+	}
+	if p.Factor != nil {
+		factor := factors[factorsAt:][:len(result)]
+		if p.FactorBias != nil {
+			simd.Add(factor, p.FactorBias[row:])
 		}
-		if p.Activation != nil {
-			p.Activation(result)
-		}
-		if p.Factor != nil {
-			factor := w.factor[token*bandRows:][:rows]
-			if p.FactorBias != nil {
-				simd.Add(factor, p.FactorBias[row:])
-			}
-			simd.Multiply(result, factor)
-		}
-		if out := p.Out[token*p.Stride+row:][:rows]; p.Add {
-			simd.Add(out, result)
-		} else {
-			copy(out, result)
-		}
+		simd.Multiply(result, factor)
+	}
+	if out := p.Out[token*p.Stride+row:][:len(result)]; p.Add {
+		simd.Add(out, result)
+	} else {
+		copy(out, result)
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/parallel"
 )
 
-// Matrix is weights packed into panels. It is not changed after Pack.
+// Matrix is weights packed into panels. Its values do not change after Pack.
 type Matrix struct {
 	Rows, Columns int
 
@@ -23,6 +23,7 @@ type Matrix struct {
 	blocks     int // in a row, the last padded with zeros
 	panelBytes int
 	data       []byte
+	remote     Remote // in place of data
 }
 
 // ReadRows returns count rows in GGUF layout, for which it may use and grow *scratch.

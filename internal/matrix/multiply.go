@@ -35,6 +35,13 @@ type Batch struct {
 	Picks   []int32
 }
 
+func (b *Batch) row(token, columns int) []float32 {
+	if b.Picks != nil {
+		token = int(b.Picks[token])
+	}
+	return b.X[token*b.XStride:][:columns]
+}
+
 // Normalizer changes a token's input on its way into a product.
 type Normalizer interface {
 	Normalize(dst, x []float32)
@@ -47,6 +54,7 @@ type Multiplier struct {
 	workers []workerBuffers
 	tuners  tuners
 	tuning  bool
+	remote  remoteBuffers
 
 	// The current call.
 	normalizer        Normalizer
@@ -85,7 +93,12 @@ func (m *Multiplier) Multiply(x []float32, products ...Product) {
 // MultiplyNormalized is Multiply for x as it comes out of n, which may be nil.
 func (m *Multiplier) MultiplyNormalized(x []float32, n Normalizer, products ...Product) {
 	columns := products[0].Matrix.Columns
-	m.addFeed(Batch{Tokens: len(x) / columns, X: x, XStride: columns}, columns)
+	in := Batch{Tokens: len(x) / columns, X: x, XStride: columns}
+	if products[0].Matrix.remote != nil {
+		m.multiplyRemotely(in, n, products...)
+		return
+	}
+	m.addFeed(in, columns)
 	for _, p := range products {
 		m.addJob(p)
 	}
@@ -95,7 +108,9 @@ func (m *Multiplier) MultiplyNormalized(x []float32, n Normalizer, products ...P
 // MultiplyBatches computes them all in one round. n may be nil.
 func (m *Multiplier) MultiplyBatches(n Normalizer, batches []Batch) {
 	for _, b := range batches {
-		if b.Tokens > 0 {
+		if b.Tokens > 0 && b.Matrix.remote != nil {
+			m.multiplyRemotely(b, n, b.Product)
+		} else if b.Tokens > 0 {
 			m.addFeed(b, b.Matrix.Columns)
 			m.addJob(b.Product)
 		}
@@ -175,11 +190,7 @@ func (m *preparing) Task(worker, index int) {
 	w, piece := &m.workers[worker], m.pieces[index]
 	f := &m.feeds[piece.feed]
 	for token := piece.token; token < min(f.Tokens, piece.token+taskTokens); token++ {
-		row := token
-		if f.Picks != nil {
-			row = int(f.Picks[token])
-		}
-		x := f.X[row*f.XStride:][:f.columns]
+		x := f.row(token, f.columns)
 		if m.normalizer != nil {
 			w.row = grow(w.row, f.columns)
 			m.normalizer.Normalize(w.row, x)

@@ -13,7 +13,10 @@ import (
 const readers = 4
 
 // loaded is how many of a sequence's tokens its pages hold, by where they came from.
-type loaded struct{ memory, disk int }
+type loaded struct {
+	memory, disk int
+	spoiled      []*page // by a read that failed
+}
 
 // startLoading reads, in the background, the blocks after a key that hold more of a
 // sequence than the count that memory had. It reports whether there are any.
@@ -38,26 +41,27 @@ func (s *Scheduler) startLoading(q *sequence, key kvdisk.Key, count int) bool {
 	if len(blocks) == 0 {
 		return false
 	}
-	pages, result := q.borrowed[first:], make(chan loaded, 1)
+	pages, result := q.pages[first:][:len(blocks)], make(chan loaded, 1)
 	q.loading = result
 	go func() {
-		if good := s.read(blocks, pages); good < len(blocks) {
+		good := s.read(blocks, pages)
+		if good < len(blocks) {
 			reach = (first + good) * pageTokens
 		}
-		result <- loaded{min(count, reach), reach - min(count, reach)}
+		result <- loaded{min(count, reach), reach - min(count, reach), pages[good:]}
 		s.rouse()
 	}()
 	return true
 }
 
-// read returns how many leading blocks were sound, and clears the other pages.
-func (s *Scheduler) read(blocks []kvdisk.Block, pages [][]byte) (good int) {
+// read returns how many leading blocks were sound.
+func (s *Scheduler) read(blocks []kvdisk.Block, pages []*page) (good int) {
 	errs := make([]error, len(blocks))
 	var group sync.WaitGroup
 	for reader := range min(readers, len(blocks)) {
 		group.Go(func() {
 			for i := reader; i < len(blocks); i += readers {
-				errs[i] = s.options.Disk.Load(blocks[i], pages[i])
+				errs[i] = pages[i].data.Load(func(data []byte) error { return s.options.Disk.Load(blocks[i], data) })
 			}
 		})
 	}
@@ -65,8 +69,8 @@ func (s *Scheduler) read(blocks []kvdisk.Block, pages [][]byte) (good int) {
 	for good < len(blocks) && errs[good] == nil {
 		good++
 	}
-	for i, err := range errs[good:] {
-		if clear(pages[good+i]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	for _, err := range errs[good:] {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			s.options.Log.Warn("a cached block cannot be used", "error", err.Error())
 		}
 	}
@@ -83,6 +87,9 @@ func (s *Scheduler) settle(q *sequence) {
 }
 
 func (s *Scheduler) takeLoaded(q *sequence, result loaded) {
+	for _, p := range result.spoiled {
+		p.data.Set(nil)
+	}
 	q.session.Assume(q.tokens[:result.memory+result.disk])
 	if q.loading = nil; !q.started {
 		q.started, q.usage.Memory, q.usage.Disk = true, result.memory, result.disk
@@ -125,7 +132,7 @@ func (s saving) save(disk *kvdisk.Store) error {
 	if s.data == nil {
 		return nil
 	}
-	return disk.Save(s.Block, s.data, s.used)
+	return s.data.Save(func(data []byte) error { return disk.Save(s.Block, data, s.used) })
 }
 
 // add does not wait: a disk that cannot keep up misses some pages.

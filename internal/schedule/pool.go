@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/kvdisk"
-	"github.com/zenlm/zq/internal/matrix"
 )
 
 // page is one sequence's own until it is published. From then on it does not change.
@@ -18,39 +18,46 @@ type page struct {
 
 	// The saver holds mutex while it reads data, which is nil once the page is evicted.
 	mutex sync.Mutex
-	data  []byte
+	data  *engine.Page
 }
 
 // pool has a limited number of pages, which it makes when first needed. Published pages form a tree.
 type pool struct {
-	limit, made, pageBytes int
-	free                   [][]byte
-	byKey                  map[kvdisk.Key]*page
-	children               map[kvdisk.Key][]*page
-	idle                   list.List // published and not in use, the next to go first
+	model       *engine.Model
+	limit, made int
+	free        []*engine.Page
+	byKey       map[kvdisk.Key]*page
+	children    map[kvdisk.Key][]*page
+	idle        list.List // published and not in use, the next to go first
 }
 
-func newPool(limit, pageBytes int) *pool {
-	return &pool{limit: limit, pageBytes: pageBytes, byKey: map[kvdisk.Key]*page{}, children: map[kvdisk.Key][]*page{}}
+func newPool(m *engine.Model, limit int) *pool {
+	return &pool{model: m, limit: limit, byKey: map[kvdisk.Key]*page{}, children: map[kvdisk.Key][]*page{}}
 }
 
 func (p *pool) available() int { return p.limit - p.made + len(p.free) + p.idle.Len() }
 
 // take returns one of the available pages: a copy of from, which may be idle, or else zeros.
-func (p *pool) take(from []byte) *page {
+func (p *pool) take(from *engine.Page) *page {
 	if len(p.free) == 0 && p.made < p.limit {
-		p.made++
-		taken := &page{users: 1, data: matrix.Allocate(p.pageBytes)}
-		copy(taken.data, from)
-		return taken
+		if p.grow(); from == nil {
+			return p.pop()
+		}
 	}
 	if len(p.free) == 0 {
 		p.evict(p.idle.Front().Value.(*page))
 	}
-	taken := &page{users: 1, data: p.free[len(p.free)-1]}
-	p.free = p.free[:len(p.free)-1]
-	clear(taken.data[copy(taken.data, from):])
+	taken := p.pop()
+	taken.data.Set(from)
 	return taken
+}
+
+func (p *pool) grow() { p.made, p.free = p.made+1, append(p.free, p.model.NewPage()) }
+
+func (p *pool) pop() *page {
+	last := p.free[len(p.free)-1]
+	p.free = p.free[:len(p.free)-1]
+	return &page{users: 1, data: last}
 }
 
 func (p *pool) evict(old *page) {

@@ -5,16 +5,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/kvdisk"
 	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 const pageTokens = matrix.PagePositions
 
 // root covers all that a page depends on besides its tokens.
 func (s *Scheduler) root(q *sequence) kvdisk.Key {
-	return kvdisk.Root(q.Identity, s.model.CacheType.String(), simd.Current().String(), matrix.PageLayout, q.long)
+	return kvdisk.Root(q.Identity, s.model.CacheType.String(), s.model.Arithmetic(), matrix.PageLayout, q.long)
 }
 
 // after returns the key that a sequence's page of some depth follows.
@@ -26,8 +26,8 @@ func (s *Scheduler) after(q *sequence, depth int) kvdisk.Key {
 }
 
 func (q *sequence) add(p *page) {
-	q.pages, q.borrowed = append(q.pages, p), append(q.borrowed, p.data)
-	q.session.Borrow(q.borrowed)
+	q.pages = append(q.pages, p)
+	q.session.Add(p.data)
 }
 
 // admit starts the first waiting sequence on what the cache has of it, if there are pages for the rest.
@@ -64,7 +64,7 @@ func (s *Scheduler) admit() bool {
 		q.add(s.pool.hold(p))
 		s.saver.add(p, q.admitted)
 	}
-	count, start := len(shared)*pageTokens, []byte(nil)
+	count, start := len(shared)*pageTokens, (*engine.Page)(nil)
 	for _, p := range s.pool.children[key] {
 		if more := len(shared)*pageTokens + common(p.Tokens, known[len(shared)*pageTokens:]); more > count {
 			count, start = more, p.data
@@ -86,7 +86,8 @@ func (s *Scheduler) publish(q *sequence, end bool) {
 		depth := q.published
 		tokens := slices.Clone(computed[depth*pageTokens : min(len(computed), (depth+1)*pageTokens)])
 		p := s.pool.publish(q.pages[depth], kvdisk.Block{Parent: s.after(q, depth), Depth: depth, Tokens: tokens, Label: q.Label})
-		if q.pages[depth], q.borrowed[depth] = p, p.data; len(computed) >= pageTokens { // less is not worth a file
+		q.session.Replace(depth, p.data)
+		if q.pages[depth] = p; len(computed) >= pageTokens { // less is not worth a file
 			s.saver.add(p, q.admitted)
 		}
 	}
@@ -100,7 +101,7 @@ func (s *Scheduler) release(q *sequence) {
 	for _, p := range slices.Backward(q.pages) {
 		s.pool.drop(p)
 	}
-	q.session, q.drafter, q.pages, q.borrowed = nil, nil, nil, nil
+	q.session, q.drafter, q.pages = nil, nil, nil
 }
 
 // respell returns a prompt that begins with the cached tokens that spell the most of it.

@@ -103,7 +103,6 @@ type sequence struct {
 	next     engine.Step
 
 	pages     []*page
-	borrowed  [][]byte
 	published int         // of the pages
 	loading   chan loaded // not nil while the disk is read
 
@@ -122,7 +121,13 @@ func New(ctx context.Context, m *engine.Model, o Options) (*Scheduler, error) {
 	if _, err := session.Next(ctx, []int32{0}); err != nil {
 		return nil, err
 	}
-	s := &Scheduler{options: o, model: m, pool: newPool(o.Pages, m.PageBytes()), wake: make(chan struct{}, 1), done: make(chan struct{})}
+	s := &Scheduler{options: o, model: m, pool: newPool(m, o.Pages), wake: make(chan struct{}, 1), done: make(chan struct{})}
+	for m.Queue() != nil && s.pool.made < o.Pages { // so that a card runs out of memory now or never
+		s.pool.grow()
+		if err := m.Err(); err != nil {
+			return nil, err
+		}
+	}
 	s.options.Model, s.saver = m, newSaver(o)
 	go s.loop()
 	return s, nil

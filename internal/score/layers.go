@@ -50,7 +50,7 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 		}
 		errors = append(errors, LayerError{half(engine.AttentionOut), half(engine.FeedForwardOut), relativeError(wanted, actual, width)})
 	}
-	return errors, nil
+	return errors, cmp.Or(m.Err(), base.Err())
 }
 
 func relativeError(wanted, actual [][]float32, width int) float64 {

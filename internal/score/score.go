@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/job"
@@ -107,6 +108,7 @@ type run struct {
 	base               Reference
 	summaries          []Summary
 	logits, baseLogits []float32
+	cardBase           gpu.Buffer
 	scorers            []scorer
 	step               func() error
 }
@@ -183,27 +185,16 @@ func (r *run) group(ctx context.Context, group []Sample) error {
 
 // sample scores the one at an index in the group.
 func (r *run) sample(ctx context.Context, index int, s Sample) error {
-	vocabulary, scores := r.models[0].Spec.Vocabulary, make([][]tokenScore, len(r.models))
-	for first := 0; first < len(s.Scored); first += sliceTokens {
-		positions := s.Scored[first:min(len(s.Scored), first+sliceTokens)]
-		if r.logits = matrix.Grow(r.logits, len(positions)*vocabulary); r.base != nil {
-			r.baseLogits = matrix.Grow(r.baseLogits, len(r.logits))
-			if err := r.base.logits(index, first, r.baseLogits); err != nil {
-				return err
-			}
-		}
-		for i, m := range r.models {
-			if err := cmp.Or(ctx.Err(), m.logits(index, first, r.logits)); err != nil {
-				return err
-			}
-			scores[i] = append(scores[i], make([]tokenScore, len(positions))...)
-			m.Pool().Run(len(positions), func(worker, row int) {
-				var base []float32
-				if r.base != nil {
-					base = r.baseLogits[row*vocabulary:][:vocabulary]
-				}
-				scores[i][first+row] = r.scorers[worker].score(r.logits[row*vocabulary:][:vocabulary], base, s.Tokens[positions[row]+1])
-			})
+	scores, targets := make([][]tokenScore, len(r.models)), make([]int32, len(s.Scored))
+	for i := range scores {
+		scores[i] = make([]tokenScore, len(s.Scored))
+	}
+	for row, position := range s.Scored {
+		targets[row] = s.Tokens[position+1]
+	}
+	for first := 0; first < len(targets); first += sliceTokens {
+		if err := cmp.Or(ctx.Err(), r.slice(index, first, targets[first:min(len(targets), first+sliceTokens)], scores)); err != nil {
+			return err
 		}
 	}
 	var lead tokenScore
@@ -227,6 +218,33 @@ func (r *run) sample(ctx context.Context, index int, s Sample) error {
 			sum.addWeighted(value, count)
 		}
 		summary.Chunks, summary.Tokens = summary.Chunks+1, summary.Tokens+int(count)
+	}
+	return nil
+}
+
+// slice sets each model's scores for some targets of a sample, from its row first on.
+func (r *run) slice(index, first int, targets []int32, scores [][]tokenScore) error {
+	if q := r.card(); q != nil {
+		return r.sliceOnCard(q, index, first, targets, scores)
+	}
+	vocabulary := r.models[0].Spec.Vocabulary
+	if r.logits = matrix.Grow(r.logits, len(targets)*vocabulary); r.base != nil {
+		r.baseLogits = matrix.Grow(r.baseLogits, len(r.logits))
+		if err := r.base.logits(index, first, r.baseLogits); err != nil {
+			return err
+		}
+	}
+	for i, m := range r.models {
+		if err := m.logits(index, first, r.logits); err != nil {
+			return err
+		}
+		m.Pool().Run(len(targets), func(worker, row int) {
+			var base []float32
+			if r.base != nil {
+				base = r.baseLogits[row*vocabulary:][:vocabulary]
+			}
+			scores[i][first+row] = r.scorers[worker].score(r.logits[row*vocabulary:][:vocabulary], base, targets[row])
+		})
 	}
 	return nil
 }

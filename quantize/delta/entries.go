@@ -71,7 +71,7 @@ func (r *run) round(ctx context.Context) error {
 	if !block.IsFloat(r.fine.MainType()) {
 		return fmt.Errorf("%s is quantized, so its difference from the base is mostly rounding: give it in floats, or use --lossless", r.fine.Name)
 	}
-	m, err := engine.New(r.fine, r.Threads)
+	m, err := engine.New(r.fine, r.Settings)
 	if err != nil {
 		return fmt.Errorf("%s cannot be calibrated: %w: use --lossless", r.fine.Name, err)
 	}

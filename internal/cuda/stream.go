@@ -1,0 +1,86 @@
+package cuda
+
+import (
+	"errors"
+	"runtime"
+	"unsafe"
+)
+
+// Stream is a queue of work on a card. Several goroutines may copy through one, but only one may launch.
+type Stream struct {
+	card   *Card
+	handle uintptr
+
+	// A launch's arguments lie here, where the driver is given pointers to pointers to them.
+	arguments     [64]uint64
+	argumentBytes uintptr
+	extra         [5]uintptr
+}
+
+// NewStream returns one that waits for no other.
+func (c *Card) NewStream() (*Stream, error) {
+	const nonBlocking, bufferPointer, bufferSize = 1, 1, 2
+	s := &Stream{card: c}
+	s.extra = [5]uintptr{bufferPointer, uintptr(unsafe.Pointer(&s.arguments)), bufferSize, uintptr(unsafe.Pointer(&s.argumentBytes))}
+	return s, c.call(createStream, uintptr(unsafe.Pointer(&s.handle)), nonBlocking)
+}
+
+// Close releases the stream.
+func (s *Stream) Close() error { return s.card.call(destroyStream, s.handle) }
+
+// Wait returns when all the work so far is done.
+func (s *Stream) Wait() error { return s.card.call(synchronizeStream, s.handle) }
+
+// Upload copies to the card, and waits.
+func (s *Stream) Upload(to Address, from []byte) error {
+	defer runtime.KeepAlive(from)
+	return errors.Join(s.card.call(copyToDevice, uintptr(to), uintptr(unsafe.Pointer(unsafe.SliceData(from))), uintptr(len(from)), s.handle), s.Wait())
+}
+
+// Download copies from the card, and waits.
+func (s *Stream) Download(to []byte, from Address) error {
+	defer runtime.KeepAlive(to)
+	return errors.Join(s.card.call(copyToHost, uintptr(unsafe.Pointer(unsafe.SliceData(to))), uintptr(from), uintptr(len(to)), s.handle), s.Wait())
+}
+
+// Clear sets bytes to zero.
+func (s *Stream) Clear(at Address, bytes int) error {
+	return s.card.call(setBytes, uintptr(at), 0, uintptr(bytes), s.handle)
+}
+
+// Shape is that of a launch.
+type Shape struct {
+	Grid                 [3]int
+	Threads, SharedBytes int
+}
+
+// Launch queues a kernel whose one parameter has the given bytes.
+func (s *Stream) Launch(f Function, shape Shape, arguments []byte) error {
+	s.argumentBytes = uintptr(copy(unsafe.Slice((*byte)(unsafe.Pointer(&s.arguments)), unsafe.Sizeof(s.arguments)), arguments))
+	return s.card.call(launchKernel, uintptr(f), uintptr(shape.Grid[0]), uintptr(shape.Grid[1]), uintptr(shape.Grid[2]),
+		uintptr(shape.Threads), 1, 1, uintptr(shape.SharedBytes), s.handle, 0, uintptr(unsafe.Pointer(&s.extra)))
+}
+
+// Graph is launches that are queued again with one call.
+type Graph uintptr
+
+// Capture records the launches that record makes, in place of running them. It must not copy or wait.
+func (s *Stream) Capture(record func()) (g Graph, err error) {
+	const relaxed = 2 // other threads may allocate meanwhile, and this goroutine may change its own
+	if err := s.card.call(beginCapture, s.handle, relaxed); err != nil {
+		return 0, err
+	}
+	record()
+	var captured uintptr
+	if err := s.card.call(endCapture, s.handle, uintptr(unsafe.Pointer(&captured))); err != nil {
+		return 0, err
+	}
+	err = s.card.call(instantiateGraph, uintptr(unsafe.Pointer(&g)), captured, 0)
+	return g, errors.Join(err, s.card.call(destroyGraph, captured))
+}
+
+// Replay queues a graph.
+func (s *Stream) Replay(g Graph) error { return s.card.call(launchGraph, uintptr(g), s.handle) }
+
+// Forget releases a graph.
+func (s *Stream) Forget(g Graph) error { return s.card.call(destroyInstance, uintptr(g)) }

@@ -1,0 +1,244 @@
+// Paged attention. For each head and each 32 positions a page has tiles of floats.h: the keys', with a row
+// for each position, and then the values', with a column for each. Each segment of positions has a
+// softmax of its own, and segments are merged in order, whoever computed them.
+#include "floats.h"
+
+constexpr int PagePositions = 64, SegmentPositions = 256, AttentionThreads = 128;
+
+enum CacheType { CacheF32, CacheF16, CacheQ8 };
+
+struct Cache {
+  Pointer<Pointer<Byte>> pages;  // of all sequences
+  int firstHead, type;
+  int heads, group;  // query heads to each
+  int keyWidth, valueWidth;
+};
+
+// Returns the first tile for a position.
+DEVICE Pointer<Byte> tilesOf(const Cache& c, int pagesAt, int head, int position, int tileBytes) {
+  Offset run = (Offset)(c.firstHead + head) * (PagePositions / PanelRows) + position % PagePositions / PanelRows;
+  return c.pages[pagesAt + position / PagePositions] + run * (unitsOf(c.keyWidth) + unitsOf(c.valueWidth)) * tileBytes;
+}
+
+DEVICE int tileBytesOf(int type) { return type == CacheF32 ? Singles::Bytes : type == CacheF16 ? Halves<false>::Bytes : ScaledBytes<true>::Bytes; }
+
+// Sets a position's values in a tile, one from each lane.
+DEVICE void store(int type, Pointer<Byte> tile, int position, int at, float v) {
+  if (type == CacheF32) as<float>(tile)[at] = v;
+  if (type == CacheF16) as<unsigned short>(tile)[at] = toHalf(v);
+  if (type == CacheQ8) {
+    float scale = byteScale(magnitude(v), Lanes);
+    as<signed char>(tile + 2 * Unit)[at] = nearest(v / scale);
+    if (lane() == 0) as<unsigned short>(tile)[position] = toHalf(scale);
+  }
+}
+
+struct Token {
+  int position, pagesAt, isLong, unused;
+};
+
+struct Rope {
+  Pointer<float> frequencies;
+  float magnitude;
+  int pairs;
+};
+
+struct Place {
+  Cache cache;
+  Pointer<Token> tokens;
+  Pointer<float> queries, keys, values;  // without values, a key begins with its value
+  Norm queryNorm, keyNorm;
+  Rope usual, stretched;  // the second is for long sequences
+  int ropeAt, adjacent;
+};
+
+// Gives a head of token blockIdx.x its norm and its position. Queries come first in blockIdx.y, and
+// stay where they are. Keys go to the cache with their values.
+KERNEL(place, 32, Place) {
+  const Cache& c = a.cache;
+  const Token token = a.tokens[blockIdx.x];
+  const int queries = c.heads * c.group, head = (int)blockIdx.y - queries;
+  const Offset at = (head < 0 ? (Offset)blockIdx.x * queries + blockIdx.y : (Offset)blockIdx.x * c.heads + head) * c.keyWidth;
+  Pointer<float> x = (head < 0 ? a.queries : a.keys) + at;
+  const Norm norm = head < 0 ? a.queryNorm : a.keyNorm;
+  const Moments moments = momentsOf(norm, x);
+  for (int i = lane(); i < c.keyWidth; i += Lanes) x[i] = normed(norm, moments, x[i], i);
+  syncBlock();
+  const Rope rope = token.isLong ? a.stretched : a.usual;
+  for (int pair = lane(); pair < rope.pairs; pair += Lanes) {
+    float sin, cos;
+    sincosf(token.position * rope.frequencies[pair], &sin, &cos);
+    sin *= rope.magnitude, cos *= rope.magnitude;
+    int i = a.ropeAt + (a.adjacent ? 2 * pair : pair), j = i + (a.adjacent ? 1 : rope.pairs);
+    float first = x[i], second = x[j];
+    x[i] = first * cos - second * sin, x[j] = second * cos + first * sin;
+  }
+  if (head < 0) return;
+  syncBlock();
+  const int tileBytes = tileBytesOf(c.type), position = token.position % PanelRows;
+  Pointer<Byte> tile = tilesOf(c, token.pagesAt, head, token.position, tileBytes);
+  for (int i = lane(); i < unitsOf(c.keyWidth) * Unit; i += Lanes, tile = tile + tileBytes) {
+    store(c.type, tile, position, lane() * PanelRows + position, i < c.keyWidth ? x[i] : 0);
+  }
+  Pointer<float> value = a.values ? a.values + at : x;
+  for (int i = lane(); i < unitsOf(c.valueWidth) * Unit; i += Lanes, tile = tile + tileBytes) {
+    store(c.type, tile, position, position * PanelRows + lane(), i < c.valueWidth ? value[i] : 0);
+  }
+}
+
+// Up to TileSlots queries that go through one head's keys together. A span's queries for a
+// head are numbered as [token][member of the group].
+struct Team {
+  int token, position, tokens, pagesAt;  // of the span
+  int first, count;                      // of the queries
+};
+
+struct Attend {
+  Cache cache;
+  Pointer<Team> teams;
+  Pointer<float> queries, out;
+  // With partials, each blockIdx.z takes one of `segments`, and `merge` must follow. They are
+  // [team][head][segment][slot][valueWidth + 2]: the weighted values, and then a Softmax.
+  Pointer<float> partials;
+  int segments, window, whole;
+  float scale;
+};
+
+struct Sight {
+  int first, end;
+};
+
+DEVICE Sight sightOf(const Attend& a, const Team& team, int slot) {
+  int end = team.position + (a.whole ? team.tokens : (team.first + slot) / a.cache.group + 1);
+  return {a.window > 0 ? most(0, end - a.window) : 0, end};
+}
+
+// Returns the number of a query, among those of all tokens and heads.
+DEVICE Offset queryOf(const Attend& a, const Team& team, int slot) {
+  const Cache& c = a.cache;
+  return ((Offset)(team.token + (team.first + slot) / c.group) * c.heads + blockIdx.y) * c.group + (team.first + slot) % c.group;
+}
+
+DEVICE Pointer<float> partialOf(const Attend& a, int segment, int slot) {
+  return a.partials + ((((Offset)blockIdx.x * a.cache.heads + blockIdx.y) * a.segments + segment) * TileSlots + slot) * (a.cache.valueWidth + 2);
+}
+
+// The score whose weight is 1, and the sum of the weights, which is 0 before any is seen.
+struct Softmax {
+  float largest, weight;
+};
+
+struct Blend {
+  float earlier, next;
+};
+
+// Takes in the next segment, and returns the factors for the values.
+DEVICE Blend absorb(Softmax& total, Softmax next, float scale) {
+  Blend b = {1, 1};
+  if (next.weight == 0) return b;
+  if (total.weight == 0) total.largest = next.largest;
+  float factor = expf(-fabsf(next.largest - total.largest) * scale);
+  if (next.largest > total.largest) b.earlier = factor, total.largest = next.largest;
+  else b.next = factor;
+  total.weight = total.weight * b.earlier + next.weight * b.next;
+  return b;
+}
+
+// Turns a query's scores for a segment into weights, with exactly 0 for those out of sight.
+DEVICE Softmax weigh(Pointer<float> scores, int first, int end, float scale) {
+  Softmax s = {never(), 0};
+  for (int i = lane(); i < SegmentPositions; i += Lanes) {
+    if (i >= first && i < end) s.largest = fmaxf(s.largest, scores[i]);
+  }
+  s.largest = warpMaximum(s.largest);
+  for (int i = lane(); i < SegmentPositions; i += Lanes) {
+    scores[i] = i >= first && i < end ? expf((scores[i] - s.largest) * scale) : 0;
+    s.weight += scores[i];
+  }
+  s.weight = warpSum(s.weight);
+  return s;
+}
+
+template <class Keys, class Values> DEVICE void attend(const Attend& a) {
+  const Cache& c = a.cache;
+  const Team team = a.teams[blockIdx.x];
+  const int keyUnits = unitsOf(c.keyWidth), valueUnits = unitsOf(c.valueWidth), g = lane() / 4, t = lane() % 4;
+  const int end = sightOf(a, team, team.count - 1).end;
+  int firstSegment = sightOf(a, team, 0).first / SegmentPositions, endSegment = (end + SegmentPositions - 1) / SegmentPositions;
+  if (a.partials) firstSegment = most(firstSegment, blockIdx.z), endSegment = least(endSegment, blockIdx.z + 1);
+  if (firstSegment >= endSegment) return;
+
+  // Each is [slot][stride]. The 4 spreads the slots over the banks.
+  const int queryStride = keyUnits * Unit + 4, scoreStride = SegmentPositions + 4, totalStride = valueUnits * Unit;
+  Pointer<float> queries = sharedFloats(), scores = queries + TileSlots * queryStride, totals = scores + TileSlots * scoreStride;
+  Pointer<Softmax> softmaxes = as<Softmax>(totals + TileSlots * totalStride);
+  Pointer<Blend> blends = as<Blend>(softmaxes + TileSlots);
+  for (int slot = warp(); slot < TileSlots; slot += AttentionThreads / Lanes) {
+    for (int i = lane(); i < queryStride; i += Lanes) {
+      queries[slot * queryStride + i] = slot < team.count && i < c.keyWidth ? a.queries[queryOf(a, team, slot) * c.keyWidth + i] : 0;
+    }
+    for (int i = lane(); i < totalStride; i += Lanes) totals[slot * totalStride + i] = 0;
+    if (lane() == 0) softmaxes[slot] = {0, 0};
+  }
+
+  for (int start = firstSegment * SegmentPositions; start < endSegment * SegmentPositions; start += SegmentPositions) {
+    const int runs = unitsOf(least(end - start, SegmentPositions));
+    syncBlock();
+    for (int run = warp(); run < runs; run += AttentionThreads / Lanes) {
+      Pointer<Byte> tiles = tilesOf(c, team.pagesAt, blockIdx.y, start + run * PanelRows, Keys::Bytes);
+      float sums[1][8] = {};
+#pragma unroll 2
+      for (int unit = 0; unit < keyUnits; unit++) addUnit<Keys>(sums, tiles + unit * Keys::Bytes, queries + unit * Unit, queryStride, 0);
+      for (int i = 0; i < 2; i++) as<Four>(scores + ((2 * t + i) * scoreStride + run * PanelRows))[g] = slotOf(sums[0], i);
+    }
+    syncBlock();
+    for (int slot = warp(); slot < TileSlots; slot += AttentionThreads / Lanes) {
+      Sight sight = slot < team.count ? sightOf(a, team, slot) : Sight{0, 0};
+      Softmax next = weigh(scores + slot * scoreStride, sight.first - start, sight.end - start, a.scale);
+      if (lane() == 0) blends[slot] = absorb(softmaxes[slot], next, a.scale);
+    }
+    syncBlock();
+    for (int unit = warp(); unit < valueUnits; unit += AttentionThreads / Lanes) {
+      float sums[1][8] = {};
+#pragma unroll 2
+      for (int run = 0; run < runs; run++) {
+        Pointer<Byte> tiles = tilesOf(c, team.pagesAt, blockIdx.y, start + run * PanelRows, Keys::Bytes);
+        addUnit<Values>(sums, tiles + (keyUnits + unit) * Keys::Bytes, scores + run * PanelRows, scoreStride, 0);
+      }
+#pragma unroll
+      for (int i = 0; i < 8; i++) {
+        const int slot = 2 * t + i % 2, at = slot * totalStride + unit * Unit + 4 * g + i / 2;
+        totals[at] = totals[at] * blends[slot].earlier + sums[0][i] * blends[slot].next;
+      }
+    }
+  }
+  syncBlock();
+  for (int slot = warp(); slot < team.count; slot += AttentionThreads / Lanes) {
+    const Softmax s = softmaxes[slot];
+    Pointer<float> out = a.partials ? partialOf(a, blockIdx.z, slot) : a.out + queryOf(a, team, slot) * c.valueWidth;
+    for (int i = lane(); i < c.valueWidth; i += Lanes) out[i] = totals[slot * totalStride + i] / (a.partials ? 1 : s.weight);
+    if (a.partials && lane() == 0) out[c.valueWidth] = s.largest, out[c.valueWidth + 1] = s.weight;
+  }
+}
+
+KERNEL(attend_f32, AttentionThreads, Attend) { attend<Singles, Singles>(a); }
+KERNEL(attend_f16, AttentionThreads, Attend) { attend<Halves<false>, Halves<false>>(a); }
+KERNEL(attend_q8_0, AttentionThreads, Attend) { attend<ScaledBytes<true>, ScaledBytes<false>>(a); }
+
+// Merges the partials of slot blockIdx.z.
+KERNEL(merge, AttentionThreads, Attend) {
+  const Team team = a.teams[blockIdx.x];
+  const int slot = blockIdx.z, width = a.cache.valueWidth;
+  if (slot >= team.count) return;
+  const Sight sight = sightOf(a, team, slot);
+  for (int i = threadIdx.x; i < width; i += blockDim.x) {
+    Softmax total = {0, 0};
+    float sum = 0;
+    for (int segment = sight.first / SegmentPositions; segment * SegmentPositions < sight.end; segment++) {
+      Pointer<float> partial = partialOf(a, segment, slot);
+      Blend b = absorb(total, {partial[width], partial[width + 1]}, a.scale);
+      sum = sum * b.earlier + partial[i] * b.next;
+    }
+    a.out[queryOf(a, team, slot) * width + i] = sum / total.weight;
+  }
+}

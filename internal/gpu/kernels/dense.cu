@@ -1,0 +1,46 @@
+// The one product of covariances and error feedback, on matrices that lie in panels of [row][32 columns].
+#include "floats.h"
+
+struct Panels {
+  Pointer<float> start;
+  Offset stride;
+};
+
+struct AddProduct {
+  Panels sum, left, right;  // sum += factor × leftᵀ right
+  int depth, rowSquares;
+  int upper;  // leaves out the squares below the diagonal
+  int replace;
+  float factor;
+  int unused;
+};
+
+// A warp has one square of the sum. The right matrix is in the place of weights, and the left's
+// columns in that of slots: slot g of tile i is column 4g + i.
+KERNEL(add_product, 128, AddProduct) {
+  const int row = blockIdx.y * (blockDim.x / Lanes) + warp(), column = blockIdx.x, g = lane() / 4, t = lane() % 4;
+  if (row >= a.rowSquares || (a.upper && row > column)) return;
+  Pointer<Four> left = as<Four>(a.left.start + row * a.left.stride), right = as<Four>(a.right.start + column * a.right.stride);
+  float totals[4][8] = {};
+  for (int first = 0; first < a.depth; first += Unit) {
+    // Tensor cores round toward zero, which would build up over a long sum.
+    float sums[4][8] = {};
+#pragma unroll
+    for (int k = 0; k < Unit; k += 8) {
+      const Offset at = (Offset)(first + k + t) * 8 + g;
+      Four x0 = left[at], x1 = left[at + 4 * 8], w0 = right[at], w1 = right[at + 4 * 8];
+#pragma unroll
+      for (int i = 0; i < 4; i++) addColumns<false>(sums[i], w0, w1, x0.v[i], x1.v[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < 32; i++) totals[i / 8][i % 8] += sums[i / 8][i % 8];
+  }
+  Pointer<Four> square = as<Four>(a.sum.start + (column * a.sum.stride + (Offset)row * Unit * Unit));
+#pragma unroll
+  for (int i = 0; i < 8; i++) {
+    const int at = (4 * (2 * t + i % 2) + i / 2) * 8 + g;
+    Four v = slotOf(totals[i / 2], i % 2), old = a.replace ? Four{} : square[at];
+    for (int j = 0; j < 4; j++) old.v[j] = fmaf(a.factor, v.v[j], old.v[j]);
+    square[at] = old;
+  }
+}

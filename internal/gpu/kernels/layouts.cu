@@ -1,0 +1,23 @@
+// A quantized layout is named for its block size, group size and bits. Each line becomes one PTX file.
+#include "product.h"
+
+LAYOUT(f32, Floats<Singles>)
+LAYOUT(f16, Floats<Halves<false>>)
+LAYOUT(bf16, Floats<Halves<true>>)
+LAYOUT(32_32_8, Integers<32, 32, 8, NoMin, false>)
+LAYOUT(32_32_5, Integers<32, 32, 5, NoMin, false>)
+LAYOUT(32_32_4, Integers<32, 32, 4, NoMin, false>)
+LAYOUT(32_32_5_mins, Integers<32, 32, 5, Mins, false>)
+LAYOUT(32_32_4_mins, Integers<32, 32, 4, Mins, false>)
+LAYOUT(32_32_4_table, Integers<32, 32, 4, NoMin, true>)
+LAYOUT(32_32_2_table, Integers<32, 32, 2, NoMin, true>)
+LAYOUT(32_32_1_table, Integers<32, 32, 1, NoMin, true>)
+LAYOUT(256_16_6, Integers<256, 16, 6, NoMin, false>)
+LAYOUT(256_16_3, Integers<256, 16, 3, NoMin, false>)
+LAYOUT(256_32_2, Integers<256, 32, 2, NoMin, false>)
+LAYOUT(256_32_5_mins, Integers<256, 32, 5, Mins, false>)
+LAYOUT(256_32_4_mins, Integers<256, 32, 4, Mins, false>)
+LAYOUT(256_16_2_nibbles, Integers<256, 16, 2, Nibbles, false>)
+LAYOUT(256_32_4_table, Integers<256, 32, 4, NoMin, true>)
+LAYOUT(256_32_3_table, Integers<256, 32, 3, NoMin, true>)
+LAYOUT(256_16_3_table, Integers<256, 16, 3, NoMin, true>)
