@@ -174,7 +174,7 @@ linters:
             - *source
             - *model
             - *inputs
-            - &formats "!${base-path}/{gguf,kernels,internal/block,internal/matrix,internal/dense,internal/gptq,internal/gpu,internal/rows}/**"
+            - &formats "!${base-path}/{gguf,kernels,internal/block,internal/matrix,internal/dense,internal/gptq,internal/gpu,internal/llamacpp,internal/rows}/**"
           deny:
             - { pkg: github.com/zenlm/zq/gguf, desc: *up }
             - { pkg: github.com/zenlm/zq/kernels, desc: *up }
@@ -183,6 +183,7 @@ linters:
             - { pkg: github.com/zenlm/zq/internal/dense, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/gptq, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/gpu, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/llamacpp, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/rows, desc: *up }
         fixtures:
           files: [$all, "!$test"]

@@ -5,6 +5,7 @@ PYTHON ?= python3
 QEMU ?= qemu-aarch64
 FUZZTIME ?= 10s
 PYTESTFLAGS ?=
+TESTFLAGS ?=
 
 GOLANGCI_VERSION := v2.15.0
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
@@ -24,13 +25,27 @@ cuda_env := $(tools)/cuda-$(call checksum,internal/gpu/kernels/requirements.txt)
 llama_env := $(tools)/llama.cpp-$(LLAMA_VERSION)
 generated := internal/simd internal/matrix
 
-.PHONY: build test lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
+.PHONY: build zq-llama test test-llama lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
 
 build:
 	go build -trimpath -o . ./cmd/zq
 
 test:
 	go test ./...
+
+# The module's own package of bindings cannot be built from its zip, so ours names the headers.
+# MARCH is what llama.cpp is compiled for: the binary runs only on processors that have as much.
+MARCH ?= $(if $(filter Darwin,$(shell uname -s)),,-march=native)
+ollama = $(shell go mod download github.com/ollama/ollama && go list -m -f '{{.Dir}}' github.com/ollama/ollama)
+with_llama = CGO_ENABLED=1 CGO_CFLAGS='$(strip -O3 $(MARCH))' CGO_CXXFLAGS='$(strip -O3 $(MARCH))' \
+	CGO_CPPFLAGS='$(addprefix -I$(ollama)/,llama/llama.cpp/include $(addprefix ml/backend/ggml/ggml/,include src src/ggml-cpu))'
+
+zq-llama:
+	$(with_llama) go build -trimpath -tags llama -o $@ ./cmd/zq
+
+test-llama:
+	$(with_llama) ZQ_TEST_ENGINE=llama go test -trimpath -tags llama $(TESTFLAGS) ./internal/engine ./serve
+	$(with_llama) go test -trimpath -tags llama $(TESTFLAGS) ./cmd/zq -run Llama
 
 lint: lint-go lint-python
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/describe"
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -33,7 +34,9 @@ type Row struct {
 	Parameters int64  `json:"model_n_params"`
 	Machine    string `json:"cpu_info"`
 	// Device is "cpu", or the GPUs.
-	Device  string `json:"device"`
+	Device string `json:"device"`
+	// Engine is "zq" or "llama".
+	Engine  string `json:"engine"`
 	Threads int    `json:"n_threads"`
 	Kernels string `json:"kernels"`
 	Prompt  int    `json:"n_prompt"`
@@ -138,6 +141,9 @@ func (r *runner) describe(row Row, path string) Row {
 	row.Machine, row.Kernels, row.path = machine(), simd.Current().String(), path
 	if row.Device = m.Device(); row.Device != "cpu" { // so that a baseline knows another machine
 		row.Kernels += " and " + row.Device
+	}
+	if row.Engine = m.Engine(); row.Engine == engine.Llama {
+		row.Kernels = "ggml on " + row.Device
 	}
 	for _, t := range m.Source.Tensors {
 		row.ModelBytes += t.Bytes()

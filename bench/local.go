@@ -90,6 +90,9 @@ func (l *local) warmUp(ctx context.Context, row *Row) error {
 		return err
 	}
 	vocabulary := l.model.Spec.Vocabulary
+	for _, step := range l.steps {
+		step.Session.Clear()
+	}
 	l.model.UseCache(row.cache)
 	l.warm, l.steps, l.sequences, l.logits = row, nil, nil, matrix.Grow(l.logits, row.Streams*vocabulary)
 	debug.FreeOSMemory()

@@ -55,7 +55,13 @@ def download():
     @functools.cache
     def fetch(name):
         wanted = ["*config.json", "tokenizer.json", "vocab.json", "merges.txt", "model.safetensors", "modules.json"]
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted, ignore_patterns="onnx/*"))
+        try:
+            return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted, ignore_patterns="onnx/*"))
+        except OSError as error:
+            response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+            if response is not None and response.status_code in (403, 404):
+                pytest.skip(f"the hub answers {response.status_code} for {name}")
+            raise
 
     return fetch
 

@@ -110,8 +110,9 @@ def test_real_model_has_one_perplexity(zq, llama, download, tmp_path):
 
 
 @pytest.mark.slow
-def test_main_job_runs_outside_the_checkout(zq, llama, tmp_path):
+def test_main_job_runs_outside_the_checkout(zq, llama, download, tmp_path):
     """The binary comes from "go install", and is copied to a folder that holds nothing else."""
+    download(SMOLLM2)
     copy = Zq(shutil.copy(zq.path, tmp_path / "zq"))
     result = copy("quantize", SMOLLM2, "--type", "Q4_K_M", "--chunks", 4, cwd=tmp_path)
 

@@ -36,6 +36,9 @@ func Run(ctx context.Context, o Options) (Result, error) {
 			release()
 		}
 	}()
+	if o.ByLayer || o.SaveBase != "" {
+		r.Settings = engine.OwnFirst(o.Settings)
+	}
 	cache, err := engine.ParseCacheType(o.KVType)
 	if err := cmp.Or(err, o.Validate()); err != nil {
 		return Result{}, err
@@ -45,7 +48,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	for _, step := range []func() error{
-		func() error { return r.open(ctx, cache) }, r.inspect, func() error { return r.scoreTexts(ctx) }, func() error { return r.try(ctx, trials) }, r.judge,
+		func() error { return r.open(ctx, cache) }, r.inspect, func() error { return r.scoreTexts(ctx) }, func() error { return r.try(ctx, trials) },
+		func() error { return r.crossCheck(ctx) }, r.judge,
 	} {
 		if err := step(); err != nil {
 			return Result{}, err

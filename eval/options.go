@@ -2,9 +2,11 @@ package eval
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/llamacpp"
 	"github.com/zenlm/zq/internal/score"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -57,6 +59,8 @@ type Options struct {
 
 	// Check also sees that a model stops, and makes a gate of all checks.
 	Check bool
+	// CrossCheck runs each candidate on both engines, and makes a gate of their agreement.
+	CrossCheck bool
 	// The other gates are off if nil. MaxPPLIncrease and MaxAccuracyDrop are shares: 0.01 is 1%, or 1 point.
 	MaxKLD, MaxPPLIncrease, MinTop1, MaxAccuracyDrop, MinToolAgreement *float64
 	// MinCosine and MinRankCorrelation are for models that embed or rank.
@@ -73,6 +77,8 @@ func joined(first string, more []string) []string {
 // Validate returns what Run would find wrong before it opens a model.
 func (o Options) Validate() error {
 	switch {
+	case o.CrossCheck && !llamacpp.Built:
+		return fmt.Errorf("--cross-check cannot be used: %w", llamacpp.ErrNotBuilt)
 	case o.Context != 0 && o.Context < score.MinContext:
 		return usage.Errorf("--ctx %d leaves no token to score: use %d or more", o.Context, score.MinContext)
 	case o.BaseAdapters != nil && o.Base == "":

@@ -55,9 +55,10 @@ type Pooled struct {
 // Result has a row for each model and text, and repeats the first.
 type Result struct {
 	Row
-	Results []Row           `json:"results"`
-	Tasks   []Task          `json:"tasks,omitempty"`
-	Tools   []ToolAgreement `json:"tool_calls,omitempty"`
+	Results     []Row           `json:"results"`
+	Tasks       []Task          `json:"tasks,omitempty"`
+	Tools       []ToolAgreement `json:"tool_calls,omitempty"`
+	CrossChecks []CrossCheck    `json:"cross_checks,omitempty"`
 	// Checks are always made. Gates are those that were asked for.
 	Checks []Finding `json:"checks"`
 	Gates  []Finding `json:"gates,omitempty"`

@@ -38,7 +38,7 @@ func (r *run) check(ctx context.Context) error {
 		o.Progress.Warnf("the quality of %s is not checked, since zq cannot run it: %v", r.Output, err)
 		return nil
 	}
-	base, err := engine.New(r.source, o.Settings)
+	base, err := engine.New(ctx, r.source, o.Settings)
 	if err != nil {
 		return err
 	}

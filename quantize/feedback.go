@@ -88,7 +88,7 @@ func (r *run) prepareFeedback(ctx context.Context, given *importance.Matrix) (*e
 	if given != nil && !r.storedTokens {
 		task.Importance = r.importanceByName()
 	}
-	m, err := engine.New(src, o.Settings)
+	m, err := engine.New(ctx, src, o.Settings)
 	return m, task, err
 }
 
@@ -106,12 +106,11 @@ func (r *run) calibrationChunks(given *importance.Matrix) ([][]int32, error) {
 		chunks := slices.Collect(slices.Chunk(given.Tokens, given.ChunkSize))
 		return chunks[:min(len(chunks), cmp.Or(o.Chunks, len(chunks)))], nil
 	}
-	spec, specErr := engine.Check(r.source)
 	lang, err := language.Load(r.source.Meta)
-	if err = cmp.Or(specErr, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	text, err := lang.Chunks(r.calibrationText(), engine.DefaultChunk(spec), o.Chunks, o.Progress)
+	text, err := lang.Chunks(r.calibrationText(), engine.DefaultChunk(r.engine.Spec), o.Chunks, o.Progress)
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ func (r *run) calibrationText() corpus.Text {
 
 func (r *run) calibrate(ctx context.Context, chunks [][]int32) error {
 	o := r.options
-	m, err := engine.New(r.source, o.Settings)
+	m, err := engine.New(ctx, r.source, o.Settings)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package quantize
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/zenlm/zq/internal/engine"
@@ -8,13 +9,25 @@ import (
 	"github.com/zenlm/zq/internal/language"
 )
 
-// runnable returns why the engine cannot run the source on text, or nil.
-func (r *run) runnable() error {
-	if _, err := engine.Check(r.source); err != nil {
-		return err
+// runnable returns why no engine can run the source on text, or else sets r.engine.
+func (r *run) runnable() (err error) {
+	if r.engine, err = engine.Choose(r.source, r.options.Settings); err == nil {
+		_, err = language.Load(r.source.Meta)
 	}
-	_, err := language.Load(r.source.Meta)
 	return err
+}
+
+// lowerForLlama leaves out what needs zq's own engine.
+func (r *run) lowerForLlama() error {
+	o := r.options
+	if o.Method == best || o.Fold || o.wantsMeasuring() {
+		return errors.New("llama.cpp runs it, and best, awq, --fold and a measured mix need zq's own engine: use --method gptq or rtn, with --mix stock")
+	}
+	if r.Method == best {
+		r.Method = feedback
+		r.notef("the method is gptq, since llama.cpp runs the model and gives no gradients")
+	}
+	return nil
 }
 
 // chooseMethod sets the method, the kind of mix and Importance, for a plan that has
@@ -36,6 +49,10 @@ func (r *run) chooseMethod(given *importance.Matrix) error {
 			return fmt.Errorf("it cannot be calibrated here, which leaves --method rtn and --mix stock, with an --imatrix or without: %w", cannotRun)
 		}
 		r.Method = nearest
+	} else if r.engine.Engine == engine.Llama {
+		if err := r.lowerForLlama(); err != nil {
+			return err
+		}
 	}
 	if o.wantsMeasuring() || r.Method == best && o.Mix == auto && !o.Pure && o.PlanFile == "" {
 		r.Mix = measured

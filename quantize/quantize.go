@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/importance"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/transcode"
@@ -31,6 +32,7 @@ type Result struct {
 type run struct {
 	settled
 	source  *source.Model
+	engine  engine.Choice
 	tensors []transcode.Tensor // in the source's order
 	budget  *budget            // of a measured mix
 	// storedTokens says that the text to calibrate on is the one in the imatrix.
@@ -42,7 +44,11 @@ type run struct {
 // nothing is left behind and an older file survives.
 func Run(ctx context.Context, o Options) (Result, error) {
 	r := &run{}
-	var err error
+	_, err := engine.RouteOf(o.Settings)
+	if err != nil {
+		return Result{}, err
+	}
+	o.Settings = engine.OwnFirst(o.Settings)
 	if r.settled, err = o.settle(); err != nil {
 		return Result{}, err
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/eval"
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model"
 )
 
@@ -27,15 +28,18 @@ func (r *run) evaluationKey() (texts, all string, err error) {
 	texts = digest(r.manifest.inputs, files(e.Text), files(e.Texts...), e.Context, e.Chunks, e.ChunkChats)
 	all = digest(texts, files(e.Tasks...), files(e.ToolCalls), e.Items, e.KVType, e.ByLayer, e.ByPosition, e.Worst,
 		e.MaxKLD, e.MaxPPLIncrease, e.MinTop1, e.MaxAccuracyDrop, e.MinToolAgreement, e.MinCosine, e.MinRankCorrelation)
+	if e.CrossCheck {
+		all = digest(all, "cross-check")
+	}
 	return texts, all, err
 }
 
 // measure evaluates some files against the base's saved pass, which it makes if need be.
-// Tasks, tool calls and pooled models need the base itself.
+// Tasks, tool calls, pooled models and llama.cpp need the base itself.
 func (r *run) measure(ctx context.Context, textsKey string, models, rivals []string) (eval.Result, error) {
 	e := r.Evaluation
 	e.Rivals, e.Calibration = nil, r.matrixPath()
-	if e.Tasks == nil && e.ToolCalls == "" && !e.ByLayer && !e.ByPosition && model.PoolingOf(r.source.Meta) == model.NoPooling {
+	if e.Tasks == nil && e.ToolCalls == "" && !e.ByLayer && !e.ByPosition && e.Engine != engine.Llama && model.PoolingOf(r.source.Meta) == model.NoPooling {
 		path := filepath.Join(r.work, "base-"+textsKey[:16]+".gguf")
 		if _, err := os.Stat(path); err != nil {
 			save := eval.Options{Settings: e.Settings, Base: e.Base, BaseAdapters: e.BaseAdapters, SaveBase: path, Text: e.Text, Texts: e.Texts, Context: e.Context, Chunks: e.Chunks, ChunkChats: e.ChunkChats}
@@ -88,6 +92,12 @@ func (r *run) shareOf(all eval.Result, path string) (own eval.Result) {
 		if t.Model == path {
 			t.Model = name
 			own.Tools = append(own.Tools, t)
+		}
+	}
+	for _, c := range all.CrossChecks {
+		if c.Model == path {
+			c.Model = name
+			own.CrossChecks = append(own.CrossChecks, c)
 		}
 	}
 	findings := func(all []eval.Finding) (kept []eval.Finding) {

@@ -137,6 +137,10 @@ func joinFigures(parts []*part, rivals []eval.Result) (all eval.Result) {
 			t.Model = name
 			all.Tools = append(all.Tools, t)
 		}
+		for _, c := range e.CrossChecks {
+			c.Model = name
+			all.CrossChecks = append(all.CrossChecks, c)
+		}
 		all.Checks, all.Failures = append(all.Checks, e.Checks...), append(all.Failures, e.Failures...)
 	}
 	for _, p := range parts {

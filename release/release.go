@@ -107,6 +107,7 @@ type run struct {
 
 // Run does what is missing or out of date. After an error or a kill, the folder has only whole files.
 func Run(ctx context.Context, o Options) (Result, error) {
+	o.Settings = engine.OwnFirst(o.Settings)
 	r := &run{Options: o}
 	if err := r.settle(); err != nil {
 		return Result{}, err
@@ -116,7 +117,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	defer func() { _ = r.source.Close() }() // it was only read
-	if _, err := engine.Check(r.source); err != nil {
+	if err := r.chooseEngine(); err != nil {
 		return Result{}, fmt.Errorf("%s cannot be evaluated, so no release of it can be proven: %w", o.Model, err)
 	}
 	r.Name = cmp.Or(r.Name, unsafeInName.ReplaceAllString(r.source.Name, "-"))
@@ -154,6 +155,18 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		}
 	}
 	return result, nil
+}
+
+// chooseEngine fixes one for all steps, and has the other check it if that can.
+func (r *run) chooseEngine() error {
+	choice, err := engine.Choose(r.source, r.Settings)
+	if choice.Engine == engine.Llama {
+		r.Engine, r.Evaluation.Engine = engine.Llama, engine.Llama
+	}
+	_, ownErr := engine.Check(r.source)
+	_, otherErr := engine.Choose(r.source, job.Settings{Engine: engine.Llama})
+	r.Evaluation.CrossCheck = r.Evaluation.CrossCheck || ownErr == nil && otherErr == nil
+	return err
 }
 
 var (

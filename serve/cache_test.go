@@ -27,7 +27,11 @@ func blockFiles(dir string) (paths []string) {
 
 func TestACachedAnswerEqualsAColdOneAfterARestart(t *testing.T) {
 	for _, architecture := range append([]string{"llama"}, testmodel.Unusual...) {
-		model, o, request := testmodel.Write(t, testmodel.Options{Architecture: architecture}), Options{DiskFolder: t.TempDir(), KVType: "q8_0"}, greedy(digits(1, 300), 20)
+		model, o, request := testmodel.Write(t, testmodel.ForLlama(architecture)), Options{DiskFolder: t.TempDir(), KVType: "q8_0"}, greedy(digits(1, 300), 20)
+		if testenv.Engine() == "llama" { // it cannot quantize heads so narrow, and wants certain tokens of a model named phi3
+			testenv.Must(t, os.Rename(model, filepath.Join(filepath.Dir(model), "model")))
+			model, o.KVType = filepath.Join(filepath.Dir(model), "model"), "f32"
+		}
 		first := start(t, o, model)
 		cold := first.call(completions, request)
 		warm := first.call(completions, request)
@@ -59,7 +63,9 @@ func TestS1NothingIsReusedUnderAnotherState(t *testing.T) {
 		{Options{}, model}, {Options{}, testmodel.Write(t, testmodel.Options{Seed: 1})}, {Options{KVType: "f16"}, model}, {Options{RopeScaling: "linear:2"}, model},
 		{Options{Steering: job.Steering{Path: directions, Scale: 1}}, model}, {Options{Steering: job.Steering{Path: directions, Scale: 2}}, model},
 	} {
-		c.DiskFolder = folder
+		if c.DiskFolder = folder; c.Steering.Path != "" && testenv.Engine() == "llama" { // which takes no raw file
+			continue
+		}
 		s := start(t, c.Options, c.model)
 		if cached := s.call(completions, request).is(http.StatusOK).cached(); cached != 0 {
 			t.Errorf("case %d reuses %d tokens", i, cached)

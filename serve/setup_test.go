@@ -31,6 +31,7 @@ func start(t *testing.T, o Options, models ...string) running {
 	ctx, cancel := context.WithCancel(context.Background())
 	ready, done := make(chan string, 1), make(chan error, 1)
 	o.Models, o.Address, o.Ready, o.Threads = models, "127.0.0.1:0", func(url string) { ready <- url }, cmp.Or(o.Threads, 1)
+	o.Engine = cmp.Or(o.Engine, testenv.Engine())
 	go func() {
 		_, err := Run(ctx, o)
 		done <- err
@@ -162,9 +163,10 @@ func greedy(prompt string, tokens int) object {
 }
 
 // bits returns the text of an answer with its log probabilities, which show any change in the logits.
+// llama.cpp's depend on the batch, so there it is only the tokens.
 func (r reply) bits() string {
 	r.t.Helper()
-	data, _ := json.Marshal(r.is(http.StatusOK, "token_logprobs").get("choices"))
+	data, _ := json.Marshal(r.is(http.StatusOK, "token_logprobs").get(map[string]string{"zq": "choices", "llama": "choices.0.logprobs.tokens"}[testenv.Engine()]))
 	return string(data)
 }
 

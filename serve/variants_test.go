@@ -31,6 +31,7 @@ func writeAdapter(t *testing.T) string {
 }
 
 func TestS1FineTunesShareABatchAndNothingElse(t *testing.T) {
+	testenv.NeedOwnEngine(t, "fine-tunes that share a base")
 	shape := testmodel.Options{Biases: true}
 	base, variants := testmodel.Write(t, shape), map[string]job.Adapter{"lora": {Path: writeAdapter(t), Scale: 0.5}}
 	for name, o := range map[string]delta.Options{

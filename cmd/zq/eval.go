@@ -75,6 +75,7 @@ type evalCommand struct {
 	ByPosition  bool     `help:"Show the KL divergence by position."`
 	Worst       int      `placeholder:"N" help:"Show the tokens that moved most."`
 	Check       bool     `help:"Also see that the model stops, and exit with 3 if any check fails."`
+	CrossCheck  bool     `help:"Also run each candidate on both engines, and exit with 3 if they disagree."`
 	Format      string   `default:"table" help:"table, json, markdown or junit."`
 }
 
@@ -92,6 +93,7 @@ func (c *evalCommand) Run(in *invocation) error {
 	var adapterErr, steerErr error
 	o.Settings, o.Model, o.Models, o.Base, o.SaveBase, o.Chunks, o.KVType = in.settings, c.model(), c.More, c.Base, c.SaveBase, c.Chunks, c.KVType
 	o.ChunkChats, o.Calibration, o.ByLayer, o.ByPosition, o.Worst, o.Check = c.ChunkChats, c.Calibration, c.ByLayer, c.ByPosition, c.Worst, c.Check
+	o.CrossCheck = c.CrossCheck
 	o.BaseAdapters, adapterErr = parseAdapters("--base-lora", c.BaseLora)
 	o.Steering, steerErr = c.steering()
 	models := slices.Concat([]string{c.model()}, c.More)

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -20,6 +20,8 @@ const maxThreads = 1024
 type globalFlags struct {
 	Threads      threadCounts `short:"t" placeholder:"N" help:"Worker threads (default: the processors that this process may use). bench takes a comma list."`
 	Device       string       `default:"auto" help:"Where to compute: auto, cpu, cuda, cuda:N or metal."`
+	Engine       string       `default:"auto" help:"auto, zq, or llama for llama.cpp in a build that has it."`
+	Backend      string       `placeholder:"NAME" help:"Another spelling of --device, in which mlx means metal."`
 	GPULayers    *int         `name:"gpu-layers" placeholder:"N" help:"Run only the last N blocks on a GPU."`
 	CPUOffload   bool         `name:"cpu-offload" help:"Leave on the CPU the blocks that a GPU has no room for, as --device auto does."`
 	DeviceMap    []string     `placeholder:"CARD[:BLOCKS]" help:"Split the blocks over several GPUs: auto, 0,1 or 0:20,1:12."`
@@ -56,7 +58,10 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	s := job.Settings{Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hubSettings(getenv), Adapters: adapters, ModelsDir: expandHome(g.ModelsPath)}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, expandHome(g.CacheDir), s.Hub.CacheDir)
 	s.Device, s.GPULayers, s.CPUOffload, s.DeviceMap = g.Device, g.GPULayers, g.CPUOffload, g.DeviceMap
-	_, deviceErr := gpu.Parse(s)
+	if s.Engine = g.Engine; g.Backend != "" && strings.EqualFold(g.Device, "auto") {
+		s.Device = strings.Replace(strings.ToLower(g.Backend), "mlx", "metal", 1)
+	}
+	_, deviceErr := engine.RouteOf(s)
 	return s, cmp.Or(err, deviceErr)
 }
 

@@ -42,7 +42,7 @@ func TestEveryCommandReportsOnStdoutAsTextAndAsJSON(t *testing.T) {
 	for name, kind := range resultTypes {
 		c, words := cases[name], name+" --model model "
 		switch name {
-		case "pull", "list", "delete", "serve", "cache", "mcp", "steer", "release", "delta", "info DELTA": // these need more, and have tests of their own
+		case "pull", "list", "delete", "serve", "cache", "mcp", "steer", "release", "delta", "info DELTA", "info --devices": // these need more, and have tests of their own
 			continue
 		case "version":
 			words = name + " "
@@ -93,7 +93,7 @@ func TestErrorsExitWith1AndAFailedGateWith3(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{}))
 	for words, want := range map[string]string{
 		"info absent.gguf": "absent.gguf", "eval model -f absent.txt": "absent.txt", "quantize model -o absent/out.gguf": "absent",
-		"info owner/uncached": "owner/uncached", "version --device cuda:1": "--device cpu", "quantize model --tensor-type x=q8_0": "no tensor",
+		"info owner/uncached": "owner/uncached", "run model -p x --device cuda:99": "--device cpu", "quantize model --tensor-type x=q8_0": "no tensor",
 	} {
 		if e := zq(t, words+" --json").exits(exitError, want); e.stdout != "" {
 			t.Errorf("zq %s prints %q", words, e.stdout)

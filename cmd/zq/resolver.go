@@ -183,6 +183,11 @@ func (r *resolver) add(prefix string, table map[string]any, known map[string]boo
 				return err
 			}
 		} else if list, ok := table[spelling].([]any); ok {
+			for i, item := range list {
+				if key == "device-map" { // whose cards are numbers
+					list[i] = fmt.Sprint(item)
+				}
+			}
 			r.config[key] = list
 		} else {
 			r.config[key] = fmt.Sprint(table[spelling])

@@ -2,10 +2,12 @@ package describe
 
 import (
 	"fmt"
+	"runtime"
 
 	"github.com/zenlm/zq/internal/cuda"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/llamacpp"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/job"
@@ -27,6 +29,11 @@ func Devices(s job.Settings) []Device {
 	pool := parallel.NewPool(s.Threads)
 	defer pool.Close()
 	found := []Device{{Device: "cpu", Name: fmt.Sprintf("%d threads", pool.Threads()), Kernels: simd.Current().String()}}
+	if name, bytes, err := llamacpp.Metal(); err == nil {
+		return append(found, Device{Device: "metal", Name: name, Kernels: "ggml", Bytes: bytes})
+	} else if runtime.GOOS == "darwin" {
+		return append(found, Device{Device: "metal", Problem: err.Error()})
+	}
 	driver, err := cuda.Load()
 	if err != nil {
 		return append(found, Device{Device: "cuda", Problem: err.Error()})

@@ -22,15 +22,21 @@ type embedding struct {
 
 func (l *loader) embedding() embedding {
 	src, spec := l.model.Source, l.model.Spec
-	e := embedding{scale: 1, positions: src.Tensor("position_embd.weight"), types: l.vector("token_types.weight"), separator: -1, norm: l.norm("token_embd_norm")}
+	e := embedding{scale: 1, positions: src.Tensor(model.Positions), types: l.vector("token_types.weight"), separator: -1, norm: l.norm("token_embd_norm")}
 	if spec.ScaledEmbedding {
 		e.scale = float32(math.Sqrt(float64(spec.Width)))
 	}
-	if id, ok := src.Meta.Int("tokenizer.ggml.seperator_token_id"); ok && spec.Pooling == model.Rank && spec.TokenTypes > 1 {
+	if id, ok := src.Meta.Int("tokenizer.ggml.seperator_token_id"); ok && typesTokens(spec) {
 		e.separator = int32(id)
 	}
 	return e
 }
+
+// typesTokens reports whether a model is told which tokens are the document's. llama.cpp does not tell it.
+func typesTokens(spec *model.Spec) bool { return spec.Pooling == model.Rank && spec.TokenTypes > 1 }
+
+// IgnoreTokenTypes makes a ranker compute what it does in llama.cpp.
+func (m *Model) IgnoreTokenTypes() { m.embedding.separator = -1 }
 
 // embed fills hidden, [tokens][Width], for tokens that start at position.
 func (m *Model) embed(tokens []int32, position int, hidden []float32) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/simd/simdtest"
+	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/internal/transcode"
 	"github.com/zenlm/zq/job"
@@ -53,6 +54,20 @@ func sweepLogits(t *testing.T, m *Model, tokens []int32, from int) [][]float32 {
 	return slices.Collect(slices.Chunk(logits, m.Spec.Vocabulary))
 }
 
+// sessionLogits is sweepLogits for the engine under test, a few tokens at a time.
+func sessionLogits(t *testing.T, path string, tokens []int32) (rows [][]float32) {
+	t.Helper()
+	m := must(Open(t.Context(), path, job.Settings{Threads: 2, Engine: testenv.Engine()}))
+	defer m.Close()
+	session := must(m.NewSession(t.Context()))
+	for part := range slices.Chunk(tokens, 11) {
+		logits := make([]float32, len(part)*m.Spec.Vocabulary)
+		testenv.Must(t, m.Logits(must(m.Advance(t.Context(), Step{session, part, len(part)})), logits))
+		rows = slices.AppendSeq(rows, slices.Chunk(logits, m.Spec.Vocabulary))
+	}
+	return rows
+}
+
 func TestLogitsMatchThePlainTransformer(t *testing.T) {
 	tokens := randomTokens(45)
 	for _, o := range []testmodel.Options{
@@ -66,15 +81,18 @@ func TestLogitsMatchThePlainTransformer(t *testing.T) {
 		path := testmodel.Write(t, o)
 		want := plainLogits(testmodel.Weights(o), o.Architecture, open(t, path, 1).Spec, tokens)
 		t.Run(o.Architecture, func(t *testing.T) {
-			simdtest.EachLevel(t, func(t *testing.T) {
-				for position, logits := range sweepLogits(t, open(t, path, 2), tokens, 0) {
+			check := func(t *testing.T, rows [][]float32, tolerance float64) {
+				for position, logits := range rows {
 					for id, got := range logits {
-						if !(math.Abs(float64(got)-want[position][id]) < 1e-3) {
+						if !(math.Abs(float64(got)-want[position][id]) < tolerance) {
 							t.Fatalf("position %d, token %d: got %g, want %g", position, id, got, want[position][id])
 						}
 					}
 				}
-			})
+			}
+			simdtest.EachLevel(t, func(t *testing.T) { check(t, sweepLogits(t, open(t, path, 2), tokens, 0), 1e-3) })
+			// llama.cpp rounds inputs to their weights' type, and has a 16-bit table for GELU.
+			check(t, sessionLogits(t, path, tokens), map[string]float64{Own: 1e-3, Llama: 5e-2}[testenv.Engine()])
 		})
 	}
 }
@@ -157,7 +175,8 @@ func TestATokenAllocatesNothing(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	gpt2 := open(t, testmodel.Write(t, testmodel.Options{Architecture: "gpt2", Tied: true, Context: 16}), 1)
+	gpt2 := must(Open(t.Context(), testmodel.Write(t, testmodel.Options{Architecture: "gpt2", Tied: true, Context: 16}), job.Settings{Engine: testenv.Engine()}))
+	defer gpt2.Close()
 	session := must(gpt2.NewSession(t.Context()))
 	for want, tokens := range map[string][]int32{"no tokens": nil, "16 positions": randomTokens(17), "token 9999": {9999}} {
 		if _, err := session.Next(t.Context(), tokens); err == nil || !strings.Contains(err.Error(), want) {

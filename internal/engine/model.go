@@ -1,7 +1,8 @@
 // Package engine is the one forward pass: a transformer whose shape comes from a
 // model.Spec and from which tensors exist. Advance runs all blocks over the new
 // tokens of some sessions, to generate; Sweep runs one block at a time over many
-// chunks, to calibrate and evaluate. It imports source, model and the kernels.
+// chunks, to calibrate and evaluate. For a model or a device that it lacks, llama.cpp
+// stands behind the same methods. It imports source, model, llamacpp and the kernels.
 package engine
 
 import (
@@ -13,6 +14,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/llamacpp"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/parallel"
@@ -46,6 +48,7 @@ type Model struct {
 	Steering Steering
 
 	placement
+	guest      *guest // or nil
 	ownsSource bool
 	pool       *parallel.Pool
 	multiplier *matrix.Multiplier
@@ -67,7 +70,7 @@ func Open(ctx context.Context, ref string, settings job.Settings) (*Model, error
 	if err != nil {
 		return nil, err
 	}
-	m, err := New(src, settings)
+	m, err := New(ctx, src, settings)
 	if err != nil {
 		_ = src.Close() // it was only read
 		return nil, fmt.Errorf("%s: %w", ref, err)
@@ -76,7 +79,7 @@ func Open(ctx context.Context, ref string, settings job.Settings) (*Model, error
 	return m, nil
 }
 
-// Check returns an error if New would refuse src. It reads no weights.
+// Check returns an error if zq's own engine cannot run src. It reads no weights.
 func Check(src *source.Model) (*model.Spec, error) {
 	spec, err := model.Read(src.Meta, src.Infos())
 	if err != nil {
@@ -91,28 +94,39 @@ func Check(src *source.Model) (*model.Spec, error) {
 }
 
 // New prepares to run src, which must stay open. Matrices are read when first needed.
-func New(src *source.Model, settings job.Settings) (*Model, error) {
-	spec, err := Check(src)
+func New(ctx context.Context, src *source.Model, settings job.Settings) (*Model, error) {
+	choice, err := Choose(src, settings)
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{Source: src, Spec: spec, CacheType: gguf.F32}
+	m := &Model{Source: src, Spec: choice.Spec, CacheType: gguf.F32}
 	// A float model is a reference, so nothing of it is rounded. A quantized one
 	// keeps keys and values as llama.cpp does.
 	if m.Quantized() {
 		m.CacheType = gguf.F16
 	}
-	l := loader{model: m}
-	m.embedding, m.rotaries, m.finalNorm = l.embedding(), l.rotaries(), l.norm("output_norm")
-	if l.err != nil {
-		return nil, l.err
+	if choice.Engine == Llama {
+		err = m.openGuest(ctx, choice, settings)
+	} else {
+		err = m.openOwn(settings)
 	}
-	if err := m.place(settings); err != nil {
+	if err != nil {
 		m.closeCards()
 		return nil, err
 	}
 	m.startThreads(settings.Threads)
 	return m, nil
+}
+
+func (m *Model) openOwn(settings job.Settings) error {
+	l := loader{model: m}
+	if m.embedding, m.rotaries, m.finalNorm = l.embedding(), l.rotaries(), l.norm("output_norm"); l.err != nil {
+		return l.err
+	}
+	if llamacpp.Built && !strings.EqualFold(settings.Engine, Own) {
+		settings.Progress.Notef("computing with zq's own engine")
+	}
+	return m.place(settings)
 }
 
 func (m *Model) startThreads(threads int) {
@@ -137,7 +151,10 @@ func (m *Model) Multiplier() *matrix.Multiplier { return m.multiplier }
 // Close stops the model's threads, and closes the source if Open opened it.
 func (m *Model) Close() {
 	m.pool.Close()
-	m.closeCards()
+	if m.closeCards(); m.guest != nil {
+		m.guest.Close()
+		m.guest.removeFile()
+	}
 	if m.ownsSource {
 		_ = m.Source.Close() // it was only read
 	}
@@ -211,8 +228,20 @@ func (m *Model) HeadName() string {
 	return model.Embedding
 }
 
-// Logits turns final states, [tokens][Width], into logits, [tokens][Vocabulary].
+// StateWidth returns the size of one of the states that Advance returns.
+func (m *Model) StateWidth() int {
+	if m.guest != nil {
+		return m.Spec.Vocabulary
+	}
+	return m.Spec.Width
+}
+
+// Logits turns final states, [tokens][StateWidth], into logits, [tokens][Vocabulary].
 func (m *Model) Logits(states, logits []float32) error {
+	if m.guest != nil {
+		copy(logits, states)
+		return nil
+	}
 	if err := m.loadHead(); err != nil {
 		return err
 	}

@@ -22,6 +22,9 @@ type pageShare struct {
 
 // PageBytes returns the size of one of a session's pages.
 func (m *Model) PageBytes() int {
+	if m.guest != nil {
+		return m.guestPageBytes()
+	}
 	bytes := m.hostPageBytes()
 	for _, c := range m.cards {
 		bytes += c.pageBytes(m)
@@ -31,8 +34,16 @@ func (m *Model) PageBytes() int {
 
 func (m *Model) hostPageBytes() int { return m.newCache(m.CacheType, m.hostBlocks()).PageBytes() }
 
+// Paged is false if a state sums up all tokens. Pages are then empty, and a session that is truncated starts again.
+func (m *Model) Paged() bool { return m.guest == nil || m.guest.Rewinds() }
+
 // NewPage returns one of zeros. A card's failure shows in Err.
 func (m *Model) NewPage() *Page {
+	if !m.Paged() {
+		return &Page{}
+	} else if m.guest != nil {
+		return &Page{host: make([]byte, m.guestPageBytes())}
+	}
 	p := &Page{host: matrix.Allocate(m.hostPageBytes())}
 	for _, c := range m.cards {
 		if bytes := c.pageBytes(m); bytes > 0 {
@@ -110,12 +121,24 @@ func (s *Session) Add(p *Page) {
 
 // Replace puts a page with the same contents in the place of one of the session's.
 func (s *Session) Replace(depth int, p *Page) {
-	s.pages[depth], s.hostPages[depth] = p, p.host
-	s.cache.Borrow(s.hostPages)
+	if s.pages[depth], s.hostPages[depth] = p, p.host; s.cache != nil {
+		s.cache.Borrow(s.hostPages)
+	}
 	for i, share := range p.cards {
 		s.cardPages[i][depth] = share.memory
 	}
 }
 
 // Assume says that the session's pages hold the keys and values of these tokens.
-func (s *Session) Assume(tokens []int32) { s.tokens = append(s.tokens[:0], tokens...) }
+func (s *Session) Assume(tokens []int32) {
+	if s.tokens = append(s.tokens[:0], tokens...); s.model.guest != nil && s.model.Paged() {
+		s.model.guest.Load(&s.sequence, s.hostPages[:(len(tokens)+matrix.PagePositions-1)/matrix.PagePositions])
+	}
+}
+
+// Seal must come before another session takes one of the pages: llama.cpp has a cache of its own to fill it from.
+func (s *Session) Seal(depth int) {
+	if first := depth * matrix.PagePositions; s.model.guest != nil {
+		s.model.guest.Save(&s.sequence, first, min(len(s.tokens), first+matrix.PagePositions), s.hostPages[depth])
+	}
+}

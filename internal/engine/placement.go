@@ -28,8 +28,11 @@ type placement struct {
 // Cards returns those that the settings choose and that work. With "auto" there may be none.
 func Cards(s job.Settings) ([]gpu.Share, error) { return workingCards(s, nil) }
 
-// Kernels returns "cpu" or "cuda", and a name for the arithmetic of calibration under some settings.
+// Kernels returns "cpu", "cuda" or "metal", and a name for the arithmetic of calibration under some settings.
 func Kernels(s job.Settings) (device, kernels string, err error) {
+	if r, err := RouteOf(s); err != nil || r.Engine == Llama {
+		return map[bool]string{true: "cpu", false: "metal"}[r.Metal == ""], simd.Arithmetic() + "+" + guestArithmetic(r.Metal), err
+	}
 	shares, err := Cards(s)
 	device, kernels = "cpu", simd.Arithmetic()
 	for _, share := range shares {
@@ -219,8 +222,11 @@ func (m *Model) describeCards() string {
 	return strings.Join(parts, "; ")
 }
 
-// Device returns "cpu", or the names of the cards.
+// Device returns "cpu", or the names of the GPUs.
 func (m *Model) Device() string {
+	if m.guest != nil {
+		return cmp.Or(m.guest.metal, "cpu")
+	}
 	var names []string
 	for _, c := range m.cards {
 		names = append(names, c.Card.String())
@@ -231,6 +237,9 @@ func (m *Model) Device() string {
 // Arithmetic names all that the bits of a result depend on, besides the model.
 func (m *Model) Arithmetic() string {
 	name := simd.Current().String()
+	if m.guest != nil {
+		name += "+" + guestArithmetic(m.guest.metal)
+	}
 	for _, c := range m.cards {
 		name += fmt.Sprint("+", gpu.Arithmetic(c.Card), " ", gpu.PageLayout, m.whole, m.streamed, c.first, c.end)
 	}

@@ -77,15 +77,18 @@ func (m *Model) meanState(states []float32) []float32 {
 // Summary turns the final states of one text into its result: an embedding of length 1,
 // or one number, the logit of a document's relevance.
 func (m *Model) Summary(states []float32) ([]float32, error) {
-	result := m.meanState(m.pooled(states))
-	if m.Spec.Pooling == model.Rank {
+	result := states // llama.cpp has pooled them
+	if m.guest == nil {
+		result = m.meanState(m.pooled(states))
+	}
+	if m.Spec.Pooling != model.Rank {
+		ToUnitLength(result)
+	} else if m.guest == nil {
 		r, err := m.loadRanker()
 		if err != nil {
 			return nil, err
 		}
 		result = []float32{simd.Dot(r.weights, r.features(result)) + r.bias}
-	} else {
-		ToUnitLength(result)
 	}
 	if sum := simd.Sum(result); sum-sum != 0 {
 		return nil, fmt.Errorf("the result of %s is not finite: its weights are damaged or overflow, so fetch or convert it again", m.Source.Name)
@@ -114,6 +117,13 @@ func (s *Session) Summarize(ctx context.Context, tokens []int32) ([]float32, err
 	m := s.model
 	if len(tokens) == 0 {
 		return nil, errNoTokens
+	}
+	if m.guest != nil {
+		result, err := m.wholeOnGuest(ctx, tokens, nil)
+		if err != nil {
+			return nil, err
+		}
+		return m.Summary(result)
 	}
 	s.Truncate(0)
 	s.Expect(len(tokens))

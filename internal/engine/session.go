@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/llamacpp"
 	"github.com/zenlm/zq/internal/matrix"
 )
 
@@ -16,6 +17,8 @@ type Session struct {
 	logits []float32
 	long   bool
 
+	sequence llamacpp.Sequence
+
 	pages     []*Page
 	hostPages [][]byte
 	cardPages [][]gpu.Memory // for each card that has a share
@@ -25,6 +28,9 @@ var errNoTokens = errors.New("the prompt has no tokens: give some text")
 
 // NewSession starts a sequence. The first one loads all of the model's blocks.
 func (m *Model) NewSession(ctx context.Context) (*Session, error) {
+	if m.guest != nil {
+		return &Session{model: m}, m.configureGuest()
+	}
 	if m.resident == nil {
 		if err := m.checkRoom(); err != nil {
 			return nil, err
@@ -57,6 +63,16 @@ func (s *Session) Tokens() []int32 { return s.tokens }
 
 // Truncate forgets all but the given number of tokens.
 func (s *Session) Truncate(tokens int) { s.tokens = s.tokens[:min(tokens, len(s.tokens))] }
+
+// Clear forgets all. A session that is no longer needed must be cleared, since llama.cpp keeps its cache until then.
+func (s *Session) Clear() {
+	if s == nil {
+		return
+	}
+	if s.Truncate(0); s.model.guest != nil {
+		s.model.guest.Forget(&s.sequence)
+	}
+}
 
 // Expect prepares for a sequence of some length. If that changes Model.IsLong, the session
 // forgets all, since every key changes.
@@ -106,10 +122,13 @@ type batch struct {
 }
 
 // Advance takes steps of different sessions, of m or its variants, through the model together, so that the
-// weights are read once. It returns the wanted states in order, [tokens][Width], for
+// weights are read once. It returns the wanted states in order, [tokens][StateWidth], for
 // Logits; they are valid until the model next runs. After an error the sessions are
 // as they were.
 func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
+	if m.guest != nil {
+		return m.advanceGuest(ctx, steps)
+	}
 	b, width, tokens := &m.batch, m.Spec.Width, 0
 	b.spans = b.spans[:0]
 	for _, s := range steps {

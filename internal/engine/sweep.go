@@ -34,6 +34,9 @@ type SweepOptions struct {
 // from From][Width], for Logits. It holds one block's weights at a time, so the
 // model may be larger than memory.
 func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([][]float32, error) {
+	if m.guest != nil {
+		return m.sweepGuest(ctx, chunks, o)
+	}
 	width := m.Spec.Width
 	states := make([][]float32, len(chunks))
 	for i, tokens := range chunks {

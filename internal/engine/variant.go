@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,7 @@ func (m *Model) splits() bool {
 // come before m's first session, so that they share the base's matrices. It needs no Close.
 func (m *Model) Variant(ctx context.Context, view *source.Model) (*Model, error) {
 	spec, err := Check(view)
-	if err != nil {
+	if err = cmp.Or(m.NeedsOwn("sharing a base"), err); err != nil {
 		return nil, err
 	}
 	alike := *spec
@@ -143,6 +144,9 @@ func (m *Model) multiplyTerms(terms []term) {
 
 // LogitsOf is Logits for the states that Advance returned. Each step's rows have the size of its own model's vocabulary.
 func (m *Model) LogitsOf(steps []Step, states, logits []float32) error {
+	if m.guest != nil {
+		return m.Logits(states, logits)
+	}
 	terms := m.buffers.terms[:0]
 	for _, s := range steps {
 		own := s.Session.model

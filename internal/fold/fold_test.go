@@ -13,7 +13,7 @@ import (
 
 func logits(t *testing.T, src *source.Model) []float32 {
 	t.Helper()
-	m, err := engine.New(src, job.Settings{Threads: 1})
+	m, err := engine.New(t.Context(), src, job.Settings{Threads: 1})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -99,6 +99,9 @@ func Flags(s job.Settings) (flags []string) {
 	if !strings.EqualFold(s.Device, "auto") {
 		flags = append(flags, "--device="+cmp.Or(s.Device, "cpu"))
 	}
+	if !strings.EqualFold(cmp.Or(s.Engine, "auto"), "auto") {
+		flags = append(flags, "--engine="+s.Engine)
+	}
 	if s.GPULayers != nil {
 		flags = append(flags, fmt.Sprint("--gpu-layers=", *s.GPULayers))
 	}

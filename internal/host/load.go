@@ -84,7 +84,7 @@ func (h *Host) fill(m *loaded) error {
 	if err := cmp.Or(h.openVariants(m, src), o.Rope.apply(src.Meta)); err != nil {
 		return err
 	}
-	if m.engine, err = engine.New(src, o.Settings); err != nil {
+	if m.engine, err = engine.New(h.life, src, o.Settings); err != nil {
 		return fmt.Errorf("%s: %w", m.entry.ref, err)
 	}
 	m.closers = append(m.closers, m.engine.Close)

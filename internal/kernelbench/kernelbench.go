@@ -70,46 +70,51 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	pool := parallel.NewPool(o.Threads)
 	defer pool.Close()
 	b := &bench{Options: o, pool: pool, multiplier: matrix.NewMultiplier(pool), random: rand.New(rand.NewPCG(1, 1))}
-	if err := b.open(); err != nil {
+	d, err := b.open()
+	if err != nil {
 		return Result{}, err
 	}
-	defer b.Close()
+	defer d.Close()
 	result := Result{Threads: pool.Threads()}
-	_, result.Kernels = b.names()
+	_, result.Kernels = d.names()
 	for i := range len(types) * len(shapes) {
 		o.Progress.Steps("measuring", int64(i), int64(len(types)*len(shapes)))
 		// Between the products, so that a busy spell does not set the limits too low.
-		if err := b.raise(&result.Limits); err != nil {
+		if err := d.raise(&result.Limits); err != nil {
 			return Result{}, err
 		}
-		rows, err := b.measure(ctx, types[i/len(shapes)], shapes[i%len(shapes)])
+		rows, err := d.measure(ctx, types[i/len(shapes)], shapes[i%len(shapes)])
 		if err != nil {
 			return Result{}, err
 		}
 		result.Results = append(result.Results, rows...)
 	}
-	err = b.raise(&result.Limits)
-	for i := range result.Results {
-		result.Limits.place(&result.Results[i], block.IsFloat(types[i/len(shapes)/len(o.Tokens)]))
+	err = d.raise(&result.Limits)
+	for i, row := range result.Results {
+		t, _ := gguf.ParseType(row.Type) // it was printed from one
+		result.Limits.place(&result.Results[i], block.IsFloat(t))
 	}
 	return result, err
 }
 
 // open chooses the device.
-func (b *bench) open() error {
-	cards, err := engine.Cards(b.Settings)
-	if err != nil {
-		return err
+func (b *bench) open() (device, error) {
+	route, err := engine.RouteOf(b.Settings)
+	if route.Engine == engine.Llama {
+		b.Footprint = cmp.Or(b.Footprint, footprint())
+		return ggml{b, route.Metal}, err
+	}
+	cards, cardErr := engine.Cards(b.Settings)
+	if err = cmp.Or(err, cardErr); err != nil {
+		return nil, err
 	}
 	if cards == nil {
 		b.Footprint = cmp.Or(b.Footprint, footprint())
-		b.device = &processor{b.pool, b.multiplier, newMemory(b.Footprint)}
-		return nil
+		return own{b, &processor{b.pool, b.multiplier, newMemory(b.Footprint)}}, nil
 	}
 	q, err := gpu.Open(cards[0].Card)
 	b.Footprint = cmp.Or(b.Footprint, cardFootprint)
-	b.device = &card{Queue: q, footprint: b.Footprint}
-	return err
+	return own{b, &card{Queue: q, footprint: b.Footprint}}, err
 }
 
 type size struct{ rows, columns int }
@@ -166,8 +171,8 @@ func parseSize(text string, types []gguf.Type, tokens int) (size, error) {
 }
 
 // compare checks a product of weights that repeat some rows against the twin's product of those.
-func compare(got, want []float32, rows, distinct int) error {
-	tolerance := 1e-4 * float64(simd.Magnitude(want))
+func compare(got, want []float32, rows, distinct int, share float64) error {
+	tolerance := share * float64(simd.Magnitude(want))
 	for i, v := range got {
 		if twin := want[i/rows*distinct+i%rows%distinct]; !(math.Abs(float64(v-twin)) <= tolerance) {
 			return fmt.Errorf("token %d, row %d is %g, but the plain Go kernel gives %g", i/rows, i%rows, v, twin)

@@ -36,11 +36,11 @@ func TestTheNearestLimitIsNamed(t *testing.T) {
 
 func TestAWrongOutputIsCaught(t *testing.T) {
 	want := []float32{1, 2, 3, 4}
-	if err := compare([]float32{1, 2, 1, 3, 4, 3}, want, 3, 2); err != nil {
+	if err := compare([]float32{1, 2, 1, 3, 4, 3}, want, 3, 2, 1e-4); err != nil {
 		t.Error(err)
 	}
 	for _, wrong := range []float32{3.01, float32(math.NaN())} {
-		if err := compare([]float32{1, 2, 1, 3, 4, wrong}, want, 3, 2); err == nil || !strings.Contains(err.Error(), "token 1, row 2") {
+		if err := compare([]float32{1, 2, 1, 3, 4, wrong}, want, 3, 2, 1e-4); err == nil || !strings.Contains(err.Error(), "token 1, row 2") {
 			t.Errorf("%g gave %v", wrong, err)
 		}
 	}

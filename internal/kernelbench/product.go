@@ -26,13 +26,21 @@ type bench struct {
 	pool       *parallel.Pool
 	multiplier *matrix.Multiplier
 	random     *rand.Rand
-	device
 }
 
 // device is where products are timed.
 type device interface {
 	names() (device, kernels string)
 	// raise measures the limits again, and keeps what is higher.
+	raise(*Limits) error
+	// measure returns a row for each batch size.
+	measure(ctx context.Context, t gguf.Type, s size) ([]Row, error)
+	Close()
+}
+
+// place is a processor or a card, for zq's own kernels.
+type place interface {
+	names() (device, kernels string)
 	raise(*Limits) error
 	// hold moves a matrix there.
 	hold(*matrix.Matrix)
@@ -41,24 +49,38 @@ type device interface {
 	Close()
 }
 
-// measure returns a row for each batch size.
-func (b *bench) measure(ctx context.Context, t gguf.Type, s size) (rows []Row, err error) {
+// own is a device for zq's kernels.
+type own struct {
+	*bench
+	place
+}
+
+// repeated packs a matrix whose rows repeat the stored ones.
+func (b *bench) repeated(t gguf.Type, stored []byte, s size) (*matrix.Matrix, error) {
+	return matrix.Pack(b.pool, t, s.rows, s.columns, func(first, count int, scratch *[]byte) ([]byte, error) {
+		*scratch = (*scratch)[:0]
+		for row := first; row < first+count; row++ {
+			*scratch = append(*scratch, stored[row%distinctRows*t.RowBytes(s.columns):][:t.RowBytes(s.columns)]...)
+		}
+		return *scratch, nil
+	})
+}
+
+func newRow(device string, t gguf.Type, s size, tokens, bytes int, products float64) Row {
+	return Row{
+		Device: device, Type: t.String(), Rows: s.rows, Columns: s.columns, Tokens: tokens,
+		BytesPerSecond: products * float64(bytes), OperationsPerSecond: products * 2 * float64(s.rows) * float64(tokens*s.columns),
+	}
+}
+
+func (b own) measure(ctx context.Context, t gguf.Type, s size) (rows []Row, err error) {
 	runtime.GC() // of the last copies
 	stored := block.Random(b.random, t, distinctRows, s.columns)
-	pack := func(rows int) (*matrix.Matrix, error) {
-		return matrix.Pack(b.pool, t, rows, s.columns, func(first, count int, scratch *[]byte) ([]byte, error) {
-			*scratch = (*scratch)[:0]
-			for row := first; row < first+count; row++ {
-				*scratch = append(*scratch, stored[row%distinctRows*t.RowBytes(s.columns):][:t.RowBytes(s.columns)]...)
-			}
-			return *scratch, nil
-		})
-	}
-	distinct, err := pack(distinctRows)
+	distinct, err := b.repeated(t, stored, size{distinctRows, s.columns})
 	if err != nil {
 		return nil, err
 	}
-	whole, err := pack(s.rows)
+	whole, err := b.repeated(t, stored, s)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +89,7 @@ func (b *bench) measure(ctx context.Context, t gguf.Type, s size) (rows []Row, e
 		copies = append(copies, whole.Clone())
 		b.hold(copies[len(copies)-1])
 	}
-	place, kernels := b.names()
+	device, kernels := b.names()
 	for _, tokens := range b.Tokens {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -75,7 +97,7 @@ func (b *bench) measure(ctx context.Context, t gguf.Type, s size) (rows []Row, e
 		x, out := matrix.Grow(nil, tokens*s.columns), matrix.Grow(nil, tokens*s.rows)
 		copy(x, gpu.ExactInputs(b.random, len(x)))
 		b.multiplier.Multiply(x, matrix.Product{Matrix: copies[0], Out: out})
-		wrong := compare(out, b.twinProduct(distinct, x), s.rows, distinctRows)
+		wrong := compare(out, b.twinProduct(distinct, x), s.rows, distinctRows, 1e-4)
 		products, err := b.rate(copies, x, out, b.Repetitions)
 		if err != nil {
 			return nil, err
@@ -83,10 +105,7 @@ func (b *bench) measure(ctx context.Context, t gguf.Type, s size) (rows []Row, e
 		if wrong != nil {
 			return nil, fmt.Errorf("the %s kernel for %s is wrong on this machine, so use another --kernels or --device, and report it: %w", kernels, t, wrong)
 		}
-		rows = append(rows, Row{
-			Device: place, Type: t.String(), Rows: s.rows, Columns: s.columns, Tokens: tokens,
-			BytesPerSecond: products * float64(whole.Bytes()), OperationsPerSecond: products * 2 * float64(s.rows) * float64(len(x)),
-		})
+		rows = append(rows, newRow(device, t, s, tokens, whole.Bytes(), products))
 	}
 	return rows, nil
 }

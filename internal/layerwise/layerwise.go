@@ -102,6 +102,9 @@ func (r *Run) Close(keep bool) bool { return r.journal.close(keep) }
 // multiplies, and the embedding, have the given types. It is valid until Close.
 func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source.Model, error) {
 	q := &quantizer{Run: r, types: types, journal: r.journal.with(r.Recipe, types)}
+	if r.original.Engine() == engine.Llama {
+		return r.twin.Source, q.watched(ctx)
+	}
 	layers := r.original.Spec.Layers
 	if err := q.part("embedding", []string{model.Embedding}, func() error { return q.embedding(ctx) }, nil); err != nil {
 		return nil, err

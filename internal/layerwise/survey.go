@@ -123,7 +123,6 @@ func (r *Run) tiedStatistics(ctx context.Context) (*statistics, error) {
 		found.addLookups(s, 1)
 		return s, nil
 	}
-	// Without gradients, a share of the typical diagonal stands in for the embedding's side.
 	sample, _ := r.split()
 	done, steps := int64(0), int64(r.original.Spec.Layers*len(sample))
 	for chunks := range slices.Chunk(sample, engine.SweepChunks(r.length)) {
@@ -139,9 +138,14 @@ func (r *Run) tiedStatistics(ctx context.Context) (*statistics, error) {
 			r.add(s, x, nil, nil)
 		}
 	}
-	s.settle()
-	s.blend(slices.Repeat([]float32{1}, r.width), 0.5)
+	s.allowForLookups()
 	return s, nil
+}
+
+// allowForLookups lets a share of the typical diagonal stand in for the embedding's side, where there are no gradients.
+func (s *statistics) allowForLookups() {
+	s.settle()
+	s.blend(slices.Repeat([]float32{1}, s.columns), 0.5)
 }
 
 // floats returns a part's vectors, which compute makes if the part is not saved.

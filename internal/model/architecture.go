@@ -25,6 +25,7 @@ const (
 	RopeFactors = "rope_freqs.weight"
 	// LongRoPE has one set of factors for contexts up to the original one, and another beyond.
 	ShortRopeFactors = "rope_factors_short.weight"
+	Positions        = "position_embd.weight"
 	LongRopeFactors  = "rope_factors_long.weight"
 	// Classifier makes a ranking model's scores, from the output of Pooler if there is one.
 	Classifier = "cls.output.weight"

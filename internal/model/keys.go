@@ -103,6 +103,8 @@ func PoolingOf(meta *gguf.Metadata) Pooling {
 	pooling, _ := meta.Int(name + "." + keyPooling)
 	if a, _ := findArchitecture(name); a != nil && pooling == 0 {
 		return a.fixed.Pooling
+	} else if pooling == 0 && isEncoder(meta, name) {
+		return Mean
 	}
 	return Pooling(pooling)
 }

@@ -105,12 +105,15 @@ func EvalSections(r eval.Result) (sections []web.Section) {
 			"model", "MB", "KLD", "99th percentile", "top-1", "perplexity", "over the base", "KLD over the first", "perplexity over the first", "cosine", "score error", "rank correlation",
 		}, cells)
 	}
-	var tasks, tools, failed [][]string
+	var tasks, tools, engines, failed [][]string
 	for _, t := range r.Tasks {
 		tasks = append(tasks, []string{t.Model, t.Task, grouped(t.Items), interval(&t.Accuracy, "%.1f%%", 100), figure(t.BaseAccuracy, "%.1f%%", 100), figure(t.Flips, "%.1f%%", 100)})
 	}
 	for _, t := range r.Tools {
 		tools = append(tools, []string{t.Model, grouped(t.Turns), grouped(t.BaseCalls), percent(t.Agreement)})
+	}
+	for _, c := range r.CrossChecks {
+		engines = append(engines, []string{c.Model, c.Figure, fmt.Sprintf("%.3g", c.Value), fmt.Sprintf("%.3g", c.Limit)})
 	}
 	for _, f := range r.Checks {
 		if f.Problem != "" {
@@ -119,6 +122,7 @@ func EvalSections(r eval.Result) (sections []web.Section) {
 	}
 	add("Tasks", 2, []string{"model", "task", "items", "accuracy", "the base's", "flips"}, tasks)
 	add("Tool calls", 1, []string{"model", "turns", "the base's calls", "the same"}, tools)
+	add("Between the engines", 2, []string{"model", "figure", "value", "limit"}, engines)
 	add("Failed checks", 3, []string{"model", "check", "problem"}, failed)
 	for _, row := range r.Results {
 		var layers, positions, worst [][]string

@@ -82,9 +82,13 @@ func (s *Scheduler) admit() bool {
 
 // publish offers a sequence's full pages to others, and at its end the last one too.
 func (s *Scheduler) publish(q *sequence, end bool) {
+	if !s.model.Paged() {
+		return
+	}
 	for computed := q.session.Tokens(); q.published < len(computed)/pageTokens || end && q.published < pagesFor(len(computed)); q.published++ {
 		depth := q.published
 		tokens := slices.Clone(computed[depth*pageTokens : min(len(computed), (depth+1)*pageTokens)])
+		q.session.Seal(depth)
 		p := s.pool.publish(q.pages[depth], kvdisk.Block{Parent: s.after(q, depth), Depth: depth, Tokens: tokens, Label: q.Label})
 		q.session.Replace(depth, p.data)
 		if q.pages[depth] = p; len(computed) >= pageTokens { // less is not worth a file
@@ -101,6 +105,8 @@ func (s *Scheduler) release(q *sequence) {
 	for _, p := range slices.Backward(q.pages) {
 		s.pool.drop(p)
 	}
+	q.session.Clear()
+	q.drafter.Clear()
 	q.session, q.drafter, q.pages = nil, nil, nil
 }
 

@@ -121,6 +121,9 @@ func New(ctx context.Context, m *engine.Model, o Options) (*Scheduler, error) {
 	if _, err := session.Next(ctx, []int32{0}); err != nil {
 		return nil, err
 	}
+	if session.Clear(); !m.Paged() {
+		o.DraftTokens = 0
+	}
 	s := &Scheduler{options: o, model: m, pool: newPool(m, o.Pages), wake: make(chan struct{}, 1), done: make(chan struct{})}
 	for m.Queue() != nil && s.pool.made < o.Pages { // so that a card runs out of memory now or never
 		s.pool.grow()

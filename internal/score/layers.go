@@ -21,6 +21,9 @@ type LayerError struct {
 // ByLayer returns the error before the first block, and then that of each.
 func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]LayerError, error) {
 	width := m.Spec.Width
+	if err := cmp.Or(m.NeedsOwn("--by-layer"), base.NeedsOwn("--by-layer")); err != nil {
+		return nil, err
+	}
 	if m.Spec.Layers != base.Spec.Layers || width != base.Spec.Width {
 		return nil, fmt.Errorf("%s and its base differ in depth or width, so --by-layer cannot compare them", m.Source.Name)
 	}

@@ -40,6 +40,9 @@ type Saver struct {
 
 // NewSaver begins the file. Keep must then see each text's samples, in order.
 func NewSaver(path string, base *engine.Model, texts []*Samples) (*Saver, error) {
+	if err := base.NeedsOwn("--save-base"); err != nil {
+		return nil, err
+	}
 	head, meta := base.Source.Tensor(base.HeadName()), &gguf.Metadata{}
 	if head == nil {
 		return nil, fmt.Errorf("%s embeds or ranks, and its pass cannot be saved: leave out --save-base", base.Source.Name)

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"math/bits"
 	"slices"
 
@@ -67,39 +66,6 @@ type Reference interface {
 	prepare(ctx context.Context, group []Sample, step func() error) error
 	// logits fills out with the rows from first on of one sample in the group.
 	logits(sample, first int, out []float32) error
-}
-
-// live is a model that runs.
-type live struct {
-	*engine.Model
-	states [][]float32 // at the scored positions
-}
-
-func (l *live) prepare(ctx context.Context, group []Sample, step func() error) (err error) {
-	var chunks [][]int32
-	from, width := math.MaxInt, l.Spec.Width
-	for _, s := range group {
-		chunks, from = append(chunks, s.Tokens), min(from, int(s.Scored[0]))
-	}
-	if l.HeadName() == "" {
-		from = 0
-	}
-	l.states, err = l.Sweep(ctx, chunks, engine.SweepOptions{From: from, Step: step})
-	for i := 0; err == nil && i < len(group); i++ {
-		if l.HeadName() == "" {
-			l.states[i], err = l.Summary(l.states[i])
-			continue
-		}
-		for row, position := range group[i].Scored {
-			copy(l.states[i][row*width:][:width], l.states[i][(int(position)-from)*width:])
-		}
-		l.states[i] = l.states[i][:len(group[i].Scored)*width]
-	}
-	return err
-}
-
-func (l *live) logits(sample, first int, out []float32) error {
-	return l.Logits(l.states[sample][first*l.Spec.Width:][:len(out)/l.Spec.Vocabulary*l.Spec.Width], out)
 }
 
 type run struct {

@@ -44,6 +44,7 @@ type Model struct {
 
 	byName  map[string]*Tensor
 	closers []func() error
+	changed bool // by an adapter or a delta
 	// fingerprint is that of the base, once a delta has needed it. factors are the last adapter's.
 	fingerprint string
 	factors     map[string]*lowRank
@@ -65,7 +66,7 @@ func Open(ctx context.Context, ref string, o Options) (*Model, error) {
 }
 
 func (m *Model) change(ctx context.Context, given job.Adapter, o Options) (err error) {
-	if given.Delta {
+	if m.changed = true; given.Delta {
 		err = m.applyDelta(ctx, given.Path, o)
 	} else {
 		err = m.merge(ctx, given, o)

@@ -45,7 +45,7 @@ func Build(ctx context.Context, o Options) (r Result, err error) {
 	if err := cmp.Or(towardErr, awayErr, atomicfile.Check(o.Output, 0, []string{o.Model, o.Toward, o.Away})); err != nil {
 		return r, err
 	}
-	m, err := engine.Open(ctx, o.Model, o.Settings)
+	m, err := engine.Open(ctx, o.Model, engine.OwnFirst(o.Settings))
 	if err != nil {
 		return r, err
 	}

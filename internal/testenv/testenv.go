@@ -3,11 +3,22 @@
 package testenv
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"runtime"
 	"testing"
 )
+
+// Engine returns the one that the tests of the engine and the server are to take: $ZQ_TEST_ENGINE, or "zq".
+func Engine() string { return cmp.Or(os.Getenv("ZQ_TEST_ENGINE"), "zq") }
+
+// NeedOwnEngine skips a test of something that llama.cpp does not do.
+func NeedOwnEngine(t testing.TB, what string) {
+	if Engine() != "zq" {
+		t.Skipf("only zq's own engine has %s", what)
+	}
+}
 
 // Data returns the path of a file of outside data, under $ZQ_TEST_DATA or else
 // shared/data beside the checkout. It skips the test if the file is not there.

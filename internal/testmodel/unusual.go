@@ -25,6 +25,14 @@ var unusualConfigs = map[string]map[string]any{
 	"bert":        {"hidden_act": "gelu"},
 }
 
+// ForLlama returns a model that the linked llama.cpp runs too. That has a fixed period for Gemma's windows.
+func ForLlama(architecture string) Options {
+	if architecture == "gemma3_text" {
+		return Options{Architecture: architecture, Layers: 6, Config: map[string]any{"sliding_window_pattern": 6}}
+	}
+	return Options{Architecture: architecture}
+}
+
 // vary turns the blocks of a Llama into those of the architecture.
 func (g *generator) vary(o Options) {
 	for i := range o.Layers {

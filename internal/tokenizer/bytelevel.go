@@ -46,7 +46,7 @@ func loadByteLevel(meta *gguf.Metadata, t *Tokenizer) (model, error) {
 	pre, _ := meta.String(keyPre)
 	r := ruleNamed(cmp.Or(pre, "default"))
 	if r == nil {
-		return nil, fmt.Errorf("%s is %q, a split rule that zq does not know; it knows %s", keyPre, pre, ruleNames())
+		return borrow(meta, t, fmt.Errorf("%s is %q, a split rule that zq does not know; it knows %s", keyPre, pre, ruleNames()))
 	}
 	merges, ok := meta.Strings(keyMerges)
 	if !ok {

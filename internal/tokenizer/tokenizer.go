@@ -1,6 +1,6 @@
 // Package tokenizer turns text into token ids and back, from the tokenizer.* keys
 // of a GGUF file, and makes those keys from a checkpoint folder. It imports gguf,
-// job and pyjson.
+// job, llamacpp and pyjson.
 package tokenizer
 
 import (
@@ -53,7 +53,9 @@ func Load(meta *gguf.Metadata) (*Tokenizer, error) {
 	}
 	load := models[name]
 	if load == nil {
-		return nil, fmt.Errorf("%s is %q: zq tokenizes only with byte-level BPE (%q), SentencePiece (%q) and WordPiece (%q)", keyModel, name, modelByteLevel, modelSentencePiece, modelWordPiece)
+		load = func(meta *gguf.Metadata, t *Tokenizer) (model, error) {
+			return borrow(meta, t, fmt.Errorf("%s is %q: zq tokenizes only with byte-level BPE (%q), SentencePiece (%q) and WordPiece (%q)", keyModel, name, modelByteLevel, modelSentencePiece, modelWordPiece))
+		}
 	}
 	t := &Tokenizer{roles: map[string]int32{}}
 	if err := t.loadTokens(meta); err != nil {

@@ -40,7 +40,10 @@ func NewRunner(ctx context.Context, m *engine.Model, progress job.Progress) (r *
 }
 
 // Close frees the weights.
-func (r *Runner) Close() { r.model.Unload() }
+func (r *Runner) Close() {
+	r.session.Clear()
+	r.model.Unload()
+}
 
 // Pick returns the model's choice for each item.
 func (r *Runner) Pick(ctx context.Context, t Task) (picks []int, err error) {
@@ -98,7 +101,7 @@ func shared(a, b []int32) (count int) {
 
 // logProbability returns that of the tokens from start on, and computes only what the last text did not share.
 func (r *Runner) logProbability(ctx context.Context, tokens []int32, start int) (sum float64, err error) {
-	s, width, vocabulary := r.session, r.model.Spec.Width, r.model.Spec.Vocabulary
+	s, width, vocabulary := r.session, r.model.StateWidth(), r.model.Spec.Vocabulary
 	s.Expect(len(tokens))
 	s.Truncate(shared(s.Tokens(), tokens[:start-1]))
 	states, err := r.model.Advance(ctx, engine.Step{Session: s, Tokens: tokens[len(s.Tokens()) : len(tokens)-1], Wanted: len(tokens) - start})

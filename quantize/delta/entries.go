@@ -71,11 +71,14 @@ func (r *run) round(ctx context.Context) error {
 	if !block.IsFloat(r.fine.MainType()) {
 		return fmt.Errorf("%s is quantized, so its difference from the base is mostly rounding: give it in floats, or use --lossless", r.fine.Name)
 	}
-	m, err := engine.New(r.fine, r.Settings)
+	m, err := engine.New(ctx, r.fine, engine.OwnFirst(r.Settings))
+	if err == nil {
+		defer m.Close()
+		err = m.NeedsOwn("that")
+	}
 	if err != nil {
 		return fmt.Errorf("%s cannot be calibrated: %w: use --lossless", r.fine.Name, err)
 	}
-	defer m.Close()
 	task := layerwise.Options{Recipe: layerwise.Feedback, Folder: r.Output + ".zq-work", Memory: cmp.Or(r.Memory, 2e9), Progress: r.Progress}
 	if task.Chunks, err = r.chunks(m); err != nil {
 		return err

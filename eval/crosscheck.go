@@ -1,0 +1,92 @@
+package eval
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/score"
+	"github.com/zenlm/zq/internal/source"
+)
+
+const (
+	crossChunks = 4
+	floatLimit  = 2e-3
+	// A quantized model's activations are rounded, and the least change of a sum rounds them otherwise. So there the
+	// limit rises by a multiple of how far zq's engine is from itself with another type of cache.
+	noiseFactor = 4
+)
+
+// CrossCheck is how far llama.cpp is from zq's engine on one file, on the start of the built-in text.
+type CrossCheck struct {
+	Model string `json:"model"`
+	// Figure is "KL divergence", "cosine distance" or "score error".
+	Figure string  `json:"figure"`
+	Value  float64 `json:"value"`
+	Limit  float64 `json:"limit"`
+}
+
+func (r *evaluation) crossCheck(ctx context.Context) error {
+	for i := 0; r.CrossCheck && i < len(r.models); i++ {
+		if r.isRival(r.names[i]) {
+			continue
+		}
+		c, err := r.compareEngines(ctx, r.models[i].Source)
+		if err != nil {
+			return fmt.Errorf("%s cannot be cross-checked: %w", r.names[i], err)
+		}
+		finding := Finding{Model: r.names[i], Name: "the engines agree"}
+		if c.Model = r.names[i]; !(c.Value <= c.Limit) {
+			finding.Problem = fmt.Sprintf("%s fails --cross-check: the %s between llama.cpp and zq's engine is %.3g, above %.3g", c.Model, c.Figure, c.Value, c.Limit)
+		}
+		r.result.CrossChecks, r.result.Gates = append(r.result.CrossChecks, c), append(r.result.Gates, finding)
+	}
+	return nil
+}
+
+func (r *evaluation) compareEngines(ctx context.Context, src *source.Model) (c CrossCheck, err error) {
+	var models []*engine.Model
+	for _, name := range []string{engine.Own, engine.Llama, engine.Own} {
+		settings := r.Settings
+		settings.Engine, settings.Progress = name, nil
+		if _, err := engine.RouteOf(settings); err != nil { // the device is the other engine's
+			settings.Device = "cpu"
+		}
+		m, err := engine.New(ctx, src, settings)
+		if err != nil {
+			return c, err
+		}
+		defer m.Close()
+		m.IgnoreTokenTypes()
+		models = append(models, m)
+	}
+	if models[2].CacheType = gguf.F32; !models[0].Quantized() {
+		models = models[:2]
+	}
+	text, err := score.Open(models[0], corpus.HeldOut(), score.Reading{MaxChunks: crossChunks})
+	if err != nil {
+		return c, err
+	}
+	defer text.Close()
+	summaries, err := score.Run(ctx, score.Options{Base: models[0], Models: models[1:], Samples: text, Progress: r.Progress})
+	if err != nil {
+		return c, err
+	}
+	c = distance(summaries[0])
+	for _, noise := range summaries[1:] {
+		c.Limit += noiseFactor * distance(noise).Value
+	}
+	return c, nil
+}
+
+func distance(s score.Summary) CrossCheck {
+	switch p := s.Pooled; {
+	case p == nil:
+		return CrossCheck{Figure: "KL divergence", Value: s.KLD.Value, Limit: floatLimit}
+	case p.Ranks:
+		return CrossCheck{Figure: "score error", Value: p.ScoreError.Value, Limit: 10 * floatLimit}
+	}
+	return CrossCheck{Figure: "cosine distance", Value: 1 - s.Pooled.Cosine.Value, Limit: floatLimit}
+}
