@@ -23,7 +23,7 @@ lint_env := $(tools)/lint-$(call checksum,.ci/requirements.txt)
 conformance_env := $(tools)/conformance-$(call checksum,conformance/requirements.txt)
 cuda_env := $(tools)/cuda-$(call checksum,internal/gpu/kernels/requirements.txt)
 llama_env := $(tools)/llama.cpp-$(LLAMA_VERSION)
-generated := internal/simd internal/matrix
+generated := internal/simd internal/matrix bindings/browser/kernels.wasm
 
 .PHONY: build zq-llama test test-llama lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
 
@@ -64,7 +64,8 @@ generate:
 	cd internal/generate && go run ./vector -pkg simd -out ../simd/vector_amd64.s -stubs ../simd/stubs_amd64.go -table ../simd/table_amd64.go
 	cd internal/generate && go run ./product -pkg matrix -out ../matrix/product_amd64.s -stubs ../matrix/stubs_amd64.go -table ../matrix/table_amd64.go
 	cd internal/generate && go run ./neon
-	gofmt -w $(generated)
+	cd internal/generate && go run ./simd128
+	gofmt -w internal/simd internal/matrix
 
 generate-check: generate
 	@git diff --stat --exit-code -- $(generated) || { echo 'the generated kernels are stale: run "make generate" and commit them' >&2; exit 1; }

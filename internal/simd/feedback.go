@@ -76,7 +76,7 @@ func AddProduct(out, a, b []float32, factor float32) {
 	for first := 0; first < len(a); first += productDepth {
 		end := min(len(a), first+productDepth)
 		a, b := a[first:end], b[first:end]
-		if current != Go {
+		if isNative() {
 			addProductVector(&out[0], &a[0], &b[0], len(a)/RunWidth, factor)
 			continue
 		}

@@ -17,12 +17,13 @@ type Level int
 const (
 	Go Level = iota
 	AVX2
-	AVX512 // with VNNI
-	NEON   // with the dot product instructions
+	AVX512  // with VNNI
+	NEON    // with the dot product instructions
+	SIMD128 // in WebAssembly
 	LevelCount
 )
 
-var levelNames = [...]string{"go", "avx2", "avx512", "neon"}
+var levelNames = [...]string{"go", "avx2", "avx512", "neon", "simd128"}
 
 func (l Level) String() string { return levelNames[l] }
 
@@ -49,6 +50,9 @@ func ParseLevel(name string) (Level, error) {
 
 // hasEncoders reports whether the level has the encoders' kernels, and not only those that run a model.
 func hasEncoders() bool { return current == AVX2 || current == AVX512 }
+
+// isNative reports whether the level has the kernels for dense algebra and for timing a processor.
+func isNative() bool { return current != Go && current != SIMD128 }
 
 // vectorPart returns how many of n leading elements the assembly handles.
 func vectorPart(n int) int {

@@ -8,7 +8,7 @@ var registerBytes = [LevelCount]int{AVX2: 32, AVX512: 64, NEON: 16}
 
 // Stream brings all of x, which is whole cache lines, from memory. On x86 it prefetches ahead bytes on.
 func Stream(x []byte, ahead int) (sum byte) {
-	if current != Go {
+	if isNative() {
 		streamVector(&x[0], len(x)/64, ahead)
 		return 0
 	}
@@ -21,7 +21,7 @@ func Stream(x []byte, ahead int) (sum byte) {
 // SpinIntegers multiplies and adds 8-bit numbers in registers, and returns how many
 // pairs it took. At the Go level that is none.
 func SpinIntegers(turns int) int {
-	if current != Go {
+	if isNative() {
 		spinIntegersVector(turns)
 	}
 	return turns * spinRegisters * registerBytes[current]
@@ -29,7 +29,7 @@ func SpinIntegers(turns int) int {
 
 // SpinFloats is SpinIntegers for float32.
 func SpinFloats(turns int) int {
-	if current != Go {
+	if isNative() {
 		spinFloatsVector(turns)
 	}
 	return turns * spinRegisters * registerBytes[current] / 4

@@ -69,3 +69,6 @@ func Source(levels []Level, paired Kernels) string {
 	}
 	return source.String() + fmt.Sprintf("}\n\nvar pairedKernels = kernels%s\n", paired)
 }
+
+// Title spells a type for a function's name.
+func Title(t gguf.Type) string { return strings.ReplaceAll(t.String(), "_", "") }

@@ -1,6 +1,6 @@
 package listing
 
-// VectorSignatures has those of package simd's kernels that every level has, which are
+// VectorSignatures has those of package simd's kernels that every processor has, which are
 // what running a model takes. Where n counts floats it is a positive multiple of
 // simd.Width. A run is simd.RunWidth floats, and the next starts stride floats later.
 var VectorSignatures = map[string]string{

@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/zenlm/zq/gguf"
 	. "github.com/zenlm/zq/internal/generate/arm"
+	"github.com/zenlm/zq/internal/generate/listing"
 	"github.com/zenlm/zq/internal/matrix/panel"
 )
 
@@ -59,7 +60,7 @@ func (u *unpacker) levels(dst, spare V, step int, base R, offset int) {
 
 // widener copies blocks from a layout to its Wide form, with signed levels for codes.
 func widener(f *File, t gguf.Type, layout panel.Layout) string {
-	return f.Function("widen"+title(t), "(dst, src *byte, blocks int)", func(k *Kernel) {
+	return f.Function("widen"+listing.Title(t), "(dst, src *byte, blocks int)", func(k *Kernel) {
 		dst, src, codes, v, spare := k.Integer("dst"), k.Integer("src"), newUnpacker(k, layout), k.Vector(), k.Vector()
 		k.Loop(k.Integer("blocks"), 1, func() {
 			k.Repeat(layout.CodesAt/Bytes, func() {
@@ -84,7 +85,7 @@ func widener(f *File, t gguf.Type, layout panel.Layout) string {
 
 // quantizer rounds one token's input to a layout's input blocks, stride bytes apart.
 func quantizer(f *File, t gguf.Type, layout panel.Layout) string {
-	return f.Function("quantize"+title(t), "(dst *byte, x *float32, blocks, stride int)", func(k *Kernel) {
+	return f.Function("quantize"+listing.Title(t), "(dst *byte, x *float32, blocks, stride int)", func(k *Kernel) {
 		dst, x, stride := k.Integer("dst"), k.Integer("x"), k.Integer("stride")
 		least, top, ones := k.Float(panel.LeastInput), k.Float(127), k.Words(0x01010101)
 		largest, scale, inverse, sum, v := k.Vector(), k.Vector(), k.Vector(), k.Vector(), k.Vectors(4)

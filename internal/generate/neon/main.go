@@ -5,9 +5,7 @@ package main
 import (
 	"flag"
 	"path/filepath"
-	"strings"
 
-	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
 	. "github.com/zenlm/zq/internal/generate/arm"
 	"github.com/zenlm/zq/internal/generate/listing"
@@ -53,6 +51,3 @@ func writeProducts(f *File) (all []listing.Kernels) {
 	}
 	return all
 }
-
-// title spells a type for a function's name.
-func title(t gguf.Type) string { return strings.ReplaceAll(t.String(), "_", "") }

@@ -28,7 +28,7 @@ type product struct {
 }
 
 func writeProduct(f *File, kind string, t gguf.Type, shape tile, body func(*product)) string {
-	return f.Function(fmt.Sprintf("%s%sx%d", kind, title(t), shape.tokens), listing.ProductSignature, func(k *Kernel) {
+	return f.Function(fmt.Sprintf("%s%sx%d", kind, listing.Title(t), shape.tokens), listing.ProductSignature, func(k *Kernel) {
 		body(&product{Kernel: k, tile: shape, inputs: k.Vectors(shape.tokens), row: k.Constant(0), out: k.Integer("out"), stride: k.Integer("stride")})
 	})
 }

@@ -4,7 +4,6 @@ package main
 
 import (
 	"flag"
-	"strings"
 
 	. "github.com/mmcloughlin/avo/build"
 
@@ -59,6 +58,3 @@ func main() {
 	Generate()
 	WriteTable(*table, "package matrix\n"+listing.Imports+listing.Source(levels, paired))
 }
-
-// title spells a type for a function's name.
-func title(t gguf.Type) string { return strings.ReplaceAll(t.String(), "_", "") }

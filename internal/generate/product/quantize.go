@@ -6,13 +6,14 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/generate/listing"
 	. "github.com/zenlm/zq/internal/generate/x86"
 	"github.com/zenlm/zq/internal/matrix/panel"
 )
 
 // quantizer rounds one token's input to a layout's input blocks, stride bytes apart.
 func quantizer(t gguf.Type, layout panel.Layout) string {
-	k, name := AVX2.Begin("quantize"+title(t), "func(dst *byte, x *float32, blocks, stride int)")
+	k, name := AVX2.Begin("quantize"+listing.Title(t), "func(dst *byte, x *float32, blocks, stride int)")
 	dst, x, stride := Integer("dst"), Integer("x"), Integer("stride")
 	largest, scale, inverse, spare := k.Vector(), k.Vector(), k.Vector(), k.Vector()
 	v := k.Vectors(4)

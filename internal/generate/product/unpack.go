@@ -8,6 +8,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/generate/listing"
 	. "github.com/zenlm/zq/internal/generate/x86"
 	"github.com/zenlm/zq/internal/matrix/panel"
 )
@@ -122,7 +123,7 @@ func (u *unpacker) unpack(fields []panel.Field, vector int, unit Mem, dst, spare
 
 // widener copies blocks from a layout to its Wide form.
 func widener(level Level, t gguf.Type, layout panel.Layout) string {
-	k, name := level.Begin("widen"+title(t), "func(dst, src *byte, blocks int)")
+	k, name := level.Begin("widen"+listing.Title(t), "func(dst, src *byte, blocks int)")
 	dst, src := Integer("dst"), Integer("src")
 	v, spare := k.Vector(), k.Vector()
 	u := newUnpacker(k, layout, panel.VectorBytes/k.Bytes())

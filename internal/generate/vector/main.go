@@ -77,7 +77,7 @@ var parameter = regexp.MustCompile(`(?:\(|, )(\w+)`)
 // compiler sees that no argument escapes.
 func main() {
 	const absent = " {\npanic(\"simd: this processor has no such kernel\")\n}\n"
-	native, plain, other := "package simd\n", "//go:build !amd64 && !arm64\n\npackage simd\n", "//go:build !amd64\n\npackage simd\n"
+	native, plain, other := "package simd\n", "//go:build !amd64 && !arm64 && !simd128\n\npackage simd\n", "//go:build !amd64\n\npackage simd\n"
 	for i, k := range slices.Concat(kernels, encoderKernels) {
 		for _, level := range Levels {
 			f, _ := level.Begin(k.name, "func"+k.signature)
