@@ -34,11 +34,13 @@ linters:
             - "!$test"
             - *commands
             - *reports
-            - &bench "!${base-path}/{bench,serve,internal/{host,loadtest,mcp,protocol}}/**"
+            - &bench "!${base-path}/{zq.go,{bench,serve,internal/{host,isq,loadtest,mcp,protocol}}/**}"
           deny:
             - { pkg: github.com/zenlm/zq/bench, desc: *up }
             - { pkg: github.com/zenlm/zq/serve, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/host, desc: *up }
+            - { pkg: github.com/zenlm/zq$, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/isq, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/loadtest, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/mcp, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/protocol, desc: *up }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/kvdisk"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/usage"
@@ -21,7 +22,7 @@ type cacheCommand struct {
 
 func (c *cacheCommand) Run(in *invocation) error {
 	action, err := usage.Choice("the action", c.Action, "list", "verify", "prune")
-	folder, space := expandHome(cmp.Or(c.Folder, c.KVDiskDir)), *cmp.Or(c.KVDiskSpaceMB, new(math.MaxInt32))
+	folder, space := hub.ExpandHome(cmp.Or(c.Folder, c.KVDiskDir)), *cmp.Or(c.KVDiskSpaceMB, new(math.MaxInt32))
 	if err == nil && (folder == "" || space < 0 || c.OlderThan < 0) {
 		err = usage.Errorf("give the cache's folder, and no negative size or time")
 	}

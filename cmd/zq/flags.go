@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"math"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -55,8 +55,8 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	for i, path := range g.Deltas {
 		adapters = slices.Insert(adapters, i, job.Adapter{Path: path, Delta: true})
 	}
-	s := job.Settings{Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hubSettings(getenv), Adapters: adapters, ModelsDir: expandHome(g.ModelsPath)}
-	s.Hub.CacheDir = cmp.Or(s.ModelsDir, expandHome(g.CacheDir), s.Hub.CacheDir)
+	s := job.Settings{Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hub.FromEnvironment(getenv), Adapters: adapters, ModelsDir: hub.ExpandHome(g.ModelsPath)}
+	s.Hub.CacheDir = cmp.Or(s.ModelsDir, hub.ExpandHome(g.CacheDir), s.Hub.CacheDir)
 	s.Device, s.GPULayers, s.CPUOffload, s.DeviceMap = g.Device, g.GPULayers, g.CPUOffload, g.DeviceMap
 	if s.Engine = g.Engine; g.Backend != "" && strings.EqualFold(g.Device, "auto") {
 		s.Device = strings.Replace(strings.ToLower(g.Backend), "mlx", "metal", 1)
@@ -79,31 +79,6 @@ func parseAdapters(flag string, given []string) (adapters []job.Adapter, err err
 		adapters = append(adapters, adapter)
 	}
 	return adapters, nil
-}
-
-func expandHome(path string) string {
-	user, _ := os.UserHomeDir() // without one, it is the current folder
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		return filepath.Join(user, rest)
-	}
-	return path
-}
-
-// hubSettings reads the variables of Hugging Face's own tools, with their defaults.
-func hubSettings(getenv func(string) string) job.Hub {
-	path := func(name string) string { return expandHome(getenv(name)) }
-	home := cmp.Or(path("HF_HOME"), filepath.Join(cmp.Or(path("XDG_CACHE_HOME"), expandHome("~/.cache")), "huggingface"))
-	token := cmp.Or(getenv("HF_TOKEN"), getenv("HUGGING_FACE_HUB_TOKEN"))
-	if token == "" {
-		saved, _ := os.ReadFile(cmp.Or(path("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // most users have none
-		token = strings.TrimPrefix(string(saved), "\ufeff")
-	}
-	return job.Hub{
-		Endpoint: getenv("HF_ENDPOINT"),
-		CacheDir: cmp.Or(path("HF_HUB_CACHE"), path("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")),
-		Token:    strings.TrimSpace(token),
-		Offline:  slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(getenv("HF_HUB_OFFLINE"))),
-	}
 }
 
 // attentionFlags are for the commands that run a model as a user would.

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
 	"github.com/zenlm/zq/job"
@@ -101,7 +102,7 @@ func TestHuggingFaceVariables(t *testing.T) {
 		{"HF_HUB_OFFLINE", "Yes", job.Hub{CacheDir: "new", Token: "new", Offline: true}},
 	} {
 		env[step.name] = step.value
-		if got := hubSettings(func(name string) string { return env[name] }); got != step.want {
+		if got := hub.FromEnvironment(func(name string) string { return env[name] }); got != step.want {
 			t.Errorf("after %s the settings are %+v, want %+v", step.name, got, step.want)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -48,8 +49,8 @@ func (f *hostFlags) options(in *invocation) (serve.Options, error) {
 	}
 	steering, err := f.steering()
 	o := serve.Options{
-		Settings: in.settings, Models: append(f.Arguments, f.Model...), Alias: f.Alias, Folder: expandHome(f.ModelsDir), Memory: int64(f.Memory), Quantization: f.ISQ,
-		Context: f.Ctx, KVType: f.KVType, KVBytes: int64(f.KVMemory), DiskFolder: expandHome(f.KVDiskDir), DiskBytes: int64(f.KVDiskSpaceMB) << 20, Reuse: f.KVReuse,
+		Settings: in.settings, Models: append(f.Arguments, f.Model...), Alias: f.Alias, Folder: hub.ExpandHome(f.ModelsDir), Memory: int64(f.Memory), Quantization: f.ISQ,
+		Context: f.Ctx, KVType: f.KVType, KVBytes: int64(f.KVMemory), DiskFolder: hub.ExpandHome(f.KVDiskDir), DiskBytes: int64(f.KVDiskSpaceMB) << 20, Reuse: f.KVReuse,
 		Concurrent: f.MaxConcurrent, Queue: f.Queue, BatchTokens: f.BatchSize, Draft: f.Draft, Lookup: f.Lookup, DraftTokens: f.DraftTokens,
 		ChatTemplate: f.ChatTemplate, RopeScaling: f.RopeScaling, Steering: steering, Log: slog.New(slog.NewJSONHandler(in.stderr, &slog.HandlerOptions{Level: level})),
 	}
@@ -76,7 +77,7 @@ func takeNamed(adapters []job.Adapter) (merged []job.Adapter, named map[string]j
 		if _, taken := named[name]; taken {
 			return nil, nil, usage.Errorf("two fine-tunes are named %s: give each its own name", name)
 		}
-		adapter.Path = expandHome(path)
+		adapter.Path = hub.ExpandHome(path)
 		named[name] = adapter
 	}
 	return merged, named, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/isq"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/sample"
@@ -76,7 +77,11 @@ func (h *Host) open(e *entry) (*loaded, error) {
 
 func (h *Host) fill(m *loaded) error {
 	o := h.options
-	src, err := h.openSource(m.entry)
+	settings := o.Settings
+	if !h.isFirst(m.entry) {
+		settings.Adapters = nil
+	}
+	src, err := isq.Open(h.life, m.entry.ref, o.Quantization, settings)
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
 // Package reply answers a text: with a continuation, the next turn of a chat, an embedding
-// or scores. It imports engine, language, chat and sample.
+// or scores. It imports engine, language, answer, chat and sample.
 package reply
 
 import (
@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/language"
@@ -24,7 +25,9 @@ type Options struct {
 	// MaxTokens limits one reply, and Context the whole conversation; 0 means as
 	// much as the model was trained on.
 	MaxTokens, Context int
-	Progress           job.Progress
+	// Stop are texts that end a reply, and are left out of it.
+	Stop     []string
+	Progress job.Progress
 }
 
 // Reply is one finished turn.
@@ -32,7 +35,7 @@ type Reply struct {
 	Text         string  `json:"text"`
 	Tokens       []int32 `json:"tokens"`
 	PromptTokens int     `json:"prompt_tokens"`
-	// FinishReason is "stop" for a stop token and "length" for a limit.
+	// FinishReason is "stop" for a stop token or text, and "length" for a limit.
 	FinishReason string `json:"finish_reason"`
 }
 
@@ -81,29 +84,59 @@ func (c *Conversation) Reset() {
 	}
 }
 
+// Close gives up the cache.
+func (c *Conversation) Close() { c.session.Clear() }
+
+// Chats reports whether there is a chat template in use.
+func (c *Conversation) Chats() bool { return c.template != nil }
+
 // Say answers text, and gives each piece of the answer to emit as it comes. Raw
 // texts have no history. After an error the history is as it was.
 func (c *Conversation) Say(ctx context.Context, text string, emit func(piece string) error) (Reply, error) {
-	if c.template == nil {
-		prompt, err := c.language.Prompt(text, true)
-		if err != nil {
-			return Reply{}, err
-		}
-		return c.generate(ctx, prompt, emit)
+	if !c.Chats() {
+		return c.Continue(ctx, text, emit)
 	}
 	messages := append(slices.Clip(c.history), chat.Message{Role: "user", Content: text})
-	prompt, err := c.template.Tokens(chat.Request{Messages: messages, AddGenerationPrompt: true, PlainContent: true})
-	if err != nil {
-		return Reply{}, err
-	}
-	reply, err := c.generate(ctx, prompt, emit)
+	reply, err := c.Answer(ctx, messages, emit)
 	if err == nil {
 		c.history = append(messages, chat.Message{Role: "assistant", Content: reply.Text})
 	}
 	return reply, err
 }
 
-func (c *Conversation) generate(ctx context.Context, sequence []int32, emit func(string) error) (Reply, error) {
+// Continue goes on from text as it is, apart from the history.
+func (c *Conversation) Continue(ctx context.Context, text string, emit func(piece string) error) (Reply, error) {
+	prompt, err := c.language.Prompt(text, true)
+	if err != nil {
+		return Reply{}, err
+	}
+	return c.generate(ctx, prompt, false, emit)
+}
+
+// Answer takes the next turn after messages, apart from the history.
+func (c *Conversation) Answer(ctx context.Context, messages []chat.Message, emit func(piece string) error) (Reply, error) {
+	if !c.Chats() {
+		return Reply{}, fmt.Errorf("%w: give it a text to continue", chat.ErrNoTemplate)
+	}
+	prompt, err := c.template.Tokens(chat.Request{Messages: messages, AddGenerationPrompt: true, PlainContent: true})
+	if err != nil {
+		return Reply{}, err
+	}
+	return c.generate(ctx, prompt, true, emit)
+}
+
+// Logits returns those of the token after text. They stay valid until the next call.
+func (c *Conversation) Logits(ctx context.Context, text string) ([]float32, error) {
+	prompt, err := c.language.Prompt(text, true)
+	if err != nil {
+		return nil, err
+	} else if len(prompt) > c.Context {
+		return nil, fmt.Errorf("the text has %d tokens, and the context holds %d: shorten it", len(prompt), c.Context)
+	}
+	return c.session.Next(ctx, prompt)
+}
+
+func (c *Conversation) generate(ctx context.Context, sequence []int32, isTurn bool, emit func(string) error) (Reply, error) {
 	reply := Reply{Tokens: []int32{}, PromptTokens: len(sequence), FinishReason: "length"}
 	room := c.Context - len(sequence)
 	if room <= 0 {
@@ -113,15 +146,21 @@ func (c *Conversation) generate(ctx context.Context, sequence []int32, emit func
 		room = min(room, c.MaxTokens)
 	}
 	var text strings.Builder
-	write := func(piece string) error {
-		if text.Len() == 0 && c.template != nil { // SentencePiece starts an answer with a space
-			piece = strings.TrimLeft(piece, " ")
+	write := func(parts []answer.Part) error {
+		for _, part := range parts {
+			if text.Len() == 0 && isTurn { // SentencePiece starts an answer with a space
+				part.Content = strings.TrimLeft(part.Content, " ")
+			}
+			text.WriteString(part.Content)
+			if err := emit(part.Content); err != nil {
+				return err
+			}
 		}
-		text.WriteString(piece)
-		return emit(piece)
+		return nil
 	}
+	parser := answer.NewParser(answer.Options{Stop: c.Stop})
 	stream := c.language.Tokenizer.NewStream()
-	for len(reply.Tokens) < room {
+	for len(reply.Tokens) < room && parser.Stopped == "" {
 		logits, err := c.session.Next(ctx, sequence)
 		if err != nil {
 			return reply, err
@@ -138,11 +177,13 @@ func (c *Conversation) generate(ctx context.Context, sequence []int32, emit func
 		if c.language.Tokenizer.IsControl(token) { // a marker, not text
 			continue
 		}
-		if err := write(stream.Push(token)); err != nil {
+		if err := write(parser.Push(stream.Push(token))); err != nil {
 			return reply, err
 		}
 	}
-	err := write(stream.Flush())
-	reply.Text = text.String()
+	err := write(append(parser.Push(stream.Flush()), parser.End()...))
+	if reply.Text = text.String(); parser.Stopped != "" {
+		reply.FinishReason = "stop"
+	}
 	return reply, err
 }

@@ -1,0 +1,226 @@
+// Package zq runs a language model in the calling process: it generates, chats and embeds.
+// The jobs that make and measure models are in the packages convert, imatrix, quantize, eval,
+// bench and release, and a server for many clients is in serve. It imports quantize and the
+// packages below that.
+package zq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/zenlm/zq/internal/chat"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/isq"
+	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/reply"
+	"github.com/zenlm/zq/internal/sample"
+	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/job"
+)
+
+// ErrClosed is the error of a call on a Model after Close.
+var ErrClosed = errors.New("the model is closed: open it again")
+
+// Options says how to open a model.
+type Options struct {
+	job.Settings
+	// Quantization, if not "", is a named mix such as "Q4_K_M" that a model in floats is
+	// rounded to first. The result is kept beside the downloads.
+	Quantization string
+	// Context is the most tokens of a prompt and its answer; 0 means what the model was trained on.
+	Context int
+	// KVType is "f32", "f16" or "q8_0"; "" means f16 for a quantized model, and else f32.
+	KVType string
+}
+
+// GenerateOptions says how to answer. The zero value of each field turns it off, so the zero
+// GenerateOptions takes the likeliest tokens until the model stops or the context is full.
+type GenerateOptions struct {
+	MaxTokens int
+	// The steps of sampling come in llama.cpp's order. RepeatPenalty looks 64 tokens back.
+	Temperature, TopP, MinP, RepeatPenalty float64
+	TopK                                   int
+	// Seed makes sampling repeatable; nil means a random one.
+	Seed *uint64
+	// Stop are texts that end the answer, and are left out of it.
+	Stop []string
+	// Raw makes Generate continue the prompt as it is, without the chat template.
+	Raw bool
+}
+
+// Message is one turn of a chat. Role is "system", "user" or "assistant".
+type Message struct{ Role, Content string }
+
+// Model is an open model. It is safe for concurrent use: calls take turns, a piece at a time.
+type Model struct {
+	turn    chan struct{} // full while a call uses the fields below
+	engine  *engine.Model // nil once closed
+	options reply.Options
+	// A model has one of these. idle holds the cache of the last answer, and is nil while that is in use.
+	idle       *reply.Conversation
+	summarizer *reply.Summarizer
+}
+
+// Open loads a GGUF file, a checkpoint folder or a hub id.
+func Open(ctx context.Context, name string, o Options) (*Model, error) {
+	cache, err := engine.ParseCacheType(o.KVType)
+	if err := cmp.Or(err, usage.NotNegative("the context", o.Context), usage.NotNegative("the thread count", o.Threads)); err != nil {
+		return nil, err
+	}
+	src, err := isq.Open(ctx, name, o.Quantization, o.Settings)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{turn: make(chan struct{}, 1), options: reply.Options{Context: o.Context, Progress: o.Progress}}
+	if m.engine, err = engine.New(ctx, src, o.Settings); err != nil {
+		_ = src.Close() // it was only read
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if m.engine.UseCache(cache); m.engine.HeadName() == "" {
+		m.summarizer, err = reply.NewSummarizer(ctx, m.engine, o.Context, o.Progress)
+	} else {
+		m.idle, err = reply.Start(ctx, m.engine, m.options)
+	}
+	if m.options.Progress = nil; err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// Close frees the model, once a piece under way is done. Unfinished answers end with ErrClosed.
+func (m *Model) Close() error {
+	if m.enter(context.Background()) != nil {
+		return nil
+	}
+	defer m.leave()
+	closing := m.engine
+	m.engine, m.idle, m.summarizer = nil, nil, nil
+	closing.Close()
+	return closing.Source.Close()
+}
+
+func (m *Model) enter(ctx context.Context) error {
+	select {
+	case m.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if m.engine == nil {
+		m.leave()
+		return ErrClosed
+	}
+	return nil
+}
+
+func (m *Model) leave() { <-m.turn }
+
+// Generate answers a prompt, as a user's turn if the model has a chat template. The pieces are
+// whole characters. An error is the last value. Leaving the loop stops the work.
+func (m *Model) Generate(ctx context.Context, prompt string, o GenerateOptions) iter.Seq2[string, error] {
+	return m.pieces(ctx, o, func(c *reply.Conversation, emit func(string) error) (reply.Reply, error) {
+		if o.Raw || !c.Chats() {
+			return c.Continue(ctx, prompt, emit)
+		}
+		return c.Answer(ctx, []chat.Message{{Role: "user", Content: prompt}}, emit)
+	})
+}
+
+// Chat is Generate for the assistant's turn after some messages. Pass all of them each time:
+// only what follows the part shared with the last call is computed.
+func (m *Model) Chat(ctx context.Context, messages []Message, o GenerateOptions) iter.Seq2[string, error] {
+	var turns []chat.Message
+	for _, message := range messages {
+		turns = append(turns, chat.Message{Role: message.Role, Content: message.Content})
+	}
+	return m.pieces(ctx, o, func(c *reply.Conversation, emit func(string) error) (reply.Reply, error) {
+		if len(turns) == 0 || o.Raw {
+			return reply.Reply{}, usage.Errorf("a chat takes at least one message, and cannot be raw")
+		}
+		for i, turn := range turns {
+			if !slices.Contains([]string{"system", "user", "assistant"}, turn.Role) {
+				return reply.Reply{}, usage.Errorf("message %d has the role %q: give system, user or assistant", i+1, turn.Role)
+			}
+		}
+		return c.Answer(ctx, turns, emit)
+	})
+}
+
+type speech func(c *reply.Conversation, emit func(string) error) (reply.Reply, error)
+
+var errLeft = errors.New("the caller left the loop")
+
+func (m *Model) pieces(ctx context.Context, o GenerateOptions, speak speech) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		if err := m.answer(ctx, o, speak, yield); err != nil && !errors.Is(err, errLeft) {
+			yield("", err)
+		}
+	}
+}
+
+func (m *Model) answer(ctx context.Context, o GenerateOptions, speak speech, yield func(string, error) bool) error {
+	sampler, err := sample.New(sample.Options{
+		Temperature: o.Temperature, TopK: o.TopK, TopP: o.TopP, MinP: o.MinP,
+		RepeatPenalty: o.RepeatPenalty, RepeatLastN: 64, Seed: *cmp.Or(o.Seed, new(rand.Uint64())),
+	})
+	if err := cmp.Or(usage.Mark(err), usage.NotNegative("the limit of tokens", o.MaxTokens)); err != nil {
+		return err
+	}
+	if err := m.enter(ctx); err != nil {
+		return err
+	}
+	defer m.leave()
+	if m.summarizer != nil {
+		return fmt.Errorf("%s embeds or ranks texts, and generates none: use a language model", m.engine.Source.Name)
+	}
+	c := m.idle
+	if m.idle = nil; c == nil {
+		if c, err = reply.Start(ctx, m.engine, m.options); err != nil {
+			return err
+		}
+	}
+	defer m.keep(c)
+	c.Sampler, c.MaxTokens, c.Stop = sampler, o.MaxTokens, slices.DeleteFunc(slices.Clone(o.Stop), func(s string) bool { return s == "" })
+	_, err = speak(c, func(piece string) error {
+		if piece != "" && !m.aside(func() bool { return yield(piece, nil) }) {
+			return errLeft
+		} else if m.engine == nil {
+			return ErrClosed
+		}
+		return ctx.Err()
+	})
+	return err
+}
+
+// aside lets other calls in during the caller's code, which may itself use the model.
+func (m *Model) aside(code func() bool) bool {
+	m.leave()
+	defer func() { m.turn <- struct{}{} }()
+	return code()
+}
+
+func (m *Model) keep(c *reply.Conversation) {
+	if m.engine == nil {
+		return
+	} else if m.idle != nil {
+		m.idle.Close()
+	}
+	m.idle = c
+}
+
+// Embed returns a text's embedding, of length 1. It needs an embedding model.
+func (m *Model) Embed(ctx context.Context, text string) ([]float32, error) {
+	if err := m.enter(ctx); err != nil {
+		return nil, err
+	}
+	defer m.leave()
+	if m.summarizer == nil || m.engine.Spec.Pooling == model.Rank {
+		return nil, fmt.Errorf("%s is not an embedding model: use one such as sentence-transformers/all-MiniLM-L6-v2", m.engine.Source.Name)
+	}
+	result, err := m.summarizer.Embed(ctx, text)
+	return slices.Clone(result.Embedding), err
+}
