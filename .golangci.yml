@@ -15,7 +15,7 @@ linters:
           files:
             - $all
             - "!$test"
-            - &commands "!${base-path}/{cmd,conformance,tools,internal/generate}/**"
+            - &commands "!${base-path}/{bindings,cmd,conformance,tools,internal/generate}/**"
           deny:
             - { pkg: github.com/alecthomas/kong, desc: only commands parse flags }
             - { pkg: github.com/vbauerster/mpb, desc: only commands draw progress }
@@ -206,7 +206,7 @@ linters:
   exclusions:
     rules:
       - linters: [forbidigo]
-        path: ^(cmd|conformance|tools|internal/generate|internal/testenv)/|_test\.go$
+        path: ^(bindings|cmd|conformance|tools|internal/generate|internal/testenv)/|_test\.go$
       # avo's generators are written to read like assembly.
       - linters: [revive, staticcheck]
         path: ^internal/generate/

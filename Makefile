@@ -21,11 +21,12 @@ apidiff := $(tools)/apidiff-$(APIDIFF_VERSION)/apidiff
 uv_env := $(tools)/uv-$(UV_VERSION)
 lint_env := $(tools)/lint-$(call checksum,.ci/requirements.txt)
 conformance_env := $(tools)/conformance-$(call checksum,conformance/requirements.txt)
+bindings_env := $(tools)/bindings-$(call checksum,bindings/tests/requirements.txt)
 cuda_env := $(tools)/cuda-$(call checksum,internal/gpu/kernels/requirements.txt)
 llama_env := $(tools)/llama.cpp-$(LLAMA_VERSION)
 generated := internal/simd internal/matrix bindings/browser/kernels.wasm
 
-.PHONY: build zq-llama test test-llama lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
+.PHONY: build zq-llama dist wheel wheel-llama test test-llama test-bindings lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
 
 build:
 	go build -trimpath -o . ./cmd/zq
@@ -46,6 +47,18 @@ zq-llama:
 test-llama:
 	$(with_llama) ZQ_TEST_ENGINE=llama go test -trimpath -tags llama $(TESTFLAGS) ./internal/engine ./serve
 	$(with_llama) go test -trimpath -tags llama $(TESTFLAGS) ./cmd/zq -run Llama
+
+dist:
+	$(with_llama) goreleaser release --snapshot --clean
+
+wheel:
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist ./bindings/python
+
+wheel-llama:
+	$(with_llama) GOFLAGS=-tags=llama $(MAKE) wheel
+
+test-bindings: $(bindings_env)/installed
+	$(bindings_env)/bin/python -m pytest bindings/tests $(PYTESTFLAGS)
 
 lint: lint-go lint-python
 
@@ -90,19 +103,21 @@ api-update: $(apidiff)
 # Each build of everything takes minutes with a cold cache, so "cross" takes only the packages
 # with code for one system or processor.
 SCOPE ?= ./...
+TARGETS ?= $(foreach system,linux darwin windows,$(system)/amd64 $(system)/arm64)
 platforms:
-	GOOS=darwin GOARCH=arm64 go build $(SCOPE)
-	GOOS=windows GOARCH=amd64 go build $(SCOPE)
+	set -e; for target in $(TARGETS); do GOOS=$${target%/*} GOARCH=$${target#*/} go build $(SCOPE); done
 	GOOS=js GOARCH=wasm go build $(SCOPE)
 
 # The compiler fuses multiply and add on arm64 and at GOAMD64=v3, so these runs
 # show that the encoders' bytes do not depend on it.
 cross: SCOPE = $(addprefix ./internal/,atomicfile mapped matrix parallel simd)
+cross: TARGETS = darwin/arm64 windows/amd64
 cross: platforms
 	@command -v $(QEMU) > /dev/null || { echo "$(QEMU) is not on PATH: install qemu-user, or set QEMU" >&2; exit 1; }
 	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/simd ./internal/matrix ./internal/dense
 	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/block ./internal/engine -run 'SameBytes|Decoders|StaysFinite|TestLogits'
 	GOOS=linux GOARCH=arm64 go vet ./internal/simd ./internal/matrix
+	GOOS=js GOARCH=wasm go test -tags simd128 -exec 'node "$(CURDIR)/bindings/browser/test/exec.js"' ./internal/simd ./internal/matrix
 	GOAMD64=v3 go test ./internal/block
 
 # "go test -fuzz" takes one target of one package at a time.
@@ -134,7 +149,8 @@ $(uv_env)/installed:
 $(lint_env)/installed: requirements := .ci/requirements.txt
 $(conformance_env)/installed: requirements := conformance/requirements.txt
 $(cuda_env)/installed: requirements := internal/gpu/kernels/requirements.txt
-$(lint_env)/installed $(conformance_env)/installed $(cuda_env)/installed: | $(uv_env)/installed
+$(bindings_env)/installed: requirements := bindings/tests/requirements.txt
+$(lint_env)/installed $(conformance_env)/installed $(cuda_env)/installed $(bindings_env)/installed: | $(uv_env)/installed
 	$(PYTHON) -m venv --clear --without-pip $(@D)
 	$(uv_env)/bin/uv pip install --quiet --python $(@D)/bin/python --requirements $(requirements)
 	touch $@

@@ -30,27 +30,28 @@ const (
 type commandLine struct {
 	globalFlags
 
-	Convert  convertCommand  `cmd:"" help:"Write a model as a GGUF file in floats or Q8_0."`
-	Imatrix  imatrixCommand  `cmd:"" help:"Compute an importance matrix, or merge several."`
-	Quantize quantizeCommand `cmd:"" help:"Calibrate, quantize, and check the result against the original."`
-	Eval     evalCommand     `cmd:"" help:"Measure perplexity, and KL divergence from a base."`
-	Release  releaseCommand  `cmd:"" help:"Make, prove and describe a ladder of files, in a folder that is ready to upload."`
-	Delta    deltaCommand    `cmd:"" help:"Store a fine-tune as its difference from a base, or write it out again."`
-	Run      runCommand      `cmd:"" help:"Answer one prompt, or chat."`
-	Bench    benchCommand    `cmd:"" help:"Measure prompt and decode speed, or gate on it. \"bench kernels\" measures the matrix products, and \"bench serve URL\" a server."`
-	Serve    serveCommand    `cmd:"" help:"Answer OpenAI's, Anthropic's and Ollama's clients."`
-	MCP      mcpCommand      `cmd:"" name:"mcp" help:"Offer models as MCP tools on standard input and output."`
-	Cache    cacheCommand    `cmd:"" help:"List, verify or prune a server's KV cache on disk."`
-	Steer    steerCommand    `cmd:"" help:"Build directions to steer a model by."`
-	Info     infoCommand     `cmd:"" help:"Describe a model from its headers, or how two differ."`
-	Tokenize tokenizeCommand `cmd:"" help:"Print the token ids of standard input."`
-	Split    splitCommand    `cmd:"" help:"Cut a GGUF into shards."`
-	Merge    mergeCommand    `cmd:"" help:"Join the shards of a GGUF."`
-	Edit     editCommand     `cmd:"" help:"Change a GGUF's keys or chat template."`
-	Pull     pullCommand     `cmd:"" help:"Download a model: OWNER/NAME[:TYPE][@REVISION]."`
-	List     listCommand     `cmd:"" help:"List the models on disk, with their sizes."`
-	Delete   deleteCommand   `cmd:"" help:"Remove a downloaded model, or one of its types or revisions."`
-	Version  versionCommand  `cmd:"" help:"Print the version."`
+	Convert    convertCommand    `cmd:"" help:"Write a model as a GGUF file in floats or Q8_0."`
+	Imatrix    imatrixCommand    `cmd:"" help:"Compute an importance matrix, or merge several."`
+	Quantize   quantizeCommand   `cmd:"" help:"Calibrate, quantize, and check the result against the original."`
+	Eval       evalCommand       `cmd:"" help:"Measure perplexity, and KL divergence from a base."`
+	Release    releaseCommand    `cmd:"" help:"Make, prove and describe a ladder of files, in a folder that is ready to upload."`
+	Delta      deltaCommand      `cmd:"" help:"Store a fine-tune as its difference from a base, or write it out again."`
+	Run        runCommand        `cmd:"" help:"Answer one prompt, or chat."`
+	Bench      benchCommand      `cmd:"" help:"Measure prompt and decode speed, or gate on it. \"bench kernels\" measures the matrix products, and \"bench serve URL\" a server."`
+	Serve      serveCommand      `cmd:"" help:"Answer OpenAI's, Anthropic's and Ollama's clients."`
+	MCP        mcpCommand        `cmd:"" name:"mcp" help:"Offer models as MCP tools on standard input and output."`
+	Cache      cacheCommand      `cmd:"" help:"List, verify or prune a server's KV cache on disk."`
+	Steer      steerCommand      `cmd:"" help:"Build directions to steer a model by."`
+	Info       infoCommand       `cmd:"" help:"Describe a model from its headers, or how two differ."`
+	Tokenize   tokenizeCommand   `cmd:"" help:"Print the token ids of standard input."`
+	Split      splitCommand      `cmd:"" help:"Cut a GGUF into shards."`
+	Merge      mergeCommand      `cmd:"" help:"Join the shards of a GGUF."`
+	Edit       editCommand       `cmd:"" help:"Change a GGUF's keys or chat template."`
+	Pull       pullCommand       `cmd:"" help:"Download a model: OWNER/NAME[:TYPE][@REVISION]."`
+	List       listCommand       `cmd:"" help:"List the models on disk, with their sizes."`
+	Delete     deleteCommand     `cmd:"" help:"Remove a downloaded model, or one of its types or revisions."`
+	Completion completionCommand `cmd:"" help:"Print the completion script for bash, zsh or fish."`
+	Version    versionCommand    `cmd:"" help:"Print the version."`
 }
 
 // process is the program's link to the outside, which tests replace.

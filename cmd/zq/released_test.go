@@ -60,6 +60,7 @@ var resultTypes = map[string]reflect.Type{
 	"info DELTA":     reflect.TypeFor[deltafile.Summary](),
 	"info --devices": reflect.TypeFor[[]describe.Device](),
 	"steer":          reflect.TypeFor[steer.Result](),
+	"completion":     reflect.TypeFor[string](),
 	"version":        reflect.TypeFor[versionResult](),
 }
 
