@@ -60,8 +60,8 @@ func TestCallsMayNestAndOverlap(t *testing.T) {
 	for range 3 {
 		all.Go(func() {
 			text := ""
-			for piece := range generate("a") {
-				if got, err := join(generate("bc")); got != inner {
+			for piece, outerErr := range generate("a") {
+				if got, err := join(generate("bc")); got != inner || outerErr != nil {
 					t.Errorf("within another answer: %q and %v, but %q alone", got, err, inner)
 				}
 				text += piece
@@ -76,7 +76,8 @@ func TestCallsMayNestAndOverlap(t *testing.T) {
 
 func TestAnAnswerEndsEarly(t *testing.T) {
 	m := scripted(t)
-	for range m.Generate(t.Context(), "a", zq.GenerateOptions{}) {
+	for _, err := range m.Generate(t.Context(), "a", zq.GenerateOptions{}) {
+		testenv.Must(t, err)
 		break
 	}
 	cancelled, cancel := context.WithCancel(t.Context())

@@ -86,7 +86,7 @@ func search(ctx context.Context, o Options) (Result, error) {
 	if err := atomicfile.Check(r.Output, 0, []string{o.Model}); err != nil {
 		return Result{}, err
 	}
-	return r.Result, os.Rename(s.best.Output, r.Output)
+	return r.Result, atomicfile.Move(s.best.Output, r.Output)
 }
 
 // try keeps only the smallest file that passes.

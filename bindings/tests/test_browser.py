@@ -105,7 +105,7 @@ def test_a_reload_downloads_nothing(page, requests, gguf):
 
 
 def test_wrong_files_are_refused_and_not_kept(page, requests):
-    for name, says in ("huge", r"3\.00 GB"), ("absent", "404"), ("page", r"page\.gguf.*not a GGUF"):
+    for name, says in ("huge", r"3\.00 GB"), ("absent", "404"), ("page", r"page\.gguf is a web page"):
         with pytest.raises(Error, match=says):
             page.evaluate(LOAD, f"/{name}.gguf")
     assert "GET /huge.gguf" not in requests

@@ -3,9 +3,11 @@
 package atomicfile
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -188,12 +190,17 @@ func (f *File) Abort() {
 
 // Write saves data as a file, whole or not at all.
 func Write(path string, data []byte) error {
-	file, err := Create(path, int64(len(data)))
+	return Copy(path, bytes.NewReader(data), int64(len(data)))
+}
+
+// Copy is Write for content that needs size bytes of room.
+func Copy(path string, content io.Reader, size int64) error {
+	file, err := Create(path, size)
 	if err != nil {
 		return err
 	}
 	defer file.Abort()
-	if _, err := file.Write(data); err != nil {
+	if _, err := io.Copy(file, content); err != nil {
 		return err
 	}
 	return file.Commit()

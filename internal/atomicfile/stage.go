@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -48,19 +47,20 @@ func (s *Stage) Commit(paths []string) error {
 		}
 	}
 	for _, path := range slices.Backward(paths) {
-		if err := s.move(path); err != nil {
+		if err := Move(s.Path(path), path); err != nil {
 			return fmt.Errorf("writing %s: %w", path, err)
 		}
 	}
 	return nil
 }
 
-func (s *Stage) move(path string) error {
+// Move gives a finished file the name path, as Commit would: through a link, and with an older file's permissions.
+func Move(finished, path string) error {
 	target, old, err := resolve(path)
 	if err != nil {
 		return err
 	}
-	file, err := os.Open(s.Path(path))
+	file, err := os.Open(finished)
 	if err != nil {
 		return err
 	}
@@ -71,15 +71,7 @@ func (s *Stage) move(path string) error {
 	if err = publish(file, target); err == nil || target == path {
 		return err
 	}
-	copied, err := Create(path, 0) // the link leads to another disk
-	if err != nil {
-		return err
-	}
-	defer copied.Abort()
-	if _, err := io.Copy(copied, file); err != nil {
-		return err
-	}
-	return copied.Commit()
+	return Copy(path, file, 0) // the link leads to another disk
 }
 
 // Close removes the folder, with whatever is left in it.

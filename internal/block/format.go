@@ -33,10 +33,7 @@ func tabulate(all []*Format) []*Format {
 	return all
 }
 
-// Formats returns the quantized formats that can be encoded.
-func Formats() []*Format { return formats }
-
-// Readable returns those, the ones that can only be decoded and multiplied, and those of deltas.
+// Readable returns those, the ones// Readable returns those, the ones that can only be decoded and multiplied, and those of deltas.
 func Readable() []*Format { return readable }
 
 // Lookup returns a quantized type's format, or nil.

@@ -180,15 +180,7 @@ func writeFile(path string, content io.Reader, size int64) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	file, err := atomicfile.Create(path, size)
-	if err != nil {
-		return err
-	}
-	defer file.Abort()
-	if _, err := io.Copy(file, content); err != nil {
-		return err
-	}
-	return file.Commit()
+	return atomicfile.Copy(path, content, size)
 }
 
 // explain adds the way out to a failure of the file system.

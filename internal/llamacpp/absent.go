@@ -7,6 +7,9 @@ import "github.com/zenlm/zq/gguf"
 // Built says whether llama.cpp is linked.
 const Built = false
 
+// Sequence claims nothing.
+type Sequence struct{}
+
 // Metal finds none.
 func Metal() (name string, bytes int64, err error) { return "", 0, ErrNotBuilt }
 

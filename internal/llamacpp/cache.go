@@ -21,6 +21,12 @@ const (
 	maxSlots = 256
 )
 
+// Sequence is a claim on the cache. The zero value has nothing there.
+type Sequence struct {
+	slot int // 0 is none
+	held int // positions
+}
+
 // room is the size of a context, which llama.cpp fixes when it makes one.
 type room struct{ cells, slots, batch int }
 

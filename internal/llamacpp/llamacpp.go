@@ -41,12 +41,6 @@ type Setup struct {
 	Nudges []float32
 }
 
-// Sequence is a claim on the cache. The zero value has nothing there.
-type Sequence struct {
-	slot int // 0 is none
-	held int // positions
-}
-
 // Step brings a sequence to the end of Tokens.
 type Step struct {
 	Sequence *Sequence

@@ -69,7 +69,7 @@ type completion struct {
 func complete(t *testing.T, o serve.Options, pairs ...string) (answers []completion) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	done := make(chan error, 1)
+	done := make(chan struct{})
 	o.Address, o.Alias, o.Context, o.Ready = "127.0.0.1:0", "base", 256, func(url string) {
 		go func() {
 			defer cancel()
@@ -83,7 +83,7 @@ func complete(t *testing.T, o serve.Options, pairs ...string) (answers []complet
 				}
 				answers, _ = append(answers, c), response.Body.Close()
 			}
-			done <- nil
+			close(done)
 		}()
 	}
 	_, err := serve.Run(ctx, o)

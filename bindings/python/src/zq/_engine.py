@@ -57,7 +57,9 @@ class Engine:
         """Answers a user's turn or a whole chat. With raw=True, or without a chat template, it continues the text."""
         return "".join(self.generate_stream(prompt, **sampling))
 
-    def generate_stream(self, prompt: str | Sequence[Message], **sampling: Unpack[Sampling]) -> Generator[str, None, None]:
+    def generate_stream(
+        self, prompt: str | Sequence[Message], **sampling: Unpack[Sampling]
+    ) -> Generator[str, None, None]:
         """Yields the answer in pieces. Closing or dropping the iterator stops the work."""
         options = given(sampling)
         if isinstance(options.get("stop"), str):
