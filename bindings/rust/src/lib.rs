@@ -80,7 +80,8 @@ impl Model {
 
     /// Answers a prompt, as a user's turn if the model has a chat template.
     pub fn generate(&self, prompt: &str, sampling: &Sampling) -> Pieces<'_> {
-        let request = json!({"do": "generate", "model": self.0, "text": prompt, "options": sampling});
+        let request =
+            json!({"do": "generate", "model": self.0, "text": prompt, "options": sampling});
         Pieces(Some(Call::start(request)), PhantomData)
     }
 

@@ -13,7 +13,7 @@ def main() -> None:
         signal.signal(signal.SIGINT, lambda *_: None)
         sys.exit(subprocess.call([COMMAND, *sys.argv[1:]]))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on
-    os.execv(COMMAND, [COMMAND, *sys.argv[1:]])
+    os.execv(COMMAND, [str(COMMAND), *sys.argv[1:]])
 
 
 if __name__ == "__main__":
