@@ -1,0 +1,44 @@
+// Command plot draws docs/loss.svg from the table of sizes and KL divergences in
+// docs/quantization.md. Run it in the root folder. It may import any package.
+package main
+
+import (
+	"log"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/page"
+)
+
+// row has a type, and then bytes and KLD for llama-quantize and for zq.
+var row = regexp.MustCompile(`(?m)^\| (\w+) \| ([\d,]{9,}) \| ([\d.]+) \| ([\d,]{9,}) \| ([\d.]+) `)
+
+func number(text string) float64 {
+	value, err := strconv.ParseFloat(strings.ReplaceAll(text, ",", ""), 64)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func main() {
+	text, err := os.ReadFile("docs/quantization.md")
+	if err != nil {
+		log.Fatal(err)
+	}
+	plot := page.Plot{XLabel: "SmolLM2-1.7B-Instruct, MB: zq's files, and llama-quantize's as rivals", YLabel: "KL divergence on WikiText-2"}
+	for _, cells := range row.FindAllStringSubmatch(string(text), -1) {
+		plot.Points = append(plot.Points,
+			page.Point{Label: cells[1], X: number(cells[2]) / 1e6, Y: number(cells[3]), Rival: true},
+			page.Point{Label: cells[1], X: number(cells[4]) / 1e6, Y: number(cells[5])})
+	}
+	if len(plot.Points) == 0 {
+		log.Fatal("docs/quantization.md has no table of sizes and KL divergences")
+	}
+	if err := atomicfile.Write("docs/loss.svg", []byte(plot.SVG())); err != nil {
+		log.Fatal(err)
+	}
+}
