@@ -35,11 +35,12 @@ test:
 	go test ./...
 
 # The module's own package of bindings cannot be built from its zip, so ours names the headers.
+# It leaves assertions on in the kernels and repacking off, unlike llama.cpp's own build.
 # MARCH is what llama.cpp is compiled for: the binary runs only on processors that have as much.
 MARCH ?= $(if $(filter Darwin,$(shell uname -s)),,-march=native)
 ollama = $(shell go mod download github.com/ollama/ollama && go list -m -f '{{.Dir}}' github.com/ollama/ollama)
 with_llama = CGO_ENABLED=1 CGO_CFLAGS='$(strip -O3 $(MARCH))' CGO_CXXFLAGS='$(strip -O3 $(MARCH))' \
-	CGO_CPPFLAGS='$(addprefix -I$(ollama)/,llama/llama.cpp/include $(addprefix ml/backend/ggml/ggml/,include src src/ggml-cpu))'
+	CGO_CPPFLAGS='-DNDEBUG -DGGML_USE_CPU_REPACK $(addprefix -I$(ollama)/,llama/llama.cpp/include $(addprefix ml/backend/ggml/ggml/,include src src/ggml-cpu))'
 
 zq-llama:
 	$(with_llama) go build -trimpath -tags llama -o $@ ./cmd/zq
