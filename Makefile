@@ -110,13 +110,13 @@ platforms:
 	GOOS=js GOARCH=wasm go build $(SCOPE)
 
 # The compiler fuses multiply and add on arm64 and at GOAMD64=v3, so these runs
-# show that the encoders' bytes do not depend on it.
+# show that the encoders' bytes do not depend on it. Without nocuda, qemu would need arm64's glibc.
 cross: SCOPE = $(addprefix ./internal/,atomicfile mapped matrix parallel simd)
 cross: TARGETS = darwin/arm64 windows/amd64
 cross: platforms
 	@command -v $(QEMU) > /dev/null || { echo "$(QEMU) is not on PATH: install qemu-user, or set QEMU" >&2; exit 1; }
-	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/simd ./internal/matrix ./internal/dense
-	GOOS=linux GOARCH=arm64 go test -exec $(QEMU) ./internal/block ./internal/engine -run 'SameBytes|Decoders|StaysFinite|TestLogits'
+	GOOS=linux GOARCH=arm64 go test -tags nocuda -exec $(QEMU) ./internal/simd ./internal/matrix ./internal/dense
+	GOOS=linux GOARCH=arm64 go test -tags nocuda -exec $(QEMU) ./internal/block ./internal/engine -run 'SameBytes|Decoders|StaysFinite|TestLogits'
 	GOOS=linux GOARCH=arm64 go vet ./internal/simd ./internal/matrix
 	GOOS=js GOARCH=wasm go test -tags simd128 -exec 'node "$(CURDIR)/bindings/browser/test/exec.js"' ./internal/simd ./internal/matrix
 	GOAMD64=v3 go test ./internal/block

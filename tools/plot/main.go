@@ -29,7 +29,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	plot := page.Plot{XLabel: "SmolLM2-1.7B-Instruct, MB: zq's files, and llama-quantize's as rivals", YLabel: "KL divergence on WikiText-2"}
+	plot := page.Plot{XLabel: "SmolLM2-1.7B-Instruct, MB: zq against llama-quantize", YLabel: "KL divergence on WikiText-2"}
 	for _, cells := range row.FindAllStringSubmatch(string(text), -1) {
 		plot.Points = append(plot.Points,
 			page.Point{Label: cells[1], X: number(cells[2]) / 1e6, Y: number(cells[3]), Rival: true},
