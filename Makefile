@@ -7,7 +7,7 @@ FUZZTIME ?= 10s
 PYTESTFLAGS ?=
 TESTFLAGS ?=
 
-GOLANGCI_VERSION := v2.15.0
+GOLANGCI_VERSION := 2.12.2
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 UV_VERSION := 0.13.15
 LLAMA_VERSION := 9222
@@ -16,7 +16,8 @@ export CGO_ENABLED := 0
 
 tools := $(abspath $(TOOLS))
 checksum = $(firstword $(shell cksum < $(1)))
-golangci := $(tools)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+golangci_env := $(tools)/golangci-lint-$(GOLANGCI_VERSION)
+golangci := $(golangci_env)/bin/golangci-lint
 apidiff := $(tools)/apidiff-$(APIDIFF_VERSION)/apidiff
 uv_env := $(tools)/uv-$(UV_VERSION)
 lint_env := $(tools)/lint-$(call checksum,.ci/requirements.txt)
@@ -63,7 +64,7 @@ test-bindings: $(bindings_env)/installed
 
 lint: lint-go lint-python
 
-lint-go: $(golangci)
+lint-go: $(golangci_env)/installed
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files >&2; exit 1; }
 	go vet ./...
 	$(golangci) run ./...
@@ -135,9 +136,6 @@ fuzz:
 conformance: $(conformance_env)/installed $(if $(LLAMA_BIN),,$(llama_env)/installed)
 	LLAMA_BIN=$(or $(LLAMA_BIN),$(llama_env)/bin) $(conformance_env)/bin/python -m pytest $(PYTESTFLAGS)
 
-$(golangci):
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
-
 $(apidiff):
 	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
@@ -156,8 +154,12 @@ $(lint_env)/installed $(conformance_env)/installed $(cuda_env)/installed $(bindi
 	$(uv_env)/bin/uv pip install --quiet --python $(@D)/bin/python --requirements $(requirements)
 	touch $@
 
-$(llama_env)/installed:
-	@command -v micromamba > /dev/null || { echo "micromamba is not on PATH, and it installs llama.cpp: install it, or set LLAMA_BIN to the folder that holds llama-quantize and the other programs of llama.cpp b$(LLAMA_VERSION)" >&2; exit 1; }
+# golangci-lint comes ready-built because compiling it takes minutes on 2 cores.
+$(golangci_env)/installed: package := golangci-lint=$(GOLANGCI_VERSION)
+$(llama_env)/installed: package := llama.cpp=$(LLAMA_VERSION)=cpu*
+$(llama_env)/installed: otherwise := , or set LLAMA_BIN to the folder that holds llama-quantize and the other programs of llama.cpp b$(LLAMA_VERSION)
+$(golangci_env)/installed $(llama_env)/installed:
+	@command -v micromamba > /dev/null || { echo "micromamba is not on PATH, and it installs $(package): install micromamba$(otherwise)" >&2; exit 1; }
 	rm -rf $(@D)
-	micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge 'llama.cpp=$(LLAMA_VERSION)=cpu*'
+	micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge '$(package)'
 	touch $@
