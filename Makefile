@@ -64,6 +64,9 @@ test-bindings: $(bindings_env)/installed
 
 lint: lint-go lint-python
 
+# golangci-lint's cache matches by content but keeps absolute paths. Findings from another checkout
+# would come back under that one's paths, which the exclusions miss, so each checkout has its own.
+lint-go: export GOLANGCI_LINT_CACHE := $(golangci_env)/cache-$(firstword $(shell pwd | cksum))
 lint-go: $(golangci_env)/installed
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files >&2; exit 1; }
 	go vet ./...
