@@ -4,6 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"unicode"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/zenlm/zq/internal/pyjson"
 )
@@ -30,6 +34,14 @@ func ParseMessages(value any) ([]Message, error) {
 		if m.Role, _ = m.Raw.Get("role").(string); m.Role == "" {
 			return nil, fmt.Errorf(`message %d must be an object with a "role"`, i+1)
 		}
+		if role := standardRole(m.Role); role != m.Role {
+			m.Role, m.Raw = role, slices.Clone(m.Raw)
+			for j := range m.Raw {
+				if m.Raw[j].Key == "role" {
+					m.Raw[j].Value = role
+				}
+			}
+		}
 		switch content := m.Raw.Get("content").(type) {
 		case string:
 			m.Content = content
@@ -44,6 +56,16 @@ func ParseMessages(value any) ([]Message, error) {
 		}
 	}
 	return messages, nil
+}
+
+// standardRole respells a role such as " Assistant:" the way that templates compare it.
+// Any other role stays as it is, because some templates have roles of their own.
+func standardRole(typed string) string {
+	role := strings.ToLower(strings.TrimFunc(norm.NFKC.String(typed), func(r rune) bool { return unicode.IsSpace(r) || unicode.IsPunct(r) }))
+	if slices.Contains([]string{"system", "developer", "user", "assistant", "tool"}, role) {
+		return role
+	}
+	return typed
 }
 
 func messageValues(messages []Message) []any {
