@@ -68,6 +68,37 @@ func TestGramAndItsFactor(t *testing.T) {
 	})
 }
 
+func TestProductIsAsFineForSmallColumnsAsForLarge(t *testing.T) {
+	const rows, left, right = 1201, 300, 40
+	pool := parallel.NewPool(2)
+	defer pool.Close()
+	simdtest.EachLevel(t, func(t *testing.T) {
+		random := rand.New(rand.NewPCG(3, 3))
+		x, y, scales := simdtest.Bell(random, rows*left), simdtest.Bell(random, rows*right), simdtest.Bell(random, rows)
+		for i := range x {
+			x[i] *= []float32{0, 1e-8, 1, 1e8}[i%4]
+		}
+		x[2], y[0] = 1e4, -1e4 // as a chunk's first token has
+		var a, b Samples
+		a.Set(pool, x, left, scales)
+		b.Set(pool, y, right, scales)
+		product := New(left, right)
+		product.AddProduct(pool, &a, &b)
+		for i := range left {
+			for j := range right {
+				var want, xx, yy float64
+				for row, scale := range scales {
+					u, v := float64(x[row*left+i]*scale), float64(y[row*right+j]*scale)
+					want, xx, yy = want+u*v, xx+u*u, yy+v*v
+				}
+				if got := float64(*product.At(i, j)); !(math.Abs(got-want) <= math.Sqrt(xx*yy)/128) {
+					t.Fatalf("entry %d, %d is %g, want %g", i, j, got, want)
+				}
+			}
+		}
+	})
+}
+
 func BenchmarkGram(b *testing.B) {
 	const rows, columns = 512, 8192
 	pool, random := parallel.NewPool(0), rand.New(rand.NewPCG(2, 2))

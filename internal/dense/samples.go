@@ -2,25 +2,31 @@ package dense
 
 import (
 	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/simd"
 )
 
 // Samples is rows of observations, laid out for sums of their products. Where the
-// processor has the instructions they are kept in bfloat16, two rows to a word: that
+// processor has the instructions they are kept in 16 bits, two rows to a word: that
 // rounding is finer than the 8 bits in which a quantized product sees its inputs.
 type Samples struct {
 	// Queue, if not nil, takes the products: see Matrix.Settle.
 	Queue *gpu.Queue
 
 	panels Matrix
-	paired bool
+	paired bool      // in bfloat16
+	steps  []float32 // of each column, if in integers
 	buffer gpu.Buffer
 	onCard gpu.Panels
 }
 
 // Set copies x, which is [rows][columns], with each row times its scale.
 func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []float32) {
+	if s.steps = s.steps[:0]; simd.HasShorts() && s.Queue == nil {
+		s.setShorts(pool, x, columns, scales)
+		return
+	}
 	rows, together := len(scales), 1
 	if s.paired = simd.HasPairs() && s.Queue == nil; s.paired {
 		together = 2
@@ -57,6 +63,39 @@ func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []fl
 	}
 }
 
+func (s *Samples) setShorts(pool *parallel.Pool, x []float32, columns int, scales []float32) {
+	const strip = 8 * Tile
+	s.panels.Resize((len(scales)+1)/2, columns)
+	s.steps = matrix.Grow(s.steps, s.panels.Columns)
+	pool.Ranges(s.panels.Columns, strip, func(_, first, end int) {
+		var a, b, inverses [strip]float32
+		read := func(dst []float32, row int) {
+			if dst = dst[:min(end, columns)-first]; row < len(scales) {
+				simd.Affine(dst, x[row*columns+first:], 0, scales[row])
+			} else {
+				clear(dst)
+			}
+		}
+		steps := s.steps[first:end]
+		clear(steps)
+		for row := range scales {
+			read(a[:], row)
+			simd.AddSquares(steps, a[:])
+		}
+		for i, squares := range steps {
+			steps[i] = simd.ShortStep(squares)
+			inverses[i] = 1 / steps[i]
+		}
+		for row := range s.panels.Rows {
+			read(a[:], 2*row)
+			read(b[:], 2*row+1)
+			for i := 0; i < len(steps); i += Tile {
+				simd.PairShorts(s.panels.Panel(first+i, row, row+1), a[i:], b[i:], inverses[i:])
+			}
+		}
+	})
+}
+
 // AddProduct adds aᵀb to m.
 func (m *Matrix) AddProduct(pool *parallel.Pool, a, b *Samples) { m.addProduct(pool, a, b, gpu.Whole) }
 
@@ -79,7 +118,11 @@ func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, kind gpu.
 			end := min(a.Rows, first+depth)
 			for column := 0; column < m.Columns; column += Tile {
 				for row := firstRow; row < endRow && (kind == gpu.Whole || row <= column); row += Tile {
-					add(m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end), 1)
+					if out, x, y := m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end); len(left.steps) > 0 {
+						simd.AddShortProduct(out, x, y, left.steps[row:], right.steps[column:])
+					} else {
+						add(out, x, y, 1)
+					}
 				}
 			}
 		}

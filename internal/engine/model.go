@@ -26,14 +26,14 @@ import (
 // batchTokens bounds the buffers of one pass through a block.
 const batchTokens = 512
 
-// Brevity says which float matrices may multiply in bfloat16, as matrix.PackBrief does.
+// Brevity says which float matrices may multiply in 16 bits.
 type Brevity int
 
 // The degrees of brevity.
 const (
 	Exact     Brevity = iota // none
-	AsStored                 // those stored in it, so only inputs are rounded, as in llama.cpp
-	AllFloats                // which is still exact enough to calibrate on
+	AsStored                 // those stored in bfloat16, by matrix.PackBrief, so only inputs are rounded, as in llama.cpp
+	AllFloats                // by matrix.PackRough, which is still exact enough to calibrate on
 )
 
 // Model is a model ready to run. Only one goroutine at a time may use it or its sessions.

@@ -18,6 +18,8 @@ const (
 	bandPanels = 4
 	bandRows   = bandPanels * panel.Rows
 	bandBlocks = 1024 / panel.Unit
+	// Shorts go by so fast that their band must be smaller.
+	shortBandBlocks = bandBlocks / 4
 )
 
 // multiplying is the round that takes the products' panels, one product after another.
@@ -83,6 +85,8 @@ func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *i
 	step := bandBlocks
 	if len(in.tiles) == 1 { // nothing is read twice
 		step = in.blocks
+	} else if m.format == shorts {
+		step = shortBandBlocks
 	}
 	for block := 0; block < in.blocks; block += step {
 		for i := range in.tiles {
@@ -91,6 +95,11 @@ func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *i
 				t.run(&m.panel(index)[block*m.format.blockBytes], &in.of(t, block)[0], min(step, in.blocks-block),
 					&out[t.first*bandRows+(index-first)*panel.Rows], bandRows, ahead)
 			}
+		}
+	}
+	if m.format == shorts {
+		for token, step := range in.steps {
+			simd.ScaleSums(out[token*bandRows:][:(end-first)*panel.Rows], m.steps[first*panel.Rows:], step)
 		}
 	}
 	return out

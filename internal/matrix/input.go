@@ -9,9 +9,10 @@ type input struct {
 	kernels *kernels
 	blocks  int
 	tiles   []placedTile
-	tileOf  []int32 // for each token
-	padded  int     // the number of tokens, with the last tile's padding
-	data    []byte  // each tile's as [block][token]
+	tileOf  []int32   // for each token
+	padded  int       // the number of tokens, with the last tile's padding
+	data    []byte    // each tile's as [block][token]
+	steps   []float32 // of each token, for shorts
 }
 
 type placedTile struct {
@@ -38,6 +39,9 @@ func (in *input) plan(m *Matrix, tokens int) {
 		in.tiles, in.padded = append(in.tiles, t), in.padded+t.tokens
 	}
 	in.data = grow(in.data, in.padded*in.blocks*in.format.inputBytes)
+	if in.format == shorts {
+		in.steps = grow(in.steps, tokens)
+	}
 	if in.padded > tokens { // stale bytes could be slow subnormals
 		clear(in.of(&in.tiles[len(in.tiles)-1], 0))
 	}
@@ -51,5 +55,9 @@ func (in *input) of(t *placedTile, block int) []byte {
 // set stores one token. Calls for different tokens may run at once.
 func (in *input) set(token int, x []float32) {
 	t, size := &in.tiles[in.tileOf[token]], in.format.inputBytes
-	in.format.prepare(in.of(t, 0)[(token-t.first)*size:], x, in.blocks, t.tokens*size)
+	if dst := in.of(t, 0)[(token-t.first)*size:]; in.format == shorts {
+		in.steps[token] = prepareShorts(dst, x, t.tokens*size)
+	} else {
+		in.format.prepare(dst, x, in.blocks, t.tokens*size)
+	}
 }

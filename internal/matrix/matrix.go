@@ -23,7 +23,8 @@ type Matrix struct {
 	blocks     int // in a row, the last padded with zeros
 	panelBytes int
 	data       []byte
-	remote     Remote // in place of data
+	steps      []float32 // of each row, for shorts
+	remote     Remote    // in place of data
 }
 
 // ReadRows returns count rows in GGUF layout, for which it may use and grow *scratch.
@@ -97,7 +98,7 @@ func (m *Matrix) packPanel(dst, src []byte, rows int) {
 				f.packBlock(dst[index*f.blockBytes:], row, &b)
 			}
 		}
-	case f == paired:
+	case f == paired || f == shorts:
 		transpose(view[uint32](dst), view[uint32](src), m.Columns/2)
 	case blockBytes == 2:
 		transpose(view[uint16](dst), view[uint16](src), m.Columns)

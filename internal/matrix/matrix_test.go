@@ -36,15 +36,21 @@ func randomWeights(random *rand.Rand, typ gguf.Type, rows, columns int, extreme 
 	return data
 }
 
-func pack(t testing.TB, pool *parallel.Pool, typ gguf.Type, data []byte, columns int) *Matrix {
-	rowBytes := typ.RowBytes(columns)
-	m, err := Pack(pool, typ, len(data)/rowBytes, columns, func(first, count int, _ *[]byte) ([]byte, error) {
-		return data[first*rowBytes:][:count*rowBytes], nil
+type packer func(*parallel.Pool, gguf.Type, int, int, ReadRows) (*Matrix, error)
+
+func packWith(t testing.TB, pack packer, pool *parallel.Pool, typ gguf.Type, data []byte, columns int) *Matrix {
+	size := typ.RowBytes(columns)
+	m, err := pack(pool, typ, len(data)/size, columns, func(first, count int, _ *[]byte) ([]byte, error) {
+		return data[first*size:][:count*size], nil
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	return m
+}
+
+func pack(t testing.TB, pool *parallel.Pool, typ gguf.Type, data []byte, columns int) *Matrix {
+	return packWith(t, Pack, pool, typ, data, columns)
 }
 
 // multiply checks the guard values round the output too.

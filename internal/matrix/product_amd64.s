@@ -76443,3 +76443,559 @@ DATA words_8000<>+40(SB)/8, $0x0000800000008000
 DATA words_8000<>+48(SB)/8, $0x0000800000008000
 DATA words_8000<>+56(SB)/8, $0x0000800000008000
 GLOBL words_8000<>(SB), RODATA|NOPTR, $64
+
+// func productPairedI16x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+// Requires: AVX, AVX2
+TEXT ·productPairedI16x1AVX2(SB), NOSPLIT, $0-48
+	MOVQ    ahead+40(FP), AX
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS (DX), Y3
+	VMOVUPS 32(DX), Y4
+	VMOVUPS 64(DX), Y5
+	VMOVUPS 96(DX), Y6
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ $+8, BX
+
+loop2:
+	VPBROADCASTD (CX), Y0
+	VMOVUPS      (AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y3, Y3
+	VMOVUPS      32(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y4, Y4
+	VMOVUPS      64(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y5, Y5
+	VMOVUPS      96(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y6, Y6
+	VPBROADCASTD 4(CX), Y0
+	VMOVUPS      128(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y3, Y3
+	VMOVUPS      160(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y4, Y4
+	VMOVUPS      192(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y5, Y5
+	VMOVUPS      224(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y6, Y6
+	VPBROADCASTD 8(CX), Y0
+	VMOVUPS      256(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y3, Y3
+	VMOVUPS      288(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y4, Y4
+	VMOVUPS      320(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y5, Y5
+	VMOVUPS      352(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y6, Y6
+	VPBROADCASTD 12(CX), Y0
+	VMOVUPS      384(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y3, Y3
+	VMOVUPS      416(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y4, Y4
+	VMOVUPS      448(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y5, Y5
+	VMOVUPS      480(AX), Y1
+	VPMADDWD     Y1, Y0, Y2
+	VPADDD       Y2, Y6, Y6
+	ADDQ         $+512, AX
+	ADDQ         $+16, CX
+	SUBQ         $+1, BX
+	JG           loop2
+	ADDQ         $+0, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Y3, (AX)
+	VMOVUPS      Y4, 32(AX)
+	VMOVUPS      Y5, 64(AX)
+	VMOVUPS      Y6, 96(AX)
+	VZEROUPPER
+	RET
+
+// func productPairedI16x2AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+// Requires: AVX, AVX2
+TEXT ·productPairedI16x2AVX2(SB), NOSPLIT, $0-48
+	MOVQ    ahead+40(FP), AX
+	MOVQ    weights+0(FP), AX
+	MOVQ    input+8(FP), CX
+	MOVQ    out+24(FP), DX
+	MOVQ    stride+32(FP), BX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	VMOVUPS 64(DX), Y8
+	VMOVUPS 96(DX), Y9
+	LEAQ    (DX)(BX*4), DX
+	VMOVUPS (DX), Y10
+	VMOVUPS 32(DX), Y11
+	VMOVUPS 64(DX), Y12
+	VMOVUPS 96(DX), Y13
+	MOVQ    blocks+16(FP), DX
+
+loop1:
+	MOVQ $+8, BX
+
+loop2:
+	VMOVUPS      (AX), Y1
+	VMOVUPS      32(AX), Y2
+	VMOVUPS      64(AX), Y3
+	VMOVUPS      96(AX), Y4
+	VPBROADCASTD (CX), Y0
+	VPMADDWD     Y1, Y0, Y5
+	VPADDD       Y5, Y6, Y6
+	VPMADDWD     Y2, Y0, Y5
+	VPADDD       Y5, Y7, Y7
+	VPMADDWD     Y3, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD 128(CX), Y0
+	VPMADDWD     Y1, Y0, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y2, Y0, Y5
+	VPADDD       Y5, Y11, Y11
+	VPMADDWD     Y3, Y0, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y13, Y13
+	VMOVUPS      128(AX), Y1
+	VMOVUPS      160(AX), Y2
+	VMOVUPS      192(AX), Y3
+	VMOVUPS      224(AX), Y4
+	VPBROADCASTD 4(CX), Y0
+	VPMADDWD     Y1, Y0, Y5
+	VPADDD       Y5, Y6, Y6
+	VPMADDWD     Y2, Y0, Y5
+	VPADDD       Y5, Y7, Y7
+	VPMADDWD     Y3, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD 132(CX), Y0
+	VPMADDWD     Y1, Y0, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y2, Y0, Y5
+	VPADDD       Y5, Y11, Y11
+	VPMADDWD     Y3, Y0, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y13, Y13
+	VMOVUPS      256(AX), Y1
+	VMOVUPS      288(AX), Y2
+	VMOVUPS      320(AX), Y3
+	VMOVUPS      352(AX), Y4
+	VPBROADCASTD 8(CX), Y0
+	VPMADDWD     Y1, Y0, Y5
+	VPADDD       Y5, Y6, Y6
+	VPMADDWD     Y2, Y0, Y5
+	VPADDD       Y5, Y7, Y7
+	VPMADDWD     Y3, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD 136(CX), Y0
+	VPMADDWD     Y1, Y0, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y2, Y0, Y5
+	VPADDD       Y5, Y11, Y11
+	VPMADDWD     Y3, Y0, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y13, Y13
+	VMOVUPS      384(AX), Y1
+	VMOVUPS      416(AX), Y2
+	VMOVUPS      448(AX), Y3
+	VMOVUPS      480(AX), Y4
+	VPBROADCASTD 12(CX), Y0
+	VPMADDWD     Y1, Y0, Y5
+	VPADDD       Y5, Y6, Y6
+	VPMADDWD     Y2, Y0, Y5
+	VPADDD       Y5, Y7, Y7
+	VPMADDWD     Y3, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD 140(CX), Y0
+	VPMADDWD     Y1, Y0, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y2, Y0, Y5
+	VPADDD       Y5, Y11, Y11
+	VPMADDWD     Y3, Y0, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y13, Y13
+	ADDQ         $+512, AX
+	ADDQ         $+16, CX
+	SUBQ         $+1, BX
+	JG           loop2
+	ADDQ         $+128, CX
+	SUBQ         $+1, DX
+	JG           loop1
+	MOVQ         out+24(FP), AX
+	MOVQ         stride+32(FP), CX
+	VMOVUPS      Y6, (AX)
+	VMOVUPS      Y7, 32(AX)
+	VMOVUPS      Y8, 64(AX)
+	VMOVUPS      Y9, 96(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Y10, (AX)
+	VMOVUPS      Y11, 32(AX)
+	VMOVUPS      Y12, 64(AX)
+	VMOVUPS      Y13, 96(AX)
+	VZEROUPPER
+	RET
+
+// func productPairedI16x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+// Requires: AVX, AVX2
+TEXT ·productPairedI16x4AVX2(SB), NOSPLIT, $0-48
+	MOVQ ahead+40(FP), AX
+	MOVQ $+0, AX
+	MOVQ $+2, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS (SI)(AX*4), Y4
+	VMOVUPS 32(SI)(AX*4), Y5
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS (SI)(AX*4), Y6
+	VMOVUPS 32(SI)(AX*4), Y7
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS (SI)(AX*4), Y8
+	VMOVUPS 32(SI)(AX*4), Y9
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS (SI)(AX*4), Y10
+	VMOVUPS 32(SI)(AX*4), Y11
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ $+8, DI
+
+loop3:
+	VMOVUPS      (DX)(AX*4), Y1
+	VMOVUPS      32(DX)(AX*4), Y2
+	VPBROADCASTD (BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y4, Y4
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y5, Y5
+	VPBROADCASTD 128(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y6, Y6
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y7, Y7
+	VPBROADCASTD 256(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y8, Y8
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y9, Y9
+	VPBROADCASTD 384(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y10, Y10
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y11, Y11
+	VMOVUPS      128(DX)(AX*4), Y1
+	VMOVUPS      160(DX)(AX*4), Y2
+	VPBROADCASTD 4(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y4, Y4
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y5, Y5
+	VPBROADCASTD 132(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y6, Y6
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y7, Y7
+	VPBROADCASTD 260(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y8, Y8
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y9, Y9
+	VPBROADCASTD 388(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y10, Y10
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y11, Y11
+	VMOVUPS      256(DX)(AX*4), Y1
+	VMOVUPS      288(DX)(AX*4), Y2
+	VPBROADCASTD 8(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y4, Y4
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y5, Y5
+	VPBROADCASTD 136(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y6, Y6
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y7, Y7
+	VPBROADCASTD 264(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y8, Y8
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y9, Y9
+	VPBROADCASTD 392(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y10, Y10
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y11, Y11
+	VMOVUPS      384(DX)(AX*4), Y1
+	VMOVUPS      416(DX)(AX*4), Y2
+	VPBROADCASTD 12(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y4, Y4
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y5, Y5
+	VPBROADCASTD 140(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y6, Y6
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y7, Y7
+	VPBROADCASTD 268(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y8, Y8
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y9, Y9
+	VPBROADCASTD 396(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y10, Y10
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y11, Y11
+	ADDQ         $+512, DX
+	ADDQ         $+16, BX
+	SUBQ         $+1, DI
+	JG           loop3
+	ADDQ         $+384, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	MOVQ         out+24(FP), DX
+	MOVQ         stride+32(FP), BX
+	VMOVUPS      Y4, (DX)(AX*4)
+	VMOVUPS      Y5, 32(DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y6, (DX)(AX*4)
+	VMOVUPS      Y7, 32(DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y8, (DX)(AX*4)
+	VMOVUPS      Y9, 32(DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y10, (DX)(AX*4)
+	VMOVUPS      Y11, 32(DX)(AX*4)
+	ADDQ         $+16, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func productPairedI16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+// Requires: AVX, AVX2
+TEXT ·productPairedI16x6AVX2(SB), NOSPLIT, $0-48
+	MOVQ ahead+40(FP), AX
+	MOVQ $+0, AX
+	MOVQ $+2, CX
+
+loop1:
+	MOVQ    weights+0(FP), DX
+	MOVQ    input+8(FP), BX
+	MOVQ    out+24(FP), SI
+	MOVQ    stride+32(FP), DI
+	VMOVUPS (SI)(AX*4), Y4
+	VMOVUPS 32(SI)(AX*4), Y5
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS (SI)(AX*4), Y6
+	VMOVUPS 32(SI)(AX*4), Y7
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS (SI)(AX*4), Y8
+	VMOVUPS 32(SI)(AX*4), Y9
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS (SI)(AX*4), Y10
+	VMOVUPS 32(SI)(AX*4), Y11
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS (SI)(AX*4), Y12
+	VMOVUPS 32(SI)(AX*4), Y13
+	LEAQ    (SI)(DI*4), SI
+	VMOVUPS (SI)(AX*4), Y14
+	VMOVUPS 32(SI)(AX*4), Y15
+	MOVQ    blocks+16(FP), SI
+
+loop2:
+	MOVQ $+8, DI
+
+loop3:
+	VMOVUPS      (DX)(AX*4), Y1
+	VMOVUPS      32(DX)(AX*4), Y2
+	VPBROADCASTD (BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y4, Y4
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y5, Y5
+	VPBROADCASTD 128(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y6, Y6
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y7, Y7
+	VPBROADCASTD 256(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y8, Y8
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y9, Y9
+	VPBROADCASTD 384(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y10, Y10
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y11, Y11
+	VPBROADCASTD 512(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y12, Y12
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y13, Y13
+	VPBROADCASTD 640(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y14, Y14
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y15, Y15
+	VMOVUPS      128(DX)(AX*4), Y1
+	VMOVUPS      160(DX)(AX*4), Y2
+	VPBROADCASTD 4(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y4, Y4
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y5, Y5
+	VPBROADCASTD 132(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y6, Y6
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y7, Y7
+	VPBROADCASTD 260(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y8, Y8
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y9, Y9
+	VPBROADCASTD 388(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y10, Y10
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y11, Y11
+	VPBROADCASTD 516(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y12, Y12
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y13, Y13
+	VPBROADCASTD 644(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y14, Y14
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y15, Y15
+	VMOVUPS      256(DX)(AX*4), Y1
+	VMOVUPS      288(DX)(AX*4), Y2
+	VPBROADCASTD 8(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y4, Y4
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y5, Y5
+	VPBROADCASTD 136(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y6, Y6
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y7, Y7
+	VPBROADCASTD 264(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y8, Y8
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y9, Y9
+	VPBROADCASTD 392(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y10, Y10
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y11, Y11
+	VPBROADCASTD 520(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y12, Y12
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y13, Y13
+	VPBROADCASTD 648(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y14, Y14
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y15, Y15
+	VMOVUPS      384(DX)(AX*4), Y1
+	VMOVUPS      416(DX)(AX*4), Y2
+	VPBROADCASTD 12(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y4, Y4
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y5, Y5
+	VPBROADCASTD 140(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y6, Y6
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y7, Y7
+	VPBROADCASTD 268(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y8, Y8
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y9, Y9
+	VPBROADCASTD 396(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y10, Y10
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y11, Y11
+	VPBROADCASTD 524(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y12, Y12
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y13, Y13
+	VPBROADCASTD 652(BX), Y0
+	VPMADDWD     Y1, Y0, Y3
+	VPADDD       Y3, Y14, Y14
+	VPMADDWD     Y2, Y0, Y3
+	VPADDD       Y3, Y15, Y15
+	ADDQ         $+512, DX
+	ADDQ         $+16, BX
+	SUBQ         $+1, DI
+	JG           loop3
+	ADDQ         $+640, BX
+	SUBQ         $+1, SI
+	JG           loop2
+	MOVQ         out+24(FP), DX
+	MOVQ         stride+32(FP), BX
+	VMOVUPS      Y4, (DX)(AX*4)
+	VMOVUPS      Y5, 32(DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y6, (DX)(AX*4)
+	VMOVUPS      Y7, 32(DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y8, (DX)(AX*4)
+	VMOVUPS      Y9, 32(DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y10, (DX)(AX*4)
+	VMOVUPS      Y11, 32(DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y12, (DX)(AX*4)
+	VMOVUPS      Y13, 32(DX)(AX*4)
+	LEAQ         (DX)(BX*4), DX
+	VMOVUPS      Y14, (DX)(AX*4)
+	VMOVUPS      Y15, 32(DX)(AX*4)
+	ADDQ         $+16, AX
+	SUBQ         $+1, CX
+	JG           loop1
+	VZEROUPPER
+	RET

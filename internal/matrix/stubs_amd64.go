@@ -907,3 +907,15 @@ func productPairedBF16x12AVX512(weights *byte, input *byte, blocks int, out *flo
 
 //go:noescape
 func pairAVX512(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func productPairedI16x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productPairedI16x2AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productPairedI16x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productPairedI16x6AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)

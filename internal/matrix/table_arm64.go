@@ -432,3 +432,5 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 }
 
 var pairedKernels = kernels{tiles: []tile{}}
+
+var shortKernels = kernels{tiles: []tile{}}

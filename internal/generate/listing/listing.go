@@ -56,8 +56,8 @@ type Level struct {
 	Formats []Kernels
 }
 
-// Source returns the declarations of the table, and of the products in bfloat16.
-func Source(levels []Level, paired Kernels) string {
+// Source returns the declarations of the table, and of the products in bfloat16 and in 16-bit integers.
+func Source(levels []Level, paired, shorts Kernels) string {
 	var source strings.Builder
 	source.WriteString("\nvar generated = map[simd.Level]map[gguf.Type]kernels{\n")
 	for _, level := range levels {
@@ -67,7 +67,7 @@ func Source(levels []Level, paired Kernels) string {
 		}
 		source.WriteString("},\n")
 	}
-	return source.String() + fmt.Sprintf("}\n\nvar pairedKernels = kernels%s\n", paired)
+	return source.String() + fmt.Sprintf("}\n\nvar pairedKernels = kernels%s\n\nvar shortKernels = kernels%s\n", paired, shorts)
 }
 
 // Title spells a type for a function's name.

@@ -23,7 +23,7 @@ func main() {
 	vectors.Write("simd", filepath.Join(*root, "simd", "vector_arm64.s"), filepath.Join(*root, "simd", "table_arm64.go"), "", "")
 
 	var products File
-	table := listing.Source([]listing.Level{{Name: "NEON", Formats: writeProducts(&products)}}, listing.Kernels{})
+	table := listing.Source([]listing.Level{{Name: "NEON", Formats: writeProducts(&products)}}, listing.Kernels{}, listing.Kernels{})
 	products.Write("matrix", filepath.Join(*root, "matrix", "product_arm64.s"), filepath.Join(*root, "matrix", "table_arm64.go"), listing.Imports, table)
 }
 

@@ -21,6 +21,13 @@ func pairProduct(shape tile) string {
 	return wordProduct(beginProduct(AVX512, "productPaired", gguf.BF16, shape), gguf.F32, DotPairs)
 }
 
+// shortProduct is pairProduct for 16-bit integers. Its sums are 32-bit integers.
+func shortProduct(shape tile) string {
+	p := beginProduct(AVX2, "productPaired", gguf.I16, shape)
+	p.ahead = nil // it serves long batches, in which the weights come from a cache
+	return wordProduct(p, gguf.F32, p.DotShorts())
+}
+
 // pairer rounds blocks of 2 × Unit floats to bfloat16, stride bytes apart.
 func pairer() string {
 	k, name := AVX512.Begin("pair", "func(dst *byte, x *float32, blocks, stride int)")
@@ -74,7 +81,9 @@ func wordProduct(p *product, t gguf.Type, accumulate func(a, b, sum reg.VecPhysi
 		p.eachOutput(func(token, vector int, at Mem) { VMOVUPS(at, sums[token][vector]) })
 		p.Loop(Integer("blocks"), 1, func() {
 			p.Repeat(panel.Unit/unrolled, func() {
-				p.prefetch(p.weights, 0, unrolled*columnBytes)
+				if p.ahead != nil {
+					p.prefetch(p.weights, 0, unrolled*columnBytes)
+				}
 				for index := range unrolled {
 					column(index)
 				}

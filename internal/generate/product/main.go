@@ -55,6 +55,7 @@ func main() {
 		levels = append(levels, l)
 	}
 	paired := listing.Kernels{Tiles: tiles(floatTiles[AVX512], pairProduct), Quantize: pairer()}
+	shorts := listing.Kernels{Tiles: tiles(floatTiles[AVX2], shortProduct)}
 	Generate()
-	WriteTable(*table, "package matrix\n"+listing.Imports+listing.Source(levels, paired))
+	WriteTable(*table, "package matrix\n"+listing.Imports+listing.Source(levels, paired, shorts))
 }

@@ -97,7 +97,7 @@ func main() {
 		g.add(k.name+"Vector", listing.VectorSignatures[k.name], false, k.body)
 	}
 	g.finish("simd", "", "")
-	table := listing.Source([]listing.Level{{Name: "SIMD128", Formats: g.products()}}, listing.Kernels{})
+	table := listing.Source([]listing.Level{{Name: "SIMD128", Formats: g.products()}}, listing.Kernels{}, listing.Kernels{})
 	g.finish("matrix", listing.Imports, fmt.Sprintf("\n// scratch is shared, since WebAssembly runs one thread.\nvar scratch [%d]byte\n%s", scratchBytes, table))
 	write("bindings/browser/kernels.wasm", g.module.Binary())
 }

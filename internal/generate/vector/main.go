@@ -65,10 +65,18 @@ var encoderKernels = []kernel{
 	{"settle", "(x *float32, n int, q, step, weights, spread *float32, stride int, loss *float32)", settle},
 }
 
-// These need AVX-512 with BF16, and have no counterpart at the other levels.
-var pairKernels = []kernel{
-	{"pair", "(dst, a, b *float32, aScale, bScale float32)", pair},
-	{"addPairProduct", "(out, a, b *float32, n int, factor float32)", addPairProduct},
+// These have no counterpart at the other levels. Those for AVX-512 need BF16.
+var pairKernels = map[Level][]kernel{
+	AVX2: {
+		{"toShorts", "(dst *int16, x *float32, n int, scale float32)", toShorts},
+		{"scaleSums", "(sums, steps *float32, n int, step float32)", scaleSums},
+		{"pairShorts", "(dst, a, b, scales *float32)", pairShorts},
+		{"addShortProduct", "(out, a, b *float32, n int, aSteps, bSteps *float32)", addShortProduct},
+	},
+	AVX512: {
+		{"pair", "(dst, a, b *float32, aScale, bScale float32)", pair},
+		{"addPairProduct", "(out, a, b *float32, n int, factor float32)", addPairProduct},
+	},
 }
 
 var parameter = regexp.MustCompile(`(?:\(|, )(\w+)`)
@@ -101,11 +109,13 @@ func main() {
 			other += stub
 		}
 	}
-	for _, k := range pairKernels {
-		f, name := AVX512.Begin(k.name, "func"+k.signature)
-		k.body(f)
-		f.End()
-		other += "\nfunc " + name + k.signature + absent
+	for _, level := range Levels {
+		for _, k := range pairKernels[level] {
+			f, name := level.Begin(k.name, "func"+k.signature)
+			k.body(f)
+			f.End()
+			other += "\nfunc " + name + k.signature + absent
+		}
 	}
 	Generate()
 	WriteTable(*table, native)

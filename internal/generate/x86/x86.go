@@ -147,6 +147,15 @@ func DotPairs(a, b, sum reg.VecPhysical) {
 	}
 }
 
+// DotShorts returns a DotPairs for 16-bit integers, which takes a register.
+func (f *Kernel) DotShorts() func(a, b, sum reg.VecPhysical) {
+	product := f.Vector()
+	return func(a, b, sum reg.VecPhysical) {
+		VPMADDWD(a, b, product)
+		VPADDD(product, sum, sum)
+	}
+}
+
 // Round rounds floats to the nearest integer, ties to even.
 func (f *Kernel) Round(x, dst Op) {
 	if f.Level == AVX512 {
