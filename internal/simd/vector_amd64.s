@@ -111,12 +111,10 @@ loop1:
 	RET
 
 // func affineAVX2(dst *float32, x *float32, n int, shift float32, scale float32)
-// Requires: AVX, AVX2, SSE
+// Requires: AVX
 TEXT ·affineAVX2(SB), NOSPLIT, $0-32
-	MOVSS        shift+24(FP), X0
-	VBROADCASTSS X0, Y0
-	MOVSS        scale+28(FP), X1
-	VBROADCASTSS X1, Y1
+	VBROADCASTSS shift+24(FP), Y0
+	VBROADCASTSS scale+28(FP), Y1
 	MOVQ         dst+0(FP), AX
 	MOVQ         x+8(FP), CX
 	MOVQ         n+16(FP), DX
@@ -133,12 +131,10 @@ loop1:
 	RET
 
 // func affineAVX512(dst *float32, x *float32, n int, shift float32, scale float32)
-// Requires: AVX, AVX512F, SSE
+// Requires: AVX, AVX512F
 TEXT ·affineAVX512(SB), NOSPLIT, $0-32
-	MOVSS        shift+24(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        scale+28(FP), X1
-	VBROADCASTSS X1, Z1
+	VBROADCASTSS shift+24(FP), Z0
+	VBROADCASTSS scale+28(FP), Z1
 	MOVQ         dst+0(FP), AX
 	MOVQ         x+8(FP), CX
 	MOVQ         n+16(FP), DX
@@ -155,7 +151,7 @@ loop1:
 	RET
 
 // func dotAVX2(x *float32, y *float32, n int) float32
-// Requires: AVX, FMA3, SSE
+// Requires: AVX, FMA3
 TEXT ·dotAVX2(SB), NOSPLIT, $0-28
 	VXORPS Y0, Y0, Y0
 	MOVQ   x+0(FP), AX
@@ -175,12 +171,12 @@ loop1:
 	VADDPS       X1, X0, X0
 	VPSHUFD      $0xb1, X0, X1
 	VADDPS       X1, X0, X0
-	MOVSS        X0, ret+24(FP)
+	VMOVSS       X0, ret+24(FP)
 	VZEROUPPER
 	RET
 
 // func dotAVX512(x *float32, y *float32, n int) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·dotAVX512(SB), NOSPLIT, $0-28
 	VXORPS Z0, Z0, Z0
 	MOVQ   x+0(FP), AX
@@ -202,12 +198,12 @@ loop1:
 	VADDPS        X1, X0, X0
 	VPSHUFD       $0xb1, X0, X1
 	VADDPS        X1, X0, X0
-	MOVSS         X0, ret+24(FP)
+	VMOVSS        X0, ret+24(FP)
 	VZEROUPPER
 	RET
 
 // func sumAVX2(x *float32, n int) float32
-// Requires: AVX, SSE
+// Requires: AVX
 TEXT ·sumAVX2(SB), NOSPLIT, $0-20
 	VXORPS Y0, Y0, Y0
 	MOVQ   x+0(FP), AX
@@ -224,12 +220,12 @@ loop1:
 	VADDPS       X1, X0, X0
 	VPSHUFD      $0xb1, X0, X1
 	VADDPS       X1, X0, X0
-	MOVSS        X0, ret+16(FP)
+	VMOVSS       X0, ret+16(FP)
 	VZEROUPPER
 	RET
 
 // func sumAVX512(x *float32, n int) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·sumAVX512(SB), NOSPLIT, $0-20
 	VXORPS Z0, Z0, Z0
 	MOVQ   x+0(FP), AX
@@ -248,12 +244,12 @@ loop1:
 	VADDPS        X1, X0, X0
 	VPSHUFD       $0xb1, X0, X1
 	VADDPS        X1, X0, X0
-	MOVSS         X0, ret+16(FP)
+	VMOVSS        X0, ret+16(FP)
 	VZEROUPPER
 	RET
 
 // func magnitudeAVX2(x *float32, n int) float32
-// Requires: AVX, AVX2, SSE
+// Requires: AVX, AVX2
 TEXT ·magnitudeAVX2(SB), NOSPLIT, $0-20
 	VXORPS Y0, Y0, Y0
 	MOVQ   x+0(FP), AX
@@ -272,7 +268,7 @@ loop1:
 	VPMAXSD      X1, X0, X0
 	VPSHUFD      $0xb1, X0, X1
 	VPMAXSD      X1, X0, X0
-	MOVSS        X0, ret+16(FP)
+	VMOVSS       X0, ret+16(FP)
 	VZEROUPPER
 	RET
 
@@ -287,7 +283,7 @@ DATA words_7fffffff<>+56(SB)/8, $0x7fffffff7fffffff
 GLOBL words_7fffffff<>(SB), RODATA|NOPTR, $64
 
 // func magnitudeAVX512(x *float32, n int) float32
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, SSE
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·magnitudeAVX512(SB), NOSPLIT, $0-20
 	VXORPS Z0, Z0, Z0
 	MOVQ   x+0(FP), AX
@@ -308,17 +304,15 @@ loop1:
 	VPMAXSD       X1, X0, X0
 	VPSHUFD       $0xb1, X0, X1
 	VPMAXSD       X1, X0, X0
-	MOVSS         X0, ret+16(FP)
+	VMOVSS        X0, ret+16(FP)
 	VZEROUPPER
 	RET
 
 // func sigmoidGateAVX2(x *float32, n int, linear float32, cubic float32)
-// Requires: AVX, AVX2, FMA3, SSE
+// Requires: AVX, AVX2, FMA3
 TEXT ·sigmoidGateAVX2(SB), NOSPLIT, $0-24
-	MOVSS        linear+16(FP), X0
-	VBROADCASTSS X0, Y0
-	MOVSS        cubic+20(FP), X1
-	VBROADCASTSS X1, Y1
+	VBROADCASTSS linear+16(FP), Y0
+	VBROADCASTSS cubic+20(FP), Y1
 	MOVQ         x+0(FP), AX
 	MOVQ         n+8(FP), CX
 
@@ -476,12 +470,10 @@ DATA words_7f<>+56(SB)/8, $0x0000007f0000007f
 GLOBL words_7f<>(SB), RODATA|NOPTR, $64
 
 // func sigmoidGateAVX512(x *float32, n int, linear float32, cubic float32)
-// Requires: AVX, AVX512F, SSE
+// Requires: AVX, AVX512F
 TEXT ·sigmoidGateAVX512(SB), NOSPLIT, $0-24
-	MOVSS        linear+16(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        cubic+20(FP), X1
-	VBROADCASTSS X1, Z1
+	VBROADCASTSS linear+16(FP), Z0
+	VBROADCASTSS cubic+20(FP), Z1
 	MOVQ         x+0(FP), AX
 	MOVQ         n+8(FP), CX
 
@@ -617,7 +609,7 @@ loop1:
 	RET
 
 // func maximumAVX2(x *float32, runs int, stride int) float32
-// Requires: AVX, SSE
+// Requires: AVX
 TEXT ·maximumAVX2(SB), NOSPLIT, $0-28
 	VMOVUPS words_ff800000<>+0(SB), Y0
 	MOVQ    x+0(FP), AX
@@ -638,7 +630,7 @@ loop1:
 	VMAXPS       X1, X0, X0
 	VPSHUFD      $0xb1, X0, X1
 	VMAXPS       X1, X0, X0
-	MOVSS        X0, ret+24(FP)
+	VMOVSS       X0, ret+24(FP)
 	VZEROUPPER
 	RET
 
@@ -653,7 +645,7 @@ DATA words_ff800000<>+56(SB)/8, $0xff800000ff800000
 GLOBL words_ff800000<>(SB), RODATA|NOPTR, $64
 
 // func maximumAVX512(x *float32, runs int, stride int) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maximumAVX512(SB), NOSPLIT, $0-28
 	VMOVUPS words_ff800000<>+0(SB), Z0
 	MOVQ    x+0(FP), AX
@@ -674,17 +666,15 @@ loop1:
 	VMAXPS        X1, X0, X0
 	VPSHUFD       $0xb1, X0, X1
 	VMAXPS        X1, X0, X0
-	MOVSS         X0, ret+24(FP)
+	VMOVSS        X0, ret+24(FP)
 	VZEROUPPER
 	RET
 
 // func exponentiateAVX2(x *float32, runs int, stride int, shift float32, scale float32) float32
-// Requires: AVX, AVX2, FMA3, SSE
+// Requires: AVX, AVX2, FMA3
 TEXT ·exponentiateAVX2(SB), NOSPLIT, $0-36
-	MOVSS        shift+24(FP), X0
-	VBROADCASTSS X0, Y0
-	MOVSS        scale+28(FP), X1
-	VBROADCASTSS X1, Y1
+	VBROADCASTSS shift+24(FP), Y0
+	VBROADCASTSS scale+28(FP), Y1
 	VXORPS       Y2, Y2, Y2
 	MOVQ         x+0(FP), AX
 	MOVQ         stride+16(FP), CX
@@ -792,17 +782,15 @@ loop1:
 	VADDPS       X3, X2, X2
 	VPSHUFD      $0xb1, X2, X3
 	VADDPS       X3, X2, X2
-	MOVSS        X2, ret+32(FP)
+	VMOVSS       X2, ret+32(FP)
 	VZEROUPPER
 	RET
 
 // func exponentiateAVX512(x *float32, runs int, stride int, shift float32, scale float32) float32
-// Requires: AVX, AVX512DQ, AVX512F, SSE
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·exponentiateAVX512(SB), NOSPLIT, $0-36
-	MOVSS        shift+24(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        scale+28(FP), X1
-	VBROADCASTSS X1, Z1
+	VBROADCASTSS shift+24(FP), Z0
+	VBROADCASTSS scale+28(FP), Z1
 	VXORPS       Z2, Z2, Z2
 	MOVQ         x+0(FP), AX
 	MOVQ         stride+16(FP), CX
@@ -866,7 +854,7 @@ loop1:
 	VADDPS        X3, X2, X2
 	VPSHUFD       $0xb1, X2, X3
 	VADDPS        X3, X2, X2
-	MOVSS         X2, ret+32(FP)
+	VMOVSS        X2, ret+32(FP)
 	VZEROUPPER
 	RET
 
@@ -975,10 +963,9 @@ loop1:
 	RET
 
 // func addProductAVX2(out *float32, a *float32, b *float32, n int, factor float32)
-// Requires: AVX, AVX2, FMA3, MMX+, SSE
+// Requires: AVX, FMA3, MMX+
 TEXT ·addProductAVX2(SB), NOSPLIT, $0-36
-	MOVSS        factor+32(FP), X0
-	VBROADCASTSS X0, Y0
+	VBROADCASTSS factor+32(FP), Y0
 	MOVQ         out+0(FP), AX
 	MOVQ         $+0, CX
 	MOVQ         $+4, DX
@@ -1303,10 +1290,9 @@ loop8:
 	RET
 
 // func addProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+, SSE
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·addProductAVX512(SB), NOSPLIT, $0-36
-	MOVSS        factor+32(FP), X0
-	VBROADCASTSS X0, Z0
+	VBROADCASTSS factor+32(FP), Z0
 	MOVQ         out+0(FP), AX
 	MOVQ         $+0, CX
 	MOVQ         $+4, DX
@@ -1624,12 +1610,10 @@ loop1:
 	RET
 
 // func tryAVX2(x *float32, weights *float32, n int, trial *float32, low float32, high float32)
-// Requires: AVX, AVX2, SSE
+// Requires: AVX
 TEXT ·tryAVX2(SB), NOSPLIT, $0-40
-	MOVSS        low+32(FP), X0
-	VBROADCASTSS X0, Y0
-	MOVSS        high+36(FP), X1
-	VBROADCASTSS X1, Y1
+	VBROADCASTSS low+32(FP), Y0
+	VBROADCASTSS high+36(FP), Y1
 	MOVQ         trial+24(FP), AX
 	VMOVUPS      (AX), Y2
 	VMOVUPS      64(AX), Y3
@@ -1731,12 +1715,10 @@ DATA words_17800000<>+56(SB)/8, $0x1780000017800000
 GLOBL words_17800000<>(SB), RODATA|NOPTR, $64
 
 // func tryAVX512(x *float32, weights *float32, n int, trial *float32, low float32, high float32)
-// Requires: AVX, AVX512DQ, AVX512F, SSE
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·tryAVX512(SB), NOSPLIT, $0-40
-	MOVSS        low+32(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        high+36(FP), X1
-	VBROADCASTSS X1, Z1
+	VBROADCASTSS low+32(FP), Z0
+	VBROADCASTSS high+36(FP), Z1
 	MOVQ         trial+24(FP), AX
 	VMOVUPS      (AX), Z2
 	VMOVUPS      64(AX), Z3
@@ -2109,12 +2091,10 @@ loop1:
 	RET
 
 // func feedAVX2(x *float32, n int, weights *float32, spread *float32, stride int, trial *float32, low float32, high float32)
-// Requires: AVX, AVX2, FMA3, SSE
+// Requires: AVX, FMA3
 TEXT ·feedAVX2(SB), NOSPLIT, $0-56
-	MOVSS        low+48(FP), X0
-	VBROADCASTSS X0, Y0
-	MOVSS        high+52(FP), X1
-	VBROADCASTSS X1, Y1
+	VBROADCASTSS low+48(FP), Y0
+	VBROADCASTSS high+52(FP), Y1
 	MOVQ         trial+40(FP), AX
 	MOVQ         stride+32(FP), CX
 	VMOVUPS      (AX), Y2
@@ -2233,12 +2213,10 @@ loop4:
 	RET
 
 // func feedAVX512(x *float32, n int, weights *float32, spread *float32, stride int, trial *float32, low float32, high float32)
-// Requires: AVX, AVX512DQ, AVX512F, SSE
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·feedAVX512(SB), NOSPLIT, $0-56
-	MOVSS        low+48(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        high+52(FP), X1
-	VBROADCASTSS X1, Z1
+	VBROADCASTSS low+48(FP), Z0
+	VBROADCASTSS high+52(FP), Z1
 	MOVQ         trial+40(FP), AX
 	MOVQ         stride+32(FP), CX
 	VMOVUPS      (AX), Z2
@@ -2992,12 +2970,10 @@ loop1:
 	RET
 
 // func weighAVX2(weights *float32, x *float32, importance *float32, n int, limit float32, share float32)
-// Requires: AVX, AVX2, SSE
+// Requires: AVX
 TEXT ·weighAVX2(SB), NOSPLIT, $0-40
-	MOVSS        limit+32(FP), X0
-	VBROADCASTSS X0, Y0
-	MOVSS        share+36(FP), X1
-	VBROADCASTSS X1, Y1
+	VBROADCASTSS limit+32(FP), Y0
+	VBROADCASTSS share+36(FP), Y1
 	VXORPS       words_80000000<>+0(SB), Y0, Y2
 	MOVQ         x+8(FP), AX
 	VXORPS       Y3, Y3, Y3
@@ -3089,12 +3065,10 @@ DATA words_21800000<>+56(SB)/8, $0x2180000021800000
 GLOBL words_21800000<>(SB), RODATA|NOPTR, $64
 
 // func weighAVX512(weights *float32, x *float32, importance *float32, n int, limit float32, share float32)
-// Requires: AVX, AVX512DQ, AVX512F, SSE
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·weighAVX512(SB), NOSPLIT, $0-40
-	MOVSS        limit+32(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        share+36(FP), X1
-	VBROADCASTSS X1, Z1
+	VBROADCASTSS limit+32(FP), Z0
+	VBROADCASTSS share+36(FP), Z1
 	VXORPS       words_80000000<>+0(SB), Z0, Z2
 	MOVQ         x+8(FP), AX
 	VXORPS       Z3, Z3, Z3
@@ -5430,10 +5404,9 @@ loop5:
 	RET
 
 // func signsAVX2(signs *float32, x *float32, weights *float32, flip float32)
-// Requires: AVX, AVX2, SSE
+// Requires: AVX, AVX2
 TEXT ·signsAVX2(SB), NOSPLIT, $0-28
-	MOVSS        flip+24(FP), X0
-	VBROADCASTSS X0, Y0
+	VBROADCASTSS flip+24(FP), Y0
 	MOVQ         signs+0(FP), AX
 	MOVQ         x+8(FP), CX
 	MOVQ         weights+16(FP), DX
@@ -5619,10 +5592,9 @@ DATA words_7<>+56(SB)/8, $0x0000000700000007
 GLOBL words_7<>(SB), RODATA|NOPTR, $64
 
 // func signsAVX512(signs *float32, x *float32, weights *float32, flip float32)
-// Requires: AVX, AVX512DQ, AVX512F, SSE
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·signsAVX512(SB), NOSPLIT, $0-28
-	MOVSS        flip+24(FP), X0
-	VBROADCASTSS X0, Z0
+	VBROADCASTSS flip+24(FP), Z0
 	MOVQ         signs+0(FP), AX
 	MOVQ         x+8(FP), CX
 	MOVQ         weights+16(FP), DX
@@ -6214,12 +6186,11 @@ done:
 	RET
 
 // func toShortsAVX2(dst *int16, x *float32, n int, scale float32)
-// Requires: AVX, AVX2, SSE
+// Requires: AVX, AVX2
 TEXT ·toShortsAVX2(SB), NOSPLIT, $0-28
 	MOVQ         dst+0(FP), AX
 	MOVQ         x+8(FP), CX
-	MOVSS        scale+24(FP), X0
-	VBROADCASTSS X0, Y0
+	VBROADCASTSS scale+24(FP), Y0
 	MOVQ         n+16(FP), DX
 
 loop1:
@@ -6238,12 +6209,11 @@ loop1:
 	RET
 
 // func scaleSumsAVX2(sums *float32, steps *float32, n int, step float32)
-// Requires: AVX, AVX2, SSE
+// Requires: AVX
 TEXT ·scaleSumsAVX2(SB), NOSPLIT, $0-28
 	MOVQ         sums+0(FP), AX
 	MOVQ         steps+8(FP), CX
-	MOVSS        step+24(FP), X0
-	VBROADCASTSS X0, Y0
+	VBROADCASTSS step+24(FP), Y0
 	MOVQ         n+16(FP), DX
 
 loop1:
@@ -7077,15 +7047,13 @@ loop8:
 	RET
 
 // func pairAVX512(dst *float32, a *float32, b *float32, aScale float32, bScale float32)
-// Requires: AVX, AVX512F, SSE
+// Requires: AVX, AVX512F
 TEXT ·pairAVX512(SB), NOSPLIT, $0-32
 	MOVQ         dst+0(FP), AX
 	MOVQ         a+8(FP), CX
 	MOVQ         b+16(FP), DX
-	MOVSS        aScale+24(FP), X2
-	VBROADCASTSS X2, Z2
-	MOVSS        bScale+28(FP), X3
-	VBROADCASTSS X3, Z3
+	VBROADCASTSS aScale+24(FP), Z2
+	VBROADCASTSS bScale+28(FP), Z3
 	VMULPS       (CX), Z2, Z0
 	VPADDD       words_8000<>+0(SB), Z0, Z0
 	VMULPS       (DX), Z3, Z1
@@ -7124,10 +7092,9 @@ DATA words_ffff0000<>+56(SB)/8, $0xffff0000ffff0000
 GLOBL words_ffff0000<>(SB), RODATA|NOPTR, $64
 
 // func addPairProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+, SSE
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·addPairProductAVX512(SB), NOSPLIT, $0-36
-	MOVSS        factor+32(FP), X0
-	VBROADCASTSS X0, Z0
+	VBROADCASTSS factor+32(FP), Z0
 	MOVQ         out+0(FP), AX
 	MOVQ         $+0, CX
 	MOVQ         $+4, DX

@@ -25,7 +25,7 @@ func each(f *Kernel, names []string, body func(at []Mem)) {
 
 func give(f *Kernel, fold func(...Op), v, spare reg.VecPhysical) {
 	f.Reduce(fold, v, spare)
-	Store(v.AsX(), ReturnIndex(0))
+	Result(v)
 }
 
 func combine(operation func(...Op)) func(*Kernel) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/gotypes"
 	"github.com/mmcloughlin/avo/ir"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -100,9 +101,21 @@ func Advance(bytes int, pointers ...reg.Register) {
 // Broadcast fills a new register with a float32 argument.
 func (f *Kernel) Broadcast(name string) reg.VecPhysical {
 	v := f.Vector()
-	Load(Param(name), v.AsX())
-	VBROADCASTSS(v.AsX(), v)
+	VBROADCASTSS(slot(Param(name)), v)
 	return v
+}
+
+// Result stores a register's lowest float32 as the result.
+func Result(v reg.VecPhysical) { VMOVSS(v.AsX(), slot(ReturnIndex(0))) }
+
+// slot addresses an argument or a result. avo's Load and Store would move a float with an
+// SSE instruction, which among AVX instructions stalls the processor.
+func slot(c gotypes.Component) Mem {
+	basic, err := c.Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return basic.Addr
 }
 
 // Label places a new label and returns a reference to it.
