@@ -28,7 +28,7 @@ type collector struct {
 }
 
 func newCollector(m *engine.Model, chunks int, progress job.Progress) *collector {
-	m.Brief = max(m.Brief, engine.AsStored)
+	m.Brief = max(m.Brief, engine.Brains)
 	c, done := &collector{model: m, byName: map[string]*sums{}}, int64(0)
 	c.sweep = engine.SweepOptions{Observe: c.observe, Step: func() error {
 		done++

@@ -33,6 +33,7 @@ type Brevity int
 const (
 	Exact     Brevity = iota // none
 	AsStored                 // those stored in bfloat16, by matrix.PackBrief, so only inputs are rounded, as in llama.cpp
+	Brains                   // the same ones, by matrix.PackRough
 	AllFloats                // by matrix.PackRough, which is still exact enough to calibrate on
 )
 

@@ -205,9 +205,10 @@ func (l *loader) read(weight, bias string, first, count int) *linear {
 
 func packRows(pool *parallel.Pool, t *source.Tensor, first, count int, brevity Brevity) (*matrix.Matrix, error) {
 	pack := matrix.Pack
-	if brevity == AllFloats {
+	switch brains := t.Type == gguf.BF16; {
+	case brevity == AllFloats, brevity == Brains && brains:
 		pack = matrix.PackRough
-	} else if brevity == AsStored && t.Type == gguf.BF16 {
+	case brevity == AsStored && brains:
 		pack = matrix.PackBrief
 	}
 	return pack(pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {
