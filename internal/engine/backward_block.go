@@ -41,12 +41,12 @@ func (b *backward) throughBlock(w *layer, chunk int, hidden, g []float32) {
 	b.throughNorm(d.input, d.middle, w.feedForwardNorm)
 	b.add(g, d.input)
 
-	b.pull(chunk, &d.input, mapped{w.output, b.throughEnding(w.attentionEnd, g, d.attentionRaw)})
+	b.pull(chunk, &d.input, applied{w.output, b.throughEnding(w.attentionEnd, g, d.attentionRaw)})
 	if w.latent != nil {
 		b.throughLatent(w, chunk)
 	} else {
 		b.throughAttention(w, d.input)
-		b.pull(chunk, &d.input, mapped{w.query, d.queries}, mapped{w.key, d.keys}, mapped{w.value, d.values})
+		b.pull(chunk, &d.input, applied{w.query, d.queries}, applied{w.key, d.keys}, applied{w.value, d.values})
 	}
 	b.throughNorm(d.input, hidden, w.attentionNorm)
 	b.add(g, d.input)
@@ -96,20 +96,20 @@ func (b *backward) throughEnding(e ending, g, raw []float32) []float32 {
 // throughNetwork sets the gradient at the dense network's input, given that at its output.
 func (b *backward) throughNetwork(w *layer, chunk int, g []float32) {
 	f, d, n, tokens := &b.buffers, &b.gradients, w.feedForwardNorm.normalizer(), len(g)/b.Spec.Width
-	b.pull(chunk, &d.activated, mapped{w.down, g})
+	b.pull(chunk, &d.activated, applied{w.down, g})
 	if w.gate != nil {
 		b.multiplier.MultiplyNormalized(d.middle, n, w.gate.into(&f.gated, tokens), w.up.into(&d.raised, tokens))
 		b.throughActivation(d.activated, f.gated, d.raised, w.up.matrix.Rows)
-		b.pull(chunk, &d.input, mapped{w.gate, f.gated}, mapped{w.up, d.activated})
+		b.pull(chunk, &d.input, applied{w.gate, f.gated}, applied{w.up, d.activated})
 	} else {
 		b.multiplier.MultiplyNormalized(d.middle, n, w.up.into(&f.gated, tokens))
 		b.throughActivation(d.activated, f.gated, nil, w.up.matrix.Rows)
-		b.pull(chunk, &d.input, mapped{w.up, f.gated})
+		b.pull(chunk, &d.input, applied{w.up, f.gated})
 	}
 }
 
-// mapped is a linear map, and its output or the gradient there.
-type mapped struct {
+// applied is a linear map, and its output or the gradient there.
+type applied struct {
 	*linear
 	out []float32
 }
@@ -120,19 +120,19 @@ func (b *backward) add(sum, x []float32) {
 
 // pull records the gradients at the outputs of matrices that share an input, and
 // sets *input to the gradient there.
-func (b *backward) pull(chunk int, input *[]float32, outputs ...mapped) {
+func (b *backward) pull(chunk int, input *[]float32, outputs ...applied) {
 	b.record(chunk, outputs)
 	b.multiplyTransposed(input, outputs)
 }
 
-func (b *backward) multiplyTransposed(sum *[]float32, outputs []mapped) {
+func (b *backward) multiplyTransposed(sum *[]float32, outputs []applied) {
 	for i, p := range outputs {
 		*sum = matrix.Grow(*sum, len(p.out)/p.matrix.Rows*p.matrix.Columns)
 		b.multiplier.Multiply(p.out, matrix.Product{Matrix: p.transposed, Out: *sum, Add: i > 0})
 	}
 }
 
-func (b *backward) record(chunk int, outputs []mapped) {
+func (b *backward) record(chunk int, outputs []applied) {
 	squares, name := b.results[chunk].Outputs, outputs[0].name
 	if len(outputs) == 1 || outputs[1].name != name {
 		for _, p := range outputs {

@@ -21,9 +21,9 @@ const (
 // throughHead replaces each chunk's stream after the last block with the gradient there.
 func (b *backward) throughHead(ctx context.Context, r *repacker) error {
 	spec, l := b.Spec, loader{model: b.Model, card: b.headCard(), repacker: r}
-	var head []mapped
+	var head []applied
 	for first := 0; first < spec.Vocabulary; first += headRows {
-		head = append(head, mapped{linear: l.rows(b.HeadName(), "output.bias", first, min(headRows, spec.Vocabulary-first))})
+		head = append(head, applied{linear: l.rows(b.HeadName(), "output.bias", first, min(headRows, spec.Vocabulary-first))})
 	}
 	if l.err != nil {
 		return l.err
@@ -70,7 +70,7 @@ func (b *backward) throughHead(ctx context.Context, r *repacker) error {
 }
 
 // probabilities returns the softmax of one token's logits, in the worker's buffer.
-func (b *backward) probabilities(worker int, head []mapped, token int) []float32 {
+func (b *backward) probabilities(worker int, head []applied, token int) []float32 {
 	runs := tilesFor(b.Spec.Vocabulary)
 	p := b.row(worker, runs*simd.RunWidth)
 	rest := p

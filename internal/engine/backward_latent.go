@@ -26,9 +26,9 @@ func (b *backward) throughLatent(w *layer, chunk int) {
 
 	first := own.queries
 	if w.latent.query != nil {
-		b.pull(chunk, &own.lowQueries, mapped{w.latent.query, own.queries})
+		b.pull(chunk, &own.lowQueries, applied{w.latent.query, own.queries})
 		b.throughNorm(own.lowQueries, b.buffers.latent.lowQueries, w.latent.queryNorm)
 		first = own.lowQueries
 	}
-	b.pull(chunk, &d.input, mapped{w.query, first}, mapped{w.key, d.keys})
+	b.pull(chunk, &d.input, applied{w.query, first}, applied{w.key, d.keys})
 }

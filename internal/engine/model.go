@@ -2,7 +2,7 @@
 // model.Spec and from which tensors exist. Advance runs all blocks over the new
 // tokens of some sessions, to generate; Sweep runs one block at a time over many
 // chunks, to calibrate and evaluate. For a model or a device that it lacks, llama.cpp
-// stands behind the same methods. It imports source, model, llamacpp and the kernels.
+// stands behind the same methods. It imports source, model, mapped, llamacpp and the kernels.
 package engine
 
 import (

@@ -6,6 +6,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/mapped"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/source"
@@ -59,8 +60,10 @@ type loader struct {
 	err      error
 }
 
-// streaming returns a loader for a block that is held on its own.
+// streaming returns a loader for a block that is held on its own. It lets go of the
+// pages that earlier blocks read, or the whole file would end up resident.
 func (m *Model) streaming(index int, r *repacker) *loader {
+	mapped.Release()
 	return &loader{model: m, card: m.cardOf(index, false), repacker: r}
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/mapped"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -51,6 +52,7 @@ func (r *Run) identity(ctx context.Context) (string, error) {
 			}
 			digest.Write(data)
 		}
+		mapped.Release()
 		if err := ctx.Err(); err != nil {
 			return "", err
 		}

@@ -1,7 +1,7 @@
 // Package layerwise quantizes a model a block at a time. Two residual streams go
 // through it side by side, the original's and that of the model quantized so far;
 // each matrix is rounded for the second's inputs and aimed at the first's outputs.
-// It imports engine, gptq, dense, source and the kernels.
+// It imports engine, gptq, dense, source, mapped and the kernels.
 package layerwise
 
 import (

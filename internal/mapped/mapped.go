@@ -7,11 +7,28 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"sync"
 )
 
 // File is a mapped file.
 type File struct {
 	data []byte
+}
+
+// open is every mapping. The lock keeps Release off an address that Close has given up.
+var open = struct {
+	sync.Mutex
+	files map[*File]bool
+}{files: map[*File]bool{}}
+
+// Release takes the pages of all mapped files out of the process's resident memory. They
+// stay in the system's cache, and come back when they are read, so it is safe at any time.
+func Release() {
+	open.Lock()
+	defer open.Unlock()
+	for f := range open.files {
+		release(f.data)
+	}
 }
 
 // Open maps a whole file. On a system without mappings it reads the file.
@@ -44,7 +61,11 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot map %s into memory: %w", path, err)
 	}
-	return &File{data: data}, nil
+	f := &File{data: data}
+	open.Lock()
+	defer open.Unlock()
+	open.files[f] = true
+	return f, nil
 }
 
 // Bytes returns the file's content. It must not be written to, nor used after Close.
@@ -52,6 +73,9 @@ func (f *File) Bytes() []byte { return f.data }
 
 // Close removes the mapping. A second call does nothing.
 func (f *File) Close() error {
+	open.Lock()
+	delete(open.files, f)
+	open.Unlock()
 	data := f.data
 	f.data = nil
 	if data == nil {
