@@ -94,7 +94,7 @@ func testErrorFeedback(t *testing.T, rows, columns int) {
 			return nil
 		}}))
 	}
-	if simd.HasPairs() { // its samples are in bfloat16
+	if simd.HasPairs() || simd.HasShorts() { // its samples are in 16 bits
 		defer simd.Use(simd.Current())
 		simd.Use(simd.Go)
 	}
