@@ -17,7 +17,7 @@ import (
 )
 
 // A saved base is a GGUF. It has the base's head and its final states, which are far smaller
-// than its logits and give those back exactly. docs/models.md lists the keys.
+// than its logits and give those back exactly. docs/files.md lists the keys.
 const (
 	savedType    = "zq-base"
 	savedVersion = 1
