@@ -16,6 +16,7 @@ import (
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/isq"
+	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/reply"
 	"github.com/zenlm/zq/internal/sample"
@@ -36,6 +37,8 @@ type Options struct {
 	Context int
 	// KVType is "f32", "f16" or "q8_0"; "" means f16 for a quantized model, and else f32.
 	KVType string
+	// Truncate makes Embed cut a text that is longer than the model reads. Otherwise that is an error.
+	Truncate bool
 }
 
 // GenerateOptions says how to answer. The zero value of each field turns it off, so the zero
@@ -82,7 +85,10 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	if m.engine.UseCache(cache); m.engine.HeadName() == "" {
-		m.summarizer, err = reply.NewSummarizer(ctx, m.engine, o.Context, o.Progress)
+		options := reply.SummaryOptions{Context: o.Context, Truncate: o.Truncate, Progress: o.Progress}
+		m.summarizer, err = reply.NewSummarizer(ctx, m.engine, options)
+	} else if o.Truncate {
+		err = usage.Errorf("%s embeds no texts, so it has no use for the option to truncate them", name)
 	} else {
 		m.idle, err = reply.Start(ctx, m.engine, m.options)
 	}
@@ -222,5 +228,8 @@ func (m *Model) Embed(ctx context.Context, text string) ([]float32, error) {
 		return nil, fmt.Errorf("%s is not an embedding model: use one such as sentence-transformers/all-MiniLM-L6-v2", m.engine.Source.Name)
 	}
 	result, err := m.summarizer.Embed(ctx, text)
+	if _, tooLong := errors.AsType[*language.TooLongError](err); tooLong {
+		return nil, fmt.Errorf("%w: shorten or split it, or open the model with the option to truncate", err)
+	}
 	return slices.Clone(result.Embedding), err
 }

@@ -22,6 +22,7 @@ type runCommand struct {
 	steerFlags
 	Prompt        *string  `short:"p" allow:"empty" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, each line of input is a turn of a chat."`
 	Document      []string `sep:"none" allow:"empty" placeholder:"TEXT" help:"For a ranking model: a text to score against the prompt. May be repeated."`
+	Truncate      bool     `help:"For a model that embeds or ranks: cut an input that is longer than it reads."`
 	System        string   `allow:"empty" placeholder:"TEXT" help:"System prompt."`
 	Raw           bool     `help:"Continue the text as it is, without the chat template."`
 	MaxTokens     int      `short:"n" placeholder:"N" help:"Most tokens in a reply (default: until the context is full)."`
@@ -56,7 +57,7 @@ func (c *runCommand) Run(in *invocation) error {
 	if err := steer.Apply(m, steering); err != nil {
 		return err
 	}
-	if m.UseCache(cache); m.HeadName() == "" || c.Document != nil {
+	if m.UseCache(cache); m.HeadName() == "" || c.Document != nil || c.Truncate {
 		return c.summarize(in, m)
 	}
 	conversation, err := reply.Start(in.ctx, m, reply.Options{

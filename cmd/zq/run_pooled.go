@@ -7,23 +7,35 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/reply"
 	"github.com/zenlm/zq/internal/usage"
 )
 
-// summarize is run for a model that embeds or ranks.
+// summarize is run for a model that embeds or ranks, and for the flags that only such a model takes.
 func (c *runCommand) summarize(in *invocation, m *engine.Model) error {
 	switch ranks := m.Spec.Pooling == model.Rank; {
 	case ranks && (c.Prompt == nil || c.Document == nil):
 		return usage.Errorf("%s ranks documents: give the query as -p, and each as --document", m.Source.Name)
 	case !ranks && c.Document != nil:
 		return usage.Errorf("%s is not a ranking model, so it has no use for --document: leave that out", m.Source.Name)
+	case m.Spec.Pooling == model.NoPooling:
+		return usage.Errorf("%s neither embeds nor ranks, so it has no use for --truncate: leave that out", m.Source.Name)
 	}
-	s, err := reply.NewSummarizer(in.ctx, m, c.Ctx, in.settings.Progress)
+	options := reply.SummaryOptions{Context: c.Ctx, Truncate: c.Truncate, Progress: in.settings.Progress}
+	s, err := reply.NewSummarizer(in.ctx, m, options)
 	if err != nil {
 		return err
 	}
+	err = c.summarizeInputs(in, s)
+	if _, tooLong := errors.AsType[*language.TooLongError](err); tooLong {
+		return fmt.Errorf("%w: shorten or split it, or pass --truncate", err)
+	}
+	return err
+}
+
+func (c *runCommand) summarizeInputs(in *invocation, s *reply.Summarizer) error {
 	embed := func(text string) error {
 		result, err := s.Embed(in.ctx, text)
 		if err != nil {
@@ -50,17 +62,22 @@ func (c *runCommand) summarize(in *invocation, m *engine.Model) error {
 	})
 }
 
-// eachLine passes over blank ones.
+// eachLine passes over blank lines, and names the line at which use fails.
 func (in *invocation) eachLine(use func(string) error) error {
-	for next := in.lines(); ; {
+	next := in.lines()
+	for number := 1; ; number++ {
 		line, err := next()
-		if err == nil && strings.TrimSpace(line) != "" {
-			err = use(line)
-		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
+		}
+		if strings.TrimSpace(line) == "" {
+			continue
+		}
+		if err := use(line); err != nil {
+			return fmt.Errorf("line %d: %w", number, err)
 		}
 	}
 }

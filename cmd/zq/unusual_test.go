@@ -130,7 +130,8 @@ func TestAnEmbedderThroughEachCommand(t *testing.T) {
 	if got := result[reply.Embedded](zq(t, "run model --json -p another")).Embedding; len(got) != 64 || !strings.HasSuffix(lines, fmt.Sprintln(got[63])) || strings.Count(lines, "\n") != 2 {
 		t.Errorf("got %v, and the lines %q", got, lines)
 	}
-	zq(t, "run model -p", strings.Repeat("long ", 70)).exits(exitError, "context holds 64")
+	zq(t, "run model -p", strings.Repeat("long ", 70)).exits(exitError, "length is 64 tokens", "--truncate")
+	zq(t, "run model --truncate -p", strings.Repeat("long ", 70)).exits(0)
 	zq(t, "run model -p a --document b").exits(exitUsage, "not a ranking model")
 	zq(t, "eval model").exits(exitUsage, "--base")
 	zq(t, "eval model --base model --chunks 4 --min-cosine 1 --min-rank-correlation 1").exits(0).prints("1.000000", "pass")

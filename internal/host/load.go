@@ -103,7 +103,10 @@ func (h *Host) fill(m *loaded) error {
 	if err := h.loadVariants(m, ""); err != nil {
 		return err
 	}
-	m.context = min(m.context, cmp.Or(o.Context, m.context))
+	m.context, err = m.language.MaxLength(min(m.context, cmp.Or(o.Context, m.context)))
+	if err != nil {
+		return err
+	}
 	m.session = sync.OnceValues(func() (*engine.Session, error) { return m.engine.NewSession(h.life) })
 	if err = h.reserve(m.entry, weightBytes(src)); err == nil {
 		_, err = m.session()

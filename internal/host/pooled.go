@@ -2,13 +2,20 @@ package host
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/http"
 
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/model"
 )
 
 // MaxTexts limits those of one request to embed or rank.
 const MaxTexts = 2048
+
+// Truncation says whether and how a request's long texts are cut.
+type Truncation = language.Truncation
 
 // Summaries has a result for each text.
 type Summaries struct {
@@ -21,28 +28,39 @@ type Summaries struct {
 type Embedding struct {
 	Model string
 	Texts []Prompt
-	// Dimensions, if not 0, keeps only so many values. Truncate cuts a text that is too long.
+	// Dimensions, if not 0, keeps only so many values.
 	Dimensions int
-	Truncate   bool
+	Truncation Truncation
+}
+
+// Ranking asks how well each document answers the query.
+type Ranking struct {
+	Model      string
+	Query      string
+	Documents  []string
+	Truncation Truncation
 }
 
 // Embed takes the texts as plain.
 func (h *Host) Embed(ctx context.Context, r Embedding) (s Summaries, err error) {
-	err = h.use(ctx, r.Model, func(m *loaded) (err error) {
+	err = h.use(ctx, r.Model, func(m *loaded) error {
 		switch spec := m.engine.Spec; {
 		case spec.Pooling == model.NoPooling || spec.Pooling == model.Rank:
 			return Invalid("model", "%s is not an embedding model: name one that is", m.entry.name)
 		case r.Dimensions > spec.Width:
 			return Invalid("dimensions", "%s has %d dimensions, not %d", m.entry.name, spec.Width, r.Dimensions)
+		case r.Truncation.QueryTokens > 0 || r.Truncation.DocumentTokens > 0:
+			return Invalid("input", "max_tokens_per_query and max_tokens_per_doc are for ranking: use truncate_prompt_tokens")
 		}
-		s, err = h.summarize(ctx, m, "input", len(r.Texts), func(i int) (tokens []int32, err error) {
-			if tokens = r.Texts[i].Tokens; tokens == nil {
-				tokens, err = m.language.Prompt(r.Texts[i].Text, false)
+		inputs, err := m.language.Inputs(m.context, r.Truncation)
+		if err != nil {
+			return err
+		}
+		s, err = h.summarize(ctx, m, "input", len(r.Texts), func(i int) ([]int32, error) {
+			if r.Texts[i].Tokens != nil {
+				return inputs.Tokens(r.Texts[i].Tokens)
 			}
-			if r.Truncate && len(tokens) > m.context {
-				tokens = append(tokens[:m.context-1], tokens[len(tokens)-1]) // which may be a marker
-			}
-			return tokens, err
+			return inputs.Text(r.Texts[i].Text)
 		})
 		return err
 	})
@@ -54,12 +72,22 @@ func (h *Host) Embed(ctx context.Context, r Embedding) (s Summaries, err error) 
 }
 
 // Rank gives each document one value, its score.
-func (h *Host) Rank(ctx context.Context, name, query string, documents []string) (s Summaries, err error) {
-	err = h.use(ctx, name, func(m *loaded) (err error) {
+func (h *Host) Rank(ctx context.Context, r Ranking) (s Summaries, err error) {
+	err = h.use(ctx, r.Model, func(m *loaded) error {
 		if m.engine.Spec.Pooling != model.Rank {
 			return Invalid("model", "%s is not a ranking model: name one that is", m.entry.name)
 		}
-		s, err = h.summarize(ctx, m, "documents", len(documents), func(i int) ([]int32, error) { return m.language.Pair(query, documents[i]) })
+		inputs, err := m.language.Inputs(m.context, r.Truncation)
+		if err != nil {
+			return err
+		}
+		pair, err := inputs.Pairs(r.Query)
+		if err != nil {
+			return Invalid("query", "%v", err)
+		}
+		s, err = h.summarize(ctx, m, "documents", len(r.Documents), func(i int) ([]int32, error) {
+			return pair(r.Documents[i])
+		})
 		for _, value := range s.Values {
 			value[0] = m.engine.Relevance(value[0])
 		}
@@ -69,30 +97,51 @@ func (h *Host) Rank(ctx context.Context, name, query string, documents []string)
 }
 
 // summarize checks all texts before it runs any.
-func (h *Host) summarize(ctx context.Context, m *loaded, param string, count int, tokenize func(i int) ([]int32, error)) (s Summaries, err error) {
-	if s.Model = m.entry.name; count == 0 || count > MaxTexts {
+func (h *Host) summarize(
+	ctx context.Context, m *loaded, param string, count int, tokenize func(i int) ([]int32, error),
+) (Summaries, error) {
+	s := Summaries{Model: m.entry.name}
+	if count == 0 || count > MaxTexts {
 		return s, Invalid(param, "%s must have from 1 to %d texts, and has %d", param, MaxTexts, count)
 	}
 	texts := make([][]int32, count)
 	for i := range texts {
-		if texts[i], err = tokenize(i); err != nil {
-			return s, Invalid(param, "%v", err)
+		tokens, err := tokenize(i)
+		if err == nil {
+			err = m.fits(param, tokens, 0)
 		}
-		if err := m.fits(param, texts[i], 0); err != nil {
-			return s, err
+		if err != nil {
+			return s, m.textFault(param, i, err)
 		}
-		s.Tokens += len(texts[i])
+		texts[i] = tokens
+		s.Tokens += len(tokens)
 	}
 	session, err := m.session()
-	for i := 0; err == nil && i < count; i++ {
-		var value []float32
-		h.turn.Lock()
-		value, err = session.Summarize(ctx, texts[i])
-		h.turn.Unlock()
-		if err == nil {
-			s.Values = append(s.Values, value)
-		}
+	if err != nil {
+		return s, err
 	}
 	h.Metrics.tokens.WithLabelValues("prompt").Add(float64(s.Tokens))
-	return s, err
+	for _, tokens := range texts {
+		h.turn.Lock()
+		value, err := session.Summarize(ctx, tokens)
+		h.turn.Unlock()
+		if err != nil {
+			return s, err
+		}
+		s.Values = append(s.Values, value)
+	}
+	return s, nil
+}
+
+// textFault names the text of a batch that is at fault, so that a client can mend just that one.
+func (m *loaded) textFault(param string, index int, err error) error {
+	name := fmt.Sprintf("%s[%d]", param, index)
+	if _, tooLong := errors.AsType[*language.TooLongError](err); !tooLong {
+		return Invalid(param, "%s: %v", name, err)
+	}
+	if m.engine.Spec.Pooling == model.Rank {
+		name += " with the query"
+	}
+	message := fmt.Sprintf(`%s is too long: %v: shorten or split it, or send "truncate": true`, name, err)
+	return &Fault{http.StatusBadRequest, "context_length_exceeded", param, message}
 }

@@ -11,22 +11,16 @@ import (
 const rankingKey = "tokenizer.chat_template.rerank"
 
 // joints are the tokens around a ranker's query and document, or an embedder's text.
-type joints struct{ before, between, after []int32 }
+type joints struct {
+	before, between, after []int32
+	// templated is true if they come from a prompt, and are not just markers.
+	templated bool
+}
 
 func (l *Language) joints() (j joints, err error) {
 	template, templated := l.meta.String(rankingKey)
 	if templated && l.Pooling == model.Rank {
-		before, rest, _ := strings.Cut(template, "{query}")
-		between, after, found := strings.Cut(rest, "{document}")
-		if !found {
-			return j, fmt.Errorf("%s has no {query} followed by {document}: set it with \"zq edit\"", rankingKey)
-		}
-		for part, text := range map[*[]int32]string{&j.before: before, &j.between: between, &j.after: after} {
-			if *part, err = l.Tokenizer.Encode(text, true); err != nil {
-				return j, err
-			}
-		}
-		return j, nil
+		return l.templateJoints(template)
 	}
 	if bos, added := l.Tokenizer.BOS(); added {
 		j.before = []int32{bos}
@@ -40,33 +34,50 @@ func (l *Language) joints() (j joints, err error) {
 	return j, nil
 }
 
-// Pair tokenizes a query and a document for a ranker. Both stay plain text.
-func (l *Language) Pair(query, document string) ([]int32, error) {
-	j, err := l.joints()
-	if err != nil {
-		return nil, err
+func (l *Language) templateJoints(template string) (joints, error) {
+	before, rest, _ := strings.Cut(template, "{query}")
+	between, after, found := strings.Cut(rest, "{document}")
+	if !found {
+		return joints{}, fmt.Errorf(`%s has no {query} followed by {document}: set it with "zq edit"`, rankingKey)
 	}
-	// A token may span a joint's text and the user's, so all between two markers is encoded together.
+	var parts [3][]int32
+	for i, text := range []string{before, between, after} {
+		ids, err := l.Tokenizer.Encode(text, true)
+		if err != nil {
+			return joints{}, err
+		}
+		parts[i] = ids
+	}
+	return joints{before: parts[0], between: parts[1], after: parts[2], templated: true}, nil
+}
+
+// encodeBetween tokenizes plain texts, each of which lies between two of the joints. A token may
+// span a joint's text and the user's, so all between two markers is encoded together.
+func (l *Language) encodeBetween(joints [][]int32, texts ...string) ([]int32, error) {
 	var ids []int32
-	var text strings.Builder
-	flush := func() {
-		if more, failure := l.Tokenizer.Encode(text.String(), false); err == nil {
-			ids, err = append(ids, more...), failure
-		}
-		text.Reset()
+	var pending strings.Builder
+	flush := func() error {
+		more, err := l.Tokenizer.Encode(pending.String(), false)
+		ids = append(ids, more...)
+		pending.Reset()
+		return err
 	}
-	for i, joint := range [][]int32{j.before, j.between, j.after} {
+	for i, joint := range joints {
 		for _, id := range joint {
-			if l.Tokenizer.IsAdded(id) {
-				flush()
-				ids = append(ids, id)
-			} else {
-				text.Write(l.Tokenizer.Piece(id))
+			if !l.Tokenizer.IsAdded(id) {
+				pending.Write(l.Tokenizer.Piece(id))
+				continue
 			}
+			if err := flush(); err != nil {
+				return nil, err
+			}
+			ids = append(ids, id)
 		}
-		text.WriteString([]string{query, document, ""}[i])
+		if i < len(texts) {
+			pending.WriteString(texts[i])
+		}
 	}
-	flush()
+	err := flush()
 	return ids, err
 }
 
@@ -78,7 +89,8 @@ func (l *Language) frame(length int) (func(index int, text []int32) []int32, err
 	j, err := l.joints()
 	room := length - len(j.before) - len(j.between) - len(j.after)
 	if err == nil && room < leastText {
-		err = fmt.Errorf("the model's markers and prompt take %d of a chunk's %d tokens: use a --ctx of %d or more", length-room, length, length-room+leastText)
+		err = fmt.Errorf("the model's markers and prompt take %d of a chunk's %d tokens: use a --ctx of %d or more",
+			length-room, length, length-room+leastText)
 	}
 	return func(index int, text []int32) []int32 {
 		if bos, added := l.Tokenizer.BOS(); added && text[0] == bos {

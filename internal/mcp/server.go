@@ -33,6 +33,8 @@ type generated struct {
 type embedding struct {
 	Texts []string `json:"texts"`
 	Model string   `json:"model,omitempty" jsonschema:"an embedding model from list_models; by default the first"`
+
+	Truncate bool `json:"truncate,omitempty" jsonschema:"cut a text that is longer than the model reads"`
 }
 
 type embedded struct {
@@ -65,7 +67,7 @@ func (t tools) generate(ctx context.Context, _ *sdk.CallToolRequest, in generati
 }
 
 func (t tools) embed(ctx context.Context, _ *sdk.CallToolRequest, in embedding) (*sdk.CallToolResult, embedded, error) {
-	r := host.Embedding{Model: in.Model}
+	r := host.Embedding{Model: in.Model, Truncation: host.Truncation{Allowed: in.Truncate}}
 	for _, text := range in.Texts {
 		r.Texts = append(r.Texts, host.Prompt{Text: text})
 	}

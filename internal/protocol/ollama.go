@@ -138,7 +138,8 @@ func (x *exchange) ollama(r host.Request, shape func(m host.Message, firstCall i
 
 func (x *exchange) ollamaEmbedding(key string) (host.Summaries, error) {
 	f := x.body
-	r := host.Embedding{Model: f.text("model"), Texts: f.prompts(key), Dimensions: orZero(f.integer("dimensions", 0, unbounded)), Truncate: f.is("truncate", true)}
+	r := host.Embedding{Model: f.text("model"), Texts: f.prompts(key), Dimensions: orZero(f.integer("dimensions", 0, unbounded))}
+	r.Truncation = f.ollamaTruncation()
 	if *f.err != nil {
 		return host.Summaries{}, *f.err
 	}

@@ -13,6 +13,7 @@ import (
 func embeddings(x *exchange) error {
 	f := x.body
 	r := host.Embedding{Model: f.text("model"), Texts: f.prompts("input"), Dimensions: orZero(f.integer("dimensions", 1, unbounded))}
+	r.Truncation = f.truncation()
 	format := f.text("encoding_format")
 	if format != "" && format != "float" && format != "base64" {
 		f.fail("encoding_format", "must be float or base64")
@@ -49,11 +50,12 @@ func rerank(x *exchange) error {
 			f.fail("documents", "must be strings, or objects with a text")
 		}
 	}
-	name, query, top, quotes := f.text("model"), f.needed("query"), f.integer("top_n", 1, unbounded), f.is("return_documents", false)
+	r := host.Ranking{Model: f.text("model"), Query: f.needed("query"), Documents: documents, Truncation: f.truncation()}
+	top, quotes := f.integer("top_n", 1, unbounded), f.is("return_documents", false)
 	if *f.err != nil {
 		return *f.err
 	}
-	s, err := x.Host.Rank(x.ctx, name, query, documents)
+	s, err := x.Host.Rank(x.ctx, r)
 	if err != nil {
 		return err
 	}

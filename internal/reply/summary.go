@@ -11,10 +11,18 @@ import (
 
 // Summarizer runs a model that embeds or ranks.
 type Summarizer struct {
-	model    *engine.Model
-	language *language.Language
-	session  *engine.Session
-	context  int
+	model   *engine.Model
+	inputs  *language.Inputs
+	session *engine.Session
+}
+
+// SummaryOptions says how long a Summarizer's inputs may be.
+type SummaryOptions struct {
+	// Context, if not 0, takes the place of the model's own limit.
+	Context int
+	// Truncate cuts a longer input, which is otherwise a language.TooLongError.
+	Truncate bool
+	Progress job.Progress
 }
 
 // Embedded is one text's embedding, of length 1.
@@ -29,47 +37,63 @@ type Ranked struct {
 	PromptTokens int       `json:"prompt_tokens"`
 }
 
-// NewSummarizer loads the model. A limit of 0 is as many tokens as it was trained on.
-func NewSummarizer(ctx context.Context, m *engine.Model, limit int, progress job.Progress) (s *Summarizer, err error) {
-	s = &Summarizer{model: m, context: m.Spec.Context}
-	if s.language, err = language.Load(m.Source.Meta); err == nil && limit > 0 {
-		s.context, err = m.ChunkLength(limit, progress)
+// NewSummarizer loads the model.
+func NewSummarizer(ctx context.Context, m *engine.Model, o SummaryOptions) (*Summarizer, error) {
+	l, err := language.Load(m.Source.Meta)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		s.session, err = m.NewSession(ctx)
+	limit, err := l.MaxLength(m.Spec.Context)
+	if err != nil {
+		return nil, err
 	}
-	return s, err
-}
-
-func (s *Summarizer) run(ctx context.Context, what string, tokens []int32) ([]float32, error) {
-	if len(tokens) > s.context {
-		return nil, fmt.Errorf("%s has %d tokens, and the context holds %d: shorten or split it", what, len(tokens), s.context)
+	if o.Context > limit && o.Context <= m.Spec.Context {
+		o.Progress.Warnf("a context of %d tokens is longer than the %d that %s is meant for", o.Context, limit, m.Source.Name)
 	}
-	return s.session.Summarize(ctx, tokens)
+	if o.Context > 0 {
+		limit, err = m.ChunkLength(o.Context, o.Progress)
+		if err != nil {
+			return nil, err
+		}
+	}
+	inputs, err := l.Inputs(limit, language.Truncation{Allowed: o.Truncate})
+	if err != nil {
+		return nil, err
+	}
+	session, err := m.NewSession(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &Summarizer{model: m, inputs: inputs, session: session}, nil
 }
 
 // Embed takes the text as plain.
 func (s *Summarizer) Embed(ctx context.Context, text string) (Embedded, error) {
-	tokens, err := s.language.Prompt(text, false)
+	tokens, err := s.inputs.Text(text)
 	if err != nil {
-		return Embedded{}, err
+		return Embedded{}, fmt.Errorf("the text: %w", err)
 	}
-	embedding, err := s.run(ctx, "the text", tokens)
+	embedding, err := s.session.Summarize(ctx, tokens)
 	return Embedded{embedding, len(tokens)}, err
 }
 
 // Rank scores documents for a query.
 func (s *Summarizer) Rank(ctx context.Context, query string, documents []string) (r Ranked, err error) {
+	pair, err := s.inputs.Pairs(query)
+	if err != nil {
+		return r, fmt.Errorf("the query: %w", err)
+	}
 	for i, document := range documents {
-		tokens, err := s.language.Pair(query, document)
+		tokens, err := pair(document)
+		if err != nil {
+			return r, fmt.Errorf("document %d with the query: %w", i+1, err)
+		}
+		logit, err := s.session.Summarize(ctx, tokens)
 		if err != nil {
 			return r, err
 		}
-		logit, err := s.run(ctx, fmt.Sprintf("document %d with the query", i+1), tokens)
-		if err != nil {
-			return r, err
-		}
-		r.Scores, r.PromptTokens = append(r.Scores, s.model.Relevance(logit[0])), r.PromptTokens+len(tokens)
+		r.Scores = append(r.Scores, s.model.Relevance(logit[0]))
+		r.PromptTokens += len(tokens)
 	}
 	return r, nil
 }

@@ -116,6 +116,9 @@ func readMetadata(ctx context.Context, f *folder, spec *model.Spec, o Options) (
 		return nil, err
 	}
 	spec.WriteKeys(meta)
+	if err := writeLengthRules(ctx, f, spec, meta); err != nil {
+		return nil, err
+	}
 	return meta, tokenizer.Import(f.dir, meta, tokenizer.ImportOptions{
 		Rows: spec.Vocabulary, Pre: o.TokenizerPre, Pooled: spec.Pooling != model.NoPooling, Progress: o.Progress,
 	})

@@ -18,17 +18,27 @@ const modulesName = "modules.json"
 
 // isSettings reports whether a file, beside config.json and the tokenizer's, may say how to read a checkpoint.
 func isSettings(name string) bool {
-	return name == modulesName || dequantize.SettingsFiles[name] != "" || strings.Count(name, "/") == 1 && path.Base(name) == configName
+	depth, base := strings.Count(name, "/"), path.Base(name)
+	return name == modulesName || dequantize.SettingsFiles[name] != "" ||
+		depth == 1 && base == configName || depth <= 1 && slices.Contains(sentenceConfigNames, base)
+}
+
+// sentenceModule is a step of a sentence-transformers model.
+type sentenceModule struct{ Type, Path string }
+
+func readModules(ctx context.Context, f *folder) (modules []sentenceModule, err error) {
+	if f.has(modulesName) {
+		err = f.readJSON(ctx, modulesName, &modules)
+	}
+	return modules, err
 }
 
 // readPooling finds out whether the model embeds or ranks. Nothing in Qwen3-Reranker's
 // config tells it from a chat model, so like llama.cpp's converter it goes by the name.
 func readPooling(ctx context.Context, f *folder, spec *model.Spec, trainedAs string) error {
-	var modules []struct{ Type, Path string }
-	if f.has(modulesName) {
-		if err := f.readJSON(ctx, modulesName, &modules); err != nil {
-			return err
-		}
+	modules, err := readModules(ctx, f)
+	if err != nil {
+		return err
 	}
 	ranks := strings.Contains(strings.ToLower(f.modelName()+path.Base(trainedAs)), "rerank")
 	for _, module := range modules {
@@ -60,7 +70,11 @@ func readPoolingMode(ctx context.Context, f *folder, name string, spec *model.Sp
 	if err := f.readJSON(ctx, name, &settings); err != nil {
 		return err
 	}
-	modes := map[string]model.Pooling{"mean": model.Mean, "mean_tokens": model.Mean, "cls": model.FirstToken, "cls_token": model.FirstToken, "lasttoken": model.LastToken}
+	modes := map[string]model.Pooling{
+		"mean": model.Mean, "mean_tokens": model.Mean,
+		"cls": model.FirstToken, "cls_token": model.FirstToken,
+		"lasttoken": model.LastToken,
+	}
 	var asked []string
 	for key, value := range settings {
 		if mode, ok := strings.CutPrefix(key, "pooling_mode_"); ok && value == true {

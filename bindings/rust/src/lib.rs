@@ -41,6 +41,8 @@ pub struct Options {
     pub context: u32,
     /// 0 means all processors.
     pub threads: u32,
+    /// Makes `embed` cut a text that is longer than the model reads, which is otherwise an error.
+    pub truncate: bool,
 }
 
 /// How to answer. Zero turns a field off, so the default takes the likeliest tokens.

@@ -35,6 +35,7 @@ class Engine:
     """A GGUF file, a checkpoint folder or a hub id, ready to run. Threads may share one.
 
     quantization is a mix such as "Q4_K_M" that a model in floats is rounded to first.
+    truncate makes embed cut a text that is longer than the model reads, which is otherwise an error.
     """
 
     def __init__(
@@ -46,9 +47,10 @@ class Engine:
         context: int | None = None,
         threads: int | None = None,
         kv_type: str | None = None,
+        truncate: bool = False,
         progress: OnProgress = None,
     ) -> None:
-        options = given({"context": context, "threads": threads, "kv_type": kv_type})
+        options = given({"context": context, "threads": threads, "kv_type": kv_type, "truncate": truncate})
         options |= given({"device": device, "quantization": quantization})
         self._handle: int = run({"do": "open", "name": model, "options": options}, progress)
         self._close = weakref.finalize(self, close, self._handle)
