@@ -1,8 +1,10 @@
 """Embeddings and scores equal those of sentence-transformers, transformers and llama.cpp."""
 
 import json
+import shutil
 
 import gguf
+import httpx
 import numpy as np
 import pytest
 import sentence_transformers
@@ -23,8 +25,15 @@ TEXTS = [
 ]
 
 
-def scores(zq, model):
-    return zq("run", model, "-p", QUERY, *(word for text in TEXTS for word in ("--document", text)))["scores"]
+WORDS = PROSE.read_text("utf-8")[:20000].split()
+
+
+def words(first, count):
+    return " ".join(WORDS[first : first + count])
+
+
+def scores(zq, model, *flags, query=QUERY, texts=TEXTS):
+    return zq("run", model, "-p", query, *flags, *(word for text in texts for word in ("--document", text)))["scores"]
 
 
 def test_minilm_embeds_as_sentence_transformers(zq, llama, download, tmp_path):
@@ -46,6 +55,64 @@ def test_minilm_ranks_as_sentence_transformers(zq, llama, download, tmp_path):
     ids = transformers.AutoTokenizer.from_pretrained(folder)(QUERY, TEXTS[0], return_tensors="pt")["input_ids"]
     wanted = transformers.AutoModelForSequenceClassification.from_pretrained(folder)(ids).logits.item()
     assert llama.rank(converted, QUERY, TEXTS[0]) == pytest.approx(wanted, abs=2e-2)
+
+
+def test_a_long_text_is_refused_or_cut_as_sentence_transformers_cuts_it(zq, download, tmp_path):
+    folder, texts = download(EMBEDDER), ["A short one.", words(0, 350), words(400, 900)]
+    wanted = sentence_transformers.SentenceTransformer(str(folder)).encode(texts, normalize_embeddings=True)
+    converted = zq.convert(folder, tmp_path / "model.gguf")
+    with pytest.raises(RuntimeError, match=r"line 2: .* 256 tokens.*--truncate"):
+        zq("run", converted, stdin="\n".join(texts).encode())
+    np.testing.assert_allclose(zq("run", converted, "--truncate", "-p", texts[1])["embedding"], wanted[1], atol=1e-5)
+
+    with zq.serving(converted, "--ollama-compat") as url:
+        refused = httpx.post(f"{url}/v1/embeddings", json={"input": texts}, timeout=None)
+        assert refused.status_code == 400
+        assert "input[1]" in refused.json()["error"]["message"]
+        answer = httpx.post(f"{url}/api/embed", json={"input": texts}, timeout=None).json()
+        np.testing.assert_allclose(answer["embeddings"], wanted, atol=1e-5)
+
+
+def test_a_model_saved_with_other_length_rules_keeps_them(zq, download, tmp_path):
+    encoder = sentence_transformers.SentenceTransformer(
+        str(download(EMBEDDER)), processor_kwargs={"truncation_side": "left"}
+    )
+    encoder.max_seq_length = 24
+    encoder.save(str(tmp_path / "saved"), create_model_card=False)
+    wanted = sentence_transformers.SentenceTransformer(str(tmp_path / "saved")).encode(words(0, 60))
+    result = zq("run", tmp_path / "saved", "--truncate", "-p", words(0, 60))
+    assert result["prompt_tokens"] == 24
+    np.testing.assert_allclose(result["embedding"], wanted, atol=1e-5)
+
+
+def test_a_long_pair_is_refused_or_cut_as_sentence_transformers_cuts_it(zq, download):
+    folder, texts = download(RANKER), ["A short one.", words(0, 600)]
+    encoder = sentence_transformers.CrossEncoder(str(folder), activation_fn=torch.nn.Identity())
+    with zq.serving(folder) as url:
+
+        def rerank(**fields):
+            return httpx.post(f"{url}/v1/rerank", json={"query": QUERY, "documents": texts, **fields}, timeout=None)
+
+        assert "documents[1] with the query" in rerank().json()["error"]["message"]
+        for fields, length in [({"max_tokens_per_doc": 4096}, 512), ({"truncate_prompt_tokens": 40}, 40)]:
+            encoder.max_seq_length = length
+            results = sorted(rerank(**fields).json()["results"], key=lambda result: result["index"])
+            wanted = encoder.predict([(QUERY, text) for text in texts])
+            np.testing.assert_allclose([result["relevance_score"] for result in results], wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_long_query_shares_the_room_as_in_sentence_transformers(zq, download, side, tmp_path):
+    folder = shutil.copytree(download(RANKER), tmp_path / "ranker")
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps(settings | {"model_max_length": 32, "truncation_side": side})
+    )
+    encoder = sentence_transformers.CrossEncoder(str(folder), activation_fn=torch.nn.Identity())
+    for query in [words(0, 18), words(0, 50)]:
+        texts = [query, *(words(100, count) for count in (3, 14, 22, 35, 90))]
+        wanted = encoder.predict([(query, text) for text in texts])
+        np.testing.assert_allclose(scores(zq, folder, "--truncate", query=query, texts=texts), wanted, atol=1e-3)
 
 
 def test_qwen3_embedding(zq, llama, tmp_path):
