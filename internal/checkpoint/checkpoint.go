@@ -1,6 +1,5 @@
 // Package checkpoint reads the weights of a Hugging Face checkpoint: safetensors files
-// or those of torch.save, single or sharded. It knows nothing of architectures. Of this
-// module it imports gguf, mapped, parallel, pyjson and rows.
+// or those of torch.save, single or sharded. It knows nothing of architectures.
 package checkpoint
 
 import (
@@ -24,6 +23,7 @@ const headerReaders = 8
 
 // Checkpoint is an open set of weight files.
 type Checkpoint struct {
+	// Tensors go by their names without what torch.compile, DDP, FSDP and the like add.
 	Tensors map[string]*Tensor
 	// Unlisted names, sorted, the tensors that are left out because the index lacks them.
 	Unlisted []string
@@ -49,6 +49,9 @@ func (l *Layout) Open(ctx context.Context, remote Remote) (*Checkpoint, error) {
 		func(i int, _ []byte) error { return c.add(l, l.Files[i], c.shards[i]) })
 	if err == nil {
 		err = c.checkIndex(l)
+	}
+	if err == nil {
+		c.Tensors, err = Rename(c.Tensors, unwrap)
 	}
 	if err != nil {
 		_ = c.Close()

@@ -65,8 +65,9 @@ type Layout struct {
 // Single returns the layout of one file in dir.
 func Single(dir, name string) *Layout { return &Layout{dir: dir, Files: []string{name}} }
 
-// notWeights matches what training leaves beside them.
-var notWeights = regexp.MustCompile(`^(\.|adapter|training_args|optimizer|scheduler|scaler|rng_state)|/`)
+// notWeights matches what Trainer, Accelerate and DeepSpeed leave beside them.
+var notWeights = regexp.MustCompile(`/|^\.|optim_states|^(adapter|training_args|trainer_state|optimizer|scheduler|` +
+	`lr_scheduler|scaler|rng_state|random_states|sampler|dl_state_dict|custom_checkpoint)`)
 
 func (k kind) candidates(names []string) []string {
 	return slices.DeleteFunc(slices.Sorted(slices.Values(names)), func(name string) bool { return !k.holds(name) || notWeights.MatchString(name) })
@@ -94,7 +95,21 @@ func Locate(dir string, names []string) (*Layout, error) {
 			return nil, fmt.Errorf("%s has %d %s files and no %s to say which hold the model: restore the index", dir, len(files), path.Ext(files[0])[1:], k.index())
 		}
 	}
-	return nil, fmt.Errorf("%s has no weights: it needs %s or %s, or shards and their index", dir, kinds[0].single(), kinds[1].single())
+	return nil, noWeights(dir, names)
+}
+
+// noWeights explains a folder without any, whose trainer may have left them in pieces.
+func noWeights(dir string, names []string) error {
+	for _, name := range names {
+		switch {
+		case strings.HasSuffix(name, "_model_states.pt"):
+			return fmt.Errorf("%s has its weights only as DeepSpeed's shards: join them with zero_to_fp32.py", dir)
+		case path.Ext(name) == ".distcp":
+			return fmt.Errorf(`%s has its weights only as FSDP's shards: join them with "accelerate merge-weights"`, dir)
+		}
+	}
+	return fmt.Errorf("%s has no weights: it needs %s or %s, or shards and their index",
+		dir, kinds[0].single(), kinds[1].single())
 }
 
 // numberedShards returns the set of shards among files, which must be complete,

@@ -41,7 +41,10 @@ func readSafetensors(path string, file io.ReaderAt, size int64) (map[string]*Ten
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		var e headerEntry
 		err := json.Unmarshal(entries[name], &e)
-		if err = cmp.Or(err, e.check()); err != nil {
+		if err == nil {
+			err = e.check()
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%s has a damaged entry for tensor %.120q (%w): download it again", path, name, err)
 		}
 		if e.Offsets[1] > size-start {

@@ -54,6 +54,9 @@ func (t *Tensor) Size() (count, columns int) {
 	return count, columns
 }
 
+// ValueBytes returns the size of one value, or 0 for a type that zq does not know.
+func (t *Tensor) ValueBytes() int { return valueBytes[t.DType] }
+
 // Whole reports whether the file has room for each value. Otherwise a few bytes could
 // stand for a tensor of any size.
 func (t *Tensor) Whole() bool {

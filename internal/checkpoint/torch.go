@@ -121,12 +121,12 @@ func readLegacy(file io.ReaderAt, size int64) (any, map[string]extent, error) {
 	return values[3], extents, nil
 }
 
-// wrappers are the keys under which training programs keep a state dict.
-var wrappers = []string{"state_dict", "model_state_dict", "model", "module"}
+// stateKeys are the keys under which training programs keep a state dict.
+var stateKeys = []string{"state_dict", "model_state_dict", "model", "module"}
 
 func placeTensors(name string, file io.ReaderAt, root any, extents map[string]extent) (map[string]*Tensor, error) {
 	dict, _ := root.(pickle.Dict)
-	for _, key := range wrappers {
+	for _, key := range stateKeys {
 		if inner, ok := dict[key].(pickle.Dict); ok {
 			dict = inner
 		}
@@ -141,8 +141,7 @@ func placeTensors(name string, file io.ReaderAt, root any, extents map[string]ex
 		if !t.place(file, view, extents[view.Storage.Key]) {
 			return nil, fmt.Errorf("tensor %.120q reaches outside its storage", key)
 		}
-		// DataParallel and torch.compile add these to every name.
-		tensors[strings.TrimPrefix(strings.TrimPrefix(key, "module."), "_orig_mod.")] = t
+		tensors[key] = t
 	}
 	if len(tensors) == 0 {
 		return nil, errors.New("it holds no dictionary of tensors")

@@ -93,7 +93,7 @@ func readScaled(m module) (*packed, error) {
 	var points []byte
 	if zeros != nil {
 		points, _ = bytesOf(zeros) // none if it is remote
-		p.symmetric = !slices.ContainsFunc(points, func(b byte) bool { return b != 0 })
+		p.symmetric = !slices.ContainsFunc(points, isNotZero)
 	}
 	if p.levels != nil && !p.symmetric {
 		return nil, errShapes

@@ -1,6 +1,6 @@
-// Package dequantize reads the weights of quantized checkpoints: MLX, GPTQ, AWQ,
-// compressed-tensors and FP8. A weight gives its exact values, and where its integers
-// fit a GGUF type, also blocks of that type. It imports gguf, block, checkpoint, rows and simd.
+// Package dequantize reads the weights of quantized checkpoints: MLX, GPTQ, AWQ, bitsandbytes,
+// compressed-tensors and FP8. A weight gives its exact values, and where its integers fit a GGUF
+// type, also blocks of that type.
 package dequantize
 
 import (
@@ -11,17 +11,29 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/internal/checkpoint"
-	"github.com/zenlm/zq/internal/rows"
 )
 
-// Scheme is how a checkpoint is quantized.
+// Scheme is how a checkpoint's config says that it is quantized. A config often outlives the
+// quantization, as when a QLoRA is merged into floats, so Weights lets the tensors decide.
 type Scheme struct {
-	// Name is "mlx", "gptq", "awq", "compressed-tensors" or "fp8", or "" for floats.
+	// Name is that of the method, or "" for floats.
 	Name     string
 	settings settings
+	// variant is a layout of the method that zq does not read, or "".
+	variant string
 	// zeroOffset is what GPTQ's first version took off each zero point.
 	zeroOffset int
 }
+
+// The names of the methods that zq reads.
+const (
+	mlx          = "mlx"
+	gptq         = "gptq"
+	awq          = "awq"
+	bitsAndBytes = "bitsandbytes"
+	compressed   = "compressed-tensors"
+	fp8          = "fp8"
+)
 
 // settings is a JSON object, in which a value of the wrong type counts as absent. What
 // matters is checked against the tensors' shapes.
@@ -43,125 +55,136 @@ func whole(value any) int {
 }
 
 // SettingsFiles maps the files in which older checkpoints keep their settings to the method.
-var SettingsFiles = map[string]string{"quantize_config.json": "gptq", "quant_config.json": "awq"}
+var SettingsFiles = map[string]string{"quantize_config.json": gptq, "quant_config.json": awq}
 
-// Parse reads a decoded config.json.
+// Parse reads a decoded config.json. It refuses only a method that changes what the model computes
+// even if every tensor is a float.
 func Parse(config map[string]any) (Scheme, error) {
 	c := settings(config)
-	if mlx := c.object("quantization"); len(mlx) > 0 {
-		return Scheme{Name: "mlx", settings: mlx}, nil
+	if q := c.object("quantization"); len(q) > 0 {
+		return Scheme{Name: mlx, settings: q}, nil
 	}
 	q := c.object("quantization_config")
 	if len(q) == 0 {
-		if q = c.object("text_config").object("quantization_config"); len(q) == 0 {
-			return Scheme{}, nil
-		}
+		q = c.object("text_config").object("quantization_config")
 	}
-	s, variant := Scheme{Name: q.text("quant_method"), settings: q}, ""
+	if len(q) == 0 {
+		return Scheme{}, nil
+	}
+	s := Scheme{Name: cmp.Or(q.text("quant_method"), "an unnamed method"), settings: q}
 	switch s.Name {
-	case "gptq":
-		if variant = cmp.Or(q.text("checkpoint_format"), q.text("format"), "gptq"); variant == "gptq" {
+	case gptq:
+		switch format := cmp.Or(q.text("checkpoint_format"), q.text("format"), gptq); format {
+		case gptq:
 			s.zeroOffset = 1
+		case "gptq_v2":
+		default:
+			s.variant = format
 		}
-		variant = strings.TrimSuffix(variant, "_v2")
-	case "awq":
-		variant = cmp.Or(q.text("version"), q.text("format"), "gemm")
+	case awq:
+		if version := cmp.Or(q.text("version"), q.text("format"), "gemm"); version != "gemm" {
+			s.variant = version
+		}
 	case "auto-round":
+		s.Name = gptq
 		packing := cmp.Or(q.text("packing_format"), q.text("backend"))
-		if s.Name = "gptq"; strings.Contains(packing, "awq") {
-			s.Name = "awq"
-		} else if strings.Contains(packing, "gptq") {
+		if strings.Contains(packing, awq) {
+			s.Name = awq
+		} else if strings.Contains(packing, gptq) {
 			s.zeroOffset = 1
 		}
-	case "compressed-tensors":
+	case "fbgemm_fp8":
+		s.Name = fp8
+	case compressed:
 		if len(q.object("transform_config").object("config_groups")) > 0 {
-			variant = "with transforms"
+			s.variant = "with transforms"
+			return s, s.refusal()
 		}
-	case "fp8", "fbgemm_fp8":
-		s.Name = "fp8"
-	default:
-		variant = "?"
-	}
-	if !slices.Contains([]string{"", "gptq", "gemm"}, variant) {
-		return s, fmt.Errorf("a checkpoint quantized by %.80q is not supported: zq reads MLX, GPTQ, AWQ (GEMM), compressed-tensors and FP8, so start from one of those or from floats",
-			strings.Trim(cmp.Or(s.Name, "an unnamed method")+" "+variant, " ?"))
+	case "bitnet":
+		if q.text("quantization_mode") == "online" {
+			s.variant = "as it runs"
+			return s, s.refusal()
+		}
 	}
 	return s, nil
 }
 
-// Weight is a tensor of the model as it would be stored in floats.
-type Weight struct {
-	// Shape is in PyTorch's order.
-	Shape []int
-	// Spare marks a bias that the quantizer added, which is all zeros.
-	Spare bool
-	// Remote says that it has not been downloaded.
-	Remote bool
-	// Open fails for a tensor that holds no values that zq reads.
-	Open func() (rows.Matrix, error)
+// Supported reports whether zq reads what the config describes. If it does not, only the tensors
+// can tell whether the checkpoint opens.
+func (s Scheme) Supported() bool { return s.Name == "" || readers[s.Name] != nil && s.variant == "" }
+
+func (s Scheme) refusal() error {
+	return fmt.Errorf("a checkpoint quantized by %.80q is not supported: zq reads MLX, GPTQ, AWQ (GEMM), bitsandbytes, "+
+		"compressed-tensors and FP8, so start from one of those or from floats", strings.TrimSpace(s.Name+" "+s.variant))
 }
 
-// module is the stored tensors whose names begin alike.
-type module struct {
-	Scheme
-	prefix string
-	left   map[string]*checkpoint.Tensor // all that no weight has taken yet
+// decide returns the scheme that the tensors are in: the config's, if they bear it out.
+func (s Scheme) decide(tensors map[string]*checkpoint.Tensor) (Scheme, error) {
+	found, example := methodOf(tensors)
+	switch {
+	case example == nil:
+		return Scheme{}, nil
+	case found == bitsAndBytes: // its tensors hold all their settings
+		return Scheme{Name: found}, nil
+	case !s.Supported():
+		return s, s.refusal()
+	case found == "" || found == s.Name:
+		return s, nil
+	case found == fp8 && s.Name == compressed:
+		return s, nil
+	case found == fp8:
+		// The shapes do not give the size of a tile that is cut short, and only this one is in use.
+		return Scheme{Name: found, settings: settings{"weight_block_size": []any{128.0, 128.0}}}, nil
+	case found == awq || found == compressed:
+		return Scheme{Name: found}, nil
+	}
+	// Neither GPTQ's version nor MLX's bits can be told from the tensors.
+	return s, fmt.Errorf("%s: tensor %.120q is quantized by %s, but the config has no settings for that: "+
+		"use the config that was saved with it", example.Path, example.Name, found)
 }
 
-// take returns one of the module's tensors, or nil.
-func (m module) take(suffix string) *checkpoint.Tensor {
-	t := m.left[m.prefix+suffix]
-	delete(m.left, m.prefix+suffix)
-	return t
-}
-
-// reader makes a weight of the module that has a tensor whose name ends in suffix.
-type reader struct {
-	suffix, weight string
-	read           func(module) (*packed, error)
-}
-
-var readers = map[string][]reader{
-	"mlx":                {{".scales", ".weight", readMLX}},
-	"gptq":               {{".qweight", ".weight", readGPTQ}},
-	"awq":                {{".qweight", ".weight", readAWQ}},
-	"compressed-tensors": {{".weight_packed", ".weight", readPacked}, {"_scale", "", readScaled}},
-	"fp8":                {{"_scale_inv", "", readScaled}, {"_scale", "", readScaled}},
-}
-
-// activationScales say how a runtime rounds activations and its cache, which GGUF does its own way.
-var activationScales = []string{
-	".input_scale", ".input_zero_point", ".input_global_scale", ".input_scale_ub", ".output_scale", ".activation_scale", ".q_scale", ".k_scale", ".v_scale", ".kv_scale",
-}
-
-// Weights returns a checkpoint's weights by name.
-func (s Scheme) Weights(tensors map[string]*checkpoint.Tensor) (map[string]Weight, error) {
-	left, weights := maps.Clone(tensors), map[string]Weight{}
-	maps.DeleteFunc(left, func(name string, _ *checkpoint.Tensor) bool {
-		return s.Name != "" && slices.ContainsFunc(activationScales, func(end string) bool { return strings.HasSuffix(name, end) })
-	})
-	for _, r := range readers[s.Name] {
-		for _, name := range slices.Sorted(maps.Keys(left)) {
-			prefix, found := strings.CutSuffix(name, r.suffix)
-			if !found || left[name] == nil {
-				continue
-			}
-			p, err := r.read(module{s, prefix, left})
-			if err == nil {
-				err = p.check()
-			}
-			if err != nil {
-				return nil, fmt.Errorf("%s: the %s tensors of %.120q %w: use the config that was saved with them, or quantize again", tensors[name].Path, s.Name, prefix, err)
-			}
-			weights[prefix+r.weight] = Weight{Shape: p.shape, Open: p.matrix, Remote: tensors[name].Data == nil}
+// methodOf returns a quantized tensor, or nil if there is none, and the method whose layout the
+// tensors have, or "" if it is none that zq knows.
+func methodOf(tensors map[string]*checkpoint.Tensor) (method string, example *checkpoint.Tensor) {
+	for _, name := range slices.Sorted(maps.Keys(tensors)) {
+		t := tensors[name]
+		if method := methodOfTensor(name, tensors); method != "" {
+			return method, t
+		}
+		// Older models store positions as I64, and attention's mask as BOOL or U8.
+		isBuffer := t.DType == "I64" || t.DType == "BOOL" || strings.HasSuffix(name, ".attn.bias")
+		if example == nil && !isBuffer && !slices.Contains(floatNames, t.DType) {
+			example = t
 		}
 	}
-	for name, t := range left {
-		if _, twice := weights[name]; twice {
-			return nil, fmt.Errorf("%s has %.120q both quantized and whole: remove one", t.Path, name)
+	return "", example
+}
+
+func methodOfTensor(name string, tensors map[string]*checkpoint.Tensor) string {
+	t := tensors[name]
+	module := name[:max(strings.LastIndex(name, "."), 0)]
+	scales := tensors[module+".scales"]
+	switch {
+	case hasSuffix(name, nf4State, fp4State, int8Scale):
+		return bitsAndBytes
+	case hasSuffix(name, ".weight_packed"):
+		return compressed
+	case hasSuffix(name, ".qweight") && is(t, 2, "I32") && is(scales, 2, floatNames...):
+		// GPTQ packs along the inputs, and AWQ along the outputs.
+		if t.Shape[1] == scales.Shape[1] {
+			return gptq
 		}
-		zeros := t.Data == nil || !slices.ContainsFunc(t.Data[:min(len(t.Data), 1<<22)], func(b byte) bool { return b != 0 })
-		weights[name] = Weight{Shape: t.Shape, Open: t.Matrix, Remote: t.Data == nil, Spare: s.Name == "gptq" && strings.HasSuffix(name, ".bias") && zeros}
+		return awq
+	case t.DType == "U32" && scales != nil:
+		return mlx
+	case is(t, 0, "F8_E4M3", "F8_E5M2") && (tensors[name+"_scale"] != nil || tensors[name+"_scale_inv"] != nil):
+		return fp8
+	case t.DType == "I8" && tensors[name+"_scale"] != nil:
+		return compressed
 	}
-	return weights, nil
+	return ""
+}
+
+func hasSuffix(name string, suffixes ...string) bool {
+	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
 }

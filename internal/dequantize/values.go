@@ -72,6 +72,22 @@ func is(t *checkpoint.Tensor, dimensions int, types ...string) bool {
 	return t != nil && (dimensions == 0 || len(t.Shape) == dimensions) && slices.Contains(types, t.DType) && !slices.Contains(t.Shape, 0) && t.Whole()
 }
 
+// isVector is is for a vector of a given length.
+func isVector(t *checkpoint.Tensor, length int, types ...string) bool {
+	return is(t, 1, types...) && t.Shape[0] == length
+}
+
+// count returns how many values a tensor has.
+func count(t *checkpoint.Tensor) int {
+	height, columns := t.Size()
+	return height * columns
+}
+
+// blocks returns how many blocks of a size it takes to hold a positive number of values.
+func blocks(values, size int) int { return (values-1)/size + 1 }
+
+func isNotZero(b byte) bool { return b != 0 }
+
 var floatNames = []string{"F32", "F16", "BF16"}
 
 // bytesOf returns all of a tensor, in the usual order.
@@ -81,6 +97,18 @@ func bytesOf(t *checkpoint.Tensor) ([]byte, error) {
 	}
 	count, _ := t.Size()
 	return t.Rows(0, count, nil)
+}
+
+// valuesOf returns all of a tensor of floats.
+func valuesOf(t *checkpoint.Tensor) ([]float32, error) {
+	if t.Data == nil {
+		return nil, checkpoint.ErrRemote
+	}
+	m, err := t.Matrix()
+	if err != nil {
+		return nil, err
+	}
+	return m.All()
 }
 
 // scalesOf returns a reader of a tensor's values by index. U8 stands for the codes of bytes.

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,12 +38,17 @@ func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
 			return nil, err
 		}
 	}
-	m := &Model{Name: f.modelName(), Folder: f.dir, Format: "safetensors", Scheme: scheme.Name}
+	m := &Model{Name: f.modelName(), Folder: f.dir, Format: "safetensors"}
 	if checkpoint.IsPickle(layout.Files[0]) {
 		m.Format = "pytorch"
 	}
 	if m.Meta, err = readMetadata(ctx, f, &conversion.Spec, o); err != nil {
 		return nil, err
+	}
+	if !scheme.Supported() && f.repo != nil && !o.HeadersOnly {
+		if err := checkHeaders(ctx, f, layout, scheme); err != nil {
+			return nil, err
+		}
 	}
 	stored, err := f.openWeights(ctx, layout, o.HeadersOnly)
 	if err != nil {
@@ -52,8 +58,13 @@ func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
 	if n := len(stored.Unlisted); n > 0 {
 		o.Progress.Warnf("%s does not list %d of the shards' tensors, such as %.120q: they are left out", layout.Index, n, stored.Unlisted[0])
 	}
-	weights, err := scheme.Weights(stored.Tensors)
+	weights, method, err := scheme.Weights(stored.Tensors)
 	if err == nil {
+		m.Scheme = method
+		if scheme.Name != "" && scheme.Name != method {
+			o.Progress.Notef("%s names the quantization %.80q, but the tensors are %s: they are read as they are stored",
+				configName, scheme.Name, cmp.Or(method, "floats"))
+		}
 		err = m.bind(ctx, f, conversion, weights, o)
 	}
 	if err == nil && conversion.Spec.Pooling == model.Rank && m.Tensor(model.Classifier) == nil {
@@ -65,6 +76,16 @@ func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
 	m.Paths = slices.Compact(slices.Sorted(slices.Values(append(f.used, stored.Paths...))))
 	m.describeTensors()
 	return m, nil
+}
+
+// checkHeaders refuses weights that zq cannot read, without downloading them.
+func checkHeaders(ctx context.Context, f *folder, layout *checkpoint.Layout, scheme dequantize.Scheme) error {
+	headers, err := f.openWeights(ctx, layout, true)
+	if err != nil {
+		return err
+	}
+	_, _, err = scheme.Weights(headers.Tensors)
+	return errors.Join(err, headers.Close())
 }
 
 func readConfig(ctx context.Context, f *folder) (conversion *model.Conversion, scheme dequantize.Scheme, err error) {
