@@ -3,7 +3,9 @@ package layerwise
 import (
 	"cmp"
 	"context"
+	"math"
 	"runtime"
+	"slices"
 
 	"github.com/zenlm/zq/internal/dense"
 	"github.com/zenlm/zq/internal/engine"
@@ -16,15 +18,39 @@ import (
 // expert so few that adding them at once would spend its time moving the sums.
 const pendingRows = 256
 
+// normCap is how many times the median's norm a token's input to an expert may count with.
+// Trained mixtures have an expert that makes the first token's huge activation, a thousand
+// times the usual one. Uncapped, a few such tokens rule its sums, and their errors are mended
+// with directions that ordinary tokens need.
+const normCap = 10
+
+// inputLimit returns the largest norm that counts in full, given the inputs of all of a stage's
+// groups on one chunk. An expert's own median would not do, since huge tokens may be most of its own.
+func inputLimit(inputs []engine.Input, columns int) float32 {
+	var norms []float32
+	for _, in := range inputs {
+		for row := range slices.Chunk(in.X, columns) {
+			norms = append(norms, norm(row))
+		}
+	}
+	if len(norms) == 0 || quantile(norms, 0.5) == 0 {
+		return math.MaxFloat32
+	}
+	return normCap * quantile(norms, 0.5)
+}
+
+func norm(x []float32) float32 { return float32(math.Sqrt(float64(simd.Dot(x, x)))) }
+
 // group is the sums of one expert or head.
 type group struct {
 	*statistics
 	x, errors, scales []float32
+	limit             float32 // from inputLimit
 }
 
-func (r *Run) newGroup(names []string, drift bool) *group {
+func (r *Run) newGroup(names []string, limit float32, drift bool) *group {
 	columns := r.original.Source.Tensor(names[0]).Columns()
-	g := &group{statistics: &statistics{names: names, columns: columns, covariance: dense.New(columns, columns)}}
+	g := &group{limit: limit, statistics: &statistics{names: names, columns: columns, covariance: dense.New(columns, columns)}}
 	if drift {
 		g.drift = dense.New(columns, columns)
 	}
@@ -32,7 +58,7 @@ func (r *Run) newGroup(names []string, drift bool) *group {
 }
 
 // addTo takes in a group's inputs, and if it has a drift the original's too. A token counts
-// as much as the expert's output does for it.
+// as much as the expert's output does for it, and less if its norm is past the limit.
 func (r *Run) addTo(g *group, in engine.Input, original []float32) {
 	rows := len(in.X) / g.columns
 	for row := range rows {
@@ -40,7 +66,15 @@ func (r *Run) addTo(g *group, in engine.Input, original []float32) {
 		if in.Weights != nil {
 			scale = in.Weights[row]
 		}
-		g.scales, g.weight = append(g.scales, scale), g.weight+float64(scale*scale)
+		g.weight += float64(scale * scale)
+		size := norm(in.X[row*g.columns:][:g.columns])
+		if original != nil {
+			size = max(size, norm(original[row*g.columns:][:g.columns]))
+		}
+		if size > g.limit {
+			scale *= g.limit / size
+		}
+		g.scales = append(g.scales, scale)
 	}
 	if g.x, g.tokens = append(g.x, in.X...), g.tokens+rows; g.drift != nil {
 		g.errors = append(g.errors, in.X...)
@@ -108,13 +142,18 @@ func (q *quantizer) roundGroups(ctx context.Context, w stageWork, names []string
 		return err
 	}
 	count, groupBytes := t.Rows()/t.Shape[1], 8*int64(t.Columns())*int64(t.Columns()+2*pendingRows)
+	hidden, err := q.actual.get(0)
+	if err != nil {
+		return err
+	}
+	limit := inputLimit(w.twin.Inputs(w.Stage, hidden, 0, count, nil), t.Columns())
 	together := int(max(1, min(int64(count), q.Memory/groupBytes)))
 	for first := 0; first < count; first += together {
 		runtime.GC() // the last sums
 		end := min(count, first+together)
 		var groups []*group
 		for range end - first {
-			groups = append(groups, q.newGroup(names, true))
+			groups = append(groups, q.newGroup(names, limit, true))
 		}
 		for chunk := range q.Chunks {
 			wanted, actual, err := q.states(chunk)

@@ -21,12 +21,17 @@ func (m *measurer) groupedStage(ctx context.Context, b *engine.Block, stage engi
 		return err
 	}
 	var chosen []int
-	if err := m.each(ctx, m.fitted, 1, func(_ int, hidden []float32) { chosen = typicalGroups(inputs(hidden)) }); err != nil {
+	var limit float32
+	err = m.each(ctx, m.fitted, 1, func(_ int, hidden []float32) {
+		all := inputs(hidden)
+		chosen, limit = typicalGroups(all), inputLimit(all, t.Columns())
+	})
+	if err != nil {
 		return err
 	}
 	groups := make([]*group, len(chosen))
 	for i := range groups {
-		groups[i] = m.newGroup(names, false)
+		groups[i] = m.newGroup(names, limit, false)
 	}
 	if err := m.each(ctx, 0, m.fitted, func(_ int, hidden []float32) {
 		all := inputs(hidden)

@@ -89,11 +89,18 @@ func (q *quantizer) watch(ctx context.Context, run []unit) (sums []*group, err e
 		if byName[u.names[0]] = append(byName[u.names[0]], i); len(byName[u.names[0]]) == 1 {
 			sets = append(sets, u.names)
 		}
-		sums = append(sums, q.newGroup(u.names, false))
+		sums = append(sums, q.newGroup(u.names, 0, false))
 	}
 	for _, chunk := range q.Chunks {
 		err := q.original.Watch(ctx, chunk, sets, func(names []string, inputs []engine.Input) {
-			for _, i := range byName[names[0]] {
+			own := byName[names[0]]
+			if first := sums[own[0]]; first.limit == 0 {
+				limit := inputLimit(inputs, first.columns)
+				for _, i := range own {
+					sums[i].limit = limit
+				}
+			}
+			for _, i := range own {
 				if in := inputs[run[i].index]; len(inputs) == 1 && len(in.X) == q.length*sums[i].columns {
 					q.add(sums[i].statistics, in.X, nil, nil)
 				} else {
