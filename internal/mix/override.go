@@ -54,7 +54,7 @@ func (o Override) checkType() error {
 }
 
 // check refuses an override that could have no effect, as it is most likely mistyped.
-func (o Override) check(tensors []gguf.TensorInfo) error {
+func (o Override) check(architecture string, tensors []gguf.TensorInfo) error {
 	if o.Pattern == nil {
 		return errors.New("a tensor type override has no pattern")
 	}
@@ -64,7 +64,7 @@ func (o Override) check(tensors []gguf.TensorInfo) error {
 	kept := ""
 	for _, t := range tensors {
 		if o.Pattern.MatchString(t.Name) {
-			if quantizable(t) {
+			if quantizable(architecture, t) {
 				return nil
 			}
 			kept = t.Name

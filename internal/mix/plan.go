@@ -39,14 +39,14 @@ func (m Mix) Plan(meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options) ([]
 	if m.Name == "" {
 		return nil, errors.New("no mix was chosen: name one, such as Q4_K_M")
 	}
-	for _, override := range o.Overrides {
-		if err := override.check(tensors); err != nil {
-			return nil, err
-		}
-	}
 	model, err := readTraits(meta, tensors)
 	if err != nil {
 		return nil, err
+	}
+	for _, override := range o.Overrides {
+		if err := override.check(model.architecture, tensors); err != nil {
+			return nil, err
+		}
 	}
 	if m.others != 0 && model.experts < 2 {
 		return nil, fmt.Errorf("%s is for a mixture of experts, and this model has none: choose another type, such as IQ2_M", m.Name)
@@ -55,7 +55,7 @@ func (m Mix) Plan(meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options) ([]
 	choices := make([]Choice, len(tensors))
 	for i, p := range model.places(tensors) {
 		t := tensors[i]
-		if !quantizable(t) {
+		if !quantizable(model.architecture, t) {
 			choices[i] = Choice{Type: t.Type, Wanted: t.Type}
 			continue
 		}
@@ -147,7 +147,7 @@ func (t *traits) places(tensors []gguf.TensorInfo) []place {
 	for i, tensor := range tensors {
 		places[i] = place{traits: t, role: roleOf(tensor.Name, tied)}
 		layers[i] = layerOf(tensor.Name)
-		if quantizable(tensor) {
+		if quantizable(t.architecture, tensor) {
 			byRole[places[i].role] = append(byRole[places[i].role], i)
 		}
 	}
