@@ -71,7 +71,16 @@ func execute(name string, value any) string {
 	if err := templates.ExecuteTemplate(&text, name, value); err != nil {
 		panic(err) // the template and the types are fixed
 	}
-	return text.String()
+	return strings.Map(allowedInXML, text.String())
+}
+
+// allowedInXML replaces the characters that no escape can put in an SVG, and that HTML forbids too.
+// Going through strings.Map also replaces bytes that are not UTF-8.
+func allowedInXML(r rune) rune {
+	if unicode.IsControl(r) && r != '\n' && r != '\t' || r == 0xfffe || r == 0xffff {
+		return unicode.ReplacementChar
+	}
+	return r
 }
 
 // HTML returns the page.
