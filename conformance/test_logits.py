@@ -1,5 +1,8 @@
 """F32 logits equal those of transformers, in zq and in llama.cpp."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -41,6 +44,28 @@ def test_c8_scaled_rope_at_long_positions(probe, tiny, architecture, rope):
 @pytest.mark.parametrize("architecture", ["gemma3", "phi3_long", "deepseek_v3"])
 def test_windows_and_ropes_at_long_positions(probe, tiny, architecture):
     compare(probe, tiny(architecture), random_tokens(600), probe.levels()[-1:])
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        ("mistral", {}),
+        ("mixtral", {}),
+        ("phi3_long", {}),
+        ("qwen2", {"use_sliding_window": True, "layer_types": ["sliding_attention", "full_attention"]}),
+        ("qwen3", {"use_sliding_window": True, "layer_types": None, "max_window_layers": 1}),
+        ("qwen3_moe", {"use_sliding_window": True}),
+    ],
+)
+def test_a_window_that_llama_cpp_ignores_is_applied(zq, probe, tiny, architecture, settings, tmp_path):
+    tokens, folder = random_tokens(300), shutil.copytree(tiny(architecture), tmp_path / "windowed")
+    config = json.loads((folder / "config.json").read_text()) | {"sliding_window": 37} | settings
+    (folder / "config.json").write_text(json.dumps(config))
+    wanted = checkpoints.logits(folder, tokens)
+    assert np.abs(wanted - checkpoints.logits(tiny(architecture), tokens)).max() > 100 * TOLERANCE
+    compare(probe, folder, tokens, probe.levels()[-1:])
+    converted = zq.convert(folder, tmp_path / "model.gguf")
+    np.testing.assert_allclose(probe.sweep(converted, probe.levels()[-1], tokens), wanted, rtol=0, atol=TOLERANCE)
 
 
 @pytest.mark.parametrize("architecture", [*ARCHITECTURES, *VARIANTS])

@@ -33,7 +33,7 @@ func (m *Model) remember(w *layer, p pass) {
 	r, token := &m.buffers.remembering, 0
 	r.Model, r.firstHead, r.pieces = m, p.layer*m.Spec.KVHeads, r.pieces[:0]
 	for _, s := range p.spans {
-		end, rotary := s.Position+s.Tokens, m.rotaries.of(m.Spec.Window.Slides(w.index), s.long)
+		end, rotary := s.Position+s.Tokens, m.rotaries.of(m.Spec.Window.HasOwnRope(w.index), s.long)
 		rotary.reserve(end)
 		s.Cache.Reserve(end)
 		for position := s.Position; position < end; {

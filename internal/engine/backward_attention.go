@@ -103,7 +103,7 @@ func (a *attentionTiles) weigh(query, keys int, means []float32, scale float32) 
 func (b *backward) prepareAttention(chunks [][]int32) {
 	for _, tokens := range chunks {
 		for block := range b.Spec.Layers {
-			b.rotaries.of(b.Spec.Window.Slides(block), b.IsLong(len(tokens))).reserve(len(tokens))
+			b.rotaries.of(b.Spec.Window.HasOwnRope(block), b.IsLong(len(tokens))).reserve(len(tokens))
 		}
 	}
 	// Unrounded even for a quantized model, or the means would not fit the weights.
@@ -133,7 +133,7 @@ func (b *backward) throughAttention(w *layer, g []float32) {
 		b.pool.Run(spec.Heads, func(worker, head int) { b.throughOneHead(w, g, worker, head) })
 	}
 
-	unrotary := b.unrotaries.of(spec.Window.Slides(w.index), b.IsLong(tokens))
+	unrotary := b.unrotaries.of(spec.Window.HasOwnRope(w.index), b.IsLong(tokens))
 	d.keys, d.values = matrix.Grow(d.keys, tokens*sharedStride), matrix.Grow(d.values, tokens*sharedStride)
 	b.eachRow(d.keys, sharedStride, func(_ []float32, offset int) {
 		token := offset / sharedStride

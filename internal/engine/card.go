@@ -116,7 +116,7 @@ func (c *card) attention(m *Model, w *layer, place int) {
 		Usual: c.ropes[0], Stretched: c.ropes[2], RopeAt: spec.Latent.Rank, Adjacent: spec.Rope.Kind == model.RopeAdjacent,
 		Scale: spec.ScoreScale(), Window: m.window(w), Whole: spec.Encoder,
 	}
-	if h.Window > 0 {
+	if spec.Window.HasOwnRope(w.index) {
 		h.Usual, h.Stretched = c.ropes[1], c.ropes[1]
 	}
 	if w.latent == nil {

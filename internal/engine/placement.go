@@ -234,11 +234,14 @@ func (m *Model) Device() string {
 	return cmp.Or(strings.Join(names, ", "), "cpu")
 }
 
-// Arithmetic names all that the bits of a result depend on, besides the model.
+// Arithmetic names all that the bits of a result depend on, besides the model's fingerprint.
 func (m *Model) Arithmetic() string {
 	name := simd.Current().String()
 	if m.guest != nil {
 		name += "+" + guestArithmetic(m.guest.metal)
+	}
+	if w := m.Spec.Window; w.IgnoredByLlamaCpp() { // such a window may be in keys that no fingerprint covers
+		name += fmt.Sprint("+window ", w.Size, w.Layers)
 	}
 	for _, c := range m.cards {
 		name += fmt.Sprint("+", gpu.Arithmetic(c.Card), " ", gpu.PageLayout, m.whole, m.streamed, c.first, c.end)

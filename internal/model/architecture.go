@@ -43,6 +43,8 @@ type architecture struct {
 	factors []string
 	// partialRope lets a head have values that are not rotated.
 	partialRope bool
+	// mayUseWindow lets a model have a sliding window, though llama.cpp gives it none.
+	mayUseWindow bool
 	// keys, if not nil, lists those that only it has, or only it heeds.
 	keys func(s *Spec, k keys)
 	// tensors lists every tensor that the model may have, in the order written.

@@ -89,10 +89,3 @@ func findFamily(c *config) (*architecture, *family) {
 func (v *Conversion) warnf(format string, args ...any) {
 	v.Warnings = append(v.Warnings, fmt.Sprintf(format, args...))
 }
-
-func (v *Conversion) ignoreWindow(window int) {
-	if window < v.Spec.Context {
-		v.warnf("the model attends to a sliding window of %d tokens, which llama.cpp and zq ignore for %s: results match the original's only up to %d tokens of its context of %d",
-			window, v.Spec.Architecture, window, v.Spec.Context)
-	}
-}

@@ -87,7 +87,6 @@ func readDeepSeek(c *config, v *Conversion, defaults Spec) {
 
 func deepSeekKeys(s *Spec, k keys) {
 	l, e := &s.Latent, &s.Experts
-	k.refuse("attention.temperature_scale")
 	k.count("attention.q_lora_rank", &l.QueryRank, 0)
 	k.count("attention.kv_lora_rank", &l.Rank, 0)
 	k.count("attention.key_length_mla", &l.KeyWidth, 0)

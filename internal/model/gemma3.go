@@ -13,7 +13,6 @@ var gemma3 = architecture{
 	families: []family{{"gemma3_text", []string{"Gemma3ForCausalLM", "Gemma3TextModel"}, readGemma3}},
 	fixed:    Spec{Activation: GELU, Rope: Rope{Kind: RopeHalves}, ScaledEmbedding: true},
 	keys: func(s *Spec, k keys) {
-		k.refuse("final_logit_softcapping")
 		if w := &s.Window; k.has(keyWindow, w.Size > 0) {
 			k.count(keyWindow, &w.Size, 0)
 			k.count("attention.sliding_window_pattern", &w.Period, 6)

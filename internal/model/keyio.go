@@ -17,13 +17,11 @@ type keys interface {
 	flag(key string, value *bool)
 	// has returns whether a file has a key, or else whether the Spec needs it.
 	has(key string, needed bool) bool
-	// refuse says that a file cannot be run if it has the key with a value other than 0.
-	refuse(key string)
 }
 
-// fullKey puts the architecture's name before a key, unless it is the tokenizer's.
+// fullKey puts the architecture's name before a key, unless it is the tokenizer's or zq's own.
 func fullKey(prefix, key string) string {
-	if strings.HasPrefix(key, "tokenizer.") {
+	if strings.HasPrefix(key, "tokenizer.") || strings.HasPrefix(key, "zq.") {
 		return key
 	}
 	return prefix + key
@@ -44,20 +42,30 @@ func (k keyWriter) flag(key string, value *bool) { k.meta.Set(k.prefix+key, *val
 
 func (keyWriter) has(_ string, needed bool) bool { return needed }
 
-func (keyWriter) refuse(string) {}
-
 // keyReader keeps the first error, and returns harmless values after it.
 type keyReader struct {
 	meta   *gguf.Metadata
 	prefix string
 	err    error
+	// applied has the keys that have been read.
+	applied map[string]bool
+}
+
+// take returns a key's whole name, and notes that it is applied.
+func (k *keyReader) take(key string) string {
+	key = fullKey(k.prefix, key)
+	if k.applied == nil {
+		k.applied = map[string]bool{}
+	}
+	k.applied[key] = true
+	return key
 }
 
 func (k *keyReader) fail(err error) { k.err = cmp.Or(k.err, err) }
 
 // size returns a whole number above 0. The key is required if fallback is 0.
 func (k *keyReader) size(key string, fallback int) int {
-	key = fullKey(k.prefix, key)
+	key = k.take(key)
 	value, present := k.meta.Get(key)
 	size, _ := k.meta.Int(key)
 	switch {
@@ -77,7 +85,7 @@ func (k *keyReader) size(key string, fallback int) int {
 
 // number returns a finite number that is not negative, and 0 for an absent key.
 func (k *keyReader) number(key string) float32 {
-	key = k.prefix + key
+	key = k.take(key)
 	number, ok := k.meta.Float(key)
 	if value, present := k.meta.Get(key); present && (!ok || number != 0 && !isPositive(number)) {
 		k.fail(fmt.Errorf("key %s is %.60q, but must be a finite number above 0", key, fmt.Sprint(value)))
@@ -87,7 +95,7 @@ func (k *keyReader) number(key string) float32 {
 }
 
 func (k *keyReader) count(key string, value *int, absent int) {
-	_, present := k.meta.Get(fullKey(k.prefix, key))
+	_, present := k.meta.Get(k.take(key))
 	if n, ok := k.meta.Int(fullKey(k.prefix, key)); ok && n == 0 {
 		*value = 0
 	} else if *value = absent; present {
@@ -99,15 +107,9 @@ func (k *keyReader) amount(key string, value *float32, absent float32) {
 	*value = cmp.Or(k.number(key), absent)
 }
 
-func (k *keyReader) flag(key string, value *bool) { *value, _ = k.meta.Bool(k.prefix + key) }
+func (k *keyReader) flag(key string, value *bool) { *value, _ = k.meta.Bool(k.take(key)) }
 
 func (k *keyReader) has(key string, _ bool) bool {
 	_, present := k.meta.Get(k.prefix + key)
 	return present
-}
-
-func (k *keyReader) refuse(key string) {
-	if k.number(key) != 0 {
-		k.fail(fmt.Errorf("key %s%s is %w", k.prefix, key, ErrUnsupported))
-	}
 }

@@ -72,6 +72,7 @@ func (s *Spec) WriteKeys(meta *gguf.Metadata) {
 	if a, _ := findArchitecture(s.Architecture); a != nil && a.keys != nil {
 		a.keys(s, keyWriter{meta, s.Architecture + "."})
 	}
+	s.Window.writeKeys(meta)
 }
 
 func (r Rope) writeKeys(set func(key string, value any)) {
@@ -112,7 +113,7 @@ func PoolingOf(meta *gguf.Metadata) Pooling {
 // readKeys is the inverse of WriteKeys, with llama.cpp's defaults.
 func (s *Spec) readKeys(a *architecture, meta *gguf.Metadata) error {
 	k := &keyReader{meta: meta, prefix: s.Architecture + "."}
-	if causal, ok := meta.Bool(k.prefix + keyCausal); ok && causal == s.Encoder {
+	if causal, ok := meta.Bool(k.take(keyCausal)); ok && causal == s.Encoder {
 		return fmt.Errorf("%s%s = %t is %w", k.prefix, keyCausal, causal, ErrUnsupported)
 	}
 	s.Layers = k.size(keyLayers, 0)
@@ -134,7 +135,7 @@ func (s *Spec) readKeys(a *architecture, meta *gguf.Metadata) error {
 	if width := k.size(keyValueWidth, s.Width/s.Heads); width != s.ValueWidth() {
 		k.fail(fmt.Errorf("keys of width %d with values of width %d are %w", s.HeadWidth, width, ErrUnsupported))
 	}
-	if experts, _ := meta.Int(k.prefix + keyExperts); experts != s.Experts.Count {
+	if experts, _ := meta.Int(k.take(keyExperts)); experts != s.Experts.Count {
 		k.fail(fmt.Errorf("running a %s model with %d experts is %w", s.Architecture, experts, ErrUnsupported))
 	}
 	pooling := 0
@@ -142,7 +143,11 @@ func (s *Spec) readKeys(a *architecture, meta *gguf.Metadata) error {
 		k.fail(fmt.Errorf("%s%s %d is %w", k.prefix, keyPooling, pooling, ErrUnsupported))
 	}
 	s.Pooling = cmp.Or(Pooling(pooling), s.Pooling)
-	s.Labels, _ = meta.Strings(k.prefix + keyLabels)
+	s.Labels, _ = meta.Strings(k.take(keyLabels))
+	if a.mayUseWindow {
+		s.readWindow(k)
+	}
+	s.refuseUnapplied(k)
 	return k.err
 }
 
@@ -152,12 +157,12 @@ func (s *Spec) readRopeKeys(k *keyReader) {
 	r.Base = cmp.Or(k.number(keyRopeBase), defaultRopeBase)
 	r.Factor = cmp.Or(k.number(keyRopeFactor), k.number(keyOldRopeFactor))
 	r.Gain = k.number(keyRopeGain)
-	switch kind, _ := k.meta.String(k.prefix + keyRopeType); kind {
+	switch kind, _ := k.meta.String(k.take(keyRopeType)); kind {
 	case "", "linear":
 	case "none":
 		r.Factor = 0
 	case "yarn":
-		truncate, stated := k.meta.Bool(k.prefix + keyTruncate)
+		truncate, stated := k.meta.Bool(k.take(keyTruncate))
 		r.YaRN = &YaRN{
 			OriginalContext: k.size(keyOriginalContext, s.Context),
 			BetaFast:        cmp.Or(k.number(keyBetaFast), defaultBetaFast),

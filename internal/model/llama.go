@@ -9,18 +9,19 @@ var llama = architecture{
 		}},
 		{"mistral", []string{"MistralForCausalLM", "MistralModel"}, func(c *config, v *Conversion) {
 			readDecoder(c, v, Spec{Vocabulary: 32000, FeedForward: 14336, Context: 131072, KVHeads: 8})
-			v.ignoreWindow(c.nullableSize("sliding_window", 4096, v.Spec.Context))
+			v.setWindow(c.nullableSize("sliding_window", 4096, v.Spec.Context), nil)
 		}},
 		{"mixtral", []string{"MixtralForCausalLM", "MixtralModel"}, func(c *config, v *Conversion) {
 			s := &v.Spec
 			s.Rope.Base = 1e6
 			readDecoder(c, v, Spec{Vocabulary: 32000, FeedForward: 14336, Context: 131072, KVHeads: 8, Epsilon: 1e-5})
 			s.Experts.Count, s.Experts.Used, s.Experts.FeedForward = c.size("num_local_experts", 8), c.size("num_experts_per_tok", 2), s.FeedForward
-			v.ignoreWindow(c.size("sliding_window", s.Context))
+			v.setWindow(c.size("sliding_window", s.Context), nil)
 		}},
 	},
-	fixed:   Spec{Rope: Rope{Kind: RopeAdjacent}, Experts: Experts{Normalized: true, Scale: 1}},
-	factors: []string{RopeFactors},
+	fixed:        Spec{Rope: Rope{Kind: RopeAdjacent}, Experts: Experts{Normalized: true, Scale: 1}},
+	factors:      []string{RopeFactors},
+	mayUseWindow: true,
 	keys: func(s *Spec, k keys) {
 		if k.has(keyExperts, s.Experts.Count > 0) {
 			expertKeys(s, k)

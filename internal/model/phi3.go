@@ -12,12 +12,13 @@ var phi3 = architecture{
 			if s.Heads*s.HeadWidth != s.Width {
 				c.fail(fmt.Errorf("%d heads of %d in a width of %d are %w: llama.cpp loads no such Phi-3", s.Heads, s.HeadWidth, s.Width, ErrUnsupported))
 			}
-			v.ignoreWindow(c.size("sliding_window", s.Context))
+			v.setWindow(c.size("sliding_window", s.Context), nil)
 		}},
 	},
-	fixed:       Spec{Rope: Rope{Kind: RopeHalves}},
-	factors:     []string{ShortRopeFactors, LongRopeFactors},
-	partialRope: true,
+	fixed:        Spec{Rope: Rope{Kind: RopeHalves}},
+	factors:      []string{ShortRopeFactors, LongRopeFactors},
+	partialRope:  true,
+	mayUseWindow: true,
 	keys: func(s *Spec, k keys) {
 		if s.Rope.YaRN == nil && k.has(keyOriginalContext, s.Rope.ShortContext > 0) {
 			k.count(keyOriginalContext, &s.Rope.ShortContext, 0)

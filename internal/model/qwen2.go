@@ -16,8 +16,9 @@ var qwen2 = architecture{
 			}
 		}},
 	},
-	fixed:   Spec{Rope: Rope{Kind: RopeHalves}},
-	tensors: decoder{inputBias: maybe}.tensors,
+	fixed:        Spec{Rope: Rope{Kind: RopeHalves}},
+	mayUseWindow: true,
+	tensors:      decoder{inputBias: maybe}.tensors,
 }
 
 func readQwen(c *config, v *Conversion, headWidth int) {
@@ -25,11 +26,15 @@ func readQwen(c *config, v *Conversion, headWidth int) {
 	if !c.flag("use_sliding_window", false) {
 		return
 	}
-	sliding := c.number("max_window_layers", 28) < float64(v.Spec.Layers)
-	if kinds := c.texts("layer_types"); kinds != nil {
-		sliding = slices.Contains(kinds, "sliding_attention")
+	firstSliding, kinds := c.number("max_window_layers", 28), c.texts("layer_types")
+	sliding := make([]bool, min(v.Spec.Layers, maxLayers))
+	for layer := range sliding {
+		sliding[layer] = float64(layer) >= firstSliding
+		if kinds != nil {
+			sliding[layer] = layer < len(kinds) && kinds[layer] == "sliding_attention"
+		}
 	}
-	if sliding {
-		v.ignoreWindow(c.nullableSize("sliding_window", 4096, v.Spec.Context))
+	if slices.Contains(sliding, true) {
+		v.setWindow(c.nullableSize("sliding_window", 4096, v.Spec.Context), sliding)
 	}
 }

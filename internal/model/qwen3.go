@@ -11,7 +11,8 @@ var qwen3 = architecture{
 			c.requireFlag("attention_bias", false)
 		}},
 	},
-	fixed: Spec{Rope: Rope{Kind: RopeHalves}},
+	fixed:        Spec{Rope: Rope{Kind: RopeHalves}},
+	mayUseWindow: true,
 	tensors: func(s *Spec, l *layout) {
 		decoder{headNorms: true}.tensors(s, l)
 		l.module(Slot{Name: "cls.output", Shape: []int{s.Width, max(len(s.Labels), 1)}, optional: true}, never)

@@ -19,11 +19,12 @@ var qwen3MoE = architecture{
 				c.fail(fmt.Errorf("layers without experts (mlp_only_layers, decoder_sparse_step) are %w: llama.cpp loads no such Qwen3", ErrUnsupported))
 			}
 			if c.flag("use_sliding_window", false) {
-				v.ignoreWindow(c.nullableSize("sliding_window", 4096, v.Spec.Context))
+				v.setWindow(c.nullableSize("sliding_window", 4096, v.Spec.Context), nil)
 			}
 		}},
 	},
-	fixed:   Spec{Rope: Rope{Kind: RopeHalves}, Experts: Experts{Normalized: true, Scale: 1}},
-	keys:    expertKeys,
-	tensors: decoder{headNorms: true}.tensors,
+	fixed:        Spec{Rope: Rope{Kind: RopeHalves}, Experts: Experts{Normalized: true, Scale: 1}},
+	keys:         expertKeys,
+	mayUseWindow: true,
+	tensors:      decoder{headNorms: true}.tensors,
 }

@@ -74,18 +74,6 @@ type Spec struct {
 	Labels []string
 }
 
-// Window is sliding attention, which a model lacks if Size is 0.
-type Window struct {
-	// Size is how many positions a token sees, its own among them.
-	Size int
-	// The last of every Period layers sees them all.
-	Period   int
-	RopeBase float32 // of the sliding layers, whose positions are not stretched
-}
-
-// Slides reports whether a layer has the window.
-func (w Window) Slides(layer int) bool { return w.Size > 0 && (layer+1)%w.Period != 0 }
-
 // ValueWidth returns that of a head's values in the cache.
 func (s *Spec) ValueWidth() int { return cmp.Or(s.Latent.Rank, s.HeadWidth) }
 
