@@ -24,7 +24,7 @@ type File struct {
 
 // Open maps a file and checks its header against its size. Given any shard of
 // a split model (NAME-00002-of-00003.gguf) it opens them all. The files must
-// not shrink while they are open.
+// not be written to while the bytes from Data are in use.
 func Open(path string) (*File, error) {
 	f := &File{data: map[string][]byte{}}
 	if err := f.open(path); err != nil {
@@ -95,14 +95,18 @@ func (f *File) load(path string) (*contents, error) {
 	}
 	f.mappings = append(f.mappings, mapping)
 	data := mapping.Bytes()
-	if err := mapped.CheckNotStandIn(path, data, int64(len(data))); err != nil {
-		return nil, err
-	}
-	c, err := parse(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return c, nil
+	var c *contents
+	err = mapping.Read(func() (err error) {
+		if err := mapped.CheckNotStandIn(path, data, int64(len(data))); err != nil {
+			return err
+		}
+		c, err = parse(data)
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		return nil
+	})
+	return c, err
 }
 
 func (f *File) add(path string, c *contents) error {

@@ -3,7 +3,6 @@
 package checkpoint
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -88,7 +87,7 @@ func (s *shard) open(l *Layout, name string, remote Remote) error {
 		return err
 	}
 	data := s.mapping.Bytes()
-	s.tensors, err = read(path, bytes.NewReader(data), int64(len(data)))
+	s.tensors, err = read(path, s.mapping, int64(len(data)))
 	for _, tensor := range s.tensors {
 		start, end := tensor.span()
 		tensor.Data = data[start:end:end]

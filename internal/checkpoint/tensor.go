@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/mapped"
 	"github.com/zenlm/zq/internal/rows"
 )
 
@@ -31,6 +32,7 @@ type Tensor struct {
 	// Path names the file that holds the tensor.
 	Path string
 	// Data is the mapped bytes from the first value to the last, or nil if the file is remote.
+	// Read it through Rows or Matrix, which notice a file that has changed.
 	Data []byte
 	// Section reads the same bytes, wherever the file is.
 	Section *io.SectionReader
@@ -71,6 +73,9 @@ func (t *Tensor) Matrix() (rows.Matrix, error) {
 	if err == nil && !t.Whole() {
 		err = fmt.Errorf("%s: tensor %q repeats its stored values, as no weight does: save it after contiguous()", t.Path, t.Name)
 	}
+	if err == nil && t.Strides == nil && t.Data != nil {
+		return rows.Stored(kind, count, columns, t.Data), nil
+	}
 	return rows.New(kind, count, columns, t.Rows, nil), err
 }
 
@@ -83,8 +88,6 @@ func (t *Tensor) Rows(first, count int, scratch *[]byte) ([]byte, error) {
 	size := valueBytes[t.DType]
 	start, end := first*columns*size, (first+count)*columns*size
 	switch {
-	case t.Strides == nil && t.Data != nil:
-		return t.Data[start:end:end], nil
 	case t.Strides == nil:
 		out := rows.Grow(scratch, end-start)
 		_, err := io.ReadFull(io.NewSectionReader(t.Section, int64(start), int64(len(out))), out)
@@ -93,16 +96,18 @@ func (t *Tensor) Rows(first, count int, scratch *[]byte) ([]byte, error) {
 		return nil, ErrRemote
 	}
 	out, last := rows.Grow(scratch, end-start), len(t.Shape)-1
-	for i := range count {
-		at, rest := 0, first+i
-		for dimension, length := range slices.Backward(t.Shape[:last]) {
-			at, rest = at+rest%length*t.Strides[dimension], rest/length
+	return out, mapped.Holding(t.Data).Read(func() error {
+		for i := range count {
+			at, rest := 0, first+i
+			for dimension, length := range slices.Backward(t.Shape[:last]) {
+				at, rest = at+rest%length*t.Strides[dimension], rest/length
+			}
+			for column := range columns {
+				copy(out[(i*columns+column)*size:][:size], t.Data[(at+column*t.Strides[last])*size:])
+			}
 		}
-		for column := range columns {
-			copy(out[(i*columns+column)*size:][:size], t.Data[(at+column*t.Strides[last])*size:])
-		}
-	}
-	return out, nil
+		return nil
+	})
 }
 
 // span returns where the tensor starts and ends in its file.

@@ -5,7 +5,6 @@ package deltafile
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -170,7 +169,10 @@ func Open(path string) (*File, error) {
 	case found > version:
 		err = fmt.Errorf("it is of version %d, and this release reads up to %d: upgrade zq", found, version)
 	default:
-		err = cmp.Or(checkSeal(path), f.read(file))
+		err = checkSeal(path)
+	}
+	if err == nil {
+		err = f.read(file)
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
@@ -186,10 +188,12 @@ func checkSeal(path string) error {
 	defer func() { _ = file.Close() }() // it was only read
 	data := file.Bytes()
 	end := max(0, len(data)-sha256.Size)
-	if sum := sha256.Sum256(data[:end]); !bytes.Equal(sum[:], data[end:]) {
-		return errDamaged
-	}
-	return nil
+	return file.Read(func() error {
+		if sum := sha256.Sum256(data[:end]); !bytes.Equal(sum[:], data[end:]) {
+			return errDamaged
+		}
+		return nil
+	})
 }
 
 func (f *File) read(file *gguf.File) error {

@@ -1,7 +1,6 @@
 package deltafile
 
 import (
-	"cmp"
 	"crypto/subtle"
 	"encoding/binary"
 	"sync"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/mapped"
 	"github.com/zenlm/zq/internal/rows"
 )
 
@@ -72,8 +72,11 @@ func Pack(fine, base rows.Matrix) (packed []byte, err error) {
 	var ends, data, plane []byte
 	for first := 0; first < fine.Rows; first += l.runRows {
 		own, err := fine.Read(first, min(l.runRows, fine.Rows-first), nil)
+		if err != nil {
+			return nil, err
+		}
 		data = append(data[:0], own...)
-		if err = cmp.Or(err, l.flip(data, first)); err != nil {
+		if err := l.flip(data, first); err != nil {
 			return nil, err
 		}
 		for p := range l.planes {
@@ -89,14 +92,18 @@ func Pack(fine, base rows.Matrix) (packed []byte, err error) {
 
 // Unpack undoes Pack, lazily.
 func (e *Entry) Unpack(base rows.Matrix) rows.Matrix {
-	packed, total := e.Packed, e.Rows()
+	packed, total, file := e.Packed, e.Rows(), mapped.Holding(e.Packed)
 	l := layoutOf(e.Type, total, e.Columns(), base)
 	return rows.New(e.Type, total, e.Columns(), func(first, count int, scratch *[]byte) ([]byte, error) {
 		var out []byte
 		for row := first; row < first+count; {
 			start := row - row%l.runRows
 			size := min(l.runRows, total-start) * l.rowBytes
-			planes, err := l.decode(packed, start/l.runRows, size)
+			var planes []byte
+			err := file.Read(func() (err error) {
+				planes, err = l.decode(packed, start/l.runRows, size)
+				return err
+			})
 			if err != nil {
 				return nil, err
 			}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/zenlm/zq/internal/llamacpp"
+	"github.com/zenlm/zq/internal/mapped"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/job"
@@ -25,6 +26,25 @@ type guest struct {
 	logits []float32
 	inputs [][]string // for SharedInputs
 	uses   map[string]int
+	// files are those that llama.cpp has mapped, to see whether they change under it.
+	files []*mapped.File
+}
+
+// unchanged is asked before a pass, since llama.cpp would crash on a file that is cut short,
+// and again after it.
+func (g *guest) unchanged() error {
+	for _, file := range g.files {
+		if err := file.Check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *guest) closeFiles() {
+	for _, file := range g.files {
+		_ = file.Close() // it was only read
+	}
 }
 
 func (m *Model) openGuest(ctx context.Context, c Choice, s job.Settings) (err error) {
@@ -42,12 +62,26 @@ func (m *Model) openGuest(ctx context.Context, c Choice, s job.Settings) (err er
 		if err := m.Source.Store(ctx, path); err != nil {
 			return fmt.Errorf("llama.cpp reads only GGUF files, so set TMPDIR to a folder with room for one, or give one: %w", err)
 		}
+	} else {
+		for _, shard := range m.Source.Paths {
+			file, err := mapped.Open(shard)
+			if err != nil {
+				g.closeFiles()
+				return err
+			}
+			g.files = append(g.files, file)
+		}
 	}
 	if g.Model, err = llamacpp.Open(path, o); err != nil {
+		g.closeFiles()
 		return err
 	}
 	if spec, err := Check(m.Source); err == nil && typesTokens(spec) {
 		s.Progress.Warnf("llama.cpp does not tell %s where the document begins, which spoils its scores: use --engine zq", m.Source.Name)
+	}
+	if spec, err := Check(m.Source); err == nil && spec.Window.IgnoredByLlamaCpp() {
+		s.Progress.Warnf("llama.cpp ignores the sliding window of %s, so past %d tokens it differs from the original: use --engine zq",
+			m.Source.Name, spec.Window.Size)
 	}
 	m.embedding.positions = m.Source.Tensor(model.Positions)
 	if m.guest = g; c.passedOver != nil {
@@ -101,7 +135,11 @@ func (m *Model) advanceGuest(ctx context.Context, steps []Step) (logits []float3
 		}
 		g.steps = append(g.steps, llamacpp.Step{Sequence: &own.sequence, Tokens: append(own.tokens, s.Tokens...), Known: len(own.tokens), Wanted: s.Wanted})
 	}
-	if g.logits, err = g.Decode(ctx, g.steps, g.logits[:0]); err != nil {
+	if err := g.unchanged(); err != nil {
+		return nil, err
+	}
+	g.logits, err = g.Decode(ctx, g.steps, g.logits[:0])
+	if err := cmp.Or(g.unchanged(), err); err != nil {
 		return nil, err
 	}
 	for i, s := range steps {
@@ -112,10 +150,14 @@ func (m *Model) advanceGuest(ctx context.Context, steps []Step) (logits []float3
 
 // wholeOnGuest runs one text. What it returns for a model that pools is for Summary.
 func (m *Model) wholeOnGuest(ctx context.Context, tokens []int32, w *llamacpp.Watcher) ([]float32, error) {
-	if err := cmp.Or(m.checkTokens(tokens, 0), m.configureGuest()); err != nil {
+	if err := cmp.Or(m.checkTokens(tokens, 0), m.guest.unchanged()); err != nil {
+		return nil, err
+	}
+	if err := m.configureGuest(); err != nil {
 		return nil, err
 	}
 	result, err := m.guest.Whole(ctx, tokens, w)
+	err = cmp.Or(m.guest.unchanged(), err)
 	if err == nil && m.Spec.Pooling == model.Rank {
 		if m.ranksByAnswer() && len(result) > 1 { // it gives the chances of yes and no
 			result[0] = float32(math.Log(max(float64(result[0]), 1e-38) / max(float64(result[1]), 1e-38)))

@@ -154,6 +154,7 @@ func (m *Model) Close() {
 	m.pool.Close()
 	if m.closeCards(); m.guest != nil {
 		m.guest.Close()
+		m.guest.closeFiles()
 		m.guest.removeFile()
 	}
 	if m.ownsSource {

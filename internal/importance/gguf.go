@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/rows"
 )
 
 const (
@@ -149,14 +150,18 @@ func readEntries(file *gguf.File) ([]Entry, error) {
 		if err != nil {
 			return nil, err
 		}
+		values, err := rows.Stored(t.Type, t.Rows(), t.Columns(), data).All()
+		if err != nil {
+			return nil, err
+		}
 		if _, ok := positions[name]; !ok {
 			positions[name] = len(entries)
 			entries = append(entries, Entry{Name: name})
 		}
 		if e := &entries[positions[name]]; isSums {
-			e.Columns, e.Sums = t.Columns(), decodeFloats(data)
+			e.Columns, e.Sums = t.Columns(), values
 		} else {
-			e.Counts = decodeFloats(data)
+			e.Counts = values
 		}
 	}
 	for _, e := range entries {

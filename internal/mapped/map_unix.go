@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const isCopy = false
+
 func mapFile(file *os.File, size int) ([]byte, error) {
 	// A private mapping also works on FUSE mounts that refuse shared ones, and
 	// since it is never written its pages stay backed by the file.

@@ -7,6 +7,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
+const isCopy = false
+
 func mapFile(file *os.File, size int) ([]byte, error) {
 	mapping, err := windows.CreateFileMapping(windows.Handle(file.Fd()), nil, windows.PAGE_READONLY, 0, 0, nil)
 	if err != nil {

@@ -1,32 +1,70 @@
-// Package mapped shows a file as read-only memory, which the system pages in on
-// use and drops under pressure. It imports nothing from this module.
+// Package mapped shows a file as read-only memory, which the system pages in on use and
+// drops under pressure. Another program may write to the file or cut it short at any time,
+// so that memory is read inside File.Read, which turns either into an error.
 package mapped
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"os"
+	"runtime/debug"
+	"slices"
 	"sync"
+	"unsafe"
+
+	"github.com/zenlm/zq/internal/filestamp"
 )
 
 // File is a mapped file.
 type File struct {
 	data []byte
+	file *os.File
+
+	mutex   sync.Mutex
+	stamp   filestamp.Stamp
+	changed bool
 }
 
-// open is every mapping. The lock keeps Release off an address that Close has given up.
-var open = struct {
+// open is every mapping, by address. The lock keeps Release off an address that Close has given up.
+var open struct {
 	sync.Mutex
-	files map[*File]bool
-}{files: map[*File]bool{}}
+	files []*File
+}
+
+func address(data []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(data))) }
+
+// search returns the place in open.files of a mapping that starts where data does.
+func search(data []byte) (index int, found bool) {
+	return slices.BinarySearchFunc(open.files, address(data), func(f *File, start uintptr) int {
+		return cmp.Compare(address(f.data), start)
+	})
+}
+
+// Holding returns the file that data lies in, or nil for ordinary memory.
+func Holding(data []byte) *File {
+	open.Lock()
+	defer open.Unlock()
+	index, found := search(data)
+	if !found {
+		index--
+	}
+	if index < 0 || !open.files[index].holds(address(data)) {
+		return nil
+	}
+	return open.files[index]
+}
+
+func (f *File) holds(at uintptr) bool { return at-address(f.data) < uintptr(len(f.data)) }
 
 // Release takes the pages of all mapped files out of the process's resident memory. They
 // stay in the system's cache, and come back when they are read, so it is safe at any time.
 func Release() {
 	open.Lock()
 	defer open.Unlock()
-	for f := range open.files {
+	for _, f := range open.files {
 		release(f.data)
 	}
 }
@@ -47,55 +85,106 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
-	if info, err = file.Stat(); err != nil {
-		return nil, err
+	f := &File{file: file}
+	if err := f.mapWhole(); err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
-	if info.Size() == 0 {
-		return &File{}, nil
+	return f, nil
+}
+
+func (f *File) mapWhole() (err error) {
+	f.stamp, err = filestamp.OfOpen(f.file)
+	if err != nil || f.stamp.Size == 0 {
+		return err
 	}
-	if info.Size() > math.MaxInt {
-		return nil, fmt.Errorf("%s is too large for a 32-bit system", path)
+	if f.stamp.Size > math.MaxInt {
+		return fmt.Errorf("%s is too large for a 32-bit system", f.file.Name())
 	}
-	data, err := mapFile(file, int(info.Size()))
+	f.data, err = mapFile(f.file, int(f.stamp.Size))
 	if err != nil {
-		return nil, fmt.Errorf("cannot map %s into memory: %w", path, err)
+		return fmt.Errorf("cannot map %s into memory: %w", f.file.Name(), err)
 	}
-	f := &File{data: data}
 	open.Lock()
 	defer open.Unlock()
-	open.files[f] = true
-	return f, nil
+	index, _ := search(f.data)
+	open.files = slices.Insert(open.files, index, f)
+	return nil
 }
 
 // Bytes returns the file's content. It must not be written to, nor used after Close.
 func (f *File) Bytes() []byte { return f.data }
 
+// Read calls use, which may read the file's bytes on the calling goroutine. If Read returns
+// nil, they were those that the file had when it was opened. A nil File stands for ordinary memory.
+func (f *File) Read(use func() error) (err error) {
+	if f == nil {
+		return use()
+	}
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		failure := recover()
+		if changed := f.Check(); changed != nil { // which explains any other failure
+			err = changed
+			return
+		}
+		if fault, ok := failure.(interface{ Addr() uintptr }); ok && f.holds(fault.Addr()) {
+			err = fmt.Errorf("%s cannot be read: check its disk", f.file.Name())
+		} else if failure != nil {
+			panic(failure)
+		}
+	}()
+	return use()
+}
+
+// ReadAt copies bytes out of the file, under the guard of Read.
+func (f *File) ReadAt(out []byte, offset int64) (count int, err error) {
+	err = f.Read(func() (err error) {
+		count, err = bytes.NewReader(f.data).ReadAt(out, offset)
+		return err
+	})
+	return count, err
+}
+
+// Check returns an error that wraps filestamp.ErrChanged if the file has been written to since it was opened.
+func (f *File) Check() error {
+	if f == nil || isCopy {
+		return nil
+	}
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	now, err := filestamp.OfOpen(f.file)
+	if err != nil {
+		return err
+	}
+	if now != f.stamp {
+		if now.Altered != f.stamp.Altered && f.renamed(now) { // which moves the ctime too
+			f.stamp.Altered = now.Altered
+		}
+		f.changed = f.changed || now.WrittenSince(f.stamp)
+		f.stamp = now
+	}
+	if f.changed {
+		return filestamp.Changed(f.file.Name())
+	}
+	return nil
+}
+
+func (f *File) renamed(now filestamp.Stamp) bool {
+	named, err := filestamp.Of(f.file.Name())
+	return err != nil || !named.SameFile(now)
+}
+
 // Close removes the mapping. A second call does nothing.
 func (f *File) Close() error {
+	_ = f.file.Close() // it was only read
 	open.Lock()
-	delete(open.files, f)
-	open.Unlock()
+	defer open.Unlock()
 	data := f.data
-	f.data = nil
 	if data == nil {
 		return nil
 	}
+	index, _ := search(data)
+	open.files = slices.Delete(open.files, index, index+1)
+	f.data = nil
 	return unmap(data)
-}
-
-// CheckNotStandIn recognises what a failed download or clone leaves in place of
-// a file of weights, given the file's first bytes and its size.
-func CheckNotStandIn(name string, start []byte, size int64) error {
-	text := bytes.TrimLeft(start[:min(len(start), 64)], "\ufeff \t\r\n")
-	text = bytes.ToLower(text)
-	switch {
-	case size == 0:
-		return fmt.Errorf("%s is empty: download it again", name)
-	case bytes.HasPrefix(text, []byte("version https://git-lfs")):
-		return fmt.Errorf(`%s is a Git LFS pointer (%d bytes), not weights: run "git lfs pull"`, name, size)
-	case bytes.HasPrefix(text, []byte("<!doctype html")), bytes.HasPrefix(text, []byte("<html")):
-		return fmt.Errorf("%s is a web page, not weights: download the file itself, not the page that shows it", name)
-	}
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"testing"
 )
 
@@ -33,7 +34,7 @@ func TestReleaseDropsPagesAndKeepsTheContent(t *testing.T) {
 			t.Errorf("%s kB are still resident", resident())
 		}
 	}
-	if err := file.Close(); err != nil || open.files[file] {
+	if err := file.Close(); err != nil || slices.Contains(open.files, file) {
 		t.Errorf("a closed file would still be released: %v", err)
 	}
 }

@@ -60,7 +60,7 @@ func Stack(parts []Matrix) Matrix {
 		}
 		return err
 	}
-	s.Rows = each * len(parts)
+	s.Rows, s.file = each*len(parts), nil
 	s.floats = func(first, count int, dst []float32, scratch *[]byte) error {
 		return visit(first, count, func(m Matrix, first, count, done int) error {
 			return m.Floats(first, count, dst[done*m.Columns:], scratch)
@@ -126,13 +126,11 @@ func Interleave[T any](dst, src []T, first, size, run int) []T {
 func (m Matrix) Transposed() Matrix {
 	if m.floats == nil && block.IsFloat(m.Type) {
 		return New(m.Type, m.Columns, m.Rows, func(first, count int, scratch *[]byte) ([]byte, error) {
-			data, err := m.Read(0, m.Rows, nil)
-			if err != nil {
-				return nil, err
-			}
 			out := Grow(scratch, count*m.Type.RowBytes(m.Rows))
-			m.transpose(out, data, first, count)
-			return out, nil
+			return out, m.view(0, m.Rows, nil, func(data []byte) error {
+				m.transpose(out, data, first, count)
+				return nil
+			})
 		}, nil)
 	}
 	return New(m.FloatType(), m.Columns, m.Rows, nil, func(first, _ int, dst []float32, _ *[]byte) error {

@@ -1,6 +1,6 @@
 // Package rows has matrices that are read lazily, some rows at a time, and the ways to
 // make one from others. So a tensor of any size goes from a checkpoint's layout to
-// GGUF's in little memory. It imports gguf and block.
+// GGUF's in little memory.
 package rows
 
 import (
@@ -11,6 +11,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/mapped"
 )
 
 // Matrix may be read concurrently. A vector is one row.
@@ -22,6 +23,8 @@ type Matrix struct {
 	// floats the bytes are decoded. With both, the floats may be the more exact.
 	bytes  BytesFunc
 	floats FloatsFunc
+	// file, if not nil, is the mapping that bytes returns a part of.
+	file *mapped.File
 }
 
 // BytesFunc returns rows in GGUF's layout, for which it may use and grow *scratch.
@@ -32,16 +35,19 @@ type FloatsFunc func(first, count int, dst []float32, scratch *[]byte) error
 
 // New returns a matrix that is read by the functions, of which one may be nil.
 func New(t gguf.Type, rows, columns int, bytes BytesFunc, floats FloatsFunc) Matrix {
-	return Matrix{t, rows, columns, bytes, floats}
+	return Matrix{Type: t, Rows: rows, Columns: columns, bytes: bytes, floats: floats}
 }
 
-// Stored returns a matrix that lies in data.
+// Stored returns a matrix that lies in data. If that is a part of a mapped file, reading the
+// matrix fails once the file has changed.
 func Stored(t gguf.Type, rows, columns int, data []byte) Matrix {
 	rowBytes := t.RowBytes(columns)
-	return New(t, rows, columns, func(first, count int, _ *[]byte) ([]byte, error) {
+	m := New(t, rows, columns, func(first, count int, _ *[]byte) ([]byte, error) {
 		end := (first + count) * rowBytes
 		return data[first*rowBytes : end : end], nil
 	}, nil)
+	m.file = mapped.Holding(data)
+	return m
 }
 
 // Of returns an F32 matrix of some values.
@@ -56,12 +62,19 @@ func (m Matrix) check(first, count int) error {
 	return nil
 }
 
-// Read returns count rows from first on, in Type. The result is read-only. It is a part
-// of the mapped file, at any alignment, if the rows are stored that way; otherwise it lies
-// in *scratch, which grows as needed. A nil scratch allocates.
+// Read returns count rows from first on, in Type. The result is read-only, and may lie in
+// *scratch, which grows as needed. A nil scratch allocates. It is never a part of a mapped
+// file, which could change after Read has returned.
 func (m Matrix) Read(first, count int, scratch *[]byte) ([]byte, error) {
 	if err := m.check(first, count); err != nil || count == 0 {
 		return nil, err
+	}
+	if m.file != nil {
+		out := Grow(scratch, count*m.Type.RowBytes(m.Columns))
+		return out, m.view(first, count, nil, func(data []byte) error {
+			copy(out, data)
+			return nil
+		})
 	}
 	if m.bytes != nil {
 		return m.bytes(first, count, scratch)
@@ -89,11 +102,18 @@ func (m Matrix) Floats(first, count int, dst []float32, scratch *[]byte) error {
 	if m.floats != nil {
 		return m.floats(first, count, dst[:size], scratch)
 	}
-	data, err := m.bytes(first, count, scratch)
-	if err != nil {
-		return err
-	}
-	return block.Decode(m.Type, data, dst[:size])
+	return m.view(first, count, scratch, func(data []byte) error { return block.Decode(m.Type, data, dst[:size]) })
+}
+
+// view lends some rows' bytes to use, without copying them.
+func (m Matrix) view(first, count int, scratch *[]byte, use func(data []byte) error) error {
+	return m.file.Read(func() error {
+		data, err := m.bytes(first, count, scratch)
+		if err != nil {
+			return err
+		}
+		return use(data)
+	})
 }
 
 // All returns every value.

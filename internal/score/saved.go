@@ -11,9 +11,10 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/mapped"
 	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/rows"
 )
 
 // A saved base is a GGUF. It has the base's head and its final states, which are far smaller
@@ -128,12 +129,12 @@ type Saved struct {
 
 // OpenSaved returns nil if the path is not a saved base, of zq or of llama-perplexity.
 func OpenSaved(path string, models []*engine.Model) (saved *Saved, err error) {
-	rows := 0
-	if saved, rows, err = openLogits(path, models[0]); saved == nil && err == nil {
-		saved, rows, err = openStates(path, models[0])
+	saved, vocabulary, err := openLogits(path, models[0])
+	if saved == nil && err == nil {
+		saved, vocabulary, err = openStates(path, models[0])
 	}
 	for i := 0; saved != nil && err == nil && i < len(models); i++ {
-		err = sameVocabulary(models[i], path, saved.Meta, rows)
+		err = sameVocabulary(models[i], path, saved.Meta, vocabulary)
 	}
 	if err != nil && saved != nil {
 		_ = saved.Close() // it was only read
@@ -145,7 +146,7 @@ func damaged(path string) error {
 	return fmt.Errorf("%s is a damaged or cut saved base: save it again", path)
 }
 
-func openStates(path string, m *engine.Model) (saved *Saved, rows int, err error) {
+func openStates(path string, m *engine.Model) (saved *Saved, vocabulary int, err error) {
 	file, err := gguf.Open(path)
 	if err != nil {
 		return nil, 0, nil // it is opened as a model next, which says why
@@ -159,23 +160,33 @@ func openStates(path string, m *engine.Model) (saved *Saved, rows int, err error
 		return saved, 0, fmt.Errorf("%s is a saved base of version %d, from a later zq: upgrade", path, version)
 	}
 	names, _ := meta.Strings(textsKey)
-	infos, sum, parts := file.Tensors(), newChecksum(meta), [][]byte{}
+	infos, parts := file.Tensors(), [][]byte{}
+	if len(names) == 0 || len(infos) != len(names)+2 {
+		return saved, 0, damaged(path)
+	}
 	for _, info := range infos {
 		data, _ := file.Data(info.Name) // a failure shows in the checksum
-		if parts = append(parts, data); info.Name != checksumName {
+		parts = append(parts, data)
+	}
+	err = mapped.Holding(parts[0]).Read(func() error {
+		sum, last := newChecksum(meta), len(parts)-1
+		for _, data := range parts[:last] {
 			sum.Write(data)
 		}
-	}
-	if len(names) == 0 || len(infos) != len(names)+2 || !slices.Equal(parts[len(parts)-1], binary.LittleEndian.AppendUint32(nil, sum.Sum32())) {
-		return saved, 0, damaged(path)
+		if !slices.Equal(parts[last], binary.LittleEndian.AppendUint32(nil, sum.Sum32())) {
+			return damaged(path)
+		}
+		return nil
+	})
+	if err != nil {
+		return saved, 0, err
 	}
 	pack, head := matrix.Pack, infos[0]
 	if brief, _ := meta.Bool(briefKey); brief {
 		pack = matrix.PackBrief
 	}
-	weights, err := pack(m.Pool(), head.Type, head.Rows(), head.Columns(), func(first, _ int, _ *[]byte) ([]byte, error) {
-		return parts[0][first*head.Type.RowBytes(head.Columns()):], nil
-	})
+	stored := rows.Stored(head.Type, head.Rows(), head.Columns(), parts[0])
+	weights, err := pack(m.Pool(), head.Type, head.Rows(), head.Columns(), stored.Read)
 	for i := 0; err == nil && i < len(names); i++ {
 		text, scored := readSamples(meta, i, names[i], head.Rows())
 		if text == nil || len(parts[1+i]) != 4*scored*head.Columns() {
@@ -246,7 +257,8 @@ func (s *states) prepare(_ context.Context, group []Sample, _ func() error) erro
 
 func (s *states) logits(sample, first int, out []float32) error {
 	s.values = matrix.Grow(s.values, len(out)/s.head.Rows*s.head.Columns)
-	err := block.Decode(gguf.F32, s.group[sample][4*first*s.head.Columns:][:4*len(s.values)], s.values)
+	data := s.group[sample][4*first*s.head.Columns:][:4*len(s.values)]
+	err := rows.Stored(gguf.F32, 1, len(s.values), data).Floats(0, 1, s.values, nil)
 	s.multiplier.Multiply(s.values, matrix.Product{Matrix: s.head, Out: out})
 	return err
 }

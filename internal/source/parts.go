@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
@@ -128,8 +129,11 @@ func digestOf(paths []string, scale float64) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		digest.Write(file.Bytes())
+		_, err = io.Copy(digest, io.NewSectionReader(file, 0, int64(len(file.Bytes()))))
 		_ = file.Close() // it was only read
+		if err != nil {
+			return "", err
+		}
 	}
 	return fmt.Sprintf("%x:%g", digest.Sum(nil), scale), nil
 }

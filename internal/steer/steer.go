@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/internal/rows"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/job"
 )
@@ -73,9 +73,10 @@ func readVectors(path string, directions [][]float32, width int) error {
 			return fmt.Errorf("its tensor %.80q is no direction for one of %d blocks of width %d", t.Name, len(directions), width)
 		}
 		data, err := file.Data(t.Name)
-		if directions[layer] = make([]float32, width); err == nil {
-			err = block.Decode(t.Type, data, directions[layer])
+		if err != nil {
+			return err
 		}
+		directions[layer], err = rows.Stored(t.Type, t.Rows(), t.Columns(), data).All()
 		if err != nil {
 			return err
 		}
