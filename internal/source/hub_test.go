@@ -98,9 +98,13 @@ func TestRefusesBeforeTheWeightsDownload(t *testing.T) {
 	data, err := os.ReadFile(edit)
 	testenv.Must(t, err)
 	testenv.Must(t, os.WriteFile(edit, bytes.ReplaceAll(data, []byte(`"BPE"`), []byte(`"Unheard"`)), 0o644))
+	unknownMethod := testmodel.Write(t, testmodel.Options{
+		Config: map[string]any{"quantization_config": map[string]any{"quant_method": "hqq"}},
+		Edit:   func(s stored) { s["lm_head.weight"].DType = "U8" },
+	})
 	for want, dir := range map[string]string{
 		"MambaForCausalLM": testmodel.Write(t, testmodel.Options{Config: map[string]any{"model_type": "mamba", "architectures": []string{"MambaForCausalLM"}}}),
-		"bitsandbytes":     testmodel.Write(t, testmodel.Options{Config: map[string]any{"quantization_config": map[string]any{"quant_method": "bitsandbytes"}}}),
+		"hqq":              unknownMethod,
 		"tokenizer.json":   unknownRule,
 	} {
 		o, snapshot := serve(t, dir)
