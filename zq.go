@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/zenlm/zq/internal/chat"
@@ -169,10 +168,10 @@ func (m *Model) pieces(ctx context.Context, o GenerateOptions, speak speech) ite
 }
 
 func (m *Model) answer(ctx context.Context, o GenerateOptions, speak speech, yield func(string, error) bool) error {
-	sampler, err := sample.New(sample.Options{
-		Temperature: o.Temperature, TopK: o.TopK, TopP: o.TopP, MinP: o.MinP,
-		RepeatPenalty: o.RepeatPenalty, RepeatLastN: 64, Seed: *cmp.Or(o.Seed, new(rand.Uint64())),
-	})
+	sampling := sample.Plain{
+		Temperature: o.Temperature, TopK: o.TopK, TopP: o.TopP, MinP: o.MinP, RepeatPenalty: o.RepeatPenalty, Seed: o.Seed,
+	}.Settings()
+	err := sampling.Check()
 	if err := cmp.Or(usage.Mark(err), usage.NotNegative("the limit of tokens", o.MaxTokens)); err != nil {
 		return err
 	}
@@ -190,7 +189,7 @@ func (m *Model) answer(ctx context.Context, o GenerateOptions, speak speech, yie
 		}
 	}
 	defer m.keep(c)
-	c.Sampler, c.MaxTokens, c.Stop = sampler, o.MaxTokens, slices.DeleteFunc(slices.Clone(o.Stop), func(s string) bool { return s == "" })
+	c.Sampling, c.MaxTokens, c.Stop = sampling, o.MaxTokens, slices.DeleteFunc(slices.Clone(o.Stop), func(s string) bool { return s == "" })
 	_, err = speak(c, func(piece string) error {
 		if piece != "" && !m.aside(func() bool { return yield(piece, nil) }) {
 			return errLeft

@@ -11,7 +11,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"runtime/debug"
 	"strings"
 	"syscall/js"
@@ -87,20 +86,15 @@ func open(arguments []js.Value) (any, error) {
 // say takes a text, options, and a function of a piece and of a callback, which is told whether to go on.
 func say(arguments []js.Value) (any, error) {
 	var o struct {
-		sample.Options
+		sample.Plain
 		MaxTokens int
 		Stop      []string
 		Raw       bool
 	}
-	o.RepeatLastN, o.Seed = 64, rand.Uint64()
 	if err := cmp.Or(options(arguments[1], &o), usage.NotNegative("maxTokens", o.MaxTokens)); err != nil {
 		return nil, err
 	}
-	sampler, err := sample.New(o.Options)
-	if err != nil {
-		return nil, err
-	}
-	conversation.Sampler, conversation.MaxTokens, conversation.Stop = sampler, o.MaxTokens, o.Stop
+	conversation.Sampling, conversation.MaxTokens, conversation.Stop = o.Settings(), o.MaxTokens, o.Stop
 	wanted := make(chan bool, 1)
 	resume := js.FuncOf(func(_ js.Value, answer []js.Value) any {
 		wanted <- answer[0].Bool()
@@ -111,7 +105,7 @@ func say(arguments []js.Value) (any, error) {
 	if o.Raw {
 		speak = conversation.Continue
 	}
-	_, err = speak(ctx, arguments[0].String(), func(piece string) error {
+	_, err := speak(ctx, arguments[0].String(), func(piece string) error {
 		if arguments[2].Invoke(piece, resume); !<-wanted {
 			return errStopped
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"math/rand/v2"
 	"strings"
 
 	"github.com/zenlm/zq/internal/corpus"
@@ -27,20 +26,31 @@ type runCommand struct {
 	Raw           bool     `help:"Continue the text as it is, without the chat template."`
 	MaxTokens     int      `short:"n" placeholder:"N" help:"Most tokens in a reply (default: until the context is full)."`
 	Ctx           int      `placeholder:"N" help:"Most tokens in the conversation (default: what the model was trained on)."`
-	Temperature   float64  `default:"0.8" help:"0 always takes the likeliest token."`
-	TopK          int      `default:"40" help:"Keep this many of the likeliest tokens; 0 keeps all."`
-	TopP          float64  `default:"0.95" help:"Keep the likeliest tokens that hold this share of the probability."`
-	MinP          float64  `default:"0.05" help:"Keep tokens at least this fraction as likely as the likeliest."`
-	RepeatPenalty float64  `default:"1" help:"Above 1, recent tokens become less likely."`
-	RepeatLastN   int      `default:"64" help:"How far back the penalty looks; -1 is the whole context."`
+	Temperature   *float64 `placeholder:"X" help:"0 always takes the likeliest token (default: the model's, or 0.8)."`
+	TopK          *int     `placeholder:"N" help:"Keep this many of the likeliest tokens; 0 keeps all (default: the model's, or 40)."`
+	TopP          *float64 `placeholder:"X" help:"Keep the likeliest tokens that hold this share of the probability (default: the model's, or 0.95)."`
+	MinP          *float64 `placeholder:"X" help:"Keep tokens at least this fraction as likely as the likeliest (default: the model's, or 0.05)."`
+	RepeatPenalty *float64 `placeholder:"X" help:"Above 1, recent tokens become less likely (default: the model's, or 1)."`
+	RepeatLastN   *int     `placeholder:"N" help:"How far back the penalty looks; -1 is the whole context (default: the model's, or 64)."`
 	Seed          *uint64  `placeholder:"N" help:"Makes sampling repeatable (default: random)."`
 }
 
-func (c *runCommand) Run(in *invocation) error {
-	sampler, err := sample.New(sample.Options{
+func (c *runCommand) sampling() (sample.Settings, error) {
+	s := sample.Settings{
 		Temperature: c.Temperature, TopK: c.TopK, TopP: c.TopP, MinP: c.MinP,
-		RepeatPenalty: c.RepeatPenalty, RepeatLastN: c.RepeatLastN, Seed: *cmp.Or(c.Seed, new(rand.Uint64())),
-	})
+		RepeatPenalty: c.RepeatPenalty, RepeatLastN: c.RepeatLastN,
+	}
+	if c.Seed != nil {
+		s.Seed = new(int64(*c.Seed))
+	}
+	if wrong, ok := errors.AsType[*sample.SettingError](s.Check()); ok {
+		return s, errors.New(wrong.ForFlag())
+	}
+	return s, nil
+}
+
+func (c *runCommand) Run(in *invocation) error {
+	sampling, err := c.sampling()
 	cache, cacheErr := engine.ParseCacheType(c.KVType)
 	steering, steerErr := c.steering()
 	if err := cmp.Or(usage.Mark(err), cacheErr, steerErr, usage.NotNegative("--max-tokens", c.MaxTokens), usage.NotNegative("--ctx", c.Ctx)); err != nil {
@@ -61,7 +71,8 @@ func (c *runCommand) Run(in *invocation) error {
 		return c.summarize(in, m)
 	}
 	conversation, err := reply.Start(in.ctx, m, reply.Options{
-		Sampler: sampler, Raw: c.Raw, System: c.System, MaxTokens: c.MaxTokens, Context: c.Ctx, Progress: in.settings.Progress,
+		Sampling: sampling, Defaults: sample.LlamaDefaults(),
+		Raw: c.Raw, System: c.System, MaxTokens: c.MaxTokens, Context: c.Ctx, Progress: in.settings.Progress,
 	})
 	if err != nil {
 		return err

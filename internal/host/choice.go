@@ -19,12 +19,11 @@ type choice struct {
 	model  *loaded
 	index  int
 
-	sampler     *sample.Sampler
-	adjustments sample.Adjustments
-	matcher     *grammar.Matcher // or nil
-	text        *tokenizer.Stream
-	parser      *answer.Parser
-	raw         []float32
+	sampler *sample.Sampler
+	matcher *grammar.Matcher // or nil
+	text    *tokenizer.Stream
+	parser  *answer.Parser
+	raw     []float32
 
 	usage  Usage
 	last   time.Time
@@ -35,7 +34,7 @@ type choice struct {
 func newChoice(s *Stream, m *loaded, p *plan, index int) *choice {
 	c := &choice{
 		plan: p, stream: s, model: m, index: index, text: m.language.Tokenizer.NewStream(), parser: answer.NewParser(p.reading), finish: Cut,
-		adjustments: sample.Adjustments{Bias: p.Bias, Presence: float32(p.Presence), Frequency: float32(p.Frequency)},
+		sampler: p.chain.NewSampler(index % max(p.Choices, 1)),
 	}
 	if p.grammar != nil {
 		c.matcher = p.grammar.Start()
@@ -54,15 +53,7 @@ func (c *choice) allows(token int32) bool {
 
 // pick samples freely first, and looks through the vocabulary only if that token is not allowed.
 func (c *choice) pick(logits []float32, history []int32) (token int32, err error) {
-	if c.sampler == nil {
-		o := c.sampling
-		o.Seed += uint64(c.index % max(c.Choices, 1))
-		if c.sampler, err = sample.New(o); err != nil {
-			return 0, Invalid("", "%v", err)
-		}
-	}
-	c.adjustments.Apply(logits)
-	if token, err = c.sampler.Next(logits, history); err != nil && len(c.Bias) < len(logits) || err == nil && c.allows(token) {
+	if token, err = c.sampler.Draw(logits, history); err != nil && len(c.Bias) < len(logits) || err == nil && c.allows(token) {
 		return token, err
 	}
 	left := false
@@ -70,12 +61,12 @@ func (c *choice) pick(logits []float32, history []int32) (token int32, err error
 		if logits[id] != banned && !c.allows(id) {
 			logits[id] = banned
 		}
-		left = left || logits[id] != banned
+		left = left || logits[id] != banned && c.Bias[id] > -100
 	}
 	if !left {
 		return 0, Invalid("logit_bias", "no token is left that the schema and the biases allow")
 	}
-	return c.sampler.Next(logits, history)
+	return c.sampler.Draw(logits, history)
 }
 
 func (c *choice) next(logits []float32, history []int32) (token int32, more bool, err error) {
@@ -121,14 +112,14 @@ func (c *choice) count(token int32) {
 	} else {
 		metrics.betweenTokens.Observe(now.Sub(c.last).Seconds())
 	}
-	c.adjustments.Count(token)
+	c.sampler.Accept(token)
 	c.last, c.usage.Output = now, c.usage.Output+1
 }
 
 func (c *choice) logprob(token int32) Logprob {
 	likeliest, total := sample.Likeliest(c.raw, *c.Logprobs)
 	of := func(token int32) Logprob {
-		return Logprob{Bytes: string(c.model.language.Tokenizer.Piece(token)), Value: max(float64(c.raw[token])-total, -9999)}
+		return Logprob{Token: token, Bytes: string(c.model.language.Tokenizer.Piece(token)), Value: max(float64(c.raw[token])-total, -9999)}
 	}
 	own := of(token)
 	for _, other := range likeliest {

@@ -7,6 +7,7 @@ import (
 	"github.com/zenlm/zq/internal/describe"
 	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/sample"
 	"github.com/zenlm/zq/internal/source"
 )
 
@@ -65,4 +66,62 @@ func (h *Host) Details(ctx context.Context, name string) (d Details, err error) 
 	d.Model, d.Predicts = describe.Of(src), model.PoolingOf(src.Meta) == model.NoPooling
 	d.Template, _ = src.Meta.String(templateKey)
 	return d, src.Close()
+}
+
+// Properties is how a loaded model is served.
+type Properties struct {
+	// BOS and EOS are the spellings of those tokens, or "".
+	Name, Template, BOS, EOS string
+	Context, Slots           int
+	// Infills reports whether the model has the tokens to fill in the middle.
+	Infills bool
+	// Sampling is what a request gets that sets nothing.
+	Sampling Sampling
+}
+
+// Properties loads the model. defaults are the sampling settings of the protocol that asks.
+func (h *Host) Properties(ctx context.Context, name string, defaults Sampling) (p Properties, err error) {
+	err = h.use(ctx, name, func(m *loaded) error {
+		t := m.language.Tokenizer
+		bos, _ := t.BOS()
+		eos, _ := t.EOS()
+		p = Properties{
+			Name: m.entry.name, BOS: string(t.Piece(bos)), EOS: string(t.Piece(eos)),
+			Context: m.context, Slots: h.options.Concurrent,
+		}
+		if m.scheduler != nil {
+			p.Template, p.Sampling = m.template.Source(), m.sampling.Over(defaults, sample.Neutral())
+		}
+		return nil
+	})
+	return p, err
+}
+
+// Slot is a place in a model's batch.
+type Slot struct {
+	Busy bool
+	// Task numbers a model's sequences. Context is 0 unless the model is loaded.
+	Task, Context          int
+	Prompt, Cached, Output int
+}
+
+// Slots returns all of a model's, the busy ones first. It does not load the model.
+func (h *Host) Slots(name string) ([]Slot, error) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	e, err := h.find(name)
+	if err != nil {
+		return nil, err
+	}
+	slots, m := make([]Slot, h.options.Concurrent), e.owner().model
+	if m == nil || m.scheduler == nil {
+		return slots, nil
+	}
+	for i, q := range m.scheduler.Status().Running {
+		slots[i] = Slot{Busy: true, Task: q.Task, Prompt: q.Prompt, Cached: q.Memory + q.Disk, Output: q.Output}
+	}
+	for i := range slots {
+		slots[i].Context = m.context
+	}
+	return slots, nil
 }

@@ -1,17 +1,14 @@
 // Package host is a server without its protocols: the models that it offers, one kind of
-// request to them, and one stream of events in reply. It imports quantize, job and the
-// internal packages below those.
+// request to them, and one stream of events in reply.
 package host
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"sync"
-	"sync/atomic"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/kvdisk"
@@ -39,6 +36,8 @@ type Options struct {
 	Template     string // its source
 	Rope         Rope
 	Steering     job.Steering
+	// Sampling goes before the models' own settings, for what a request does not set.
+	Sampling Sampling
 	// Toolbox, if not nil, has tools that the host offers and runs itself.
 	Toolbox *Toolbox
 	Log     *slog.Logger
@@ -54,11 +53,13 @@ type Host struct {
 	disk    *kvdisk.Store
 	calls   *replays
 	turn    sync.Mutex
-	load    atomic.Int64 // sequences that run or wait
+	limit   int64 // the cgroup's, or 0
 
 	mutex   sync.Mutex
 	changed *sync.Cond // an entry's model or users
 	entries []*entry
+	// These count what runs or waits.
+	requests, sequences int
 }
 
 // Fault is an error that a client is to blame for, or should wait out.
@@ -77,7 +78,7 @@ func Invalid(param, format string, args ...any) error {
 
 // New lists the models, and loads none yet.
 func New(o Options) (*Host, error) {
-	h := &Host{options: o, calls: newReplays(o.DiskFolder)}
+	h := &Host{options: o, calls: newReplays(o.DiskFolder), limit: MemoryLimit()}
 	h.changed, h.Metrics = sync.NewCond(&h.mutex), newMetrics(h)
 	if err := h.enter(); err != nil {
 		return nil, err
@@ -133,17 +134,28 @@ func (h *Host) Close() {
 	}
 }
 
-// admit counts in some sequences, or refuses them. done counts them out.
-func (h *Host) admit(sequences int) (done func(), err error) {
-	count, limit := int64(sequences), int64(h.options.Concurrent+h.options.Queue)
+// admit counts in the sequences of a request, or refuses them. done counts them out.
+func (h *Host) admit(count int) (done func(), err error) {
+	limit := h.options.Concurrent + h.options.Queue
 	if count > limit {
 		return nil, Invalid("n", "the request has %d sequences, and the server takes %d at a time: send fewer", count, limit)
 	}
-	if h.load.Add(count) > limit {
-		h.load.Add(-count)
-		return nil, &Fault{http.StatusTooManyRequests, "rate_limit_exceeded", "", fmt.Sprintf("the server has its limit of %d requests under way: try again shortly", limit)}
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	// A few requests with many sequences must not keep out one that has a slot due to it.
+	hasSlot := count == 1 && h.requests < h.options.Concurrent
+	if h.sequences+count > limit && !hasSlot {
+		message := fmt.Sprintf("the server has its limit of %d requests under way: try again shortly", limit)
+		return nil, &Fault{http.StatusTooManyRequests, "rate_limit_exceeded", "", message}
 	}
-	return func() { h.load.Add(-count) }, nil
+	h.requests++
+	h.sequences += count
+	return func() {
+		h.mutex.Lock()
+		defer h.mutex.Unlock()
+		h.requests--
+		h.sequences -= count
+	}, nil
 }
 
 // use runs work on a model, as one admitted sequence.
@@ -158,5 +170,8 @@ func (h *Host) use(ctx context.Context, name string, work func(*loaded) error) e
 		return err
 	}
 	defer h.release(m)
-	return cmp.Or(ctx.Err(), work(m))
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return work(m)
 }

@@ -2,22 +2,20 @@ package host
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/isq"
 	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/sample"
 	"github.com/zenlm/zq/internal/schedule"
-	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/steer"
 	"github.com/zenlm/zq/internal/tokenizer"
 )
@@ -26,8 +24,6 @@ const (
 	templateKey = "tokenizer.chat_template"
 	chatML      = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}" +
 		"{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-	// defaultCacheBytes is the most that a pool takes unless the context is asked for.
-	defaultCacheBytes = 4 << 30
 )
 
 // loaded is a model in memory.
@@ -44,7 +40,7 @@ type loaded struct {
 	stops     []string // that a template which is not the model's own needs
 	syntax    answer.Syntax
 	reasons   bool
-	sampling  sample.Options
+	sampling  Sampling
 	// pieces is each token's text in an answer, and "" for one that has none.
 	pieces           []string
 	pages, pageBytes int
@@ -86,7 +82,10 @@ func (h *Host) fill(m *loaded) error {
 		return err
 	}
 	m.closers = append(m.closers, func() { _ = src.Close() }) // it was only read
-	if err := cmp.Or(h.openVariants(m, src), o.Rope.apply(src.Meta)); err != nil {
+	if err := h.openVariants(m, src); err != nil {
+		return err
+	}
+	if err := o.Rope.apply(src.Meta); err != nil {
 		return err
 	}
 	if m.engine, err = engine.New(h.life, src, o.Settings); err != nil {
@@ -97,10 +96,11 @@ func (h *Host) fill(m *loaded) error {
 	if m.language, err = language.Load(src.Meta); err != nil {
 		return err
 	}
-	if m.context = m.engine.Spec.Context; m.engine.HeadName() != "" {
+	m.context = m.engine.Spec.Context
+	if m.engine.HeadName() != "" {
 		return h.fillPredictor(m)
 	}
-	if err := h.loadVariants(m, ""); err != nil {
+	if err := h.loadVariants(m); err != nil {
 		return err
 	}
 	m.context, err = m.language.MaxLength(min(m.context, cmp.Or(o.Context, m.context)))
@@ -114,91 +114,65 @@ func (h *Host) fill(m *loaded) error {
 	return err
 }
 
-// weightBytes is what the packed matrices take, with a tenth for their scales and the buffers.
-func weightBytes(src *source.Model) (bytes int64) {
-	for _, t := range src.Tensors {
-		bytes += max(t.Bytes(), t.Elements()*7/16) // codebooks are expanded
-	}
-	return bytes + bytes/10
-}
-
 func (h *Host) fillPredictor(m *loaded) (err error) {
 	o, src := h.options, m.engine.Source
 	plan := schedule.Options{
-		Concurrent: o.Concurrent, BatchTokens: o.BatchTokens, Disk: h.disk, Variant: schedule.Variant{Label: m.entry.name}, Turn: &h.turn, Log: o.Log, DraftTokens: o.DraftTokens,
+		Variant: schedule.Variant{Label: m.entry.name}, Concurrent: o.Concurrent, BatchTokens: o.BatchTokens,
+		Disk: h.disk, DraftTokens: o.DraftTokens, Turn: &h.turn, Log: o.Log,
 	}
-	if err := cmp.Or(h.readText(m), h.size(m, &plan)); err != nil {
-		return err
-	}
-	bytes := weightBytes(src) + m.variantBytes() + int64(plan.Pages)*int64(m.pageBytes)
+	weights := weightBytes(src) + m.variantBytes()
 	if o.Draft != "" && h.isFirst(m.entry) {
-		if plan.Draft, err = h.openDraft(m); err != nil {
+		draft, err := h.openDraft(m)
+		if err != nil {
 			return err
 		}
-		bytes += weightBytes(plan.Draft.Source)
+		weights += weightBytes(draft.Source)
+		plan.NewDrafter = func(ctx context.Context) (schedule.Drafter, error) { return draft.NewSession(ctx) }
 	}
-	if err := h.reserve(m.entry, bytes); err != nil {
+	if err := h.size(m, weights); err != nil {
 		return err
 	}
+	if err := h.readText(m); err != nil {
+		return err
+	}
+	if err := h.reserve(m.entry, weights+int64(m.pages)*int64(m.pageBytes)); err != nil {
+		return err
+	}
+	var identity, steering string
 	if h.disk != nil {
-		if plan.Identity, err = src.Fingerprint(h.life, o.Threads); err != nil {
+		if identity, err = src.Fingerprint(h.life, o.Threads); err != nil {
 			return err
 		}
 	}
-	if err := h.loadVariants(m, plan.Identity); err != nil {
+	if err := h.loadVariants(m); err != nil {
 		return err
 	}
 	if h.isFirst(m.entry) {
 		if err := steer.Apply(m.engine, o.Steering); err != nil {
 			return err
 		}
-		plan.Identity += m.engine.Steering.Fingerprint()
+		steering = m.engine.Steering.Fingerprint()
 	}
-	if o.ReuseBytes {
-		plan.Spell = m.spell
+	base, err := schedule.Load(h.life, m.engine, identity+steering, m.pages)
+	if err != nil {
+		return err
 	}
-	if m.scheduler, err = schedule.New(h.life, m.engine, plan); err == nil {
-		m.closers = append(m.closers, m.scheduler.Close)
+	plan.Engine, plan.Spell, plan.Context, plan.Pages = base, h.speller(m), m.context, m.pages
+	m.scheduler = schedule.New(plan)
+	m.closers = append(m.closers, m.scheduler.Close)
+	for _, v := range m.views {
+		own := m.variants[v.name]
+		own.scheduler = m.scheduler
+		own.variant = &schedule.Variant{
+			Engine: base.Variant(own.engine, identity+"+"+v.digest), Label: v.name, Spell: h.speller(own),
+		}
 	}
-	for _, v := range m.variants {
-		v.scheduler = m.scheduler
-	}
-	return err
+	return nil
 }
 
 // isFirst reports whether an entry is the one that options for a single model are about.
 func (h *Host) isFirst(e *entry) bool {
 	return len(h.options.Models) > 0 && e.ref == h.options.Models[0]
-}
-
-// size fits the context and the pool to each other.
-func (h *Host) size(m *loaded, plan *schedule.Options) (err error) {
-	o := h.options
-	if o.Context > 0 {
-		if m.context, err = m.engine.ChunkLength(o.Context, o.Progress); err != nil {
-			return err
-		}
-	}
-	m.pageBytes = m.engine.PageBytes()
-	one, budget := (m.context+matrix.PagePositions-1)/matrix.PagePositions, o.CacheBytes
-	if budget == 0 {
-		if budget = defaultCacheBytes; o.Memory > 0 {
-			budget = min(budget, o.Memory/4)
-		}
-		if budget = min(budget, int64(min(one*o.Concurrent, m.engine.CardPages()))*int64(m.pageBytes)); o.Context > 0 {
-			budget = max(budget, int64(one)*int64(m.pageBytes))
-		}
-	}
-	plan.Pages = int(min(budget/int64(m.pageBytes), 1<<20))
-	switch room := plan.Pages * matrix.PagePositions; {
-	case room == 0 || room < o.Context:
-		return fmt.Errorf("--kv-memory holds %d tokens of %s, and a request may have %d: give %d bytes or more, or lower --ctx", room, m.entry.name, m.context, one*m.pageBytes)
-	case room < m.context:
-		o.Progress.Notef("the context of %s is %d of its %d tokens, which is what --kv-memory holds", m.entry.name, room, m.context)
-		m.context = room
-	}
-	plan.Context, m.pages = m.context, plan.Pages
-	return nil
 }
 
 func (h *Host) readText(m *loaded) (err error) {
@@ -217,7 +191,8 @@ func (h *Host) readText(m *loaded) (err error) {
 	if m.template.Source() == chatML {
 		m.stops = []string{"<|im_end|>"}
 	}
-	m.syntax, m.sampling = answer.SyntaxOf(m.template.Source()), samplingOf(meta)
+	recommended, _ := sample.Recommended(meta)
+	m.syntax, m.sampling = answer.SyntaxOf(m.template.Source()), h.options.Sampling.Over(recommended)
 	m.pieces = make([]string, m.engine.Spec.Vocabulary)
 	for id := range int32(len(m.pieces)) {
 		if piece := string(t.Piece(id)); !t.IsControl(id) || slices.Contains(answer.Markers, piece) {
@@ -228,31 +203,19 @@ func (h *Host) readText(m *loaded) (err error) {
 	return nil
 }
 
-// samplingOf returns the authors' settings, and where they have none those of "zq run".
-func samplingOf(meta *gguf.Metadata) sample.Options {
-	read := func(key string, otherwise float64) float64 {
-		if value, ok := meta.Float("general.sampling." + key); ok && value >= 0 {
-			return value
-		}
-		return otherwise
+// speller returns what the scheduler needs to reuse bytes, if it is to. A control token is kept apart from the
+// text that spells it, by a byte that no text has.
+func (h *Host) speller(m *loaded) func(token int32) string {
+	if !h.options.ReuseBytes {
+		return nil
 	}
-	o := sample.Options{
-		Temperature: read("temp", 0.8), TopK: 40, TopP: min(read("top_p", 0.95), 1), MinP: min(read("min_p", 0.05), 1),
-		RepeatPenalty: read("penalty_repeat", 1), RepeatLastN: 64,
-	}
-	if count, ok := meta.Int("general.sampling.top_k"); ok && count >= 0 {
-		o.TopK = count
-	}
-	return o
-}
-
-// spell keeps a control token apart from the text that spells it, with a byte that no text has.
-func (m *loaded) spell(token int32) string {
 	t := m.language.Tokenizer
-	if t.IsControl(token) {
-		return fmt.Sprintf("\xff%d\xff", token)
+	return func(token int32) string {
+		if t.IsControl(token) {
+			return fmt.Sprintf("\xff%d\xff", token)
+		}
+		return string(t.Piece(token))
 	}
-	return string(t.Piece(token))
 }
 
 func (h *Host) openDraft(m *loaded) (*engine.Model, error) {

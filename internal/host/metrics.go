@@ -44,10 +44,10 @@ func newMetrics(h *Host) *Metrics {
 	m.requests = counter("zq_requests_total", "Requests, by route and HTTP status.", "route", "status")
 	m.tokens = counter("zq_tokens_total", "Tokens of prompts and of output, and those drafted and accepted.", "kind")
 	m.cached = counter("zq_cached_tokens_total", "Tokens of prompts that were found in a cache.", "tier")
-	gauge("zq_sequences_running", "Sequences in the batch.", func(m *loaded) int64 { return m.scheduler.Running.Load() })
-	gauge("zq_sequences_waiting", "Sequences in the queue.", func(m *loaded) int64 { return m.scheduler.Waiting.Load() })
-	gauge("zq_kv_used_bytes", "KV pages that sequences hold.", func(m *loaded) int64 { return m.scheduler.PagesInUse.Load() * int64(m.pageBytes) })
-	gauge("zq_kv_cached_bytes", "KV pages that are kept for reuse.", func(m *loaded) int64 { return m.scheduler.PagesCached.Load() * int64(m.pageBytes) })
+	gauge("zq_sequences_running", "Sequences in the batch.", func(m *loaded) int64 { return int64(len(m.scheduler.Status().Running)) })
+	gauge("zq_sequences_waiting", "Sequences in the queue.", func(m *loaded) int64 { return int64(m.scheduler.Status().Waiting) })
+	gauge("zq_kv_used_bytes", "KV pages that sequences hold.", func(m *loaded) int64 { return int64(m.scheduler.Status().PagesInUse) * int64(m.pageBytes) })
+	gauge("zq_kv_cached_bytes", "KV pages that are kept for reuse.", func(m *loaded) int64 { return int64(m.scheduler.Status().PagesCached) * int64(m.pageBytes) })
 	gauge("zq_kv_limit_bytes", "The size of the KV pools.", func(m *loaded) int64 { return int64(m.pages) * int64(m.pageBytes) })
 	m.count(schedule.Usage{}, 0) // so that each series is there from the start
 	return m

@@ -18,9 +18,6 @@ import (
 	"github.com/zenlm/zq/job"
 )
 
-// roomPatience is how long a model waits for busy ones to leave it memory.
-const roomPatience = 2 * time.Minute
-
 // entry is a model on offer. The host's mutex guards it.
 type entry struct {
 	name, ref string
@@ -35,6 +32,10 @@ type entry struct {
 	busy     bool // loading or unloading
 	attempts int
 	err      error // of the last attempt
+
+	// keepAlive, if not nil, is how long the model stays loaded when idle. The timer runs meanwhile.
+	keepAlive *time.Duration
+	timer     *time.Timer
 }
 
 var fileEnding = regexp.MustCompile(`(?i)(-(\d{5})-of-\d{5})?\.gguf$`)
@@ -154,6 +155,7 @@ func (h *Host) release(m *loaded) {
 	e := m.entry.owner()
 	e.users, e.lastUsed = e.users-1, time.Now()
 	h.changed.Broadcast()
+	h.expire(e)
 }
 
 func (h *Host) loadEntry(e *entry) {
@@ -166,42 +168,13 @@ func (h *Host) loadEntry(e *entry) {
 	}
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	if e.model, e.err, e.busy, e.attempts = m, err, false, e.attempts+1; err != nil {
+	e.model, e.err, e.busy, e.lastUsed = m, err, false, time.Now()
+	e.attempts++
+	if err != nil {
 		e.bytes = 0
 	}
 	h.changed.Broadcast()
-}
-
-// reserve makes room for a model by unloading those that have been idle longest.
-func (h *Host) reserve(e *entry, bytes int64) error {
-	limit := h.options.Memory
-	if limit > 0 && bytes > limit {
-		return fmt.Errorf("%s needs %d bytes with its KV cache, and --memory is %d: raise that, or lower --kv-memory", e.name, bytes, limit)
-	}
-	ctx, cancel := context.WithTimeout(h.life, roomPatience)
-	defer cancel()
-	defer context.AfterFunc(ctx, h.broadcast)()
-	h.mutex.Lock()
-	defer h.mutex.Unlock()
-	for ctx.Err() == nil {
-		var oldest *entry
-		total := bytes
-		for _, other := range h.entries {
-			if total += other.bytes; other.model != nil && other.users == 0 && (oldest == nil || other.lastUsed.Before(oldest.lastUsed)) {
-				oldest = other
-			}
-		}
-		switch {
-		case limit == 0 || total <= limit:
-			e.bytes = bytes
-			return nil
-		case oldest != nil:
-			h.unload(oldest)
-		default:
-			h.changed.Wait()
-		}
-	}
-	return fmt.Errorf("the other models stayed too busy to leave %s room within --memory", e.name)
+	h.expire(e)
 }
 
 // unload lets go of the mutex while it waits for the disk.
@@ -210,7 +183,7 @@ func (h *Host) unload(e *entry) {
 	if m == nil {
 		return
 	}
-	e.model, e.busy = nil, true
+	e.model, e.busy, e.keepAlive = nil, true, nil
 	h.mutex.Unlock()
 	m.close()
 	h.options.Log.Info("unloaded", "model", e.name)

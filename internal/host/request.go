@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/grammar"
@@ -18,7 +18,7 @@ import (
 // The limits of a request.
 const (
 	MaxChoices             = 128
-	MaxLogprobs            = 20
+	MaxLogprobs            = 100
 	maxStops, maxStopBytes = 32, 256
 )
 
@@ -27,24 +27,67 @@ type Request struct {
 	Model    string
 	Messages []Message
 	Prompts  []Prompt
+	// Before is tokens that go before the rendered Messages.
+	Before []int32
 
 	Tools []Tool
 	// MustCall forces a call: of the tool Only, unless that is "". NoCalls forbids any, and OneCall a second.
 	MustCall, NoCalls, OneCall bool
 	Only                       string
-	// Thinking, if not nil, is the template's enable_thinking, beside its other Variables.
-	Thinking  *bool
-	Variables pyjson.Object
-	// Schema, if not nil, is a JSON Schema that the content must satisfy.
-	Schema any
+	// Allowed, if not nil, names the tools that may be called. The model is shown all.
+	Allowed []string
 
+	// Prefill says that the last message is the assistant's, and is to be continued. Events have only the new text.
+	Prefill bool
+	// NoGenerationPrompt ends the prompt after the last message.
+	NoGenerationPrompt bool
+	// Thinking, if not nil, is the template's enable_thinking, and Effort, if not "", its reasoning_effort.
+	Thinking  *bool
+	Effort    string
+	Variables pyjson.Object
+	// RawReasoning leaves reasoning in the content, with its markers.
+	RawReasoning bool
+	// ReasoningBudget, if not nil, is the most tokens of reasoning. Then the ReasoningBudgetMessage and the marker
+	// that ends reasoning are forced.
+	ReasoningBudget        *int
+	ReasoningBudgetMessage string
+
+	// The content may be held to one of these: a JSON Schema, a grammar in GBNF, a regular expression, or a
+	// list of texts. ConstraintField is its name in the request, for errors.
+	Schema          any
+	Grammar, Regex  string
+	Among           []string
+	ConstraintField string
+
+	// Sampling goes before the server's settings and the model's, and the protocol's Defaults after them.
 	Sampling
-	// Choices is how many answers each prompt gets; 0 means 1. MaxTokens is 0 for as many as fit.
-	Choices, MaxTokens int
-	Stop               []string
-	IgnoreStopTokens   bool
-	// Logprobs, if not nil, asks for each token's, with so many of the likeliest.
-	Logprobs *int
+	Defaults Sampling
+
+	// Choices is how many answers each prompt gets; 0 means 1. MaxTokens is 0 for as many as fit. No stop token
+	// comes before MinTokens.
+	Choices, MaxTokens, MinTokens int
+	// PromptOnly computes the prompt, and writes nothing.
+	PromptOnly bool
+	// Stop and StopTokens end an answer, and are left out of it unless KeepStop is set.
+	Stop       []string
+	StopTokens []int32
+	KeepStop   bool
+	// IgnoreStopTokens bans the model's own.
+	IgnoreStopTokens bool
+	// Indent, if not 0, cuts the answer at a line, after the first, that is indented by less. MaxTime, if not 0,
+	// cuts it at the first end of a line that comes so long after the first token.
+	Indent  int
+	MaxTime time.Duration
+	// Special spells out all control tokens in the answer, and Preserved the ones that it lists.
+	Special   bool
+	Preserved []string
+
+	// Logprobs, if not nil, asks for each token's log probability, with so many of the likeliest. They are the
+	// model's own, or with AfterSampling those of the final draw.
+	Logprobs      *int
+	AfterSampling bool
+	// Echo, ReturnTokens and ReportProgress ask for an Event's Prompt, Tokens and Progress.
+	Echo, ReturnTokens, ReportProgress bool
 }
 
 // Message is a turn of a chat.
@@ -70,55 +113,57 @@ func NewTool(name, description string, parameters any) Tool {
 	return Tool{answer.Tool{Name: name, Parameters: parameters}, pyjson.Object{{Key: "type", Value: "function"}, {Key: "function", Value: function}}}
 }
 
-// Prompt is text to continue, or if Tokens is not nil those.
+// Prompt is what to continue: Tokens or Parts if one of them is not nil, and otherwise Text.
 type Prompt struct {
 	Text   string
 	Tokens []int32
+	// Parts are joined. Each has Text or Tokens, and there is a BOS only if the first is text.
+	Parts []Prompt
+	// Infill, if not nil, asks for the middle of a file, which begins with Text.
+	Infill *Infill
+	// NoBOS leaves out the token that begins the model's prompts.
+	NoBOS bool
 }
 
-// Sampling has nil for the model's own setting.
-type Sampling struct {
-	Temperature, TopP, MinP, RepeatPenalty *float64
-	TopK, RepeatLastN                      *int
-	Seed                                   *int64
-	Presence, Frequency                    float64
-	Bias                                   map[int32]float32
+// Infill is the text around a gap, and other files of the project.
+type Infill struct {
+	Prefix, Suffix string
+	Files          []File
 }
 
-func (s Sampling) over(o sample.Options) sample.Options {
-	o.Temperature, o.TopP, o.MinP = *cmp.Or(s.Temperature, &o.Temperature), *cmp.Or(s.TopP, &o.TopP), *cmp.Or(s.MinP, &o.MinP)
-	o.RepeatPenalty, o.RepeatLastN = *cmp.Or(s.RepeatPenalty, &o.RepeatPenalty), *cmp.Or(s.RepeatLastN, &o.RepeatLastN)
-	if o.TopK, o.Seed = max(0, *cmp.Or(s.TopK, &o.TopK)), rand.Uint64(); s.Seed != nil {
-		o.Seed = uint64(*s.Seed)
-	}
-	if s.TopP != nil && *s.TopP == 0 { // to a sampler that is off
-		o.TopK = 1
-	}
-	return o
-}
+// File is one that helps to fill a gap.
+type File struct{ Name, Text string }
+
+// Sampling has nil for a setting that is not given.
+type Sampling = sample.Settings
+
+// LlamaDefaults returns the sampling settings of llama-server.
+func LlamaDefaults() Sampling { return sample.LlamaDefaults() }
+
+// OllamaDefaults returns the sampling settings of Ollama.
+func OllamaDefaults() Sampling { return sample.OllamaDefaults() }
 
 // plan is a request in one model's terms.
 type plan struct {
 	Request
-	prompts  [][]int32
-	sampling sample.Options
-	reading  answer.Options
-	grammar  *grammar.Grammar // or nil
+	prompts [][]int32
+	chain   *sample.Chain
+	reading answer.Options
+	grammar *grammar.Grammar // or nil
 }
 
 func (h *Host) plan(m *loaded, r Request) (*plan, error) {
 	if m.scheduler == nil {
 		return nil, Invalid("model", "%s embeds or ranks, and writes no text: use /v1/embeddings or /v1/rerank", m.entry.name)
 	}
-	p := &plan{Request: r, sampling: r.over(m.sampling), reading: answer.Options{Stop: r.Stop, Syntax: m.syntax}}
+	p := &plan{Request: r, reading: answer.Options{Stop: r.Stop, Syntax: m.syntax}}
 	if len(r.Stop) > maxStops || slices.ContainsFunc(r.Stop, func(s string) bool { return len(s) > maxStopBytes }) {
 		return nil, Invalid("stop", "a request may have %d stop strings of %d bytes each", maxStops, maxStopBytes)
 	}
 	p.reading.Stop = slices.DeleteFunc(slices.Clone(r.Stop), func(s string) bool { return s == "" })
-	for token := range r.Bias {
-		if token < 0 || int(token) >= len(m.pieces) {
-			return nil, Invalid("logit_bias", "token %d is outside the vocabulary of %d", token, len(m.pieces))
-		}
+	var err error
+	if p.chain, err = sample.NewChain(r.Over(m.sampling, r.Defaults), m.language.Tokenizer, len(m.pieces)); err != nil {
+		return nil, Invalid(err.(*sample.SettingError).Name, "%v", err)
 	}
 	if err := h.tokenize(m, p); err != nil {
 		return nil, err

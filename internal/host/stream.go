@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,40 +22,77 @@ const (
 	Called  Finish = "tool_calls"
 )
 
-// Event is the next of one answer. It has one of Reasoning, Content, Call and Finish, or only
-// Logprobs; or nothing, to say that the stream lives.
+// Event is the next of one answer. It has at most one of Reasoning, Content, Opened, Arguments, Call, Prompt,
+// Progress and Finish. With nothing at all, it says that the stream lives.
 type Event struct {
 	Choice             int
 	Reasoning, Content string
-	Call               *Call
-	CallIndex          int
-	Logprobs           []Logprob
-	Finish             Finish
-	// Stop is the string that ended the answer, if one did.
-	Stop string
+	// A tool call is an event with Opened, which has its ID and Name, any number with the pieces of its Arguments,
+	// and one with the whole Call. All have its CallIndex. If the answer is cut, the arguments may be no JSON.
+	Opened    *Call
+	Arguments string
+	Call      *Call
+	CallIndex int
+
+	// Logprobs and Tokens go with the first event that a token gives. A stop token goes with Finish.
+	Logprobs []Logprob
+	Tokens   []int32
+	// Prompt comes before the answer, and Progress before that.
+	Prompt   *Echoed
+	Progress *Progress
+
+	// The last event has Finish and the answer's own Usage. Stop is the string that ended it, if one did, and
+	// Full says that it was cut by the end of the context.
+	Finish Finish
+	Usage  *Usage
+	Stop   string
+	Full   bool
 
 	sampled *answer.Call
 }
 
 // Idle reports whether the event has nothing.
 func (e Event) Idle() bool {
-	return e.Reasoning == "" && e.Content == "" && e.Call == nil && e.Logprobs == nil && e.Finish == ""
+	return e.Reasoning == "" && e.Content == "" && e.Opened == nil && e.Arguments == "" && e.Call == nil &&
+		e.Logprobs == nil && e.Tokens == nil && e.Prompt == nil && e.Progress == nil && e.Finish == ""
 }
 
-// Logprob is a token's under the model, before any setting of the request.
+// Logprob is a token's log probability.
 type Logprob struct {
+	Token int32
+	// Bytes is the token's own, which need not be UTF-8.
 	Bytes     string
 	Value     float64
 	Likeliest []Logprob
 }
 
-// Usage counts a request's tokens. Each prompt counts once, however many answers it has.
+// Echoed is a prompt as the model saw it.
+type Echoed struct {
+	Text   string
+	Tokens []int32
+	// Logprobs, if they were asked for, has one for each token. Nothing predicts the first, so it has no Value.
+	Logprobs []Logprob
+}
+
+// Progress counts the tokens of a prompt. Done includes Cached.
+type Progress struct {
+	Total, Cached, Done int
+	Time                time.Duration
+}
+
+// Usage counts the tokens of an answer or a request. In a request each prompt counts once, however many
+// answers it has.
 type Usage struct {
 	Prompt, Cached, Output int
-	// Reasoning is the part of Output that gave some reasoning.
+	// Reasoning is the part of Output that is reasoning.
 	Reasoning int
+	// Of the tokens that speculation Drafted, some were Accepted.
+	Drafted, Accepted int
 	// FirstToken and Total are from the request's arrival.
 	FirstToken, Total time.Duration
+	// Load is the wait for the model, PromptTime from the start of work to the first token, and OutputTime
+	// from there to the last.
+	Load, PromptTime, OutputTime time.Duration
 }
 
 // Stream is the events of a request. It queues them, so a slow client holds nobody up.
@@ -62,6 +100,9 @@ type Stream struct {
 	// Model is the name that it is served under.
 	Model                 string
 	Choices, PromptTokens int
+	Prompts               [][]int32
+	// Sampling is the settings in force.
+	Sampling Sampling
 
 	host    *Host
 	began   time.Time
@@ -110,14 +151,18 @@ func (h *Host) generate(ctx context.Context, r Request) (*Stream, error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	s := h.newStream(m.entry.name, each*len(p.prompts), cancel, release)
-	s.began = began
+	s.began, s.Prompts, s.Sampling = began, p.prompts, p.chain.Settings()
 	for _, prompt := range p.prompts {
 		s.PromptTokens += len(prompt)
 	}
+	var tasks []schedule.Task
 	for index := range s.Choices {
 		c := newChoice(s, m, p, index)
-		m.scheduler.Submit(schedule.Task{Context: ctx, Variant: m.variant, Prompt: p.prompts[index/each], Next: c.next, End: c.end})
+		tasks = append(tasks, schedule.Task{
+			Context: ctx, Variant: m.variant, Prompt: p.prompts[index/each], Next: c.next, Slow: p.grammar != nil, End: c.end,
+		})
 	}
+	m.scheduler.Submit(tasks...)
 	return s, nil
 }
 
@@ -206,8 +251,45 @@ func (s *Stream) Close() {
 type Answer struct {
 	Message
 	Logprobs []Logprob
+	Tokens   []int32
+	Prompt   *Echoed
 	Finish   Finish
+	Usage    Usage
 	Stop     string
+	Full     bool
+}
+
+// Joiner makes an Answer of events. It must not be copied once it is in use.
+type Joiner struct {
+	answer             Answer
+	reasoning, content strings.Builder
+}
+
+// Add takes in the next event.
+func (j *Joiner) Add(e Event) {
+	a := &j.answer
+	j.reasoning.WriteString(e.Reasoning)
+	j.content.WriteString(e.Content)
+	a.Logprobs = append(a.Logprobs, e.Logprobs...)
+	a.Tokens = append(a.Tokens, e.Tokens...)
+	switch {
+	case e.Call != nil:
+		a.Calls = append(a.Calls, *e.Call)
+	case e.Prompt != nil:
+		a.Prompt = e.Prompt
+	case e.Finish != "":
+		a.Finish, a.Stop, a.Full = e.Finish, e.Stop, e.Full
+	}
+	if e.Usage != nil {
+		a.Usage = *e.Usage
+	}
+}
+
+// Answer returns all so far.
+func (j *Joiner) Answer() Answer {
+	a := j.answer
+	a.Role, a.Reasoning, a.Content = "assistant", j.reasoning.String(), j.content.String()
+	return a
 }
 
 // Add takes in an event.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/schedule"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -71,8 +70,8 @@ func (m *loaded) variantBytes() (bytes int64) {
 	return bytes + bytes/5 // a scale takes two bytes in memory
 }
 
-// loadVariants comes before the base's first session. identity is that of its weights.
-func (h *Host) loadVariants(m *loaded, identity string) (err error) {
+// loadVariants comes before the base's first session.
+func (h *Host) loadVariants(m *loaded) (err error) {
 	m.variants = map[string]*loaded{}
 	for _, v := range m.views {
 		own := &loaded{context: m.context}
@@ -88,10 +87,7 @@ func (h *Host) loadVariants(m *loaded, identity string) (err error) {
 		if err != nil {
 			return fmt.Errorf("%s: %w", v.name, err)
 		}
-		own.variant = &schedule.Variant{Model: own.engine, Identity: identity + "+" + v.digest, Label: v.name}
-		if m.variants[v.name] = own; h.options.ReuseBytes {
-			own.variant.Spell = own.spell
-		}
+		m.variants[v.name] = own
 	}
 	return nil
 }

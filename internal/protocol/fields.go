@@ -189,7 +189,7 @@ func (f fields) sampling() host.Sampling {
 	s := host.Sampling{
 		Temperature: f.number("temperature", 0, 100), TopP: f.number("top_p", 0, 1), MinP: f.number("min_p", 0, 1), TopK: f.integer("top_k", -1, unbounded),
 		RepeatPenalty: cmp.Or(f.number("repeat_penalty", 0, 100), f.number("repetition_penalty", 0, 100)), RepeatLastN: f.integer("repeat_last_n", -1, unbounded),
-		Presence: orZero(f.number("presence_penalty", -2, 2)), Frequency: orZero(f.number("frequency_penalty", -2, 2)),
+		Presence: f.number("presence_penalty", -2, 2), Frequency: f.number("frequency_penalty", -2, 2),
 	}
 	if seed, given := typed[int64](f, "seed", "a whole number of 64 bits"); given && seed != -1 {
 		s.Seed = &seed

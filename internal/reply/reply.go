@@ -18,7 +18,8 @@ import (
 
 // Options says how to generate.
 type Options struct {
-	Sampler *sample.Sampler
+	// Sampling goes before the model's own settings, and Defaults after them.
+	Sampling, Defaults sample.Settings
 	// Raw continues the text as it is, as a model without a chat template always does.
 	Raw    bool
 	System string
@@ -42,15 +43,18 @@ type Reply struct {
 // Conversation keeps the history of a chat, and the model's cache of it.
 type Conversation struct {
 	Options
-	language *language.Language
-	template *chat.Template // nil when raw
-	session  *engine.Session
-	history  []chat.Message
+	language    *language.Language
+	template    *chat.Template // nil when raw
+	session     *engine.Session
+	history     []chat.Message
+	recommended sample.Settings
+	size        int
 }
 
 // Start loads the model and begins an empty conversation.
 func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, error) {
-	c := &Conversation{Options: o}
+	c := &Conversation{Options: o, size: m.Spec.Vocabulary}
+	c.recommended, _ = sample.Recommended(m.Source.Meta)
 	var err error
 	if c.language, err = language.Load(m.Source.Meta); err != nil {
 		return nil, err
@@ -145,6 +149,11 @@ func (c *Conversation) generate(ctx context.Context, sequence []int32, isTurn bo
 	if c.MaxTokens > 0 {
 		room = min(room, c.MaxTokens)
 	}
+	chain, err := sample.NewChain(c.Sampling.Over(c.recommended, c.Defaults), c.language.Tokenizer, c.size)
+	if err != nil {
+		return reply, err
+	}
+	sampler := chain.NewSampler(0)
 	var text strings.Builder
 	write := func(parts []answer.Part) error {
 		for _, part := range parts {
@@ -165,10 +174,11 @@ func (c *Conversation) generate(ctx context.Context, sequence []int32, isTurn bo
 		if err != nil {
 			return reply, err
 		}
-		token, err := c.Sampler.Next(logits, sequence)
+		token, err := sampler.Draw(logits, sequence)
 		if err != nil {
 			return reply, err
 		}
+		sampler.Accept(token)
 		if c.language.Tokenizer.IsStop(token) {
 			reply.FinishReason = "stop"
 			break
@@ -181,7 +191,7 @@ func (c *Conversation) generate(ctx context.Context, sequence []int32, isTurn bo
 			return reply, err
 		}
 	}
-	err := write(append(parser.Push(stream.Flush()), parser.End()...))
+	err = write(append(parser.Push(stream.Flush()), parser.End()...))
 	if reply.Text = text.String(); parser.Stopped != "" {
 		reply.FinishReason = "stop"
 	}

@@ -23,7 +23,7 @@ const negligible = -52
 // exp returns e^x for x ≤ 0, within 1e-9 of it. math.Exp differs between processors in
 // its last bits; here the conversions forbid fused multiply-adds, so nothing does.
 func exp(x float64) float64 {
-	if x < negligible {
+	if !(x >= negligible) {
 		return 0
 	}
 	// x = r - halvings × ln 2, with |r| ≤ ln 2 / 2.

@@ -1,184 +1,202 @@
-// Package sample picks the next token from logits. It applies a repeat penalty, top-k,
-// top-p, min-p and temperature in that order, as llama.cpp does. Equal logits and an
-// equal seed give equal tokens on every platform. It imports nothing from this module.
+// Package sample picks the next token from logits, with llama.cpp's samplers in llama.cpp's order. Equal
+// logits and an equal seed give equal tokens. With the penalties, top-k, top-p, min-p and a fixed temperature
+// that holds across platforms too.
 package sample
 
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"math/rand/v2"
+	"slices"
 )
 
-// Options chooses how to sample. The zero value of each field turns its step off, so
-// the zero Options is greedy.
-type Options struct {
-	// Temperature divides the logits that are left; 0 takes the likeliest token.
-	Temperature float64
-	// TopP keeps the fewest likeliest tokens that hold this share of what TopK left.
-	TopP float64
-	// MinP keeps the tokens that are at least this fraction as likely as the likeliest.
-	MinP float64
-	// RepeatPenalty divides a positive logit, and multiplies a negative one, of each
-	// token among the last RepeatLastN. 1 is off too.
-	RepeatPenalty float64
-	// TopK keeps this many of the likeliest tokens.
-	TopK int
-	// RepeatLastN is how far back RepeatPenalty looks; -1 is the whole history.
-	RepeatLastN int
-	Seed        uint64
+// Vocabulary is the part of a tokenizer that settings with texts need.
+type Vocabulary interface {
+	Piece(token int32) []byte
+	Encode(text string, parseSpecial bool) ([]int32, error)
 }
 
-// Sampler draws the tokens of one sequence. It is not safe for concurrent use.
-type Sampler struct {
-	options Options
-	random  splitMix
-	// Buffers are kept between tokens, so that Next does not allocate.
-	penalized     []float32
-	kept, scratch []candidate
+// Banned is the logit of a token that cannot be drawn.
+var Banned = float32(math.Inf(-1))
+
+// ErrNoToken is the error of a draw in which every token is banned.
+var ErrNoToken = errors.New("no token has a finite logit: the model's weights or arithmetic are at fault")
+
+// Chain is checked settings, ready for any number of samplers.
+type Chain struct {
+	settings Settings
+	steps    []step
+	// adaptive says that adaptive-p makes the final draw.
+	adaptive bool
+	bias     map[int32]float32
+	breakers []breaker
+	words    Vocabulary
 }
 
-// New checks the options and returns a sampler.
-func New(o Options) (*Sampler, error) {
-	within := func(x, high float64) bool { return x >= 0 && x <= high } // false for NaN
-	switch {
-	case !within(o.Temperature, math.MaxFloat64):
-		return nil, fmt.Errorf("--temperature is %v: give a finite number above 0, or 0 for the likeliest token", o.Temperature)
-	case !within(o.TopP, 1):
-		return nil, fmt.Errorf("--top-p is %v: give a number from 0 to 1 (1 turns it off)", o.TopP)
-	case !within(o.MinP, 1):
-		return nil, fmt.Errorf("--min-p is %v: give a number from 0 to 1 (0 turns it off)", o.MinP)
-	case !within(o.RepeatPenalty, math.MaxFloat64):
-		return nil, fmt.Errorf("--repeat-penalty is %v: give a finite number above 0 (1 turns it off)", o.RepeatPenalty)
-	case o.TopK < 0:
-		return nil, fmt.Errorf("--top-k is %d: give a number of tokens (0 turns it off)", o.TopK)
-	case o.RepeatLastN < -1:
-		return nil, fmt.Errorf("--repeat-last-n is %d: give a number of tokens, or -1 for all", o.RepeatLastN)
+// NewChain checks the settings for a model with so many logits. What they leave out is Neutral.
+func NewChain(s Settings, words Vocabulary, size int) (*Chain, error) {
+	if err := s.Check(); err != nil {
+		return nil, err
 	}
-	if o.Temperature == 0 {
-		o.TopK = 1
+	c := &Chain{settings: s.Over(Neutral(), Settings{Seed: new(rand.Int64())}), words: words}
+	c.steps, c.adaptive = stepsOf(c.settings)
+	if err := c.sumBiases(size); err != nil {
+		return nil, &SettingError{"logit_bias", err.Error()}
 	}
-	return &Sampler{options: o, random: splitMix(o.Seed)}, nil
+	if slices.Contains(c.steps, dryStep) {
+		if err := c.readBreakers(); err != nil {
+			return nil, &SettingError{"dry_sequence_breakers", "cannot be tokenized: " + err.Error()}
+		}
+	}
+	return c, nil
 }
 
-// Next picks a token. logits is [vocabulary] and is not changed; a logit of -Inf bans
-// its token, and NaN or +Inf is an error. history is the sequence so far. Of equal
-// logits, the lower id counts as the likelier.
-func (s *Sampler) Next(logits []float32, history []int32) (int32, error) {
-	logits, err := s.penalize(logits, history)
-	if err != nil {
-		return 0, err
-	}
-	if err := s.keepTopK(logits); err != nil {
-		return 0, err
-	}
-	switch len(s.kept) {
-	case 0:
-		return 0, errors.New("no token has a finite logit: the model's weights or arithmetic are at fault")
-	case 1:
-		s.random.next() // every token takes one number, whatever was cut
-		return s.kept[0].id, nil
-	}
-	highest := s.kept[0].logit
-	for _, c := range s.kept {
-		if c.logit > highest {
-			highest = c.logit
-		}
-	}
-	s.keepLikely(highest)
-	return s.draw(highest), nil
-}
+// Settings returns those in force, with nothing left out.
+func (c *Chain) Settings() Settings { return c.settings }
 
-func (s *Sampler) penalize(logits []float32, history []int32) ([]float32, error) {
-	penalty, reach := s.options.RepeatPenalty, s.options.RepeatLastN
-	if reach >= 0 && reach < len(history) {
-		history = history[len(history)-reach:]
-	}
-	if penalty == 0 || penalty == 1 || len(history) == 0 {
-		return logits, nil
-	}
-	s.penalized = append(s.penalized[:0], logits...)
-	for _, id := range history {
-		if id < 0 || int(id) >= len(logits) {
-			return nil, fmt.Errorf("the history has the token %d, outside the vocabulary of %d", id, len(logits))
+func (c *Chain) sumBiases(size int) error {
+	c.bias = make(map[int32]float32, len(c.settings.Bias))
+	for token, bias := range c.settings.Bias {
+		if token < 0 || int(token) >= size {
+			return fmt.Errorf("has the token %d, outside the vocabulary of %d", token, size)
 		}
-		// Starting from the original logit penalizes a token once, however often it came.
-		switch logit := float64(logits[id]); {
-		case math.IsInf(logit, 0):
-		case logit > 0:
-			s.penalized[id] = float32(min(logit/penalty, math.MaxFloat32))
-		default:
-			s.penalized[id] = float32(max(logit*penalty, -math.MaxFloat32))
+		c.bias[token] = bias
+	}
+	// The texts are sorted since a sum of floats depends on its order.
+	for _, text := range slices.Sorted(maps.Keys(c.settings.TextBias)) {
+		tokens, err := c.words.Encode(text, false)
+		if err != nil {
+			return fmt.Errorf("cannot be tokenized: %w", err)
+		}
+		for _, token := range tokens {
+			c.bias[token] += c.settings.TextBias[text]
 		}
 	}
-	return s.penalized, nil
-}
-
-// keepTopK fills kept with the best k logits above -Inf. It cuts back to k each time
-// that about twice as many have gathered, so most tokens cost one comparison.
-func (s *Sampler) keepTopK(logits []float32) error {
-	k := s.options.TopK
-	if k == 0 || k > len(logits) {
-		k = len(logits)
-	}
-	room := min(2*k+32, len(logits))
-	if cap(s.kept) < room {
-		s.kept, s.scratch = make([]candidate, 0, room), make([]candidate, 0, room)
-	}
-	s.kept = s.kept[:0]
-	bar := float32(math.Inf(-1))
-	for id, logit := range logits {
-		if logit <= bar {
-			continue
+	for token, bias := range c.bias {
+		if bias <= -100 {
+			c.bias[token] = Banned
+		} else if !(bias <= largest) {
+			return fmt.Errorf("is %v for the token %d: give a finite number", bias, token)
 		}
-		if !(logit <= math.MaxFloat32) {
-			return fmt.Errorf("the logit of token %d is %v: the model's weights are damaged or its arithmetic overflowed", id, logit)
-		}
-		s.kept = append(s.kept, candidate{logit: logit, id: int32(id), weight: 1})
-		if len(s.kept) == room && room > k {
-			bar = s.keepBest(float64(k)).logit
-		}
-	}
-	if len(s.kept) > k {
-		s.keepBest(float64(k))
 	}
 	return nil
 }
 
-// keepLikely applies top-p and min-p. Each keeps a run of the likeliest tokens, so
-// min-p, which is cheap, may cut first as long as top-p's total is taken before it.
-func (s *Sampler) keepLikely(highest float32) {
-	topP := s.options.TopP
-	useTopP := topP > 0 && topP < 1
-	if !useTopP && s.options.MinP == 0 {
-		return
-	}
-	total, count := 0.0, 0
-	for _, c := range s.kept {
-		c.weight = exp(float64(c.logit) - float64(highest))
-		total += c.weight
-		if c.weight >= s.options.MinP {
-			s.kept[count] = c
-			count++
-		}
-	}
-	s.kept = s.kept[:count]
-	if useTopP {
-		s.keepBest(float64(topP * total))
+// Sampler draws the tokens of one sequence. It is not safe for concurrent use.
+type Sampler struct {
+	*Chain
+	random splitMix
+	// answered counts the accepted tokens, and recent is a buffer for the counts of a window.
+	answered, recent map[int32]int
+	dry              dryState
+	feedback         feedback
+
+	// During a draw the candidates are dense, the logits of the whole vocabulary, until a step makes it nil
+	// and lists them in kept, in order of id. The temperature is not applied to either, but noted in scale.
+	dense []float32
+	kept  []candidate
+	scale float64
+
+	// Buffers are kept between tokens, so that Draw does not allocate.
+	changed []float32
+	scratch []candidate
+}
+
+// NewSampler starts a sequence. Those of one request differ in their number, which is added to the seed.
+func (c *Chain) NewSampler(number int) *Sampler {
+	return &Sampler{
+		Chain: c, random: splitMix(*c.settings.Seed) + splitMix(number),
+		answered: map[int32]int{}, recent: map[int32]int{}, feedback: newFeedback(c.settings),
 	}
 }
 
-// draw walks the candidates by id, so that a slight change of the logits, as on
-// another processor, seldom changes the token.
-func (s *Sampler) draw(highest float32) int32 {
-	total := 0.0
-	for i, c := range s.kept {
-		total += exp((float64(c.logit) - float64(highest)) / s.options.Temperature)
-		s.kept[i].weight = total
+// Draw picks a token. logits is [vocabulary] and is not changed; NaN or +Inf in it is an error. history is
+// the sequence so far. Of equal logits, the lower id counts as the likelier. A token that is drawn may still be
+// turned down: only Accept bears on the next ones.
+func (s *Sampler) Draw(logits []float32, history []int32) (int32, error) {
+	for id, logit := range logits {
+		if !(logit <= math.MaxFloat32) {
+			const damage = "the model's weights are damaged or its arithmetic overflowed"
+			return 0, fmt.Errorf("the logit of token %d is %v: %s", id, logit, damage)
+		}
 	}
-	target := s.random.uniform() * total // below total, which is at least 1
-	chosen := 0
-	for s.kept[chosen].weight <= target {
-		chosen++
+	s.changed = append(s.changed[:0], logits...)
+	s.dense, s.scale = s.changed, 1
+	for token, bias := range s.bias {
+		s.dense[token] += bias
 	}
-	return s.kept[chosen].id
+	if !*s.settings.CountRecent {
+		s.penalizeCounts(s.answered)
+	}
+	if !slices.ContainsFunc(s.dense, func(logit float32) bool { return logit != Banned }) {
+		return 0, ErrNoToken
+	}
+	for _, step := range s.steps {
+		s.apply(step, history)
+	}
+	s.normalize()
+	if s.adaptive {
+		s.favourTarget()
+	}
+	return s.draw(), nil
+}
+
+// draw walks the candidates by id, so that a slight change of the logits, as on another processor, seldom
+// changes the token. Every draw takes one random number, whatever was cut.
+func (s *Sampler) draw() int32 {
+	left, chosen := s.random.uniform(), s.kept[0]
+	for _, c := range s.kept {
+		if c.weight == 0 {
+			continue
+		}
+		chosen = c
+		left -= c.weight
+		if left < 0 {
+			break
+		}
+	}
+	return chosen.id
+}
+
+// Accept notes that the token of the last Draw is the next of the answer.
+func (s *Sampler) Accept(token int32) {
+	s.answered[token]++
+	s.learn(token)
+}
+
+// Probability returns the chance that a token had in the last Draw.
+func (s *Sampler) Probability(token int32) float64 {
+	if at, found := find(s.kept, token); found {
+		return s.kept[at].weight
+	}
+	return 0
+}
+
+// Candidates returns at most count of the tokens that the last Draw could give, the likeliest first.
+func (s *Sampler) Candidates(count int) []int32 {
+	var tokens []int32
+	for _, c := range s.likeliest(count) {
+		if c.weight > 0 {
+			tokens = append(tokens, c.id)
+		}
+	}
+	return tokens
+}
+
+// Likeliest returns the best count tokens in order, and what to take off a logit to get its log probability.
+func Likeliest(logits []float32, count int) (tokens []int32, logTotal float64) {
+	highest, total := float64(slices.Max(logits)), 0.0
+	for id, logit := range logits {
+		total += exp(float64(logit) - highest)
+		place := len(tokens)
+		for place > 0 && logit > logits[tokens[place-1]] {
+			place--
+		}
+		if place < count {
+			tokens = slices.Insert(tokens, place, int32(id))[:min(count, len(tokens)+1)]
+		}
+	}
+	return tokens, highest + math.Log(total)
 }

@@ -2,6 +2,7 @@ package sample
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -11,27 +12,48 @@ import (
 	"pgregory.net/rapid"
 )
 
-func draws(t interface{ Fatal(...any) }, o Options, logits []float32, history []int32, count int) []int32 {
-	s, err := New(o)
+// byteVocabulary has a token for each byte.
+type byteVocabulary struct{}
+
+func (byteVocabulary) Piece(token int32) []byte { return []byte{byte(token)} }
+
+func (byteVocabulary) Encode(text string, _ bool) (tokens []int32, err error) {
+	for _, b := range []byte(text) {
+		tokens = append(tokens, int32(b))
+	}
+	return tokens, nil
+}
+
+type failer interface{ Fatal(...any) }
+
+func start(t failer, s Settings, size int) *Sampler {
+	chain, err := NewChain(s, byteVocabulary{}, size)
 	if err != nil {
 		t.Fatal(err)
 	}
-	ids := make([]int32, count)
+	return chain.NewSampler(0)
+}
+
+func draws(t failer, o Plain, logits []float32, history []int32, count int) []int32 {
+	o.Seed = cmp.Or(o.Seed, new(uint64(0)))
+	s, ids := start(t, o.Settings(), len(logits)), make([]int32, count)
 	for i := range ids {
-		if ids[i], err = s.Next(logits, history); err != nil {
+		id, err := s.Draw(logits, history)
+		if err != nil {
 			t.Fatal(err)
 		}
+		ids[i] = id
 	}
 	return ids
 }
 
 // plainProbabilities applies each step in turn to a fully sorted list.
-func plainProbabilities(o Options, logits []float32, history []int32) []float64 {
+func plainProbabilities(o Plain, logits []float32, history []int32) []float64 {
 	values := make([]float64, len(logits))
 	var order []int
 	for id, logit := range logits {
 		order, values[id] = append(order, id), float64(logit)
-		if !slices.Contains(history[max(len(history)-o.RepeatLastN, 0):], int32(id)) {
+		if !slices.Contains(history[max(len(history)-*o.RepeatLastN, 0):], int32(id)) {
 			continue
 		}
 		values[id] = float64(logit * float32(o.RepeatPenalty))
@@ -73,13 +95,13 @@ func TestEqualsThePlainMethod(t *testing.T) {
 		logits := rapid.SliceOfN(logit, size, size).Draw(t, "logits")
 		history := rapid.SliceOf(rapid.Int32Range(0, int32(size-1))).Draw(t, "history")
 		// Top-p is irrational, or a run of ties could end exactly on it.
-		o := Options{
+		o := Plain{
 			Temperature: rapid.Float64Range(0.05, 3).Draw(t, "temperature"), TopK: rapid.IntRange(0, 500).Draw(t, "k"),
 			TopP: rapid.SampledFrom([]float64{1, 3 / math.Pi, 1 / math.E, 1e-9}).Draw(t, "p"), MinP: rapid.SampledFrom([]float64{0, 0.05, 1}).Draw(t, "min"),
-			RepeatPenalty: rapid.SampledFrom([]float64{1, 1.25, 0.5}).Draw(t, "penalty"), RepeatLastN: rapid.IntRange(0, 8).Draw(t, "n"),
-			Seed: rapid.Uint64().Draw(t, "seed"),
+			RepeatPenalty: rapid.SampledFrom([]float64{1, 1.25, 0.5}).Draw(t, "penalty"), RepeatLastN: new(rapid.IntRange(0, 8).Draw(t, "n")),
+			Seed: new(rapid.Uint64().Draw(t, "seed")),
 		}
-		before, p, random := slices.Clone(logits), plainProbabilities(o, logits, history), splitMix(o.Seed)
+		before, p, random := slices.Clone(logits), plainProbabilities(o, logits, history), splitMix(*o.Seed)
 		for _, got := range draws(t, o, logits, history, 50) {
 			want := 0
 			for left := random.uniform() - p[0]; left >= 0; left -= p[want] {
@@ -101,16 +123,16 @@ func TestFrequencies(t *testing.T) {
 		logits = append(logits, float32(math.Log(p)))
 	}
 	for _, c := range []struct {
-		o    Options
+		o    Plain
 		want []float64
 	}{
-		{Options{Temperature: 1}, []float64{0.1, 0.4, 0.2, 0, 0.3}},
-		{Options{Temperature: 0.5}, []float64{1. / 30, 16. / 30, 4. / 30, 0, 9. / 30}},
+		{Plain{Temperature: 1}, []float64{0.1, 0.4, 0.2, 0, 0.3}},
+		{Plain{Temperature: 0.5}, []float64{1. / 30, 16. / 30, 4. / 30, 0, 9. / 30}},
 		// Top-p sees the shares of what top-k left, and neither it nor min-p sees the temperature.
-		{Options{Temperature: 1, TopK: 3, TopP: 0.75}, []float64{0, 4. / 7, 0, 0, 3. / 7}},
-		{Options{Temperature: 0.5, TopP: 0.75}, []float64{0, 16. / 29, 4. / 29, 0, 9. / 29}},
-		{Options{Temperature: 1e9, MinP: 0.6}, []float64{0, 0.5, 0, 0, 0.5}},
-		{Options{Temperature: 1e-320}, []float64{0, 1, 0, 0, 0}},
+		{Plain{Temperature: 1, TopK: 3, TopP: 0.75}, []float64{0, 4. / 7, 0, 0, 3. / 7}},
+		{Plain{Temperature: 0.5, TopP: 0.75}, []float64{0, 16. / 29, 4. / 29, 0, 9. / 29}},
+		{Plain{Temperature: 1e9, MinP: 0.6}, []float64{0, 0.5, 0, 0, 0.5}},
+		{Plain{Temperature: 1e-320}, []float64{0, 1, 0, 0, 0}},
 	} {
 		const count = 20_000
 		got := make([]float64, len(logits))
@@ -138,7 +160,7 @@ func TestGreedyAndRepeatPenalty(t *testing.T) {
 		{[]float32{1, 5, 2}, []int32{1, 1, 1}, 64, 1},
 		{[]float32{-3, -2}, []int32{1}, 64, 0},
 	} {
-		if got := draws(t, Options{RepeatPenalty: 2, RepeatLastN: c.lastN, TopP: 0.1}, c.logits, c.history, 1)[0]; got != c.want {
+		if got := draws(t, Plain{RepeatPenalty: 2, RepeatLastN: &c.lastN, TopP: 0.1}, c.logits, c.history, 1)[0]; got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
 	}
@@ -150,7 +172,7 @@ func TestSeedGivesTheSameTokensEverywhere(t *testing.T) {
 	for id := range logits {
 		logits[id] = float32(id*7919%1009) / 64
 	}
-	got := draws(t, Options{Temperature: 0.8, TopK: 200, TopP: 0.95, MinP: 0.05, Seed: 42}, logits, nil, 12)
+	got := draws(t, Plain{Temperature: 0.8, TopK: 200, TopP: 0.95, MinP: 0.05, Seed: new(uint64(42))}, logits, nil, 12)
 	if want := []int32{752, 152, 277, 343, 33, 858, 218, 798, 343, 620, 198, 508}; !slices.Equal(got, want) {
 		t.Errorf("drew %v, want %v", got, want)
 	}
@@ -166,34 +188,75 @@ func TestExp(t *testing.T) {
 
 func TestBadInputIsNamed(t *testing.T) {
 	nan, inf := math.NaN(), math.Inf(1)
-	for flag, options := range map[string][]Options{
-		"--temperature": {{Temperature: -1}, {Temperature: nan}, {Temperature: inf}}, "--top-p": {{TopP: 1.1}, {TopP: nan}},
-		"--min-p": {{MinP: -0.1}, {MinP: 2}}, "--top-k": {{TopK: -1}}, "--repeat-penalty": {{RepeatPenalty: -1}}, "--repeat-last-n": {{RepeatLastN: -2}},
+	for name, wrong := range map[string][]Settings{
+		"temperature":           {{Temperature: new(-1.0)}, {Temperature: &nan}, {Temperature: &inf}},
+		"top_p":                 {{TopP: new(1.1)}, {TopP: &nan}},
+		"min_p":                 {{MinP: new(-0.1)}, {MinP: new(2.0)}},
+		"top_k":                 {{TopK: new(-2)}},
+		"repeat_penalty":        {{RepeatPenalty: new(-1.0)}},
+		"repeat_last_n":         {{RepeatLastN: new(-2)}},
+		"mirostat":              {{Mirostat: new(3)}},
+		"samplers":              {{Samplers: []string{"infill"}}, {Samplers: slices.Repeat([]string{"xtc"}, 33)}},
+		"dry_sequence_breakers": {{DryBreakers: make([]string, 65)}},
+		"logit_bias":            {{Bias: map[int32]float32{9: 1}}, {Bias: map[int32]float32{0: float32(inf)}}},
 	} {
-		for _, o := range options {
-			if _, err := New(o); err == nil || !strings.Contains(err.Error(), flag) {
-				t.Errorf("%+v: error %v", o, err)
+		for _, s := range wrong {
+			if _, err := NewChain(s, byteVocabulary{}, 9); err == nil || !strings.HasPrefix(err.Error(), name+" ") {
+				t.Errorf("%s: error %v", name, err)
 			}
 		}
 	}
 	for want, logits := range map[string][]float32{
-		"token 1 is NaN": {9, float32(nan)}, "token 100 is NaN": append(make([]float32, 100), float32(nan)), "token 1 is +Inf": {0, float32(inf)},
-		"no token": {float32(-inf), float32(-inf)}, "outside the vocabulary": {0},
+		"token 1 is NaN": {9, float32(nan)}, "token 100 is NaN": append(make([]float32, 100), float32(nan)),
+		"token 1 is +Inf": {0, float32(inf)}, "no token": {Banned, Banned},
 	} {
 		for _, temperature := range []float64{0, 1} {
-			s, _ := New(Options{Temperature: temperature, RepeatPenalty: 1.1, RepeatLastN: 4})
-			if _, err := s.Next(logits, []int32{1}); err == nil || !strings.Contains(err.Error(), want) {
+			s := start(t, Settings{Temperature: &temperature, RepeatPenalty: new(1.1)}, len(logits))
+			if _, err := s.Draw(logits, []int32{1}); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("error %v, want %q", err, want)
 			}
 		}
 	}
 }
 
-var typical = map[string]Options{
-	"greedy":      {},
-	"default":     {Temperature: 0.8, TopK: 40, TopP: 0.95, MinP: 0.05, RepeatPenalty: 1.1, RepeatLastN: 64},
-	"top-p":       {Temperature: 0.8, TopP: 0.95},
-	"temperature": {Temperature: 0.8},
+func TestAnyValidSettingsDrawATokenThatIsNotBanned(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		number := func(values ...float64) *float64 { return new(rapid.SampledFrom(values).Draw(t, "number")) }
+		count := func(values ...int) *int { return new(rapid.SampledFrom(values).Draw(t, "count")) }
+		size := func() *float64 { return number(0, 1e-320, 0.7, 3, largest) }
+		share := func() *float64 { return number(0, 1e-320, 0.3, 1) }
+		settings := Settings{
+			Temperature: number(0, 1e-320, 1, math.MaxFloat64), DynatempRange: size(), DynatempExponent: size(),
+			TopK: count(-1, 1, 3, math.MaxInt), TopP: share(), MinP: share(), TypicalP: share(), TopNSigma: size(),
+			XTCProbability: share(), XTCThreshold: share(), MinKeep: count(0, 2, math.MaxInt),
+			RepeatPenalty: size(), RepeatLastN: count(-1, 3, math.MaxInt), Presence: number(0, -largest, largest),
+			Frequency: number(0, -largest, largest), CountRecent: new(rapid.Bool().Draw(t, "recent")),
+			DryMultiplier: size(), DryBase: number(1, largest), DryAllowedLength: count(0, 2, math.MaxInt),
+			DryLastN: count(-1, 5), Mirostat: count(0, 0, 0, 1, 2), MirostatTau: size(), MirostatEta: size(),
+			AdaptiveTarget: share(), AdaptiveDecay: number(0, 0.99), Seed: new(int64(1)),
+			Samplers: rapid.SliceOfN(rapid.SampledFrom(slices.Sorted(maps.Keys(stepsByName))), 0, 12).Draw(t, "steps"),
+		}
+		logit := rapid.SampledFrom([]float32{Banned, -math.MaxFloat32, -90, 0, 0.5, 1, 30, math.MaxFloat32})
+		logits := append(rapid.SliceOfN(logit, 3, 40).Draw(t, "logits"), 0)
+		history := rapid.SliceOfN(rapid.Int32Range(0, 2), 0, 60).Draw(t, "history")
+		s := start(t, settings, len(logits))
+		for range 4 {
+			token, err := s.Draw(logits, history)
+			if err != nil || logits[token] == Banned || !(s.Probability(token) > 0) {
+				t.Fatalf("drew %d, with the chance %v and the error %v", token, s.Probability(token), err)
+			}
+			s.Accept(token)
+			history = append(history, token)
+		}
+	})
+}
+
+var typical = map[string]Settings{
+	"greedy":      {Temperature: new(0.0)},
+	"default":     Settings{RepeatPenalty: new(1.1)}.Over(LlamaDefaults()),
+	"top-p":       {TopP: new(0.95)},
+	"temperature": {},
+	"unusual":     {TypicalP: new(0.9), DryMultiplier: new(1.0), XTCProbability: new(1.0), DynatempRange: new(0.2)},
 }
 
 func largeLogits() []float32 {
@@ -204,23 +267,23 @@ func largeLogits() []float32 {
 	return logits
 }
 
-func TestNextDoesNotAllocate(t *testing.T) {
+func TestDrawDoesNotAllocate(t *testing.T) {
 	logits, history := largeLogits(), []int32{1, 2, 3}
 	for name, o := range typical {
-		s, _ := New(o)
-		if got := testing.AllocsPerRun(3, func() { _, _ = s.Next(logits, history) }); got > 0 {
+		s := start(t, o, len(logits))
+		if got := testing.AllocsPerRun(3, func() { _, _ = s.Draw(logits, history) }); got > 0 {
 			t.Errorf("%s: %v allocations", name, got)
 		}
 	}
 }
 
-func BenchmarkNext(b *testing.B) {
+func BenchmarkDraw(b *testing.B) {
 	logits, history := largeLogits(), []int32{1, 2, 3}
 	for name, o := range typical {
 		b.Run(name, func(b *testing.B) {
-			s, _ := New(o)
+			s := start(b, o, len(logits))
 			for b.Loop() {
-				if _, err := s.Next(logits, history); err != nil {
+				if _, err := s.Draw(logits, history); err != nil {
 					b.Fatal(err)
 				}
 			}

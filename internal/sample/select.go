@@ -1,5 +1,10 @@
 package sample
 
+import (
+	"cmp"
+	"slices"
+)
+
 // candidate is a token that may still be drawn. What weight measures depends on the step.
 type candidate struct {
 	logit  float32
@@ -12,20 +17,88 @@ func (c candidate) beats(other candidate) bool {
 	return c.logit > other.logit || c.logit == other.logit && c.id < other.id
 }
 
-// keepBest cuts kept to the fewest likeliest candidates whose weights reach need, or
-// to all if they never do, and returns the least of them. kept stays in order of id.
-func (s *Sampler) keepBest(need float64) candidate {
+// find looks for a token among candidates that are in order of id.
+func find(candidates []candidate, token int32) (at int, found bool) {
+	return slices.BinarySearchFunc(candidates, token, func(c candidate, id int32) int { return cmp.Compare(c.id, id) })
+}
+
+// list makes sure that the candidates are in kept.
+func (s *Sampler) list() {
+	if s.dense != nil {
+		s.keepTopK(len(s.dense))
+	}
+}
+
+// keepTopK keeps the k likeliest candidates. While they are dense it cuts back to k each time that about
+// twice as many have gathered, so most tokens cost one comparison.
+func (s *Sampler) keepTopK(k int) {
+	if s.dense != nil {
+		room, bar := 2*min(k, len(s.dense))+32, Banned
+		s.kept = s.kept[:0]
+		for id, logit := range s.dense {
+			if logit <= bar {
+				continue
+			}
+			s.kept = append(s.kept, candidate{logit: logit, id: int32(id)})
+			if len(s.kept) == room {
+				bar = s.cutTo(k).logit
+			}
+		}
+		s.dense = nil
+	}
+	if len(s.kept) > k {
+		s.cutTo(k)
+	}
+}
+
+// cutTo keeps so many candidates, and returns the least likely of them.
+func (s *Sampler) cutTo(count int) candidate {
+	last := s.ranked(count)
+	s.kept = slices.DeleteFunc(s.kept, last.beats)
+	return last
+}
+
+// ranked returns the candidate of some rank, from 1, or the last if there are fewer.
+func (s *Sampler) ranked(rank int) candidate {
 	s.scratch = append(s.scratch[:0], s.kept...)
-	last := lastNeeded(s.scratch, need)
-	count := 0
+	return lastOf(s.scratch, rank)
+}
+
+func (s *Sampler) highest() float32 {
+	highest := Banned
 	for _, c := range s.kept {
-		if !last.beats(c) {
-			s.kept[count] = c
-			count++
+		if c.logit > highest {
+			highest = c.logit
 		}
 	}
-	s.kept = s.kept[:count]
-	return last
+	return highest
+}
+
+// weigh gives each candidate its probability relative to the likeliest, and returns their sum.
+func (s *Sampler) weigh() (total float64) {
+	s.list()
+	highest := float64(s.highest())
+	for i, c := range s.kept {
+		s.kept[i].weight = exp((float64(c.logit) - highest) / s.scale)
+		total += s.kept[i].weight
+	}
+	return total
+}
+
+// normalize gives each candidate its probability.
+func (s *Sampler) normalize() {
+	share := 1 / s.weigh()
+	for i := range s.kept {
+		s.kept[i].weight = float64(s.kept[i].weight * share)
+	}
+}
+
+// lastOf returns the least of the best count in a pool, which it spoils.
+func lastOf(pool []candidate, count int) candidate {
+	for i := range pool {
+		pool[i].weight = 1
+	}
+	return lastNeeded(pool, float64(count))
 }
 
 // lastNeeded returns the candidate at which the weights, added from the likeliest

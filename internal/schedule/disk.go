@@ -18,14 +18,15 @@ type loaded struct {
 	spoiled      []*page // by a read that failed
 }
 
-// startLoading reads, in the background, the blocks after a key that hold more of a
-// sequence than the count that memory had. It reports whether there are any.
-func (s *Scheduler) startLoading(q *sequence, key kvdisk.Key, count int) bool {
-	disk, first, known := s.options.Disk, q.published, q.tokens[:len(q.tokens)-1]
+// startLoading reads, in the background, the blocks that hold more of a sequence than the count that memory
+// had. It reports whether there are any.
+func (s *Scheduler) startLoading(q *sequence, count int) bool {
+	disk, first, known := s.options.Disk, q.published, q.reusable()
+	key := q.after(first)
 	var blocks []kvdisk.Block
-	reach := first * pageTokens
-	for ; len(known)-reach >= pageTokens; reach += pageTokens {
-		b := kvdisk.Block{Parent: key, Depth: reach / pageTokens, Tokens: known[reach:][:pageTokens]}
+	reach := first * PageTokens
+	for ; len(known)-reach >= PageTokens; reach += PageTokens {
+		b := kvdisk.Block{Parent: key, Depth: reach / PageTokens, Tokens: known[reach:][:PageTokens]}
 		if !disk.Has(b) {
 			break
 		}
@@ -34,7 +35,7 @@ func (s *Scheduler) startLoading(q *sequence, key kvdisk.Key, count int) bool {
 	whole, start := len(blocks), reach
 	for _, b := range disk.Children(key) {
 		// A few tokens are computed sooner than a page is read.
-		if more := start + common(b.Tokens, known[start:]); more > max(reach, count+pageTokens/16) {
+		if more := start + common(b.Tokens, known[start:]); more > max(reach, count+PageTokens/16) {
 			blocks, reach = append(blocks[:whole], b), more
 		}
 	}
@@ -46,7 +47,7 @@ func (s *Scheduler) startLoading(q *sequence, key kvdisk.Key, count int) bool {
 	go func() {
 		good := s.read(blocks, pages)
 		if good < len(blocks) {
-			reach = (first + good) * pageTokens
+			reach = (first + good) * PageTokens
 		}
 		result <- loaded{min(count, reach), reach - min(count, reach), pages[good:]}
 		s.rouse()
@@ -77,22 +78,15 @@ func (s *Scheduler) read(blocks []kvdisk.Block, pages []*page) (good int) {
 	return good
 }
 
-// settle takes in what the disk has given a sequence, if that is finished.
-func (s *Scheduler) settle(q *sequence) {
-	select {
-	case result := <-q.loading:
-		s.takeLoaded(q, result)
-	default:
-	}
-}
-
 func (s *Scheduler) takeLoaded(q *sequence, result loaded) {
 	for _, p := range result.spoiled {
 		p.data.Set(nil)
 	}
 	q.session.Assume(q.tokens[:result.memory+result.disk])
-	if q.loading = nil; !q.started {
+	q.loading = nil
+	if !q.started {
 		q.started, q.usage.Memory, q.usage.Disk = true, result.memory, result.disk
+		q.report()
 	}
 	s.publish(q, false)
 }

@@ -1,10 +1,6 @@
 package schedule
 
-import (
-	"slices"
-
-	"github.com/zenlm/zq/internal/engine"
-)
+import "slices"
 
 const (
 	// With more sequences than this, a step has no idle arithmetic for drafts to use.
@@ -16,7 +12,7 @@ const (
 
 // speculation is one sequence's drafts.
 type speculation struct {
-	drafter *engine.Session
+	drafter Drafter
 	// After a draft that failed it rests for some steps, and longer each time.
 	rest, nextRest int
 }
@@ -32,11 +28,16 @@ func (p *speculation) learn(drafted, accepted int) {
 
 // withDraft returns a sequence's last token, and a guess at the next ones.
 func (s *Scheduler) withDraft(q *sequence) []int32 {
-	last, count := q.tokens[len(q.tokens)-1:], min(s.options.DraftTokens, s.options.Context-len(q.tokens)-1)
-	if q.rest--; q.rest >= 0 || count <= 0 || len(s.running) > draftingSequences || s.model.IsLong(len(q.tokens)+count) != q.long {
+	last := q.tokens[len(q.tokens)-1:]
+	count := min(s.options.DraftTokens, s.options.Context-len(q.tokens)-1)
+	if q.rest > 0 {
+		q.rest--
 		return last
 	}
-	if s.options.Draft == nil {
+	if count <= 0 || len(s.running) > draftingSequences || q.Engine.Root(len(q.tokens)+count) != q.root {
+		return last
+	}
+	if s.options.NewDrafter == nil {
 		return slices.Concat(last, lookUp(q.tokens, count))
 	}
 	return slices.Concat(last, s.draft(q, count))
@@ -56,17 +57,21 @@ func lookUp(tokens []int32, count int) []int32 {
 func (s *Scheduler) draft(q *sequence, count int) []int32 {
 	s.options.Turn.Lock()
 	defer s.options.Turn.Unlock()
-	var err error
 	if q.drafter == nil {
-		q.drafter, err = s.options.Draft.NewSession(q.Context)
+		drafter, err := s.options.NewDrafter(q.Context)
+		if err != nil {
+			return nil
+		}
+		q.drafter = drafter
 	}
 	tokens := slices.Clip(q.tokens)
-	for ; err == nil && count > 0; count-- {
-		var logits []float32
-		if logits, err = q.drafter.Next(q.Context, tokens); err == nil {
-			logits = logits[:min(len(logits), q.Model.Spec.Vocabulary)]
-			tokens = append(tokens, int32(max(0, slices.Index(logits, slices.Max(logits)))))
+	for range count {
+		logits, err := q.drafter.Next(q.Context, tokens)
+		if err != nil {
+			break
 		}
+		logits = logits[:min(len(logits), q.Engine.Vocabulary())]
+		tokens = append(tokens, int32(max(0, slices.Index(logits, slices.Max(logits)))))
 	}
 	return tokens[len(q.tokens):]
 }

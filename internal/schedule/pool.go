@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/kvdisk"
 )
 
@@ -18,52 +17,49 @@ type page struct {
 
 	// The saver holds mutex while it reads data, which is nil once the page is evicted.
 	mutex sync.Mutex
-	data  *engine.Page
+	data  Page
 }
 
 // pool has a limited number of pages, which it makes when first needed. Published pages form a tree.
 type pool struct {
-	model       *engine.Model
+	engine      Engine
 	limit, made int
-	free        []*engine.Page
+	free        []Page
 	byKey       map[kvdisk.Key]*page
 	children    map[kvdisk.Key][]*page
 	idle        list.List // published and not in use, the next to go first
 }
 
-func newPool(m *engine.Model, limit int) *pool {
-	return &pool{model: m, limit: limit, byKey: map[kvdisk.Key]*page{}, children: map[kvdisk.Key][]*page{}}
+func newPool(e Engine, limit int) *pool {
+	return &pool{engine: e, limit: limit, byKey: map[kvdisk.Key]*page{}, children: map[kvdisk.Key][]*page{}}
 }
 
 func (p *pool) available() int { return p.limit - p.made + len(p.free) + p.idle.Len() }
 
 // take returns one of the available pages: a copy of from, which may be idle, or else zeros.
-func (p *pool) take(from *engine.Page) *page {
+func (p *pool) take(from Page) *page {
 	if len(p.free) == 0 && p.made < p.limit {
-		if p.grow(); from == nil {
-			return p.pop()
+		p.made++
+		data := p.engine.NewPage()
+		if from != nil {
+			data.Set(from)
 		}
+		return &page{users: 1, data: data}
 	}
 	if len(p.free) == 0 {
 		p.evict(p.idle.Front().Value.(*page))
 	}
-	taken := p.pop()
-	taken.data.Set(from)
-	return taken
-}
-
-func (p *pool) grow() { p.made, p.free = p.made+1, append(p.free, p.model.NewPage()) }
-
-func (p *pool) pop() *page {
-	last := p.free[len(p.free)-1]
+	data := p.free[len(p.free)-1]
 	p.free = p.free[:len(p.free)-1]
-	return &page{users: 1, data: last}
+	data.Set(from)
+	return &page{users: 1, data: data}
 }
 
 func (p *pool) evict(old *page) {
 	p.idle.Remove(old.idle)
 	delete(p.byKey, old.key)
-	if p.children[old.Parent] = slices.DeleteFunc(p.children[old.Parent], func(other *page) bool { return other == old }); len(p.children[old.Parent]) == 0 {
+	p.children[old.Parent] = slices.DeleteFunc(p.children[old.Parent], func(other *page) bool { return other == old })
+	if len(p.children[old.Parent]) == 0 {
 		delete(p.children, old.Parent)
 	}
 	old.mutex.Lock()
@@ -72,14 +68,16 @@ func (p *pool) evict(old *page) {
 }
 
 func (p *pool) hold(held *page) *page {
-	if held.users++; held.users == 1 {
+	held.users++
+	if held.users == 1 {
 		p.idle.Remove(held.idle)
 	}
 	return held
 }
 
 func (p *pool) drop(held *page) {
-	switch held.users--; {
+	held.users--
+	switch {
 	case held.Tokens == nil:
 		p.free = append(p.free, held.data)
 	case held.users == 0:

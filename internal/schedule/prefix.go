@@ -3,24 +3,14 @@ package schedule
 import (
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/kvdisk"
-	"github.com/zenlm/zq/internal/matrix"
 )
 
-const pageTokens = matrix.PagePositions
-
-// root covers all that a page depends on besides its tokens.
-func (s *Scheduler) root(q *sequence) kvdisk.Key {
-	return kvdisk.Root(q.Identity, s.model.CacheType.String(), s.model.Arithmetic(), matrix.PageLayout, q.long)
-}
-
 // after returns the key that a sequence's page of some depth follows.
-func (s *Scheduler) after(q *sequence, depth int) kvdisk.Key {
+func (q *sequence) after(depth int) kvdisk.Key {
 	if depth == 0 {
-		return s.root(q)
+		return q.root
 	}
 	return q.pages[depth-1].key
 }
@@ -30,84 +20,66 @@ func (q *sequence) add(p *page) {
 	q.session.Add(p.data)
 }
 
-// admit starts the first waiting sequence on what the cache has of it, if there are pages for the rest.
-func (s *Scheduler) admit() bool {
-	if len(s.waiting) == 0 || len(s.running) >= s.options.Concurrent {
-		return false
-	}
-	q := s.waiting[0]
-	q.long = s.model.IsLong(len(q.tokens))
-	if q.Spell != nil && !q.started {
-		if tokens := s.respell(q); len(tokens) < s.options.Context && s.model.IsLong(len(tokens)) == q.long {
-			q.tokens, q.usage.Prompt = tokens, len(tokens)
-		}
-	}
-	known := q.tokens[:len(q.tokens)-1] // the last is computed for its logits
-	var shared []*page
-	needed, key := pagesFor(len(q.tokens))+len(s.running), s.root(q) // the others will each want another
-	for rest := known; len(rest) >= pageTokens; rest = rest[pageTokens:] {
-		p := s.pool.byKey[kvdisk.Block{Parent: key, Tokens: rest[:pageTokens]}.Key()]
-		if p == nil {
-			break
-		}
-		if shared, key = append(shared, p), p.key; p.users > 0 {
-			needed--
-		}
-	}
-	if needed > s.pool.available() {
-		return false
-	}
-	q.session, _ = q.Model.NewSession(q.Context) // the weights are loaded, so it cannot fail
-	q.session.Expect(len(q.tokens))
-	q.admitted, q.published = time.Now(), len(shared)
+// lendPages gives a sequence the shared pages, and its own for the rest of its tokens. The first of those is a
+// copy of the page that holds the most of it, if any does. It returns how many tokens the pages hold.
+func (s *Scheduler) lendPages(q *sequence, shared []*page) int {
 	for _, p := range shared {
 		q.add(s.pool.hold(p))
 		s.saver.add(p, q.admitted)
 	}
-	count, start := len(shared)*pageTokens, (*engine.Page)(nil)
-	for _, p := range s.pool.children[key] {
-		if more := len(shared)*pageTokens + common(p.Tokens, known[len(shared)*pageTokens:]); more > count {
-			count, start = more, p.data
+	q.published = len(shared)
+	var start Page
+	longest, rest := 0, q.reusable()[len(shared)*PageTokens:]
+	for _, p := range s.pool.children[q.after(len(shared))] {
+		if count := common(p.Tokens, rest); count > longest {
+			longest, start = count, p.data
 		}
 	}
-	for ; len(q.pages) < pagesFor(len(q.tokens)); start = nil {
+	for len(q.pages) < pagesFor(len(q.tokens)) {
 		q.add(s.pool.take(start))
+		start = nil
 	}
-	s.running, s.waiting = append(s.running, q), slices.Delete(s.waiting, 0, 1)
-	if s.options.Disk == nil || !s.startLoading(q, key, count) {
-		s.takeLoaded(q, loaded{memory: count})
-	}
-	return true
+	return len(shared)*PageTokens + longest
 }
 
 // publish offers a sequence's full pages to others, and at its end the last one too.
 func (s *Scheduler) publish(q *sequence, end bool) {
-	if !s.model.Paged() {
+	if !s.engine.Paged() {
 		return
 	}
-	for computed := q.session.Tokens(); q.published < len(computed)/pageTokens || end && q.published < pagesFor(len(computed)); q.published++ {
+	computed := q.session.Tokens()
+	count := len(computed) / PageTokens
+	if end {
+		count = pagesFor(len(computed))
+	}
+	for ; q.published < count; q.published++ {
 		depth := q.published
-		tokens := slices.Clone(computed[depth*pageTokens : min(len(computed), (depth+1)*pageTokens)])
+		tokens := slices.Clone(computed[depth*PageTokens : min(len(computed), (depth+1)*PageTokens)])
 		q.session.Seal(depth)
-		p := s.pool.publish(q.pages[depth], kvdisk.Block{Parent: s.after(q, depth), Depth: depth, Tokens: tokens, Label: q.Label})
-		q.session.Replace(depth, p.data)
-		if q.pages[depth] = p; len(computed) >= pageTokens { // less is not worth a file
-			s.saver.add(p, q.admitted)
+		block := kvdisk.Block{Parent: q.after(depth), Depth: depth, Tokens: tokens, Label: q.Label}
+		q.pages[depth] = s.pool.publish(q.pages[depth], block)
+		q.session.Replace(depth, q.pages[depth].data)
+		if len(computed) >= PageTokens { // less is not worth a file
+			s.saver.add(q.pages[depth], q.admitted)
 		}
 	}
 }
 
-// release gives up a sequence's pages. The last are the first to be evicted.
+// release gives up a sequence's slot and pages, if it runs. The last pages are the first to be evicted.
 func (s *Scheduler) release(q *sequence) {
-	if q.session != nil {
-		s.publish(q, true)
+	if q.session == nil {
+		return
 	}
+	s.publish(q, true)
+	q.session.Clear()
 	for _, p := range slices.Backward(q.pages) {
 		s.pool.drop(p)
 	}
-	q.session.Clear()
-	q.drafter.Clear()
+	if q.drafter != nil {
+		q.drafter.Clear()
+	}
 	q.session, q.drafter, q.pages = nil, nil, nil
+	q.request.running--
 }
 
 // respell returns a prompt that begins with the cached tokens that spell the most of it.
@@ -120,7 +92,7 @@ func (s *Scheduler) respell(q *sequence) []int32 {
 	}
 	var taken []int32
 	bestTaken, bestOwn, all := 0, 0, text.String()
-	for key, at := s.root(q), 0; ; {
+	for key, at := q.root, 0; ; {
 		var best kvdisk.Block
 		bestCount, start := 0, at
 		for _, b := range s.children(key) {
@@ -134,9 +106,10 @@ func (s *Scheduler) respell(q *sequence) []int32 {
 				bestTaken, bestOwn = len(taken), own
 			}
 		}
-		if key = best.Key(); bestCount < pageTokens {
+		if bestCount < PageTokens {
 			return append(taken[:bestTaken], q.tokens[bestOwn:]...)
 		}
+		key = best.Key()
 	}
 }
 

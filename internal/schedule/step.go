@@ -5,77 +5,69 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/matrix"
 )
+
+// scoredRows is the most positions of prompts that a step scores. Each takes a row of logits.
+const scoredRows = 64
+
+// budget is what is left of a step for prompts.
+type budget struct{ tokens, rows int }
 
 // plan chooses the next step. A sequence is admitted only when there is time for its
 // prompt, so that it finds the pages of those before it.
 func (s *Scheduler) plan() {
 	clear(s.stepping)
-	clear(s.steps)
-	s.steps, s.stepping = s.steps[:0], s.stepping[:0]
-	budget := s.options.BatchTokens
-	for i := 0; i < len(s.running) || budget > 0 && s.admit(); i++ {
-		q := s.running[i]
-		if q.loading != nil {
-			budget = 0
-			continue
+	s.stepping = s.stepping[:0]
+	s.share()
+	left := budget{s.options.BatchTokens, scoredRows}
+	for i := 0; ; i++ {
+		// A sequence whose root has changed computes all again.
+		for i < len(s.running) && s.running[i].root != s.running[i].Engine.Root(len(s.running[i].tokens)) {
+			s.preempt(i)
 		}
-		if q.finished || q.long != s.model.IsLong(len(q.tokens)) && !s.restart(i) {
-			continue
+		if i == len(s.running) && left.tokens > 0 {
+			s.admit()
 		}
-		fresh := q.tokens[len(q.session.Tokens()):]
-		step := engine.Step{Session: q.session, Tokens: fresh, Wanted: 1}
-		switch {
-		case len(fresh) == 1:
-			step.Tokens = s.withDraft(q)
-			step.Wanted = len(step.Tokens)
-		case budget == 0:
-			continue
-		case len(fresh) > budget:
-			step.Tokens, step.Wanted, budget = fresh[:budget], 0, 0
-		default:
-			budget -= len(fresh)
-		}
-		if !s.makeRoom(i, len(q.session.Tokens())+len(step.Tokens)) {
+		if i == len(s.running) {
 			return
 		}
-		q.next, s.stepping = step, append(s.stepping, q)
-	}
-}
-
-// restart makes a sequence compute all again, as it must when its rope changes. It reports
-// whether that can begin in this step.
-func (s *Scheduler) restart(i int) bool {
-	for len(s.running) > i {
-		s.preempt()
-	}
-	return s.admit() && s.running[i].loading == nil
-}
-
-// makeRoom gives a running sequence pages for some tokens, by sending younger ones back to
-// wait. It reports false if that is its own fate.
-func (s *Scheduler) makeRoom(i, tokens int) bool {
-	for q := s.running[i]; len(q.pages) < pagesFor(tokens); {
-		if s.pool.available() > 0 {
-			q.add(s.pool.take(nil))
-		} else if s.preempt(); len(s.running) == i {
-			return false
+		q := s.running[i]
+		if q.loading != nil {
+			left.tokens = 0
 		}
+		if q.busy() {
+			continue
+		}
+		q.next = s.stepOf(q, &left)
+		if len(q.next.Tokens) == 0 {
+			continue
+		}
+		if !s.makeRoom(i, len(q.session.Tokens())+len(q.next.Tokens)) {
+			return
+		}
+		s.stepping = append(s.stepping, q)
 	}
-	return true
 }
 
-// preempt sends the youngest sequence back. It will find its pages again, if they last.
-func (s *Scheduler) preempt() {
-	q := s.running[len(s.running)-1]
-	if q.loading != nil {
-		s.takeLoaded(q, <-q.loading)
+// stepOf returns a sequence's part of the step, which may be empty.
+func (s *Scheduler) stepOf(q *sequence, left *budget) Step {
+	start := len(q.session.Tokens())
+	if start == len(q.tokens)-1 {
+		tokens := s.withDraft(q)
+		return Step{q.session, tokens, len(tokens)}
 	}
-	s.release(q)
-	s.running, s.waiting = s.running[:len(s.running)-1], slices.Insert(s.waiting, 0, q)
-	s.rouse()
+	end, wanted := min(len(q.tokens), start+left.tokens), 0
+	switch {
+	case q.scoring():
+		end = min(end, q.unscored+left.rows)
+		wanted = max(0, end-q.unscored)
+		left.rows -= wanted
+	case end == len(q.tokens):
+		wanted = 1
+	}
+	left.tokens -= end - start
+	return Step{q.session, q.tokens[start:end], wanted}
 }
 
 func (s *Scheduler) step() {
@@ -83,48 +75,67 @@ func (s *Scheduler) step() {
 	if len(s.stepping) == 1 { // it may then stop between two blocks
 		ctx = s.stepping[0].Context
 	}
-	s.options.Turn.Lock()
-	defer s.options.Turn.Unlock()
 	// Neighbours of one variant share the product of its change.
 	slices.SortStableFunc(s.stepping, func(a, b *sequence) int { return strings.Compare(a.Label, b.Label) })
-	starts := []int{0}
-	for i, q := range s.stepping {
-		s.steps, starts = append(s.steps, q.next), append(starts, starts[i]+q.next.Wanted*q.Model.Spec.Vocabulary)
+	s.options.Turn.Lock()
+	rows, err := s.compute(ctx)
+	if err == nil {
+		s.score(rows)
+		s.choose(rows)
 	}
-	states, err := s.model.Advance(ctx, s.steps...)
-	if s.logits = matrix.Grow(s.logits, starts[len(s.steps)]); err == nil {
-		err = s.model.LogitsOf(s.steps, states, s.logits)
-	}
-	if err != nil {
-		for _, q := range s.stepping {
-			q.finished, q.err = ctx.Err() == nil, err
-		}
+	s.options.Turn.Unlock()
+	if err == nil {
+		s.awaitSlowChoices()
 		return
 	}
-	s.model.Pool().Run(len(s.steps), func(_, i int) { s.choose(s.stepping[i], s.logits[starts[i]:starts[i+1]]) })
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
 	for _, q := range s.stepping {
-		s.publish(q, false)
+		q.finished, q.err = true, err
 	}
 }
 
-// choose samples from each row of logits for as long as the draft turns out right. Each row
-// is what the sequence would have had without a draft, so the tokens are too.
-func (s *Scheduler) choose(q *sequence, logits []float32) {
-	computed, accepted := q.session.Tokens(), 0
-	for row := range slices.Chunk(logits, q.Model.Spec.Vocabulary) {
-		token, more, err := q.Next(row, q.tokens)
-		if err == nil {
-			q.tokens = append(q.tokens, token)
-		}
-		q.finished, q.err = err != nil || !more || len(q.tokens) >= s.options.Context, err
-		if q.finished || len(computed) < len(q.tokens) || computed[len(q.tokens)-1] != token {
-			break
-		}
-		accepted++
+// compute returns the logits of each stepping sequence.
+func (s *Scheduler) compute(ctx context.Context) ([][]float32, error) {
+	s.steps = s.steps[:0]
+	size := 0
+	for _, q := range s.stepping {
+		s.steps = append(s.steps, q.next)
+		size += q.next.Wanted * q.Engine.Vocabulary()
 	}
-	if drafted := len(logits)/q.Model.Spec.Vocabulary - 1; drafted >= 0 {
-		q.session.Truncate(len(q.tokens) - 1)
-		q.usage.Drafted, q.usage.Accepted = q.usage.Drafted+drafted, q.usage.Accepted+accepted
-		q.learn(drafted, accepted)
+	defer clear(s.steps)
+	s.logits = matrix.Grow(s.logits, size)
+	if err := s.engine.Step(ctx, s.steps, s.logits); err != nil {
+		return nil, err
+	}
+	rows, rest := make([][]float32, len(s.stepping)), s.logits
+	for i, q := range s.stepping {
+		size := q.next.Wanted * q.Engine.Vocabulary()
+		rows[i], rest = rest[:size], rest[size:]
+		if len(q.tokens) == q.usage.Prompt {
+			q.report()
+		}
+	}
+	return rows, nil
+}
+
+func (q *sequence) report() {
+	if q.Progress != nil {
+		q.Progress(q.usage, min(len(q.session.Tokens()), q.usage.Prompt))
+	}
+}
+
+// score gives away the rows that predict tokens of prompts, and leaves the rest.
+func (s *Scheduler) score(rows [][]float32) {
+	for i, q := range s.stepping {
+		if !q.scoring() {
+			continue
+		}
+		size := q.Engine.Vocabulary()
+		count := min(q.next.Wanted, q.usage.Prompt-1-q.unscored)
+		s.engine.Each(count, func(row int) { q.Score(q.unscored+row+1, rows[i][row*size:][:size]) })
+		q.unscored += count
+		rows[i] = rows[i][count*size:]
 	}
 }
