@@ -3,7 +3,8 @@ package bench
 import (
 	"math"
 
-	"gonum.org/v1/gonum/mathext"
+	"gonum.org/v1/gonum/stat"
+	"gonum.org/v1/gonum/stat/distuv"
 )
 
 // Speed is one program's timings of a test.
@@ -26,18 +27,26 @@ type Interval struct {
 func speedOf(tokens int, nanoseconds []int64) Speed {
 	rates := summarize(len(nanoseconds), func(i int) float64 { return 1e9 * float64(tokens) / float64(nanoseconds[i]) })
 	times := summarize(len(nanoseconds), func(i int) float64 { return float64(nanoseconds[i]) })
-	return Speed{Mean: rates.mean, Deviation: math.Sqrt(rates.variance), MeanNanoseconds: int64(times.mean), Nanoseconds: nanoseconds}
+	return Speed{
+		Mean: rates.mean, Deviation: math.Sqrt(rates.variance),
+		MeanNanoseconds: int64(times.mean), Nanoseconds: nanoseconds,
+	}
 }
 
 type summary struct{ count, mean, variance float64 }
 
+// summarize gives one sample a variance of 0, since a report cannot hold NaN.
 func summarize(count int, value func(i int) float64) summary {
-	s := summary{count: float64(count)}
-	for i := range count {
-		s.mean += value(i) / s.count
+	values := make([]float64, count)
+	for i := range values {
+		values[i] = value(i)
 	}
-	for i := range count {
-		s.variance += (value(i) - s.mean) * (value(i) - s.mean) / max(1, s.count-1)
+	s := summary{count: float64(count)}
+	if count > 0 {
+		s.mean = stat.Mean(values, nil)
+	}
+	if count > 1 {
+		s.variance = max(0, stat.Variance(values, nil))
 	}
 	return s
 }
@@ -71,7 +80,7 @@ func (e estimate) interval(confidence float64) *Interval {
 	if e.freedom <= 0 {
 		return nil
 	}
-	x := mathext.InvRegIncBeta(e.freedom/2, 0.5, 1-confidence)
-	margin := min(e.standardError*math.Sqrt(e.freedom*(1-x)/x), 50) // so that the ends are finite
+	t := distuv.StudentsT{Sigma: 1, Nu: e.freedom}.Quantile((1 + confidence) / 2)
+	margin := min(e.standardError*t, 50) // so that the ends are finite
 	return &Interval{math.Exp(e.mean - margin), math.Exp(e.mean + margin), confidence}
 }

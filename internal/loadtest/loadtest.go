@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -20,6 +19,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"gonum.org/v1/gonum/stat"
 
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -59,12 +60,15 @@ type Percentiles struct {
 }
 
 func percentiles(times []time.Duration) Percentiles {
-	if slices.Sort(times); len(times) == 0 {
+	if len(times) == 0 {
 		return Percentiles{}
 	}
-	at := func(share float64) float64 {
-		return 1000 * times[int(math.Ceil(share*float64(len(times))))-1].Seconds()
+	milliseconds := make([]float64, len(times))
+	for i, took := range times {
+		milliseconds[i] = 1000 * took.Seconds()
 	}
+	slices.Sort(milliseconds)
+	at := func(share float64) float64 { return stat.Quantile(share, stat.Empirical, milliseconds, nil) }
 	return Percentiles{at(0.5), at(0.9), at(0.99)}
 }
 

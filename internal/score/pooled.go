@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 
+	"gonum.org/v1/gonum/stat"
+
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -38,7 +40,7 @@ func (r *run) pooledSample(index int, s Sample) {
 func (p *Pooled) add(result, base []float32) {
 	if p.Ranks {
 		p.ScoreError.add(math.Abs(float64(result[0] - base[0])))
-		p.values, p.baseValues = append(p.values, result[0]), append(p.baseValues, base[0])
+		p.addPair(result[0], base[0])
 		return
 	}
 	cosine := 1.0 // from the distance, which is exactly 0 for equal vectors
@@ -46,39 +48,46 @@ func (p *Pooled) add(result, base []float32) {
 		cosine -= math.Pow(float64(v-base[i]), 2) / 2
 	}
 	p.Cosine.add(cosine)
-	if p.LeastCosine = min(p.LeastCosine, cosine); len(p.embeddings) == pairedChunks {
+	p.LeastCosine = min(p.LeastCosine, cosine)
+	if len(p.embeddings) == pairedChunks {
 		return
 	}
 	for i, earlier := range p.embeddings {
-		p.values, p.baseValues = append(p.values, simd.Dot(result, earlier)), append(p.baseValues, simd.Dot(base, p.baseEmbeddings[i]))
+		p.addPair(simd.Dot(result, earlier), simd.Dot(base, p.baseEmbeddings[i]))
 	}
-	p.embeddings, p.baseEmbeddings = append(p.embeddings, result), append(p.baseEmbeddings, base)
+	p.embeddings = append(p.embeddings, result)
+	p.baseEmbeddings = append(p.baseEmbeddings, base)
+}
+
+func (p *Pooled) addPair(value, base float32) {
+	p.values = append(p.values, value)
+	p.baseValues = append(p.baseValues, base)
 }
 
 func (p *Pooled) finish() {
-	var product, squares, baseSquares float64
-	base := centredRanks(p.baseValues)
-	for i, rank := range centredRanks(p.values) {
-		product, squares, baseSquares = product+rank*base[i], squares+rank*rank, baseSquares+base[i]*base[i]
-	}
-	if baseSquares > 0 {
-		p.RankCorrelation = new(product / math.Sqrt(max(squares, 1e-300)*baseSquares))
+	varies := func(values []float32) bool { return len(values) > 0 && slices.Min(values) != slices.Max(values) }
+	switch {
+	case !varies(p.baseValues):
+	case !varies(p.values):
+		p.RankCorrelation = new(0.0) // a model that scores all alike has lost the order
+	default:
+		p.RankCorrelation = new(stat.Correlation(ranksOf(p.values), ranksOf(p.baseValues), nil))
 	}
 }
 
-// centredRanks gives equal values the mean of their ranks.
-func centredRanks(values []float32) []float64 {
+// ranksOf gives equal values the mean of their ranks.
+func ranksOf(values []float32) []float64 {
 	order, ranks := make([]int, len(values)), make([]float64, len(values))
 	for i := range order {
 		order[i] = i
 	}
 	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(values[a], values[b]) })
 	for first, end := 0, 0; first < len(order); first = end {
-		for end < len(order) && values[order[end]] == values[order[first]] {
+		for end < len(order) && cmp.Compare(values[order[end]], values[order[first]]) == 0 {
 			end++
 		}
 		for _, i := range order[first:end] {
-			ranks[i] = float64(first+end-len(order)) / 2
+			ranks[i] = float64(first+end) / 2
 		}
 	}
 	return ranks

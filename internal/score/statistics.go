@@ -10,6 +10,7 @@ import (
 
 // Mean is a running mean of chunks' means, each weighted by its tokens. Tokens of one chunk
 // are not independent, so errors are estimated from the spread between chunks.
+// It keeps sums, where gonum would need every value, so that memory does not grow with the text.
 type Mean struct {
 	Value  float64
 	count  int
