@@ -29,16 +29,26 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 	}
 	var wanted, actual [][]float32
 	for i, s := range samples {
-		wanted, actual = append(wanted, make([]float32, len(s.Tokens)*width)), append(actual, make([]float32, len(s.Tokens)*width))
-		if err := cmp.Or(base.Embed(s.Tokens, wanted[i]), m.Embed(s.Tokens, actual[i])); err != nil {
+		wanted = append(wanted, make([]float32, len(s.Tokens)*width))
+		actual = append(actual, make([]float32, len(s.Tokens)*width))
+		if err := base.Embed(s.Tokens, wanted[i]); err != nil {
+			return nil, err
+		}
+		if err := m.Embed(s.Tokens, actual[i]); err != nil {
 			return nil, err
 		}
 	}
 	errors := []LayerError{{Total: relativeError(wanted, actual, width)}}
 	for layer := range m.Spec.Layers {
-		original, baseErr := base.LoadBlock(layer)
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		original, err := base.LoadBlock(layer)
+		if err != nil {
+			return nil, err
+		}
 		own, err := m.LoadBlock(layer)
-		if err = cmp.Or(baseErr, err, ctx.Err()); err != nil {
+		if err != nil {
 			return nil, err
 		}
 		half := func(stage engine.Stage) float64 {

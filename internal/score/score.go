@@ -133,16 +133,19 @@ func (r *run) group(ctx context.Context, group []Sample) error {
 		}
 	}
 	for i, s := range group {
-		var err error
 		if r.Keep != nil {
-			err = r.Keep(r.base.(*live).states[i])
+			if err := r.Keep(r.base.(*live).states[i]); err != nil {
+				return err
+			}
 		}
 		if len(r.models) > 0 && r.summaries[0].Pooled != nil {
 			r.pooledSample(i, s)
-		} else if len(r.models) > 0 && err == nil {
-			err = r.sample(ctx, i, s)
+		} else if len(r.models) > 0 {
+			if err := r.sample(ctx, i, s); err != nil {
+				return err
+			}
 		}
-		if err = cmp.Or(err, r.step()); err != nil {
+		if err := r.step(); err != nil {
 			return err
 		}
 	}
@@ -159,7 +162,10 @@ func (r *run) sample(ctx context.Context, index int, s Sample) error {
 		targets[row] = s.Tokens[position+1]
 	}
 	for first := 0; first < len(targets); first += sliceTokens {
-		if err := cmp.Or(ctx.Err(), r.slice(index, first, targets[first:min(len(targets), first+sliceTokens)], scores)); err != nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := r.slice(index, first, targets[first:min(len(targets), first+sliceTokens)], scores); err != nil {
 			return err
 		}
 	}
