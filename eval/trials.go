@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 
+	"gonum.org/v1/gonum/stat/distuv"
+
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
@@ -27,10 +29,11 @@ type outcome struct {
 func (r *evaluation) readTrials() (t trials, err error) {
 	t.tasks = make([]trial.Task, len(r.Tasks))
 	for i := 0; err == nil && i < len(r.Tasks); i++ {
-		t.tasks[i], err = trial.ReadTask(r.Tasks[i], r.Items)
+		t.tasks[i], err = trial.ReadTask(r.Tasks[i], r.Items, r.Progress)
 	}
 	if err == nil && r.ToolCalls != "" {
-		t.conversations, err = corpus.Conversations(corpus.File(r.ToolCalls), r.Items)
+		options := corpus.ChatOptions{Limit: r.Items, Progress: r.Progress}
+		t.conversations, err = corpus.Conversations(corpus.File(r.ToolCalls), options)
 	}
 	return t, err
 }
@@ -75,7 +78,9 @@ func (r *evaluation) try(ctx context.Context, t trials) (err error) {
 		r.note(r.names[i], own.findings)
 		for j, task := range t.tasks {
 			result := Task{Model: r.names[i], Task: r.Tasks[j], Items: len(task.Items)}
-			if result.Accuracy = wilson(share(task, func(item int) bool { return own.picks[j][item] == task.Items[item].Gold }), len(task.Items)); base.picks != nil {
+			right := share(task, func(item int) bool { return own.picks[j][item] == task.Items[item].Gold })
+			result.Accuracy = wilson(right, len(task.Items))
+			if base.picks != nil {
 				result.compare(task, own.picks[j], base.picks[j])
 			}
 			r.result.Tasks = append(r.result.Tasks, result)
@@ -98,24 +103,29 @@ func share(task trial.Task, holds func(item int) bool) float64 {
 }
 
 func (t *Task) compare(task trial.Task, own, base []int) {
-	t.BaseAccuracy = new(share(task, func(i int) bool { return base[i] == task.Items[i].Gold }))
-	t.Flips = new(share(task, func(i int) bool { return (base[i] == task.Items[i].Gold) != (own[i] == task.Items[i].Gold) }))
+	baseIsRight := func(i int) bool { return base[i] == task.Items[i].Gold }
+	t.BaseAccuracy = new(share(task, baseIsRight))
+	t.Flips = new(share(task, func(i int) bool { return baseIsRight(i) != (own[i] == task.Items[i].Gold) }))
 }
 
+// wilson returns a share with Wilson's 95% interval.
 func wilson(share float64, count int) Estimate {
-	const z = 1.959964
-	pull := z * z / float64(count)
-	middle, margin := (share+pull/2)/(1+pull), math.Sqrt(share*(1-share)*pull+pull*pull/4)/(1+pull)
+	z := distuv.UnitNormal.Quantile(0.975)
+	weight := z * z / float64(count)
+	middle := (share + weight/2) / (1 + weight)
+	margin := math.Sqrt(share*(1-share)*weight+weight*weight/4) / (1 + weight)
 	return Estimate{share, new(max(0, middle-margin)), new(min(1, middle+margin))}
 }
 
 func agreement(model string, own, base []string) ToolAgreement {
 	a, same := ToolAgreement{Model: model, Turns: len(base)}, 0
 	for i, call := range base {
-		if call != "" {
-			if a.BaseCalls++; call == own[i] {
-				same++
-			}
+		if call == "" {
+			continue
+		}
+		a.BaseCalls++
+		if call == own[i] {
+			same++
 		}
 	}
 	if a.BaseCalls > 0 {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/alecthomas/kong"
 	"github.com/pelletier/go-toml/v2"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/zenlm/zq/internal/corpus"
 )
 
 const maxConfigBytes = 1 << 20
@@ -123,7 +123,7 @@ func readTOML(path string) (map[string]any, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }() // it was only read
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxConfigBytes+1))
+	text, err := io.ReadAll(io.LimitReader(corpus.Decode(file, "the file"), maxConfigBytes+1))
 	if err != nil {
 		return nil, err
 	}

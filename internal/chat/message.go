@@ -4,10 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"unicode"
-
-	"golang.org/x/text/unicode/norm"
 
 	"github.com/zenlm/zq/internal/pyjson"
 )
@@ -21,7 +17,6 @@ type Message struct {
 }
 
 // ParseMessages reads a list of messages from a value that pyjson.Parse returned.
-// Where the content is in parts, Content joins their text.
 func ParseMessages(value any) ([]Message, error) {
 	list, _ := value.([]any)
 	if len(list) == 0 {
@@ -31,41 +26,18 @@ func ParseMessages(value any) ([]Message, error) {
 	for i, item := range list {
 		m := &messages[i]
 		m.Raw, _ = item.(pyjson.Object)
-		if m.Role, _ = m.Raw.Get("role").(string); m.Role == "" {
+		m.Role, _ = m.Raw.Get("role").(string)
+		if m.Role == "" {
 			return nil, fmt.Errorf(`message %d must be an object with a "role"`, i+1)
 		}
-		if role := standardRole(m.Role); role != m.Role {
-			m.Role, m.Raw = role, slices.Clone(m.Raw)
-			for j := range m.Raw {
-				if m.Raw[j].Key == "role" {
-					m.Raw[j].Value = role
-				}
-			}
+		content := m.Raw.Get("content")
+		text, isText := content.(string)
+		if !isText && content != nil {
+			return nil, fmt.Errorf(`the "content" of message %d must be a string`, i+1)
 		}
-		switch content := m.Raw.Get("content").(type) {
-		case string:
-			m.Content = content
-		case []any:
-			var joined []byte
-			for _, part := range content {
-				object, _ := part.(pyjson.Object)
-				text, _ := object.Get("text").(string)
-				joined = append(joined, text...)
-			}
-			m.Content = string(joined)
-		}
+		m.Content = text
 	}
 	return messages, nil
-}
-
-// standardRole respells a role such as " Assistant:" the way that templates compare it.
-// Any other role stays as it is, because some templates have roles of their own.
-func standardRole(typed string) string {
-	role := strings.ToLower(strings.TrimFunc(norm.NFKC.String(typed), func(r rune) bool { return unicode.IsSpace(r) || unicode.IsPunct(r) }))
-	if slices.Contains([]string{"system", "developer", "user", "assistant", "tool"}, role) {
-		return role
-	}
-	return typed
 }
 
 func messageValues(messages []Message) []any {
@@ -83,7 +55,8 @@ func messageValues(messages []Message) []any {
 // prepare does to a message what transformers does before a template sees it: null
 // content is dropped, and reasoning is offered under both names that templates read.
 func prepare(message pyjson.Object) pyjson.Object {
-	message = slices.DeleteFunc(slices.Clone(message), func(m pyjson.Member) bool { return m.Key == "content" && m.Value == nil })
+	nullContent := func(m pyjson.Member) bool { return m.Key == "content" && m.Value == nil }
+	message = slices.DeleteFunc(slices.Clone(message), nullContent)
 	index := func(key string) int {
 		return slices.IndexFunc(message, func(m pyjson.Member) bool { return m.Key == key })
 	}

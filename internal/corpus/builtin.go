@@ -65,11 +65,13 @@ func builtinPieces(folder string) ([]piece, error) {
 		at := 0
 		for part := range strings.SplitSeq(text, separator) {
 			p := placed{piece{text: strings.Trim(part, "\n")}, float64(2*at+len(part)) / float64(len(text))}
-			if at += len(part) + len(separator); p.text == "" {
+			at += len(part) + len(separator)
+			if p.text == "" {
 				continue
 			}
 			if rows {
-				if p.piece, err = parseRow([]byte(part)); err != nil {
+				p.piece, err = parseRow(Unquote(part))
+				if err != nil {
 					return nil, fmt.Errorf("%s: %w", name, err)
 				}
 			}
@@ -91,7 +93,7 @@ func builtinTokens(folder string, o Options) ([]int32, error) {
 	if err != nil {
 		return nil, err
 	}
-	j, template := newJoiner(o.Tokenizer), o.Template
+	j, template := newJoiner(o.Tokenizer, false), o.Template
 	var ids []int32
 	for _, p := range pieces {
 		if p.request != nil && template != nil {

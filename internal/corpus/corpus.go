@@ -1,6 +1,5 @@
-// Package corpus reads calibration and evaluation text as chunks of tokens, cut as
-// llama-perplexity cuts them, in memory that does not grow with the text. It imports
-// tokenizer, chat, pyjson and job.
+// Package corpus reads texts and data sets as people store them. It gives calibration and evaluation
+// text as chunks of tokens, cut as llama-perplexity cuts them, in memory that does not grow with the text.
 package corpus
 
 import (
@@ -13,20 +12,6 @@ import (
 	"github.com/zenlm/zq/internal/tokenizer"
 	"github.com/zenlm/zq/job"
 )
-
-// Text names a text: a file, or one of the built-in ones.
-type Text struct {
-	name string
-	// folder, if not empty, holds a built-in text; otherwise name is a path.
-	folder string
-}
-
-// File is the text in a file or pipe: plain text, or JSON Lines whose rows have
-// "text" or "messages".
-func File(path string) Text { return Text{name: path} }
-
-// Name returns the file's path, or the name of a built-in text.
-func (t Text) Name() string { return t.name }
 
 // Options configures Open.
 type Options struct {
@@ -44,10 +29,11 @@ type Options struct {
 
 // Reader gives the chunks of a text in order.
 type Reader struct {
-	name          string
-	options       Options
-	file          *input // nil for a built-in text
+	name    string
+	options Options
+	// tokens is nil for a built-in text, and after Close. release frees what is kept of a pipe.
 	tokens        *tokenStream
+	release       func()
 	pending       []int32
 	chunks, given int
 }
@@ -64,29 +50,51 @@ func Open(text Text, o Options) (*Reader, error) {
 		return nil, fmt.Errorf("the number of chunks is %d, and must be 0 (all) or more", o.MaxChunks)
 	}
 	r := &Reader{name: text.name, options: o}
-	var err error
+	open := r.openFiles
 	if text.folder != "" {
-		if r.pending, err = builtinTokens(text.folder, o); err == nil {
-			err = r.setChunks(len(r.pending))
-		}
-	} else {
-		err = r.openFile()
+		open = r.openBuiltin
 	}
-	if err != nil {
-		_ = r.Close() // the first error is the one to report
+	if err := open(text); err != nil {
 		return nil, err
 	}
 	return r, nil
 }
 
-func (r *Reader) openFile() (err error) {
-	if r.file, err = openInput(r.name); err != nil {
+func (r *Reader) openBuiltin(text Text) error {
+	tokens, err := builtinTokens(text.folder, r.options)
+	if err != nil {
 		return err
 	}
+	r.pending = tokens
+	return r.setChunks(len(tokens))
+}
+
+func (r *Reader) openFiles(text Text) error {
+	paths, err := text.paths(r.options.Progress)
+	if err != nil {
+		return err
+	}
+	text, r.release, err = text.Keep()
+	if err != nil {
+		return err
+	}
+	if err := r.count(newTokenStream(text, paths, r.options)); err != nil {
+		r.release()
+		return err
+	}
+	quiet := r.options
+	quiet.Progress = nil // the first reading has made its notes
+	r.tokens = newTokenStream(text, paths, quiet)
+	return nil
+}
+
+func (r *Reader) count(tokens *tokenStream) error {
+	defer tokens.close()
 	o := r.options
 	counted := 0
 	var ids []int32
-	for tokens := fileTokens(r.file.first(), r.name, o); o.MaxChunks == 0 || counted/o.Context < o.MaxChunks; {
+	for o.MaxChunks == 0 || counted/o.Context < o.MaxChunks {
+		var err error
 		ids, err = tokens.next(ids[:0])
 		counted += len(ids)
 		if errors.Is(err, io.EOF) {
@@ -95,24 +103,19 @@ func (r *Reader) openFile() (err error) {
 			return err
 		}
 	}
-	if err := r.setChunks(counted); err != nil {
-		return err
-	}
-	again, err := r.file.again()
-	if err != nil {
-		return err
-	}
-	r.tokens = fileTokens(again, r.name, o)
-	return nil
+	return r.setChunks(counted)
 }
 
 func (r *Reader) setChunks(tokens int) error {
 	o := r.options
-	switch r.chunks = tokens / o.Context; {
+	r.chunks = tokens / o.Context
+	switch {
 	case r.chunks == 0:
-		return fmt.Errorf("%s has %d tokens, and one chunk needs %d: give a longer text or a smaller --ctx", r.name, tokens, o.Context)
+		return fmt.Errorf("%s has %d tokens, and one chunk needs %d: give a longer text or a smaller --ctx",
+			r.name, tokens, o.Context)
 	case r.chunks < o.MaxChunks:
-		o.Progress.Notef("%s has %d tokens, enough for %d of the %d chunks of %d tokens asked for", r.name, tokens, r.chunks, o.MaxChunks, o.Context)
+		o.Progress.Notef("%s has %d tokens, enough for %d of the %d chunks of %d tokens asked for",
+			r.name, tokens, r.chunks, o.MaxChunks, o.Context)
 	case o.MaxChunks > 0:
 		r.chunks = o.MaxChunks
 	}
@@ -126,31 +129,45 @@ func (r *Reader) Chunks() int { return r.chunks }
 // Where the vocabulary adds BOS, it stands in place of each chunk's first token.
 func (r *Reader) Next(n int) ([][]int32, error) {
 	var chunks [][]int32
-	for size := r.options.Context; len(chunks) < n && r.given < r.chunks; r.given++ {
-		for len(r.pending) < size {
-			var err error
-			if r.pending, err = r.tokens.next(r.pending); err != nil && !errors.Is(err, io.EOF) {
-				return nil, err
-			} else if err != nil && len(r.pending) < size {
-				return nil, fmt.Errorf("%s became shorter while it was being read", r.name)
-			}
+	size := r.options.Context
+	for ; len(chunks) < n && r.given < r.chunks; r.given++ {
+		if err := r.fill(size); err != nil {
+			return nil, err
 		}
 		chunk := slices.Clone(r.pending[:size])
-		if bos, added := r.options.Tokenizer.BOS(); r.options.Frame != nil {
+		r.pending = r.pending[size:]
+		bos, addsBOS := r.options.Tokenizer.BOS()
+		if r.options.Frame != nil {
 			chunk = r.options.Frame(r.given, chunk)
-		} else if added {
+		} else if addsBOS {
 			chunk[0] = bos
 		}
-		chunks, r.pending = append(chunks, chunk), r.pending[size:]
+		chunks = append(chunks, chunk)
 	}
 	return chunks, nil
 }
 
-// Close releases the file. A second call does nothing.
-func (r *Reader) Close() error {
-	file := r.file
-	if r.file = nil; file == nil {
-		return nil
+// fill reads on until size tokens are pending.
+func (r *Reader) fill(size int) error {
+	for len(r.pending) < size {
+		var err error
+		r.pending, err = r.tokens.next(r.pending)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		if err != nil && len(r.pending) < size {
+			return fmt.Errorf("%s became shorter while it was being read", r.name)
+		}
 	}
-	return file.close()
+	return nil
+}
+
+// Close releases the files. A second call does nothing.
+func (r *Reader) Close() error {
+	if r.tokens != nil {
+		r.tokens.close()
+		r.release()
+		r.tokens = nil
+	}
+	return nil
 }

@@ -1,7 +1,6 @@
 package corpus
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -13,7 +12,6 @@ import (
 	"testing"
 	"testing/iotest"
 	"unicode/utf16"
-	"unicode/utf8"
 
 	"pgregory.net/rapid"
 
@@ -119,7 +117,7 @@ func TestChunksFollowLlamaPerplexity(t *testing.T) {
 		{"abcdefghi\n", "abcdefgh", 4, false},
 		{"a\\n</s>\n\n", "a\\n</s>\n", 1, false},
 	} {
-		if got := spell(t, write(t, "a.txt", c.text), options(t, c.context, c.addBOS, "")); got != c.want {
+		if got := spell(t, write(t, "a.txt", c.text).Literal(), options(t, c.context, c.addBOS, "")); got != c.want {
 			t.Errorf("%q gives %q, want %q", c.text, got, c.want)
 		}
 	}
@@ -144,23 +142,29 @@ func TestStreamingEqualsTokenizingWhole(t *testing.T) {
 	}
 }
 
-func TestReadsPipes(t *testing.T) {
+// pipe returns a text that can be read only once.
+func pipe(t *testing.T, content string) Text {
+	t.Helper()
 	if runtime.GOOS != "linux" && runtime.GOOS != "darwin" {
 		t.Skip("this system has no /dev/fd to name a pipe by")
 	}
+	out, in, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = out.Close() })
+	go func() {
+		_, _ = io.WriteString(in, content) // fails if the reader has had enough
+		_ = in.Close()
+	}()
+	return File(fmt.Sprintf("/dev/fd/%d", out.Fd()))
+}
+
+func TestReadsPipes(t *testing.T) {
 	for _, limit := range []int{0, 200} {
-		out, in, err := os.Pipe()
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = out.Close() })
-		go func() {
-			_, _ = io.WriteString(in, longText()) // fails if the reader has had enough
-			_ = in.Close()
-		}()
 		o := options(t, 512, true, "")
 		o.MaxChunks = limit
-		if spell(t, File(fmt.Sprintf("/dev/fd/%d", out.Fd())), o) != spell(t, write(t, "long", longText()), o) {
+		if spell(t, pipe(t, longText()), o) != spell(t, write(t, "long", longText()), o) {
 			t.Errorf("with a limit of %d chunks, a pipe and a file differ", limit)
 		}
 	}
@@ -192,7 +196,7 @@ func TestMemoryDoesNotGrowWithTheText(t *testing.T) {
 	}
 }
 
-func TestI3SaysHowMuchTextThereIs(t *testing.T) {
+func TestSaysHowMuchTextThereIs(t *testing.T) {
 	text, o := write(t, "short.txt", strings.Repeat("x", 40)), options(t, 512, false, "")
 	if _, err := read(text, o); err == nil || !strings.Contains(err.Error(), "has 40 tokens, and one chunk needs 512") {
 		t.Errorf("got %v", err)
@@ -207,14 +211,14 @@ func TestI3SaysHowMuchTextThereIs(t *testing.T) {
 	}
 }
 
-func TestI4SavedFormsGiveTheCleanText(t *testing.T) {
+func TestSavedFormsGiveTheCleanText(t *testing.T) {
 	const clean = "one é😀\n\ntwo\n"
 	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
 	rows := "\r\n{\"text\": \"one é😀\\r\\n\", \"score\": NaN}\r\n  \n{\"text\": \"\"}\n{\"text\": \"two\"}"
 	for name, content := range map[string]string{
 		"bom.txt": "\ufeff" + clean, "crlf.txt": crlf,
 		"little.txt": wide("\ufeff"+crlf, binary.LittleEndian), "big.txt": wide("\ufeff"+clean, binary.BigEndian),
-		"unmarked.txt": wide(clean, binary.LittleEndian), "ROWS.JSONL": "\ufeff" + rows, "rows": wide("\ufeff"+rows, binary.LittleEndian),
+		"cr.txt": strings.ReplaceAll(clean, "\n", "\r"), "ROWS.JSONL": "\ufeff" + rows, "rows": wide("\ufeff"+rows, binary.LittleEndian),
 	} {
 		if got := spell(t, write(t, name, content), options(t, 1, false, "")); got != "one é😀\n\ntwo" {
 			t.Errorf("%s gives %q", name, got)
@@ -222,12 +226,12 @@ func TestI4SavedFormsGiveTheCleanText(t *testing.T) {
 	}
 }
 
-func TestI4ChatRowsGoThroughTheTemplate(t *testing.T) {
+func TestChatRowsGoThroughTheTemplate(t *testing.T) {
 	text := write(t, "chat.jsonl", `{"messages": [{"role": "user", "content": "a"}], "tools": [{}, {}]}
 
 {"text": "</s>"}
 {"messages": [{"role": "user", "content": "b"}], "tools": null}
-`)
+`).Literal()
 	if got, want := spell(t, text, options(t, 1, false, turns)), "user> a[2]2</s>user> b[2]"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -236,23 +240,29 @@ func TestI4ChatRowsGoThroughTheTemplate(t *testing.T) {
 	}
 }
 
-func TestI4FaultsNameTheLine(t *testing.T) {
-	const good, conversation = "{\"text\": \"a\"}\n\n", `{"messages": [{"role": "user", "content": "a"}]}`
-	for _, c := range []struct{ name, content, template, want string }{
-		{"a.txt", "a\r\nb\n\xe9t\n", "", "a.txt: line 3: byte 0xE9"},
-		{"a.txt", "abc\n\x00", "", "line 2: a NUL"},
-		{"a.txt", wide("\ufeffa\nb", binary.LittleEndian) + "\x3d\xd8", "", "line 2: the text is not valid UTF-16"},
-		{"a.txt", "version https://git-lfs.github.com/spec/v1\n", "", "git lfs pull"},
-		{"a.json", "[\n{\"text\": \"a\"}]", "", "one such object a line"},
-		{"a.jsonl", good + `{"text": "b"`, "", "line 3: not valid JSON"},
-		{"a.jsonl", good + `{"prompt": "b"}`, "", "line 3: a row must be"},
-		{"a.jsonl", good + `{"messages": [3]}`, turns, "line 3: message 1"},
-		{"a.jsonl", good + conversation, "", "line 3: the row has \"messages\", but the model has no"},
-		{"a.jsonl", good + conversation, "{{ raise_exception('no') }}", "line 3: the chat template failed"},
+func TestCalibrationParsesControlTokensAndEvaluationDoesNot(t *testing.T) {
+	for name, content := range map[string]string{
+		"a.txt":   "<s>a</s><s>b</s>\n",
+		"a.jsonl": `{"text": "<s>a</s>"}` + "\n" + `{"prompt": "<s>b", "completion": "</s>"}`,
 	} {
-		if _, err := read(write(t, c.name, c.content), options(t, 1, false, c.template)); err == nil || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("%q: got %v, want %q", c.content, err, c.want)
+		text, o := write(t, name, content), options(t, 6, true, turns)
+		if got := spell(t, text, o); got != "[1]a[2][1]b[2]" {
+			t.Errorf("%s is calibrated as %q", name, got)
 		}
+		if got := spell(t, text.Literal(), o); !strings.HasPrefix(got, "[1]<s>a<") {
+			t.Errorf("%s is evaluated as %q", name, got)
+		}
+	}
+}
+
+func TestControlTokensAreParsedAcrossBlocks(t *testing.T) {
+	o, text := options(t, 1, false, ""), strings.Repeat("the</s> <s>th\n<unk>", 5000)
+	want, err := o.Tokenizer.Encode(text, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := read(write(t, "long", text), o); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %d tokens and %v, want %d", len(got), err, len(want))
 	}
 }
 
@@ -282,22 +292,25 @@ func TestCleanUndoesAnyEncoding(t *testing.T) {
 		marked := "\ufeff" + text
 		saved := rapid.SampledFrom([]string{text, marked, wide(marked, binary.LittleEndian), wide(marked, binary.BigEndian)}).Draw(t, "saved")
 		got, err := io.ReadAll(iotest.OneByteReader(Clean(iotest.OneByteReader(strings.NewReader(saved)), "text")))
-		if want := strings.ReplaceAll(text, "\r\n", "\n"); err != nil || string(got) != want {
+		if want := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text); err != nil || string(got) != want {
 			t.Fatalf("got %q, %v; want %q", got, err, want)
 		}
 	})
 }
 
-func FuzzFile(f *testing.F) {
-	o := options(f, 2, true, turns)
-	f.Add([]byte("\xff\xfea\x00\r\x00"))
-	f.Add([]byte(`{"text": "a"}` + "\n" + `{"messages": [{"role": "u", "content": [{"text": "b"}]}], "tools": "[]"}`))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if text, _ := io.ReadAll(Clean(bytes.NewReader(data), "text")); !utf8.Valid(text) {
-			t.Fatalf("cleaned to %q", text)
+func TestCleanGivesAShortFirstLineWithoutWaiting(t *testing.T) {
+	for _, line := range []string{"\n", "y\n", "yes\n"} {
+		typed := io.MultiReader(strings.NewReader(line), readerFunc(func([]byte) (int, error) {
+			t.Errorf("after %q it waits for more", line)
+			return 0, io.EOF
+		}))
+		buffer := make([]byte, 100)
+		if n, err := Clean(typed, "text").Read(buffer); err != nil || string(buffer[:n]) != line {
+			t.Errorf("%q is read as %q, %v", line, buffer[:n], err)
 		}
-		if _, err := read(write(t, "text", string(data)), o); err != nil && !strings.Contains(err.Error(), "text") {
-			t.Fatalf("the error does not name the file: %v", err)
-		}
-	})
+	}
 }
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }

@@ -100,6 +100,7 @@ func (l *listing) add(folder string, depth int) error {
 				return err
 			}
 		case slices.Contains(descriptions, stem) && slices.Contains([]string{"", ".md", ".txt", ".json"}, extension):
+		case strings.HasPrefix(name, "_") && extension == "": // Spark's _SUCCESS and _metadata
 		case info.Mode().IsRegular() && slices.Contains(dataExtensions, extension):
 			l.data = append(l.data, path)
 		default:

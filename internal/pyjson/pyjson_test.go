@@ -33,7 +33,7 @@ func read(t *testing.T, text string) (config, error) {
 	return c, err
 }
 
-func TestC15ReadsFilesAsSaved(t *testing.T) {
+func TestReadsFilesAsSaved(t *testing.T) {
 	clean := "{\n\"name\": \"NaN \\\" Infinity é\",\n\"size\": 3,\n\"rate\": NaN,\n\"limit\": -Infinity\n}\n"
 	wide := []byte{0xff, 0xfe}
 	for _, unit := range utf16.Encode([]rune(clean)) {
@@ -52,6 +52,7 @@ func TestErrorsNameFileLineAndCause(t *testing.T) {
 		"{\n\"rate\": NaN,\n\"size\": 3,,\n}":        "line 3: not valid JSON",
 		"{\n\"size\": \"big\"}":                      "line 2: \"Size\" holds a JSON string where a whole number",
 		"{\n\n\"name\": \"\xff\"}":                   "line 3: byte 0xFF is not UTF-8",
+		"{\x00}\x00":                                 "UTF-16 without a byte order mark",
 		"{\"limit\": 1Infinity}":                     "not valid JSON",
 		" \n":                                        "empty",
 		strings.Repeat("[", 1<<20):                   "nested more than 128",

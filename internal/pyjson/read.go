@@ -1,5 +1,5 @@
 // Package pyjson reads JSON as Python and text editors write it, and writes JSON
-// as Python does. It imports nothing from this module.
+// as Python does.
 package pyjson
 
 import (
@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Limits on one document. The largest tokenizer.json files are near 40 MB.
@@ -83,28 +84,47 @@ func Unmarshal(data []byte, v any) error {
 	if err != nil {
 		return err
 	}
-	if data, err = standardize(data); err != nil {
+	data, err = standardize(data)
+	if err != nil {
 		return err
 	}
 	return explain(data, json.Unmarshal(data, v))
 }
 
-// Text returns a file's bytes as valid UTF-8 without a byte order mark.
+// Text returns a file's bytes, which are UTF-8 or else UTF-16 with a byte order mark, as valid UTF-8
+// without a mark.
 func Text(data []byte) ([]byte, error) {
 	if len(data) > MaxBytes {
 		return nil, &Error{1, fmt.Sprintf("the text has %d bytes, more than the limit of %d", len(data), MaxBytes)}
 	}
-	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
-		return unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(data)
-	}
-	data = bytes.TrimPrefix(data, []byte("\xef\xbb\xbf"))
-	if utf8.Valid(data) {
+	// A large request or tokenizer is not copied for nothing.
+	if faultIn(data) < 0 && !bytes.HasPrefix(data, []byte("\ufeff")) {
 		return data, nil
+	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
+	}
+	at := faultIn(data)
+	switch {
+	case at < 0:
+		return data, nil
+	case data[at] == 0:
+		return nil, errorAt(data, at, "a NUL character is no part of a text: "+
+			"the file is binary, or UTF-16 without a byte order mark; save it as UTF-8")
+	}
+	return nil, errorAt(data, at, "byte 0x%02X is not UTF-8: save the file as UTF-8", data[at])
+}
+
+// faultIn returns the offset of the first NUL or byte that is not UTF-8, or -1.
+func faultIn(data []byte) int {
+	if utf8.Valid(data) {
+		return bytes.IndexByte(data, 0)
 	}
 	for at := 0; ; {
 		r, size := utf8.DecodeRune(data[at:])
-		if r == utf8.RuneError && size == 1 {
-			return nil, errorAt(data, at, "byte 0x%02X is not UTF-8: save the file as UTF-8", data[at])
+		if r == 0 || r == utf8.RuneError && size == 1 {
+			return at
 		}
 		at += size
 	}
@@ -120,7 +140,8 @@ func standardize(data []byte) ([]byte, error) {
 		case '"':
 			at = stringEnd(data, at) - 1
 		case '{', '[':
-			if depth++; depth > MaxDepth {
+			depth++
+			if depth > MaxDepth {
 				return nil, errorAt(data, at, "values are nested more than %d deep", MaxDepth)
 			}
 		case '}', ']':
@@ -173,7 +194,8 @@ func explain(data []byte, err error) error {
 		if mismatch.Field != "" {
 			name = fmt.Sprintf("%q", mismatch.Field)
 		}
-		return errorAt(data, int(mismatch.Offset)-1, "%s holds a JSON %s where %s is expected", name, mismatch.Value, describe(mismatch.Type))
+		return errorAt(data, int(mismatch.Offset)-1, "%s holds a JSON %s where %s is expected",
+			name, mismatch.Value, describe(mismatch.Type))
 	}
 	return err
 }

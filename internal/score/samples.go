@@ -52,8 +52,10 @@ type Samples struct {
 	// Chats says that each is a conversation, of which the assistant's turns are scored.
 	Chats bool
 
-	reader *corpus.Reader // or nil
-	held   []Sample
+	// reader and release, which frees what is kept of a pipe, may be nil.
+	reader  *corpus.Reader
+	release func()
+	held    []Sample
 }
 
 // Reading says how to cut a text up.
@@ -78,19 +80,42 @@ func Open(m *engine.Model, text corpus.Text, o Reading) (*Samples, error) {
 	if s.Context < MinContext {
 		return nil, fmt.Errorf("a context of %d tokens leaves none to score: use --ctx %d or more", s.Context, MinContext)
 	}
-	if template, _ := lang.Template(); template != nil && !o.ChunkChats && m.HeadName() != "" { // Chunks warns of a broken one
-		if conversations, err := corpus.Conversations(text, o.MaxChunks); !errors.Is(err, corpus.ErrNotChats) {
-			if s.Chats = true; o.Context == 0 {
-				s.Context = min(chatContext, m.Spec.Context)
-			}
-			return s, cmp.Or(err, s.addChats(conversations, template, lang.Tokenizer))
-		}
-	}
-	if s.reader, err = lang.Chunks(text, s.Context, o.MaxChunks, o.Progress); err != nil {
+	// A pipe is read once to see whether it holds conversations, and then again.
+	text, s.release, err = text.Literal().Keep()
+	if err != nil {
 		return nil, err
 	}
-	s.Count = s.reader.Chunks()
+	if err := s.read(m, lang, text, o); err != nil {
+		s.Close()
+		return nil, err
+	}
 	return s, nil
+}
+
+func (s *Samples) read(m *engine.Model, lang *language.Language, text corpus.Text, o Reading) error {
+	template, _ := lang.Template() // Chunks warns of a broken one
+	if template != nil && !o.ChunkChats && m.HeadName() != "" {
+		options := corpus.ChatOptions{
+			Limit: o.MaxChunks, Tokenizer: lang.Tokenizer, Template: template, Progress: o.Progress,
+		}
+		conversations, err := corpus.Conversations(text, options)
+		if err == nil {
+			s.Chats = true
+			if o.Context == 0 {
+				s.Context = min(chatContext, m.Spec.Context)
+			}
+			return s.addChats(conversations, template, lang.Tokenizer)
+		}
+		if !errors.Is(err, corpus.ErrNotChats) {
+			return err
+		}
+	}
+	reader, err := lang.Chunks(text, s.Context, o.MaxChunks, o.Progress)
+	if err != nil {
+		return err
+	}
+	s.reader, s.Count = reader, reader.Chunks()
+	return nil
 }
 
 func (s *Samples) addChats(conversations []chat.Request, template *chat.Template, t *tokenizer.Tokenizer) error {
@@ -171,5 +196,8 @@ func (s *Samples) next() ([]Sample, error) {
 func (s *Samples) Close() {
 	if s.reader != nil {
 		_ = s.reader.Close() // it was only read
+	}
+	if s.release != nil {
+		s.release()
 	}
 }

@@ -124,10 +124,13 @@ func (t *Tokenizer) canCut(text string, at int) bool {
 }
 
 // Encoder tokenizes a text that arrives in pieces, in memory that does not grow
-// with it. Control tokens are not parsed. The ids are those of Encode, except that
+// with it. The ids are those of Encode, except that
 // a SentencePiece vocabulary gets its leading space wherever llama.cpp puts one, so
 // that a text which itself starts with a space falls into the same chunks there.
 type Encoder struct {
+	// ParseControl turns the spelling of a control token into that token.
+	ParseControl bool
+
 	t       *Tokenizer
 	work    work
 	pending []byte
@@ -164,7 +167,7 @@ func (e *Encoder) Flush(ids []int32) ([]int32, error) {
 
 func (e *Encoder) take(ids []int32, count int) ([]int32, error) {
 	e.work.ids = ids
-	err := e.t.encode(&e.work, string(e.pending[:count]), nowhere)
+	err := e.t.encode(&e.work, string(e.pending[:count]), func(Span) bool { return e.ParseControl })
 	e.pending = e.pending[:copy(e.pending, e.pending[count:])]
 	ids, e.work.ids = e.work.ids, nil
 	return ids, err

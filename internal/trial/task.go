@@ -1,18 +1,15 @@
 // Package trial tries a model at what people use it for: multiple-choice tasks, tool calls, and
-// the checks that catch a broken release. It imports engine, source, language and the packages below those.
+// the checks that catch a broken release.
 package trial
 
 import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 
 	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/job"
 )
-
-const maxChoices = 64
 
 // Task is a file of questions.
 type Task struct {
@@ -28,87 +25,99 @@ type Item struct {
 	Gold              int
 }
 
-// ReadTask returns at most limit items (0 for all) of JSON Lines, or of HellaSwag's six lines each.
-func ReadTask(path string, limit int) (t Task, err error) {
-	var lines []string
-	err = corpus.Lines(path, func(line string) error {
-		if t.Items == nil && lines == nil {
-			t.PerToken = !strings.HasPrefix(line, "{")
-		}
-		if !t.PerToken {
-			item, err := parseItem(line)
-			t.Items = append(t.Items, item)
-			return err
-		}
-		lines = append(lines, line)
-		if gold, err := strconv.Atoi(line); len(lines) == 2 && (err != nil || gold < 0 || gold > 3) {
-			return errors.New("HellaSwag's label, from 0 to 3, belongs here; any other task must be JSON Lines")
-		}
-		if len(lines) == 6 {
-			gold, _ := strconv.Atoi(lines[1])
-			t.Items, lines = append(t.Items, newItem([]string{lines[0]}, lines[2:], gold)), nil
-		}
-		return nil
-	})
-	if err == nil && (t.Items == nil || lines != nil) {
-		err = fmt.Errorf("%s has no task, or ends within one", path)
-	}
-	if limit > 0 {
-		t.Items = t.Items[:min(limit, len(t.Items))]
-	}
-	return t, err
-}
-
 // newItem repeats whichever of contexts and endings there is one of.
-func newItem(contexts, endings []string, gold int) Item {
-	item := Item{Gold: gold}
+func newItem(contexts, endings []string) Item {
+	var item Item
 	for i := range max(len(contexts), len(endings)) {
-		item.Contexts, item.Endings = append(item.Contexts, contexts[i%len(contexts)]), append(item.Endings, " "+endings[i%len(endings)])
+		item.Contexts = append(item.Contexts, contexts[i%len(contexts)])
+		item.Endings = append(item.Endings, " "+endings[i%len(endings)])
 	}
 	return item
 }
 
-func parseItem(line string) (Item, error) {
-	value, err := pyjson.Parse([]byte(line))
-	row, _ := value.(pyjson.Object)
-	first := func(keys string) any {
-		for key := range strings.FieldsSeq(keys) {
-			if row.Get(key) != nil {
-				return row.Get(key)
-			}
+// ReadTask returns at most limit items (0 for all) of a data set, or of HellaSwag's six lines each.
+// It checks all of them, since the later ones may show that the first are counted from 1.
+func ReadTask(path string, limit int, progress job.Progress) (Task, error) {
+	r := taskReader{limit: limit}
+	if err := corpus.Visit(path, progress, corpus.Visitor{Row: r.row, Line: r.line}); err != nil {
+		return Task{}, err
+	}
+	if r.task.Items == nil || r.lines != nil {
+		return Task{}, fmt.Errorf("%s has no task, or ends within one", path)
+	}
+	for _, d := range r.doubts {
+		gold, err := d.answer.settle(r.shown)
+		if err != nil {
+			return Task{}, fmt.Errorf("%s: %w", d.place, err)
 		}
-		return nil
+		r.task.Items[d.item].Gold = gold
 	}
-	contexts, endings := texts(first("context_options query ctx context question")), texts(first("continuation choices endings"))
-	count := max(len(contexts), len(endings))
-	if err != nil || min(len(contexts), len(endings)) != 1 || count < 2 || count > maxChoices {
-		return Item{}, errors.Join(err, fmt.Errorf(`a row needs "query" and 2 to %d "choices", or "context_options" and a "continuation"`, maxChoices))
-	}
-	label := strings.ToUpper(strings.TrimSpace(fmt.Sprint(first("gold label answer"))))
-	gold, err := strconv.Atoi(label)
-	if err != nil && len(label) == 1 {
-		gold, err = int(label[0])-'A', nil
-	}
-	if err != nil || gold < 0 || gold >= count {
-		return Item{}, fmt.Errorf(`"gold" must be a number from 0 to %d, or a letter`, count-1)
-	}
-	if strings.HasPrefix(contexts[0], "Question:") && !strings.HasSuffix(contexts[0], "Answer:") && len(contexts) == 1 {
-		contexts[0] += "\nAnswer:"
-	}
-	return newItem(contexts, endings, gold), nil
+	return r.task, nil
 }
 
-// texts returns nil unless a value is a string or a list of them.
-func texts(value any) (all []string) {
-	items, isList := value.([]any)
-	if !isList {
-		items = []any{value}
+type taskReader struct {
+	task  Task
+	limit int
+	// lines are those of a HellaSwag item that is not yet whole.
+	lines []string
+	// shown is how the rows that leave no doubt spell their answers.
+	shown  readings
+	doubts []doubt
+}
+
+// doubt is an item whose answer the row alone does not settle.
+type doubt struct {
+	item   int
+	place  string
+	answer answerKey
+}
+
+// add reports whether the item is within the limit.
+func (r *taskReader) add(item Item, perToken bool) (kept bool, err error) {
+	if r.task.Items != nil && perToken != r.task.PerToken {
+		return false, errors.New("HellaSwag is scored in its own way: give it and other tasks in separate files")
 	}
-	for _, item := range items {
-		text, _ := item.(string)
-		if all = append(all, strings.TrimSpace(text)); strings.TrimSpace(text) == "" {
-			return nil
-		}
+	r.task.PerToken = perToken
+	if r.limit > 0 && len(r.task.Items) == r.limit {
+		return false, nil
 	}
-	return all
+	r.task.Items = append(r.task.Items, item)
+	return true, nil
+}
+
+func (r *taskReader) line(line string) error {
+	const label, firstEnding, end = 1, 2, 6
+	r.lines = append(r.lines, line)
+	if len(r.lines) <= label {
+		return nil
+	}
+	gold, err := strconv.Atoi(r.lines[label])
+	if err != nil || gold < 0 || gold >= end-firstEnding {
+		return errors.New("HellaSwag's label, from 0 to 3, belongs here; any other task must be JSON, CSV or Parquet")
+	}
+	if len(r.lines) < end {
+		return nil
+	}
+	item := newItem(r.lines[:label], r.lines[firstEnding:])
+	item.Gold = gold
+	r.lines = nil
+	_, err = r.add(item, true)
+	return err
+}
+
+func (r *taskReader) row(value any, place string) error {
+	q, err := parseQuestion(value)
+	if err != nil {
+		return err
+	}
+	item := newItem(q.contexts, q.endings)
+	gold, certain := q.answer.certain()
+	item.Gold = gold
+	kept, err := r.add(item, q.perToken)
+	if certain {
+		r.shown.learn(q.answer)
+	} else if kept {
+		r.doubts = append(r.doubts, doubt{len(r.task.Items) - 1, place, q.answer})
+	}
+	return err
 }
