@@ -53,7 +53,7 @@ func TestACachedAnswerEqualsAColdOneAfterARestart(t *testing.T) {
 	}
 }
 
-func TestS1NothingIsReusedUnderAnotherState(t *testing.T) {
+func TestNothingIsReusedUnderAnotherState(t *testing.T) {
 	model, folder, request := testmodel.Write(t, testmodel.Options{}), t.TempDir(), greedy(digits(1, 200), 2)
 	directions := testenv.WriteFile(t, "directions", strings.Repeat("\x00\x00\x00\x3e", 2*64))
 	for i, c := range []struct {
@@ -74,7 +74,7 @@ func TestS1NothingIsReusedUnderAnotherState(t *testing.T) {
 	}
 }
 
-func TestS3DamageAndAFullDiskGiveTheRightAnswer(t *testing.T) {
+func TestDamageAndAFullDiskGiveTheRightAnswer(t *testing.T) {
 	model, o, request := testmodel.Write(t, testmodel.Options{}), Options{DiskFolder: t.TempDir()}, greedy(digits(1, 300), 5)
 	s := start(t, o, model)
 	want := s.call(completions, request).bits()
@@ -93,7 +93,7 @@ func TestS3DamageAndAFullDiskGiveTheRightAnswer(t *testing.T) {
 	}
 }
 
-func TestS4ACommonPrefixIsReused(t *testing.T) {
+func TestACommonPrefixIsReused(t *testing.T) {
 	s := start(t, Options{}, testmodel.Write(t, testmodel.Options{Template: toolTemplate}))
 	system := func(value string) string {
 		return "x-anthropic-billing-header: v=1; cch=" + value + ";\n" + digits(1, 150)
@@ -125,7 +125,7 @@ func together(s running, requests []object) []string {
 	return answers
 }
 
-func TestS11S12AnAnswerDoesNotDependOnItsCompany(t *testing.T) {
+func TestBatchesCachesAndDraftsChangeNoAnswer(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Options{})
 	var requests []object
 	var alone []string
@@ -155,7 +155,7 @@ func TestS11S12AnAnswerDoesNotDependOnItsCompany(t *testing.T) {
 	}
 }
 
-func TestS13ARetryGoesOnFromACancelledPrefill(t *testing.T) {
+func TestARetryGoesOnFromACancelledPrefill(t *testing.T) {
 	const length = 12000
 	s := start(t, Options{BatchTokens: 64}, testmodel.Write(t, testmodel.Options{Context: 16384}))
 	ctx, cancel := context.WithCancel(t.Context())

@@ -54,7 +54,8 @@ func (h *Host) Details(ctx context.Context, name string) (d Details, err error) 
 	if err == nil {
 		d.Offer = e.offer()
 	}
-	if h.mutex.Unlock(); err != nil {
+	h.mutex.Unlock()
+	if err != nil {
 		return d, err
 	}
 	settings := h.options.Settings

@@ -78,15 +78,18 @@ func (h *Host) scan() {
 	for _, file := range files {
 		path, ending := filepath.Join(h.options.Folder, file.Name()), fileEnding.FindStringSubmatch(file.Name())
 		_, noConfig := os.Stat(filepath.Join(path, "config.json"))
-		if name := nameOf(path); (noConfig == nil || ending != nil && ending[2] <= "00001") && h.named(name) == nil {
+		isModel := noConfig == nil || ending != nil && ending[2] <= "00001"
+		if name := nameOf(path); isModel && h.named(name) == nil {
 			h.entries = append(h.entries, &entry{name: name, ref: path, added: time.Now()})
 		}
 	}
 }
 
 func (h *Host) named(name string) *entry {
-	if i := slices.IndexFunc(h.entries, func(e *entry) bool { return strings.EqualFold(e.name, strings.TrimSuffix(name, ":latest")) }); i >= 0 {
-		return h.entries[i]
+	for _, e := range h.entries {
+		if strings.EqualFold(e.name, strings.TrimSuffix(name, ":latest")) {
+			return e
+		}
 	}
 	return nil
 }
@@ -102,7 +105,11 @@ func (h *Host) find(name string) (*entry, error) {
 	case len(h.entries) == 1 || name == "" && len(h.entries) > 0:
 		return h.entries[0], nil
 	}
-	return nil, &Fault{http.StatusNotFound, "model_not_found", "model", fmt.Sprintf("the model %.100q is not served here: see /v1/models", name)}
+	return nil, notFound("the model %.100q is not served here: see /v1/models", name)
+}
+
+func notFound(format string, args ...any) error {
+	return &Fault{http.StatusNotFound, "model_not_found", "model", fmt.Sprintf(format, args...)}
 }
 
 // loadFailure keeps paths and the like from clients.
@@ -114,7 +121,8 @@ type loadFailure struct {
 func (f *loadFailure) Unwrap() error { return f.Fault }
 
 func (e *entry) unusable(cause error) error {
-	return &loadFailure{&Fault{http.StatusServiceUnavailable, "", "model", "the model " + e.name + " cannot be loaded: the server's log says why"}, cause}
+	message := "the model " + e.name + " cannot be loaded: the server's log says why"
+	return &loadFailure{&Fault{http.StatusServiceUnavailable, "", "model", message}, cause}
 }
 
 // acquire returns a model that stays loaded until release.
@@ -215,7 +223,7 @@ func (h *Host) Delete(id string) error {
 	e := h.named(id)
 	switch {
 	case e == nil || !e.pulled:
-		return &Fault{http.StatusNotFound, "model_not_found", "model", fmt.Sprintf("%.100q was not pulled through this server, so it cannot be deleted through it", id)}
+		return notFound("%.100q was not pulled through this server, so it cannot be deleted through it", id)
 	case e.users > 0 || e.busy:
 		return &Fault{http.StatusConflict, "", "model", e.name + " is in use: try again when its requests are done"}
 	}

@@ -21,8 +21,11 @@ func ParseRope(text string) (r Rope, err error) {
 	kind, factor, _ := strings.Cut(strings.ToLower(text), ":")
 	r.Kind = kind
 	r.Factor, err = strconv.ParseFloat(cmp.Or(factor, "1"), 32)
-	if scales := kind == "linear" || kind == "yarn"; err != nil || !(r.Factor >= 1 && r.Factor <= 1024) || scales != (factor != "") || !scales && kind != "none" && kind != "" {
-		return r, usage.Errorf("--rope-scaling is %q: give none, linear:FACTOR or yarn:FACTOR, with a factor from 1 to 1024", text)
+	scales := kind == "linear" || kind == "yarn"
+	known := scales || kind == "none" || kind == ""
+	if err != nil || !known || scales != (factor != "") || !(r.Factor >= 1 && r.Factor <= 1024) {
+		return r, usage.Errorf("--rope-scaling is %q: give none, linear:FACTOR or yarn:FACTOR, "+
+			"with a factor from 1 to 1024", text)
 	}
 	return r, nil
 }

@@ -44,7 +44,8 @@ func (h *Host) openVariants(m *loaded, base *source.Model) error {
 		if err != nil {
 			return err
 		}
-		m.views, m.closers = append(m.views, view{src, v.Name, digest}), append(m.closers, func() { _ = src.Close() }) // it was only read
+		m.views = append(m.views, view{src, v.Name, digest})
+		m.closers = append(m.closers, func() { _ = src.Close() }) // it was only read
 		if err := h.options.Rope.apply(src.Meta); err != nil {
 			return err
 		}

@@ -1,6 +1,5 @@
 // Package kvdisk keeps pages of keys and values on disk, as chained, content-addressed
-// and checksummed blocks. Any number of processes may share a folder. It imports nothing
-// from this module.
+// and checksummed blocks. Any number of processes may share a folder.
 //
 // A block lies in blocks/PARENT/DEPTH-KEY.kv, so the blocks that may follow one are the
 // files of one folder, and no index is needed. Its time of modification is that of its last use.
@@ -65,10 +64,11 @@ var (
 func (b Block) front(pageBytes int, checksum uint32) []byte {
 	label := b.Label[:min(len(b.Label), maxLabel)]
 	var data bytes.Buffer
-	for _, part := range []any{
-		header{[4]byte([]byte(magic)), version, checksum, uint32(b.Depth), uint32(len(b.Tokens)), uint32(len(label)), uint64(pageBytes), b.Parent},
-		b.Tokens, []byte(label),
-	} {
+	h := header{
+		Magic: [4]byte([]byte(magic)), Version: version, Checksum: checksum, Parent: b.Parent, Depth: uint32(b.Depth),
+		Tokens: uint32(len(b.Tokens)), LabelBytes: uint32(len(label)), PageBytes: uint64(pageBytes),
+	}
+	for _, part := range []any{h, b.Tokens, []byte(label)} {
 		_ = binary.Write(&data, binary.LittleEndian, part) // each has a fixed size
 	}
 	return data.Bytes()
@@ -102,7 +102,8 @@ func readWhole(in io.Reader, key Key, page []byte) error {
 	if err != nil {
 		return err
 	}
-	if _, err := io.ReadFull(in, page); err != nil || h.PageBytes != uint64(len(page)) || b.Key() != key || b.checksum(page) != h.Checksum {
+	_, err = io.ReadFull(in, page)
+	if err != nil || h.PageBytes != uint64(len(page)) || b.Key() != key || b.checksum(page) != h.Checksum {
 		return errDamaged
 	}
 	return nil

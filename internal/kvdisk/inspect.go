@@ -32,7 +32,9 @@ func (s *Store) List() []Share {
 		sum := byLabel[b.Label]
 		byLabel[b.Label] = Share{b.Label, sum.Blocks + 1, sum.Tokens + len(b.Tokens), sum.Bytes + e.bytes, e.used}
 	}
-	return append([]Share{}, slices.SortedFunc(maps.Values(byLabel), func(a, b Share) int { return cmp.Compare(a.Model, b.Model) })...)
+	shares := slices.AppendSeq([]Share{}, maps.Values(byLabel))
+	slices.SortFunc(shares, func(a, b Share) int { return cmp.Compare(a.Model, b.Model) })
+	return shares
 }
 
 // Verification has the paths of the blocks that fail their checksum.
@@ -47,10 +49,14 @@ func (s *Store) Verify(ctx context.Context, remove bool) (Verification, error) {
 	entries, _ := s.scan()
 	var page []byte
 	for _, e := range entries {
-		switch err := cmp.Or(ctx.Err(), s.verify(e, &page)); {
+		if err := ctx.Err(); err != nil {
+			return v, err
+		}
+		switch err := s.verify(e, &page); {
 		case errors.Is(err, errDamaged):
-			if v.Damaged = append(v.Damaged, e.path); remove {
-				e.remove()
+			v.Damaged = append(v.Damaged, e.path)
+			if remove {
+				_ = e.remove() // it is listed as damaged either way
 			}
 		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNewer):
 			continue

@@ -41,12 +41,16 @@ type entry struct {
 
 // scan returns the blocks in the order in which they should go, and their bytes.
 func (s *Store) scan() (entries []entry, total int64) {
-	_ = filepath.WalkDir(s.dir, func(path string, d fs.DirEntry, err error) error { // what cannot be read is not counted
-		if match := blockName.FindStringSubmatch(filepath.Base(path)); err == nil && match != nil && d.Type().IsRegular() {
-			if info, err := d.Info(); err == nil {
-				depth, _ := strconv.Atoi(match[1])
-				entries, total = append(entries, entry{path, depth, info.Size(), info.ModTime()}), total+info.Size()
-			}
+	// What cannot be read is not counted.
+	_ = filepath.WalkDir(s.dir, func(path string, d fs.DirEntry, err error) error {
+		match := blockName.FindStringSubmatch(filepath.Base(path))
+		if err != nil || match == nil || !d.Type().IsRegular() {
+			return nil
+		}
+		if info, err := d.Info(); err == nil {
+			depth, _ := strconv.Atoi(match[1])
+			entries = append(entries, entry{path, depth, info.Size(), info.ModTime()})
+			total += info.Size()
 		}
 		return nil
 	})
@@ -54,10 +58,10 @@ func (s *Store) scan() (entries []entry, total int64) {
 	return entries, total
 }
 
-func (e entry) remove() bool {
+func (e entry) remove() error {
 	err := os.Remove(e.path)
 	_ = os.Remove(filepath.Dir(e.path)) // only an empty folder goes
-	return err == nil
+	return err
 }
 
 func (s *Store) setUsage(bytes int64) error {
@@ -68,21 +72,37 @@ func (s *Store) setUsage(bytes int64) error {
 func (s *Store) makeRoom(bytes int64, before time.Time) (fits bool, err error) {
 	var usage int64
 	noted, _ := os.ReadFile(filepath.Join(s.dir, usageName)) // without it the blocks are counted
-	if _, err := fmt.Sscanf(string(noted), "%d\n", &usage); err != nil || usage < 0 || usage > s.budget-bytes {
-		var entries []entry
-		entries, usage = s.scan()
-		if usage+bytes > s.budget {
-			for _, e := range entries { // a little more, so that the next blocks need no scan
-				if usage+bytes > s.budget-s.budget/16 && (e.used.Before(before) || e.used.After(time.Now().Add(time.Minute))) && e.remove() {
-					usage -= e.bytes
-				}
-			}
-		}
+	_, err = fmt.Sscanf(string(noted), "%d\n", &usage)
+	if err != nil || usage < 0 || usage > s.budget-bytes {
+		usage = s.evict(bytes, before)
 	}
-	if fits = usage+bytes <= s.budget; fits {
+	fits = usage+bytes <= s.budget
+	if fits {
 		usage += bytes
 	}
 	return fits, s.setUsage(usage)
+}
+
+// evict removes blocks that are older than a time, if some more bytes would not fit, and returns the bytes of
+// those that are left. It frees a little more than it must, so that the next blocks need no scan.
+func (s *Store) evict(bytes int64, before time.Time) (usage int64) {
+	entries, usage := s.scan()
+	if usage+bytes <= s.budget {
+		return usage
+	}
+	future := time.Now().Add(time.Minute) // a block from there would otherwise stay for ever
+	for _, e := range entries {
+		if usage+bytes <= s.budget-s.budget/16 {
+			break
+		}
+		if !e.used.Before(before) && !e.used.After(future) {
+			continue
+		}
+		if err := e.remove(); err == nil {
+			usage -= e.bytes
+		}
+	}
+	return usage
 }
 
 // Removed counts blocks.
@@ -99,7 +119,10 @@ func (s *Store) Prune(before time.Time) (r Removed, err error) {
 		_ = os.Remove(filepath.Join(s.dir, writingName)) // a kill may have left one
 		entries, usage := s.scan()
 		for _, e := range entries {
-			if (usage > s.budget || e.used.Before(before)) && e.remove() {
+			if usage <= s.budget && !e.used.Before(before) {
+				continue
+			}
+			if err := e.remove(); err == nil {
 				usage, r.Blocks, r.Bytes = usage-e.bytes, r.Blocks+1, r.Bytes+e.bytes
 			}
 		}

@@ -26,7 +26,10 @@ type Store struct {
 // Open makes the folder if need be, readable only by the user, and brings it within a budget of bytes.
 func Open(dir string, budget int64) (*Store, error) {
 	s := &Store{dir: filepath.Join(dir, "blocks"), budget: budget, known: map[string]Block{}}
-	err := cmp.Or(os.MkdirAll(s.dir, 0o700), os.Chmod(s.dir, 0o700))
+	err := os.MkdirAll(s.dir, 0o700)
+	if err == nil {
+		err = os.Chmod(s.dir, 0o700)
+	}
 	if err == nil {
 		_, err = s.Prune(time.Time{})
 	}
@@ -158,9 +161,17 @@ func (s *Store) write(path string, stamp time.Time, front, page []byte) error {
 	if err != nil {
 		return err
 	}
-	_, frontErr := file.Write(front)
-	_, pageErr := file.Write(page)
-	if err := cmp.Or(frontErr, pageErr, file.Close(), os.Chtimes(temporary, stamp, stamp), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+	_, err = file.Write(front)
+	if err == nil {
+		_, err = file.Write(page)
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	if err := os.Chtimes(temporary, stamp, stamp); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
 	return os.Rename(temporary, path)

@@ -56,6 +56,13 @@ func NewChain(s Settings, words Vocabulary, size int) (*Chain, error) {
 // Settings returns those in force, with nothing left out.
 func (c *Chain) Settings() Settings { return c.settings }
 
+// Quick reports whether a draw takes no more than a few passes over the vocabulary.
+func (c *Chain) Quick() bool {
+	usual := []step{penaltyStep, topKStep, topPStep, minPStep, temperatureStep, greedyStep}
+	isUnusual := func(s step) bool { return !slices.Contains(usual, s) }
+	return len(c.steps) <= len(usual) && !slices.ContainsFunc(c.steps, isUnusual) && !c.adaptive && len(c.bias) < 1<<12
+}
+
 func (c *Chain) sumBiases(size int) error {
 	c.bias = make(map[int32]float32, len(c.settings.Bias))
 	for token, bias := range c.settings.Bias {
@@ -164,6 +171,12 @@ func (s *Sampler) draw() int32 {
 func (s *Sampler) Accept(token int32) {
 	s.answered[token]++
 	s.learn(token)
+}
+
+// Force makes a token the next of the answer without a draw.
+func (s *Sampler) Force(token int32) {
+	s.answered[token]++
+	s.kept = append(s.kept[:0], candidate{id: token, weight: 1})
 }
 
 // Probability returns the chance that a token had in the last Draw.
