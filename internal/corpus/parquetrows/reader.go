@@ -111,11 +111,13 @@ func (r *Reader) nextGroup() error {
 	if group.NumRows() == 0 {
 		return nil
 	}
-	if err := r.checkPages(described); err != nil {
+	chunks, err := r.scanGroup(described)
+	if err != nil {
 		return err
 	}
 	for _, column := range r.root.columns {
-		column.start(group.ColumnChunks()[column.index].Pages())
+		stored := group.ColumnChunks()[column.index].(*parquet.FileColumnChunk)
+		column.start(stored.PagesFrom(chunks[column.index]))
 	}
 	r.left = group.NumRows()
 	return nil

@@ -46,6 +46,13 @@ func TestRowsAreThoseThatPyarrowWasGiven(t *testing.T) {
 	}
 }
 
+func TestEmptyPagesArePassedOver(t *testing.T) {
+	got, err := asLines(testenv.ReadFile(t, "testdata/empty-pages.parquet"), limits)
+	if want := strings.Repeat(`{"a": ["x", "y"]}`+"\n", 5); err != nil || got != want {
+		t.Errorf("got %v and\n%s", err, got)
+	}
+}
+
 func TestLimitsAreHeld(t *testing.T) {
 	_, err := asLines(testenv.ReadFile(t, "testdata/bomb.parquet"), limits)
 	testenv.WantError(t, err, "the file", "more than 500 times")
@@ -65,10 +72,13 @@ func TestLimitsAreHeld(t *testing.T) {
 	testenv.WantError(t, err, "nested more than 64")
 }
 
-func TestPageCannotOutgrowItsHeader(t *testing.T) {
+func TestPageMayBeShorterThanItsHeaderSaysButNotLonger(t *testing.T) {
 	for _, codec := range codecs {
 		page, err := codec.Encode(nil, make([]byte, 1<<20))
 		testenv.Must(t, err)
+		if decoded, err := codec.Decode(make([]byte, 1<<20+9), page); err != nil || len(decoded) != 1<<20 {
+			t.Errorf("%v decodes %d bytes, %v", codec, len(decoded), err)
+		}
 		if decoded, err := codec.Decode(make([]byte, 100), page); err == nil {
 			t.Errorf("%v decodes %d bytes", codec, len(decoded))
 		}
