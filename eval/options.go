@@ -28,7 +28,7 @@ type Options struct {
 	// SaveBase is a file to keep the base's pass over the texts in.
 	SaveBase string
 
-	// Text is the first file of plain text or JSONL, and Texts are any more. With none, the
+	// Text is the first file or folder of text or rows, and Texts are any more. With none, the
 	// texts are those of a saved base, or else the built-in held-out one.
 	Text  string
 	Texts []string

@@ -23,8 +23,10 @@ type Options struct {
 	job.Settings
 	// Model is a GGUF file, a checkpoint folder or a hub id.
 	Model string
-	// Text is a file of plain text or JSONL; "" means the built-in calibration text.
+	// Text is a file or folder of plain text or rows; "" means the built-in calibration text.
 	Text string
+	// NoSpecial keeps the spellings of control tokens in Text as text, as llama-imatrix does by default.
+	NoSpecial bool
 	// Context is the length of a chunk; 0 means 512, or the model's if that is less.
 	Context int
 	// Chunks is the most chunks to read, over all shards; 0 means all.
@@ -102,6 +104,8 @@ func (o Options) validate() error {
 		return usage.Errorf("there is no output: give -o FILE")
 	case len(o.Merge) > 0 && (o.Model != "" || o.Text != "" || o.Context != 0 || o.Chunks != 0 || o.Shards != 0):
 		return usage.Errorf("--merge only adds up files: leave out the model, -f, --ctx, --chunks and --shard")
+	case len(o.Merge) > 0 && o.NoSpecial:
+		return usage.Errorf("--merge reads no text: leave out --no-special")
 	case (o.Shard != 0 || o.Shards != 0) && (o.Shard < 1 || o.Shard > o.Shards):
 		return usage.Errorf("--shard %d/%d does not exist: use I/N with I from 1 to N", o.Shard, o.Shards)
 	}
@@ -120,6 +124,9 @@ func compute(ctx context.Context, o Options) (*importance.Matrix, error) {
 	text := corpus.Calibration()
 	if o.Text != "" {
 		text = corpus.File(o.Text)
+	}
+	if o.NoSpecial {
+		text = text.Literal()
 	}
 	return calibrate.Run(ctx, m, calibrate.Options{
 		Text: text, Context: o.Context, MaxChunks: o.Chunks, Shard: o.Shard - 1, Shards: o.Shards,

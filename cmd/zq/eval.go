@@ -15,10 +15,10 @@ import (
 
 // measureFlags are for the commands that evaluate and gate.
 type measureFlags struct {
-	File               []string `short:"f" sep:"none" placeholder:"TEXT" help:"Plain text or JSONL to score on; may be repeated (default: the built-in held-out text)."`
+	File               []string `short:"f" sep:"none" placeholder:"TEXT" help:"File or folder of text, JSON, CSV or Parquet to score on; may be repeated (default: the built-in held-out text)."`
 	Ctx                int      `placeholder:"N" help:"Tokens in a scored chunk (default: 512)."`
-	Task               []string `sep:"none" placeholder:"FILE" help:"A multiple-choice task: HellaSwag, WinoGrande, ARC or plain JSONL. May be repeated."`
-	ToolCalls          string   `placeholder:"FILE" help:"JSONL of conversations with tools, on which to compare calls with the base's."`
+	Task               []string `sep:"none" placeholder:"FILE" help:"A multiple-choice task: HellaSwag, WinoGrande, ARC, MMLU or rows of your own. May be repeated."`
+	ToolCalls          string   `placeholder:"FILE" help:"Conversations with tools, on which to compare calls with the base's."`
 	Items              int      `placeholder:"N" help:"Take at most this many items of each task (default: all)."`
 	Rival              []string `sep:"none" placeholder:"MODEL" help:"Another's file, to measure on the same axes. No gate applies to it."`
 	MaxKLD             *float64 `placeholder:"X" help:"Exit with 3 if the mean KL divergence is above this."`

@@ -15,12 +15,13 @@ type imatrixCommand struct {
 	Arguments     []string `arg:"" optional:"" name:"model" help:"GGUF file, checkpoint folder or hub id; with --merge, the files to merge."`
 	Model         string   `short:"m" placeholder:"MODEL" help:"The model, in place of the argument."`
 	Merge         bool     `help:"Add up the importance matrix files given as arguments."`
-	File          string   `short:"f" placeholder:"TEXT" help:"Plain text or JSONL (default: the built-in calibration text)."`
+	File          string   `short:"f" placeholder:"TEXT" help:"File or folder of text, JSON, CSV or Parquet (default: the built-in calibration text)."`
 	Output        string   `short:"o" placeholder:"FILE" help:"File to write."`
 	Ctx           int      `placeholder:"N" help:"Tokens in a chunk (default: 512)."`
 	Chunks        int      `placeholder:"N" help:"Read at most this many chunks (default: all)."`
 	Format        string   `placeholder:"gguf|dat" help:"File format (default: dat for a name that ends in .dat, else gguf)."`
 	Shard         string   `placeholder:"I/N" help:"Take only the I-th of N runs of chunks, counted from 1."`
+	NoSpecial     bool     `help:"Treat the spellings of control tokens as plain text."`
 	NoTokens      bool     `help:"Do not store the calibration tokens in the file."`
 	ExpectKernels string   `placeholder:"NAME" help:"Refuse to run on other kernels than these, as a release's manifest names them."`
 }
@@ -28,7 +29,7 @@ type imatrixCommand struct {
 func (c *imatrixCommand) Run(in *invocation) error {
 	o := imatrix.Options{
 		Settings: in.settings, Model: c.Model, Text: c.File, Context: c.Ctx, Chunks: c.Chunks,
-		Output: c.Output, Format: c.Format, NoTokens: c.NoTokens,
+		Output: c.Output, Format: c.Format, NoTokens: c.NoTokens, NoSpecial: c.NoSpecial,
 	}
 	err := c.checkKernels(in)
 	switch {

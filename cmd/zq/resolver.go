@@ -37,7 +37,7 @@ func (*resolver) Validate(*kong.Application) error { return nil }
 // displaced lists, for a flag on the command line, the flags that it contradicts
 // and that are therefore not filled in.
 var displaced = map[string][]string{
-	"merge":          {"model", "file", "ctx", "chunks", "shard"},
+	"merge":          {"model", "file", "ctx", "chunks", "shard", "no-special"},
 	"no-calibration": {"imatrix", "calibration"},
 	"imatrix":        {"no-calibration"},
 	"calibration":    {"no-calibration", "imatrix"},
