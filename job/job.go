@@ -3,7 +3,10 @@
 // from this module.
 package job
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // Settings is common to all jobs. The zero value uses every processor and the
 // public hub, and reports nothing.
@@ -65,6 +68,20 @@ type Hub struct {
 	Token string
 	// Offline forbids all requests, so that only cached models open.
 	Offline bool
+	// LoginFile, if not "", is the token file of a browser login that "hf auth login" saved. Its token
+	// takes the place of Token, and is renewed and saved again when it is about to expire.
+	LoginFile string
+	// Anonymous sends no token, whatever Token and LoginFile say.
+	Anonymous bool
+	// NoSymlinks puts files into snapshots, and not links to them.
+	NoSymlinks bool
+	// NoSharedBlobs downloads a file even if huggingface_hub has it for another repository.
+	NoSharedBlobs bool
+	// StallTimeout is the silence after which a request is made again; 0 means 30 s.
+	StallTimeout time.Duration
+	// CheckTimeout is how long the hub may take to name the newest commit of a model that is cached,
+	// before that copy is used; 0 means 10 s.
+	CheckTimeout time.Duration
 }
 
 // Event is either a message or a step of a stage.

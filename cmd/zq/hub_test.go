@@ -78,6 +78,33 @@ func TestMainJobFromAHub(t *testing.T) {
 	sh.run(t, "eval Tiny-1-Q4_K_M.gguf --chunks 1 --max-kld 0.1 --base "+hubID).exits(0).prints("pass")
 }
 
+func TestAModelIsNamedByItsAddress(t *testing.T) {
+	server := serveHub(t, testmodel.Write(t, testmodel.Options{Layers: 1}))
+	sh := shell{env: map[string]string{"HF_ENDPOINT": server.URL, "HF_HOME": t.TempDir(), "HF_HUB_OFFLINE": "0"}}
+	sh.env["HF_TOKEN"] = hubToken
+	sh.run(t, "info hf.co/"+hubID).exits(0).prints("llama")
+	sh.run(t, "pull --source mlx https://huggingface.co/"+hubID+"/tree/main").exits(0)
+	sh.run(t, "info hf.co/datasets/"+hubID).exits(exitError, "not the address of a model")
+	sh.run(t, "delete "+server.URL+"/"+hubID).exits(0)
+
+	sh.env["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
+	sh.run(t, "pull "+hubID).exits(exitError, "HF_HUB_DISABLE_IMPLICIT_TOKEN")
+}
+
+func TestAMistypedFileIsNotSentToTheHub(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		t.Errorf("the hub was asked for %s", r.URL)
+		http.NotFound(w, r)
+	}))
+	defer server.Close()
+	t.Chdir(t.TempDir())
+	testenv.Must(t, os.Mkdir("out", 0o755))
+	sh := shell{env: map[string]string{"HF_ENDPOINT": server.URL, "HF_HOME": t.TempDir(), "HF_HUB_OFFLINE": "0"}}
+	for _, name := range []string{"q8.ggu", "model.pt", "q8.gguf.1", "out/q8.ggu", "gone/q8.gguf"} {
+		sh.run(t, "info "+name).exits(exitError, name, "does not exist")
+	}
+}
+
 func TestHuggingFaceVariables(t *testing.T) {
 	user := t.TempDir()
 	t.Setenv("HOME", user)
@@ -100,6 +127,13 @@ func TestHuggingFaceVariables(t *testing.T) {
 		{"HUGGINGFACE_HUB_CACHE", "old", job.Hub{CacheDir: "old", Token: "new"}},
 		{"HF_HUB_CACHE", "new", job.Hub{CacheDir: "new", Token: "new"}},
 		{"HF_HUB_OFFLINE", "Yes", job.Hub{CacheDir: "new", Token: "new", Offline: true}},
+		{"HF_HUB_OFFLINE", "", job.Hub{CacheDir: "new", Token: "new"}},
+		{"TRANSFORMERS_OFFLINE", "1", job.Hub{CacheDir: "new", Token: "new", Offline: true}},
+		{"HF_HUB_OFFLINE", "0", job.Hub{CacheDir: "new", Token: "new"}},
+		{"HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", job.Hub{CacheDir: "new", Anonymous: true}},
+		{"HF_HUB_CACHE", "${HF_TOKEN_PATH}/$UNSET", job.Hub{CacheDir: in("elsewhere") + "/$UNSET", Anonymous: true}},
+		{"HF_HUB_CACHE", "~", job.Hub{CacheDir: user, Anonymous: true}},
+		{"HF_HUB_DOWNLOAD_TIMEOUT", "60", job.Hub{CacheDir: user, Anonymous: true, StallTimeout: time.Minute}},
 	} {
 		env[step.name] = step.value
 		if got := hub.FromEnvironment(func(name string) string { return env[name] }); got != step.want {

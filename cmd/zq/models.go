@@ -1,8 +1,7 @@
 package main
 
 import (
-	"cmp"
-	"strings"
+	"regexp"
 
 	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/reports"
@@ -15,9 +14,12 @@ type sourceFlag struct {
 	Source string `default:"huggingface" help:"huggingface, or mlx, which puts mlx-community/ before a name without an owner."`
 }
 
+// ownerPattern matches an address, and an id with an owner. A revision or a tag may have a slash too.
+var ownerPattern = regexp.MustCompile(`^[^@:]*(:\d*)?/`)
+
 func (s sourceFlag) id(name string) (string, error) {
 	from, err := usage.Choice("--source", s.Source, "huggingface", "mlx")
-	if id, _ := hub.CutTag(name); from == "mlx" && !strings.Contains(id, "/") {
+	if from == "mlx" && !ownerPattern.MatchString(name) {
 		name = "mlx-community/" + name
 	}
 	return name, err
@@ -67,13 +69,13 @@ type deleteResult struct {
 
 func (c *deleteCommand) Run(in *invocation) error {
 	id, err := c.id(c.model())
-	if c.Argument == "" { // a default model, from a variable or a file, is not one to delete
-		err = cmp.Or(err, usage.Errorf("give the model to delete as an argument"))
-	}
 	if err != nil {
 		return err
 	}
-	freed, err := hub.Delete(id, in.settings.Hub)
+	if c.Argument == "" { // a default model, from a variable or a file, is not one to delete
+		return usage.Errorf("give the model to delete as an argument")
+	}
+	freed, err := hub.Delete(in.ctx, id, in.settings.Hub)
 	if err != nil {
 		return err
 	}

@@ -229,6 +229,6 @@ func (h *Host) Delete(id string) error {
 	}
 	h.entries = slices.DeleteFunc(slices.Clone(h.entries), func(other *entry) bool { return other == e })
 	h.unload(e)
-	_, err := hub.Delete(e.name, h.options.Hub)
+	_, err := hub.Delete(h.life, e.name, h.options.Hub)
 	return err
 }

@@ -26,7 +26,7 @@ const (
 
 // cache is one model's part of the cache that huggingface_hub uses:
 //
-//	models--OWNER--NAME/blobs/CHECKSUM         content
+//	models--OWNER--NAME/blobs/CHECKSUM         content, or a link into the sharedStore
 //	models--OWNER--NAME/snapshots/COMMIT/FILE  a relative link to a blob, or a copy
 //	models--OWNER--NAME/refs/REVISION          a commit
 //	models--OWNER--NAME/trees/COMMIT.json      the commit's listing
@@ -51,6 +51,8 @@ func newCache(root string, model id) (cache, error) {
 	return cache{filepath.Join(root, model.folder()), filepath.Join(root, ".locks", model.folder()), os.Symlink}, nil
 }
 
+func (c cache) root() string                  { return filepath.Dir(c.dir) }
+func (c cache) shared() sharedStore           { return sharedStore{c.root()} }
 func (c cache) blob(e entry) string           { return filepath.Join(c.dir, "blobs", e.checksum()) }
 func (c cache) snapshot(commit string) string { return filepath.Join(c.dir, "snapshots", commit) }
 func (c cache) ref(revision string) string    { return filepath.Join(c.dir, "refs", revision) }
@@ -103,30 +105,33 @@ func (c cache) saveListing(commit string, files listing) error {
 // for caches whose writer saved no listing.
 func (c cache) walk(commit string) listing {
 	files := listing{}
-	// What cannot be read is as good as absent.
-	_ = fs.WalkDir(os.DirFS(c.snapshot(commit)), ".", func(name string, d fs.DirEntry, err error) error {
-		if err == nil && !d.IsDir() && storable(name) {
+	for _, name := range filesIn(c.snapshot(commit)) {
+		if storable(name) {
 			files[name] = entry{Size: -1}
 		}
-		return nil
-	})
+	}
 	return files
 }
 
-// link puts a blob into a snapshot at path. The caller holds the blob's lock.
-func (c cache) link(e entry, path string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
-	target, err := filepath.Rel(filepath.Dir(path), c.blob(e))
-	if err != nil {
-		return err
-	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if c.symlink(target, path) == nil || holds(path, e) {
+// filesIn returns the slash-separated names of the files and links under dir. What cannot be read is as good as absent.
+func filesIn(dir string) (names []string) {
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, d fs.DirEntry, err error) error {
+		if err == nil && !d.IsDir() {
+			names = append(names, name)
+		}
 		return nil
+	})
+	return names
+}
+
+// link puts a blob into a snapshot at path. Where links fail it copies the blob, or moves it if
+// nothing else needs it. The caller holds the blob's lock.
+func (c cache) link(e entry, path string, mayMove bool) error {
+	if replaceWithLink(path, c.blob(e), c.symlink) == nil || holds(path, e) {
+		return nil
+	}
+	if mayMove {
+		return os.Rename(c.blob(e), path)
 	}
 	blob, err := os.Open(c.blob(e))
 	if err != nil {
@@ -136,14 +141,19 @@ func (c cache) link(e entry, path string) error {
 	return writeFile(path, blob, e.Size)
 }
 
-// lock waits for a blob's lock, and calls waiting once if another process has it.
-// The lock is nil on a file system that has none.
+// lock takes a blob's lock, as acquire does.
 func (c cache) lock(ctx context.Context, e entry, waiting func()) (*flock.Flock, error) {
 	if err := os.MkdirAll(c.locks, 0o777); err != nil {
 		return nil, err
 	}
+	return acquire(ctx, filepath.Join(c.locks, e.checksum()+".lock"), waiting)
+}
+
+// acquire waits for a lock, and calls waiting once if another process has it.
+// The lock is nil on a file system that has none.
+func acquire(ctx context.Context, path string, waiting func()) (*flock.Flock, error) {
 	// The mode lets the users of a shared cache take each other's locks.
-	lock := flock.New(filepath.Join(c.locks, e.checksum()+".lock"), flock.SetPermissions(0o666))
+	lock := flock.New(path, flock.SetPermissions(0o666))
 	held, err := lock.TryLock()
 	if err == nil && !held {
 		waiting()
@@ -188,8 +198,9 @@ func (c cache) explain(err error) error {
 	var onPath *fs.PathError
 	switch {
 	case diskFull(err):
-		return fmt.Errorf("the disk of %s is full (%w): free some space and run again to resume, or set HF_HOME to a folder on another disk",
-			filepath.Dir(c.dir), err)
+		return fmt.Errorf("the disk of %s is full (%w): free some space and run again to resume, "+
+			"or set HF_HOME to a folder on another disk",
+			c.root(), err)
 	case errors.As(err, &onPath):
 		return fmt.Errorf("cannot use the cache (%w): set HF_HOME to a folder that you can write", err)
 	}

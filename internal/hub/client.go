@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -35,9 +36,13 @@ type client struct {
 	id       id
 	endpoint *url.URL
 	token    string
-	patience patience
-	progress job.Progress
-	http     http.Client
+	// tokenAdvice says, for a client without a token, what would give it one.
+	tokenAdvice string
+	// pieceBytes is the most that one request for a file asks for.
+	pieceBytes int64
+	patience   patience
+	progress   job.Progress
+	http       http.Client
 }
 
 func newClient(model id, settings job.Hub, progress job.Progress) (*client, error) {
@@ -52,12 +57,23 @@ func newClient(model id, settings job.Hub, progress job.Progress) (*client, erro
 		return nil, fmt.Errorf("the hub's endpoint is not a web address: set HF_ENDPOINT to one like %s", defaultEndpoint)
 	}
 	token := strings.TrimSpace(strings.TrimPrefix(settings.Token, "\uFEFF"))
-	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }) {
+	if !isToken(token) {
 		return nil, errors.New("the hub token holds a space or a character that no token has: check HF_TOKEN")
 	}
-	c := &client{id: model, endpoint: endpoint, token: token, patience: defaultPatience, progress: progress}
+	c := &client{
+		id: model, endpoint: endpoint, token: token, tokenAdvice: `HF_TOKEN, or "hf auth login"`,
+		pieceBytes: pieceBytes, patience: defaultPatience, progress: progress,
+	}
+	if settings.Anonymous {
+		c.token, c.tokenAdvice = "", "a token, and HF_HUB_DISABLE_IMPLICIT_TOKEN keeps zq from sending one: unset it"
+	}
+	c.patience.stall = cmp.Or(settings.StallTimeout, c.patience.stall)
 	c.http = http.Client{Transport: transport, CheckRedirect: c.checkRedirect}
 	return c, nil
+}
+
+func isToken(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII })
 }
 
 var errRedirectLoop = fmt.Errorf("more than %d redirects", maxRedirects)
@@ -145,21 +161,30 @@ func (c *client) get(ctx context.Context, address, byteRange string) (*http.Resp
 	return response, nil
 }
 
-// getFrom returns a file's bytes first to last, inclusive. A server may ignore the
-// range, so start is the offset at which the body really begins: first or 0.
-func (c *client) getFrom(ctx context.Context, address string, first, last int64) (body io.ReadCloser, start int64, err error) {
-	response, err := c.get(ctx, address, fmt.Sprintf("bytes=%d-%d", first, last))
+// span is the body of an answer, with the bytes of the file that it stands for: from start, and before end.
+type span struct {
+	io.ReadCloser
+	start, end int64
+}
+
+// getRange asks for the bytes of a file from start, and before end. A server may send fewer,
+// or ignore the range and send the whole file, which has the given size.
+func (c *client) getRange(ctx context.Context, address string, start, end, size int64) (span, error) {
+	response, err := c.get(ctx, address, fmt.Sprintf("bytes=%d-%d", start, end-1))
 	if err != nil {
-		return nil, 0, err
+		return span{}, err
 	}
 	if response.StatusCode == http.StatusOK {
-		return response.Body, 0, nil
+		return span{response.Body, 0, size}, nil
 	}
-	if got := response.Header.Get("Content-Range"); !strings.HasPrefix(got, fmt.Sprintf("bytes %d-", first)) {
+	var first, last int64
+	got := response.Header.Get("Content-Range")
+	_, err = fmt.Sscanf(got, "bytes %d-%d", &first, &last)
+	if err != nil || first != start || last < first {
 		closeQuietly(response.Body)
-		return nil, 0, fmt.Errorf("%w: asked from byte %d, got %.60q", errRange, first, got)
+		return span{}, fmt.Errorf("%w: asked from byte %d, got %.60q", errRange, start, got)
 	}
-	return response.Body, first, nil
+	return span{response.Body, start, min(last, size-1) + 1}, nil
 }
 
 func (c *client) networkError(ctx context.Context, err error) error {

@@ -82,7 +82,7 @@ func TestRedirectKeepsTheRangeAndHidesTheSignature(t *testing.T) {
 		http.Redirect(w, r, storage.URL+r.URL.Path+"?signature=secret", http.StatusFound)
 	})
 	storage.on(weightsName, always, func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Range") != "" {
+		if !strings.HasPrefix(r.Header.Get("Range"), "bytes=0-") {
 			panic(http.ErrAbortHandler)
 		}
 		sendPart(w, r, storage.files[weightsName], 10)

@@ -10,41 +10,45 @@ import (
 	"hash"
 	"io"
 	"os"
-	"time"
 )
 
 const (
-	copyBufferBytes  = 1 << 20
-	progressInterval = 100 * time.Millisecond
+	copyBufferBytes = 1 << 20
+	// pieceBytes bounds the range of one request. The hub's storage refuses to send tens of gigabytes
+	// in one answer, and each request counts against a rate limit.
+	pieceBytes = 1 << 30
 )
 
 // transfer is the download of one file. Between attempts, file holds exactly done
 // bytes and sum has seen those.
 type transfer struct {
 	*client
-	entry          entry
-	address, stage string
-	file           *os.File
-	sum            hash.Hash
-	done           int64
-	furthest       int64 // the highest done so far
-	mismatches     int
-	reported       time.Time
+	entry      entry
+	address    string
+	file       *os.File
+	sum        hash.Hash
+	done       int64
+	furthest   int64 // the highest done so far
+	mismatches int
+	// unranged is set once the server has failed at a range from the file's start.
+	unranged bool
+	report   func(done int64)
 }
 
 // download completes the file at partial, verifies it and syncs it.
-func (r *Repo) download(ctx context.Context, name, partial string) error {
+func (b *batch) download(ctx context.Context, name, partial string) error {
 	file, err := os.OpenFile(partial, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
 		return err
 	}
-	t := &transfer{client: r.client, entry: r.files[name], address: r.fileURL(r.commit, name), stage: "download " + name, file: file}
-	t.sum = t.entry.newHash()
+	e := b.files[name]
+	t := &transfer{client: b.client, entry: e, address: b.fileURL(b.commit, name), file: file, sum: e.newHash()}
+	t.report = func(done int64) { b.meter.advance(e, done) }
 	// Hashing what an earlier run left also moves the file's offset to its end.
 	t.done, err = io.Copy(t.sum, contextReader{ctx, file})
 	t.furthest = t.done
 	if err == nil {
-		err = r.retry(ctx, func() error { return t.attempt(ctx) })
+		err = b.retry(ctx, func() error { return t.attempt(ctx) })
 	}
 	if err == nil {
 		err = file.Sync()
@@ -69,13 +73,17 @@ func (e entry) newHash() hash.Hash {
 }
 
 func (t *transfer) attempt(ctx context.Context) error {
-	err := t.receive(ctx)
+	var err error
+	for err == nil && t.done < t.entry.Size {
+		err = t.receive(ctx)
+	}
 	var transient *transientError
 	if errors.As(err, &transient) {
 		transient.gained = t.done > t.furthest
 	}
 	t.furthest = max(t.furthest, t.done)
 	if errors.Is(err, errRange) {
+		t.unranged = t.done == 0
 		return t.startOver(&transientError{err: err})
 	}
 	if err != nil {
@@ -83,54 +91,51 @@ func (t *transfer) attempt(ctx context.Context) error {
 	}
 	got := hex.EncodeToString(t.sum.Sum(nil))
 	if got == t.entry.checksum() {
-		t.progress.Bytes(t.stage, t.done, t.entry.Size)
 		return nil
 	}
-	err = fmt.Errorf("the checksum is %s, not %s as listed: something between here and %s alters the file", got, t.entry.checksum(), t.site())
+	err = fmt.Errorf("the checksum is %s, not %s as listed: something between here and %s alters the file",
+		got, t.entry.checksum(), t.site())
 	// One mismatch may come from a damaged partial file; a second is the server's doing.
-	if t.mismatches++; t.mismatches == 1 {
+	t.mismatches++
+	if t.mismatches == 1 {
 		err = &transientError{err: err}
 	}
 	return t.startOver(err)
 }
 
-// receive appends the rest of the file, and never more than its listed size.
+// receive appends the next piece of the file, and never goes past its listed size.
 func (t *transfer) receive(ctx context.Context) error {
-	if t.done >= t.entry.Size {
-		return nil
-	}
 	body, err := t.request(ctx)
 	if err != nil {
 		return err
 	}
 	defer closeQuietly(body)
-	if _, err := io.CopyBuffer(t, io.LimitReader(body, t.entry.Size-t.done), make([]byte, min(t.entry.Size, copyBufferBytes))); err != nil {
+	if body.start != t.done { // the server ignored the range
+		if err := t.startOver(nil); err != nil {
+			return err
+		}
+	}
+	buffer := make([]byte, min(t.entry.Size, copyBufferBytes))
+	if _, err := io.CopyBuffer(t, io.LimitReader(body, body.end-t.done), buffer); err != nil {
 		return err
 	}
-	if t.done < t.entry.Size {
-		return &transientError{err: fmt.Errorf("%s sent only %d of %d bytes: run again to resume", t.site(), t.done, t.entry.Size)}
+	if t.done < body.end {
+		err := fmt.Errorf("%s sent only %d of %d bytes: run again to resume", t.site(), t.done, t.entry.Size)
+		return &transientError{err: err}
 	}
 	return nil
 }
 
-// request returns a body that begins at byte done.
-func (t *transfer) request(ctx context.Context) (io.ReadCloser, error) {
-	if t.done == 0 {
-		response, err := t.get(ctx, t.address, "")
-		if err != nil {
-			return nil, err
-		}
-		return response.Body, nil
+func (t *transfer) request(ctx context.Context) (span, error) {
+	size := t.entry.Size
+	if !t.unranged || t.done > 0 {
+		return t.getRange(ctx, t.address, t.done, min(t.done+t.pieceBytes, size), size)
 	}
-	body, start, err := t.getFrom(ctx, t.address, t.done, t.entry.Size-1)
-	if err != nil || start == t.done {
-		return body, err
+	response, err := t.get(ctx, t.address, "")
+	if err != nil {
+		return span{}, err
 	}
-	if err := t.startOver(nil); err != nil {
-		closeQuietly(body)
-		return nil, err
-	}
-	return body, nil
+	return span{response.Body, 0, size}, nil
 }
 
 // startOver empties the partial file, and returns cause unless that fails.
@@ -149,10 +154,7 @@ func (t *transfer) Write(p []byte) (int, error) {
 	n, err := t.file.Write(p)
 	t.sum.Write(p[:n])
 	t.done += int64(n)
-	if t.done < t.entry.Size && time.Since(t.reported) >= progressInterval {
-		t.reported = time.Now()
-		t.progress.Bytes(t.stage, t.done, t.entry.Size)
-	}
+	t.report(t.done)
 	return n, err
 }
 

@@ -80,7 +80,7 @@ func TestInterruptedRunResumes(t *testing.T) {
 		t.Fatalf("error %v, cached %v", err, r.Cached(weightsName))
 	}
 	h.fetch(t, h.open(t), weightsName)
-	if got := h.seen(weightsName); !slices.Equal(got, []string{"", "bytes=5000-1048575"}) {
+	if got := h.seen(weightsName); !slices.Equal(got, []string{"bytes=0-1048575", "bytes=5000-1048575"}) {
 		t.Errorf("ranges %q", got)
 	}
 }

@@ -4,16 +4,18 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/zenlm/zq/job"
 )
 
-// ExpandHome reads a leading ~/ as a shell does.
+// ExpandHome reads a leading ~ as a shell does.
 func ExpandHome(path string) string {
 	user, _ := os.UserHomeDir() // without one, it is the current folder
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+	if rest, ok := strings.CutPrefix(path+"/", "~/"); ok {
 		return filepath.Join(user, rest)
 	}
 	return path
@@ -21,17 +23,48 @@ func ExpandHome(path string) string {
 
 // FromEnvironment reads the variables of Hugging Face's own tools, with their defaults.
 func FromEnvironment(getenv func(string) string) job.Hub {
-	path := func(name string) string { return ExpandHome(getenv(name)) }
-	home := cmp.Or(path("HF_HOME"), filepath.Join(cmp.Or(path("XDG_CACHE_HOME"), ExpandHome("~/.cache")), "huggingface"))
-	token := cmp.Or(getenv("HF_TOKEN"), getenv("HUGGING_FACE_HUB_TOKEN"))
-	if token == "" {
-		saved, _ := os.ReadFile(cmp.Or(path("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // most users have none
-		token = strings.TrimPrefix(string(saved), "\ufeff")
+	env := environment(getenv)
+	home := cmp.Or(env.path("HF_HOME"), filepath.Join(cmp.Or(env.path("XDG_CACHE_HOME"), ExpandHome("~/.cache")), "huggingface"))
+	settings := job.Hub{
+		Endpoint:      getenv("HF_ENDPOINT"),
+		CacheDir:      cmp.Or(env.path("HF_HUB_CACHE"), env.path("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")),
+		Offline:       isTrue(cmp.Or(getenv("HF_HUB_OFFLINE"), getenv("TRANSFORMERS_OFFLINE"))),
+		Anonymous:     isTrue(getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
+		NoSymlinks:    isTrue(getenv("HF_HUB_DISABLE_SYMLINKS")),
+		NoSharedBlobs: isTrue(getenv("HF_HUB_DISABLE_SHARED_BLOBS")),
+		StallTimeout:  env.seconds("HF_HUB_DOWNLOAD_TIMEOUT"),
+		CheckTimeout:  env.seconds("HF_HUB_ETAG_TIMEOUT"),
 	}
-	return job.Hub{
-		Endpoint: getenv("HF_ENDPOINT"),
-		CacheDir: cmp.Or(path("HF_HUB_CACHE"), path("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")),
-		Token:    strings.TrimSpace(token),
-		Offline:  slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(getenv("HF_HUB_OFFLINE"))),
+	if settings.Anonymous {
+		return settings
 	}
+	settings.Token = strings.TrimSpace(cmp.Or(getenv("HF_TOKEN"), getenv("HUGGING_FACE_HUB_TOKEN")))
+	if settings.Token == "" {
+		saved := login{tokenPath: cmp.Or(env.path("HF_TOKEN_PATH"), filepath.Join(home, "token"))}
+		settings.Token = saved.token()
+		if _, section := saved.read(); section != nil {
+			settings.LoginFile = saved.tokenPath
+		}
+	}
+	return settings
+}
+
+type environment func(name string) string
+
+var variablePattern = regexp.MustCompile(`\$(\w+|\{\w+\})`)
+
+// path expands ~ and the variables that are set, as huggingface_hub does: an .env file or a manifest has no shell to do so.
+func (getenv environment) path(name string) string {
+	return variablePattern.ReplaceAllStringFunc(ExpandHome(getenv(name)), func(variable string) string {
+		return cmp.Or(getenv(strings.Trim(variable, "${}")), variable)
+	})
+}
+
+// seconds is 0, which means the default, unless the variable holds a whole number.
+func (getenv environment) seconds(name string) time.Duration {
+	return parseSeconds(strings.TrimSpace(getenv(name)))
+}
+
+func isTrue(value string) bool {
+	return slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(value))
 }

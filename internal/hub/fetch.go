@@ -9,14 +9,20 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/zenlm/zq/internal/atomicfile"
 )
 
-// partialSuffix marks a blob that is still arriving.
-const partialSuffix = ".incomplete"
+const (
+	// partialSuffix marks a blob that is still arriving.
+	partialSuffix = ".incomplete"
+	// parallelFiles is how many files download at once, as in huggingface_hub.
+	parallelFiles = 8
+)
 
-// Fetch makes sure that the named files are in Dir. It resumes earlier downloads,
-// and gives a file its name only once its checksum is right.
+// Fetch makes sure that the named files are in Dir. It downloads several at once, resumes earlier
+// downloads, and gives a file its name only once its checksum is right.
 func (r *Repo) Fetch(ctx context.Context, names ...string) error {
 	var wanted, absent []string // not in the snapshot; not among the blobs either
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
@@ -26,10 +32,13 @@ func (r *Repo) Fetch(ctx context.Context, names ...string) error {
 			return r.notListed(name)
 		case !r.Cached(name):
 			wanted = append(wanted, name)
-			if !r.hasBlob(e) {
+			if !r.hasBlob(e) && !r.canShare(e) {
 				absent = append(absent, name)
 			}
 		}
+	}
+	if len(wanted) == 0 {
+		return nil
 	}
 	if len(absent) > 0 {
 		if r.cutOff != nil {
@@ -39,20 +48,18 @@ func (r *Repo) Fetch(ctx context.Context, names ...string) error {
 			return err
 		}
 	}
-	// Small files go first, so that a refusal shows before a long download.
-	slices.SortStableFunc(wanted, func(a, b string) int { return cmp.Compare(r.files[a].Size, r.files[b].Size) })
-	for _, name := range wanted {
-		if err := r.fetch(ctx, name); err != nil {
-			return fmt.Errorf("downloading %q of %s: %w", name, r.id, r.cache.explain(err))
-		}
+	if err := r.newBatch(absent).run(ctx, wanted); err != nil {
+		return err
 	}
-	if len(wanted) > 0 {
-		r.record()
-	}
+	r.record()
 	return nil
 }
 
 func (r *Repo) hasBlob(e entry) bool { return e.checksum() != "" && holds(r.cache.blob(e), e) }
+
+func (r *Repo) canShare(e entry) bool {
+	return !r.settings.NoSharedBlobs && !r.settings.NoSymlinks && r.cache.shared().has(e)
+}
 
 // checkSpace fails if the disk cannot take what is left to download of the files.
 func (r *Repo) checkSpace(names []string) error {
@@ -69,43 +76,111 @@ func (r *Repo) checkSpace(names []string) error {
 	for _, size := range left {
 		total += size
 	}
-	blob := r.cache.blob(r.files[names[0]])
-	if err := os.MkdirAll(filepath.Dir(blob), 0o777); err != nil {
-		return r.cache.explain(err)
+	// huggingface_hub takes a repository without a folder of snapshots for corrupt, even while it downloads.
+	for _, folder := range []string{"snapshots", "blobs"} {
+		if err := os.MkdirAll(filepath.Join(r.cache.dir, folder), 0o777); err != nil {
+			return r.cache.explain(err)
+		}
 	}
-	if err := atomicfile.Check(blob, total, nil); err != nil {
+	if err := atomicfile.Check(r.cache.blob(r.files[names[0]]), total, nil); err != nil {
 		return fmt.Errorf("the cache cannot take %s (HF_HOME chooses its folder): %w", r.id, err)
 	}
 	return nil
 }
 
-func (r *Repo) fetch(ctx context.Context, name string) error {
-	e := r.files[name]
-	lock, err := r.cache.lock(ctx, e, func() { r.progress.Notef("waiting for another download of %q to finish", name) })
+// batch is one call of Fetch. Its Repo is a copy whose progress goes through the meter.
+type batch struct {
+	Repo
+	meter *meter
+}
+
+func (r *Repo) newBatch(downloads []string) *batch {
+	b := &batch{Repo: *r, meter: newMeter(r.progress, r.id, r.files, downloads)}
+	b.client = new(*r.client)
+	b.progress = b.meter.send
+	return b
+}
+
+// run ends all downloads at the first that fails. What has arrived of them is kept.
+func (b *batch) run(ctx context.Context, names []string) error {
+	// Small files go first, so that a refusal shows before a long download.
+	slices.SortStableFunc(names, func(x, y string) int { return cmp.Compare(b.files[x].Size, b.files[y].Size) })
+	byBlob := map[string][]string{}
+	for _, name := range names {
+		checksum := b.files[name].checksum()
+		byBlob[checksum] = append(byBlob[checksum], name)
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelFiles)
+	for _, name := range names {
+		equal := byBlob[b.files[name].checksum()]
+		if name != equal[0] {
+			continue
+		}
+		group.Go(func() error {
+			if err := b.fetch(ctx, equal); err != nil {
+				return fmt.Errorf("downloading %q of %s: %w", name, b.id, b.cache.explain(err))
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// fetch puts files that have one content into the snapshot.
+func (b *batch) fetch(ctx context.Context, names []string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	e := b.files[names[0]]
+	lock, err := b.cache.lock(ctx, e, func() { b.progress.Notef("waiting for another download of %q to finish", names[0]) })
 	if err != nil {
 		return err
 	}
-	partial := r.cache.blob(e) + partialSuffix
 	if lock != nil {
 		defer closeQuietly(lock)
-	} else {
+	}
+	names = slices.DeleteFunc(slices.Clone(names), b.Cached)
+	isNew := len(names) > 0 && !b.hasBlob(e)
+	if isNew {
+		if err := b.fetchBlob(ctx, names[0], lock != nil); err != nil {
+			return err
+		}
+	}
+	_, isShared := readLink(b.cache.blob(e))
+	for i, name := range names {
+		if err := b.cache.link(e, b.path(name), isNew && !isShared && i == len(names)-1); err != nil {
+			return err
+		}
+	}
+	b.meter.finish(e)
+	return nil
+}
+
+func (b *batch) fetchBlob(ctx context.Context, name string, locked bool) error {
+	e := b.files[name]
+	blob := b.cache.blob(e)
+	if b.canShare(e) {
+		err := b.cache.shared().link(ctx, e, blob)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		b.progress.Notef("the cache's shared copy of %q cannot be used: %v", name, err)
+	}
+	if b.cutOff != nil {
+		return b.incomplete([]string{name})
+	}
+	if err := os.MkdirAll(filepath.Dir(blob), 0o777); err != nil {
+		return err
+	}
+	partial := blob + partialSuffix
+	if !locked {
 		// Without a lock, only a file of our own is safe to append to.
-		partial = r.cache.blob(e) + "." + rand.Text() + partialSuffix
+		partial = blob + "." + rand.Text() + partialSuffix
 		defer func() { _ = os.Remove(partial) }()
 	}
-	if r.Cached(name) {
-		return nil
+	if err := b.download(ctx, name, partial); err != nil {
+		return err
 	}
-	if !r.hasBlob(e) {
-		if r.cutOff != nil {
-			return r.incomplete([]string{name})
-		}
-		if err := r.download(ctx, name, partial); err != nil {
-			return err
-		}
-		if err := os.Rename(partial, r.cache.blob(e)); err != nil {
-			return err
-		}
-	}
-	return r.cache.link(e, r.path(name))
+	return os.Rename(partial, blob)
 }

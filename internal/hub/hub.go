@@ -1,10 +1,10 @@
 // Package hub downloads models from a Hugging Face hub into the cache that
 // huggingface_hub uses, so that either program finds what the other fetched. Any
-// number of processes may share a cache. Of this module it imports only job and
-// internal/atomicfile.
+// number of processes may share a cache.
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,19 +22,20 @@ import (
 // earlier one is at hand.
 const cachedTimeout = 10 * time.Second
 
-var errOffline = errors.New("offline mode is on: unset HF_HUB_OFFLINE to download")
+var errOffline = errors.New("offline mode is on: unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download")
 
 // Repo is one commit of a model. Its methods may be called concurrently.
 type Repo struct {
 	*client
-	cache  cache
-	commit string
-	files  listing
+	settings job.Hub
+	cache    cache
+	commit   string
+	files    listing
 	// cutOff says why no request may be made, or is nil.
 	cutOff error
 }
 
-// Open resolves ref, which must satisfy IsID, to a commit and lists its files. It
+// Open resolves the ID of a Ref to a commit and lists its files. It
 // downloads none. If the hub cannot be asked or refuses, the commit that the cache
 // has for ref is used, with a warning.
 func Open(ctx context.Context, ref string, settings job.Hub, progress job.Progress) (*Repo, error) {
@@ -53,12 +54,17 @@ func newRepo(ref string, settings job.Hub, progress job.Progress) (*Repo, error)
 	if err != nil {
 		return nil, err
 	}
-	r := &Repo{}
-	if r.client, err = newClient(model, settings, progress); err != nil {
+	r := &Repo{settings: settings}
+	r.client, err = newClient(model, settings, progress)
+	if err != nil {
 		return nil, err
 	}
-	if r.cache, err = newCache(settings.CacheDir, model); err != nil {
+	r.cache, err = newCache(settings.CacheDir, model)
+	if err != nil {
 		return nil, err
+	}
+	if settings.NoSymlinks {
+		r.cache.symlink = func(string, string) error { return errors.ErrUnsupported }
 	}
 	if settings.Offline {
 		r.cutOff = errOffline
@@ -75,10 +81,13 @@ func (r *Repo) open(ctx context.Context) error {
 			return err
 		}
 		r.progress.Warnf("using the cached copy of %s, which may be out of date: %v", r.id, err)
-		r.cutOff = err
+		// A rate limit passes, so the files that the cached commit lacks are worth waiting for.
+		if !errors.Is(err, errRateLimit) || r.cache.listing(known) == nil {
+			r.cutOff = err
+		}
 	}
 	if !cached {
-		return fmt.Errorf("%s is not in the cache at %s, and %w", r.id, filepath.Dir(r.cache.dir), r.cutOff)
+		return fmt.Errorf("%s is not in the cache at %s, and %w", r.id, r.cache.root(), r.cutOff)
 	}
 	r.commit, r.files = known, r.cache.listing(known)
 	if r.files == nil {
@@ -89,20 +98,26 @@ func (r *Repo) open(ctx context.Context) error {
 }
 
 func (r *Repo) openOnline(ctx context.Context, cached bool) (err error) {
+	if r.settings.LoginFile != "" && !r.settings.Anonymous {
+		r.useLogin(ctx, login{r.settings.LoginFile})
+	}
 	asker := *r.client
 	if cached {
 		asker.patience.attempts = 1
-		asker.patience.stall = min(asker.patience.stall, cachedTimeout)
+		asker.patience.stall = cmp.Or(r.settings.CheckTimeout, min(asker.patience.stall, cachedTimeout))
 	}
 	r.commit = r.id.revision
 	if !r.id.pinned() {
-		if r.commit, err = asker.resolve(ctx); err != nil {
+		r.commit, err = asker.resolve(ctx)
+		if err != nil {
 			return err
 		}
 	}
 	// A commit never changes, so its saved listing is never stale.
-	if r.files = r.cache.listing(r.commit); r.files == nil {
-		if r.files, err = asker.list(ctx, r.commit); err != nil {
+	r.files = r.cache.listing(r.commit)
+	if r.files == nil {
+		r.files, err = asker.list(ctx, r.commit)
+		if err != nil {
 			return err
 		}
 	}

@@ -17,20 +17,6 @@ import (
 	"github.com/zenlm/zq/internal/testenv"
 )
 
-func TestIsID(t *testing.T) {
-	for _, ref := range []string{"gpt2", "Qwen/Qwen3-0.6B", "a/b@v1.0", "a/b@refs/pr/1", "a/b@" + testCommit, "a/model.gguf", "_a/b_"} {
-		if !IsID(ref) {
-			t.Errorf("%q was refused", ref)
-		}
-	}
-	for _, ref := range []string{"", ".", "..", "./a", "../a", "/a", "a/", "a/b/c", `a\b`, "C:/a", "~/a", "a--b/c", "a/b..c", "a/b.git",
-		"a/b@", "a/b@..", "a/b@../../x", "a/b@/x", "a/b@x y", "a/b\n", "é/b", "model.GGUF", "a/" + strings.Repeat("b", 97)} {
-		if IsID(ref) {
-			t.Errorf("%q was accepted", ref)
-		}
-	}
-}
-
 func TestCacheHasTheStandardLayout(t *testing.T) {
 	h := newTestHub(t)
 	r := h.open(t)
@@ -80,11 +66,14 @@ func TestRevisionsOpenOffline(t *testing.T) {
 
 func TestCopiesWhereLinksFail(t *testing.T) {
 	h := newTestHub(t)
+	h.settings.NoSymlinks, h.files["twin"] = true, h.files[nestedName]
 	r := h.open(t)
-	r.cache.symlink = func(string, string) error { return errors.ErrUnsupported }
-	h.fetch(t, r, weightsName, nestedName, "empty")
+	h.fetch(t, r, weightsName, nestedName, "twin", "empty")
 	if info, _ := os.Lstat(r.path(weightsName)); !info.Mode().IsRegular() {
 		t.Errorf("mode %v", info.Mode())
+	}
+	if blobs := filesIn(filepath.Join(r.cache.dir, "blobs")); len(blobs) > 0 {
+		t.Errorf("the files are on the disk a second time, as %q", blobs)
 	}
 }
 
@@ -166,11 +155,12 @@ func TestEachRefusalHasItsMessage(t *testing.T) {
 		{"gated listing", "", "/tree/", answer(`[{"type":"file","path":"a","lfs":{"oid":"****","size":1}}]`), 1, "is gated"},
 		{"missing", "hf_x", "/revision/", refuse(404), 1, "owner/model was not found"},
 		{"missing or private", "", "/revision/", refuse(401), 1, "a private model needs HF_TOKEN"},
+		{"expired token", "hf_x", "/revision/", refuse(401, "X-Error-Code", "RepoNotFound", "X-Error-Message", "Token is expired"), 1, "hf auth login"},
 		{"bad token", "hf_x", "/revision/", refuse(401), 1, "rejected the token"},
 		{"revision", "", "/revision/", refuse(404, "X-Error-Code", "RevisionNotFound"), 1, `no branch, tag or commit "main"`},
 		{"rate limit", "", "/revision/", refuse(429), 5, "rate limit"},
 		{"long wait", "", "/revision/", refuse(429, "Retry-After", "3600"), 1, "try again in 1h0m0s"},
-		{"long window", "", "/revision/", refuse(429, "RateLimit", `"api";r=0;t=240`), 1, "try again in 4m0s"},
+		{"long window", "", "/revision/", refuse(429, "RateLimit", `"api";r=0;t=3599`), 1, "try again in 1h0m0s"},
 		{"outage", "", "/resolve/", refuse(503), 5, "is failing (HTTP 503)"},
 		{"login page", "", "/revision/", answer("<html>"), 1, "does not answer like a model hub"},
 		{"redirect loop", "", "/revision/", refuse(302, "Location", "main"), 11, "more than 10 redirects"},

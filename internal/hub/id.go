@@ -16,9 +16,10 @@ const (
 )
 
 var (
-	partPattern   = regexp.MustCompile(`^\w([\w.-]*\w)?$`)
-	sha1Pattern   = regexp.MustCompile(`^[0-9a-f]{40}$`)
-	sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+	partPattern      = regexp.MustCompile(`^\w([\w.-]*\w)?$`)
+	extensionPattern = regexp.MustCompile(`\.[A-Za-z][^/]*$`)
+	sha1Pattern      = regexp.MustCompile(`^[0-9a-f]{40}$`)
+	sha256Pattern    = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
 // id is a model on a hub, at a branch, tag or commit.
@@ -27,13 +28,8 @@ type id struct {
 	revision string
 }
 
-// IsID reports whether ref has the form OWNER/NAME[@REVISION], or that of a bare
-// legacy name such as gpt2. It does not look at the disk: a caller tries ref as a
-// path first. A bare name with the extension of a model file is not an id.
-func IsID(ref string) bool {
-	_, err := parseID(ref)
-	return err == nil
-}
+// LooksLikeFile reports whether a name has an extension. A dot before a digit, as in Qwen2.5-7B, starts none.
+func LooksLikeFile(name string) bool { return extensionPattern.MatchString(name) }
 
 func parseID(ref string) (id, error) {
 	name, revision, pinned := strings.Cut(ref, "@")
@@ -63,13 +59,11 @@ func validName(name string) bool {
 			return false
 		}
 	}
-	switch strings.ToLower(filepath.Ext(name)) {
-	case ".git":
-		return false
-	case ".gguf", ".safetensors", ".bin", ".json":
-		return len(parts) == 2
+	// The few models without an owner, such as gpt2, have no extension: q8.ggu is a mistyped file.
+	if len(parts) == 1 {
+		return !LooksLikeFile(name)
 	}
-	return true
+	return !strings.EqualFold(filepath.Ext(name), ".git")
 }
 
 // storable reports whether a slash-separated name stays inside the folder that it

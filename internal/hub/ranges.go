@@ -91,12 +91,13 @@ func (f *remoteFile) move(offset int64, wanted int) error {
 	window := make([]byte, min(int64(max(wanted, minWindowBytes)), maxWindowBytes, f.size-offset))
 	address := f.repo.fileURL(f.repo.commit, f.name)
 	err := f.repo.retry(f.ctx, func() error {
-		body, start, err := f.repo.getFrom(f.ctx, address, offset, offset+int64(len(window))-1)
+		body, err := f.repo.getRange(f.ctx, address, offset, offset+int64(len(window)), f.size)
 		if err != nil {
 			return err
 		}
 		defer closeQuietly(body)
-		if _, err = io.CopyN(io.Discard, body, offset-start); err == nil {
+		_, err = io.CopyN(io.Discard, body, offset-body.start)
+		if err == nil {
 			_, err = io.ReadFull(body, window)
 		}
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {

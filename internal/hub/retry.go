@@ -20,7 +20,10 @@ type patience struct {
 	stall    time.Duration // silence that ends an attempt
 }
 
-var defaultPatience = patience{attempts: 5, total: 100, backoff: 500 * time.Millisecond, maxWait: 2 * time.Minute, stall: 30 * time.Second}
+// The hub's rate limits count in windows of 5 minutes, and maxWait outlasts one with room to spare.
+var defaultPatience = patience{
+	attempts: 5, total: 100, backoff: 500 * time.Millisecond, maxWait: 15 * time.Minute, stall: 30 * time.Second,
+}
 
 // transientError is a failure that another attempt may not meet.
 type transientError struct {
@@ -62,20 +65,23 @@ func (c *client) retry(ctx context.Context, attempt func() error) error {
 	}
 }
 
-// windowPattern finds the seconds left in the hub's RateLimit header: "api";r=0;t=55.
-var windowPattern = regexp.MustCompile(`;\s*t=(\d+)`)
+// windowPattern finds the seconds left of a used-up quota in the hub's RateLimit header: "api";r=0;t=55.
+var windowPattern = regexp.MustCompile(`;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)`)
 
 // requestedWait is the pause that a refusal asks for, or 0.
 func requestedWait(response *http.Response) time.Duration {
+	window := windowPattern.FindStringSubmatch(response.Header.Get("RateLimit"))
+	if window != nil && response.StatusCode == http.StatusTooManyRequests {
+		return parseSeconds(window[1]) + time.Second // the hub rounds the time that is left down
+	}
 	value := response.Header.Get("Retry-After")
 	if date, err := http.ParseTime(value); err == nil {
 		return max(time.Until(date), 0)
 	}
-	if value == "" && response.StatusCode == http.StatusTooManyRequests {
-		if match := windowPattern.FindStringSubmatch(response.Header.Get("RateLimit")); match != nil {
-			value = match[1]
-		}
-	}
+	return parseSeconds(value)
+}
+
+func parseSeconds(value string) time.Duration {
 	seconds, err := strconv.ParseUint(value, 10, 31)
 	if err != nil {
 		return 0
@@ -84,7 +90,8 @@ func requestedWait(response *http.Response) time.Duration {
 }
 
 var (
-	errRange = errors.New("the server did not send the range of bytes asked for")
+	errRange     = errors.New("the server did not send the range of bytes asked for")
+	errRateLimit = errors.New("the rate limit is used up")
 	// ErrNotFound is wrapped by the error for a model that the hub does not show.
 	ErrNotFound = errors.New("was not found")
 )
@@ -103,11 +110,12 @@ func (c *client) statusError(response *http.Response) error {
 			advice = "try again in " + wait.Round(time.Second).String()
 		}
 		if c.token == "" {
-			advice += ", or set HF_TOKEN for a higher limit"
+			advice += "; a higher limit needs " + c.tokenAdvice
 		}
-		return &transientError{err: fmt.Errorf("the rate limit of %s is used up: %s", c.site(), advice), wait: wait}
+		return &transientError{err: fmt.Errorf("%w at %s: %s", errRateLimit, c.site(), advice), wait: wait}
 	case status >= 500 || status == http.StatusRequestTimeout:
-		return &transientError{err: fmt.Errorf("%s is failing (%s): try again later", c.site(), answer), wait: requestedWait(response)}
+		err := fmt.Errorf("%s is failing (%s): try again later", c.site(), answer)
+		return &transientError{err: err, wait: requestedWait(response)}
 	case status == http.StatusRequestedRangeNotSatisfiable:
 		return fmt.Errorf("%w (%s)", errRange, answer)
 	case code == "GatedRepo":
@@ -118,22 +126,30 @@ func (c *client) statusError(response *http.Response) error {
 		return fmt.Errorf("%s lists the file but does not have it (%s): try again later", c.site(), answer)
 	case !sameOrigin(response.Request.URL, c.endpoint):
 		// Storage hosts refuse a signed address that has expired, and a new attempt gets a new one.
-		return &transientError{err: fmt.Errorf("%q, to which the hub redirects, refused (%s): check that the network allows that host",
-			response.Request.URL.Host, answer)}
-	case status == http.StatusUnauthorized && c.token != "" && code != "RepoNotFound":
-		return fmt.Errorf("%s rejected the token (%s): set HF_TOKEN to a valid one, or unset it", c.site(), answer)
+		err := fmt.Errorf("%q, to which the hub redirects, refused (%s): check that the network allows that host",
+			response.Request.URL.Host, answer)
+		return &transientError{err: err}
+	case status == http.StatusUnauthorized && c.token != "" && (code != "RepoNotFound" || blamesToken.MatchString(answer)):
+		return fmt.Errorf(`%s rejected the token (%s): run "hf auth login" again, or if HF_TOKEN is set, replace or unset it`,
+			c.site(), answer)
 	case status == http.StatusNotFound || status == http.StatusUnauthorized:
 		// To a stranger the hub answers 401 for missing and private models alike.
-		return fmt.Errorf("%s %w on %s: check the spelling; a private model needs HF_TOKEN set to a token that can read it",
-			c.id.name, ErrNotFound, c.site())
+		advice := c.tokenAdvice
+		if c.token != "" {
+			advice = "a login or an HF_TOKEN that can read it"
+		}
+		return fmt.Errorf("%s %w on %s: check the spelling; a private model needs %s", c.id.name, ErrNotFound, c.site(), advice)
 	}
 	return fmt.Errorf("%s refused access to %s (%s): check the id, HF_TOKEN and HF_ENDPOINT", c.site(), c.id.name, answer)
 }
 
+// blamesToken matches the hub's words for a token that is no good, whichever error code comes with them.
+var blamesToken = regexp.MustCompile(`(?i)expired|invalid credentials`)
+
 func (c *client) gatedError() error {
-	advice := "then set HF_TOKEN to a token of that account"
+	advice := "and then it needs " + c.tokenAdvice
 	if c.token != "" {
-		advice = "with the account of HF_TOKEN, and let that token read gated models"
+		advice = "with the account of HF_TOKEN or of the login, and let that token read gated models"
 	}
 	return fmt.Errorf("%s is gated: accept its terms at %s/%[1]s, %[3]s", c.id.name, c.site(), advice)
 }

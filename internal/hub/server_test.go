@@ -25,6 +25,7 @@ import (
 const (
 	testID      = "owner/model"
 	testCommit  = "1111111111111111111111111111111111111111"
+	testXetHash = "abababababababababababababababababababababababababababababababab"
 	weightsName = "model.safetensors"
 	configName  = "config.json"
 	nestedName  = "sub dir/50% #1.txt"
@@ -93,6 +94,7 @@ func serveListing(w http.ResponseWriter, r *http.Request, files map[string][]byt
 		if name == weightsName {
 			item["oid"] = strings.Repeat("a", 40) // that of the pointer file
 			item["lfs"] = map[string]any{"oid": fmt.Sprintf("%x", sha256.Sum256(data)), "size": len(data)}
+			item["xetHash"] = testXetHash
 		}
 		items = append(items, item)
 	}

@@ -10,17 +10,11 @@ import (
 	"strings"
 )
 
+// DefaultTag selects what no tag would. Ollama's clients add it to a name that has none.
+const DefaultTag = "latest"
+
 // usualTag is the file to take from a repository of several, if none is named.
 const usualTag = "Q4_K_M"
-
-// CutTag parts OWNER/NAME:TAG[@REVISION] or OWNER/NAME@REVISION:TAG into an id and a tag, which may be "".
-func CutTag(ref string) (id, tag string) {
-	id, tag, _ = strings.Cut(ref, ":")
-	if tag, revision, pinned := strings.Cut(tag, "@"); pinned {
-		return id + "@" + revision, tag
-	}
-	return id, tag
-}
 
 var (
 	ggufEnding = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?\.gguf$`)
@@ -72,6 +66,9 @@ func SelectGGUF(id string, files []string, tag string) ([]string, error) {
 	if len(models) == 0 {
 		return nil, fmt.Errorf("%s has no GGUF model, so it has no :%.80s: leave that out", id, tag)
 	}
+	if tag == DefaultTag {
+		tag = ""
+	}
 	wanted := ggufEnding.ReplaceAllString(cmp.Or(tag, usualTag), "")
 	for _, name := range []func(stem string) string{
 		func(stem string) string { return stem }, typeOf, path.Base,
@@ -84,5 +81,6 @@ func SelectGGUF(id string, files []string, tag string) ([]string, error) {
 			return models[stems[0]], nil
 		}
 	}
-	return nil, fmt.Errorf("%s does not have exactly one GGUF model for :%.80s: put after the colon one of %.2000s", id, wanted, strings.Join(Tags(files), ", "))
+	return nil, fmt.Errorf("%s does not have exactly one GGUF model for :%.80s: put after the colon one of %.2000s",
+		id, wanted, strings.Join(Tags(files), ", "))
 }

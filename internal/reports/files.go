@@ -99,7 +99,7 @@ func Models(models []hub.Stored) string {
 	var total int64
 	for _, m := range models {
 		short, _, _ := strings.Cut(size(m.Bytes), " (")
-		rows, total = append(rows, []string{m.Name, short, strings.Join(m.Tags, ", ")}), total+m.Bytes
+		rows, total = append(rows, []string{m.Name, short, strings.Join(m.Tags, ", ")}), total+m.Bytes-m.Repeated
 	}
 	if rows != nil {
 		p.table("lrl", []string{"model", "size", "GGUF types"}, rows)

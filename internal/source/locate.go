@@ -24,32 +24,60 @@ func locate(ctx context.Context, ref string, o Options) (f *folder, file string,
 	if ref == "" {
 		return nil, "", errors.New("no model is named: give a GGUF file, a checkpoint folder or a hub id")
 	}
-	info, err := os.Stat(ref)
-	for _, ending := range []string{"", ".gguf"} {
-		if errors.Is(err, fs.ErrNotExist) && o.ModelsDir != "" && filepath.IsLocal(ref) {
-			if info, err = os.Stat(filepath.Join(o.ModelsDir, ref+ending)); err == nil {
-				ref = filepath.Join(o.ModelsDir, ref+ending)
-			}
-		}
-	}
-	id, _ := hub.CutTag(ref)
+	path, info, err := findOnDisk(ref, o.ModelsDir)
 	switch {
 	case err == nil && info.IsDir():
-		f, err = listFolder(ref)
-	case err == nil && checkpoint.IsPickle(ref) && !isGGUF(ref):
-		if f, err = listFolder(filepath.Dir(ref)); err == nil {
-			f.weights = filepath.Base(ref)
+		f, err = listFolder(path)
+		return f, "", err
+	case err == nil && checkpoint.IsPickle(path) && !isGGUF(path):
+		f, err = listFolder(filepath.Dir(path))
+		if err != nil {
+			return nil, "", err
 		}
+		f.weights = filepath.Base(path)
+		return f, "", nil
 	case err == nil:
-		file = ref
-	case hub.IsID(id) && !errors.Is(err, fs.ErrPermission) && !strings.EqualFold(filepath.Ext(id), ".gguf"):
-		if f, file, err = locateOnHub(ctx, ref, o); err != nil && ctx.Err() == nil {
+		return nil, path, nil
+	case hub.IsAddress(ref, o.Hub):
+		return locateOnHub(ctx, ref, o)
+	case !errors.Is(err, fs.ErrPermission) && mayBeHubID(ref, o):
+		f, file, err = locateOnHub(ctx, ref, o)
+		if err != nil && ctx.Err() == nil {
 			err = fmt.Errorf("%s is no file or folder, and as a hub id: %w", ref, err)
 		}
+		return f, file, err
 	case errors.Is(err, fs.ErrNotExist):
-		err = fmt.Errorf("model %s: %w: give a GGUF file, a checkpoint folder or a hub id such as OWNER/NAME", ref, fs.ErrNotExist)
+		const advice = "give a GGUF file, a checkpoint folder or a hub id such as OWNER/NAME"
+		return nil, "", fmt.Errorf("model %s: %w: %s", ref, fs.ErrNotExist, advice)
 	}
-	return f, file, err
+	return nil, "", err
+}
+
+// findOnDisk tries ref as a path, and then as a name in the folder of models, with and without .gguf.
+func findOnDisk(ref, modelsDir string) (string, fs.FileInfo, error) {
+	paths := []string{ref}
+	if modelsDir != "" && filepath.IsLocal(ref) {
+		paths = append(paths, filepath.Join(modelsDir, ref), filepath.Join(modelsDir, ref+".gguf"))
+	}
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return path, info, err
+		}
+	}
+	return ref, nil, fs.ErrNotExist
+}
+
+// mayBeHubID is false for what is far likelier a mistyped path, whose name is then not sent anywhere:
+// a GGUF file, or a name with an extension in a folder that exists.
+func mayBeHubID(name string, o Options) bool {
+	ref, err := hub.ParseRef(name, o.Hub)
+	if err != nil || strings.EqualFold(filepath.Ext(ref.ID), ".gguf") {
+		return false
+	}
+	info, err := os.Stat(filepath.Dir(ref.ID))
+	inFolder := err == nil && info.IsDir()
+	return !inFolder || name != ref.ID || strings.Contains(name, "@") || !hub.LooksLikeFile(name)
 }
 
 func isGGUF(path string) bool {
@@ -63,17 +91,21 @@ func isGGUF(path string) bool {
 	return string(magic) == "GGUF"
 }
 
-func locateOnHub(ctx context.Context, ref string, o Options) (*folder, string, error) {
-	id, tag := hub.CutTag(ref)
-	repo, err := hub.Open(ctx, id, o.Hub, o.Progress)
+func locateOnHub(ctx context.Context, name string, o Options) (*folder, string, error) {
+	ref, err := hub.ParseRef(name, o.Hub)
 	if err != nil {
 		return nil, "", err
 	}
-	f := &folder{label: id, dir: repo.Dir(), names: repo.Files(), repo: repo}
-	if tag == "" && (len(hub.Tags(f.names)) == 0 || f.has(configName) && checkpoint.HasWeights(f.names) || f.isAdapter()) {
+	repo, err := hub.Open(ctx, ref.ID, o.Hub, o.Progress)
+	if err != nil {
+		return nil, "", err
+	}
+	f := &folder{label: ref.ID, dir: repo.Dir(), names: repo.Files(), repo: repo}
+	isCheckpoint := len(hub.Tags(f.names)) == 0 || f.has(configName) && checkpoint.HasWeights(f.names) || f.isAdapter()
+	if isCheckpoint && (ref.Tag == "" || ref.Tag == hub.DefaultTag) {
 		return f, "", nil
 	}
-	shards, err := hub.SelectGGUF(id, f.names, tag)
+	shards, err := hub.SelectGGUF(ref.ID, f.names, ref.Tag)
 	if err != nil {
 		return nil, "", err
 	}
