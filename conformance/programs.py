@@ -86,6 +86,11 @@ class Probe:
     def encode(self, kind: str, values: NDArray[np.float32]) -> bytes:
         return run(self.path, "encode", kind, stdin=values.tobytes())[0]
 
+    def chat(self, jobs: Sequence[object]) -> list[Any]:
+        """Returns the results for some templates and their cases, as probe/chat.go describes them."""
+        lines = "".join(json.dumps(job) + "\n" for job in jobs)
+        return [json.loads(line) for line in run(self.path, "chat", stdin=lines.encode())[0].splitlines()]
+
     def _floats(self, stdin: bytes, *arguments: object) -> NDArray[np.float32]:
         return np.frombuffer(run(self.path, *arguments, stdin=stdin)[0], np.float32)
 

@@ -7,6 +7,7 @@
 //	probe session MODEL LEVEL PROMPT   token ids -> logits after the first PROMPT, then after each other
 //	probe decode TYPE                  blocks -> floats
 //	probe encode TYPE                  floats of one row -> blocks
+//	probe chat                         a line of JSON for each template and its cases -> a line of results
 package main
 
 import (
@@ -52,6 +53,8 @@ func run(ctx context.Context, args []string) error {
 		return withModel(ctx, args[1], args[2], func(m *engine.Model, tokens []int32) error {
 			return session(ctx, m, tokens, prompt)
 		})
+	case is("chat", 0):
+		return chats()
 	case is("decode", 1):
 		return decode(args[1])
 	case is("encode", 1):

@@ -1,231 +1,144 @@
-// Package answer takes a model's text apart as it comes: into reasoning, content and tool
-// calls, up to a stop string. How the text is cut into pieces does not change the result.
-// It imports grammar and pyjson.
+// Package answer speaks a model's chat format in both directions. It learns from the chat template how reasoning
+// and tool calls are written. From that one description it renders a conversation, takes the model's text apart as
+// it comes, and gives the grammar of a forced call.
 package answer
 
 import (
-	"strings"
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/zenlm/zq/internal/chat"
+	"github.com/zenlm/zq/internal/pyjson"
 )
 
-// The markers of a block of reasoning.
-const (
-	ThinkStart = "<think>"
-	ThinkEnd   = "</think>"
-)
-
-// Options says what to look for.
-type Options struct {
-	Stop []string
-	// Reasons lets the text begin with a block of reasoning. Thinking says that the prompt has opened one.
-	Reasons, Thinking bool
-	// Tools are the names that may be called, in the Syntax.
-	Tools  []string
-	Syntax Syntax
+// Request is a conversation that the model is to answer.
+type Request struct {
+	Messages []Message
+	Tools    []Tool
+	// MustCall forces a call, NoCalls forbids any, and OneCall forbids a second.
+	MustCall, NoCalls, OneCall bool
+	// Only, unless it is empty, names the one tool that may be called. Allowed, unless it is nil, names several.
+	Only    string
+	Allowed []string
+	// Prefill says that the last message is the assistant's and unfinished, so that the answer continues it.
+	Prefill bool
+	// NoOpening ends the prompt after the last message, without opening the assistant's turn.
+	NoOpening bool
+	// RawReasoning leaves reasoning in the content, with its markers.
+	RawReasoning bool
+	// Thinking, if not nil, turns reasoning on or off in a template that has such a switch.
+	Thinking *bool
+	// Variables are further values for the template.
+	Variables pyjson.Object
+	// Now is the time that the template is told. The zero value means the present.
+	Now time.Time
+	// Recall, if not nil, finds a call of the history as it was sampled.
+	Recall func(Call) (Call, bool)
 }
 
-// Part has one of its fields set.
-type Part struct {
-	Reasoning, Content string
-	Call               *Call
+// Message is a turn of a chat.
+type Message struct {
+	Role, Content, Reasoning string
+	Calls                    []Call
+	// A tool's result has the CallID that it answers. Any message may have a Name.
+	CallID, Name string
 }
 
-// Call is a whole tool call.
+// Call is a tool call.
 type Call struct {
+	ID, Name string
+	// Arguments is a JSON object, unless the model broke off or wrote something else.
+	Arguments string
+	// Text is the JSON object that held the name and the arguments, as sampled, in the syntaxes that have one.
+	Text string
+}
+
+// longNumber matches those whose last digits a float would lose.
+var longNumber = regexp.MustCompile(`\d{16,}`)
+
+// Meaning is the same for all spellings of a call, and "" if its arguments are no JSON.
+func (c Call) Meaning() string {
+	var value any
+	if json.Unmarshal([]byte(c.Arguments), &value) != nil {
+		return ""
+	}
+	canonical, _ := json.Marshal([]any{c.Name, value, longNumber.FindAllString(c.Arguments, -1)}) // it was parsed
+	return fmt.Sprintf("%x", sha256.Sum256(canonical))
+}
+
+// Tool is a function on offer.
+type Tool struct {
 	Name string
-	// Arguments is a JSON object, and Text all the call's JSON, both as the model wrote them.
-	Arguments, Text string
+	// Parameters is a JSON Schema. If Strict, all of it must be held.
+	Parameters any
+	Strict     bool
+	// Definition is what the template sees, in OpenAI's form.
+	Definition pyjson.Object
 }
 
-type phase int
-
-const (
-	opening phase = iota // a block of reasoning may still begin
-	reasoning
-	content
-)
-
-// Parser reads one answer.
-type Parser struct {
-	Options
-	// Stopped is the stop string that has ended the text, if one has.
-	Stopped string
-	// Calls is how many have been reported.
-	Calls int
-
-	unstopped string // may be the start of a stop string
-	pending   string // not yet told apart
-	phase     phase
-	fresh     bool   // white space is dropped, as at the start of a part
-	spoken    bool   // there has been content
-	drafted   []Call // within the reasoning
-	parts     []Part
+// NewTool returns a tool with its definition.
+func NewTool(name, description string, parameters any) Tool {
+	function := object("name", name, "description", description, "parameters", parameters)
+	return Tool{Name: name, Parameters: parameters, Definition: object("type", "function", "function", function)}
 }
 
-// NewParser returns a Parser at the start of an answer.
-func NewParser(o Options) *Parser {
-	p := &Parser{Options: o, phase: content}
-	if o.Thinking {
-		p.phase, p.fresh = reasoning, true
-	} else if o.Reasons {
-		p.phase = opening
+// RequestOf reads a conversation whose messages and tools are JSON in OpenAI's form, as in a data set.
+func RequestOf(row chat.Request) Request {
+	r := Request{Variables: row.Variables, Now: row.Now}
+	for _, item := range row.Tools {
+		definition, _ := item.(pyjson.Object)
+		function := functionOf(definition)
+		tool := Tool{Name: textAt(function, "name"), Parameters: function.Get("parameters"), Definition: definition}
+		r.Tools = append(r.Tools, tool)
 	}
-	return p
-}
-
-// Push takes whole characters, and returns the parts that are now certain.
-func (p *Parser) Push(text string) []Part { return p.read(text, false) }
-
-// End returns the rest.
-func (p *Parser) End() []Part {
-	parts := p.read("", true)
-	if p.Calls == 0 && !p.spoken { // the model never left its reasoning to make them
-		for _, call := range p.drafted {
-			parts, p.Calls = append(parts, Part{Call: &call}), p.Calls+1
+	for _, m := range row.Messages {
+		message := Message{
+			Role: m.Role, Content: m.Content, CallID: textAt(m.Raw, "tool_call_id"), Name: textAt(m.Raw, "name"),
+			Reasoning: cmp.Or(textAt(m.Raw, "reasoning_content"), textAt(m.Raw, "thinking"), textAt(m.Raw, "reasoning")),
 		}
-	}
-	return parts
-}
-
-func (p *Parser) read(text string, end bool) []Part {
-	if p.Stopped == "" {
-		p.pending += p.untilStop(text, end)
-	}
-	p.parts = nil
-	for p.advance(end || p.Stopped != "") {
-	}
-	return p.parts
-}
-
-// untilStop returns what is now certain to come before any stop string.
-func (p *Parser) untilStop(text string, end bool) string {
-	text = p.unstopped + text
-	cut, finish := len(text), len(text)+1
-	for _, stop := range p.Stop { // the first to be complete counts
-		if at := strings.Index(text, stop); at >= 0 && at+len(stop) < finish {
-			cut, finish, p.Stopped = at, at+len(stop), stop
-		}
-	}
-	if p.Stopped == "" && !end {
-		cut -= overlap(text, p.Stop)
-	}
-	p.unstopped = text[cut:]
-	return text[:cut]
-}
-
-// overlap returns the length of the longest end of text that begins one of the markers.
-func overlap(text string, markers []string) (longest int) {
-	for _, marker := range markers {
-		for count := min(len(marker)-1, len(text)); count > longest; count-- {
-			if strings.HasSuffix(text, marker[:count]) {
-				longest = count
+		calls, _ := m.Raw.Get("tool_calls").([]any)
+		for _, item := range calls {
+			call, _ := item.(pyjson.Object)
+			function := functionOf(call)
+			arguments, isText := function.Get("arguments").(string)
+			if !isText && function.Get("arguments") != nil {
+				arguments = dump(function.Get("arguments"))
 			}
+			own := Call{ID: textAt(call, "id"), Name: textAt(function, "name"), Arguments: arguments}
+			message.Calls = append(message.Calls, own)
 		}
+		r.Messages = append(r.Messages, message)
 	}
-	return longest
+	return r
 }
 
-const blank = " \t\r\n"
-
-// advance deals with the start of what is pending, and reports whether to go on.
-func (p *Parser) advance(end bool) bool {
-	trimmed := strings.TrimLeft(p.pending, blank)
-	if p.fresh {
-		p.pending = trimmed
+// functionOf unwraps a tool or a call, which some data sets give without the wrapper.
+func functionOf(wrapper pyjson.Object) pyjson.Object {
+	if function, ok := wrapper.Get("function").(pyjson.Object); ok {
+		return function
 	}
-	if p.phase == opening {
-		rest, opened := strings.CutPrefix(trimmed, ThinkStart)
-		if !opened && !end && strings.HasPrefix(ThinkStart, trimmed) {
-			return false
-		}
-		if p.phase = content; opened {
-			p.phase, p.pending, p.fresh = reasoning, rest, true
-		}
-		return true
-	}
-	markers := p.markers()
-	at, marker := len(p.pending), ""
-	for _, candidate := range markers {
-		if i := strings.Index(p.pending, candidate); i >= 0 && i < at {
-			at, marker = i, candidate
-		}
-	}
-	if marker == "" && !end {
-		at -= overlap(p.pending, markers)
-	}
-	if marker == "" && end && p.phase == content || len(markers) == 0 {
-		p.emit(at)
-		return false
-	}
-	p.emit(len(strings.TrimRight(p.pending[:at], blank))) // white space before a marker is dropped
-	switch marker {
-	case "":
-		return false
-	case ThinkEnd:
-		_, p.pending, _ = strings.Cut(p.pending, ThinkEnd)
-		p.phase, p.fresh = content, true
-		return true
-	}
-	return p.takeCalls(marker, end)
+	return wrapper
 }
 
-func (p *Parser) markers() (markers []string) {
-	if p.phase == reasoning {
-		markers = append(markers, ThinkEnd)
-	}
-	if len(p.Tools) > 0 {
-		markers = append(markers, p.Syntax.marker())
-	}
-	if len(p.Tools) > 0 && p.Syntax == Llama && p.phase == content && !p.spoken {
-		markers = append(markers, "{")
-	}
-	return markers
+func textAt(o pyjson.Object, key string) string {
+	text, _ := o.Get(key).(string)
+	return text
 }
 
-// emit reports the first bytes of what is pending.
-func (p *Parser) emit(count int) {
-	text := p.pending[:count]
-	if p.pending = p.pending[count:]; text == "" {
-		return
+// object builds an object from keys and values in turn.
+func object(pairs ...any) pyjson.Object {
+	o := make(pyjson.Object, 0, len(pairs)/2)
+	for i := 0; i < len(pairs); i += 2 {
+		o = append(o, pyjson.Member{Key: pairs[i].(string), Value: pairs[i+1]})
 	}
-	if p.fresh = false; p.phase == reasoning {
-		p.parts = append(p.parts, Part{Reasoning: text})
-	} else {
-		p.parts, p.spoken = append(p.parts, Part{Content: text}), true
-	}
+	return o
 }
 
-// takeCalls reads what follows the marker, which only white space comes before. What turns
-// out to be no call is text.
-func (p *Parser) takeCalls(marker string, end bool) bool {
-	at := strings.Index(p.pending, marker) + len(marker)
-	text := p.pending[at:]
-	if marker == "{" {
-		text = p.pending[at-1:]
-	}
-	inner, leaves := strings.TrimLeft(text, blank), false
-	if p.phase == reasoning { // a call may begin before the block ends
-		if !end && len(inner) < len(ThinkEnd) && strings.HasPrefix(ThinkEnd, inner) {
-			return false
-		}
-		text, leaves = strings.CutPrefix(inner, ThinkEnd)
-	}
-	calls, rest, status := p.parse(text, end)
-	switch {
-	case status == partial && !end:
-		return false
-	case status != whole:
-		p.emit(at)
-		return true
-	case leaves:
-		p.phase = content
-	}
-	p.pending, p.fresh = rest, true
-	for _, call := range calls {
-		if p.phase == reasoning {
-			p.drafted = append(p.drafted, call)
-		} else {
-			p.parts, p.Calls = append(p.parts, Part{Call: &call}), p.Calls+1
-		}
-	}
-	return true
+func dump(value any) string {
+	text, _ := pyjson.Dump(value, pyjson.Style{}) // it is of the kinds that were parsed
+	return text
 }

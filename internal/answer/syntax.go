@@ -1,192 +1,185 @@
 package answer
 
 import (
-	"crypto/sha256"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/zenlm/zq/internal/grammar"
 	"github.com/zenlm/zq/internal/pyjson"
 )
 
-// Syntax is a way to write tool calls.
-type Syntax int
+// syntax describes how calls are written, in patterns. A run of calls is first, arguments, then next and arguments
+// for each further call, and then closing.
+type syntax struct {
+	first, next, closing string
+	// afterReasoning, if not empty, stands in place of first directly after a block of reasoning.
+	afterReasoning string
+	// otherFirsts are further spellings of first that the parser takes.
+	otherFirsts []string
+	// keyed describes arguments that are written one by one. If it is nil, they are a JSON object.
+	keyed *keyed
+}
 
-// The syntaxes.
-const (
-	Hermes       Syntax = iota // <tool_call>{"name": N, "arguments": A}</tool_call>, which Qwen has too
-	Llama                      // {"name": N, "parameters": A} at the start, or after <|python_tag|>
-	Mistral                    // [TOOL_CALLS][{"name": N, "arguments": A}, ...]
-	MistralNamed               // [TOOL_CALLS]N[ARGS]A
-)
+// keyed describes arguments that each have their own markers, as in <parameter=KEY>VALUE</parameter> or KEY='VALUE'.
+type keyed struct {
+	// text holds a string as it is, without escapes. It is the zero form if strings are written as literals.
+	text form
+	// wrapped, if not the zero form, is what the template uses for a string with markup in it, such as CDATA.
+	wrapped form
+	// other holds any other value, as a literal. If it equals text, only the tool's schema tells the two apart.
+	other form
+	// opens gives other.open for each JSON type, since some syntaxes name the type there.
+	opens     map[string]string
+	separator string
+	// quote is the marker around strings within literals, if it is not a quotation mark.
+	quote string
+	// elements says that lists and objects are written as nested XML elements.
+	elements bool
+	// python says that the template writes True and None.
+	python bool
+}
 
-const (
-	hermesStart, hermesEnd = "<tool_call>", "</tool_call>"
-	pythonTag              = "<|python_tag|>"
-	mistralStart           = "[TOOL_CALLS]"
-	mistralID, mistralArgs = "[CALL_ID]", "[ARGS]"
-)
+// form is the patterns on either side of one argument's value.
+type form struct{ open, close string }
 
-// Markers are the texts that the parser must see, even where they are control tokens.
-var Markers = []string{ThinkStart, ThinkEnd, hermesStart, hermesEnd, pythonTag, mistralStart, mistralID, mistralArgs}
+// envelopeKeys matches the start of a JSON object that holds a call, up to its arguments.
+var envelopeKeys = regexp.MustCompile(`\{(?:\s*"\w+"\s*:\s*"?[\w\x01-\x04]+"?\s*,)*\s*"(\w+)"\s*:\s*$`)
 
-// SyntaxOf tells by a chat template's source.
-func SyntaxOf(template string) Syntax {
+var nameMember = regexp.MustCompile(`"(\w+)"\s*:\s*"` + holeName + `"`)
+
+// envelope is a JSON object that holds both the name and the arguments of a call. Models order its members freely.
+type envelope struct {
+	// head is the pattern from its opening brace to the arguments.
+	head                  string
+	nameKey, argumentsKey string
+}
+
+// envelope returns nil if the syntax has none.
+func (s *syntax) envelope() *envelope {
+	head := envelopeKeys.FindStringSubmatch(s.first)
+	if head == nil || s.keyed != nil {
+		return nil
+	}
+	rest, _, closed := strings.Cut(s.closing, "}")
+	name := nameMember.FindStringSubmatch(head[0] + rest)
+	if name == nil || !closed {
+		return nil
+	}
+	return &envelope{head: head[0], nameKey: name[1], argumentsKey: head[1]}
+}
+
+// firsts returns every pattern that may begin a run of calls.
+func (s *syntax) firsts() []string {
+	all := slices.Concat([]string{s.first, s.afterReasoning}, s.otherFirsts)
+	return distinct(all)
+}
+
+// distinct returns the patterns that are not blank, each once, without white space at their start.
+func distinct(patterns []string) (kept []string) {
+	for _, pattern := range patterns {
+		pattern = trimLeft(pattern)
+		if pattern != "" && !slices.Contains(kept, pattern) {
+			kept = append(kept, pattern)
+		}
+	}
+	return kept
+}
+
+// isMarked reports whether a first pattern begins with something that ordinary text would not hold. One that does
+// not, such as a bare JSON object, is a call only at the start of a message.
+func isMarked(first string) bool {
+	const shortestMarker = 4
+	lead := trimLeft(first)
+	if at := strings.IndexAny(lead, "{"+holes); at >= 0 {
+		lead = lead[:at]
+	}
+	return len(trim(lead)) >= shortestMarker || trim(lead) != "" && strings.Trim(lead, ">"+blank) == ""
+}
+
+// markers returns all the text of the syntax but its closing.
+func (s *syntax) markers() []string {
+	all := append(s.firsts(), s.next)
+	if k := s.keyed; k != nil {
+		all = append(all, k.text.open, k.text.close, k.other.open, k.other.close, k.separator)
+	}
+	return all
+}
+
+// write spells calls as the model would. own is applied to the syntax's own text, as opposed to the calls'.
+func (s *syntax) write(calls []Call, own func(string) string) string {
+	var text strings.Builder
+	fill := func(pattern string, index int) {
+		call := calls[index]
+		values := strings.NewReplacer(holeName, call.Name, holeID, call.ID, holeCount, strconv.Itoa(index))
+		text.WriteString(values.Replace(own(pattern)))
+	}
+	for i, call := range calls {
+		switch {
+		case i == 0:
+			fill(s.first, i)
+		case s.next == "":
+			fill(s.closing+"\n", i-1)
+			fill(s.first, i)
+		default:
+			end, start := s.splitNext()
+			fill(end, i-1)
+			fill(start, i)
+		}
+		text.WriteString(s.writeArguments(call, own))
+	}
+	fill(s.closing, len(calls)-1)
+	return trim(text.String())
+}
+
+// splitNext parts next into the end of one call and the start of another.
+func (s *syntax) splitNext() (end, start string) {
+	end = commonStart(s.next, s.closing)
+	return end, s.next[len(end):]
+}
+
+func (s *syntax) writeArguments(call Call, own func(string) string) string {
+	members, isObject := call.parsedArguments().(pyjson.Object)
 	switch {
-	case strings.Contains(template, mistralArgs):
-		return MistralNamed
-	case strings.Contains(template, mistralStart):
-		return Mistral
-	case strings.Contains(template, "ipython") && !strings.Contains(template, hermesStart):
-		return Llama
+	case !isObject:
+		return call.Arguments
+	case s.keyed == nil:
+		return dump(members)
 	}
-	return Hermes
+	written := make([]string, len(members))
+	for i, member := range members {
+		f := s.keyed.text
+		value, isText := member.Value.(string)
+		if !isText || f == (form{}) {
+			value = dump(member.Value)
+			f = s.keyed.formFor(typeOfJSON(value))
+		}
+		written[i] = withKey(own(f.open), member.Key) + value + withKey(own(f.close), member.Key)
+	}
+	return strings.Join(written, own(s.keyed.separator))
 }
 
-func (s Syntax) marker() string {
-	return [...]string{hermesStart, pythonTag, mistralStart, mistralStart}[s]
+// formFor returns the form in which a literal of a JSON type is written.
+func (k *keyed) formFor(jsonType string) form {
+	if open, ok := k.opens[jsonType]; ok {
+		return form{open, k.other.close}
+	}
+	return k.other
 }
 
-type status int
+func withKey(pattern, key string) string { return strings.ReplaceAll(pattern, holeKey, key) }
 
-const (
-	whole status = iota
-	partial
-	wrong
-)
-
-// cutValue parts the JSON object or list at the start of a text from the rest.
-func cutValue(text string) (value, rest string, s status) {
-	text = strings.TrimLeft(text, blank)
-	if text != "" && text[0] != '{' && text[0] != '[' {
-		return "", "", wrong
+// parsedArguments returns them as templates expect: parsed, or as text if they are no JSON.
+func (c Call) parsedArguments() any {
+	if trim(c.Arguments) == "" {
+		return pyjson.Object{}
 	}
-	var raw json.RawMessage
-	switch err := json.NewDecoder(strings.NewReader(text)).Decode(&raw); {
-	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
-		return "", "", partial
+	parsed, err := pyjson.Parse([]byte(c.Arguments))
+	switch {
 	case err != nil:
-		return "", "", wrong
+		return c.Arguments
+	case parsed == nil:
+		return pyjson.Object{}
 	}
-	return string(raw), text[len(raw):], whole
-}
-
-// parse reads the calls that follow a marker.
-func (p *Parser) parse(text string, end bool) (calls []Call, rest string, s status) {
-	name := ""
-	if start := strings.TrimLeft(text, blank); p.Syntax >= Mistral && start != "" && start[0] != '[' {
-		var found bool
-		if name, text, found = strings.Cut(start, mistralArgs); !found {
-			return nil, "", partial
-		}
-		name, _, _ = strings.Cut(name, mistralID)
-	}
-	value, rest, s := cutValue(text)
-	if s != whole {
-		return nil, "", s
-	}
-	items := []json.RawMessage{json.RawMessage(value)}
-	if name != "" {
-		items, calls = nil, []Call{{Name: strings.TrimSpace(name), Arguments: value}}
-	} else if value[0] == '[' {
-		_ = json.Unmarshal([]byte(value), &items) // it is a list
-	}
-	for _, item := range items {
-		calls = append(calls, readCall(item))
-	}
-	if calls == nil || slices.ContainsFunc(calls, func(c Call) bool { return !slices.Contains(p.Tools, c.Name) || c.Arguments[0] != '{' }) {
-		return nil, "", wrong
-	}
-	closing, after := [...]string{Hermes: hermesEnd, Llama: ";", MistralNamed: ""}[p.Syntax], strings.TrimLeft(rest, blank)
-	if !end && len(after) < len(closing) && strings.HasPrefix(closing, after) {
-		return nil, "", partial
-	}
-	return calls, strings.TrimPrefix(after, closing), whole
-}
-
-func readCall(item json.RawMessage) Call {
-	var fields struct {
-		Name                  string
-		Arguments, Parameters json.RawMessage
-	}
-	_ = json.Unmarshal(item, &fields) // without a name it is no call
-	call := Call{Name: fields.Name, Arguments: "{}", Text: string(item)}
-	for _, given := range []json.RawMessage{fields.Parameters, fields.Arguments} {
-		var inner string
-		if json.Unmarshal(given, &inner) == nil && json.Valid([]byte(inner)) { // some models quote them
-			given = []byte(strings.TrimSpace(inner))
-		}
-		if len(given) > 0 && string(given) != "null" {
-			call.Arguments = string(given)
-		}
-	}
-	return call
-}
-
-// longNumber matches those whose last digits a float would lose.
-var longNumber = regexp.MustCompile(`\d{16,}`)
-
-// Meaning is the same for all spellings of a call, and "" if its arguments are no JSON.
-func (c Call) Meaning() string {
-	var value any
-	if json.Unmarshal([]byte(c.Arguments), &value) != nil {
-		return ""
-	}
-	canonical, _ := json.Marshal([]any{c.Name, value, longNumber.FindAllString(c.Arguments, -1)}) // it was parsed
-	return fmt.Sprintf("%x", sha256.Sum256(canonical))
-}
-
-// Tool is a function on offer.
-type Tool struct {
-	Name string
-	// Parameters is a JSON Schema. If Strict, all of it must be held.
-	Parameters any
-	Strict     bool
-}
-
-// Calls takes one call of any of some tools, or if parallel up to a few.
-func (s Syntax) Calls(b *grammar.Builder, tools []Tool, parallel bool) grammar.Place {
-	const mostCalls = 4
-	form := [...]struct{ first, before, key, after, between, last string }{
-		Hermes:       {"", hermesStart + "\n", "arguments", "}\n" + hermesEnd, "\n", ""},
-		Llama:        {"", "", "parameters", "}", "; ", ""},
-		Mistral:      {mistralStart + "[", "", "arguments", "}", ", ", "]"},
-		MistralNamed: {"", mistralStart, "", "", "", ""},
-	}[s]
-	call := b.Once(func(next grammar.Place) grammar.Place {
-		var choices []grammar.Place
-		for _, tool := range tools {
-			head := tool.Name + mistralArgs
-			if quoted, _ := pyjson.Dump(tool.Name, pyjson.Style{}); form.key != "" { // any string can be written
-				head = `{"name": ` + quoted + `, "` + form.key + `": `
-			}
-			schema, _ := tool.Parameters.(pyjson.Object)
-			schema = slices.Concat(pyjson.Object{{Key: "type", Value: "object"}}, schema, pyjson.Object{{Key: "properties", Value: pyjson.Object{}}})
-			choices = append(choices, b.Text(form.before+head, b.Value(schema, tool.Strict, b.Text(form.after, next))))
-		}
-		return b.Either(choices...)
-	})
-	more := 0
-	if parallel {
-		more = mostCalls - 1
-	}
-	later := func(next grammar.Place) grammar.Place { return b.Text(form.between, call(next)) }
-	return b.Text(form.first, call(b.Repeat(0, more, later, b.Text(form.last, grammar.End))))
-}
-
-// AfterReasoning takes any block of reasoning that the options allow, and then goes on to a place.
-func (o Options) AfterReasoning(b *grammar.Builder, next grammar.Place) grammar.Place {
-	block := b.Until(ThinkEnd, b.Space(next))
-	switch {
-	case o.Thinking:
-		return block
-	case o.Reasons:
-		return b.Either(next, b.Text(ThinkStart, block))
-	}
-	return next
+	return parsed
 }

@@ -1,6 +1,5 @@
 // Package chat turns a conversation into a model's prompt, through the Jinja
-// template in its metadata, as transformers' apply_chat_template does. It imports
-// gguf, tokenizer and pyjson.
+// template in its metadata, as transformers' apply_chat_template does.
 package chat
 
 import (
@@ -53,6 +52,8 @@ type Request struct {
 	PlainContent bool
 	// Rewrite, if not nil, has the last word on the rendered text.
 	Rewrite func(string) string
+	// Tail follows the rendered text, and counts as the content of a message.
+	Tail string
 }
 
 // Load compiles the chat template in a model's metadata.
@@ -83,6 +84,9 @@ func compile(key, source string) (*script.Program, error) {
 
 // Source returns the Jinja of the template, and of any for tools.
 func (t *Template) Source() string { return t.source }
+
+// Tokenizer returns the model's.
+func (t *Template) Tokenizer() *tokenizer.Tokenizer { return t.tokenizer }
 
 // Render returns the prompt as text.
 func (t *Template) Render(request Request) (string, error) {
@@ -123,31 +127,35 @@ func (t *Template) render(request Request, messages []any) (string, error) {
 	if request.Rewrite != nil {
 		text = request.Rewrite(text)
 	}
-	return text, nil
+	return text + request.Tail, nil
 }
 
 // Tokens returns the prompt as ids. Where the model expects BOS they start with
 // exactly one, whether or not the template prints it.
 func (t *Template) Tokens(request Request) ([]int32, error) {
+	_, ids, err := t.Prompt(request)
+	return ids, err
+}
+
+// Prompt returns what Render and Tokens do.
+func (t *Template) Prompt(request Request) (text string, ids []int32, err error) {
 	if request.Now.IsZero() {
 		request.Now = time.Now()
 	}
-	text, err := t.Render(request)
-	if err != nil {
-		return nil, err
+	if text, err = t.Render(request); err != nil {
+		return "", nil, err
 	}
 	var plain []tokenizer.Span
 	if request.PlainContent {
 		if plain, err = t.findPlain(request, text); err != nil {
-			return nil, err
+			return "", nil, err
 		}
 	}
-	ids, err := t.tokenizer.EncodeExcept(text, plain)
-	if err != nil {
-		return nil, err
+	if ids, err = t.tokenizer.EncodeExcept(text, plain); err != nil {
+		return "", nil, err
 	}
 	if bos, added := t.tokenizer.BOS(); added && (len(ids) == 0 || ids[0] != bos) {
 		ids = append([]int32{bos}, ids...)
 	}
-	return ids, nil
+	return text, ids, nil
 }

@@ -26,6 +26,7 @@ func (t *Template) findPlain(request Request, prompt string) ([]tokenizer.Span, 
 	if request.Tools != nil {
 		request.Tools = m.markAll(request.Tools).([]any)
 	}
+	request.Tail = m.markAll(request.Tail).(string)
 	if !m.found {
 		return nil, nil
 	}

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"crypto/rand"
 	"math"
 	"time"
 
@@ -33,8 +32,11 @@ type choice struct {
 
 func newChoice(s *Stream, m *loaded, p *plan, index int) *choice {
 	c := &choice{
-		plan: p, stream: s, model: m, index: index, text: m.language.Tokenizer.NewStream(), parser: answer.NewParser(p.reading), finish: Cut,
+		plan: p, stream: s, model: m, index: index, text: m.language.Tokenizer.NewStream(), parser: answer.NewParser(p.Stop), finish: Cut,
 		sampler: p.chain.NewSampler(index % max(p.Choices, 1)),
+	}
+	if p.chat != nil {
+		c.parser = p.chat.NewParser(p.Stop)
 	}
 	if p.grammar != nil {
 		c.matcher = p.grammar.Start()
@@ -44,8 +46,15 @@ func newChoice(s *Stream, m *loaded, p *plan, index int) *choice {
 
 var banned = float32(math.Inf(-1))
 
+func (c *choice) ends(token int32) bool {
+	if c.chat != nil {
+		return c.model.format.Ends(token)
+	}
+	return c.model.language.Tokenizer.IsStop(token)
+}
+
 func (c *choice) allows(token int32) bool {
-	if c.model.language.Tokenizer.IsStop(token) {
+	if c.ends(token) {
 		return !c.IgnoreStopTokens && (c.matcher == nil || c.matcher.Complete())
 	}
 	return c.matcher == nil || c.model.pieces[token] != "" && c.matcher.Allows(c.model.pieces[token])
@@ -77,7 +86,7 @@ func (c *choice) next(logits []float32, history []int32) (token int32, more bool
 		return 0, false, err
 	}
 	c.count(token)
-	if c.model.language.Tokenizer.IsStop(token) {
+	if c.ends(token) {
 		c.finish = Stopped
 		return token, false, nil
 	}
@@ -98,7 +107,7 @@ func (c *choice) next(logits []float32, history []int32) (token int32, more bool
 		events[0].Logprobs = []Logprob{c.logprob(token)}
 	}
 	c.stream.push(events...)
-	if c.parser.Stopped != "" || c.matcher != nil && c.matcher.Over() || c.OneCall && c.calls > 0 {
+	if c.parser.Stopped != "" || c.matcher != nil && c.matcher.Over() || c.parser.Done {
 		c.finish = Stopped
 	}
 	return token, c.finish == Cut && c.usage.Output != c.MaxTokens, nil
@@ -132,14 +141,9 @@ func (c *choice) events(parts []answer.Part) (events []Event) {
 	for _, part := range parts {
 		e := Event{Choice: c.index, Reasoning: part.Reasoning, Content: part.Content, sampled: part.Call}
 		if part.Call != nil {
-			if c.OneCall && c.calls > 0 {
-				continue
-			}
-			id := "call_" + rand.Text()
-			if c.reading.Syntax >= answer.Mistral { // its templates take no other kind
-				id = rand.Text()[:9]
-			}
-			e.Call, e.CallIndex, c.calls = &Call{id, part.Call.Name, part.Call.Arguments}, c.calls, c.calls+1
+			e.Call, e.CallIndex, c.calls = part.Call, c.calls, c.calls+1
+		} else if e.Idle() {
+			continue
 		}
 		events = append(events, e)
 	}

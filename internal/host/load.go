@@ -38,8 +38,7 @@ type loaded struct {
 	scheduler *schedule.Scheduler
 	template  *chat.Template
 	stops     []string // that a template which is not the model's own needs
-	syntax    answer.Syntax
-	reasons   bool
+	format    *answer.Format
 	sampling  Sampling
 	// pieces is each token's text in an answer, and "" for one that has none.
 	pieces           []string
@@ -192,14 +191,13 @@ func (h *Host) readText(m *loaded) (err error) {
 		m.stops = []string{"<|im_end|>"}
 	}
 	recommended, _ := sample.Recommended(meta)
-	m.syntax, m.sampling = answer.SyntaxOf(m.template.Source()), h.options.Sampling.Over(recommended)
+	m.format, m.sampling = answer.Learn(m.template), h.options.Sampling.Over(recommended)
 	m.pieces = make([]string, m.engine.Spec.Vocabulary)
 	for id := range int32(len(m.pieces)) {
-		if piece := string(t.Piece(id)); !t.IsControl(id) || slices.Contains(answer.Markers, piece) {
+		if piece := string(t.Piece(id)); !t.IsControl(id) || m.format.Sees(id) {
 			m.pieces[id] = piece
 		}
 	}
-	m.reasons = strings.Contains(m.template.Source(), answer.ThinkEnd) || slices.Contains(m.pieces, answer.ThinkEnd)
 	return nil
 }
 

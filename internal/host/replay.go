@@ -1,20 +1,16 @@
 package host
 
 import (
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/pyjson"
-	"github.com/zenlm/zq/internal/tokenizer"
 )
 
 const (
@@ -52,73 +48,43 @@ func placeOf(key string) string {
 }
 
 // add keeps a call by its id, and by its meaning for the protocols without ids.
-func (r *replays) add(id string, call answer.Call) {
+func (r *replays) add(call answer.Call) {
 	own := remembered{replayVersion, call.Meaning(), call.Arguments, call.Text}
 	data, _ := json.Marshal(own) // it is only text
-	if len(data) > maxReplayBytes {
+	if own.Meaning == "" || len(data) > maxReplayBytes {
 		return
 	}
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	for _, key := range []string{id, own.Meaning} {
-		if r.byName[placeOf(key)] = own; r.folder != "" && os.MkdirAll(r.folder, 0o700) == nil {
-			_ = os.WriteFile(filepath.Join(r.folder, placeOf(key)), data, 0o600) // find checks what it reads
+	for _, key := range []string{call.ID, own.Meaning} {
+		r.byName[placeOf(key)] = own
+		if r.folder != "" {
+			// A call that is not stored costs only some prompt tokens, and find checks what it reads.
+			_ = os.MkdirAll(r.folder, 0o700)
+			_ = os.WriteFile(filepath.Join(r.folder, placeOf(key)), data, 0o600)
 		}
 	}
 }
 
-func (r *replays) find(call Call) (own remembered, ok bool) {
-	wanted := answer.Call{Name: call.Name, Arguments: call.Arguments}.Meaning()
+// find returns a call of the same meaning as it was sampled.
+func (r *replays) find(call answer.Call) (answer.Call, bool) {
+	wanted := call.Meaning()
+	if wanted == "" {
+		return call, false
+	}
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	for _, key := range []string{call.ID, wanted} {
-		if own = r.byName[placeOf(key)]; own.Meaning != wanted && r.folder != "" {
+		own := r.byName[placeOf(key)]
+		if own.Meaning != wanted && r.folder != "" {
 			data, _ := pyjson.ReadBytes(filepath.Join(r.folder, placeOf(key)), maxReplayBytes) // it may not be there
 			_ = json.Unmarshal(data, &own)
 		}
-		if own.Version == replayVersion && wanted != "" && (answer.Call{Name: call.Name, Arguments: own.Arguments}).Meaning() == wanted && (own.Text == "" || strings.Contains(own.Text, own.Arguments)) {
-			return own, true
+		sampled := answer.Call{ID: call.ID, Name: call.Name, Arguments: own.Arguments, Text: own.Text}
+		isWhole := own.Text == "" || strings.Contains(own.Text, own.Arguments)
+		if own.Version == replayVersion && sampled.Meaning() == wanted && isWhole {
+			return sampled, true
 		}
 	}
-	return own, false
-}
-
-// replay puts remembered calls in the place of their stand-ins.
-type replay struct {
-	mark   string
-	swaps  *strings.Replacer
-	failed bool
-}
-
-// standIns returns the messages with a stand-in for the arguments of each call that is
-// remembered, and their replay, which is nil if there are none.
-func (r *replays) standIns(messages []Message, t *tokenizer.Tokenizer) ([]Message, *replay) {
-	var swaps []string
-	messages, mark := slices.Clone(messages), rand.Text()
-	for i := range messages {
-		messages[i].Calls = slices.Clone(messages[i].Calls)
-		for j, call := range messages[i].Calls {
-			own, ok := r.find(call)
-			if !ok || t.FindControl(own.Text+own.Arguments) != nil {
-				continue
-			}
-			standIn := fmt.Sprintf(`{"%s": %d}`, mark, len(swaps))
-			for _, key := range []string{"arguments", "parameters"} {
-				if own.Text != "" {
-					swaps = append(swaps, fmt.Sprintf(`{"name": %s, "%s": %s}`, strconv.Quote(call.Name), key, standIn), own.Text)
-				}
-			}
-			swaps, messages[i].Calls[j].Arguments = append(swaps, standIn, own.Arguments), standIn
-		}
-	}
-	if swaps == nil {
-		return messages, nil
-	}
-	return messages, &replay{mark: mark, swaps: strings.NewReplacer(swaps...)}
-}
-
-func (r *replay) rewrite(prompt string) string {
-	prompt = r.swaps.Replace(prompt)
-	r.failed = r.failed || strings.Contains(prompt, r.mark)
-	return prompt
+	return call, false
 }

@@ -3,10 +3,10 @@ package host
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/zenlm/zq/internal/answer"
@@ -90,27 +90,16 @@ type Request struct {
 	Echo, ReturnTokens, ReportProgress bool
 }
 
-// Message is a turn of a chat.
-type Message struct {
-	Role, Content, Reasoning string
-	Calls                    []Call
-	// A tool's result has the CallID that it answers. Any message may have a Name.
-	CallID, Name string
-}
-
-// Call is a tool call. Arguments is JSON.
-type Call struct{ ID, Name, Arguments string }
-
-// Tool is a function on offer. Definition is what the template sees, in OpenAI's form.
-type Tool struct {
-	answer.Tool
-	Definition pyjson.Object
-}
+// A chat is made of these.
+type (
+	Message = answer.Message
+	Call    = answer.Call
+	Tool    = answer.Tool
+)
 
 // NewTool returns a tool with its definition.
 func NewTool(name, description string, parameters any) Tool {
-	function := pyjson.Object{{Key: "name", Value: name}, {Key: "description", Value: description}, {Key: "parameters", Value: parameters}}
-	return Tool{answer.Tool{Name: name, Parameters: parameters}, pyjson.Object{{Key: "type", Value: "function"}, {Key: "function", Value: function}}}
+	return answer.NewTool(name, description, parameters)
 }
 
 // Prompt is what to continue: Tokens or Parts if one of them is not nil, and otherwise Text.
@@ -148,7 +137,7 @@ type plan struct {
 	Request
 	prompts [][]int32
 	chain   *sample.Chain
-	reading answer.Options
+	chat    *answer.Prompt   // or nil
 	grammar *grammar.Grammar // or nil
 }
 
@@ -156,11 +145,11 @@ func (h *Host) plan(m *loaded, r Request) (*plan, error) {
 	if m.scheduler == nil {
 		return nil, Invalid("model", "%s embeds or ranks, and writes no text: use /v1/embeddings or /v1/rerank", m.entry.name)
 	}
-	p := &plan{Request: r, reading: answer.Options{Stop: r.Stop, Syntax: m.syntax}}
+	p := &plan{Request: r}
 	if len(r.Stop) > maxStops || slices.ContainsFunc(r.Stop, func(s string) bool { return len(s) > maxStopBytes }) {
 		return nil, Invalid("stop", "a request may have %d stop strings of %d bytes each", maxStops, maxStopBytes)
 	}
-	p.reading.Stop = slices.DeleteFunc(slices.Clone(r.Stop), func(s string) bool { return s == "" })
+	p.Stop = slices.DeleteFunc(slices.Clone(r.Stop), func(s string) bool { return s == "" })
 	var err error
 	if p.chain, err = sample.NewChain(r.Over(m.sampling, r.Defaults), m.language.Tokenizer, len(m.pieces)); err != nil {
 		return nil, Invalid(err.(*sample.SettingError).Name, "%v", err)
@@ -210,39 +199,41 @@ func (h *Host) tokenize(m *loaded, p *plan) error {
 	if p.Prompts != nil {
 		return nil
 	}
-	tokens, err := h.render(m, p.Request)
-	if err != nil {
+	var err error
+	if p.chat, err = h.render(m, p.Request); errors.Is(err, answer.ErrToolChoice) {
+		return Invalid("tool_choice", "%v", err)
+	} else if err != nil {
 		return Invalid("messages", "%v", err)
 	}
-	end := strings.TrimSpace(m.language.Tokenizer.Decode(tokens[max(0, len(tokens)-16):]))
-	p.reading.Thinking, p.reading.Reasons = strings.HasSuffix(end, answer.ThinkStart), m.reasons && !strings.HasSuffix(end, answer.ThinkEnd)
-	p.prompts, p.reading.Stop = [][]int32{tokens}, append(p.reading.Stop, m.stops...)
+	p.prompts, p.Stop = [][]int32{p.chat.Tokens}, append(p.Stop, m.stops...)
 	return nil
 }
 
-// constrain sets the tools that may be called, and the grammar if there is one.
+func (h *Host) render(m *loaded, r Request) (*answer.Prompt, error) {
+	return m.format.Render(answer.Request{
+		Messages: r.Messages, Tools: r.Tools, MustCall: r.MustCall, NoCalls: r.NoCalls, OneCall: r.OneCall, Only: r.Only,
+		Allowed: r.Allowed, Prefill: r.Prefill, NoOpening: r.NoGenerationPrompt, RawReasoning: r.RawReasoning,
+		Thinking: r.Thinking, Variables: r.Variables, Recall: h.calls.find,
+	})
+}
+
+// constrain sets the grammar, if there is one.
 func (p *plan) constrain() (err error) {
-	var tools []answer.Tool
-	for _, tool := range p.Tools {
-		if !p.NoCalls && (p.Only == "" || tool.Name == p.Only) {
-			tools, p.reading.Tools = append(tools, tool.Tool), append(p.reading.Tools, tool.Name)
-		}
-	}
-	if p.MustCall && tools == nil {
-		return Invalid("tool_choice", "it asks for a function that is not among the tools")
-	}
 	if !p.MustCall && p.Schema == nil {
 		return nil
 	}
 	b, param := grammar.NewBuilder(), "tools"
-	var choices []grammar.Place
-	if tools != nil {
-		choices = append(choices, p.reading.Syntax.Calls(b, tools, !p.OneCall && p.Only == ""))
-	}
+	var content func(grammar.Place) grammar.Place
 	if !p.MustCall {
-		choices, param = append(choices, b.Value(p.Schema, true, grammar.End)), "response_format"
+		param = "response_format"
+		content = func(next grammar.Place) grammar.Place { return b.Value(p.Schema, true, next) }
 	}
-	if p.grammar, err = b.Build(p.reading.AfterReasoning(b, b.Either(choices...))); err != nil {
+	if p.chat == nil {
+		p.grammar, err = b.Build(b.Value(p.Schema, true, grammar.End))
+	} else {
+		p.grammar, err = b.Build(p.chat.Constrain(b, content))
+	}
+	if err != nil {
 		return Invalid(param, "the schema cannot be held: %v", err)
 	}
 	return nil
@@ -259,7 +250,10 @@ func (h *Host) Tokenize(ctx context.Context, r Request, addSpecial bool) (tokens
 		case m.template == nil:
 			err = fmt.Errorf("%s holds no chats", m.entry.name)
 		default:
-			tokens, err = h.render(m, r)
+			var prompt *answer.Prompt
+			if prompt, err = h.render(m, r); err == nil {
+				tokens = prompt.Tokens
+			}
 		}
 		if err != nil {
 			return Invalid("", "%v", err)

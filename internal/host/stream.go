@@ -205,7 +205,7 @@ func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
 			s.mutex.Unlock()
 			for _, e := range events {
 				if timer.Reset(silence); e.sampled != nil {
-					s.host.calls.add(e.Call.ID, *e.sampled)
+					s.host.calls.add(*e.sampled)
 				}
 				if e.sampled = nil; !yield(e, nil) {
 					return

@@ -167,7 +167,7 @@ func (c *Conversation) generate(ctx context.Context, sequence []int32, isTurn bo
 		}
 		return nil
 	}
-	parser := answer.NewParser(answer.Options{Stop: c.Stop})
+	parser := answer.NewParser(c.Stop)
 	stream := c.language.Tokenizer.NewStream()
 	for len(reply.Tokens) < room && parser.Stopped == "" {
 		logits, err := c.session.Next(ctx, sequence)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
@@ -119,21 +120,21 @@ func (s *Samples) read(m *engine.Model, lang *language.Language, text corpus.Tex
 }
 
 func (s *Samples) addChats(conversations []chat.Request, template *chat.Template, t *tokenizer.Tokenizer) error {
-	for row, whole := range conversations {
-		whole.PlainContent = true
-		whole = template.SpellOutTools(whole)
+	format := answer.Learn(template)
+	for row, conversation := range conversations {
+		whole := answer.RequestOf(conversation)
 		for i, message := range whole.Messages {
 			if message.Role != "assistant" || i == 0 {
 				continue
 			}
 			before, after := whole, whole
-			before.Messages, before.AddGenerationPrompt, after.Messages = whole.Messages[:i], true, whole.Messages[:i+1]
-			prompt, promptErr := template.Tokens(before)
-			tokens, err := template.Tokens(after)
+			before.Messages, after.Messages, after.NoOpening = whole.Messages[:i], whole.Messages[:i+1], true
+			prompt, promptErr := format.Render(before)
+			answered, err := format.Render(after)
 			if err = cmp.Or(promptErr, err); err != nil {
 				return fmt.Errorf("%s: conversation %d: %w", s.Name, row+1, err)
 			}
-			s.addTurn(prompt, tokens, t)
+			s.addTurn(prompt.Tokens, answered.Tokens, t)
 		}
 	}
 	if s.Count = len(s.held); s.Count == 0 {

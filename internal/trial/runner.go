@@ -13,7 +13,6 @@ import (
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/pyjson"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/job"
 )
@@ -132,31 +131,24 @@ func (r *Runner) reply(ctx context.Context, request chat.Request, limit int) (ca
 	if template == nil {
 		return nil, false, cmp.Or(err, fmt.Errorf("%s has no chat template", r.model.Source.Name))
 	}
-	reading := answer.Options{Syntax: answer.SyntaxOf(template.Source()), Reasons: true}
-	for _, item := range request.Tools {
-		tool, _ := item.(pyjson.Object)
-		function, _ := tool.Get("function").(pyjson.Object)
-		name, _ := cmp.Or(function.Get("name"), tool.Get("name")).(string)
-		reading.Tools = append(reading.Tools, name)
-	}
-	request.AddGenerationPrompt, request.PlainContent, request.Variables = true, true, pyjson.Object{{Key: "enable_thinking", Value: false}}
-	tokens, err := template.Tokens(template.SpellOutTools(request))
+	format, asked := answer.Learn(template), answer.RequestOf(request)
+	asked.Thinking = new(false)
+	prompt, err := format.Render(asked)
 	if err != nil {
 		return nil, false, err
 	}
-	t, start := r.language.Tokenizer, len(tokens)
-	reading.Thinking = strings.HasSuffix(strings.TrimSpace(t.Decode(tokens)), answer.ThinkStart)
+	t, tokens, start := r.language.Tokenizer, prompt.Tokens, len(prompt.Tokens)
 	for !stopped && len(tokens) < min(start+limit, r.model.Spec.Context) {
 		logits, err := r.session.Next(ctx, tokens)
 		if err != nil {
 			return nil, false, err
 		}
 		token := int32(max(0, slices.Index(logits, slices.Max(logits))))
-		if stopped = t.IsStop(token); !stopped {
+		if stopped = format.Ends(token); !stopped {
 			tokens = append(tokens, token)
 		}
 	}
-	parser := answer.NewParser(reading)
+	parser := prompt.NewParser(nil)
 	for _, part := range append(parser.Push(t.Decode(tokens[start:])), parser.End()...) {
 		if part.Call != nil {
 			calls = append(calls, *part.Call)

@@ -1,0 +1,283 @@
+"""Real chat templates, with transformers' rendering of them as the reference.
+
+The templates are those in llama.cpp's source tree, whose folder models/templates is named by ZQ_TEST_TEMPLATES.
+"""
+
+import copy
+import datetime
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+from transformers.utils import chat_template_utils
+
+NOW = datetime.datetime(2025, 3, 9, 14, 5)
+BOS, EOS = "<s>", "</s>"
+CONTROL = re.compile(r"<\|[^<>\s|]*\|>|<｜[^<>\s｜]*｜>|<\|\w+>|<\w+\|>|\[/?[A-Z_]{4,}\]|\[e~\[")
+
+
+def tool(name, **properties):
+    described = {key: schema | {"description": f"The {key}."} for key, schema in properties.items()}
+    parameters = {"type": "object", "properties": described, "required": list(properties)[:1]}
+    return {"type": "function", "function": {"name": name, "description": f"Runs {name}.", "parameters": parameters}}
+
+
+TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
+BERTH = {"type": "object", "properties": {"quay": TEXT, "depth": {"type": "number"}}, "additionalProperties": TEXT}
+TOOLS = [
+    tool("tide", port=TEXT, days=INTEGER, code=TEXT, metric={"type": "boolean"}),
+    tool("tide_table", marks={"type": "array", "items": TEXT}, berth=BERTH),
+    tool("write-note", body=TEXT),
+    tool("clock"),
+]
+SIMPLE = ("tide", {"port": "Brest", "days": 2})
+CALLS = {
+    "simple": [SIMPLE],
+    "typed": [("tide", {"port": "true", "days": -3, "code": "0420", "metric": False})],
+    "nested": [("tide_table", {"marks": ["a, b", "7"], "berth": {"quay": "Nº 4", "depth": 7.5}})],
+    "code": [("write-note", {"body": 'if a < b && c:\n\tprint("it\'s {é} 🌊", \'\\n\')\n</p>'})],
+    "no arguments": [("clock", {})],
+    "two": [SIMPLE, ("tide", {"port": "Cork"})],
+}
+QUESTION = {"role": "user", "content": "When is high tide?"}
+REASONING, CONTENT = "The moon is full.\nSo the sea is high.", "At noon, <b>today</b>."
+
+
+def calling(calls, as_text=False, **fields):
+    listed = [
+        {"id": f"abcd1234{i}", "type": "function", "function": {"name": name, "arguments": json.dumps(a) if as_text else a}}
+        for i, (name, a) in enumerate(calls)
+    ]
+    return {"role": "assistant", "content": "", "tool_calls": listed} | fields
+
+
+def results(count):
+    return [{"role": "tool", "tool_call_id": f"abcd1234{i}", "content": f"result-{i}"} for i in range(count)]
+
+
+class Template:
+    def __init__(self, path):
+        self.name, self.source = path.stem, path.read_text()
+        self.controls = sorted(set(CONTROL.findall(self.source)))
+        # Some templates fail unless the caller knows to give these.
+        self.needs = {"functions": json.dumps(TOOLS), "datetime": "today"} if "functools" in self.source else {}
+
+    def render(self, messages, tools=None, variables=None, **options):
+        """Returns None where transformers fails."""
+        try:
+            return chat_template_utils.render_jinja_template(
+                [copy.deepcopy(messages)],
+                tools=tools,
+                chat_template=self.source,
+                bos_token=BOS,
+                eos_token=EOS,
+                unk_token="<unk>",
+                strftime_now=NOW.strftime,
+                **options | self.needs | (variables or {}),
+            )[0][0]
+        except Exception:
+            return None
+
+    def spoken(self, message, marker):
+        """Returns a request, and the text with which a model that was trained on the template gives the message."""
+        fallback = None
+        for thinking in (True, False):
+            variables = {"enable_thinking": thinking, "thinking": thinking} | ({"reasoning_effort": "high"} if thinking else {})
+            prompt = self.render([QUESTION], TOOLS, variables, add_generation_prompt=True)
+            whole = self.render([QUESTION, message], TOOLS, variables)
+            if prompt is None or whole is None:
+                continue
+            request = {"messages": [QUESTION], "tools": TOOLS, "variables": variables}
+            prompt, whole = (text.rpartition(QUESTION["content"])[2] for text in (prompt, whole))
+            # Some templates end with instructions, whoever has the last turn.
+            _, _, trailer = self.render([QUESTION], TOOLS, variables).rpartition("<|END_OF_TURN_TOKEN|><|START")
+            whole = whole.removesuffix("<|START" + trailer)
+            common = os.path.commonprefix([prompt, whole])
+            if marker not in whole[len(common) :]:
+                continue
+            if common == prompt:
+                return {"request": request, "answer": whole[len(prompt) :], "follows": True}
+            # The history differs from the prompt, as where it leaves out an empty block of reasoning.
+            start = len(re.sub(r"<[^<>]*$", "", common))
+            if not fallback or "reasoning" not in message:
+                fallback = {"request": request, "answer": whole[start:], "follows": False}
+        return fallback
+
+    def job(self, cases, controls=True):
+        now = NOW.isoformat() + "Z"
+        known = self.controls if controls else []
+        return {"template": self.source, "bos": BOS, "eos": EOS, "controls": known, "now": now, "cases": cases}
+
+
+@pytest.fixture(scope="module")
+def templates():
+    folder = os.environ.get("ZQ_TEST_TEMPLATES")
+    if not folder:
+        pytest.skip("real templates are outside data: set ZQ_TEST_TEMPLATES to llama.cpp's models/templates")
+    paths = sorted(Path(folder).glob("*.jinja"))
+    assert paths, f"{folder} has no templates"
+    return [Template(path) for path in paths]
+
+
+def run(probe, cases, controls=True):
+    """Yields each template, label, case and result, for a dictionary of labelled cases for each template."""
+    outcomes = probe.chat([template.job(list(own.values()), controls) for template, own in cases.items()])
+    for (template, own), outcome in zip(cases.items(), outcomes, strict=True):
+        for (label, case), result in zip(own.items(), outcome.get("cases") or [outcome] * len(own), strict=True):
+            yield template, label, case, result
+
+
+def report(what, count, faults):
+    print(f"\n{what}: {count - len({name for name, *_ in faults})} of {count} templates")
+    assert not faults, "\n".join(map(str, faults))
+
+
+def test_rendering_equals_that_of_transformers(probe, templates):
+    system = {"role": "system", "content": " Be brief. "}
+    said = {"role": "assistant", "content": CONTENT, "reasoning_content": REASONING}
+    conversations = {
+        "question": ([QUESTION], None),
+        "parts": ([{"role": "user", "content": [{"type": "text", "text": "Hello"}]}], None),
+        "turns": ([system, QUESTION, said, QUESTION], None),
+        "tagged": ([QUESTION, {"role": "assistant", "content": f"<think>\n{REASONING}\n</think>\n\n{CONTENT}"}], None),
+        "tools": ([system, QUESTION], TOOLS),
+        "reasoned": ([QUESTION, calling([SIMPLE], reasoning_content=REASONING), *results(1), said, QUESTION], TOOLS),
+        "as text": ([QUESTION, calling([SIMPLE], as_text=True), *results(1)], TOOLS),
+    } | {label: ([QUESTION, calling(calls), *results(len(calls))], TOOLS) for label, calls in CALLS.items()}
+    cases = {template: {} for template in templates}
+    for template in templates:
+        for label, (messages, tools) in conversations.items():
+            for opens, variables in [(True, {}), (True, {"enable_thinking": False}), (False, {"enable_thinking": True})]:
+                wanted = template.render(messages, tools, variables, add_generation_prompt=opens)
+                request = {"messages": messages, "tools": tools, "add_generation_prompt": opens}
+                request["variables"] = variables | template.needs
+                if wanted is not None:
+                    cases[template][f"{label} {variables}"] = {"request": request, "plain": True, "wanted": wanted}
+    faults = []
+    for template, label, case, result in run(probe, cases):
+        if result.get("prompt") != case["wanted"]:
+            at = max(0, len(os.path.commonprefix([result.get("prompt", ""), case["wanted"]])) - 30)
+            got = result.get("error") or result["prompt"][at : at + 90]
+            faults.append((template.name, label, got, case["wanted"][at : at + 90]))
+    print(f"\n{sum(map(len, cases.values()))} renderings")
+    report("equal", sum(map(bool, cases.values())), faults)
+
+
+@pytest.fixture(scope="module")
+def printed_calls(templates):
+    """The cases of each template that prints a call."""
+    cases = {}
+    for template in templates:
+        as_text = not template.spoken(calling([SIMPLE], reasoning_content=""), "Brest")
+        for label, calls in CALLS.items():
+            for reasoning in ("", REASONING):
+                fields = {"reasoning_content": reasoning} | ({"reasoning": reasoning} if reasoning else {})
+                case = template.spoken(calling(calls, as_text, **fields), calls[-1][0])
+                if case and (label != "two" or "Cork" in case["answer"]) and reasoning in case["answer"]:
+                    wanted = {"reasoning": reasoning, "content": "", "calls": calls}
+                    cases.setdefault(template, {})[label + " reasoned" * bool(reasoning)] = case | {"wanted": wanted}
+        case = template.spoken(calling([SIMPLE], as_text, content=CONTENT, reasoning_content=""), "Brest")
+        # Nemotron 2 prints the two as separate turns, and its model stops after the first.
+        if case and case["follows"] and CONTENT in case["answer"].partition("Brest")[0] and "Assistant" not in case["answer"]:
+            # Harmony prints what stands beside a call as reasoning.
+            wanted = {"reasoning": "", "content": "", "calls": [SIMPLE]}
+            wanted["reasoning" if "analysis" in case["answer"] else "content"] = CONTENT
+            cases[template]["after content"] = case | {"wanted": wanted}
+    return cases
+
+
+def misread(probe, cases, controls):
+    faults = []
+    for template, label, case, result in run(probe, cases, controls):
+        if "error" in result or result["whole"] != result["bytes"]:
+            faults.append((template.name, label, case["answer"], result | {"prompt": ""}))
+            continue
+        read = result["whole"]
+        try:
+            read["calls"] = [(name, json.loads(arguments)) for name, arguments in read["calls"]]
+        except ValueError:
+            pass
+        read["content"] = read["content"].strip()
+        # Sorting the keys compares types too, where False would equal 0.
+        if json.dumps(read, sort_keys=True) != json.dumps(case["wanted"], sort_keys=True):
+            faults.append((template.name, label, case["answer"], read))
+    return faults
+
+
+@pytest.mark.parametrize("controls", [True, False], ids=["control tokens", "plain text"])
+def test_a_printed_call_is_read_back_whole_and_by_bytes(probe, printed_calls, controls):
+    report("calls", len(printed_calls), misread(probe, printed_calls, controls))
+
+
+@pytest.mark.parametrize("controls", [True, False], ids=["control tokens", "plain text"])
+def test_printed_reasoning_is_read_back_whole_and_by_bytes(probe, templates, controls):
+    cases = {}
+    parts = [{"type": "thinking", "thinking": REASONING}, {"type": "text", "text": CONTENT}]
+    for template in templates:
+        for label, fields in {
+            "field": {"content": CONTENT, "reasoning_content": REASONING, "reasoning": REASONING},
+            "part": {"content": parts, "reasoning": REASONING},
+        }.items():
+            case = template.spoken({"role": "assistant"} | fields, REASONING)
+            # A template that does not know the part prints it as data.
+            if case and CONTENT in case["answer"] and not re.search(r"type.: ", case["answer"]):
+                wanted = {"reasoning": REASONING, "content": CONTENT, "calls": []}
+                cases.setdefault(template, {})[label] = case | {"wanted": wanted}
+    report("reasoning", len(cases), misread(probe, cases, controls))
+
+
+def test_the_grammar_of_a_forced_call_takes_what_the_template_prints(probe, printed_calls):
+    cases = {
+        template: {label: case for label, case in own.items() if case["follows"] and label != "after content"}
+        for template, own in printed_calls.items()
+    }
+    faults = [(t.name, label, case["answer"]) for t, label, case, result in run(probe, cases) if not result["forced"]]
+    report("forced", sum(map(bool, cases.values())), faults)
+
+
+def test_any_history_is_accepted_and_nothing_of_it_is_lost(probe, templates):
+    system = {"role": "system", "content": "Be-brief."}
+    two, said = calling(CALLS["two"], as_text=True), {"role": "assistant", "content": "Said-so."}
+    long_ids = json.loads(json.dumps([two, *results(2)]).replace("abcd1234", "toolu_01A09q90qw90lq91783"))
+    no_ids = json.loads(re.sub(r"abcd1234\d", "", json.dumps([two, *results(2)])))
+    broken = calling([SIMPLE])
+    broken["tool_calls"][0]["function"]["arguments"] = '{"port": "Brest", "da'
+    shown = ["Brest", "Cork", "result-0", "result-1", "tide_table"]
+    histories = {
+        "two calls": ([system, QUESTION, two, *results(2)], [*shown, "Be-brief."]),
+        "long ids": ([QUESTION, *long_ids], shown),
+        "no ids": ([QUESTION, *no_ids], shown),
+        "all at once": ([QUESTION, two | said | {"reasoning_content": "Hm."}, *results(2), QUESTION], shown),
+        "two rounds": ([QUESTION, two, *results(2), two, *results(2), said, QUESTION], ["Said-so."]),
+        "cut call": ([QUESTION, broken, *results(1)], ["result-0"]),
+        "no result": ([QUESTION, two, QUESTION], []),
+        "out of turn": ([said, QUESTION, system, QUESTION, said, said, QUESTION], ["Said-so."]),
+    }
+    cases = {
+        template: {label: {"request": {"messages": messages, "tools": TOOLS}} for label, (messages, _) in histories.items()}
+        for template in templates
+        if QUESTION["content"] in (template.render([QUESTION], TOOLS) or template.render([QUESTION]) or "")
+    }
+    faults = []
+    for template, label, _, result in run(probe, cases):
+        lost = [word for word in histories[label][1] if word not in result.get("prompt", "")]
+        if lost or "error" in result:
+            faults.append((template.name, label, result.get("error") or lost))
+    report("history", len(cases), faults)
+
+
+def test_a_prefill_is_rendered_as_in_transformers_and_is_continued(probe, templates):
+    messages = [QUESTION, {"role": "assistant", "content": "High tide is at"}]
+    cases = {}
+    for template in templates:
+        if wanted := template.render(messages, continue_final_message=True):
+            request = {"messages": messages, "continue_final_message": True, "variables": template.needs}
+            cases[template] = {"prefill": {"request": request, "answer": " noon.", "wanted": wanted}}
+    faults = [
+        (template.name, result)
+        for template, _, case, result in run(probe, cases)
+        if result.get("prompt") != case["wanted"] or result["bytes"] != {"reasoning": "", "content": " noon.", "calls": []}
+    ]
+    report("prefill", len(cases), faults)
