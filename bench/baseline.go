@@ -111,13 +111,6 @@ func (r *runner) useBaseline() error {
 	return nil
 }
 
-func (r *runner) checkBaselineOutput() error {
-	if r.SaveBaseline == "" {
-		return nil
-	}
-	return atomicfile.Check(r.SaveBaseline, 0, append([]string{r.Peer, r.Baseline}, r.here.model.Source.Paths...))
-}
-
 func (r *runner) saveBaseline() error {
 	if r.SaveBaseline == "" {
 		return nil

@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/describe"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -76,6 +77,15 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	ctx, err = outputs.Declare(ctx, []string{o.Model, o.Peer, o.Baseline},
+		outputs.Output{Flag: "--save-baseline", Path: o.SaveBaseline})
+	if err != nil {
+		return Result{}, err
+	}
+	// The saved model is read back, so the context does not keep it as an output.
+	if _, err := outputs.Declare(ctx, nil, outputs.Output{Flag: "--save", Path: o.Save}); err != nil {
+		return Result{}, err
+	}
 	r := &runner{settled: s, paths: []string{o.Model}, here: local{settings: o.Settings, random: rand.New(rand.NewPCG(1, 1))}}
 	defer r.here.close()
 	if o.Shape != "" {
@@ -124,6 +134,9 @@ func (r *runner) prepare(ctx context.Context) error {
 		if err := r.here.open(ctx, path, r.tests[0].Threads); err != nil {
 			return err
 		}
+		if _, err := outputs.Declare(ctx, r.here.model.Source.Inputs()); err != nil {
+			return err
+		}
 		for _, row := range r.tests {
 			if _, err := r.here.model.ChunkLength(row.Depth+row.Prompt+row.Decode, r.Progress); err != nil {
 				return err
@@ -132,7 +145,10 @@ func (r *runner) prepare(ctx context.Context) error {
 		}
 	}
 	r.ours = r.here.time
-	return cmp.Or(r.checkBaselineOutput(), r.useBaseline(), r.usePeer(ctx))
+	if err := r.useBaseline(); err != nil {
+		return err
+	}
+	return r.usePeer(ctx)
 }
 
 func (r *runner) describe(row Row, path string) Row {

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zenlm/zq/internal/atomicfile"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/mix"
 	"github.com/zenlm/zq/internal/parallel"
@@ -84,13 +83,12 @@ func (o Options) settle() (s settled, err error) {
 			return s, usage.Mark(err)
 		}
 	}
-	if o.Save != "" {
-		err = atomicfile.Check(o.Save, 0, []string{o.Peer, o.Baseline})
+	if o.Baseline != "" {
+		if s.saved, err = readBaseline(o.Baseline); err != nil {
+			return s, err
+		}
 	}
-	if o.Baseline != "" && err == nil {
-		s.saved, err = readBaseline(o.Baseline)
-	}
-	return s, cmp.Or(err, o.checkPeer())
+	return s, o.checkPeer()
 }
 
 func (o Options) contradiction() error {

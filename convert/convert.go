@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/atomicfile"
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/transcode"
 	"github.com/zenlm/zq/internal/usage"
@@ -81,16 +81,17 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	// A bad output should not cost a download.
-	if o.Output != "" {
-		if err := atomicfile.Check(o.Output, 0, []string{o.Model}); err != nil {
-			return Result{}, err
-		}
+	if ctx, err = outputs.Declare(ctx, []string{o.Model, o.Base}, outputs.Main(o.Output)...); err != nil {
+		return Result{}, err
 	}
 	model, err := source.OpenOrAdapter(ctx, o.Model, o.Base, source.Options{Settings: o.Settings})
 	if err != nil {
 		return Result{}, err
 	}
 	defer func() { _ = model.Close() }()
+	if ctx, err = outputs.Declare(ctx, model.Inputs()); err != nil {
+		return Result{}, err
+	}
 
 	result := Result{Type: model.MainType().String(), Tensors: len(model.Tensors)}
 	result.Architecture, _ = model.Meta.String("general.architecture")
@@ -108,7 +109,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	result.Output = cmp.Or(o.Output, model.Name+"-"+result.Type+".gguf")
 	result.Moved = noteScheme(model, tensors, o.Progress)
 	task := transcode.Options{
-		Path: result.Output, Meta: model.Meta, Tensors: tensors, Split: transcode.Split{MaxBytes: o.ShardBytes}, Inputs: model.Paths,
+		Path: result.Output, Meta: model.Meta, Tensors: tensors, Split: transcode.Split{MaxBytes: o.ShardBytes},
 		Threads: o.Threads, Stage: "converting", Progress: o.Progress,
 	}
 	if o.Verify {

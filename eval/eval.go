@@ -9,8 +9,9 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/score"
 	"github.com/zenlm/zq/internal/steer"
 	"github.com/zenlm/zq/internal/trial"
@@ -65,17 +66,19 @@ func (r *evaluation) open(ctx context.Context, cache *gguf.Type) (err error) {
 	if r.names == nil && r.SaveBase == "" {
 		return usage.Errorf("there is no model: give a GGUF file, a checkpoint folder or a hub id")
 	}
-	if r.SaveBase != "" {
-		if err := atomicfile.Check(r.SaveBase, 0, slices.Concat(r.names, joined(r.Text, r.Texts), r.Tasks, []string{r.Base, r.ToolCalls, r.Calibration})); err != nil {
-			return err
-		}
+	texts := corpus.Inputs(slices.Concat(joined(r.Text, r.Texts), r.Tasks, []string{r.ToolCalls, r.Calibration})...)
+	inputs := slices.Concat(r.names, texts, []string{r.Base, r.Steering.Path})
+	if ctx, err = outputs.Declare(ctx, inputs, outputs.Output{Flag: "--save-base", Path: r.SaveBase}); err != nil {
+		return err
 	}
+	var read []string
 	for _, name := range r.names {
 		m, err := engine.Open(ctx, name, r.Settings)
 		if err != nil {
 			return err
 		}
 		r.models, r.opened = append(r.models, m), append(r.opened, m.Close)
+		read = append(read, m.Source.Inputs()...)
 		m.UseCache(cache)
 		if err := steer.Apply(m, r.Steering); err != nil {
 			return err
@@ -98,6 +101,10 @@ func (r *evaluation) open(ctx context.Context, cache *gguf.Type) (err error) {
 			return err
 		}
 		r.opened = append(r.opened, r.base.Close)
+		read = append(read, r.base.Source.Inputs()...)
+	}
+	if _, err := outputs.Declare(ctx, read); err != nil {
+		return err
 	}
 	return score.Prepare(r.models, r.base)
 }

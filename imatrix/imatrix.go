@@ -5,15 +5,16 @@ package imatrix
 import (
 	"cmp"
 	"context"
+	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/zenlm/zq/internal/atomicfile"
 	"github.com/zenlm/zq/internal/calibrate"
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
 )
@@ -66,7 +67,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err = cmp.Or(err, o.validate()); err != nil {
 		return Result{}, err
 	}
-	if err := atomicfile.Check(o.Output, 0, append([]string{o.Model, o.Text}, o.Merge...)); err != nil {
+	inputs := slices.Concat([]string{o.Model}, corpus.Inputs(o.Text), o.Merge)
+	if ctx, err = outputs.Declare(ctx, inputs, outputs.Main(o.Output)...); err != nil {
 		return Result{}, err
 	}
 	o.NoTokens = o.NoTokens || format == "dat"
@@ -106,6 +108,8 @@ func (o Options) validate() error {
 		return usage.Errorf("--merge only adds up files: leave out the model, -f, --ctx, --chunks and --shard")
 	case len(o.Merge) > 0 && o.NoSpecial:
 		return usage.Errorf("--merge reads no text: leave out --no-special")
+	case o.Shards > calibrate.MaxShards:
+		return usage.Errorf("--shard %d/%d is past the limit of %d shards", o.Shard, o.Shards, calibrate.MaxShards)
 	case (o.Shard != 0 || o.Shards != 0) && (o.Shard < 1 || o.Shard > o.Shards):
 		return usage.Errorf("--shard %d/%d does not exist: use I/N with I from 1 to N", o.Shard, o.Shards)
 	}
@@ -118,7 +122,11 @@ func compute(ctx context.Context, o Options) (*importance.Matrix, error) {
 		return nil, err
 	}
 	defer m.Close()
-	if err := atomicfile.Check(o.Output, 0, m.Source.Paths); err != nil {
+	if _, err := outputs.Declare(ctx, m.Source.Inputs()); err != nil {
+		return nil, err
+	}
+	identity, err := shardIdentity(ctx, m, o)
+	if err != nil {
 		return nil, err
 	}
 	text := corpus.Calibration()
@@ -128,10 +136,27 @@ func compute(ctx context.Context, o Options) (*importance.Matrix, error) {
 	if o.NoSpecial {
 		text = text.Literal()
 	}
-	return calibrate.Run(ctx, m, calibrate.Options{
+	matrix, err := calibrate.Run(ctx, m, calibrate.Options{
 		Text: text, Context: o.Context, MaxChunks: o.Chunks, Shard: o.Shard - 1, Shards: o.Shards,
 		KeepTokens: !o.NoTokens, Progress: o.Progress,
 	})
+	if err != nil {
+		return nil, err
+	}
+	matrix.Identity = identity.OfShard(o.Context, o.Chunks, o.Shard, o.Shards)
+	return matrix, identity.Unchanged()
+}
+
+// shardIdentity returns nil for a run that can be no part of a release, as with a text that can be read only once.
+func shardIdentity(ctx context.Context, m *engine.Model, o Options) (*calibrate.Identity, error) {
+	if o.Shards == 0 || o.NoSpecial {
+		return nil, nil
+	}
+	identity, err := calibrate.Identify(ctx, m.Source, o.Text, o.Settings)
+	if errors.Is(err, corpus.ErrNotOrdinary) {
+		return nil, nil
+	}
+	return identity, err
 }
 
 func merge(ctx context.Context, o Options) (*importance.Matrix, error) {

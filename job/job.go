@@ -34,6 +34,8 @@ type Settings struct {
 	Adapters []Adapter
 	// ModelsDir, if not "", is a folder in which a model's name is looked for before the hub.
 	ModelsDir string
+	// AllowDamaged lets a job keep a quantized file that its check finds badly damaged.
+	AllowDamaged bool
 	// Progress receives the job's events, one call at a time. It may be nil.
 	Progress Progress
 }

@@ -4,18 +4,14 @@ import (
 	"context"
 
 	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/damage"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/score"
+	"github.com/zenlm/zq/job"
 )
 
 // checkChunks is how much of the held-out text the closing check reads.
 const checkChunks = 16
-
-// damagedKLD is about twice what llama.cpp's Q2_K costs a small model.
-const damagedKLD = 1
-
-// damagedCorrelation is its counterpart for a model that embeds or ranks.
-const damagedCorrelation = 0.8
 
 // Check compares the file, as read back from disk, with the original, on built-in
 // text that is never calibrated on. Its fields mean what they do in package eval.
@@ -32,7 +28,7 @@ type Check struct {
 	RankCorrelation *float64 `json:"rank_correlation,omitempty"`
 }
 
-func (r *run) check(ctx context.Context) error {
+func (r *run) check(ctx context.Context, path string) error {
 	o := r.options
 	if err := r.runnable(); err != nil {
 		o.Progress.Warnf("the quality of %s is not checked, since zq cannot run it: %v", r.Output, err)
@@ -44,7 +40,7 @@ func (r *run) check(ctx context.Context) error {
 	}
 	defer base.Close()
 	o.Adapters = nil // the file has them
-	written, err := engine.Open(ctx, r.Output, o.Settings)
+	written, err := engine.Open(ctx, path, o.Settings)
 	if err != nil {
 		return err
 	}
@@ -73,13 +69,14 @@ func (r *run) check(ctx context.Context) error {
 		} else {
 			r.Check.CosineMean = &p.Cosine.Value
 		}
-		if p.RankCorrelation != nil && *p.RankCorrelation < damagedCorrelation {
-			o.Progress.Warnf("%s IS BADLY DAMAGED: its rank correlation with the original is %.2f. Do not release it: use a larger --type, or --method best", r.Output, *p.RankCorrelation)
-		}
-	}
-	if s.KLD.Value > damagedKLD {
-		o.Progress.Warnf("%s IS BADLY DAMAGED: its KL divergence from the original is %.2f, and it picks the same token %.0f%% of the time. Do not release it: use a larger --type, or --method best",
-			r.Output, s.KLD.Value, 100*s.SameTop.Value)
 	}
 	return nil
+}
+
+// judge returns an error for a file that is to be kept out. A nil Check passes.
+func (c *Check) judge(name string, settings job.Settings) error {
+	if c == nil {
+		return nil
+	}
+	return damage.Judge(name, damage.Figures{KLD: &c.KLDMean, RankCorrelation: c.RankCorrelation}, settings)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/atomicfile"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/importance"
 	"github.com/zenlm/zq/internal/language"
@@ -26,7 +27,7 @@ func (r *run) roundWithFeedback(ctx context.Context, given *importance.Matrix) (
 	if _, err := os.Stat(folder); err == nil {
 		room = r.MaxBytes
 	}
-	if err := r.checkOutput(r.Output, room, r.source.Paths...); err != nil {
+	if err := atomicfile.Check(room, r.Output); err != nil {
 		return err
 	}
 	m, task, err := r.prepareFeedback(ctx, given)

@@ -168,13 +168,21 @@ func TestFoldMendsOutlierChannels(t *testing.T) {
 	}
 }
 
-func TestBadlyDamagedFileIsCalledSo(t *testing.T) {
-	model := testmodel.Write(t, short(testmodel.Options{Width: 256, Layers: 1, Edit: func(tensors map[string]*testmodel.Tensor) {
-		for i := range tensors["model.norm.weight"].Values {
-			tensors["model.norm.weight"].Values[i] *= 10
-		}
-	}}))
-	out := quantize(t, Options{Model: model, Type: "Q2_K", Pure: true, NoCalibration: true})
+func TestABadlyDamagedFileIsKeptOutUnlessAllowed(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Fragile)
+	o := Options{Model: model, Type: "Q2_K", Pure: true, NoCalibration: true}
+	refused(t, o, "badly damaged", "--allow-damaged")
+
+	o.Output = testenv.WriteFile(t, "older.gguf", "older")
+	result, err := Run(t.Context(), o)
+	if !errors.Is(err, ErrDamaged) || result.Check.KLDMean < 1 || string(testenv.ReadFile(t, o.Output)) != "older" {
+		t.Errorf("the older file is replaced, or the result is %+v, %v", result.Check, err)
+	}
+
+	o.NoEval = true
+	quantize(t, o)
+	o.NoEval, o.AllowDamaged = false, true
+	out := quantize(t, o)
 	out.wantSaid(t, "BADLY DAMAGED")
 	if sound, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Base: model, Chunks: checkChunks}); err != nil || *sound.KLDMean < 1 {
 		t.Errorf("eval gives %v, %v", sound.KLDMean, err)

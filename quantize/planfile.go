@@ -43,9 +43,6 @@ func (r *run) savePlan() error {
 	if err != nil {
 		return err
 	}
-	if err := r.checkOutput(r.options.SavePlan, 0, append([]string{r.Output}, r.source.Paths...)...); err != nil {
-		return err
-	}
 	return atomicfile.Write(r.options.SavePlan, append(text, '\n'))
 }
 

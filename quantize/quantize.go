@@ -6,11 +6,15 @@ package quantize
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/damage"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/transcode"
 )
@@ -40,8 +44,12 @@ type run struct {
 	Result
 }
 
-// Run quantizes a model. On an error or cancellation before the file is whole,
-// nothing is left behind and an older file survives.
+// ErrDamaged is wrapped by the error for a file that its closing check finds badly damaged.
+var ErrDamaged = damage.Err
+
+// Run quantizes a model. The file gets its name only once it is whole and has passed the
+// closing check. Until then an older file survives any error or cancellation. With an error
+// that wraps ErrDamaged, the Result has the figures.
 func Run(ctx context.Context, o Options) (Result, error) {
 	r := &run{}
 	_, err := engine.RouteOf(o.Settings)
@@ -52,28 +60,25 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if r.settled, err = o.settle(); err != nil {
 		return Result{}, err
 	}
-	if o.TargetKLD > 0 {
-		return search(ctx, o)
-	}
 	// Bad paths should not cost a download.
-	if o.Output != "" && !o.DryRun {
-		if err := r.checkOutput(o.Output, 0, o.Model); err != nil {
-			return Result{}, err
-		}
-	}
-	if o.SavePlan != "" {
-		if err := r.checkOutput(o.SavePlan, 0, o.Model); err != nil {
-			return Result{}, err
-		}
+	if ctx, err = o.declareFiles(ctx); err != nil {
+		return Result{}, err
 	}
 	given, err := r.readImportance()
 	if err != nil {
 		return Result{}, err
 	}
-	if r.source, err = source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: o.DryRun}); err != nil {
+	headersOnly := o.DryRun || o.TargetKLD > 0
+	if r.source, err = source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: headersOnly}); err != nil {
 		return Result{}, err
 	}
 	defer func() { _ = r.source.Close() }() // it was only read
+	if ctx, err = outputs.Declare(ctx, r.source.Inputs()); err != nil {
+		return Result{}, err
+	}
+	if o.TargetKLD > 0 {
+		return search(ctx, o)
+	}
 
 	r.Output = cmp.Or(o.Output, r.source.Name+"-"+r.mix.Name+".gguf")
 	if err := r.plan(given); err != nil {
@@ -82,7 +87,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if o.DryRun {
 		return r.Result, r.savePlan()
 	}
-	if err := r.writing("").Check(); err != nil {
+	if err := r.writing("").Check(ctx); err != nil {
 		return Result{}, err
 	}
 	if r.Method == nearest {
@@ -90,19 +95,26 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	} else {
 		err = r.roundWithFeedback(ctx, given)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, ErrDamaged) {
 		return Result{}, err
 	}
-	if !o.NoEval {
-		if err := r.check(ctx); err != nil {
-			return r.Result, fmt.Errorf("%s is written whole, but its closing check did not finish: %w", r.Output, err)
-		}
+	return r.Result, err
+}
+
+func (o Options) declareFiles(ctx context.Context) (context.Context, error) {
+	written := []outputs.Output{{Flag: "--save-plan", Path: o.SavePlan}}
+	if !o.DryRun {
+		written = append(written, outputs.Main(o.Output)...)
 	}
-	return r.Result, nil
+	inputs := append(corpus.Inputs(o.Calibration), o.Model, o.Imatrix, o.PlanFile)
+	return outputs.Declare(ctx, inputs, written...)
 }
 
 func (r *run) roundToNearest(ctx context.Context, given *importance.Matrix) error {
-	if err := cmp.Or(r.checkOutput(r.Output, r.MaxBytes, r.source.Paths...), r.savePlan()); err != nil {
+	if err := atomicfile.Check(r.MaxBytes, r.Output); err != nil {
+		return err
+	}
+	if err := r.savePlan(); err != nil {
 		return err
 	}
 	if given == nil && r.Importance != "" {
@@ -124,19 +136,24 @@ func (r *run) roundToNearest(ctx context.Context, given *importance.Matrix) erro
 
 func (r *run) writing(stage string) transcode.Options {
 	return transcode.Options{
-		Path: r.Output, Meta: r.source.Meta, Tensors: r.tensors, Split: transcode.Split{MaxBytes: r.options.ShardBytes}, Inputs: r.source.Paths,
+		Path: r.Output, Meta: r.source.Meta, Tensors: r.tensors, Split: transcode.Split{MaxBytes: r.options.ShardBytes},
 		Threads: r.options.Threads, Stage: stage, Progress: r.options.Progress,
 	}
 }
 
 func (r *run) write(ctx context.Context, stage string) error {
-	written, err := transcode.Write(ctx, r.writing(stage))
+	task := r.writing(stage)
+	if !r.options.NoEval {
+		task.Accept = func(path string) error {
+			if err := r.check(ctx, path); err != nil {
+				return fmt.Errorf("%s is not written, since its closing check did not finish: %w", r.Output, err)
+			}
+			return r.Check.judge(r.Output, r.options.Settings)
+		}
+	}
+	written, err := transcode.Write(ctx, task)
 	if err == nil {
 		r.Output, r.Shards, r.Bytes = written.Paths[0], len(written.Paths), written.Bytes
 	}
 	return err
-}
-
-func (r *run) checkOutput(path string, size int64, inputs ...string) error {
-	return atomicfile.Check(path, size, append([]string{r.options.Imatrix, r.options.Calibration, r.options.PlanFile}, inputs...))
 }

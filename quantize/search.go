@@ -12,7 +12,7 @@ import (
 
 	"github.com/zenlm/zq/imatrix"
 	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/outputs"
 )
 
 const (
@@ -51,10 +51,14 @@ func search(ctx context.Context, o Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if err := atomicfile.Check(plan.Output, 2*plan.MaxBytes, []string{o.Model, o.Imatrix, o.Calibration}); err != nil {
+	s.folder, s.DryRun = plan.Output+".zq-search", false
+	s.AllowDamaged = true // a try that is too small only bounds the search
+	if err := outputs.Distinct(ctx, outputs.Output{Flag: "-o", Path: plan.Output}, outputs.Output{Flag: "-o", Path: s.folder, Scratch: true}); err != nil {
 		return Result{}, err
 	}
-	s.folder, s.DryRun = plan.Output+".zq-search", false
+	if err := atomicfile.Check(2*plan.MaxBytes, plan.Output); err != nil {
+		return Result{}, err
+	}
 	if err := os.MkdirAll(s.folder, 0o755); err != nil {
 		return Result{}, err
 	}
@@ -78,12 +82,15 @@ func search(ctx context.Context, o Options) (Result, error) {
 	if o.Output == "" {
 		plan.Output = plan.Output[:len(plan.Output)-len(plan.Type+".gguf")] + s.best.Type + ".gguf"
 	}
-	r := &run{settled: settled{options: o}, source: &source.Model{}, Result: *s.best}
+	r := &run{settled: settled{options: o}, Result: *s.best}
 	r.Output, r.Tries = plan.Output, s.tries
-	if err := r.savePlan(); err != nil {
+	if err := outputs.Distinct(ctx, outputs.Main(r.Output)...); err != nil {
 		return Result{}, err
 	}
-	if err := atomicfile.Check(r.Output, 0, []string{o.Model}); err != nil {
+	if err := r.Check.judge(r.Output, o.Settings); err != nil {
+		return r.Result, err
+	}
+	if err := r.savePlan(); err != nil {
 		return Result{}, err
 	}
 	return r.Result, atomicfile.Move(s.best.Output, r.Output)

@@ -3,6 +3,7 @@ package release
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/page"
 	"github.com/zenlm/zq/internal/reports"
@@ -31,7 +33,11 @@ func (r *run) card(passed []*part, figures eval.Result, texts map[string]string)
 		write("base_model: %q\nbase_model_relation: quantized\n", r.origin.Repository)
 	}
 	write("tags:\n- gguf\n- imatrix\n---\n\n# %s, as GGUF\n\n", page.Literal(r.Name))
-	write("Quantized files of %s, which unmodified llama.cpp and Ollama load. Each was measured against the original, and passed its checks.\n\n", page.Literal(m.Source.Name))
+	write("Quantized files of %s, which unmodified llama.cpp and Ollama load. %s\n\n", page.Literal(m.Source.Name), verdictOf(passed))
+	if spec, err := engine.Check(r.source); err == nil && spec.Window.IgnoredByLlamaCpp() {
+		write("The original attends to a sliding window of %d tokens, which llama.cpp ignores for this architecture. "+
+			"In a longer context its results differ from the original's.\n\n", spec.Window.Size)
+	}
 	if texts[plotName] != "" {
 		write("![Size against loss](%s)\n\n", plotName)
 	}
@@ -48,6 +54,32 @@ func (r *run) card(passed []*part, figures eval.Result, texts map[string]string)
 		write("\nFor Ollama, run `ollama create NAME` in this folder.\n")
 	}
 	return card.String()
+}
+
+func verdictOf(passed []*part) string {
+	var warnings string
+	for _, p := range passed {
+		if problem := p.worstFigures().Problem(); problem != "" {
+			warnings += fmt.Sprintf("\n\n**%s is badly damaged:** %s.", page.Literal(p.Type), problem)
+		}
+	}
+	if warnings != "" {
+		return "Each was measured against the original." + warnings
+	}
+	return "Each was measured against the original, and passed its checks."
+}
+
+// texts returns the card and the other small files, by name.
+func (r *run) texts(passed []*part, rivals []eval.Result) map[string]string {
+	figures := joinFigures(passed, rivals)
+	texts := map[string]string{licenseFileName: string(r.origin.LicenseText), modelfileName: r.modelfile(passed)}
+	isRival := func(name string) (string, bool) { return strings.CutSuffix(name, rivalMark) }
+	if plot := reports.LossPlot(figures, isRival); plot != nil {
+		texts[plotName] = plot.SVG()
+	}
+	texts[cardName] = r.card(passed, figures, texts)
+	maps.DeleteFunc(texts, func(_, text string) bool { return text == "" })
+	return texts
 }
 
 // modelfile returns Ollama's, for Q4_K_M or else the first type, or "" if all are in shards, which it does not read.

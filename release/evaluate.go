@@ -3,11 +3,15 @@ package release
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/zenlm/zq/eval"
+	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/damage"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model"
 )
@@ -18,8 +22,8 @@ func (r *run) evaluationKey() (texts, all string, err error) {
 	files := func(paths ...string) (described []File) {
 		for _, path := range paths {
 			if path != "" && err == nil {
-				var file File
-				file, err = describeFile(path)
+				file := File{Name: filepath.Base(path)}
+				file.SHA256, err = corpus.SHA256(path)
 				described = append(described, file)
 			}
 		}
@@ -27,7 +31,8 @@ func (r *run) evaluationKey() (texts, all string, err error) {
 	}
 	texts = digest(r.manifest.inputs, files(e.Text), files(e.Texts...), e.Context, e.Chunks, e.ChunkChats)
 	all = digest(texts, files(e.Tasks...), files(e.ToolCalls), e.Items, e.KVType, e.ByLayer, e.ByPosition, e.Worst,
-		e.MaxKLD, e.MaxPPLIncrease, e.MinTop1, e.MaxAccuracyDrop, e.MinToolAgreement, e.MinCosine, e.MinRankCorrelation)
+		e.MaxKLD, e.MaxPPLIncrease, e.MinTop1, e.MaxAccuracyDrop, e.MinToolAgreement, e.MinCosine, e.MinRankCorrelation,
+		r.AllowDamaged)
 	if e.CrossCheck {
 		all = digest(all, "cross-check")
 	}
@@ -46,6 +51,9 @@ func (r *run) measure(ctx context.Context, textsKey string, models, rivals []str
 			if _, err := eval.Run(ctx, save); err != nil {
 				return eval.Result{}, err
 			}
+			if err := r.inputs.Check(); err != nil {
+				return eval.Result{}, errors.Join(err, os.Remove(path))
+			}
 		}
 		e.Base, e.BaseAdapters, e.Text, e.Texts = path, nil, "", nil
 	}
@@ -62,14 +70,43 @@ func (r *run) evaluate(ctx context.Context, parts []*part) error {
 	}
 	var models []string
 	for _, p := range parts {
-		models = append(models, p.paths[0])
+		models = append(models, p.paths()[0])
 	}
 	result, err := r.measure(ctx, textsKey, models, nil)
-	for i := 0; err == nil && i < len(parts); i++ {
-		parts[i].Evaluation, parts[i].Evaluated = r.shareOf(result, models[i]), key
-		err = writeJSON(r.recordPath(parts[i].Type), parts[i].record)
+	if err != nil {
+		return err
 	}
-	return err
+	for i, p := range parts {
+		p.Evaluation, p.Evaluated = r.shareOf(result, models[i]), key
+		r.gateOnDamage(p)
+		if err := r.saveRecord(p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// worstFigures returns those of the first text on which a type is damaged, if there is one.
+func (p *part) worstFigures() damage.Figures {
+	for _, row := range p.Evaluation.Results {
+		figures := damage.Figures{KLD: row.KLDMean, RankCorrelation: row.RankCorrelation}
+		if figures.Problem() != "" {
+			return figures
+		}
+	}
+	return damage.Figures{}
+}
+
+func (r *run) gateOnDamage(p *part) {
+	e, name := &p.Evaluation, p.Files[0].Name
+	gate := eval.Finding{Model: name, Name: "not badly damaged"}
+	if err := damage.Judge(name, p.worstFigures(), r.Settings); err != nil {
+		gate.Problem = err.Error()
+		e.Verdict, e.Failures = "fail", append(e.Failures, gate.Problem)
+	}
+	if !r.AllowDamaged {
+		e.Gates = append(e.Gates, gate)
+	}
 }
 
 // shareOf returns one model's figures, as they would be had it been evaluated alone, and without paths.
@@ -115,4 +152,50 @@ func (r *run) shareOf(all eval.Result, path string) (own eval.Result) {
 		}
 	}
 	return own
+}
+
+// rivals returns the figures of each.
+func (r *run) rivals(ctx context.Context) (each []eval.Result, err error) {
+	textsKey, _, err := r.evaluationKey()
+	if err != nil || r.Evaluation.Rivals == nil {
+		return nil, err
+	}
+	all, err := r.measure(ctx, textsKey, nil, r.Evaluation.Rivals)
+	for _, path := range r.Evaluation.Rivals {
+		each = append(each, r.shareOf(all, path))
+	}
+	return each, err
+}
+
+// rivalMark follows a rival's name among the figures.
+const rivalMark = " (rival)"
+
+func joinFigures(parts []*part, rivals []eval.Result) (all eval.Result) {
+	add := func(e eval.Result, name string) {
+		for _, row := range e.Results {
+			row.Model = name
+			all.Results = append(all.Results, row)
+			all.Row = all.Results[0]
+		}
+		for _, t := range e.Tasks {
+			t.Model = name
+			all.Tasks = append(all.Tasks, t)
+		}
+		for _, t := range e.Tools {
+			t.Model = name
+			all.Tools = append(all.Tools, t)
+		}
+		for _, c := range e.CrossChecks {
+			c.Model = name
+			all.CrossChecks = append(all.CrossChecks, c)
+		}
+		all.Checks, all.Failures = append(all.Checks, e.Checks...), append(all.Failures, e.Failures...)
+	}
+	for _, p := range parts {
+		add(p.Evaluation, p.Type)
+	}
+	for _, e := range rivals {
+		add(e, strings.TrimSuffix(e.Model, ".gguf")+rivalMark)
+	}
+	return all
 }

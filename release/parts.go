@@ -1,9 +1,9 @@
 package release
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,8 +11,8 @@ import (
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/imatrix"
 	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/pyjson"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/quantize"
@@ -34,45 +34,76 @@ func (r *record) passed() bool { return r.Evaluation.Verdict == "pass" }
 // part is a type whose files exist.
 type part struct {
 	record
-	paths  []string
+	folder string
 	reused bool
+}
+
+func (p *part) paths() (paths []string) {
+	for _, file := range p.Files {
+		paths = append(paths, filepath.Join(p.folder, file.Name))
+	}
+	return paths
 }
 
 func (r *run) recordPath(name string) string { return filepath.Join(r.work, name+".json") }
 
 func (r *run) matrixPath() string { return filepath.Join(r.work, r.Name+".imatrix.gguf") }
 
-// calibrate makes the shards that are missing, and adds them up. The sum depends on their number.
-func (r *run) calibrate(ctx context.Context) error {
-	lang, err := language.Load(r.source.Meta)
-	if err != nil {
-		return err
+func (r *run) shardPath(shard int) string {
+	return filepath.Join(r.work, fmt.Sprintf("imatrix-%d-of-%d.gguf", shard, r.Shards))
+}
+
+// readShard returns nil unless the shard is there, and was computed from this run's model and text.
+func (r *run) readShard(shard int) *importance.Matrix {
+	m, err := importance.Read(r.shardPath(shard))
+	if err != nil || m.Identity != r.identity.OfShard(0, r.Chunks, shard, r.Shards) {
+		return nil
 	}
+	m.Datasets = []string{r.manifest.Calibration.Name}
+	return m
+}
+
+func (r *run) makeShard(ctx context.Context, shard int) (*importance.Matrix, error) {
+	if r.Shards > 1 {
+		r.Progress.Notef("calibrating shard %d of %d", shard, r.Shards)
+	}
+	o := imatrix.Options{
+		Settings: r.Settings, Model: r.Model, Text: r.Calibration, Chunks: r.Chunks,
+		Shard: shard, Shards: r.Shards, Output: r.shardPath(shard),
+	}
+	o.Progress = withoutNotes(r.Progress)
+	if _, err := imatrix.Run(ctx, o); err != nil {
+		return nil, err
+	}
+	if m := r.readShard(shard); m != nil {
+		return m, nil
+	}
+	return nil, cmp.Or(r.inputs.Check(), fmt.Errorf("another run has replaced %s: stop its workers, and start again", o.Output))
+}
+
+// calibrate makes the shards that are missing, and adds them up. The sum depends on their number.
+func (r *run) calibrate(ctx context.Context) (err error) {
 	parts := make([]*importance.Matrix, r.Shards)
 	for i := range parts {
-		path := r.shardPath(i + 1)
-		if parts[i], err = importance.Read(path); err != nil || parts[i].Vocabulary != lang.Fingerprint() || filepath.Base(strings.Join(parts[i].Datasets, "")) != r.manifest.Calibration.Name {
-			o := imatrix.Options{Settings: r.Settings, Model: r.Model, Text: r.Calibration, Chunks: r.Chunks, Shard: i + 1, Shards: r.Shards, Output: path}
-			if o.Progress = withoutNotes(r.Progress); r.Shards > 1 {
-				r.Progress.Notef("calibrating shard %d of %d", i+1, r.Shards)
-			}
-			if _, err = imatrix.Run(ctx, o); err == nil {
-				parts[i], err = importance.Read(path)
-			}
-			if err != nil {
-				return err
-			}
+		parts[i] = r.readShard(i + 1)
+		if parts[i] != nil {
+			continue
 		}
-		parts[i].Datasets = []string{r.manifest.Calibration.Name}
+		if parts[i], err = r.makeShard(ctx, i+1); err != nil {
+			return err
+		}
 	}
 	whole, err := importance.Merge(parts, r.Progress)
 	if err != nil {
 		return err
 	}
+	if err := outputs.Distinct(ctx, outputs.Main(r.matrixPath())...); err != nil {
+		return err
+	}
 	if err := whole.WriteGGUF(r.matrixPath()); err != nil {
 		return err
 	}
-	file, err := describeFile(r.matrixPath())
+	file, err := r.checksums.of(r.matrixPath())
 	r.matrix = file.SHA256
 	return err
 }
@@ -92,75 +123,86 @@ func (r *run) quantization(m mix.Mix) quantize.Options {
 	}
 }
 
-// find returns the paths of some files if all are whole: among the work, or in the folder.
-func (r *run) find(files []File) (paths []string) {
-	for _, wanted := range files {
-		for _, folder := range []string{r.work, r.Folder} {
-			if file, _ := describeFile(filepath.Join(folder, filepath.Base(wanted.Name))); file == wanted {
-				paths = append(paths, filepath.Join(folder, wanted.Name))
-				break
+// find returns the folder that has all of some files unchanged, or "" if none has.
+func (r *run) find(files []File) string {
+	for _, folder := range append([]string{r.Folder, r.work}, r.shelves()...) {
+		unusable := func(file File) bool {
+			path := filepath.Join(folder, file.Name)
+			return filepath.Base(path) != file.Name || !r.checksums.matches(path, file) || r.isInput(path)
+		}
+		if len(files) > 0 && !slices.ContainsFunc(files, unusable) {
+			return folder
+		}
+	}
+	return ""
+}
+
+// readRecord returns what is known of a type: from the work, or if that has been cleared away, from the folder.
+func (r *run) readRecord(name string) (own record) {
+	if pyjson.ReadFile(r.recordPath(name), &own) == nil {
+		return own
+	}
+	if old, _ := readManifest(filepath.Join(r.Folder, manifestName)); old != nil { // survey has read it
+		for _, quant := range old.Quants {
+			if quant != nil && quant.Type == name {
+				return *quant
 			}
 		}
 	}
-	if len(paths) < len(files) {
-		return nil
-	}
-	return paths
+	return record{}
 }
 
 // make returns a type's files, which it makes unless they are there and up to date.
 func (r *run) make(ctx context.Context, m mix.Mix) (*part, error) {
-	p, key := &part{reused: true}, digest(r.manifest.inputs, r.matrix, r.Name, m.Name, r.Method, r.ShardBytes)
-	if pyjson.ReadFile(r.recordPath(m.Name), &p.record) != nil { // the work may have been cleared away
-		if old, _ := readManifest(filepath.Join(r.Folder, manifestName)); old != nil {
-			if i := slices.IndexFunc(old.Quants, func(q *record) bool { return q != nil && q.Made == key }); i >= 0 {
-				p.record = *old.Quants[i]
-			}
+	key := digest(r.manifest.inputs, r.matrix, r.Name, m.Name, r.Method, r.ShardBytes)
+	earlier := r.readRecord(m.Name)
+	if earlier.Made == key {
+		if folder := r.find(earlier.Files); folder != "" {
+			return &part{record: earlier, folder: folder, reused: true}, nil
 		}
 	}
-	if p.Made == key {
-		if p.paths = r.find(p.Files); p.paths != nil {
-			return p, p.moveTo(filepath.Dir(p.paths[0]))
-		}
+	if err := r.makeWay(ctx, m.Name, earlier.Files); err != nil {
+		return nil, err
 	}
 	r.Progress.Notef("making %s", m.Name)
 	result, err := quantize.Run(ctx, r.quantization(m))
 	if err != nil {
 		return nil, err
 	}
-	p = &part{record: record{Type: m.Name, Made: key, Plan: result.Plan}, paths: []string{result.Output}}
-	for shard := 2; shard <= result.Shards; shard++ {
-		p.paths = append(p.paths, fmt.Sprintf("%s-%05d-of-%05d.gguf", strings.TrimSuffix(r.quantization(m).Output, ".gguf"), shard, result.Shards))
-	}
-	for _, path := range p.paths {
-		file, err := describeFile(path)
-		if p.Files = append(p.Files, file); err != nil {
+	p := &part{record: record{Type: m.Name, Made: key, Plan: result.Plan}, folder: r.work}
+	for shard := 1; shard <= result.Shards; shard++ {
+		path := result.Output
+		if shard > 1 {
+			path = fmt.Sprintf("%s-%05d-of-%05d.gguf", strings.TrimSuffix(r.quantization(m).Output, ".gguf"), shard, result.Shards)
+		}
+		file, err := r.checksums.of(path)
+		if err != nil {
 			return nil, err
 		}
+		p.Files = append(p.Files, file)
 	}
 	p.Plan.Model, p.Plan.Importance = r.manifest.Source.Name, r.withoutPaths(p.Plan.Importance)
 	for i, note := range p.Plan.Notes {
 		p.Plan.Notes[i] = r.withoutPaths(note)
 	}
-	return p, writeJSON(r.recordPath(m.Name), p.record)
+	return p, r.saveRecord(p)
 }
 
-// moveTo brings the files into one folder, the first last, since a reader begins with that.
-func (p *part) moveTo(folder string) error {
-	for i, path := range slices.Backward(p.paths) {
-		if p.paths[i] = filepath.Join(folder, p.Files[i].Name); path != p.paths[i] {
-			if err := os.Rename(path, p.paths[i]); err != nil {
-				return fmt.Errorf("%w: the release and its work must be on one file system, so name a folder within a mount, not the mount", err)
-			}
-		}
+// saveRecord comes after work that has opened the inputs again, so it first sees that they are still the same.
+func (r *run) saveRecord(p *part) error {
+	if err := r.inputs.Check(); err != nil {
+		return err
 	}
-	return nil
+	return writeJSON(r.recordPath(p.Type), p.record)
 }
 
 // withoutPaths leaves only the names of the files in a text.
 func (r *run) withoutPaths(text string) string {
 	e := r.Evaluation
 	swaps := []string{r.work + string(filepath.Separator), "", filepath.Join(r.Folder, r.Name), r.Name}
+	for _, shelf := range r.shelves() { // they go before the work, which they are in
+		swaps = slices.Insert(swaps, 0, shelf+string(filepath.Separator), "")
+	}
 	for _, path := range slices.Concat(e.Texts, e.Tasks, e.Rivals, []string{e.Text, e.ToolCalls}) {
 		if path != "" {
 			swaps = append(swaps, path, filepath.Base(path))

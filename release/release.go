@@ -1,20 +1,20 @@
 // Package release takes a checkpoint to a folder that is ready to upload: a ladder of quantized
 // files that have passed their gates, with a model card and all that it takes to make them
-// again. It imports the other jobs, reports and the internal packages below those.
+// again.
 package release
 
 import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 
 	"github.com/zenlm/zq/eval"
+	"github.com/zenlm/zq/internal/calibrate"
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/filestamp"
 	"github.com/zenlm/zq/internal/mix"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/usage"
@@ -61,6 +61,9 @@ type Result struct {
 	Quants []Quant `json:"quants"`
 	// Verdict is "fail" if any quant is, and "" for Prepare.
 	Verdict string `json:"verdict,omitempty"`
+	// Published says that the folder now holds this release. A failed run leaves an earlier
+	// release as it was. Without one, it publishes the types that passed, if there are any.
+	Published bool `json:"published"`
 	// Work is what Prepare leaves to do.
 	Work *Work `json:"work,omitempty"`
 	// Evaluation has the figures of all, and of the rivals.
@@ -71,7 +74,7 @@ type Result struct {
 type Quant struct {
 	Type  string `json:"type"`
 	Files []File `json:"files"`
-	// Path is its first file: in the folder if it passed, and else among the work.
+	// Path is its first file: in the folder if it was published, and else among the work.
 	Path string `json:"path"`
 	// Reused says that an earlier run had made it.
 	Reused     bool        `json:"reused"`
@@ -96,19 +99,25 @@ type Work struct {
 // run is one call of Run.
 type run struct {
 	Options
-	mixes    []mix.Mix
-	work     string
-	source   *source.Model
-	manifest manifest
-	origin   source.Origin
+	mixes []mix.Mix
+	// dir is Folder as an absolute path without links, and work lies beside it.
+	dir, work string
+	source    *source.Model
+	origin    source.Origin
+	identity  *calibrate.Identity
+	manifest  manifest
+	// inputs are the files that the run reads, as they were at its start.
+	inputs    filestamp.Set
+	checksums checksums
 	// matrix is the digest of the importance matrix, once that is whole.
 	matrix string
 }
 
-// Run does what is missing or out of date. After an error or a kill, the folder has only whole files.
+// Run does what is missing or out of date. It changes the folder in one last step, and
+// touches no file there that an earlier release did not write, or that has changed since.
 func Run(ctx context.Context, o Options) (Result, error) {
 	o.Settings = engine.OwnFirst(o.Settings)
-	r := &run{Options: o}
+	r := &run{Options: o, checksums: checksums{}}
 	if err := r.settle(); err != nil {
 		return Result{}, err
 	}
@@ -121,38 +130,70 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, fmt.Errorf("%s cannot be evaluated, so no release of it can be proven: %w", o.Model, err)
 	}
 	r.Name = cmp.Or(r.Name, unsafeInName.ReplaceAllString(r.source.Name, "-"))
+	if ctx, err = r.declareInputs(ctx); err != nil {
+		return Result{}, err
+	}
+	unlock, err := r.lock()
+	if err != nil {
+		return Result{}, err
+	}
+	defer unlock()
 	if err := r.prepare(ctx); err != nil {
 		return Result{}, err
 	}
 	if r.Prepare {
 		return Result{Folder: r.Folder, Quants: []Quant{}, Work: r.units()}, nil
 	}
+	parts, err := r.makeAll(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	return r.finish(ctx, parts)
+}
+
+// makeAll returns the files of each type, with their figures.
+func (r *run) makeAll(ctx context.Context) (parts []*part, err error) {
 	if err := r.calibrate(ctx); err != nil {
-		return Result{}, err
+		return nil, err
 	}
-	var parts []*part
 	for _, m := range r.mixes {
-		if r.Only == "" || r.Only == m.Name {
-			p, err := r.make(ctx, m)
-			if err != nil {
-				return Result{}, fmt.Errorf("%s: %w", m.Name, err)
-			}
-			parts = append(parts, p)
+		if r.Only != "" && r.Only != m.Name {
+			continue
 		}
+		p, err := r.make(ctx, m)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", m.Name, err)
+		}
+		parts = append(parts, p)
 	}
-	if err := r.evaluate(ctx, parts); err != nil {
-		return Result{}, err
-	}
+	return parts, r.evaluate(ctx, parts)
+}
+
+func (r *run) finish(ctx context.Context, parts []*part) (Result, error) {
 	result := Result{Folder: r.Folder, Verdict: "pass"}
+	passed := slices.DeleteFunc(slices.Clone(parts), func(p *part) bool { return !p.passed() })
+	if len(passed) < len(parts) {
+		result.Verdict = "fail"
+	}
 	if r.Only == "" {
-		if result.Evaluation, err = r.gather(ctx, parts); err != nil {
+		rivals, err := r.rivals(ctx)
+		if err != nil {
 			return Result{}, err
+		}
+		result.Evaluation = joinFigures(parts, rivals)
+		held, err := r.survey()
+		if err != nil {
+			return Result{}, err
+		}
+		result.Published = result.Verdict == "pass" || len(passed) > 0 && held.manifest == nil
+		if result.Published {
+			if err := r.publish(ctx, held, passed, rivals); err != nil {
+				return Result{}, err
+			}
 		}
 	}
 	for _, p := range parts {
-		if result.Quants = append(result.Quants, Quant{p.Type, p.Files, p.paths[0], p.reused, p.Evaluation}); !p.passed() {
-			result.Verdict = "fail"
-		}
+		result.Quants = append(result.Quants, Quant{p.Type, p.Files, p.paths()[0], p.reused, p.Evaluation})
 	}
 	return result, nil
 }
@@ -196,15 +237,17 @@ func (r *run) settle() error {
 	case unsafeInName.MatchString(r.Name) || !licenseName.MatchString(r.License):
 		return usage.Errorf("--name and --license may have only letters, digits and . _ + -")
 	}
-	folder, err := filepath.Abs(r.Folder)
-	r.Only, r.work, r.Shards, r.ShardBytes = only.Name, folder+".zq-work", max(r.Shards, 1), cmp.Or(r.ShardBytes, hubLimit)
+	if r.Shards < 0 || r.Shards > calibrate.MaxShards {
+		return usage.Errorf("--shards is %d, but must be from 1 to %d", r.Shards, calibrate.MaxShards)
+	}
+	r.Only, r.Shards, r.ShardBytes = only.Name, max(r.Shards, 1), cmp.Or(r.ShardBytes, hubLimit)
 	e := &r.Evaluation
 	e.Settings, e.Base, e.BaseAdapters, e.Check, e.Chunks = r.Settings, r.Model, r.Adapters, true, cmp.Or(e.Chunks, 16)
 	e.Model, e.Models, e.SaveBase, e.Adapters = "", nil, "", nil
 	method, methodErr := usage.Choice("--method", r.Method, "auto", "rtn", "awq", "gptq", "best")
 	r.Method = method
-	if info, statErr := os.Stat(r.Folder); statErr == nil && !info.IsDir() {
-		err = fmt.Errorf("%s is a file: name a folder", r.Folder)
+	if err := cmp.Or(methodErr, usage.NotNegative("--chunks", r.Chunks), corpus.Check(r.Calibration), e.Validate()); err != nil {
+		return err
 	}
-	return cmp.Or(err, methodErr, usage.NotNegative("--chunks", r.Chunks), corpus.Check(r.Calibration), e.Validate())
+	return r.findFolders()
 }

@@ -65,7 +65,7 @@ func TestTheSameBytesComeOfAnyWayThere(t *testing.T) {
 		t.Errorf("the calibration is published, or: %v", err)
 	}
 
-	testenv.Must(t, os.WriteFile(filepath.Join(o.Folder, "tiny-llama-Q5_0.gguf"), []byte("damaged"), 0o644))
+	testenv.Must(t, os.Remove(filepath.Join(o.Folder, "tiny-llama-Q5_0.gguf")))
 	testenv.Must(t, os.RemoveAll(o.Folder+".zq-work"))
 	if q := release(t, o).Quants; !q[0].Reused || q[1].Reused || !q[2].Reused || sums(t, o.Folder) != want {
 		t.Errorf("a second run gives %+v", q)
@@ -107,19 +107,11 @@ func TestTheSameBytesComeOfAnyWayThere(t *testing.T) {
 func TestAFileThatFailsIsKeptOut(t *testing.T) {
 	o := options(t)
 	o.Method, o.ShardBytes = "rtn", 50e3
-	release(t, o)
 	o.Evaluation.MaxKLD = new(0.001)
 	r := release(t, o)
-	if text := sums(t, o.Folder); r.Verdict != "fail" || strings.Contains(text, "Q4_0") || !strings.Contains(text, "Q8_0-00002-of-") || filepath.Dir(r.Quants[0].Path) == o.Folder {
+	if text := sums(t, o.Folder); r.Verdict != "fail" || !r.Published || strings.Contains(text, "Q4_0") || !strings.Contains(text, "Q8_0-00002-of-") || filepath.Dir(r.Quants[0].Path) == o.Folder {
 		t.Errorf("the folder has %s", text)
 	}
-}
-
-func TestOthersFilesAreNotWrittenOver(t *testing.T) {
-	o := options(t)
-	o.Folder = filepath.Dir(testenv.WriteFile(t, cardName, "mine"))
-	_, err := Run(t.Context(), o)
-	testenv.WantError(t, err, "README.md", "another folder")
 }
 
 func TestAManifestOfVersion1StillOpens(t *testing.T) {

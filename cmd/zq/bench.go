@@ -67,7 +67,10 @@ func (c *benchCommand) Run(in *invocation) error {
 	regression, percentErr := parsePercent("--max-regression", c.MaxRegression)
 	format, formatErr := usage.Choice("--format", c.Format, "table", "json", "markdown", "go", "junit")
 	unclear, unclearErr := usage.Choice("--inconclusive", c.Inconclusive, "pass", "fail")
-	if err := cmp.Or(percentErr, formatErr, unclearErr, c.checkReport(c.model(), c.Save, c.Baseline, c.SaveBaseline)); err != nil {
+	if err := cmp.Or(percentErr, formatErr, unclearErr); err != nil {
+		return err
+	}
+	if err := c.declareReport(in); err != nil {
 		return err
 	}
 	if in.json = in.json || format == "json"; in.json && format != "json" && format != "table" {

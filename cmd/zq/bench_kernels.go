@@ -1,8 +1,6 @@
 package main
 
 import (
-	"cmp"
-
 	"github.com/zenlm/zq/internal/kernelbench"
 	"github.com/zenlm/zq/internal/page"
 	"github.com/zenlm/zq/internal/reports"
@@ -24,6 +22,8 @@ func (c *benchCommand) runKernels(in *invocation, format string) error {
 	if err != nil {
 		return err
 	}
-	err = in.report(result, func() string { return reports.Kernels(result) })
-	return cmp.Or(err, c.writeReport(in, func() page.Page { return reports.KernelsPage(result) }, "", nil))
+	if err := in.report(result, func() string { return reports.Kernels(result) }); err != nil {
+		return err
+	}
+	return c.writeReport(in, func() page.Page { return reports.KernelsPage(result) }, "", nil)
 }

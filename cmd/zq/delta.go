@@ -28,6 +28,7 @@ type deltaCommand struct {
 	NoEval      bool      `help:"Skip the closing check."`
 	Type        string    `placeholder:"TYPE" help:"apply: a type of convert or of quantize (default: the fine-tune's)."`
 	Method      string    `default:"auto" help:"apply: as in quantize."`
+	damageFlag
 }
 
 func (c *deltaCommand) Run(in *invocation) error {
@@ -50,6 +51,7 @@ func (c *deltaCommand) Run(in *invocation) error {
 
 func (c *deltaCommand) apply(in *invocation) error {
 	settings := in.settings
+	settings.AllowDamaged = c.AllowDamaged
 	settings.Adapters = slices.Insert(settings.Adapters, 0, job.Adapter{Path: c.Other, Delta: true})
 	if slices.Contains([]string{"", "auto", "f32", "f16", "bf16", "q8_0"}, strings.ToLower(c.Type)) {
 		result, err := convert.Run(in.ctx, convert.Options{Settings: settings, Model: c.BaseModel, Output: c.Output, Type: c.Type})

@@ -55,10 +55,6 @@ func (f measureFlags) evaluation() (o eval.Options, err error) {
 	return o, cmp.Or(errs[:]...)
 }
 
-func (f measureFlags) files() []string {
-	return slices.Concat(f.File, f.Task, f.Rival, []string{f.ToolCalls})
-}
-
 type evalCommand struct {
 	modelFlags
 	More []string `arg:"" optional:"" help:"More candidates."`
@@ -97,7 +93,10 @@ func (c *evalCommand) Run(in *invocation) error {
 	o.BaseAdapters, adapterErr = parseAdapters("--base-lora", c.BaseLora)
 	o.Steering, steerErr = c.steering()
 	models := slices.Concat([]string{c.model()}, c.More)
-	if err := cmp.Or(err, formatErr, adapterErr, steerErr, c.checkReport(slices.Concat(models, c.files(), []string{c.Base, c.SaveBase, c.Calibration})...)); err != nil {
+	if err := cmp.Or(err, formatErr, adapterErr, steerErr); err != nil {
+		return err
+	}
+	if err := c.declareReport(in); err != nil {
 		return err
 	}
 	result, err := eval.Run(in.ctx, o)
@@ -111,8 +110,14 @@ func (c *evalCommand) Run(in *invocation) error {
 		"markdown": func() string { return whole().Markdown() },
 		"junit":    func() string { return reports.EvalJUnit(result) },
 	}[format])
-	if err = cmp.Or(err, c.writeReport(in, whole, c.Base, o.BaseAdapters, models...)); err == nil && result.Verdict == "fail" {
+	if err != nil {
+		return err
+	}
+	if err := c.writeReport(in, whole, c.Base, o.BaseAdapters, models...); err != nil {
+		return err
+	}
+	if result.Verdict == "fail" {
 		return gateError{errors.New(strings.Join(result.Failures, "; "))}
 	}
-	return err
+	return nil
 }

@@ -81,6 +81,11 @@ func parseAdapters(flag string, given []string) (adapters []job.Adapter, err err
 	return adapters, nil
 }
 
+// damageFlag is for the commands that quantize.
+type damageFlag struct {
+	AllowDamaged bool `help:"Keep a quantized file that its check finds badly damaged."`
+}
+
 // attentionFlags are for the commands that run a model as a user would.
 type attentionFlags struct {
 	KVType string `name:"kv-type" default:"auto" help:"Type of the KV cache: auto (f16 for a quantized model, else f32), f32, f16 or q8_0."`

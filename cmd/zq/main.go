@@ -15,6 +15,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/zenlm/zq/internal/damage"
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -95,7 +97,7 @@ func (p process) main(ctx context.Context, arguments []string) int {
 	switch {
 	case usage.Is(err):
 		return exitUsage
-	case errors.As(err, &gateError{}):
+	case errors.As(err, &gateError{}), errors.Is(err, damage.Err):
 		return exitGate
 	}
 	return exitError
@@ -137,6 +139,9 @@ func (p process) execute(ctx context.Context, arguments []string) error {
 		return usage.Errorf("--threads has %d numbers, but only bench takes a list: give one", len(in.threads))
 	}
 	in.settings.Progress = in.display.show
+	if in.ctx, err = outputs.Declare(ctx, []string{settings.path}); err != nil {
+		return err
+	}
 	return parsed.Run(in)
 }
 

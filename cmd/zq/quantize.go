@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/zenlm/zq/internal/page"
@@ -13,6 +12,7 @@ type quantizeCommand struct {
 	modelFlags
 	splitFlag
 	reportFlag
+	damageFlag
 	TargetKLD       float64   `name:"target-kld" placeholder:"X" help:"Search for the smallest file whose closing check is at most this."`
 	Output          string    `short:"o" placeholder:"FILE" help:"File to write (default: NAME-TYPE.gguf)."`
 	Type            string    `placeholder:"MIX" help:"Named mix (default: Q4_K_M): Q2_K, Q2_K_S, Q3_K_S/M/L, Q4_K_S/M, Q5_K_S/M, Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ1_S/M, IQ2_XXS/XS/S/M, IQ3_XXS/XS/S/M, IQ4_XS, IQ4_NL, MOE_IQ2, F16, BF16 or F32."`
@@ -37,9 +37,10 @@ type quantizeCommand struct {
 }
 
 func (c *quantizeCommand) Run(in *invocation) error {
-	if err := c.checkReport(c.model(), c.Output, c.Imatrix, c.Calibration, c.Plan, c.SavePlan); err != nil {
+	if err := c.declareReport(in); err != nil {
 		return err
 	}
+	in.settings.AllowDamaged = c.AllowDamaged
 	result, err := quantize.Run(in.ctx, quantize.Options{
 		Settings: in.settings, Model: c.model(), Output: c.Output,
 		Type: c.Type, Method: c.Method, Fold: c.Fold, Mix: c.Mix, Pure: c.Pure, TensorTypes: c.TensorType,
@@ -47,15 +48,20 @@ func (c *quantizeCommand) Run(in *invocation) error {
 		MaxBytes: int64(c.Size), BitsPerWeight: c.BPW, AllowTypes: commaList(c.AllowTypes), SavePlan: c.SavePlan, PlanFile: c.Plan, Memory: int64(c.Memory),
 		AllowRequantize: c.AllowRequantize, DryRun: c.DryRun, NoEval: c.NoEval, ShardBytes: int64(c.SplitMaxSize), TargetKLD: c.TargetKLD,
 	})
-	if errors.Is(err, quantize.ErrTargetMissed) {
+	switch {
+	case errors.Is(err, quantize.ErrTargetMissed):
 		return gateError{err}
-	} else if err != nil {
+	case errors.Is(err, quantize.ErrDamaged) && in.json: // the message has the figure, but a script needs them all
+		return errors.Join(err, in.report(result, nil))
+	case err != nil:
 		return err
 	}
 	var written []string
 	if !c.DryRun {
 		written = []string{result.Output}
 	}
-	err = in.report(result, func() string { return reports.Quantize(result) })
-	return cmp.Or(err, c.writeReport(in, func() page.Page { return reports.QuantizePage(result) }, c.model(), in.settings.Adapters, written...))
+	if err := in.report(result, func() string { return reports.Quantize(result) }); err != nil {
+		return err
+	}
+	return c.writeReport(in, func() page.Page { return reports.QuantizePage(result) }, c.model(), in.settings.Adapters, written...)
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,6 +23,7 @@ type releaseCommand struct {
 	splitFlag
 	EvalChunks int `default:"16" help:"Score at most this many chunks of each text."`
 	measureFlags
+	damageFlag
 	Shards  int    `default:"1" help:"Compute the importance matrix in this many parts."`
 	Prepare bool   `help:"Only fix the inputs and the kernels, and list the units of work."`
 	Only    string `placeholder:"MIX" help:"Do one type's work, and leave the folder alone."`
@@ -31,9 +31,13 @@ type releaseCommand struct {
 
 func (c *releaseCommand) Run(in *invocation) error {
 	evaluation, err := c.evaluation()
-	if err = cmp.Or(err, c.checkReport(append(c.files(), c.model(), c.Calibration)...)); err != nil {
+	if err != nil {
 		return err
 	}
+	if err := c.declareReport(in); err != nil {
+		return err
+	}
+	in.settings.AllowDamaged = c.AllowDamaged
 	evaluation.Chunks = c.EvalChunks
 	o := release.Options{
 		Settings: in.settings, Model: c.model(), Folder: c.Output, Name: c.Name, License: c.License, Method: c.Method, Calibration: c.Calibration, Chunks: c.Chunks,
@@ -60,11 +64,16 @@ func (c *releaseCommand) Run(in *invocation) error {
 		p.Title = "zq release of " + c.model()
 		return p
 	}
-	err = in.report(result, func() string { return releaseText(result) })
-	if err = cmp.Or(err, c.writeReport(in, whole, c.model(), in.settings.Adapters, paths...)); err == nil && failures != nil {
+	if err := in.report(result, func() string { return releaseText(result) }); err != nil {
+		return err
+	}
+	if err := c.writeReport(in, whole, c.model(), in.settings.Adapters, paths...); err != nil || failures == nil {
+		return err
+	}
+	if result.Published {
 		return gateError{fmt.Errorf("some files are kept out of %s: %s", result.Folder, strings.Join(failures, "; "))}
 	}
-	return err
+	return gateError{fmt.Errorf("%s is left as it was: %s", result.Folder, strings.Join(failures, "; "))}
 }
 
 func releaseText(r release.Result) (text string) {

@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/zenlm/zq/internal/atomicfile"
 	"github.com/zenlm/zq/internal/describe"
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/page"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/source"
@@ -13,12 +14,10 @@ type reportFlag struct {
 	Report string `placeholder:"FILE" help:"Also write the results as one HTML page."`
 }
 
-// checkReport comes before the work. others are the files that the command reads or writes.
-func (f reportFlag) checkReport(others ...string) error {
-	if f.Report == "" {
-		return nil
-	}
-	return atomicfile.Check(f.Report, 0, others)
+// declareReport comes before the work, whose jobs then check their own files against it.
+func (f reportFlag) declareReport(in *invocation) (err error) {
+	in.ctx, err = outputs.Declare(in.ctx, nil, outputs.Output{Flag: "--report", Path: f.Report})
+	return err
 }
 
 // writeReport adds a map of each model's tensors against the base's, if that is a model.

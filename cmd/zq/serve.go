@@ -25,7 +25,9 @@ type hostFlags struct {
 	ModelsDir string    `placeholder:"DIR" help:"Also serve the GGUF files and checkpoints in this folder."`
 	Memory    byteCount `placeholder:"BYTES" help:"Unload idle models to stay within this (default: no limit)."`
 	ISQ       string    `name:"isq" placeholder:"TYPE" help:"Quantize a model in floats as it loads, and keep the result."`
-	Ctx       int       `placeholder:"N" help:"Most tokens in one request (default: the model's, or what --kv-memory holds)."`
+	NoEval    bool      `help:"Skip the check of --isq for a badly damaged result."`
+	damageFlag
+	Ctx int `placeholder:"N" help:"Most tokens in one request (default: the model's, or what --kv-memory holds)."`
 	attentionFlags
 	KVMemory      byteCount `name:"kv-memory" placeholder:"BYTES" help:"Each model's pool of keys and values (default: up to 4GiB)."`
 	KVDiskDir     string    `name:"kv-disk-dir" placeholder:"DIR" help:"Keep keys and values here between runs."`
@@ -54,6 +56,7 @@ func (f *hostFlags) options(in *invocation) (serve.Options, error) {
 		Concurrent: f.MaxConcurrent, Queue: f.Queue, BatchTokens: f.BatchSize, Draft: f.Draft, Lookup: f.Lookup, DraftTokens: f.DraftTokens,
 		ChatTemplate: f.ChatTemplate, RopeScaling: f.RopeScaling, Steering: steering, Log: slog.New(slog.NewJSONHandler(in.stderr, &slog.HandlerOptions{Level: level})),
 	}
+	o.AllowDamaged = f.AllowDamaged || f.NoEval
 	var variantErr error
 	o.Adapters, o.Variants, variantErr = takeNamed(o.Adapters)
 	if !in.display.draws { // every line of the log is JSON

@@ -1,5 +1,5 @@
 // Package atomicfile writes a file so that its name only ever holds the old
-// content or the whole new one. It imports nothing from this module.
+// content or the whole new one.
 package atomicfile
 
 import (
@@ -28,21 +28,25 @@ type File struct {
 	err    error    // the first failed write
 }
 
-// Check reports whether a file of size bytes (0 if unknown) can be written at
-// path without harming any of inputs, so that a long job can fail at its start.
-func Check(path string, size int64, inputs []string) error {
-	if output, err := os.Stat(path); err == nil {
-		for _, input := range inputs {
-			if info, err := os.Stat(input); err == nil && os.SameFile(output, info) {
-				return fmt.Errorf("the output %s is the same file as the input %s: choose another output", path, input)
-			}
+// Check reports whether some files, of size bytes in all (0 if unknown), can be written,
+// so that a long job can fail at its start.
+func Check(size int64, paths ...string) error {
+	tried := map[string]bool{}
+	for _, path := range paths {
+		target, _, err := resolve(path)
+		if err != nil {
+			return err
 		}
+		if tried[filepath.Dir(target)] {
+			continue
+		}
+		tried[filepath.Dir(target)] = true
+		file, err := Create(path, size)
+		if err != nil {
+			return err
+		}
+		file.Abort()
 	}
-	file, err := Create(path, size)
-	if err != nil {
-		return err
-	}
-	file.Abort()
 	return nil
 }
 
@@ -55,7 +59,9 @@ func Create(path string, size int64) (*File, error) {
 		return nil, err
 	}
 	dir, prefix := filepath.Dir(target), tempPrefix(target)
-	sweep(dir, prefix)
+	if !strings.HasSuffix(dir, tempSuffix) { // a Stage is new, and may get thousands of shards
+		sweep(dir, prefix)
+	}
 	if free, known := freeSpace(dir); known && size > 0 && uint64(size) > free {
 		return nil, fmt.Errorf("%s needs %.1f MB and its disk has %.1f MB free: make room or choose another folder", path, float64(size)/1e6, float64(free)/1e6)
 	}

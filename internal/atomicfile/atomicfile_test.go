@@ -42,7 +42,7 @@ func wantFiles(t *testing.T, dir string, want ...string) {
 	}
 }
 
-func TestQ4OlderFileSurvivesUntilCommit(t *testing.T) {
+func TestOlderFileSurvivesUntilCommit(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "out")
 	testenv.Must(t, os.WriteFile(path, []byte("old"), 0o600))
@@ -65,7 +65,7 @@ func TestQ4OlderFileSurvivesUntilCommit(t *testing.T) {
 	}
 }
 
-func TestQ4FailedWriteCannotBeCommitted(t *testing.T) {
+func TestFailedWriteCannotBeCommitted(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "out")
 	testenv.Must(t, os.WriteFile(path, []byte("old"), 0o644))
@@ -82,7 +82,7 @@ func TestQ4FailedWriteCannotBeCommitted(t *testing.T) {
 	wantFiles(t, dir, "out")
 }
 
-func TestQ4SweepsDeadRunsAndSparesLiveOnes(t *testing.T) {
+func TestSweepsDeadRunsAndSparesLiveOnes(t *testing.T) {
 	dir := t.TempDir()
 	if _, known := freeSpace(dir); !known {
 		t.Skip("this system cannot tell a dead run's file from a live one's")
@@ -99,32 +99,17 @@ func TestQ4SweepsDeadRunsAndSparesLiveOnes(t *testing.T) {
 	wantFiles(t, dir, "out", "out.zq-notes.tmp")
 }
 
-func TestQ4ChecksFirst(t *testing.T) {
+func TestChecksFirst(t *testing.T) {
 	dir := t.TempDir()
-	testenv.WantError(t, Check("", 0, nil), "no name")
-	testenv.WantError(t, Check(dir, 0, nil), "is a folder")
-	testenv.WantError(t, Check(filepath.Join(dir, "new")+"/", 0, nil), "is a folder")
-	testenv.WantError(t, Check(filepath.Join(dir, "absent", "out"), 0, nil), "does not exist")
+	testenv.WantError(t, Check(0, ""), "no name")
+	testenv.WantError(t, Check(0, dir), "is a folder")
+	testenv.WantError(t, Check(0, filepath.Join(dir, "new")+"/"), "is a folder")
+	testenv.WantError(t, Check(0, filepath.Join(dir, "absent", "out")), "does not exist")
 	if _, known := freeSpace(dir); known {
-		testenv.WantError(t, Check(filepath.Join(dir, "out"), math.MaxInt64, nil), "free")
+		testenv.WantError(t, Check(math.MaxInt64, filepath.Join(dir, "out")), "free")
 	}
-	testenv.Must(t, Check(filepath.Join(dir, strings.Repeat("é", 125)), 1, nil))
+	testenv.Must(t, Check(1, filepath.Join(dir, strings.Repeat("é", 125))))
 	wantFiles(t, dir)
-}
-
-func TestQ5RefusesAnInputUnderAnyName(t *testing.T) {
-	dir := t.TempDir()
-	input := filepath.Join(dir, "in")
-	testenv.Must(t, os.WriteFile(input, []byte("in"), 0o644))
-	testenv.WantError(t, Check(dir+"/./in", 0, []string{"absent", input}), "same file")
-	for name, link := range map[string]func(string, string) error{"hard": os.Link, "soft": os.Symlink} {
-		path := filepath.Join(dir, name)
-		if err := link(input, path); err != nil {
-			t.Skipf("links cannot be made here: %v", err)
-		}
-		testenv.WantError(t, Check(path, 0, []string{input}), "same file")
-		testenv.WantError(t, Check(input, 0, []string{path}), "same file")
-	}
 }
 
 func TestWritesThroughALink(t *testing.T) {

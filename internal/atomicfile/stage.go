@@ -19,7 +19,7 @@ type Stage struct {
 
 // NewStage makes one beside path, if size bytes are free there.
 func NewStage(path string, size int64) (*Stage, error) {
-	if err := Check(path, size, nil); err != nil {
+	if err := Check(size, path); err != nil {
 		return nil, err
 	}
 	s := &Stage{dir: filepath.Join(filepath.Dir(path), tempPrefix(path)+rand.Text()[:tagLength]+tempSuffix)}

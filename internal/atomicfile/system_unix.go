@@ -30,11 +30,7 @@ func publish(file *os.File, target string) error {
 		return err
 	}
 	_ = file.Close()
-	// Syncing the folder makes the new name durable, on file systems that can.
-	if dir, err := os.Open(filepath.Dir(target)); err == nil {
-		_ = dir.Sync()
-		_ = dir.Close()
-	}
+	syncFolder(filepath.Dir(target))
 	return nil
 }
 

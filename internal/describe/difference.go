@@ -124,7 +124,10 @@ func compare(ctx context.Context, a, b *source.Tensor) (equal bool, relative *fl
 	_, err = eachPiece(ctx, a, func(first, count int) (bool, error) {
 		size := count * a.Columns()
 		x, y = slices.Grow(x[:0], size)[:size], slices.Grow(y[:0], size)[:size]
-		err := cmp.Or(a.Floats(first, count, x, nil), b.Floats(first, count, y, nil))
+		if err := a.Floats(first, count, x, nil); err != nil {
+			return false, err
+		}
+		err := b.Floats(first, count, y, nil)
 		for i, v := range x {
 			distance, length = distance+float64(v-y[i])*float64(v-y[i]), length+float64(v)*float64(v)
 		}

@@ -107,7 +107,11 @@ func (m sample) loss(scales, inputs []float32) (float64, error) {
 	for row := range slices.Chunk(scaled, columns) {
 		simd.Multiply(row, scales)
 	}
-	if err := cmp.Or(block.Encode(m.typ, scaled, columns, inputs, data), block.Decode(m.typ, data, rounded)); err != nil {
+	err := block.Encode(m.typ, scaled, columns, inputs, data)
+	if err == nil {
+		err = block.Decode(m.typ, data, rounded)
+	}
+	if err != nil {
 		return 0, fmt.Errorf("tensor %q: %w", m.name, err)
 	}
 	simd.Affine(rounded, rounded, 0, -1)

@@ -41,7 +41,10 @@ func (f *Factor) roundOnCard(ctx context.Context, pool *parallel.Pool, p Problem
 	for first := 0; first < p.Rows; first += waveRows {
 		own := outcomes[first/stripRows:]
 		w.strips = w.strips[:min(len(w.strips), len(own))]
-		own[0].err = cmp.Or(ctx.Err(), w.load(first))
+		own[0].err = ctx.Err()
+		if own[0].err == nil {
+			own[0].err = w.load(first)
+		}
 		if own[0].err == nil {
 			w.round(own)
 		}

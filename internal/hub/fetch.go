@@ -82,7 +82,7 @@ func (r *Repo) checkSpace(names []string) error {
 			return r.cache.explain(err)
 		}
 	}
-	if err := atomicfile.Check(r.cache.blob(r.files[names[0]]), total, nil); err != nil {
+	if err := atomicfile.Check(total, r.cache.blob(r.files[names[0]])); err != nil {
 		return fmt.Errorf("the cache cannot take %s (HF_HOME chooses its folder): %w", r.id, err)
 	}
 	return nil

@@ -21,6 +21,7 @@ const (
 	keyVersion    = "zq.imatrix.version"
 	keyTokens     = "zq.imatrix.tokens"
 	keyVocabulary = "zq.imatrix.vocabulary"
+	keyIdentity   = "zq.imatrix.identity"
 	version       = 1
 
 	sumsSuffix   = ".in_sum2" // F32 [columns, experts]
@@ -50,6 +51,9 @@ func (m *Matrix) WriteGGUF(path string) error {
 	meta.Set(keyVersion, uint32(version))
 	if m.Vocabulary != "" {
 		meta.Set(keyVocabulary, m.Vocabulary)
+	}
+	if m.Identity != "" {
+		meta.Set(keyIdentity, m.Identity)
 	}
 	if len(m.Tokens) > 0 {
 		meta.Set(keyTokens, m.Tokens)
@@ -109,6 +113,7 @@ func readKeys(meta *gguf.Metadata) (*Matrix, error) {
 		readKey(meta, keyVersion, false, meta.Int, &found),
 		readKey(meta, keyTokens, false, meta.Ints, &m.Tokens),
 		readKey(meta, keyVocabulary, false, meta.String, &m.Vocabulary),
+		readKey(meta, keyIdentity, false, meta.String, &m.Identity),
 	} {
 		if err != nil {
 			return nil, err

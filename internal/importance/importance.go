@@ -48,6 +48,8 @@ type Matrix struct {
 	Tokens []int32
 	// Vocabulary is a fingerprint of the vocabulary that Tokens belong to, or "".
 	Vocabulary string
+	// Identity is a digest of all that one shard of a calibration was computed from, or "".
+	Identity string
 	// Legacy marks a matrix from a .dat file, which records less: ChunkSize is 0, sums
 	// and counts go by chunks rather than tokens, and experts lie end to end as if
 	// they were one. Weights is unaffected by the first two; Entry.For mends the third.

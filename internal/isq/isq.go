@@ -1,15 +1,19 @@
 // Package isq quantizes a model as it is opened, and keeps the result beside the downloads.
-// It imports quantize and the packages below that.
 package isq
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/filestamp"
 	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/mix"
 	"github.com/zenlm/zq/internal/source"
@@ -18,6 +22,7 @@ import (
 )
 
 // Open opens a model, in the named mix if there is one and the model is in floats.
+// A result that is badly damaged is refused. With AllowDamaged it is not even checked.
 func Open(ctx context.Context, ref, mixName string, s job.Settings) (*source.Model, error) {
 	if mixName == "" {
 		return source.Open(ctx, ref, source.Options{Settings: s})
@@ -35,7 +40,11 @@ func Open(ctx context.Context, ref, mixName string, s job.Settings) (*source.Mod
 	if err != nil {
 		return nil, err
 	}
-	path := filepath.Join(folder, "zq-isq", fmt.Sprintf("%s-%s-%s.gguf", src.Name, stampOf(src, s), named.Name))
+	stamps, err := filestamp.Take(src.Paths...)
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(folder, "zq-isq", fmt.Sprintf("%s-%s-%s.gguf", src.Name, keyOf(stamps, s), named.Name))
 	if kept, err := source.Open(ctx, path, source.Options{}); err == nil {
 		return kept, nil
 	}
@@ -44,23 +53,26 @@ func Open(ctx context.Context, ref, mixName string, s job.Settings) (*source.Mod
 		return nil, fmt.Errorf("--isq cannot keep its result: %w: name another --cache-dir", err)
 	}
 	_, err = quantize.Run(ctx, quantize.Options{
-		Settings: s, Model: ref, Output: path, Type: named.Name, Method: "rtn", NoCalibration: !named.NeedsImportance, NoEval: true,
+		Settings: s, Model: ref, Output: path, Type: named.Name, Method: "rtn",
+		NoCalibration: !named.NeedsImportance, NoEval: s.AllowDamaged,
 	})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--isq %s: %w", named.Name, err)
+	}
+	if err := stamps.Check(); err != nil {
+		return nil, errors.Join(err, os.Remove(path))
 	}
 	return source.Open(ctx, path, source.Options{})
 }
 
-// stampOf changes with any file of the model, without reading them.
-func stampOf(src *source.Model, s job.Settings) string {
-	digest := sha256.New()
-	_, _ = fmt.Fprintln(digest, s.Adapters, s.TokenizerPre) // a hash cannot fail
-	for _, path := range src.Paths {
-		if info, err := os.Stat(path); err == nil {
-			whole, _ := filepath.Abs(path)
-			_, _ = fmt.Fprintln(digest, whole, info.Size(), info.ModTime().UnixNano())
-		}
+// keyOf changes with any file of the model, without reading them. A result that was not checked has another key.
+func keyOf(stamps filestamp.Set, s job.Settings) string {
+	files := slices.SortedFunc(maps.Values(stamps), func(a, b filestamp.Stamp) int {
+		return cmp.Or(cmp.Compare(a.Inode, b.Inode), cmp.Compare(a.Altered, b.Altered))
+	})
+	for i := range files {
+		files[i].Device = 0 // it may change at each mount
 	}
-	return fmt.Sprintf("%x", digest.Sum(nil)[:8])
+	digest := sha256.Sum256(fmt.Appendln(nil, s.Adapters, s.TokenizerPre, s.AllowDamaged, files))
+	return fmt.Sprintf("%x", digest[:8])
 }

@@ -101,7 +101,10 @@ func (q *quantizer) complete(ctx context.Context, layer int, stage engine.Stage,
 		if twin.Complete(stage, actual); reach != nil {
 			twin.AddReach(reach)
 		}
-		if err := cmp.Or(q.wanted.keep(chunk), q.actual.keep(chunk), ctx.Err()); err != nil {
+		if err := q.wanted.keep(chunk); err != nil {
+			return err
+		}
+		if err := cmp.Or(q.actual.keep(chunk), ctx.Err()); err != nil {
 			return err
 		}
 	}

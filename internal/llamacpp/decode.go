@@ -22,7 +22,10 @@ func (m *model) Decode(ctx context.Context, steps []Step, out []float32) ([]floa
 		m.rewind(s.Sequence, s.Known)
 		more += len(s.Tokens) - s.Sequence.held
 	}
-	if err := cmp.Or(ctx.Err(), m.reserve(more, 0)); err != nil {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := m.reserve(more, 0); err != nil {
 		return nil, err
 	}
 	defer m.cancelWith(ctx)()
@@ -106,7 +109,10 @@ func (m *model) Whole(ctx context.Context, tokens []int32, w *Watcher) ([]float3
 	if err := m.claim(&s); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(ctx.Err(), m.reserve(len(tokens), len(tokens))); err != nil {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := m.reserve(len(tokens), len(tokens)); err != nil {
 		return nil, err
 	}
 	for ; s.held < len(tokens); s.held++ {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/pyjson"
@@ -73,8 +74,24 @@ func (e Edits) apply(m *source.Model, progress job.Progress) error {
 	return nil
 }
 
-// faults returns why the model's shape, its tokenizer and its template cannot be read, if they cannot.
-func faults(m *source.Model) (errs [3]error) {
+// checkTokenIDs holds for any tokenizer, also one that zq cannot read.
+func checkTokenIDs(meta *gguf.Metadata) error {
+	tokens, known := meta.Strings("tokenizer.ggml.tokens")
+	for _, key := range meta.Keys() {
+		if !known || !strings.HasPrefix(key, "tokenizer.ggml.") || !strings.HasSuffix(key, "_token_id") {
+			continue
+		}
+		if id, isNumber := meta.Int(key); !isNumber || id < 0 || id >= len(tokens) {
+			value, _ := meta.Get(key)
+			return fmt.Errorf("%s is %.40s, but must be a number from 0 to %d: write KEY:u32=ID", key, fmt.Sprint(value), len(tokens)-1)
+		}
+	}
+	return nil
+}
+
+// faults returns why the model's shape, its tokenizer, its template and its special tokens cannot be read, if they cannot.
+func faults(m *source.Model) (errs [4]error) {
+	errs[3] = checkTokenIDs(m.Meta)
 	_, errs[0] = engine.Check(m)
 	lang, err := language.Load(m.Meta)
 	if errs[1], errs[2] = err, err; err == nil {

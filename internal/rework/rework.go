@@ -11,7 +11,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/transcode"
 	"github.com/zenlm/zq/internal/usage"
@@ -30,12 +33,22 @@ type Options struct {
 	Edits   Edits
 }
 
-var shardEnding = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?(\.gguf)?$`)
+var (
+	shardEnding = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?(\.gguf)?$`)
+	shardNumber = regexp.MustCompile(`(?i)-\d{5}(-of-\d{5}\.gguf)$`)
+)
 
 // Run writes the model.
 func Run(ctx context.Context, o Options) (transcode.Written, error) {
 	if o.Adapters != nil {
 		return transcode.Written{}, usage.Errorf("this command leaves tensors as they are, so it cannot merge --lora or --delta: use \"zq convert\"")
+	}
+	if o.InPlace {
+		release, err := awaitTurn(ctx, o)
+		if err != nil {
+			return transcode.Written{}, err
+		}
+		defer release()
 	}
 	m, err := source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: true})
 	if err != nil {
@@ -49,27 +62,46 @@ func Run(ctx context.Context, o Options) (transcode.Written, error) {
 		return transcode.Written{}, err
 	}
 	task := transcode.Options{
-		Path: cmp.Or(o.Output, shardEnding.ReplaceAllString(filepath.Base(m.Paths[0]), "")+".gguf"), Meta: m.Meta, Split: o.Split, Inputs: m.Paths,
+		Path: cmp.Or(o.Output, shardEnding.ReplaceAllString(filepath.Base(m.Paths[0]), "")+".gguf"), Meta: m.Meta, Split: o.Split,
 		Threads: o.Threads, Stage: "writing", Progress: o.Progress,
 	}
 	for _, t := range m.Tensors {
 		task.Tensors = append(task.Tensors, transcode.Tensor{Source: t, Type: t.Type})
 	}
+	inputs := append(m.Inputs(), o.Edits.Template)
 	if o.InPlace {
-		if err := inPlace(&task, m, o.Model); err != nil {
+		if err := inPlace(&task, m); err != nil {
 			return transcode.Written{}, err
 		}
+		inputs = inputs[1:]
+	}
+	if ctx, err = outputs.Declare(ctx, inputs); err != nil {
+		return transcode.Written{}, err
 	}
 	return transcode.Write(ctx, task)
 }
 
-// inPlace aims the task at the file that has the model's keys.
-func inPlace(task *transcode.Options, m *source.Model, ref string) error {
-	if _, err := os.Stat(ref); err != nil || filepath.Base(filepath.Dir(realPath(m.Paths[0]))) == "blobs" {
-		return fmt.Errorf("--in-place needs the path of a file of your own, and not one in a cache of downloads: give -o")
+// awaitTurn comes before the model is read, so that an edit in place starts from the result of any other.
+func awaitTurn(ctx context.Context, o Options) (release func(), err error) {
+	path, err := filepath.EvalSymlinks(shardNumber.ReplaceAllString(o.Model, "-00001$1"))
+	if err != nil {
+		path, err = filepath.EvalSymlinks(o.Model)
 	}
+	if err != nil || inDownloadCache(path) {
+		return nil, fmt.Errorf("--in-place needs the path of a file of your own, and not one in a cache of downloads: give -o")
+	}
+	return outputs.Await(ctx, path, o.Progress)
+}
+
+func inDownloadCache(path string) bool {
+	folders := strings.Split(filepath.ToSlash(filepath.Dir(path)), "/")
+	return slices.Contains(folders[max(0, len(folders)-2):], "blobs")
+}
+
+// inPlace aims the task at the file that has the model's keys.
+func inPlace(task *transcode.Options, m *source.Model) error {
 	// Some systems replace no file that is mapped.
-	task.Path, task.Inputs, task.Accept = m.Paths[0], nil, func(string) error { return m.Close() }
+	task.Path, task.Accept = m.Paths[0], func(string) error { return m.Close() }
 	if len(m.Paths) == 1 {
 		return nil
 	}
@@ -84,9 +116,4 @@ func inPlace(task *transcode.Options, m *source.Model, ref string) error {
 	}
 	task.Meta, task.Tensors = transcode.ShardKeys(m.Meta, 0, len(m.Paths), len(m.Tensors)), task.Tensors[:min(held, uint64(len(m.Tensors)))]
 	return nil
-}
-
-func realPath(path string) string {
-	target, _ := filepath.EvalSymlinks(path) // it has just been opened
-	return target
 }

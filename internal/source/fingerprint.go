@@ -30,6 +30,16 @@ func (m *Model) Fingerprint(ctx context.Context, threads int) (string, error) {
 	return fmt.Sprintf("sha256:%x", digest.Sum(nil)), cmp.Or(errs...)
 }
 
+// KeysDigest is a SHA-256 digest of all the model's keys, its tokenizer's among them.
+func (m *Model) KeysDigest() string {
+	digest := sha256.New()
+	for _, key := range m.Meta.Keys() {
+		value, _ := m.Meta.Get(key)
+		_, _ = fmt.Fprintf(digest, "%q %#v\n", key, value) // a hash cannot fail
+	}
+	return fmt.Sprintf("sha256:%x", digest.Sum(nil))
+}
+
 func (t *Tensor) digest(ctx context.Context) ([]byte, error) {
 	const rows = 256
 	var scratch []byte

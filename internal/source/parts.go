@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -60,7 +59,10 @@ func (t *Tensor) Extended(base *Tensor) *Tensor {
 func extend(base, added rows.Matrix, total int) rows.Matrix {
 	return rows.New(gguf.F32, total, base.Columns, nil, func(first, count int, dst []float32, scratch *[]byte) error {
 		own := min(max(base.Rows-first, 0), count)
-		return cmp.Or(base.Floats(min(first, base.Rows), own, dst, scratch), added.Floats(max(first-base.Rows, 0), count-own, dst[own*base.Columns:], scratch))
+		if err := base.Floats(min(first, base.Rows), own, dst, scratch); err != nil {
+			return err
+		}
+		return added.Floats(max(first-base.Rows, 0), count-own, dst[own*base.Columns:], scratch)
 	})
 }
 

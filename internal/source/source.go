@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
@@ -132,6 +133,17 @@ func (m *Model) add(t *Tensor) {
 	}
 	m.byName[t.Name] = t
 	m.Tensors = append(m.Tensors, t)
+}
+
+// Inputs returns what no output may replace: the Paths, and the folders of the checkpoint and its adapters.
+func (m *Model) Inputs() []string {
+	inputs := slices.Clone(m.Paths)
+	for _, path := range m.Paths {
+		if name := filepath.Base(path); name == configName || name == adapterConfigName {
+			inputs = append(inputs, filepath.Dir(path))
+		}
+	}
+	return inputs
 }
 
 // Tensor returns the tensor of a GGUF name, or nil.

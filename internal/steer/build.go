@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/language"
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/job"
 )
@@ -42,7 +43,10 @@ type Result struct {
 func Build(ctx context.Context, o Options) (r Result, err error) {
 	toward, towardErr := readLines(o.Toward)
 	away, awayErr := readLines(o.Away)
-	if err := cmp.Or(towardErr, awayErr, atomicfile.Check(o.Output, 0, []string{o.Model, o.Toward, o.Away})); err != nil {
+	if err := cmp.Or(towardErr, awayErr); err != nil {
+		return r, err
+	}
+	if ctx, err = outputs.Declare(ctx, []string{o.Model, o.Toward, o.Away}, outputs.Main(o.Output)...); err != nil {
 		return r, err
 	}
 	m, err := engine.Open(ctx, o.Model, engine.OwnFirst(o.Settings))
@@ -50,6 +54,9 @@ func Build(ctx context.Context, o Options) (r Result, err error) {
 		return r, err
 	}
 	defer m.Close()
+	if _, err := outputs.Declare(ctx, m.Source.Inputs()); err != nil {
+		return r, err
+	}
 	prompts, err := tokenize(m, slices.Concat(toward, away), o.Raw)
 	if err != nil {
 		return r, err

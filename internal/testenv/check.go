@@ -1,8 +1,10 @@
 package testenv
 
 import (
+	"flag"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -48,4 +50,13 @@ func ReadFile(t testing.TB, path string) []byte {
 	data, err := os.ReadFile(path)
 	Must(t, err)
 	return data
+}
+
+// FewChecks lowers the number of cases for a property that is slow to check, unless -rapid.checks is given.
+func FewChecks(t testing.TB, count int) {
+	const name = "rapid.checks"
+	if setting := flag.Lookup(name); setting.Value.String() == setting.DefValue {
+		Must(t, flag.Set(name, strconv.Itoa(count)))
+		t.Cleanup(func() { Must(t, flag.Set(name, setting.DefValue)) })
+	}
 }

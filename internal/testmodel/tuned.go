@@ -28,3 +28,11 @@ func Tuned(t testing.TB, base Options, seed uint64, phrases ...string) (dir stri
 	}
 	return Write(t, o)
 }
+
+// Fragile is a model so sure of its tokens that 2 bits a weight damage it badly. It ends its answers.
+var Fragile = Options{Width: 256, Layers: 1, Context: 128, Edit: func(tensors map[string]*Tensor) {
+	for i := range 256 {
+		tensors["model.norm.weight"].Values[i] *= 20
+		tensors["lm_head.weight"].Values[TurnEnd*256+i] *= 4
+	}
+}}

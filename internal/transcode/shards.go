@@ -1,6 +1,7 @@
 package transcode
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"path/filepath"
@@ -8,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/outputs"
 )
 
 // Split says when to start another shard. The zero value writes one file.
@@ -40,19 +41,27 @@ func ShardKeys(model *gguf.Metadata, index, count, tensors int) *gguf.Metadata {
 }
 
 // Check returns the error, if any, that Write would find before it wrote a byte.
-func (o Options) Check() error {
-	_, _, err := o.plan()
+func (o Options) Check(ctx context.Context) error {
+	_, _, err := o.plan(ctx)
 	return err
 }
 
 // plan cuts the model into shards, and names and checks their files.
-func (o Options) plan() (shards []shard, w Written, err error) {
+func (o Options) plan(ctx context.Context) ([]shard, Written, error) {
+	shards, written, err := o.layOut()
+	if err == nil {
+		_, err = outputs.Declare(ctx, nil, outputs.Main(written.Paths...)...)
+	}
+	return shards, written, err
+}
+
+func (o Options) layOut() (shards []shard, w Written, err error) {
 	size, err := gguf.Size(o.Meta, Infos(o.Tensors))
 	if err != nil {
 		return nil, w, fmt.Errorf("cannot write %s: %w", o.Path, err)
 	}
 	if !o.Split.Numbered && o.Split.admits(size, len(o.Tensors)) {
-		return []shard{{o.Meta, o.Tensors}}, Written{[]string{o.Path}, size}, atomicfile.Check(o.Path, 0, o.Inputs)
+		return []shard{{o.Meta, o.Tensors}}, Written{[]string{o.Path}, size}, nil
 	}
 	if shards, err = o.cut(); err != nil {
 		return nil, w, err
@@ -65,9 +74,6 @@ func (o Options) plan() (shards []shard, w Written, err error) {
 		shards[i].meta = ShardKeys(o.Meta, i, len(shards), len(o.Tensors))
 		size, _ := gguf.Size(shards[i].meta, Infos(shards[i].tensors)) // the whole had one
 		w.Paths, w.Bytes = append(w.Paths, fmt.Sprintf("%s-%05d-of-%05d.gguf", stem, i+1, len(shards))), w.Bytes+size
-		if err := atomicfile.Check(w.Paths[i], 0, o.Inputs); err != nil {
-			return nil, w, err
-		}
 	}
 	return shards, w, nil
 }
@@ -78,13 +84,20 @@ func (s Split) admits(bytes int64, tensors int) bool {
 
 // cut fills each shard in turn. The first may have room only for the keys.
 func (o Options) cut() (shards []shard, err error) {
+	all := Infos(o.Tensors)
 	for left := o.Tensors; len(left) > 0 || shards == nil; {
-		meta, infos := ShardKeys(o.Meta, len(shards), 0, 0), Infos(left)
+		meta, infos := ShardKeys(o.Meta, len(shards), 0, 0), all[len(all)-len(left):]
 		size := func(count int) int64 {
 			bytes, _ := gguf.Size(meta, infos[:count]) // the whole had one
 			return bytes
 		}
-		count := sort.Search(len(left)+1, func(count int) bool { return !o.Split.admits(size(count), count) }) - 1
+		tooMany := func(count int) bool { return !o.Split.admits(size(count), count) }
+		// Doubling first keeps the search in proportion to the shard, and not to all that is left.
+		bound := 1
+		for bound < len(left) && !tooMany(bound) {
+			bound *= 2
+		}
+		count := sort.Search(min(bound, len(left))+1, tooMany) - 1
 		switch {
 		case count < 0:
 			return nil, fmt.Errorf("the model's keys take %d bytes, and a shard may have %d: raise --split-max-size", size(0), o.Split.MaxBytes)

@@ -17,8 +17,6 @@ type Options struct {
 	Meta    *gguf.Metadata
 	Tensors []Tensor
 	Split   Split
-	// Inputs are files that no shard may replace.
-	Inputs []string
 	// Accept, if not nil, gets the path of the finished file, or first shard, before that
 	// has its name. An error discards it.
 	Accept func(path string) error
@@ -45,9 +43,9 @@ func Infos(tensors []Tensor) []gguf.TensorInfo {
 }
 
 // Write writes the model. On any error, cancellation included, nothing is left behind
-// and older files survive.
+// and older files survive. No file that ctx declares to package outputs is written over.
 func Write(ctx context.Context, o Options) (Written, error) {
-	shards, written, err := o.plan()
+	shards, written, err := o.plan(ctx)
 	if err != nil {
 		return Written{}, err
 	}

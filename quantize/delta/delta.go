@@ -13,7 +13,9 @@ import (
 
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/deltafile"
+	"github.com/zenlm/zq/internal/outputs"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -115,12 +117,17 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	if !r.Lossless {
 		r.file.Bits, room = max(r.Bits, 1), room/6
 	}
-	if err := atomicfile.Check(r.Output, room, slices.Concat(r.base.Paths, r.fine.Paths, []string{r.Calibration})); err != nil {
+	inputs := slices.Concat(r.base.Inputs(), r.fine.Inputs(), corpus.Inputs(r.Calibration))
+	if _, err := outputs.Declare(ctx, inputs, outputs.Main(r.Output)...); err != nil {
 		return err
 	}
-	if r.file.Base, err = r.base.Fingerprint(ctx, r.Threads); err == nil {
-		r.stage, err = atomicfile.NewStage(r.Output, room)
+	if err := atomicfile.Check(room, r.Output); err != nil {
+		return err
 	}
+	if r.file.Base, err = r.base.Fingerprint(ctx, r.Threads); err != nil {
+		return err
+	}
+	r.stage, err = atomicfile.NewStage(r.Output, room)
 	return err
 }
 
@@ -132,7 +139,10 @@ func (r *run) finish(ctx context.Context) (Result, error) {
 		return result, fmt.Errorf("%s is not written, since it does not read back: %w", r.Output, err)
 	}
 	info, err := os.Stat(r.stage.Path(r.Output))
-	if err = cmp.Or(err, r.stage.Commit([]string{r.Output})); err != nil {
+	if err != nil {
+		return result, err
+	}
+	if err := r.stage.Commit([]string{r.Output}); err != nil {
 		return result, err
 	}
 	if result.Bytes = info.Size(); r.Lossless || r.NoEval {

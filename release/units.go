@@ -1,0 +1,41 @@
+package release
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/simd"
+)
+
+// units lists the work that is left for other machines.
+func (r *run) units() *Work {
+	w := &Work{Shards: [][]string{}}
+	for _, m := range r.mixes {
+		w.Types = append(w.Types, m.Name)
+	}
+	for shard := 1; shard <= r.Shards; shard++ {
+		if r.readShard(shard) != nil {
+			continue
+		}
+		arguments := []string{
+			"imatrix", "--model=" + r.Model, "--output=" + r.shardPath(shard), fmt.Sprintf("--shard=%d/%d", shard, r.Shards), "--chunks=" + strconv.Itoa(r.Chunks),
+			"--kernels=" + simd.Current().String(), "--expect-kernels=" + r.manifest.Kernels,
+		}
+		arguments = append(arguments, gpu.Flags(r.Settings)...)
+		for _, flag := range [][2]string{{"file", r.Calibration}, {"tokenizer-pre", r.TokenizerPre}, {"models-path", r.ModelsDir}, {"cache-dir", r.Hub.CacheDir}} {
+			if flag[1] != "" {
+				arguments = append(arguments, "--"+flag[0]+"="+flag[1])
+			}
+		}
+		for _, adapter := range r.Adapters {
+			flag := fmt.Sprintf("--lora=%s:%g", adapter.Path, adapter.Scale)
+			if adapter.Delta {
+				flag = "--delta=" + adapter.Path
+			}
+			arguments = append(arguments, flag)
+		}
+		w.Shards = append(w.Shards, arguments)
+	}
+	return w
+}
