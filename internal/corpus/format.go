@@ -144,9 +144,9 @@ func (f *file) readAsText(in io.Reader, extension string, anyRows bool) error {
 	case ".json", ".jsonl", ".ndjson":
 		f.rows = newJSONRows(text, f.name)
 	case ".csv":
-		f.rows = newTableRows(text, f.name, ',')
+		f.rows = newTableRows(text, f.name, head, ',')
 	case ".tsv":
-		f.rows = newTableRows(text, f.name, '\t')
+		f.rows = newTableRows(text, f.name, head, '\t')
 	default:
 		namedText := slices.Contains([]string{".txt", ".text", ".raw", ".md"}, extension)
 		if holdsJSON(head, anyRows || !namedText) {

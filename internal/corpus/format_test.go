@@ -65,6 +65,7 @@ func TestEveryContainerGivesTheSameTokensFromAFileOrAPipe(t *testing.T) {
 func TestTablesAreRows(t *testing.T) {
 	for name, content := range map[string]string{
 		"a.csv": "\ufeff,text\r\n0,\"one, \"\"1\"\"\r\ntwo\"\r\n,\r\n1,three\r\n",
+		"b.csv": "id; text\n0; \"one, \"\"1\"\"\ntwo\"\n \nid; text\n1; three",
 		"a.tsv": "text\tid\n\"one, \"\"1\"\"\ntwo\"\t0\nthree\t1",
 	} {
 		if got := spell(t, write(t, name, content), options(t, 1, false, "")); got != "one, \"1\"\ntwo\nthree" {

@@ -122,8 +122,8 @@ func TestFaultsNameThePlaceAndTheCause(t *testing.T) {
 		{"rows", `{"body": "b"}`, "", `this one has "body"`},
 		{"rows", `{'text': 'b'}`, "", "line 1: not valid JSON"},
 		{"rows", "My data\n" + good + good + good, "", "line 1: not valid JSON"},
-		{"a.csv", "id;text\n1;a\n", "", `this one has "id;text"`},
-		{"a.csv", "text\na\nb, c\n", "", "line 3: wrong number of fields"},
+		{"a.csv", "id|text\n1|a\n", "", `this one has "id|text"`},
+		{"a.csv", "text\na\nb, c\n", "", "line 3 has 2 cells"},
 	} {
 		_, err := read(write(t, c.name, c.content), options(t, 1, false, c.template))
 		if err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), c.name) {

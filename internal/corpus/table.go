@@ -1,6 +1,7 @@
 package corpus
 
 import (
+	"bytes"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -23,10 +24,21 @@ type tableRows struct {
 	line    int
 }
 
-func newTableRows(in io.Reader, name string, separator rune) *tableRows {
+// newTableRows takes the separator from the line of names, which starts head: spreadsheets use
+// semicolons where the comma is the decimal mark.
+func newTableRows(in io.Reader, name string, head []byte, usual rune) *tableRows {
 	t := &tableRows{name: name, budget: &io.LimitedReader{R: in}}
 	t.reader = csv.NewReader(t.budget)
-	t.reader.Comma = separator
+	t.reader.FieldsPerRecord = -1 // a blank line may have any number
+	t.reader.Comma = usual
+	header, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
+	for _, separator := range []rune{usual, ',', ';', '\t'} {
+		if bytes.ContainsRune(header, separator) {
+			t.reader.Comma = separator
+			break
+		}
+	}
+	t.reader.TrimLeadingSpace = t.reader.Comma != '\t' && bytes.Contains(header, []byte(string(t.reader.Comma)+" "))
 	return t
 }
 
@@ -41,6 +53,10 @@ func (t *tableRows) Next() (any, error) {
 	cells, err := t.cells()
 	if err != nil {
 		return nil, err
+	}
+	if len(cells) != len(t.columns) {
+		return nil, fmt.Errorf("%s: line %d has %d cells, and the first line names %d columns: "+
+			"quote a text that holds %q, and take out any title", t.name, t.line, len(cells), len(t.columns), t.reader.Comma)
 	}
 	var row pyjson.Object
 	for i, cell := range cells {
@@ -68,7 +84,8 @@ func (t *tableRows) readHeader() error {
 	return nil
 }
 
-// cells returns the next record that is not empty, as spreadsheets leave some.
+// cells returns the next record. It passes over empty ones, which spreadsheets leave, and the line of
+// names where it comes again, as in files that were joined.
 func (t *tableRows) cells() ([]string, error) {
 	for {
 		t.budget.N = maxRowBytes
@@ -77,14 +94,15 @@ func (t *tableRows) cells() ([]string, error) {
 			return nil, fmt.Errorf("%s: the row after line %d is longer than %d MiB", t.name, t.line, maxRowBytes>>20)
 		}
 		if fault, ok := errors.AsType[*csv.ParseError](err); ok {
-			return nil, fmt.Errorf("%s: line %d: %w: a table has a first line of names, and %q between its cells",
-				t.name, fault.Line, fault.Err, t.reader.Comma)
+			return nil, fmt.Errorf("%s: line %d: %w: put such a text in quotes, and double those within it",
+				t.name, fault.Line, fault.Err)
 		}
 		if err != nil {
 			return nil, err
 		}
 		t.line, _ = t.reader.FieldPos(0)
-		if slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) != "" }) {
+		filled := slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) != "" })
+		if filled && !slices.Equal(cells, t.columns) {
 			return cells, nil
 		}
 	}
