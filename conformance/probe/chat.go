@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -172,7 +173,7 @@ func readBy(prompt *answer.Prompt, text string, size int) readAnswer {
 }
 
 func isForced(prompt *answer.Prompt, text string) (bool, error) {
-	b := grammar.NewBuilder()
+	b := grammar.NewBuilder(context.Background(), nil)
 	g, err := b.Build(prompt.Constrain(b, nil))
 	if err != nil {
 		return false, err

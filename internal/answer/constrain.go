@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/internal/grammar"
-	"github.com/zenlm/zq/internal/pyjson"
 )
 
 // part is a piece of a grammar, which is given the place that follows it.
@@ -72,9 +71,7 @@ func (p *Prompt) afterContent(s *syntax) string {
 func (p *Prompt) call(b *grammar.Builder, s *syntax, pattern string, next grammar.Place) grammar.Place {
 	var choices []grammar.Place
 	for _, tool := range p.tools {
-		schema, _ := tool.Parameters.(pyjson.Object)
-		schema = slices.Concat(object("type", "object"), schema, object("properties", pyjson.Object{}))
-		choices = append(choices, fill(b, pattern, tool.Name, b.Value(schema, tool.Strict, next)))
+		choices = append(choices, fill(b, pattern, tool.Name, b.JSON(b.Arguments(tool.Parameters, tool.Strict), next)))
 	}
 	return b.Either(choices...)
 }

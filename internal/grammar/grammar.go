@@ -1,164 +1,218 @@
-// Package grammar holds a model's output to a JSON Schema. A grammar is a network of
-// nodes over bytes, with calls for nested values. A matcher follows all its paths at once,
-// and remembers the sets of paths that it has met, so that most bytes cost one lookup. It
-// imports pyjson.
+// Package grammar holds a model's output to a JSON Schema, a GBNF grammar, a regular expression, or any mixture of
+// those and literal text. A Builder makes a Grammar, and a Matcher follows one text through it and says which tokens
+// may come next. Whatever it allows can be finished, and whatever is finished is valid.
 package grammar
 
 import (
+	"context"
 	"errors"
-	"fmt"
+	"strings"
+
+	"github.com/zenlm/zq/internal/grammar/internal/gbnf"
+	"github.com/zenlm/zq/internal/grammar/internal/regular"
+	"github.com/zenlm/zq/internal/grammar/internal/schema"
+	"github.com/zenlm/zq/internal/grammar/internal/term"
+	"github.com/zenlm/zq/internal/grammar/internal/work"
 )
 
-// maxNodes limits a grammar, in which each counted repetition is written out.
-const maxNodes = 1 << 19
+// buildBudget is the work that all calls of one Builder may take.
+const buildBudget = 1 << 23
 
-var errTooLarge = fmt.Errorf("the schema needs more than %d states: lower its counts and lengths", maxNodes)
+// ErrTooComplex is in the error of a constraint that needs more time or memory than it may have.
+var ErrTooComplex = work.ErrTooComplex
 
-// Place is a node. A grammar is built from its end: each part takes the place that follows it.
-type Place int32
+// Place is all that may follow some point of a text. A grammar is built from its end: each part takes the place that
+// follows it.
+type Place struct{ rest *term.Term }
 
-// End is where a text, or a nested value, is complete.
-const End Place = 0
+// End is where a text is complete.
+var End Place
 
-type node struct {
-	// A node takes a byte from low to high, or calls a rule, and goes on to next; or it
-	// has choices.
-	low, high byte
-	takes     bool
-	call      Place
-	next      Place
-	choices   []Place
+func (p Place) term() *term.Term {
+	if p == End {
+		return term.Empty
+	}
+	return p.rest
 }
 
-// Builder makes a grammar. It keeps its first error.
+// Builder makes one grammar. It keeps its first error for Build.
 type Builder struct {
-	nodes []node
-	rules []Place
-	err   error
-	// shared are the rules that any schema may need, by name.
-	shared map[string]Place
+	table      *term.Table
+	schemas    *schema.Compiler
+	vocabulary *Vocabulary
+	err        error
 }
 
-// NewBuilder returns an empty Builder.
-func NewBuilder() *Builder { return &Builder{nodes: []node{End: {}}, shared: map[string]Place{}} }
+// NewBuilder returns an empty Builder whose work ends with a context. The vocabulary may be nil if the grammar is only
+// to be tried on texts.
+func NewBuilder(ctx context.Context, vocabulary *Vocabulary) *Builder {
+	if vocabulary == nil {
+		vocabulary = NewVocabulary(nil, nil)
+	}
+	table := term.NewTable()
+	table.Meter.Begin(ctx, buildBudget)
+	return &Builder{table: table, schemas: schema.NewCompiler(table), vocabulary: vocabulary}
+}
 
-func (b *Builder) fail(err error) {
+func (b *Builder) try(step func()) {
+	if b.err != nil {
+		return
+	}
+	err := b.table.Meter.Guard(step)
+	// The step may have called back into the Builder, and failed there first.
 	if b.err == nil {
 		b.err = err
 	}
 }
 
-func (b *Builder) add(n node) Place {
-	if len(b.nodes) == maxNodes {
-		b.fail(errTooLarge)
-		return maxNodes - 1
-	}
-	b.nodes = append(b.nodes, n)
-	return Place(len(b.nodes) - 1)
-}
-
-func (b *Builder) between(low, high byte, next Place) Place {
-	return b.add(node{low: low, high: high, takes: true, next: next})
+// before returns the place before a part.
+func (b *Builder) before(next Place, part func() *term.Term) Place {
+	place := Place{term.Nothing}
+	b.try(func() { place = Place{b.table.Cat(part(), next.term())} })
+	return place
 }
 
 // Text takes exactly some text.
 func (b *Builder) Text(text string, next Place) Place {
-	for i := len(text) - 1; i >= 0; i-- {
-		next = b.between(text[i], text[i], next)
-	}
-	return next
+	return b.before(next, func() *term.Term { return b.table.Text(text) })
 }
 
 // Either takes any one of some paths.
-func (b *Builder) Either(choices ...Place) Place { return b.add(node{choices: choices}) }
+func (b *Builder) Either(choices ...Place) Place {
+	terms := make([]*term.Term, len(choices))
+	for i, choice := range choices {
+		terms[i] = choice.term()
+	}
+	return b.before(End, func() *term.Term { return b.table.Or(terms...) })
+}
 
-// set gives its choices to an Either that had to exist before them.
-func (b *Builder) set(either Place, choices ...Place) Place {
-	b.nodes[either].choices = choices
-	return either
+// Choice takes exactly one of some texts.
+func (b *Builder) Choice(texts []string, next Place) Place {
+	return b.before(next, func() *term.Term { return b.table.Chars(b.table.Regular.Literals(texts), term.UTF8) })
 }
 
 // Repeat takes from least to most of a part; a most below 0 is no limit.
 func (b *Builder) Repeat(least, most int, part func(next Place) Place, next Place) Place {
-	start := next
 	if most < 0 {
-		start = b.Either()
-		b.set(start, part(start), next)
+		most = term.Unbounded
 	}
-	for count := most; count > least && b.err == nil; count-- {
-		start = b.Either(part(start), next)
-	}
-	for ; least > 0 && b.err == nil; least-- {
-		start = part(start)
-	}
-	return start
+	body := part(End).term()
+	return b.before(next, func() *term.Term { return b.table.Repeat(body, least, most) })
 }
 
-// Until takes any text up to and including the first occurrence of a marker, whose first
-// byte must not recur in it.
-func (b *Builder) Until(marker string, next Place) Place {
-	states := make([]Place, len(marker), len(marker)+1)
-	for i := range states {
-		states[i] = b.Either()
-	}
-	states = append(states, next)
-	for i := range marker {
-		low, high := min(marker[0], marker[i]), max(marker[0], marker[i])
-		b.set(states[i], b.Text(marker[i:i+1], states[i+1]), b.Text(marker[:1], states[1]),
-			b.between(0, low-1, states[0]), b.between(low+1, high-1, states[0]), b.between(high+1, 0xff, states[0]))
-	}
-	return states[0]
-}
-
-// rule takes a nested value, which is built once for its name and so may contain itself.
-func (b *Builder) rule(names map[string]Place, name string, build func() Place, next Place) Place {
-	start, ok := names[name]
-	if !ok {
-		start = b.Either()
-		names[name], b.rules = start, append(b.rules, start)
-		b.set(start, build())
-	}
-	return b.add(node{call: start, next: next})
-}
-
-// Once returns a way to take a part, which is not empty, at any number of places for the price of one.
+// Once returns a way to take a part at any number of places for the price of one.
 func (b *Builder) Once(part func(next Place) Place) func(next Place) Place {
-	own := map[string]Place{}
-	return func(next Place) Place { return b.rule(own, "", func() Place { return part(End) }, next) }
+	body := part(End).term()
+	return func(next Place) Place { return b.before(next, func() *term.Term { return body }) }
 }
 
-// Grammar is safe for concurrent use.
-type Grammar struct {
-	nodes []node
-	start Place
+// Space takes nothing, a space, or a line's end and an indent.
+func (b *Builder) Space(next Place) Place {
+	return b.before(next, func() *term.Term { return schema.Space(b.table) })
 }
 
-// Build returns the grammar that begins at a place.
+// Without takes any text in which none of some markers occurs.
+func (b *Builder) Without(markers []string, next Place) Place {
+	r := b.table.Regular
+	return b.before(next, func() *term.Term {
+		return b.table.Chars(r.Not(r.Containing(r.Literals(markers))), term.UTF8)
+	})
+}
+
+// Until takes any text up to and including the first occurrence of a marker.
+func (b *Builder) Until(marker string, next Place) Place {
+	return b.before(next, func() *term.Term { return b.endedBy(regular.All, marker) })
+}
+
+// endedBy matches a text of a language and then a marker, which does not occur earlier.
+func (b *Builder) endedBy(texts *regular.Expr, marker string) *term.Term {
+	r := b.table.Regular
+	if marker == "" {
+		return b.table.Chars(texts, term.UTF8)
+	}
+	early := []*regular.Expr{r.Containing(r.Literal(marker))}
+	// A marker that overlaps itself could also begin in the text and end in the marker.
+	for i := range marker {
+		if i > 0 && strings.HasPrefix(marker, marker[i:]) {
+			early = append(early, r.Cat(regular.All, r.Literal(marker[:i])))
+		}
+	}
+	return b.table.Cat(b.table.Chars(r.And(texts, r.Not(r.Or(early...))), term.UTF8), b.table.Text(marker))
+}
+
+// Regexp takes a text that a regular expression matches from its start to its end.
+func (b *Builder) Regexp(pattern string, next Place) Place {
+	return b.before(next, func() *term.Term {
+		e := b.table.Chars(b.table.Regular.Parse(pattern, regular.Narrow), term.UTF8)
+		if e == term.Nothing {
+			work.Fail("the pattern %.80q matches no text", pattern)
+		}
+		return e
+	})
+}
+
+// GBNF takes a text of the rule root of a grammar in llama.cpp's notation.
+func (b *Builder) GBNF(source string, next Place) Place {
+	return b.before(next, func() *term.Term { return gbnf.Compile(b.table, source, b.vocabulary) })
+}
+
+// Value takes JSON that satisfies a schema, as pyjson.Parse returns one. What cannot be held is an error if strict, and
+// otherwise passed over.
+func (b *Builder) Value(document any, strict bool, next Place) Place {
+	return b.before(next, func() *term.Term { return b.schemas.JSON(b.schemas.Read(document, strict)) })
+}
+
+// Schema is a set of JSON values within one Builder.
+type Schema = schema.Schema
+
+// Arguments reads the parameters of a tool, as Value reads a schema. They are an object whose keys come in any order.
+func (b *Builder) Arguments(document any, strict bool) (s Schema) {
+	b.try(func() { s = b.schemas.ReadArguments(document, strict) })
+	return s
+}
+
+// JSON takes a value of a schema.
+func (b *Builder) JSON(s Schema, next Place) Place {
+	return b.before(next, func() *term.Term { return b.schemas.JSON(s) })
+}
+
+// NonString takes the JSON of a value of a schema that is not a string.
+func (b *Builder) NonString(s Schema, next Place) Place {
+	return b.before(next, func() *term.Term { return b.schemas.NonString(s) })
+}
+
+// Raw takes a string of a schema without quotes or escapes, and then a marker, which does not occur earlier.
+func (b *Builder) Raw(s Schema, marker string, next Place) Place {
+	return b.before(next, func() *term.Term { return b.endedBy(b.schemas.Strings(s), marker) })
+}
+
+// Members takes the named properties of an object of a schema, as member spells them, with a separator between. They
+// come in any order and at most once, and the required ones are all there.
+func (b *Builder) Members(
+	s Schema, separator string, member func(name string, value Schema, next Place) Place, next Place,
+) Place {
+	return b.before(next, func() *term.Term {
+		return b.schemas.Members(s, separator, func(name string, value Schema) *term.Term {
+			return member(name, value, End).term()
+		})
+	})
+}
+
+// Err returns the first error so far.
+func (b *Builder) Err() error { return b.err }
+
+// Build returns the grammar that begins at a place. The Builder is of no use afterwards.
 func (b *Builder) Build(start Place) (*Grammar, error) {
-	const entered, left = 1, 2
-	marks := make([]byte, len(b.nodes))
-	var visit func(p Place)
-	visit = func(p Place) {
-		if marks[p] == entered && b.nodes[p].call != End {
-			b.fail(errors.New("a $ref leads back to itself without any object or array between"))
-		}
-		if marks[p] != 0 {
-			return
-		}
-		marks[p] = entered
-		if call := b.nodes[p].call; call != End {
-			if marks[call] == entered {
-				visit(p)
-			}
-			visit(call)
-		}
-		for _, choice := range b.nodes[p].choices {
-			visit(choice)
-		}
-		marks[p] = left
+	if b.err != nil {
+		return nil, b.err
 	}
-	for _, rule := range b.rules {
-		visit(rule)
+	if start.term() == term.Nothing {
+		return nil, errors.New("no text satisfies the constraint")
 	}
-	return &Grammar{b.nodes, start}, b.err
+	g := newGrammar(b.table, b.vocabulary)
+	b.try(func() { g.start = g.position(start.term()) })
+	if b.err != nil {
+		return nil, b.err
+	}
+	return g, nil
 }

@@ -1,129 +1,156 @@
-package grammar
+package grammar_test
 
 import (
-	"encoding/json"
-	"fmt"
+	"context"
 	"math/rand/v2"
-	"strconv"
+	"strings"
 	"testing"
 
-	"github.com/google/jsonschema-go/jsonschema"
 	"pgregory.net/rapid"
 
+	"github.com/zenlm/zq/internal/grammar"
+	"github.com/zenlm/zq/internal/grammar/grammartest"
 	"github.com/zenlm/zq/internal/pyjson"
 	"github.com/zenlm/zq/internal/testenv"
 )
 
-func compile(schema string) (*Grammar, error) {
-	document, err := pyjson.Parse([]byte(schema))
-	if err != nil {
-		return nil, err
-	}
-	b := NewBuilder()
-	return b.Build(b.Value(document, true, End))
+var writer = grammartest.NewWriter()
+
+// part builds a grammar's start.
+type part = func(b *grammar.Builder) grammar.Place
+
+func buildFor(v *grammar.Vocabulary, start part) (*grammar.Grammar, error) {
+	b := grammar.NewBuilder(context.Background(), v)
+	return b.Build(start(b))
 }
 
-func accepts(g *Grammar, text string) bool {
+func build(start part) (*grammar.Grammar, error) { return buildFor(writer.Vocabulary, start) }
+
+func mustBuild(t testenv.Failer, start part) *grammar.Grammar {
+	t.Helper()
+	g, err := build(start)
+	testenv.Must(t, err)
+	return g
+}
+
+func parsed(document string) any {
+	value, err := pyjson.Parse([]byte(document))
+	if err != nil {
+		panic(document + ": " + err.Error())
+	}
+	return value
+}
+
+func schema(document string) part {
+	return func(b *grammar.Builder) grammar.Place { return b.Value(parsed(document), true, grammar.End) }
+}
+
+func pattern(source string) part {
+	return func(b *grammar.Builder) grammar.Place { return b.Regexp(source, grammar.End) }
+}
+
+func gbnf(source string) part {
+	return func(b *grammar.Builder) grammar.Place { return b.GBNF(source, grammar.End) }
+}
+
+func accepts(g *grammar.Grammar, text string) bool {
 	m := g.Start()
 	m.Take(text)
 	return m.Complete()
 }
 
-// wander takes random bytes, and prefers those that close something.
-func wander(g *Grammar, random *rand.Rand, limit int) (text string, complete bool) {
-	for m := g.Start(); len(text) < limit; {
-		if m.Over() || m.Complete() && random.IntN(4) == 0 {
-			return text, true
+type texts = []string
+
+// example is a constraint with texts that it must take and texts that it must not.
+type example struct {
+	source    string
+	good, bad texts
+}
+
+func (e example) check(t *testing.T, g *grammar.Grammar) {
+	t.Helper()
+	for _, text := range e.good {
+		if !accepts(g, text) {
+			t.Errorf("%s refuses %q", e.source, text)
 		}
-		var allowed []string
-		for c := range 256 {
-			if piece := string([]byte{byte(c)}); m.Allows(piece) {
-				for range 1 + 12*len(closers[piece]) {
-					allowed = append(allowed, piece)
-				}
-			}
-		}
-		if allowed == nil {
-			return text, false
-		}
-		piece := allowed[random.IntN(len(allowed))]
-		m.Take(piece)
-		text += piece
 	}
-	return text, false
+	for _, text := range e.bad {
+		if accepts(g, text) {
+			t.Errorf("%s takes %q", e.source, text)
+		}
+	}
 }
 
-var closers = map[string]string{`"`: "x", "]": "x", "}": "x"}
-
-// samples has a text that each schema must allow.
-var samples = map[string]string{
-	`{}`: `{"a": [1.5e3, null, "é\n"], "": {}}`,
-	`{"type": "object", "properties": {"b": {"type": "integer", "minimum": -12, "exclusiveMaximum": 305}, "a\"": {"enum": ["x", 1.0, null]}, "c": {"type": ["boolean", "null"]}}, "required": ["a\""], "additionalProperties": false}`: "{\n  \"b\": 304,\n  \"a\\\"\": \"x\"\n}",
-	`{"type": "array", "items": {"type": "string", "minLength": 2, "maxLength": 3}, "minItems": 2, "maxItems": 4}`:                                                                                                                     `["éé", "abc"]`,
-	`{"prefixItems": [{"const": 1}, {"type": "number", "exclusiveMinimum": -1, "maximum": 1}], "minItems": 1}`:                                                                                                                         `[1, -0.25]`,
-	`{"$defs": {"tree": {"properties": {"kids": {"items": {"$ref": "#/$defs/tree"}, "maxItems": 2}}}}, "anyOf": [{"$ref": "#/$defs/tree"}, {"type": "null"}]}`:                                                                         `{"kids": [{"kids": []}, {}]}`,
-	`{"type": "string", "pattern": "^[A-Z]{2}-\\d+(\"|[^a-z])?$"}`:                                                                                                                                                                     `"AB-12\""`,
-	`{"type": "string", "format": "date-time"}`:                                 `"2024-02-29T23:59:01Z"`,
-	`{"additionalProperties": {"type": "integer", "minimum": 7, "maximum": 7}}`: `{"k": 7}`,
-}
-
-func TestWhatIsAllowedSatisfiesTheSchema(t *testing.T) {
+// draw returns the complete ones of some random texts.
+func draw(t testenv.Failer, g *grammar.Grammar, count, limit int) (drawn texts) {
+	t.Helper()
 	random := rand.New(rand.NewPCG(1, 1))
-	for schema, sample := range samples {
-		g, err := compile(schema)
+	for range count {
+		text, complete, err := writer.Draw(g, random, limit)
 		testenv.Must(t, err)
-		if !accepts(g, sample) || accepts(g, sample+",") {
-			t.Errorf("%s is wrong about %s", schema, sample)
-		}
-		var parsed jsonschema.Schema
-		testenv.Must(t, json.Unmarshal([]byte(schema), &parsed))
-		judge, err := parsed.Resolve(nil)
-		testenv.Must(t, err)
-		for range 150 {
-			text, complete := wander(g, random, 1e5)
-			var value any
-			if err := json.Unmarshal([]byte(text), &value); err != nil || !complete || judge.Validate(value) != nil {
-				t.Fatalf("%s allows %q: %v, %v", schema, text, err, judge.Validate(value))
-			}
+		if complete {
+			drawn = append(drawn, text)
 		}
 	}
+	return drawn
 }
 
-func TestARangeHasExactlyItsIntegers(t *testing.T) {
+func TestUntilEndsAtTheFirstMarker(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		numbers := rapid.IntRange(-1200, 1200)
-		a, b, probe := numbers.Draw(t, "a"), numbers.Draw(t, "b"), numbers.Draw(t, "probe")
-		g, err := compile(fmt.Sprintf(`{"type": "integer", "minimum": %d, "maximum": %d}`, min(a, b), max(a, b)))
-		testenv.Must(t, err)
-		for _, n := range []int{probe, a - 1, a, a + 1, b - 1, b, b + 1} {
-			if accepts(g, strconv.Itoa(n)) != (n >= min(a, b) && n <= max(a, b)) {
-				t.Fatalf("it is wrong about %d", n)
-			}
+		marker := rapid.StringMatching(`[abé]{1,4}`).Draw(t, "marker")
+		text := rapid.StringMatching(`[abé]{0,8}`).Draw(t, "text")
+		until := mustBuild(t, func(b *grammar.Builder) grammar.Place { return b.Until(marker, grammar.End) })
+		if accepts(until, text+marker) != (strings.Index(text+marker, marker) == len(text)) {
+			t.Fatal("Until is wrong")
+		}
+		without := mustBuild(t, func(b *grammar.Builder) grammar.Place { return b.Without(texts{marker}, grammar.End) })
+		if accepts(without, text) == strings.Contains(text, marker) {
+			t.Fatal("Without is wrong")
 		}
 	})
 }
 
-func TestRefusals(t *testing.T) {
-	for schema, want := range map[string]string{
-		`{"items": {"uniqueItems": true}}`: "uniqueItems", `{"$ref": "#"}`: "back to itself", `{"anyOf": [{"$ref": "#"}, {"type": "null"}]}`: "back to itself",
-		`{"$ref": "http://elsewhere/s"}`: "not within", `{"type": "text"}`: "not a type", `{"maxLength": 9999999}`: "states", `{"enum": []}`: "not empty",
-		`{"pattern": "(?=a)"}`: "pattern", `{"type": "integer", "minimum": 0.2, "maximum": 0.4}`: "whole number",
+func TestAChoiceIsOverOnlyWhenNothingLongerIsLeft(t *testing.T) {
+	g := mustBuild(t, func(b *grammar.Builder) grammar.Place { return b.Choice(texts{"no", "none", "a.b"}, grammar.End) })
+	example{"the choice", texts{"no", "none", "a.b"}, texts{"", "non", "axb"}}.check(t, g)
+	m := g.Start()
+	m.Take("no")
+	if m.Over() || !m.Allows("ne") || m.Allows("t") {
+		t.Error("the longer text is lost")
+	}
+	m.Take("ne")
+	if !m.Over() {
+		t.Error("it is not over")
+	}
+}
+
+func TestArgumentsInASyntaxOfTheirOwn(t *testing.T) {
+	const parameters = `{"properties": {"city": {"type": "string", "maxLength": 5}, "days": {"$ref": "#/$defs/n"},
+		"unit": {"enum": ["c", null]}}, "required": ["city"], "$defs": {"n": {"type": "integer", "maximum": 7}}}`
+	g := mustBuild(t, func(b *grammar.Builder) grammar.Place {
+		member := func(name string, value grammar.Schema, next grammar.Place) grammar.Place {
+			return b.Text("<"+name+">", b.Either(b.Raw(value, "</>", next), b.NonString(value, b.Text("</>", next))))
+		}
+		return b.Members(b.Arguments(parsed(parameters), true), "\n", member, grammar.End)
+	})
+	example{
+		parameters,
+		texts{`<city>a"b</>`, "<days>7</>\n<city></>\n<unit>null</>", "<unit>c</>\n<city>x</>"},
+		texts{"", "<days>1</>", "<city>sixsix</>", "<city>a</>\n<city>b</>", "<city>a</>\n<days>8</>", "<city></></>"},
+	}.check(t, g)
+	draw(t, g, 20, 200)
+}
+
+func TestArgumentsAsJSON(t *testing.T) {
+	for _, e := range []example{
+		{`null`, texts{`{}`}, texts{`{"a": 1}`, `1`}},
+		{`{"properties": {"a": {}, "b": {}}, "required": ["a"]}`, texts{`{"b": 1, "a": 2}`}, texts{`{"b": 1}`}},
+		// What cannot be held is passed over.
+		{`{"properties": {"a": {"type": "string", "pattern": "(a)\\1"}}}`, texts{`{"a": "x"}`}, texts{`{"a": 1}`}},
+		{`{"properties": {"a": {"enum": []}}, "required": ["a"]}`, texts{`{"a": 1}`}, texts{`[]`}},
 	} {
-		_, err := compile(schema)
-		testenv.WantError(t, err, want)
+		e.check(t, mustBuild(t, func(b *grammar.Builder) grammar.Place {
+			return b.JSON(b.Arguments(parsed(e.source), false), grammar.End)
+		}))
 	}
-}
-
-func FuzzSchema(f *testing.F) {
-	for schema := range samples {
-		f.Add(schema)
-	}
-	f.Fuzz(func(t *testing.T, schema string) {
-		if g, err := compile(schema); err == nil {
-			text, complete := wander(g, rand.New(rand.NewPCG(1, 1)), 200)
-			if _, err := pyjson.Parse([]byte(text)); complete && err != nil {
-				t.Errorf("it allows %q", text)
-			}
-		}
-	})
 }

@@ -1,134 +1,131 @@
 package grammar
 
 import (
-	"cmp"
-	"encoding/binary"
-	"slices"
+	"context"
+	"sync"
+
+	"github.com/zenlm/zq/internal/grammar/internal/term"
 )
 
 const (
-	// maxPaths bounds the paths followed at once. Dropping some allows less, but nothing wrong.
-	maxPaths = 2048
-	// maxStates bounds what a matcher remembers, at 1 KB each.
-	maxStates = 1 << 14
-
-	unknown, dead = 0, -1
+	// stepBudget is the work that one token, or one mask, may take.
+	stepBudget = 1 << 21
+	// cacheBudget is the work after which a grammar forgets its states and masks, since work is what takes memory.
+	cacheBudget = 1 << 22
 )
 
-// path is a place, and the stack of places to return to.
-type path struct {
-	Place Place
-	Stack int32 // in Matcher.stacks, where 0 is empty
+// Grammar is safe for concurrent use. Its matchers share what any of them has worked out.
+type Grammar struct {
+	vocabulary *Vocabulary
+	start      position
+
+	mutex     sync.Mutex
+	table     *term.Table
+	automaton *automaton
+	masks     map[*term.Term]Mask
+	// cached is the work since the caches were last emptied.
+	cached int
 }
 
-type state struct {
-	paths    []path // each at a node that takes a byte
-	complete bool
-	next     [256]int32
+func newGrammar(table *term.Table, vocabulary *Vocabulary) *Grammar {
+	return &Grammar{vocabulary: vocabulary, table: table, automaton: newAutomaton(table), masks: map[*term.Term]Mask{}}
 }
 
-// Matcher follows one text.
+// step does one bounded piece of work with the grammar's tables.
+func (g *Grammar) step(ctx context.Context, work func()) error {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	meter := g.table.Meter
+	meter.Begin(ctx, stepBudget)
+	err := meter.Guard(work)
+	g.cached += meter.Spent()
+	if g.cached > cacheBudget {
+		g.forget()
+	}
+	return err
+}
+
+func (g *Grammar) forget() {
+	g.table.Forget()
+	g.automaton, g.masks, g.cached = newAutomaton(g.table), map[*term.Term]Mask{}, 0
+}
+
+// position is a point of a text.
+type position struct {
+	rest *term.Term
+	over bool
+}
+
+func (g *Grammar) position(rest *term.Term) position {
+	return position{rest, rest.Nullable() && !g.table.Continues(rest)}
+}
+
+// Matcher follows one text. It is not safe for concurrent use.
 type Matcher struct {
-	*Grammar
-	stacks   []path
-	stackIDs map[path]int32
-	states   []*state // from 1
-	stateIDs map[string]int32
-	current  int32
+	grammar *Grammar
+	position
 }
 
 // Start returns a matcher at the beginning of a text.
-func (g *Grammar) Start() *Matcher {
-	m := &Matcher{Grammar: g, stacks: []path{{}}, stackIDs: map[path]int32{}, states: []*state{nil}, stateIDs: map[string]int32{}}
-	m.current = m.expand([]path{{Place: g.start}})
-	return m
-}
+func (g *Grammar) Start() *Matcher { return &Matcher{g, g.start} }
 
-// expand returns the state of all that some paths reach without a byte.
-func (m *Matcher) expand(open []path) int32 {
-	s, seen := &state{}, map[path]bool{}
-	for len(open) > 0 && len(s.paths) < maxPaths && len(seen) < 16*maxPaths {
-		p := open[len(open)-1]
-		if open = open[:len(open)-1]; seen[p] {
-			continue
+// Accept goes on with a token if it is allowed. If it is not, nothing changes.
+func (m *Matcher) Accept(ctx context.Context, token int32) (ok bool, err error) {
+	g := m.grammar
+	if token < 0 || int(token) >= g.vocabulary.Size() {
+		return false, nil
+	}
+	err = g.step(ctx, func() {
+		rest := g.table.AfterToken(m.rest, token)
+		if piece := g.vocabulary.pieces[token]; piece != "" {
+			rest = g.table.Or(rest, g.table.After(m.rest, piece))
 		}
-		switch n := &m.nodes[p.Place]; {
-		case n.takes:
-			s.paths = append(s.paths, p)
-		case p == path{}:
-			s.complete = true
-		case p.Place == End:
-			open = append(open, m.stacks[p.Stack])
-		case n.call != End:
-			open = append(open, path{n.call, m.push(path{n.next, p.Stack})})
-		default:
-			for _, choice := range slices.Backward(n.choices) {
-				open = append(open, path{choice, p.Stack})
-			}
+		if rest != term.Nothing {
+			m.position = g.position(rest)
+			ok = true
 		}
-		seen[p] = true
-	}
-	if len(s.paths) == 0 && !s.complete {
-		return dead
-	}
-	return m.remember(s)
+	})
+	return ok, err
 }
 
-func (m *Matcher) remember(s *state) int32 {
-	slices.SortFunc(s.paths, func(a, b path) int { return cmp.Or(int(a.Place-b.Place), int(a.Stack-b.Stack)) })
-	key, _ := binary.Append(nil, binary.LittleEndian, s.paths) // they have a fixed size
-	if s.complete {
-		key = append(key, 0)
-	}
-	id, ok := m.stateIDs[string(key)]
-	if !ok {
-		id = int32(len(m.states))
-		m.states, m.stateIDs[string(key)] = append(m.states, s), id
-	}
-	return id
-}
-
-func (m *Matcher) push(top path) int32 {
-	id, ok := m.stackIDs[top]
-	if !ok {
-		id = int32(len(m.stacks))
-		m.stacks, m.stackIDs[top] = append(m.stacks, top), id
-	}
-	return id
-}
-
-func (m *Matcher) after(text string) int32 {
-	id := m.current
-	for i := 0; i < len(text) && id != dead; i++ {
-		s, c := m.states[id], text[i]
-		if s.next[c] == unknown {
-			var open []path
-			for _, p := range s.paths {
-				if n := &m.nodes[p.Place]; n.low <= c && c <= n.high {
-					open = append(open, path{n.next, p.Stack})
-				}
-			}
-			s.next[c] = m.expand(open)
+// Mask returns the tokens that Accept would take now. It is shared, and must not be changed.
+func (m *Matcher) Mask(ctx context.Context) (mask Mask, err error) {
+	g := m.grammar
+	err = g.step(ctx, func() {
+		if g.masks[m.rest] == nil {
+			g.masks[m.rest] = g.mask(m.rest)
 		}
-		id = s.next[c]
+		mask = g.masks[m.rest]
+	})
+	return mask, err
+}
+
+// after returns the position after a text, which is dead if the text is not allowed or is too costly to follow.
+func (m *Matcher) after(text string) position {
+	// Each piece has a budget of its own, as a token has.
+	const pieceBytes = 64
+	g, p := m.grammar, m.position
+	for ; text != "" && p.rest != term.Nothing; text = text[min(pieceBytes, len(text)):] {
+		piece := text[:min(pieceBytes, len(text))]
+		err := g.step(context.Background(), func() { p = g.position(g.table.After(p.rest, piece)) })
+		if err != nil {
+			return position{rest: term.Nothing}
+		}
 	}
-	return id
+	return p
 }
 
 // Allows reports whether the text may go on with some more.
-func (m *Matcher) Allows(text string) bool { return m.after(text) != dead }
+func (m *Matcher) Allows(text string) bool { return m.after(text).rest != term.Nothing }
 
-// Take goes on with text that it Allows.
-func (m *Matcher) Take(text string) {
-	if m.current = m.after(text); len(m.states) > maxStates && m.current != dead {
-		s := m.states[m.current]
-		m.states, m.stateIDs = []*state{nil}, map[string]int32{}
-		m.current = m.remember(&state{paths: s.paths, complete: s.complete})
-	}
-}
+// Take goes on with some text. After one that it does not allow, it allows nothing.
+func (m *Matcher) Take(text string) { m.position = m.after(text) }
 
 // Complete reports whether the text may end here.
-func (m *Matcher) Complete() bool { return m.current != dead && m.states[m.current].complete }
+func (m *Matcher) Complete() bool { return m.rest.Nullable() }
 
 // Over reports whether it must.
-func (m *Matcher) Over() bool { return m.Complete() && len(m.states[m.current].paths) == 0 }
+func (m *Matcher) Over() bool { return m.over }

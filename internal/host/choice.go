@@ -1,7 +1,8 @@
 package host
 
 import (
-	"math"
+	"context"
+	"errors"
 	"time"
 
 	"github.com/zenlm/zq/internal/answer"
@@ -14,6 +15,7 @@ import (
 // choice turns one sequence's logits into events.
 type choice struct {
 	*plan
+	ctx    context.Context
 	stream *Stream
 	model  *loaded
 	index  int
@@ -30,9 +32,10 @@ type choice struct {
 	finish Finish
 }
 
-func newChoice(s *Stream, m *loaded, p *plan, index int) *choice {
+func newChoice(ctx context.Context, s *Stream, m *loaded, p *plan, index int) *choice {
 	c := &choice{
-		plan: p, stream: s, model: m, index: index, text: m.language.Tokenizer.NewStream(), parser: answer.NewParser(p.Stop), finish: Cut,
+		plan: p, ctx: ctx, stream: s, model: m, index: index, finish: Cut,
+		text: m.language.Tokenizer.NewStream(), parser: answer.NewParser(p.Stop),
 		sampler: p.chain.NewSampler(index % max(p.Choices, 1)),
 	}
 	if p.chat != nil {
@@ -44,8 +47,6 @@ func newChoice(s *Stream, m *loaded, p *plan, index int) *choice {
 	return c
 }
 
-var banned = float32(math.Inf(-1))
-
 func (c *choice) ends(token int32) bool {
 	if c.chat != nil {
 		return c.model.format.Ends(token)
@@ -53,29 +54,74 @@ func (c *choice) ends(token int32) bool {
 	return c.model.language.Tokenizer.IsStop(token)
 }
 
-func (c *choice) allows(token int32) bool {
-	if c.ends(token) {
-		return !c.IgnoreStopTokens && (c.matcher == nil || c.matcher.Complete())
+// take reports whether a token may come next, and if so moves the grammar past it.
+func (c *choice) take(token int32) (bool, error) {
+	switch {
+	case c.ends(token):
+		return c.mayEnd(token)
+	case c.matcher == nil:
+		return true, nil
 	}
-	return c.matcher == nil || c.model.pieces[token] != "" && c.matcher.Allows(c.model.pieces[token])
+	ok, err := c.matcher.Accept(c.ctx, token)
+	return ok, unheld(c.constraintField(), err)
 }
 
-// pick samples freely first, and looks through the vocabulary only if that token is not allowed.
-func (c *choice) pick(logits []float32, history []int32) (token int32, err error) {
-	if token, err = c.sampler.Draw(logits, history); err != nil && len(c.Bias) < len(logits) || err == nil && c.allows(token) {
-		return token, err
+// mayEnd reports whether a stop token may come next. A GBNF grammar may itself end in one.
+func (c *choice) mayEnd(token int32) (bool, error) {
+	if c.IgnoreStopTokens || c.matcher == nil || c.matcher.Complete() {
+		return !c.IgnoreStopTokens, nil
 	}
-	left := false
-	for id := range int32(len(logits)) {
-		if logits[id] != banned && !c.allows(id) {
-			logits[id] = banned
+	after := *c.matcher
+	ok, err := after.Accept(c.ctx, token)
+	return ok && after.Complete(), unheld(c.constraintField(), err)
+}
+
+// ban rules out all the tokens that take would refuse.
+func (c *choice) ban(logits []float32) error {
+	stops := map[int32]float32{}
+	for _, token := range c.model.stopTokens {
+		if !c.ends(token) {
+			continue
 		}
-		left = left || logits[id] != banned && c.Bias[id] > -100
+		ok, err := c.mayEnd(token)
+		if err != nil {
+			return err
+		}
+		stops[token] = sample.Banned
+		if ok {
+			stops[token] = logits[token]
+		}
 	}
-	if !left {
-		return 0, Invalid("logit_bias", "no token is left that the schema and the biases allow")
+	if c.matcher != nil {
+		mask, err := c.matcher.Mask(c.ctx)
+		if err != nil {
+			return unheld(c.constraintField(), err)
+		}
+		mask.Apply(logits)
 	}
-	return c.sampler.Draw(logits, history)
+	for token, logit := range stops {
+		logits[token] = logit
+	}
+	return nil
+}
+
+// pick samples freely first, and works out a mask only if that token is not allowed.
+func (c *choice) pick(logits []float32, history []int32) (int32, error) {
+	for range 2 {
+		token, err := c.sampler.Draw(logits, history)
+		if errors.Is(err, sample.ErrNoToken) {
+			break
+		} else if err != nil {
+			return 0, err
+		}
+		if ok, err := c.take(token); ok || err != nil {
+			return token, err
+		}
+		if err := c.ban(logits); err != nil {
+			return 0, err
+		}
+	}
+	return 0, Invalid("logit_bias", "no token is left that the constraint and the biases allow")
 }
 
 func (c *choice) next(logits []float32, history []int32) (token int32, more bool, err error) {
@@ -91,10 +137,7 @@ func (c *choice) next(logits []float32, history []int32) (token int32, more bool
 		return token, false, nil
 	}
 	var events []Event
-	if piece := c.model.pieces[token]; piece != "" {
-		if c.matcher != nil {
-			c.matcher.Take(piece)
-		}
+	if c.model.pieces[token] != "" {
 		events = c.events(c.parser.Push(c.text.Push(token)))
 	}
 	if len(events) > 0 && events[0].Reasoning != "" {

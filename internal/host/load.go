@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/grammar"
 	"github.com/zenlm/zq/internal/isq"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/sample"
@@ -41,7 +42,11 @@ type loaded struct {
 	format    *answer.Format
 	sampling  Sampling
 	// pieces is each token's text in an answer, and "" for one that has none.
-	pieces           []string
+	pieces []string
+	// stopTokens are those that end a chat's turn or a completion.
+	stopTokens []int32
+	// vocabulary is made for the first request that has a grammar.
+	vocabulary       func() *grammar.Vocabulary
 	pages, pageBytes int
 
 	// A base has variants, by name, and each of those its variant.
@@ -197,7 +202,11 @@ func (h *Host) readText(m *loaded) (err error) {
 		if piece := string(t.Piece(id)); !t.IsControl(id) || m.format.Sees(id) {
 			m.pieces[id] = piece
 		}
+		if t.IsStop(id) || m.format.Ends(id) {
+			m.stopTokens = append(m.stopTokens, id)
+		}
 	}
+	m.vocabulary = sync.OnceValue(m.newVocabulary)
 	return nil
 }
 

@@ -141,7 +141,7 @@ type plan struct {
 	grammar *grammar.Grammar // or nil
 }
 
-func (h *Host) plan(m *loaded, r Request) (*plan, error) {
+func (h *Host) plan(ctx context.Context, m *loaded, r Request) (*plan, error) {
 	if m.scheduler == nil {
 		return nil, Invalid("model", "%s embeds or ranks, and writes no text: use /v1/embeddings or /v1/rerank", m.entry.name)
 	}
@@ -162,7 +162,7 @@ func (h *Host) plan(m *loaded, r Request) (*plan, error) {
 			return nil, err
 		}
 	}
-	return p, p.constrain()
+	return p, p.constrain(ctx, m)
 }
 
 func (p *plan) promptField() string {
@@ -215,28 +215,6 @@ func (h *Host) render(m *loaded, r Request) (*answer.Prompt, error) {
 		Allowed: r.Allowed, Prefill: r.Prefill, NoOpening: r.NoGenerationPrompt, RawReasoning: r.RawReasoning,
 		Thinking: r.Thinking, Variables: r.Variables, Recall: h.calls.find,
 	})
-}
-
-// constrain sets the grammar, if there is one.
-func (p *plan) constrain() (err error) {
-	if !p.MustCall && p.Schema == nil {
-		return nil
-	}
-	b, param := grammar.NewBuilder(), "tools"
-	var content func(grammar.Place) grammar.Place
-	if !p.MustCall {
-		param = "response_format"
-		content = func(next grammar.Place) grammar.Place { return b.Value(p.Schema, true, next) }
-	}
-	if p.chat == nil {
-		p.grammar, err = b.Build(b.Value(p.Schema, true, grammar.End))
-	} else {
-		p.grammar, err = b.Build(p.chat.Constrain(b, content))
-	}
-	if err != nil {
-		return Invalid(param, "the schema cannot be held: %v", err)
-	}
-	return nil
 }
 
 // Tokenize returns the prompt of a request, or its first, however long.

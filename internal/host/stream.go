@@ -144,7 +144,7 @@ func (h *Host) generate(ctx context.Context, r Request) (*Stream, error) {
 		h.release(m)
 		done()
 	}
-	p, err := h.plan(m, r)
+	p, err := h.plan(ctx, m, r)
 	if err != nil {
 		release()
 		return nil, err
@@ -157,7 +157,7 @@ func (h *Host) generate(ctx context.Context, r Request) (*Stream, error) {
 	}
 	var tasks []schedule.Task
 	for index := range s.Choices {
-		c := newChoice(s, m, p, index)
+		c := newChoice(ctx, s, m, p, index)
 		tasks = append(tasks, schedule.Task{
 			Context: ctx, Variant: m.variant, Prompt: p.prompts[index/each], Next: c.next, Slow: p.grammar != nil, End: c.end,
 		})

@@ -1,0 +1,89 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/zenlm/zq/internal/grammar"
+)
+
+// newVocabulary arranges the model's tokens for masks. One that stops the model is no text to a grammar.
+func (m *loaded) newVocabulary() *grammar.Vocabulary {
+	t, pieces := m.language.Tokenizer, slices.Clone(m.pieces)
+	controls := map[string]int32{}
+	for id := range int32(len(pieces)) {
+		if m.format.Ends(id) {
+			pieces[id] = ""
+		}
+		if pieces[id] == "" {
+			controls[string(t.Piece(id))] = id
+		}
+	}
+	return grammar.NewVocabulary(pieces, func(text string) (int32, bool) {
+		id, ok := controls[text]
+		return id, ok
+	})
+}
+
+func (p *plan) constrainsContent() bool {
+	return p.Schema != nil || p.Grammar != "" || p.Regex != "" || p.Among != nil
+}
+
+// content takes what the request's constraint allows.
+func (p *plan) content(b *grammar.Builder, next grammar.Place) grammar.Place {
+	switch {
+	case p.Schema != nil:
+		return b.Value(p.Schema, true, next)
+	case p.Grammar != "":
+		return b.GBNF(p.Grammar, next)
+	case p.Regex != "":
+		return b.Regexp(p.Regex, next)
+	}
+	return b.Choice(p.Among, next)
+}
+
+// constrain sets the grammar, if there is one.
+func (p *plan) constrain(ctx context.Context, m *loaded) (err error) {
+	if !p.MustCall && !p.constrainsContent() {
+		return nil
+	}
+	b := grammar.NewBuilder(ctx, m.vocabulary())
+	var content func(grammar.Place) grammar.Place
+	if p.constrainsContent() {
+		content = b.Once(func(next grammar.Place) grammar.Place { return p.content(b, next) })
+		if b.Err() != nil {
+			return unheld(p.constraintField(), b.Err())
+		}
+	}
+	switch {
+	case p.chat == nil && p.MustCall:
+		return Invalid("tool_choice", "only a chat can call tools: send messages in place of a prompt")
+	case p.chat == nil:
+		p.grammar, err = b.Build(content(grammar.End))
+	case p.MustCall:
+		p.grammar, err = b.Build(p.chat.Constrain(b, nil))
+	default:
+		p.grammar, err = b.Build(p.chat.Constrain(b, content))
+	}
+	if len(p.Tools) > 0 {
+		return unheld("tools", err)
+	}
+	return unheld(p.constraintField(), err)
+}
+
+func (p *plan) constraintField() string {
+	if p.MustCall && !p.constrainsContent() {
+		return "tools"
+	}
+	return cmp.Or(p.ConstraintField, "response_format")
+}
+
+// unheld blames a field of the request for a grammar's error, unless the request was cancelled.
+func unheld(field string, err error) error {
+	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return Invalid(field, "%s cannot be held: %v", field, err)
+}
