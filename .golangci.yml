@@ -148,8 +148,9 @@ linters:
             - *engine
             - *source
             - *model
-            - &inputs "!${base-path}/internal/{answer,chat,checkpoint,corpus,deltafile,dequantize,grammar,hub,importance,mix,sample,tokenizer}/**"
+            - &inputs "!${base-path}/internal/{adapter,answer,chat,checkpoint,corpus,deltafile,dequantize,grammar,hub,importance,mix,sample,tokenizer}/**"
           deny:
+            - { pkg: github.com/zenlm/zq/internal/adapter, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/answer, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/chat, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/grammar, desc: *up }

@@ -12,6 +12,7 @@ import sentencepiece
 import tokenizers
 import torch
 import transformers
+from transformers.integrations.bitsandbytes import dequantize_bnb_weight
 
 from programs import PROSE
 
@@ -163,6 +164,20 @@ def save(model: Any, folder: Path) -> Path:
 
 def load(folder: Path) -> Any:
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def quantize(source: Path, folder: Path, **settings: Any) -> Any:
+    """Has bitsandbytes quantize and save a model, and returns one with the values that it dequantizes."""
+    config = transformers.BitsAndBytesConfig(**settings)
+    packed = transformers.AutoModelForCausalLM.from_pretrained(source, quantization_config=config)
+    save(packed, folder)
+    model = load(source)
+    for name, layer in packed.named_modules():
+        if type(layer).__module__.startswith("bitsandbytes"):
+            plain = model.get_submodule(name)
+            values = dequantize_bnb_weight(layer.weight, getattr(layer, "state", None)).float()
+            plain.weight.data = values if isinstance(plain, torch.nn.Linear) else values.T.contiguous()
+    return model
 
 
 def logits(folder: Path, tokens: Sequence[int]) -> Any:

@@ -11,8 +11,10 @@ from typing import Any
 import bitsandbytes
 import mlx.core as mx
 import numpy as np
+import peft
 import safetensors.torch
 import torch
+import transformers
 from auto_round.export.export_to_awq.utils import WQLinear_GEMM
 from auto_round_extension.torch import qlinear_torch, qlinear_torch_zp
 from compressed_tensors import quantization
@@ -133,5 +135,61 @@ def write_quantized(folder: Path) -> None:
         safetensors.torch.save_file({key: tensor.contiguous().clone() for key, tensor in tensors.items()}, path)
 
 
+QUERIES = ["q_proj", "down_proj"]
+ENDS = ["embed_tokens", "lm_head"]
+EXPERTS = ["experts.gate_up_proj", "experts.down_proj"]
+
+
+def lora(targets: list[str], **settings: Any) -> Any:
+    return peft.LoraConfig(r=2, lora_alpha=5, target_modules=targets, **settings)
+
+
+# The model_type, and the config.
+ADAPTERS: dict[str, tuple[str, Any]] = {
+    "lora": ("llama", lora([*QUERIES, *ENDS], alpha_pattern={r"layers\.0\..*": 1, "down_proj": 9})),
+    "rslora": ("llama", lora(QUERIES, use_rslora=True, rank_pattern={"down_proj": 3})),
+    "dora": ("llama", lora([*QUERIES, *ENDS], use_dora=True)),
+    "biases": ("llama", lora(["q_proj"], lora_bias=True, bias="all")),
+    "saved": ("llama", lora(["up_proj"], modules_to_save=["k_proj", "norm"], trainable_token_indices=[7, 2])),
+    "block-diagonal": ("llama", lora(QUERIES, use_bdlora=peft.BdLoraConfig(["down_proj"], ["q_proj"], nblocks=2))),
+    "transposed": ("gpt2", lora(["c_attn"], fan_in_fan_out=True, use_dora=True, modules_to_save=["c_fc"])),
+    "experts": ("mixtral", lora([], target_parameters=EXPERTS, alpha_pattern={"down_proj": 2})),
+    "adalora": ("llama", peft.AdaLoraConfig(init_r=3, target_modules=QUERIES, total_step=9)),
+    "ia3": ("llama", peft.IA3Config(target_modules=QUERIES, feedforward_modules=["down_proj"])),
+    "loha": ("llama", peft.LoHaConfig(r=2, target_modules=QUERIES)),
+    "lokr": ("llama", peft.LoKrConfig(r=1, target_modules=QUERIES, rank_pattern={"q_proj": 4})),
+    "oft": ("llama", peft.OFTConfig(oft_block_size=4, target_modules=QUERIES)),
+    "vera": ("llama", peft.VeraConfig(r=4, target_modules=QUERIES)),
+    "hira": ("llama", peft.HiraConfig(r=2, target_modules=QUERIES)),
+    "ln-tuning": ("gpt2", peft.LNTuningConfig()),
+}
+
+
+def write_adapters(parent: Path) -> None:
+    """Each folder has an adapter, and of each tensor that it changes the values before and after PEFT's merge."""
+    sizes = {"vocab_size": 9, "hidden_size": 8, "intermediate_size": 12, "num_hidden_layers": 1, "num_local_experts": 3}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "attention_bias": True}
+    for name, (kind, config) in ADAPTERS.items():
+        folder = parent / name
+        if folder.exists():
+            continue
+        torch.manual_seed(1)
+        base = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **sizes, **heads))
+        for parameter in base.parameters():
+            parameter.data.normal_()
+        before = {key: value.clone() for key, value in base.state_dict().items()}
+        model = peft.get_peft_model(base, config)
+        for parameter in model.parameters():
+            if parameter.requires_grad:
+                parameter.data += torch.randn_like(parameter) / 5
+        model.save_pretrained(folder)
+        (folder / "README.md").unlink()
+        after = model.merge_and_unload().state_dict()
+        changed = [key for key in before if not torch.equal(before[key], after[key])]
+        for file, tensors in {"before": before, "after": after}.items():
+            safetensors.torch.save_file({key: tensors[key].contiguous() for key in changed}, folder / f"{file}.safetensors")
+
+
 if __name__ == "__main__":
+    write_adapters(ROOT / "internal/adapter/testdata")
     write_quantized(ROOT / "internal/dequantize/testdata")

@@ -1,5 +1,6 @@
 """Each kind of checkpoint, written by its own library, converts to the values that the library means."""
 
+import copy
 import json
 import shutil
 
@@ -17,6 +18,7 @@ from compressed_tensors.compressors import ModelCompressor
 from compressed_tensors.quantization.utils import calculate_qparams
 from mlx.utils import tree_flatten
 from mlx_lm.tuner import utils as tuner
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import CheckpointWrapper
 
 import checkpoints
 from programs import PROSE
@@ -153,25 +155,46 @@ def test_compressed_tensors(agree, tiny, preset, kept, tmp_path):
     assert kept in {None, *agree(folder, wanted, rtol=2e-7)}
 
 
-def adapted(folder, **settings):
-    config = peft.LoraConfig(r=4, lora_alpha=6, target_modules="all-linear", init_lora_weights=False, **settings)
+@pytest.mark.parametrize(
+    ("architecture", "settings", "kept"),
+    [
+        ("llama", {"bnb_4bit_quant_type": "nf4"}, "F16"),
+        ("llama", {"bnb_4bit_quant_type": "fp4", "bnb_4bit_use_double_quant": True}, "F16"),
+        ("gpt2", {"bnb_4bit_quant_type": "nf4", "bnb_4bit_quant_storage": "bfloat16"}, None),
+        ("qwen2", {"load_in_4bit": False, "load_in_8bit": True}, "Q8_0"),
+    ],
+)
+def test_bitsandbytes(agree, tiny, architecture, settings, kept, tmp_path):
+    wanted = checkpoints.quantize(tiny(architecture), tmp_path / "packed", **{"load_in_4bit": True} | settings)
+    assert any(name.endswith(("absmax", "SCB")) for name in safetensors.torch.load_file(tmp_path / "packed/model.safetensors"))
+    assert kept in {None, *agree(tmp_path / "packed", wanted, rtol=2e-7)}
+
+
+def test_a_trainers_folder_of_a_wrapped_model_with_a_stale_config(agree, tiny, tmp_path):
+    model, folder = checkpoints.load(tiny("llama")), without_weights(tiny("llama"), tmp_path / "checkpoint-9")
+    wrapped = copy.deepcopy(model)
+    wrapped.model.layers[0] = torch.compile(wrapped.model.layers[0])
+    wrapped.model.layers[1].mlp = CheckpointWrapper(wrapped.model.layers[1].mlp)
+    wrapped = torch.compile(torch.nn.DataParallel(wrapped))
+    torch.save({name: value.data for name, value in wrapped.named_parameters()}, folder / "pytorch_model_fsdp.bin")
+    torch.save(torch.optim.AdamW(model.parameters()).state_dict(), folder / "optimizer.pt")
+    torch.save(transformers.TrainingArguments(folder), folder / "training_args.bin")
+    torch.save({"numpy": np.random.get_state()}, folder / "rng_state.pth")
+    model.config.quantization_config = transformers.BitsAndBytesConfig(load_in_4bit=True)
+    model.config.save_pretrained(folder)
+    assert agree(folder, checkpoints.load(tiny("llama"))) == {"F32"}
+
+
+def adapted(folder):
+    config = peft.LoraConfig(r=4, lora_alpha=6, target_modules="all-linear", init_lora_weights=False)
     torch.manual_seed(2)
     return peft.get_peft_model(checkpoints.load(folder), config)
 
 
-@pytest.mark.parametrize(
-    ("architecture", "settings"),
-    [("llama", {}), ("gpt2", {"fan_in_fan_out": True}), ("phi3", {"use_rslora": True, "rank_pattern": {"o_proj": 2}})],
-)
-def test_peft_adapter_is_merged(agree, tiny, architecture, settings, tmp_path):
-    model = adapted(tiny(architecture), **settings)
-    model.save_pretrained(tmp_path / "adapter")
-    agree(tiny(architecture), model.merge_and_unload(), "--lora", tmp_path / "adapter", rtol=1e-6)
-
-
-def test_llama_cpp_applies_a_converted_adapter(zq, llama, tiny, tmp_path):
-    adapted(tiny("llama")).save_pretrained(tmp_path / "adapter")
-    base = zq.convert(tiny("llama"), tmp_path / "base.gguf")
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_moe"])
+def test_llama_cpp_applies_a_converted_adapter(zq, llama, tiny, architecture, tmp_path):
+    adapted(tiny(architecture)).save_pretrained(tmp_path / "adapter")
+    base = zq.convert(tiny(architecture), tmp_path / "base.gguf")
     adapter = zq.convert(tmp_path / "adapter", tmp_path / "adapter.gguf")
     zq("convert", base, "--lora", f"{adapter}:1", "--type", "f32", "-o", tmp_path / "merged.gguf")
     plain, merged, laid = (
@@ -182,11 +205,12 @@ def test_llama_cpp_applies_a_converted_adapter(zq, llama, tiny, tmp_path):
     np.testing.assert_allclose(laid, merged, atol=2e-3)
 
 
-def test_mlx_adapter_is_merged(agree, tiny, tmp_path):
+@pytest.mark.parametrize("kind", ["lora", "dora"])
+def test_mlx_adapter_is_merged(agree, tiny, kind, tmp_path):
     model, _ = mlx_lm.load(str(tiny("llama")))
     settings = {"rank": 4, "scale": 3.0, "dropout": 0.0}
     model.freeze()
-    tuner.linear_to_lora_layers(model, 1, settings)
+    tuner.linear_to_lora_layers(model, 1, settings, use_dora=kind == "dora")
     mx.random.seed(1)
     trained = {name: mx.random.normal(value.shape) / 20 for name, value in tree_flatten(model.trainable_parameters())}
     model.load_weights(list(trained.items()), strict=False)

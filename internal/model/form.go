@@ -29,9 +29,6 @@ func (f Form) name(index int) string {
 	return fmt.Sprintf(f.Name, index)
 }
 
-// Plain reports whether the stored rows are the tensor's, one for one.
-func (f Form) Plain() bool { return f.Count == 0 && f.Period == 0 && !f.Transposed }
-
 // Binding is a slot, and the stored tensors that fill it.
 type Binding struct {
 	Slot

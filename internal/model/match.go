@@ -32,6 +32,8 @@ type Stored struct {
 	Shape []int
 	// Spare says that it may be left out.
 	Spare bool
+	// AnyShape says that the caller checks the shape.
+	AnyShape bool
 }
 
 // matcher finds slots among stored tensors.
@@ -67,7 +69,7 @@ func (m *matcher) bind(slot Slot) (b Binding, found bool, err error) {
 		for i := range max(form.Count, 1) {
 			name := m.names[shortName(form.name(i))]
 			b.Sources, found, m.used[name] = append(b.Sources, name), found || name != "", true
-			if shape := m.stored[name].Shape; name != "" && !slices.Equal(shape, form.Shape) {
+			if shape := m.stored[name].Shape; name != "" && !m.stored[name].AnyShape && !slices.Equal(shape, form.Shape) {
 				return b, found, fmt.Errorf("tensor %q has shape %v, but the model's config calls for %v", name, shape, form.Shape)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/adapter"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/rows"
 	"github.com/zenlm/zq/internal/simd"
@@ -24,8 +25,8 @@ const (
 	suffixB        = ".lora_b"
 )
 
-// lowRanks reads an adapter GGUF, by the names of the tensors that it changes.
-func (m *Model) lowRanks() (map[string]*lowRank, error) {
+// products reads an adapter GGUF, by the names of the tensors that it changes.
+func (m *Model) products() (map[string]*adapter.Product, error) {
 	if kind, _ := m.Meta.String(adapterTypeKey); kind != "lora" {
 		return nil, errors.New("it is a GGUF, but no LoRA adapter")
 	}
@@ -33,23 +34,61 @@ func (m *Model) lowRanks() (map[string]*lowRank, error) {
 		return nil, errors.New("it is switched on by tokens, so it is no fixed change to the weights")
 	}
 	alpha, _ := m.Meta.Float(alphaKey)
-	changes := map[string]*lowRank{}
+	products := map[string]*adapter.Product{}
 	for _, t := range m.Tensors {
 		name := strings.TrimSuffix(strings.TrimSuffix(t.Name, suffixA), suffixB)
 		a, b := m.Tensor(name+suffixA), m.Tensor(name+suffixB)
 		if a == nil || b == nil || len(b.Shape) < 2 || a.Elements() == 0 || b.Elements() == 0 {
 			return nil, fmt.Errorf("its tensor %.120q is not one of a pair", t.Name)
 		}
-		l := &lowRank{a: a.values, b: b.values, shape: []int{b.Shape[1], a.Columns()}, scale: float32(cmp.Or(alpha/float64(b.Columns()), 1))}
+		p := &adapter.Product{A: a.values, B: b.values, Scale: float32(cmp.Or(alpha/float64(b.Columns()), 1))}
 		if name == model.Embedding {
-			l.a, l.b, l.shape = b.values.Transposed(), a.values, []int{a.Rows(), b.Rows()}
+			p.A, p.B = b.values.Transposed(), a.values
 		}
-		if l.a.Rows != l.b.Rows/l.shape[0]*l.b.Columns {
-			return nil, fmt.Errorf("its tensors for %.120q %w", name, errPair)
+		if p.Shape() == nil {
+			return nil, fmt.Errorf("its tensors for %.120q are not two matrices of one rank", name)
 		}
-		changes[name] = l
+		products[name] = p
 	}
-	return changes, nil
+	return products, nil
+}
+
+// mergeFile merges llama.cpp's adapter GGUF, which works for any architecture.
+func (m *Model) mergeFile(path string, share float32) error {
+	file, err := openGGUF(path)
+	if err != nil {
+		return err
+	}
+	m.closers = append(m.closers, file.Close)
+	m.addPaths(file.Paths)
+	m.factors, err = file.products()
+	if err != nil {
+		return err
+	}
+	own, _ := m.Meta.String("general.architecture")
+	if other, _ := file.Meta.String("general.architecture"); other != own {
+		return fmt.Errorf("it is for the architecture %.40q", other)
+	}
+	// llama.cpp changes the embedding and a tied head apart.
+	embedding := m.Tensor(model.Embedding)
+	tied := embedding != nil && m.Tensor(model.Output) == nil && m.Tensor("output_norm.weight") != nil
+	if tied && (m.factors[model.Embedding] != nil || m.factors[model.Output] != nil) {
+		m.add(embedding.asHead())
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.factors)) {
+		t := m.Tensor(name)
+		if t == nil {
+			return fmt.Errorf("the model has no tensor %.120q", name)
+		}
+		shape := slices.Clone(t.Shape)
+		slices.Reverse(shape)
+		whole, err := m.factors[name].AddTo(t.values, shape)
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		t.blend(t.values, whole, share)
+	}
+	return nil
 }
 
 // OpenOrAdapter is Open, but gives an adapter's folder as llama.cpp's adapter GGUF. That
@@ -65,27 +104,33 @@ func OpenOrAdapter(ctx context.Context, ref, base string, o Options) (*Model, er
 		}
 		return Open(ctx, ref, o)
 	}
-	a, err := readAdapter(ctx, f)
-	if err != nil {
-		return nil, err
-	}
-	m := &Model{Name: f.modelName() + "-LoRA", Format: "safetensors", Meta: &gguf.Metadata{}, Paths: a.paths, closers: []func() error{a.close}}
-	spec, err := baseSpec(ctx, cmp.Or(base, a.config.Base, a.config.Model), o)
-	if err == nil {
-		err = m.takeAdapter(a, spec)
-	}
-	if err != nil {
+	m := &Model{Name: f.modelName() + "-LoRA", Format: "safetensors", Meta: &gguf.Metadata{}}
+	if err := m.convertAdapter(ctx, f, base, o); err != nil {
 		return nil, errors.Join(fmt.Errorf("the adapter %s: %w", ref, err), m.Close())
 	}
 	return m, nil
 }
 
-func baseSpec(ctx context.Context, ref string, o Options) (spec *model.Spec, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("its base model, which --base names, cannot be read: %w", err)
-		}
-	}()
+func (m *Model) convertAdapter(ctx context.Context, f *folder, base string, o Options) error {
+	a, err := m.openAdapter(ctx, f)
+	if err != nil {
+		return err
+	}
+	spec, err := baseSpec(ctx, cmp.Or(base, a.Base), o)
+	if err != nil {
+		return fmt.Errorf("its base model, which --base names, cannot be read: %w", err)
+	}
+	if err := m.takeAdapter(a, spec); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(f.names, isTextFile) {
+		o.Progress.Warnf(`an adapter GGUF cannot hold the tokenizer and template in %s: if they are not the base's, `+
+			`merge it instead, with "zq convert BASE --lora"`, f.label)
+	}
+	return nil
+}
+
+func baseSpec(ctx context.Context, ref string, o Options) (*model.Spec, error) {
 	f, file, err := locate(ctx, ref, o)
 	if err != nil {
 		return nil, err
@@ -101,37 +146,42 @@ func baseSpec(ctx context.Context, ref string, o Options) (spec *model.Spec, err
 	if err != nil {
 		return nil, err
 	}
-	spec, err = model.Read(m.Meta, m.Infos())
-	return spec, cmp.Or(err, m.checkBasis(), m.Close())
+	defer func() { _ = m.Close() }() // it was only read
+	if err := m.checkBasis(); err != nil {
+		return nil, err
+	}
+	return model.Read(m.Meta, m.Infos())
 }
 
-func (m *Model) takeAdapter(a *adapter, spec *model.Spec) error {
-	const wayOut = "which an adapter GGUF cannot hold: merge it, with \"zq convert BASE --lora\""
-	for _, name := range slices.Sorted(maps.Keys(a.replacements)) {
-		// PEFT saves an embedding that it adapts, unchanged.
-		if a.changes[name] == nil {
-			return fmt.Errorf("it has all of %.120q, %s", name, wayOut)
-		}
+const mergeInstead = `which an adapter GGUF cannot hold: merge it, with "zq convert BASE --lora"`
+
+// takeAdapter makes an empty model the adapter GGUF of an adapter.
+func (m *Model) takeAdapter(a *adapter.Adapter, spec *model.Spec) error {
+	if a.Layers != nil {
+		return errors.New("it has layer_replication, " + mergeInstead)
 	}
-	bindings, err := a.match(spec)
+	bindings, err := matchAdapter(a, spec)
 	if err != nil {
 		return fmt.Errorf("it does not fit its base: %w", err)
 	}
 	var alpha float32
 	for _, b := range bindings {
-		var as, bs []rows.Matrix
-		for _, name := range b.Sources {
-			l := a.changes[name]
-			if l == nil || l.lengths != nil || b.Form.Period != 0 || len(bs) > 0 && l.b.Columns != bs[0].Columns {
-				return fmt.Errorf("its change to %s is DoRA, or not of one rank throughout, %s", b.Name, wayOut)
-			}
-			alpha = cmp.Or(alpha, l.scale*float32(l.b.Columns))
-			as, bs = append(as, l.a), append(bs, scaled(l.b, l.scale*float32(l.b.Columns)/cmp.Or(alpha, 1)))
+		products, err := productsOf(a, b)
+		if err != nil {
+			return err
 		}
-		x, y, rank := rows.Stack(as), b.Arrange(bs), bs[0].Columns
-		shapeA, shapeB := slices.Concat([]int{b.Shape[0], rank}, b.Shape[2:]), slices.Concat([]int{rank}, b.Shape[1:])
+		rank := products[0].Rank()
+		var as, bs []rows.Matrix
+		for _, p := range products {
+			own := p.Scale * float32(rank)
+			alpha = cmp.Or(alpha, own)
+			as, bs = append(as, p.A), append(bs, scaled(p.B, own/cmp.Or(alpha, 1)))
+		}
+		x, shapeA := rows.Stack(as), slices.Concat([]int{b.Shape[0], rank}, b.Shape[2:])
+		y, shapeB := b.Arrange(bs), slices.Concat([]int{rank}, b.Shape[1:])
 		if b.Name == model.Embedding {
-			x, y, shapeA, shapeB = y, x.Transposed(), shapeB, []int{rank, b.Shape[0]}
+			x, y = y, x.Transposed()
+			shapeA, shapeB = shapeB, []int{rank, b.Shape[0]}
 		}
 		m.add(newTensor(b.Name+suffixA, shapeA, x))
 		m.add(newTensor(b.Name+suffixB, shapeB, y))
@@ -142,6 +192,26 @@ func (m *Model) takeAdapter(a *adapter, spec *model.Spec) error {
 	m.Meta.Set(adapterTypeKey, "lora")
 	m.Meta.Set(alphaKey, alpha)
 	return nil
+}
+
+// productsOf returns the change to each of a binding's sources, if they are products of one rank.
+func productsOf(a *adapter.Adapter, b model.Binding) (products []*adapter.Product, err error) {
+	// The rows of a stack may be dealt out to two tensors, but not those of one matrix to a stack.
+	splitsByHead := b.Form.Period != 0 && len(b.Form.Shape) == 2
+	for _, name := range b.Sources {
+		var p *adapter.Product
+		if change := a.Changes[name]; change != nil {
+			p, err = change.Product(b.Form.Shape)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("its change to %s does not fit its base (%w): if it adds tokens, merge it instead", b.Name, err)
+		}
+		if p == nil || splitsByHead || len(products) > 0 && p.Rank() != products[0].Rank() {
+			return nil, fmt.Errorf("its change to %s is more than a product of one rank, %s", b.Name, mergeInstead)
+		}
+		products = append(products, p)
+	}
+	return products, nil
 }
 
 // scaled is for a module whose alpha is not the file's.

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/adapter"
 	"github.com/zenlm/zq/internal/checkpoint"
 	"github.com/zenlm/zq/internal/dequantize"
 	"github.com/zenlm/zq/internal/model"
@@ -22,6 +23,9 @@ const configName = "config.json"
 // openCheckpoint goes from the smallest files to the largest, so that whatever
 // can be refused is refused before the weights are downloaded.
 func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
+	if f.isAdapter() && f.weights == "" {
+		return nil, f.notCheckpoint()
+	}
 	conversion, scheme, err := readConfig(ctx, f)
 	if err != nil {
 		return nil, err
@@ -29,20 +33,16 @@ func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
 	for _, warning := range conversion.Warnings {
 		o.Progress.Warnf("%s", warning)
 	}
-	layout := checkpoint.Single(f.dir, f.weights)
-	if f.weights == "" {
-		if err := f.fetch(ctx, among(checkpoint.IndexOf(f.names))); err != nil {
-			return nil, err
-		}
-		if layout, err = checkpoint.Locate(f.dir, f.names); err != nil {
-			return nil, err
-		}
+	layout, err := f.layout(ctx)
+	if err != nil {
+		return nil, err
 	}
-	m := &Model{Name: f.modelName(), Folder: f.dir, Format: "safetensors"}
+	m := &Model{Name: f.modelName(), Folder: f.dir, TokenizerFolder: f.dir, Format: "safetensors"}
 	if checkpoint.IsPickle(layout.Files[0]) {
 		m.Format = "pytorch"
 	}
-	if m.Meta, err = readMetadata(ctx, f, &conversion.Spec, o); err != nil {
+	m.Meta, err = readMetadata(ctx, f, &conversion.Spec, o)
+	if err != nil {
 		return nil, err
 	}
 	if !scheme.Supported() && f.repo != nil && !o.HeadersOnly {
@@ -56,26 +56,54 @@ func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
 	}
 	m.closers = append(m.closers, stored.Close)
 	if n := len(stored.Unlisted); n > 0 {
-		o.Progress.Warnf("%s does not list %d of the shards' tensors, such as %.120q: they are left out", layout.Index, n, stored.Unlisted[0])
+		o.Progress.Warnf("%s does not list %d of the shards' tensors, such as %.120q: they are left out",
+			layout.Index, n, stored.Unlisted[0])
 	}
-	weights, method, err := scheme.Weights(stored.Tensors)
-	if err == nil {
-		m.Scheme = method
-		if scheme.Name != "" && scheme.Name != method {
-			o.Progress.Notef("%s names the quantization %.80q, but the tensors are %s: they are read as they are stored",
-				configName, scheme.Name, cmp.Or(method, "floats"))
-		}
-		err = m.bind(ctx, f, conversion, weights, o)
-	}
-	if err == nil && conversion.Spec.Pooling == model.Rank && m.Tensor(model.Classifier) == nil {
-		err = m.addAnswerRows()
-	}
-	if err != nil {
+	if err := m.takeTensors(ctx, f, conversion, scheme, stored.Tensors, o); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	m.Paths = slices.Compact(slices.Sorted(slices.Values(append(f.used, stored.Paths...))))
 	m.describeTensors()
 	return m, nil
+}
+
+// layout finds the files of weights.
+func (f *folder) layout(ctx context.Context) (*checkpoint.Layout, error) {
+	if f.weights != "" {
+		return checkpoint.Single(f.dir, f.weights), nil
+	}
+	if err := f.fetch(ctx, among(checkpoint.IndexOf(f.names))); err != nil {
+		return nil, err
+	}
+	return checkpoint.Locate(f.dir, f.names)
+}
+
+// takeTensors makes the model's tensors of the stored ones.
+func (m *Model) takeTensors(ctx context.Context, f *folder, conversion *model.Conversion, scheme dequantize.Scheme,
+	stored map[string]*checkpoint.Tensor, o Options,
+) error {
+	base, ofAdapter, err := adapter.Split(stored)
+	if err != nil {
+		return err
+	}
+	weights, method, err := scheme.Weights(base)
+	if err != nil {
+		return err
+	}
+	m.Scheme = method
+	if scheme.Name != "" && scheme.Name != method {
+		o.Progress.Notef("%s names the quantization %.80q, but the tensors are %s: they are read as they are stored",
+			configName, scheme.Name, cmp.Or(method, "floats"))
+	}
+	if err := m.bind(ctx, f, conversion, weights, o); err != nil {
+		return err
+	}
+	if conversion.Spec.Pooling == model.Rank && m.Tensor(model.Classifier) == nil {
+		if err := m.addAnswerRows(); err != nil {
+			return err
+		}
+	}
+	return m.mergeOwnAdapter(ctx, f, ofAdapter, o)
 }
 
 // checkHeaders refuses weights that zq cannot read, without downloading them.
@@ -97,14 +125,16 @@ func readConfig(ctx context.Context, f *folder) (conversion *model.Conversion, s
 		return nil, scheme, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(dequantize.SettingsFiles)) {
-		if settings := (map[string]any{"quant_method": dequantize.SettingsFiles[name]}); f.has(name) && config != nil && config["quantization_config"] == nil {
+		if f.has(name) && config != nil && config["quantization_config"] == nil {
+			settings := map[string]any{"quant_method": dequantize.SettingsFiles[name]}
 			if err := f.readJSON(ctx, name, &settings); err != nil {
 				return nil, scheme, err
 			}
 			config["quantization_config"] = settings
 		}
 	}
-	if conversion, err = model.FromConfig(config); err == nil {
+	conversion, err = model.FromConfig(config)
+	if err == nil {
 		scheme, err = dequantize.Parse(config)
 	}
 	if err != nil {
@@ -154,18 +184,22 @@ func describeWeights(weights map[string]dequantize.Weight) map[string]model.Stor
 }
 
 // bind gives the model its tensors.
-func (m *Model) bind(ctx context.Context, f *folder, conversion *model.Conversion, weights map[string]dequantize.Weight, o Options) error {
+func (m *Model) bind(ctx context.Context, f *folder, conversion *model.Conversion,
+	weights map[string]dequantize.Weight, o Options,
+) error {
 	bindings, leftOut, err := conversion.Match(describeWeights(weights))
 	if err != nil {
 		return fmt.Errorf("%s: %w", f.label, err)
 	}
 	if len(leftOut) > 0 {
-		o.Progress.Notef("%d tensors that are no part of the model of text are left out, such as %.120q", len(leftOut), leftOut[len(leftOut)-1])
+		o.Progress.Notef("%d tensors that are no part of the model of text are left out, such as %.120q",
+			len(leftOut), leftOut[len(leftOut)-1])
 	}
 	for _, b := range bindings {
 		sources, remote := make([]rows.Matrix, len(b.Sources)), false
 		for i, name := range b.Sources {
-			if sources[i], err = weights[name].Open(); err != nil {
+			sources[i], err = weights[name].Open()
+			if err != nil {
 				return err
 			}
 			remote = remote || weights[name].Remote
@@ -174,13 +208,19 @@ func (m *Model) bind(ctx context.Context, f *folder, conversion *model.Conversio
 		if remote {
 			t.unreadable = checkpoint.ErrRemote
 		}
+		if b.Scale != 0 {
+			m.Meta.Set(queryScaleKey, b.Scale)
+		}
 		if b.Name == model.Output && conversion.Tied {
-			if same, err := sameValues(ctx, m.Tensor(model.Embedding), t); err != nil {
+			same, err := sameValues(ctx, m.Tensor(model.Embedding), t)
+			if err != nil {
 				return err
-			} else if same {
+			}
+			if same {
 				continue
 			}
-			o.Progress.Warnf("%s ties the embeddings, but the stored %s differs from them: it is kept as the output matrix", configName, b.Sources[0])
+			o.Progress.Warnf("%s ties the embeddings, but the stored %s differs from them: it is kept as the output matrix",
+				configName, b.Sources[0])
 		}
 		m.add(t)
 	}
@@ -197,7 +237,13 @@ func sameValues(ctx context.Context, a, b *Tensor) (bool, error) {
 	}
 	for first := 0; first < a.Rows(); first += step {
 		count := min(piece, a.Rows()-first)
-		err := errors.Join(ctx.Err(), a.named(a.values.Floats(first, count, x, nil)), b.named(b.values.Floats(first, count, y, nil)))
+		err := ctx.Err()
+		if err == nil {
+			err = a.named(a.values.Floats(first, count, x, nil))
+		}
+		if err == nil {
+			err = b.named(b.values.Floats(first, count, y, nil))
+		}
 		if errors.Is(err, checkpoint.ErrRemote) {
 			return a.Type == b.Type, nil
 		}

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -107,13 +108,33 @@ func (f *folder) modelName() string {
 	return strings.ToValidUTF8(filepath.Base(dir), "_")
 }
 
-// notCheckpoint explains a folder without config.json by what it holds instead.
+// lastInner returns the path of the folder within f that has a file, or "". Of several it takes the one that a
+// trainer wrote last, such as checkpoint-1000 over checkpoint-900.
+func (f *folder) lastInner(file string) string {
+	last := ""
+	for _, name := range f.names {
+		inner, base := path.Split(name)
+		if base == file && cmp.Or(cmp.Compare(len(inner), len(last)), cmp.Compare(inner, last)) > 0 {
+			last = inner
+		}
+	}
+	if last == "" || f.repo != nil {
+		return ""
+	}
+	return f.path(last)
+}
+
+// notCheckpoint explains a folder that is no whole model by what it holds instead.
 func (f *folder) notCheckpoint() error {
+	if f.isAdapter() {
+		return fmt.Errorf("%s holds an adapter, not a whole model: give its base model, and this with --lora", f.label)
+	}
 	hint := "give the folder that save_pretrained wrote"
+	if inner := f.lastInner(configName); inner != "" {
+		hint = fmt.Sprintf("give one of those in it, such as %q", inner)
+	}
 	for _, name := range f.names {
 		switch {
-		case name == adapterConfigName:
-			return fmt.Errorf("%s holds an adapter, not a whole model: give its base model, and this with --lora", f.label)
 		case strings.EqualFold(path.Ext(name), ".gguf"):
 			hint = fmt.Sprintf("to use a GGUF in it, give the file itself, such as %q", f.path(name))
 		case strings.HasPrefix(name, "snapshots/") && f.repo == nil:

@@ -23,7 +23,8 @@ func (t *Tensor) Replace(typ gguf.Type, data []byte) {
 // Scale multiplies a tensor of an overlay by a factor for each row and for each
 // column, either of which may be nil. The tensor becomes F32, and is still read lazily.
 func (t *Tensor) Scale(rows, columns []float32) {
-	t.Parts, t.Type, t.values = nil, gguf.F32, t.values.Map(gguf.F32, func(row int, values []float32) error {
+	t.Parts, t.Type = nil, gguf.F32
+	t.values = t.values.Map(gguf.F32, func(row int, values []float32) error {
 		if rows != nil {
 			simd.Affine(values, values, 0, rows[row])
 		}

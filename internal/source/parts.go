@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/adapter"
 	"github.com/zenlm/zq/internal/mapped"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/rows"
@@ -46,29 +47,22 @@ func (t *Tensor) Values() rows.Matrix {
 
 // Counterpart returns the tensor that stands in the place of another model's, or nil.
 func (m *Model) Counterpart(name string) *Tensor {
-	t, _ := m.target(name) // nil says as much
+	t := m.Tensor(name)
+	if t == nil && name == model.Output { // the head is tied
+		return m.Tensor(model.Embedding)
+	}
 	return t
 }
 
 // Extended returns a tensor of t's shape, with base's rows and then those of t that base lacks.
 func (t *Tensor) Extended(base *Tensor) *Tensor {
 	shared := min(t.Rows(), base.Rows())
-	return newTensor(t.Name, t.Shape, extend(base.values, t.values.Slice(shared, t.Rows()-shared), t.Rows()))
-}
-
-func extend(base, added rows.Matrix, total int) rows.Matrix {
-	return rows.New(gguf.F32, total, base.Columns, nil, func(first, count int, dst []float32, scratch *[]byte) error {
-		own := min(max(base.Rows-first, 0), count)
-		if err := base.Floats(min(first, base.Rows), own, dst, scratch); err != nil {
-			return err
-		}
-		return added.Floats(max(first-base.Rows, 0), count-own, dst[own*base.Columns:], scratch)
-	})
+	return newTensor(t.Name, t.Shape, rows.Extend(base.values, t.values.Slice(shared, t.Rows()-shared), t.Rows()))
 }
 
 // Less returns t - base, which is of its shape.
 func (t *Tensor) Less(base *Tensor) *Tensor {
-	return newTensor(t.Name, t.Shape, combine(gguf.F32, t.values, base.values, func(x, y []float32) {
+	return newTensor(t.Name, t.Shape, rows.Combine(gguf.F32, t.values, base.values, func(x, y []float32) {
 		simd.Affine(y, y, 0, -1)
 		simd.Add(x, y)
 	}))
@@ -83,14 +77,15 @@ func (t *Tensor) Compose(base *Tensor, added []byte, codeType gguf.Type, codes [
 	if rest.Rows > 0 {
 		t.Parts.Added = t.part(rest)
 	}
-	t.values = combine(t.Type, extend(base.values, rest, t.Rows()), t.Parts.Codes.values, simd.Add)
+	t.values = rows.Combine(t.Type, rows.Extend(base.values, rest, t.Rows()), t.Parts.Codes.values, simd.Add)
 }
 
 // Vary returns the model under a delta or an adapter, as a second view whose tensors have Parts
 // where they can, and a digest of the change. The view must be closed before m.
 func (m *Model) Vary(ctx context.Context, given job.Adapter, o Options) (view *Model, digest string, err error) {
 	if given.Delta && m.fingerprint == "" {
-		if m.fingerprint, err = m.Fingerprint(ctx, o.Threads); err != nil {
+		m.fingerprint, err = m.Fingerprint(ctx, o.Threads)
+		if err != nil {
 			return nil, "", err
 		}
 	}
@@ -99,28 +94,38 @@ func (m *Model) Vary(ctx context.Context, given job.Adapter, o Options) (view *M
 	for i, t := range view.Tensors {
 		t.Parts = &Parts{Base: m.Tensors[i]}
 	}
-	if err = view.change(ctx, given, o); err == nil {
+	err = view.change(ctx, given, o)
+	if err == nil {
 		digest, err = digestOf(view.Paths, given.Scale)
 	}
 	if err != nil {
 		return nil, "", errors.Join(err, view.Close())
 	}
-	for name, l := range view.factors {
+	for name, p := range view.factors {
 		if t := view.Tensor(name); t != nil && len(t.Shape) == 2 {
-			t.Parts = &Parts{Base: m.Counterpart(name), Down: t.part(l.a.As(gguf.F32)), Up: t.part(scaled(l.b, l.scale*float32(given.Scale)).As(gguf.F32))}
+			down, up := p.A.As(gguf.F32), scaled(p.B, p.Scale*float32(given.Scale)).As(gguf.F32)
+			t.Parts = &Parts{Base: m.Counterpart(name), Down: t.part(down), Up: t.part(up)}
 		}
 	}
 	return view, digest, nil
 }
 
 // factorsOf returns an adapter's changes by the model's names, or nil if they are more than products.
-func (m *Model) factorsOf(a *adapter) map[string]*lowRank {
+func (m *Model) factorsOf(a *adapter.Adapter) map[string]*adapter.Product {
+	for _, change := range a.Changes {
+		if change.Replaces() {
+			return nil
+		}
+	}
 	file := &Model{Meta: &gguf.Metadata{}}
 	spec, err := model.Read(m.Meta, m.Infos())
-	if err != nil || len(a.replacements) > 0 || file.takeAdapter(a, spec) != nil {
+	if err != nil {
 		return nil
 	}
-	factors, _ := file.lowRanks() // nil says as much
+	if err := file.takeAdapter(a, spec); err != nil {
+		return nil
+	}
+	factors, _ := file.products() // nil says as much
 	return factors
 }
 

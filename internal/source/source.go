@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/adapter"
 	"github.com/zenlm/zq/internal/deltafile"
 	"github.com/zenlm/zq/job"
 )
@@ -42,13 +43,15 @@ type Model struct {
 	// A checkpoint has its folder, the Format of its files ("safetensors" or "pytorch"),
 	// and if it is quantized the Scheme, as package dequantize names it.
 	Folder, Format, Scheme string
+	// TokenizerFolder is where the tokenizer was read from, a checkpoint's folder or an adapter's, or "".
+	TokenizerFolder string
 
 	byName  map[string]*Tensor
 	closers []func() error
 	changed bool // by an adapter or a delta
 	// fingerprint is that of the base, once a delta has needed it. factors are the last adapter's.
 	fingerprint string
-	factors     map[string]*lowRank
+	factors     map[string]*adapter.Product
 }
 
 // Open opens a GGUF file (any shard of a split one), a checkpoint folder, or, if no such
@@ -58,8 +61,8 @@ func Open(ctx context.Context, ref string, o Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, adapter := range o.Adapters {
-		if err := m.change(ctx, adapter, o); err != nil {
+	for _, given := range o.Adapters {
+		if err := m.change(ctx, given, o); err != nil {
 			return nil, errors.Join(err, m.Close())
 		}
 	}
@@ -139,7 +142,7 @@ func (m *Model) add(t *Tensor) {
 func (m *Model) Inputs() []string {
 	inputs := slices.Clone(m.Paths)
 	for _, path := range m.Paths {
-		if name := filepath.Base(path); name == configName || name == adapterConfigName {
+		if name := filepath.Base(path); name == configName || name == adapter.ConfigName {
 			inputs = append(inputs, filepath.Dir(path))
 		}
 	}

@@ -22,6 +22,9 @@ type ImportOptions struct {
 	Rows int
 	// Pre, if not empty, names the split rule in place of the checkpoint's own.
 	Pre string
+	// OverBase says that the folder is an adapter's, and that the keys hold the tokenizer of its base.
+	// Whatever the folder lacks stays the base's.
+	OverBase bool
 	// Pooled says that the model embeds or ranks, so that the token which ends its texts
 	// must be the EOS, whichever one ends a reply.
 	Pooled   bool
@@ -44,6 +47,7 @@ type importer struct {
 	ImportOptions
 	dir    string
 	config configs
+	base   *base // nil without OverBase
 
 	model   string // a value of keyModel
 	entries []entry
@@ -84,6 +88,9 @@ func Import(dir string, meta *gguf.Metadata, o ImportOptions) error {
 		return fmt.Errorf("--tokenizer-pre %q is not a known split rule: choose one of %s", o.Pre, ruleNames())
 	}
 	im := &importer{ImportOptions: o, dir: dir, ids: map[string]int32{}, roles: map[string]int32{}}
+	if o.OverBase {
+		im.base = newBase(meta)
+	}
 	if err := im.readConfigs(); err != nil {
 		return err
 	}
@@ -100,10 +107,15 @@ func Import(dir string, meta *gguf.Metadata, o ImportOptions) error {
 	if err := im.readTemplates(); err != nil {
 		return err
 	}
+	im.inherit()
 	if err := im.fitRows(); err != nil {
 		return err
 	}
-	im.write(meta)
+	if o.OverBase {
+		im.writeOverBase()
+	} else {
+		im.write(meta)
+	}
 	return nil
 }
 
@@ -149,6 +161,9 @@ func (im *importer) readVocabulary() (*tokenizerFile, error) {
 	}
 	if found, err := im.useWordList(); found || err != nil {
 		return nil, err
+	}
+	if im.useBaseVocabulary() {
+		return nil, nil
 	}
 	return nil, fmt.Errorf("%s has no tokenizer: copy tokenizer.json, tokenizer.model, vocab.txt, or vocab.json and merges.txt from the base model", im.dir)
 }

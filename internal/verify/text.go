@@ -30,8 +30,8 @@ func (r *Report) compareText(want, got *source.Model) {
 		return
 	}
 	written, err := language.Load(got.Meta)
-	if err == nil && want.Folder != "" {
-		original.Tokenizer, err = original.Tokenizer.AsInFolder(want.Folder)
+	if err == nil && want.TokenizerFolder != "" {
+		original.Tokenizer, err = original.Tokenizer.AsInFolder(want.TokenizerFolder)
 	}
 	if err != nil {
 		r.addf("the tokenizers cannot be compared: %v", err)
