@@ -90,13 +90,16 @@ func isNotZero(b byte) bool { return b != 0 }
 
 var floatNames = []string{"F32", "F16", "BF16"}
 
-// bytesOf returns all of a tensor, in the usual order.
+// bytesOf returns all of a tensor, in the usual order. It may be read only under a guard.
 func bytesOf(t *checkpoint.Tensor) ([]byte, error) {
 	if t.Data == nil {
 		return nil, checkpoint.ErrRemote
 	}
-	count, _ := t.Size()
-	return t.Rows(0, count, nil)
+	if t.Strides == nil {
+		return t.Data, nil
+	}
+	height, _ := t.Size()
+	return t.Rows(0, height, nil)
 }
 
 // valuesOf returns all of a tensor of floats.

@@ -27,12 +27,16 @@ type module struct {
 	Scheme
 	prefix string
 	left   map[string]*checkpoint.Tensor // all that no weight has taken yet
+	taken  map[string]*checkpoint.Tensor
 }
 
 // take returns one of the module's tensors, or nil.
 func (m module) take(suffix string) *checkpoint.Tensor {
 	t := m.left[m.prefix+suffix]
-	delete(m.left, m.prefix+suffix)
+	if t != nil {
+		delete(m.left, m.prefix+suffix)
+		m.taken[suffix] = t
+	}
 	return t
 }
 
@@ -71,6 +75,14 @@ var activationScales = []string{
 // Weights returns a checkpoint's weights by name, and the method that they are in fact quantized
 // by, which is "" for floats.
 func (s Scheme) Weights(tensors map[string]*checkpoint.Tensor) (weights map[string]Weight, method string, err error) {
+	err = guardOf(maps.Values(tensors)).read(func() (err error) {
+		weights, method, err = s.weights(tensors)
+		return err
+	})
+	return weights, method, err
+}
+
+func (s Scheme) weights(tensors map[string]*checkpoint.Tensor) (weights map[string]Weight, method string, err error) {
 	actual, err := s.decide(tensors)
 	if err != nil {
 		return nil, "", err
@@ -108,12 +120,14 @@ func (s Scheme) takeQuantized(left map[string]*checkpoint.Tensor) (map[string]We
 			if !found || marker == nil {
 				continue
 			}
-			w, err := r.read(module{s, prefix, left})
+			m := module{s, prefix, left, map[string]*checkpoint.Tensor{}}
+			w, err := r.read(m)
 			if err != nil {
 				return nil, fmt.Errorf("%s: the %s tensors of %.120q %w: use the config that was saved with them, or quantize again",
 					marker.Path, s.Name, prefix, err)
 			}
 			w.Remote = marker.Data == nil
+			w.Open = guardOf(maps.Values(m.taken)).opener(w.Open)
 			weights[prefix+r.weight] = w
 		}
 	}
