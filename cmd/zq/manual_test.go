@@ -46,7 +46,11 @@ func TestTheManualsCommandsRun(t *testing.T) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			t.Chdir(t.TempDir())
 			testenv.Must(t, os.CopyFS("MODEL", os.DirFS(checkpoint)))
-			writeFile(t, "text.txt", strings.Repeat("The tide turns twice a day. ", 100))
+			prose := strings.Repeat("The tide turns twice a day. ", 100)
+			writeFile(t, "text.txt", prose)
+			writeFile(t, "sharegpt.json", `[{"conversations": [{"from": "human", "value": "`+prose+`"}]}]`)
+			testenv.Must(t, os.MkdirAll("ultrachat/data", 0o755))
+			writeFile(t, "ultrachat/data/train.jsonl", `{"messages": [{"role": "user", "content": "`+prose+`"}]}`)
 			for _, match := range runnable.FindAllStringSubmatch(text, -1) {
 				for line := range strings.Lines(match[1] + match[2]) {
 					line, _, _ = strings.Cut(line, "#")
