@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/filestamp"
 	"github.com/zenlm/zq/internal/grammar"
 	"github.com/zenlm/zq/internal/isq"
 	"github.com/zenlm/zq/internal/language"
@@ -34,6 +35,7 @@ type loaded struct {
 	language *language.Language
 	context  int
 	closers  []func()
+	stamps   filestamp.Set // of the files that it is read from
 
 	// For a model that predicts.
 	scheduler *schedule.Scheduler
@@ -86,6 +88,9 @@ func (h *Host) fill(m *loaded) error {
 		return err
 	}
 	m.closers = append(m.closers, func() { _ = src.Close() }) // it was only read
+	if err := m.watch(src); err != nil {
+		return err
+	}
 	if err := h.openVariants(m, src); err != nil {
 		return err
 	}
@@ -233,6 +238,9 @@ func (h *Host) openDraft(m *loaded) (*engine.Model, error) {
 		return nil, fmt.Errorf("--draft: %w", err)
 	}
 	m.closers = append(m.closers, draft.Close)
+	if err := m.watch(draft.Source); err != nil {
+		return nil, err
+	}
 	t, err := tokenizer.Load(draft.Source.Meta)
 	if err == nil {
 		err = tokenizer.SameVocabulary(t, m.language.Tokenizer)

@@ -135,6 +135,9 @@ func (h *Host) acquire(ctx context.Context, name string) (*loaded, error) {
 		return nil, err
 	}
 	e := asked.owner()
+	if err := h.dropIfStale(ctx, e); err != nil {
+		return nil, err
+	}
 	e.users++
 	for attempts := e.attempts; e.model == nil && err == nil; {
 		switch {

@@ -46,6 +46,9 @@ func (h *Host) openVariants(m *loaded, base *source.Model) error {
 		}
 		m.views = append(m.views, view{src, v.Name, digest})
 		m.closers = append(m.closers, func() { _ = src.Close() }) // it was only read
+		if err := m.watch(src); err != nil {
+			return err
+		}
 		if err := h.options.Rope.apply(src.Meta); err != nil {
 			return err
 		}
