@@ -69,7 +69,10 @@ func open(arguments []js.Value) (any, error) {
 		System  string
 		Context int
 	}
-	if err := cmp.Or(options(arguments[1], &o), usage.NotNegative("context", o.Context)); err != nil {
+	if err := options(arguments[1], &o); err != nil {
+		return nil, err
+	}
+	if err := usage.NotNegative("context", o.Context); err != nil {
 		return nil, err
 	}
 	m, err := engine.Open(ctx, arguments[0].String(), job.Settings{Threads: 1})
@@ -91,7 +94,10 @@ func say(arguments []js.Value) (any, error) {
 		Stop      []string
 		Raw       bool
 	}
-	if err := cmp.Or(options(arguments[1], &o), usage.NotNegative("maxTokens", o.MaxTokens)); err != nil {
+	if err := options(arguments[1], &o); err != nil {
+		return nil, err
+	}
+	if err := usage.NotNegative("maxTokens", o.MaxTokens); err != nil {
 		return nil, err
 	}
 	conversation.Sampling, conversation.MaxTokens, conversation.Stop = o.Settings(), o.MaxTokens, o.Stop

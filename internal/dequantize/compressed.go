@@ -86,7 +86,11 @@ func readScaled(m module) (*packed, error) {
 		return nil, errShapes
 	}
 	p := &packed{shape: weight.Shape, bits: 8, levels: byteFloats[weight.DType], symmetric: true}
-	t, ok := m.tile(p, cmp.Or(m.take("_scale_inv"), m.take("_scale")))
+	scales := m.take("_scale_inv")
+	if scales == nil { // with both, the second is left over, and is refused
+		scales = m.take("_scale")
+	}
+	t, ok := m.tile(p, scales)
 	if !ok || zeros != nil && (!is(zeros, 0, weight.DType) || !slices.Equal(zeros.Shape, t.scales.Shape)) {
 		return nil, errShapes
 	}

@@ -50,7 +50,11 @@ func (g ggml) time(t gguf.Type, s size, stored []byte, tokens int) (row Row, x, 
 	defer m.Close()
 	err, out = m.Run(), make([]float32, tokens*s.rows)
 	m.Result(out)
-	products := float64(p.Copies) * bestRate(g.Repetitions, func() { err = cmp.Or(err, m.Run()) })
+	products := float64(p.Copies) * bestRate(g.Repetitions, func() {
+		if err == nil {
+			err = m.Run()
+		}
+	})
 	place, _ := g.names()
 	return newRow(place, t, s, tokens, bytes, products), p.X, out, err
 }

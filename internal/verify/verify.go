@@ -100,7 +100,10 @@ func compareBytes(want, got *source.Tensor, first, count int) error {
 }
 
 func compareRows(want, got *source.Tensor, first, count int, x, y []float32) error {
-	if err := cmp.Or(want.Floats(first, count, x, nil), got.Floats(first, count, y, nil)); err != nil || slices.Equal(x, y) {
+	if err := want.Floats(first, count, x, nil); err != nil {
+		return err
+	}
+	if err := got.Floats(first, count, y, nil); err != nil || slices.Equal(x, y) {
 		return err
 	}
 	// What rounding may move a value by: a share of the largest in its block, and at least
