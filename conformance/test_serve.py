@@ -1,8 +1,15 @@
 """The official SDKs of OpenAI, Anthropic, Ollama and MCP work against zq serve."""
 
 import asyncio
+import concurrent.futures
+import http.client
 import json
+import re
+import resource
+import subprocess
 import sys
+import time
+from pathlib import Path
 from typing import Literal
 
 import anthropic
@@ -13,6 +20,7 @@ import ollama
 import openai
 import pydantic
 import pytest
+import torch
 import transformers
 
 import checkpoints
@@ -59,6 +67,18 @@ def test_openai_chats_and_completions(client):
 
     text = client.completions.create(model="chat", prompt="1, 2, 3,", stop=["6"], temperature=0, logprobs=1)
     assert (text.choices[0].text, text.choices[0].finish_reason) == (" 4, 5, ", "stop")
+
+
+def test_echo_scores_a_prompt_as_transformers_does(zq, tiny):
+    folder, tokens = tiny("llama"), [5, 80, 33, 200, 7, 91]
+    with zq.serving(folder) as url:
+        client = openai.OpenAI(base_url=url, api_key="none", max_retries=0)
+        reply = client.completions.create(model="m", prompt=[tokens], echo=True, logprobs=1, max_tokens=1)
+    wanted = torch.log_softmax(torch.tensor(checkpoints.logits(folder, tokens)), dim=-1)
+    logprobs = reply.choices[0].logprobs
+    assert logprobs.token_logprobs[0] is None
+    np.testing.assert_allclose(logprobs.token_logprobs[1:-1], wanted[range(5), tokens[1:]], atol=0.01)
+    np.testing.assert_allclose([max(top.values()) for top in logprobs.top_logprobs[1:]], wanted.amax(-1), atol=0.01)
 
 
 def test_openai_schemas_and_forced_calls(client):
@@ -129,6 +149,12 @@ def test_anthropic(url):
     assert counted == second.usage.input_tokens + second.usage.cache_read_input_tokens
     cut = client.messages.create(model="chat", max_tokens=2, system="Be brief.", messages=QUESTION)
     assert (cut.stop_reason, cut.usage.output_tokens) == ("max_tokens", 2)
+    begun = [*QUESTION, {"role": "assistant", "content": "The capital of France is"}]
+    rest = client.messages.create(model="chat", max_tokens=2, messages=begun, extra_body={"temperature": 0})
+    assert rest.content[0].text.startswith(" Paris")
+
+    strict = anthropic.Anthropic(base_url=url, api_key="key", max_retries=0, _strict_response_validation=True)
+    assert sorted(model.id for model in strict.models.list(limit=3)) == ["chat", "embedder", "ranker", "scripted"]
 
 
 def test_ollama(url):
@@ -145,7 +171,7 @@ def test_ollama(url):
         client.pull("a/b")
 
 
-def test_s5_a_prompt_with_tools_equals_that_of_transformers(zq, tmp_path):
+def test_a_prompt_with_tools_equals_that_of_transformers(zq, tmp_path):
     folder = checkpoints.scripted(tmp_path, TEMPLATE, ["@call"])
     schema = {"type": "object", "$defs": {"z": {"minimum": 1.0, "title": "<é&東>"}, "a": {}}, "properties": {}}
     tools = [{"type": "function", "function": {"parameters": schema, "name": "f"}}]
@@ -153,6 +179,52 @@ def test_s5_a_prompt_with_tools_equals_that_of_transformers(zq, tmp_path):
     with zq.serving(folder) as url:
         for _ in range(2):
             assert httpx.post(f"{url}/tokenize", json={"messages": QUESTION, "tools": tools}).json()["tokens"] == wanted
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_many_clients_with_the_largest_bodies_are_refused_within_a_gibibyte(zq, tiny):
+    limit = 32 << 20
+    shapes = [
+        ("/v1/chat/completions", b'{"messages": [', b"0,", b"0]}"),
+        ("/v1/chat/completions", b'{"messages": [', b'{"role":"user"},', b"{}]}"),
+        ("/v1/chat/completions", b'{"messages": [{"role": "user", "content": "', b"7", b'"}]}'),
+        ("/v1/messages", b'{"messages": [{"role": "user", "content": "', b"a\\n", b'"}]}'),
+        ("/v1/messages/count_tokens", b'{"messages": [{"role": "user", "content": "', b"7", b'"}]}'),
+        ("/v1/responses", b'{"input": "a", "text": {"format": {"type": "json_schema", "schema": [', b"[],", b"0]}}}"),
+        ("/v1/completions", b'{"prompt": [', b"0,", b"0]}"),
+        ("/tokenize", b'{"content": "', b"a", b'"}'),
+    ]
+    bodies = [
+        (path, (head + item * ((limit - len(head + tail)) // len(item)) + tail).ljust(limit))
+        for path, head, item, tail in shapes
+    ]
+
+    def send(number):
+        """Tries until the body has been let in, so that each is parsed."""
+        path, body = bodies[number % len(bodies)]
+        for _ in range(2000):
+            connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=300)
+            connection.request("POST", path, body)
+            status = connection.getresponse().status
+            connection.close()
+            if status != 429:
+                break
+            time.sleep(1)
+        return status
+
+    command = [zq.path, "serve", tiny("llama"), "--port", "0", "--json", "--quiet"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            resource.prlimit(server.pid, resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+            url = json.loads(server.stdout.readline())["url"]
+            with concurrent.futures.ThreadPoolExecutor(64) as clients:
+                assert set(clients.map(send, range(64))) <= {400, 413}
+            assert httpx.post(f"{url}/v1/completions", json={"prompt": "a", "max_tokens": 1}).status_code == 200
+            peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) >> 10
+            print(f"The server's peak was {peak} MiB.")
+        finally:
+            server.terminate()
 
 
 def test_zq_is_an_mcp_server(zq, url, download):

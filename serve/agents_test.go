@@ -2,6 +2,7 @@ package serve
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -91,7 +92,7 @@ func TestChangedArgumentsAreRenderedAsTheClientHasThem(t *testing.T) {
 	}
 }
 
-func TestS6S8EachProtocolStreamsReasoningTextAndTwoCalls(t *testing.T) {
+func TestEachProtocolStreamsReasoningTextAndTwoCalls(t *testing.T) {
 	s := start(t, Options{Ollama: true}, testmodel.Scripted(t, toolTemplate, []string{
 		"@go", "<think>hm", "m</think>", "Caf", "\xc3", "\xa9", "\xff", `<tool_call>{"name": "f", "argum`, `ents": {"n": 1}}</tool_call>`, `<tool_call>{"name": "f"}</tool_call>`,
 	}))
@@ -106,7 +107,7 @@ func TestS6S8EachProtocolStreamsReasoningTextAndTwoCalls(t *testing.T) {
 		if got := r.joined(paths[0]) + r.joined(paths[1]); got != "hmmCafé\ufffd" {
 			t.Errorf("%s streams %q", agents[i].path, got)
 		}
-		if indices := r.all(paths[2]); paths[2] != "" && (len(indices) != 2 || indices[0] != 0.0 || indices[1] != 1.0) {
+		if indices := slices.Compact(r.all(paths[2])); paths[2] != "" && !slices.Equal(indices, []any{0.0, 1.0}) {
 			t.Errorf("%s numbers the calls %v", agents[i].path, indices)
 		}
 		request["stream"] = false

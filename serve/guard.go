@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -30,27 +29,43 @@ func (r *recorder) WriteHeader(status int) {
 
 func (r *recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 
+// openRoutes need no key, and quietRoutes are polled so often that they are not logged.
+var (
+	openRoutes  = []string{"GET /{$}", "GET /health", "GET /v1/health", "GET /ready"}
+	quietRoutes = []string{"GET /health", "GET /v1/health", "GET /ready", "GET /metrics"}
+)
+
 // ServeHTTP logs a request by its route, since a path may hold anything.
 func (s *server) ServeHTTP(writer http.ResponseWriter, r *http.Request) {
 	began, w := time.Now(), &recorder{writer, http.StatusOK}
 	_, route := s.routes.Handler(r)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	if fault := s.refusal(w, r, route); fault != nil {
-		protocol.Refuse(w, r, fault)
+		protocol.RefuseUnread(w, r, fault)
 	} else if r.Method == http.MethodOptions {
 		w.WriteHeader(http.StatusNoContent)
 	} else {
-		if r.Body = http.MaxBytesReader(writer, r.Body, cmp.Or(s.BodyBytes, 32<<20)); s.Timeout > 0 {
-			ctx, cancel := context.WithTimeout(r.Context(), s.Timeout)
-			defer cancel()
-			r = r.WithContext(ctx)
-		}
-		s.routes.ServeHTTP(w, r)
+		s.dispatch(w, r)
 	}
 	s.requests.Add(1)
-	if s.host.Metrics.CountRequest(route, w.status); !slices.Contains([]string{"GET /health", "GET /ready", "GET /metrics"}, route) {
-		s.Log.Info("request", "route", route, "status", w.status, "seconds", time.Since(began).Seconds(), "client", r.RemoteAddr)
+	s.host.Metrics.CountRequest(route, w.status)
+	if !slices.Contains(quietRoutes, route) {
+		seconds := time.Since(began).Seconds()
+		s.Log.Info("request", "route", route, "status", w.status, "seconds", seconds, "client", r.RemoteAddr)
 	}
+}
+
+func (s *server) dispatch(w http.ResponseWriter, r *http.Request) {
+	if s.Timeout > 0 {
+		ctx, cancel := context.WithTimeout(r.Context(), s.Timeout)
+		defer cancel()
+		r = r.WithContext(ctx)
+	}
+	s.routes.ServeHTTP(w, r)
+}
+
+func forbidden(format string, args ...any) *host.Fault {
+	return &host.Fault{Status: http.StatusForbidden, Message: fmt.Sprintf(format, args...)}
 }
 
 func (s *server) refusal(w http.ResponseWriter, r *http.Request, route string) *host.Fault {
@@ -59,20 +74,23 @@ func (s *server) refusal(w http.ResponseWriter, r *http.Request, route string) *
 	switch {
 	// A page could point its own name at this machine, and then be of the same origin.
 	case s.loopback && !isLocal(r.Host) && !listed(s.Hosts, hostName(r.Host)):
-		return &host.Fault{Status: http.StatusForbidden, Message: fmt.Sprintf("the host name %.100q is not this server's: start it with --allow-host", r.Host)}
+		return forbidden("the host name %.100q is not this server's: start it with --allow-host", r.Host)
 	case origin != "" && listed(s.Origins, origin):
 		w.Header().Set("Access-Control-Allow-Origin", origin)
 		w.Header().Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
 		w.Header().Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
 		w.Header().Set("Vary", "Origin")
 	case origin != "" && (from == nil || from.Host != r.Host):
-		return &host.Fault{Status: http.StatusForbidden, Message: fmt.Sprintf("pages from %.100q may not call this server: start it with --allow-origin", origin)}
+		return forbidden("pages from %.100q may not call this server: start it with --allow-origin", origin)
 	}
 	switch {
-	case r.Method == http.MethodOptions || slices.Contains([]string{"GET /{$}", "GET /health", "GET /ready"}, route):
+	case r.Method == http.MethodOptions || slices.Contains(openRoutes, route):
 	case !s.hasKey(r):
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		return &host.Fault{Status: http.StatusUnauthorized, Code: "invalid_api_key", Message: "the API key is wrong or missing: send the server's --api-key as a bearer token"}
+		return &host.Fault{
+			Status: http.StatusUnauthorized, Code: "invalid_api_key",
+			Message: "the API key is wrong or missing: send the server's --api-key as a bearer token",
+		}
 	case route == "":
 		return s.unknown(w, r)
 	}
@@ -87,9 +105,11 @@ func (s *server) unknown(w http.ResponseWriter, r *http.Request) *host.Fault {
 		}
 	}
 	if strings.HasPrefix(r.URL.Path, "/api/") && !s.Ollama {
-		return &host.Fault{Status: http.StatusNotFound, Message: "Ollama's routes are off: start the server with --ollama-compat"}
+		message := "Ollama's routes are off: start the server with --ollama-compat"
+		return &host.Fault{Status: http.StatusNotFound, Message: message}
 	}
-	return &host.Fault{Status: http.StatusNotFound, Code: "unknown_url", Message: fmt.Sprintf("there is no route %.100q", r.URL.Path)}
+	message := fmt.Sprintf("there is no route %.100q", r.URL.Path)
+	return &host.Fault{Status: http.StatusNotFound, Code: "unknown_url", Message: message}
 }
 
 func (s *server) hasKey(r *http.Request) bool {
@@ -109,5 +129,7 @@ func isLocal(address string) bool {
 }
 
 func listed(allowed []string, name string) bool {
-	return slices.ContainsFunc(allowed, func(own string) bool { return own == "*" || strings.EqualFold(strings.TrimSuffix(own, "/"), name) })
+	return slices.ContainsFunc(allowed, func(own string) bool {
+		return own == "*" || strings.EqualFold(strings.TrimSuffix(own, "/"), name)
+	})
 }

@@ -14,7 +14,9 @@ import (
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/host"
 	"github.com/zenlm/zq/internal/mix"
+	"github.com/zenlm/zq/internal/protocol"
 	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/internal/sample"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
 )
@@ -42,10 +44,15 @@ type Options struct {
 	Certificate, Key string
 	// Origins may call from a browser, and Hosts are names that a server on loopback also answers to. "*" is any.
 	Origins, Hosts []string
-	// BodyBytes limits a request (32 MiB), Timeout its time (none), and Drain the wait for
-	// those under way at the end (30 s).
-	BodyBytes      int64
+	// BodyBytes limits a request (32 MiB), and InFlightBytes the bodies of all those under way (96 MiB). In a cgroup
+	// with a limit on memory, InFlightBytes is a fortieth of that, and BodyBytes at most three quarters of it.
+	BodyBytes, InFlightBytes int64
+	// Timeout limits a request's time (none), and Drain the wait for those under way at the end (30 s).
 	Timeout, Drain time.Duration
+	// IgnoreFields names fields of requests to pass over. "*" is any that is unknown.
+	IgnoreFields []string
+	// Sampling applies where a request has no setting of its own.
+	Sampling Sampling
 
 	// Context limits one request's tokens (the model's own, or what KVBytes holds).
 	Context int
@@ -86,6 +93,35 @@ type Options struct {
 	Ready func(url string)
 }
 
+// Sampling has nil for the model's own setting, or else the protocol's default.
+type Sampling struct {
+	Temperature, TopP, MinP, TypicalP                *float64
+	RepeatPenalty, PresencePenalty, FrequencyPenalty *float64
+	TopK, RepeatLastN                                *int
+	Seed                                             *int64
+}
+
+func (s Sampling) forHost() (host.Sampling, error) {
+	own := host.Sampling{
+		Temperature: s.Temperature, TopP: s.TopP, MinP: s.MinP, TypicalP: s.TypicalP, TopK: s.TopK, Seed: s.Seed,
+		RepeatPenalty: s.RepeatPenalty, RepeatLastN: s.RepeatLastN, Presence: s.PresencePenalty, Frequency: s.FrequencyPenalty,
+	}
+	if wrong, ok := errors.AsType[*sample.SettingError](own.Check()); ok {
+		return own, usage.Errorf("%s", wrong.ForFlag())
+	}
+	return own, nil
+}
+
+// bodies returns the bounds on requests, for a limit on memory that is 0 if there is none. A request takes up to ten
+// times its body, and requests may have a quarter of the memory.
+func (o *Options) bodies(memory int64) *protocol.Bodies {
+	inFlight := cmp.Or(o.InFlightBytes, memory/40, 96<<20)
+	if o.BodyBytes == 0 {
+		return &protocol.Bodies{Limit: min(32<<20, protocol.LimitWithin(inFlight)), InFlight: inFlight}
+	}
+	return &protocol.Bodies{Limit: o.BodyBytes, InFlight: max(inFlight, protocol.InFlightFor(o.BodyBytes))}
+}
+
 // settle checks the options, and fills in those of the host.
 func (o *Options) settle() (h host.Options, err error) {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
@@ -102,34 +138,63 @@ func (o *Options) settle() (h host.Options, err error) {
 		h.DraftTokens = min(cmp.Or(o.DraftTokens, 4), 64)
 	}
 	h.Progress = logProgress(o.Log, o.Progress)
-	var cacheErr, ropeErr, typeErr error
-	h.CacheType, cacheErr = engine.ParseCacheType(o.KVType)
-	h.Rope, ropeErr = host.ParseRope(o.RopeScaling)
-	reuse, reuseErr := usage.Choice("--kv-reuse", o.Reuse, "tokens", "bytes")
-	if h.ReuseBytes = reuse == "bytes"; o.Quantization != "" {
-		_, typeErr = mix.Parse(o.Quantization)
-	}
-	if err := cmp.Or(cacheErr, ropeErr, reuseErr, usage.Mark(typeErr), o.contradiction()); err != nil || o.ChatTemplate == "" {
+	if err := o.parse(&h); err != nil {
 		return h, err
 	}
-	text, err := pyjson.ReadBytes(o.ChatTemplate, 1<<20)
-	if err == nil {
-		text, err = pyjson.Text(text)
+	if err := o.contradiction(); err != nil || o.ChatTemplate == "" {
+		return h, err
 	}
-	if h.Template = strings.ReplaceAll(string(text), "\r\n", "\n"); err == nil && strings.TrimSpace(h.Template) == "" {
-		err = errors.New("it is empty")
-	}
+	h.Template, err = readTemplate(o.ChatTemplate)
 	if err != nil {
 		return h, fmt.Errorf("--chat-template %s: %w: give a file of Jinja", o.ChatTemplate, err)
 	}
 	return h, nil
 }
 
+// parse fills in the host's options that can be wrong by themselves.
+func (o *Options) parse(h *host.Options) (err error) {
+	h.CacheType, err = engine.ParseCacheType(o.KVType)
+	if err != nil {
+		return err
+	}
+	h.Rope, err = host.ParseRope(o.RopeScaling)
+	if err != nil {
+		return err
+	}
+	h.Sampling, err = o.Sampling.forHost()
+	if err != nil {
+		return err
+	}
+	reuse, err := usage.Choice("--kv-reuse", o.Reuse, "tokens", "bytes")
+	h.ReuseBytes = reuse == "bytes"
+	if err != nil || o.Quantization == "" {
+		return err
+	}
+	_, err = mix.Parse(o.Quantization)
+	return usage.Mark(err)
+}
+
+func readTemplate(path string) (string, error) {
+	data, err := pyjson.ReadBytes(path, 1<<20)
+	if err != nil {
+		return "", err
+	}
+	data, err = pyjson.Text(data)
+	if err != nil {
+		return "", err
+	}
+	if strings.TrimSpace(string(data)) == "" {
+		return "", errors.New("it is empty")
+	}
+	return strings.ReplaceAll(string(data), "\r\n", "\n"), nil
+}
+
 func (o *Options) contradiction() error {
+	forFirst := o.Alias != "" || o.Draft != "" || o.Steering.Path != "" || o.Adapters != nil || len(o.Variants) > 0
 	switch {
 	case len(o.Models) == 0 && o.Folder == "" && !o.OllamaManage:
 		return usage.Errorf("there is no model: give a GGUF file, a checkpoint folder, a hub id or --models-dir")
-	case len(o.Models) == 0 && (o.Alias != "" || o.Draft != "" || o.Steering.Path != "" || o.Adapters != nil || len(o.Variants) > 0):
+	case len(o.Models) == 0 && forFirst:
 		return usage.Errorf("--alias, --draft, --steer, --delta and --lora are for the first model named: name one")
 	case (o.Certificate == "") != (o.Key == ""):
 		return usage.Errorf("TLS needs both --tls-cert and --tls-key")
@@ -137,8 +202,11 @@ func (o *Options) contradiction() error {
 		return usage.Errorf("--ollama-manage needs --ollama-compat")
 	case o.Draft != "" && o.Lookup:
 		return usage.Errorf("--draft and --lookup are two ways to guess: give one")
-	case min(o.Memory, o.BodyBytes, o.KVBytes, o.DiskBytes, int64(o.Timeout), int64(o.Drain)) < 0 || min(o.Context, o.Concurrent, o.BatchTokens, o.Queue, o.DraftTokens, o.MCPRounds) < 0:
+	case min(o.Memory, o.BodyBytes, o.InFlightBytes, o.KVBytes, o.DiskBytes, int64(o.Timeout), int64(o.Drain)) < 0,
+		min(o.Context, o.Concurrent, o.BatchTokens, o.Queue, o.DraftTokens, o.MCPRounds) < 0:
 		return usage.Errorf("no size, count or time of serve can be negative")
+	case o.InFlightBytes > 0 && o.BodyBytes > protocol.LimitWithin(o.InFlightBytes):
+		return usage.Errorf("--body-limit may be at most three quarters of --bodies-in-flight: raise that, or leave it out")
 	}
 	return nil
 }

@@ -1,5 +1,4 @@
-// Package serve answers OpenAI's, Anthropic's and Ollama's clients over HTTP, and those of
-// MCP. It imports job and the internal packages.
+// Package serve answers the clients of OpenAI, Anthropic, Ollama and llama-server over HTTP, and those of MCP.
 package serve
 
 import (
@@ -14,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/zenlm/zq/internal/host"
@@ -30,6 +30,7 @@ type Result struct {
 type server struct {
 	Options
 	host     *host.Host
+	bodies   *protocol.Bodies
 	routes   *http.ServeMux
 	loopback bool
 	ready    atomic.Bool
@@ -44,7 +45,8 @@ func (o *Options) open(ctx context.Context) (*host.Host, func(), error) {
 	}
 	disconnect := func() {}
 	if o.MCPConfig != "" {
-		if settings.Toolbox, disconnect, err = mcp.Connect(ctx, o.MCPConfig, cmp.Or(o.MCPRounds, 8), o.Log); err != nil {
+		settings.Toolbox, disconnect, err = mcp.Connect(ctx, o.MCPConfig, cmp.Or(o.MCPRounds, 8), o.Log)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -66,7 +68,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	defer closeHost()
-	s := &server{Options: o, host: h}
+	s := &server{Options: o, host: h, bodies: o.bodies(host.MemoryLimit())}
 	listener, url, err := s.listen()
 	if err != nil {
 		return Result{}, err
@@ -76,13 +78,16 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	defer abandon(schedule.ErrClosed)
 	web := &http.Server{
 		Handler: s, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 1 << 16,
-		BaseContext: func(net.Listener) context.Context { return work }, ErrorLog: slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn),
+		BaseContext: func(net.Listener) context.Context { return work },
+		ErrorLog:    slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn),
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
-	if err = h.Preload(ctx); err == nil {
+	err = h.Preload(ctx)
+	if err == nil {
 		s.ready.Store(true)
-		if o.Log.Info("ready", "url", url); o.Ready != nil {
+		o.Log.Info("ready", "url", url, "body_limit", s.bodies.Limit, "bodies_in_flight", s.bodies.InFlight)
+		if o.Ready != nil {
 			o.Ready(url)
 		}
 		select {
@@ -90,7 +95,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		case err = <-failed:
 		}
 	}
-	if s.ready.Store(false); ctx.Err() != nil {
+	s.ready.Store(false)
+	if ctx.Err() != nil {
 		err = nil
 	}
 	if !drain(web, cmp.Or(o.Drain, 30*time.Second)) {
@@ -121,39 +127,52 @@ func RunMCP(ctx context.Context, o Options, in io.Reader, out io.Writer) error {
 func (s *server) listen() (listener net.Listener, url string, err error) {
 	var certificate tls.Certificate
 	if s.Certificate != "" {
-		if certificate, err = tls.LoadX509KeyPair(s.Certificate, s.Key); err != nil {
+		certificate, err = tls.LoadX509KeyPair(s.Certificate, s.Key)
+		if err != nil {
 			return nil, "", fmt.Errorf("--tls-cert and --tls-key must be a pair of PEM files: %w", err)
 		}
 	}
-	if listener, err = net.Listen("tcp", cmp.Or(s.Address, "127.0.0.1:3690")); err != nil {
+	listener, err = net.Listen("tcp", cmp.Or(s.Address, "127.0.0.1:3690"))
+	if err != nil {
 		return nil, "", fmt.Errorf("%w: choose another --host or --port", err)
 	}
 	address := listener.Addr().(*net.TCPAddr)
-	if s.loopback = address.IP.IsLoopback(); !s.loopback && s.APIKey == "" {
+	s.loopback = address.IP.IsLoopback()
+	if !s.loopback && s.APIKey == "" {
 		s.Log.Warn("anyone who can reach this address can use the server: set --api-key", "address", address.String())
 	}
 	if s.Certificate == "" {
 		return listener, "http://" + address.String(), nil
 	}
-	return tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}), "https://" + address.String(), nil
+	config := &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	return tls.NewListener(listener, config), "https://" + address.String(), nil
 }
 
 func (s *server) route() {
 	s.routes = http.NewServeMux()
-	protocol.Register(s.routes, protocol.Options{Host: s.host, Log: s.Log, Ollama: s.Ollama, Manage: s.OllamaManage})
+	protocol.Register(s.routes, protocol.Options{
+		Host: s.host, Log: s.Log, Bodies: s.bodies, Ignore: s.IgnoreFields, Ollama: s.Ollama, Manage: s.OllamaManage,
+	})
+	s.host.Metrics.MustRegister(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "zq_bodies_in_flight_bytes", Help: "Bodies of the requests under way."},
+		func() float64 { return float64(s.bodies.Held()) },
+	))
 	s.routes.Handle("GET /metrics", promhttp.HandlerFor(s.host.Metrics, promhttp.HandlerOpts{}))
 	s.routes.HandleFunc("GET /{$}", servePage)
-	s.routes.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
-		protocol.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
-	})
+	for _, pattern := range []string{"GET /health", "GET /v1/health"} {
+		s.routes.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) {
+			protocol.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
+		})
+	}
 	s.routes.HandleFunc("GET /ready", func(w http.ResponseWriter, r *http.Request) {
 		if s.ready.Load() {
 			protocol.Reply(w, http.StatusOK, map[string]string{"status": "ready"})
 		} else {
-			protocol.Refuse(w, r, &host.Fault{Status: http.StatusServiceUnavailable, Message: "the server is loading its model, or shutting down"})
+			message := "the server is loading its model, or shutting down"
+			protocol.Refuse(w, r, &host.Fault{Status: http.StatusServiceUnavailable, Message: message})
 		}
 	})
 	if s.MCPServer {
-		s.routes.Handle("/mcp", mcp.Handler(s.host))
+		s.routes.Handle("/mcp", s.bodies.Admit(mcp.Handler(s.host)))
 	}
 }

@@ -82,7 +82,7 @@ func TestBadRequestsGetOpenAIsErrors(t *testing.T) {
 		s.call(chats, body).is(http.StatusBadRequest, "invalid_request_error", want)
 	}
 	s.call(completions, `{"prompt": [5, 9999]}`).is(http.StatusBadRequest, "vocabulary")
-	s.call(completions, greedy(digits(1, 200), 1)).is(http.StatusBadRequest, "context_length_exceeded", "200 tokens", "128 tokens") // S10
+	s.call(completions, greedy(digits(1, 200), 1)).is(http.StatusBadRequest, "context_length_exceeded", "200 tokens", "128 tokens")
 	s.call(completions, greedy(digits(1, 120), 500)).is(http.StatusOK, `"completion_tokens":8`, `"length"`)
 	s.call(completions, greedy(digits(1, 20000), 1)).is(http.StatusRequestEntityTooLarge, "--body-limit")
 	s.call("/v1/embeddings", `{"input": "a"}`).is(http.StatusBadRequest, "not an embedding model")
@@ -97,7 +97,7 @@ func TestSchemasAndForcedCallsHoldARandomModel(t *testing.T) {
 	for path, more := range map[string]object{
 		"content": {"response_format": object{"type": "json_schema", "json_schema": object{"schema": schema}}},
 		"tool_calls.0.function.arguments": {
-			"tools":       []object{function, {"type": "code_interpreter"}, {"type": "function", "function": object{"name": "g", "parameters": schema}}}, // S9
+			"tools":       []object{function, {"type": "code_interpreter"}, {"type": "function", "function": object{"name": "g", "parameters": schema}}},
 			"tool_choice": object{"type": "function", "function": object{"name": "g"}},
 		},
 	} {
@@ -115,7 +115,7 @@ func TestSchemasAndForcedCallsHoldARandomModel(t *testing.T) {
 	}
 }
 
-func TestS9S14TemplatesThatRefuseOrNeverEnd(t *testing.T) {
+func TestTemplatesThatRefuseOrNeverEnd(t *testing.T) {
 	s := start(t, Options{}, testmodel.Write(t, testmodel.Options{Template: `{% macro again() %}{{ again() }}{% endmacro %}{% for m in messages %}` +
 		`{% if m.content == 'recurse' %}{{ again() }}{% elif m.content == 'loop' %}{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}` +
 		`{% elif m.role == 'system' and not loop.first %}{{ raise_exception('too late') }}{% endif %}{{ m.content }}{% endfor %}`}))

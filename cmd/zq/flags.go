@@ -58,8 +58,17 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	s := job.Settings{Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hub.FromEnvironment(getenv), Adapters: adapters, ModelsDir: hub.ExpandHome(g.ModelsPath)}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, hub.ExpandHome(g.CacheDir), s.Hub.CacheDir)
 	s.Device, s.GPULayers, s.CPUOffload, s.DeviceMap = g.Device, g.GPULayers, g.CPUOffload, g.DeviceMap
-	if s.Engine = g.Engine; g.Backend != "" && strings.EqualFold(g.Device, "auto") {
+	s.Engine = g.Engine
+	if g.Backend != "" {
 		s.Device = strings.Replace(strings.ToLower(g.Backend), "mlx", "metal", 1)
+		// One may be the more exact, as in --backend cuda --device cuda:1.
+		kind, _, _ := strings.Cut(strings.ToLower(g.Device), ":")
+		switch {
+		case s.Device == kind || s.Device == "auto":
+			s.Device = g.Device
+		case kind != "auto" && !strings.EqualFold(s.Device, g.Device):
+			return s, usage.Errorf("--backend %s is another spelling of --device, which is %s: give one", g.Backend, g.Device)
+		}
 	}
 	_, deviceErr := engine.RouteOf(s)
 	return s, cmp.Or(err, deviceErr)

@@ -15,5 +15,6 @@ func TestThePlainBuildSaysHowToGetLlama(t *testing.T) {
 	}
 	shell{env: map[string]string{"ZEN_DEVICE": ""}}.run(t, "run model -p x --backend mlx").exits(exitError, "make zq-llama")
 	zq(t, "run model -p x --engine zq --device metal").exits(exitUsage, "leave out")
+	zq(t, "run model -p x --device cpu --backend mlx").exits(exitUsage, "--backend mlx", "give one")
 	zq(t, "run model -p x --engine vllm").exits(exitUsage, "auto, zq")
 }

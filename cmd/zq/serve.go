@@ -6,10 +6,12 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/zenlm/zq/internal/host"
 	"github.com/zenlm/zq/internal/hub"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/usage"
@@ -42,6 +44,21 @@ type hostFlags struct {
 	ChatTemplate  string    `placeholder:"FILE" help:"A Jinja file in place of the models' own template."`
 	RopeScaling   string    `placeholder:"KIND:FACTOR" help:"none, linear:FACTOR or yarn:FACTOR, in place of the models' own."`
 	steerFlags
+	defaultSamplingFlags
+}
+
+// defaultSamplingFlags apply where a request has no setting of its own. They are a serve.Sampling.
+type defaultSamplingFlags struct {
+	Temperature      *float64 `placeholder:"X" help:"For requests without one (default: the model's, or else the protocol's, as for the next eight)."`
+	TopP             *float64 `placeholder:"X" help:"Keep the likeliest tokens that hold this share of the probability."`
+	MinP             *float64 `placeholder:"X" help:"Keep tokens at least this fraction as likely as the likeliest."`
+	TypicalP         *float64 `placeholder:"X" help:"Keep the most typical tokens that hold this share."`
+	RepeatPenalty    *float64 `placeholder:"X" help:"Above 1, recent tokens become less likely."`
+	PresencePenalty  *float64 `placeholder:"X" help:"Taken off the logit of each token that the answer has."`
+	FrequencyPenalty *float64 `placeholder:"X" help:"Taken off for each time that it has it."`
+	TopK             *int     `placeholder:"N" help:"Keep this many of the likeliest tokens; 0 keeps all."`
+	RepeatLastN      *int     `placeholder:"N" help:"How far back --repeat-penalty looks; -1 is the whole context."`
+	Seed             *int64   `placeholder:"N" help:"For requests without one (default: random)."`
 }
 
 func (f *hostFlags) options(in *invocation) (serve.Options, error) {
@@ -50,22 +67,30 @@ func (f *hostFlags) options(in *invocation) (serve.Options, error) {
 		level = slog.LevelWarn
 	}
 	steering, err := f.steering()
+	if err != nil {
+		return serve.Options{}, err
+	}
 	o := serve.Options{
-		Settings: in.settings, Models: append(f.Arguments, f.Model...), Alias: f.Alias, Folder: hub.ExpandHome(f.ModelsDir), Memory: int64(f.Memory), Quantization: f.ISQ,
-		Context: f.Ctx, KVType: f.KVType, KVBytes: int64(f.KVMemory), DiskFolder: hub.ExpandHome(f.KVDiskDir), DiskBytes: int64(f.KVDiskSpaceMB) << 20, Reuse: f.KVReuse,
-		Concurrent: f.MaxConcurrent, Queue: f.Queue, BatchTokens: f.BatchSize, Draft: f.Draft, Lookup: f.Lookup, DraftTokens: f.DraftTokens,
-		ChatTemplate: f.ChatTemplate, RopeScaling: f.RopeScaling, Steering: steering, Log: slog.New(slog.NewJSONHandler(in.stderr, &slog.HandlerOptions{Level: level})),
+		Settings: in.settings, Models: append(f.Arguments, f.Model...), Alias: f.Alias,
+		Folder: hub.ExpandHome(f.ModelsDir), Memory: int64(f.Memory), Quantization: f.ISQ,
+		Context: f.Ctx, KVType: f.KVType, KVBytes: int64(f.KVMemory), Reuse: f.KVReuse,
+		DiskFolder: hub.ExpandHome(f.KVDiskDir), DiskBytes: int64(f.KVDiskSpaceMB) << 20,
+		Concurrent: f.MaxConcurrent, Queue: f.Queue, BatchTokens: f.BatchSize,
+		Draft: f.Draft, Lookup: f.Lookup, DraftTokens: f.DraftTokens,
+		ChatTemplate: f.ChatTemplate, RopeScaling: f.RopeScaling, Steering: steering,
+		Sampling: serve.Sampling(f.defaultSamplingFlags),
+		Log:      slog.New(slog.NewJSONHandler(in.stderr, &slog.HandlerOptions{Level: level})),
 	}
 	o.AllowDamaged = f.AllowDamaged || f.NoEval
-	var variantErr error
-	o.Adapters, o.Variants, variantErr = takeNamed(o.Adapters)
-	if !in.display.draws { // every line of the log is JSON
+	if !in.display.draws { // Every line of the log is JSON.
 		o.Progress = nil
 	}
 	if min(f.KVDiskSpaceMB, f.MaxConcurrent, f.Queue, f.BatchSize, f.DraftTokens) < 1 || f.KVDiskSpaceMB > 1<<30 {
-		return o, usage.Errorf("--kv-disk-space-mb, --max-concurrent, --queue, --batch-size and --draft-tokens must be at least 1")
+		return o, usage.Errorf(
+			"--kv-disk-space-mb, --max-concurrent, --queue, --batch-size and --draft-tokens must be at least 1")
 	}
-	return o, cmp.Or(err, variantErr)
+	o.Adapters, o.Variants, err = takeNamed(o.Adapters)
+	return o, err
 }
 
 // takeNamed parts the adapters that are given as NAME=PATH from those to merge.
@@ -88,22 +113,24 @@ func takeNamed(adapters []job.Adapter) (merged []job.Adapter, named map[string]j
 
 type serveCommand struct {
 	hostFlags
-	Host         string        `default:"127.0.0.1" help:"Address to listen on."`
-	Port         *int          `placeholder:"N" help:"Port (default: 3690, or 11434 with --ollama-compat); 0 takes any."`
-	APIKey       string        `name:"api-key" placeholder:"KEY" help:"Refuse requests without this. Prefer ZQ_API_KEY, which other users cannot see."`
-	TLSCert      string        `name:"tls-cert" placeholder:"FILE" help:"PEM certificate."`
-	TLSKey       string        `name:"tls-key" placeholder:"FILE" help:"Its key."`
-	AllowOrigin  []string      `placeholder:"ORIGIN" help:"Let pages from this origin call, or with * from any."`
-	AllowHost    []string      `placeholder:"NAME" help:"On loopback, also answer to this Host name."`
-	BodyLimit    byteCount     `default:"32MiB" help:"The largest request."`
-	Timeout      time.Duration `placeholder:"TIME" help:"The longest that a request may take (default: no limit)."`
-	DrainTimeout time.Duration `default:"30s" help:"How long requests may go on after SIGTERM."`
-	OllamaCompat bool          `help:"Add Ollama's routes."`
-	OllamaManage bool          `help:"Let Ollama's clients pull models, and delete those."`
-	EnableMCP    bool          `name:"enable-mcp" help:"Offer the model the tools of the servers in --mcp-config."`
-	MCPConfig    string        `name:"mcp-config" placeholder:"FILE" help:"JSON with \"mcpServers\"."`
-	MCPRounds    int           `name:"mcp-rounds" default:"8" help:"Most rounds of those tools in one request."`
-	MCPServer    bool          `name:"mcp-server" help:"Offer the models as MCP tools at /mcp."`
+	Host           string        `default:"127.0.0.1" help:"Address to listen on."`
+	Port           *int          `placeholder:"N" help:"Port (default: 3690, or 11434 with --ollama-compat); 0 takes any."`
+	APIKey         string        `name:"api-key" placeholder:"KEY" help:"Refuse requests without this. Prefer ZQ_API_KEY, which other users cannot see."`
+	TLSCert        string        `name:"tls-cert" placeholder:"FILE" help:"PEM certificate."`
+	TLSKey         string        `name:"tls-key" placeholder:"FILE" help:"Its key."`
+	AllowOrigin    []string      `placeholder:"ORIGIN" help:"Let pages from this origin call, or with * from any."`
+	AllowHost      []string      `placeholder:"NAME" help:"On loopback, also answer to this Host name."`
+	BodyLimit      byteCount     `default:"32MiB" help:"The largest request. At the default, it is less if --bodies-in-flight is small."`
+	BodiesInFlight byteCount     `placeholder:"BYTES" help:"The bodies of all requests under way. More get 429 (default: 96MiB, or 1/40 of a container)."`
+	IgnoreField    []string      `placeholder:"NAME" help:"Pass over this field of requests, or with * any that is unknown."`
+	Timeout        time.Duration `placeholder:"TIME" help:"The longest that a request may take (default: no limit)."`
+	DrainTimeout   time.Duration `default:"30s" help:"How long requests may go on after SIGTERM."`
+	OllamaCompat   bool          `help:"Add Ollama's routes."`
+	OllamaManage   bool          `help:"Let Ollama's clients pull models, and delete those."`
+	EnableMCP      bool          `name:"enable-mcp" help:"Offer the model the tools of the servers in --mcp-config."`
+	MCPConfig      string        `name:"mcp-config" placeholder:"FILE" help:"JSON with \"mcpServers\"."`
+	MCPRounds      int           `name:"mcp-rounds" default:"8" help:"Most rounds of those tools in one request."`
+	MCPServer      bool          `name:"mcp-server" help:"Offer the models as MCP tools at /mcp."`
 }
 
 type listening struct {
@@ -112,7 +139,11 @@ type listening struct {
 
 func (c *serveCommand) Run(in *invocation) error {
 	o, err := c.options(in)
-	port := *cmp.Or(c.Port, new(map[bool]int{false: 3690, true: 11434}[c.OllamaCompat]))
+	port := 3690
+	if c.OllamaCompat {
+		port = 11434
+	}
+	port = *cmp.Or(c.Port, &port)
 	switch {
 	case err != nil:
 		return err
@@ -121,10 +152,16 @@ func (c *serveCommand) Run(in *invocation) error {
 	case c.EnableMCP != (c.MCPConfig != ""):
 		return usage.Errorf("--enable-mcp and --mcp-config go together: give both or neither")
 	}
-	o.Address, o.APIKey, o.Certificate, o.Key = net.JoinHostPort(strings.Trim(c.Host, "[]"), strconv.Itoa(port)), c.APIKey, c.TLSCert, c.TLSKey
-	o.Origins, o.Hosts, o.BodyBytes = commaList(c.AllowOrigin), commaList(c.AllowHost), int64(c.BodyLimit)
+	o.Address = net.JoinHostPort(strings.Trim(c.Host, "[]"), strconv.Itoa(port))
+	o.APIKey, o.Certificate, o.Key = c.APIKey, c.TLSCert, c.TLSKey
+	o.Origins, o.Hosts, o.IgnoreFields = commaList(c.AllowOrigin), commaList(c.AllowHost), commaList(c.IgnoreField)
+	o.InFlightBytes = int64(c.BodiesInFlight)
+	if c.BodyLimit != 32<<20 { // Otherwise the server fits its own default to the container.
+		o.BodyBytes = int64(c.BodyLimit)
+	}
 	o.Timeout, o.Drain = c.Timeout, cmp.Or(c.DrainTimeout, time.Nanosecond)
-	o.Ollama, o.OllamaManage, o.MCPConfig, o.MCPRounds, o.MCPServer = c.OllamaCompat, c.OllamaManage, c.MCPConfig, c.MCPRounds, c.MCPServer
+	o.Ollama, o.OllamaManage = c.OllamaCompat, c.OllamaManage
+	o.MCPConfig, o.MCPRounds, o.MCPServer = c.MCPConfig, c.MCPRounds, c.MCPServer
 	o.Ready = func(url string) {
 		line, _ := reports.JSON(listening{url}) // it is only text
 		if !in.json {
@@ -132,8 +169,16 @@ func (c *serveCommand) Run(in *invocation) error {
 		}
 		_, _ = io.WriteString(in.stdout, line) // a server need not have anywhere to print
 	}
+	collectWithin(host.MemoryLimit())
 	_, err = serve.Run(in.ctx, o)
 	return err
+}
+
+// collectWithin has the garbage collector keep to a container's limit, where it would let the heap double.
+func collectWithin(limit int64) {
+	if limit > 0 && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(limit - limit/8)
+	}
 }
 
 type mcpCommand struct{ hostFlags }

@@ -66,7 +66,7 @@ func complete(url string, seed int) (text string, cached int) {
 	return string(body.Choices), body.Usage.Details["cached_tokens"]
 }
 
-func TestS3AHundredKillsDuringSaves(t *testing.T) {
+func TestAHundredKillsDuringSaves(t *testing.T) {
 	const prompts = 12
 	model, folder, random := testmodel.Write(t, testmodel.Options{}), t.TempDir(), rand.New(rand.NewPCG(1, 1))
 	url, kill := startServer(t, model)
@@ -118,6 +118,20 @@ func TestTheZenEnginesSettingsAndTheLoadGenerator(t *testing.T) {
 		t.Errorf("got %+v, and %q", rows, kept)
 	}
 	zq(t, "bench serve "+url).exits(exitError, "401")
+}
+
+func TestFlagsGiveTheDefaultSampling(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Options{})
+	zq(t, "serve --top-p 2", model).exits(exitUsage, "--top-p")
+	url, kill := startServer(t, model, "--temperature", "0", "--top-k", "3")
+	defer kill()
+	response, err := http.Get(url + "/props")
+	testenv.Must(t, err)
+	defer func() { _ = response.Body.Close() }()
+	text, _ := io.ReadAll(response.Body)
+	if !strings.Contains(string(text), `"temperature":0,"top_k":3,`) {
+		t.Errorf("got %s", text)
+	}
 }
 
 func TestSteering(t *testing.T) {

@@ -36,6 +36,8 @@ type Request struct {
 	Variables pyjson.Object
 	// Now is the time that the template is told. The zero value means the present.
 	Now time.Time
+	// MaxTokens, if not 0, lets a prompt with more be refused early, with chat.ErrTooLong.
+	MaxTokens int
 	// Recall, if not nil, finds a call of the history as it was sampled.
 	Recall func(Call) (Call, bool)
 }

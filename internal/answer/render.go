@@ -1,7 +1,6 @@
 package answer
 
 import (
-	"cmp"
 	"crypto/rand"
 	"errors"
 	"regexp"
@@ -197,7 +196,9 @@ func (j *rendering) render(p *Prompt) error {
 			return true
 		}
 		err := j.attempt(p, d, shape, messages, nil)
-		first = cmp.Or(first, err)
+		if first == nil || errors.Is(err, chat.ErrTooLong) {
+			first = err
+		}
 		return err == nil
 	}
 	for range 3 {
@@ -205,7 +206,7 @@ func (j *rendering) render(p *Prompt) error {
 			if attempt(shape) {
 				return nil
 			}
-			if errors.Is(first, chat.ErrRunaway) {
+			if errors.Is(first, chat.ErrRunaway) || errors.Is(first, chat.ErrTooLong) {
 				return first
 			}
 		}
@@ -244,7 +245,7 @@ func (j *rendering) attempt(
 		r.Tools = nil
 	}
 	request := d.request(r)
-	request.Tail = j.tail
+	request.Tail, request.MaxTokens = j.tail, j.MaxTokens
 	request.Rewrite = func(text string) string {
 		if swaps != nil {
 			text = swaps.Replace(text)

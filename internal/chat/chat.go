@@ -26,6 +26,9 @@ var ErrNoTemplate = errors.New("the model has no chat template")
 // ErrRunaway is wrapped by the error for a template that was stopped because it ran too long.
 var ErrRunaway = script.ErrRunaway
 
+// ErrTooLong is the error for a prompt that is far past its MaxTokens.
+var ErrTooLong = errors.New("the prompt is too long")
+
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
 	tokenizer *tokenizer.Tokenizer
@@ -54,6 +57,8 @@ type Request struct {
 	Rewrite func(string) string
 	// Tail follows the rendered text, and counts as the content of a message.
 	Tail string
+	// MaxTokens, if not 0, lets a prompt with more be refused before it is tokenized.
+	MaxTokens int
 }
 
 // Load compiles the chat template in a model's metadata.
@@ -144,6 +149,9 @@ func (t *Template) Prompt(request Request) (text string, ids []int32, err error)
 	}
 	if text, err = t.Render(request); err != nil {
 		return "", nil, err
+	}
+	if request.MaxTokens > 0 && t.tokenizer.Exceeds(text, request.MaxTokens) {
+		return "", nil, ErrTooLong
 	}
 	var plain []tokenizer.Span
 	if request.PlainContent {

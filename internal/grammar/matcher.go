@@ -103,26 +103,38 @@ func (m *Matcher) Mask(ctx context.Context) (mask Mask, err error) {
 	return mask, err
 }
 
-// after returns the position after a text, which is dead if the text is not allowed or is too costly to follow.
-func (m *Matcher) after(text string) position {
+// AcceptText is Accept for a text of any length.
+func (m *Matcher) AcceptText(ctx context.Context, text string) (ok bool, err error) {
 	// Each piece has a budget of its own, as a token has.
 	const pieceBytes = 64
 	g, p := m.grammar, m.position
 	for ; text != "" && p.rest != term.Nothing; text = text[min(pieceBytes, len(text)):] {
 		piece := text[:min(pieceBytes, len(text))]
-		err := g.step(context.Background(), func() { p = g.position(g.table.After(p.rest, piece)) })
-		if err != nil {
-			return position{rest: term.Nothing}
+		if err := g.step(ctx, func() { p = g.position(g.table.After(p.rest, piece)) }); err != nil {
+			return false, err
 		}
 	}
-	return p
+	if p.rest == term.Nothing {
+		return false, nil
+	}
+	m.position = p
+	return true, nil
 }
 
-// Allows reports whether the text may go on with some more.
-func (m *Matcher) Allows(text string) bool { return m.after(text).rest != term.Nothing }
+// Allows reports whether the text may go on with some more, at a cost within the budget.
+func (m *Matcher) Allows(text string) bool {
+	after := *m
+	ok, _ := after.AcceptText(context.Background(), text) // ok is false after an error.
+	return ok
+}
 
 // Take goes on with some text. After one that it does not allow, it allows nothing.
-func (m *Matcher) Take(text string) { m.position = m.after(text) }
+func (m *Matcher) Take(text string) {
+	ok, _ := m.AcceptText(context.Background(), text) // ok is false after an error.
+	if !ok {
+		m.position = position{rest: term.Nothing}
+	}
+}
 
 // Complete reports whether the text may end here.
 func (m *Matcher) Complete() bool { return m.rest.Nullable() }

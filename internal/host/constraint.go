@@ -57,20 +57,37 @@ func (p *plan) constrain(ctx context.Context, m *loaded) (err error) {
 			return unheld(p.constraintField(), b.Err())
 		}
 	}
+	var g *grammar.Grammar
 	switch {
 	case p.chat == nil && p.MustCall:
 		return Invalid("tool_choice", "only a chat can call tools: send messages in place of a prompt")
 	case p.chat == nil:
-		p.grammar, err = b.Build(content(grammar.End))
+		g, err = b.Build(content(grammar.End))
 	case p.MustCall:
-		p.grammar, err = b.Build(p.chat.Constrain(b, nil))
+		g, err = b.Build(p.chat.Constrain(b, nil))
 	default:
-		p.grammar, err = b.Build(p.chat.Constrain(b, content))
+		g, err = b.Build(p.chat.Constrain(b, content))
 	}
-	if len(p.Tools) > 0 {
+	if err != nil && len(p.Tools) > 0 {
 		return unheld("tools", err)
+	} else if err != nil {
+		return unheld(p.constraintField(), err)
 	}
-	return unheld(p.constraintField(), err)
+	p.start = g.Start()
+	if p.chat == nil || p.MustCall || p.chat.Prefill == "" {
+		return nil
+	}
+	return p.passPrefill(ctx)
+}
+
+// passPrefill moves the grammar past the text that the answer continues, so that the whole message is what it holds.
+func (p *plan) passPrefill(ctx context.Context) error {
+	field := p.constraintField()
+	ok, err := p.start.AcceptText(ctx, p.chat.Prefill)
+	if err == nil && !ok {
+		return Invalid(field, "the assistant's last message begins no text that %s allows: change it, or leave it out", field)
+	}
+	return unheld(field, err)
 }
 
 func (p *plan) constraintField() string {

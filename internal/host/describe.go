@@ -74,8 +74,6 @@ type Properties struct {
 	// BOS and EOS are the spellings of those tokens, or "".
 	Name, Template, BOS, EOS string
 	Context, Slots           int
-	// Infills reports whether the model has the tokens to fill in the middle.
-	Infills bool
 	// Sampling is what a request gets that sets nothing.
 	Sampling Sampling
 }

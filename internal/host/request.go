@@ -1,12 +1,8 @@
 package host
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
-	"slices"
 	"time"
 
 	"github.com/zenlm/zq/internal/answer"
@@ -17,9 +13,8 @@ import (
 
 // The limits of a request.
 const (
-	MaxChoices             = 128
-	MaxLogprobs            = 100
-	maxStops, maxStopBytes = 32, 256
+	MaxChoices  = 128
+	MaxLogprobs = 100
 )
 
 // Request asks for text, in any protocol. It has Messages or Prompts.
@@ -102,27 +97,6 @@ func NewTool(name, description string, parameters any) Tool {
 	return answer.NewTool(name, description, parameters)
 }
 
-// Prompt is what to continue: Tokens or Parts if one of them is not nil, and otherwise Text.
-type Prompt struct {
-	Text   string
-	Tokens []int32
-	// Parts are joined. Each has Text or Tokens, and there is a BOS only if the first is text.
-	Parts []Prompt
-	// Infill, if not nil, asks for the middle of a file, which begins with Text.
-	Infill *Infill
-	// NoBOS leaves out the token that begins the model's prompts.
-	NoBOS bool
-}
-
-// Infill is the text around a gap, and other files of the project.
-type Infill struct {
-	Prefix, Suffix string
-	Files          []File
-}
-
-// File is one that helps to fill a gap.
-type File struct{ Name, Text string }
-
 // Sampling has nil for a setting that is not given.
 type Sampling = sample.Settings
 
@@ -137,8 +111,11 @@ type plan struct {
 	Request
 	prompts [][]int32
 	chain   *sample.Chain
-	chat    *answer.Prompt   // or nil
-	grammar *grammar.Grammar // or nil
+	// closing ends the reasoning once its budget is spent. It is nil if there is no budget.
+	closing []int32
+	chat    *answer.Prompt // or nil
+	// start, if not nil, is where the answers begin in their grammar.
+	start *grammar.Matcher
 }
 
 func (h *Host) plan(ctx context.Context, m *loaded, r Request) (*plan, error) {
@@ -146,97 +123,22 @@ func (h *Host) plan(ctx context.Context, m *loaded, r Request) (*plan, error) {
 		return nil, Invalid("model", "%s embeds or ranks, and writes no text: use /v1/embeddings or /v1/rerank", m.entry.name)
 	}
 	p := &plan{Request: r}
-	if len(r.Stop) > maxStops || slices.ContainsFunc(r.Stop, func(s string) bool { return len(s) > maxStopBytes }) {
-		return nil, Invalid("stop", "a request may have %d stop strings of %d bytes each", maxStops, maxStopBytes)
+	if err := p.readLimits(m); err != nil {
+		return nil, err
 	}
-	p.Stop = slices.DeleteFunc(slices.Clone(r.Stop), func(s string) bool { return s == "" })
 	var err error
-	if p.chain, err = sample.NewChain(r.Over(m.sampling, r.Defaults), m.language.Tokenizer, len(m.pieces)); err != nil {
-		return nil, Invalid(err.(*sample.SettingError).Name, "%v", err)
+	p.chain, err = sample.NewChain(r.Over(m.sampling, r.Defaults), m.language.Tokenizer, len(m.pieces))
+	if wrong, ok := errors.AsType[*sample.SettingError](err); ok {
+		return nil, Invalid(wrong.Name, "%v", err)
 	}
 	if err := h.tokenize(m, p); err != nil {
 		return nil, err
 	}
-	for _, prompt := range p.prompts {
-		if err := m.fits(cmp.Or(p.promptField(), "prompt"), prompt, 1); err != nil {
-			return nil, err
-		}
+	if err := p.checkEcho(); err != nil {
+		return nil, err
+	}
+	if err := p.readBudget(m); err != nil {
+		return nil, err
 	}
 	return p, p.constrain(ctx, m)
-}
-
-func (p *plan) promptField() string {
-	if p.Messages != nil {
-		return "messages"
-	}
-	return ""
-}
-
-// fits checks a client's tokens, which must leave some room.
-func (m *loaded) fits(param string, tokens []int32, room int) error {
-	switch vocabulary := m.engine.Spec.Vocabulary; {
-	case len(tokens) == 0:
-		return Invalid(param, "the %s is empty: give some text", param)
-	case len(tokens)+room > m.context:
-		return &Fault{http.StatusBadRequest, "context_length_exceeded", param,
-			fmt.Sprintf("the prompt is too long: %d tokens, and this model's maximum context length is %d tokens, with the answer", len(tokens), m.context)}
-	case slices.Min(tokens) < 0 || int(slices.Max(tokens)) >= vocabulary:
-		return Invalid(param, "the %s has a token outside the vocabulary of %d", param, vocabulary)
-	}
-	return nil
-}
-
-func (h *Host) tokenize(m *loaded, p *plan) error {
-	for _, prompt := range p.Prompts {
-		var err error
-		if prompt.Tokens == nil {
-			if prompt.Tokens, err = m.language.Prompt(prompt.Text, true); err != nil {
-				return Invalid("prompt", "%v", err)
-			}
-		}
-		p.prompts = append(p.prompts, prompt.Tokens)
-	}
-	if p.Prompts != nil {
-		return nil
-	}
-	var err error
-	if p.chat, err = h.render(m, p.Request); errors.Is(err, answer.ErrToolChoice) {
-		return Invalid("tool_choice", "%v", err)
-	} else if err != nil {
-		return Invalid("messages", "%v", err)
-	}
-	p.prompts, p.Stop = [][]int32{p.chat.Tokens}, append(p.Stop, m.stops...)
-	return nil
-}
-
-func (h *Host) render(m *loaded, r Request) (*answer.Prompt, error) {
-	return m.format.Render(answer.Request{
-		Messages: r.Messages, Tools: r.Tools, MustCall: r.MustCall, NoCalls: r.NoCalls, OneCall: r.OneCall, Only: r.Only,
-		Allowed: r.Allowed, Prefill: r.Prefill, NoOpening: r.NoGenerationPrompt, RawReasoning: r.RawReasoning,
-		Thinking: r.Thinking, Variables: r.Variables, Recall: h.calls.find,
-	})
-}
-
-// Tokenize returns the prompt of a request, or its first, however long.
-func (h *Host) Tokenize(ctx context.Context, r Request, addSpecial bool) (tokens []int32, limit int, err error) {
-	err = h.use(ctx, r.Model, func(m *loaded) (err error) {
-		switch limit = m.context; {
-		case r.Prompts != nil && addSpecial:
-			tokens, err = m.language.Prompt(r.Prompts[0].Text, true)
-		case r.Prompts != nil:
-			tokens, err = m.language.Tokenizer.Encode(r.Prompts[0].Text, true)
-		case m.template == nil:
-			err = fmt.Errorf("%s holds no chats", m.entry.name)
-		default:
-			var prompt *answer.Prompt
-			if prompt, err = h.render(m, r); err == nil {
-				tokens = prompt.Tokens
-			}
-		}
-		if err != nil {
-			return Invalid("", "%v", err)
-		}
-		return nil
-	})
-	return append([]int32{}, tokens...), limit, err
 }

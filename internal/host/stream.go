@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"iter"
-	"strings"
 	"sync"
 	"time"
 
@@ -57,23 +56,6 @@ func (e Event) Idle() bool {
 		e.Logprobs == nil && e.Tokens == nil && e.Prompt == nil && e.Progress == nil && e.Finish == ""
 }
 
-// Logprob is a token's log probability.
-type Logprob struct {
-	Token int32
-	// Bytes is the token's own, which need not be UTF-8.
-	Bytes     string
-	Value     float64
-	Likeliest []Logprob
-}
-
-// Echoed is a prompt as the model saw it.
-type Echoed struct {
-	Text   string
-	Tokens []int32
-	// Logprobs, if they were asked for, has one for each token. Nothing predicts the first, so it has no Value.
-	Logprobs []Logprob
-}
-
 // Progress counts the tokens of a prompt. Done includes Cached.
 type Progress struct {
 	Total, Cached, Done int
@@ -109,12 +91,16 @@ type Stream struct {
 	cancel  func()
 	release func()
 
-	mutex   sync.Mutex
-	events  []Event
-	usage   Usage
-	open    int // answers
-	err     error
-	changed chan struct{}
+	mutex  sync.Mutex
+	events []Event
+	// usages has one for each answer, and each prompt has so many answers.
+	usages []Usage
+	each   int
+	// load is the wait for the model, and total the time until the last answer ended.
+	load, total time.Duration
+	open        int // answers
+	err         error
+	changed     chan struct{}
 }
 
 // Generate checks a request and starts it. The stream must be closed.
@@ -126,7 +112,10 @@ func (h *Host) Generate(ctx context.Context, r Request) (*Stream, error) {
 }
 
 func (h *Host) newStream(name string, choices int, cancel, release func()) *Stream {
-	return &Stream{Model: name, Choices: choices, host: h, began: time.Now(), cancel: cancel, release: release, open: choices, changed: make(chan struct{}, 1)}
+	return &Stream{
+		Model: name, Choices: choices, host: h, began: time.Now(), cancel: cancel, release: release,
+		usages: make([]Usage, choices), each: 1, open: choices, changed: make(chan struct{}, 1),
+	}
 }
 
 func (h *Host) generate(ctx context.Context, r Request) (*Stream, error) {
@@ -140,6 +129,7 @@ func (h *Host) generate(ctx context.Context, r Request) (*Stream, error) {
 		done()
 		return nil, err
 	}
+	load := time.Since(began)
 	release := func() {
 		h.release(m)
 		done()
@@ -152,15 +142,13 @@ func (h *Host) generate(ctx context.Context, r Request) (*Stream, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	s := h.newStream(m.entry.name, each*len(p.prompts), cancel, release)
 	s.began, s.Prompts, s.Sampling = began, p.prompts, p.chain.Settings()
+	s.each, s.load = each, load
 	for _, prompt := range p.prompts {
 		s.PromptTokens += len(prompt)
 	}
 	var tasks []schedule.Task
 	for index := range s.Choices {
-		c := newChoice(ctx, s, m, p, index)
-		tasks = append(tasks, schedule.Task{
-			Context: ctx, Variant: m.variant, Prompt: p.prompts[index/each], Next: c.next, Slow: p.grammar != nil, End: c.end,
-		})
+		tasks = append(tasks, newChoice(ctx, s, m, p, index).task())
 	}
 	m.scheduler.Submit(tasks...)
 	return s, nil
@@ -177,19 +165,30 @@ func (s *Stream) update(change func()) {
 	}
 }
 
-func (s *Stream) push(events ...Event) { s.update(func() { s.events = append(s.events, events...) }) }
-
-// end closes one answer.
-func (s *Stream) end(u Usage, err error) {
+// push adds events of one answer, with its usage so far.
+func (s *Stream) push(choice int, u Usage, events ...Event) {
 	s.update(func() {
-		s.usage.add(u)
-		s.open, s.err, s.usage.Total = s.open-1, cmp.Or(s.err, err), time.Since(s.began)
+		s.usages[choice] = u
+		s.events = append(s.events, events...)
 	})
 }
 
+// end closes one answer.
+func (s *Stream) end(err error) {
+	s.update(func() {
+		s.open, s.err, s.total = s.open-1, cmp.Or(s.err, err), time.Since(s.began)
+	})
+}
+
+// add takes in the counts of another answer. Whether its times add up depends on whether it ran beside this one.
 func (u *Usage) add(more Usage) {
+	u.Prompt += more.Prompt
+	u.Cached += more.Cached
+	u.Output += more.Output
 	u.Reasoning += more.Reasoning
-	u.Prompt, u.Cached, u.Output, u.FirstToken = u.Prompt+more.Prompt, u.Cached+more.Cached, u.Output+more.Output, cmp.Or(u.FirstToken, more.FirstToken)
+	u.Drafted += more.Drafted
+	u.Accepted += more.Accepted
+	u.FirstToken = cmp.Or(u.FirstToken, more.FirstToken)
 }
 
 // Events gives them as they come, and an Idle one after each silence of the given length.
@@ -204,10 +203,12 @@ func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
 			s.events = nil
 			s.mutex.Unlock()
 			for _, e := range events {
-				if timer.Reset(silence); e.sampled != nil {
+				timer.Reset(silence)
+				if e.sampled != nil {
 					s.host.calls.add(*e.sampled)
 				}
-				if e.sampled = nil; !yield(e, nil) {
+				e.sampled = nil
+				if !yield(e, nil) {
 					return
 				}
 			}
@@ -220,7 +221,8 @@ func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
 			select {
 			case <-s.changed:
 			case <-timer.C:
-				if timer.Reset(silence); !yield(Event{}, nil) {
+				timer.Reset(silence)
+				if !yield(Event{}, nil) {
 					return
 				}
 			}
@@ -232,7 +234,15 @@ func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
 func (s *Stream) Usage() Usage {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	return s.usage
+	sum := Usage{Load: s.load, Total: s.total}
+	for i, u := range s.usages {
+		if i%s.each > 0 {
+			u.Prompt, u.Cached = 0, 0
+		}
+		sum.add(u)
+		sum.PromptTime, sum.OutputTime = max(sum.PromptTime, u.PromptTime), max(sum.OutputTime, u.OutputTime)
+	}
+	return sum
 }
 
 // Close stops the work, and waits until it has stopped.
@@ -240,74 +250,10 @@ func (s *Stream) Close() {
 	for s.cancel(); ; <-s.changed {
 		s.mutex.Lock()
 		open := s.open
-		if s.mutex.Unlock(); open == 0 {
+		s.mutex.Unlock()
+		if open == 0 {
 			s.release()
 			return
 		}
 	}
-}
-
-// Answer is the events of one choice, joined.
-type Answer struct {
-	Message
-	Logprobs []Logprob
-	Tokens   []int32
-	Prompt   *Echoed
-	Finish   Finish
-	Usage    Usage
-	Stop     string
-	Full     bool
-}
-
-// Joiner makes an Answer of events. It must not be copied once it is in use.
-type Joiner struct {
-	answer             Answer
-	reasoning, content strings.Builder
-}
-
-// Add takes in the next event.
-func (j *Joiner) Add(e Event) {
-	a := &j.answer
-	j.reasoning.WriteString(e.Reasoning)
-	j.content.WriteString(e.Content)
-	a.Logprobs = append(a.Logprobs, e.Logprobs...)
-	a.Tokens = append(a.Tokens, e.Tokens...)
-	switch {
-	case e.Call != nil:
-		a.Calls = append(a.Calls, *e.Call)
-	case e.Prompt != nil:
-		a.Prompt = e.Prompt
-	case e.Finish != "":
-		a.Finish, a.Stop, a.Full = e.Finish, e.Stop, e.Full
-	}
-	if e.Usage != nil {
-		a.Usage = *e.Usage
-	}
-}
-
-// Answer returns all so far.
-func (j *Joiner) Answer() Answer {
-	a := j.answer
-	a.Role, a.Reasoning, a.Content = "assistant", j.reasoning.String(), j.content.String()
-	return a
-}
-
-// Add takes in an event.
-func (a *Answer) Add(e Event) {
-	a.Role, a.Reasoning, a.Content, a.Logprobs = "assistant", a.Reasoning+e.Reasoning, a.Content+e.Content, append(a.Logprobs, e.Logprobs...)
-	if a.Finish, a.Stop = cmp.Or(e.Finish, a.Finish), cmp.Or(e.Stop, a.Stop); e.Call != nil {
-		a.Calls = append(a.Calls, *e.Call)
-	}
-}
-
-// Answers waits for them all.
-func (s *Stream) Answers() ([]Answer, error) {
-	answers := make([]Answer, s.Choices)
-	for e, err := range s.Events(time.Hour) {
-		if err != nil {
-			return nil, err
-		}
-		answers[e.Choice].Add(e)
-	}
-	return answers, nil
 }

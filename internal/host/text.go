@@ -7,16 +7,15 @@ import (
 
 // Encode tokenizes a text. With addSpecial it begins as the model's prompts do.
 func (h *Host) Encode(ctx context.Context, name, text string, addSpecial, parseSpecial bool) (tokens []int32, err error) {
-	err = h.use(ctx, name, func(m *loaded) (err error) {
-		if addSpecial {
-			tokens, err = m.language.Prompt(text, parseSpecial)
-		} else {
-			tokens, err = m.language.Tokenizer.Encode(text, parseSpecial)
+	err = h.use(ctx, name, func(m *loaded) error {
+		limit := max(m.context, maxCounted)
+		if m.language.Tokenizer.Exceeds(text, limit) {
+			return Invalid("content", "the text has more than %d tokens: send it in parts", limit)
 		}
-		if err != nil {
-			return Invalid("content", "%v", err)
-		}
-		return nil
+		b := &promptBuilder{model: m, limit: limit}
+		b.text(text, addSpecial, parseSpecial)
+		tokens = b.tokens
+		return b.err
 	})
 	return tokens, err
 }
@@ -56,13 +55,4 @@ func (h *Host) useTokens(ctx context.Context, name string, tokens []int32, work 
 		work(m)
 		return nil
 	})
-}
-
-// ApplyTemplate returns the prompt of a chat as text.
-func (h *Host) ApplyTemplate(ctx context.Context, r Request) (text string, err error) {
-	tokens, _, err := h.Tokenize(ctx, r, true)
-	if err != nil {
-		return "", err
-	}
-	return h.Detokenize(ctx, r.Model, tokens)
 }

@@ -31,57 +31,84 @@ func (h *Host) generateWithTools(ctx context.Context, r Request) (*Stream, error
 		return nil, err
 	}
 	outer := h.newStream(inner.Model, 1, cancel, func() {})
-	outer.PromptTokens = inner.PromptTokens
-	go func() {
-		var usage Usage
-		var err error
-		for round := 0; err == nil; round++ {
-			var whole Answer
-			whole, err = relay(inner, outer, own)
-			usage.add(inner.Usage())
-			inner.Close()
-			if err != nil {
-				break
-			}
-			again := whole.Finish == Called && !slices.ContainsFunc(whole.Calls, func(c Call) bool { return !own[c.Name] })
-			if r.MaxTokens > 0 {
-				r.MaxTokens -= inner.Usage().Output
-				if again && r.MaxTokens <= 0 {
-					round = box.Rounds
-				}
-			}
-			if again && round >= box.Rounds {
-				again, whole.Finish = false, Cut
-			}
-			if !again {
-				outer.push(Event{Finish: whole.Finish, Stop: whole.Stop})
-				break
-			}
-			r.Messages = append(r.Messages, whole.Message)
-			for _, call := range whole.Calls {
-				r.Messages = append(r.Messages, Message{Role: "tool", CallID: call.ID, Name: call.Name, Content: box.Run(ctx, call)})
-			}
-			inner, err = h.generate(ctx, r)
-		}
-		outer.end(usage, err)
-	}()
+	outer.PromptTokens, outer.Prompts, outer.Sampling = inner.PromptTokens, inner.Prompts, inner.Sampling
+	outer.load = inner.load
+	rounds := &toolRounds{host: h, request: r, own: own, outer: outer}
+	go func() { outer.end(rounds.run(ctx, inner)) }()
 	return outer, nil
 }
 
-// relay passes on all of an answer but its end, and its calls of the host's own tools.
-func relay(inner, outer *Stream, own map[string]bool) (whole Answer, err error) {
-	calls := 0
+// toolRounds is a request that goes on for as long as the model calls only the host's own tools.
+type toolRounds struct {
+	host    *Host
+	request Request
+	own     map[string]bool
+	outer   *Stream
+	usage   Usage
+}
+
+func (t *toolRounds) run(ctx context.Context, inner *Stream) error {
+	box, r := t.host.options.Toolbox, &t.request
+	for round := 0; ; round++ {
+		whole, err := t.relay(inner)
+		if err != nil {
+			return err
+		}
+		again := whole.Finish == Called && !slices.ContainsFunc(whole.Calls, func(c Call) bool { return !t.own[c.Name] })
+		isSpent := round >= box.Rounds || r.MaxTokens > 0 && whole.Usage.Output >= r.MaxTokens
+		if again && isSpent {
+			again, whole.Finish = false, Cut
+		}
+		if !again {
+			t.outer.push(0, t.usage, Event{Finish: whole.Finish, Stop: whole.Stop, Full: whole.Full, Usage: new(t.usage)})
+			return nil
+		}
+		r.MaxTokens, r.MinTokens = max(0, r.MaxTokens-whole.Usage.Output), max(0, r.MinTokens-whole.Usage.Output)
+		if r.Prefill { // The answer has finished the last message.
+			last := r.Messages[len(r.Messages)-1]
+			whole.Content, whole.Reasoning = last.Content+whole.Content, last.Reasoning+whole.Reasoning
+			r.Messages, r.Prefill = slices.Clip(r.Messages[:len(r.Messages)-1]), false
+		}
+		r.Messages = append(r.Messages, whole.Message)
+		for _, call := range whole.Calls {
+			r.Messages = append(r.Messages, Message{Role: "tool", CallID: call.ID, Name: call.Name, Content: box.Run(ctx, call)})
+		}
+		inner, err = t.host.generate(ctx, *r)
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// relay passes on all of an answer but its end, and its calls of the host's own tools. It closes the stream.
+func (t *toolRounds) relay(inner *Stream) (Answer, error) {
+	defer func() {
+		inner.Close()
+		u := inner.Usage()
+		t.usage.add(u)
+		t.usage.PromptTime += u.PromptTime
+		t.usage.OutputTime += u.OutputTime
+		t.outer.push(0, t.usage)
+	}()
+	var joiner Joiner
+	calls, hidden := 0, false
 	for e, err := range inner.Events(time.Hour) {
 		if err != nil {
-			return whole, err
+			return Answer{}, err
 		}
-		if whole.Add(e); e.Finish != "" || e.Call != nil && own[e.Call.Name] {
+		joiner.Add(e)
+		if e.Opened != nil {
+			hidden = t.own[e.Opened.Name]
+		}
+		ofCall := e.Opened != nil || e.Arguments != "" || e.Call != nil
+		if e.Finish != "" || ofCall && hidden {
 			continue
 		}
+		e.CallIndex = calls
 		if e.Call != nil {
-			e.CallIndex, calls = calls, calls+1
+			calls++
 		}
-		outer.push(e)
+		t.outer.push(0, t.usage, e)
 	}
-	return whole, nil
+	return joiner.Answer(), nil
 }

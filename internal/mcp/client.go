@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"net/http"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -26,42 +24,6 @@ const (
 	maxResultBytes = 16 << 10
 )
 
-// listed is a server, in the form that most MCP clients' settings have.
-type listed struct {
-	Command string
-	Args    []string
-	Env     map[string]string
-	URL     string
-	Headers map[string]string
-}
-
-// RoundTrip adds the headers, but not after a redirect.
-func (l listed) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r = r.Clone(r.Context()); r.Response == nil {
-		for name, value := range l.Headers {
-			r.Header.Set(name, value)
-		}
-	}
-	return http.DefaultTransport.RoundTrip(r)
-}
-
-func (l listed) transport() (sdk.Transport, error) {
-	if (l.Command == "") == (l.URL == "") {
-		return nil, errors.New(`it needs either "command" or "url"`)
-	}
-	if l.URL != "" {
-		return &sdk.StreamableClientTransport{Endpoint: l.URL, HTTPClient: &http.Client{Transport: l}}, nil
-	}
-	command := exec.Command(l.Command, l.Args...)
-	command.Env = slices.DeleteFunc(command.Environ(), func(entry string) bool { // these may hold the server's key
-		return strings.HasPrefix(entry, "ZQ_") || strings.HasPrefix(entry, "ZEN_")
-	})
-	for name, value := range l.Env {
-		command.Env = append(command.Env, name+"="+value)
-	}
-	return &sdk.CommandTransport{Command: command}, nil
-}
-
 type remote struct {
 	session *sdk.ClientSession
 	name    string
@@ -74,13 +36,15 @@ type client struct {
 	log      *slog.Logger
 }
 
-// Connect starts or reaches the servers that a file lists, and returns their tools.
-func Connect(ctx context.Context, path string, rounds int, log *slog.Logger) (box *host.Toolbox, disconnect func(), err error) {
+// Connect starts or reaches the servers that a file lists, and returns their tools and a function that
+// disconnects. There is no toolbox if all of them are turned off.
+func Connect(ctx context.Context, path string, rounds int, log *slog.Logger) (*host.Toolbox, func(), error) {
 	var file struct {
-		Servers map[string]listed `json:"mcpServers"`
+		Servers map[string]json.RawMessage `json:"mcpServers"`
 	}
 	if err := pyjson.ReadFile(path, &file); err != nil || len(file.Servers) == 0 {
-		return nil, nil, fmt.Errorf(`--mcp-config %s must be JSON that lists "mcpServers": %w`, path, cmp.Or(err, errors.New("it has none")))
+		err = cmp.Or(err, errors.New("it has none"))
+		return nil, nil, fmt.Errorf(`--mcp-config %s must be JSON that lists "mcpServers": %w`, path, err)
 	}
 	c := &client{remotes: map[string]remote{}, log: log}
 	c.Run, c.Rounds = c.run, rounds
@@ -89,6 +53,9 @@ func Connect(ctx context.Context, path string, rounds int, log *slog.Logger) (bo
 			c.close()
 			return nil, nil, fmt.Errorf("the MCP server %q of %s cannot be used: %w", name, path, err)
 		}
+	}
+	if c.Tools == nil {
+		return nil, c.close, nil
 	}
 	return &c.Toolbox, c.close, nil
 }
@@ -99,7 +66,11 @@ func (c *client) close() {
 	}
 }
 
-func (c *client) add(ctx context.Context, server string, l listed) error {
+func (c *client) add(ctx context.Context, server string, raw json.RawMessage) error {
+	l, err := parseListed(raw)
+	if err != nil || l.off() {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	transport, err := l.transport()
@@ -115,13 +86,17 @@ func (c *client) add(ctx context.Context, server string, l listed) error {
 		if err != nil {
 			return err
 		}
+		if !l.offers(tool.Name) {
+			continue
+		}
 		name := tool.Name
 		if _, taken := c.remotes[name]; taken {
 			name = server + "_" + name
 		}
 		text, _ := json.Marshal(tool.InputSchema) // it was parsed
 		schema, _ := pyjson.Parse(text)
-		c.remotes[name], c.Tools = remote{session, tool.Name}, append(c.Tools, host.NewTool(name, tool.Description, schema))
+		c.remotes[name] = remote{session, tool.Name}
+		c.Tools = append(c.Tools, host.NewTool(name, tool.Description, schema))
 	}
 	return nil
 }
@@ -131,7 +106,8 @@ func (c *client) run(ctx context.Context, call host.Call) string {
 	defer cancel()
 	r := c.remotes[call.Name]
 	result, err := r.session.CallTool(ctx, &sdk.CallToolParams{Name: r.name, Arguments: json.RawMessage(call.Arguments)})
-	if c.log.Info("tool", "name", call.Name, "failed", err != nil || result.IsError); err != nil {
+	c.log.Info("tool", "name", call.Name, "failed", err != nil || result.IsError)
+	if err != nil {
 		return "The call failed: " + err.Error()
 	}
 	var texts []string

@@ -1,6 +1,5 @@
 // Package mcp speaks the Model Context Protocol, through its official SDK: as a server
-// whose tools are a host's models, and as a client that brings a host tools. It imports
-// host, pyjson and version.
+// whose tools are a host's models, and as a client that brings a host tools.
 package mcp
 
 import (

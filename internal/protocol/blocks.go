@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"crypto/rand"
+	"strings"
 
 	"github.com/zenlm/zq/internal/host"
 )
@@ -19,57 +20,66 @@ type block struct {
 	kind  blockKind
 	index int
 	id    string
-	text  string // for a call, its arguments
+	text  strings.Builder // for a call, its arguments
 	call  *host.Call
+	// logprobs are those of a block of text.
+	logprobs []host.Logprob
 }
 
 // blocks cuts an answer up, for the protocols that announce each part's start and end.
 type blocks struct {
 	opened, closed func(*block)
-	grew           func(b *block, text string)
+	grew           func(b *block, text string, logprobs []host.Logprob)
 
-	all    []*block
-	open   bool
-	finish host.Finish
-	stop   string
+	open  *block // or nil
+	count int
+	// pending are the log probabilities of tokens whose text has not come yet.
+	pending []host.Logprob
+	// end is the event that finished the answer.
+	end host.Event
 }
 
 func (s *blocks) add(e host.Event) {
-	kind, text := textBlock, e.Content
+	s.pending = append(s.pending, e.Logprobs...)
 	switch {
 	case e.Finish != "":
-		s.finish, s.stop = e.Finish, e.Stop
+		s.end = e
 		s.close()
-		return
+	case e.Opened != nil:
+		s.begin(callBlock, e.Opened)
+	case e.Arguments != "":
+		s.grow(callBlock, e.Arguments)
 	case e.Call != nil:
-		kind, text = callBlock, e.Call.Arguments
-	case e.Reasoning != "":
-		kind, text = reasoningBlock, e.Reasoning
-	case text == "":
-		return
-	}
-	if !s.open || kind == callBlock || s.all[len(s.all)-1].kind != kind {
 		s.close()
-		s.all, s.open = append(s.all, &block{kind: kind, index: len(s.all), id: rand.Text(), call: e.Call}), true
-		s.opened(s.all[len(s.all)-1])
+	case e.Reasoning != "":
+		s.grow(reasoningBlock, e.Reasoning)
+	case e.Content != "":
+		s.grow(textBlock, e.Content)
 	}
-	last := s.all[len(s.all)-1]
-	last.text += text
-	s.grew(last, text)
+}
+
+func (s *blocks) begin(kind blockKind, call *host.Call) {
+	s.close()
+	s.open = &block{kind: kind, index: s.count, id: rand.Text(), call: call}
+	s.count++
+	s.opened(s.open)
+}
+
+func (s *blocks) grow(kind blockKind, text string) {
+	if s.open == nil || s.open.kind != kind {
+		s.begin(kind, nil)
+	}
+	s.open.text.WriteString(text)
+	if kind == textBlock {
+		s.open.logprobs = append(s.open.logprobs, s.pending...)
+	}
+	s.grew(s.open, text, s.pending)
+	s.pending = nil
 }
 
 func (s *blocks) close() {
-	if s.open {
-		s.open = false
-		s.closed(s.all[len(s.all)-1])
+	if s.open != nil {
+		s.closed(s.open)
+		s.open = nil
 	}
-}
-
-// sender returns x.event after beginning a stream, or if there is to be none a function that does nothing.
-func (x *exchange) sender(streams bool, failed func(*host.Fault)) func(kind string, value object) {
-	if !streams {
-		return func(string, object) {}
-	}
-	x.begin(eventStream, failed)
-	return x.event
 }

@@ -1,87 +1,244 @@
 package protocol
 
 import (
-	"cmp"
 	"fmt"
+	"iter"
 	"math"
+	"strconv"
 	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/zenlm/zq/internal/host"
 	"github.com/zenlm/zq/internal/pyjson"
 )
 
-// fields reads an object of a request. A null is as good as absent, unknown keys are passed
-// over, and the first fault is kept.
+// The limits of one request. A tiny JSON value costs far more in memory than in the body, so its size alone
+// would not bound that.
+const (
+	// maxEntries counts the objects, such as messages and their parts, and the items of lists of strings.
+	maxEntries = 1 << 15
+	// maxValues counts the JSON values in schemas, in calls' arguments and in logit_bias.
+	maxValues = 1 << 17
+	// maxKeys is for any one object but those.
+	maxKeys = 256
+
+	// Each entry and value is charged as so many more bytes of body.
+	entryBytes, valueBytes = 64, 16
+)
+
+// reading is the state of one request's readers. They go on after a fault, with zero values, and the first is kept.
+type reading struct {
+	err             error
+	objects         []*fields
+	entries, values int
+	// ignorable is the operator's list of fields to pass over, which may have "*" for any that is unknown.
+	// ignored names all that were passed over.
+	ignorable, ignored []string
+}
+
+// fields is an object of a request. It notes which keys are read, so that settle can account for the others.
+// Values stay as slices of the body until they are asked for.
 type fields struct {
-	values pyjson.Object
-	path   string
-	err    *error
+	*reading
+	self    field
+	members []member
+	// past is set within a turn that the client sends back.
+	past bool
 }
 
-func (f fields) get(key string) any { return f.values.Get(key) }
+type member struct {
+	key, raw string
+	read     bool
+}
 
-func (f fields) fail(key, format string, args ...any) {
-	if *f.err == nil {
-		*f.err = host.Invalid(f.path+key, "%s %s", f.path+key, fmt.Sprintf(format, args...))
+// field is a value of a request. A null is as good as absent.
+type field struct {
+	raw   string
+	owner *fields
+	key   string
+	// place counts from 1 for an item of the list at key.
+	place int
+}
+
+// parse checks a body, and returns its object.
+func parse(data []byte, ignorable []string) (*fields, error) {
+	data, err := pyjson.Text(data)
+	if err == nil {
+		err = pyjson.Unmarshal(data, &struct{}{})
 	}
-}
-
-func typed[T any](f fields, key, kind string) (value T, given bool) {
-	if value, given = f.get(key).(T); !given && f.get(key) != nil {
-		f.fail(key, "must be %s", kind)
+	if err != nil {
+		return nil, host.Invalid("", "the body must be a JSON object: %v", err)
 	}
-	return value, given
-}
-
-func (f fields) text(key string) string {
-	text, _ := typed[string](f, key, "a string")
-	return text
-}
-
-func (f fields) needed(key string) string {
-	if f.text(key) == "" {
-		f.fail(key, "is missing")
+	body := field{raw: strings.TrimSpace(string(data)), owner: &fields{reading: &reading{ignorable: ignorable}}}
+	if !body.isObject() {
+		return nil, host.Invalid("", "the body must be a JSON object, and is null")
 	}
-	return f.text(key)
+	return body.object(), nil
 }
 
-func (f fields) flag(key string) *bool {
-	if value, given := typed[bool](f, key, "true or false"); given {
-		return &value
+// get returns a key's value. Any further keys are other names for it, which must agree.
+func (f *fields) get(keys ...string) field {
+	found := field{owner: f, key: keys[0]}
+	for _, key := range keys {
+		m := f.member(key)
+		if m == nil {
+			continue
+		}
+		m.read = true
+		switch other := (field{raw: m.raw, owner: f, key: key}); {
+		case !found.given() || found.raw == `""`:
+			found = other
+		case other.raw != found.raw && other.raw != `""`:
+			other.fail("is another name for %s, and has another value: send one of them", found.name())
+		}
+	}
+	return found
+}
+
+// has does not count as reading the key.
+func (f *fields) has(key string) bool { return f.member(key) != nil }
+
+func (f *fields) member(key string) *member {
+	for i := range f.members {
+		if m := &f.members[i]; m.key == key && m.raw != "null" {
+			return m
+		}
 	}
 	return nil
 }
 
-func (f fields) is(key string, absent bool) bool {
-	if value := f.flag(key); value != nil {
+// add follows Python, for which a repeated key takes its last value.
+func (f *fields) add(v field) {
+	for key, raw := range v.pairs() {
+		if own := (field{raw: raw, owner: f, key: key}); f.ignorable != nil && match(f.ignorable, own.path()) != "" {
+			own.ignore()
+			continue
+		}
+		if m := f.member(key); m != nil {
+			m.raw = raw
+			continue
+		}
+		if len(f.members) == maxKeys {
+			v.fail("has more than %d keys", maxKeys)
+			return
+		}
+		f.members = append(f.members, member{key: key, raw: raw})
+	}
+}
+
+// name is the path to the value, such as messages[0].role.
+func (v field) name() string {
+	name := v.key
+	if v.owner.self.key != "" {
+		name = v.owner.self.name() + "." + name
+	}
+	if v.place > 0 {
+		name += "[" + strconv.Itoa(v.place-1) + "]"
+	}
+	return name
+}
+
+func (v field) fail(format string, args ...any) {
+	if v.owner.err != nil {
+		return
+	}
+	name := fmt.Sprintf("%.200s", v.name())
+	subject := name
+	if name == "" {
+		subject = "the body"
+	}
+	v.owner.err = host.Invalid(name, "%s %s", subject, fmt.Sprintf(format, args...))
+}
+
+func (v field) given() bool    { return v.raw != "" && v.raw != "null" }
+func (v field) isText() bool   { return strings.HasPrefix(v.raw, `"`) }
+func (v field) isList() bool   { return strings.HasPrefix(v.raw, "[") }
+func (v field) isObject() bool { return strings.HasPrefix(v.raw, "{") }
+func (v field) isNumber() bool { return v.given() && strings.ContainsAny(v.raw[:1], "-0123456789IN") }
+
+// empty reports whether the value is absent, or a string, list or object with nothing in it.
+func (v field) empty() bool {
+	if v.isList() || v.isObject() {
+		return strings.TrimSpace(v.raw[1:len(v.raw)-1]) == ""
+	}
+	return !v.given() || v.raw == `""`
+}
+
+// must returns ok, and fails if that is false for a value that is given.
+func (v field) must(ok bool, kind string) bool {
+	if !ok && v.given() {
+		v.fail("must be %s", kind)
+	}
+	return ok
+}
+
+// text returns a copy, so that nothing keeps the whole body alive.
+func (v field) text() string {
+	if !v.must(v.isText(), "a string") {
+		return ""
+	}
+	if !strings.Contains(v.raw, `\`) {
+		return strings.Clone(v.raw[1 : len(v.raw)-1])
+	}
+	return gjson.Parse(v.raw).Str
+}
+
+func (v field) needed() string {
+	text := v.text()
+	if text == "" {
+		v.fail("is missing")
+	}
+	return text
+}
+
+// oneOf returns one of some words, or "" if the value is absent.
+func (v field) oneOf(words ...string) string {
+	text := v.text()
+	for _, word := range words {
+		if text == word {
+			return word
+		}
+	}
+	if text != "" {
+		v.fail("is %.40q, and this server takes only %s", text, strings.Join(words, ", "))
+	}
+	return ""
+}
+
+func (v field) flag() *bool {
+	if !v.must(v.raw == "true" || v.raw == "false", "true or false") {
+		return nil
+	}
+	return new(v.raw == "true")
+}
+
+func (v field) is(absent bool) bool {
+	if value := v.flag(); value != nil {
 		return *value
 	}
 	return absent
 }
 
-func (f fields) number(key string, least, most float64) *float64 {
-	value, ok := f.get(key).(float64)
-	if whole, isWhole := f.get(key).(int64); isWhole {
-		value, ok = float64(whole), true
+// unbounded stands for no limit of a number.
+const unbounded = math.MaxInt32
+
+func (v field) number(least, most float64) *float64 {
+	if !v.given() {
+		return nil
 	}
-	if ok && value >= least && value <= most {
+	value, err := strconv.ParseFloat(v.raw, 64)
+	if err == nil && value >= least && value <= most {
 		return &value
 	}
-	if f.get(key) != nil {
-		f.fail(key, "must be a number from %g to %g", least, most)
-	}
+	v.fail("must be a number from %.10g to %.10g", least, most)
 	return nil
 }
 
-const unbounded = math.MaxInt32
-
-func (f fields) integer(key string, least, most int) *int {
-	value := f.number(key, float64(least), float64(most))
-	if value == nil {
+func (v field) integer(least, most int) *int {
+	value := v.number(float64(least), float64(most))
+	if value == nil || !v.must(*value == math.Trunc(*value), "a whole number") {
 		return nil
-	}
-	if *value != math.Trunc(*value) {
-		f.fail(key, "must be a whole number")
 	}
 	return new(int(*value))
 }
@@ -93,119 +250,141 @@ func orZero[T any](value *T) (zero T) {
 	return *value
 }
 
-func (f fields) object(key string) fields {
-	values, _ := typed[pyjson.Object](f, key, "an object")
-	return fields{values, f.path + key + ".", f.err}
+// enter counts an entry, and reports whether reading is to go on.
+func (v field) enter() bool {
+	v.owner.entries++
+	if v.owner.entries > maxEntries {
+		v.fail("is past the limit of %d messages, parts, tools and other entries in a request", maxEntries)
+	}
+	return v.owner.err == nil
 }
 
-func (f fields) objects(key string) (all []fields) {
-	items, _ := typed[[]any](f, key, "a list")
-	for i, item := range items {
-		place := fmt.Sprintf("%s[%d]", key, i)
-		values, ok := item.(pyjson.Object)
-		if !ok {
-			f.fail(place, "must be an object")
-		}
-		all = append(all, fields{values, f.path + place + ".", f.err})
+// object must be called only once for a value, since each result keeps its own account of what was read.
+// It has no keys if the value is absent.
+func (v field) object() *fields {
+	f := &fields{reading: v.owner.reading, self: v, past: v.owner.past}
+	if v.must(v.isObject(), "an object") && v.enter() {
+		f.add(v)
+		f.objects = append(f.objects, f)
 	}
-	return all
+	return f
 }
 
-// prompts reads a string, a list of tokens, or a list of either.
-func (f fields) prompts(key string) (prompts []host.Prompt) {
-	items, isList := f.get(key).([]any)
-	if !isList {
-		items = []any{f.get(key)}
-	} else if len(items) > 0 {
-		if _, isToken := items[0].(int64); isToken {
-			items = []any{items}
+// pairs gives the keys and values of an object whose keys are data.
+func (v field) pairs() iter.Seq2[string, string] {
+	return func(yield func(key, raw string) bool) {
+		if !v.must(v.isObject(), "an object") {
+			return
 		}
+		gjson.Parse(v.raw).ForEach(func(key, value gjson.Result) bool {
+			return v.owner.err == nil && yield(key.Str, value.Raw)
+		})
 	}
-	for _, item := range items {
-		text, ok := item.(string)
-		prompt := host.Prompt{Text: text}
-		if tokens, isList := item.([]any); isList {
-			prompt.Tokens, ok = make([]int32, len(tokens)), true
-			for i, token := range tokens {
-				id, whole := token.(int64)
-				prompt.Tokens[i], ok = int32(id), ok && whole && id == int64(int32(id))
+}
+
+// items gives those of a list, until the first fault.
+func (v field) items() iter.Seq[field] {
+	return func(yield func(field) bool) {
+		if !v.must(v.isList(), "a list") {
+			return
+		}
+		item := field{owner: v.owner, key: v.key}
+		gjson.Parse(v.raw).ForEach(func(_, value gjson.Result) bool {
+			item.raw = value.Raw
+			item.place++
+			if !item.given() {
+				item.fail("must not be null")
+			}
+			return v.owner.err == nil && yield(item)
+		})
+	}
+}
+
+// each gives the items of a list, or else the value alone.
+func (v field) each() iter.Seq[field] {
+	if v.isList() || !v.given() {
+		return v.items()
+	}
+	return func(yield func(field) bool) { yield(v) }
+}
+
+func (v field) objects() iter.Seq[*fields] {
+	return func(yield func(*fields) bool) {
+		for item := range v.items() {
+			if !yield(item.object()) {
+				return
 			}
 		}
-		if prompts = append(prompts, prompt); !ok {
-			f.fail(key, "must be a string, a list of tokens, or a list of either")
-		}
 	}
-	if prompts == nil {
-		f.fail(key, "is empty")
-	}
-	return prompts
 }
 
-// texts reads a string, or a list of them.
-func (f fields) texts(key string) (texts []string) {
-	items, isList := f.get(key).([]any)
-	if !isList && f.get(key) != nil {
-		items = []any{f.get(key)}
+// texts reads a string, or a list of them. It is nil only if the value is absent.
+func (v field) texts() []string {
+	if !v.given() {
+		return nil
 	}
-	for _, item := range items {
-		text, ok := item.(string)
-		if texts = append(texts, text); !ok {
-			f.fail(key, "must be a string, or a list of strings")
+	texts := []string{}
+	for item := range v.each() {
+		if item.enter() {
+			texts = append(texts, item.text())
 		}
 	}
 	return texts
 }
 
-// content reads a string, or a list of parts that are text.
-func (f fields) content(key, separator string) string {
-	if text, ok := f.get(key).(string); ok {
-		return text
+// countValues returns about how many a JSON document has, without parsing it.
+func countValues(document string) (values int) {
+	quoted := false
+	for i := 0; i < len(document); i++ {
+		switch c := document[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case !quoted && (c == ',' || c == '[' || c == '{'):
+			values++
+		}
 	}
-	var texts []string
-	for _, part := range f.objects(key) {
-		texts = append(texts, part.part())
-	}
-	return strings.Join(texts, separator)
+	return values
 }
 
-func (f fields) part() string {
-	if kind := f.text("type"); f.get("text") == nil && kind != "refusal" {
-		f.fail("type", "is %.40q, and this server reads only text", kind)
+// count adds the values of a JSON document to the request's, and reports whether reading is to go on.
+func (v field) count(document string) bool { return v.charge(countValues(document)) }
+
+func (v field) charge(values int) bool {
+	v.owner.values += values
+	if v.owner.values > maxValues {
+		v.fail("is past the limit of %d JSON values in a request's schemas, arguments and biases", maxValues)
 	}
-	return f.text("text") + f.text("refusal")
+	return v.owner.err == nil
 }
 
-// json returns a value as JSON. A string is taken to be that already.
-func (f fields) json(key string) string {
-	text, isText := f.get(key).(string)
-	if !isText && f.get(key) != nil {
-		text, _ = pyjson.Dump(f.get(key), pyjson.Style{}) // it was parsed
+// json returns the value as JSON. A string is taken to be that already.
+func (v field) json() string {
+	if !v.isText() {
+		return dump(v.parsed())
 	}
+	text := v.text()
+	v.count(text)
 	return text
 }
 
-// sampling reads the settings whose names all protocols share.
-func (f fields) sampling() host.Sampling {
-	s := host.Sampling{
-		Temperature: f.number("temperature", 0, 100), TopP: f.number("top_p", 0, 1), MinP: f.number("min_p", 0, 1), TopK: f.integer("top_k", -1, unbounded),
-		RepeatPenalty: cmp.Or(f.number("repeat_penalty", 0, 100), f.number("repetition_penalty", 0, 100)), RepeatLastN: f.integer("repeat_last_n", -1, unbounded),
-		Presence: f.number("presence_penalty", -2, 2), Frequency: f.number("frequency_penalty", -2, 2),
+// parsed returns the whole value, in the types of pyjson.
+func (v field) parsed() any {
+	if !v.given() || !v.count(v.raw) {
+		return nil
 	}
-	if seed, given := typed[int64](f, "seed", "a whole number of 64 bits"); given && seed != -1 {
-		s.Seed = &seed
+	value, err := pyjson.Parse([]byte(v.raw))
+	if err != nil {
+		v.fail("is not JSON: %v", err)
 	}
-	return s
+	return value
 }
 
-// tool reads a function's name and schema.
-func (f fields) tool(schemaKey string) host.Tool {
-	parameters, given := typed[pyjson.Object](f, schemaKey, "a JSON Schema")
-	if !given {
-		parameters = pyjson.Object{{Key: "type", Value: "object"}, {Key: "properties", Value: pyjson.Object{}}}
+func dump(parsed any) string {
+	if parsed == nil {
+		return ""
 	}
-	tool := host.NewTool(f.needed("name"), f.text("description"), parameters)
-	tool.Strict = f.is("strict", false)
-	return tool
+	text, _ := pyjson.Dump(parsed, pyjson.Style{}) // It was parsed, so it can be written.
+	return text
 }
-
-var anyObject = pyjson.Object{{Key: "type", Value: "object"}}

@@ -1,172 +1,121 @@
 package protocol
 
-import (
-	"crypto/rand"
-	"maps"
-	"time"
+import "github.com/zenlm/zq/internal/host"
 
-	"github.com/zenlm/zq/internal/host"
-)
-
-// completer writes the replies of chats and completions, which differ only in their choices.
-type completer struct {
-	*exchange
-	prefix, kind, chunkKind string
-	// whole and delta make a choice without its index and its reason to finish. delta is
-	// told of the first event of a choice.
-	whole func(index int, a host.Answer) object
-	delta func(e host.Event, first bool) object
+func chatCompletion(f *fields) action {
+	c := f.chat()
+	d := f.delivery(&c.Request)
+	f.logprobs(&c.Request)
+	w := chatWriter{chat: c, streaming: map[int]bool{}}
+	return completer{
+		delivery: d, prefix: "chatcmpl-", kind: "chat.completion", chunkKind: "chat.completion.chunk",
+		whole: w.whole, delta: w.delta,
+	}.action(c.Request)
 }
 
-func (c completer) run(r host.Request) error {
-	streams, counts := c.body.is("stream", false), c.body.object("stream_options").is("include_usage", false)
-	if err := c.generate(r); err != nil {
-		return err
-	}
-	head := object{"id": c.prefix + rand.Text(), "object": c.kind, "created": time.Now().Unix(), "model": c.stream.Model}
-	with := func(choices []object, counted bool) object {
-		body := maps.Clone(head)
-		if body["choices"] = choices; counted {
-			u := c.stream.Usage()
-			body["usage"] = object{
-				"prompt_tokens": u.Prompt, "completion_tokens": u.Output, "total_tokens": u.Prompt + u.Output, "prompt_tokens_details": object{"cached_tokens": u.Cached},
-			}
-		}
-		return body
-	}
-	numbered := func(choice object, index int, finish host.Finish) object {
-		choice["index"], choice["finish_reason"] = index, orNull(finish)
-		return choice
-	}
-	if !streams {
-		answers, err := c.stream.Answers()
-		if err != nil {
-			return err
-		}
-		var choices []object
-		for i, a := range answers {
-			choices = append(choices, numbered(c.whole(i, a), i, a.Finish))
-		}
-		return c.reply(with(choices, true))
-	}
-	head["object"] = c.chunkKind
-	c.begin(eventStream, func(f *host.Fault) { c.data(openAIError(f)) })
-	begun := make([]bool, c.stream.Choices)
-	err := c.events(func(e host.Event) {
-		if e.Idle() {
-			c.write(": working\n\n")
-			return
-		}
-		c.data(with([]object{numbered(c.delta(e, !begun[e.Choice]), e.Choice, e.Finish)}, false))
-		begun[e.Choice] = true
-	})
+// promptOfChat reads a whole request for a chat, of which only the prompt is wanted.
+func (f *fields) promptOfChat() host.Request {
+	c := f.chat()
+	f.delivery(&c.Request)
+	f.logprobs(&c.Request)
+	return c.Request
+}
+
+func countChat(f *fields) action {
+	r := f.promptOfChat()
+	return func(x *exchange) error { return x.replyCount(r) }
+}
+
+func (x *exchange) replyCount(r host.Request) error {
+	tokens, _, err := x.Host.Tokenize(x.ctx, r)
 	if err != nil {
 		return err
 	}
-	if counts {
-		c.data(with([]object{}, true))
+	return x.reply(object{"object": "response.input_tokens", "input_tokens": len(tokens)})
+}
+
+// chatWriter makes the choices of a chat.
+type chatWriter struct {
+	*chat
+	// streaming is set for each choice that is in a call whose arguments are sent as they come.
+	streaming map[int]bool
+}
+
+func (w chatWriter) choice(key string, message object, logprobs []host.Logprob, finish host.Finish) object {
+	choice := object{key: message, "logprobs": nil, "finish_reason": orNull(finish)}
+	if logprobs != nil {
+		choice["logprobs"] = object{"content": entryForm{}.entries(logprobs), "refusal": nil}
 	}
-	c.write("data: [DONE]\n\n")
-	return nil
+	if w.legacy && finish == host.Called {
+		choice["finish_reason"] = "function_call"
+	}
+	return choice
 }
 
-func chatCompletion(x *exchange) error {
-	return completer{x, "chatcmpl-", "chat.completion", "chat.completion.chunk", wholeChat, chatDelta}.run(x.body.chatRequest())
-}
-
-func toolCall(c host.Call) object {
+func (w chatWriter) call(c host.Call) object {
+	if w.tools.called(c.Name).kind == "custom" {
+		return object{"id": c.ID, "type": "custom", "custom": object{"name": c.Name, "input": customInput(c.Arguments)}}
+	}
 	return object{"id": c.ID, "type": "function", "function": object{"name": c.Name, "arguments": c.Arguments}}
 }
 
-func wholeChat(_ int, a host.Answer) object {
+func (w chatWriter) setCalls(message object, calls ...object) {
+	if w.legacy {
+		message["function_call"] = calls[0]["function"]
+	} else {
+		message["tool_calls"] = calls
+	}
+}
+
+func (w chatWriter) whole(a host.Answer) object {
 	message := object{"role": "assistant", "content": a.Content, "refusal": nil}
 	if a.Reasoning != "" {
 		message["reasoning_content"] = a.Reasoning
 	}
 	var calls []object
 	for _, call := range a.Calls {
-		calls = append(calls, toolCall(call))
+		calls = append(calls, w.call(call))
 	}
 	if calls != nil {
-		message["tool_calls"], message["content"] = calls, orNull(a.Content)
+		message["content"] = orNull(a.Content)
+		w.setCalls(message, calls...)
 	}
-	return object{"message": message, "logprobs": chatLogprobs(a.Logprobs)}
+	return w.choice("message", message, a.Logprobs, a.Finish)
 }
 
-func chatDelta(e host.Event, first bool) object {
+func (w chatWriter) delta(e host.Event, first bool) object {
 	delta := object{}
+	if call := w.callDelta(e); call != nil {
+		call["index"] = e.CallIndex
+		w.setCalls(delta, call)
+	} else if e.Reasoning != "" {
+		delta["reasoning_content"] = e.Reasoning
+	} else if e.Content != "" || first {
+		delta["content"] = e.Content
+	}
 	if first {
 		delta["role"] = "assistant"
 	}
-	switch {
-	case e.Reasoning != "":
-		delta["reasoning_content"] = e.Reasoning
-	case e.Call != nil:
-		call := toolCall(*e.Call)
-		call["index"], delta["tool_calls"] = e.CallIndex, []object{call}
-	case e.Content != "" || first:
-		delta["content"] = e.Content
-	}
-	return object{"delta": delta, "logprobs": chatLogprobs(e.Logprobs)}
-}
-
-func chatLogprobs(logprobs []host.Logprob) any {
-	if logprobs == nil {
+	if len(delta) == 0 && e.Logprobs == nil && e.Tokens == nil && e.Progress == nil && e.Finish == "" {
 		return nil
 	}
-	describe := func(l host.Logprob) object {
-		bytes := make([]int, len(l.Bytes))
-		for i := range bytes {
-			bytes[i] = int(l.Bytes[i])
-		}
-		return object{"token": l.Bytes, "logprob": l.Value, "bytes": bytes}
-	}
-	var content []object
-	for _, l := range logprobs {
-		own, likeliest := describe(l), []object{}
-		for _, other := range l.Likeliest {
-			likeliest = append(likeliest, describe(other))
-		}
-		own["top_logprobs"], content = likeliest, append(content, own)
-	}
-	return object{"content": content, "refusal": nil}
+	return w.choice("delta", delta, e.Logprobs, e.Finish)
 }
 
-func completion(x *exchange) error {
-	f := x.body
-	r := f.generation()
-	r.Prompts, r.Logprobs = f.prompts("prompt"), f.integer("logprobs", 0, host.MaxLogprobs)
-	echo := f.is("echo", false)
+// callDelta returns what an event adds to a call, or nil. A custom tool's input is sent whole, since it is
+// known only once the arguments have parsed.
+func (w chatWriter) callDelta(e host.Event) object {
+	streaming := w.streaming[e.Choice]
 	switch {
-	case f.text("suffix") != "":
-		f.fail("suffix", "is not supported")
-	case orZero(f.integer("best_of", 0, unbounded)) > max(r.Choices, 1):
-		f.fail("best_of", "is not supported: use n")
-	case echo && (r.Logprobs != nil || len(r.Prompts) > 0 && r.Prompts[0].Tokens != nil):
-		f.fail("echo", "is supported only for text, and without logprobs")
+	case e.Opened != nil && w.tools.called(e.Opened.Name).kind == "function":
+		w.streaming[e.Choice] = true
+		return w.call(host.Call{ID: e.Opened.ID, Name: e.Opened.Name})
+	case e.Arguments != "" && streaming:
+		return object{"function": object{"arguments": e.Arguments}}
+	case e.Call != nil && streaming:
+		w.streaming[e.Choice] = false
+	case e.Call != nil:
+		return w.call(*e.Call)
 	}
-	offsets := map[int]int{}
-	choice := func(index int, text string, logprobs []host.Logprob, first bool) object {
-		if echo && first {
-			text = r.Prompts[index/max(r.Choices, 1)].Text + text
-		}
-		if logprobs == nil {
-			return object{"text": text, "logprobs": nil}
-		}
-		var tokens, values, likeliest, places []any
-		for _, l := range logprobs {
-			top := object{}
-			for _, other := range l.Likeliest {
-				top[string([]rune(other.Bytes))] = other.Value
-			}
-			tokens, values, likeliest, places = append(tokens, l.Bytes), append(values, l.Value), append(likeliest, top), append(places, offsets[index])
-			offsets[index] += len([]rune(l.Bytes))
-		}
-		return object{"text": text, "logprobs": object{"tokens": tokens, "token_logprobs": values, "top_logprobs": likeliest, "text_offset": places}}
-	}
-	return completer{
-		x, "cmpl-", "text_completion", "text_completion",
-		func(index int, a host.Answer) object { return choice(index, a.Content, a.Logprobs, true) },
-		func(e host.Event, first bool) object { return choice(e.Choice, e.Content, e.Logprobs, first) },
-	}.run(r)
+	return nil
 }

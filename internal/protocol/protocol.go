@@ -1,21 +1,21 @@
-// Package protocol has a thin adapter from each HTTP API to package host: OpenAI's,
-// Anthropic's and Ollama's. It imports host, schedule and pyjson.
+// Package protocol has a thin adapter from each HTTP API to package host: OpenAI's, Anthropic's, Ollama's and
+// llama-server's.
+//
+// A route first reads its request, and returns the action that answers it. Before that action runs, each field
+// that the route did not read is refused by name, unless it is known to be harmless. So to hold a field is to read it.
 package protocol
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
+	"maps"
 	"net/http"
-	"os"
+	"net/url"
 	"strings"
 	"time"
 
 	"github.com/zenlm/zq/internal/host"
-	"github.com/zenlm/zq/internal/pyjson"
 	"github.com/zenlm/zq/internal/schedule"
 )
 
@@ -32,33 +32,55 @@ type object = map[string]any
 
 // Options says which routes there are.
 type Options struct {
-	Host *host.Host
-	Log  *slog.Logger
+	Host   *host.Host
+	Log    *slog.Logger
+	Bodies *Bodies
+	// Ignore names fields to pass over. "*" is any that is unknown.
+	Ignore []string
 	// Ollama adds its routes, and Manage those that download and delete.
 	Ollama, Manage bool
 }
 
+type (
+	route  func(body *fields) action
+	action func(x *exchange) error
+)
+
+// bodiless makes a route of an action that reads no body.
+func bodiless(act action) route { return func(*fields) action { return act } }
+
+// routes has those that are always there.
+func routes() map[string]route {
+	all := map[string]route{
+		"POST /v1/completions": completion, "POST /completions": eitherCompletion,
+		"POST /v1/embeddings": embeddings, "POST /embeddings": eitherEmbeddings, "POST /embedding": llamaEmbeddings,
+		"POST /completion": llamaCompletion, "POST /infill": infill, "POST /v2/rerank": rerank,
+		"POST /tokenize": tokenize, "POST /detokenize": detokenize, "POST /apply-template": applyTemplate,
+		"GET /props": bodiless(props), "GET /slots": bodiless(slots), "GET /tokenizer_info": bodiless(tokenizerInfo),
+	}
+	for pattern, read := range map[string]route{
+		"POST /v1/chat/completions": chatCompletion, "POST /v1/chat/completions/input_tokens": countChat,
+		"POST /v1/responses": respond, "POST /v1/responses/input_tokens": countResponse,
+		"POST /v1/messages": message, "POST /v1/messages/count_tokens": countMessage,
+		"POST /v1/rerank": rerank, "POST /v1/reranking": rerank,
+		"GET /v1/models": bodiless(listModels), "GET /v1/models/{name...}": bodiless(showModel),
+	} {
+		all[pattern] = read
+		all[strings.Replace(pattern, "/v1", "", 1)] = read
+	}
+	return all
+}
+
 // Register adds the routes.
 func Register(mux *http.ServeMux, o Options) {
-	routes := map[string]func(*exchange) error{
-		"POST /v1/chat/completions": chatCompletion, "POST /v1/completions": completion, "POST /v1/responses": respond,
-		"POST /v1/embeddings": embeddings, "POST /v1/rerank": rerank, "POST /tokenize": tokenize,
-		"GET /v1/models": listModels, "GET /v1/models/{name...}": showModel,
-		"POST /v1/messages": message, "POST /v1/messages/count_tokens": countTokens,
-	}
+	all := routes()
 	if o.Ollama {
-		for pattern, handle := range ollamaRoutes {
-			routes[pattern] = handle
-		}
+		maps.Copy(all, ollamaRoutes)
 	}
-	for pattern, handle := range routes {
+	for pattern, read := range all {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			x := &exchange{Options: o, w: w, r: r, ctx: r.Context()}
-			err := x.read()
-			if err == nil {
-				err = handle(x)
-			}
-			x.finish(err)
+			x := &exchange{Options: o, w: w, r: r, ctx: r.Context(), share: share{bodies: o.Bodies}}
+			x.serve(read)
 		})
 	}
 }
@@ -66,10 +88,10 @@ func Register(mux *http.ServeMux, o Options) {
 // exchange is one request and its reply.
 type exchange struct {
 	Options
-	w    http.ResponseWriter
-	r    *http.Request
-	ctx  context.Context
-	body fields
+	w     http.ResponseWriter
+	r     *http.Request
+	ctx   context.Context
+	share share
 
 	stream *host.Stream
 	// failed, once a stream has begun, reports an error within it.
@@ -77,146 +99,96 @@ type exchange struct {
 	writeErr error
 }
 
-func (x *exchange) read() error {
-	if x.r.Method == http.MethodGet || x.r.Method == http.MethodHead {
-		return nil
+func (x *exchange) serve(read route) {
+	defer x.share.release()
+	data := []byte("{}")
+	if x.r.Method != http.MethodGet && x.r.Method != http.MethodHead {
+		var err error
+		data, err = x.share.read(x.w, x.r)
+		if err != nil {
+			x.share.release()
+			RefuseUnread(x.w, x.r, x.fault(err))
+			return
+		}
 	}
-	control := http.NewResponseController(x.w)
-	_ = control.SetReadDeadline(time.Now().Add(patience)) // a recorder has none
-	data, err := io.ReadAll(x.r.Body)
-	_ = control.SetReadDeadline(time.Time{})
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return &host.Fault{Status: http.StatusRequestEntityTooLarge, Message: fmt.Sprintf("the body is past the limit of %d bytes: send less, or raise --body-limit", tooLarge.Limit)}
-	} else if errors.Is(err, os.ErrDeadlineExceeded) {
-		return &host.Fault{Status: http.StatusRequestTimeout, Message: "the body took too long to arrive"}
-	}
-	var value any
+	act, err := x.prepare(read, data)
 	if err == nil {
-		value, err = pyjson.Parse(data)
+		err = act(x)
 	}
-	whole, ok := value.(pyjson.Object)
-	if err != nil || !ok {
-		return host.Invalid("", "the body must be a JSON object: %v", errors.Join(err, errors.New("it is none")))
+	x.closeStream()
+	switch {
+	case err == nil:
+	case x.failed != nil:
+		x.failed(x.fault(err))
+	default:
+		Refuse(x.w, x.r, x.fault(err))
 	}
-	x.body = fields{values: whole, err: new(error)}
-	return nil
 }
 
-// generate starts a request, unless reading it has failed.
-func (x *exchange) generate(r host.Request) (err error) {
-	if err = *x.body.err; err == nil {
-		x.stream, err = x.Host.Generate(x.ctx, r)
+// prepare reads a request, and accounts for all its fields and for the memory that they take.
+func (x *exchange) prepare(read route, data []byte) (action, error) {
+	body, err := parse(data, x.Ignore)
+	if err != nil {
+		return nil, err
 	}
+	act := read(body)
+	if err := body.settle(); err != nil {
+		return nil, err
+	}
+	if body.ignored != nil {
+		var names []string
+		for _, name := range body.ignored {
+			names = append(names, url.QueryEscape(name[:min(len(name), 60)]))
+		}
+		x.w.Header().Set("Zq-Ignored-Fields", strings.Join(names, ", "))
+	}
+	return act, x.share.grow(int64(body.entries*entryBytes + body.values*valueBytes))
+}
+
+// generate starts a request.
+func (x *exchange) generate(r host.Request) (err error) {
+	x.stream, err = x.Host.Generate(x.ctx, r)
 	return err
 }
 
-// events calls handle for each, until the client has gone.
-func (x *exchange) events(handle func(host.Event)) error {
-	for e, err := range x.stream.Events(silence) {
+// events calls handle for each, and with an idle one after each pause, until the client has gone.
+func (x *exchange) events(pause time.Duration, handle func(host.Event)) error {
+	for e, err := range x.stream.Events(pause) {
 		if err != nil {
 			return err
 		}
-		if handle(e); x.writeErr != nil {
+		handle(e)
+		if x.writeErr != nil {
 			return context.Canceled
 		}
 	}
 	return nil
 }
 
-func (x *exchange) finish(err error) {
-	if x.stream != nil {
-		x.stream.Close()
-		u := x.stream.Usage()
-		x.Log.Info("generated", "model", x.stream.Model, "prompt_tokens", u.Prompt, "cached_tokens", u.Cached, "output_tokens", u.Output,
-			"first_token_seconds", u.FirstToken.Seconds())
-	}
-	if err == nil {
+func (x *exchange) closeStream() {
+	if x.stream == nil {
 		return
 	}
-	f, known := errors.AsType[*host.Fault](err)
-	switch cause := context.Cause(x.ctx); {
-	case known:
-	case errors.Is(err, schedule.ErrClosed) || errors.Is(cause, schedule.ErrClosed):
-		f = &host.Fault{Status: http.StatusServiceUnavailable, Message: schedule.ErrClosed.Error()}
+	x.stream.Close()
+	u := x.stream.Usage()
+	x.Log.Info("generated", "model", x.stream.Model, "prompt_tokens", u.Prompt, "cached_tokens", u.Cached,
+		"output_tokens", u.Output, "first_token_seconds", u.FirstToken.Seconds())
+	x.stream = nil
+}
+
+// fault returns what the client is to be told of an error.
+func (x *exchange) fault(err error) *host.Fault {
+	if f, known := errors.AsType[*host.Fault](err); known {
+		return f
+	}
+	switch {
+	case errors.Is(err, schedule.ErrClosed) || errors.Is(context.Cause(x.ctx), schedule.ErrClosed):
+		return &host.Fault{Status: http.StatusServiceUnavailable, Message: schedule.ErrClosed.Error()}
 	case errors.Is(err, context.DeadlineExceeded):
-		f = &host.Fault{Status: http.StatusRequestTimeout, Message: "the request ran past the server's --timeout"}
+		return &host.Fault{Status: http.StatusRequestTimeout, Message: "the request ran past the server's --timeout"}
 	case errors.Is(err, context.Canceled):
-		f = &host.Fault{Status: StatusGone, Message: "the client has gone"}
-	default:
-		x.Log.Error("a request failed", "error", err.Error())
-		f = &host.Fault{Status: http.StatusInternalServerError, Message: "the request failed: the server's log says why"}
+		return &host.Fault{Status: StatusGone, Message: "the client has gone"}
 	}
-	if x.failed != nil {
-		x.failed(f)
-	} else {
-		Refuse(x.w, x.r, f)
-	}
-}
-
-// Refuse writes an error in the shape that the route's clients expect.
-func Refuse(w http.ResponseWriter, r *http.Request, f *host.Fault) {
-	body := openAIError(f)
-	if strings.HasPrefix(r.URL.Path, "/v1/messages") {
-		body = anthropicError(f)
-	} else if strings.HasPrefix(r.URL.Path, "/api/") {
-		body = object{"error": f.Message}
-	}
-	if f.Status == http.StatusTooManyRequests || f.Status == http.StatusServiceUnavailable {
-		w.Header().Set("Retry-After", "1")
-	}
-	Reply(w, f.Status, body)
-}
-
-// Reply writes JSON.
-func Reply(w http.ResponseWriter, status int, body any) {
-	w.Header().Set("Content-Type", "application/json")
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(patience)) // a recorder has none
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // the client may have gone
-}
-
-func (x *exchange) reply(body any) error {
-	Reply(x.w, http.StatusOK, body)
-	return nil
-}
-
-// begin starts a stream of some content type.
-func (x *exchange) begin(kind string, failed func(*host.Fault)) {
-	x.failed = failed
-	x.w.Header().Set("Content-Type", kind)
-	x.w.Header().Set("Cache-Control", "no-cache")
-	x.w.Header().Set("X-Accel-Buffering", "no")
-	x.write("")
-}
-
-const eventStream = "text/event-stream"
-
-func (x *exchange) write(text string) {
-	if control := http.NewResponseController(x.w); x.writeErr == nil {
-		_ = control.SetWriteDeadline(time.Now().Add(patience)) // a recorder has none
-		if _, x.writeErr = io.WriteString(x.w, text); x.writeErr == nil {
-			x.writeErr = control.Flush()
-		}
-	}
-}
-
-func encode(value any) string {
-	data, _ := json.Marshal(value) // all numbers are finite
-	return string(data)
-}
-
-func (x *exchange) data(value object) { x.write("data: " + encode(value) + "\n\n") }
-
-// event writes one that has its type as its name.
-func (x *exchange) event(kind string, value object) {
-	value["type"] = kind
-	x.write("event: " + kind + "\ndata: " + encode(value) + "\n\n")
-}
-
-// orNull makes "" null.
-func orNull[T ~string](text T) any {
-	if text == "" {
-		return nil
-	}
-	return text
+	x.Log.Error("a request failed", "error", err.Error())
+	return &host.Fault{Status: http.StatusInternalServerError, Message: "the request failed: the server's log says why"}
 }
