@@ -41,7 +41,7 @@ def test_greedy_chat_answer_equals_transformers(zq, download, system):
     }
 
 
-def test_c5_generation_stops_on_both_eos_ids(zq, llama, tiny, tmp_path):
+def test_generation_stops_on_both_eos_ids(zq, llama, tiny, tmp_path):
     ids = transformers.AutoTokenizer.from_pretrained(tiny("llama")).convert_tokens_to_ids
     first, second, other = SPECIAL
     model = checkpoints.build("llama")
@@ -56,3 +56,17 @@ def test_c5_generation_stops_on_both_eos_ids(zq, llama, tiny, tmp_path):
     # A special token that is not listed stops neither.
     assert zq.complete(converted, "g", 3)["tokens"] == ids(["h", other, "i"])
     assert llama.complete(converted, "g", 3) == "hi"
+
+
+def test_generation_stops_where_the_template_ends_a_turn(zq, llama, tiny, tmp_path):
+    ids = transformers.AutoTokenizer.from_pretrained(tiny("llama")).convert_tokens_to_ids
+    marker = SPECIAL[2]  # no file lists it, and llama.cpp does not know its spelling
+    model = checkpoints.build("llama")
+    checkpoints.teach(model, [ids([*"ab", marker, "c"])])
+    checkpoints.save(model, tmp_path)
+    (tmp_path / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}" + marker + "{% endfor %}")
+    converted = zq.convert(tmp_path, tmp_path / "model.gguf")
+
+    reply = zq.complete(converted, "a", 3)
+    assert (reply["text"], reply["finish_reason"]) == ("b", "stop")
+    assert llama.complete(converted, "a", 3) == "b [end of text]"

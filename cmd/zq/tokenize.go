@@ -2,19 +2,23 @@ package main
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/reports"
 	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/tokenizer"
 )
 
 type tokenizeCommand struct {
 	modelFlags
 	NoBOS     bool `name:"no-bos" help:"Leave out the BOS token of a model that wants one."`
-	NoSpecial bool `help:"Treat the spellings of control tokens as plain text."`
-	Pieces    bool `help:"Print each id on a line, with its text."`
+	NoSpecial bool `help:"Treat the spellings of control tokens as plain text. With --decode, leave them out."`
+	Pieces    bool `help:"Print each id on a line, with its text." xor:"output"`
+	Decode    bool `help:"Read ids, and print their text." xor:"output"`
 }
 
 func (c *tokenizeCommand) Run(in *invocation) error {
@@ -26,6 +30,9 @@ func (c *tokenizeCommand) Run(in *invocation) error {
 		text, err := in.readAll(corpus.Decode)
 		if err != nil {
 			return err
+		}
+		if c.Decode {
+			return c.decode(in, lang.Tokenizer, text)
 		}
 		encode := lang.Prompt
 		if c.NoBOS {
@@ -45,5 +52,32 @@ func (c *tokenizeCommand) Run(in *invocation) error {
 			}
 			return lines.String()
 		})
+	})
+}
+
+// decode takes ids as the command prints them, with or without --json.
+func (c *tokenizeCommand) decode(in *invocation, t *tokenizer.Tokenizer, input string) error {
+	var ids []int32
+	for field := range strings.FieldsFuncSeq(input, func(r rune) bool {
+		return unicode.IsSpace(r) || strings.ContainsRune("[,]", r)
+	}) {
+		id, err := strconv.Atoi(field)
+		if err != nil || id < 0 || id >= t.Size() {
+			return fmt.Errorf("standard input has %.40q, which is no token id: give numbers from 0 to %d",
+				field, t.Size()-1)
+		}
+		if !c.NoSpecial || !t.IsControl(int32(id)) {
+			ids = append(ids, int32(id))
+		}
+	}
+	if bos, _ := t.BOS(); c.NoBOS && len(ids) > 0 && ids[0] == bos {
+		ids = ids[1:]
+	}
+	text := t.DecodeText(ids)
+	return in.report(text, func() string {
+		if isTerminal(in.stdout) {
+			return reports.PrintableLines(text) + "\n"
+		}
+		return text
 	})
 }

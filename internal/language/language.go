@@ -1,5 +1,5 @@
 // Package language is a model's side of text: its tokenizer and its chat template
-// together. It imports gguf, job, chat, corpus, model and tokenizer.
+// together.
 package language
 
 import (
@@ -23,13 +23,21 @@ type Language struct {
 	meta    *gguf.Metadata
 }
 
-// Load reads a model's tokenizer.
+// Load reads a model's tokenizer, which stops at the end of a turn of the chat template that meta has now.
 func Load(meta *gguf.Metadata) (*Language, error) {
 	t, err := tokenizer.Load(meta)
 	if err != nil {
 		return nil, err
 	}
-	return &Language{t, model.PoolingOf(meta), meta}, nil
+	l := &Language{Tokenizer: t, Pooling: model.PoolingOf(meta), meta: meta}
+	if l.Pooling != model.NoPooling {
+		return l, nil
+	}
+	// Plain text needs no template, so one that fails is reported where it is used.
+	if marker, found, _ := l.TurnEnd(); found {
+		l.Tokenizer = t.WithStop(marker)
+	}
+	return l, nil
 }
 
 // Template returns the chat template, or nil if the model has none.
@@ -45,13 +53,17 @@ func (l *Language) Template() (*chat.Template, error) {
 // For a model that embeds it is the whole sequence, and gets its EOS too.
 func (l *Language) Prompt(text string, parseSpecial bool) ([]int32, error) {
 	ids, err := l.Tokenizer.Encode(text, parseSpecial)
-	if bos, added := l.Tokenizer.BOS(); err == nil && added && (len(ids) == 0 || ids[0] != bos) {
+	if err != nil {
+		return nil, err
+	}
+	if bos, added := l.Tokenizer.BOS(); added && (len(ids) == 0 || ids[0] != bos) {
 		ids = append([]int32{bos}, ids...)
 	}
-	if eos, added := l.Tokenizer.EOS(); err == nil && added && l.Pooling != model.NoPooling && (len(ids) == 0 || ids[len(ids)-1] != eos) {
+	eos, added := l.Tokenizer.EOS()
+	if added && l.Pooling != model.NoPooling && (len(ids) == 0 || ids[len(ids)-1] != eos) {
 		ids = append(ids, eos)
 	}
-	return ids, err
+	return ids, nil
 }
 
 // Chunks cuts a text into at most limit chunks (0 for all) of the given length.
@@ -75,7 +87,11 @@ func (l *Language) Chunks(text corpus.Text, length, limit int, progress job.Prog
 func (l *Language) Fingerprint() string {
 	hash := sha256.New()
 	for id := range int32(l.Tokenizer.Size()) {
-		if piece := l.Tokenizer.Piece(id); len(piece) > 0 {
+		piece := l.Tokenizer.Piece(id)
+		if l.Tokenizer.IsAdded(id) {
+			piece = []byte(l.Tokenizer.Content(id))
+		}
+		if len(piece) > 0 {
 			_, _ = fmt.Fprintf(hash, "%d %d %s\n", id, len(piece), piece) // a hash cannot fail
 		}
 	}

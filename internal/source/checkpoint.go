@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/adapter"
 	"github.com/zenlm/zq/internal/checkpoint"
 	"github.com/zenlm/zq/internal/dequantize"
+	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/pyjson"
 	"github.com/zenlm/zq/internal/rows"
@@ -170,7 +171,7 @@ func readMetadata(ctx context.Context, f *folder, spec *model.Spec, o Options) (
 	if err := writeLengthRules(ctx, f, spec, meta); err != nil {
 		return nil, err
 	}
-	return meta, tokenizer.Import(f.dir, meta, tokenizer.ImportOptions{
+	return meta, language.Import(f.dir, meta, tokenizer.ImportOptions{
 		Rows: spec.Vocabulary, Pre: o.TokenizerPre, Pooled: spec.Pooling != model.NoPooling, Progress: o.Progress,
 	})
 }

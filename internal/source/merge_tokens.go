@@ -8,6 +8,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/adapter"
+	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/rows"
 	"github.com/zenlm/zq/internal/tokenizer"
@@ -143,7 +144,7 @@ func (m *Model) takeText(ctx context.Context, f *folder, vocabulary int, o Optio
 		return err
 	}
 	m.TokenizerFolder = f.dir
-	return tokenizer.Import(f.dir, m.Meta, tokenizer.ImportOptions{
+	return language.Import(f.dir, m.Meta, tokenizer.ImportOptions{
 		OverBase: true,
 		Rows:     m.vocabulary(),
 		Pre:      o.TokenizerPre,

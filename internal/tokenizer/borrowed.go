@@ -32,5 +32,9 @@ func (b *borrowed) encode(w *work, text string, _ place) (err error) {
 
 func (b *borrowed) piece(token string) []byte { return b.rules.Piece(b.ids[token]) }
 
+func (*borrowed) normalize(text string) string { return text }
+
+func (*borrowed) addedPiece(token string) []byte { return []byte(token) }
+
 // joins is true because nothing is known of the rules.
 func (*borrowed) joins(_, _ byte) bool { return true }

@@ -1,12 +1,7 @@
 package tokenizer
 
 import (
-	"cmp"
-	"fmt"
-	"strings"
 	"unicode/utf8"
-
-	"golang.org/x/text/unicode/norm"
 
 	"github.com/zenlm/zq/gguf"
 )
@@ -30,95 +25,41 @@ var runeOf, byteOf = func() (runes [256]rune, bytes [256 + 68]int16) {
 	return runes, bytes
 }()
 
-// byteLevel is GPT-2's kind of BPE: words of bytes, merged by rank.
+// byteLevel is GPT-2's kind of BPE, whose words are made of bytes.
 type byteLevel struct {
-	splitter splitter
-	nfc      bool
-	byteIDs  [256]int32
-	merges   map[[2]int32]mergeResult
+	bpe
+	byteIDs [256]int32
 	// words, if not nil, gives the tokens that are taken whole, by their bytes.
 	words map[string]int32
+	// merged has the user-defined tokens that merges make too.
+	merged map[string]bool
 }
 
-type mergeResult struct{ id, rank int32 }
-
-func loadByteLevel(meta *gguf.Metadata, t *Tokenizer) (model, error) {
-	pre, _ := meta.String(keyPre)
-	r := ruleNamed(cmp.Or(pre, "default"))
-	if r == nil {
-		return borrow(meta, t, fmt.Errorf("%s is %q, a split rule that zq does not know; it knows %s", keyPre, pre, ruleNames()))
-	}
-	merges, ok := meta.Strings(keyMerges)
-	if !ok {
-		return nil, fmt.Errorf("the tokenizer is BPE, but %s is missing: convert the model again", keyMerges)
-	}
-	t.addBOS = r.addBOS
-	m := &byteLevel{
-		splitter: newSplitter(r.patterns),
-		nfc:      boolOr(meta, keyNFC, r.nfc),
-		merges:   make(map[[2]int32]mergeResult, len(merges)),
-	}
-	ids := make(map[string]int32, len(t.tokens))
-	for id, token := range t.tokens {
-		ids[token] = int32(id)
-	}
+func newByteLevel(meta *gguf.Metadata, t *Tokenizer, shared bpe, ids map[string]int32) *byteLevel {
+	m := &byteLevel{bpe: shared, merged: map[string]bool{}}
 	for b, r := range runeOf {
 		m.byteIDs[b] = lookup(ids, string(r))
 	}
-	for rank, merge := range merges {
-		left, right, ok := strings.Cut(merge, " ")
-		if !ok {
-			return nil, fmt.Errorf("item %d of %s is %q, not two tokens with a space between", rank, keyMerges, merge)
-		}
-		pair, id := [2]int32{lookup(ids, left), lookup(ids, right)}, lookup(ids, left+right)
-		if _, seen := m.merges[pair]; !seen && id != none && t.types[id] != typeControl {
-			m.merges[pair] = mergeResult{id, int32(rank)}
+	for _, result := range m.merges {
+		if t.types[result.id] == typeUserDefined {
+			m.merged[t.tokens[result.id]] = true
 		}
 	}
-	if boolOr(meta, keyIgnoreMerges, r.wholeWords) {
+	m.findPairs(t.tokens, m.piece)
+	if boolOr(meta, keyIgnoreMerges, m.rule.wholeWords) {
 		m.words = make(map[string]int32, len(t.tokens))
 		for id, token := range t.tokens {
-			if t.types[id] == typeNormal {
+			if t.types[id] == typeNormal && !t.flags.has(int32(id), unmerged) || m.merged[token] {
 				m.words[string(m.piece(token))] = int32(id)
 			}
 		}
 	}
-	return m, nil
-}
-
-func lookup(ids map[string]int32, token string) int32 {
-	if id, ok := ids[token]; ok {
-		return id
-	}
-	return none
-}
-
-func boolOr(meta *gguf.Metadata, key string, otherwise bool) bool {
-	if value, ok := meta.Bool(key); ok {
-		return value
-	}
-	return otherwise
+	return m
 }
 
 func (m *byteLevel) encode(w *work, text string, _ place) error {
-	if m.nfc {
-		text = compose(text)
-	}
 	merge := m.merge
-	return m.splitter.split(text, func(word string) { w.word(word, merge) })
-}
-
-// compose returns text in NFC, without the grapheme joiners that package norm puts
-// into runs of more than 30 marks.
-func compose(text string) string {
-	if norm.NFC.QuickSpanString(text) == len(text) {
-		return text
-	}
-	parts := strings.Split(text, norm.GraphemeJoiner)
-	for i, part := range parts {
-		parts[i] = strings.ReplaceAll(norm.NFC.String(part), norm.GraphemeJoiner, "")
-	}
-	return strings.Join(parts, norm.GraphemeJoiner)
+	return m.splitter.split(m.normalize(text), func(word string) { w.word(word, merge) })
 }
 
 func (m *byteLevel) merge(w *work, word string) {
@@ -138,24 +79,33 @@ func (m *byteLevel) merge(w *work, word string) {
 	}
 }
 
-func (m *byteLevel) pair(left, right symbol) (int32, float32) {
-	if result, ok := m.merges[[2]int32{left.id, right.id}]; ok {
-		return result.id, float32(result.rank)
-	}
-	return none, 0
-}
-
 func (*byteLevel) piece(token string) []byte {
-	piece := make([]byte, 0, len(token))
-	for _, r := range token {
-		if int(r) < len(byteOf) && byteOf[r] >= 0 {
-			piece = append(piece, byte(byteOf[r]))
-		} else {
-			piece = utf8.AppendRune(piece, r)
-		}
+	if piece, ok := spelledBytes(token); ok {
+		return piece
 	}
-	return piece
+	return []byte(token)
 }
 
-// joins is false because tokens stay within words.
-func (*byteLevel) joins(_, _ byte) bool { return false }
+// spelledBytes returns the bytes that a token spells, or false if it has a character that spells none.
+func spelledBytes(token string) ([]byte, bool) {
+	piece := make([]byte, 0, utf8.RuneCountInString(token))
+	for _, r := range token {
+		if int(r) >= len(byteOf) || byteOf[r] < 0 {
+			return nil, false
+		}
+		piece = append(piece, byte(byteOf[r]))
+	}
+	return piece, true
+}
+
+func (m *byteLevel) addedPiece(token string) []byte {
+	if m.merged[token] {
+		return m.piece(token)
+	}
+	return []byte(token)
+}
+
+// joins is true for every word that is taken whole, since a part of it might be taken so as well.
+func (m *byteLevel) joins(before, after byte) bool {
+	return m.spans(after) && (m.words != nil || m.pairs.has(before, after))
+}

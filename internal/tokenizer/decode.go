@@ -15,10 +15,20 @@ func (t *Tokenizer) Piece(id int32) []byte {
 	switch t.types[id] {
 	case typeUnused:
 		return nil
-	case typeControl, typeUserDefined, typeUnknown:
+	case typeControl, typeUnknown:
 		return []byte(t.tokens[id])
+	case typeUserDefined:
+		return t.model.addedPiece(t.tokens[id])
 	}
 	return t.model.piece(t.tokens[id])
+}
+
+// Content returns the text that an added token is matched as, or "" for another token.
+func (t *Tokenizer) Content(id int32) string {
+	if !t.IsAdded(id) {
+		return ""
+	}
+	return t.content(id)
 }
 
 // Decode returns what a Stream gives for ids. The space that SentencePiece puts
@@ -30,6 +40,15 @@ func (t *Tokenizer) Decode(ids []int32) string {
 		text.WriteString(s.Push(id))
 	}
 	return text.String() + s.Flush()
+}
+
+// DecodeText is Decode for the ids of a whole text: it drops the space that the model puts before one.
+func (t *Tokenizer) DecodeText(ids []int32) string {
+	text := t.Decode(ids)
+	if t.leadingSpace {
+		return strings.TrimPrefix(text, " ")
+	}
+	return text
 }
 
 // Stream turns tokens into text as they come, in whole characters. Each byte that

@@ -30,8 +30,9 @@ const (
 type work struct {
 	ids []int32
 	at  place
-	// last is the special token before the next text, when at is afterSpecial.
-	last int32
+	// control says where in the text a control token counts. If it is nil, all do, and so does
+	// text that only the normalizer makes one of.
+	control func(Span) bool
 	// alwaysPrefix puts SentencePiece's leading space wherever llama.cpp does.
 	alwaysPrefix bool
 	words        wordCache
@@ -42,21 +43,24 @@ type work struct {
 // token becomes that token only if parseSpecial is set; a user-defined token's
 // always does. Bytes that are not UTF-8 become byte tokens.
 func (t *Tokenizer) Encode(text string, parseSpecial bool) ([]int32, error) {
+	w := work{ids: []int32{}, control: nowhere}
 	if parseSpecial {
-		return t.EncodeExcept(text, nil)
+		w.control = nil
 	}
-	w := work{ids: []int32{}}
-	return w.result(t.encode(&w, text, nowhere))
+	return w.result(t.encode(&w, text))
 }
+
+func everywhere(Span) bool { return true }
+func nowhere(Span) bool    { return false }
 
 // EncodeExcept is Encode with control tokens parsed, but for those that overlap one
 // of the plain spans, which must be in order and apart.
 func (t *Tokenizer) EncodeExcept(text string, plain []Span) ([]int32, error) {
-	w := work{ids: []int32{}}
-	return w.result(t.encode(&w, text, func(token Span) bool {
+	w := work{ids: []int32{}, control: func(token Span) bool {
 		i := sort.Search(len(plain), func(i int) bool { return plain[i].End > token.Start })
 		return i == len(plain) || plain[i].Start >= token.End
-	}))
+	}}
+	return w.result(t.encode(&w, text))
 }
 
 func (w *work) result(err error) ([]int32, error) {
@@ -66,32 +70,57 @@ func (w *work) result(err error) ([]int32, error) {
 	return w.ids, nil
 }
 
-func (t *Tokenizer) encode(w *work, text string, control func(Span) bool) error {
-	for from := 0; from < len(text); {
-		span, id := t.nextSpecial(text, from, control)
-		between := text[from:span.Start]
-		if w.at == afterSpecial && t.specials.stripRight[w.last] {
-			between = strings.TrimLeftFunc(between, unicode.IsSpace)
-		}
-		if t.specials.stripLeft[id] {
-			between = strings.TrimRightFunc(between, unicode.IsSpace)
-		}
-		for between != "" {
-			end := t.nextCut(between, window)
-			if end > window+MaxRun {
+func (t *Tokenizer) encode(w *work, text string) error {
+	control := w.control
+	if control == nil {
+		control = everywhere
+	}
+	between := func(rest Span) error {
+		for rest.Start < rest.End {
+			size := t.nextCut(text[rest.Start:rest.End], window)
+			if size > window+MaxRun {
 				return errLongRun
 			}
-			if err := t.model.encode(w, between[:end], w.at); err != nil {
+			if err := t.encodeWindow(w, text, Span{rest.Start, rest.Start + size}); err != nil {
 				return err
 			}
-			between, w.at = between[end:], afterText
+			rest.Start += size
 		}
-		if id != none {
-			w.ids, w.at, w.last = append(w.ids, id), afterSpecial, id
-		}
-		from = span.End
+		return nil
 	}
-	return nil
+	return t.partition(&t.added.raw, text, control, between, func(id int32) {
+		w.ids, w.at = append(w.ids, id), afterSpecial
+	})
+}
+
+// encodeWindow appends the ids of a part of text that holds no added token of the first pass.
+func (t *Tokenizer) encodeWindow(w *work, text string, part Span) error {
+	if t.added.normal.empty() {
+		return t.encodePlain(w, text[part.Start:part.End])
+	}
+	// A space that the normalizer puts first goes before the whole part, and not after each token in it.
+	prefix, afterToken := "", afterSpecial
+	if t.normalPrefix != "" {
+		if w.at != afterText {
+			prefix = t.normalPrefix
+		}
+		w.at, afterToken = afterText, afterText
+	}
+	control := everywhere
+	if w.control != nil {
+		control = t.controlsOnceNormalized(text, part, len(prefix), w.control)
+	}
+	normal := prefix + t.model.normalize(text[part.Start:part.End])
+	between := func(rest Span) error { return t.encodePlain(w, normal[rest.Start:rest.End]) }
+	return t.partition(&t.added.normal, normal, control, between, func(id int32) {
+		w.ids, w.at = append(w.ids, id), afterToken
+	})
+}
+
+func (t *Tokenizer) encodePlain(w *work, text string) error {
+	at := w.at
+	w.at = afterText
+	return t.model.encode(w, text, at)
 }
 
 var errLongRun = fmt.Errorf("the text runs for more than %d MiB without the end of a word: is it a text file?", MaxRun>>20)
@@ -106,20 +135,22 @@ func (t *Tokenizer) nextCut(text string, from int) int {
 	return len(text)
 }
 
+// separators are the characters before which a text may be cut.
+const separators = " \t\n,.。，、"
+
 // canCut reports whether text[:at] and text[at:] give the ids of text, whatever
-// follows it. That holds between a letter or digit and one of a few separators:
-// every split rule ends a word there, none looks back, none looks ahead from a
-// letter, and NFC neither joins the two nor turns the letter into a mark.
+// follows it. That holds between a letter or digit and a separator: a split rule ends
+// a word there unless its spans say otherwise, none looks back past it, none looks ahead
+// from a letter, and NFC neither joins the two nor turns the letter into a mark.
 func (t *Tokenizer) canCut(text string, at int) bool {
-	switch after, _ := utf8.DecodeRuneInString(text[at:]); after {
-	case ' ', '\t', '\n', ',', '.', '。', '，', '、':
-	default:
+	after, _ := utf8.DecodeRuneInString(text[at:])
+	if after == utf8.RuneError || !strings.ContainsRune(separators, after) {
 		return false
 	}
 	before, size := utf8.DecodeLastRuneInString(text[:at])
 	return (unicode.IsLetter(before) || unicode.IsNumber(before)) &&
 		norm.NFC.IsNormalString(text[at-size:at]) &&
-		!t.specials.pairs.has(text[at-1], text[at]) &&
+		!t.added.joined.has(text[at-1], text[at]) &&
 		!t.model.joins(text[at-1], text[at])
 }
 
@@ -167,7 +198,11 @@ func (e *Encoder) Flush(ids []int32) ([]int32, error) {
 
 func (e *Encoder) take(ids []int32, count int) ([]int32, error) {
 	e.work.ids = ids
-	err := e.t.encode(&e.work, string(e.pending[:count]), func(Span) bool { return e.ParseControl })
+	e.work.control = nowhere
+	if e.ParseControl {
+		e.work.control = nil
+	}
+	err := e.t.encode(&e.work, string(e.pending[:count]))
 	e.pending = e.pending[:copy(e.pending, e.pending[count:])]
 	ids, e.work.ids = e.work.ids, nil
 	return ids, err

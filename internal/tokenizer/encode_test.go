@@ -3,12 +3,13 @@ package tokenizer
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf8"
 
+	"github.com/dlclark/regexp2/v2"
 	"pgregory.net/rapid"
 
 	"github.com/zenlm/zq/gguf"
@@ -17,7 +18,12 @@ import (
 
 func loadVocabulary(t testing.TB, name string) *Tokenizer {
 	t.Helper()
-	file, err := gguf.Open(testenv.Data(t, "vocab/ggml-vocab-"+name+".gguf"))
+	return loadFile(t, testenv.Data(t, "vocab/ggml-vocab-"+name+".gguf"))
+}
+
+func loadFile(t testing.TB, path string) *Tokenizer {
+	t.Helper()
+	file, err := gguf.Open(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -38,22 +44,32 @@ func readData(t testing.TB, name string) string {
 	return string(data)
 }
 
+// TestLlamaCppVectors takes every vocabulary that has vectors, so vocab/ may be all of llama.cpp's models/.
 func TestLlamaCppVectors(t *testing.T) {
-	for _, name := range []string{"gpt-2", "falcon", "starcoder", "deepseek-coder", "llama-spm", "phi-3", "qwen2", "llama-bpe"} {
-		t.Run(name, func(t *testing.T) {
-			tok := loadVocabulary(t, name)
-			const separator = "\n__ggml_vocab_test__\n"
-			inputs := strings.Split(strings.TrimSuffix(readData(t, "vocab/ggml-vocab-"+name+".gguf.inp"), separator), separator)
-			outputs := strings.Split(strings.TrimSuffix(readData(t, "vocab/ggml-vocab-"+name+".gguf.out"), "\n"), "\n")
+	paths, _ := filepath.Glob(filepath.Join(testenv.Data(t, "vocab"), "ggml-vocab-*.gguf.inp"))
+	if len(paths) == 0 {
+		t.Fatal("vocab/ has no vectors")
+	}
+	for _, path := range paths {
+		path = strings.TrimSuffix(path, ".inp")
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			tok := loadFile(t, testenv.Data(t, "vocab/"+filepath.Base(path)))
+			testenv.Must(t, tok.CheckPrinting())
+			items := func(extension, separator string) []string {
+				text := string(testenv.ReadFile(t, path+extension))
+				return strings.Split(strings.TrimSuffix(text, separator), separator)
+			}
+			inputs, outputs := items(".inp", "\n__ggml_vocab_test__\n"), items(".out", "\n")
 			if len(inputs) != len(outputs) {
 				t.Fatalf("%d inputs and %d outputs", len(inputs), len(outputs))
 			}
+			_, lossy := tok.model.(*wordPiece)
 			for i, input := range inputs {
 				ids, err := tok.Encode(input, false)
 				if want := "[" + strings.TrimSpace(outputs[i]) + "]"; err != nil || fmt.Sprint(ids) != want {
 					t.Errorf("%q gives %v, %v; want %s", input, ids, err, want)
 				}
-				if text := tok.Decode(ids); text != input && text != " "+input {
+				if text := tok.DecodeText(ids); text != input && !lossy {
 					t.Errorf("%q decodes to %q", input, text)
 				}
 			}
@@ -66,48 +82,108 @@ func awkwardText() *rapid.Generator[string] {
 	fragment := rapid.SampledFrom([]string{
 		" ", " ", "\n", "\r", "\t", ",", ".", "。", "，", "、", "/", "'", "'s", "$", "a", "b", "ab", "hello", "HE", "1", "234", "²", "३",
 		"中", "・", "ア", "e\u0301", "\u0958", "\u00a0", "😀", "\xff", "\xe4\xb8", "▁", "<think>", "[END]", "a b", "<s>",
+		"é.", ".b", "ש", "々", "[\u200c", "12345", "_",
 	})
 	return rapid.Map(rapid.SliceOfN(fragment, 0, 30), func(parts []string) string { return strings.Join(parts, "") })
 }
 
-// smallTokenizers has one tokenizer for each split rule, and a SentencePiece one.
-func smallTokenizers(t testing.TB) map[string]*Tokenizer {
-	f, file := byteLevelFolder()
-	file["added_tokens"] = append(file["added_tokens"].([]object), object{"id": byteLevelSize, "content": "a b", "lstrip": true, "rstrip": true})
-	all := map[string]*Tokenizer{}
-	for _, r := range rules {
-		file["normalizer"] = nil
-		if r.nfc {
-			file["normalizer"] = object{"type": "NFC"}
+// denseTokenizer has a rule, added tokens with flags, and a merge for two thirds of all pairs of the
+// characters in awkwardText, so that where a word ends shows in the ids.
+func denseTokenizer(t testing.TB, r *rule) *Tokenizer {
+	const sample = " \n\r\t,.。，、/'$abehlosHE1234²中ア▁éש"
+	var tokens, common, merges []string
+	if r.alphabet == bytesAsCharacters {
+		for b, spelling := range runeOf {
+			tokens = append(tokens, string(spelling))
+			if strings.IndexByte(sample, byte(b)) >= 0 {
+				common = append(common, string(spelling))
+			}
 		}
-		all[r.names[0]] = f.load(t, ImportOptions{Pre: r.names[0]}).Tokenizer
+	} else {
+		tokens = strings.Split(sample, "")
+		common = tokens[1:]
 	}
-	all["sentencepiece"] = folder{"tokenizer.model": modelProto(sentencePieces(), 2), "added_tokens.json": object{"hello": 267}}.load(t, ImportOptions{}).Tokenizer
+	for i, left := range common {
+		for j, right := range common {
+			if (i+j)%3 != 0 {
+				tokens, merges = append(tokens, left+right), append(merges, left+" "+right)
+			}
+		}
+	}
+	types := slices.Repeat([]int32{typeNormal}, len(tokens))
+	first := int32(len(tokens))
+	meta := new(gguf.Metadata)
+	meta.Set(keyModel, modelByteLevel)
+	meta.Set(keyPre, r.names[0])
+	meta.Set(keyTokens, append(tokens, "a b", "é.", ".b_"))
+	meta.Set(keyTypes, append(types, typeUserDefined, typeUserDefined, typeUserDefined))
+	meta.Set(keyMerges, merges)
+	meta.Set(keyNFC, r.nfc)
+	meta.Set(keyStripLeft, []int32{first})
+	meta.Set(keyStripRight, []int32{first})
+	meta.Set(keyNormalized, []int32{first + 1})
+	meta.Set(keySingleWord, []int32{first + 2})
+	return reload(t, meta)
+}
+
+// smallTokenizers has one tokenizer for each split rule, and two SentencePiece ones.
+func smallTokenizers(t testing.TB) map[string]*Tokenizer {
+	all := map[string]*Tokenizer{}
+	for i := range rules {
+		all[rules[i].names[0]] = denseTokenizer(t, &rules[i])
+	}
+	all["sentencepiece"] = folder{
+		"tokenizer.model": modelProto(sentencePieces(), 2), "added_tokens.json": object{"hello": 267},
+	}.load(t, ImportOptions{}).Tokenizer
+	all["prepending"] = sentencePieceFolder(true,
+		object{"id": 267, "content": "hello", "normalized": true, "single_word": true},
+		object{"id": 268, "content": "1", "normalized": true},
+	).load(t, ImportOptions{}).Tokenizer
 	return all
 }
 
 // Words are compared, not ids, so that the proof does not rest on a vocabulary's merges.
 func TestCutsLeaveWordsUnchanged(t *testing.T) {
-	for name, tok := range smallTokenizers(t) {
-		m, ok := tok.model.(*byteLevel)
-		if !ok {
+	for _, r := range rules {
+		if r.spans != "" {
 			continue
 		}
+		// Nothing is added to this tokenizer, so it allows every cut.
+		tok := &Tokenizer{added: new(added), model: &byteLevel{bpe: bpe{rule: &r, nfc: r.nfc}}}
+		split, err := newSplitter(r.ownPatterns(), regexp2.DefaultMatchTimeout)
+		testenv.Must(t, err)
 		rapid.Check(t, func(t *rapid.T) {
-			words := func(text string) (list []string) {
-				if m.nfc {
-					text = compose(text)
-				}
-				if err := m.splitter.split(text, func(word string) { list = append(list, word) }); err != nil {
-					t.Fatal(err)
-				}
-				return list
-			}
+			words := func(text string) []string { return wordsOf(t, split, tok.model.normalize(text)) }
 			text := awkwardText().Draw(t, "text")
 			for at := range len(text) {
 				if tok.canCut(text, at) && !slices.Equal(append(words(text[:at]), words(text[at:])...), words(text)) {
-					t.Fatalf("%s: cutting %q from %q changes the words", name, text[:at], text[at:])
+					t.Fatalf("%s: cutting %q from %q changes the words", r.names[0], text[:at], text[at:])
 				}
+			}
+		})
+	}
+}
+
+func wordsOf(t testenv.Failer, s splitter, text string) (words []string) {
+	testenv.Must(t, s.split(text, func(word string) { words = append(words, word) }))
+	return words
+}
+
+func TestLinearFormsCutAsThePatternsDo(t *testing.T) {
+	for _, pattern := range []string{
+		trailingBlanks, jais2Words + jais2Blanks, patternExaoneMoE, patternHorizon, patternTekkenNum3,
+		afterThousands, beforeThousands, thousandsOfWord,
+	} {
+		linear, err := newSplitter([]string{pattern}, regexp2.DefaultMatchTimeout)
+		testenv.Must(t, err)
+		literal := splitter{atMatches(regexp2.MustCompile(pattern))}
+		rapid.Check(t, func(t *rapid.T) {
+			text := awkwardText().Draw(t, "text")
+			if pattern == trailingBlanks {
+				text = strings.ReplaceAll(text, "\n", " ") // the pattern before it has cut those out
+			}
+			if got, want := wordsOf(t, linear, text), wordsOf(t, literal, text); !slices.Equal(got, want) {
+				t.Fatalf("%s gives %q, want %q", pattern, got, want)
 			}
 		})
 	}
@@ -171,19 +247,19 @@ func TestMergerEqualsPlainSearch(t *testing.T) {
 	})
 }
 
-// Quadratic time would take far longer than the limit for one of these runs.
-func TestLongRunsTakeLinearTime(t *testing.T) {
-	const count = 50_000
+// A pattern that took quadratic time, or memory for each character, would not get through these runs.
+func TestLongRunsComeBackWhole(t *testing.T) {
+	const count = 100_000
 	all := smallTokenizers(t)
-	for _, name := range []string{"smollm", "qwen2", "gpt-4o", "deepseek-coder", "sentencepiece"} {
-		tok := all[name]
-		for _, unit := range []string{" ", "l", "A", "\n", "7", "中", "\u0301", "$", "ab"} {
-			text, start := strings.Repeat(unit, count)+"x", time.Now()
-			ids, err := tok.Encode(text, false)
-			if took := time.Since(start); took > 3*time.Second {
-				t.Errorf("%s takes %v for a run of %q", name, took, unit)
-			}
-			if got := tok.Decode(ids); err != nil || got != text && got != " "+text {
+	for name, units := range map[string][]string{
+		"smollm": {" ", "7", "$"}, "qwen2": {" ", "\n", "l", "\u0301"}, "gpt-4o": {"A", "ab", "中"},
+		"deepseek-coder": {" ", "中"}, "deepseek-llm": {" "}, "jais-2": {" "}, "exaone-moe": {"l", "l "},
+		"k2-horizon": {"l"}, "tekken-num3": {"7"}, "tiny_aya": {"7"}, "superbpe": {"7"}, "sentencepiece": {" ", "ab"},
+	} {
+		for _, unit := range units {
+			text := strings.Repeat(unit, count) + "x"
+			ids, err := all[name].Encode(text, false)
+			if err != nil || all[name].DecodeText(ids) != text {
 				t.Errorf("%s changes a run of %q: %v", name, unit, err)
 			}
 		}
@@ -213,7 +289,7 @@ func TestEncodeExceptKeepsSpansAsText(t *testing.T) {
 	}
 }
 
-func TestS6StreamGivesWholeCharacters(t *testing.T) {
+func TestStreamGivesWholeCharacters(t *testing.T) {
 	f, _ := byteLevelFolder()
 	s := f.load(t, ImportOptions{}).NewStream()
 	var got []string
@@ -225,7 +301,7 @@ func TestS6StreamGivesWholeCharacters(t *testing.T) {
 	}
 }
 
-func TestI7SameVocabularyNamesTheDifference(t *testing.T) {
+func TestSameVocabularyNamesTheDifference(t *testing.T) {
 	f, file := byteLevelFolder()
 	a := f.load(t, ImportOptions{})
 	if err := SameVocabulary(a.Tokenizer, f.load(t, ImportOptions{}).Tokenizer); err != nil {
@@ -249,9 +325,15 @@ func TestLoadRefusesBrokenMetadata(t *testing.T) {
 
 func FuzzEncode(f *testing.F) {
 	files, _ := byteLevelFolder()
-	tok := files.load(f, ImportOptions{Pre: "tekken"})
-	f.Add("hello  <think>[END] \xff中")
-	f.Fuzz(func(t *testing.T, text string) {
+	var all []*Tokenizer
+	for _, r := range rules {
+		if r.alphabet == bytesAsCharacters && r.rewrite == nil {
+			all = append(all, files.load(f, ImportOptions{Pre: r.names[0]}).Tokenizer)
+		}
+	}
+	f.Add(uint8(8), "hello  <think>[END] \xff中")
+	f.Fuzz(func(t *testing.T, rule uint8, text string) {
+		tok := all[int(rule)%len(all)]
 		ids, err := tok.Encode(text, true)
 		var got []byte
 		for _, id := range ids {

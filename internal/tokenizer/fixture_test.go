@@ -148,3 +148,25 @@ func modelProto(pieces []entry, algorithm uint64) string {
 	}
 	return string(slices.Concat(out, nested(2, number(3, algorithm)), nested(3, number(4, 0))))
 }
+
+// sentencePieceFolder has sentencePieces in a tokenizer.json. Its normalizer marks spaces,
+// as Gemma's does, and may put one first, as Llama 2's does.
+func sentencePieceFolder(prepends bool, added ...object) folder {
+	vocab := object{}
+	for id, piece := range sentencePieces() {
+		vocab[piece.text] = id
+	}
+	steps := []object{{"type": "Replace", "pattern": object{"String": " "}, "content": "▁"}}
+	if prepends {
+		steps = append(steps, object{"type": "Prepend", "prepend": "▁"})
+	}
+	merges := []string{"a b", "▁ ab", "b a", "b ."}
+	return folder{"tokenizer.json": object{
+		"added_tokens": added,
+		"normalizer":   object{"type": "Sequence", "normalizers": steps},
+		"model":        object{"vocab": vocab, "merges": merges, "unk_token": "<unk>", "byte_fallback": true},
+		"decoder": object{"type": "Sequence", "decoders": []object{
+			{"type": "Replace", "pattern": object{"String": "▁"}, "content": " "}, {"type": "ByteFallback"},
+		}},
+	}}
+}

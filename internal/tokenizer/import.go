@@ -27,7 +27,10 @@ type ImportOptions struct {
 	OverBase bool
 	// Pooled says that the model embeds or ranks, so that the token which ends its texts
 	// must be the EOS, whichever one ends a reply.
-	Pooled   bool
+	Pooled bool
+	// TurnEnd, if not nil, is given the keys as they stand, and returns the token with which their
+	// chat template ends a turn, if there is one. That becomes a stop token.
+	TurnEnd  func(*gguf.Metadata) (int32, bool)
 	Progress job.Progress
 }
 
@@ -57,9 +60,12 @@ type importer struct {
 	// How a byte-level vocabulary cuts text.
 	rule            *rule
 	nfc, wholeWords bool
+	trainedSplit    bool
 	// Where a SentencePiece vocabulary puts a leading space.
 	spacePrefix bool
 	prepend     string
+	// normalizesSpaces is the value of keyNormalizesSpaces.
+	normalizesSpaces bool
 	// How a WordPiece vocabulary normalizes.
 	lowercase, stripAccents bool
 
@@ -71,10 +77,12 @@ type importer struct {
 
 // entry is one token. The zero value is a gap among the ids.
 type entry struct {
-	text                  string
-	kind                  int32
-	score                 float32
-	stripLeft, stripRight bool
+	text  string
+	kind  int32
+	score float32
+	flags flag
+	// notNormalized is set once a file has said so of an added token.
+	notNormalized bool
 }
 
 // Import reads the tokenizer and chat templates of a checkpoint folder into the
@@ -84,8 +92,8 @@ func Import(dir string, meta *gguf.Metadata, o ImportOptions) error {
 		return fmt.Errorf("the embedding has %d rows, and a vocabulary may have up to %d tokens", o.Rows, MaxTokens)
 	}
 	o.Pre = strings.ToLower(strings.TrimSpace(o.Pre))
-	if o.Pre != "" && ruleNamed(o.Pre) == nil {
-		return fmt.Errorf("--tokenizer-pre %q is not a known split rule: choose one of %s", o.Pre, ruleNames())
+	if r := ruleNamed(o.Pre); o.Pre != "" && (r == nil || r.alphabet != bytesAsCharacters) {
+		return fmt.Errorf("--tokenizer-pre %q is not a known byte-level split rule: choose one of %s", o.Pre, ruleNames())
 	}
 	im := &importer{ImportOptions: o, dir: dir, ids: map[string]int32{}, roles: map[string]int32{}}
 	if o.OverBase {
@@ -111,10 +119,17 @@ func Import(dir string, meta *gguf.Metadata, o ImportOptions) error {
 	if err := im.fitRows(); err != nil {
 		return err
 	}
+	im.settleAdded()
+	im.stopAtTurnEnd()
+	im.warnOfLimits()
 	if o.OverBase {
 		im.writeOverBase()
 	} else {
 		im.write(meta)
+	}
+	// A base that lends its vocabulary may come from llama.cpp's converter, and then its name is all that tells.
+	if !im.borrowsVocabulary() {
+		FitName(meta)
 	}
 	return nil
 }
@@ -254,17 +269,20 @@ func (im *importer) need(id int32) string {
 	return ""
 }
 
+// warnOfLimits says where llama.cpp will not do as the checkpoint does.
+func (im *importer) warnOfLimits() {
+	if im.rule != nil && im.rule.recent {
+		im.Progress.Warnf("the split rule %s is new: older builds of llama.cpp, such as b9222, refuse it", im.Pre)
+	}
+	im.warnOfStops()
+}
+
 func (im *importer) write(meta *gguf.Metadata) {
-	tokens, types, scores := make([]string, len(im.entries)), make([]int32, len(im.entries)), make([]float32, len(im.entries))
-	var stripLeft, stripRight []int32
+	tokens := make([]string, len(im.entries))
+	types := make([]int32, len(im.entries))
+	scores := make([]float32, len(im.entries))
 	for id, e := range im.entries {
 		tokens[id], types[id], scores[id] = e.text, e.kind, e.score
-		if e.stripLeft {
-			stripLeft = append(stripLeft, int32(id))
-		}
-		if e.stripRight {
-			stripRight = append(stripRight, int32(id))
-		}
 	}
 	meta.Set(keyModel, im.model)
 	meta.Set(keyPre, im.Pre)
@@ -275,11 +293,14 @@ func (im *importer) write(meta *gguf.Metadata) {
 		im.writeWordPiece(meta, tokens)
 	case modelByteLevel:
 		meta.Set(keyMerges, append([]string{}, im.merges...))
-		if im.nfc || im.rule.nfc {
-			meta.Set(keyNFC, im.nfc)
+		if im.nfc {
+			meta.Set(keyNFC, true)
 		}
 		if im.wholeWords != im.rule.wholeWords {
 			meta.Set(keyIgnoreMerges, im.wholeWords)
+		}
+		if im.trainedSplit {
+			meta.Set(keyTrainedSplit, true)
 		}
 	default:
 		meta.Set(keyScores, scores)
@@ -288,12 +309,8 @@ func (im *importer) write(meta *gguf.Metadata) {
 			meta.Set(keyPrepend, im.prepend)
 		}
 	}
-	if stripLeft != nil {
-		meta.Set(keyStripLeft, stripLeft)
-	}
-	if stripRight != nil {
-		meta.Set(keyStripRight, stripRight)
-	}
+	im.writeFlags(meta)
 	im.writeRoles(meta)
+	im.writeStops(meta)
 	im.writeTemplates(meta)
 }

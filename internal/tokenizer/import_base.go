@@ -41,10 +41,18 @@ func (im *importer) useBaseVocabulary() bool {
 	im.rule = cmp.Or(ruleNamed(im.Pre), &rule{})
 	types, _ := b.meta.Ints(keyTypes)
 	scores, _ := b.meta.Floats(keyScores)
+	im.nfc = boolOr(b.meta, keyNFC, false)
+	im.normalizesSpaces = boolOr(b.meta, keyNormalizesSpaces, false)
+	im.spacePrefix = boolOr(b.meta, keySpacePrefix, true)
+	im.prepend, _ = b.meta.String(keyPrepend)
+	flags := readFlags(b.meta)
 	for id, text := range b.tokens {
-		e := entry{text: text, kind: typeNormal}
+		e := entry{text: text, kind: typeNormal, flags: flags[int32(id)]}
 		if id < len(types) {
 			e.kind = types[id]
+		}
+		if e.kind == typeUserDefined && e.flags&(singleWord|normalized) == 0 {
+			e.flags |= unmerged // it is spelled as text, and settleAdded has dropped the flag as needless
 		}
 		if id < len(scores) {
 			e.score = scores[id]
@@ -55,6 +63,8 @@ func (im *importer) useBaseVocabulary() bool {
 	im.inheritRoles()
 	return true
 }
+
+func (im *importer) borrowsVocabulary() bool { return im.base != nil && im.base.lendsVocabulary }
 
 // baseToken returns the id under one of the base's keys, if that token is still there.
 func (im *importer) baseToken(key string) (int32, bool) {
@@ -129,7 +139,7 @@ func (im *importer) inheritStops() {
 func (im *importer) writeOverBase() {
 	meta, own := im.base.meta, new(gguf.Metadata)
 	im.write(own)
-	if im.base.lendsVocabulary {
+	if im.borrowsVocabulary() {
 		im.keepBaseRules(own)
 	}
 	for _, key := range meta.Keys() {

@@ -16,6 +16,7 @@ type tokenizerFile struct {
 	Normalizer    *step        `json:"normalizer"`
 	PreTokenizer  *step        `json:"pre_tokenizer"`
 	PostProcessor *step        `json:"post_processor"`
+	Decoder       *step        `json:"decoder"`
 	Model         struct {
 		Type string `json:"type"`
 		// Vocab is an object of ids for BPE, and has other shapes for other types.
@@ -29,12 +30,13 @@ type tokenizerFile struct {
 	} `json:"model"`
 }
 
-// step is a normalizer, pre-tokenizer or post-processor, or a sequence of them.
+// step is a normalizer, pre-tokenizer, post-processor or decoder, or a sequence of them.
 type step struct {
 	Type          string  `json:"type"`
 	Normalizers   []*step `json:"normalizers"`
 	PreTokenizers []*step `json:"pretokenizers"`
 	Processors    []*step `json:"processors"`
+	Decoders      []*step `json:"decoders"`
 
 	Pattern          struct{ Regex, String string } `json:"pattern"`
 	Content          string                         `json:"content"`
@@ -63,7 +65,7 @@ func (s *step) flat() []*step {
 		return []*step{s}
 	}
 	var steps []*step
-	for _, inner := range slices.Concat(s.Normalizers, s.PreTokenizers, s.Processors) {
+	for _, inner := range slices.Concat(s.Normalizers, s.PreTokenizers, s.Processors, s.Decoders) {
 		steps = append(steps, inner.flat()...)
 	}
 	return steps

@@ -2,36 +2,48 @@ package tokenizer
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/dlclark/regexp2/v2"
 )
 
 // chooseRule finds the split rule that does what a tokenizer.json's steps do.
 func (im *importer) chooseRule(file *tokenizerFile) error {
 	var patterns []string
 	im.nfc, patterns = file.splitting()
-	if im.Pre != "" {
+	im.rule = fittingRule(patterns, im.wholeWords)
+	switch {
+	case im.Pre != "":
 		im.rule = ruleNamed(im.Pre)
-		return nil
-	}
-	for i := range rules {
-		r := &rules[i]
-		if slices.Equal(r.patterns, patterns) && (im.rule == nil || r.wholeWords == im.wholeWords && im.rule.wholeWords != im.wholeWords) {
-			im.rule = r
-		}
-	}
-	if im.rule == nil {
+	case im.rule != nil:
+		im.Pre = im.rule.names[0]
+	default:
 		nearest := nearestRule(patterns)
-		return fmt.Errorf("%s: the split rule %.400q is not one that zq and llama.cpp both know. The nearest is %s: pass --tokenizer-pre %s to use it, though some text will then get other tokens than in training",
+		return fmt.Errorf("%s: the split rule %.400q is not one that zq and llama.cpp both know. The nearest is %s: "+
+			"pass --tokenizer-pre %s to use it, though some text will then get other tokens than in training",
 			im.path("tokenizer.json"), patterns, nearest, nearest)
 	}
-	im.Pre = im.rule.names[0]
+	im.trainedSplit = im.rule.trained != nil && slices.Equal(im.rule.trained, patterns)
 	return nil
 }
+
+// fittingRule returns the first byte-level rule with the given patterns, or nil. A later one is better
+// if it alone treats whole words alike, unless older builds of llama.cpp would refuse it.
+func fittingRule(patterns []string, wholeWords bool) *rule {
+	var best *rule
+	for i := range rules {
+		r := &rules[i]
+		if r.alphabet != bytesAsCharacters || !slices.Equal(r.ownPatterns(), patterns) {
+			continue
+		}
+		if best == nil || best.wholeWords != wholeWords && r.wholeWords == wholeWords && !r.recent {
+			best = r
+		}
+	}
+	return best
+}
+
+// normalizerStep starts the description of a normalizer that no rule has.
+const normalizerStep = "normalizer "
 
 // splitting returns whether the file's steps bring text to NFC, and the patterns that then cut it.
 func (file *tokenizerFile) splitting() (nfc bool, patterns []string) {
@@ -39,7 +51,7 @@ func (file *tokenizerFile) splitting() (nfc bool, patterns []string) {
 		if s.Type == "NFC" {
 			nfc = true
 		} else {
-			patterns = append(patterns, "normalizer "+s.Type)
+			patterns = append(patterns, normalizerStep+s.Type)
 		}
 	}
 	for _, s := range file.PreTokenizer.flat() {
@@ -51,33 +63,12 @@ func (file *tokenizerFile) splitting() (nfc bool, patterns []string) {
 	return nfc, patterns
 }
 
-// AsInFolder returns t with the split patterns of a checkpoint's own tokenizer.json, if
-// it has any, in place of those of the rule that was chosen for it. It is for short texts.
-func (t *Tokenizer) AsInFolder(dir string) (*Tokenizer, error) {
-	chosen, ok := t.model.(*byteLevel)
-	file := new(tokenizerFile)
-	if found, err := (&importer{dir: dir}).readJSON("tokenizer.json", file); !ok || !found {
-		return t, err
-	}
-	own, model := *t, *chosen
-	_, patterns := file.splitting()
-	own.model, model.splitter = &model, nil
-	for _, pattern := range patterns {
-		compiled, err := regexp2.Compile(pattern)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", filepath.Join(dir, "tokenizer.json"), err)
-		}
-		compiled.MatchTimeout = time.Second
-		model.splitter = append(model.splitter, compiled)
-	}
-	return &own, nil
-}
-
 // respell brings patterns that differ only in spelling to that of the table.
 var respell = strings.NewReplacer(
 	"\r", `\r`, "\n", `\n`, `\p{N}{1}`, `\p{N}`,
 	`(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])`, contractions,
 	`'(?i:[sdmt]|ll|ve|re)`, contractions,
+	`]?+`, `]?`, `]++`, `]+`, `\s*[\r\n]|`, `\s*[\r\n]+|`, `|[`+bloomStops+`])`, `|`+bloomStops+`)`,
 )
 
 // patterns returns what a pre-tokenizer does as patterns of a rule. What no pattern
@@ -116,11 +107,16 @@ func (s *step) patterns() []string {
 
 // nearestRule names the rule whose patterns take the fewest edits to reach.
 func nearestRule(patterns []string) string {
+	// No rule has a normalizer, and its name would only draw the choice toward longer rules.
+	patterns = slices.DeleteFunc(slices.Clone(patterns), func(pattern string) bool {
+		return strings.HasPrefix(pattern, normalizerStep)
+	})
 	text := strings.Join(patterns, "\n")
 	text = text[:min(len(text), 2000)]
 	best, least := "", 0
 	for _, r := range rules {
-		if distance := editDistance(text, strings.Join(r.patterns, "\n")); best == "" || distance < least {
+		distance := editDistance(text, strings.Join(r.ownPatterns(), "\n"))
+		if r.alphabet == bytesAsCharacters && (best == "" || distance < least) {
 			best, least = r.names[0], distance
 		}
 	}

@@ -157,7 +157,7 @@ func (im *importer) useSentencePieceFile(file *tokenizerFile) error {
 		case s.Type == "Prepend":
 			im.spacePrefix = true
 		case s.Type == "Replace" && s.Pattern.String == " " && s.Content == spaceMark:
-			marksSpaces = true
+			marksSpaces, im.normalizesSpaces = true, true
 		case s.Type == "Replace" && s.Pattern.Regex == `\A`+spaceMark && s.Content == spaceMark+spaceMark:
 			doubles = true
 		case s.Type == "Metaspace":
@@ -214,7 +214,7 @@ func (im *importer) finishSentencePiece(fromModelFile bool) {
 	// For a Llama model, transformers rebuilds the steps from tokenizer_config.json.
 	rebuilt := im.config.model.Type == "llama" && strings.HasPrefix(config.Class, "LlamaTokenizer")
 	if rebuilt {
-		im.prepend = prependFirst
+		im.prepend, im.normalizesSpaces = prependFirst, false
 		if config.Legacy != nil && *config.Legacy {
 			im.prepend = prependAlways
 		}

@@ -3,23 +3,11 @@ package tokenizer
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/zenlm/zq/gguf"
 )
-
-// addedToken is a token that is matched whole.
-type addedToken struct {
-	ID         int    `json:"id"`
-	Content    string `json:"content"`
-	Special    bool   `json:"special"`
-	StripLeft  bool   `json:"lstrip"`
-	StripRight bool   `json:"rstrip"`
-}
 
 // tokenNames holds the special tokens of tokenizer_config.json or
 // special_tokens_map.json. Each is a string, or an object with "content".
@@ -126,70 +114,6 @@ func (im *importer) readConfigs() error {
 	return nil
 }
 
-// addTokens lays the added tokens of all files over the base vocabulary, the most
-// trusted file last.
-func (im *importer) addTokens(file *tokenizerFile) error {
-	c := &im.config
-	var listed, configured, own []addedToken
-	for _, content := range slices.Sorted(maps.Keys(c.addedTokens)) {
-		listed = append(listed, addedToken{ID: c.addedTokens[content], Content: content})
-	}
-	for _, key := range slices.Sorted(maps.Keys(c.tokenizer.AddedTokens)) {
-		token := c.tokenizer.AddedTokens[key]
-		var err error
-		if token.ID, err = strconv.Atoi(key); err != nil {
-			return fmt.Errorf("%s: added_tokens_decoder has the key %q, which is not an id", im.path("tokenizer_config.json"), key)
-		}
-		configured = append(configured, token)
-	}
-	if file != nil {
-		own = file.AddedTokens
-	}
-	for _, group := range []struct {
-		file   string
-		tokens []addedToken
-	}{{"added_tokens.json", listed}, {"tokenizer_config.json", configured}, {"tokenizer.json", own}} {
-		for _, token := range group.tokens {
-			if err := im.addToken(token, group.file); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (im *importer) addToken(token addedToken, file string) error {
-	if token.Content == "" {
-		return nil
-	}
-	// A spelling that has an id keeps it, as in transformers.
-	e := entry{text: token.Content, score: -1000}
-	if id, ok := im.ids[token.Content]; ok {
-		token.ID, e = int(id), im.entries[id]
-	}
-	e.stripLeft, e.stripRight = e.stripLeft || token.StripLeft, e.stripRight || token.StripRight
-	switch {
-	case e.kind == typeUnknown || e.kind == typeControl:
-	case token.Special || looksLikeMarker(token.Content):
-		e.kind = typeControl
-	default:
-		e.kind = typeUserDefined
-	}
-	return im.put(token.ID, e, file)
-}
-
-// looksLikeMarker reports the spellings that llama.cpp's files mark as control tokens
-// even where a checkpoint does not call them special.
-func looksLikeMarker(token string) bool {
-	return strings.HasPrefix(token, "<|") && strings.HasSuffix(token, "|>") ||
-		strings.HasPrefix(token, "<｜") && strings.HasSuffix(token, "｜>")
-}
-
-// addSpecial makes a token special, giving it the next id if it has none.
-func (im *importer) addSpecial(content string) error {
-	return im.addToken(addedToken{ID: len(im.entries), Content: content, Special: true}, "tokenizer_config.json")
-}
-
 // wrapping returns the tokens that the post-processor puts before and after a text.
 // It reports false if no step decides that.
 func (file *tokenizerFile) wrapping() (first, last string, decided bool) {
@@ -262,28 +186,8 @@ var usualNames = map[string]map[string]string{
 	modelWordPiece:     {"bos": "[CLS]", "eos": "[SEP]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]", "mask": "[MASK]"},
 }
 
-func (im *importer) gatherStops() {
-	if id, ok := im.roles["eos"]; ok {
-		im.stops = []int32{id}
-	}
-	// generate() reads config.json only where generation_config.json is silent.
-	ids := im.config.generation.role("eos")
-	if ids == nil {
-		ids = im.config.model.role("eos")
-	}
-	for _, id := range ids {
-		if int(id) >= max(len(im.entries), im.Rows) {
-			im.Progress.Warnf("stop id %d of the model's configuration is outside the vocabulary, and is left out", id)
-		} else if !slices.Contains(im.stops, id) {
-			im.stops = append(im.stops, id)
-		}
-	}
-}
-
 func (im *importer) writeRoles(meta *gguf.Metadata) {
-	if len(im.stops) == 0 {
-		im.Progress.Warnf("the checkpoint names no end-of-text token: set eos_token in tokenizer_config.json, or generation may not stop where it should")
-	} else {
+	if len(im.stops) > 0 {
 		im.roles["eos"] = im.stops[0]
 	}
 	for _, entry := range roleKeys {
@@ -293,26 +197,4 @@ func (im *importer) writeRoles(meta *gguf.Metadata) {
 	}
 	meta.Set(keyAddBOS, im.addBOS)
 	meta.Set(keyAddEOS, im.addEOS)
-	if len(im.stops) < 2 {
-		return
-	}
-	meta.Set(keyStops, im.stops)
-	// llama.cpp has two more keys. They go first to the tokens that it would not stop
-	// at by their spelling.
-	var unknown, known []int32
-	for _, id := range im.stops[1:] {
-		if stopNames[im.entries[id].text] {
-			known = append(known, id)
-		} else {
-			unknown = append(unknown, id)
-		}
-	}
-	keys := []string{keyEOT, keyEOM}
-	for i, id := range slices.Concat(unknown, known) {
-		if i < len(keys) {
-			meta.Set(keys[i], uint32(id))
-		} else if i < len(unknown) {
-			im.Progress.Warnf("llama.cpp takes three stop ids, and may not stop at token %d, %q; zq will", id, im.entries[id].text)
-		}
-	}
 }

@@ -33,7 +33,7 @@ func wantSame(t *testing.T, got, want *gguf.Metadata) {
 
 const qwen2Regex = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 
-func TestC1ChoosesRuleFromSteps(t *testing.T) {
+func TestChoosesRuleFromSteps(t *testing.T) {
 	byteLevel := object{"type": "ByteLevel", "add_prefix_space": false}
 	sequence := func(steps ...object) object { return object{"type": "Sequence", "pretokenizers": steps} }
 	isolate := func(pattern string) object {
@@ -54,7 +54,30 @@ func TestC1ChoosesRuleFromSteps(t *testing.T) {
 	}
 }
 
-func TestC1RefusesUnknownRule(t *testing.T) {
+func TestCheckpointKeepsTheSplitThatLlamaCppOnlyApproaches(t *testing.T) {
+	f, file := byteLevelFolder()
+	file["pre_tokenizer"] = splitBy(trainedKimi)
+	file["model"].(object)["vocab"].(object)["oA"] = 300
+	file["model"].(object)["merges"] = []string{"o A"}
+	tok := f.load(t, ImportOptions{})
+	wantKey(t, tok.meta, keyPre, "kimi-k2")
+	wantIDs(t, tok.Tokenizer, "oA", false, 'o', 'A')
+	tok.meta.Delete(keyTrainedSplit)
+	wantIDs(t, reload(t, tok.meta), "oA", false, 300)
+}
+
+func TestImportPrefersRulesThatOlderRuntimesKnow(t *testing.T) {
+	f, file := byteLevelFolder()
+	file["pre_tokenizer"] = splitBy(patternGPT4o)
+	file["model"].(object)["ignore_merges"] = true
+	wantKey(t, f.load(t, ImportOptions{}).meta, keyPre, "gpt-4o")
+	file["pre_tokenizer"] = splitBy(patternTekkenNum3)
+	if warnings := f.load(t, ImportOptions{}).warnings; !strings.Contains(warnings, "tekken-num3 is new") {
+		t.Errorf("the warnings are %q", warnings)
+	}
+}
+
+func TestRefusesUnknownRule(t *testing.T) {
 	f, file := byteLevelFolder()
 	file["pre_tokenizer"] = splitBy(strings.Replace(qwen2Regex, `'d)`, `'d|'em)`, 1))
 	result, err := f.try(t, ImportOptions{})
@@ -78,10 +101,13 @@ func TestNormalizerAndWholeWordsFollowTheFile(t *testing.T) {
 	model["merges"] = testMerges[:3]
 	wantIDs(t, f.load(t, ImportOptions{}).Tokenizer, "hello\ne\u0301", false, idHell, 'o', '\n', 'e', 0xcc, 0x81)
 	file["normalizer"], model["ignore_merges"] = object{"type": "NFC"}, true
-	wantIDs(t, f.load(t, ImportOptions{}).Tokenizer, "hello\ne\u0301", false, idHello, '\n', 0xc3, 0xa9)
+	tok := f.load(t, ImportOptions{})
+	wantIDs(t, tok.Tokenizer, "hello\ne\u0301", false, idHello, '\n', 0xc3, 0xa9)
+	tok.meta.Delete(keyNFC) // as in llama.cpp's files of Qwen, whose vectors are not normalized
+	wantIDs(t, reload(t, tok.meta), "e\u0301", false, 'e', 0xcc, 0x81)
 }
 
-func TestC2MergesInAnyForm(t *testing.T) {
+func TestMergesInAnyForm(t *testing.T) {
 	f, file := byteLevelFolder()
 	want := f.load(t, ImportOptions{})
 	wantIDs(t, want.Tokenizer, "hello   he", false, idHello, idSpaces, ' ', idHe)
@@ -100,7 +126,7 @@ func TestC2MergesInAnyForm(t *testing.T) {
 	}.load(t, ImportOptions{}).meta, want.meta)
 }
 
-func TestC3TypesAddedTokens(t *testing.T) {
+func TestTypesAddedTokens(t *testing.T) {
 	f, _ := byteLevelFolder()
 	f["tokenizer_config.json"] = object{"added_tokens_decoder": object{"262": object{"content": "[END]", "special": false}}}
 	tok := f.load(t, ImportOptions{})
@@ -118,7 +144,7 @@ func TestAddedTokensStripSpace(t *testing.T) {
 	wantIDs(t, f.load(t, ImportOptions{}).Tokenizer, "a [END] \nb <think> ", true, 'a', ' ', idEnd, 'b', idThink, ' ')
 }
 
-func TestC4FitsVocabularyToRows(t *testing.T) {
+func TestFitsVocabularyToRows(t *testing.T) {
 	f, _ := byteLevelFolder()
 	padded := f.load(t, ImportOptions{Rows: 320})
 	if padded.Size() != 320 || padded.tokens[319] != "[PAD319]" || padded.types[byteLevelSize] != 5 || padded.Piece(319) != nil {
@@ -135,7 +161,7 @@ func TestC4FitsVocabularyToRows(t *testing.T) {
 	testenv.WantError(t, err, `"<think>"`, "chat template")
 }
 
-func TestC5KeepsEveryStop(t *testing.T) {
+func TestKeepsEveryStop(t *testing.T) {
 	f, _ := byteLevelFolder()
 	f["generation_config.json"] = object{"eos_token_id": []int{idStart, idEnd}}
 	tok := f.load(t, ImportOptions{})
@@ -152,7 +178,7 @@ func TestC5KeepsEveryStop(t *testing.T) {
 	}
 }
 
-func TestC6FindsBOSInPostProcessor(t *testing.T) {
+func TestFindsBOSInPostProcessor(t *testing.T) {
 	f, file := byteLevelFolder()
 	f["config.json"] = object{"bos_token_id": idStart}
 	if id, added := f.load(t, ImportOptions{}).BOS(); id != idStart || added {
@@ -166,7 +192,7 @@ func TestC6FindsBOSInPostProcessor(t *testing.T) {
 	}
 }
 
-func TestC7ReadsTemplatesFromEveryPlace(t *testing.T) {
+func TestReadsTemplatesFromEveryPlace(t *testing.T) {
 	inline := func(template any) object { return object{"eos_token": "[END]", "chat_template": template} }
 	named := []object{{"name": "default", "template": "A\nB"}, {"name": "tool_use", "template": "T"}}
 	for name, c := range map[string]struct {
@@ -201,7 +227,7 @@ func TestC7ReadsTemplatesFromEveryPlace(t *testing.T) {
 	}
 }
 
-func TestC15ReadsFoldersAsSaved(t *testing.T) {
+func TestReadsFoldersAsSaved(t *testing.T) {
 	f, file := byteLevelFolder()
 	want := f.load(t, ImportOptions{}).meta
 	blobs := folder{

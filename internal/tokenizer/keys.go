@@ -2,6 +2,8 @@ package tokenizer
 
 // GGUF keys that llama.cpp defines.
 const (
+	keyName         = "general.name"
+	keyArchitecture = "general.architecture"
 	keyModel        = "tokenizer.ggml.model"
 	keyPre          = "tokenizer.ggml.pre"
 	keyTokens       = "tokenizer.ggml.tokens"
@@ -33,8 +35,17 @@ const (
 const (
 	keyStops        = "tokenizer.ggml.eos_token_ids" // Ollama's list of all stop ids
 	keyIgnoreMerges = "tokenizer.zq.ignore_merges"
-	keyStripLeft    = "tokenizer.zq.lstrip_token_ids"
-	keyStripRight   = "tokenizer.zq.rstrip_token_ids"
+	keyTrainedSplit = "tokenizer.zq.trained_split" // see rule.trained
+	// keyNormalizesSpaces says that the normalizer, and not a later step, puts spaceMark for a space.
+	keyNormalizesSpaces = "tokenizer.zq.normalizes_spaces"
+
+	// These list the tokens that have each flag.
+	keyStripLeft  = "tokenizer.zq.lstrip_token_ids"
+	keyStripRight = "tokenizer.zq.rstrip_token_ids"
+	keySingleWord = "tokenizer.zq.single_word_token_ids"
+	keyNormalized = "tokenizer.zq.normalized_token_ids"
+	keyAlsoAdded  = "tokenizer.zq.added_token_ids"
+	keyUnmerged   = "tokenizer.zq.unmerged_token_ids"
 )
 
 // Values of keyModel.
@@ -42,6 +53,9 @@ const (
 	modelByteLevel     = "gpt2"
 	modelSentencePiece = "llama"
 	modelWordPiece     = "bert"
+	// These two are BPE over characters. Import writes neither.
+	modelGemma4     = "gemma4"
+	modelWhitespace = "whitespace"
 )
 
 // Values of keyTypes. SentencePiece's model files number their pieces' types alike.
@@ -58,10 +72,4 @@ const (
 var roleKeys = []struct{ role, key string }{
 	{"bos", keyBOS}, {"eos", keyEOS}, {"unk", keyUnknown},
 	{"pad", keyPadding}, {"sep", keySeparator}, {"mask", keyMask},
-}
-
-// stopNames are spellings that end generation whatever the keys say, here as in llama.cpp.
-var stopNames = map[string]bool{
-	"<|endoftext|>": true, "<|end_of_text|>": true, "<|im_end|>": true, "<|end|>": true,
-	"<|eot_id|>": true, "<|eom_id|>": true, "<end_of_turn>": true, "<EOT>": true,
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/zenlm/zq/gguf"
 )
@@ -22,17 +21,22 @@ const (
 // sentencePiece is SentencePiece's BPE: characters merged by the score of the
 // result, with byte tokens for characters that have none.
 type sentencePiece struct {
-	ids     map[string]int32
-	scores  []float32
-	byteIDs [256]int32
-	unknown int32
-	pairs   pairSet // bytes adjacent within some token
-	prefix  bool
-	prepend string
+	ids      map[string]int32
+	scores   []float32
+	fallback byteFallback
+	pairs    pairSet // bytes adjacent within some token
+	prefix   bool
+	prepend  string
+	// marksEarly says that spaces are marked before normalized added tokens are looked for.
+	marksEarly bool
 }
 
 func loadSentencePiece(meta *gguf.Metadata, t *Tokenizer) (model, error) {
-	m := &sentencePiece{ids: make(map[string]int32, len(t.tokens)), prefix: boolOr(meta, keySpacePrefix, true)}
+	m := &sentencePiece{
+		ids:        make(map[string]int32, len(t.tokens)),
+		prefix:     boolOr(meta, keySpacePrefix, true),
+		marksEarly: boolOr(meta, keyNormalizesSpaces, false),
+	}
 	m.prepend, _ = meta.String(keyPrepend)
 	m.scores, _ = meta.Floats(keyScores)
 	if whole, ok := meta.Ints(keyScores); ok {
@@ -43,23 +47,27 @@ func loadSentencePiece(meta *gguf.Metadata, t *Tokenizer) (model, error) {
 	if len(m.scores) < len(t.tokens) {
 		return nil, fmt.Errorf("%s has %d numbers for %d tokens", keyScores, len(m.scores), len(t.tokens))
 	}
-	t.addBOS = true
+	t.addBOS, t.leadingSpace = true, m.prefix
+	if m.marksEarly && m.prefix && m.prepend == "" {
+		t.normalPrefix = spaceMark
+	}
 	for id, role := range []string{"unk", "bos", "eos"} {
 		if _, named := t.roles[role]; !named && id < len(t.tokens) {
 			t.roles[role] = int32(id)
 		}
 	}
-	m.unknown = t.roles["unk"]
-	for b := range m.byteIDs {
-		m.byteIDs[b] = none
-	}
-	for id, token := range t.tokens {
-		if b, ok := parseByteToken(token); ok {
-			m.byteIDs[b] = int32(id)
-		} else if kind := t.types[id]; kind == typeNormal || kind == typeUserDefined {
-			m.ids[token] = int32(id)
-			m.pairs.addAll(token)
+	m.fallback = newByteFallback(t.tokens, t.roles["unk"])
+	for id := range int32(len(t.tokens)) {
+		token, kind := t.tokens[id], t.types[id]
+		_, isByte := parseByteToken(token)
+		if isByte || kind != typeNormal && kind != typeUserDefined || t.flags.has(id, unmerged) {
+			continue
 		}
+		if t.flags.has(id, normalized) {
+			token = m.normalize(t.content(id))
+		}
+		m.ids[token] = id
+		m.pairs.addAll(token)
 	}
 	return m, nil
 }
@@ -73,8 +81,27 @@ func parseByteToken(token string) (byte, bool) {
 	return byte(value), err == nil
 }
 
+func markSpaces(text string) string { return strings.ReplaceAll(text, " ", spaceMark) }
+
+func unmarkSpaces(text string) string { return strings.ReplaceAll(text, spaceMark, " ") }
+
+// unmark returns the bytes that a token in SentencePiece's spelling stands for.
+func unmark(token string) []byte {
+	if b, ok := parseByteToken(token); ok {
+		return []byte{b}
+	}
+	return []byte(unmarkSpaces(token))
+}
+
+func (m *sentencePiece) normalize(text string) string {
+	if m.marksEarly {
+		return markSpaces(text)
+	}
+	return text
+}
+
 func (m *sentencePiece) encode(w *work, text string, at place) error {
-	text = strings.ReplaceAll(text, " ", spaceMark)
+	text = markSpaces(text)
 	if m.prefix && at != afterText {
 		regardless := m.prepend == "" || w.alwaysPrefix
 		if regardless || !strings.HasPrefix(text, spaceMark) && (at == atStart || m.prepend == prependAlways) {
@@ -95,45 +122,18 @@ func (m *sentencePiece) encode(w *work, text string, at place) error {
 }
 
 func (m *sentencePiece) merge(w *work, word string) {
-	w.merger.reset()
-	for at := 0; at < len(word); {
-		_, size := utf8.DecodeRuneInString(word[at:])
-		w.merger.add(lookup(m.ids, word[at:at+size]), at, at+size)
-		at += size
-	}
-	symbols := w.merger.merge(func(left, right symbol) (int32, float32) {
+	w.mergeCharacters(word, m.ids, func(left, right symbol) (int32, float32) {
 		if id, ok := m.ids[word[left.start:right.end]]; ok {
 			return id, -m.scores[id]
 		}
 		return none, 0
-	})
-	for _, s := range symbols {
-		if s.id != none {
-			w.ids = append(w.ids, s.id)
-		} else {
-			w.ids = m.appendBytes(w.ids, word[s.start:s.end])
-		}
-	}
+	}, &m.fallback)
 }
 
-// appendBytes spells a character in byte tokens, or else as the unknown token.
-func (m *sentencePiece) appendBytes(ids []int32, character string) []int32 {
-	for i := range len(character) {
-		id := m.byteIDs[character[i]]
-		if id == none {
-			return append(ids[:len(ids)-i], m.unknown)
-		}
-		ids = append(ids, id)
-	}
-	return ids
-}
+func (*sentencePiece) piece(token string) []byte { return unmark(token) }
 
-func (*sentencePiece) piece(token string) []byte {
-	if b, ok := parseByteToken(token); ok {
-		return []byte{b}
-	}
-	return []byte(strings.ReplaceAll(token, spaceMark, " "))
-}
+// addedPiece is piece, because merges make user-defined tokens too.
+func (*sentencePiece) addedPiece(token string) []byte { return unmark(token) }
 
 func (m *sentencePiece) joins(before, after byte) bool {
 	if after == ' ' {

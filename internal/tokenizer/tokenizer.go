@@ -1,9 +1,9 @@
 // Package tokenizer turns text into token ids and back, from the tokenizer.* keys
-// of a GGUF file, and makes those keys from a checkpoint folder. It imports gguf,
-// job, llamacpp and pyjson.
+// of a GGUF file, and makes those keys from a checkpoint folder.
 package tokenizer
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 
@@ -20,19 +20,28 @@ const none int32 = -1
 type Tokenizer struct {
 	tokens         []string // as the file spells them
 	types          []int32
+	flags          tokenFlags
 	model          model
-	specials       specials
-	roles          map[string]int32 // by the names in roleKeys
+	added          *added
+	roles          map[string]int32 // by the names in roleKeys and infillRoles
 	stops          []int32          // sorted
 	addBOS, addEOS bool
+	// leadingSpace says that the model puts a space before a text.
+	leadingSpace bool
+	// normalPrefix is that space if the normalizer puts it there, and so before normalized added tokens too.
+	normalPrefix string
 }
 
-// model is one kind of vocabulary. It sees only the text between special tokens.
+// model is one kind of vocabulary. It sees only the text between added tokens.
 type model interface {
+	// normalize returns the text in which normalized added tokens are looked for. encode takes either form.
+	normalize(text string) string
 	// encode appends the ids of text to w.ids.
 	encode(w *work, text string, at place) error
 	// piece returns the bytes that an ordinary token stands for.
 	piece(token string) []byte
+	// addedPiece is piece for a user-defined token.
+	addedPiece(token string) []byte
 	// joins reports whether a token may span two adjacent bytes of text. It is asked
 	// only about the places that canCut lets through.
 	joins(before, after byte) bool
@@ -40,7 +49,9 @@ type model interface {
 
 // models holds the loader of each value of keyModel.
 var models = map[string]func(*gguf.Metadata, *Tokenizer) (model, error){
-	modelByteLevel:     loadByteLevel,
+	modelByteLevel:     loadBPE,
+	modelGemma4:        loadBPE,
+	modelWhitespace:    loadBPE,
 	modelSentencePiece: loadSentencePiece,
 	modelWordPiece:     loadWordPiece,
 }
@@ -54,26 +65,39 @@ func Load(meta *gguf.Metadata) (*Tokenizer, error) {
 	load := models[name]
 	if load == nil {
 		load = func(meta *gguf.Metadata, t *Tokenizer) (model, error) {
-			return borrow(meta, t, fmt.Errorf("%s is %q: zq tokenizes only with byte-level BPE (%q), SentencePiece (%q) and WordPiece (%q)", keyModel, name, modelByteLevel, modelSentencePiece, modelWordPiece))
+			return borrow(meta, t, fmt.Errorf("%s is %q: zq tokenizes only with BPE (%q), SentencePiece (%q) and WordPiece (%q)",
+				keyModel, name, modelByteLevel, modelSentencePiece, modelWordPiece))
 		}
 	}
-	t := &Tokenizer{roles: map[string]int32{}}
+	t := &Tokenizer{roles: map[string]int32{}, flags: readFlags(meta)}
 	if err := t.loadTokens(meta); err != nil {
 		return nil, err
 	}
 	for _, entry := range roleKeys {
-		if id, ok := meta.Int(entry.key); ok && id >= 0 && id < len(t.tokens) {
-			t.roles[entry.role] = int32(id)
+		if id := t.idOf(meta, entry.key); id != none {
+			t.roles[entry.role] = id
 		}
 	}
 	var err error
 	if t.model, err = load(meta, t); err != nil {
 		return nil, err
 	}
-	t.addBOS, t.addEOS = boolOr(meta, keyAddBOS, t.addBOS), t.addEOS || boolOr(meta, keyAddEOS, false)
+	t.addBOS = boolOr(meta, keyAddBOS, t.addBOS)
+	if m, ok := t.model.(*characterLevel); ok && m.rule == ruleNamed(ruleGemma4) {
+		t.addBOS = true // as in llama.cpp, because early files say otherwise by mistake
+	}
+	t.addEOS = t.addEOS || boolOr(meta, keyAddEOS, false)
 	t.loadStops(meta)
-	t.specials = newSpecials(meta, t.tokens, t.types)
+	t.loadAdded(meta)
 	return t, nil
+}
+
+// idOf returns the token that a key names, or none.
+func (t *Tokenizer) idOf(meta *gguf.Metadata, key string) int32 {
+	if id, ok := meta.Int(key); ok && id >= 0 && id < len(t.tokens) {
+		return int32(id)
+	}
+	return none
 }
 
 func (t *Tokenizer) loadTokens(meta *gguf.Metadata) error {
@@ -91,29 +115,6 @@ func (t *Tokenizer) loadTokens(meta *gguf.Metadata) error {
 	}
 	t.types = slices.Clone(types[:len(t.tokens)])
 	return nil
-}
-
-func (t *Tokenizer) loadStops(meta *gguf.Metadata) {
-	listed, _ := meta.Ints(keyStops)
-	t.stops = append(t.stops, listed...)
-	if id, ok := t.roles["eos"]; ok {
-		t.stops = append(t.stops, id)
-	}
-	for _, key := range []string{keyEOT, keyEOM} {
-		if id, ok := meta.Int(key); ok && id < len(t.tokens) {
-			t.stops = append(t.stops, int32(id))
-		}
-	}
-	for id, token := range t.tokens {
-		if stopNames[token] {
-			// Some converters leave these unmarked.
-			t.types[id] = typeControl
-			t.stops = append(t.stops, int32(id))
-		}
-	}
-	t.stops = slices.DeleteFunc(t.stops, func(id int32) bool { return !t.has(id) })
-	slices.Sort(t.stops)
-	t.stops = slices.Compact(t.stops)
 }
 
 func (t *Tokenizer) has(id int32) bool { return id >= 0 && int(id) < len(t.tokens) }
@@ -134,8 +135,8 @@ func (t *Tokenizer) EOS() (id int32, added bool) {
 	return id, ok && t.addEOS
 }
 
-// Role returns the id of the "bos", "eos", "unk", "pad", "sep" or "mask" token,
-// or -1 and false.
+// Role returns the id of the "bos", "eos", "unk", "pad", "sep" or "mask" token, or of "fim_pre",
+// "fim_suf", "fim_mid", "fim_pad", "fim_rep" or "fim_sep" for filling in the middle, or -1 and false.
 func (t *Tokenizer) Role(name string) (int32, bool) {
 	if id, ok := t.roles[name]; ok {
 		return id, true
@@ -143,29 +144,16 @@ func (t *Tokenizer) Role(name string) (int32, bool) {
 	return none, false
 }
 
-// IsStop reports whether a token ends generation.
-func (t *Tokenizer) IsStop(id int32) bool {
-	_, found := slices.BinarySearch(t.stops, id)
-	return found
-}
-
-// IsControl reports whether a token is a marker, which plain text never encodes to.
-func (t *Tokenizer) IsControl(id int32) bool { return t.has(id) && t.types[id] == typeControl }
-
-// IsAdded reports whether a token is matched whole, before the text around it is split.
-func (t *Tokenizer) IsAdded(id int32) bool {
-	return t.IsControl(id) || t.has(id) && t.types[id] == typeUserDefined
-}
-
 // SameVocabulary returns an error that names the first difference in what the ids
-// of a and b mean. Unused tokens may be spelled differently.
+// of a and b mean. Converters may spell the same text in different ways.
 func SameVocabulary(a, b *Tokenizer) error {
 	if a.Size() != b.Size() {
 		return fmt.Errorf("the vocabularies differ: one has %d tokens and the other %d", a.Size(), b.Size())
 	}
-	for id := range a.tokens {
-		if a.tokens[id] != b.tokens[id] && (a.types[id] != typeUnused || b.types[id] != typeUnused) {
-			return fmt.Errorf("the vocabularies differ: token %d is %q in one and %q in the other", id, a.tokens[id], b.tokens[id])
+	for id := range int32(a.Size()) {
+		if a.tokens[id] != b.tokens[id] && !bytes.Equal(a.Piece(id), b.Piece(id)) {
+			return fmt.Errorf("the vocabularies differ: token %d is %q in one and %q in the other",
+				id, a.tokens[id], b.tokens[id])
 		}
 	}
 	return nil

@@ -39,7 +39,7 @@ func loadWordPiece(meta *gguf.Metadata, t *Tokenizer) (model, error) {
 	if m.unknown, ok = t.Role("unk"); !ok {
 		return nil, fmt.Errorf("the tokenizer is WordPiece, but %s is missing: convert the model again", keyUnknown)
 	}
-	t.addBOS, t.addEOS = true, true
+	t.addBOS, t.addEOS, t.leadingSpace = true, true, true
 	return m, nil
 }
 
@@ -49,7 +49,24 @@ var ideographs = &unicode.RangeTable{
 	R32: []unicode.Range32{{Lo: 0x20000, Hi: 0x2a6df, Stride: 1}, {Lo: 0x2a700, Hi: 0x2b81f, Stride: 1}, {Lo: 0x2b920, Hi: 0x2ceaf, Stride: 1}, {Lo: 0x2f800, Hi: 0x2fa1f, Stride: 1}},
 }
 
+// normalize does what BertNormalizer does.
 func (m *wordPiece) normalize(text string) string {
+	var spaced strings.Builder
+	for _, r := range m.fold(text) {
+		switch {
+		case unicode.IsSpace(r):
+			spaced.WriteByte(' ')
+		case unicode.Is(ideographs, r):
+			spaced.WriteString(" " + string(r) + " ")
+		default:
+			spaced.WriteRune(r)
+		}
+	}
+	return spaced.String()
+}
+
+// fold drops control characters, and accents and case where the vocabulary has none.
+func (m *wordPiece) fold(text string) string {
 	text = strings.Map(func(r rune) rune {
 		if r == utf8.RuneError || unicode.In(r, unicode.Cc, unicode.Cf, unicode.Co) && r != '\t' && r != '\n' && r != '\r' {
 			return -1
@@ -65,13 +82,13 @@ func (m *wordPiece) normalize(text string) string {
 		}, norm.NFD.String(text))
 	}
 	if m.lowercase {
-		text = strings.ToLower(strings.ReplaceAll(text, "İ", "i\u0307"))
+		text = lowercase(text)
 	}
 	return text
 }
 
 func (m *wordPiece) encode(w *work, text string, _ place) error {
-	for field := range strings.FieldsSeq(m.normalize(text)) {
+	for field := range strings.FieldsSeq(m.fold(text)) {
 		start := 0
 		for at, r := range field {
 			if unicode.In(r, unicode.P, ideographs) || r < utf8.RuneSelf && unicode.IsSymbol(r) {
@@ -106,6 +123,17 @@ func (m *wordPiece) cut(w *work, word string) {
 
 func (*wordPiece) piece(token string) []byte {
 	return []byte(strings.Replace(token, spaceMark, " ", 1))
+}
+
+// addedPiece gives the token a space, because it starts a word.
+func (*wordPiece) addedPiece(token string) []byte { return []byte(" " + token) }
+
+// checkpointSpelling returns an ordinary token as vocab.txt has it.
+func checkpointSpelling(token string) string {
+	if word, starts := strings.CutPrefix(token, spaceMark); starts {
+		return word
+	}
+	return continuation + token
 }
 
 func (*wordPiece) joins(_, _ byte) bool { return false }

@@ -6,13 +6,15 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/tokenizer"
 )
 
 // Finding is one check. Its Problem is "" if the model passes.
@@ -26,23 +28,26 @@ func Inspect(m *engine.Model, base *gguf.Metadata) ([]Finding, error) {
 		return nil, err
 	}
 	var other *language.Language
-	findings := []Finding{{"finite tensors", nonFinite(m)}}
 	if base != nil {
 		if other, err = language.Load(base); err != nil {
 			return nil, err
 		}
-		findings = append(findings, Finding{"tokenizer", otherTokens(own, other)})
 	}
-	if m.HeadName() == "" {
+	prints := m.HeadName() != ""
+	findings := []Finding{{"finite tensors", nonFinite(m)}}
+	if prints || other != nil {
+		findings = append(findings, Finding{"tokenizer", tokenizerProblem(own, other, prints)})
+	}
+	if !prints {
 		return findings, nil
 	}
-	turn, problem := lastTurn(own)
-	if turn == nil && problem == "" && other != nil {
-		if theirs, _ := lastTurn(other); theirs != nil {
-			problem = "it has no chat template, and its base has one"
-		}
+	// This one has only the stop tokens that the file names, which are all that other programs know of.
+	stated, err := tokenizer.Load(m.Source.Meta)
+	if err != nil {
+		return nil, err
 	}
-	return append(findings, Finding{"chat template", problem}, Finding{"stop token", missingStop(own, other, turn)}), nil
+	findings = append(findings, Finding{"chat template", templateProblem(own, other)})
+	return append(findings, Finding{"stop token", missingStop(own, other, stated)}), nil
 }
 
 func nonFinite(m *engine.Model) string {
@@ -60,56 +65,63 @@ func nonFinite(m *engine.Model) string {
 	return cmp.Or(problems...)
 }
 
-var hardTexts = []string{
-	"Hello, world! It's 12345.678 in the U.S.A.; they'll PAY $3", "  two  spaces\n\n\tand a tab \n", "naïve cafe\u0301 Ünïcödé привет 東京は大きい 🦙",
-	"func main() {\n    x := []int{1, 2, 300}\n}\n",
-}
-
-func otherTokens(own, base *language.Language) string {
-	for _, text := range hardTexts {
+// tokenizerProblem checks text both ways. base may be nil.
+func tokenizerProblem(own, base *language.Language, prints bool) string {
+	if prints {
+		if err := own.Tokenizer.CheckPrinting(); err != nil {
+			return fmt.Sprintf("%v: convert the checkpoint again", err)
+		}
+	}
+	if base == nil {
+		return ""
+	}
+	for _, text := range tokenizer.HardTexts {
+		// Most files from llama.cpp's converter lack the key for NFC, and are none the worse for ordinary text.
+		text = norm.NFC.String(text)
 		got, gotErr := own.Prompt(text, true)
-		if want, wantErr := base.Prompt(text, true); !slices.Equal(got, want) || (gotErr == nil) != (wantErr == nil) {
+		want, wantErr := base.Prompt(text, true)
+		if !slices.Equal(got, want) || (gotErr == nil) != (wantErr == nil) {
 			return fmt.Sprintf("it tokenizes %q otherwise than its base", text)
+		}
+		if a, b := own.Tokenizer.Decode(got), base.Tokenizer.Decode(want); a != b {
+			return fmt.Sprintf("it decodes to %q where its base decodes to %q", a, b)
 		}
 	}
 	return ""
 }
 
-// lastTurn returns the tokens with which the template ends an answer, or nil without a template.
-func lastTurn(l *language.Language) (tokens []int32, problem string) {
-	const said = "Goodbye"
-	template, err := l.Template()
-	var text string
-	if template != nil {
-		text, err = template.Render(chat.Request{Messages: []chat.Message{{Role: "user", Content: "Hello"}, {Role: "assistant", Content: said}}})
-	}
-	switch at := strings.LastIndex(text, said); {
-	case err != nil:
-		return nil, err.Error()
-	case template == nil:
-		return nil, ""
-	case at < 0:
-		return nil, "its chat template leaves out the assistant's message"
-	default:
-		tokens, _ = l.Tokenizer.Encode(text[at:], true) // it is short
-		return tokens, ""
-	}
+// chats reports whether a model has a chat template that works.
+func chats(l *language.Language) bool {
+	template, _ := l.Template()
+	_, _, err := l.TurnEnd()
+	return template != nil && err == nil
 }
 
-func missingStop(own, base *language.Language, turn []int32) string {
-	t, stops := own.Tokenizer, 0
-	for id := range int32(t.Size()) {
-		if t.IsStop(id) {
+func templateProblem(own, base *language.Language) string {
+	if _, _, err := own.TurnEnd(); err != nil {
+		return err.Error()
+	}
+	if base != nil && chats(base) && !chats(own) {
+		return "it has no chat template, and its base has one"
+	}
+	return ""
+}
+
+func missingStop(own, base *language.Language, stated *tokenizer.Tokenizer) string {
+	if marker, found, _ := own.TurnEnd(); found && !stated.IsStop(marker) {
+		return fmt.Sprintf("its chat template ends an answer with %q, which is no stop token in llama.cpp: "+
+			"convert the checkpoint again, or use zq edit --set tokenizer.ggml.eot_token_id=%d", stated.Piece(marker), marker)
+	}
+	stops := 0
+	for id := range int32(stated.Size()) {
+		if stated.IsStop(id) {
 			stops++
 		} else if base != nil && base.Tokenizer.IsStop(id) {
-			return fmt.Sprintf("it does not stop at %q, as its base does", t.Piece(id))
+			return fmt.Sprintf("it does not stop at %q, as its base does", stated.Piece(id))
 		}
 	}
-	switch {
-	case stops == 0:
+	if stops == 0 {
 		return "it has no stop token"
-	case slices.ContainsFunc(turn, t.IsAdded) && !slices.ContainsFunc(turn, t.IsStop):
-		return fmt.Sprintf("its chat template ends an answer as in %q, with no stop token", t.Decode(turn))
 	}
 	return ""
 }
@@ -120,7 +132,7 @@ const stopTokens = 200
 // Stops checks that the model ends at least one of a few short answers. One without a chat
 // template only continues text, so there is nothing to check.
 func (r *Runner) Stops(ctx context.Context) ([]Finding, error) {
-	if turn, _ := lastTurn(r.language); turn == nil {
+	if !chats(r.language) {
 		return nil, nil
 	}
 	for _, question := range []string{"Hello!", "What is the capital of France? Answer in one word.", "Is ice cold? Say yes or no."} {
