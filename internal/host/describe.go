@@ -15,13 +15,14 @@ import (
 type Offer struct {
 	Name  string
 	Added time.Time
+	Task  Task
 	// FileBytes is 0 for a hub id. Bytes and Context are 0 unless the model is loaded.
 	FileBytes, Bytes int64
 	Context          int
 }
 
-func (e *entry) offer() Offer {
-	o := Offer{Name: e.name, Added: e.added, FileBytes: hub.Size(e.ref)}
+func (h *Host) offer(e *entry) Offer {
+	o := Offer{Name: e.name, Added: e.added, Task: h.task(e), FileBytes: hub.Size(e.ref)}
 	if e.model != nil {
 		o.Bytes, o.Context = e.bytes, e.model.context
 	}
@@ -34,7 +35,10 @@ func (h *Host) Offers() (offers []Offer) {
 	defer h.mutex.Unlock()
 	h.scan()
 	for _, e := range h.entries {
-		offers = append(offers, e.offer())
+		// A file may have been found while it was still being written.
+		if o := h.offer(e); o.Task != noTask {
+			offers = append(offers, o)
+		}
 	}
 	return offers
 }
@@ -52,7 +56,7 @@ func (h *Host) Details(ctx context.Context, name string) (d Details, err error) 
 	h.mutex.Lock()
 	e, err := h.find(name)
 	if err == nil {
-		d.Offer = e.offer()
+		d.Offer = h.offer(e)
 	}
 	h.mutex.Unlock()
 	if err != nil {

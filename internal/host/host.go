@@ -58,6 +58,7 @@ type Host struct {
 	mutex   sync.Mutex
 	changed *sync.Cond // an entry's model or users
 	entries []*entry
+	peeked  map[string]peeked
 	// These count what runs or waits.
 	requests, sequences int
 }

@@ -79,7 +79,7 @@ func (h *Host) scan() {
 		path, ending := filepath.Join(h.options.Folder, file.Name()), fileEnding.FindStringSubmatch(file.Name())
 		_, noConfig := os.Stat(filepath.Join(path, "config.json"))
 		isModel := noConfig == nil || ending != nil && ending[2] <= "00001"
-		if name := nameOf(path); isModel && h.named(name) == nil {
+		if name := nameOf(path); isModel && h.named(name) == nil && h.taskAt(path) != noTask {
 			h.entries = append(h.entries, &entry{name: name, ref: path, added: time.Now()})
 		}
 	}

@@ -14,6 +14,9 @@ func modelObject(o host.Offer) object {
 		"id": o.Name, "object": "model", "created": o.Added.Unix(), "owned_by": "zq",
 		"type": "model", "display_name": o.Name, "created_at": o.Added.UTC().Format(time.RFC3339), "lifecycle": "active",
 	}
+	if o.Task != "" {
+		described["task"] = o.Task
+	}
 	if o.Context > 0 {
 		described["max_model_len"], described["max_input_tokens"] = o.Context, o.Context
 	}
