@@ -76,9 +76,10 @@ linters:
             - *bench
             - *quantize
             - *jobs
-            - &steps "!${base-path}/internal/{calibrate,describe,fold,kernelbench,layerwise,reply,rework,schedule,score,shape,steer,transcode,trial,verify}/**"
+            - &steps "!${base-path}/internal/{calibrate,decode,describe,fold,kernelbench,layerwise,reply,rework,schedule,score,shape,steer,transcode,trial,verify}/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/calibrate, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/decode, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/describe, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/fold, desc: *up }
             - { pkg: github.com/zenlm/zq/internal/kernelbench, desc: *up }

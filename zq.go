@@ -12,7 +12,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/zenlm/zq/internal/chat"
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/isq"
 	"github.com/zenlm/zq/internal/language"
@@ -53,6 +53,13 @@ type GenerateOptions struct {
 	Stop []string
 	// Raw makes Generate continue the prompt as it is, without the chat template.
 	Raw bool
+	// ModelSampling takes each setting that is left at zero from the model's general.sampling keys, and else from
+	// llama.cpp's defaults, as "zq run" does.
+	ModelSampling bool
+	// A model's reasoning is no part of the answer. OnReasoning, if not nil, is given its pieces. RawReasoning
+	// leaves it in the answer instead, with its markers.
+	OnReasoning  func(piece string) `json:"-"`
+	RawReasoning bool
 }
 
 // Message is one turn of a chat. Role is "system", "user" or "assistant".
@@ -127,22 +134,22 @@ func (m *Model) leave() { <-m.turn }
 // Generate answers a prompt, as a user's turn if the model has a chat template. The pieces are
 // whole characters. An error is the last value. Leaving the loop stops the work.
 func (m *Model) Generate(ctx context.Context, prompt string, o GenerateOptions) iter.Seq2[string, error] {
-	return m.pieces(ctx, o, func(c *reply.Conversation, emit func(string) error) (reply.Reply, error) {
+	return m.pieces(ctx, o, func(c *reply.Conversation, emit reply.Emit) (reply.Reply, error) {
 		if o.Raw || !c.Chats() {
 			return c.Continue(ctx, prompt, emit)
 		}
-		return c.Answer(ctx, []chat.Message{{Role: "user", Content: prompt}}, emit)
+		return c.Answer(ctx, []decode.Message{{Role: "user", Content: prompt}}, emit)
 	})
 }
 
 // Chat is Generate for the assistant's turn after some messages. Pass all of them each time:
 // only what follows the part shared with the last call is computed.
 func (m *Model) Chat(ctx context.Context, messages []Message, o GenerateOptions) iter.Seq2[string, error] {
-	var turns []chat.Message
+	var turns []decode.Message
 	for _, message := range messages {
-		turns = append(turns, chat.Message{Role: message.Role, Content: message.Content})
+		turns = append(turns, decode.Message{Role: message.Role, Content: message.Content})
 	}
-	return m.pieces(ctx, o, func(c *reply.Conversation, emit func(string) error) (reply.Reply, error) {
+	return m.pieces(ctx, o, func(c *reply.Conversation, emit reply.Emit) (reply.Reply, error) {
 		if len(turns) == 0 || o.Raw {
 			return reply.Reply{}, usage.Errorf("a chat takes at least one message, and cannot be raw")
 		}
@@ -155,7 +162,7 @@ func (m *Model) Chat(ctx context.Context, messages []Message, o GenerateOptions)
 	})
 }
 
-type speech func(c *reply.Conversation, emit func(string) error) (reply.Reply, error)
+type speech func(c *reply.Conversation, emit reply.Emit) (reply.Reply, error)
 
 var errLeft = errors.New("the caller left the loop")
 
@@ -169,7 +176,8 @@ func (m *Model) pieces(ctx context.Context, o GenerateOptions, speak speech) ite
 
 func (m *Model) answer(ctx context.Context, o GenerateOptions, speak speech, yield func(string, error) bool) error {
 	sampling := sample.Plain{
-		Temperature: o.Temperature, TopK: o.TopK, TopP: o.TopP, MinP: o.MinP, RepeatPenalty: o.RepeatPenalty, Seed: o.Seed,
+		Temperature: o.Temperature, TopK: o.TopK, TopP: o.TopP, MinP: o.MinP, RepeatPenalty: o.RepeatPenalty,
+		Seed: o.Seed, ModelSampling: o.ModelSampling,
 	}.Settings()
 	err := sampling.Check()
 	if err := cmp.Or(usage.Mark(err), usage.NotNegative("the limit of tokens", o.MaxTokens)); err != nil {
@@ -189,9 +197,15 @@ func (m *Model) answer(ctx context.Context, o GenerateOptions, speak speech, yie
 		}
 	}
 	defer m.keep(c)
-	c.Sampling, c.MaxTokens, c.Stop = sampling, o.MaxTokens, slices.DeleteFunc(slices.Clone(o.Stop), func(s string) bool { return s == "" })
-	_, err = speak(c, func(piece string) error {
-		if piece != "" && !m.aside(func() bool { return yield(piece, nil) }) {
+	c.Sampling, c.MaxTokens, c.Stop, c.RawReasoning = sampling, o.MaxTokens, o.Stop, o.RawReasoning
+	_, err = speak(c, func(piece reply.Piece) error {
+		wanted := m.aside(func() bool {
+			if piece.Reasoning != "" && o.OnReasoning != nil {
+				o.OnReasoning(piece.Reasoning)
+			}
+			return piece.Text == "" || yield(piece.Text, nil)
+		})
+		if !wanted {
 			return errLeft
 		} else if m.engine == nil {
 			return ErrClosed

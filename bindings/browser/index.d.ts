@@ -31,6 +31,10 @@ export interface GenerateOptions {
   stop?: string[];
   /** Continues the prompt as it is, without the chat template or the conversation. */
   raw?: boolean;
+  /** Leaves the model's reasoning in the answer, with its markers. */
+  rawReasoning?: boolean;
+  /** Takes what is left out from the model, and else from llama.cpp's defaults. */
+  modelSampling?: boolean;
   signal?: AbortSignal;
 }
 

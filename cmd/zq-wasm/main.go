@@ -90,9 +90,9 @@ func open(arguments []js.Value) (any, error) {
 func say(arguments []js.Value) (any, error) {
 	var o struct {
 		sample.Plain
-		MaxTokens int
-		Stop      []string
-		Raw       bool
+		MaxTokens         int
+		Stop              []string
+		Raw, RawReasoning bool
 	}
 	if err := options(arguments[1], &o); err != nil {
 		return nil, err
@@ -101,6 +101,7 @@ func say(arguments []js.Value) (any, error) {
 		return nil, err
 	}
 	conversation.Sampling, conversation.MaxTokens, conversation.Stop = o.Settings(), o.MaxTokens, o.Stop
+	conversation.RawReasoning = o.RawReasoning
 	wanted := make(chan bool, 1)
 	resume := js.FuncOf(func(_ js.Value, answer []js.Value) any {
 		wanted <- answer[0].Bool()
@@ -111,8 +112,10 @@ func say(arguments []js.Value) (any, error) {
 	if o.Raw {
 		speak = conversation.Continue
 	}
-	_, err := speak(ctx, arguments[0].String(), func(piece string) error {
-		if arguments[2].Invoke(piece, resume); !<-wanted {
+	_, err := speak(ctx, arguments[0].String(), func(piece reply.Piece) error {
+		// An empty piece still lets the caller stop a model that reasons.
+		arguments[2].Invoke(piece.Text, resume)
+		if !<-wanted {
 			return errStopped
 		}
 		return nil

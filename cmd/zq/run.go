@@ -24,6 +24,7 @@ type runCommand struct {
 	Truncate      bool     `help:"For a model that embeds or ranks: cut an input that is longer than it reads."`
 	System        string   `allow:"empty" placeholder:"TEXT" help:"System prompt."`
 	Raw           bool     `help:"Continue the text as it is, without the chat template."`
+	RawReasoning  bool     `help:"Leave reasoning in the answer, with its markers, in place of showing it on standard error."`
 	MaxTokens     int      `short:"n" placeholder:"N" help:"Most tokens in a reply (default: until the context is full)."`
 	Ctx           int      `placeholder:"N" help:"Most tokens in the conversation (default: what the model was trained on)."`
 	Temperature   *float64 `placeholder:"X" help:"0 always takes the likeliest token (default: the model's, or 0.8)."`
@@ -71,8 +72,8 @@ func (c *runCommand) Run(in *invocation) error {
 		return c.summarize(in, m)
 	}
 	conversation, err := reply.Start(in.ctx, m, reply.Options{
-		Sampling: sampling, Defaults: sample.LlamaDefaults(),
-		Raw: c.Raw, System: c.System, MaxTokens: c.MaxTokens, Context: c.Ctx, Progress: in.settings.Progress,
+		Sampling: sampling, Raw: c.Raw, RawReasoning: c.RawReasoning, System: c.System,
+		MaxTokens: c.MaxTokens, Context: c.Ctx, Progress: in.settings.Progress,
 	})
 	if err != nil {
 		return err
@@ -129,22 +130,21 @@ func (in *invocation) chat(conversation *reply.Conversation) error {
 }
 
 func (in *invocation) answer(conversation *reply.Conversation, text string) error {
-	onTerminal, begun := isTerminal(in.stdout), false
-	result, err := conversation.Say(in.ctx, text, func(piece string) error {
-		if in.json {
-			return nil
+	answer, reasoning := textOutput{out: in.stdout}, textOutput{out: in.stderr}
+	result, err := conversation.Say(in.ctx, text, func(piece reply.Piece) error {
+		switch {
+		case in.json:
+		case piece.Text != "":
+			reasoning.endLine()
+			return answer.write(piece.Text)
+		case !in.display.quiet:
+			_ = reasoning.write(piece.Reasoning) // like progress, it is not worth failing for
 		}
-		if onTerminal {
-			piece = reports.PrintableLines(piece)
-		}
-		begun = begun || piece != ""
-		_, err := io.WriteString(in.stdout, piece)
-		return err
+		return nil
 	})
+	reasoning.endLine()
 	if err != nil {
-		if begun { // so that the message starts a line
-			_, _ = io.WriteString(in.stdout, "\n")
-		}
+		answer.endLine()
 		return err
 	}
 	err = in.report(result, func() string { return "\n" })
@@ -152,4 +152,27 @@ func (in *invocation) answer(conversation *reply.Conversation, text string) erro
 		in.settings.Progress.Warnf("the reply was cut short, since the context of %d tokens is full: raise --ctx or start afresh", used)
 	}
 	return err
+}
+
+// textOutput writes a model's text, which must not be able to control a terminal.
+type textOutput struct {
+	out   io.Writer
+	begun bool
+}
+
+func (t *textOutput) write(piece string) error {
+	if isTerminal(t.out) {
+		piece = reports.PrintableLines(piece)
+	}
+	t.begun = t.begun || piece != ""
+	_, err := io.WriteString(t.out, piece)
+	return err
+}
+
+// endLine lets what follows start a line.
+func (t *textOutput) endLine() {
+	if t.begun {
+		_, _ = io.WriteString(t.out, "\n")
+	}
+	t.begun = false
 }

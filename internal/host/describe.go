@@ -92,8 +92,9 @@ func (h *Host) Properties(ctx context.Context, name string, defaults Sampling) (
 			Name: m.entry.name, BOS: string(t.Piece(bos)), EOS: string(t.Piece(eos)),
 			Context: m.context, Slots: h.options.Concurrent,
 		}
-		if m.scheduler != nil {
-			p.Template, p.Sampling = m.template.Source(), m.sampling.Over(defaults, sample.Neutral())
+		if m.decoder != nil {
+			p.Template = m.template.Source()
+			p.Sampling = m.decoder.Sampling(Request{Defaults: defaults}).Over(sample.Neutral())
 		}
 		return nil
 	})

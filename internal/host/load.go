@@ -9,24 +9,18 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/chat"
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/filestamp"
-	"github.com/zenlm/zq/internal/grammar"
 	"github.com/zenlm/zq/internal/isq"
 	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/sample"
 	"github.com/zenlm/zq/internal/schedule"
 	"github.com/zenlm/zq/internal/steer"
 	"github.com/zenlm/zq/internal/tokenizer"
 )
 
-const (
-	templateKey = "tokenizer.chat_template"
-	chatML      = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}" +
-		"{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
+const templateKey = "tokenizer.chat_template"
 
 // loaded is a model in memory.
 type loaded struct {
@@ -38,17 +32,9 @@ type loaded struct {
 	stamps   filestamp.Set // of the files that it is read from
 
 	// For a model that predicts.
-	scheduler *schedule.Scheduler
-	template  *chat.Template
-	stops     []string // that a template which is not the model's own needs
-	format    *answer.Format
-	sampling  Sampling
-	// pieces is each token's text in an answer, and "" for one that has none.
-	pieces []string
-	// stopTokens are those that end a chat's turn or a completion.
-	stopTokens []int32
-	// vocabulary is made for the first request that has a grammar.
-	vocabulary       func() *grammar.Vocabulary
+	scheduler        *schedule.Scheduler
+	template         *chat.Template
+	decoder          *decode.Decoder
 	pages, pageBytes int
 
 	// A base has variants, by name, and each of those its variant.
@@ -102,12 +88,12 @@ func (h *Host) fill(m *loaded) error {
 	}
 	m.closers = append(m.closers, m.engine.Close)
 	m.engine.UseCache(o.CacheType)
-	if m.language, err = language.Load(src.Meta); err != nil {
-		return err
-	}
 	m.context = m.engine.Spec.Context
 	if m.engine.HeadName() != "" {
 		return h.fillPredictor(m)
+	}
+	if m.language, err = language.Load(src.Meta); err != nil {
+		return err
 	}
 	if err := h.loadVariants(m); err != nil {
 		return err
@@ -124,6 +110,9 @@ func (h *Host) fill(m *loaded) error {
 }
 
 func (h *Host) fillPredictor(m *loaded) (err error) {
+	if err := h.openDecoder(m); err != nil {
+		return err
+	}
 	o, src := h.options, m.engine.Source
 	plan := schedule.Options{
 		Variant: schedule.Variant{Label: m.entry.name}, Concurrent: o.Concurrent, BatchTokens: o.BatchTokens,
@@ -139,9 +128,6 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		plan.NewDrafter = func(ctx context.Context) (schedule.Drafter, error) { return draft.NewSession(ctx) }
 	}
 	if err := h.size(m, weights); err != nil {
-		return err
-	}
-	if err := h.readText(m); err != nil {
 		return err
 	}
 	if err := h.reserve(m.entry, weights+int64(m.pages)*int64(m.pageBytes)); err != nil {
@@ -184,34 +170,25 @@ func (h *Host) isFirst(e *entry) bool {
 	return len(h.options.Models) > 0 && e.ref == h.options.Models[0]
 }
 
-func (h *Host) readText(m *loaded) (err error) {
-	meta, t := m.engine.Source.Meta, m.language.Tokenizer
+func (h *Host) openDecoder(m *loaded) (err error) {
+	meta := m.engine.Source.Meta
 	own, _ := meta.String(templateKey)
 	if h.options.Template != "" {
 		meta.Set(templateKey, h.options.Template)
 		meta.Delete(templateKey + ".tool_use")
 	} else if strings.TrimSpace(own) == "" {
 		h.options.Progress.Warnf("%s has no chat template, so chats use ChatML: give --chat-template for another", m.entry.name)
-		meta.Set(templateKey, chatML)
+		meta.Set(templateKey, decode.ChatML)
 	}
-	if m.template, err = m.language.Template(); err != nil {
+	m.decoder, err = decode.New(meta, m.engine.Spec.Vocabulary, h.options.Sampling)
+	if err != nil {
+		return err
+	}
+	m.language = m.decoder.Language
+	m.template, err = m.decoder.Template()
+	if err != nil {
 		return fmt.Errorf("%w: give --chat-template", err)
 	}
-	if m.template.Source() == chatML {
-		m.stops = []string{"<|im_end|>"}
-	}
-	recommended, _ := sample.Recommended(meta)
-	m.format, m.sampling = answer.Learn(m.template), h.options.Sampling.Over(recommended)
-	m.pieces = make([]string, m.engine.Spec.Vocabulary)
-	for id := range int32(len(m.pieces)) {
-		if piece := string(t.Piece(id)); !t.IsControl(id) || m.format.Sees(id) {
-			m.pieces[id] = piece
-		}
-		if t.IsStop(id) || m.format.Ends(id) {
-			m.stopTokens = append(m.stopTokens, id)
-		}
-	}
-	m.vocabulary = sync.OnceValue(m.newVocabulary)
 	return nil
 }
 

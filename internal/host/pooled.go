@@ -108,7 +108,7 @@ func (h *Host) summarize(
 	for i := range texts {
 		tokens, err := tokenize(i)
 		if err == nil {
-			err = m.fits(param, tokens, 0)
+			err = m.fits(param, tokens)
 		}
 		if err != nil {
 			return s, m.textFault(param, i, err)

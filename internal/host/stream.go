@@ -7,75 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zenlm/zq/internal/answer"
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/schedule"
 )
-
-// Finish is why an answer ended, in OpenAI's words.
-type Finish string
-
-// The reasons.
-const (
-	Stopped Finish = "stop"
-	Cut     Finish = "length"
-	Called  Finish = "tool_calls"
-)
-
-// Event is the next of one answer. It has at most one of Reasoning, Content, Opened, Arguments, Call, Prompt,
-// Progress and Finish. With nothing at all, it says that the stream lives.
-type Event struct {
-	Choice             int
-	Reasoning, Content string
-	// A tool call is an event with Opened, which has its ID and Name, any number with the pieces of its Arguments,
-	// and one with the whole Call. All have its CallIndex. If the answer is cut, the arguments may be no JSON.
-	Opened    *Call
-	Arguments string
-	Call      *Call
-	CallIndex int
-
-	// Logprobs and Tokens go with the first event that a token gives. A stop token goes with Finish.
-	Logprobs []Logprob
-	Tokens   []int32
-	// Prompt comes before the answer, and Progress before that.
-	Prompt   *Echoed
-	Progress *Progress
-
-	// The last event has Finish and the answer's own Usage. Stop is the string that ended it, if one did, and
-	// Full says that it was cut by the end of the context.
-	Finish Finish
-	Usage  *Usage
-	Stop   string
-	Full   bool
-
-	sampled *answer.Call
-}
-
-// Idle reports whether the event has nothing.
-func (e Event) Idle() bool {
-	return e.Reasoning == "" && e.Content == "" && e.Opened == nil && e.Arguments == "" && e.Call == nil &&
-		e.Logprobs == nil && e.Tokens == nil && e.Prompt == nil && e.Progress == nil && e.Finish == ""
-}
-
-// Progress counts the tokens of a prompt. Done includes Cached.
-type Progress struct {
-	Total, Cached, Done int
-	Time                time.Duration
-}
-
-// Usage counts the tokens of an answer or a request. In a request each prompt counts once, however many
-// answers it has.
-type Usage struct {
-	Prompt, Cached, Output int
-	// Reasoning is the part of Output that is reasoning.
-	Reasoning int
-	// Of the tokens that speculation Drafted, some were Accepted.
-	Drafted, Accepted int
-	// FirstToken and Total are from the request's arrival.
-	FirstToken, Total time.Duration
-	// Load is the wait for the model, PromptTime from the start of work to the first token, and OutputTime
-	// from there to the last.
-	Load, PromptTime, OutputTime time.Duration
-}
 
 // Stream is the events of a request. It queues them, so a slow client holds nobody up.
 type Stream struct {
@@ -86,8 +20,10 @@ type Stream struct {
 	// Sampling is the settings in force.
 	Sampling Sampling
 
-	host    *Host
-	began   time.Time
+	host  *Host
+	began time.Time
+	// relays says that the events come from other streams, which have remembered their calls.
+	relays  bool
 	cancel  func()
 	release func()
 
@@ -140,15 +76,15 @@ func (h *Host) generate(ctx context.Context, r Request) (*Stream, error) {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	s := h.newStream(m.entry.name, each*len(p.prompts), cancel, release)
-	s.began, s.Prompts, s.Sampling = began, p.prompts, p.chain.Settings()
+	s := h.newStream(m.entry.name, p.Sequences(), cancel, release)
+	s.began, s.Prompts, s.Sampling = began, p.Tokens, p.Settings()
 	s.each, s.load = each, load
-	for _, prompt := range p.prompts {
+	for _, prompt := range p.Tokens {
 		s.PromptTokens += len(prompt)
 	}
 	var tasks []schedule.Task
 	for index := range s.Choices {
-		tasks = append(tasks, newChoice(ctx, s, m, p, index).task())
+		tasks = append(tasks, s.task(ctx, m, p, index))
 	}
 	m.scheduler.Submit(tasks...)
 	return s, nil
@@ -180,17 +116,6 @@ func (s *Stream) end(err error) {
 	})
 }
 
-// add takes in the counts of another answer. Whether its times add up depends on whether it ran beside this one.
-func (u *Usage) add(more Usage) {
-	u.Prompt += more.Prompt
-	u.Cached += more.Cached
-	u.Output += more.Output
-	u.Reasoning += more.Reasoning
-	u.Drafted += more.Drafted
-	u.Accepted += more.Accepted
-	u.FirstToken = cmp.Or(u.FirstToken, more.FirstToken)
-}
-
 // Events gives them as they come, and an Idle one after each silence of the given length.
 // An error is the last.
 func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
@@ -204,10 +129,9 @@ func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
 			s.mutex.Unlock()
 			for _, e := range events {
 				timer.Reset(silence)
-				if e.sampled != nil {
-					s.host.calls.add(*e.sampled)
+				if e.Call != nil && !s.relays {
+					s.host.calls.add(*e.Call)
 				}
-				e.sampled = nil
 				if !yield(e, nil) {
 					return
 				}
@@ -239,7 +163,7 @@ func (s *Stream) Usage() Usage {
 		if i%s.each > 0 {
 			u.Prompt, u.Cached = 0, 0
 		}
-		sum.add(u)
+		sum.Add(u)
 		sum.PromptTime, sum.OutputTime = max(sum.PromptTime, u.PromptTime), max(sum.OutputTime, u.OutputTime)
 	}
 	return sum
@@ -256,4 +180,26 @@ func (s *Stream) Close() {
 			return
 		}
 	}
+}
+
+// Answers waits for them all.
+func (s *Stream) Answers() ([]Answer, error) {
+	joiners, listed := make([]Joiner, s.Choices), 0
+	for e, err := range s.Events(time.Hour) {
+		if err != nil {
+			return nil, err
+		}
+		for _, l := range e.Logprobs {
+			listed += 1 + len(l.Likeliest)
+		}
+		if listed > decode.MaxListedLogprobs {
+			return nil, faultOf(decode.TooManyLogprobs("ask for fewer, or for a stream"))
+		}
+		joiners[e.Choice].Add(e)
+	}
+	answers := make([]Answer, s.Choices)
+	for i := range answers {
+		answers[i] = joiners[i].Answer()
+	}
+	return answers, nil
 }

@@ -5,17 +5,25 @@ import (
 	"slices"
 )
 
+// maxCounted limits the tokens of a text that is only counted or listed, unless the model's context is longer.
+const maxCounted = 1 << 20
+
 // Encode tokenizes a text. With addSpecial it begins as the model's prompts do.
 func (h *Host) Encode(ctx context.Context, name, text string, addSpecial, parseSpecial bool) (tokens []int32, err error) {
-	err = h.use(ctx, name, func(m *loaded) error {
+	err = h.use(ctx, name, func(m *loaded) (err error) {
 		limit := max(m.context, maxCounted)
 		if m.language.Tokenizer.Exceeds(text, limit) {
 			return Invalid("content", "the text has more than %d tokens: send it in parts", limit)
 		}
-		b := &promptBuilder{model: m, limit: limit}
-		b.text(text, addSpecial, parseSpecial)
-		tokens = b.tokens
-		return b.err
+		encode := m.language.Tokenizer.Encode
+		if addSpecial {
+			encode = m.language.Prompt
+		}
+		tokens, err = encode(text, parseSpecial)
+		if err != nil {
+			return Invalid("content", "%v", err)
+		}
+		return nil
 	})
 	return tokens, err
 }

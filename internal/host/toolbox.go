@@ -32,7 +32,7 @@ func (h *Host) generateWithTools(ctx context.Context, r Request) (*Stream, error
 	}
 	outer := h.newStream(inner.Model, 1, cancel, func() {})
 	outer.PromptTokens, outer.Prompts, outer.Sampling = inner.PromptTokens, inner.Prompts, inner.Sampling
-	outer.load = inner.load
+	outer.load, outer.relays = inner.load, true
 	rounds := &toolRounds{host: h, request: r, own: own, outer: outer}
 	go func() { outer.end(rounds.run(ctx, inner)) }()
 	return outer, nil
@@ -85,7 +85,7 @@ func (t *toolRounds) relay(inner *Stream) (Answer, error) {
 	defer func() {
 		inner.Close()
 		u := inner.Usage()
-		t.usage.add(u)
+		t.usage.Add(u)
 		t.usage.PromptTime += u.PromptTime
 		t.usage.OutputTime += u.OutputTime
 		t.outer.push(0, t.usage)

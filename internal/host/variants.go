@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/source"
 	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
@@ -82,11 +81,9 @@ func (h *Host) loadVariants(m *loaded) (err error) {
 		h.mutex.Lock()
 		own.entry = h.named(v.name)
 		h.mutex.Unlock()
-		if own.engine, err = m.engine.Variant(h.life, v.Model); err == nil {
-			own.language, err = language.Load(v.Meta)
-		}
+		own.engine, err = m.engine.Variant(h.life, v.Model)
 		if err == nil {
-			err = h.readText(own)
+			err = h.openDecoder(own)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", v.name, err)

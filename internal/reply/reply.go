@@ -1,28 +1,29 @@
-// Package reply answers a text: with a continuation, the next turn of a chat, an embedding
-// or scores. It imports engine, language, answer, chat and sample.
+// Package reply answers a text on a session of its own: with a continuation, the next turn of a chat, an embedding
+// or scores. It serves one user, where package host serves many. Both leave generation to package decode.
 package reply
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/chat"
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/sample"
 	"github.com/zenlm/zq/job"
 )
 
 // Options says how to generate.
 type Options struct {
-	// Sampling goes before the model's own settings, and Defaults after them.
-	Sampling, Defaults sample.Settings
+	// Sampling goes before the model's own settings, and those before llama.cpp's defaults.
+	Sampling sample.Settings
 	// Raw continues the text as it is, as a model without a chat template always does.
-	Raw    bool
-	System string
+	Raw bool
+	// RawReasoning leaves reasoning in the text, with its markers.
+	RawReasoning bool
+	System       string
 	// MaxTokens limits one reply, and Context the whole conversation; 0 means as
 	// much as the model was trained on.
 	MaxTokens, Context int
@@ -33,45 +34,53 @@ type Options struct {
 
 // Reply is one finished turn.
 type Reply struct {
-	Text         string  `json:"text"`
+	Text      string `json:"text"`
+	Reasoning string `json:"reasoning,omitempty"`
+	// Tokens are those of both, without the stop token.
 	Tokens       []int32 `json:"tokens"`
 	PromptTokens int     `json:"prompt_tokens"`
 	// FinishReason is "stop" for a stop token or text, and "length" for a limit.
 	FinishReason string `json:"finish_reason"`
 }
 
+// Piece is the next of a reply. It has at most one of its fields, and neither for a token that is no text yet.
+type Piece struct{ Text, Reasoning string }
+
+// Emit is given each piece as it comes. Its error ends the reply.
+type Emit func(Piece) error
+
 // Conversation keeps the history of a chat, and the model's cache of it.
 type Conversation struct {
 	Options
-	language    *language.Language
-	template    *chat.Template // nil when raw
-	session     *engine.Session
-	history     []chat.Message
-	recommended sample.Settings
-	size        int
+	decoder *decode.Decoder
+	session *engine.Session
+	chats   bool
+	history []decode.Message
 }
 
 // Start loads the model and begins an empty conversation.
 func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, error) {
-	c := &Conversation{Options: o, size: m.Spec.Vocabulary}
-	c.recommended, _ = sample.Recommended(m.Source.Meta)
-	var err error
-	if c.language, err = language.Load(m.Source.Meta); err != nil {
+	decoder, err := decode.New(m.Source.Meta, m.Spec.Vocabulary, sample.Settings{})
+	if err != nil {
 		return nil, err
 	}
+	c := &Conversation{Options: o, decoder: decoder}
 	if !o.Raw {
-		if c.template, err = c.language.Template(); err != nil {
+		_, err := decoder.Template()
+		c.chats = err == nil
+		if errors.Is(err, chat.ErrNoTemplate) {
+			o.Progress.Notef("%s has no chat template, so the text is continued as it is", m.Source.Name)
+		} else if err != nil {
 			return nil, fmt.Errorf("%w (--raw needs no template)", err)
 		}
-		if c.template == nil {
-			o.Progress.Notef("%s has no chat template, so the text is continued as it is", m.Source.Name)
-		}
 	}
-	if c.template == nil && o.System != "" {
-		return nil, fmt.Errorf("a system prompt needs a chat template: leave out --system, and put its text in the prompt")
+	if !c.chats && o.System != "" {
+		return nil, errors.New("a system prompt needs a chat template: leave out --system, and put its text in the prompt")
 	}
-	if c.Context = m.Spec.Context; o.Context > 0 {
-		if c.Context, err = m.ChunkLength(o.Context, o.Progress); err != nil {
+	c.Context = m.Spec.Context
+	if o.Context > 0 {
+		c.Context, err = m.ChunkLength(o.Context, o.Progress)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -84,7 +93,7 @@ func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, erro
 func (c *Conversation) Reset() {
 	c.history = nil
 	if c.System != "" {
-		c.history = []chat.Message{{Role: "system", Content: c.System}}
+		c.history = []decode.Message{{Role: "system", Content: c.System}}
 	}
 }
 
@@ -92,46 +101,37 @@ func (c *Conversation) Reset() {
 func (c *Conversation) Close() { c.session.Clear() }
 
 // Chats reports whether there is a chat template in use.
-func (c *Conversation) Chats() bool { return c.template != nil }
+func (c *Conversation) Chats() bool { return c.chats }
 
-// Say answers text, and gives each piece of the answer to emit as it comes. Raw
-// texts have no history. After an error the history is as it was.
-func (c *Conversation) Say(ctx context.Context, text string, emit func(piece string) error) (Reply, error) {
-	if !c.Chats() {
+// Say answers text. Raw texts have no history. After an error the history is as it was.
+func (c *Conversation) Say(ctx context.Context, text string, emit Emit) (Reply, error) {
+	if !c.chats {
 		return c.Continue(ctx, text, emit)
 	}
-	messages := append(slices.Clip(c.history), chat.Message{Role: "user", Content: text})
+	messages := append(slices.Clip(c.history), decode.Message{Role: "user", Content: text})
 	reply, err := c.Answer(ctx, messages, emit)
 	if err == nil {
-		c.history = append(messages, chat.Message{Role: "assistant", Content: reply.Text})
+		c.history = append(messages, decode.Message{Role: "assistant", Content: reply.Text, Reasoning: reply.Reasoning})
 	}
 	return reply, err
 }
 
 // Continue goes on from text as it is, apart from the history.
-func (c *Conversation) Continue(ctx context.Context, text string, emit func(piece string) error) (Reply, error) {
-	prompt, err := c.language.Prompt(text, true)
-	if err != nil {
-		return Reply{}, err
-	}
-	return c.generate(ctx, prompt, false, emit)
+func (c *Conversation) Continue(ctx context.Context, text string, emit Emit) (Reply, error) {
+	return c.generate(ctx, decode.Request{Prompts: []decode.Prompt{{Text: text}}}, emit)
 }
 
 // Answer takes the next turn after messages, apart from the history.
-func (c *Conversation) Answer(ctx context.Context, messages []chat.Message, emit func(piece string) error) (Reply, error) {
-	if !c.Chats() {
+func (c *Conversation) Answer(ctx context.Context, messages []decode.Message, emit Emit) (Reply, error) {
+	if !c.chats {
 		return Reply{}, fmt.Errorf("%w: give it a text to continue", chat.ErrNoTemplate)
 	}
-	prompt, err := c.template.Tokens(chat.Request{Messages: messages, AddGenerationPrompt: true, PlainContent: true})
-	if err != nil {
-		return Reply{}, err
-	}
-	return c.generate(ctx, prompt, true, emit)
+	return c.generate(ctx, decode.Request{Messages: messages}, emit)
 }
 
 // Logits returns those of the token after text. They stay valid until the next call.
 func (c *Conversation) Logits(ctx context.Context, text string) ([]float32, error) {
-	prompt, err := c.language.Prompt(text, true)
+	prompt, err := c.decoder.Language.Prompt(text, true)
 	if err != nil {
 		return nil, err
 	} else if len(prompt) > c.Context {
@@ -140,60 +140,26 @@ func (c *Conversation) Logits(ctx context.Context, text string) ([]float32, erro
 	return c.session.Next(ctx, prompt)
 }
 
-func (c *Conversation) generate(ctx context.Context, sequence []int32, isTurn bool, emit func(string) error) (Reply, error) {
-	reply := Reply{Tokens: []int32{}, PromptTokens: len(sequence), FinishReason: "length"}
-	room := c.Context - len(sequence)
-	if room <= 0 {
-		return reply, fmt.Errorf("the prompt has %d tokens, which leaves no room in a context of %d: shorten it or raise --ctx", len(sequence), c.Context)
+func (c *Conversation) generate(ctx context.Context, r decode.Request, emit Emit) (Reply, error) {
+	r.Sampling, r.Defaults = c.Sampling, sample.LlamaDefaults()
+	r.MaxTokens, r.Stop, r.RawReasoning, r.ReturnTokens = c.MaxTokens, c.Stop, c.RawReasoning, true
+	plan, err := c.decoder.Plan(ctx, r, c.Context)
+	if _, tooLong := errors.AsType[*decode.TooLongError](err); tooLong {
+		return Reply{}, fmt.Errorf("%w: shorten it or raise --ctx", err)
 	}
-	if c.MaxTokens > 0 {
-		room = min(room, c.MaxTokens)
-	}
-	chain, err := sample.NewChain(c.Sampling.Over(c.recommended, c.Defaults), c.language.Tokenizer, c.size)
 	if err != nil {
-		return reply, err
+		return Reply{}, err
 	}
-	sampler := chain.NewSampler(0)
-	var text strings.Builder
-	write := func(parts []answer.Part) error {
-		for _, part := range parts {
-			if text.Len() == 0 && isTurn { // SentencePiece starts an answer with a space
-				part.Content = strings.TrimLeft(part.Content, " ")
-			}
-			text.WriteString(part.Content)
-			if err := emit(part.Content); err != nil {
-				return err
-			}
+	tokens := []int32{}
+	whole, err := plan.Run(ctx, c.session, func(e decode.Event) error {
+		if e.Finish != "" {
+			return nil
 		}
-		return nil
-	}
-	parser := answer.NewParser(c.Stop)
-	stream := c.language.Tokenizer.NewStream()
-	for len(reply.Tokens) < room && parser.Stopped == "" {
-		logits, err := c.session.Next(ctx, sequence)
-		if err != nil {
-			return reply, err
-		}
-		token, err := sampler.Draw(logits, sequence)
-		if err != nil {
-			return reply, err
-		}
-		sampler.Accept(token)
-		if c.language.Tokenizer.IsStop(token) {
-			reply.FinishReason = "stop"
-			break
-		}
-		sequence, reply.Tokens = append(sequence, token), append(reply.Tokens, token)
-		if c.language.Tokenizer.IsControl(token) { // a marker, not text
-			continue
-		}
-		if err := write(parser.Push(stream.Push(token))); err != nil {
-			return reply, err
-		}
-	}
-	err = write(append(parser.Push(stream.Flush()), parser.End()...))
-	if reply.Text = text.String(); parser.Stopped != "" {
-		reply.FinishReason = "stop"
-	}
-	return reply, err
+		tokens = append(tokens, e.Tokens...)
+		return emit(Piece{Text: e.Content, Reasoning: e.Reasoning})
+	})
+	return Reply{
+		Text: whole.Content, Reasoning: whole.Reasoning, Tokens: tokens,
+		PromptTokens: whole.Usage.Prompt, FinishReason: string(whole.Finish),
+	}, err
 }

@@ -3,6 +3,7 @@ package trial
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/zenlm/zq/internal/answer"
 	"github.com/zenlm/zq/internal/chat"
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/matrix"
@@ -20,6 +22,7 @@ import (
 // Runner holds one model in memory until Close.
 type Runner struct {
 	model    *engine.Model
+	decoder  *decode.Decoder
 	language *language.Language
 	session  *engine.Session
 	progress job.Progress
@@ -32,9 +35,12 @@ func NewRunner(ctx context.Context, m *engine.Model, progress job.Progress) (r *
 	if m.HeadName() == "" {
 		return nil, fmt.Errorf("%s embeds or ranks, so it takes no task and calls no tool", m.Source.Name)
 	}
-	if r.language, err = language.Load(m.Source.Meta); err == nil {
-		r.session, err = m.NewSession(ctx)
+	r.decoder, err = decode.New(m.Source.Meta, m.Spec.Vocabulary, decode.Sampling{})
+	if err != nil {
+		return nil, err
 	}
+	r.language = r.decoder.Language
+	r.session, err = m.NewSession(ctx)
 	return r, err
 }
 
@@ -125,36 +131,22 @@ func (r *Runner) logProbability(ctx context.Context, tokens []int32, start int) 
 	return sum, nil
 }
 
-// reply returns the likeliest answer to a chat, of at most limit tokens, and whether it ended by itself.
-func (r *Runner) reply(ctx context.Context, request chat.Request, limit int) (calls []answer.Call, stopped bool, err error) {
-	template, err := r.language.Template()
-	if template == nil {
-		return nil, false, cmp.Or(err, fmt.Errorf("%s has no chat template", r.model.Source.Name))
+// reply returns the calls in the answer to a chat, of at most limit tokens, and whether that ended by itself. It is
+// the answer that a client of the server gets with a temperature of 0 and reasoning turned off.
+func (r *Runner) reply(ctx context.Context, row chat.Request, limit int) (calls []answer.Call, stopped bool, err error) {
+	asked := answer.RequestOf(row)
+	plan, err := r.decoder.Plan(ctx, decode.Request{
+		Messages: asked.Messages, Tools: asked.Tools, Variables: asked.Variables, Now: asked.Now,
+		Thinking: new(false), Sampling: decode.Sampling{Temperature: new(0.0)}, MaxTokens: limit,
+	}, r.model.Spec.Context)
+	if errors.Is(err, chat.ErrNoTemplate) {
+		return nil, false, fmt.Errorf("%s has no chat template", r.model.Source.Name)
 	}
-	format, asked := answer.Learn(template), answer.RequestOf(request)
-	asked.Thinking = new(false)
-	prompt, err := format.Render(asked)
 	if err != nil {
 		return nil, false, err
 	}
-	t, tokens, start := r.language.Tokenizer, prompt.Tokens, len(prompt.Tokens)
-	for !stopped && len(tokens) < min(start+limit, r.model.Spec.Context) {
-		logits, err := r.session.Next(ctx, tokens)
-		if err != nil {
-			return nil, false, err
-		}
-		token := int32(max(0, slices.Index(logits, slices.Max(logits))))
-		if stopped = format.Ends(token); !stopped {
-			tokens = append(tokens, token)
-		}
-	}
-	parser := prompt.NewParser(nil)
-	for _, part := range append(parser.Push(t.Decode(tokens[start:])), parser.End()...) {
-		if part.Call != nil {
-			calls = append(calls, *part.Call)
-		}
-	}
-	return calls, stopped, nil
+	whole, err := plan.Run(ctx, r.session, nil)
+	return whole.Calls, whole.Finish != decode.Cut, err
 }
 
 // callTokens is the most in an answer that should be a call.

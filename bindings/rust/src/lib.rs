@@ -67,6 +67,10 @@ pub struct Sampling {
     pub stop: Vec<String>,
     /// Continues the prompt as it is, without the chat template.
     pub raw: bool,
+    /// Leaves the model's reasoning in the answer, with its markers.
+    pub raw_reasoning: bool,
+    /// Takes each setting that is zero from the model, and else from llama.cpp's defaults.
+    pub model_sampling: bool,
 }
 
 /// An open model. Threads may share one.

@@ -24,6 +24,8 @@ class Sampling(TypedDict, total=False):
     seed: int | None
     stop: str | Sequence[str]
     raw: bool
+    raw_reasoning: bool
+    model_sampling: bool
 
 
 def close(handle: int) -> None:

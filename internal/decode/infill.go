@@ -1,26 +1,17 @@
-package host
+package decode
 
 import "cmp"
-
-// Infill is the text around a gap, and other files of the project.
-type Infill struct {
-	Prefix, Suffix string
-	Files          []File
-}
-
-// File is one that helps to fill a gap.
-type File struct{ Name, Text string }
 
 // infill adds a prompt to fill in the middle, in the order prefix, suffix, middle. The client's texts are
 // plain, since source code may well spell the markers.
 func (b *promptBuilder) infill(p Prompt) {
-	t := b.model.language.Tokenizer
+	t := b.language.Tokenizer
 	prefix, hasPrefix := t.Role("fim_pre")
 	suffix, hasSuffix := t.Role("fim_suf")
 	middle, hasMiddle := t.Role("fim_mid")
 	if !hasPrefix || !hasSuffix || !hasMiddle {
-		b.err = Invalid("suffix", "%s has no tokens to fill in the middle, such as <|fim_prefix|>: "+
-			"use a model for code, or send no suffix", b.model.entry.name)
+		b.err = invalid("suffix", "the model has no tokens to fill in the middle, such as <|fim_prefix|>: "+
+			"use a model for code, or send no suffix")
 		return
 	}
 	if bos, added := t.BOS(); added && !p.NoBOS {
@@ -40,7 +31,7 @@ func (b *promptBuilder) files(files []File) {
 	if len(files) == 0 {
 		return
 	}
-	t := b.model.language.Tokenizer
+	t := b.language.Tokenizer
 	heading := func(role, name string) bool {
 		token, has := t.Role(role)
 		if has {

@@ -1,38 +1,19 @@
-package host
+package decode
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/zenlm/zq/internal/grammar"
 )
 
-// newVocabulary arranges the model's tokens for masks. One that stops the model is no text to a grammar.
-func (m *loaded) newVocabulary() *grammar.Vocabulary {
-	t, pieces := m.language.Tokenizer, slices.Clone(m.pieces)
-	controls := map[string]int32{}
-	for id := range int32(len(pieces)) {
-		if m.format.Ends(id) {
-			pieces[id] = ""
-		}
-		if pieces[id] == "" {
-			controls[string(t.Piece(id))] = id
-		}
-	}
-	return grammar.NewVocabulary(pieces, func(text string) (int32, bool) {
-		id, ok := controls[text]
-		return id, ok
-	})
-}
-
-func (p *plan) constrainsContent() bool {
+func (p *Plan) constrainsContent() bool {
 	return p.Schema != nil || p.Grammar != "" || p.Regex != "" || p.Among != nil
 }
 
 // content takes what the request's constraint allows.
-func (p *plan) content(b *grammar.Builder, next grammar.Place) grammar.Place {
+func (p *Plan) content(b *grammar.Builder, next grammar.Place) grammar.Place {
 	switch {
 	case p.Schema != nil:
 		return b.Value(p.Schema, true, next)
@@ -45,11 +26,11 @@ func (p *plan) content(b *grammar.Builder, next grammar.Place) grammar.Place {
 }
 
 // constrain sets the grammar, if there is one.
-func (p *plan) constrain(ctx context.Context, m *loaded) (err error) {
+func (p *Plan) constrain(ctx context.Context) (err error) {
 	if !p.MustCall && !p.constrainsContent() {
 		return nil
 	}
-	b := grammar.NewBuilder(ctx, m.vocabulary())
+	b := grammar.NewBuilder(ctx, p.vocabulary.forMasks())
 	var content func(grammar.Place) grammar.Place
 	if p.constrainsContent() {
 		content = b.Once(func(next grammar.Place) grammar.Place { return p.content(b, next) })
@@ -60,7 +41,7 @@ func (p *plan) constrain(ctx context.Context, m *loaded) (err error) {
 	var g *grammar.Grammar
 	switch {
 	case p.chat == nil && p.MustCall:
-		return Invalid("tool_choice", "only a chat can call tools: send messages in place of a prompt")
+		return invalid("tool_choice", "only a chat can call tools: send messages in place of a prompt")
 	case p.chat == nil:
 		g, err = b.Build(content(grammar.End))
 	case p.MustCall:
@@ -81,16 +62,16 @@ func (p *plan) constrain(ctx context.Context, m *loaded) (err error) {
 }
 
 // passPrefill moves the grammar past the text that the answer continues, so that the whole message is what it holds.
-func (p *plan) passPrefill(ctx context.Context) error {
+func (p *Plan) passPrefill(ctx context.Context) error {
 	field := p.constraintField()
 	ok, err := p.start.AcceptText(ctx, p.chat.Prefill)
 	if err == nil && !ok {
-		return Invalid(field, "the assistant's last message begins no text that %s allows: change it, or leave it out", field)
+		return invalid(field, "the assistant's last message begins no text that %s allows: change it, or leave it out", field)
 	}
 	return unheld(field, err)
 }
 
-func (p *plan) constraintField() string {
+func (p *Plan) constraintField() string {
 	if p.MustCall && !p.constrainsContent() {
 		return "tools"
 	}
@@ -102,5 +83,5 @@ func unheld(field string, err error) error {
 	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	return Invalid(field, "%s cannot be held: %v", field, err)
+	return invalid(field, "%s cannot be held: %w", field, err)
 }

@@ -1,0 +1,122 @@
+// Package decode is the one decoder: all that lies between a request for text and a model's logits. It makes the
+// prompt, settles the sampling, holds the constraints, decides when an answer ends, and takes the answer apart into
+// reasoning, content and tool calls. The command line, the library, the server and the evaluation all go through
+// it, so they give the same answer to the same request.
+//
+// It runs no model. A Decoder turns a Request into a Plan, and each Sequence of the Plan is fed logits: by the
+// server's scheduler, or by Plan.Run from one session.
+package decode
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/answer"
+	"github.com/zenlm/zq/internal/chat"
+	"github.com/zenlm/zq/internal/language"
+	"github.com/zenlm/zq/internal/sample"
+)
+
+// ChatML is a template for a model that has none.
+const ChatML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}" +
+	"{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+
+// Decoder is one model's side of decoding. It is safe for concurrent use.
+type Decoder struct {
+	Language *language.Language
+	// size is the number of logits, which may be more than the tokenizer has tokens.
+	size     int
+	sampling sample.Settings
+
+	// These are made on first use, since plain text needs no template, and a broken one must not keep it out.
+	chat  func() (*chatFormat, error)
+	plain func() *vocabulary
+}
+
+// chatFormat is what a chat needs beyond plain text.
+type chatFormat struct {
+	*answer.Format
+	template *chat.Template
+	// stops end a turn where the model may have no token for that.
+	stops      []string
+	vocabulary *vocabulary
+}
+
+// New reads the tokenizer and the settings of a model with so many logits. The given sampling settings, which are
+// those of a command's flags, go before the model's own.
+func New(meta *gguf.Metadata, size int, sampling sample.Settings) (*Decoder, error) {
+	l, err := language.Load(meta)
+	if err != nil {
+		return nil, err
+	}
+	recommended, _ := sample.Recommended(meta) // "zq info" reports the keys that cannot be used
+	d := &Decoder{Language: l, size: size, sampling: sampling.Over(recommended)}
+	d.chat = sync.OnceValues(d.learnChat)
+	d.plain = sync.OnceValue(func() *vocabulary {
+		return d.newVocabulary(l.Tokenizer.IsStop, func(int32) bool { return false })
+	})
+	return d, nil
+}
+
+func (d *Decoder) learnChat() (*chatFormat, error) {
+	template, err := d.Language.Template()
+	if err != nil {
+		return nil, err
+	}
+	if template == nil {
+		return nil, chat.ErrNoTemplate
+	}
+	f := &chatFormat{Format: answer.Learn(template), template: template}
+	if template.Source() == ChatML {
+		f.stops = []string{"<|im_end|>"}
+	}
+	f.vocabulary = d.newVocabulary(f.Ends, f.Sees)
+	return f, nil
+}
+
+// Template returns the chat template. For a model that has none, the error is chat.ErrNoTemplate.
+func (d *Decoder) Template() (*chat.Template, error) {
+	f, err := d.chat()
+	if err != nil {
+		return nil, err
+	}
+	return f.template, nil
+}
+
+// Sampling returns the settings for a request: its own, then the flags, then the model's general.sampling keys,
+// and last the defaults of its protocol.
+func (d *Decoder) Sampling(r Request) sample.Settings { return r.Over(d.sampling, r.Defaults) }
+
+// RequestError is a fault of a request, and not of the model.
+type RequestError struct {
+	// Field is the name that OpenAI's protocol gives to the faulty part.
+	Field string
+	Err   error
+}
+
+func (e *RequestError) Error() string { return e.Err.Error() }
+
+func (e *RequestError) Unwrap() error { return e.Err }
+
+func invalid(field, format string, args ...any) error {
+	return &RequestError{field, fmt.Errorf(format, args...)}
+}
+
+// TooLongError is the cause in the RequestError for a prompt that does not fit the context.
+type TooLongError struct {
+	// Tokens is 0 if the prompt was too long to be worth counting.
+	Tokens, Context int
+}
+
+// Count says how many tokens the prompt has.
+func (e *TooLongError) Count() string {
+	if e.Tokens == 0 {
+		return fmt.Sprint("over ", e.Context)
+	}
+	return fmt.Sprint(e.Tokens)
+}
+
+func (e *TooLongError) Error() string {
+	return fmt.Sprintf("the prompt has %s tokens, which leaves no room in a context of %d", e.Count(), e.Context)
+}
