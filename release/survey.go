@@ -78,9 +78,9 @@ func (r *run) isForeign(held holdings, name string) bool {
 
 // checkNames sees that a release may write files of some names.
 func (r *run) checkNames(ctx context.Context, held holdings, names []string) error {
-	var paths []string
+	var planned []outputs.Output
 	for _, name := range names {
-		paths = append(paths, filepath.Join(r.Folder, name))
+		planned = append(planned, outputs.Output{Flag: "-o", Path: filepath.Join(r.Folder, name), Guarded: true})
 		switch {
 		case !r.isForeign(held, name):
 		case held.manifest == nil:
@@ -90,7 +90,7 @@ func (r *run) checkNames(ctx context.Context, held holdings, names []string) err
 				r.Folder, name)
 		}
 	}
-	return outputs.Distinct(ctx, outputs.Main(paths...)...)
+	return outputs.Distinct(ctx, planned...)
 }
 
 // checkFolder finds before the work what would stop the release after it.

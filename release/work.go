@@ -52,6 +52,11 @@ func (r *run) declareInputs(ctx context.Context) (_ context.Context, err error) 
 	}
 	e := r.Evaluation
 	texts := corpus.Inputs(slices.Concat(e.Texts, e.Tasks, []string{e.Text, e.ToolCalls, r.Calibration})...)
+	for _, path := range texts {
+		if err := corpus.CheckOrdinary(path); err != nil {
+			return ctx, err
+		}
+	}
 	paths := slices.Concat(r.source.Inputs(), texts)
 	for _, rival := range e.Rivals {
 		m, err := source.Open(ctx, rival, source.Options{Settings: e.Settings, HeadersOnly: true})
@@ -62,6 +67,9 @@ func (r *run) declareInputs(ctx context.Context) (_ context.Context, err error) 
 		_ = m.Close() // it was only read
 	}
 	if r.inputs, err = filestamp.Take(paths...); err != nil {
+		return ctx, err
+	}
+	if err := outputs.Distinct(ctx, outputs.Output{Flag: "-o", Path: r.work, Work: true}); err != nil {
 		return ctx, err
 	}
 	return outputs.Declare(ctx, paths)

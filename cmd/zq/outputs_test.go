@@ -86,6 +86,48 @@ func TestNoOutputReplacesAnInputOrAnotherOutput(t *testing.T) {
 	}
 }
 
+func TestTheSubfoldersOfACheckpointAndOfTheWorkAreSpared(t *testing.T) {
+	inFolder(t, testmodel.Write(t, testmodel.Options{Layers: 1, Context: 64}))
+	for _, folder := range []string{"model/original", "model/out", "out.zq-work/earlier"} {
+		testenv.Must(t, os.MkdirAll(folder, 0o755))
+	}
+	writeFile(t, "model/original/consolidated.pth", "weights")
+	writeFile(t, "blob", "weights")
+	testenv.Must(t, os.Symlink("../../blob", "model/original/cached.pth"))
+	testenv.Must(t, os.Symlink("model/original/consolidated.pth", "soft"))
+	before := snapshot(t)
+	for _, output := range []string{"model/original/consolidated.pth", "model/original/cached.pth", "soft"} {
+		zq(t, "convert model -o "+output).exits(1, "is a file of the input model")
+	}
+	for _, output := range []string{"out.zq-work/manifest.json", "out.zq-work/earlier/model-Q4_0.gguf"} {
+		zq(t, "release model -o out --report "+output).exits(1, "where zq keeps its work")
+	}
+	if !maps.Equal(snapshot(t), before) {
+		t.Error("a file has changed")
+	}
+	for range 2 {
+		zq(t, "convert model -o model/out/any.name").exits(0)
+		zq(t, "release model -o model/release --types Q8_0 --chunks 1 --eval-chunks 1").exits(0)
+	}
+}
+
+func TestAReleaseRefusesAPipeBeforeAnyWork(t *testing.T) {
+	if _, err := os.Stat("/dev/fd"); err != nil {
+		t.Skip("this system has no names for pipes")
+	}
+	inFolder(t, testmodel.Write(t, testmodel.Options{Layers: 1, Context: 64}))
+	reader, writer, err := os.Pipe()
+	testenv.Must(t, err)
+	testenv.Must(t, writer.Close())
+	defer func() { testenv.Must(t, reader.Close()) }()
+	for _, flag := range []string{"--calibration", "-f", "--task", "--tool-calls"} {
+		zq(t, fmt.Sprintf("release model -o out %s /dev/fd/%d", flag, reader.Fd())).exits(1, "must be an ordinary file")
+	}
+	if found, _ := filepath.Glob("out*"); found != nil {
+		t.Errorf("%q is written", found)
+	}
+}
+
 func TestOutputsBesideACheckpointMayBeWrittenAgain(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{Layers: 1, Context: 64}))
 	for range 2 {
@@ -113,7 +155,10 @@ func TestEditsInPlaceAtOnceAreAllKept(t *testing.T) {
 func TestAnEditKeepsSpecialTokensInTheVocabulary(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{Layers: 1}))
 	zq(t, "convert model -o m.gguf").exits(0)
-	for _, assignment := range []string{"eos_token_id=99999", "padding_token_id:u32=99999", "eom_token_id=7", "bos_token_id:i32=-2"} {
+	for _, assignment := range []string{
+		"eos_token_id=99999", "padding_token_id:u32=99999", "eom_token_id=7", "bos_token_id:i32=-2",
+		"eos_token_ids:i32[]=[1,99999]", "eos_token_ids:string=1",
+	} {
 		key, _, _ := strings.Cut(strings.Split(assignment, "=")[0], ":")
 		zq(t, "edit m.gguf --in-place --set tokenizer.ggml."+assignment).exits(1, key)
 	}

@@ -43,9 +43,17 @@ func SHA256(path string) (string, error) {
 	return fmt.Sprintf("%x", whole.Sum(nil)), nil
 }
 
-func digestFile(path string) (string, error) {
+// CheckOrdinary refuses a pipe or a device, for a job that reads a text more than once.
+func CheckOrdinary(path string) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return "", fmt.Errorf("%s is read more than once, so it %w", path, ErrNotOrdinary)
+		return fmt.Errorf("%s is read more than once, so it %w", path, ErrNotOrdinary)
+	}
+	return nil
+}
+
+func digestFile(path string) (string, error) {
+	if err := CheckOrdinary(path); err != nil {
+		return "", err
 	}
 	file, err := os.Open(path)
 	if err != nil {

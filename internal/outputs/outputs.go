@@ -24,6 +24,11 @@ type Output struct {
 	Flag, Path string
 	// Scratch makes it a folder that will be removed, so nothing else may lie in it.
 	Scratch bool
+	// Work makes it a folder in which no output that is declared so far may lie. Inputs may.
+	Work bool
+	// Guarded says that its writer replaces only a file that it knows for its own. It may then lie
+	// in a subfolder of a checkpoint.
+	Guarded bool
 }
 
 // Main returns the outputs that -o stands for.
@@ -43,7 +48,7 @@ type declared struct {
 type contextKey struct{}
 
 // Declare adds to the files that the context knows of. It fails if an output would harm another
-// file or cannot be written. An input that is a folder stands for the files directly in it,
+// file or cannot be written. An input that is a folder stands for the files below it,
 // and one that does not exist, such as a hub id or "", for none.
 func Declare(ctx context.Context, inputs []string, outputs ...Output) (context.Context, error) {
 	all, err := extend(ctx, inputs, outputs)
@@ -52,7 +57,7 @@ func Declare(ctx context.Context, inputs []string, outputs ...Output) (context.C
 	}
 	var paths []string
 	for _, output := range outputs {
-		if output.Path != "" && !output.Scratch {
+		if output.Path != "" && !output.Scratch && !output.Work {
 			paths = append(paths, output.Path)
 		}
 	}
@@ -78,8 +83,8 @@ func extend(ctx context.Context, inputs []string, outputs []Output) (declared, e
 func (d declared) check() error {
 	byName, existing := map[string]Output{}, fileSet{}
 	for _, output := range d.outputs {
-		if output.Scratch {
-			if err := d.checkScratch(output.Path); err != nil {
+		if output.Scratch || output.Work {
+			if err := d.checkFolder(output); err != nil {
 				return err
 			}
 			continue
@@ -102,20 +107,26 @@ func (d declared) check() error {
 	return nil
 }
 
-func (d declared) checkScratch(folder string) error {
-	others := slices.Clone(d.inputs)
+func (d declared) checkFolder(folder Output) error {
+	root := canonical(folder.Path)
 	for _, output := range d.outputs {
-		if output.Flag != "-o" { // which the work in the folder has too
-			others = append(others, output.Path)
+		if output.Flag != "-o" && isBelow(canonical(output.Path), root) { // the work in the folder has "-o" too
+			return fmt.Errorf("%s %s is in %s, where zq keeps its work: choose another output",
+				output.Flag, output.Path, folder.Path)
 		}
 	}
-	prefix := canonical(folder) + string(filepath.Separator)
-	for _, path := range others {
-		if path != "" && strings.HasPrefix(canonical(path), prefix) {
-			return fmt.Errorf("%s is in %s, which zq removes when it is done: move it out", path, folder)
+	for _, input := range d.inputs {
+		if folder.Scratch && input != "" && isBelow(canonical(input), root) {
+			return fmt.Errorf("%s is in %s, which zq removes when it is done: move it out", input, folder.Path)
 		}
 	}
 	return nil
+}
+
+// isBelow takes canonical paths.
+func isBelow(path, folder string) bool {
+	const separator = string(filepath.Separator)
+	return strings.HasPrefix(path, strings.TrimSuffix(folder, separator)+separator)
 }
 
 // canonical returns one spelling for all names that lead to a path, which need not exist.
@@ -175,6 +186,22 @@ func (s fileSet) spare(input string) error {
 			return err
 		}
 	}
+	return s.spareSubfolders(input)
+}
+
+// spareSubfolders goes by names, since a folder may hold any number of files.
+func (s fileSet) spareSubfolders(input string) error {
+	root := canonical(input)
+	for _, outputs := range s {
+		for _, output := range outputs {
+			// In the hub's cache, a file of a checkpoint is a link that leads out of its folder.
+			named := filepath.Join(canonical(filepath.Dir(output.Path)), filepath.Base(output.Path))
+			within := isBelow(named, root) || isBelow(canonical(output.Path), root)
+			if within && !output.Guarded && !isProduct(output.Path) {
+				return fmt.Errorf("%s %s is a file of the input %s: choose another output", output.Flag, output.Path, input)
+			}
+		}
+	}
 	return nil
 }
 
@@ -197,7 +224,8 @@ func isProduct(path string) bool {
 	if err != nil {
 		return false
 	}
-	defer func() { _ = file.Close() }()                                     // it was only read
-	start, _ := io.ReadAll(io.LimitReader(file, 32))                        // what cannot be read is no product
-	return bytes.HasPrefix(bytes.TrimLeft(start, "{ \r\n"), []byte(`"zq_`)) // a plan or a baseline
+	defer func() { _ = file.Close() }()              // it was only read
+	start, _ := io.ReadAll(io.LimitReader(file, 32)) // what cannot be read is no product
+	isPlanOrBaseline := bytes.HasPrefix(bytes.TrimLeft(start, "{ \r\n"), []byte(`"zq_`))
+	return isPlanOrBaseline || bytes.HasPrefix(start, []byte("GGUF"))
 }

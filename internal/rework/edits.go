@@ -78,7 +78,16 @@ func (e Edits) apply(m *source.Model, progress job.Progress) error {
 func checkTokenIDs(meta *gguf.Metadata) error {
 	tokens, known := meta.Strings("tokenizer.ggml.tokens")
 	for _, key := range meta.Keys() {
-		if !known || !strings.HasPrefix(key, "tokenizer.ggml.") || !strings.HasSuffix(key, "_token_id") {
+		if !known || !strings.HasPrefix(key, "tokenizer.") {
+			continue
+		}
+		if strings.HasSuffix(key, "_token_ids") {
+			ids, isList := meta.Ints(key)
+			if !isList || slices.ContainsFunc(ids, func(id int32) bool { return id < 0 || int(id) >= len(tokens) }) {
+				return fmt.Errorf("%s must list numbers from 0 to %d: write KEY:i32[]=[ID,...]", key, len(tokens)-1)
+			}
+		}
+		if !strings.HasSuffix(key, "_token_id") {
 			continue
 		}
 		if id, isNumber := meta.Int(key); !isNumber || id < 0 || id >= len(tokens) {
