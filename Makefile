@@ -100,6 +100,7 @@ gpu-check:
 	go test -c -trimpath -ldflags '-X github.com/zenlm/zq/internal/gpu/gputest.target=card' -o gpu-check ./internal/gpu/gputest
 
 api: $(apidiff)
+	APIDIFF=$(apidiff) bash .ci/api-test
 	APIDIFF=$(apidiff) bash .ci/api check
 
 api-update: $(apidiff)
