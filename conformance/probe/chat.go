@@ -113,11 +113,16 @@ func (c chatCase) run(template *chat.Template, format *answer.Format, now time.T
 	row := chat.Request{Now: now, AddGenerationPrompt: fields.Get("add_generation_prompt") == true}
 	row.Tools, _ = fields.Get("tools").([]any)
 	row.Variables, _ = fields.Get("variables").(pyjson.Object)
-	if row.Messages, err = chat.ParseMessages(fields.Get("messages")); err != nil {
+	if c.Plain {
+		messages, _ := fields.Get("messages").([]any)
+		for _, message := range messages {
+			raw, _ := message.(pyjson.Object)
+			row.Messages = append(row.Messages, chat.Message{Raw: raw})
+		}
+		result.Prompt, err = template.Render(row)
 		return result, err
 	}
-	if c.Plain {
-		result.Prompt, err = template.Render(row)
+	if row.Messages, err = chat.ParseMessages(fields.Get("messages")); err != nil {
 		return result, err
 	}
 	request := answer.RequestOf(row)

@@ -125,7 +125,8 @@ func (p *Parser) inValue() bool {
 	p.addToValue(p.take(at))
 	switch {
 	case s == whole && p.isWithinElement():
-		p.addToValue(p.take(length))
+		// The marker's end may be the start of the next one.
+		p.addToValue(p.take(1))
 	case s == whole:
 		p.take(length)
 		p.endArgument()
@@ -199,7 +200,8 @@ func (p *Parser) isWithinElement() bool {
 	}
 	fresh := string(a.value[a.counted:])
 	a.counted = len(a.value)
-	a.depth += strings.Count(fresh, "<"+a.key+">") - strings.Count(fresh, "</"+a.key+">")
+	prefix := p.call.keyed.elementPrefix()
+	a.depth += strings.Count(fresh, prefix+"<"+a.key+">") - strings.Count(fresh, prefix+"</"+a.key+">")
 	return a.depth > 0
 }
 

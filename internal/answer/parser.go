@@ -46,6 +46,9 @@ type Parser struct {
 	draft         strings.Builder // the reasoning from its first call on
 	reported      int             // how much of the draft has been reported as reasoning
 	call          callState
+	// skipped is the white space since the last marker, of which the template itself prints lead.
+	skipped []byte
+	lead    string
 }
 
 // NewParser returns a Parser for plain text, which is all content up to a stop string.
@@ -62,6 +65,12 @@ func NewParser(stop []string) *Parser {
 func (prompt *Prompt) NewParser(stop []string) *Parser {
 	p := &Parser{prompt: prompt, stop: stop, pending: prompt.begun, given: len(prompt.begun)}
 	p.step = p.atStart
+	if !prompt.pastReasoning {
+		p.lead = prompt.format.space
+	}
+	if prompt.verbatim && prompt.Prefill != "" {
+		p.pending, p.step = "", p.inVerbatimContent
+	}
 	if prompt.inReasoning {
 		p.reasoning, p.step = true, p.afterSpace(p.inReasoning)
 		if prompt.rawReasoning && prompt.begun == "" {
@@ -89,6 +98,7 @@ func (p *Parser) read(text string, end bool) []Part {
 		p.run()
 		if p.ended {
 			p.readDraft()
+			p.reportOwnSpace()
 		}
 	}
 	parts := p.parts
@@ -114,7 +124,10 @@ func (p *Parser) take(count int) string {
 
 // skipSpace drops white space, and reports whether anything is left.
 func (p *Parser) skipSpace() bool {
-	p.take(len(p.pending) - len(trimLeft(p.pending)))
+	space := p.take(len(p.pending) - len(trimLeft(p.pending)))
+	if p.prompt.exactSpace {
+		p.skipped = append(p.skipped, space...)
+	}
 	return p.pending != ""
 }
 
@@ -205,7 +218,27 @@ func (p *Parser) atStart() bool {
 	return s != partial
 }
 
+// inVerbatimContent passes on content that a grammar holds.
+func (p *Parser) inVerbatimContent() bool {
+	p.reportOwnSpace()
+	p.spoken = true
+	p.report(p.take(len(p.pending)))
+	return false
+}
+
+// reportOwnSpace reports the white space with which such content begins.
+func (p *Parser) reportOwnSpace() {
+	if !p.reasoning && p.call.callReader == nil {
+		p.report(strings.TrimPrefix(string(p.skipped), p.lead))
+	}
+	p.skipped = nil
+}
+
 func (p *Parser) inContent() bool {
+	if p.prompt.verbatim && p.Calls == 0 {
+		p.step = p.inVerbatimContent
+		return true
+	}
 	going := p.scan()
 	if !going && p.ended && p.pending == "" {
 		p.report(string(p.space))
@@ -238,6 +271,7 @@ func (p *Parser) scan() bool {
 
 // follow acts on the marker that pending begins with.
 func (p *Parser) follow(m marker, f found) {
+	p.skipped, p.lead = nil, endingSpace(m.pattern)
 	switch {
 	case m.meaning == stray:
 		p.take(f.length)

@@ -1,6 +1,7 @@
 package answer
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -39,6 +40,7 @@ func (p *prober) learnCalls() *syntax {
 	if !ok {
 		first, arguments, s.keyed = p.learnKeyed(text)
 	}
+	s.python = ok && !json.Valid([]byte(arguments))
 	if arguments == "" || trim(first) == "" {
 		return nil
 	}

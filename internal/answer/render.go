@@ -32,6 +32,9 @@ type Prompt struct {
 	oneCall, rawReasoning bool
 	// forcesOne says that a grammar takes only one call.
 	forcesOne bool
+	// verbatim says that a grammar holds the content, so that no part of it may be dropped. exactSpace says
+	// that this includes white space at its start.
+	verbatim, exactSpace bool
 	// begun is the text of the turn that the prompt already holds.
 	begun string
 	// inReasoning says that the prompt has opened the reasoning, and pastReasoning that it has closed it.

@@ -195,10 +195,15 @@ func (k *keyed) typedElement(text string, s schema, depth int) string {
 	return "{" + strings.Join(written, ", ") + "}"
 }
 
+// elementPrefix stands before each tag, and keeps it apart from markup within strings.
+func (k *keyed) elementPrefix() string {
+	prefix, _, _ := strings.Cut(k.other.close, "</")
+	return prefix
+}
+
 // children returns the name and the text of each element, if a text is nothing but one or more elements.
 func (k *keyed) children(text string) (children pyjson.Object, ok bool) {
-	// Each tag has the same prefix, which keeps it apart from markup within strings.
-	prefix, _, _ := strings.Cut(k.other.close, "</")
+	prefix := k.elementPrefix()
 	depth, start := 0, 0
 	for at := 0; at < len(text); {
 		before, after, _ := strings.Cut(text[at:], prefix+"<")

@@ -19,6 +19,8 @@ type syntax struct {
 	otherFirsts []string
 	// keyed describes arguments that are written one by one. If it is nil, they are a JSON object.
 	keyed *keyed
+	// python says that such an object is written as Python prints it.
+	python bool
 }
 
 // keyed describes arguments that each have their own markers, as in <parameter=KEY>VALUE</parameter> or KEY='VALUE'.

@@ -16,7 +16,7 @@ func (p *Plan) constrainsContent() bool {
 func (p *Plan) content(b *grammar.Builder, next grammar.Place) grammar.Place {
 	switch {
 	case p.Schema != nil:
-		return b.Value(p.Schema, true, next)
+		return b.JSON(p.Schema, next)
 	case p.Grammar != "":
 		return b.GBNF(p.Grammar, next)
 	case p.Regex != "":

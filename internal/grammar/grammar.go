@@ -6,7 +6,6 @@ package grammar
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/zenlm/zq/internal/grammar/internal/gbnf"
 	"github.com/zenlm/zq/internal/grammar/internal/regular"
@@ -35,10 +34,14 @@ func (p Place) term() *term.Term {
 	return p.rest
 }
 
+// Possible reports whether any text can follow.
+func (p Place) Possible() bool { return p.rest != term.Nothing }
+
 // Builder makes one grammar. It keeps its first error for Build.
 type Builder struct {
 	table      *term.Table
-	schemas    *schema.Compiler
+	compilers  map[Notation]*schema.Compiler
+	exceptions map[string]*regular.Expr
 	vocabulary *Vocabulary
 	err        error
 }
@@ -51,7 +54,10 @@ func NewBuilder(ctx context.Context, vocabulary *Vocabulary) *Builder {
 	}
 	table := term.NewTable()
 	table.Meter.Begin(ctx, buildBudget)
-	return &Builder{table: table, schemas: schema.NewCompiler(table), vocabulary: vocabulary}
+	return &Builder{
+		table: table, vocabulary: vocabulary,
+		compilers: map[Notation]*schema.Compiler{}, exceptions: map[string]*regular.Expr{},
+	}
 }
 
 func (b *Builder) try(step func()) {
@@ -111,33 +117,9 @@ func (b *Builder) Space(next Place) Place {
 	return b.before(next, func() *term.Term { return schema.Space(b.table) })
 }
 
-// Without takes any text in which none of some markers occurs.
-func (b *Builder) Without(markers []string, next Place) Place {
-	r := b.table.Regular
-	return b.before(next, func() *term.Term {
-		return b.table.Chars(r.Not(r.Containing(r.Literals(markers))), term.UTF8)
-	})
-}
-
 // Until takes any text up to and including the first occurrence of a marker.
 func (b *Builder) Until(marker string, next Place) Place {
-	return b.before(next, func() *term.Term { return b.endedBy(regular.All, marker) })
-}
-
-// endedBy matches a text of a language and then a marker, which does not occur earlier.
-func (b *Builder) endedBy(texts *regular.Expr, marker string) *term.Term {
-	r := b.table.Regular
-	if marker == "" {
-		return b.table.Chars(texts, term.UTF8)
-	}
-	early := []*regular.Expr{r.Containing(r.Literal(marker))}
-	// A marker that overlaps itself could also begin in the text and end in the marker.
-	for i := range marker {
-		if i > 0 && strings.HasPrefix(marker, marker[i:]) {
-			early = append(early, r.Cat(regular.All, r.Literal(marker[:i])))
-		}
-	}
-	return b.table.Cat(b.table.Chars(r.And(texts, r.Not(r.Or(early...))), term.UTF8), b.table.Text(marker))
+	return b.before(next, func() *term.Term { return b.table.EndedBy(regular.All, marker) })
 }
 
 // Regexp takes a text that a regular expression matches from its start to its end.
@@ -156,46 +138,9 @@ func (b *Builder) GBNF(source string, next Place) Place {
 	return b.before(next, func() *term.Term { return gbnf.Compile(b.table, source, b.vocabulary) })
 }
 
-// Value takes JSON that satisfies a schema, as pyjson.Parse returns one. What cannot be held is an error if strict, and
-// otherwise passed over.
-func (b *Builder) Value(document any, strict bool, next Place) Place {
-	return b.before(next, func() *term.Term { return b.schemas.JSON(b.schemas.Read(document, strict)) })
-}
-
-// Schema is a set of JSON values within one Builder.
-type Schema = schema.Schema
-
-// Arguments reads the parameters of a tool, as Value reads a schema. They are an object whose keys come in any order.
-func (b *Builder) Arguments(document any, strict bool) (s Schema) {
-	b.try(func() { s = b.schemas.ReadArguments(document, strict) })
-	return s
-}
-
-// JSON takes a value of a schema.
-func (b *Builder) JSON(s Schema, next Place) Place {
-	return b.before(next, func() *term.Term { return b.schemas.JSON(s) })
-}
-
-// NonString takes the JSON of a value of a schema that is not a string.
-func (b *Builder) NonString(s Schema, next Place) Place {
-	return b.before(next, func() *term.Term { return b.schemas.NonString(s) })
-}
-
-// Raw takes a string of a schema without quotes or escapes, and then a marker, which does not occur earlier.
-func (b *Builder) Raw(s Schema, marker string, next Place) Place {
-	return b.before(next, func() *term.Term { return b.endedBy(b.schemas.Strings(s), marker) })
-}
-
-// Members takes the named properties of an object of a schema, as member spells them, with a separator between. They
-// come in any order and at most once, and the required ones are all there.
-func (b *Builder) Members(
-	s Schema, separator string, member func(name string, value Schema, next Place) Place, next Place,
-) Place {
-	return b.before(next, func() *term.Term {
-		return b.schemas.Members(s, separator, func(name string, value Schema) *term.Term {
-			return member(name, value, End).term()
-		})
-	})
+// After returns what is left of a place once it has taken a text.
+func (b *Builder) After(text string, start Place) Place {
+	return b.before(End, func() *term.Term { return b.table.After(start.term(), text) })
 }
 
 // Err returns the first error so far.

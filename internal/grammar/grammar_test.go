@@ -42,7 +42,7 @@ func parsed(document string) any {
 }
 
 func schema(document string) part {
-	return func(b *grammar.Builder) grammar.Place { return b.Value(parsed(document), true, grammar.End) }
+	return func(b *grammar.Builder) grammar.Place { return b.JSON(parsed(document), grammar.End) }
 }
 
 func pattern(source string) part {
@@ -103,10 +103,6 @@ func TestUntilEndsAtTheFirstMarker(t *testing.T) {
 		if accepts(until, text+marker) != (strings.Index(text+marker, marker) == len(text)) {
 			t.Fatal("Until is wrong")
 		}
-		without := mustBuild(t, func(b *grammar.Builder) grammar.Place { return b.Without(texts{marker}, grammar.End) })
-		if accepts(without, text) == strings.Contains(text, marker) {
-			t.Fatal("Without is wrong")
-		}
 	})
 }
 
@@ -128,10 +124,12 @@ func TestArgumentsInASyntaxOfTheirOwn(t *testing.T) {
 	const parameters = `{"properties": {"city": {"type": "string", "maxLength": 5}, "days": {"$ref": "#/$defs/n"},
 		"unit": {"enum": ["c", null]}}, "required": ["city"], "$defs": {"n": {"type": "integer", "maximum": 7}}}`
 	g := mustBuild(t, func(b *grammar.Builder) grammar.Place {
-		member := func(name string, value grammar.Schema, next grammar.Place) grammar.Place {
-			return b.Text("<"+name+">", b.Either(b.Raw(value, "</>", next), b.NonString(value, b.Text("</>", next))))
+		member := func(name string, value grammar.Schema) grammar.Place {
+			end := b.Text("</>", grammar.End)
+			number, null := b.ValueOfType(value, "number", end), b.ValueOfType(value, "null", end)
+			return b.Text("<"+name+">", b.Either(b.Raw(value, `.*</>.*`, end), number, null))
 		}
-		return b.Members(b.Arguments(parsed(parameters), true), "\n", member, grammar.End)
+		return b.Members(b.Arguments(parsed(parameters), true, grammar.Notation{}), "\n", member, grammar.End)
 	})
 	example{
 		parameters,
@@ -150,7 +148,7 @@ func TestArgumentsAsJSON(t *testing.T) {
 		{`{"properties": {"a": {"enum": []}}, "required": ["a"]}`, texts{`{"a": 1}`}, texts{`[]`}},
 	} {
 		e.check(t, mustBuild(t, func(b *grammar.Builder) grammar.Place {
-			return b.JSON(b.Arguments(parsed(e.source), false), grammar.End)
+			return b.Value(b.Arguments(parsed(e.source), false, grammar.Notation{}), grammar.End)
 		}))
 	}
 }

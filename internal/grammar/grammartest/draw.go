@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/zenlm/zq/internal/grammar"
 )
@@ -55,7 +56,7 @@ func (w *Writer) Draw(g *grammar.Grammar, random *rand.Rand, limit int) (text st
 	return text, false, nil
 }
 
-// pick prefers ASCII, and the longer the text the more what closes something. It returns -1 for an empty mask.
+// pick prefers ASCII and long pieces, and the longer the text the more what closes something. It returns -1 for an empty mask.
 func (w *Writer) pick(mask grammar.Mask, random *rand.Rand, length int) int32 {
 	picked, total := int32(-1), 0
 	for id := range int32(len(w.Pieces)) {
@@ -70,6 +71,8 @@ func (w *Writer) pick(mask grammar.Mask, random *rand.Rand, length int) int32 {
 			weight = 4 + length/4
 		case strings.Contains(",.@", piece):
 			weight = 24
+		case len(piece) > utf8.UTFMax:
+			weight = 40
 		case piece[0] <= ' ' || piece[0] > '~':
 			weight = 1
 		}

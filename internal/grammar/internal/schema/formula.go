@@ -51,9 +51,10 @@ type formulaKey struct {
 
 // Compiler holds the schemas of one grammar.
 type Compiler struct {
-	t     *term.Table
-	r     *regular.Table
-	meter *work.Meter
+	t        *term.Table
+	r        *regular.Table
+	meter    *work.Meter
+	notation Notation
 
 	anything, nothing *formula
 	lastID            uint32
@@ -64,10 +65,10 @@ type Compiler struct {
 }
 
 // NewCompiler returns a compiler that makes its terms in a table.
-func NewCompiler(t *term.Table) *Compiler {
+func NewCompiler(t *term.Table, notation Notation) *Compiler {
 	c := &Compiler{
 		t: t, r: t.Regular, meter: t.Meter, formulas: map[formulaKey]*formula{}, expansions: map[expansion]*values{},
-		formats: map[format]language{}, writer: newWriter(),
+		formats: map[format]language{}, writer: newWriter(), notation: notation,
 	}
 	c.anything = &formula{id: 1, op: opAnd}
 	c.nothing = &formula{id: 2, op: opOr}

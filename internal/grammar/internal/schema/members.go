@@ -7,7 +7,6 @@ import (
 	"github.com/zenlm/zq/internal/grammar/internal/regular"
 	"github.com/zenlm/zq/internal/grammar/internal/term"
 	"github.com/zenlm/zq/internal/grammar/internal/work"
-	"github.com/zenlm/zq/internal/pyjson"
 )
 
 // objectStyle is a way to spell objects.
@@ -26,8 +25,7 @@ func (c *Compiler) jsonStyle(m manner) objectStyle {
 		style.colon = t.Cat(t.Text(":"), Space(t))
 	}
 	style.member = func(name string, value *formula) *term.Term {
-		key, _ := pyjson.Dump(name, pyjson.Style{}) // Any string can be written.
-		return t.Cat(t.Text(key), style.colon, c.write(value, m))
+		return t.Cat(c.writeKey(name, m), style.colon, c.write(value, m))
 	}
 	return style
 }
@@ -175,7 +173,7 @@ func (c *Compiler) writeRecord(r record, o *object, keys *regular.Expr, style ob
 	}
 	for _, group := range c.furtherMembers(o, keys) {
 		if value := c.write(group.value, style.manner); value != term.Nothing {
-			r.further = append(r.further, furtherMember{c.writeString(group.keys, canonical), c.t.Cat(style.colon, value)})
+			r.further = append(r.further, furtherMember{c.writeKeys(group.keys, canonical), c.t.Cat(style.colon, value)})
 		}
 	}
 	start := recordState{record: &r, closed: string(make([]byte, (len(r.named)+7)/8))}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zenlm/zq/internal/grammar/internal/regular"
 	"github.com/zenlm/zq/internal/grammar/internal/term"
 	"github.com/zenlm/zq/internal/grammar/internal/work"
 )
@@ -134,19 +133,9 @@ func (c *Compiler) prefer(key choice, first, second func() *term.Term) *term.Ter
 	return c.t.Or(e, other)
 }
 
-var words = []struct {
-	types
-	text string
-}{{typeNull, "null"}, {typeTrue, "true"}, {typeFalse, "false"}}
-
 func (c *Compiler) writeTypes(v *values, among types, m manner) *term.Term {
 	t := c.t
-	var choices []*term.Term
-	for _, word := range words {
-		if v.words&among&word.types != 0 {
-			choices = append(choices, t.Text(word.text))
-		}
-	}
+	choices := []*term.Term{c.writeWords(v.words&among, m)}
 	if among&typeNumber != 0 {
 		for _, n := range v.numbers {
 			choices = append(choices, c.writeNumber(n, m))
@@ -164,14 +153,6 @@ func (c *Compiler) writeTypes(v *values, among types, m manner) *term.Term {
 		choices = append(choices, c.writeObjects(v.objects, c.jsonStyle(m)))
 	}
 	return t.Or(choices...)
-}
-
-func (c *Compiler) writeString(e *regular.Expr, m manner) *term.Term {
-	encoding := term.JSON
-	if m == canonical {
-		encoding = term.CanonicalJSON
-	}
-	return c.t.Cat(c.t.Text(`"`), c.t.Chars(e, encoding), c.t.Text(`"`))
 }
 
 // punctuation is what stands around the items of an array or the members of an object.

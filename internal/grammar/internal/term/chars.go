@@ -3,6 +3,7 @@ package term
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"unicode"
 
 	"github.com/zenlm/zq/internal/grammar/internal/regular"
@@ -18,6 +19,8 @@ const (
 	JSON
 	// CanonicalJSON has one spelling for each character, the shortest.
 	CanonicalJSON
+	// SingleQuoted is the inside of a Python string between apostrophes.
+	SingleQuoted
 )
 
 // chars is a regular language's state.
@@ -47,6 +50,22 @@ func (c chars) Expand(t *Table) *Term {
 	return t.Or(choices...)
 }
 
+// EndedBy matches a text of a language and then a marker, which does not occur earlier.
+func (t *Table) EndedBy(texts *regular.Expr, marker string) *Term {
+	r := t.Regular
+	if marker == "" {
+		return t.Chars(texts, UTF8)
+	}
+	early := []*regular.Expr{r.Containing(r.Literal(marker))}
+	// A marker that overlaps itself could also begin in the text and end in the marker.
+	for i := range marker {
+		if i > 0 && strings.HasPrefix(marker, marker[i:]) {
+			early = append(early, r.Cat(regular.All, r.Literal(marker[:i])))
+		}
+	}
+	return t.Cat(t.Chars(r.And(texts, r.Not(r.Or(early...))), UTF8), t.Text(marker))
+}
+
 // Char matches one character of a class, in UTF-8.
 func (t *Table) Char(c regular.Class) *Term { return t.encode(t.Regular.Char(c), UTF8) }
 
@@ -60,10 +79,14 @@ func (t *Table) encode(chars *regular.Expr, encoding Encoding) *Term {
 	if ok {
 		return e
 	}
-	if encoding == UTF8 {
-		e = t.utf8(chars.Class())
-	} else {
-		e = t.Or(t.utf8(chars.Class().Intersect(unescaped)), t.Cat(t.Text(`\`), t.escapes(chars.Class(), encoding)))
+	c := chars.Class()
+	switch encoding {
+	case UTF8:
+		e = t.utf8(c)
+	case SingleQuoted:
+		e = t.Or(t.utf8(c.Intersect(unescapedInPython)), t.Cat(t.Text(`\`), t.escapes(c, encoding)))
+	default:
+		e = t.Or(t.utf8(c.Intersect(unescaped)), t.Cat(t.Text(`\`), t.escapes(c, encoding)))
 	}
 	t.encodings[encoded{chars, encoding}] = e
 	return e
@@ -72,8 +95,9 @@ func (t *Table) encode(chars *regular.Expr, encoding Encoding) *Term {
 func span(low, high rune) regular.Class { return regular.Class{{Low: low, High: high}} }
 
 var (
-	unescaped  = slices.Concat(span(' ', '!'), span('#', '['), span(']', unicode.MaxRune))
-	shortForms = []struct {
+	unescaped         = slices.Concat(span(' ', '!'), span('#', '['), span(']', unicode.MaxRune))
+	unescapedInPython = slices.Concat(span(' ', '&'), span('(', '['), span(']', unicode.MaxRune))
+	shortForms        = []struct {
 		char rune
 		form string
 	}{{'"', `"`}, {'\\', `\`}, {'\b', "b"}, {'\f', "f"}, {'\n', "n"}, {'\r', "r"}, {'\t', "t"}}
@@ -96,6 +120,9 @@ func (t *Table) escapes(c regular.Class, encoding Encoding) *Term {
 			}
 		}
 		return t.Or(choices...)
+	}
+	if encoding == SingleQuoted && c.Has('\'') {
+		choices = append(choices, t.Text(`'`))
 	}
 	if c.Has('/') {
 		choices = append(choices, t.Text("/"))
