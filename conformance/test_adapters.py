@@ -214,6 +214,19 @@ def test_the_adapters_tokenizer_template_and_stop_token_are_used(zq, merged, tin
     assert field(file, "tokenizer.ggml.eos_token_ids") == [tokenizer.eos_token_id, base_stop]
 
 
+def test_added_words_amid_spaces_in_a_sentencepiece_tokenizer_that_transformers_saved(zq, merged, tiny, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("mistral"))
+    tokenizer.add_tokens(["tidewater", " ebb", "neap tide"])
+    tune(tiny("mistral"), lora(modules_to_save=ENDS), len(tokenizer)).save_pretrained(tmp_path / "adapter")
+    tokenizer.save_pretrained(tmp_path / "adapter")
+    file = merged(tiny("mistral"), tmp_path / "adapter")
+    parts = ["tidewater", "ebb", "neap tide", " ", " ", "the", ",", "\n", "</s>"]
+    rng = np.random.default_rng(1)
+    for length in [*range(1, 9), *[5] * 30, 40000]:
+        text = "".join(rng.choice(parts, length))
+        assert zq("tokenize", file, stdin=text.encode()) == tokenizer.encode(text), text[:80]
+
+
 def test_an_adapter_over_bitsandbytes(merged, same_logits, tiny, tmp_path):
     floats = checkpoints.quantize(tiny("llama"), tmp_path / "nf4", load_in_4bit=True, bnb_4bit_quant_type="nf4")
     model = tune(checkpoints.save(floats, tmp_path / "floats"), lora("all-linear"))

@@ -86,6 +86,14 @@ func (t *Tokenizer) content(id int32) string {
 	return token
 }
 
+// prefixOf returns what the normalizer puts before a text.
+func (t *Tokenizer) prefixOf(text string) string {
+	if t.doublesSpace && (strings.HasPrefix(text, " ") || strings.HasPrefix(text, spaceMark)) {
+		return spaceMark
+	}
+	return t.normalPrefix
+}
+
 func (t *Tokenizer) loadAdded(meta *gguf.Metadata) {
 	a := &added{isBlank: unicode.IsSpace}
 	t.added = a
@@ -104,7 +112,7 @@ func (t *Tokenizer) loadAdded(meta *gguf.Metadata) {
 			a.controls.add(content, id)
 		}
 		if t.flags.has(id, normalized) {
-			a.addNormal(t.normalPrefix+t.model.normalize(content), id, t.flags[id])
+			a.addNormal(t.prefixOf(content)+t.model.normalize(content), id, t.flags[id])
 		} else {
 			a.addRaw(content, id, t.flags[id])
 		}

@@ -93,6 +93,20 @@ func TestNormalizedTokensAreMatchedInNormalizedText(t *testing.T) {
 	wantBothWays(t, tok.Tokenizer, "ab.b", idSpaceAB, idDot, idB)
 }
 
+func TestALeadingSpaceThatThePreTokenizerAddsIsNoPartOfAnAddedToken(t *testing.T) {
+	const word = 267
+	f := sentencePieceFolder(false, object{"id": word, "content": "b.b", "normalized": true})
+	file := f["tokenizer.json"].(object)
+	normalizer := file["normalizer"].(object)
+	doubling := object{"type": "Replace", "pattern": object{"Regex": `\A▁`}, "content": "▁▁"}
+	normalizer["normalizers"] = append(normalizer["normalizers"].([]object), doubling)
+	file["pre_tokenizer"] = object{"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": false}
+	tok := f.load(t, ImportOptions{}).Tokenizer
+	wantBothWays(t, tok, "ab b.b ab", idSpaceAB, idSpace, word, idSpaceAB)
+	wantIDs(t, tok, "b.bab", false, word, idSpaceAB)
+	wantIDs(t, tok, " b.b", false, idSpace, idSpace, word)
+}
+
 func TestMessagesCannotSpellANormalizedControlToken(t *testing.T) {
 	const marker = 267
 	f := sentencePieceFolder(true, object{"id": marker, "content": "<a▁b>", "normalized": true, "special": true})

@@ -24,6 +24,8 @@ const (
 	atStart place = iota
 	afterSpecial
 	afterText
+	// afterDoubling is within text whose leading space the normalizer has doubled: see keyDoublesSpace.
+	afterDoubling
 )
 
 // work is the state of tokenizing one text.
@@ -105,6 +107,13 @@ func (t *Tokenizer) encodeWindow(w *work, text string, part Span) error {
 			prefix = t.normalPrefix
 		}
 		w.at, afterToken = afterText, afterText
+	}
+	if t.doublesSpace && !w.alwaysPrefix {
+		if w.at == atStart || w.at == afterSpecial {
+			prefix = t.prefixOf(text[part.Start:part.End])
+			w.at = afterDoubling
+		}
+		afterToken = afterDoubling
 	}
 	control := everywhere
 	if w.control != nil {

@@ -66,6 +66,8 @@ type importer struct {
 	prepend     string
 	// normalizesSpaces is the value of keyNormalizesSpaces.
 	normalizesSpaces bool
+	// doublesSpace is the value of keyDoublesSpace.
+	doublesSpace bool
 	// How a WordPiece vocabulary normalizes.
 	lowercase, stripAccents bool
 

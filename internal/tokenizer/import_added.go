@@ -142,7 +142,7 @@ func (im *importer) respell(e *entry) bool {
 	switch {
 	case im.nfc && e.flags&unmerged != 0:
 		printed = compose(e.text)
-	case im.normalizesSpaces && im.spacePrefix && im.prepend == "":
+	case im.normalizesSpaces && im.spacePrefix && im.prepend == "" && !im.doublesSpace:
 		printed = " " + unmarkSpaces(e.text)
 	case im.normalizesSpaces:
 		printed = unmarkSpaces(e.text)
@@ -184,6 +184,9 @@ func (im *importer) writeFlags(meta *gguf.Metadata) {
 		meta.Set(entry.key, ids)
 		if entry.flag == normalized && im.normalizesSpaces {
 			meta.Set(keyNormalizesSpaces, true)
+		}
+		if entry.flag == normalized && im.doublesSpace {
+			meta.Set(keyDoublesSpace, true)
 		}
 	}
 }

@@ -43,6 +43,7 @@ func (im *importer) useBaseVocabulary() bool {
 	scores, _ := b.meta.Floats(keyScores)
 	im.nfc = boolOr(b.meta, keyNFC, false)
 	im.normalizesSpaces = boolOr(b.meta, keyNormalizesSpaces, false)
+	im.doublesSpace = boolOr(b.meta, keyDoublesSpace, false)
 	im.spacePrefix = boolOr(b.meta, keySpacePrefix, true)
 	im.prepend, _ = b.meta.String(keyPrepend)
 	flags := readFlags(b.meta)

@@ -164,6 +164,7 @@ func (im *importer) useSentencePieceFile(file *tokenizerFile) error {
 			marksSpaces = true
 			if s.PrependScheme != "never" && (s.AddPrefixSpace == nil || *s.AddPrefixSpace) && !im.spacePrefix {
 				im.spacePrefix = true
+				im.doublesSpace = doubles
 				if !doubles {
 					im.prepend = cmp.Or(s.PrependScheme, prependAlways)
 				}
@@ -214,7 +215,7 @@ func (im *importer) finishSentencePiece(fromModelFile bool) {
 	// For a Llama model, transformers rebuilds the steps from tokenizer_config.json.
 	rebuilt := im.config.model.Type == "llama" && strings.HasPrefix(config.Class, "LlamaTokenizer")
 	if rebuilt {
-		im.prepend, im.normalizesSpaces = prependFirst, false
+		im.prepend, im.normalizesSpaces, im.doublesSpace = prependFirst, false, false
 		if config.Legacy != nil && *config.Legacy {
 			im.prepend = prependAlways
 		}

@@ -38,6 +38,9 @@ const (
 	keyTrainedSplit = "tokenizer.zq.trained_split" // see rule.trained
 	// keyNormalizesSpaces says that the normalizer, and not a later step, puts spaceMark for a space.
 	keyNormalizesSpaces = "tokenizer.zq.normalizes_spaces"
+	// keyDoublesSpace says that the normalizer only doubles a leading space, and that a later step puts one
+	// before each stretch of text that has none. transformers 5 saves SentencePiece's leading space so.
+	keyDoublesSpace = "tokenizer.zq.doubles_leading_space"
 
 	// These list the tokens that have each flag.
 	keyStripLeft  = "tokenizer.zq.lstrip_token_ids"

@@ -48,7 +48,8 @@ func loadSentencePiece(meta *gguf.Metadata, t *Tokenizer) (model, error) {
 		return nil, fmt.Errorf("%s has %d numbers for %d tokens", keyScores, len(m.scores), len(t.tokens))
 	}
 	t.addBOS, t.leadingSpace = true, m.prefix
-	if m.marksEarly && m.prefix && m.prepend == "" {
+	t.doublesSpace = m.marksEarly && m.prefix && boolOr(meta, keyDoublesSpace, false)
+	if m.marksEarly && m.prefix && m.prepend == "" && !t.doublesSpace {
 		t.normalPrefix = spaceMark
 	}
 	for id, role := range []string{"unk", "bos", "eos"} {
@@ -103,8 +104,9 @@ func (m *sentencePiece) normalize(text string) string {
 func (m *sentencePiece) encode(w *work, text string, at place) error {
 	text = markSpaces(text)
 	if m.prefix && at != afterText {
-		regardless := m.prepend == "" || w.alwaysPrefix
-		if regardless || !strings.HasPrefix(text, spaceMark) && (at == atStart || m.prepend == prependAlways) {
+		regardless := m.prepend == "" && at != afterDoubling || w.alwaysPrefix
+		wanted := at == atStart || at == afterDoubling || m.prepend == prependAlways
+		if regardless || wanted && !strings.HasPrefix(text, spaceMark) {
 			text = spaceMark + text
 		}
 	}

@@ -30,6 +30,8 @@ type Tokenizer struct {
 	leadingSpace bool
 	// normalPrefix is that space if the normalizer puts it there, and so before normalized added tokens too.
 	normalPrefix string
+	// doublesSpace is the value of keyDoublesSpace. There is then no normalPrefix.
+	doublesSpace bool
 }
 
 // model is one kind of vocabulary. It sees only the text between added tokens.
