@@ -146,7 +146,7 @@ func (o *Options) settle() (h host.Options, err error) {
 	}
 	h.Template, err = readTemplate(o.ChatTemplate)
 	if err != nil {
-		return h, fmt.Errorf("--chat-template %s: %w: give a file of Jinja", o.ChatTemplate, err)
+		return h, fmt.Errorf("--chat-template: %w: give a file of Jinja", err)
 	}
 	return h, nil
 }
@@ -175,18 +175,11 @@ func (o *Options) parse(h *host.Options) (err error) {
 }
 
 func readTemplate(path string) (string, error) {
-	data, err := pyjson.ReadBytes(path, 1<<20)
-	if err != nil {
-		return "", err
+	template, err := pyjson.ReadText(path, 1<<20)
+	if err == nil && strings.TrimSpace(template) == "" {
+		return "", fmt.Errorf("%s is empty", path)
 	}
-	data, err = pyjson.Text(data)
-	if err != nil {
-		return "", err
-	}
-	if strings.TrimSpace(string(data)) == "" {
-		return "", errors.New("it is empty")
-	}
-	return strings.ReplaceAll(string(data), "\r\n", "\n"), nil
+	return template, err
 }
 
 func (o *Options) contradiction() error {

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/zenlm/zq/internal/host"
 	"github.com/zenlm/zq/internal/mcp"
 	"github.com/zenlm/zq/internal/protocol"
+	"github.com/zenlm/zq/internal/pyjson"
 	"github.com/zenlm/zq/internal/schedule"
 )
 
@@ -124,10 +126,26 @@ func RunMCP(ctx context.Context, o Options, in io.Reader, out io.Writer) error {
 	return mcp.Serve(ctx, h, in, out)
 }
 
+// loadKeyPair is tls.LoadX509KeyPair for files that may have a byte order mark, as Windows saves them.
+func loadKeyPair(certificate, key string) (tls.Certificate, error) {
+	var texts [2][]byte
+	for i, path := range []string{certificate, key} {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return tls.Certificate{}, err
+		}
+		texts[i], err = pyjson.Text(data)
+		if err != nil {
+			return tls.Certificate{}, fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return tls.X509KeyPair(texts[0], texts[1])
+}
+
 func (s *server) listen() (listener net.Listener, url string, err error) {
 	var certificate tls.Certificate
 	if s.Certificate != "" {
-		certificate, err = tls.LoadX509KeyPair(s.Certificate, s.Key)
+		certificate, err = loadKeyPair(s.Certificate, s.Key)
 		if err != nil {
 			return nil, "", fmt.Errorf("--tls-cert and --tls-key must be a pair of PEM files: %w", err)
 		}

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"gopkg.in/ini.v1"
+
+	"github.com/zenlm/zq/internal/pyjson"
 )
 
 const (
@@ -38,7 +40,12 @@ type login struct{ tokenPath string }
 func (l login) storePath() string { return filepath.Join(filepath.Dir(l.tokenPath), "stored_tokens") }
 
 func (l login) token() string {
-	return strings.TrimSpace(strings.TrimPrefix(string(readSmall(l.tokenPath, maxLoginBytes)), "\ufeff"))
+	// PowerShell's > writes UTF-16. What is no text is passed on, to be refused as a token.
+	data := readSmall(l.tokenPath, maxLoginBytes)
+	if text, err := pyjson.Text(data); err == nil {
+		data = text
+	}
+	return strings.TrimSpace(string(data))
 }
 
 // read returns the stored tokens and the active one's section, which is nil unless that token expires.

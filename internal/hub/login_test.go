@@ -99,3 +99,13 @@ func TestALoginIsLeftAloneWhenItIsFreshOrNotUsed(t *testing.T) {
 		t.Errorf("the hub got %q, and %d renewals", got, len(h.seen("/oauth/")))
 	}
 }
+
+func TestTokenFileMayComeFromPowerShell(t *testing.T) {
+	l := login{tokenPath: filepath.Join(t.TempDir(), "token")}
+	for _, saved := range []string{"\ufeffhf_a\r\n", "\xff\xfeh\x00f\x00_\x00a\x00\r\x00\n\x00"} {
+		testenv.Must(t, os.WriteFile(l.tokenPath, []byte(saved), 0o600))
+		if got := l.token(); got != "hf_a" {
+			t.Errorf("%q gives %q", saved, got)
+		}
+	}
+}

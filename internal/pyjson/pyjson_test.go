@@ -34,7 +34,7 @@ func read(t *testing.T, text string) (config, error) {
 }
 
 func TestReadsFilesAsSaved(t *testing.T) {
-	clean := "{\n\"name\": \"NaN \\\" Infinity é\",\n\"size\": 3,\n\"rate\": NaN,\n\"limit\": -Infinity\n}\n"
+	clean := "{\n\"name\": \"NaN \\\" Infinity é\",\n\"size\": 3,\n\"unread\": NaN,\n\"limit\": -Infinity\n}\n"
 	wide := []byte{0xff, 0xfe}
 	for _, unit := range utf16.Encode([]rune(clean)) {
 		wide = append(wide, byte(unit), byte(unit>>8))
@@ -47,11 +47,22 @@ func TestReadsFilesAsSaved(t *testing.T) {
 	}
 }
 
+func TestTextHasPythonsLineEnds(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "template.jinja")
+	if err := os.WriteFile(path, []byte("\ufeffa\r\nb\rc\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := ReadText(path, 100); err != nil || got != "a\nb\nc\n" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestErrorsNameFileLineAndCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"{\n\"rate\": NaN,\n\"size\": 3,,\n}":        "line 3: not valid JSON",
 		"{\n\"size\": \"big\"}":                      "line 2: \"Size\" holds a JSON string where a whole number",
 		"{\n\n\"name\": \"\xff\"}":                   "line 3: byte 0xFF is not UTF-8",
+		"{\n\"rate\": NaN}":                          "line 2: \"Rate\" holds a JSON string where a number",
 		"{\x00}\x00":                                 "UTF-16 without a byte order mark",
 		"{\"limit\": 1Infinity}":                     "not valid JSON",
 		" \n":                                        "empty",

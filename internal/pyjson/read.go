@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -76,15 +77,30 @@ func ReadBytes(path string, limit int64) ([]byte, error) {
 	return data, nil
 }
 
+// ReadText returns a text file of at most limit bytes, with LF for CRLF and CR, as Python reads one.
+func ReadText(path string, limit int64) (string, error) {
+	data, err := ReadBytes(path, limit)
+	if err != nil {
+		return "", err
+	}
+	data, err = Text(data)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	return lineEnds.Replace(string(data)), nil
+}
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 // Unmarshal is json.Unmarshal that also takes a byte order mark (UTF-8 or UTF-16)
-// and Python's non-finite numbers: NaN reads as null, and ±Infinity as
-// ±math.MaxFloat64. A fault in the document is an *Error.
+// and Python's non-finite numbers: ±Infinity reads as ±math.MaxFloat64, and NaN as the string "NaN",
+// since a null would pass for a setting that was left out. A fault in the document is an *Error.
 func Unmarshal(data []byte, v any) error {
 	data, err := Text(data)
 	if err != nil {
 		return err
 	}
-	data, err = standardize(data)
+	data, err = standardize(data, `"NaN"`)
 	if err != nil {
 		return err
 	}
@@ -130,9 +146,9 @@ func faultIn(data []byte) int {
 	}
 }
 
-// standardize checks the depth and replaces non-finite numbers. It keeps line
+// standardize checks the depth and replaces non-finite numbers, NaN by nan. It keeps line
 // numbers, and returns data itself when nothing needs replacing.
-func standardize(data []byte) ([]byte, error) {
+func standardize(data []byte, nan string) ([]byte, error) {
 	var out []byte
 	copied, depth := 0, 0
 	for at := 0; at < len(data); at++ {
@@ -147,7 +163,7 @@ func standardize(data []byte) ([]byte, error) {
 		case '}', ']':
 			depth--
 		case 'N', 'I':
-			word, standard := "NaN", "null"
+			word, standard := "NaN", nan
 			if data[at] == 'I' {
 				word, standard = "Infinity", "1.7976931348623157e308"
 			}

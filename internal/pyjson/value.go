@@ -34,7 +34,7 @@ func Parse(data []byte) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	standard, err := standardize(data)
+	standard, err := standardize(data, "null")
 	if err != nil {
 		return nil, err
 	}

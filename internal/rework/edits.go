@@ -54,17 +54,14 @@ func (e Edits) apply(m *source.Model, progress job.Progress) error {
 		}
 	}
 	if e.Template != "" {
-		data, err := pyjson.ReadBytes(e.Template, maxTemplateBytes)
-		if err == nil {
-			data, err = pyjson.Text(data)
-		}
+		template, err := pyjson.ReadText(e.Template, maxTemplateBytes)
 		if err != nil {
-			return fmt.Errorf("--chat-template %s: %w", e.Template, err)
+			return fmt.Errorf("--chat-template: %w", err)
 		}
-		if strings.TrimSpace(string(data)) == "" {
+		if strings.TrimSpace(template) == "" {
 			return fmt.Errorf("--chat-template %s is empty: to remove the template, use --delete %s", e.Template, templateKey)
 		}
-		m.Meta.Set(templateKey, strings.ReplaceAll(string(data), "\r\n", "\n"))
+		m.Meta.Set(templateKey, template)
 	}
 	for i, fault := range faults(m) {
 		if fault != nil && before[i] == nil {

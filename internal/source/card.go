@@ -20,8 +20,8 @@ type Origin struct {
 }
 
 var (
-	frontMatter = regexp.MustCompile(`(?s)^---\r?\n(.*?)\n---`)
-	licenseLine = regexp.MustCompile(`(?mi)^license:\s*(?:- *)?["']?([\w.+-]+)`)
+	frontMatter = regexp.MustCompile(`(?s)^\s*---[ \t]*[\r\n](.*?)[\r\n]---`)
+	licenseLine = regexp.MustCompile(`(?i)[\r\n]license *:\s*(?:- *)?["']?([\w.+-]+)`)
 	licenseFile = regexp.MustCompile(`(?i)^licen[cs]e(\.txt|\.md)?$`)
 )
 
@@ -39,10 +39,15 @@ func OriginOf(ctx context.Context, ref string, o Options) (origin Origin, err er
 	if err := f.fetch(ctx, func(name string) bool { return isCard(name) || licenseFile.MatchString(name) }); err != nil {
 		return origin, err
 	}
-	read := func(wanted func(string) bool) (text []byte) {
-		if i := slices.IndexFunc(f.names, wanted); i >= 0 {
-			text, _ = pyjson.ReadBytes(f.path(f.names[i]), 1<<22) // one that cannot be read says nothing
-			text, _ = pyjson.Text(text)
+	read := func(wanted func(string) bool) []byte {
+		i := slices.IndexFunc(f.names, wanted)
+		if i < 0 {
+			return nil
+		}
+		data, _ := pyjson.ReadBytes(f.path(f.names[i]), 1<<22) // one that cannot be read says nothing
+		text, err := pyjson.Text(data)
+		if err != nil {
+			return data // a © from an old code page is no reason to lose the licence
 		}
 		return text
 	}

@@ -164,7 +164,7 @@ func readMetadata(ctx context.Context, f *folder, spec *model.Spec, o Options) (
 	meta.Set(sizeLabelKey, "")
 	meta.Set(fileTypeKey, uint32(0))
 	meta.Set("general.quantization_version", uint32(2))
-	if err := readSampling(f, meta); err != nil {
+	if err := readSampling(f, meta, o.Progress); err != nil {
 		return nil, err
 	}
 	spec.WriteKeys(meta)

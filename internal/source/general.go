@@ -6,6 +6,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/job"
 )
 
 const (
@@ -55,8 +56,8 @@ func sizeLabel(parameters int64) string {
 }
 
 // readSampling carries over the authors' sampling settings, which llama.cpp
-// takes as its defaults. One that is no usable number is left out.
-func readSampling(f *folder, meta *gguf.Metadata) error {
+// takes as its defaults. One that is no usable number is left out, with a warning.
+func readSampling(f *folder, meta *gguf.Metadata, progress job.Progress) error {
 	if !f.has(generationName) {
 		return nil
 	}
@@ -65,10 +66,14 @@ func readSampling(f *folder, meta *gguf.Metadata) error {
 		return err
 	}
 	for _, key := range []struct{ from, to string }{
-		{"top_k", "top_k"}, {"top_p", "top_p"}, {"min_p", "min_p"}, {"temperature", "temp"}, {"repetition_penalty", "penalty_repeat"},
+		{"top_k", "top_k"}, {"top_p", "top_p"}, {"min_p", "min_p"},
+		{"temperature", "temp"}, {"repetition_penalty", "penalty_repeat"},
 	} {
 		switch value, ok := settings[key.from].(float64); {
+		case settings[key.from] == nil, key.from == "top_k" && value == -1: // vLLM's way to turn it off
 		case !ok || value < 0 || value > math.MaxInt32:
+			progress.Warnf("%s: %s is %.40q, and is left out: write a number of 0 or more, without quotes",
+				f.path(generationName), key.from, fmt.Sprint(settings[key.from]))
 		case key.from == "top_k":
 			meta.Set("general.sampling."+key.to, int32(value))
 		default:

@@ -140,7 +140,7 @@ func (m *Model) takeText(ctx context.Context, f *folder, vocabulary int, o Optio
 		return err
 	}
 	m.addPaths(f.used)
-	if err := readSampling(f, m.Meta); err != nil {
+	if err := readSampling(f, m.Meta, o.Progress); err != nil {
 		return err
 	}
 	m.TokenizerFolder = f.dir

@@ -182,3 +182,12 @@ func TestAdapterWithoutAVocabularyKeepsTheAddedTokensOfItsBase(t *testing.T) {
 		wantBothWays(t, reload(t, meta), c.text, c.ids...)
 	}
 }
+
+func TestStopIDThatIsNoNumberIsRefused(t *testing.T) {
+	f, _ := byteLevelFolder()
+	for _, ids := range []any{"261", []any{262, "261"}, 261.5} {
+		f["generation_config.json"] = object{"eos_token_id": ids}
+		_, err := f.try(t, ImportOptions{})
+		testenv.WantError(t, err, "generation_config.json", "eos_token_id", "261")
+	}
+}

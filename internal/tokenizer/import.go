@@ -149,16 +149,20 @@ func (im *importer) readJSON(name string, v any) (bool, error) {
 
 // readText returns a text file that may be absent, with line ends as Python reads them.
 func (im *importer) readText(name string, limit int64) (string, bool, error) {
-	data, err := pyjson.ReadBytes(im.path(name), limit)
+	text, err := pyjson.ReadText(im.path(name), limit)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", false, nil
-	} else if err != nil {
-		return "", false, err
 	}
-	if data, err = pyjson.Text(data); err != nil {
-		return "", false, fmt.Errorf("%s: %w", im.path(name), err)
+	return text, err == nil, err
+}
+
+// readList is readText for a file of tokens or merges. An empty one is what a failed download leaves.
+func (im *importer) readList(name string) (string, bool, error) {
+	text, found, err := im.readText(name, pyjson.MaxBytes)
+	if found && strings.TrimSpace(text) == "" {
+		return "", false, fmt.Errorf("%s is empty: fetch it again", im.path(name))
 	}
-	return strings.ReplaceAll(strings.ReplaceAll(string(data), "\r\n", "\n"), "\r", "\n"), true, nil
+	return text, found, err
 }
 
 // readVocabulary reads the base tokens from the best source that the folder has,

@@ -28,7 +28,11 @@ func (im *importer) addTokens(file *tokenizerFile) error {
 	c := &im.config
 	var listed, configured, own []addedToken
 	for _, content := range slices.Sorted(maps.Keys(c.addedTokens)) {
-		listed = append(listed, addedToken{ID: c.addedTokens[content], Content: content})
+		id := c.addedTokens[content]
+		if id == nil {
+			return fmt.Errorf("%s: token %q has no id: give it one, or take it out", im.path("added_tokens.json"), content)
+		}
+		listed = append(listed, addedToken{ID: *id, Content: content})
 	}
 	for _, key := range slices.Sorted(maps.Keys(c.tokenizer.AddedTokens)) {
 		token := c.tokenizer.AddedTokens[key]

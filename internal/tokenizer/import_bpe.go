@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/zenlm/zq/internal/pyjson"
 )
 
 // tokenizerFile is tokenizer.json.
@@ -156,7 +154,7 @@ func (im *importer) useVocabAndMerges() (bool, error) {
 	if found, err := im.readJSON("vocab.json", &vocab); !found {
 		return false, err
 	}
-	text, found, err := im.readText("merges.txt", pyjson.MaxBytes)
+	text, found, err := im.readList("merges.txt")
 	if !found {
 		return false, err
 	}

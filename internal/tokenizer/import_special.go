@@ -3,7 +3,9 @@ package tokenizer
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
@@ -60,18 +62,36 @@ type tokenIDs struct {
 	Text    *tokenIDs `json:"text_config"`
 }
 
-// role returns a role's ids. Negative ones mean "none" and are left out.
-func (c *tokenIDs) role(name string) []int32 {
+// items returns what the file has for a role, as a list.
+func (c *tokenIDs) items(name string) []any {
 	value := map[string]any{"bos": c.BOS, "eos": c.EOS, "pad": c.Padding}[name]
 	if value == nil && c.Text != nil {
-		return c.Text.role(name)
+		return c.Text.items(name)
 	}
-	items, isList := value.([]any)
-	if !isList {
-		items = []any{value}
+	if items, isList := value.([]any); isList {
+		return items
 	}
+	return []any{value}
+}
+
+// check refuses an id that is no whole number, since a stop token would be lost with it.
+func (c *tokenIDs) check(path string) error {
+	for _, name := range list("bos", "eos", "pad") {
+		for _, item := range c.items(name) {
+			id, isNumber := item.(float64)
+			if item != nil && (!isNumber || id != math.Trunc(id)) {
+				return fmt.Errorf("%s: %s_token_id has %.40q, which is no id: write a whole number, without quotes",
+					path, name, fmt.Sprint(item))
+			}
+		}
+	}
+	return nil
+}
+
+// role returns a role's ids. Negative ones mean "none" and are left out.
+func (c *tokenIDs) role(name string) []int32 {
 	var ids []int32
-	for _, item := range items {
+	for _, item := range c.items(name) {
 		if id, ok := item.(float64); ok && id >= 0 {
 			ids = append(ids, int32(min(id, 1<<31-1)))
 		}
@@ -94,7 +114,7 @@ type configs struct {
 		Template       any                   `json:"chat_template"`
 	}
 	specialMap        tokenNames
-	addedTokens       map[string]int
+	addedTokens       map[string]*int
 	generation, model tokenIDs
 }
 
@@ -111,7 +131,10 @@ func (im *importer) readConfigs() error {
 			return err
 		}
 	}
-	return nil
+	if err := c.generation.check(im.path("generation_config.json")); err != nil {
+		return err
+	}
+	return c.model.check(im.path("config.json"))
 }
 
 // wrapping returns the tokens that the post-processor puts before and after a text.

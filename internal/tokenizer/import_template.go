@@ -57,9 +57,12 @@ func (im *importer) readTemplates() error {
 		}
 	}
 	for _, file := range files {
-		source, _, err := im.readText(file[1], maxTemplateBytes)
+		source, found, err := im.readText(file[1], maxTemplateBytes)
 		if err != nil {
 			return err
+		}
+		if found && strings.TrimSpace(source) == "" {
+			im.Progress.Warnf("%s is empty, and is left out: fetch it again, or delete it", im.path(file[1]))
 		}
 		add(file[0], source, file[1])
 	}

@@ -291,8 +291,8 @@ func TestImportNamesWhatIsWrong(t *testing.T) {
 		"git lfs pull":              {"tokenizer.model": "version https://git-lfs.github.com/spec/v1\n"},
 		`"Unigram"`:                 {"tokenizer.json": `{"model": {"type": "Unigram"}}`},
 		"tokenizer.json: line 2":    {"tokenizer.json": "{\n\"model\": {"},
-		"both have id 0":            {"vocab.json": `{"a": 0, "b": 0}`, "merges.txt": ""},
-		"has id 2000000000":         {"vocab.json": `{"a": 2000000000}`, "merges.txt": ""},
+		"both have id 0":            {"vocab.json": `{"a": 0, "b": 0}`, "merges.txt": "#version"},
+		"has id 2000000000":         {"vocab.json": `{"a": 2000000000}`, "merges.txt": "#version"},
 		"merges.txt: line 2":        {"vocab.json": `{"a": 0}`, "merges.txt": "\na a"},
 		"chat_template must be":     {"tokenizer.model": proto, "chat_template.json": `{"chat_template": 3}`},
 	} {
@@ -321,4 +321,34 @@ func FuzzImport(f *testing.F) {
 			t.Fatalf("got %v, %v", ids, err)
 		}
 	})
+}
+
+func TestEmptyTemplateFileIsNamed(t *testing.T) {
+	f, _ := byteLevelFolder()
+	f["chat_template.jinja"] = ""
+	if warnings := f.load(t, ImportOptions{}).warnings; !strings.Contains(warnings, "chat_template.jinja is empty") {
+		t.Errorf("the warnings are %q", warnings)
+	}
+}
+
+func TestWordListMayHaveSpaceAtItsLineEnds(t *testing.T) {
+	tok := folder{"vocab.txt": "[UNK] \r\n[CLS] \r\n[SEP] \r\ntide \r\n##s \r\n\r\n"}.load(t, ImportOptions{})
+	wantIDs(t, tok.Tokenizer, "tides", false, 3, 4)
+	if tok.Size() != 5 {
+		t.Errorf("it has %d tokens, want 5", tok.Size())
+	}
+}
+
+func TestEmptyListsAreRefused(t *testing.T) {
+	_, err := folder{"vocab.txt": ""}.try(t, ImportOptions{Rows: 10})
+	testenv.WantError(t, err, "vocab.txt is empty")
+	_, err = folder{"vocab.json": object{"a": 0, "aa": 1}, "merges.txt": ""}.try(t, ImportOptions{})
+	testenv.WantError(t, err, "merges.txt is empty")
+}
+
+func TestAddedTokenWithoutAnIDIsRefused(t *testing.T) {
+	f, _ := byteLevelFolder()
+	f["added_tokens.json"] = object{"<tool>": nil}
+	_, err := f.try(t, ImportOptions{})
+	testenv.WantError(t, err, "added_tokens.json", `"<tool>" has no id`)
 }

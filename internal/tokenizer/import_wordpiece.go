@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/pyjson"
 )
 
 // continuation starts a token that goes on with a word, in a checkpoint.
@@ -29,12 +28,14 @@ func (im *importer) useWordPieceFile(file *tokenizerFile) error {
 
 // useWordList takes the vocabulary from vocab.txt, a token to a line, if the folder has it.
 func (im *importer) useWordList() (bool, error) {
-	text, found, err := im.readText("vocab.txt", pyjson.MaxBytes)
+	text, found, err := im.readList("vocab.txt")
 	if !found {
 		return false, err
 	}
-	for line := range strings.Lines(text) {
-		if err := im.put(len(im.entries), entry{text: strings.TrimSuffix(line, "\n"), kind: typeNormal}, "vocab.txt"); err != nil {
+	// No word holds a space, so one at the end of a line is an editor's.
+	for line := range strings.Lines(strings.TrimRight(text, " \t\n")) {
+		token := entry{text: strings.TrimRight(line, " \t\n"), kind: typeNormal}
+		if err := im.put(len(im.entries), token, "vocab.txt"); err != nil {
 			return true, err
 		}
 	}
