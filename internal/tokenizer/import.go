@@ -61,6 +61,8 @@ type importer struct {
 	rule            *rule
 	nfc, wholeWords bool
 	trainedSplit    bool
+	// ruleFitted says that the rule was chosen by its patterns, and not named by the user.
+	ruleFitted bool
 	// Where a SentencePiece vocabulary puts a leading space.
 	spacePrefix bool
 	prepend     string
@@ -118,6 +120,7 @@ func Import(dir string, meta *gguf.Metadata, o ImportOptions) error {
 		return err
 	}
 	im.inherit()
+	im.nameAsConverter()
 	if err := im.fitRows(); err != nil {
 		return err
 	}
