@@ -19,6 +19,7 @@ import (
 
 // awkward has the texts that could pass for a marker, or for a value of another type.
 var awkward = grammartest.NewWriter("</arg>", "\n</arg>\n", "</v>", "</use>", "<|q|>", "<![CDATA[", "]]>", "§</s>", "§<s>",
+	"§</any>", "§</item>",
 	"<r>", "', n=", "')]<|used|>", "')", "99", "true", "None", "null", "[1]", "{}", "</ponder>", "<|end|>", "\n")
 
 const strictParameters = `{"type": "object", "additionalProperties": false, "required": ["s", "either"], "properties": {
