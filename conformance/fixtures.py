@@ -187,7 +187,9 @@ def write_adapters(parent: Path) -> None:
         after = model.merge_and_unload().state_dict()
         changed = [key for key in before if not torch.equal(before[key], after[key])]
         for file, tensors in {"before": before, "after": after}.items():
-            safetensors.torch.save_file({key: tensors[key].contiguous() for key in changed}, folder / f"{file}.safetensors")
+            safetensors.torch.save_file(
+                {key: tensors[key].contiguous() for key in changed}, folder / f"{file}.safetensors"
+            )
 
 
 if __name__ == "__main__":

@@ -140,11 +140,19 @@ CASES = {
     "MonteCLoRA": ("llama", lora(monteclora_config=lora_config.MontecloraConfig(buffer_size=2)), None),
     "BD-LoRA": ("llama", lora(use_bdlora=lora_config.BdLoraConfig(["down_proj"], ["q_proj"], nblocks=2)), None),
     "AdaLoRA": ("llama", peft.AdaLoraConfig(init_r=6, target_modules=ATTENTION, total_step=9), None),
-    "IA3": ("qwen2", peft.IA3Config(target_modules=["k_proj", "o_proj", "down_proj"], feedforward_modules=["down_proj"]), None),
+    "IA3": (
+        "qwen2",
+        peft.IA3Config(target_modules=["k_proj", "o_proj", "down_proj"], feedforward_modules=["down_proj"]),
+        None,
+    ),
     "IA3, transposed": ("gpt2", peft.IA3Config(), None),
     "LoHa": ("llama", peft.LoHaConfig(r=4, alpha=200, target_modules=ATTENTION, alpha_pattern={"v_proj": 90}), None),
     "LoKr": ("llama", peft.LoKrConfig(r=2, target_modules=ATTENTION, rank_pattern={"v_proj": 16}), None),
-    "LoKr, both factored": ("llama", peft.LoKrConfig(r=2, alpha=90, target_modules=ATTENTION, decompose_both=True), None),
+    "LoKr, both factored": (
+        "llama",
+        peft.LoKrConfig(r=2, alpha=90, target_modules=ATTENTION, decompose_both=True),
+        None,
+    ),
     "OFT": ("llama", peft.OFTConfig(oft_block_size=16, target_modules=ATTENTION), None),
     "OFT, exact and shared": (
         "llama",

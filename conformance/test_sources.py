@@ -166,7 +166,9 @@ def test_compressed_tensors(agree, tiny, preset, kept, tmp_path):
 )
 def test_bitsandbytes(agree, tiny, architecture, settings, kept, tmp_path):
     wanted = checkpoints.quantize(tiny(architecture), tmp_path / "packed", **{"load_in_4bit": True} | settings)
-    assert any(name.endswith(("absmax", "SCB")) for name in safetensors.torch.load_file(tmp_path / "packed/model.safetensors"))
+    assert any(
+        name.endswith(("absmax", "SCB")) for name in safetensors.torch.load_file(tmp_path / "packed/model.safetensors")
+    )
     assert kept in {None, *agree(tmp_path / "packed", wanted, rtol=2e-7)}
 
 

@@ -183,7 +183,7 @@ func TestNoAccidentLosesAFileOrLeavesHalfARelease(t *testing.T) {
 			switch unchanged := maps.Equal(before, after); {
 			case failure != "" && !unchanged:
 				t.Fatalf("the folder has changed, though the run failed: %s", failure)
-			case failure == "" && !(killed && unchanged):
+			case failure == "" && (!killed || !unchanged):
 				checkWhole(t, after, a)
 				for name, content := range before {
 					if _, stays := after[name]; !stays && !slices.Contains(everywhere, content) {

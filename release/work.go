@@ -29,8 +29,8 @@ func (r *run) findFolders() (err error) {
 	if r.dir, err = filepath.Abs(r.Folder); err != nil {
 		return err
 	}
-	if real, err := filepath.EvalSymlinks(r.dir); err == nil {
-		r.dir = real
+	if target, err := filepath.EvalSymlinks(r.dir); err == nil {
+		r.dir = target
 	}
 	r.work = r.dir + ".zq-work"
 	return nil

@@ -66,7 +66,8 @@ func TestWritingUnderRequestsMixesNoWeightsAndCachesNoWrongPage(t *testing.T) {
 		clients.Go(func() {
 			for range 8 {
 				got := s.call(completions, request)
-				if got.StatusCode < http.StatusInternalServerError && got.bits() != answers[0] && got.bits() != answers[1] {
+				failed := got.StatusCode >= http.StatusInternalServerError
+				if !failed && got.bits() != answers[0] && got.bits() != answers[1] {
 					t.Error("an answer is neither model's")
 				}
 				answered <- struct{}{}

@@ -56,7 +56,8 @@ func New(c *Config, tensors map[string]*checkpoint.Tensor) (*Adapter, error) {
 			modules[name.place][name.role] = t
 		}
 		if earlier != nil {
-			return nil, fmt.Errorf("tensors %.120q and %.120q are of two adapters: save one alone, with save_pretrained",
+			return nil, fmt.Errorf("tensors %.120q and %.120q are of two adapters: "+
+				"save one alone, with save_pretrained",
 				earlier.Name, t.Name)
 		}
 	}
@@ -102,7 +103,8 @@ func (m module) read() error {
 	}
 	if len(m.left) > 0 {
 		first := slices.Min(slices.Collect(maps.Keys(m.left)))
-		return fmt.Errorf("include %.160q, which zq does not know in this kind of adapter: %s", m.left[first].Name, wayOut)
+		return fmt.Errorf("include %.160q, which zq does not know in this kind of adapter: %s",
+			m.left[first].Name, wayOut)
 	}
 	return nil
 }
@@ -131,7 +133,8 @@ func matrixOf(t *checkpoint.Tensor, dimensions int) (rows.Matrix, error) {
 			"gather the weights, and save it again")
 	}
 	if len(t.Shape) != dimensions {
-		return rows.Matrix{}, fmt.Errorf("include %.160q, which has the shape %v where %d dimensions belong: save it again",
+		return rows.Matrix{}, fmt.Errorf("include %.160q, which has the shape %v where %d dimensions belong: "+
+			"save it again",
 			t.Name, t.Shape, dimensions)
 	}
 	values, err := t.Matrix()

@@ -167,7 +167,8 @@ func (m module) readTokens() error {
 		indices = m.settings.OnlyTokens.of(m.module)
 	}
 	if len(indices) != values.Rows || slices.Min(indices) < 0 || slices.Max(indices) >= math.MaxInt32 {
-		return fmt.Errorf("hold %d trainable tokens, which the indices in %s do not fit: use the one that was saved with them",
+		return fmt.Errorf("hold %d trainable tokens, which the indices in %s do not fit: "+
+			"use the one that was saved with them",
 			values.Rows, ConfigName)
 	}
 	tokens := &tokenRows{values: values, rowOf: map[int]int{}, last: slices.Max(indices)}

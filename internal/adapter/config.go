@@ -90,11 +90,13 @@ const commonKeys = `peft_type peft_version base_model_name_or_path revision task
 
 const loRAKeys = `r lora_alpha rank_pattern alpha_pattern use_rslora use_dora lora_bias use_bdlora use_qalora
 	qalora_group_size trainable_token_indices layer_replication target_parameters ensure_weight_tying modules_to_tie
-	target_modules_to_tie lora_dropout init_lora_weights loftq_config eva_config corda_config astra_config lora_ga_config
-	velora_config monteclora_config megatron_config megatron_core runtime_config merge_weights lora_dtype lorap_lr_ratio
-	lorap_emb_lr`
+	target_modules_to_tie lora_dropout init_lora_weights loftq_config eva_config corda_config astra_config
+	lora_ga_config velora_config monteclora_config megatron_config megatron_core runtime_config merge_weights lora_dtype
+	lorap_lr_ratio lorap_emb_lr`
 
 const lyCORISKeys = `r alpha rank_pattern alpha_pattern rank_dropout module_dropout use_effective_conv2d`
+
+const oftKeys = `r oft_block_size block_share coft eps use_cayley_neumann num_cayley_neumann_terms module_dropout`
 
 var methods = []*method{
 	{"LORA", loRAKeys, readLoRA},
@@ -102,7 +104,7 @@ var methods = []*method{
 	{"IA3", "feedforward_modules init_ia3_weights", readIA3},
 	{"LOHA", lyCORISKeys, readLoHa},
 	{"LOKR", lyCORISKeys + " decompose_both decompose_factor rank_dropout_scale", readLoKr},
-	{"OFT", "r oft_block_size block_share coft eps use_cayley_neumann num_cayley_neumann_terms module_dropout", readOFT},
+	{"OFT", oftKeys, readOFT},
 	{"VERA", "r projection_prng_key save_projection d_initial vera_dropout", readVeRA},
 	{"HIRA", "r rank_pattern hira_dropout", readHiRA},
 	{"LN_TUNING", "", nil},
@@ -180,7 +182,8 @@ func (c *Config) checkKeys(data []byte) error {
 		case reason != "":
 			return fmt.Errorf("%s is set: %s", member.Key, reason)
 		case !slices.Contains(known, member.Key) && !isOff(member.Value):
-			return fmt.Errorf("zq does not know the setting %.80q, which may change the result: remove it if it bears only "+
+			return fmt.Errorf("zq does not know the setting %.80q, which may change the result: "+
+				"remove it if it bears only "+
 				"on training, or else %s", member.Key, wayOut)
 		}
 	}
@@ -202,14 +205,17 @@ func isOff(value any) bool {
 func (c *Config) checkValues() error {
 	s := &c.settings
 	if start, isName := s.Start.(string); isName && !slices.Contains(plainStarts, strings.ToLower(start)) {
-		return fmt.Errorf("init_lora_weights is %.40q, so the adapter may have been trained on a changed base: save it as "+
+		return fmt.Errorf("init_lora_weights is %.40q, so the adapter may have been trained on a changed base: "+
+			"save it as "+
 			"plain LoRA, with path_initial_model_for_weight_conversion, or %s", start, wayOut)
 	}
 	if s.Neumann && !c.savedSince(18) {
-		return fmt.Errorf("use_cayley_neumann meant another series before PEFT 0.18: with the version that trained it, %s", wayOut)
+		return fmt.Errorf("use_cayley_neumann meant another series before PEFT 0.18: "+
+			"with the version that trained it, %s", wayOut)
 	}
 	if s.Neumann && (s.NeumannTerms < 1 || s.NeumannTerms > maxNeumannTerms) {
-		return fmt.Errorf("num_cayley_neumann_terms is %d, outside the limits of 1 and %d", s.NeumannTerms, maxNeumannTerms)
+		return fmt.Errorf("num_cayley_neumann_terms is %d, outside the limits of 1 and %d",
+			s.NeumannTerms, maxNeumannTerms)
 	}
 	return nil
 }
@@ -249,7 +255,8 @@ func (c *Config) alphaOf(module string) (float64, error) {
 func (c *Config) checkRank(module string, rank int) error {
 	stated := c.settings.RankPattern.valueFor(module, c.settings.Rank)
 	if stated != nil && *stated != float64(rank) {
-		return fmt.Errorf("have rank %d, but %s gives them %g: use the one that was saved with them", rank, ConfigName, *stated)
+		return fmt.Errorf("have rank %d, but %s gives them %g: use the one that was saved with them",
+			rank, ConfigName, *stated)
 	}
 	return nil
 }

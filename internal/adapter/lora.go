@@ -124,7 +124,8 @@ func (m module) expandBlocks(p *Product) error {
 	}
 	stored, blocks := *factor, max(m.settings.BlockDiagonal.Blocks, 1)
 	if stored.Rows%blocks != 0 {
-		return fmt.Errorf("do not fall into the %d blocks of use_bdlora: use the config that was saved with them", blocks)
+		return fmt.Errorf("do not fall into the %d blocks of use_bdlora: use the config that was saved with them",
+			blocks)
 	}
 	*factor = byRow(stored.Rows, stored.Columns*blocks, func(row int, dst []float32) error {
 		clear(dst)
@@ -221,7 +222,8 @@ func (m module) readExperts() error {
 		return !m.targets(parameter)
 	})
 	if m.depth >= len(outermostFirst) {
-		return fmt.Errorf("are for no parameter that target_parameters names: use the %s that was saved with them", ConfigName)
+		return fmt.Errorf("are for no parameter that target_parameters names: use the %s that was saved with them",
+			ConfigName)
 	}
 	parameter := outermostFirst[m.depth]
 	stored, err := m.product("lora_A", "lora_B", false)

@@ -52,11 +52,13 @@ func (p *patterns) UnmarshalJSON(data []byte) error {
 		if !plainKey.MatchString(member.Key) {
 			expressions++
 			if expressions > maxExpressions {
-				return fmt.Errorf("a rank_pattern or alpha_pattern is past the limit of %d regular expressions", maxExpressions)
+				return fmt.Errorf("a rank_pattern or alpha_pattern is past the limit of %d regular expressions",
+					maxExpressions)
 			}
 			next.expression, err = regexp.Compile(`^(.*\.)?(` + member.Key + `)$`)
 			if err != nil {
-				return fmt.Errorf("zq cannot read %.80q in rank_pattern or alpha_pattern (%w): list the modules by name",
+				return fmt.Errorf("zq cannot read %.80q in rank_pattern or alpha_pattern (%w): "+
+					"list the modules by name",
 					member.Key, err)
 			}
 		}

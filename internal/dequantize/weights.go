@@ -123,7 +123,8 @@ func (s Scheme) takeQuantized(left map[string]*checkpoint.Tensor) (map[string]We
 			m := module{s, prefix, left, map[string]*checkpoint.Tensor{}}
 			w, err := r.read(m)
 			if err != nil {
-				return nil, fmt.Errorf("%s: the %s tensors of %.120q %w: use the config that was saved with them, or quantize again",
+				return nil, fmt.Errorf("%s: the %s tensors of %.120q %w: "+
+					"use the config that was saved with them, or quantize again",
 					marker.Path, s.Name, prefix, err)
 			}
 			w.Remote = marker.Data == nil

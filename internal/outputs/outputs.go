@@ -91,7 +91,8 @@ func (d declared) check() error {
 		}
 		name := canonical(output.Path)
 		if other, taken := byName[name]; taken && other.Flag != output.Flag {
-			return fmt.Errorf("%s and %s both name the file %s: give each its own", other.Flag, output.Flag, output.Path)
+			return fmt.Errorf("%s and %s both name the file %s: give each its own",
+				other.Flag, output.Flag, output.Path)
 		}
 		byName[name] = output
 		existing.add(output)
@@ -134,8 +135,8 @@ func canonical(path string) string {
 	resolved, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		folder, name := filepath.Split(path)
-		if real, err := filepath.EvalSymlinks(folder + "."); err == nil {
-			folder = real
+		if target, err := filepath.EvalSymlinks(folder + "."); err == nil {
+			folder = target
 		}
 		resolved = filepath.Join(folder, name)
 	}
@@ -198,7 +199,8 @@ func (s fileSet) spareSubfolders(input string) error {
 			named := filepath.Join(canonical(filepath.Dir(output.Path)), filepath.Base(output.Path))
 			within := isBelow(named, root) || isBelow(canonical(output.Path), root)
 			if within && !output.Guarded && !isProduct(output.Path) {
-				return fmt.Errorf("%s %s is a file of the input %s: choose another output", output.Flag, output.Path, input)
+				return fmt.Errorf("%s %s is a file of the input %s: choose another output",
+					output.Flag, output.Path, input)
 			}
 		}
 	}
@@ -208,7 +210,8 @@ func (s fileSet) spareSubfolders(input string) error {
 func (s fileSet) spareFile(input string, info fs.FileInfo) error {
 	for _, output := range s[keyOf(info)] {
 		if os.SameFile(output.info, info) {
-			return fmt.Errorf("%s %s is the same file as the input %s: choose another output", output.Flag, output.Path, input)
+			return fmt.Errorf("%s %s is the same file as the input %s: choose another output",
+				output.Flag, output.Path, input)
 		}
 	}
 	return nil

@@ -86,13 +86,15 @@ func (f *folder) notAdapter() error {
 func (m *Model) mergeOwnAdapter(ctx context.Context, f *folder, own map[string]*checkpoint.Tensor, o Options) error {
 	if len(own) == 0 {
 		if len(o.Adapters) == 0 && f.has(adapter.ConfigName) && slices.ContainsFunc(adapterWeights, f.has) {
-			o.Progress.Warnf("%s holds an adapter too, which is left out: unless the weights have it already, add --lora %[1]s",
+			o.Progress.Warnf("%s holds an adapter too, which is left out: "+
+				"unless the weights have it already, add --lora %[1]s",
 				f.label)
 		}
 		return nil
 	}
 	if !f.has(adapter.ConfigName) {
-		return fmt.Errorf("%s has an adapter's tensors among its own, and no %s to say how they apply: copy that there, "+
+		return fmt.Errorf("%s has an adapter's tensors among its own, and no %s to say how they apply: "+
+			"copy that there, "+
 			"or save the model after merge_and_unload()", f.label, adapter.ConfigName)
 	}
 	config, err := readAdapterConfig(ctx, f)

@@ -204,7 +204,8 @@ func productsOf(a *adapter.Adapter, b model.Binding) (products []*adapter.Produc
 			p, err = change.Product(b.Form.Shape)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("its change to %s does not fit its base (%w): if it adds tokens, merge it instead", b.Name, err)
+			return nil, fmt.Errorf("its change to %s does not fit its base (%w): if it adds tokens, merge it instead",
+				b.Name, err)
 		}
 		if p == nil || splitsByHead || len(products) > 0 && p.Rank() != products[0].Rank() {
 			return nil, fmt.Errorf("its change to %s is more than a product of one rank, %s", b.Name, mergeInstead)

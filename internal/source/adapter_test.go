@@ -119,7 +119,8 @@ func TestMergingEqualsConvertingTheMergedCheckpoint(t *testing.T) {
 func TestAnyRunOfMergedRowsIsAPartOfTheWhole(t *testing.T) {
 	const module = "model.layers.0.self_attn.kv_b_proj"
 	own := stored{module + ".lora_A.weight": wave(1, 1, 32), module + ".lora_B.weight": wave(2, 192, 1)}
-	latent := open(t, testmodel.Write(t, testmodel.Options{Architecture: "deepseek_v3"}), under(writeAdapter(t, "", own), 1))
+	deepSeek := testmodel.Write(t, testmodel.Options{Architecture: "deepseek_v3"})
+	latent := open(t, deepSeek, under(writeAdapter(t, "", own), 1))
 	llama := open(t, testmodel.Write(t, testmodel.Options{}), under(writeAdapter(t, "", anyLoRA()), 0.5))
 	matrices := []rows.Matrix{
 		latent.Tensor("blk.0.attn_k_b.weight").values, latent.Tensor("blk.0.attn_v_b.weight").values,
@@ -141,7 +142,8 @@ func TestATiedHeadFollowsTheEmbeddingAsInPEFT(t *testing.T) {
 	const tokens = testmodel.Tokens
 	whole := stored{embeddingName: wave(1, tokens, 64)}
 	product := stored{
-		"model.embed_tokens.lora_embedding_A": wave(1, 1, tokens), "model.embed_tokens.lora_embedding_B": wave(2, 64, 1),
+		"model.embed_tokens.lora_embedding_A": wave(1, 1, tokens),
+		"model.embed_tokens.lora_embedding_B": wave(2, 64, 1),
 	}
 	row := stored{"model.embed_tokens.token_adapter.trainable_tokens_delta": wave(1, 1, 64)}
 	base := testmodel.Write(t, testmodel.Options{Tied: true})
@@ -211,7 +213,8 @@ func TestWhatAnAdaptersFolderLacksStaysTheBases(t *testing.T) {
 		adapter := writeAdapter(t, "", anyLoRA())
 		put(t, adapter, "generation_config.json", `{"temperature": 0.5}`)
 		m, want := open(t, base, under(adapter, 1)), textKeys(open(t, base, Options{}))
-		if temperature, _ := m.Meta.Float("general.sampling.temp"); temperature != 0.5 || !reflect.DeepEqual(textKeys(m), want) {
+		temperature, _ := m.Meta.Float("general.sampling.temp")
+		if temperature != 0.5 || !reflect.DeepEqual(textKeys(m), want) {
 			t.Errorf("got the temperature %g, and the keys %v", temperature, textKeys(m))
 		}
 
@@ -267,7 +270,8 @@ func TestLayersAreRepeatedBeforeTheyAreChanged(t *testing.T) {
 
 	for _, architecture := range []string{"gemma3_text", "deepseek_v3"} {
 		adapter := writeAdapter(t, `"layer_replication": [[0, 2], [1, 2], [0, 1]],`, own)
-		_, err := Open(t.Context(), testmodel.Write(t, testmodel.Options{Architecture: architecture}), under(adapter, 1))
+		base := testmodel.Write(t, testmodel.Options{Architecture: architecture})
+		_, err := Open(t.Context(), base, under(adapter, 1))
 		testenv.WantError(t, err, "layer_replication", "another kind")
 	}
 }
@@ -275,7 +279,9 @@ func TestLayersAreRepeatedBeforeTheyAreChanged(t *testing.T) {
 func TestWhatHasNoPlaceInTheBaseIsRefusedByName(t *testing.T) {
 	base := testmodel.Write(t, testmodel.Options{Architecture: "qwen3"})
 	for name, tensor := range map[string]*testmodel.Tensor{
-		"score.weight": wave(1, 2, 64), "model.layers.0.mlp.up_proj.bias": wave(1, 128), "model.layers.2.mlp.up_proj.weight": wave(1, 1),
+		"score.weight":                      wave(1, 2, 64),
+		"model.layers.0.mlp.up_proj.bias":   wave(1, 128),
+		"model.layers.2.mlp.up_proj.weight": wave(1, 1),
 	} {
 		own := anyLoRA()
 		own[name] = tensor
@@ -285,10 +291,11 @@ func TestWhatHasNoPlaceInTheBaseIsRefusedByName(t *testing.T) {
 }
 
 func TestAnAdapterFileHoldsOnlyProducts(t *testing.T) {
+	const magnitudes = "model.layers.0.self_attn.q_proj.lora_magnitude_vector"
 	base := testmodel.Write(t, testmodel.Options{})
 	for settings, more := range map[string]stored{
 		``:                                       {"model.norm.weight": wave(1, 64)},
-		`"use_dora": true,`:                      {"model.layers.0.self_attn.q_proj.lora_magnitude_vector": wave(1, 64)},
+		`"use_dora": true,`:                      {magnitudes: wave(1, 64)},
 		`"layer_replication": [[0, 2], [0, 1]],`: {},
 	} {
 		maps.Copy(more, anyLoRA())

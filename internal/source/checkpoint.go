@@ -220,7 +220,8 @@ func (m *Model) bind(ctx context.Context, f *folder, conversion *model.Conversio
 			if same {
 				continue
 			}
-			o.Progress.Warnf("%s ties the embeddings, but the stored %s differs from them: it is kept as the output matrix",
+			o.Progress.Warnf("%s ties the embeddings, but the stored %s differs from them: "+
+				"it is kept as the output matrix",
 				configName, b.Sources[0])
 		}
 		m.add(t)

@@ -74,7 +74,8 @@ func (f *folder) openWeights(ctx context.Context, layout *checkpoint.Layout, hea
 	}
 	for _, name := range layout.Files {
 		if !f.has(name) {
-			return nil, fmt.Errorf("%s has no file %q, though its %s names it: use a revision that is complete", f.label, name, layout.Index)
+			return nil, fmt.Errorf("%s has no file %q, though its %s names it: use a revision that is complete",
+				f.label, name, layout.Index)
 		}
 	}
 	if !headersOnly {
