@@ -18,12 +18,12 @@ from programs import PROSE
 
 KEY = "sésame"
 CONTEXT = 256
-# A scripted model goes on from the cue at the end. The second script never ends.
+# A scripted model goes on from the cue at the end. The second script fills the context.
 TEMPLATE = (
     "{% for m in messages %}{{ m.role }}:{{ m.content }}{% endfor %}"
     "{% if 'for ever' in messages[-1].content %}@more{% else %}@go{% endif %}"
 )
-SCRIPTS = [["@go", "Hello ", "**there**."], ["@more", "tick ", "tock ", "tick "]]
+SCRIPTS = [["@go", "Hello ", "**there**."], ["@more", *(f"tick{i} " for i in range(12))]]
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 DROP, END = object(), object()
 
@@ -100,7 +100,7 @@ def folder(browser, zq, download, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     first = checkpoints.scripted(folder / "first", TEMPLATE, *SCRIPTS)
     zq.convert(first, folder / "second.gguf")
-    zq("imatrix", first, "--calibration", PROSE, "--chunks", 1, "--ctx", 32, "-o", folder / "a.imatrix.gguf")
+    zq("imatrix", first, "-f", PROSE, "--chunks", 1, "--ctx", 32, "-o", folder / "a.imatrix.gguf")
     (folder / "embedder").symlink_to(download(EMBEDDER))
     return folder
 
@@ -132,9 +132,13 @@ def page(browser, relay):
         page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith(relay.url) or faults.append(request.url))
         page.goto(relay.url)
-        expect(page.get_by_label("Model")).to_have_value("first")
+        expect(picker(page)).to_have_value("first")
         yield page
     assert not faults
+
+
+def picker(page):
+    return page.get_by_role("combobox", name="Model")
 
 
 def box(page):
@@ -184,9 +188,12 @@ def test_a_finished_answer_has_no_note_and_joins_the_history(page, relay):
     assert sent(relay) == [("user", "Hi"), ("assistant", "Hello **there**."), ("user", "Again")]
 
 
-def test_an_answer_cut_by_the_context_says_so(page):
-    finish(page, "Go on for ever")
-    expect(answer(page)).to_contain_text("tick tock tick")
+def test_an_answer_cut_by_the_context_says_so(page, relay):
+    # Each digit is a token, and these leave room for a few more.
+    question = "for ever"
+    tokens = relay.client.post(f"{relay.upstream}/tokenize", json={"content": f"user:{question}@more"}).json()["tokens"]
+    finish(page, question + "1" * (CONTEXT - len(tokens) - 4))
+    expect(answer(page)).to_contain_text("tick0 tick1")
     expect(note(page)).to_contain_text("cut off")
 
 
@@ -260,7 +267,7 @@ def test_a_list_of_models_that_failed_can_be_tried_again(page):
     page.reload()
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     button(page, "Try again").click()
-    expect(page.get_by_label("Model")).to_have_value("first")
+    expect(picker(page)).to_have_value("first")
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
@@ -309,7 +316,7 @@ def test_the_answer_stays_on_the_screen_until_the_reader_scrolls_away(page, rela
 
 
 def test_a_reload_keeps_the_chat_the_draft_and_the_model(page, relay):
-    page.get_by_label("Model").select_option("second")
+    picker(page).select_option("second")
     finish(page, "One")
     begin(page, relay)
     box(page).fill("Draft")
@@ -317,7 +324,7 @@ def test_a_reload_keeps_the_chat_the_draft_and_the_model(page, relay):
     expect(page.locator(".answer")).to_have_text(["Hello there.", "Half an"])
     expect(note(page)).to_contain_text("interrupted")
     expect(box(page)).to_have_value("Draft")
-    expect(page.get_by_label("Model")).to_have_value("second")
+    expect(picker(page)).to_have_value("second")
     relay.script = None
     finish(page, "Two")
     assert [text for _, text in sent(relay)] == ["One", "Hello **there**.", "Hi", "Half an", "Two"]
@@ -341,7 +348,7 @@ def test_the_key_is_asked_for_in_plain_words_and_leaves_the_picker_alone(page, r
         page.get_by_label("API key").fill(key)
         page.keyboard.press("Enter")
 
-    page.get_by_label("Model").select_option("second")
+    picker(page).select_option("second")
     relay.upstream = servers["locked"]
     finish(page, "Hi")
     expect(page.get_by_role("status")).to_contain_text("This server asks for a key")
@@ -354,7 +361,7 @@ def test_the_key_is_asked_for_in_plain_words_and_leaves_the_picker_alone(page, r
     button(page, "Key").click()
     enter(KEY)
     expect(page.get_by_label("API key")).to_be_hidden()
-    expect(page.get_by_label("Model")).to_have_value("second")
+    expect(picker(page)).to_have_value("second")
     assert relay.chats[-1]["model"] == "second"
 
 
