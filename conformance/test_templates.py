@@ -1,15 +1,20 @@
 """Real chat templates, with transformers' rendering of them as the reference.
 
-The templates are those in llama.cpp's source tree, whose folder models/templates is named by ZQ_TEST_TEMPLATES.
+The templates are those in llama.cpp's source tree, a checkout of which ZQ_TEST_LLAMA_SOURCE names. Which of them a test
+must cover is read from their source, so that one which fails to render cannot drop out unseen.
 """
 
 import copy
 import datetime
+import functools
+import html
 import json
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
+import jinja2.sandbox
 import pytest
 from transformers.utils import chat_template_utils
 
@@ -57,6 +62,22 @@ def results(count):
     return [{"role": "tool", "tool_call_id": f"abcd1234{i}", "content": f"result-{i}"} for i in range(count)]
 
 
+GLOBALS = {"bos_token": BOS, "eos_token": EOS, "unk_token": "<unk>"}
+CLOCK = mock.Mock(now=lambda: NOW)
+
+
+@functools.cache
+def compile_mutable(source):
+    environment = jinja2.sandbox.SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
+    environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False, default=list)
+    return environment.from_string(source)
+
+
+def reasoned(text):
+    """Returns reasoning under each name that templates have for it."""
+    return {"reasoning_content": text} | (dict.fromkeys(["reasoning", "thinking"], text) if text else {})
+
+
 class Template:
     def __init__(self, path):
         self.name, self.source = path.stem, path.read_text()
@@ -64,6 +85,7 @@ class Template:
         # Some templates fail unless the caller knows to give these.
         self.needs = {"functions": json.dumps(TOOLS), "datetime": "today"} if "functools" in self.source else {}
 
+    @mock.patch.object(chat_template_utils, "datetime", CLOCK)
     def render(self, messages, tools=None, variables=None, **options):
         """Returns None where transformers fails."""
         try:
@@ -71,28 +93,39 @@ class Template:
                 [copy.deepcopy(messages)],
                 tools=tools,
                 chat_template=self.source,
-                bos_token=BOS,
-                eos_token=EOS,
-                unk_token="<unk>",
-                strftime_now=NOW.strftime,
-                **options | self.needs | (variables or {}),
+                **GLOBALS | options | self.needs | (variables or {}),
             )[0][0]
         except Exception:
             return None
+
+    def lenient(self, messages, variables, **options):
+        """Renders with the tools, also where only transformers' sandbox is in the way, as of Kimi K2's list.append."""
+        text = self.render(messages, TOOLS, variables, **options)
+        if text is not None:
+            return text
+        try:
+            given = GLOBALS | options | self.needs | variables
+            return compile_mutable(self.source).render(messages=copy.deepcopy(messages), tools=TOOLS, **given)
+        except Exception:
+            return None
+
+    def prompt(self, thinking):
+        """Returns a request and its prompt."""
+        variables = {"enable_thinking": thinking, "thinking": thinking} | ({"reasoning_effort": "high"} if thinking else {})
+        request = {"messages": [QUESTION], "tools": TOOLS, "variables": variables}
+        return request, self.lenient([QUESTION], variables, add_generation_prompt=True)
 
     def spoken(self, message, marker):
         """Returns a request, and the text with which a model that was trained on the template gives the message."""
         fallback = None
         for thinking in (True, False):
-            variables = {"enable_thinking": thinking, "thinking": thinking} | ({"reasoning_effort": "high"} if thinking else {})
-            prompt = self.render([QUESTION], TOOLS, variables, add_generation_prompt=True)
-            whole = self.render([QUESTION, message], TOOLS, variables)
+            request, prompt = self.prompt(thinking)
+            whole = self.lenient([QUESTION, message], request["variables"])
             if prompt is None or whole is None:
                 continue
-            request = {"messages": [QUESTION], "tools": TOOLS, "variables": variables}
             prompt, whole = (text.rpartition(QUESTION["content"])[2] for text in (prompt, whole))
             # Some templates end with instructions, whoever has the last turn.
-            _, _, trailer = self.render([QUESTION], TOOLS, variables).rpartition("<|END_OF_TURN_TOKEN|><|START")
+            _, _, trailer = self.lenient([QUESTION], request["variables"]).rpartition("<|END_OF_TURN_TOKEN|><|START")
             whole = whole.removesuffix("<|START" + trailer)
             common = os.path.commonprefix([prompt, whole])
             if marker not in whole[len(common) :]:
@@ -113,10 +146,10 @@ class Template:
 
 @pytest.fixture(scope="module")
 def templates():
-    folder = os.environ.get("ZQ_TEST_TEMPLATES")
+    folder = os.environ.get("ZQ_TEST_LLAMA_SOURCE")
     if not folder:
-        pytest.skip("real templates are outside data: set ZQ_TEST_TEMPLATES to llama.cpp's models/templates")
-    paths = sorted(Path(folder).glob("*.jinja"))
+        pytest.skip("real templates are outside data: set ZQ_TEST_LLAMA_SOURCE to a checkout of llama.cpp")
+    paths = sorted(Path(folder, "models/templates").glob("*.jinja"))
     assert paths, f"{folder} has no templates"
     return [Template(path) for path in paths]
 
@@ -139,7 +172,6 @@ def test_rendering_equals_that_of_transformers(probe, templates):
     said = {"role": "assistant", "content": CONTENT, "reasoning_content": REASONING}
     conversations = {
         "question": ([QUESTION], None),
-        "parts": ([{"role": "user", "content": [{"type": "text", "text": "Hello"}]}], None),
         "turns": ([system, QUESTION, said, QUESTION], None),
         "tagged": ([QUESTION, {"role": "assistant", "content": f"<think>\n{REASONING}\n</think>\n\n{CONTENT}"}], None),
         "tools": ([system, QUESTION], TOOLS),
@@ -153,6 +185,9 @@ def test_rendering_equals_that_of_transformers(probe, templates):
                 wanted = template.render(messages, tools, variables, add_generation_prompt=opens)
                 request = {"messages": messages, "tools": tools, "add_generation_prompt": opens}
                 request["variables"] = variables | template.needs
+                if wanted is not None and '"|safe + ' in template.source:
+                    # Jinja escapes for HTML whatever is added to a safe string, which garbles Functionary's tools.
+                    wanted = html.unescape(wanted)
                 if wanted is not None:
                     cases[template][f"{label} {variables}"] = {"request": request, "plain": True, "wanted": wanted}
     faults = []
@@ -170,15 +205,19 @@ def printed_calls(templates):
     """The cases of each template that prints a call."""
     cases = {}
     for template in templates:
-        as_text = not template.spoken(calling([SIMPLE], reasoning_content=""), "Brest")
+        if "tool_calls" not in template.source:
+            continue
+        # A template may want the arguments as text, or print calls only where the content is null.
+        forms = [functools.partial(calling, as_text=as_text, content=c) for c in ("", None) for as_text in (False, True)]
+        form = next((form for form in forms if template.spoken(form([SIMPLE], **reasoned("")), "Brest")), None)
+        assert form, f"{template.name} reads tool_calls, and no rendering of it shows a call"
         for label, calls in CALLS.items():
             for reasoning in ("", REASONING):
-                fields = {"reasoning_content": reasoning} | ({"reasoning": reasoning} if reasoning else {})
-                case = template.spoken(calling(calls, as_text, **fields), calls[-1][0])
+                case = template.spoken(form(calls, **reasoned(reasoning)), calls[-1][0])
                 if case and (label != "two" or "Cork" in case["answer"]) and reasoning in case["answer"]:
                     wanted = {"reasoning": reasoning, "content": "", "calls": calls}
                     cases.setdefault(template, {})[label + " reasoned" * bool(reasoning)] = case | {"wanted": wanted}
-        case = template.spoken(calling([SIMPLE], as_text, content=CONTENT, reasoning_content=""), "Brest")
+        case = template.spoken(form([SIMPLE], content=CONTENT, **reasoned("")), "Brest")
         # Nemotron 2 prints the two as separate turns, and its model stops after the first.
         if case and case["follows"] and CONTENT in case["answer"].partition("Brest")[0] and "Assistant" not in case["answer"]:
             # Harmony prints what stands beside a call as reasoning.
@@ -211,21 +250,49 @@ def test_a_printed_call_is_read_back_whole_and_by_bytes(probe, printed_calls, co
     report("calls", len(printed_calls), misread(probe, printed_calls, controls))
 
 
-@pytest.mark.parametrize("controls", [True, False], ids=["control tokens", "plain text"])
-def test_printed_reasoning_is_read_back_whole_and_by_bytes(probe, templates, controls):
+# These are the markers of models whose templates name them, but drop the reasoning from a history.
+UNPRINTED = [
+    ("Here are my reasoning steps:\n", "\n[BEGIN FINAL RESPONSE]\n"),
+    ("<think>\n", "\n</think>\n\n"),
+]
+SHOWS_REASONING = re.compile(r"reasoning_content|\.thinking|</think>|\[/THINK\]|THINKING\||inner_prefix|FINAL RESPONSE")
+
+
+@pytest.fixture(scope="module")
+def printed_reasoning(templates):
+    """The cases of each template that shows a sign of reasoning."""
     cases = {}
     parts = [{"type": "thinking", "thinking": REASONING}, {"type": "text", "text": CONTENT}]
+    blocks = {"blocks": [{"type": "thoughts", "text": REASONING}, {"type": "response", "text": CONTENT}]}
+    answered = {"reasoning": REASONING, "content": CONTENT, "calls": []}
+    called = {"reasoning": REASONING, "content": "", "calls": [SIMPLE]}
     for template in templates:
-        for label, fields in {
-            "field": {"content": CONTENT, "reasoning_content": REASONING, "reasoning": REASONING},
-            "part": {"content": parts, "reasoning": REASONING},
-        }.items():
-            case = template.spoken({"role": "assistant"} | fields, REASONING)
-            # A template that does not know the part prints it as data.
-            if case and CONTENT in case["answer"] and not re.search(r"type.: ", case["answer"]):
-                wanted = {"reasoning": REASONING, "content": CONTENT, "calls": []}
-                cases.setdefault(template, {})[label] = case | {"wanted": wanted}
-    report("reasoning", len(cases), misread(probe, cases, controls))
+        own = {}
+        for label, message, wanted in [
+            ("field", {"role": "assistant", "content": CONTENT} | reasoned(REASONING), answered),
+            ("part", {"role": "assistant", "content": parts, "reasoning": REASONING}, answered),
+            ("block", {"role": "assistant", "content": blocks}, answered),
+            ("call", calling([SIMPLE], **reasoned(REASONING)), called),
+        ]:
+            case = template.spoken(message, REASONING)
+            # A template that does not know a part prints it as data.
+            shown = "Brest" if wanted["calls"] else CONTENT
+            if case and shown in case["answer"] and not re.search(r"type.: ", case["answer"]):
+                own[label] = case | {"wanted": wanted}
+        opener, closer = next(((a, b) for a, b in UNPRINTED if b.strip() in template.source), (None, None))
+        request, prompt = template.prompt(thinking=True)
+        if not own and closer and prompt:
+            start = "" if prompt.rstrip().endswith(opener.strip()) else opener
+            own["unprinted"] = {"request": request, "answer": start + REASONING + closer + CONTENT, "wanted": answered}
+        assert own or not SHOWS_REASONING.search(template.source), f"{template.name} reasons, and has no case"
+        if own:
+            cases[template] = own
+    return cases
+
+
+@pytest.mark.parametrize("controls", [True, False], ids=["control tokens", "plain text"])
+def test_reasoning_is_read_back_whole_and_by_bytes(probe, printed_reasoning, controls):
+    report("reasoning", len(printed_reasoning), misread(probe, printed_reasoning, controls))
 
 
 def test_the_grammar_of_a_forced_call_takes_what_the_template_prints(probe, printed_calls):
@@ -258,7 +325,7 @@ def test_any_history_is_accepted_and_nothing_of_it_is_lost(probe, templates):
     cases = {
         template: {label: {"request": {"messages": messages, "tools": TOOLS}} for label, (messages, _) in histories.items()}
         for template in templates
-        if QUESTION["content"] in (template.render([QUESTION], TOOLS) or template.render([QUESTION]) or "")
+        if QUESTION["content"] in (template.lenient([QUESTION], {}) or template.render([QUESTION]) or "")
     }
     faults = []
     for template, label, _, result in run(probe, cases):

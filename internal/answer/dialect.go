@@ -27,7 +27,9 @@ type dialect struct {
 	emptyReasoning, reasoningAsPart bool
 	// functionsVariable says that the tools are read from functions, as JSON text.
 	functionsVariable bool
-	thinking          thinkingSwitch
+	// toolsInSystem says that they are read from the system message, as JSON text. Phi-4-mini has them so.
+	toolsInSystem bool
+	thinking      thinkingSwitch
 }
 
 type callSupport int
@@ -60,9 +62,20 @@ func (d dialect) request(r Request) chat.Request {
 	if r.Thinking != nil {
 		request.Variables = append(request.Variables, object("enable_thinking", *r.Thinking)...)
 	}
+	offersInSystem := d.toolsInSystem && len(r.Tools) > 0
+	if offersInSystem {
+		r.Messages = withInstruction(r.Messages, "")
+	}
 	ids := callIDs{dialect: d, given: map[string]string{}}
 	for _, m := range r.Messages {
 		request.Messages = append(request.Messages, chat.Message{Role: m.Role, Content: m.Content, Raw: d.message(m, &ids)})
+	}
+	if offersInSystem {
+		functions := make([]any, len(r.Tools))
+		for i, tool := range r.Tools {
+			functions[i] = functionOf(tool.Definition)
+		}
+		request.Messages[0].Raw = append(request.Messages[0].Raw, object("tools", dump(functions))...)
 	}
 	return request
 }

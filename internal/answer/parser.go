@@ -323,12 +323,17 @@ func (p *Parser) inDraft() bool {
 	closer := trimLeft(p.prompt.reason.close)
 	at, s := p.search([]string{closer}, closer[:1])
 	p.draft.WriteString(p.take(at))
-	if s == whole {
-		p.report(string(p.space) + strings.TrimRight(p.draft.String()[p.reported:], blank))
-		p.reported, p.space = p.draft.Len(), p.space[:0]
-		p.step = p.inReasoning
+	if s != whole {
+		return false
 	}
-	return s == whole
+	if drafted := strings.TrimRight(p.draft.String()[p.reported:], blank); drafted != "" {
+		p.report(string(p.space) + drafted)
+	}
+	p.reported, p.space = p.draft.Len(), p.space[:0]
+	// The marker is not looked for again, since a call may begin with the same text, and would lead back here.
+	_, f, _ := p.firstOf([]string{closer}, p.pending)
+	p.follow(marker{meaning: closesReasoning}, f)
+	return true
 }
 
 // search returns where in pending one of the patterns, which begin with one of some bytes, may first begin.

@@ -113,6 +113,7 @@ func (p *prober) learnDialect() {
 		return func() bool { return strings.Contains(p.render(false, new(true), messages...), marker) }
 	}
 	tryFlag(&d.functionsVariable, shows(probeName, question))
+	tryFlag(&d.toolsInSystem, shows(probeName, question))
 	d.showsTools = shows(probeName, question)()
 	if !shows(probeQuestion, question)() {
 		p.tools = nil

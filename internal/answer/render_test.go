@@ -98,6 +98,23 @@ func TestAModelIsTaughtTheSyntaxThatItsVocabularyHas(t *testing.T) {
 	wantRead(t, prompt, `<|tool_call|>[{"name": "f", "arguments": {}}]<|/tool_call|>`, "||f{}")
 }
 
+func TestToolsGoIntoTheSystemMessageOfATemplateThatReadsThemThere(t *testing.T) {
+	const likePhi4Mini = `{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% if m.role == 'system' and 'tools' in m %}` +
+		`{{ '<|tool|>' + m.tools + '<|/tool|>' }}{% endif %}<|end|>{% endfor %}<|assistant|>`
+	f := learn(t, likePhi4Mini, "<|tool_call|>", "<|/tool_call|>")
+	const offer = `<|tool|>[{"name": "f2", "description": "", "parameters": null}]<|/tool|><|end|><|user|>Go.<|end|><|assistant|>`
+	for system, messages := range map[string][]Message{"": ask, "Hi.": {{Role: "system", Content: "Hi."}, ask[0]}} {
+		prompt := render(t, f, Request{Messages: messages, Tools: tools[1:]})
+		if want := "<|system|>" + system + offer; prompt.Text != want {
+			t.Errorf("the prompt is %q, want %q", prompt.Text, want)
+		}
+		wantRead(t, prompt, `<|tool_call|>[{"name": "f2", "arguments": {}}]<|/tool_call|>`, "||f2{}")
+	}
+	if text := render(t, f, Request{}).Text; strings.Contains(text, "<|system|>") {
+		t.Errorf("without tools the prompt is %q", text)
+	}
+}
+
 func TestOnlyToolsThatMayBeCalledAreShown(t *testing.T) {
 	f := style(t, "envelope")
 	for _, r := range []Request{{NoCalls: true}, {Allowed: []string{"f2"}}} {

@@ -60,6 +60,13 @@ var styles = map[string]string{
 	"elements": `{% macro x(v) %}{% if v is mapping %}{% for k in v %}§<{{ k }}>{{ x(v[k]) }}§</{{ k }}>{% endfor %}` +
 		`{% elif v is sequence and v is not string %}{% for i in v %}§<item>{{ x(i) }}§</item>{% endfor %}{% else %}` + textOrJSON +
 		`{% endif %}{% endmacro %}` + withCalls("", `§<use name="{{ n }}">{{ x(a) }}§</use>`, "", ""),
+	// Here the end of reasoning, and a call after content, begin with the same text.
+	"recipients": `{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}<|start|>{{ m.role }}` +
+		`{% if m.reasoning_content %} to=self<|message|>{{ m.reasoning_content }}<|next|><|start|>assistant{% endif %}` +
+		`{% if m.content %} to=user<|message|>{{ m.content }}{% endif %}{% for c in m.tool_calls or [] %}` +
+		`{% if m.content or not loop.first %}<|next|><|start|>assistant{% endif %} to={{ c.function.name }}<|message|>` +
+		`<use>{{ c.function.arguments | tojson }}</use>{% endfor %}<|end|>{% endfor %}` +
+		`{% if add_generation_prompt %}<|start|>assistant{% endif %}`,
 	"channels": `{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}` +
 		`{% if m.thinking %}<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}<|start|>{{ m.role }}` +
 		`{% if m.tool_calls %} to=functions.{{ m.tool_calls[0].function.name }}<|channel|>commentary json<|message|>` +
