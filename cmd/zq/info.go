@@ -43,6 +43,7 @@ func (c *infoCommand) Run(in *invocation) error {
 	}
 	return in.withHeaders(c.model(), func(src *source.Model) error {
 		summary := describe.Of(src)
+		summary.Chat = describe.ChatOf(src.Meta)
 		return in.report(summary, func() string { return reports.Info(summary, c.Tensors) })
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/zenlm/zq/internal/chat"
 	"github.com/zenlm/zq/internal/language"
 	"github.com/zenlm/zq/internal/sample"
+	"github.com/zenlm/zq/job"
 )
 
 // ChatML is a template for a model that has none.
@@ -28,6 +29,8 @@ type Decoder struct {
 	// size is the number of logits, which may be more than the tokenizer has tokens.
 	size     int
 	sampling sample.Settings
+	// unusable has an error for each of the model's own settings that is out of range.
+	unusable []error
 
 	// These are made on first use, since plain text needs no template, and a broken one must not keep it out.
 	chat  func() (*chatFormat, error)
@@ -50,8 +53,8 @@ func New(meta *gguf.Metadata, size int, sampling sample.Settings) (*Decoder, err
 	if err != nil {
 		return nil, err
 	}
-	recommended, _ := sample.Recommended(meta) // "zq info" reports the keys that cannot be used
-	d := &Decoder{Language: l, size: size, sampling: sampling.Over(recommended)}
+	recommended, unusable := sample.Recommended(meta)
+	d := &Decoder{Language: l, unusable: unusable, size: size, sampling: sampling.Over(recommended)}
 	d.chat = sync.OnceValues(d.learnChat)
 	d.plain = sync.OnceValue(func() *vocabulary {
 		return d.newVocabulary(l.Tokenizer.IsStop, func(int32) bool { return false })
@@ -73,6 +76,13 @@ func (d *Decoder) learnChat() (*chatFormat, error) {
 	}
 	f.vocabulary = d.newVocabulary(f.Ends, f.Sees)
 	return f, nil
+}
+
+// Warn names the general.sampling keys that are out of range, and so are not used.
+func (d *Decoder) Warn(progress job.Progress, model string) {
+	for _, err := range d.unusable {
+		progress.Warnf("a sampling setting of %s is not used: %v", model, err)
+	}
 }
 
 // Template returns the chat template. For a model that has none, the error is chat.ErrNoTemplate.

@@ -26,6 +26,8 @@ type Model struct {
 	TensorBytes   int64       `json:"tensor_bytes"`
 	BitsPerWeight float64     `json:"bits_per_weight"`
 	Types         []TypeShare `json:"types"`
+	// Chat is left to the caller, since ChatOf loads the tokenizer.
+	Chat *Chat `json:"chat,omitempty"`
 	// Metadata has a Long in place of each long array. Keys lists it in the file's order.
 	Metadata map[string]any `json:"metadata"`
 	Keys     []string       `json:"-"`

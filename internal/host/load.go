@@ -184,6 +184,7 @@ func (h *Host) openDecoder(m *loaded) (err error) {
 	if err != nil {
 		return err
 	}
+	m.decoder.Warn(h.options.Progress, m.entry.name)
 	m.language = m.decoder.Language
 	m.template, err = m.decoder.Template()
 	if err != nil {

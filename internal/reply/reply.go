@@ -64,6 +64,7 @@ func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, erro
 	if err != nil {
 		return nil, err
 	}
+	decoder.Warn(o.Progress, m.Source.Name)
 	c := &Conversation{Options: o, decoder: decoder}
 	if !o.Raw {
 		_, err := decoder.Template()

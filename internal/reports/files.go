@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -29,7 +30,28 @@ func Info(m describe.Model, withTensors bool) string {
 	p.field("tensors", "%s", shares(m.Types))
 	p.field("parameters", "%s", grouped(m.Parameters))
 	p.field("tensor data", "%s, %.3f bits per weight", size(m.TensorBytes), m.BitsPerWeight)
+	if m.Chat != nil {
+		p.chatFormat(*m.Chat)
+	}
 	return p.String()
+}
+
+func (p *page) chatFormat(c describe.Chat) {
+	if c.Problem != "" {
+		p.field("chat template", "cannot be used: %s", c.Problem)
+		return
+	}
+	oneLine := strings.NewReplacer("\n", `\n`).Replace
+	origin, tools := "the template prints none, so zq spells them out", "described by zq in the system message"
+	if c.Learned {
+		origin = "learned from the template"
+	}
+	if c.ShowsTools {
+		tools = "shown by the template"
+	}
+	p.field("tools", "%s", tools)
+	p.field("tool calls", "%s (%s)", oneLine(c.Call), origin)
+	p.field("reasoning", "%s", oneLine(cmp.Or(c.Reasoning, "none")))
 }
 
 func shortened(text string) string {
