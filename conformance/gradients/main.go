@@ -39,7 +39,7 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	defer m.Close()
-	results, err := m.Backward(ctx, [][]int32{request.Tokens}, engine.BackwardOptions{Labels: [][]int32{request.Labels}, Fast: request.Fast})
+	results, err := m.Native().Backward(ctx, [][]int32{request.Tokens}, engine.BackwardOptions{Labels: [][]int32{request.Labels}, Fast: request.Fast})
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/importance"
 	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/job"
@@ -28,7 +29,7 @@ type collector struct {
 }
 
 func newCollector(m *engine.Model, chunks int, progress job.Progress) *collector {
-	m.Brief = max(m.Brief, engine.Brains)
+	m.Precision = max(m.Precision, weights.RoundedBF16)
 	c, done := &collector{model: m, byName: map[string]*sums{}}, int64(0)
 	c.sweep = engine.SweepOptions{Observe: c.observe, Step: func() error {
 		done++

@@ -1,13 +1,14 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"runtime"
 	"slices"
 
-	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/engine/autograd"
+	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -50,28 +51,13 @@ type BackwardOptions struct {
 
 // backward is the state of one call of Backward.
 type backward struct {
-	*Model
-	options BackwardOptions
-	results []Sensitivity
+	*Native
+	options  BackwardOptions
+	tape     *autograd.Tape
+	repacker *autograd.Repacker
+	results  []Sensitivity
 	// streams[layer][chunk] is the residual stream before a block, or before the final norm.
 	streams [][][]float32
-
-	cache      *matrix.Cache
-	unrotaries rotaries
-	gradients  gradientBuffers
-	scratch    []workerScratch // for each thread
-}
-
-type workerScratch struct {
-	row       []float32
-	attention attentionTiles
-}
-
-// row returns a buffer that belongs to one thread.
-func (b *backward) row(worker, length int) []float32 {
-	s := &b.scratch[worker]
-	s.row = matrix.Grow(s.row, length)
-	return s.row
 }
 
 // Backward finds, for each of some independent chunks, the gradients of its loss:
@@ -82,56 +68,62 @@ func (b *backward) row(worker, length int) []float32 {
 // It holds the input of every block, 4 × (Layers+2) × Width bytes for each token,
 // and the weights and transposes of the head or of one block, which it runs again
 // on the way back.
-func (m *Model) Backward(ctx context.Context, chunks [][]int32, o BackwardOptions) ([]Sensitivity, error) {
-	if err := m.checkLabels(chunks, o.Labels); err != nil || len(chunks) == 0 {
+func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptions) ([]Sensitivity, error) {
+	if err := n.checkLabels(chunks, o.Labels); err != nil || len(chunks) == 0 {
 		return nil, err
 	}
 	b := &backward{
-		Model: m, options: o, results: make([]Sensitivity, len(chunks)),
-		streams: make([][][]float32, m.Spec.Layers+1), scratch: make([]workerScratch, m.pool.Threads()),
+		Native: n, options: o, tape: autograd.New(n.runner), repacker: autograd.NewRepacker(n.Pool(), o.Fast),
+		streams: make([][][]float32, n.Spec.Layers+1),
 	}
-	r := newRepacker(m.pool, o.Fast)
-	states, err := m.Sweep(ctx, chunks, SweepOptions{Observe: o.Observe, Step: o.Step, repacker: r, Entering: b.save})
+	states, err := n.Sweep(ctx, chunks, SweepOptions{Observe: o.Observe, Step: o.Step, Entering: b.save, repacker: b.repacker})
 	if err != nil {
 		return nil, err
 	}
-	for i := range b.results {
-		b.results[i] = Sensitivity{Outputs: map[string][]float32{}, States: states[i]}
+	for _, own := range states {
+		b.results = append(b.results, Sensitivity{Outputs: map[string][]float32{}, States: own})
 	}
-
-	r.transposes = true
-	if m.HeadName() == "" {
-		err = b.throughPooling()
-	} else {
-		err = b.throughHead(ctx, r)
-	}
+	b.repacker.Transposes = true
+	gradients, err := b.throughLoss(ctx)
 	if err != nil {
 		return nil, err
 	}
-	gradients := b.streams[m.Spec.Layers]
-	b.prepareAttention(chunks)
-	for index := m.Spec.Layers - 1; index >= 0; index-- {
-		if err := b.throughLayer(ctx, r, index, gradients); err != nil {
+	for index := n.Spec.Layers - 1; index >= 0; index-- {
+		if err := b.throughLayer(ctx, index, gradients); err != nil {
 			return nil, err
 		}
 	}
 	for i, g := range gradients {
-		if err := b.throughEmbedding(chunks[i], g); err != nil {
+		pass := autograd.Pass{Weights: n.embedding.Block, IDs: chunks[i], Separator: n.separator, Observe: b.observer(i)}
+		if err := b.tape.Backward(pass, g); err != nil {
 			return nil, err
 		}
-		b.results[i].Embedding = b.measure(i, model.Embedding, g, m.Spec.Width)
 	}
 	return b.results, nil
 }
 
-// throughEmbedding takes g from the first state to the tokens' rows.
-func (b *backward) throughEmbedding(tokens []int32, g []float32) error {
-	d := &b.gradients
-	d.middle = matrix.Grow(d.middle, len(g))
-	err := b.lookUp(tokens, 0, d.middle)
-	b.throughNorm(g, d.middle, b.embedding.norm)
-	simd.Affine(g, g, 0, b.embedding.scale)
-	return err
+// throughLoss replaces each chunk's stream after the last block with the gradient there, and returns them.
+func (b *backward) throughLoss(ctx context.Context) ([][]float32, error) {
+	atStates := b.poolingGradient
+	if b.Spec.Graph.Head != nil {
+		head, err := b.loadHeadPieces()
+		if err != nil {
+			return nil, err
+		}
+		atStates = head.gradient
+	}
+	streams := b.streams[b.Spec.Layers]
+	for i, stream := range streams {
+		g, err := atStates(ctx, i)
+		if err != nil {
+			return nil, err
+		}
+		if err := b.tape.Backward(autograd.Pass{Weights: b.final.Block, Rows: stream, Observe: b.observer(i)}, g); err != nil {
+			return nil, err
+		}
+		streams[i] = g
+	}
+	return streams, nil
 }
 
 func (m *Model) checkLabels(chunks, labels [][]int32) error {
@@ -164,22 +156,29 @@ func (b *backward) save(layer, chunk int, hidden []float32) {
 func dropWeights() { runtime.GC() }
 
 // throughLayer takes each chunk's gradient from a block's output to its input.
-func (b *backward) throughLayer(ctx context.Context, r *repacker, index int, gradients [][]float32) error {
+func (b *backward) throughLayer(ctx context.Context, index int, gradients [][]float32) error {
 	dropWeights()
-	w, err := b.streaming(index, r).layer(index)
+	loader := b.streamingLoader(index)
+	loader.Pack = b.repacker.Pack
+	l, err := b.load(loader, index, nil)
 	if err != nil {
 		return err
+	}
+	pass := autograd.Pass{Weights: l.Block}
+	if d := b.deviceOf(index, false); d != nil {
+		pass.Queue = d.Queue
 	}
 	for i, g := range gradients {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		b.throughBlock(w, i, b.streams[index][i], g)
-		if err := b.Err(); err != nil {
+		pass.Rows, pass.Long, pass.Observe = b.streams[index][i], b.IsLong(len(g)/b.Spec.Width), b.observer(i)
+		err := b.tape.Backward(pass, g)
+		if err := cmp.Or(b.Err(), err); err != nil {
 			return err
 		}
-		if sum := float64(simd.Dot(g, g)); math.IsNaN(sum) || math.IsInf(sum, 0) {
-			return fmt.Errorf("the gradient in block %d (blk.%d.*) of %s is not finite: its weights are damaged or overflow, so fetch or convert it again", index, index, b.Source.Name)
+		if !isFinite(simd.Dot(g, g)) {
+			return b.notFinite("the gradient in", index)
 		}
 		if b.options.Step != nil {
 			if err := b.options.Step(); err != nil {
@@ -191,12 +190,31 @@ func (b *backward) throughLayer(ctx context.Context, r *repacker, index int, gra
 	return nil
 }
 
-// measure shows a gradient to the caller, and returns the squared norms of its rows.
-func (b *backward) measure(chunk int, name string, g []float32, width int) []float32 {
-	if b.options.Gradient != nil {
-		b.options.Gradient(chunk, name, g)
+// observer shows one chunk's gradients to the caller, and records each token's squared norm.
+func (b *backward) observer(chunk int) func(autograd.Gradient) {
+	result := &b.results[chunk]
+	return func(g autograd.Gradient) {
+		if b.options.Gradient != nil && g.Tokens == nil {
+			b.options.Gradient(chunk, g.Tensor, g.Values)
+		}
+		squares := make([]float32, len(g.Values)/g.Width)
+		b.Pool().Ranges(len(squares), cpu.RowsPerTask, func(_, first, end int) {
+			for row := first; row < end; row++ {
+				values := g.Values[row*g.Width:][:g.Width]
+				squares[row] = simd.Dot(values, values)
+			}
+		})
+		if g.Tokens != nil {
+			byToken := make([]float32, len(result.States)/b.Spec.Width)
+			for pair, token := range g.Tokens {
+				byToken[token] += squares[pair]
+			}
+			squares = byToken
+		}
+		if g.Tensor == model.Embedding {
+			result.Embedding = squares
+		} else {
+			result.Outputs[g.Tensor] = squares
+		}
 	}
-	squares := make([]float32, len(g)/width)
-	b.eachRow(g, width, func(row []float32, offset int) { squares[offset/width] = simd.Dot(row, row) })
-	return squares
 }

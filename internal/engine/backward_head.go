@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -18,71 +19,94 @@ const (
 	maxLogits = 1 << 24
 )
 
-// throughHead replaces each chunk's stream after the last block with the gradient there.
-func (b *backward) throughHead(ctx context.Context, r *repacker) error {
-	spec, l := b.Spec, loader{model: b.Model, card: b.headCard(), repacker: r}
-	var head []applied
-	for first := 0; first < spec.Vocabulary; first += headRows {
-		head = append(head, applied{linear: l.rows(b.HeadName(), "output.bias", first, min(headRows, spec.Vocabulary-first))})
-	}
-	if l.err != nil {
-		return l.err
-	}
-	streams, slice := b.streams[spec.Layers], min(batchTokens, max(1, maxLogits/spec.Vocabulary))
-	for i, stream := range streams {
-		result, tokens := &b.results[i], len(stream)/spec.Width
-		result.Head = make([]float32, tokens)
-		label := b.labeller(i, tokens)
-		for first := 0; first < tokens; first += slice {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			count := min(slice, tokens-first)
-			var products []matrix.Product
-			for j := range head {
-				products = append(products, head[j].into(&head[j].out, count))
-			}
-			b.multiplier.Multiply(result.States[first*spec.Width:][:count*spec.Width], products...)
-			b.pool.Run(count, func(worker, token int) {
-				p := b.probabilities(worker, head, token)
-				result.Head[first+token] = toLogitGradient(p, label(first+token, p))
-				if first+token < b.options.From {
-					clear(p)
-					result.Head[first+token] = 0
-				}
-				for _, piece := range head {
-					p = p[copy(piece.out[token*piece.matrix.Rows:][:piece.matrix.Rows], p):]
-				}
-			})
-			hidden := stream[first*spec.Width:][:count*spec.Width]
-			b.multiplyTransposed(&b.gradients.input, head)
-			b.throughNorm(b.gradients.input, hidden, b.finalNorm)
-			copy(hidden, b.gradients.input)
-		}
-		if err := b.Err(); err != nil {
-			return err
-		}
-		if math.IsNaN(float64(simd.Sum(result.Head))) {
-			return fmt.Errorf("the logits of %s are not finite: %s is damaged or overflows, so fetch or convert it again", b.Source.Name, b.HeadName())
-		}
-	}
-	return nil
+// headPieces is the head with its transpose, and the logits of some tokens.
+type headPieces struct {
+	*backward
+	pieces []*weights.Linear
+	logits [][]float32 // for each piece
 }
 
-// probabilities returns the softmax of one token's logits, in the worker's buffer.
-func (b *backward) probabilities(worker int, head []applied, token int) []float32 {
-	runs := tilesFor(b.Spec.Vocabulary)
-	p := b.row(worker, runs*simd.RunWidth)
+func (b *backward) loadHeadPieces() (*headPieces, error) {
+	loader, op := b.loader(b.headDevice()), *b.Spec.Graph.Head
+	loader.Pack = b.repacker.Pack
+	h := &headPieces{backward: b}
+	for op.First = 0; op.First < b.Spec.Vocabulary; op.First += headRows {
+		op.Rows = min(headRows, b.Spec.Vocabulary-op.First)
+		piece, err := loader.Linear(op)
+		if err != nil {
+			return nil, err
+		}
+		h.pieces = append(h.pieces, piece)
+	}
+	h.logits = make([][]float32, len(h.pieces))
+	return h, nil
+}
+
+// gradient returns that of a chunk's loss at its final states.
+func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error) {
+	result, width := &h.results[chunk], h.Spec.Width
+	tokens, together := len(result.States)/width, min(batchTokens, max(1, maxLogits/h.Spec.Vocabulary))
+	result.Head = make([]float32, tokens)
+	g, label := matrix.Grow(nil, len(result.States)), h.labeller(chunk, tokens)
+	for first := 0; first < tokens; first += together {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		count := min(together, tokens-first)
+		h.multiply(result.States[first*width:][:count*width], count)
+		h.Pool().Run(count, func(thread, token int) {
+			p := h.probabilities(thread, token)
+			result.Head[first+token] = toLogitGradient(p, label(first+token, p))
+			if first+token < h.options.From {
+				clear(p)
+				result.Head[first+token] = 0
+			}
+			for piece := range h.pieces {
+				p = p[copy(h.row(piece, token), p):]
+			}
+		})
+		for i, piece := range h.pieces {
+			h.Multiplier().Multiply(h.logits[i], matrix.Product{Matrix: piece.Transposed, Out: g[first*width:], Add: i > 0})
+		}
+	}
+	if err := h.Err(); err != nil {
+		return nil, err
+	}
+	if math.IsNaN(float64(simd.Sum(result.Head))) {
+		return nil, fmt.Errorf("the logits of %s are not finite: %s is damaged or overflows, so fetch or convert it again",
+			h.Source.Name, h.HeadName())
+	}
+	return g, nil
+}
+
+func (h *headPieces) multiply(states []float32, tokens int) {
+	var products []matrix.Product
+	for i, piece := range h.pieces {
+		h.logits[i] = matrix.Grow(h.logits[i], tokens*piece.Rows())
+		products = append(products, matrix.Product{Matrix: piece.Matrix, Out: h.logits[i]})
+	}
+	h.Multiplier().Multiply(states, products...)
+}
+
+func (h *headPieces) row(piece, token int) []float32 {
+	rows := h.pieces[piece].Rows()
+	return h.logits[piece][token*rows:][:rows]
+}
+
+// probabilities returns the softmax of one token's logits, in the thread's buffer.
+func (h *headPieces) probabilities(thread, token int) []float32 {
+	runs := (h.Spec.Vocabulary + simd.RunWidth - 1) / simd.RunWidth
+	p := h.runner.Scratch(thread, runs*simd.RunWidth)
 	rest := p
-	for _, piece := range head {
-		rest = rest[copy(rest, piece.out[token*piece.matrix.Rows:][:piece.matrix.Rows]):]
+	for piece := range h.pieces {
+		rest = rest[copy(rest, h.row(piece, token)):]
 	}
 	for i := range rest {
 		rest[i] = float32(math.Inf(-1))
 	}
 	logits := simd.Runs{Data: p, Count: runs, Stride: simd.RunWidth}
 	simd.Affine(p, p, 0, 1/logits.Exponentiate(-logits.Maximum(), 1))
-	return p[:b.Spec.Vocabulary]
+	return p[:h.Spec.Vocabulary]
 }
 
 // toLogitGradient replaces the probabilities p with the gradient of -log p[label]
@@ -124,7 +148,8 @@ func quantile(p []float32, share float64) int {
 		share -= sum
 	}
 	for ; index < len(p)-1; index++ {
-		if share -= float64(p[index]); share < 0 {
+		share -= float64(p[index])
+		if share < 0 {
 			break
 		}
 	}

@@ -1,35 +1,33 @@
 package engine
 
 import (
+	"context"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/simd"
 )
 
-// throughPooling is throughHead for a model that embeds or ranks.
-func (b *backward) throughPooling() error {
-	width := b.Spec.Width
-	for i, stream := range b.streams[b.Spec.Layers] {
-		states := b.pooled(b.results[i].States)
-		slope := b.meanState(states)
-		if b.Spec.Pooling == model.Rank {
-			r, err := b.loadRanker()
-			if err != nil {
-				return err
-			}
-			slope = r.slope(slope)
-		} else {
-			slope = embeddingSlope(slope, projection(b.options.Seed, b.options.FirstChunk+i, width))
+// poolingGradient returns that of a chunk's loss at its final states, for a model that embeds or ranks.
+func (b *backward) poolingGradient(_ context.Context, chunk int) ([]float32, error) {
+	width, all := b.Spec.Width, b.results[chunk].States
+	states := b.pooled(all)
+	slope := b.meanState(states)
+	if b.Spec.Pooling == model.Rank {
+		r, err := b.loadRanker()
+		if err != nil {
+			return nil, err
 		}
-		g := make([]float32, len(stream))
-		for rest := b.pooled(g); len(rest) > 0; rest = rest[width:] {
-			simd.Affine(rest[:width], slope, 0, float32(width)/float32(len(states)))
-		}
-		b.throughNorm(g, stream, b.finalNorm)
-		copy(stream, g)
+		slope = r.slope(slope)
+	} else {
+		slope = embeddingSlope(slope, projection(b.options.Seed, b.options.FirstChunk+chunk, width))
 	}
-	return nil
+	g := make([]float32, len(all))
+	for row := range slices.Chunk(b.pooled(g), width) {
+		simd.Affine(row, slope, 0, float32(width)/float32(len(states)))
+	}
+	return g, nil
 }
 
 // projection returns the random direction along which a chunk's embedding is measured.

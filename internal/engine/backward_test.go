@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/internal/simd/simdtest"
 	"github.com/zenlm/zq/internal/testmodel"
 )
@@ -94,7 +94,7 @@ func traceBackward(t *testing.T, m *Model, tokens []int32, fast bool) trace {
 	t.Helper()
 	r := trace{inputs: map[string][]float32{}, gradients: map[string][]float32{}}
 	longer := slices.Concat(tokens, tokens[:9]) // goes first, and leaves the buffers dirty
-	r.Sensitivity = must(m.Backward(t.Context(), [][]int32{longer, tokens}, BackwardOptions{
+	r.Sensitivity = must(m.Native().Backward(t.Context(), [][]int32{longer, tokens}, BackwardOptions{
 		Labels: [][]int32{longer, nextTokens(tokens)}, Fast: fast,
 		Observe: func(names []string, inputs []Input) {
 			for _, name := range names {
@@ -153,7 +153,7 @@ func (r trace) checkNorms(t *testing.T, name string) {
 }
 
 func TestGradientsMatchFiniteDifferences(t *testing.T) {
-	tokens := randomTokens(tileSide + 5)
+	tokens := randomTokens(simd.RunWidth + 5)
 	for _, o := range []testmodel.Options{
 		{Architecture: "llama", Width: 32, Layers: 1, Vocabulary: headRows + 7},
 		{Architecture: "llama", Biases: true, Tied: true, Width: 36, Heads: 6, KVHeads: 3, FeedForward: 50},
@@ -223,7 +223,7 @@ func TestSensitivityDoesNotDependOnThreadsOrGrouping(t *testing.T) {
 	chunks := [][]int32{long[:50], long, long[:1], long[:50]}
 	for _, fast := range []bool{false, true} {
 		steps := 0
-		all := must(open(t, dir, 1).Backward(t.Context(), chunks, BackwardOptions{Seed: 5, Fast: fast, Step: func() error {
+		all := must(open(t, dir, 1).Native().Backward(t.Context(), chunks, BackwardOptions{Seed: 5, Fast: fast, Step: func() error {
 			steps++
 			return nil
 		}}))
@@ -232,11 +232,11 @@ func TestSensitivityDoesNotDependOnThreadsOrGrouping(t *testing.T) {
 		}
 		m := open(t, dir, 3)
 		for i := range chunks {
-			if alone := must(m.Backward(t.Context(), chunks[i:i+1], BackwardOptions{Seed: 5, FirstChunk: i, Fast: fast})); !reflect.DeepEqual(alone[0], all[i]) {
+			if alone := must(m.Native().Backward(t.Context(), chunks[i:i+1], BackwardOptions{Seed: 5, FirstChunk: i, Fast: fast})); !reflect.DeepEqual(alone[0], all[i]) {
 				t.Errorf("fast %v: chunk %d differs when it runs alone on three threads", fast, i)
 			}
 		}
-		other := must(m.Backward(t.Context(), chunks[:1], BackwardOptions{Seed: 6, Fast: fast}))
+		other := must(m.Native().Backward(t.Context(), chunks[:1], BackwardOptions{Seed: 6, Fast: fast}))
 		if slices.Equal(all[0].Embedding, all[3].Embedding) || slices.Equal(all[0].Embedding, other[0].Embedding) {
 			t.Error("another chunk or seed has the same labels")
 		}
@@ -248,7 +248,7 @@ func TestSampledGradientsAverageToZero(t *testing.T) {
 	m := open(t, testmodel.Write(t, testmodel.Options{Width: 32, Layers: 1}), 1)
 	chunks := slices.Repeat([][]int32{{7}}, 2000)
 	sum, squares := make([]float64, m.Spec.Width), 0.0
-	for _, s := range must(m.Backward(t.Context(), chunks, BackwardOptions{Gradient: func(_ int, name string, g []float32) {
+	for _, s := range must(m.Native().Backward(t.Context(), chunks, BackwardOptions{Gradient: func(_ int, name string, g []float32) {
 		for i := 0; name == "blk.0.ffn_down.weight" && i < len(g); i++ {
 			sum[i] += float64(g[i])
 		}
@@ -267,25 +267,10 @@ func TestSampledGradientsAverageToZero(t *testing.T) {
 func TestPredictionsBeforeFromDoNotCount(t *testing.T) {
 	const from, name = 5, "blk.1.ffn_down.weight" // the last matrix, whose output reaches no other token
 	m, chunks := open(t, testmodel.Write(t, testmodel.Options{}), 1), [][]int32{randomTokens(12)}
-	all, late := must(m.Backward(t.Context(), chunks, BackwardOptions{}))[0], must(m.Backward(t.Context(), chunks, BackwardOptions{From: from}))[0]
+	all, late := must(m.Native().Backward(t.Context(), chunks, BackwardOptions{}))[0], must(m.Native().Backward(t.Context(), chunks, BackwardOptions{From: from}))[0]
 	if !slices.Equal(late.Outputs[name], append(make([]float32, from), all.Outputs[name][from:]...)) || slices.Max(late.Head[:from]) != 0 || !(late.Embedding[0] > 0) {
 		t.Errorf("the squared gradients are %v, and with every prediction %v", late.Outputs[name], all.Outputs[name])
 	}
-}
-
-func TestQuickRoundingMatchesTheEncoder(t *testing.T) {
-	simdtest.EachLevel(t, func(t *testing.T) {
-		for _, scale := range []float64{0, 1e-20, 0.03, 5e4, 1e9} {
-			x := make([]float32, 256)
-			for i := range x {
-				x[i] = float32(scale * stretch(i))
-			}
-			got, want := make([]byte, gguf.Q8_0.RowBytes(len(x))), make([]byte, gguf.Q8_0.RowBytes(len(x)))
-			if err := errors.Join(block.Encode(gguf.Q8_0, x, len(x), nil, want), encodeQuickly(gguf.Q8_0, x, got)); err != nil || !slices.Equal(got, want) {
-				t.Errorf("at a scale of %g: got %v and %v, want %v", scale, got, err, want)
-			}
-		}
-	})
 }
 
 func TestQuantile(t *testing.T) {
@@ -302,7 +287,7 @@ func TestBackwardRefusals(t *testing.T) {
 	m, chunks := open(t, testmodel.Write(t, testmodel.Options{}), 1), [][]int32{{1, 2}}
 	refuses := func(m *Model, chunks [][]int32, o BackwardOptions, want string) {
 		t.Helper()
-		if _, err := m.Backward(t.Context(), chunks, o); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := m.Native().Backward(t.Context(), chunks, o); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}
@@ -320,7 +305,7 @@ func TestBackwardRefusals(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	if _, err := m.Backward(ctx, chunks, BackwardOptions{Gradient: func(int, string, []float32) { cancel() }}); !errors.Is(err, context.Canceled) {
+	if _, err := m.Native().Backward(ctx, chunks, BackwardOptions{Gradient: func(int, string, []float32) { cancel() }}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v after a cancel on the way back", err)
 	}
 	var stop error

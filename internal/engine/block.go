@@ -2,135 +2,132 @@ package engine
 
 import (
 	"cmp"
-	"slices"
 
-	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/engine/cpu"
+	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/model/graph"
 )
 
-// Block runs one block a stage at a time, on whole chunks, for the methods that
-// change its matrices in between. What its methods return lies in the model's
-// buffers until the model next runs. Their hidden is the residual stream as the
-// stage's half of the block finds it: the attention, or the feed-forward network.
-type Block struct {
-	// Stages are those that it has.
-	Stages []Stage
-
-	model   *Model
-	weights *layer
-	cache   *matrix.Cache
+// Input is what some matrices are about to multiply.
+type Input struct {
+	X []float32 // [rows][columns]
+	// Group is the expert or the head. An expert has a row for each of some Tokens,
+	// and its output counts for them by Weights.
+	Group   int
+	Tokens  []int32
+	Weights []float32
 }
 
-// LoadBlock reads one block's weights as the source has them now.
-func (m *Model) LoadBlock(index int) (*Block, error) {
-	w, err := m.streaming(index, nil).layer(index)
-	return &Block{m.Stages(index), m, w, m.newCache(m.CacheType, 1)}, err
-}
+// Observer sees the inputs of the named tensors: one, or one for each group.
+type Observer func(names []string, inputs []Input)
 
-// Reload reads one stage's matrices again, after the source has changed them.
-func (b *Block) Reload(stage Stage) error {
-	l := b.model.streaming(b.weights.index, nil)
-	l.stage(b.weights, stage)
-	return cmp.Or(b.model.Err(), l.err)
-}
-
-// Input returns what a stage that is not Grouped multiplies.
-func (b *Block) Input(stage Stage, hidden []float32) []float32 {
-	m, w, x := b.model, b.weights, hidden
-	switch stage {
-	case QueryUp:
-		m.ownQueries(w, hidden, nil)
-		x = m.buffers.latent.lowQueries
-	case AttentionOut:
-		x = m.attentionOutputs(w, b.pass(hidden))
-	case FeedForwardOut:
-		x = m.activations(w, hidden)
-	}
-	return m.inputs(w, stage, x)[0].X
-}
-
-func (b *Block) pass(hidden []float32) pass {
-	tokens := len(hidden) / b.model.Spec.Width
-	return pass{hidden: hidden, spans: b.model.alone(b.cache, 0, tokens, tokens)}
-}
-
-// Inputs returns what the groups from first to end of a Grouped stage multiply. With a
-// guide, tokens go to the experts that its last call of Inputs sent them to.
-func (b *Block) Inputs(stage Stage, hidden []float32, first, end int, guide *Block) []Input {
-	m, w, x := b.model, b.weights, hidden
-	switch stage {
-	case KeyUp:
-		x = m.ownQueries(w, hidden, nil)
-	case ValueUp:
-		m.attentionOutputs(w, b.pass(hidden))
-		x = m.buffers.attended
+// inputsOf takes apart the input of a site for each of its groups.
+func (n *Native) inputsOf(site *graph.Site, x []float32) []Input {
+	op := site.Linears[0].Op.(graph.Linear)
+	n.inputs = n.inputs[:0]
+	switch {
+	case op.Experts > 0:
+		r := &n.runner.Routing
+		for expert := range op.Experts {
+			first, end := r.Starts[expert], r.Starts[expert+1]
+			own := x[first*op.Columns : end*op.Columns]
+			n.inputs = append(n.inputs, Input{own, expert, r.Tokens[first:end], r.PairWeights[first:end]})
+		}
+	case op.Heads > 0:
+		tokens := len(x) / site.Input.Width
+		n.byHead = matrix.Grow(n.byHead, len(x))
+		for head := range op.Heads {
+			own := n.byHead[head*tokens*op.Columns:][:tokens*op.Columns]
+			for token := range tokens {
+				copy(own[token*op.Columns:][:op.Columns], x[(token*op.Heads+head)*op.Columns:])
+			}
+			n.inputs = append(n.inputs, Input{X: own, Group: head})
+		}
 	default:
+		n.inputs = append(n.inputs, Input{X: x})
+	}
+	return n.inputs
+}
+
+// Block runs parts of one layer on whole chunks, for the methods that change its matrices in between.
+// Their hidden is the residual stream as the sublayer finds it. What they return is valid until the
+// model next runs. A Twin's block takes the original's sublayers and sites too.
+type Block struct {
+	Graph     *graph.Block
+	Sublayers []*graph.Sublayer
+
+	engine  *Native
+	index   int
+	weights *weights.Block
+}
+
+// LoadBlock reads one layer's weights as the source has them now.
+func (n *Native) LoadBlock(index int) (*Block, error) {
+	l, err := n.load(n.streamingLoader(index), index, nil)
+	return &Block{l.Graph, l.Graph.Sublayers(), n, index, l.Block}, err
+}
+
+// Reload reads one site's matrices again, after the source has changed them.
+func (b *Block) Reload(site *graph.Site) error {
+	err := b.engine.streamingLoader(b.index).Reload(b.weights, site.Linears)
+	return cmp.Or(b.engine.Err(), err)
+}
+
+func (b *Block) run(part lower.Part, hidden []float32) []float32 {
+	n := b.engine
+	tokens := len(hidden) / n.Spec.Width
+	part.Block = b.Graph
+	return n.runner.Run(cpu.Compile(part, cpu.Options{}),
+		cpu.Pass{Weights: b.weights, Rows: hidden, Spans: n.alone(n.cacheFor(b.Graph), 0, tokens, tokens)})
+}
+
+func (b *Block) compute(wanted *graph.Node, hidden []float32, given ...*graph.Node) []float32 {
+	return b.run(lower.Part{Given: given, Wanted: []*graph.Node{wanted}}, hidden)
+}
+
+// Input returns what a site without groups multiplies.
+func (b *Block) Input(site *graph.Site, hidden []float32) []float32 {
+	return b.compute(site.Input, hidden, site.Stream)
+}
+
+// TokenInput returns each token's row of what a site's experts multiply, before the tokens are shared
+// out. It needs a site that ReadsDispatch.
+func (b *Block) TokenInput(site *graph.Site, hidden []float32) []float32 {
+	return b.compute(site.Input.Inputs[0], hidden, site.Stream)
+}
+
+// Inputs returns what a site's groups from first to end multiply. With a guide, tokens go to
+// the experts that its last call of Inputs sent them to.
+func (b *Block) Inputs(site *graph.Site, hidden []float32, first, end int, guide *Block) []Input {
+	given := []*graph.Node{site.Stream}
+	if site.Input.Routed {
 		if guide == nil {
-			m.route(w, hidden)
+			b.compute(b.Graph.Route, hidden, site.Stream)
 			guide = b
 		}
-		if m.buffers.routing.follow(&guide.model.buffers.routing, first, end); stage == ExpertsOut {
-			m.activateExperts(w, hidden)
-			x = m.buffers.routing.activations
-		}
+		b.engine.runner.Routing.Follow(&guide.engine.runner.Routing, first, end)
+		given = append(given, b.Graph.Route)
 	}
-	return m.inputs(w, stage, x)[first:end]
+	return b.engine.inputsOf(site, b.compute(site.Input, hidden, given...))[first:end]
 }
 
-// Ends reports whether a stage is the last in its half of the block.
-func (b *Block) Ends(stage Stage) bool {
-	return stage == AttentionOut || stage == b.Stages[len(b.Stages)-1]
+// AddOutput adds to hidden what a site with a StreamScale makes of the input x.
+func (b *Block) AddOutput(site *graph.Site, x, hidden []float32) {
+	w := b.weights.Linear(site.Linears[0])
+	b.engine.Multiplier().Multiply(x,
+		matrix.Product{Matrix: w.Matrix, Bias: w.Bias, Scale: site.StreamScale, Out: hidden, Add: true})
 }
 
-// AddsToStream reports whether that half does no more than add the stage's output to the stream.
-func (b *Block) AddsToStream(stage Stage) bool {
-	w := b.weights
-	return stage == AttentionOut && w.attentionEnd == ending{} || stage == FeedForwardOut && w.feedForwardEnd == ending{} && w.experts == nil
-}
-
-// AddOutput adds to hidden the output, for the input x, of a stage that AddsToStream.
-func (b *Block) AddOutput(stage Stage, x, hidden []float32) {
-	l := b.weights.output
-	if stage == FeedForwardOut {
-		l = b.weights.down
-	}
-	b.model.addProjection(l, x, hidden)
-}
-
-// Complete takes hidden through the half that a stage Ends.
-func (b *Block) Complete(stage Stage, hidden []float32) {
-	if m, w := b.model, b.weights; stage == AttentionOut {
-		m.endAttention(w, m.attentionOutputs(w, b.pass(hidden)), hidden, nil)
-	} else {
-		m.feedForward(w, hidden, nil)
-	}
+// Complete takes hidden through a sublayer.
+func (b *Block) Complete(s *graph.Sublayer, hidden []float32) {
+	b.run(lower.Part{Given: []*graph.Node{s.In}, Wanted: []*graph.Node{s.Out}, InPlace: true}, hidden)
 }
 
 // AddReach adds to each expert's count the tokens that the last pass sent it.
 func (b *Block) AddReach(counts []float32) {
-	for _, expert := range b.model.buffers.routing.chosen {
+	for _, expert := range b.engine.runner.Routing.Chosen {
 		counts[expert]++
 	}
-}
-
-// Embed fills hidden, [tokens][Width], with the residual stream before the first block.
-func (m *Model) Embed(tokens []int32, hidden []float32) error { return m.embed(tokens, 0, hidden) }
-
-// HeadInput returns what the head multiplies, given the stream after the last block.
-func (m *Model) HeadInput(hidden []float32) []float32 { return m.normed(hidden, m.finalNorm) }
-
-// Twin returns a model on the same threads that runs an overlay of m's source as it
-// would a quantized file. It needs no Close.
-func (m *Model) Twin(overlay *source.Model) *Model {
-	twin := &Model{
-		Source: overlay, Spec: m.Spec, pool: m.pool, multiplier: m.multiplier, attender: m.attender, CacheType: gguf.F16, Brief: m.Brief,
-		placement: m.placement, embedding: m.embedding, rotaries: m.rotaries, finalNorm: m.finalNorm,
-	}
-	for i := range twin.rotaries {
-		r := &twin.rotaries[i]
-		r.cos, r.sin = slices.Clip(r.cos), slices.Clip(r.sin)
-	}
-	twin.buffers.remembering.writers = m.buffers.remembering.writers
-	return twin
 }

@@ -71,7 +71,7 @@ type Choice struct {
 
 // Choose returns an error if New would refuse src. Only llama.cpp's trial reads weights.
 func Choose(src *source.Model, s job.Settings) (c Choice, err error) {
-	if spec, err := Check(src); err == nil && typesTokens(spec) {
+	if spec, err := Check(src); err == nil && typesTokens(src, spec) {
 		s = OwnFirst(s)
 	}
 	if c.Route, err = RouteOf(s); err != nil {
@@ -98,7 +98,7 @@ func Choose(src *source.Model, s job.Settings) (c Choice, err error) {
 
 // Engine returns Own or Llama.
 func (m *Model) Engine() string {
-	if m.guest != nil {
+	if m.Native() == nil {
 		return Llama
 	}
 	return Own
@@ -106,7 +106,7 @@ func (m *Model) Engine() string {
 
 // NeedsOwn returns an error if llama.cpp runs the model. what is a flag or a command.
 func (m *Model) NeedsOwn(what string) error {
-	if m.guest == nil {
+	if m.Native() != nil {
 		return nil
 	}
 	if _, err := Check(m.Source); err != nil {

@@ -1,8 +1,8 @@
-// Package engine is the one forward pass: a transformer whose shape comes from a
-// model.Spec and from which tensors exist. Advance runs all blocks over the new
-// tokens of some sessions, to generate; Sweep runs one block at a time over many
-// chunks, to calibrate and evaluate. For a model or a device that it lacks, llama.cpp
-// stands behind the same methods. It imports source, model, mapped, llamacpp and the kernels.
+// Package engine runs a model. Advance takes the new tokens of some sessions through all blocks, to
+// generate. Sweep takes many chunks through one block at a time, to calibrate and evaluate.
+//
+// Two engines stand behind a Model. zq's own follows the model's graph, and offers more for
+// calibration: see Native. llama.cpp runs the models and the devices that it lacks.
 package engine
 
 import (
@@ -14,7 +14,8 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/llamacpp"
+	"github.com/zenlm/zq/internal/engine/cpu"
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/parallel"
@@ -26,43 +27,50 @@ import (
 // batchTokens bounds the buffers of one pass through a block.
 const batchTokens = 512
 
-// Brevity says which float matrices may multiply in 16 bits.
-type Brevity int
-
-// The degrees of brevity.
-const (
-	Exact     Brevity = iota // none
-	AsStored                 // those stored in bfloat16, by matrix.PackBrief, so only inputs are rounded, as in llama.cpp
-	Brains                   // the same ones, by matrix.PackRough
-	AllFloats                // by matrix.PackRough, which is still exact enough to calibrate on
-)
+// MaxTokens limits the length of a sequence.
+const MaxTokens = 1 << 24
 
 // Model is a model ready to run. Only one goroutine at a time may use it or its sessions.
 type Model struct {
 	Source *source.Model
 	Spec   *model.Spec
-	// Brief applies to the matrices loaded from now on.
-	Brief Brevity
+	// Precision applies to the matrices loaded from now on.
+	Precision weights.Precision
 	// CacheType is one of matrix.CacheTypes, for the sessions and sweeps begun from now on.
 	CacheType gguf.Type
-	// Steering applies to the blocks loaded from now on, and has no gradient.
+	// Steering applies to the blocks loaded from now on.
 	Steering Steering
 
 	placement
-	guest      *guest // or nil
+	backend    backend
+	runner     *cpu.Runner
 	ownsSource bool
-	pool       *parallel.Pool
-	multiplier *matrix.Multiplier
-	attender   *matrix.Attender
-	embedding  embedding
-	rotaries   rotaries
-	finalNorm  *norm
-	ranker     *ranker                  // loaded when first needed
-	head       *linear                  // loaded by the first Logits
-	resident   []*layer                 // loaded by the first Session
-	shared     map[share]*matrix.Matrix // nil without variants
-	buffers    buffers
-	batch      batch
+}
+
+// backend is what both engines do. Model's methods of the same names say what each means.
+type backend interface {
+	// start prepares a new session, and may load the model's weights.
+	start(ctx context.Context, s *Session) error
+	// advance leaves it to its caller to add the tokens to the sessions.
+	advance(ctx context.Context, steps []Step) ([]float32, error)
+	stateWidth() int
+	// logits is for the states of some steps. Without steps, all states are the model's own.
+	logits(steps []Step, states, logits []float32) error
+	sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([][]float32, error)
+	// summarize returns what pool takes, for one text.
+	summarize(ctx context.Context, s *Session, tokens []int32) ([]float32, error)
+	// pool makes a text's embedding, of any length, or its ranking logit.
+	pool(states []float32) ([]float32, error)
+
+	paged() bool
+	// hostPageBytes is the share of a page that lies on no GPU.
+	hostPageBytes() int
+	// These follow the changes to a session that an engine with a cache of its own must know of.
+	assumed(s *Session)
+	seal(s *Session, depth int)
+	cleared(s *Session)
+
+	close()
 }
 
 // Open opens a GGUF file, a checkpoint folder or a hub id to run it.
@@ -106,34 +114,18 @@ func New(ctx context.Context, src *source.Model, settings job.Settings) (*Model,
 	if m.Quantized() {
 		m.CacheType = gguf.F16
 	}
+	m.runner = cpu.NewRunner(parallel.NewPool(settings.Threads))
 	if choice.Engine == Llama {
-		err = m.openGuest(ctx, choice, settings)
+		err = m.openLlama(ctx, choice, settings)
 	} else {
-		err = m.openOwn(settings)
+		err = m.openNative(settings)
 	}
 	if err != nil {
-		m.closeCards()
+		m.closeGPUs()
+		m.Pool().Close()
 		return nil, err
 	}
-	m.startThreads(settings.Threads)
 	return m, nil
-}
-
-func (m *Model) openOwn(settings job.Settings) error {
-	l := loader{model: m}
-	if m.embedding, m.rotaries, m.finalNorm = l.embedding(), l.rotaries(), l.norm("output_norm"); l.err != nil {
-		return l.err
-	}
-	if llamacpp.Built && !strings.EqualFold(settings.Engine, Own) {
-		settings.Progress.Notef("computing with zq's own engine")
-	}
-	return m.place(settings)
-}
-
-func (m *Model) startThreads(threads int) {
-	m.pool = parallel.NewPool(threads)
-	m.multiplier, m.attender = matrix.NewMultiplier(m.pool), matrix.NewAttender(m.pool)
-	m.buffers.remembering.writers = make([]matrix.CacheWriter, m.pool.Threads())
 }
 
 // Quantized reports whether any tensor is.
@@ -144,19 +136,16 @@ func (m *Model) Quantized() bool {
 }
 
 // Pool returns the model's threads, for work between its passes.
-func (m *Model) Pool() *parallel.Pool { return m.pool }
+func (m *Model) Pool() *parallel.Pool { return m.runner.Pool }
 
 // Multiplier returns the model's products, for work between its passes.
-func (m *Model) Multiplier() *matrix.Multiplier { return m.multiplier }
+func (m *Model) Multiplier() *matrix.Multiplier { return m.runner.Multiplier }
 
 // Close stops the model's threads, and closes the source if Open opened it.
 func (m *Model) Close() {
-	m.pool.Close()
-	if m.closeCards(); m.guest != nil {
-		m.guest.Close()
-		m.guest.closeFiles()
-		m.guest.removeFile()
-	}
+	m.Pool().Close()
+	m.closeGPUs()
+	m.backend.close()
 	if m.ownsSource {
 		_ = m.Source.Close() // it was only read
 	}
@@ -200,23 +189,37 @@ func (m *Model) ChunkLength(asked int, progress job.Progress) (int, error) {
 		return 0, err
 	}
 	if asked > m.Spec.Context {
-		progress.Warnf("a context of %d tokens is longer than the %d that %s was trained on", asked, m.Spec.Context, m.Source.Name)
+		progress.Warnf("a context of %d tokens is longer than the %d that %s was trained on",
+			asked, m.Spec.Context, m.Source.Name)
 	}
 	return asked, nil
 }
 
-// MaxTokens limits the length of a sequence.
-const MaxTokens = 1 << 24
-
 func (m *Model) checkLength(tokens int) error {
 	limit := MaxTokens
-	if m.embedding.positions != nil {
-		limit = m.embedding.positions.Rows()
+	if positions := m.Source.Tensor(model.Positions); positions != nil {
+		limit = positions.Rows()
 	}
 	if tokens > limit {
 		return fmt.Errorf("%s has room for %d positions, not %d: use a shorter context", m.Source.Name, limit, tokens)
 	}
 	return nil
+}
+
+// checkTokens is for tokens that come after some others.
+func (m *Model) checkTokens(tokens []int32, before int) error {
+	for _, token := range tokens {
+		if token < 0 || int(token) >= m.Spec.Vocabulary {
+			return fmt.Errorf("token %d is outside the %d rows of %s: the tokenizer does not belong to these weights",
+				token, m.Spec.Vocabulary, model.Embedding)
+		}
+	}
+	return m.checkLength(before + len(tokens))
+}
+
+// IsLong reports whether a sequence of some length is rotated otherwise than a short one.
+func (m *Model) IsLong(tokens int) bool {
+	return m.Spec.Rope.ShortContext > 0 && tokens > m.Spec.Rope.ShortContext
 }
 
 // HeadName returns the tensor that makes the logits, or "" for a model that embeds or ranks.
@@ -231,38 +234,13 @@ func (m *Model) HeadName() string {
 }
 
 // StateWidth returns the size of one of the states that Advance returns.
-func (m *Model) StateWidth() int {
-	if m.guest != nil {
-		return m.Spec.Vocabulary
-	}
-	return m.Spec.Width
-}
+func (m *Model) StateWidth() int { return m.backend.stateWidth() }
 
 // Logits turns final states, [tokens][StateWidth], into logits, [tokens][Vocabulary].
-func (m *Model) Logits(states, logits []float32) error {
-	if m.guest != nil {
-		copy(logits, states)
-		return nil
-	}
-	if err := m.loadHead(); err != nil {
-		return err
-	}
-	m.buffers.terms = append(m.buffers.terms[:0], term{m.head, len(states) / m.Spec.Width, states, logits})
-	m.multiplyTerms(m.buffers.terms)
-	return m.Err()
-}
+func (m *Model) Logits(states, logits []float32) error { return m.backend.logits(nil, states, logits) }
 
-func (m *Model) loadHead() error {
-	if m.head != nil {
-		return nil
-	}
-	if m.HeadName() == "" {
-		return fmt.Errorf("%s embeds or ranks texts, and predicts no tokens: use a language model", m.Source.Name)
-	}
-	l := loader{model: m, card: m.headCard(), apart: m.splits()}
-	head := l.rows(m.HeadName(), "output.bias", 0, m.Spec.Vocabulary)
-	if l.err = cmp.Or(m.Err(), l.err); l.err == nil {
-		m.head = head
-	}
-	return l.err
+// LogitsOf is Logits for the states that Advance returned. Each step's rows have the size of its own
+// model's vocabulary.
+func (m *Model) LogitsOf(steps []Step, states, logits []float32) error {
+	return m.backend.logits(steps, states, logits)
 }

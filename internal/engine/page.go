@@ -10,8 +10,8 @@ import (
 // Page is the keys and values of matrix.PagePositions tokens, on whichever devices run the blocks.
 // Save and Load may be called from any goroutine, on a page that no pass is writing to.
 type Page struct {
-	host  []byte
-	cards []pageShare
+	host   []byte
+	shares []pageShare
 }
 
 type pageShare struct {
@@ -22,33 +22,26 @@ type pageShare struct {
 
 // PageBytes returns the size of one of a session's pages.
 func (m *Model) PageBytes() int {
-	if m.guest != nil {
-		return m.guestPageBytes()
-	}
-	bytes := m.hostPageBytes()
-	for _, c := range m.cards {
-		bytes += c.pageBytes(m)
+	bytes := m.backend.hostPageBytes()
+	for _, d := range m.devices {
+		bytes += m.gpuPageBytes(d)
 	}
 	return bytes
 }
 
-func (m *Model) hostPageBytes() int { return m.newCache(m.CacheType, m.hostBlocks()).PageBytes() }
-
 // Paged is false if a state sums up all tokens. Pages are then empty, and a session that is truncated starts again.
-func (m *Model) Paged() bool { return m.guest == nil || m.guest.Rewinds() }
+func (m *Model) Paged() bool { return m.backend.paged() }
 
-// NewPage returns one of zeros. A card's failure shows in Err.
+// NewPage returns one of zeros. A GPU's failure shows in Err.
 func (m *Model) NewPage() *Page {
 	if !m.Paged() {
 		return &Page{}
-	} else if m.guest != nil {
-		return &Page{host: make([]byte, m.guestPageBytes())}
 	}
-	p := &Page{host: matrix.Allocate(m.hostPageBytes())}
-	for _, c := range m.cards {
-		if bytes := c.pageBytes(m); bytes > 0 {
-			p.cards = append(p.cards, pageShare{c.Queue, c.Zeros(bytes), bytes})
-			c.Wait()
+	p := &Page{host: matrix.Allocate(m.backend.hostPageBytes())}
+	for _, d := range m.devices {
+		if bytes := m.gpuPageBytes(d); bytes > 0 {
+			p.shares = append(p.shares, pageShare{d.Queue, d.Zeros(bytes), bytes})
+			d.Wait()
 		}
 	}
 	return p
@@ -64,11 +57,11 @@ func (p *Page) Set(from *Page) {
 	} else {
 		copy(p.host, from.host)
 	}
-	for i, share := range p.cards {
+	for i, share := range p.shares {
 		if from == nil {
 			share.Clear(share.memory, share.bytes)
 		} else {
-			share.CopyBytes(share.memory, from.cards[i].memory, share.bytes)
+			share.CopyBytes(share.memory, from.shares[i].memory, share.bytes)
 		}
 		share.Wait() // Load does not
 	}
@@ -77,7 +70,7 @@ func (p *Page) Set(from *Page) {
 // Save gives write the page's bytes.
 func (p *Page) Save(write func([]byte) error) error {
 	data := slices.Clip(p.host)
-	for _, share := range p.cards {
+	for _, share := range p.shares {
 		data = append(data, make([]byte, share.bytes)...)
 		if err := share.Read(data[len(data)-share.bytes:], share.memory); err != nil {
 			return err
@@ -88,17 +81,17 @@ func (p *Page) Save(write func([]byte) error) error {
 
 // Load has read fill the page's bytes. After an error the page needs a Set.
 func (p *Page) Load(read func([]byte) error) error {
-	if p.cards == nil {
+	if p.shares == nil {
 		return read(p.host)
 	}
 	size := len(p.host)
-	for _, share := range p.cards {
+	for _, share := range p.shares {
 		size += share.bytes
 	}
 	data := make([]byte, size)
 	err := read(data)
 	data = data[copy(p.host, data):]
-	for _, share := range p.cards {
+	for _, share := range p.shares {
 		if err == nil {
 			err = share.Write(share.memory, data[:share.bytes])
 		}
@@ -110,35 +103,35 @@ func (p *Page) Load(read func([]byte) error) error {
 // Add gives the session its next page, which others may have too. It writes only at the positions of new tokens.
 func (s *Session) Add(p *Page) {
 	s.pages, s.hostPages = append(s.pages, nil), append(s.hostPages, nil)
-	if s.cardPages == nil {
-		s.cardPages = make([][]gpu.Memory, len(p.cards))
+	if s.gpuPages == nil {
+		s.gpuPages = make([][]gpu.Memory, len(p.shares))
 	}
-	for i := range s.cardPages {
-		s.cardPages[i] = append(s.cardPages[i], gpu.Memory{})
+	for i := range s.gpuPages {
+		s.gpuPages[i] = append(s.gpuPages[i], gpu.Memory{})
 	}
 	s.Replace(len(s.pages)-1, p)
 }
 
 // Replace puts a page with the same contents in the place of one of the session's.
 func (s *Session) Replace(depth int, p *Page) {
-	if s.pages[depth], s.hostPages[depth] = p, p.host; s.cache != nil {
-		s.cache.Borrow(s.hostPages)
+	s.pages[depth], s.hostPages[depth] = p, p.host
+	offset := 0
+	for _, cache := range s.caches {
+		if cache != nil {
+			cache.Borrow(s.hostPages, offset)
+			offset += cache.PageBytes()
+		}
 	}
-	for i, share := range p.cards {
-		s.cardPages[i][depth] = share.memory
+	for i, share := range p.shares {
+		s.gpuPages[i][depth] = share.memory
 	}
 }
 
 // Assume says that the session's pages hold the keys and values of these tokens.
 func (s *Session) Assume(tokens []int32) {
-	if s.tokens = append(s.tokens[:0], tokens...); s.model.guest != nil && s.model.Paged() {
-		s.model.guest.Load(&s.sequence, s.hostPages[:(len(tokens)+matrix.PagePositions-1)/matrix.PagePositions])
-	}
+	s.tokens = append(s.tokens[:0], tokens...)
+	s.model.backend.assumed(s)
 }
 
 // Seal must come before another session takes one of the pages: llama.cpp has a cache of its own to fill it from.
-func (s *Session) Seal(depth int) {
-	if first := depth * matrix.PagePositions; s.model.guest != nil {
-		s.model.guest.Save(&s.sequence, first, min(len(s.tokens), first+matrix.PagePositions), s.hostPages[depth])
-	}
-}
+func (s *Session) Seal(depth int) { s.model.backend.seal(s, depth) }

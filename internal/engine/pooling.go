@@ -7,7 +7,9 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/source"
 )
 
 // ranker makes a score of one state. Its matrices are small, and are used once a text.
@@ -17,24 +19,47 @@ type ranker struct {
 	bias               float32
 }
 
-func (m *Model) loadRanker() (*ranker, error) {
-	if m.ranker != nil {
-		return m.ranker, nil
+func (n *Native) loadRanker() (*ranker, error) {
+	if n.ranker != nil {
+		return n.ranker, nil
 	}
-	l, width := loader{model: m}, m.Spec.Width
-	r := &ranker{pooler: l.vector(model.Pooler), poolerBias: l.vector("cls.bias")}
-	rows, biases := l.vector(model.Classifier), append(l.vector("cls.output.bias"), 0, 0)
-	if l.err != nil {
-		return nil, l.err
+	names, width := n.Spec.Graph.Ranker, n.Spec.Width
+	r := &ranker{}
+	var rows, biases []float32
+	for values, name := range map[*[]float32]string{
+		&r.pooler: names.Pooler, &r.poolerBias: names.PoolerBias, &rows: names.Weight, &biases: names.Bias,
+	} {
+		var err error
+		*values, err = n.loader(nil).Vector(name)
+		if err != nil {
+			return nil, err
+		}
 	}
-	if r.weights, r.bias = rows[:width], biases[0]; m.ranksByAnswer() && len(rows) > width {
+	biases = append(biases, 0, 0)
+	r.weights, r.bias = rows[:width], biases[0]
+	if n.ranksByAnswer() && len(rows) > width {
 		r.bias -= biases[1]
 		for i, no := range rows[width:][:width] {
 			r.weights[i] -= no
 		}
 	}
-	m.ranker = r
+	n.ranker = r
 	return r, nil
+}
+
+// typesTokens reports whether a model is told which tokens are the document's. llama.cpp does not tell it.
+func typesTokens(src *source.Model, spec *model.Spec) bool {
+	return spec.Pooling == model.Rank && slices.ContainsFunc(spec.Graph.Embedding.Nodes, func(n *graph.Node) bool {
+		op, ok := n.Op.(graph.Embed)
+		return ok && op.By == graph.BySegment && src.Tensor(op.Table).Rows() > 1
+	})
+}
+
+// IgnoreTokenTypes makes a ranker compute what it does in llama.cpp.
+func (m *Model) IgnoreTokenTypes() {
+	if n := m.Native(); n != nil {
+		n.separator = -1
+	}
 }
 
 // ranksByAnswer reports whether the score is the logit of "yes" less that of "no".
@@ -77,23 +102,30 @@ func (m *Model) meanState(states []float32) []float32 {
 // Summary turns the final states of one text into its result: an embedding of length 1,
 // or one number, the logit of a document's relevance.
 func (m *Model) Summary(states []float32) ([]float32, error) {
-	result := states // llama.cpp has pooled them
-	if m.guest == nil {
-		result = m.meanState(m.pooled(states))
+	result, err := m.backend.pool(states)
+	if err != nil {
+		return nil, err
 	}
 	if m.Spec.Pooling != model.Rank {
 		ToUnitLength(result)
-	} else if m.guest == nil {
-		r, err := m.loadRanker()
-		if err != nil {
-			return nil, err
-		}
-		result = []float32{simd.Dot(r.weights, r.features(result)) + r.bias}
 	}
-	if sum := simd.Sum(result); sum-sum != 0 {
-		return nil, fmt.Errorf("the result of %s is not finite: its weights are damaged or overflow, so fetch or convert it again", m.Source.Name)
+	if !isFinite(simd.Sum(result)) {
+		return nil, fmt.Errorf("the result of %s is not finite: "+
+			"its weights are damaged or overflow, so fetch or convert it again", m.Source.Name)
 	}
 	return result, nil
+}
+
+func (n *Native) pool(states []float32) ([]float32, error) {
+	state := n.meanState(n.pooled(states))
+	if n.Spec.Pooling != model.Rank {
+		return state, nil
+	}
+	r, err := n.loadRanker()
+	if err != nil {
+		return nil, err
+	}
+	return []float32{simd.Dot(r.weights, r.features(state)) + r.bias}, nil
 }
 
 // ToUnitLength scales x to a length of 1, and returns the factor. It leaves zeros alone.
@@ -114,28 +146,28 @@ func (m *Model) Relevance(logit float32) float32 {
 
 // Summarize runs one text, and returns its Summary.
 func (s *Session) Summarize(ctx context.Context, tokens []int32) ([]float32, error) {
-	m := s.model
 	if len(tokens) == 0 {
 		return nil, errNoTokens
 	}
-	if m.guest != nil {
-		result, err := m.wholeOnGuest(ctx, tokens, nil)
-		if err != nil {
-			return nil, err
-		}
-		return m.Summary(result)
+	states, err := s.model.backend.summarize(ctx, s, tokens)
+	if err != nil {
+		return nil, err
 	}
+	return s.model.Summary(states)
+}
+
+func (n *Native) summarize(ctx context.Context, s *Session, tokens []int32) ([]float32, error) {
 	s.Truncate(0)
 	s.Expect(len(tokens))
 	var states []float32
-	for batch := range slices.Chunk(tokens, m.batchLength()) {
-		more, err := m.Advance(ctx, Step{Session: s, Tokens: batch, Wanted: len(batch)})
+	for batch := range slices.Chunk(tokens, n.batchLength()) {
+		more, err := n.Advance(ctx, Step{Session: s, Tokens: batch, Wanted: len(batch)})
 		if err != nil {
 			return nil, err
 		}
-		states = m.pooled(append(states, more...))
+		states = n.pooled(append(states, more...))
 	}
-	return m.Summary(states)
+	return states, nil
 }
 
 // batchLength returns the most tokens of a sequence to take through a block at once.

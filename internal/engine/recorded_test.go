@@ -159,7 +159,7 @@ func (d digests) addGradients(t *testing.T, path string, tokens []int32) {
 	defer m.Close()
 	for _, fast := range []bool{false, true} {
 		gradients := map[string][]float32{}
-		results, err := m.Backward(t.Context(), [][]int32{tokens}, engine.BackwardOptions{
+		results, err := m.Native().Backward(t.Context(), [][]int32{tokens}, engine.BackwardOptions{
 			Fast:     fast,
 			Gradient: func(_ int, name string, g []float32) { gradients[name] = slices.Clone(g) },
 		})

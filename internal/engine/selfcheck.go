@@ -9,60 +9,100 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/block"
 	"github.com/zenlm/zq/internal/cuda"
+	"github.com/zenlm/zq/internal/engine/cpu"
+	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/engine/offload"
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
+	"github.com/zenlm/zq/internal/parallel"
 	"github.com/zenlm/zq/internal/source"
 )
 
-// selfCheck compares a card with the CPU: on a small random block, and on the products of some tensors' types.
-func selfCheck(device *cuda.Card, tensors []*source.Tensor) error {
-	m := &Model{CacheType: gguf.F16, Spec: &model.Spec{
-		Layers: 1, Width: 64, Heads: 2, KVHeads: 1, HeadWidth: 32, Epsilon: 1e-5, Rope: model.Rope{Kind: model.RopeHalves, Width: 32, Base: 100},
-	}}
-	m.rotaries[0] = newRotary(m.Spec, m.Spec.Rope, nil)
-	c, err := m.openCard(device)
+// selfCheck compares a GPU with the CPU: on a small random block, and on the products of some tensors' types.
+func selfCheck(card *cuda.Card, tensors []*source.Tensor) error {
+	d, err := openDevice(card)
 	if err != nil {
 		return err
 	}
-	defer c.Close()
-	err = gpu.Once(device, "block", func() error { return m.checkBlock(c) })
+	defer d.Close()
+	err = gpu.Once(card, "block", func() error { return checkBlock(d) })
 	for _, t := range tensors {
 		if err == nil && len(t.Shape) > 1 {
-			err = c.Check(t.Type)
+			err = d.Check(t.Type)
 		}
 	}
 	return err
 }
 
-func (m *Model) checkBlock(c *card) error {
+var checkedShape = graph.HeadShape{Heads: 2, KVHeads: 1, KeyWidth: 32, ValueWidth: 32}
+
+func checkedBlock() *graph.Block {
+	m := nn.New(nn.Options{Layers: 1, Width: 64, Epsilon: 1e-5})
+	heads := nn.Heads{
+		Attention: graph.Attention{HeadShape: checkedShape, Scale: 0.18},
+		Rope:      graph.RoPE{Rope: graph.Rope{Kind: graph.RopeHalves, Width: 32, Base: 100}},
+	}
+	h := m.Embed("embed")
+	for b := range m.Blocks("layers") {
+		h = h.Add(nn.Attention(b, b.RMSNorm(h, "attn_norm", ""), heads))
+		h = h.Add(nn.GLU(b, b.RMSNorm(h, "ffn_norm", ""), nn.FeedForward{Width: 64}))
+	}
+	m.States(h)
+	return m.Graph().Layers[0]
+}
+
+func checkBlock(d *device) error {
 	const tokens = 5
-	m.startThreads(1)
-	defer m.pool.Close()
-	want := gpu.ExactInputs(rand.New(rand.NewPCG(1, 1)), tokens*m.Spec.Width)
+	g, pool := checkedBlock(), parallel.NewPool(1)
+	defer pool.Close()
+	want := gpu.ExactInputs(rand.New(rand.NewPCG(1, 1)), tokens*g.Input.Width)
 	got := slices.Clone(want)
-	m.forward(m.randomBlock(nil), pass{hidden: want, spans: m.alone(m.newCache(m.CacheType, 1), 0, tokens, tokens)})
-	c.spans = append(c.spans, gpu.Span{Pages: []gpu.Memory{c.Zeros(m.cardCache().PageBytes())}, Tokens: tokens})
-	c.run(m, []*layer{m.randomBlock(c)}, got, 0, false)
-	if err := cmp.Or(c.Err(), gpu.Agree(got, want, 1e-2)); err != nil {
-		return fmt.Errorf("%s fails its self-check: %w", c.Card, err)
+
+	cache := matrix.NewCache(gguf.F16, checkedShape.KVHeads, checkedShape.KeyWidth, checkedShape.ValueWidth)
+	cpu.NewRunner(pool).Run(cpu.Compile(lower.Whole(g), cpu.Options{}), cpu.Pass{
+		Weights: randomWeights(g, pool, nil), Rows: want, Spans: []cpu.Span{{Span: matrix.Span{Cache: cache, Tokens: tokens}}},
+	})
+	loaded, err := d.Load(randomWeights(g, pool, d))
+	if err != nil {
+		return err
+	}
+	page := d.Zeros(offload.CacheOf(g, gguf.F16).PageBytes())
+	d.Run(offload.Pass{
+		Blocks: []*offload.Block{loaded}, CacheType: gguf.F16, Stream: got,
+		Spans: []gpu.Span{{Pages: []gpu.Memory{page}, Tokens: tokens}},
+	})
+	if err := cmp.Or(d.Err(), gpu.Agree(got, want, 1e-2)); err != nil {
+		return fmt.Errorf("%s fails its self-check: %w", d.Card, err)
 	}
 	return nil
 }
 
-// randomBlock returns the same weights each time, on a card or for nil on the CPU.
-func (m *Model) randomBlock(c *card) *layer {
-	random, width := rand.New(rand.NewPCG(2, 2)), m.Spec.Width
-	randomMap := func(rows int) *linear {
-		stored, rowBytes := block.Random(random, gguf.F32, rows, width), gguf.F32.RowBytes(width)
-		packed, _ := matrix.Pack(m.pool, gguf.F32, rows, width, func(first, _ int, _ *[]byte) ([]byte, error) { return stored[first*rowBytes:], nil }) // the reader cannot fail
-		c.take(packed)
-		return &linear{matrix: packed}
+// randomWeights returns the same ones each time, on a GPU or for nil on the CPU.
+func randomWeights(g *graph.Block, pool *parallel.Pool, d *device) *weights.Block {
+	random := rand.New(rand.NewPCG(2, 2))
+	b := &weights.Block{Graph: g, Nodes: make([]weights.Node, len(g.Nodes))}
+	for _, n := range g.Nodes {
+		w := b.Of(n)
+		switch op := n.Op.(type) {
+		case graph.Linear:
+			stored := block.Random(random, gguf.F32, op.Rows, op.Columns)
+			read := func(first, _ int, _ *[]byte) ([]byte, error) {
+				return stored[gguf.F32.RowBytes(first*op.Columns):], nil
+			}
+			packed, _ := matrix.Pack(pool, gguf.F32, op.Rows, op.Columns, read) // the reader cannot fail
+			if d != nil {
+				d.Take(packed)
+			}
+			w.Matrices = []*weights.Linear{{Matrix: packed}}
+		case graph.Norm:
+			w.Norm = &weights.Norm{Weight: slices.Repeat([]float32{0.25}, op.Width), Epsilon: op.Epsilon}
+		case graph.RoPE:
+			w.Rope = weights.NewRopeTable(op.Rope, nil)
+			w.LongRope = w.Rope
+		}
 	}
-	n := &norm{weight: slices.Repeat([]float32{0.25}, width), epsilon: m.Spec.Epsilon}
-	n.cardWeight = c.constant(n.weight)
-	return &layer{
-		attentionNorm: n, query: randomMap(width), key: randomMap(m.Spec.HeadWidth), value: randomMap(m.Spec.HeadWidth), output: randomMap(width),
-		feedForwardNorm: n, gate: randomMap(width), up: randomMap(width), down: randomMap(width),
-	}
+	return b
 }

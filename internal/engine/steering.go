@@ -3,9 +3,8 @@ package engine
 import (
 	"crypto/sha256"
 	"fmt"
-	"slices"
 
-	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -28,39 +27,21 @@ func (s Steering) Fingerprint() string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, s)))
 }
 
-// nudge is one block's share of a Steering.
-type nudge struct {
-	direction, step []float32
-	scale           float32
-	onCard          gpu.Memory // the direction to take off, or the step to add
-}
-
-func (s Steering) lay(w *layer, c *card) {
-	if s.Scale == 0 || s.Directions[w.index] == nil {
-		return
+// apply returns a layer's graph with the steering's operation in it.
+func (s Steering) apply(b *graph.Block, index int) *graph.Block {
+	if s.Scale == 0 || s.Directions[index] == nil {
+		return b
 	}
-	n := &nudge{direction: s.Directions[w.index], step: slices.Clone(s.Directions[w.index]), scale: s.Scale}
-	switch {
-	case !s.Remove:
-		simd.Affine(n.step, n.step, 0, s.Scale)
-		w.feedForwardEnd.add = n
-	case s.Attention:
-		w.attentionEnd.remove = n
-	default:
-		w.feedForwardEnd.remove = n
+	direction := s.Directions[index]
+	if !s.Remove {
+		vector := make([]float32, len(direction))
+		simd.Affine(vector, direction, 0, s.Scale)
+		return b.Insert(b.Output, graph.Shift{Vector: vector})
 	}
-	n.onCard = c.constant(n.step)
-}
-
-func (n *nudge) removeFrom(x []float32) {
-	for ; n != nil && len(x) > 0; x = x[len(n.step):] {
-		simd.Affine(n.step, n.direction, 0, -n.scale*simd.Dot(n.direction, x))
-		simd.Add(x[:len(n.step)], n.step)
+	sublayers := b.Sublayers()
+	sublayer := sublayers[len(sublayers)-1]
+	if s.Attention {
+		sublayer = sublayers[0]
 	}
-}
-
-func (n *nudge) addTo(x []float32) {
-	for ; n != nil && len(x) > 0; x = x[len(n.step):] {
-		simd.Add(x[:len(n.step)], n.step)
-	}
+	return b.Insert(sublayer.Branch, graph.Ablate{Direction: direction, Scale: s.Scale})
 }

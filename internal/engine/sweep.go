@@ -1,13 +1,17 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
 
+	"github.com/zenlm/zq/internal/engine/autograd"
+	"github.com/zenlm/zq/internal/engine/cpu"
+	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/engine/offload"
 	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -23,76 +27,98 @@ type SweepOptions struct {
 	Observe Observer
 	// Step, if not nil, is called when a chunk has passed a block. An error stops the sweep.
 	Step func() error
-
 	// Entering, if not nil, sees the residual stream before each block, and last before the final norm.
 	Entering func(layer, chunk int, hidden []float32)
 
-	repacker *repacker // for the backward pass
+	repacker *autograd.Repacker // for the backward pass
 }
 
 // Sweep runs independent chunks, and returns each one's final states, [tokens
 // from From][Width], for Logits. It holds one block's weights at a time, so the
 // model may be larger than memory.
 func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([][]float32, error) {
-	if m.guest != nil {
-		return m.sweepGuest(ctx, chunks, o)
-	}
-	width := m.Spec.Width
+	return m.backend.sweep(ctx, chunks, o)
+}
+
+func (n *Native) sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([][]float32, error) {
+	width := n.Spec.Width
 	states := make([][]float32, len(chunks))
 	for i, tokens := range chunks {
 		states[i] = matrix.Grow(nil, len(tokens)*width)
-		if err := m.embed(tokens, 0, states[i]); err != nil {
+		if err := n.Embed(tokens, states[i]); err != nil {
 			return nil, err
 		}
 	}
-	s := sweep{Model: m, SweepOptions: o, cache: m.newCache(m.CacheType, 1), pages: map[*card][]gpu.Memory{}}
-	for index := range m.Spec.Layers {
-		l := m.streaming(index, o.repacker)
-		l.apart = m.splits() && o.Observe == nil
-		w, err := l.layer(index)
-		if err != nil {
+	s := &sweeper{Native: n, SweepOptions: o, pages: map[*device][]gpu.Memory{}}
+	for index := range n.Spec.Layers {
+		if err := s.block(ctx, index, states); err != nil {
 			return nil, err
-		}
-		for i, hidden := range states {
-			if o.Entering != nil {
-				o.Entering(index, i, hidden)
-			}
-			if err := cmp.Or(s.chunk(ctx, w, l.card, hidden), m.Err()); err != nil {
-				return nil, err
-			}
-			if o.Step != nil {
-				if err := o.Step(); err != nil {
-					return nil, err
-				}
-			}
-			if sum := float64(simd.Sum(hidden)); math.IsNaN(sum) || math.IsInf(sum, 0) {
-				return nil, fmt.Errorf("the output of block %d (blk.%d.*) of %s is not finite: its weights are damaged or overflow, so fetch or convert it again", index, index, m.Source.Name)
-			}
 		}
 	}
 	for i := range states {
 		if o.Entering != nil {
-			o.Entering(m.Spec.Layers, i, states[i])
+			o.Entering(n.Spec.Layers, i, states[i])
 		}
 		states[i] = states[i][o.From*width:]
-		m.normalize(states[i], m.finalNorm)
-		if o.Observe != nil && m.HeadName() != "" {
-			o.Observe([]string{m.HeadName()}, []Input{{X: states[i]}})
+		n.finish(states[i])
+		if o.Observe != nil && n.HeadName() != "" {
+			o.Observe([]string{n.HeadName()}, []Input{{X: states[i]}})
 		}
 	}
 	return states, nil
 }
 
-// sweep has the keys and values of one chunk in one block.
-type sweep struct {
-	*Model
+// sweeper is one call of Sweep.
+type sweeper struct {
+	*Native
 	SweepOptions
-	cache *matrix.Cache
-	pages map[*card][]gpu.Memory
+	// pages has the keys and values of one chunk in one block, on each GPU.
+	pages map[*device][]gpu.Memory
 }
 
-// chunk takes one through a block, which is on a card or for nil on the CPU.
-func (s *sweep) chunk(ctx context.Context, w *layer, c *card, hidden []float32) error {
+// block takes all chunks through one.
+func (s *sweeper) block(ctx context.Context, index int, states [][]float32) error {
+	l := s.streamingLoader(index)
+	l.KeepDeltas = s.keepsDeltas() && s.Observe == nil
+	if s.repacker != nil {
+		l.Pack = s.repacker.Pack
+	}
+	var whole *device
+	if s.wholeBlocks && s.Observe == nil {
+		whole = s.deviceOf(index, false)
+	}
+	loaded, err := s.load(l, index, whole)
+	if err != nil {
+		return err
+	}
+	for i, hidden := range states {
+		if s.Entering != nil {
+			s.Entering(index, i, hidden)
+		}
+		if err := s.chunk(ctx, index, loaded, hidden); err != nil {
+			return err
+		}
+		if s.Step != nil {
+			if err := s.Step(); err != nil {
+				return err
+			}
+		}
+		if !isFinite(simd.Sum(hidden)) {
+			return s.notFinite("the output of", index)
+		}
+	}
+	return nil
+}
+
+func isFinite(x float32) bool { return !math.IsNaN(float64(x)) && !math.IsInf(float64(x), 0) }
+
+func (m *Model) notFinite(what string, block int) error {
+	return fmt.Errorf("%s block %d (blk.%[2]d.*) of %s is not finite: "+
+		"its weights are damaged or overflow, so fetch or convert it again", what, block, m.Source.Name)
+}
+
+// chunk takes one through a block, a batch at a time.
+func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden []float32) error {
 	width := s.Spec.Width
 	tokens := len(hidden) / width
 	for first := 0; first < tokens; first += s.batchLength() {
@@ -100,19 +126,29 @@ func (s *sweep) chunk(ctx context.Context, w *layer, c *card, hidden []float32) 
 			return err
 		}
 		end := min(tokens, first+s.batchLength())
-		if c != nil && s.whole && s.Observe == nil {
-			for len(s.pages[c])*matrix.PagePositions < end {
-				s.pages[c] = append(s.pages[c], c.Zeros(s.cardCache().PageBytes()))
-			}
-			c.spans = append(c.spans, gpu.Span{Pages: s.pages[c], Position: first, Tokens: end - first, Long: s.IsLong(tokens)})
-			c.run(s.Model, []*layer{w}, hidden[first*width:end*width], 0, false)
+		rows := hidden[first*width : end*width]
+		if l.offloaded != nil {
+			s.onGPU(s.deviceOf(index, false), l, gpu.Span{Position: first, Tokens: end - first, Long: s.IsLong(tokens)}, rows)
 			continue
 		}
-		p := pass{hidden: hidden[first*width : end*width], spans: s.alone(s.cache, first, end-first, tokens), observe: s.Observe}
-		if w.index == s.Spec.Layers-1 {
-			p.spans[0].unwanted = min(max(s.From, first), end) - first
+		pass := cpu.Pass{Weights: l.Block, Rows: rows, Spans: s.alone(s.cacheFor(l.Graph), first, end-first, tokens)}
+		if index == s.Spec.Layers-1 {
+			pass.Spans[0].Unwanted = min(max(s.From, first), end) - first
 		}
-		s.forward(w, p)
+		if s.Observe == nil {
+			s.runner.Run(l.program(l.HasDeltas), pass)
+			continue
+		}
+		pass.Observe = func(site *graph.Site, x []float32) { s.Observe(site.Tensors(), s.inputsOf(site, x)) }
+		s.runner.Run(cpu.Compile(lower.Whole(l.Graph), cpu.Options{Observed: l.Graph.Sites()}), pass)
 	}
-	return nil
+	return s.Err()
+}
+
+func (s *sweeper) onGPU(d *device, l *layer, span gpu.Span, rows []float32) {
+	for len(s.pages[d])*matrix.PagePositions < span.Position+span.Tokens {
+		s.pages[d] = append(s.pages[d], d.Zeros(s.gpuCache().PageBytes()))
+	}
+	span.Pages = s.pages[d]
+	d.Run(offload.Pass{Blocks: []*offload.Block{l.offloaded}, CacheType: s.CacheType, Spans: []gpu.Span{span}, Stream: rows})
 }

@@ -41,7 +41,7 @@ func TestAnEmbeddingsGradientIsItsSlope(t *testing.T) {
 		return float64(simd.Dot(must(must(m.NewSession(t.Context())).Summarize(t.Context(), tokens)), projection(0, 0, 64)))
 	}
 	var got float32
-	must(moved(0).Backward(t.Context(), [][]int32{tokens}, BackwardOptions{Gradient: func(_ int, _ string, g []float32) {
+	must(moved(0).Native().Backward(t.Context(), [][]int32{tokens}, BackwardOptions{Gradient: func(_ int, _ string, g []float32) {
 		got = g[len(g)-64+column] // the embedding comes last
 	}}))
 	if want := (loss(moved(step)) - loss(moved(-step))) / (2 * step); math.Abs(want) < 1e-3 || !near(got, want, 0.02) {

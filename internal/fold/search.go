@@ -33,10 +33,10 @@ type sample struct {
 
 // search returns the candidate scales under which the site's outputs lose least.
 func search(pool *parallel.Pool, view *source.Model, s site, o Options) ([]float32, error) {
-	inputs := o.Importance[s.matrices[0]]
+	inputs := o.Importance[s.Matrices[0]]
 	weights := make([]float32, len(inputs))
 	var samples []sample
-	for _, name := range s.matrices {
+	for _, name := range s.Matrices {
 		t := view.Tensor(name)
 		rows := min(sampledRows, t.Rows())
 		values := make([]float32, rows*len(inputs))
@@ -83,11 +83,11 @@ func (s site) tamed(squares []float32) (scales []float32) {
 func (s site) logSizes(squares []float32) []float64 {
 	shared := make([]float64, len(squares))
 	for column, v := range squares {
-		shared[s.output(column)] += float64(v)
+		shared[s.Output(column)] += float64(v)
 	}
 	sizes := make([]float64, len(squares))
 	for column := range sizes {
-		sizes[column] = math.Log(min(shared[s.output(column)], math.MaxFloat32)+1e-30) / 2
+		sizes[column] = math.Log(min(shared[s.Output(column)], math.MaxFloat32)+1e-30) / 2
 	}
 	median := slices.Sorted(slices.Values(sizes))[len(sizes)/2]
 	for column := range sizes {

@@ -11,7 +11,9 @@ type Ending struct {
 	// Routing may be nil. Experts has a row for each of its slots.
 	Routing *Routing
 	Experts Memory
-	Output  Norm
+	// Scale multiplies the sum of the outputs.
+	Scale  float32
+	Output Norm
 	// RemoveScale times the part along Remove is taken off, and the rest is added to the stream.
 	Remove      Memory
 	RemoveScale float32
@@ -25,10 +27,11 @@ func (q *Queue) End(e Ending) {
 		hidden, out, outputs, weights, slots, remove, add cuda.Address
 		output, stream                                    normArgument
 		width, used, dense                                int32
-		removeScale                                       float32
+		removeScale, scale, _                             float32
 	}{
 		hidden: e.Hidden.at, out: e.Out.at, outputs: e.Experts.at, remove: e.Remove.at, add: e.Add.at,
-		output: e.Output.argument(), stream: e.Stream.argument(), width: int32(e.Width), dense: flag(e.Dense), removeScale: e.RemoveScale,
+		output: e.Output.argument(), stream: e.Stream.argument(), width: int32(e.Width), dense: flag(e.Dense),
+		removeScale: e.RemoveScale, scale: e.Scale,
 	}
 	if r := e.Routing; r != nil {
 		a.weights, a.slots, a.used = r.weights.at, r.slots.at, int32(r.used)

@@ -2,7 +2,7 @@ package gpu
 
 import "github.com/zenlm/zq/internal/cuda"
 
-// Router says how tokens choose experts. Its fields are those of model.Experts.
+// Router says how tokens choose experts. Its fields are those of graph.Router.
 type Router struct {
 	Count, Used, Groups, GroupsUsed int
 	Sigmoid, Normalized             bool

@@ -9,30 +9,33 @@ import (
 	"github.com/zenlm/zq/internal/dense"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/simd"
 )
 
-// block takes both streams through one block. With fresh it quantizes each stage on
-// the way; without, the twin already has the block's tensors.
+// block takes both streams through one block. With fresh it quantizes each site on
+// the way; without, the student already has the block's tensors.
 func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
-	original, err := q.original.LoadBlock(layer)
+	original, err := q.reference.LoadBlock(layer)
 	if err != nil {
 		return err
 	}
-	twin, err := q.twin.LoadBlock(layer)
+	student, err := q.student.LoadBlock(layer)
 	if err != nil {
 		return err
 	}
-	for _, stage := range original.Stages {
-		step := q.stage
-		if stage.Grouped() {
-			step = q.groupedStage
+	for _, sublayer := range original.Sublayers {
+		for _, site := range sublayer.Sites {
+			step := q.site
+			if site.Groups() > 0 {
+				step = q.groupedSite
+			}
+			if err := step(ctx, siteWork{site, original, student, fresh}); err != nil {
+				return err
+			}
 		}
-		if err := step(ctx, stageWork{stage, stage.Tensors(q.original.Source, layer), original, twin, fresh}); err != nil {
-			return err
-		}
-		if original.Ends(stage) && !original.AddsToStream(stage) {
-			if err := q.complete(ctx, layer, stage, original, twin); err != nil {
+		if !sublayer.AddsLastSite() {
+			if err := q.complete(ctx, sublayer, original, student); err != nil {
 				return err
 			}
 		}
@@ -40,66 +43,71 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 	return nil
 }
 
-// stageWork is one stage of one block.
-type stageWork struct {
-	engine.Stage
-	names          []string
-	original, twin *engine.Block
-	fresh          bool
+// siteWork is one site of one block.
+type siteWork struct {
+	*graph.Site
+	original, student *engine.Block
+	fresh             bool
 }
 
-func (q *quantizer) stage(ctx context.Context, w stageWork) error {
+func (q *quantizer) site(ctx context.Context, w siteWork) error {
 	var sums *statistics
-	adds := w.original.AddsToStream(w.Stage)
+	adds := w.StreamScale != 0
 	if w.fresh {
-		sums = q.stageStatistics(adds, w.names)
+		sums = q.siteStatistics(adds, w.Tensors())
 	}
 	for chunk := range q.Chunks {
-		if err := cmp.Or(q.observe(w.Stage, chunk, w.original, w.twin, sums), ctx.Err()); err != nil {
+		if err := q.observe(w, chunk, sums); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
 			return err
 		}
 		q.step(1)
 	}
 	if sums != nil {
-		if err := q.finishStage(ctx, w.Stage, sums); err != nil {
+		if err := q.finishSite(ctx, sums, feedsSinkToken(w.original.Graph, w.Site)); err != nil {
 			return err
 		}
 	}
 	if w.fresh {
-		if err := q.round(ctx, w.names, sums); err != nil {
+		if err := q.round(ctx, w.Tensors(), sums); err != nil {
 			return err
 		}
-		if err := w.twin.Reload(w.Stage); err != nil {
+		if err := w.student.Reload(w.Site); err != nil {
 			return err
 		}
 	}
 	if !adds {
 		return nil
 	}
-	return q.advance(ctx, w.twin, w.Stage, sums != nil)
+	return q.advance(ctx, w.student, w.Site, sums != nil)
 }
 
-// step counts some chunks' passage through a stage.
+// step counts some chunks' passage through a site.
 func (q *quantizer) step(chunks float64) {
 	q.done += chunks
 	q.Progress.Steps("quantizing", int64(q.done+0.5), q.steps)
 }
 
-// complete takes both streams through half a block that no stage's output is simply added to.
-func (q *quantizer) complete(ctx context.Context, layer int, stage engine.Stage, original, twin *engine.Block) error {
+// complete takes both streams through a sublayer that does more than add a site's output.
+func (q *quantizer) complete(ctx context.Context, sublayer *graph.Sublayer, original, student *engine.Block) error {
 	var reach []float32
-	if experts := q.original.Spec.Experts; experts.In(layer) && stage != engine.AttentionOut {
-		reach = make([]float32, experts.Count)
-		q.Reach = append(q.Reach, importance.Entry{Name: engine.ExpertsOut.Tensors(q.original.Source, layer)[0], Counts: reach})
+	for _, site := range sublayer.Sites {
+		if site.Input.Routed && site.ReadsActivations() {
+			reach = make([]float32, site.Groups())
+			q.Reach = append(q.Reach, importance.Entry{Name: site.Tensors()[0], Counts: reach})
+		}
 	}
 	for chunk := range q.Chunks {
 		wanted, actual, err := q.states(chunk)
 		if err != nil {
 			return err
 		}
-		original.Complete(stage, wanted)
-		if twin.Complete(stage, actual); reach != nil {
-			twin.AddReach(reach)
+		original.Complete(sublayer, wanted)
+		student.Complete(sublayer, actual)
+		if reach != nil {
+			student.AddReach(reach)
 		}
 		if err := q.wanted.keep(chunk); err != nil {
 			return err
@@ -111,10 +119,11 @@ func (q *quantizer) complete(ctx context.Context, layer int, stage engine.Stage,
 	return nil
 }
 
-// stageStatistics returns empty sums for those of a stage's matrices that take
+// siteStatistics returns empty sums for those of a site's matrices that take
 // feedback, or nil if none does.
-func (q *quantizer) stageStatistics(addsToStream bool, names []string) *statistics {
-	if names = q.withFeedback(names); len(names) == 0 {
+func (q *quantizer) siteStatistics(addsToStream bool, names []string) *statistics {
+	names = q.withFeedback(names)
+	if len(names) == 0 {
 		return nil
 	}
 	s := q.newStatistics(names)
@@ -130,35 +139,39 @@ func (q *quantizer) withFeedback(names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return block.IsFloat(q.types[name]) })
 }
 
-// observe adds one chunk to a stage's sums, which may be nil, and takes the original's
-// stream past the stage.
-func (q *quantizer) observe(stage engine.Stage, chunk int, original, twin *engine.Block, s *statistics) error {
-	if s == nil && !original.AddsToStream(stage) {
+// observe adds one chunk to a site's sums, which may be nil, and takes the original's
+// stream past the site.
+func (q *quantizer) observe(w siteWork, chunk int, s *statistics) error {
+	site, original, student := w.Site, w.original, w.student
+	if s == nil && site.StreamScale == 0 {
 		return nil
 	}
 	wanted, actual, err := q.states(chunk)
 	if err != nil {
 		return err
 	}
-	target := original.Input(stage, wanted)
-	if !original.AddsToStream(stage) {
-		q.addWithDrift(s, target, twin.Input(stage, actual))
+	target := original.Input(site, wanted)
+	if site.StreamScale == 0 {
+		q.addWithDrift(s, target, student.Input(site, actual))
 		return nil
 	}
 
-	// The shortfall is the original's stream after the stage, less what the original
-	// matrix makes of the twin's stream and input.
+	// The shortfall is the original's stream after the site, less what the original
+	// matrix makes of the student's stream and input.
 	start := wanted
 	if q.MendStream {
 		start = actual
 	}
 	shortfall := append(q.scratch.difference[:0], start...)
 	q.scratch.difference = shortfall
-	original.AddOutput(stage, target, wanted)
+	original.AddOutput(site, target, wanted)
 	if s != nil {
-		x := twin.Input(stage, actual)
-		original.AddOutput(stage, x, shortfall)
+		x := student.Input(site, actual)
+		original.AddOutput(site, x, shortfall)
 		q.subtract(wanted, shortfall)
+		if site.StreamScale != 1 { // the matrix mends it before that scale
+			simd.Affine(shortfall, shortfall, 0, 1/site.StreamScale)
+		}
 		q.add(s, x, shortfall, q.relativeWeights(wanted))
 		if chunk < len(q.kept) {
 			q.kept[chunk] = append(q.kept[chunk][:0], x...)
@@ -186,25 +199,25 @@ func (r *Run) relativeWeights(states []float32) (weights []float32) {
 	return weights
 }
 
-// addWithDrift adds the twin's inputs x, and how far they are from the original's.
+// addWithDrift adds the student's inputs x, and how far they are from the original's.
 func (q *quantizer) addWithDrift(s *statistics, original, x []float32) {
 	q.scratch.difference = append(q.scratch.difference[:0], x...)
 	q.subtract(original, q.scratch.difference)
 	q.add(s, x, q.scratch.difference, nil)
 }
 
-// advance takes the twin's stream past a stage that adds to it. observed says that
-// the kept inputs are this stage's.
-func (q *quantizer) advance(ctx context.Context, twin *engine.Block, stage engine.Stage, observed bool) error {
+// advance takes the student's stream past a site that adds to it. observed says that
+// the kept inputs are this site's.
+func (q *quantizer) advance(ctx context.Context, student *engine.Block, site *graph.Site, observed bool) error {
 	for chunk := range q.Chunks {
 		hidden, err := q.actual.get(chunk)
 		if err != nil {
 			return err
 		}
 		if observed && chunk < len(q.kept) {
-			twin.AddOutput(stage, q.kept[chunk], hidden)
+			student.AddOutput(site, q.kept[chunk], hidden)
 		} else {
-			twin.AddOutput(stage, twin.Input(stage, hidden), hidden)
+			student.AddOutput(site, student.Input(site, hidden), hidden)
 		}
 		if err := cmp.Or(q.actual.keep(chunk), ctx.Err()); err != nil {
 			return err

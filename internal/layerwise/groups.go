@@ -11,6 +11,7 @@ import (
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/gptq"
 	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -24,7 +25,7 @@ const pendingRows = 256
 // with directions that ordinary tokens need.
 const normCap = 10
 
-// inputLimit returns the largest norm that counts in full, given the inputs of all of a stage's
+// inputLimit returns the largest norm that counts in full, given the inputs of all of a site's
 // groups on one chunk. An expert's own median would not do, since huge tokens may be most of its own.
 func inputLimit(inputs []engine.Input, columns int) float32 {
 	var norms []float32
@@ -117,10 +118,10 @@ func (r *Run) finishGroup(g *group, prior *statistics) {
 	g.covariance.Mirror(r.original.Pool())
 }
 
-// groupedStage is stage for experts or heads, as many at a time as the memory has room for.
+// groupedSite is site for experts or heads, as many at a time as the memory has room for.
 // The bytes do not depend on how many that is.
-func (q *quantizer) groupedStage(ctx context.Context, w stageWork) error {
-	names, rounded := q.withFeedback(w.names), map[string][]byte{}
+func (q *quantizer) groupedSite(ctx context.Context, w siteWork) error {
+	names, rounded := q.withFeedback(w.Tensors()), map[string][]byte{}
 	if !w.fresh || len(names) == 0 {
 		q.step(float64(len(q.Chunks)))
 	} else if err := q.roundGroups(ctx, w, names, rounded); err != nil {
@@ -129,15 +130,15 @@ func (q *quantizer) groupedStage(ctx context.Context, w stageWork) error {
 	if !w.fresh {
 		return nil
 	}
-	if err := q.replace(ctx, w.names, rounded); err != nil {
+	if err := q.replace(ctx, w.Tensors(), rounded); err != nil {
 		return err
 	}
-	return w.twin.Reload(w.Stage)
+	return w.student.Reload(w.Site)
 }
 
-func (q *quantizer) roundGroups(ctx context.Context, w stageWork, names []string, rounded map[string][]byte) error {
+func (q *quantizer) roundGroups(ctx context.Context, w siteWork, names []string, rounded map[string][]byte) error {
 	t := q.original.Source.Tensor(names[0])
-	prior, err := q.prior(ctx, w.Stage, names, w.twin, q.actual, len(q.Chunks))
+	prior, err := q.prior(ctx, w.Site, names, w.student, q.actual, len(q.Chunks))
 	if err != nil {
 		return err
 	}
@@ -146,7 +147,7 @@ func (q *quantizer) roundGroups(ctx context.Context, w stageWork, names []string
 	if err != nil {
 		return err
 	}
-	limit := inputLimit(w.twin.Inputs(w.Stage, hidden, 0, count, nil), t.Columns())
+	limit := inputLimit(w.student.Inputs(w.Site, hidden, 0, count, nil), t.Columns())
 	together := int(max(1, min(int64(count), q.Memory/groupBytes)))
 	for first := 0; first < count; first += together {
 		runtime.GC() // the last sums
@@ -160,8 +161,8 @@ func (q *quantizer) roundGroups(ctx context.Context, w stageWork, names []string
 			if err = cmp.Or(err, ctx.Err()); err != nil {
 				return err
 			}
-			inputs := w.twin.Inputs(w.Stage, actual, first, end, nil)
-			for i, original := range w.original.Inputs(w.Stage, wanted, first, end, w.twin) {
+			inputs := w.student.Inputs(w.Site, actual, first, end, nil)
+			for i, original := range w.original.Inputs(w.Site, wanted, first, end, w.student) {
 				q.addTo(groups[i], inputs[i], original.X)
 			}
 			q.step(float64(end-first) / float64(count))
@@ -177,8 +178,8 @@ func (q *quantizer) roundGroups(ctx context.Context, w stageWork, names []string
 }
 
 // prior returns the sums over the first chunks of a stream for finishGroup, or nil.
-func (r *Run) prior(ctx context.Context, stage engine.Stage, names []string, b *engine.Block, states *stream, chunks int) (*statistics, error) {
-	if stage != engine.ExpertsIn {
+func (r *Run) prior(ctx context.Context, site *graph.Site, names []string, b *engine.Block, states *stream, chunks int) (*statistics, error) {
+	if !site.ReadsDispatch() {
 		return nil, nil
 	}
 	s := r.newStatistics(names)
@@ -187,7 +188,7 @@ func (r *Run) prior(ctx context.Context, stage engine.Stage, names []string, b *
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
-		r.add(s, b.Input(engine.FeedForwardIn, hidden), nil, nil)
+		r.add(s, b.TokenInput(site, hidden), nil, nil)
 	}
 	s.settle()
 	return s, nil

@@ -1,7 +1,6 @@
 // Package layerwise quantizes a model a block at a time. Two residual streams go
 // through it side by side, the original's and that of the model quantized so far;
 // each matrix is rounded for the second's inputs and aimed at the first's outputs.
-// It imports engine, gptq, dense, source, mapped and the kernels.
 package layerwise
 
 import (
@@ -11,6 +10,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/importance"
 	"github.com/zenlm/zq/internal/model"
 	"github.com/zenlm/zq/internal/source"
@@ -75,19 +75,30 @@ type Run struct {
 	// Reach has, after Quantize, the Counts of the tokens that each layer's experts saw.
 	Reach []importance.Entry
 
-	original, twin  *engine.Model
-	journal, shared *journal
-	survey          survey // nil until needed
-	width, length   int    // of a token's state, and of a chunk
-	scratch         scratch
+	original *engine.Model
+	// quantized is a view of the original with the tensors that are rounded so far.
+	quantized *source.Model
+	// reference runs the original, and student runs quantized. Both are nil if llama.cpp runs the model.
+	reference, student *engine.Native
+	journal, shared    *journal
+	survey             survey // nil until needed
+	width, length      int    // of a token's state, and of a chunk
+	scratch            scratch
 }
 
 // Start prepares a run. It reads every weight once, to know the model again on a resume.
 func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error) {
 	r := &Run{Options: o, original: original, width: original.Spec.Width, length: len(o.Chunks[0])}
 	r.scratch.inputs.Queue, r.scratch.errors.Queue = original.Queue(), original.Queue()
-	original.Brief = engine.AllFloats
-	r.twin = original.Twin(original.Source.Overlay())
+	original.Precision = weights.RoundedFloats
+	r.reference, r.quantized = original.Native(), original.Source.Overlay()
+	if r.reference != nil {
+		var err error
+		r.student, err = r.reference.Twin(r.quantized)
+		if err != nil {
+			return nil, err
+		}
+	}
 	identity, err := r.identity(ctx)
 	r.journal = &journal{folder: o.Folder, identity: identity}
 	r.shared = &journal{folder: cmp.Or(o.Shared, o.Folder), identity: identity, parent: r.journal}
@@ -102,10 +113,10 @@ func (r *Run) Close(keep bool) bool { return r.journal.close(keep) }
 // multiplies, and the embedding, have the given types. It is valid until Close.
 func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source.Model, error) {
 	q := &quantizer{Run: r, types: types, journal: r.journal.with(r.Recipe, types)}
-	if r.original.Engine() == engine.Llama {
-		return r.twin.Source, q.watched(ctx)
+	if r.reference == nil {
+		return r.quantized, q.watched(ctx)
 	}
-	layers := r.original.Spec.Layers
+	layers := r.original.Spec.Graph.Layers
 	if err := q.part("embedding", []string{model.Embedding}, func() error { return q.embedding(ctx) }, nil); err != nil {
 		return nil, err
 	}
@@ -114,13 +125,13 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 	}
 	defer q.closeStreams()
 	r.Reach = nil
-	for layer := range layers {
-		q.steps += int64(len(r.original.Stages(layer)) * len(r.Chunks))
+	for _, block := range layers {
+		q.steps += int64(len(block.Sites()) * len(r.Chunks))
 	}
-	for layer := range layers {
+	for layer, block := range layers {
 		var names []string
-		for _, stage := range r.original.Stages(layer) {
-			names = append(names, stage.Tensors(r.original.Source, layer)...)
+		for _, site := range block.Sites() {
+			names = append(names, site.Tensors()...)
 		}
 		err := q.part(fmt.Sprintf("block-%d", layer), names,
 			func() error { return q.block(ctx, layer, true) }, func() error { return q.block(ctx, layer, false) })
@@ -133,7 +144,7 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 			return nil, err
 		}
 	}
-	return r.twin.Source, nil
+	return r.quantized, nil
 }
 
 // explain returns a card's failure in place of err, which that may have caused.
@@ -148,8 +159,8 @@ type quantizer struct {
 	journal *journal
 	// The residual streams: the original's, and that of the model quantized so far.
 	wanted, actual *stream
-	// kept has the twin's inputs to a stage, for as many chunks as there is room, so
-	// that they need not be computed again once the stage is rounded.
+	// kept has the student's inputs to a site, for as many chunks as there is room, so
+	// that they need not be computed again once the site is rounded.
 	kept    [][]float32
 	done    float64
 	steps   int64
@@ -157,7 +168,7 @@ type quantizer struct {
 }
 
 // part makes and saves the named tensors, or finds them saved and calls replay.
-// Either way the twin then reads them from the journal, and not from memory.
+// Either way the student then reads them from the journal, and not from memory.
 func (q *quantizer) part(title string, names []string, compute, replay func() error) error {
 	saved := q.journal.load(title)
 	if saved == nil {
@@ -166,7 +177,7 @@ func (q *quantizer) part(title string, names []string, compute, replay func() er
 		}
 		var records []record
 		for _, name := range names {
-			t := q.twin.Source.Tensor(name)
+			t := q.quantized.Tensor(name)
 			if q.Bases[name] != nil {
 				t = t.Parts.Codes
 			}

@@ -72,8 +72,10 @@ func TestMeasuredCostsAreNearTheTrueDivergence(t *testing.T) {
 			for i, typ := range choices {
 				quantized, err := r.Quantize(t.Context(), map[string]gguf.Type{name: typ}) // the rest are F32
 				testenv.Must(t, err)
+				student, err := r.reference.Twin(quantized)
+				testenv.Must(t, err)
 				var divergence float64
-				for j, got := range logProbabilities(t, r.original.Twin(quantized), text) {
+				for j, got := range logProbabilities(t, student.Model, text) {
 					divergence += math.Exp(want[j]) * (want[j] - got) / float64(len(text)*testLength)
 				}
 				if ratio := float64(costs[name][i]) / divergence; !(ratio > 0.6 && ratio < 1.6) {
@@ -101,12 +103,12 @@ func TestTheFirstTokenIsMendedInFull(t *testing.T) {
 			copy(errors, shortfall)
 			r.add(s, x, errors, nil)
 		}
-		testenv.Must(t, r.finishStage(t.Context(), engine.FeedForwardOut, s))
+		testenv.Must(t, r.finishSite(t.Context(), s, true))
 		testenv.Must(t, q.round(t.Context(), s.names, s))
 		before, after := make([]float32, s.columns), make([]float32, s.columns)
 		for row, wanted := range shortfall {
 			testenv.Must(t, r.original.Source.Tensor(name).Floats(row, 1, before, nil))
-			testenv.Must(t, r.twin.Source.Tensor(name).Floats(row, 1, after, nil))
+			testenv.Must(t, r.quantized.Tensor(name).Floats(row, 1, after, nil))
 			miss := simd.Dot(after, first) - simd.Dot(before, first) - wanted
 			missed[sink] += miss * miss / simd.Dot(shortfall, shortfall)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -24,7 +25,7 @@ func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (m
 		}
 		tried, fitted := r.split()
 		m := &measurer{Run: r, found: found, candidates: candidates, costs: map[string][]float32{}, fitted: len(fitted), tried: len(tried)}
-		if m.states, err = r.embedded(r.original, slices.Concat(fitted, tried), r.Memory); err != nil {
+		if m.states, err = r.embedded(r.reference, slices.Concat(fitted, tried), r.Memory); err != nil {
 			return nil, err
 		}
 		defer m.states.close()
@@ -64,42 +65,47 @@ func (m *measurer) each(ctx context.Context, first, count int, visit func(index 
 }
 
 func (m *measurer) block(ctx context.Context, layer int) error {
-	b, err := m.original.LoadBlock(layer)
+	b, err := m.reference.LoadBlock(layer)
 	if err != nil {
 		return err
 	}
-	for _, stage := range b.Stages {
-		measure := m.stage
-		if stage.Grouped() {
-			measure = m.groupedStage
+	for _, sublayer := range b.Sublayers {
+		for _, site := range sublayer.Sites {
+			measure := m.site
+			if site.Groups() > 0 {
+				measure = m.groupedSite
+			}
+			if err := measure(ctx, b, site); err != nil {
+				return err
+			}
 		}
-		err := measure(ctx, b, stage, stage.Tensors(m.original.Source, layer))
-		if err == nil && b.Ends(stage) && !b.AddsToStream(stage) {
-			err = m.each(ctx, 0, m.fitted+m.tried, func(_ int, hidden []float32) { b.Complete(stage, hidden) })
-		}
-		if err != nil {
-			return err
+		if !sublayer.AddsLastSite() {
+			err := m.each(ctx, 0, m.fitted+m.tried, func(_ int, hidden []float32) { b.Complete(sublayer, hidden) })
+			if err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (m *measurer) stage(ctx context.Context, b *engine.Block, stage engine.Stage, names []string) error {
+func (m *measurer) site(ctx context.Context, b *engine.Block, site *graph.Site) error {
 	pass := func(hidden []float32) (x, weights []float32) {
-		if x = b.Input(stage, hidden); b.AddsToStream(stage) {
-			b.AddOutput(stage, x, hidden)
+		x = b.Input(site, hidden)
+		if site.StreamScale != 0 {
+			b.AddOutput(site, x, hidden)
 			weights = m.relativeWeights(hidden)
 		}
 		return x, weights
 	}
-	s := m.newStatistics(names)
+	s := m.newStatistics(site.Tensors())
 	if err := m.each(ctx, 0, m.fitted, func(_ int, hidden []float32) {
 		x, weights := pass(hidden)
 		m.add(s, x, nil, weights)
 	}); err != nil {
 		return err
 	}
-	if err := m.finishStage(ctx, stage, s); err != nil {
+	if err := m.finishSite(ctx, s, feedsSinkToken(b.Graph, site)); err != nil {
 		return err
 	}
 	probes, err := m.probes(ctx, s, m.chooseRows)
@@ -136,7 +142,7 @@ func (m *measurer) ends(ctx context.Context) error {
 			return err
 		}
 		p.gradients = make([]float32, m.tried*m.length)
-		if err := m.try(ctx, []*probe{p}, m.original.HeadInput); err != nil {
+		if err := m.try(ctx, []*probe{p}, m.reference.HeadInput); err != nil {
 			return err
 		}
 	}
@@ -144,7 +150,7 @@ func (m *measurer) ends(ctx context.Context) error {
 		return nil
 	}
 	s := m.newStatistics([]string{m.original.HeadName()})
-	if err := m.each(ctx, 0, m.fitted, func(_ int, hidden []float32) { m.add(s, m.original.HeadInput(hidden), nil, nil) }); err != nil {
+	if err := m.each(ctx, 0, m.fitted, func(_ int, hidden []float32) { m.add(s, m.reference.HeadInput(hidden), nil, nil) }); err != nil {
 		return err
 	}
 	if spread := simd.Sum(m.found[headWeights]); m.tied() && spread > 0 {
@@ -155,5 +161,5 @@ func (m *measurer) ends(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return m.try(ctx, probes, m.original.HeadInput)
+	return m.try(ctx, probes, m.reference.HeadInput)
 }

@@ -5,18 +5,20 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/simd"
 )
 
 // probedGroups of a tensor's experts or heads stand for them all.
 const probedGroups = 4
 
-// groupedStage is stage for experts or heads. The probes give the mean squared error of an
+// groupedSite is site for experts or heads. The probes give the mean squared error of an
 // output under the gradients' weights, and a tensor's cost is that times all its gradient.
-func (m *measurer) groupedStage(ctx context.Context, b *engine.Block, stage engine.Stage, names []string) error {
+func (m *measurer) groupedSite(ctx context.Context, b *engine.Block, site *graph.Site) error {
+	names := site.Tensors()
 	t := m.original.Source.Tensor(names[0])
-	inputs := func(hidden []float32) []engine.Input { return b.Inputs(stage, hidden, 0, t.Rows()/t.Shape[1], nil) }
-	prior, err := m.prior(ctx, stage, names, b, m.states, m.fitted)
+	inputs := func(hidden []float32) []engine.Input { return b.Inputs(site, hidden, 0, t.Rows()/t.Shape[1], nil) }
+	prior, err := m.prior(ctx, site, names, b, m.states, m.fitted)
 	if err != nil {
 		return err
 	}

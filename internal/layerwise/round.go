@@ -13,7 +13,7 @@ import (
 	"github.com/zenlm/zq/internal/transcode"
 )
 
-// round gives the twin the named matrices: with feedback those that s, which may be
+// round gives the student the named matrices: with feedback those that s, which may be
 // nil, covers, and the rest rounded to nearest.
 func (q *quantizer) round(ctx context.Context, names []string, s *statistics) error {
 	rounded := map[string][]byte{}
@@ -25,7 +25,7 @@ func (q *quantizer) round(ctx context.Context, names []string, s *statistics) er
 	return q.replace(ctx, names, rounded)
 }
 
-// replace gives the twin the named tensors. Those that are not rounded yet go to nearest.
+// replace gives the student the named tensors. Those that are not rounded yet go to nearest.
 func (q *quantizer) replace(ctx context.Context, names []string, rounded map[string][]byte) (err error) {
 	for _, name := range names {
 		t, data := transcode.Tensor{Source: q.original.Source.Tensor(name), Type: q.types[name]}, rounded[name]
@@ -42,9 +42,9 @@ func (q *quantizer) replace(ctx context.Context, names []string, rounded map[str
 	return nil
 }
 
-// set gives the twin one tensor's bytes, or those of its difference.
+// set gives the student one tensor's bytes, or those of its difference.
 func (q *quantizer) set(name string, data []byte) {
-	if t, base := q.twin.Source.Tensor(name), q.Bases[name]; base != nil {
+	if t, base := q.quantized.Tensor(name), q.Bases[name]; base != nil {
 		t.Type = gguf.F32
 		t.Compose(base, nil, q.types[name], data)
 	} else {
@@ -116,7 +116,7 @@ func (q *quantizer) embedding(ctx context.Context) error {
 // head quantizes an output matrix of its own, after the last block.
 func (q *quantizer) head(ctx context.Context) error {
 	names := []string{model.Output}
-	s := q.stageStatistics(false, names)
+	s := q.siteStatistics(false, names)
 	if s == nil {
 		return q.round(ctx, names, nil)
 	}
@@ -125,7 +125,7 @@ func (q *quantizer) head(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		q.addWithDrift(s, q.original.HeadInput(wanted), q.twin.HeadInput(actual))
+		q.addWithDrift(s, q.reference.HeadInput(wanted), q.student.HeadInput(actual))
 	}
 	q.finish(s, 0)
 	return q.round(ctx, names, s)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"math"
 
-	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/simd"
 )
 
@@ -36,22 +36,27 @@ func (r *Run) addSink(s *statistics, weight float64) {
 	r.accumulate(s, s.sink.inputs, s.sink.errors, []float32{float32(math.Sqrt(weight)) / float32(s.sink.chunks)})
 }
 
-// finishStage is finish for a block's stage, with the weight that its first token should have.
-func (r *Run) finishStage(ctx context.Context, stage engine.Stage, s *statistics) error {
-	weight, err := r.sinkWeight(ctx, stage, s)
+// feedsSinkToken reports whether a site makes the first token's keys and values, or its huge activations.
+func feedsSinkToken(b *graph.Block, site *graph.Site) bool {
+	return site.MakesKeys(b) || site.ReadsActivations()
+}
+
+// finishSite is finish for a block's site, with the weight that its first token should have.
+func (r *Run) finishSite(ctx context.Context, s *statistics, feedsSink bool) error {
+	weight, err := r.sinkWeight(ctx, s, feedsSink)
 	if err == nil {
 		r.finish(s, weight)
 	}
 	return err
 }
 
-// sinkWeight returns the weight of a stage's mean first token.
-func (r *Run) sinkWeight(ctx context.Context, stage engine.Stage, s *statistics) (float64, error) {
+// sinkWeight returns the weight of a site's mean first token.
+func (r *Run) sinkWeight(ctx context.Context, s *statistics, feedsSink bool) (float64, error) {
 	var guess float64
 	if r.original.Spec.Encoder { // its first token takes in the whole text
 		return 0, nil
 	}
-	if r.Sink != Ordinary && (stage == engine.AttentionIn || stage == engine.FeedForwardOut) {
+	if r.Sink != Ordinary && feedsSink {
 		guess = s.sink.weight * float64(r.length)
 	}
 	if r.Sink != Gradient {

@@ -81,7 +81,7 @@ func (s *stream) close() {
 }
 
 // embedded returns a stream at the input of a model's first block.
-func (r *Run) embedded(m *engine.Model, chunks [][]int32, budget int64) (*stream, error) {
+func (r *Run) embedded(m *engine.Native, chunks [][]int32, budget int64) (*stream, error) {
 	s, err := r.newStream(len(chunks), budget)
 	if err != nil {
 		return nil, err
@@ -106,10 +106,10 @@ func (q *quantizer) openStreams() (err error) {
 	spec, chunks := q.original.Spec, int64(len(q.Chunks))
 	spare, inputBytes := q.Memory-2*chunks*int64(4*q.length*q.width), int64(4*q.length*max(spec.FeedForward, spec.Heads*spec.HeadWidth))
 	q.kept = make([][]float32, min(chunks, max(0, spare/inputBytes)))
-	if q.wanted, err = q.embedded(q.original, q.Chunks, q.Memory/2); err != nil {
+	if q.wanted, err = q.embedded(q.reference, q.Chunks, q.Memory/2); err != nil {
 		return err
 	}
-	if q.actual, err = q.embedded(q.twin, q.Chunks, q.Memory/2); err != nil {
+	if q.actual, err = q.embedded(q.student, q.Chunks, q.Memory/2); err != nil {
 		q.wanted.close()
 	}
 	return err

@@ -65,7 +65,7 @@ func (r *Run) backward(ctx context.Context) (survey, error) {
 	}}
 	o.Gradient = func(_ int, name string, g []float32) { found.addRows(name, g, len(g)/r.length) }
 	for chunks := range slices.Chunk(all, engine.SweepChunks(r.length)) {
-		results, err := r.original.Backward(ctx, chunks, o)
+		results, err := r.reference.Backward(ctx, chunks, o)
 		if err != nil {
 			return nil, err
 		}

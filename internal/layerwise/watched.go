@@ -15,8 +15,8 @@ import (
 // This file is for a model that llama.cpp runs. That cannot take in rounded weights on the way, so
 // each matrix is rounded for the original's inputs, and mends no error but its own.
 
-// feedsSink matches the tensors whose first token is Guessed.
-var feedsSink = regexp.MustCompile(`\.(attn_q|attn_k|attn_v|attn_qkv|ffn_down)\.weight$`)
+// sinkTensors matches the tensors whose first token is Guessed.
+var sinkTensors = regexp.MustCompile(`\.(attn_q|attn_k|attn_v|attn_qkv|ffn_down)\.weight$`)
 
 // unit is the covariance of one expert or head of some tensors, or of whole ones.
 type unit struct {
@@ -124,7 +124,7 @@ func (q *quantizer) roundUnit(ctx context.Context, u unit, g *group, rounded map
 	case slices.Contains(u.names, model.Embedding):
 		g.allowForLookups()
 		q.finish(g.statistics, 0)
-	case feedsSink.MatchString(u.names[0]) && !q.original.Spec.Encoder:
+	case sinkTensors.MatchString(u.names[0]) && !q.original.Spec.Encoder:
 		q.finish(g.statistics, g.sink.weight*float64(q.length))
 	default:
 		q.finish(g.statistics, 0)

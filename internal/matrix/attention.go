@@ -16,8 +16,8 @@ type Attention struct {
 	// Queries and Out are [tokens][Heads][Group][width of a key or a value], with the spans' tokens in order.
 	Queries, Out []float32
 	Spans        []Span
-	// The block's heads are a run of each cache's. Group query heads share each one.
-	FirstHead, Heads, Group int
+	// Group query heads share each of the caches' Heads.
+	Heads, Group int
 	// Scale multiplies the scores.
 	Scale float32
 	// A token sees itself and those before it: no more than Window, unless that is 0.

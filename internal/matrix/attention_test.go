@@ -31,15 +31,20 @@ func newAttentionCase(random *rand.Rand, typ gguf.Type, positions, width, group 
 // run returns the outputs from a position on, computed batch tokens at a time.
 func (c attentionCase) run(pool *parallel.Pool, from, batch int) []float32 {
 	var w CacheWriter
-	a, cache, out, stride := NewAttender(pool), NewCache(c.typ, 2, c.width, c.width), make([]float32, len(c.queries)), c.group*c.width
+	a, cache, out, stride := NewAttender(pool), NewCache(c.typ, 1, c.width, c.width), make([]float32, len(c.queries)), c.group*c.width
+	var pages [][]byte
+	for len(pages)*PagePositions < c.positions {
+		pages = append(pages, Allocate(2*cache.PageBytes()))
+	}
+	cache.Borrow(pages, cache.PageBytes()) // another block's share comes first
 	stored := 0
 	for first := from; first < c.positions; first += batch {
 		end := min(c.positions, first+batch)
-		for cache.Reserve(end); stored < end; stored++ {
-			w.Store(cache, 1, stored, c.keys[stored*c.width:], c.values[stored*c.width:])
+		for ; stored < end; stored++ {
+			w.Store(cache, 0, stored, c.keys[stored*c.width:], c.values[stored*c.width:])
 		}
 		spans := []Span{{cache, first, (end - first) / 2}, {cache, (first + end) / 2, (end - first + 1) / 2}}
-		a.Attend(Attention{Queries: c.queries[first*stride:], Out: out[first*stride:], Spans: spans, FirstHead: 1, Heads: 1, Group: c.group, Scale: testScale, Window: c.window})
+		a.Attend(Attention{Queries: c.queries[first*stride:], Out: out[first*stride:], Spans: spans, Heads: 1, Group: c.group, Scale: testScale, Window: c.window})
 	}
 	return out[from*stride:]
 }

@@ -50,6 +50,8 @@ func (m *Multiplier) band(w *workerBuffers, p *job, first, end int) {
 	}
 }
 
+func (p *Product) scales() bool { return p.Scale != 0 && p.Scale != 1 }
+
 // finish takes a token's results, from one row on, through the optional steps and into Out.
 func (p *Product) finish(result, factors []float32, factorsAt, token, row int) {
 	if p.Bias != nil {
@@ -65,7 +67,11 @@ func (p *Product) finish(result, factors []float32, factorsAt, token, row int) {
 		}
 		simd.Multiply(result, factor)
 	}
-	if out := p.Out[token*p.Stride+row:][:len(result)]; p.Add {
+	if p.scales() {
+		simd.Affine(result, result, 0, p.Scale)
+	}
+	out := p.Out[token*p.Stride+row:][:len(result)]
+	if p.Add {
 		simd.Add(out, result)
 	} else {
 		copy(out, result)

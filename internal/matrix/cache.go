@@ -27,6 +27,7 @@ type Cache struct {
 	// A page has headBytes for each head, of which the first keyBytes are keys.
 	heads, keyBytes, headBytes int
 	pages                      [][]byte
+	offset                     int // of its heads in a page
 }
 
 // vector is the size of a key or a value. The units cover the width.
@@ -64,13 +65,15 @@ const PageLayout = 1
 func (c *Cache) PageBytes() int { return c.heads * c.headBytes }
 
 // Borrow makes the cache use the given pages, which come from Allocate, in place of its own.
-func (c *Cache) Borrow(pages [][]byte) { c.pages = pages }
+// Its share of each begins at an offset, after the PageBytes of other caches.
+func (c *Cache) Borrow(pages [][]byte, offset int) { c.pages, c.offset = pages, offset }
 
-func (c *Cache) keysOf(head, page int) []byte { return c.pages[page][head*c.headBytes:][:c.keyBytes] }
-
-func (c *Cache) valuesOf(head, page int) []byte {
-	return c.pages[page][head*c.headBytes+c.keyBytes : (head+1)*c.headBytes]
+func (c *Cache) head(head, page int) []byte {
+	return c.pages[page][c.offset+head*c.headBytes:][:c.headBytes]
 }
+
+func (c *Cache) keysOf(head, page int) []byte   { return c.head(head, page)[:c.keyBytes] }
+func (c *Cache) valuesOf(head, page int) []byte { return c.head(head, page)[c.keyBytes:] }
 
 // CacheWriter is one thread's buffers for storing keys and values.
 type CacheWriter struct {

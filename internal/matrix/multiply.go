@@ -18,6 +18,8 @@ type Product struct {
 	// with FactorBias added.
 	Factor     *Matrix
 	FactorBias []float32
+	// Scale, if not 0, multiplies the result.
+	Scale float32
 	// Add adds the result to Out, in place of replacing it.
 	Add bool
 	// Stride, if not 0, is the distance between two tokens in Out.

@@ -41,7 +41,8 @@ func (m *Multiplier) multiplyRemotely(in Batch, n Normalizer, products ...Produc
 	x = x[:in.Tokens*columns]
 	for i, p := range products {
 		rows := p.Matrix.Rows
-		if p.Stride = cmp.Or(p.Stride, rows); p.Stride == rows && !p.Add && p.Bias == nil && p.Activation == nil && p.Factor == nil {
+		p.Stride = cmp.Or(p.Stride, rows)
+		if p.Stride == rows && !p.Add && !p.scales() && p.Bias == nil && p.Activation == nil && p.Factor == nil {
 			p.Matrix.remote.Multiply(x, p.Out[:in.Tokens*rows], i > 0)
 			continue
 		}

@@ -89,7 +89,7 @@ func (w *segmenter) takeQueries(o *Attention, t *team) {
 // attend computes one segment for the queries that were taken. Each product prefetches
 // the memory of the next, since pages lie anywhere.
 func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) {
-	c, head, firstPage := t.span.Cache, o.FirstHead+t.head, segment*segmentPages
+	c, head, firstPage := t.span.Cache, t.head, segment*segmentPages
 	_, end := o.sight(t, t.count-1)
 	positions := end - segment*segmentPositions
 	blocks, tileFloats := ceilDivide(min(positions, segmentPositions), panel.Rows), t.keys.tokens*panel.Rows

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
 )
 
 // bert is an encoder, to embed or to rank. It covers MiniLM, E5, BGE and DistilBERT.
@@ -13,10 +16,13 @@ var bert = architecture{
 		{"bert", []string{"BertModel", "BertForMaskedLM", "BertForPreTraining", bertRanker}, readBERT},
 		{"distilbert", []string{"DistilBertModel", "DistilBertForMaskedLM"}, readBERT},
 	},
-	fixed:   Spec{LayerNorm: true, Activation: ExactGELU, Encoder: true, Pooling: Mean},
-	keys:    func(s *Spec, k keys) { k.count("tokenizer.ggml.token_type_count", &s.TokenTypes, 1) },
-	tensors: bertTensors,
+	fixed:     Spec{Encoder: true, Pooling: Mean},
+	layerNorm: true,
+	keys:      func(s *Spec, k keys) { k.count("tokenizer.ggml.token_type_count", &own[bertSettings](s).tokenTypes, 1) },
+	build:     buildBERT,
 }
+
+type bertSettings struct{ tokenTypes int }
 
 const bertRanker = "BertForSequenceClassification"
 
@@ -26,7 +32,8 @@ func readBERT(c *config, v *Conversion) {
 	s.Vocabulary, s.Context = c.size("vocab_size", 30522), c.size("max_position_embeddings", 512)
 	s.Width, s.FeedForward = c.size("hidden_size", c.size("dim", 768)), c.size("intermediate_size", c.size("hidden_dim", 3072))
 	s.Layers, s.Heads = c.size("num_hidden_layers", c.size("n_layers", 12)), c.size("num_attention_heads", c.size("n_heads", 12))
-	s.KVHeads, s.HeadWidth, s.TokenTypes = s.Heads, s.Width/s.Heads, c.size("type_vocab_size", 2)
+	s.KVHeads, s.HeadWidth = s.Heads, s.Width/s.Heads
+	own[bertSettings](s).tokenTypes = c.size("type_vocab_size", 2)
 	s.Epsilon = float32(c.positive("layer_norm_eps", 1e-12))
 	if s.Width%s.Heads != 0 {
 		c.fail(fmt.Errorf("the width %d is no multiple of the %d heads", s.Width, s.Heads))
@@ -49,27 +56,28 @@ func readBERT(c *config, v *Conversion) {
 	}
 }
 
-func bertTensors(s *Spec, l *layout) {
-	l.linear("token_embd", "embeddings.word_embeddings", s.Width, s.Vocabulary, never)
-	l.module(Slot{Name: "token_types", Shape: []int{s.Width, s.TokenTypes}, Float32: true, optional: true}, never, "embeddings.token_type_embeddings")
-	l.module(Slot{Name: "position_embd", Shape: []int{s.Width, s.Context}, Float32: true}, never, "embeddings.position_embeddings")
-	l.norm("token_embd_norm", "embeddings.LayerNorm", s.Width, always)
-	for i := range s.Layers {
-		to, from := blockNames(i, "encoder.layer")
-		add := func(name, source, distilled string, shape ...int) {
-			l.module(Slot{Name: to + name, Shape: shape}, always, from+source, fmt.Sprintf("layer.%d.%s", i, distilled))
-		}
-		add("attn_q", "attention.self.query", "attention.q_lin", s.Width, s.Width)
-		add("attn_k", "attention.self.key", "attention.k_lin", s.Width, s.Width)
-		add("attn_v", "attention.self.value", "attention.v_lin", s.Width, s.Width)
-		add("attn_output", "attention.output.dense", "attention.out_lin", s.Width, s.Width)
-		add("attn_output_norm", "attention.output.LayerNorm", "sa_layer_norm", s.Width)
-		add("ffn_up", "intermediate.dense", "ffn.lin1", s.Width, s.FeedForward)
-		add("ffn_down", "output.dense", "ffn.lin2", s.FeedForward, s.Width)
-		add("layer_output_norm", "output.LayerNorm", "output_layer_norm", s.Width)
+// buildBERT gives each module's name in BERT, and then in DistilBERT.
+func buildBERT(m *nn.Model, s *Spec) {
+	biased := nn.Matrix{Bias: nn.Bias}
+	h := m.Embed("embeddings.word_embeddings")
+	h = h.Add(m.EmbedSegments("embeddings.token_type_embeddings", own[bertSettings](s).tokenTypes))
+	h = h.Add(m.EmbedPositions("embeddings.position_embeddings", s.Context))
+	h = m.LayerNorm(h, "token_embd_norm", "embeddings.LayerNorm")
+	for b := range m.Blocks("encoder.layer|layer") {
+		heads := s.heads(m, b.Index)
+		widths := heads.Widths()
+		q := b.Linear(h, "attn_q", "attention.self.query|attention.q_lin", widths[0], biased)
+		k := b.Linear(h, "attn_k", "attention.self.key|attention.k_lin", widths[1], biased)
+		v := b.Linear(h, "attn_v", "attention.self.value|attention.v_lin", widths[2], biased)
+		x := b.Linear(heads.Attend(q, k, v), "attn_output", "attention.output.dense|attention.out_lin", s.Width, biased)
+		h = b.LayerNorm(h.Add(x), "attn_output_norm", "attention.output.LayerNorm|sa_layer_norm")
+
+		x = b.Linear(h, "ffn_up", "intermediate.dense|ffn.lin1", s.FeedForward, biased).Activate(graph.ExactGELU)
+		x = b.Linear(x, "ffn_down", "output.dense|ffn.lin2", s.Width, biased)
+		h = b.LayerNorm(h.Add(x), "layer_output_norm", "output.LayerNorm|output_layer_norm")
 	}
+	m.States(h)
 	if s.Pooling == Rank {
-		l.module(Slot{Name: "cls", Shape: []int{s.Width, s.Width}, optional: true}, maybe, "pooler.dense")
-		l.module(Slot{Name: "cls.output", Shape: []int{s.Width, max(len(s.Labels), 1)}, Float32: true}, maybe, "classifier")
+		m.Classify("pooler.dense", "classifier", max(len(s.Labels), 1))
 	}
 }

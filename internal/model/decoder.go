@@ -2,7 +2,9 @@ package model
 
 import (
 	"cmp"
-	"fmt"
+
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
 )
 
 // readSizes reads the keys that Llama's descendants share. Where defaults has no KVHeads
@@ -31,57 +33,47 @@ func readDecoder(c *config, v *Conversion, defaults Spec) {
 	readRope(c, ropeSettings(c), v)
 }
 
-// decoder is the tensor layout of Llama and its descendants.
-type decoder struct {
-	inputBias presence // of Q, K and V
-	otherBias presence // of the attention output and the feed-forward matrices
-	headNorms bool     // each head of Q and K is normalized
-	// block, if not nil, adds a block's tensors in place of the usual ones.
-	block func(d decoder, s *Spec, l *layout, layer int, to, from string)
-}
-
-func (d decoder) tensors(s *Spec, l *layout) {
-	l.linear("token_embd", "model.embed_tokens", s.Width, s.Vocabulary, never)
-	for i := range s.Layers {
-		to, from := blockNames(i, "model.layers")
-		l.norm(to+"attn_norm", from+"input_layernorm", s.Width, never)
-		if d.block != nil {
-			d.block(d, s, l, i, to, from)
-			continue
-		}
-		d.attention(s, l, to, from+"self_attn.")
-		l.norm(to+"ffn_norm", from+"post_attention_layernorm", s.Width, never)
-		if s.Experts.In(i) {
-			l.experts(s, to, from)
+// heads returns a layer's attention, as the keys that all decoders share describe it.
+func (s *Spec) heads(m *nn.Model, layer int) nn.Heads {
+	h := nn.Heads{Rope: graph.RoPE{Rope: s.Rope}}
+	h.HeadShape = graph.HeadShape{
+		Heads: s.Heads, KVHeads: s.KVHeads, KeyWidth: s.HeadWidth, ValueWidth: cmp.Or(s.valueWidth, s.HeadWidth),
+	}
+	h.Scale = s.scoreScale(s.HeadWidth)
+	h.Bidirectional = s.Encoder
+	if s.Window.Slides(layer) {
+		h.Window = s.Window.Size
+	}
+	for _, name := range s.factors {
+		if name == longRopeFactors {
+			h.Rope.LongFactors = m.Computed(name, s.Rope.Width/2)
 		} else {
-			d.feedForward(s, l, to+"ffn_%s", from+"mlp.", s.FeedForward)
+			h.Rope.Factors = m.Computed(name, s.Rope.Width/2)
 		}
 	}
-	l.norm("output_norm", "model.norm", s.Width, never)
-	l.head(s)
+	return h
 }
 
-func (d decoder) attention(s *Spec, l *layout, to, from string) {
-	// transformers rotates the two halves of a head. Where llama.cpp rotates
-	// neighbours instead, the rows of Q and K are reordered to suit.
-	interleave := 0
-	if s.Rope.Kind == RopeAdjacent {
-		interleave = s.HeadWidth
-	}
-	queries, keys := s.Heads*s.HeadWidth, s.KVHeads*s.HeadWidth
-	l.module(Slot{Name: to + "attn_q", Shape: []int{s.Width, queries}, Interleave: interleave}, d.inputBias, from+"q_proj")
-	l.module(Slot{Name: to + "attn_k", Shape: []int{s.Width, keys}, Interleave: interleave}, d.inputBias, from+"k_proj")
-	l.linear(to+"attn_v", from+"v_proj", s.Width, keys, d.inputBias)
-	if d.headNorms {
-		l.norm(to+"attn_q_norm", from+"q_norm", s.HeadWidth, never)
-		l.norm(to+"attn_k_norm", from+"k_norm", s.HeadWidth, never)
-	}
-	l.linear(to+"attn_output", from+"o_proj", queries, s.Width, d.otherBias)
+// decoder is the forward pass of Llama, and of the descendants that only add biases, QK-norm or experts.
+type decoder struct {
+	inputBias nn.Presence // of the queries, keys and values
+	otherBias nn.Presence // of attention's output and the feed-forward matrices
+	qkNorm    bool
 }
 
-// feedForward adds a gated network, whose names in GGUF have their part in place of the %s in to.
-func (d decoder) feedForward(s *Spec, l *layout, to, from string, width int) {
-	l.linear(fmt.Sprintf(to, "gate"), from+"gate_proj", s.Width, width, d.otherBias)
-	l.linear(fmt.Sprintf(to, "up"), from+"up_proj", s.Width, width, d.otherBias)
-	l.linear(fmt.Sprintf(to, "down"), from+"down_proj", width, s.Width, d.otherBias)
+func (d decoder) build(m *nn.Model, s *Spec) {
+	h := m.Embed("model.embed_tokens")
+	for b := range m.Blocks("model.layers") {
+		heads := s.heads(m, b.Index)
+		heads.InputBias, heads.OutputBias, heads.QKNorm = d.inputBias, d.otherBias, d.qkNorm
+		x := b.RMSNorm(h, "attn_norm", "input_layernorm")
+		h = h.Add(nn.Attention(b, x, heads))
+		x = b.RMSNorm(h, "ffn_norm", "post_attention_layernorm")
+		if s.Experts.In(b.Index) {
+			h = h.Add(nn.MoE(b.In("mlp|block_sparse_moe"), x, s.Experts.routed()))
+		} else {
+			h = h.Add(nn.GLU(b.In("mlp"), x, nn.FeedForward{Width: s.FeedForward, Bias: d.otherBias}))
+		}
+	}
+	m.Head(m.RMSNorm(h, "output_norm", "model.norm"))
 }

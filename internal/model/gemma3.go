@@ -4,14 +4,16 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
+
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
 )
 
 // gemma3 has norms after its layers too, and a sliding window in most.
 var gemma3 = architecture{
 	name:     "gemma3",
 	families: []family{{"gemma3_text", []string{"Gemma3ForCausalLM", "Gemma3TextModel"}, readGemma3}},
-	fixed:    Spec{Activation: GELU, Rope: Rope{Kind: RopeHalves}, ScaledEmbedding: true},
+	fixed:    Spec{Rope: graph.Rope{Kind: graph.RopeHalves}},
 	keys: func(s *Spec, k keys) {
 		if w := &s.Window; k.has(keyWindow, w.Size > 0) {
 			k.count(keyWindow, &w.Size, 0)
@@ -22,7 +24,7 @@ var gemma3 = architecture{
 			}
 		}
 	},
-	tensors: gemma3Tensors,
+	build: buildGemma3,
 }
 
 func readGemma3(c *config, v *Conversion) {
@@ -48,7 +50,8 @@ func readGemma3(c *config, v *Conversion) {
 		s.Window = Window{}
 	}
 	// GGUF has no key for the scale of the scores, so any other than llama.cpp's goes into the queries.
-	if ratio := float32(1/math.Sqrt(c.positive("query_pre_attn_scalar", 256))) / s.ScoreScale(); ratio != 1 {
+	ratio := float32(1/math.Sqrt(c.positive("query_pre_attn_scalar", 256))) / gemma3ScoreScale(s)
+	if ratio != 1 {
 		v.queryScale = ratio
 	}
 }
@@ -70,17 +73,28 @@ func slidingPeriod(c *config, layers int) int {
 	return period
 }
 
-func gemma3Tensors(s *Spec, l *layout) {
-	decoder{headNorms: true, block: func(d decoder, s *Spec, l *layout, _ int, to, from string) {
-		d.attention(s, l, to, from+"self_attn.")
-		l.norm(to+"post_attention_norm", from+"post_attention_layernorm", s.Width, never)
-		l.norm(to+"ffn_norm", from+"pre_feedforward_layernorm", s.Width, never)
-		d.feedForward(s, l, to+"ffn_%s", from+"mlp.", s.FeedForward)
-		l.norm(to+"post_ffw_norm", from+"post_feedforward_layernorm", s.Width, never)
-	}}.tensors(s, l)
-	for i, slot := range l.slots {
-		if strings.HasSuffix(slot.Name, "norm.weight") { // a checkpoint stores their distance from 1
-			l.slots[i].Shift = 1
-		}
+func gemma3ScoreScale(s *Spec) float32 {
+	if s.Layers == 62 { // llama.cpp knows the 27B by its depth
+		return s.scoreScale(s.Width / s.Heads)
 	}
+	return s.scoreScale(s.HeadWidth)
+}
+
+func buildGemma3(m *nn.Model, s *Spec) {
+	m.NormShift = 1
+	h := m.Embed("model.embed_tokens").Scale(float32(math.Sqrt(float64(s.Width))))
+	for b := range m.Blocks("model.layers") {
+		heads := s.heads(m, b.Index)
+		heads.QKNorm, heads.Scale = true, gemma3ScoreScale(s)
+		if s.Window.Slides(b.Index) { // its positions are not stretched
+			heads.Rope.Rope = graph.Rope{Kind: s.Rope.Kind, Width: s.Rope.Width, Base: s.Window.RopeBase}
+		}
+		x := nn.Attention(b, b.RMSNorm(h, "attn_norm", "input_layernorm"), heads)
+		h = h.Add(b.RMSNorm(x, "post_attention_norm", "post_attention_layernorm"))
+
+		x = b.RMSNorm(h, "ffn_norm", "pre_feedforward_layernorm")
+		x = nn.GLU(b.In("mlp"), x, nn.FeedForward{Width: s.FeedForward, Activation: graph.GELU})
+		h = h.Add(b.RMSNorm(x, "post_ffw_norm", "post_feedforward_layernorm"))
+	}
+	m.Head(m.RMSNorm(h, "output_norm", "model.norm"))
 }

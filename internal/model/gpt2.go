@@ -1,12 +1,17 @@
 package model
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
+)
 
 var gpt2 = architecture{
-	name:     "gpt2",
-	families: []family{{"gpt2", []string{"GPT2LMHeadModel", "GPT2Model"}, readGPT2}},
-	fixed:    Spec{LayerNorm: true, Activation: GELU},
-	tensors:  gpt2Tensors,
+	name:      "gpt2",
+	families:  []family{{"gpt2", []string{"GPT2LMHeadModel", "GPT2Model"}, readGPT2}},
+	layerNorm: true,
+	build:     buildGPT2,
 }
 
 func readGPT2(c *config, v *Conversion) {
@@ -30,22 +35,19 @@ func readGPT2(c *config, v *Conversion) {
 	c.requireFlag("add_cross_attention", false)
 }
 
-func gpt2Tensors(s *Spec, l *layout) {
-	conv1D := func(name, source string, inputs, outputs int) {
-		l.linear(name, source, inputs, outputs, always)
-		l.slots[len(l.slots)-2].Forms = []Form{{Name: source + ".weight", Shape: []int{inputs, outputs}, Transposed: true}}
+func buildGPT2(m *nn.Model, s *Spec) {
+	conv1D := nn.Matrix{Bias: nn.Bias, Conv1D: true}
+	h := m.Embed("transformer.wte").Add(m.EmbedPositions("transformer.wpe", s.Context))
+	for b := range m.Blocks("transformer.h") {
+		heads := s.heads(m, b.Index)
+		x := b.LayerNorm(h, "attn_norm", "ln_1")
+		qkv := b.FusedLinear(x, "attn_qkv", "attn.c_attn", heads.Widths(), conv1D)
+		x = heads.Attend(qkv[0], qkv[1], qkv[2])
+		h = h.Add(b.Linear(x, "attn_output", "attn.c_proj", s.Width, conv1D))
+
+		x = b.LayerNorm(h, "ffn_norm", "ln_2")
+		x = b.Linear(x, "ffn_up", "mlp.c_fc", s.FeedForward, conv1D).Activate(graph.GELU)
+		h = h.Add(b.Linear(x, "ffn_down", "mlp.c_proj", s.Width, conv1D))
 	}
-	l.linear("token_embd", "transformer.wte", s.Width, s.Vocabulary, never)
-	l.module(Slot{Name: "position_embd", Shape: []int{s.Width, s.Context}, Float32: true}, never, "transformer.wpe")
-	for i := range s.Layers {
-		to, from := blockNames(i, "transformer.h")
-		l.norm(to+"attn_norm", from+"ln_1", s.Width, always)
-		conv1D(to+"attn_qkv", from+"attn.c_attn", s.Width, (s.Heads+2*s.KVHeads)*s.HeadWidth)
-		conv1D(to+"attn_output", from+"attn.c_proj", s.Heads*s.HeadWidth, s.Width)
-		l.norm(to+"ffn_norm", from+"ln_2", s.Width, always)
-		conv1D(to+"ffn_up", from+"mlp.c_fc", s.Width, s.FeedForward)
-		conv1D(to+"ffn_down", from+"mlp.c_proj", s.FeedForward, s.Width)
-	}
-	l.norm("output_norm", "transformer.ln_f", s.Width, always)
-	l.head(s)
+	m.Head(m.LayerNorm(h, "output_norm", "transformer.ln_f"))
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/model/graph"
 )
 
 // GGUF keys, each of which follows the architecture's name and a dot.
@@ -36,8 +37,8 @@ const (
 	keyYaRNMagnitude   = "rope.scaling.yarn_attn_factor"
 )
 
-func (s *Spec) epsilonKey() string {
-	if s.LayerNorm {
+func (a *architecture) epsilonKey() string {
+	if a.layerNorm {
 		return "attention.layer_norm_epsilon"
 	}
 	return "attention.layer_norm_rms_epsilon"
@@ -46,6 +47,7 @@ func (s *Spec) epsilonKey() string {
 // WriteKeys sets the architecture's own keys. They depend on the values in a
 // config, not on which of them it spells out.
 func (s *Spec) WriteKeys(meta *gguf.Metadata) {
+	a, _ := findArchitecture(s.Architecture) // a Spec is made from one
 	set := func(key string, value any) { meta.Set(s.Architecture+"."+key, value) }
 	set(keyLayers, uint32(s.Layers))
 	set(keyContext, uint32(s.Context))
@@ -55,8 +57,8 @@ func (s *Spec) WriteKeys(meta *gguf.Metadata) {
 	set(keyHeads, uint32(s.Heads))
 	set(keyKVHeads, uint32(s.KVHeads))
 	set(keyKeyWidth, uint32(s.HeadWidth))
-	set(keyValueWidth, uint32(s.ValueWidth()))
-	set(s.epsilonKey(), s.Epsilon)
+	set(keyValueWidth, uint32(cmp.Or(s.valueWidth, s.HeadWidth)))
+	set(a.epsilonKey(), s.Epsilon)
 	if s.Encoder {
 		set(keyCausal, false)
 	}
@@ -66,16 +68,16 @@ func (s *Spec) WriteKeys(meta *gguf.Metadata) {
 	if s.Labels != nil {
 		set(keyLabels, s.Labels)
 	}
-	if s.Rope.Kind != RopeNone {
-		s.Rope.writeKeys(set)
+	if s.Rope.Kind != graph.RopeNone {
+		writeRopeKeys(s.Rope, set)
 	}
-	if a, _ := findArchitecture(s.Architecture); a != nil && a.keys != nil {
+	if a.keys != nil {
 		a.keys(s, keyWriter{meta, s.Architecture + "."})
 	}
 	s.Window.writeKeys(meta)
 }
 
-func (r Rope) writeKeys(set func(key string, value any)) {
+func writeRopeKeys(r graph.Rope, set func(key string, value any)) {
 	set(keyRopeWidth, uint32(r.Width))
 	set(keyRopeBase, r.Base)
 	if y := r.YaRN; y != nil {
@@ -111,9 +113,10 @@ func PoolingOf(meta *gguf.Metadata) Pooling {
 }
 
 // readKeys is the inverse of WriteKeys, with llama.cpp's defaults.
-func (s *Spec) readKeys(a *architecture, meta *gguf.Metadata) error {
-	k := &keyReader{meta: meta, prefix: s.Architecture + "."}
-	if causal, ok := meta.Bool(k.take(keyCausal)); ok && causal == s.Encoder {
+func (s *Spec) readKeys(a *architecture, k *keyReader) error {
+	meta := k.meta
+	causal, stated := meta.Bool(k.take(keyCausal))
+	if stated && causal == s.Encoder {
 		return fmt.Errorf("%s%s = %t is %w", k.prefix, keyCausal, causal, ErrUnsupported)
 	}
 	s.Layers = k.size(keyLayers, 0)
@@ -123,23 +126,27 @@ func (s *Spec) readKeys(a *architecture, meta *gguf.Metadata) error {
 	s.Heads = k.size(keyHeads, 0)
 	s.KVHeads = k.size(keyKVHeads, s.Heads)
 	s.HeadWidth = k.size(keyKeyWidth, s.Width/s.Heads)
-	if s.Epsilon = k.number(s.epsilonKey()); s.Epsilon == 0 {
-		k.fail(fmt.Errorf("key %s%s is missing or 0: convert the model again", k.prefix, s.epsilonKey()))
+	s.Epsilon = k.number(a.epsilonKey())
+	if s.Epsilon == 0 {
+		k.fail(fmt.Errorf("key %s%s is missing or 0: convert the model again", k.prefix, a.epsilonKey()))
 	}
-	if s.Rope.Kind != RopeNone {
+	if s.Rope.Kind != graph.RopeNone {
 		s.readRopeKeys(k)
 	}
 	if a.keys != nil {
 		a.keys(s, k)
 	}
-	if width := k.size(keyValueWidth, s.Width/s.Heads); width != s.ValueWidth() {
+	width := k.size(keyValueWidth, s.Width/s.Heads)
+	if width != cmp.Or(s.valueWidth, s.HeadWidth) {
 		k.fail(fmt.Errorf("keys of width %d with values of width %d are %w", s.HeadWidth, width, ErrUnsupported))
 	}
-	if experts, _ := meta.Int(k.take(keyExperts)); experts != s.Experts.Count {
+	experts, _ := meta.Int(k.take(keyExperts))
+	if experts != s.Experts.Count {
 		k.fail(fmt.Errorf("running a %s model with %d experts is %w", s.Architecture, experts, ErrUnsupported))
 	}
 	pooling := 0
-	if k.count(keyPooling, &pooling, 0); pooling > int(Rank) {
+	k.count(keyPooling, &pooling, 0)
+	if pooling > int(Rank) {
 		k.fail(fmt.Errorf("%s%s %d is %w", k.prefix, keyPooling, pooling, ErrUnsupported))
 	}
 	s.Pooling = cmp.Or(Pooling(pooling), s.Pooling)
@@ -147,7 +154,6 @@ func (s *Spec) readKeys(a *architecture, meta *gguf.Metadata) error {
 	if a.mayUseWindow {
 		s.readWindow(k)
 	}
-	s.refuseUnapplied(k)
 	return k.err
 }
 
@@ -163,7 +169,7 @@ func (s *Spec) readRopeKeys(k *keyReader) {
 		r.Factor = 0
 	case "yarn":
 		truncate, stated := k.meta.Bool(k.take(keyTruncate))
-		r.YaRN = &YaRN{
+		r.YaRN = &graph.YaRN{
 			OriginalContext: k.size(keyOriginalContext, s.Context),
 			BetaFast:        cmp.Or(k.number(keyBetaFast), defaultBetaFast),
 			BetaSlow:        cmp.Or(k.number(keyBetaSlow), defaultBetaSlow),
@@ -171,7 +177,7 @@ func (s *Spec) readRopeKeys(k *keyReader) {
 		}
 		// llama.cpp's converter stores the config's attention_factor here.
 		if magnitude := k.number(keyYaRNMagnitude); magnitude != 0 && r.Gain == 0 {
-			r.Gain = float32(float64(magnitude) / yarnMagnitude(float64(r.Factor), 1))
+			r.Gain = float32(float64(magnitude) / graph.YaRNMagnitude(float64(r.Factor), 1))
 		}
 	default:
 		k.fail(fmt.Errorf("rope scaling %.60q is %w: zq knows none, linear and yarn", kind, ErrUnsupported))

@@ -1,5 +1,10 @@
 package model
 
+import (
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
+)
+
 // llama also covers SmolLM2, Mistral and Mixtral.
 var llama = architecture{
 	name: "llama",
@@ -19,13 +24,12 @@ var llama = architecture{
 			v.setWindow(c.size("sliding_window", s.Context), nil)
 		}},
 	},
-	fixed:        Spec{Rope: Rope{Kind: RopeAdjacent}, Experts: Experts{Normalized: true, Scale: 1}},
-	factors:      []string{RopeFactors},
+	fixed:        Spec{Rope: graph.Rope{Kind: graph.RopeAdjacent}, Experts: normalizedSoftmax, factors: []string{ropeFactors}},
 	mayUseWindow: true,
 	keys: func(s *Spec, k keys) {
 		if k.has(keyExperts, s.Experts.Count > 0) {
 			expertKeys(s, k)
 		}
 	},
-	tensors: decoder{inputBias: maybe, otherBias: maybe}.tensors,
+	build: decoder{inputBias: nn.OptionalBias, otherBias: nn.OptionalBias}.build,
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/zenlm/zq/internal/model/nn"
 )
 
 // wrappers matches what comes before a name, or not, by which class saved the model.
@@ -36,7 +38,7 @@ type Stored struct {
 	AnyShape bool
 }
 
-// matcher finds slots among stored tensors.
+// matcher finds a model's tensors among the stored ones.
 type matcher struct {
 	stored map[string]Stored
 	names  map[string]string // from short to stored
@@ -59,15 +61,15 @@ func newMatcher(stored map[string]Stored) (*matcher, error) {
 	return m, nil
 }
 
-// bind returns the first of a slot's forms that has any tensor. A source that is absent is "".
-func (m *matcher) bind(slot Slot) (b Binding, found bool, err error) {
-	for _, form := range slot.Forms {
+// bind returns the first of a tensor's forms of which anything is stored. A source that is absent is "".
+func (m *matcher) bind(tensor nn.Tensor) (b nn.Binding, found bool, err error) {
+	for _, form := range tensor.Forms {
 		if m.upright && form.Transposed && form.Period == 0 {
-			form.Transposed, form.Shape = false, reversed(form.Shape)
+			form.Transposed, form.Shape = false, transposed(form.Shape)
 		}
-		b = Binding{Slot: slot, Form: form}
+		b = nn.Binding{Tensor: tensor, Form: form}
 		for i := range max(form.Count, 1) {
-			name := m.names[shortName(form.name(i))]
+			name := m.names[shortName(form.NameOf(i))]
 			b.Sources, found, m.used[name] = append(b.Sources, name), found || name != "", true
 			if shape := m.stored[name].Shape; name != "" && !m.stored[name].AnyShape && !slices.Equal(shape, form.Shape) {
 				return b, found, fmt.Errorf("tensor %q has shape %v, but the model's config calls for %v", name, shape, form.Shape)
@@ -80,7 +82,7 @@ func (m *matcher) bind(slot Slot) (b Binding, found bool, err error) {
 	return b, found, nil
 }
 
-// unused returns, sorted, the stored names that no slot took.
+// unused returns, sorted, the stored names that nothing took.
 func (m *matcher) unused() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Values(m.names)), func(name string) bool { return m.used[name] || m.stored[name].Spare })
 }
@@ -89,38 +91,38 @@ func (m *matcher) unused() []string {
 // checkpoint. Every stored tensor must be used, be a known buffer, or be among those
 // that it returns as left out. A tied model's stored head is among the bindings: only
 // its values can tell whether it is needed.
-func (v *Conversion) Match(stored map[string]Stored) (bindings []Binding, leftOut []string, err error) {
+func (v *Conversion) Match(stored map[string]Stored) (bindings []nn.Binding, leftOut []string, err error) {
 	m, err := newMatcher(stored)
 	if err != nil {
 		return nil, nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(v.factors)) {
-		bindings = append(bindings, Binding{Slot: Slot{Name: name, Shape: []int{len(v.factors[name])}, Float32: true, Values: v.factors[name]}})
+		bindings = append(bindings, nn.Binding{Tensor: nn.Tensor{Name: name, Shape: []int{len(v.factors[name])}, Float32: true, Values: v.factors[name]}})
 	}
-	var absent []Slot
-	for _, slot := range v.architecture.slots(&v.Spec) {
-		if slot.Name == Embedding && v.Tied { // saving a tied pair once may keep either name
-			slot.Forms = append(slot.Forms, Form{Name: "lm_head.weight", Shape: slot.Forms[0].Shape})
+	var absent []nn.Tensor
+	for _, tensor := range v.architecture.tensors(&v.Spec) {
+		if tensor.Name == Embedding && v.Tied { // saving a tied pair once may keep either name
+			tensor.Forms = append(tensor.Forms, nn.Form{Name: "lm_head.weight", Shape: tensor.Forms[0].Shape})
 		}
-		if strings.HasSuffix(slot.Name, "attn_q_norm.weight") {
-			slot.Scale = v.queryScale
+		if strings.HasSuffix(tensor.Name, "attn_q_norm.weight") {
+			tensor.Scale = v.queryScale
 		}
-		if len(slot.Forms) == 0 {
+		if len(tensor.Forms) == 0 {
 			continue
 		}
-		if f := slot.Forms[0]; f.Transposed && f.Period == 0 && f.Shape[0] != f.Shape[1] {
-			m.upright = slices.Equal(stored[m.names[shortName(f.Name)]].Shape, reversed(f.Shape))
+		if f := tensor.Forms[0]; f.Transposed && f.Period == 0 && f.Shape[0] != f.Shape[1] {
+			m.upright = slices.Equal(stored[m.names[shortName(f.Name)]].Shape, transposed(f.Shape))
 		}
-		b, found, err := m.bind(slot)
+		b, found, err := m.bind(tensor)
 		switch gap := slices.Index(b.Sources, ""); {
 		case err != nil:
 			return nil, nil, fmt.Errorf("%w: use the config.json that was saved with these weights", err)
 		case found && gap >= 0:
-			return nil, nil, missing(b.Form.name(gap), 0)
+			return nil, nil, missing(b.Form.NameOf(gap), 0)
 		case found:
 			bindings = append(bindings, b)
 		default:
-			absent = append(absent, slot)
+			absent = append(absent, tensor)
 		}
 	}
 	unknown := slices.DeleteFunc(m.unused(), func(name string) bool {
@@ -137,7 +139,7 @@ func (v *Conversion) Match(stored map[string]Stored) (bindings []Binding, leftOu
 }
 
 func (v *Conversion) doesWithout(short string) bool {
-	if match := layerName.FindStringSubmatch(short); match != nil && v.Spec.Latent.Rank > 0 { // DeepSeek drafts tokens in a layer past the last
+	if match := layerName.FindStringSubmatch(short); match != nil && v.architecture.hasDraftLayer {
 		layer, _ := strconv.Atoi(match[1])
 		return layer == v.Spec.Layers
 	}
@@ -145,17 +147,19 @@ func (v *Conversion) doesWithout(short string) bool {
 }
 
 // checkAbsent allows an optional tensor to be absent only from all layers at once.
-func (v *Conversion) checkAbsent(absent []Slot, present []Binding) error {
-	role := func(slot Slot) string { return strings.TrimLeft(strings.TrimPrefix(slot.Name, "blk."), "0123456789") }
+func (v *Conversion) checkAbsent(absent []nn.Tensor, present []nn.Binding) error {
+	role := func(tensor nn.Tensor) string {
+		return strings.TrimLeft(strings.TrimPrefix(tensor.Name, "blk."), "0123456789")
+	}
 	roles := map[string]bool{}
 	for _, b := range present {
-		roles[role(b.Slot)] = true
+		roles[role(b.Tensor)] = true
 	}
-	needed := slices.DeleteFunc(slices.Clone(absent), func(slot Slot) bool { return slot.optional && !roles[role(slot)] })
+	needed := slices.DeleteFunc(slices.Clone(absent), func(tensor nn.Tensor) bool { return tensor.Optional && !roles[role(tensor)] })
 	if len(needed) > 0 {
-		return missing(needed[0].Forms[0].name(0), len(needed)-1)
+		return missing(needed[0].Forms[0].NameOf(0), len(needed)-1)
 	}
-	if slices.ContainsFunc(absent, func(slot Slot) bool { return slot.Name == Output }) && !v.Tied && v.Spec.Pooling == NoPooling {
+	if slices.ContainsFunc(absent, func(tensor nn.Tensor) bool { return tensor.Name == Output }) && !v.Tied && v.Spec.Pooling == NoPooling {
 		return fmt.Errorf("tensor %q is missing, and the embeddings are not tied: save the model with its head, or set tie_word_embeddings in config.json if they are", "lm_head.weight")
 	}
 	return nil
@@ -174,7 +178,7 @@ func andMore(count int) string {
 
 // MatchSome is Match for changes to some of a model's tensors, under their names in a
 // checkpoint. With upright, none is stored transposed.
-func (s *Spec) MatchSome(stored map[string]Stored, upright bool) (bindings []Binding, err error) {
+func (s *Spec) MatchSome(stored map[string]Stored, upright bool) (bindings []nn.Binding, err error) {
 	a, err := findArchitecture(s.Architecture)
 	if err != nil {
 		return nil, err
@@ -184,8 +188,8 @@ func (s *Spec) MatchSome(stored map[string]Stored, upright bool) (bindings []Bin
 		return nil, err
 	}
 	m.upright = upright
-	for _, slot := range a.slots(s) {
-		if b, found, err := m.bind(slot); err != nil {
+	for _, tensor := range a.tensors(s) {
+		if b, found, err := m.bind(tensor); err != nil {
 			return nil, err
 		} else if found {
 			bindings = append(bindings, b)
@@ -197,4 +201,8 @@ func (s *Spec) MatchSome(stored map[string]Stored, upright bool) (bindings []Bin
 		}
 	}
 	return bindings, nil
+}
+
+func transposed(shape []int) []int {
+	return []int{shape[1], shape[0]}
 }

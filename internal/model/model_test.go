@@ -40,7 +40,7 @@ func asGGUF(v *Conversion) (*gguf.Metadata, []gguf.TensorInfo) {
 	meta.Set("general.architecture", v.Spec.Architecture)
 	v.Spec.WriteKeys(meta)
 	var tensors []gguf.TensorInfo
-	for _, slot := range v.architecture.slots(&v.Spec) {
+	for _, slot := range v.architecture.tensors(&v.Spec) {
 		tensors = append(tensors, gguf.TensorInfo{Name: slot.Name, Shape: slot.Shape})
 	}
 	return meta, tensors
@@ -127,7 +127,7 @@ func TestWarnsOfWhatLlamaCppIgnores(t *testing.T) {
 }
 
 // The expected values are inv_freq and attention_scaling of LlamaRotaryEmbedding in transformers 5.
-func TestC8FrequenciesAreThoseOfTransformers(t *testing.T) {
+func TestFrequenciesAreThoseOfTransformers(t *testing.T) {
 	for _, c := range []struct {
 		rope      string
 		inverse   []float32
@@ -151,10 +151,10 @@ func TestC8FrequenciesAreThoseOfTransformers(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		inverse, magnitude := spec.Rope.Frequencies(v.factors[RopeFactors])
+		inverse, magnitude := spec.Rope.Frequencies(v.factors[ropeFactors])
 		// llama3 is stored as ratios, which costs a rounding or two.
 		tolerance := 0.0
-		if v.factors[RopeFactors] != nil {
+		if v.factors[ropeFactors] != nil {
 			tolerance = 0x1p-22
 		}
 		equal := slices.EqualFunc(inverse, c.inverse, func(a, b float32) bool { return math.Abs(float64(a)/float64(b)-1) <= tolerance })
@@ -164,7 +164,7 @@ func TestC8FrequenciesAreThoseOfTransformers(t *testing.T) {
 	}
 }
 
-func TestC8WritesTheKeysThatLlamaCppReads(t *testing.T) {
+func TestWritesTheKeysThatLlamaCppReads(t *testing.T) {
 	meta, _ := asGGUF(accepted(t, `"model_type": "qwen3", "rope_theta": 1e6, "hidden_size": 1024, "num_key_value_heads": 8,
 		"rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 8192}`))
 	for key, want := range map[string]any{
@@ -196,8 +196,8 @@ func TestReadRefuses(t *testing.T) {
 		{set("llama.rope.dimension_count", uint32(64)), "64 of a head's 128", true},
 		{set("llama.attention.head_count_kv", []uint32{8, 8}), "each layer", true},
 		{set("llama.attention.causal", false), "causal", true},
-		{func(_ *gguf.Metadata, ts *tensors) { (*ts)[1].Name = "blk.0.novel.weight" }, "blk.0.novel.weight", true},
-		{func(_ *gguf.Metadata, ts *tensors) { *ts = slices.Delete(*ts, 1, 2) }, "blk.0.attn_norm.weight is missing", false},
+		{func(_ *gguf.Metadata, ts *tensors) { (*ts)[2].Name = "blk.0.novel.weight" }, "blk.0.novel.weight", true},
+		{func(_ *gguf.Metadata, ts *tensors) { *ts = slices.Delete(*ts, 2, 3) }, "blk.0.attn_norm.weight is missing", false},
 		{func(_ *gguf.Metadata, ts *tensors) { *ts = nil }, "no weights", false},
 		{func(meta *gguf.Metadata, _ *tensors) { meta.Delete("llama.block_count") }, "llama.block_count is missing", false},
 		{set("llama.feed_forward_length", uint32(64)), "blk.0.ffn_gate.weight has shape", false},
@@ -225,6 +225,7 @@ func checkReadsBack(t interface{ Fatalf(string, ...any) }, values map[string]any
 		t.Fatalf("%v", err)
 	}
 	want := v.Spec
+	got.Graph = nil
 	if want.Rope.Gain == 1 {
 		want.Rope.Gain = 0
 	}

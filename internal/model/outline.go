@@ -17,7 +17,7 @@ func Outline(meta *gguf.Metadata, tensors []gguf.TensorInfo) (*Spec, error) {
 		s.Vocabulary = k.size(keyVocabulary, 0)
 	}
 	for _, t := range tensors {
-		if t.Name == LongRopeFactors {
+		if t.Name == longRopeFactors {
 			s.Rope.ShortContext = k.size(keyOriginalContext, s.Context)
 		}
 	}

@@ -1,6 +1,11 @@
 package model
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
+)
 
 // phi3 is Llama with fused matrices. It covers Phi-3, Phi-3.5 and Phi-4.
 var phi3 = architecture{
@@ -15,8 +20,7 @@ var phi3 = architecture{
 			v.setWindow(c.size("sliding_window", s.Context), nil)
 		}},
 	},
-	fixed:        Spec{Rope: Rope{Kind: RopeHalves}},
-	factors:      []string{ShortRopeFactors, LongRopeFactors},
+	fixed:        Spec{Rope: graph.Rope{Kind: graph.RopeHalves}, factors: []string{shortRopeFactors, longRopeFactors}},
 	partialRope:  true,
 	mayUseWindow: true,
 	keys: func(s *Spec, k keys) {
@@ -25,11 +29,22 @@ var phi3 = architecture{
 		}
 		k.count(keyWindow, new(0), 0) // older builds of llama.cpp want it, and none heeds it
 	},
-	tensors: decoder{block: func(_ decoder, s *Spec, l *layout, _ int, to, from string) {
-		l.linear(to+"attn_qkv", from+"self_attn.qkv_proj", s.Width, (s.Heads+2*s.KVHeads)*s.HeadWidth, never)
-		l.linear(to+"attn_output", from+"self_attn.o_proj", s.Heads*s.HeadWidth, s.Width, never)
-		l.norm(to+"ffn_norm", from+"post_attention_layernorm", s.Width, never)
-		l.linear(to+"ffn_up", from+"mlp.gate_up_proj", s.Width, 2*s.FeedForward, never)
-		l.linear(to+"ffn_down", from+"mlp.down_proj", s.FeedForward, s.Width, never)
-	}}.tensors,
+	build: buildPhi3,
+}
+
+func buildPhi3(m *nn.Model, s *Spec) {
+	h := m.Embed("model.embed_tokens")
+	for b := range m.Blocks("model.layers") {
+		heads := s.heads(m, b.Index)
+		x := b.RMSNorm(h, "attn_norm", "input_layernorm")
+		qkv := b.FusedLinear(x, "attn_qkv", "self_attn.qkv_proj", heads.Widths(), nn.Matrix{})
+		x = heads.Attend(qkv[0], qkv[1], qkv[2])
+		h = h.Add(b.Linear(x, "attn_output", "self_attn.o_proj", s.Width, nn.Matrix{}))
+
+		x = b.RMSNorm(h, "ffn_norm", "post_attention_layernorm")
+		gateUp := b.FusedLinear(x, "ffn_up", "mlp.gate_up_proj", []int{s.FeedForward, s.FeedForward}, nn.Matrix{})
+		x = gateUp[0].Activate(graph.SiLU).Mul(gateUp[1])
+		h = h.Add(b.Linear(x, "ffn_down", "mlp.down_proj", s.Width, nn.Matrix{}))
+	}
+	m.Head(m.RMSNorm(h, "output_norm", "model.norm"))
 }

@@ -3,6 +3,9 @@ package model
 import (
 	"fmt"
 	"slices"
+
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
 )
 
 // qwen2 is Llama with biases on Q, K and V. It covers Qwen1.5 to Qwen2.5.
@@ -16,9 +19,9 @@ var qwen2 = architecture{
 			}
 		}},
 	},
-	fixed:        Spec{Rope: Rope{Kind: RopeHalves}},
+	fixed:        Spec{Rope: graph.Rope{Kind: graph.RopeHalves}},
 	mayUseWindow: true,
-	tensors:      decoder{inputBias: maybe}.tensors,
+	build:        decoder{inputBias: nn.OptionalBias}.build,
 }
 
 func readQwen(c *config, v *Conversion, headWidth int) {

@@ -1,5 +1,10 @@
 package model
 
+import (
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
+)
+
 // qwen3 is Qwen2 with a norm on each head of Q and K, and a head width that
 // need not follow from the model's.
 var qwen3 = architecture{
@@ -11,11 +16,11 @@ var qwen3 = architecture{
 			c.requireFlag("attention_bias", false)
 		}},
 	},
-	fixed:        Spec{Rope: Rope{Kind: RopeHalves}},
+	fixed:        Spec{Rope: graph.Rope{Kind: graph.RopeHalves}},
 	mayUseWindow: true,
-	tensors: func(s *Spec, l *layout) {
-		decoder{headNorms: true}.tensors(s, l)
-		l.module(Slot{Name: "cls.output", Shape: []int{s.Width, max(len(s.Labels), 1)}, optional: true}, never)
+	build: func(m *nn.Model, s *Spec) {
+		decoder{qkNorm: true}.build(m, s)
+		m.RankByAnswer(s.Pooling == Rank, max(len(s.Labels), 1))
 	},
 }
 

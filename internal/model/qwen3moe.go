@@ -1,6 +1,10 @@
 package model
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/zenlm/zq/internal/model/graph"
+)
 
 // qwen3MoE is Qwen3 with experts in every layer.
 var qwen3MoE = architecture{
@@ -23,8 +27,8 @@ var qwen3MoE = architecture{
 			}
 		}},
 	},
-	fixed:        Spec{Rope: Rope{Kind: RopeHalves}, Experts: Experts{Normalized: true, Scale: 1}},
+	fixed:        Spec{Rope: graph.Rope{Kind: graph.RopeHalves}, Experts: normalizedSoftmax},
 	keys:         expertKeys,
 	mayUseWindow: true,
-	tensors:      decoder{headNorms: true}.tensors,
+	build:        decoder{qkNorm: true}.build,
 }

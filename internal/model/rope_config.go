@@ -6,6 +6,14 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/zenlm/zq/internal/model/graph"
+)
+
+const (
+	defaultRopeBase = 10000
+	defaultBetaFast = 32
+	defaultBetaSlow = 1
 )
 
 // ropeSettings returns the scaling under its old name or its new one.
@@ -38,7 +46,7 @@ func readRope(c, p *config, v *Conversion) {
 	if p.has("long_factor") && (kind == "su" || kind == "yarn") { // Phi-3's older names
 		kind = "longrope"
 	}
-	if needs := map[string]string{"llama3": RopeFactors, "longrope": LongRopeFactors}[kind]; needs != "" && !slices.Contains(v.architecture.factors, needs) {
+	if needs := map[string]string{"llama3": ropeFactors, "longrope": longRopeFactors}[kind]; needs != "" && !slices.Contains(v.Spec.factors, needs) {
 		c.fail(fmt.Errorf("rope type %s is %w for %s, where llama.cpp would not load it", kind, ErrUnsupported, v.Spec.Architecture))
 	}
 	switch kind {
@@ -48,7 +56,7 @@ func readRope(c, p *config, v *Conversion) {
 	case "yarn":
 		readYaRN(p, v, original)
 	case "llama3":
-		v.factors = map[string][]float32{RopeFactors: llama3Factors(p, *r, original)}
+		v.factors = map[string][]float32{ropeFactors: llama3Factors(p, *r, original)}
 	case "longrope":
 		readLongRope(p, v, original)
 	default:
@@ -65,18 +73,18 @@ func required(p *config, key string) float64 {
 
 func readLongRope(p *config, v *Conversion, original int) {
 	r := &v.Spec.Rope
-	v.factors = map[string][]float32{ShortRopeFactors: p.positives("short_factor", r.Width/2), LongRopeFactors: p.positives("long_factor", r.Width/2)}
+	v.factors = map[string][]float32{shortRopeFactors: p.positives("short_factor", r.Width/2), longRopeFactors: p.positives("long_factor", r.Width/2)}
 	stretch := max(p.positive("factor", float64(v.Spec.Context)/float64(original)), 1)
 	r.ShortContext, r.Gain = original, float32(p.positive("attention_factor", math.Sqrt(1+math.Log(stretch)/math.Log(float64(max(original, 2))))))
 }
 
 func readYaRN(p *config, v *Conversion, original int) {
 	factor := p.positive("factor", float64(v.Spec.Context)/float64(original))
-	magnitude := yarnMagnitude(factor, 1)
+	magnitude := graph.YaRNMagnitude(factor, 1)
 	if above, below := p.number("mscale", 0), p.number("mscale_all_dim", 0); above != 0 && below != 0 {
-		magnitude = yarnMagnitude(factor, above) / yarnMagnitude(factor, below)
+		magnitude = graph.YaRNMagnitude(factor, above) / graph.YaRNMagnitude(factor, below)
 	}
-	y := &YaRN{
+	y := &graph.YaRN{
 		OriginalContext: original,
 		BetaFast:        float32(p.positive("beta_fast", defaultBetaFast)),
 		BetaSlow:        float32(p.positive("beta_slow", defaultBetaSlow)),
@@ -85,7 +93,7 @@ func readYaRN(p *config, v *Conversion, original int) {
 	r := &v.Spec.Rope
 	r.Factor, r.YaRN = float32(factor), y
 	// llama.cpp always applies the usual magnitude, so another one is stored as a ratio to it.
-	r.Gain = float32(p.positive("attention_factor", magnitude) / yarnMagnitude(factor, 1))
+	r.Gain = float32(p.positive("attention_factor", magnitude) / graph.YaRNMagnitude(factor, 1))
 	if y.BetaFast != defaultBetaFast || y.BetaSlow != defaultBetaSlow {
 		v.warnf("llama.cpp does not read YaRN's betas from the file: run it with --yarn-beta-fast %g --yarn-beta-slow %g", y.BetaFast, y.BetaSlow)
 	}
@@ -96,7 +104,7 @@ func readYaRN(p *config, v *Conversion, original int) {
 
 // llama3Factors returns the number that divides each frequency: 1 for pairs that
 // turn often in the original context, factor for slow ones, and a blend between.
-func llama3Factors(p *config, r Rope, original int) []float32 {
+func llama3Factors(p *config, r graph.Rope, original int) []float32 {
 	factor := float32(required(p, "factor"))
 	few, many := p.positive("low_freq_factor", 1), p.positive("high_freq_factor", 4)
 	if many < few {
@@ -105,7 +113,7 @@ func llama3Factors(p *config, r Rope, original int) []float32 {
 	// An oversized head is refused later, and must not be allocated for here.
 	factors := make([]float32, min(r.Width, maxHeadWidth)/2)
 	for i := range factors {
-		frequency := 1 / r.period(i)
+		frequency := 1 / r.Period(i)
 		wavelength := 1 / frequency * (2 * math.Pi)
 		switch turns := float32(1 / wavelength * float32(original)); {
 		case turns >= float32(many):

@@ -5,6 +5,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/zenlm/zq/internal/model/graph"
 )
 
 // rotationPrefix begins the keys of a file whose matrices expect rotated inputs.
@@ -24,7 +26,7 @@ var inertKeys = []string{
 func (s *Spec) impliedValues() map[string]any {
 	return map[string]any{
 		"embedding_length_out":         s.Width,
-		"attention.scale":              s.ScoreScale(),
+		"attention.scale":              s.Graph.Layers[0].Attention.Op.(graph.Attention).Scale,
 		"embedding_scale":              1,
 		"residual_scale":               1,
 		"logit_scale":                  1,
@@ -39,7 +41,7 @@ func (s *Spec) impliedValues() map[string]any {
 
 // refuseUnapplied fails on a key that may change what the model computes, and that nothing has
 // read. Any key of the architecture may, unless it is known not to.
-func (s *Spec) refuseUnapplied(k *keyReader) {
+func (s *Spec) refuseUnapplied(k *keyReader) error {
 	implied := s.impliedValues()
 	for _, key := range k.meta.Keys() {
 		value, _ := k.meta.Get(key)
@@ -57,4 +59,5 @@ func (s *Spec) refuseUnapplied(k *keyReader) {
 				key, fmt.Sprint(value), ErrUnsupported))
 		}
 	}
+	return k.err
 }

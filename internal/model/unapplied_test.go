@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
 )
 
 func TestAKeyThatIsNotAppliedIsRefusedByName(t *testing.T) {
@@ -56,9 +59,12 @@ func TestAWindowSurvivesConversion(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		w := s.Window
-		if !slices.Equal([]bool{w.Slides(0), w.Slides(1)}, want) || w.HasOwnRope(0) || w.HasOwnRope(1) {
-			t.Errorf("%s gives %+v", fields, w)
+		var slides []bool
+		for _, layer := range s.Graph.Layers {
+			slides = append(slides, layer.Attention.Op.(graph.Attention).Window == 16)
+		}
+		if !slices.Equal(slides, want) {
+			t.Errorf("%s gives %+v", fields, s.Window)
 		}
 	}
 }
@@ -69,5 +75,26 @@ func TestTheWindowOfLlamaCppsPhi3FilesIsApplied(t *testing.T) {
 	s, err := Read(meta, tensors)
 	if err != nil || s.Window.Size != 2047 || !s.Window.Slides(1) {
 		t.Errorf("got %+v, %v", s, err)
+	}
+}
+
+func TestATensorThatIsNamedButNotReadIsRefused(t *testing.T) {
+	careless := llama
+	careless.name = "careless"
+	careless.build = func(m *nn.Model, s *Spec) {
+		h := m.Embed("embed")
+		for b := range m.Blocks("layers") {
+			b.RMSNorm(h, "ffn_norm", "unused")
+			h = h.Add(nn.Attention(b, h, s.heads(m, b.Index)))
+		}
+		m.Head(h)
+	}
+	architectures = append(architectures, &careless)
+	defer func() { architectures = architectures[:len(architectures)-1] }()
+	v := accepted(t, `"num_hidden_layers": 1`)
+	v.architecture, v.Spec.Architecture = &careless, careless.name
+	_, err := Read(asGGUF(v))
+	if !errors.Is(err, ErrUnsupported) || !strings.Contains(err.Error(), "blk.0.ffn_norm.weight") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -22,7 +22,7 @@ type Window struct {
 	// Layers says which ones slide, and nil means all.
 	Period int
 	Layers []bool
-	// RopeBase, if not 0, is that of the sliding layers, whose positions are then not stretched.
+	// RopeBase is that of the sliding layers, in an architecture that gives them their own.
 	RopeBase float32
 }
 
@@ -33,9 +33,6 @@ func (w Window) Slides(layer int) bool {
 	}
 	return w.Size > 0 && (w.Layers == nil || w.Layers[layer])
 }
-
-// HasOwnRope reports whether a layer rotates by RopeBase.
-func (w Window) HasOwnRope(layer int) bool { return w.RopeBase != 0 && w.Slides(layer) }
 
 // IgnoredByLlamaCpp reports whether llama.cpp lets each token see all positions instead.
 // Of zq's architectures it applies only Gemma's window, which has a period.

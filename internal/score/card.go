@@ -16,7 +16,7 @@ func (r *run) card() *gpu.Queue {
 }
 
 func (l *live) cardLogits(sample, first, count int) (gpu.Memory, error) {
-	return l.CardLogits(l.states[sample][first*l.Spec.Width:][:count*l.Spec.Width])
+	return l.Native().LogitsOnGPU(l.states[sample][first*l.Spec.Width:][:count*l.Spec.Width])
 }
 
 // sliceOnCard is slice for logits that never leave the card.

@@ -31,10 +31,10 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 	for i, s := range samples {
 		wanted = append(wanted, make([]float32, len(s.Tokens)*width))
 		actual = append(actual, make([]float32, len(s.Tokens)*width))
-		if err := base.Embed(s.Tokens, wanted[i]); err != nil {
+		if err := base.Native().Embed(s.Tokens, wanted[i]); err != nil {
 			return nil, err
 		}
-		if err := m.Embed(s.Tokens, actual[i]); err != nil {
+		if err := m.Native().Embed(s.Tokens, actual[i]); err != nil {
 			return nil, err
 		}
 	}
@@ -43,25 +43,34 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		original, err := base.LoadBlock(layer)
+		original, err := base.Native().LoadBlock(layer)
 		if err != nil {
 			return nil, err
 		}
-		own, err := m.LoadBlock(layer)
+		own, err := m.Native().LoadBlock(layer)
 		if err != nil {
 			return nil, err
 		}
-		half := func(stage engine.Stage) float64 {
+		if len(own.Sublayers) != len(original.Sublayers) {
+			return nil, fmt.Errorf("%s and its base differ in block %d, so --by-layer cannot compare them", m.Source.Name, layer)
+		}
+		// A block's first sublayer is its attention, and the rest its feed-forward network.
+		part := func(first, end int) float64 {
 			var alone [][]float32
 			for i := range wanted {
 				alone = append(alone, slices.Clone(wanted[i]))
-				original.Complete(stage, wanted[i])
-				own.Complete(stage, alone[i])
-				own.Complete(stage, actual[i])
+				for sublayer := first; sublayer < end; sublayer++ {
+					original.Complete(original.Sublayers[sublayer], wanted[i])
+					own.Complete(own.Sublayers[sublayer], alone[i])
+					own.Complete(own.Sublayers[sublayer], actual[i])
+				}
 			}
 			return relativeError(wanted, alone, width)
 		}
-		errors = append(errors, LayerError{half(engine.AttentionOut), half(engine.FeedForwardOut), relativeError(wanted, actual, width)})
+		e := LayerError{Attention: part(0, 1)}
+		e.FeedForward = part(1, len(own.Sublayers))
+		e.Total = relativeError(wanted, actual, width)
+		errors = append(errors, e)
 	}
 	return errors, cmp.Or(m.Err(), base.Err())
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/tokenizer"
 	"github.com/zenlm/zq/internal/usage"
 )
@@ -14,15 +15,16 @@ import (
 // be nil. It lets bfloat16 weights take bfloat16 inputs, which is twice as fast, unless two
 // float models are compared: the rounding could be all that is measured.
 func Prepare(models []*engine.Model, base *engine.Model) error {
-	brevity, all := engine.AsStored, models
+	precision, all := weights.BF16Inputs, models
 	if base != nil {
 		if all = append([]*engine.Model{base}, models...); !base.Quantized() && slices.ContainsFunc(models, func(m *engine.Model) bool { return !m.Quantized() }) {
-			brevity = engine.Exact
+			precision = weights.Exact
 		}
 	}
 	for _, m := range all {
 		first := all[0]
-		switch m.Brief = brevity; {
+		m.Precision = precision
+		switch {
 		case base == nil && m.HeadName() == "":
 			return usage.Errorf("%s embeds or ranks texts, so it has no perplexity: give --base, the model to compare it with", m.Source.Name)
 		case m.Spec.Pooling != first.Spec.Pooling || m.HeadName() == "" && m.Spec.Width != first.Spec.Width:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/mapped"
 	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/rows"
@@ -51,7 +52,7 @@ func NewSaver(path string, base *engine.Model, texts []*Samples) (*Saver, error)
 	meta.Set("general.type", savedType)
 	meta.Set("general.name", base.Source.Name)
 	meta.Set(versionKey, uint32(savedVersion))
-	meta.Set(briefKey, base.Brief != engine.Exact && head.Type == gguf.BF16)
+	meta.Set(briefKey, base.Precision != weights.Exact && head.Type == gguf.BF16)
 	for _, key := range base.Source.Meta.Keys() {
 		if value, _ := base.Source.Meta.Get(key); strings.HasPrefix(key, "tokenizer.") {
 			meta.Set(key, value)
@@ -186,13 +187,13 @@ func openStates(path string, m *engine.Model) (saved *Saved, vocabulary int, err
 		pack = matrix.PackBrief
 	}
 	stored := rows.Stored(head.Type, head.Rows(), head.Columns(), parts[0])
-	weights, err := pack(m.Pool(), head.Type, head.Rows(), head.Columns(), stored.Read)
+	packed, err := pack(m.Pool(), head.Type, head.Rows(), head.Columns(), stored.Read)
 	for i := 0; err == nil && i < len(names); i++ {
 		text, scored := readSamples(meta, i, names[i], head.Rows())
 		if text == nil || len(parts[1+i]) != 4*scored*head.Columns() {
 			return saved, 0, damaged(path)
 		}
-		saved.Texts, saved.References = append(saved.Texts, text), append(saved.References, &states{head: weights, multiplier: m.Multiplier(), rest: parts[1+i]})
+		saved.Texts, saved.References = append(saved.Texts, text), append(saved.References, &states{head: packed, multiplier: m.Multiplier(), rest: parts[1+i]})
 	}
 	return saved, head.Rows(), err
 }

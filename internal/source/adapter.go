@@ -10,6 +10,7 @@ import (
 	"github.com/zenlm/zq/internal/adapter"
 	"github.com/zenlm/zq/internal/checkpoint"
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/model/nn"
 	"github.com/zenlm/zq/internal/pyjson"
 )
 
@@ -114,7 +115,7 @@ func (m *Model) mergeOwnAdapter(ctx context.Context, f *folder, own map[string]*
 }
 
 // matchAdapter finds the tensors that an adapter changes. Each change checks its own shapes.
-func matchAdapter(a *adapter.Adapter, spec *model.Spec) ([]model.Binding, error) {
+func matchAdapter(a *adapter.Adapter, spec *model.Spec) ([]nn.Binding, error) {
 	stored := make(map[string]model.Stored, len(a.Changes))
 	for name, change := range a.Changes {
 		stored[name] = model.Stored{AnyShape: true, Spare: change.Optional}

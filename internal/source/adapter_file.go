@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/adapter"
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/model/nn"
 	"github.com/zenlm/zq/internal/rows"
 	"github.com/zenlm/zq/internal/simd"
 )
@@ -195,7 +196,7 @@ func (m *Model) takeAdapter(a *adapter.Adapter, spec *model.Spec) error {
 }
 
 // productsOf returns the change to each of a binding's sources, if they are products of one rank.
-func productsOf(a *adapter.Adapter, b model.Binding) (products []*adapter.Product, err error) {
+func productsOf(a *adapter.Adapter, b nn.Binding) (products []*adapter.Product, err error) {
 	// The rows of a stack may be dealt out to two tensors, but not those of one matrix to a stack.
 	splitsByHead := b.Form.Period != 0 && len(b.Form.Shape) == 2
 	for _, name := range b.Sources {

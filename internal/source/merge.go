@@ -10,6 +10,7 @@ import (
 
 	"github.com/zenlm/zq/internal/adapter"
 	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/model/nn"
 	"github.com/zenlm/zq/internal/rows"
 	"github.com/zenlm/zq/job"
 )
@@ -104,7 +105,7 @@ func (m *Model) mergeAdapter(ctx context.Context, a *adapter.Adapter, share floa
 
 // mergeTensor applies changes in the checkpoint's layout, which is the one that they are made for, and
 // converts the result again.
-func (m *Model) mergeTensor(a *adapter.Adapter, b model.Binding, share float32) error {
+func (m *Model) mergeTensor(a *adapter.Adapter, b nn.Binding, share float32) error {
 	t := m.Tensor(b.Name)
 	if t == nil {
 		weight := m.Tensor(strings.TrimSuffix(b.Name, ".bias") + ".weight")
@@ -158,16 +159,8 @@ func (t *Tensor) blend(base, whole rows.Matrix, share float32) {
 
 // repeatLayers makes each layer a view of one of those that the model has now, and updates spec.
 func (m *Model) repeatLayers(spec *model.Spec, origins []int) error {
-	longer := *spec
-	longer.Layers = len(origins)
-	for layer, origin := range origins {
-		switch {
-		case origin >= spec.Layers:
-			return fmt.Errorf("layer_replication names layer %d of %d", origin, spec.Layers)
-		case spec.Window.Layers != nil, spec.Window.Slides(layer) != spec.Window.Slides(origin),
-			spec.Experts.In(layer) != spec.Experts.In(origin), longer.ScoreScale() != spec.ScoreScale():
-			return fmt.Errorf("layer_replication puts layer %d where GGUF has one of another kind", origin)
-		}
+	if err := spec.CanRepeat(origins); err != nil {
+		return fmt.Errorf("layer_replication cannot be merged: %w", err)
 	}
 	blocks := map[int][]*Tensor{}
 	var before, after []*Tensor
@@ -192,11 +185,15 @@ func (m *Model) repeatLayers(spec *model.Spec, origins []int) error {
 		}
 	}
 	m.setTensors(slices.Concat(before, repeated, after))
-	m.Meta.Set(spec.Architecture+".block_count", uint32(longer.Layers))
+	m.Meta.Set(spec.Architecture+".block_count", uint32(len(origins)))
 	if _, labelled := m.Meta.Get(sizeLabelKey); labelled {
 		m.describeTensors()
 	}
-	*spec = longer
+	longer, err := model.Read(m.Meta, m.Infos())
+	if err != nil {
+		return err
+	}
+	*spec = *longer
 	return nil
 }
 

@@ -9,6 +9,21 @@ import (
 // Unusual are the decoders whose blocks differ from Llama's.
 var Unusual = []string{"qwen3_moe", "deepseek_v3", "gemma3_text", "phi3"}
 
+// EachArchitecture returns a small model of each, with the optional parts that it can have.
+func EachArchitecture() []Options {
+	all := []Options{
+		{Architecture: "llama", Biases: true, DType: "BF16"},
+		{Architecture: "qwen2", Tied: true},
+		{Architecture: "qwen3", HeadWidth: 32},
+		{Architecture: "gpt2", Tied: true},
+		{Architecture: "bert"},
+	}
+	for _, architecture := range Unusual {
+		all = append(all, Options{Architecture: architecture})
+	}
+	return all
+}
+
 // Experts is how many a model with experts has. It takes two digits to number them.
 const Experts = 11
 

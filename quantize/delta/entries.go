@@ -114,9 +114,9 @@ func (r *run) round(ctx context.Context) error {
 // plan returns the bases of the matrices that get codes, and each tensor's type.
 func (r *run) plan(m *engine.Model) (bases map[string]*source.Tensor, types map[string]gguf.Type, err error) {
 	names := []string{model.Embedding, model.Output}
-	for layer := range m.Spec.Layers {
-		for _, stage := range m.Stages(layer) {
-			names = append(names, stage.Tensors(r.fine, layer)...)
+	for _, block := range m.Spec.Graph.Layers {
+		for _, site := range block.Sites() {
+			names = append(names, site.Tensors()...)
 		}
 	}
 	bases, types = map[string]*source.Tensor{}, map[string]gguf.Type{}

@@ -92,7 +92,7 @@ func TestGradientsMatchTheCPUs(t *testing.T) {
 	for _, architecture := range []string{"llama", "gemma3_text", "deepseek_v3", "bert"} {
 		path, tokens := testmodel.Write(t, testmodel.Options{Architecture: architecture}), randomTokens(27)
 		gradient := func(s job.Settings) (all []float32) {
-			must(open(t, path, s).Backward(t.Context(), [][]int32{tokens[1:]}, engine.BackwardOptions{
+			must(open(t, path, s).Native().Backward(t.Context(), [][]int32{tokens[1:]}, engine.BackwardOptions{
 				Labels: [][]int32{tokens[:26]}, Gradient: func(_ int, _ string, g []float32) { all = append(all, g...) },
 			}))
 			return all

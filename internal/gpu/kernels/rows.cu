@@ -68,6 +68,8 @@ struct Finish {
   int width, used;
   int dense;  // out has a dense network's output, and is not only scratch
   float removeScale;
+  float scale;  // of the sum of the networks' outputs
+  int unused;
 };
 
 // Ends half a block for token blockIdx.x. A thread keeps to its own columns.
@@ -78,7 +80,7 @@ KERNEL(finish, 256, Finish) {
     for (int pair = blockIdx.x * a.used; pair < ((int)blockIdx.x + 1) * a.used; pair++) {
       v = fmaf(a.weights[pair], a.outputs[(Offset)a.slots[pair] * a.width + i], v);
     }
-    out[i] = v;
+    out[i] = v * a.scale;
   }
   Moments moments = momentsOf(a.output, out);
   float along = 0;

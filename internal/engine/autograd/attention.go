@@ -1,0 +1,168 @@
+package autograd
+
+import (
+	"math"
+
+	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/simd"
+)
+
+// attentionTiles is one thread's buffers for the gradients of one head.
+type attentionTiles struct {
+	queries, keys, values, dOut     tiled // [tokens][HeadWidth]
+	queriesT, keysT, valuesT, dOutT tiled // their transposes
+	dQueries, dKeys, dValues        tiled
+	weights                         tiled // of one tile of queries, [queries][keys]
+	// Single tiles.
+	start, dScores, dScoresT tiled
+
+	// As in matrix.Attention.
+	window int
+	whole  bool
+}
+
+// sight returns the first of some tokens that one sees, and that after the last.
+func (a *attentionTiles) sight(token, tokens int) (first, end int) {
+	end = min(token+1, tokens)
+	if a.whole {
+		end = tokens
+	}
+	if a.window > 0 {
+		first = max(0, end-a.window)
+	}
+	return first, end
+}
+
+// differentiate fills dQueries, dKeys and dValues, given queries, keys, values and
+// dOut. means is [tokens]: the gradient at a query's output times that output,
+// which is the mean, under its softmax, of the gradients at its weights.
+func (a *attentionTiles) differentiate(means []float32, scale float32) {
+	blocks, units, valueUnits := a.queries.rows, a.queries.columns, a.values.columns
+	a.queriesT.transpose(&a.queries)
+	a.keysT.transpose(&a.keys)
+	a.valuesT.transpose(&a.values)
+	a.dQueries.reset(blocks, units)
+	a.dKeys.reset(blocks, units)
+	a.dValues.reset(blocks, valueUnits)
+	a.dOutT.reset(valueUnits, 1)
+	a.dScores.reset(1, 1)
+	a.dScoresT.reset(1, 1)
+	dScores, dScoresT := a.dScores.data, a.dScoresT.data
+	for query := range blocks {
+		_, end := a.sight((query+1)*tileSide-1, len(means))
+		a.weigh(query, tilesFor(end), means, scale)
+		for key := range tilesFor(end) {
+			weights := a.weights.tile(0, key)
+			copy(dScores, a.start.data)
+			simd.AddProduct(dScores, a.dOutT.data, a.valuesT.strip(key), 1)
+			simd.Multiply(dScores, weights)
+			transposeTile(dScoresT, dScores)
+			for unit := range valueUnits {
+				simd.AddProduct(a.dValues.tile(key, unit), weights, a.dOut.tile(query, unit), 1)
+			}
+			for unit := range units {
+				simd.AddProduct(a.dKeys.tile(key, unit), dScores, a.queries.tile(query, unit), scale)
+				simd.AddProduct(a.dQueries.tile(query, unit), dScoresT, a.keys.tile(key, unit), scale)
+			}
+		}
+	}
+}
+
+// weigh sets weights, dOutT and start for one tile of queries. The weights are
+// left unnormalized: their sums divide dOut and the means, which are smaller. A
+// row of padding has a dOut of zero, so it adds nothing to any gradient.
+func (a *attentionTiles) weigh(query, keys int, means []float32, scale float32) {
+	a.weights.reset(1, keys)
+	for key := range keys {
+		simd.AddProduct(a.weights.tile(0, key), a.queriesT.strip(query), a.keysT.strip(key), 1)
+	}
+	a.start.reset(1, 1)
+	for row := range min(tileSide, len(means)-query*tileSide) {
+		scores, token := simd.Runs{Data: a.weights.data[row*tileSide:], Count: keys, Stride: tileFloats}, query*tileSide+row
+		first, end := a.sight(token, len(means))
+		for _, hidden := range [][2]int{{0, first}, {end, keys * tileSide}} {
+			for key := hidden[0]; key < hidden[1]; key++ {
+				scores.Run(key / tileSide)[key%tileSide] = float32(math.Inf(-1))
+			}
+		}
+		inverse := 1 / scores.Exponentiate(-scores.Maximum(), scale)
+		start := a.start.data[row*tileSide:][:tileSide]
+		simd.Affine(start, start, -means[token], inverse)
+		for unit := range a.dOut.columns {
+			run := a.dOut.tile(query, unit)[row*tileSide:][:tileSide]
+			simd.Affine(run, run, 0, inverse)
+		}
+	}
+	for unit := range a.dOut.columns {
+		transposeTile(a.dOutT.tile(unit, 0), a.dOut.tile(query, unit))
+	}
+}
+
+// attention is the values of one Attention, and each query head's share of their gradients.
+type attention struct {
+	graph.Attention
+	queries, keys, values, out  []float32
+	atOut                       []float32
+	atQueries, atKeys, atValues []float32
+	// valueStride is the distance between two heads' values, and between their gradients.
+	valueStride int
+}
+
+func (t *Tape) throughAttention(n *graph.Node, op graph.Attention) {
+	queries, keys := n.Inputs[0], n.Inputs[1]
+	a := attention{Attention: op, queries: t.Value(queries), keys: t.Value(keys), out: t.Value(n), atOut: t.take(n)}
+	a.values, a.valueStride = a.keys, op.KeyWidth
+	if len(n.Inputs) > 2 {
+		a.values, a.valueStride = t.Value(n.Inputs[2]), op.ValueWidth
+	}
+	a.atQueries, a.atKeys = t.bufferFor(queries), t.bufferFor(queries)
+	a.atValues = t.buffer(t.tokens * op.Heads * a.valueStride)
+	if t.pass.Queue != nil && a.valueStride == op.KeyWidth {
+		t.pass.Queue.Differentiate(gpu.Gradients{
+			Cache:   gpu.Cache{Heads: op.KVHeads, Group: op.Group(), KeyWidth: op.KeyWidth, ValueWidth: op.ValueWidth},
+			Queries: a.queries, Keys: a.keys, Values: a.values, Out: a.out, AtOut: a.atOut,
+			AtQueries: a.atQueries, AtKeys: a.atKeys, AtValues: a.atValues,
+			Scale: op.Scale, Window: op.Window, Whole: op.Bidirectional,
+		})
+	} else {
+		t.Pool.Run(op.Heads, func(thread, head int) { t.throughHead(&a, thread, head) })
+	}
+
+	atKeys := t.soFar(keys)
+	atValues := atKeys
+	if len(n.Inputs) > 2 {
+		atValues = t.soFar(n.Inputs[2])
+	}
+	t.eachRow(atKeys, op.KeyWidth, func(_ int, key []float32, shared int) {
+		value := atValues[shared*a.valueStride:][:op.ValueWidth]
+		for head := shared * op.Group(); head < (shared+1)*op.Group(); head++ {
+			simd.Add(key, a.atKeys[head*op.KeyWidth:])
+			simd.Add(value, a.atValues[head*a.valueStride:])
+		}
+	})
+	t.accumulate(queries, a.atQueries)
+	t.release(a.atOut)
+	t.release(a.atKeys)
+	t.release(a.atValues)
+}
+
+// throughHead sets one query head's share of the gradients.
+func (t *Tape) throughHead(a *attention, thread, head int) {
+	tiles, shared := &t.tiles[thread], head/a.Group()
+	queryStride, outStride := a.Heads*a.KeyWidth, a.Heads*a.ValueWidth
+	tiles.window, tiles.whole = a.Window, a.Bidirectional
+	tiles.queries.load(a.queries[head*a.KeyWidth:], t.tokens, a.KeyWidth, queryStride)
+	tiles.keys.load(a.keys[shared*a.KeyWidth:], t.tokens, a.KeyWidth, a.KVHeads*a.KeyWidth)
+	tiles.values.load(a.values[shared*a.valueStride:], t.tokens, a.ValueWidth, a.KVHeads*a.valueStride)
+	tiles.dOut.load(a.atOut[head*a.ValueWidth:], t.tokens, a.ValueWidth, outStride)
+	means := t.Scratch(thread, t.tokens)
+	for token := range means {
+		at := token*outStride + head*a.ValueWidth
+		means[token] = simd.Dot(a.atOut[at:][:a.ValueWidth], a.out[at:])
+	}
+	tiles.differentiate(means, a.Scale)
+	tiles.dQueries.store(a.atQueries[head*a.KeyWidth:], t.tokens, a.KeyWidth, queryStride)
+	tiles.dKeys.store(a.atKeys[head*a.KeyWidth:], t.tokens, a.KeyWidth, queryStride)
+	tiles.dValues.store(a.atValues[head*a.valueStride:], t.tokens, a.ValueWidth, a.Heads*a.valueStride)
+}

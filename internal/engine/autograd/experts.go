@@ -1,0 +1,67 @@
+package autograd
+
+import (
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/simd"
+)
+
+// throughCombine takes in the experts' last product too. The routing's weights come in after its
+// transpose, which then also gives their own gradient, so the product itself need not be computed again.
+// A Route's gradient is that of each pair's weight.
+func (t *Tape) throughCombine(n *graph.Node) {
+	down, route := n.Inputs[0], n.Inputs[1]
+	input := down.Inputs[0]
+	g, atOutput, atInput := t.take(n), t.bufferFor(down), t.bufferFor(input)
+	t.Routing.Dispatch(atOutput, g, n.Width)
+	t.release(g)
+	t.multiplyTransposed(down, atOutput, atInput, false)
+	atWeights := t.buffer(len(t.Routing.Tokens))
+	t.eachRow(atInput, input.Width, func(_ int, slopes []float32, pair int) {
+		output, weight := atOutput[pair*n.Width:][:n.Width], t.Routing.PairWeights[pair]
+		atWeights[pair] = simd.Dot(t.Value(input)[pair*input.Width:][:input.Width], slopes)
+		simd.Affine(slopes, slopes, 0, weight)
+		simd.Affine(output, output, 0, weight)
+	})
+	t.show(down, atOutput)
+	t.release(atOutput)
+	t.accumulate(input, atInput)
+	t.gradients[route.ID] = atWeights
+}
+
+func (t *Tape) throughDispatch(n *graph.Node) {
+	g, r := t.take(n), &t.Routing
+	t.eachRow(t.soFar(n.Inputs[0]), n.Width, func(_ int, sum []float32, token int) {
+		for _, pair := range r.Pairs[token*r.Used:][:r.Used] {
+			simd.Add(sum, g[int(pair)*n.Width:])
+		}
+	})
+	t.release(g)
+}
+
+// throughRoute goes through the weights alone: which experts are chosen has no gradient.
+func (t *Tape) throughRoute(n *graph.Node) {
+	atWeights, atLogits, r := t.take(n), t.bufferFor(n), &t.Routing
+	t.eachRow(atLogits, r.Count, func(_ int, logits []float32, token int) {
+		first, end := token*r.Used, (token+1)*r.Used
+		var shared float32 // what comes back through the sum that the weights are divided by
+		for i := first; i < end && r.Normalized; i++ {
+			shared += r.Weights[i] * atWeights[r.Pairs[i]] / r.Scale
+		}
+		// First comes the gradient at the logarithms of the scores.
+		clear(logits)
+		var total float32
+		for i := first; i < end; i++ {
+			logits[r.Chosen[i]] = r.Weights[i] * (atWeights[r.Pairs[i]] - shared)
+			total += logits[r.Chosen[i]]
+		}
+		for expert, score := range t.Value(n)[token*r.Count:][:r.Count] {
+			if r.Sigmoid {
+				logits[expert] *= 1 - score
+			} else {
+				logits[expert] -= score * total
+			}
+		}
+	})
+	t.release(atWeights)
+	t.accumulate(n.Inputs[0], atLogits)
+}

@@ -1,0 +1,184 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/engine/weights"
+	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/model/graph"
+)
+
+// store normalizes and rotates an Attention's queries and keys, and writes keys and values to the KV cache.
+type store struct {
+	node          *graph.Node
+	queries, keys lower.Placed
+}
+
+func (k *store) String() string {
+	return lower.Describe("write KV", k.queries.Norm, k.queries.RoPE, k.keys.Norm, k.keys.RoPE)
+}
+
+// piece is the part of a span that lies in one page, and that begins at a token of the pass.
+type piece struct {
+	matrix.Span
+	token   int
+	long    bool
+	weights *weights.Block
+}
+
+// storeRound has a task for each piece and each head of keys.
+type storeRound struct {
+	*store
+	runner *Runner
+	shape  graph.HeadShape
+}
+
+func (k *store) run(r *Runner) {
+	s := &r.scratch
+	r.cutPieces(k.queries.RoPE, k.keys.RoPE)
+	for _, span := range r.pass.Spans {
+		span.Cache.Reserve(span.Position + span.Tokens)
+	}
+	s.store = storeRound{k, r, k.node.Op.(graph.Attention).HeadShape}
+	r.Pool.Do(len(s.pieces)*s.store.shape.KVHeads, &s.store)
+	clear(s.pieces) // so that the block can be freed
+}
+
+// cutPieces also extends the tables of some RoPE nodes, which may be nil.
+func (r *Runner) cutPieces(ropes ...*graph.Node) {
+	pieces, token := r.scratch.pieces[:0], 0
+	for _, span := range r.pass.Spans {
+		w, rest := r.weightsOf(span), r.wanted(span)
+		for _, n := range ropes {
+			if n != nil {
+				w.Of(n).RopeFor(span.Long).Reserve(rest.Position + rest.Tokens)
+			}
+		}
+		for rest.Tokens > 0 {
+			next := piece{rest, token, span.Long, w}
+			next.Tokens = min(rest.Tokens, matrix.PagePositions-rest.Position%matrix.PagePositions)
+			pieces = append(pieces, next)
+			rest.Position += next.Tokens
+			rest.Tokens -= next.Tokens
+			token += next.Tokens
+		}
+	}
+	r.scratch.pieces = pieces
+}
+
+func (t *storeRound) Task(thread, index int) {
+	r, shape := t.runner, t.shape
+	p, head := &r.scratch.pieces[index/shape.KVHeads], index%shape.KVHeads
+	queries, keys := r.Value(t.node.Inputs[0]), r.Value(t.node.Inputs[1])
+	values, valueStride := keys, shape.KeyWidth
+	if len(t.node.Inputs) > 2 {
+		values, valueStride = r.Value(t.node.Inputs[2]), shape.ValueWidth
+	}
+	query, key, group := p.placer(t.queries), p.placer(t.keys), shape.Group()
+	for i := range p.Tokens {
+		at := (p.token+i)*shape.KVHeads + head
+		for member := range group {
+			query.place(queries[(at*group+member)*shape.KeyWidth:], p.Position+i)
+		}
+		key.place(keys[at*shape.KeyWidth:], p.Position+i)
+		r.workers[thread].writer.Store(p.Cache, head, p.Position+i, keys[at*shape.KeyWidth:], values[at*valueStride:])
+	}
+}
+
+// placer gives a head its norm and its position. Either may be nil.
+type placer struct {
+	norm   *weights.Norm
+	rope   *weights.RopeTable
+	offset int
+}
+
+func (p *piece) placer(placed lower.Placed) placer {
+	var found placer
+	if placed.Norm != nil {
+		found.norm = p.weights.Of(placed.Norm).Norm
+	}
+	if placed.RoPE != nil {
+		found.rope = p.weights.Of(placed.RoPE).RopeFor(p.long)
+		found.offset = placed.RoPE.Op.(graph.RoPE).Offset
+	}
+	return found
+}
+
+func (p placer) place(head []float32, position int) {
+	if p.norm != nil {
+		x := head[:len(p.norm.Weight)]
+		p.norm.Normalize(x, x)
+	}
+	if p.rope != nil {
+		p.rope.Rotate(head[p.offset:], position)
+	}
+}
+
+// rotate is a RoPE whose value is needed on its own.
+type rotate struct{ node *graph.Node }
+
+func (k rotate) String() string { return lower.Describe("rotate", k.node.Inputs...) }
+
+func (k rotate) run(r *Runner) {
+	r.cutPieces(k.node)
+	width := k.node.Width / k.node.Op.(graph.RoPE).Heads
+	r.Pool.Run(len(r.scratch.pieces), func(_, index int) {
+		p := &r.scratch.pieces[index]
+		placer := p.placer(lower.Placed{RoPE: k.node})
+		for i := range p.Tokens {
+			for head := range slices.Chunk(r.rowOf(k.node, p.token+i), width) {
+				placer.place(head, p.Position+i)
+			}
+		}
+	})
+	clear(r.scratch.pieces)
+}
+
+// trim drops the unwanted tokens from all the values that are still needed.
+type trim struct{ live []*graph.Node }
+
+func (*trim) String() string { return "trim" }
+
+func (k *trim) run(r *Runner) {
+	r.trimmed = true
+	if !slices.ContainsFunc(r.pass.Spans, func(s Span) bool { return s.Unwanted > 0 }) {
+		return
+	}
+	for _, n := range k.live {
+		r.values[n.ID] = GatherWanted(r.Value(n), n.Width, r.pass.Spans)
+	}
+	for _, s := range r.pass.Spans {
+		r.tokens -= s.Unwanted
+	}
+	r.findRuns()
+}
+
+// GatherWanted moves the wanted tokens' rows of x to its end, and returns them.
+func GatherWanted(x []float32, width int, spans []Span) []float32 {
+	from, to := len(x), len(x)
+	for _, s := range slices.Backward(spans) {
+		wanted := (s.Tokens - s.Unwanted) * width
+		if from != to {
+			copy(x[to-wanted:], x[from-wanted:from])
+		}
+		from, to = from-s.Tokens*width, to-wanted
+	}
+	return x[to:]
+}
+
+type attend struct{ node *graph.Node }
+
+func (attend) String() string { return "attend" }
+
+func (k attend) run(r *Runner) {
+	op, spans := k.node.Op.(graph.Attention), r.scratch.spans[:0]
+	for _, s := range r.pass.Spans {
+		spans = append(spans, r.wanted(s))
+	}
+	r.scratch.spans = spans
+	r.attender.Attend(matrix.Attention{
+		Queries: r.Value(k.node.Inputs[0]), Out: r.Value(k.node), Spans: spans,
+		Heads: op.KVHeads, Group: op.Group(), Scale: op.Scale, Window: op.Window, Whole: op.Bidirectional,
+	})
+}

@@ -1,0 +1,277 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/engine/cpu"
+	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/engine/offload"
+	"github.com/zenlm/zq/internal/engine/weights"
+	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/llamacpp"
+	"github.com/zenlm/zq/internal/mapped"
+	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/job"
+)
+
+// Native is zq's own engine. Besides running a model, it can stop within a block and take gradients.
+type Native struct {
+	*Model
+
+	ropes            weights.RopeTables
+	embedding, final *layer
+	// separator ends a ranker's query, or is -1. The tokens after it are of the second type.
+	separator int32
+	ranker    *ranker         // loaded when first needed
+	head      *weights.Linear // loaded by the first Logits
+	resident  []*layer        // loaded by the first Session
+	shared    weights.Shared  // nil without variants
+	// caches are for a block that is held on its own.
+	caches map[cacheKey]*matrix.Cache
+
+	// These are reused from step to step.
+	stream               []float32
+	spans                []cpu.Span
+	gpuSpans             []gpu.Span
+	offloaded            []*offload.Block
+	terms                []cpu.Term
+	inputs               []Input
+	byHead               []float32
+	hostLogits           []float32
+	gpuStates, gpuLogits gpu.Buffer
+}
+
+type cacheKey struct {
+	graph.HeadShape
+	gguf.Type
+}
+
+// layer is a block's weights, with the programs that have been needed so far.
+type layer struct {
+	*weights.Block
+	fused, withDeltas *cpu.Program
+	offloaded         *offload.Block // nil unless a GPU runs all of it
+}
+
+func (l *layer) program(deltas bool) *cpu.Program {
+	program := &l.fused
+	if deltas {
+		program = &l.withDeltas
+	}
+	if *program == nil {
+		*program = cpu.Compile(lower.Whole(l.Graph), cpu.Options{Deltas: deltas})
+	}
+	return *program
+}
+
+// Native returns nil if llama.cpp runs the model.
+func (m *Model) Native() *Native {
+	n, _ := m.backend.(*Native)
+	return n
+}
+
+func (m *Model) openNative(settings job.Settings) error {
+	n := &Native{Model: m, ropes: weights.RopeTables{}, caches: map[cacheKey]*matrix.Cache{}, separator: -1}
+	m.backend = n
+	if id, ok := m.Source.Meta.Int("tokenizer.ggml.seperator_token_id"); ok && typesTokens(m.Source, m.Spec) {
+		n.separator = int32(id)
+	}
+	if err := n.loadEnds(); err != nil {
+		return err
+	}
+	if llamacpp.Built && !strings.EqualFold(settings.Engine, Own) {
+		settings.Progress.Notef("computing with zq's own engine")
+	}
+	return n.place(settings)
+}
+
+// loadEnds loads what comes before the layers, and after them but for the head.
+func (n *Native) loadEnds() error {
+	embedding, err := n.loader(nil).Block(n.Spec.Graph.Embedding)
+	if err != nil {
+		return err
+	}
+	final, err := n.loader(nil).Block(n.Spec.Graph.Final)
+	n.embedding, n.final = &layer{Block: embedding}, &layer{Block: final}
+	return err
+}
+
+// Twin returns an engine on the same threads that runs an overlay of the source as it would a quantized
+// file. It needs no Close.
+func (n *Native) Twin(overlay *source.Model) (*Native, error) {
+	twin := n.fork(overlay)
+	twin.CacheType = gguf.F16
+	return twin, twin.loadEnds()
+}
+
+func (n *Native) fork(src *source.Model) *Native {
+	m := &Model{
+		Source: src, Spec: n.Spec, Precision: n.Precision, CacheType: n.CacheType,
+		placement: n.placement, runner: n.runner.Fork(),
+	}
+	fork := &Native{Model: m, ropes: n.ropes, caches: map[cacheKey]*matrix.Cache{}, separator: n.separator}
+	m.backend = fork
+	return fork
+}
+
+// loader returns one for a GPU, or with nil for the CPU.
+func (n *Native) loader(d *device) weights.Loader {
+	l := weights.Loader{Source: n.Source, Pool: n.Pool(), Precision: n.Precision, Ropes: n.ropes, Shared: n.shared}
+	if d != nil {
+		l.Move = d.Take
+	}
+	return l
+}
+
+// streamingLoader returns a loader for a block that is held on its own. It lets go of the
+// pages that earlier blocks read, or the whole file would end up resident.
+func (n *Native) streamingLoader(index int) weights.Loader {
+	mapped.Release()
+	return n.loader(n.deviceOf(index, false))
+}
+
+// load reads a layer. With a device, that is to run all of it.
+func (n *Native) load(l weights.Loader, index int, d *device) (*layer, error) {
+	block, err := l.Block(n.Steering.apply(n.Spec.Graph.Layers[index], index))
+	loaded := &layer{Block: block}
+	if err == nil && d != nil {
+		loaded.offloaded, err = d.Load(block)
+	}
+	return loaded, cmp.Or(n.Err(), err)
+}
+
+// cacheFor returns the one cache that all blocks of a shape use when they are held on their own,
+// or nil for a block without attention.
+func (n *Native) cacheFor(b *graph.Block) *matrix.Cache {
+	if b.Attention == nil {
+		return nil
+	}
+	key := cacheKey{b.Attention.Op.(graph.Attention).HeadShape, n.CacheType}
+	if n.caches[key] == nil {
+		n.caches[key] = n.newCache(b)
+	}
+	return n.caches[key]
+}
+
+func (n *Native) newCache(b *graph.Block) *matrix.Cache {
+	if b.Attention == nil {
+		return nil
+	}
+	shape := b.Attention.Op.(graph.Attention).HeadShape
+	return matrix.NewCache(n.CacheType, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
+}
+
+// alone returns the spans of a pass over some tokens of one sequence of the given length.
+func (n *Native) alone(cache *matrix.Cache, position, tokens, length int) []cpu.Span {
+	return []cpu.Span{{Span: matrix.Span{Cache: cache, Position: position, Tokens: tokens}, Long: n.IsLong(length)}}
+}
+
+// Embed fills hidden, [tokens][Width], with the residual stream before the first block.
+func (n *Native) Embed(tokens []int32, hidden []float32) error {
+	return n.embed(tokens, n.alone(nil, 0, len(tokens), 0), hidden)
+}
+
+// embed is for the tokens of one span.
+func (n *Native) embed(tokens []int32, span []cpu.Span, hidden []float32) error {
+	if err := n.checkTokens(tokens, span[0].Position); err != nil {
+		return err
+	}
+	pass := cpu.Pass{Weights: n.embedding.Block, IDs: tokens, Separator: n.separator, Spans: span}
+	copy(hidden, n.runner.Run(n.embedding.program(false), pass))
+	return n.runner.Err()
+}
+
+// finish turns the stream after the last block into final states, in place.
+func (n *Native) finish(hidden []float32) {
+	n.runner.Run(n.final.program(false), cpu.Pass{Weights: n.final.Block, Rows: hidden})
+}
+
+// HeadInput returns what the head multiplies, given the stream after the last block.
+// It is valid until the model next runs.
+func (n *Native) HeadInput(hidden []float32) []float32 {
+	n.stream = append(n.stream[:0], hidden...)
+	n.finish(n.stream)
+	return n.stream
+}
+
+func (n *Native) stateWidth() int { return n.Spec.Width }
+
+func (n *Native) loadHead() error {
+	if n.head != nil {
+		return nil
+	}
+	if n.Spec.Graph.Head == nil {
+		return fmt.Errorf("%s embeds or ranks texts, and predicts no tokens: use a language model", n.Source.Name)
+	}
+	l := n.loader(n.headDevice())
+	l.KeepDeltas = n.keepsDeltas()
+	head, err := l.Linear(*n.Spec.Graph.Head)
+	if err := cmp.Or(n.Err(), err); err != nil {
+		return err
+	}
+	n.head = head
+	return nil
+}
+
+func (n *Native) logits(steps []Step, states, logits []float32) error {
+	n.terms = n.terms[:0]
+	if steps == nil {
+		if err := n.addHeadTerm(n, len(states)/n.Spec.Width, states, logits); err != nil {
+			return err
+		}
+	}
+	for _, s := range steps {
+		own := s.Session.model.Native()
+		if err := n.addHeadTerm(own, s.Wanted, states, logits); err != nil {
+			return err
+		}
+		states, logits = states[s.Wanted*n.Spec.Width:], logits[s.Wanted*own.Spec.Vocabulary:]
+	}
+	n.runner.MultiplyTerms(n.terms)
+	return n.Err()
+}
+
+func (n *Native) addHeadTerm(of *Native, tokens int, states, logits []float32) error {
+	if err := of.loadHead(); err != nil {
+		return err
+	}
+	last := len(n.terms) - 1
+	if last >= 0 && n.terms[last].Linear == of.head {
+		n.terms[last].Tokens += tokens
+	} else if tokens > 0 {
+		n.terms = append(n.terms, cpu.Term{Linear: of.head, Tokens: tokens, X: states, Out: logits})
+	}
+	return nil
+}
+
+// LogitsOnGPU is Logits for a model that has a Queue. They stay on its GPU until the next call.
+func (n *Native) LogitsOnGPU(states []float32) (gpu.Memory, error) {
+	if err := n.loadHead(); err != nil {
+		return gpu.Memory{}, err
+	}
+	q, width, vocabulary := n.Queue(), n.Spec.Width, n.Spec.Vocabulary
+	tokens := len(states) / width
+	if n.head.Delta != (weights.Delta{}) {
+		n.hostLogits = matrix.Grow(n.hostLogits, tokens*vocabulary)
+		if err := n.Logits(states, n.hostLogits); err != nil {
+			return gpu.Memory{}, err
+		}
+		return q.Fill(&n.gpuLogits, n.hostLogits), n.Err()
+	}
+	in := gpu.Rows{Memory: q.Fill(&n.gpuStates, states), Stride: width}
+	out := gpu.Rows{Memory: q.Grow(&n.gpuLogits, tokens*vocabulary), Stride: vocabulary}
+	q.Multiply(gpu.Input{Rows: in, Tokens: tokens}, gpu.Output{Weights: gpu.Of(n.head.Matrix), Rows: out})
+	return out.Memory, n.Err()
+}
+
+// zq's own engine keeps nothing outside the pages, and holds no files.
+func (*Native) paged() bool        { return true }
+func (*Native) assumed(*Session)   {}
+func (*Native) seal(*Session, int) {}
+func (*Native) cleared(*Session)   {}
+func (*Native) close()             {}

@@ -1,0 +1,163 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/zenlm/zq/internal/engine/cpu"
+	"github.com/zenlm/zq/internal/engine/offload"
+	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/matrix"
+)
+
+func (n *Native) start(ctx context.Context, s *Session) error {
+	if n.resident == nil {
+		if err := n.checkRoom(); err != nil {
+			return err
+		}
+	}
+	for index := len(n.resident); index < n.Spec.Layers; index++ {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		d := n.deviceOf(index, true)
+		l := n.loader(d)
+		l.KeepDeltas = n.keepsDeltas()
+		if !n.wholeBlocks {
+			d = nil
+		}
+		loaded, err := n.load(l, index, d)
+		if err != nil {
+			return err
+		}
+		n.resident = append(n.resident, loaded)
+	}
+	s.caches = n.hostCaches()
+	return nil
+}
+
+// hostCaches returns a new one for each block whose keys and values lie on the CPU, and nil for one that has none.
+func (n *Native) hostCaches() []*matrix.Cache {
+	caches := make([]*matrix.Cache, n.hostBlocks())
+	for index := range caches {
+		caches[index] = n.newCache(n.Spec.Graph.Layers[index])
+	}
+	return caches
+}
+
+func (n *Native) hostPageBytes() int {
+	bytes := 0
+	for _, cache := range n.hostCaches() {
+		if cache != nil {
+			bytes += cache.PageBytes()
+		}
+	}
+	return bytes
+}
+
+// Unload frees the blocks, after which no session may be used.
+func (m *Model) Unload() {
+	if n := m.Native(); n != nil {
+		n.resident, n.shared = nil, nil
+	}
+	for _, d := range m.devices {
+		d.ForgetGraphs()
+		d.Collect()
+	}
+}
+
+func (n *Native) advance(ctx context.Context, steps []Step) ([]float32, error) {
+	if err := n.embedSteps(steps); err != nil {
+		return nil, err
+	}
+	states := n.stream
+	for index, l := range n.resident[:n.hostBlocks()] {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		deltas := l.HasDeltas
+		for i, s := range steps {
+			span := &n.spans[i]
+			span.Cache, span.Weights = s.Session.caches[index], s.Session.model.Native().resident[index].Block
+			deltas = deltas || span.Weights != l.Block
+		}
+		if index == len(n.resident)-1 {
+			n.markUnwanted(steps)
+		}
+		states = n.runner.Run(l.program(deltas), cpu.Pass{Weights: l.Block, Rows: n.stream, Spans: n.spans})
+	}
+	if n.hostBlocks() < len(n.resident) {
+		states = n.advanceOnGPUs(steps)
+	}
+	if err := n.Err(); err != nil {
+		return nil, err
+	}
+	rest := states
+	for _, s := range steps {
+		size := s.Wanted * n.Spec.Width
+		s.Session.model.Native().finish(rest[:size])
+		rest = rest[size:]
+	}
+	return states, nil
+}
+
+// embedSteps fills the spans and the stream, and gives the sessions the pages that they lack.
+func (n *Native) embedSteps(steps []Step) error {
+	n.spans = n.spans[:0]
+	tokens := 0
+	for _, s := range steps {
+		span := matrix.Span{Position: len(s.Session.tokens), Tokens: len(s.Tokens)}
+		n.spans = append(n.spans, cpu.Span{Span: span, Long: s.Session.long})
+		tokens += span.Tokens
+		for len(s.Session.pages)*matrix.PagePositions < span.Position+span.Tokens {
+			s.Session.Add(n.NewPage())
+		}
+	}
+	n.stream = matrix.Grow(n.stream, tokens*n.Spec.Width)
+	rest := n.stream
+	for i, s := range steps {
+		size := len(s.Tokens) * n.Spec.Width
+		if err := s.Session.model.Native().embed(s.Tokens, n.spans[i:i+1], rest[:size]); err != nil {
+			return err
+		}
+		rest = rest[size:]
+	}
+	return nil
+}
+
+func (n *Native) markUnwanted(steps []Step) {
+	for i, s := range steps {
+		n.spans[i].Unwanted = len(s.Tokens) - s.Wanted
+	}
+}
+
+// advanceOnGPUs takes the stream through the rest of the blocks, and returns the wanted tokens' rows.
+func (n *Native) advanceOnGPUs(steps []Step) []float32 {
+	n.markUnwanted(steps)
+	share := 0
+	for _, d := range n.devices {
+		if d.first == d.end || len(n.stream) == 0 {
+			continue
+		}
+		pass := offload.Pass{
+			Blocks: n.offloaded[:0], Spans: n.gpuSpans[:0], CacheType: n.CacheType, Stream: n.stream, Resident: true,
+		}
+		for _, l := range n.resident[d.first:d.end] {
+			pass.Blocks = append(pass.Blocks, l.offloaded)
+		}
+		for i, span := range n.spans {
+			if span.Tokens > 0 {
+				pages := steps[i].Session.gpuPages[share]
+				pass.Spans = append(pass.Spans, gpu.Span{Pages: pages, Position: span.Position, Tokens: span.Tokens, Long: span.Long})
+			}
+		}
+		if d.end == len(n.resident) {
+			pass.First = n.spans[0].Unwanted
+		}
+		d.Run(pass)
+		clear(pass.Blocks) // so that the blocks and the pages can be freed
+		clear(pass.Spans)
+		n.offloaded, n.gpuSpans = pass.Blocks, pass.Spans
+		share++
+	}
+	return cpu.GatherWanted(n.stream, n.Spec.Width, n.spans)
+}

@@ -1,0 +1,151 @@
+package offload
+
+import (
+	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/model/graph"
+)
+
+// input is a Feed, or a value through an activation and times a factor.
+type input struct {
+	lower.Feed
+	activation, factor *graph.Node
+}
+
+func (in input) reads() []*graph.Node { return append(in.Reads(), in.factor) }
+
+var activations = [...]gpu.Activation{graph.SiLU: gpu.SiLU, graph.GELU: gpu.GELU, graph.ExactGELU: gpu.ExactGELU}
+
+// multiply is products of one input. Each goes to one of outputs, or with add onto it.
+type multiply struct {
+	input
+	linears, outputs []*graph.Node
+	add              bool
+}
+
+func (k *multiply) String() string {
+	name := "multiply"
+	if k.add {
+		name = "multiply and add"
+	}
+	return lower.Describe(name, k.covered()...)
+}
+
+func (k *multiply) covered() []*graph.Node {
+	return append([]*graph.Node{k.Norm, k.Dispatch, k.activation, k.factor}, k.linears...)
+}
+
+func (k *multiply) launch(d *Device) {
+	op := k.linears[0].Op.(graph.Linear)
+	in := gpu.Input{Rows: d.rows(k.Value), Tokens: d.tokens(), Norm: d.norm(k.Norm), Heads: op.Heads}
+	if k.activation != nil {
+		in.Activation = activations[k.activation.Op.(graph.Activation)]
+	}
+	if k.factor != nil {
+		in.Factor = d.values[k.factor.ID]
+	}
+	if op.Experts > 0 {
+		in.Routing, in.Gather = &d.routing, k.Dispatch != nil
+	}
+	var outputs []gpu.Output
+	for i, n := range k.linears {
+		w := d.block.weights.Linear(n)
+		out := gpu.Output{Weights: gpu.Of(w.Matrix), Bias: d.constantsOf(n).bias, Rows: d.rows(k.outputs[i]), Add: k.add}
+		if op.Heads > 0 {
+			in.GroupStride, out.GroupStride = w.Matrix.Columns, w.Matrix.Rows
+		}
+		outputs = append(outputs, out)
+	}
+	d.Multiply(in, outputs...)
+}
+
+type attend struct {
+	node          *graph.Node
+	queries, keys lower.Placed
+}
+
+func (k *attend) String() string {
+	return lower.Describe("attend", k.queries.Norm, k.queries.RoPE, k.keys.Norm, k.keys.RoPE)
+}
+
+func (k *attend) launch(d *Device) {
+	op, rope, tables := k.node.Op.(graph.Attention), ropeOf(k.keys), d.constantsOf(k.keys.RoPE)
+	h := gpu.Heads{
+		Layer: d.place, Out: d.values[k.node.ID],
+		Queries: d.values[k.node.Inputs[0].ID], Keys: d.values[k.node.Inputs[1].ID],
+		QueryNorm: d.norm(k.queries.Norm), KeyNorm: d.norm(k.keys.Norm),
+		Usual: tables.rope, Stretched: tables.longRope, RopeAt: rope.Offset, Adjacent: rope.Kind == graph.RopeAdjacent,
+		Scale: op.Scale, Window: op.Window, Whole: op.Bidirectional,
+	}
+	if len(k.node.Inputs) > 2 {
+		h.Values = d.values[k.node.Inputs[2].ID]
+	}
+	d.Attend(&d.batch, h)
+}
+
+type route struct{ node *graph.Node }
+
+func (route) String() string { return "route" }
+
+func (k route) launch(d *Device) {
+	op := k.node.Op.(graph.Route)
+	d.Route(&d.routing, gpu.Router{
+		Count: op.Count, Used: op.Used, Groups: op.Groups, GroupsUsed: op.GroupsUsed,
+		Sigmoid: op.Sigmoid, Normalized: op.Normalized, Scale: op.Scale, Bias: d.constantsOf(k.node).bias,
+	}, d.values[k.node.ID], d.tokens())
+}
+
+type slice struct{ node *graph.Node }
+
+func (k slice) String() string { return lower.Describe("slice", k.node.Inputs...) }
+
+func (k slice) launch(d *Device) {
+	op := k.node.Op.(graph.Slice)
+	to := gpu.Rows{Memory: d.values[k.node.ID], Stride: k.node.Width / op.Heads}
+	for i, input := range k.node.Inputs {
+		part := op.Ranges[i]
+		from := gpu.Rows{Memory: d.values[input.ID].Plus(part.First), Stride: input.Width / op.Heads}
+		d.Copy(to, from, d.tokens()*op.Heads, part.Width)
+		to.Memory = to.Plus(part.Width)
+	}
+}
+
+// residual is the steps from a sublayer's last products to the stream. All but node and branch may be nil.
+type residual struct {
+	node, branch       *graph.Node
+	dense              *multiply
+	combine            *graph.Node
+	scale              float32
+	branchNorm, ablate *graph.Node
+	streamNorm, shift  *graph.Node
+}
+
+func (k *residual) isPlainAddition() bool {
+	return *k == residual{node: k.node, branch: k.branch, dense: k.dense, scale: 1}
+}
+
+func (k *residual) String() string {
+	var nodes []*graph.Node
+	if k.dense != nil {
+		nodes = k.dense.covered()
+	}
+	return lower.Describe("residual", append(nodes, k.combine, k.branchNorm, k.ablate, k.streamNorm, k.shift)...)
+}
+
+func (k *residual) launch(d *Device) {
+	e := gpu.Ending{
+		Out: d.values[k.branch.ID], Hidden: d.values[k.node.ID], Tokens: d.tokens(), Width: k.node.Width,
+		Dense: k.dense != nil, Scale: k.scale, Output: d.norm(k.branchNorm), Stream: d.norm(k.streamNorm),
+		Add: d.constantsOf(k.shift).weight,
+	}
+	if k.dense != nil {
+		k.dense.launch(d)
+	}
+	if k.combine != nil {
+		e.Routing, e.Experts = &d.routing, d.values[k.combine.Inputs[0].ID]
+	}
+	if k.ablate != nil {
+		e.Remove, e.RemoveScale = d.constantsOf(k.ablate).weight, k.ablate.Op.(graph.Ablate).Scale
+	}
+	d.End(e)
+}

@@ -1,0 +1,41 @@
+package engine_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/cpu"
+	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/engine/offload"
+	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/testmodel"
+)
+
+// A missed fusion changes no result, so only this shows it.
+func TestEachArchitectureLowersToTheRecordedSteps(t *testing.T) {
+	for _, o := range testmodel.EachArchitecture() {
+		src, err := source.Open(t.Context(), testmodel.Write(t, o), source.Options{})
+		testenv.Must(t, err)
+		spec, err := engine.Check(src)
+		testenv.Must(t, err)
+		testenv.Must(t, src.Close())
+		var text strings.Builder
+		last := spec.Graph.Layers[spec.Layers-1]
+		onGPU, err := offload.Compile(last)
+		testenv.Must(t, err)
+		fmt.Fprintf(&text, "# CPU\n%s\n# GPU\n%s", cpu.Compile(lower.Whole(last), cpu.Options{}), onGPU)
+
+		path := filepath.Join("testdata", "steps", o.Architecture+".txt")
+		if *update {
+			testenv.Must(t, os.WriteFile(path, []byte(text.String()), 0o644))
+		}
+		if want := string(testenv.ReadFile(t, path)); text.String() != want {
+			t.Errorf("the last block of %s lowers to\n%s\nwant\n%s", o.Architecture, &text, want)
+		}
+	}
+}

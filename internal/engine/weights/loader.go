@@ -1,0 +1,212 @@
+package weights
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/source"
+)
+
+// Precision says which float matrices may multiply in 16 bits.
+type Precision int
+
+// Each is faster than the last, and less exact.
+const (
+	// Exact rounds nothing.
+	Exact Precision = iota
+	// BF16Inputs rounds the inputs of matrices that are stored in bfloat16, as llama.cpp does.
+	BF16Inputs
+	// RoundedBF16 multiplies the same matrices in bfloat16, or with AVX2 alone in int16.
+	RoundedBF16
+	// RoundedFloats does so for all float matrices, which is still exact enough to calibrate on.
+	RoundedFloats
+)
+
+// Loader reads tensors. A model's graph has been checked against them, so each one that it names exists.
+type Loader struct {
+	Source    *source.Model
+	Pool      *parallel.Pool
+	Precision Precision
+	Ropes     RopeTables
+	// Move, if not nil, takes a stack of matrices to another device.
+	Move func(stack ...*matrix.Matrix)
+	// Pack, if not nil, sets a Linear's matrices from some rows of a tensor, in place of packing them as stored.
+	Pack func(w *Linear, t *source.Tensor, first, count int, exact bool) error
+	// KeepDeltas loads a fine-tune's tensors as their parts. Otherwise they are summed.
+	KeepDeltas bool
+	// Shared, if not nil, has the matrices that a base and its fine-tunes pack only once.
+	Shared Shared
+
+	err error // the first one
+}
+
+// Shared is packed rows of tensors.
+type Shared map[tensorRows]*matrix.Matrix
+
+type tensorRows struct {
+	tensor       *source.Tensor
+	first, count int
+}
+
+// Block loads all of a block's weights.
+func (l Loader) Block(g *graph.Block) (*Block, error) {
+	b := &Block{Graph: g, Nodes: make([]Node, len(g.Nodes))}
+	err := l.Reload(b, g.Nodes)
+	return b, err
+}
+
+// Reload reads the weights of some nodes as the source has them now.
+func (l Loader) Reload(b *Block, nodes []*graph.Node) error {
+	for _, n := range nodes {
+		w := b.Of(n)
+		switch op := n.Op.(type) {
+		case graph.Linear:
+			w.Matrices = l.matrices(op)
+			b.HasDeltas = b.HasDeltas || w.Matrices[0].Delta != Delta{}
+		case graph.Norm:
+			w.Norm = &Norm{l.vector(op.Weight), l.vector(op.Bias), op.Epsilon, op.Centered}
+		case graph.Route:
+			w.Bias = l.vector(op.Bias)
+		case graph.RoPE:
+			w.Rope = l.rope(op.Rope, op.Factors)
+			w.LongRope = l.rope(op.Rope, cmp.Or(op.LongFactors, op.Factors))
+		case graph.Embed:
+			w.Table = l.Source.Tensor(op.Table)
+		}
+	}
+	return l.err
+}
+
+// Linear loads a matrix that belongs to no block, such as a head.
+func (l Loader) Linear(op graph.Linear) (*Linear, error) {
+	matrices := l.matrices(op)
+	return matrices[0], l.err
+}
+
+// Vector returns all the values of a tensor, or nil for the name "".
+func (l Loader) Vector(name string) ([]float32, error) {
+	values := l.vector(name)
+	return values, l.err
+}
+
+func (l *Loader) vector(name string) []float32 {
+	if name == "" || l.err != nil {
+		return nil
+	}
+	t := l.Source.Tensor(name)
+	values := make([]float32, t.Elements())
+	l.err = t.Floats(0, t.Rows(), values, nil)
+	return values
+}
+
+func (l *Loader) rope(rope graph.Rope, factors string) *RopeTable {
+	key := ropeKey{rope, factors}
+	if l.Ropes[key] == nil {
+		values := l.vector(factors)
+		if l.err != nil {
+			return nil
+		}
+		l.Ropes[key] = NewRopeTable(rope, values)
+	}
+	return l.Ropes[key]
+}
+
+func (l *Loader) matrices(op graph.Linear) []*Linear {
+	stack := make([]*Linear, max(op.Groups(), 1))
+	for group := range stack {
+		stack[group] = l.linear(op, op.First+group*op.Rows)
+	}
+	if l.Move == nil || l.err != nil {
+		return stack
+	}
+	var matrices []*matrix.Matrix
+	for _, w := range stack {
+		matrices = append(matrices, w.Matrix)
+		for _, other := range []*matrix.Matrix{w.Transposed, w.Added, w.Codes, w.Down, w.Up} {
+			l.move(other)
+		}
+	}
+	l.move(matrices...)
+	return stack
+}
+
+// move leaves alone a matrix that is shared, and so has been moved already.
+func (l *Loader) move(stack ...*matrix.Matrix) {
+	if stack[0] != nil && stack[0].Remote() == nil {
+		l.Move(stack...)
+	}
+}
+
+func (l *Loader) linear(op graph.Linear, first int) *Linear {
+	w := &Linear{Bias: l.vector(op.Bias)}
+	if l.err != nil {
+		return w
+	}
+	if w.Bias != nil {
+		w.Bias = w.Bias[first:][:op.Rows]
+	}
+	precision := l.Precision
+	if op.Router || l.Move != nil {
+		precision = Exact
+	}
+	t := l.Source.Tensor(op.Weight)
+	switch {
+	case l.Pack != nil:
+		l.err = l.Pack(w, t, first, op.Rows, op.Router)
+	case l.KeepDeltas && t.Parts != nil:
+		l.parts(w, t, first, op.Rows, precision)
+	default:
+		w.Matrix = l.pack(t, first, op.Rows, precision)
+	}
+	return w
+}
+
+// parts loads some rows of each. Only a head has added rows, and it is loaded whole.
+func (l *Loader) parts(w *Linear, t *source.Tensor, first, count int, precision Precision) {
+	p := t.Parts
+	own := min(count, p.Base.Rows()-first)
+	if own < count && first > 0 {
+		l.err = fmt.Errorf("the delta gives %s more rows than a block can take: create it again", t.Name)
+	}
+	w.Matrix = l.pack(p.Base, first, own, precision)
+	w.Added = l.pack(p.Added, 0, count-own, precision)
+	w.Codes = l.pack(p.Codes, first, count, precision)
+	w.Up = l.pack(p.Up, first, count, precision)
+	if p.Down != nil {
+		w.Down = l.pack(p.Down, 0, p.Down.Rows(), precision)
+	}
+}
+
+// pack returns nil for no tensor.
+func (l *Loader) pack(t *source.Tensor, first, count int, precision Precision) *matrix.Matrix {
+	if t == nil || l.err != nil {
+		return nil
+	}
+	key := tensorRows{t, first, count}
+	packed := l.Shared[key]
+	if packed == nil {
+		packed, l.err = PackRows(l.Pool, t, first, count, precision)
+	}
+	if l.Shared != nil {
+		l.Shared[key] = packed
+	}
+	return packed
+}
+
+// PackRows lays out some rows of a tensor for the kernels.
+func PackRows(pool *parallel.Pool, t *source.Tensor, first, count int, precision Precision) (*matrix.Matrix, error) {
+	pack, isBF16 := matrix.Pack, t.Type == gguf.BF16
+	switch {
+	case precision == RoundedFloats, precision == RoundedBF16 && isBF16:
+		pack = matrix.PackRough
+	case precision == BF16Inputs && isBF16:
+		pack = matrix.PackBrief
+	}
+	return pack(pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {
+		return t.Read(first+row, rows, scratch)
+	})
+}

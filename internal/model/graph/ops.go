@@ -1,0 +1,154 @@
+package graph
+
+// Op is one of the operations in this file, or RoPE. Their strings name tensors, and are "" for
+// one that the model lacks.
+type Op interface {
+	tensors() []string
+}
+
+// Input is the residual stream as a block finds it.
+type Input struct{}
+
+// Embed looks up a row of a table for each token. It has no inputs.
+type Embed struct {
+	Table string
+	By    Index
+}
+
+// Index is what chooses the row of an Embed.
+type Index int
+
+// The segment is 1 after the separator in a ranker's input, and otherwise 0.
+const (
+	ByToken Index = iota
+	ByPosition
+	BySegment
+)
+
+// Linear multiplies by a matrix, and adds a bias.
+type Linear struct {
+	Weight, Bias string
+	// A matrix has Rows outputs and Columns inputs. In a fused tensor its rows begin at First.
+	First, Rows, Columns int
+	// The tensor is a stack of matrices if one of these is not 0. Each of Heads parts of a row has
+	// its own matrix. With Experts the input is Routed, and each row takes its expert's.
+	Heads, Experts int
+	// Router says that the outputs choose experts. A small error can send a token elsewhere,
+	// so such a matrix is never rounded.
+	Router bool
+}
+
+// Groups returns the number of matrices in a stack, or 0 for a plain matrix.
+func (l Linear) Groups() int { return l.Heads + l.Experts }
+
+// Norm is an RMS norm, or if Centered a layer norm. It applies to the first Width values of each of a
+// row's Heads, and leaves the rest as they are. With several heads it is a QK-norm.
+type Norm struct {
+	Weight, Bias string
+	Heads, Width int
+	Epsilon      float32
+	Centered     bool
+}
+
+// Activation is a nonlinearity of each value.
+type Activation int
+
+// GELU is the tanh form.
+const (
+	SiLU Activation = iota
+	GELU
+	ExactGELU
+)
+
+// Add is the sum of two inputs. Where one is the residual stream, it is the first.
+type Add struct{}
+
+// Mul is the product of two inputs, value by value.
+type Mul struct{}
+
+// Scale multiplies by a constant.
+type Scale struct{ Factor float32 }
+
+// Slice makes each of Heads from a range of that head in each input, one after another.
+type Slice struct {
+	Heads  int
+	Ranges []Range // one for each input
+}
+
+// Range is some neighbouring values.
+type Range struct{ First, Width int }
+
+// Attention takes queries, keys and values, and keeps the last two in the KV cache. Without a
+// third input a key begins with its value, as in latent attention.
+type Attention struct {
+	HeadShape
+	// Scale multiplies the scores.
+	Scale float32
+	// Window, if not 0, is how many positions a token sees, its own among them.
+	Window int
+	// Bidirectional lets a token see those after it too.
+	Bidirectional bool
+}
+
+// HeadShape is the number and size of an Attention's heads. Heads queries share KVHeads keys and values.
+type HeadShape struct {
+	Heads, KVHeads       int
+	KeyWidth, ValueWidth int
+}
+
+// Group returns the number of query heads that share a key.
+func (h HeadShape) Group() int { return h.Heads / h.KVHeads }
+
+// Route chooses each token's experts from a router's logits. Its value is their scores.
+type Route struct {
+	Router
+	// Bias is added to the scores for the choice, but not for the weights.
+	Bias string
+}
+
+// Router is the rule of a Route.
+type Router struct {
+	// Each token goes through Used of the Count experts.
+	Count, Used int
+	// Sigmoid scores each expert alone, in place of a softmax over them.
+	Sigmoid bool
+	// The weights of a token's experts are their scores, brought to a sum of 1 if Normalized, times Scale.
+	Normalized bool
+	Scale      float32
+	// With several Groups, a token's experts come from the best GroupsUsed of them.
+	Groups, GroupsUsed int
+}
+
+// Dispatch repeats each row of its first input for the experts that its second, a Route, chose.
+type Dispatch struct{}
+
+// Combine sums each token's rows of its first input under the weights of its second, a Route.
+// The first is a Linear by expert without a bias, which nothing else reads.
+type Combine struct{}
+
+// Shift adds a constant vector to each row.
+type Shift struct{ Vector []float32 }
+
+// Ablate takes from each row Scale times its part along a direction.
+type Ablate struct {
+	Direction []float32
+	Scale     float32
+}
+
+func (e Embed) tensors() []string  { return []string{e.Table} }
+func (l Linear) tensors() []string { return []string{l.Weight, l.Bias} }
+func (n Norm) tensors() []string   { return []string{n.Weight, n.Bias} }
+func (r RoPE) tensors() []string   { return []string{r.Factors, r.LongFactors} }
+func (r Route) tensors() []string  { return []string{r.Bias} }
+
+func (Input) tensors() []string      { return nil }
+func (Activation) tensors() []string { return nil }
+func (Add) tensors() []string        { return nil }
+func (Mul) tensors() []string        { return nil }
+func (Scale) tensors() []string      { return nil }
+func (Slice) tensors() []string      { return nil }
+func (Attention) tensors() []string  { return nil }
+func (Dispatch) tensors() []string   { return nil }
+func (Combine) tensors() []string    { return nil }
+func (Shift) tensors() []string      { return nil }
+func (Ablate) tensors() []string     { return nil }

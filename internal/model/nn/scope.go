@@ -1,0 +1,147 @@
+package nn
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/zenlm/zq/internal/model/graph"
+)
+
+// Scope adds the operations that have weights, and says where their names begin.
+type Scope struct {
+	// Index is the layer's.
+	Index int
+
+	model   *Model
+	prefix  string   // in GGUF
+	modules []string // in a checkpoint, the usual one first
+}
+
+// In returns the scope of a module within this one. GGUF names do not change.
+func (s Scope) In(module string) Scope {
+	s.modules = s.stored(module, ".")
+	return s
+}
+
+// stored returns all the spellings of a module, each with an ending.
+func (s Scope) stored(module, ending string) []string {
+	var names []string
+	for _, start := range s.modules {
+		for name := range strings.SplitSeq(module, "|") {
+			names = append(names, start+name+ending)
+		}
+	}
+	return names
+}
+
+// forms returns a form under each spelling of its name.
+func (s Scope) forms(form Form) []Form {
+	var forms []Form
+	for _, form.Name = range s.stored(form.Name, "") {
+		forms = append(forms, form)
+	}
+	return forms
+}
+
+// Presence says whether a matrix or a norm has a bias.
+type Presence int
+
+// An OptionalBias is in all layers or in none.
+const (
+	NoBias Presence = iota
+	OptionalBias
+	Bias
+)
+
+// module declares a weight, which a checkpoint has in its Forms or else in the module, and a bias with
+// one value for each output. It returns their names, with "" for an absent one.
+func (s Scope) module(weight Tensor, module string, bias Presence) (weightName, biasName string) {
+	name := s.prefix + weight.Name
+	weight.Name = name + ".weight"
+	weight.Float32 = weight.Float32 || len(weight.Shape) == 1
+	offset := Tensor{
+		Name: name + ".bias", Shape: weight.Shape[len(weight.Shape)-1:], Interleave: weight.Interleave,
+		Float32: true, Optional: bias == OptionalBias,
+	}
+	isConv1D := len(weight.Forms) > 0 && weight.StoredTransposed()
+	for _, stored := range s.stored(module, "") {
+		if module != "" && !isConv1D {
+			weight.Forms = append(weight.Forms, Form{Name: stored + ".weight", Shape: reversed(weight.Shape)})
+		}
+		offset.Forms = append(offset.Forms, Form{Name: stored + ".bias", Shape: offset.Shape})
+	}
+	weightName = s.model.declare(weight)
+	if bias != NoBias {
+		biasName = s.model.declare(offset)
+	}
+	return weightName, biasName
+}
+
+func reversed(shape []int) []int {
+	shape = slices.Clone(shape)
+	slices.Reverse(shape)
+	return shape
+}
+
+// RMSNorm normalizes whole rows.
+func (s Scope) RMSNorm(x Value, name, module string) Value {
+	return s.Norm(x, name, module, graph.Norm{Heads: 1, Width: x.Width(), Epsilon: s.model.Epsilon})
+}
+
+// LayerNorm is RMSNorm after the mean is taken off, with a bias.
+func (s Scope) LayerNorm(x Value, name, module string) Value {
+	return s.Norm(x, name, module, graph.Norm{Heads: 1, Width: x.Width(), Epsilon: s.model.Epsilon, Centered: true})
+}
+
+// Norm adds a norm whose shape is given. It fills in the names.
+func (s Scope) Norm(x Value, name, module string, op graph.Norm) Value {
+	bias := NoBias
+	if op.Centered {
+		bias = Bias
+	}
+	op.Weight, op.Bias = s.module(Tensor{Name: name, Shape: []int{op.Width}, Shift: s.model.NormShift}, module, bias)
+	return s.model.add(op, x.Width(), x)
+}
+
+// Matrix is what is unusual about a Linear. The zero value is a plain matrix without a bias.
+type Matrix struct {
+	Bias Presence
+	// Interleave is as in Tensor.
+	Interleave int
+	// Conv1D says that a checkpoint has a row for each input, as GPT-2's has.
+	Conv1D bool
+	// Heads, if not 0, gives each of so many parts of a row its own matrix.
+	Heads int
+	// Forms are other ways to store it than the module's weight, and are tried first. Their names lie in the scope.
+	Forms []Form
+}
+
+// Linear multiplies x by a matrix with some outputs, or with so many for each head.
+func (s Scope) Linear(x Value, name, module string, outputs int, m Matrix) Value {
+	return s.FusedLinear(x, name, module, []int{outputs}, m)[0]
+}
+
+// FusedLinear is several Linears of x whose rows lie in one tensor, in order.
+func (s Scope) FusedLinear(x Value, name, module string, outputs []int, m Matrix) []Value {
+	op := graph.Linear{Columns: x.Width() / max(m.Heads, 1), Heads: m.Heads}
+	t := Tensor{Name: name, Shape: []int{op.Columns, 0}, Interleave: m.Interleave}
+	for _, rows := range outputs {
+		t.Shape[1] += rows
+	}
+	if m.Heads > 0 {
+		t.Shape = append(t.Shape, m.Heads)
+	}
+	if m.Conv1D {
+		t.Forms = s.forms(Form{Name: module + ".weight", Shape: t.Shape, Transposed: true})
+	}
+	for _, form := range m.Forms {
+		t.Forms = append(t.Forms, s.forms(form)...)
+	}
+	op.Weight, op.Bias = s.module(t, module, m.Bias)
+	var parts []Value
+	for _, op.Rows = range outputs {
+		parts = append(parts, s.model.add(op, op.Rows*max(m.Heads, 1), x))
+		op.First += op.Rows
+	}
+	return parts
+}
