@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 	"math"
+	"reflect"
 
 	"github.com/zenlm/zq/internal/model/graph"
 )
@@ -57,15 +58,19 @@ type Spec struct {
 	valueWidth int
 	// factors are the tensors of rope factors that llama.cpp loads for the architecture.
 	factors []string
-	own     any
+	own     map[reflect.Type]any
 }
 
-// own returns the settings that only the model's architecture has, which are a T.
+// own returns settings that only the model's architecture has. Its file declares them as a type T.
 func own[T any](s *Spec) *T {
 	if s.own == nil {
-		s.own = new(T)
+		s.own = map[reflect.Type]any{}
 	}
-	return s.own.(*T)
+	key := reflect.TypeFor[T]()
+	if s.own[key] == nil {
+		s.own[key] = new(T)
+	}
+	return s.own[key].(*T)
 }
 
 // scoreScale returns the usual factor on attention's scores, for keys of some width.
