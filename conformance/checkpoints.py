@@ -65,6 +65,7 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "phi3": ("phi3", {"pad_token_id": 0}),
     "phi3_long": ("phi3", {"pad_token_id": 0, "original_max_position_embeddings": 200, "rope_parameters": LONG_ROPE}),
+    "smollm3": ("smollm3", {"pad_token_id": 0, "num_hidden_layers": 5}),
     "deepseek_v2": ("deepseek_v2", LATENT | {"q_lora_rank": None}),
     "deepseek_v3": (
         "deepseek_v3",

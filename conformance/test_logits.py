@@ -55,6 +55,7 @@ def test_windows_and_ropes_at_long_positions(probe, tiny, architecture):
         ("qwen2", {"use_sliding_window": True, "layer_types": ["sliding_attention", "full_attention"]}),
         ("qwen3", {"use_sliding_window": True, "layer_types": None, "max_window_layers": 1}),
         ("qwen3_moe", {"use_sliding_window": True}),
+        ("smollm3", {"use_sliding_window": True, "layer_types": None}),
     ],
 )
 def test_a_window_that_llama_cpp_ignores_is_applied(zq, probe, tiny, architecture, settings, tmp_path):

@@ -20,6 +20,7 @@ var architectures = []*architecture{
 	&gemma3,
 	&phi3,
 	&deepSeek2,
+	&smolLM3,
 	&gpt2,
 	&bert,
 }

@@ -83,6 +83,8 @@ func TestRefusesConfigs(t *testing.T) {
 		{`"model_type": "deepseek_v3", "topk_group": 9`, "groups", false},
 		{`"model_type": "mixtral", "num_experts_per_tok": 9`, "9 of 8", false},
 		{`"model_type": "phi3", "rope_scaling": {"type": "su", "long_factor": [1]}`, "48 numbers", false},
+		{`"model_type": "smollm3", "no_rope_layer_interval": 3`, "no_rope_layers", true},
+		{`"model_type": "smollm3", "no_rope_layers": [1, 1]`, "no_rope_layers", true},
 		{`"hidden_act": "gelu"`, "hidden_act", true},
 		{`"partial_rotary_factor": 0.5`, "partial_rotary_factor", true},
 		{`"rope_parameters": {"rope_type": "longrope"}`, "longrope", true},
@@ -242,7 +244,7 @@ func TestAcceptedConfigsReadBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rope := keys("rope_theta factor attention_factor beta_fast beta_slow mscale mscale_all_dim truncate original_max_position_embeddings").Draw(t, "rope")
 		rope["type"] = rapid.SampledFrom([]string{"default", "linear", "yarn", "llama3"}).Draw(t, "type")
-		values := map[string]any{"rope_scaling": rope, "model_type": rapid.SampledFrom([]string{"llama", "mistral", "qwen2", "qwen3", "gpt2", "mixtral", "gemma3_text", "phi3", "deepseek_v2", "deepseek_v3", "bert"}).Draw(t, "family")}
+		values := map[string]any{"rope_scaling": rope, "model_type": rapid.SampledFrom([]string{"llama", "mistral", "qwen2", "qwen3", "gpt2", "mixtral", "gemma3_text", "phi3", "deepseek_v2", "deepseek_v3", "bert", "smollm3"}).Draw(t, "family")}
 		maps.Copy(values, keys("hidden_size num_attention_heads num_key_value_heads head_dim num_hidden_layers max_position_embeddings").Draw(t, "sizes"))
 		checkReadsBack(t, values)
 	})

@@ -46,6 +46,9 @@ type Options struct {
 func (o Options) withDefaults() Options {
 	o.Architecture = cmp.Or(o.Architecture, "llama")
 	o.Width = cmp.Or(o.Width, 64)
+	if o.Architecture == "smollm3" { // its fourth layer differs
+		o.Layers = cmp.Or(o.Layers, 4)
+	}
 	o.Layers = cmp.Or(o.Layers, 2)
 	o.Heads = cmp.Or(o.Heads, 4)
 	o.KVHeads = cmp.Or(o.KVHeads, 2-o.Heads%2)
@@ -61,6 +64,7 @@ var classes = map[string]string{
 	"llama": "LlamaForCausalLM", "mistral": "MistralForCausalLM", "qwen2": "Qwen2ForCausalLM",
 	"qwen3": "Qwen3ForCausalLM", "gpt2": "GPT2LMHeadModel", "qwen3_moe": "Qwen3MoeForCausalLM",
 	"deepseek_v3": "DeepseekV3ForCausalLM", "gemma3_text": "Gemma3ForCausalLM", "phi3": "Phi3ForCausalLM", "bert": "BertModel",
+	"smollm3": "SmolLM3ForCausalLM",
 }
 
 // Write saves a checkpoint in a temporary folder named tiny-ARCHITECTURE: a

@@ -7,7 +7,7 @@ import (
 )
 
 // Unusual are the decoders whose blocks differ from Llama's.
-var Unusual = []string{"qwen3_moe", "deepseek_v3", "gemma3_text", "phi3"}
+var Unusual = []string{"qwen3_moe", "deepseek_v3", "gemma3_text", "phi3", "smollm3"}
 
 // EachArchitecture returns a small model of each, with the optional parts that it can have.
 func EachArchitecture() []Options {
