@@ -36,6 +36,7 @@ LATENT = EXPERTS | {
     "v_head_dim": 32,
     "routed_scaling_factor": 1.5,
 }
+GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.07, "residual_multiplier": 0.6, "logits_scaling": 1.5}
 DEEPSEEK_YARN = {"rope_type": "yarn", "rope_theta": 5000.0, "factor": 8.0, "original_max_position_embeddings": 256}
 LONG_ROPE = {
     "rope_type": "longrope",
@@ -66,6 +67,7 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "phi3": ("phi3", {"pad_token_id": 0}),
     "phi3_long": ("phi3", {"pad_token_id": 0, "original_max_position_embeddings": 200, "rope_parameters": LONG_ROPE}),
     "smollm3": ("smollm3", {"pad_token_id": 0, "num_hidden_layers": 5}),
+    "granite": ("granite", GRANITE | {"attention_bias": True, "mlp_bias": True}),
     "deepseek_v2": ("deepseek_v2", LATENT | {"q_lora_rank": None}),
     "deepseek_v3": (
         "deepseek_v3",

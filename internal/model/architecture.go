@@ -21,6 +21,7 @@ var architectures = []*architecture{
 	&phi3,
 	&deepSeek2,
 	&smolLM3,
+	&granite,
 	&gpt2,
 	&bert,
 }

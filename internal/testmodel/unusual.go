@@ -7,7 +7,7 @@ import (
 )
 
 // Unusual are the decoders whose blocks differ from Llama's.
-var Unusual = []string{"qwen3_moe", "deepseek_v3", "gemma3_text", "phi3", "smollm3"}
+var Unusual = []string{"qwen3_moe", "deepseek_v3", "gemma3_text", "phi3", "smollm3", "granite"}
 
 // EachArchitecture returns a small model of each, with the optional parts that it can have.
 func EachArchitecture() []Options {
@@ -30,6 +30,10 @@ const Experts = 11
 // The sizes of latent attention.
 const rank, plainWidth, ropeWidth, valueWidth = 32, 32, 8, 16
 
+var graniteMultipliers = map[string]any{
+	"embedding_multiplier": 3, "attention_multiplier": 0.15, "residual_multiplier": 0.6, "logits_scaling": 1.5,
+}
+
 var unusualConfigs = map[string]map[string]any{
 	"qwen3_moe": {"num_experts": Experts, "num_experts_per_tok": 3, "moe_intermediate_size": 32, "norm_topk_prob": true},
 	"deepseek_v3": {
@@ -37,6 +41,7 @@ var unusualConfigs = map[string]map[string]any{
 		"q_lora_rank": rank, "kv_lora_rank": rank, "qk_nope_head_dim": plainWidth, "qk_rope_head_dim": ropeWidth, "v_head_dim": valueWidth,
 	},
 	"gemma3_text": {"sliding_window": 21, "sliding_window_pattern": 2},
+	"granite":     graniteMultipliers,
 	"bert":        {"hidden_act": "gelu"},
 }
 
