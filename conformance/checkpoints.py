@@ -68,6 +68,8 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "phi3_long": ("phi3", {"pad_token_id": 0, "original_max_position_embeddings": 200, "rope_parameters": LONG_ROPE}),
     "smollm3": ("smollm3", {"pad_token_id": 0, "num_hidden_layers": 5}),
     "granite": ("granite", GRANITE | {"attention_bias": True, "mlp_bias": True}),
+    "granitemoe": ("granitemoe", GRANITE | {"num_local_experts": 5, "num_experts_per_tok": 2}),
+    "granitemoe_shared": ("granitemoeshared", GRANITE | {"num_local_experts": 4, "shared_intermediate_size": 256}),
     "deepseek_v2": ("deepseek_v2", LATENT | {"q_lora_rank": None}),
     "deepseek_v3": (
         "deepseek_v3",

@@ -29,6 +29,7 @@ ROLES = {
     "mlp.shared_experts.gate_proj": "ffn_gate_shexp",
     "mlp.shared_experts.up_proj": "ffn_up_shexp",
     "mlp.shared_experts.down_proj": "ffn_down_shexp",
+    "shared_mlp.output_linear": "ffn_down_shexp",
     "attn.c_attn": "attn_qkv",
     "attn.c_proj": "attn_output",
     "mlp.c_fc": "ffn_up",
@@ -72,7 +73,8 @@ def squared(gradient, tokens):
 
 def compare(got, wanted):
     # transformers has no module for these. What lies before them shows their gradients.
-    assert {name for name in got if not re.search("_exps|attn_[kv]_b", name)} == wanted.keys()
+    unseen = got.keys() - wanted.keys()
+    assert wanted.keys() <= got.keys() and all(re.search("_exps|attn_[kv]_b|ffn_(gate|up)_shexp", n) for n in unseen)
     for name, squares in wanted.items():
         # The first query has one key to attend to, so its gradient is nothing but rounding.
         np.testing.assert_allclose(got[name], squares, rtol=TOLERANCE, atol=1e-6 * squares.mean(), err_msg=name)

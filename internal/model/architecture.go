@@ -22,6 +22,7 @@ var architectures = []*architecture{
 	&deepSeek2,
 	&smolLM3,
 	&granite,
+	&graniteMoE,
 	&gpt2,
 	&bert,
 }

@@ -244,7 +244,7 @@ func TestAcceptedConfigsReadBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rope := keys("rope_theta factor attention_factor beta_fast beta_slow mscale mscale_all_dim truncate original_max_position_embeddings").Draw(t, "rope")
 		rope["type"] = rapid.SampledFrom([]string{"default", "linear", "yarn", "llama3"}).Draw(t, "type")
-		values := map[string]any{"rope_scaling": rope, "model_type": rapid.SampledFrom([]string{"llama", "mistral", "qwen2", "qwen3", "gpt2", "mixtral", "gemma3_text", "phi3", "deepseek_v2", "deepseek_v3", "bert", "smollm3", "granite"}).Draw(t, "family")}
+		values := map[string]any{"rope_scaling": rope, "model_type": rapid.SampledFrom([]string{"llama", "mistral", "qwen2", "qwen3", "gpt2", "mixtral", "gemma3_text", "phi3", "deepseek_v2", "deepseek_v3", "bert", "smollm3", "granite", "granitemoe"}).Draw(t, "family")}
 		maps.Copy(values, keys("hidden_size num_attention_heads num_key_value_heads head_dim num_hidden_layers max_position_embeddings").Draw(t, "sizes"))
 		checkReadsBack(t, values)
 	})

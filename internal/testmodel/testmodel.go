@@ -64,7 +64,7 @@ var classes = map[string]string{
 	"llama": "LlamaForCausalLM", "mistral": "MistralForCausalLM", "qwen2": "Qwen2ForCausalLM",
 	"qwen3": "Qwen3ForCausalLM", "gpt2": "GPT2LMHeadModel", "qwen3_moe": "Qwen3MoeForCausalLM",
 	"deepseek_v3": "DeepseekV3ForCausalLM", "gemma3_text": "Gemma3ForCausalLM", "phi3": "Phi3ForCausalLM", "bert": "BertModel",
-	"smollm3": "SmolLM3ForCausalLM", "granite": "GraniteForCausalLM",
+	"smollm3": "SmolLM3ForCausalLM", "granite": "GraniteForCausalLM", "granitemoe": "GraniteMoeForCausalLM",
 }
 
 // Write saves a checkpoint in a temporary folder named tiny-ARCHITECTURE: a

@@ -7,7 +7,7 @@ import (
 )
 
 // Unusual are the decoders whose blocks differ from Llama's.
-var Unusual = []string{"qwen3_moe", "deepseek_v3", "gemma3_text", "phi3", "smollm3", "granite"}
+var Unusual = []string{"qwen3_moe", "deepseek_v3", "gemma3_text", "phi3", "smollm3", "granite", "granitemoe"}
 
 // EachArchitecture returns a small model of each, with the optional parts that it can have.
 func EachArchitecture() []Options {
@@ -42,7 +42,14 @@ var unusualConfigs = map[string]map[string]any{
 	},
 	"gemma3_text": {"sliding_window": 21, "sliding_window_pattern": 2},
 	"granite":     graniteMultipliers,
+	"granitemoe":  with(graniteMultipliers, map[string]any{"num_local_experts": Experts, "num_experts_per_tok": 3}),
 	"bert":        {"hidden_act": "gelu"},
+}
+
+func with(config, more map[string]any) map[string]any {
+	config = maps.Clone(config)
+	maps.Copy(config, more)
+	return config
 }
 
 // ForLlama returns a model that the linked llama.cpp runs too. That has a fixed period for Gemma's windows.
@@ -73,6 +80,12 @@ func (g *generator) vary(o Options) {
 		case "qwen3_moe":
 			drop("mlp.")
 			g.experts(layer+"mlp.", o.Width)
+		case "granitemoe":
+			drop("mlp.")
+			moe := layer + "block_sparse_moe."
+			g.linear(moe+"router.layer", Experts, o.Width, false)
+			g.add(moe+"input_linear.weight", 0, spread(o.Width), Experts, 2*o.FeedForward, o.Width)
+			g.add(moe+"output_linear.weight", 0, spread(o.FeedForward), Experts, o.Width, o.FeedForward)
 		case "deepseek_v3":
 			drop("self_attn.")
 			if g.latent(layer+"self_attn.", o); i > 0 {
