@@ -4,6 +4,7 @@ TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/zq-tools
 PYTHON ?= python3
 QEMU ?= qemu-aarch64
 FUZZTIME ?= 10s
+FUZZMINIMIZE ?= 10x
 PYTESTFLAGS ?=
 TESTFLAGS ?=
 
@@ -126,15 +127,17 @@ cross: platforms
 	GOOS=js GOARCH=wasm go test -tags simd128 -exec 'node "$(CURDIR)/bindings/browser/test/exec.js"' ./internal/simd ./internal/matrix
 	GOAMD64=v3 go test ./internal/block
 
-# "go test -fuzz" takes one target of one package at a time.
+# "go test -fuzz" takes one target of one package at a time. Left to itself, it spends up to a minute on
+# minimizing each input that reaches new code, and makes hardly any runs in FUZZTIME.
 fuzz:
-	@set -e; for package in $$(go list ./...); do \
-		listing=$$(go test -list '^Fuzz' $$package); \
-		for target in $$(echo "$$listing" | grep '^Fuzz'); do \
-			echo "$$package $$target"; \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+	@failed=; for folder in $$(go list -f '{{.Dir}}' $(SCOPE)); do \
+		for target in $$(grep -ohs '^func Fuzz[A-Za-z0-9_]*' "$$folder"/*_test.go | cut -c6-); do \
+			echo "$$folder $$target"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime $(FUZZMINIMIZE) "$$folder" || \
+				failed="$$failed $${folder##*/}:$$target"; \
 		done; \
-	done
+	done; \
+	test -z "$$failed" || { echo "these targets failed:$$failed" >&2; exit 1; }
 
 # LLAMA_BIN names a folder of llama.cpp programs to use in place of conda-forge's.
 conformance: $(conformance_env)/installed $(if $(LLAMA_BIN),,$(llama_env)/installed)

@@ -118,9 +118,15 @@ func FuzzConfig(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	path := filepath.Join(f.TempDir(), "zq.toml")
+	// Building the parser takes far longer than a parse, so all runs share one.
+	sh, settings := shell{env: map[string]string{"ZQ_CONFIG": path}}, new(resolver)
+	parser, err := process{stdout: io.Discard, stderr: io.Discard}.parser(new(commandLine), settings, func(int) {})
+	testenv.Must(f, err)
 	f.Fuzz(func(t *testing.T, content []byte) {
 		testenv.Must(t, os.WriteFile(path, content, 0o644))
-		if _, err := (shell{env: map[string]string{"ZQ_CONFIG": path}}).parse("bench m"); err != nil && !strings.Contains(err.Error(), path) {
+		*settings = resolver{getenv: sh.getenv}
+		_, err := parser.Parse([]string{"bench", "m"})
+		if err := cmp.Or(settings.err, err); err != nil && !strings.Contains(err.Error(), path) {
 			t.Errorf("the error does not name the file: %v", err)
 		}
 	})

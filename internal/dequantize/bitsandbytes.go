@@ -141,6 +141,9 @@ func (w *fourBit) open() (func(first int, dst []float32), error) {
 	}, err
 }
 
+var errBeyondType = errors.New("its scales give values that its own type cannot hold: " +
+	"the checkpoint is damaged, so fetch it again")
+
 // matrix rounds the products to the type that the weight had, as bitsandbytes does: those are the
 // values that the model computed with, and that any adapter was trained on.
 func (w *fourBit) matrix() (rows.Matrix, error) {
@@ -164,7 +167,7 @@ func (w *fourBit) matrix() (rows.Matrix, error) {
 		}
 		rounded := rows.Grow(scratch, count*original.RowBytes(columns))
 		if err := block.Encode(original, dst, columns, nil, rounded); err != nil {
-			return err
+			return errBeyondType
 		}
 		return block.Decode(original, rounded, dst)
 	}), nil

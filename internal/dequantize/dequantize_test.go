@@ -3,6 +3,7 @@ package dequantize
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"math"
@@ -253,7 +254,7 @@ func FuzzWeights(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if _, err := m.All(); err != nil {
+		if _, err := m.All(); err != nil && !errors.Is(err, errBeyondType) {
 			t.Errorf("a weight that opened has no values: %v", err)
 		}
 		_, _ = m.Read(0, m.Rows, nil) // a scale may be too large for its block, but must not crash

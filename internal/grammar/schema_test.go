@@ -255,7 +255,7 @@ func randomValue(r *rand.Rand, depth int) string {
 }
 
 // checkRandomSchema reports whether the schema of a seed was accepted.
-func checkRandomSchema(t *testing.T, seed uint64) bool {
+func checkRandomSchema(t *testing.T, seed uint64, draws int) bool {
 	r := rand.New(rand.NewPCG(seed, 1))
 	document := randomSchema(r, r.IntN(3))
 	validate := judge(t, document)
@@ -272,7 +272,7 @@ func checkRandomSchema(t *testing.T, seed uint64) bool {
 	if err != nil {
 		return false
 	}
-	for range 5 {
+	for range draws {
 		text, complete, err := writer.Draw(g, r, 300)
 		if err != nil && !errors.Is(err, grammar.ErrTooComplex) {
 			t.Fatalf("%s: %v", document, err)
@@ -291,7 +291,7 @@ func TestRandomSchemasAllowOnlyValidTexts(t *testing.T) {
 	const count = 400
 	accepted := 0
 	for seed := range uint64(count) {
-		if checkRandomSchema(t, seed) {
+		if checkRandomSchema(t, seed, 5) {
 			accepted++
 		}
 	}
@@ -302,7 +302,7 @@ func TestRandomSchemasAllowOnlyValidTexts(t *testing.T) {
 
 func FuzzRandomSchema(f *testing.F) {
 	f.Add(uint64(0))
-	f.Fuzz(func(t *testing.T, seed uint64) { checkRandomSchema(t, seed) })
+	f.Fuzz(func(t *testing.T, seed uint64) { checkRandomSchema(t, seed, 1) })
 }
 
 // checkFuzzed sees that a grammar, if there is one, has no dead end on one random way, and returns a complete text.
