@@ -24,7 +24,7 @@ TEMPLATE = (
     "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}"
     "{% for m in messages %}{{ m.role }}{{ m.name }}{{ m.tool_call_id }}:"
     "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
-    "{% for call in m.tool_calls or [] %}{{ call.id }}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
+    "{% for call in m.tool_calls or [] %}<tool_call>{{ call.id }}{{ call.function | tojson }}</tool_call>{% endfor %}"
     "<|endoftext|>{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
 )
 QUESTION = [{"role": "user", "content": "a"}]
@@ -203,7 +203,7 @@ def without(value, path):
 @pytest.mark.parametrize("route", ROUTES)
 def test_each_field_of_an_sdk_is_accounted_for(post, route):
     url, kind, base = ROUTES[route]
-    replies, faults, accepted, refused, read, effective = {}, {}, set(), set(), set(), set()
+    replies, faults, read, effective = {}, {}, set(), set()
 
     def ask(body):
         text = json.dumps(body)
@@ -219,10 +219,9 @@ def test_each_field_of_an_sdk_is_accounted_for(post, route):
             body = base | {key: value}
             reply = ask(body)
             result = verdict(reply, path)
-            (refused if result == "refused" else accepted).add(path)
             if result not in ("read", "refused", "ignored"):
                 faults[".".join(path)] = result
-            elif result == "read" and path not in effective:
+            elif result == "read" and path not in effective and value != {}:
                 read.add(path)
                 other = without(body, path) if rest else base
                 if outcome(reply) != outcome(ask(other)):

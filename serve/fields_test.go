@@ -176,6 +176,16 @@ func TestLlamaServersOwnRoutes(t *testing.T) {
 	s.call("/infill", object{"input_prefix": "a", "input_suffix": "b"}).is(http.StatusBadRequest)
 }
 
+func TestEachRouteFillsInTheMiddle(t *testing.T) {
+	s := start(t, Options{Ollama: true}, testmodel.Scripted(t, toolTemplate, []string{"<|fim_middle|>", "filled"}, []string{"<|fim_prefix|>"}, []string{"<|fim_suffix|>"}))
+	r := s.call("/infill", object{"input_prefix": "1", "input_suffix": "2", "temperature": 0}).is(http.StatusOK, `"content":"filled"`)
+	if got := r.get("prompt"); got != "<|fim_prefix|>1<|fim_suffix|>2<|fim_middle|>" {
+		t.Errorf("the prompt is %q", got)
+	}
+	s.call(completions, object{"prompt": "1", "suffix": "2", "temperature": 0}).is(http.StatusOK, `"text":"filled"`, `"prompt_tokens":5`)
+	s.call("/api/generate", object{"prompt": "1", "suffix": "2", "stream": false}).is(http.StatusOK, `"response":"filled"`)
+}
+
 func TestOllamasContextWindowAndKeepAlive(t *testing.T) {
 	s := start(t, Options{Ollama: true}, testmodel.Write(t, testmodel.Options{}))
 	request := object{"prompt": "a", "stream": false, "logprobs": true, "top_logprobs": 2, "options": object{"num_predict": 3, "seed": 1}}

@@ -57,7 +57,8 @@ var reasons = map[string]string{
 	"citations.enabled": "this server cannot tell which passage an answer rests on",
 	"tools.async":       "the model waits for the result of each call",
 	"task_budget":       "the model cannot be told of it: use max_tokens",
-	"insecure":          "the hub is reached only as the server is set to",
+	"reasoning.mode":    notHosted, "reasoning.experimental": notHosted,
+	"insecure": "the hub is reached only as the server is set to",
 }
 
 // neutral has, for some fields that cannot be held, the JSON of the value that asks for nothing.
