@@ -1,14 +1,15 @@
 """The official SDKs of OpenAI, Anthropic, Ollama and MCP work against zq serve."""
 
 import asyncio
+import collections
 import concurrent.futures
+import contextlib
 import http.client
 import json
 import re
 import resource
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Literal
 
@@ -201,17 +202,10 @@ def test_many_clients_with_the_largest_bodies_are_refused_within_a_gibibyte(zq, 
     ]
 
     def send(number):
-        """Tries until the body has been let in, so that each is parsed."""
         path, body = bodies[number % len(bodies)]
-        for _ in range(2000):
-            connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=300)
+        with contextlib.closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=300)) as connection:
             connection.request("POST", path, body)
-            status = connection.getresponse().status
-            connection.close()
-            if status != 429:
-                break
-            time.sleep(1)
-        return status
+            return connection.getresponse().status
 
     command = [zq.path, "serve", tiny("llama"), "--port", "0", "--json", "--quiet"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
@@ -219,10 +213,15 @@ def test_many_clients_with_the_largest_bodies_are_refused_within_a_gibibyte(zq, 
             resource.prlimit(server.pid, resource.RLIMIT_DATA, (1 << 30, 1 << 30))
             url = json.loads(server.stdout.readline())["url"]
             with concurrent.futures.ThreadPoolExecutor(64) as clients:
-                assert set(clients.map(send, range(64))) <= {400, 413}
+                statuses = collections.Counter(clients.map(send, range(64)))
+            assert set(statuses) == {400, 429}
+            # Two such bodies are let in at a time, so now each shape is parsed beside another of its kind.
+            with concurrent.futures.ThreadPoolExecutor(2) as clients:
+                for number in range(len(bodies)):
+                    assert 400 in set(clients.map(send, [number, number])) <= {400, 429}
             assert httpx.post(f"{url}/v1/completions", json={"prompt": "a", "max_tokens": 1}).status_code == 200
             peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) >> 10
-            print(f"The server's peak was {peak} MiB.")
+            print(f"The statuses were {statuses}, and the server's peak {peak} MiB.")
         finally:
             server.terminate()
 
