@@ -182,6 +182,17 @@ func TestEachRouteFillsInTheMiddle(t *testing.T) {
 	if got := r.get("prompt"); got != "<|fim_prefix|>1<|fim_suffix|>2<|fim_middle|>" {
 		t.Errorf("the prompt is %q", got)
 	}
+	// Editors send this, and warm the cache with no tokens to predict.
+	editor := object{
+		"input_prefix": "1", "input_suffix": "<|fim_middle|>", "prompt": "3", "n_indent": 0, "top_k": 40, "top_p": 0.9,
+		"input_extra": []object{{"text": "other", "filename": "a.go", "time": []int{1, 2}}}, "cache_prompt": true,
+		"samplers": []string{"top_k", "top_p", "infill"}, "t_max_prompt_ms": 500, "t_max_predict_ms": 1000,
+	}
+	s.call("/infill", with(editor, object{"n_predict": 0})).is(http.StatusOK, `"content":""`)
+	r = s.call("/infill", editor).is(http.StatusOK, `"content":"filled"`)
+	if prompt, _ := r.get("prompt").(string); !strings.Contains(prompt, "other<|fim_prefix|>13<|fim_suffix|>") {
+		t.Errorf("the prompt is %q", prompt)
+	}
 	s.call(completions, object{"prompt": "1", "suffix": "2", "temperature": 0}).is(http.StatusOK, `"text":"filled"`, `"prompt_tokens":5`)
 	s.call("/api/generate", object{"prompt": "1", "suffix": "2", "stream": false}).is(http.StatusOK, `"response":"filled"`)
 }

@@ -27,6 +27,7 @@ var harmless = []string{
 	"options.vocab_only", "options.embedding_only",
 	// Labels, and notes on what was said.
 	"id", "status", "timestamp", "phase", "annotations", "content.citations", "system.citations", "content.detail",
+	"input_extra.time",
 	"json_schema.name", "json_schema.description", "format.name", "format.description",
 	// Summaries and seals of reasoning, which is returned whole and plain.
 	"reasoning.summary", "reasoning.generate_summary", "thinking.block_binding",

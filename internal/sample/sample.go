@@ -15,6 +15,8 @@ import (
 // Vocabulary is the part of a tokenizer that settings with texts need.
 type Vocabulary interface {
 	Piece(token int32) []byte
+	IsStop(token int32) bool
+	EOS() (token int32, added bool)
 	Encode(text string, parseSpecial bool) ([]int32, error)
 }
 

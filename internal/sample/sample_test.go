@@ -15,6 +15,8 @@ import (
 // byteVocabulary has a token for each byte.
 type byteVocabulary struct{}
 
+func (byteVocabulary) IsStop(int32) bool        { return false }
+func (byteVocabulary) EOS() (int32, bool)       { return -1, false }
 func (byteVocabulary) Piece(token int32) []byte { return []byte{byte(token)} }
 
 func (byteVocabulary) Encode(text string, _ bool) (tokens []int32, err error) {
@@ -196,7 +198,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"repeat_penalty":        {{RepeatPenalty: new(-1.0)}},
 		"repeat_last_n":         {{RepeatLastN: new(-2)}},
 		"mirostat":              {{Mirostat: new(3)}},
-		"samplers":              {{Samplers: []string{"infill"}}, {Samplers: slices.Repeat([]string{"xtc"}, 33)}},
+		"samplers":              {{Samplers: []string{"sparkle"}}, {Samplers: slices.Repeat([]string{"xtc"}, 33)}},
 		"dry_sequence_breakers": {{DryBreakers: make([]string, 65)}},
 		"logit_bias":            {{Bias: map[int32]float32{9: 1}}, {Bias: map[int32]float32{0: float32(inf)}}},
 	} {

@@ -21,13 +21,14 @@ const (
 	xtcStep
 	temperatureStep
 	adaptiveStep
+	infillStep
 	// Settings choose the rest in other ways than by name.
 	dynamicStep
 	greedyStep
 	mirostatStep
 )
 
-const stepNames = "penalties, dry, top_n_sigma, top_k, typ_p, top_p, min_p, xtc, temperature and adaptive_p"
+const stepNames = "penalties, dry, top_n_sigma, top_k, typ_p, top_p, min_p, xtc, temperature, adaptive_p and infill"
 
 var (
 	separators  = strings.NewReplacer("_", "", "-", "")
@@ -35,7 +36,7 @@ var (
 		"penalties": penaltyStep, "dry": dryStep, "topnsigma": sigmaStep, "topk": topKStep,
 		"typp": typicalStep, "typ": typicalStep, "typicalp": typicalStep, "topp": topPStep, "nucleus": topPStep,
 		"minp": minPStep, "xtc": xtcStep, "temperature": temperatureStep, "temp": temperatureStep,
-		"adaptivep": adaptiveStep,
+		"adaptivep": adaptiveStep, "infill": infillStep,
 	}
 )
 
@@ -50,7 +51,7 @@ func stepsOf(s Settings) (steps []step, adaptive bool) {
 		return []step{temperatureStep, mirostatStep}, false
 	}
 	active := map[step]bool{
-		penaltyStep: true, temperatureStep: true,
+		penaltyStep: true, temperatureStep: true, infillStep: true,
 		dryStep:     *s.DryMultiplier > 0 && *s.DryLastN != 0,
 		sigmaStep:   *s.TopNSigma > 0,
 		topKStep:    *s.TopK > 0,
@@ -98,6 +99,8 @@ func (s *Sampler) apply(next step, history []int32) {
 		s.keepMinP()
 	case xtcStep:
 		s.excludeTopChoices()
+	case infillStep:
+		s.keepConfident()
 	case temperatureStep:
 		s.heat(*s.settings.Temperature)
 	case dynamicStep:
