@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/zenlm/zq/internal/testenv"
 	"github.com/zenlm/zq/internal/testmodel"
@@ -215,6 +216,11 @@ func TestOllamasContextWindowAndKeepAlive(t *testing.T) {
 		t.Errorf("got %s", r.text)
 	}
 
+	s.call("/api/generate", object{"keep_alive": "10h"}).is(http.StatusOK, `"load"`)
+	expires, err := time.Parse(time.RFC3339, s.call("/api/ps", nil).get("models.0.expires_at").(string))
+	if left := time.Until(expires); err != nil || left < 9*time.Hour || left > 10*time.Hour {
+		t.Errorf("it expires in %v: %v", left, err)
+	}
 	for range 2 {
 		s.call("/api/generate", object{"keep_alive": 0}).is(http.StatusOK, `"unload"`)
 		s.call("/api/ps", nil).is(http.StatusOK, `"models":[]`)

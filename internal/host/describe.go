@@ -19,12 +19,17 @@ type Offer struct {
 	// FileBytes is 0 for a hub id. Bytes and Context are 0 unless the model is loaded.
 	FileBytes, Bytes int64
 	Context          int
+	// Expires is when an idle model is to be unloaded, or zero if it stays.
+	Expires time.Time
 }
 
 func (h *Host) offer(e *entry) Offer {
 	o := Offer{Name: e.name, Added: e.added, Task: h.task(e), FileBytes: hub.Size(e.ref)}
 	if e.model != nil {
 		o.Bytes, o.Context = e.bytes, e.model.context
+	}
+	if e.model != nil && e.keepAlive != nil {
+		o.Expires = e.lastUsed.Add(*e.keepAlive)
 	}
 	return o
 }

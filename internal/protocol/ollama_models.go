@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -32,7 +33,7 @@ func (x *exchange) ollamaList(loadedOnly bool) error {
 		}
 		if loadedOnly {
 			m["size"], m["size_vram"], m["context_length"] = o.Bytes, 0, o.Context
-			m["expires_at"] = time.Now().AddDate(100, 0, 0)
+			m["expires_at"] = cmp.Or(o.Expires, time.Now().AddDate(100, 0, 0))
 		}
 		models = append(models, m)
 	}
