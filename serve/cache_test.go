@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"bufio"
 	"context"
 	"io/fs"
 	"net/http"
@@ -160,10 +161,14 @@ func TestARetryGoesOnFromACancelledPrefill(t *testing.T) {
 	s := start(t, Options{BatchTokens: 64}, testmodel.Write(t, testmodel.Options{Context: 16384}))
 	ctx, cancel := context.WithCancel(t.Context())
 	request := greedy(digits(1, length), 1)
-	request["stream"] = true
+	request["stream"], request["return_progress"] = true, true
 	response, err := http.DefaultClient.Do(s.request(ctx, completions, request))
 	testenv.Must(t, err)
-	s.await("zq_sequences_running", func(count int) bool { return count == 1 })
+	for lines := bufio.NewScanner(response.Body); lines.Scan(); {
+		if strings.Contains(lines.Text(), `"processed":128`) {
+			break
+		}
+	}
 	cancel()
 	_ = response.Body.Close()
 	s.await("zq_sequences_running", func(count int) bool { return count == 0 })

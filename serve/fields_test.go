@@ -50,7 +50,8 @@ func TestEachRouteHoldsEachKindOfConstraint(t *testing.T) {
 			{"response_format": object{"type": "json_object", "schema": schema}},
 			{"structured_outputs": object{"json": `{"const": 42}`}}, {"extra_params": object{"json_schema": schema}},
 		} {
-			r := s.call(route.path, with(route.request, constraint, object{"n_predict": 200, "seed": 1})).is(http.StatusOK)
+			r := s.call(route.path, with(route.request, constraint, object{"n_predict": 200, "seed": 1})).
+				is(http.StatusOK)
 			if text, _ := r.get(route.text).(string); strings.TrimSpace(text) != "42" {
 				t.Errorf("%s with %v answers %s", route.path, constraint, r.text)
 			}
@@ -84,7 +85,14 @@ func TestEachSamplerChangesTheAnswer(t *testing.T) {
 
 func TestSamplingComesFromTheRequestTheFlagsTheModelAndTheProtocolInThatOrder(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Options{})
-	testenv.Must(t, os.WriteFile(model+"/generation_config.json", []byte(`{"do_sample": true, "temperature": 0.5, "top_k": 5, "top_p": 0.5}`), 0o644))
+	testenv.Must(
+		t,
+		os.WriteFile(
+			model+"/generation_config.json",
+			[]byte(`{"do_sample": true, "temperature": 0.5, "top_k": 5, "top_p": 0.5}`),
+			0o644,
+		),
+	)
 	s := start(t, Options{Sampling: Sampling{Temperature: new(0.25), TopK: new(7)}}, model)
 	r := s.call("/completion", object{"prompt": "a", "n_predict": 1, "temperature": 0.125})
 	for name, wanted := range map[string]float64{"temperature": 0.125, "top_k": 7, "top_p": 0.5, "min_p": 0.05} {
@@ -101,7 +109,8 @@ func TestOpenAIsRoutesHaveNoHiddenSampling(t *testing.T) {
 	s := start(t, Options{}, testmodel.Write(t, testmodel.Options{}))
 	request := object{"prompt": "a", "seed": 1, "max_tokens": 50, "ignore_eos": true}
 	plain := with(request, object{"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0})
-	if got, wanted := s.call(completions, request), s.call(completions, plain); got.get("choices.0.text") != wanted.get("choices.0.text") {
+	got, wanted := s.call(completions, request), s.call(completions, plain)
+	if got.get("choices.0.text") != wanted.get("choices.0.text") {
 		t.Errorf("got %s, want %s", got.text, wanted.text)
 	}
 }
@@ -109,34 +118,53 @@ func TestOpenAIsRoutesHaveNoHiddenSampling(t *testing.T) {
 func TestAnUnfinishedAnswerIsContinued(t *testing.T) {
 	const template = `{% for m in messages %}<|im_start|>{{ m.role }}:{{ m.content }}<|im_end|>{% endfor %}` +
 		`{% if add_generation_prompt %}<|im_start|>assistant:{% endif %}`
-	s := start(t, Options{Ollama: true}, testmodel.Scripted(t, template, []string{"assistant:", "A new turn."}, []string{"It is at", " noon."}))
+	s := start(
+		t,
+		Options{Ollama: true},
+		testmodel.Scripted(t, template, []string{"assistant:", "A new turn."}, []string{"It is at", " noon."}),
+	)
 	request := object{"messages": turns("user", "When?", "assistant", "It is at"), "stream": false}
 	s.call(messages, request).is(http.StatusOK, `" noon."`)
 	s.call("/api/chat", request).is(http.StatusOK, `" noon."`)
 	s.call(chats, with(request, object{"continue_final_message": true})).is(http.StatusOK, `" noon."`)
 	s.call(chats, request).is(http.StatusOK, `"A new turn."`)
-	s.call("/apply-template", with(request, object{"add_generation_prompt": false})).is(http.StatusOK, `It is at\u003c|im_end|\u003e"`)
+	s.call("/apply-template", with(request, object{"add_generation_prompt": false})).
+		is(http.StatusOK, `It is at\u003c|im_end|\u003e"`)
 }
 
 func TestEchoGivesThePromptsLogProbabilities(t *testing.T) {
 	s := start(t, Options{}, testmodel.Write(t, testmodel.Options{}))
-	written := s.call("/completion", object{"prompt": []int{5}, "n_predict": 6, "n_probs": 1, "return_tokens": true, "ignore_eos": true})
+	written := s.call(
+		"/completion",
+		object{"prompt": []int{5}, "n_predict": 6, "n_probs": 1, "return_tokens": true, "ignore_eos": true},
+	)
 	prompt := append([]any{5}, written.get("tokens").([]any)...)
 	for _, limit := range []int{0, 1} {
 		// lm-eval drops the last entry, so there must be one even for a token that ends the text.
-		request := object{"prompt": []any{prompt}, "echo": true, "logprobs": 1, "max_tokens": limit, "logit_bias": object{fmt.Sprint(testmodel.TurnEnd): 100}}
+		request := object{
+			"prompt":     []any{prompt},
+			"echo":       true,
+			"logprobs":   1,
+			"max_tokens": limit,
+			"logit_bias": object{fmt.Sprint(testmodel.TurnEnd): 100},
+		}
 		values := s.call(completions, request).is(http.StatusOK).get("choices.0.logprobs.token_logprobs").([]any)
 		if len(values) != len(prompt)+limit || values[0] != nil {
 			t.Fatalf("with max_tokens %d, they are %v", limit, values)
 		}
 		for i := range 6 {
-			if wanted := written.get(fmt.Sprintf("completion_probabilities.%d.logprob", i)).(float64); math.Abs(values[i+1].(float64)-wanted) > 1e-3 {
+			wanted := written.get(fmt.Sprintf("completion_probabilities.%d.logprob", i)).(float64)
+			if math.Abs(values[i+1].(float64)-wanted) > 1e-3 {
 				t.Errorf("token %d has %v, and had %v when it was written", i+1, values[i+1], wanted)
 			}
 		}
 	}
-	r := s.call(completions, object{"prompt": "1é2", "echo": true, "logprobs": 100, "max_tokens": 0}).is(http.StatusOK, `"text":"1é2"`, `bytes:\\xc3`)
-	if offsets, top := fmt.Sprint(r.get("choices.0.logprobs.text_offset")), r.get("choices.0.logprobs.top_logprobs.1").(object); offsets != "[0 1 2 2]" || len(top) != 100 {
+	r := s.call(completions, object{"prompt": "1é2", "echo": true, "logprobs": 100, "max_tokens": 0}).
+		is(http.StatusOK, `"text":"1é2"`, `bytes:\\xc3`)
+	offsets, top := fmt.Sprint(
+		r.get("choices.0.logprobs.text_offset"),
+	), r.get("choices.0.logprobs.top_logprobs.1").(object)
+	if offsets != "[0 1 2 2]" || len(top) != 100 {
 		t.Errorf("the offsets are %s, and %d tokens are told apart", offsets, len(top))
 	}
 }
@@ -156,19 +184,26 @@ func TestBestOfReturnsTheLikeliest(t *testing.T) {
 }
 
 func TestLlamaServersOwnRoutes(t *testing.T) {
-	s := start(t, Options{Concurrent: 3, Context: 512}, testmodel.Scripted(t, toolTemplate, []string{"@go", "one", " two", " three"}))
+	s := start(
+		t,
+		Options{Concurrent: 3, Context: 512},
+		testmodel.Scripted(t, toolTemplate, []string{"@go", "one", " two", " three"}),
+	)
 	r := s.call("/completion", object{"prompt": []any{"1", 50, "@go"}, "temperature": 0, "stop": []string{" thr"}}).
 		is(http.StatusOK, `"content":"one two"`, `"stop_type":"word"`, `"stopping_word":" thr"`, `"prompt":"12@go"`)
-	if r.count("timings.prompt_n")+r.count("timings.cache_n") != 3 || r.count("timings.predicted_n") != 3 || r.count("timings.predicted_per_second") <= 0 {
+	if r.count("timings.prompt_n")+r.count("timings.cache_n") != 3 || r.count("timings.predicted_n") != 3 ||
+		r.count("timings.predicted_per_second") <= 0 {
 		t.Errorf("got %s", r.text)
 	}
-	r = s.call("/completion", object{"prompt": "@go", "temperature": 0, "stream": true, "return_progress": true}).is(http.StatusOK, `"stop_type":"eos"`)
+	r = s.call("/completion", object{"prompt": "@go", "temperature": 0, "stream": true, "return_progress": true}).
+		is(http.StatusOK, `"stop_type":"eos"`)
 	if r.joined("content") != "one two three" || r.all("prompt_progress") == nil || len(r.all("timings")) != 1 {
 		t.Errorf("got %s", r.text)
 	}
 	s.call("/completion", object{"prompt": []string{"@go", "one"}, "n_predict": 1, "temperature": 0, "response_fields": []string{"content", "generation_settings/n_predict"}}).
 		is(http.StatusOK, `[{"content":"one","generation_settings/n_predict":1},{"content":" two",`)
-	s.call(messages, object{"messages": turns("user", "@go"), "max_tokens": 0}).is(http.StatusOK, `"content":[]`, `"output_tokens":0`)
+	s.call(messages, object{"messages": turns("user", "@go"), "max_tokens": 0}).
+		is(http.StatusOK, `"content":[]`, `"output_tokens":0`)
 	s.call("/tokenize", object{"content": "é", "with_pieces": true}).is(http.StatusOK, `{"id":195,"piece":[195]}`)
 	s.call("/detokenize", object{"tokens": []int{195, 169}}).is(http.StatusOK, `"content":"é"`)
 	s.call("/apply-template", object{"messages": turns("user", "hi")}).is(http.StatusOK, "user:hi")
@@ -178,8 +213,19 @@ func TestLlamaServersOwnRoutes(t *testing.T) {
 }
 
 func TestEachRouteFillsInTheMiddle(t *testing.T) {
-	s := start(t, Options{Ollama: true}, testmodel.Scripted(t, toolTemplate, []string{"<|fim_middle|>", "filled"}, []string{"<|fim_prefix|>"}, []string{"<|fim_suffix|>"}))
-	r := s.call("/infill", object{"input_prefix": "1", "input_suffix": "2", "temperature": 0}).is(http.StatusOK, `"content":"filled"`)
+	s := start(
+		t,
+		Options{Ollama: true},
+		testmodel.Scripted(
+			t,
+			toolTemplate,
+			[]string{"<|fim_middle|>", "filled"},
+			[]string{"<|fim_prefix|>"},
+			[]string{"<|fim_suffix|>"},
+		),
+	)
+	r := s.call("/infill", object{"input_prefix": "1", "input_suffix": "2", "temperature": 0}).
+		is(http.StatusOK, `"content":"filled"`)
 	if got := r.get("prompt"); got != "<|fim_prefix|>1<|fim_suffix|>2<|fim_middle|>" {
 		t.Errorf("the prompt is %q", got)
 	}
@@ -194,25 +240,39 @@ func TestEachRouteFillsInTheMiddle(t *testing.T) {
 	if prompt, _ := r.get("prompt").(string); !strings.Contains(prompt, "other<|fim_prefix|>13<|fim_suffix|>") {
 		t.Errorf("the prompt is %q", prompt)
 	}
-	s.call(completions, object{"prompt": "1", "suffix": "2", "temperature": 0}).is(http.StatusOK, `"text":"filled"`, `"prompt_tokens":5`)
-	s.call("/api/generate", object{"prompt": "1", "suffix": "2", "stream": false}).is(http.StatusOK, `"response":"filled"`)
+	s.call(completions, object{"prompt": "1", "suffix": "2", "temperature": 0}).
+		is(http.StatusOK, `"text":"filled"`, `"prompt_tokens":5`)
+	s.call("/api/generate", object{"prompt": "1", "suffix": "2", "stream": false}).
+		is(http.StatusOK, `"response":"filled"`)
 }
 
 func TestOllamasContextWindowAndKeepAlive(t *testing.T) {
 	s := start(t, Options{Ollama: true}, testmodel.Write(t, testmodel.Options{}))
-	request := object{"prompt": "a", "stream": false, "logprobs": true, "top_logprobs": 2, "options": object{"num_predict": 3, "seed": 1}}
+	request := object{
+		"prompt":       "a",
+		"stream":       false,
+		"logprobs":     true,
+		"top_logprobs": 2,
+		"options":      object{"num_predict": 3, "seed": 1},
+	}
 	first := s.call("/api/generate", request).is(http.StatusOK)
 	context := first.get("context").([]any)
 	if len(context) != first.count("prompt_eval_count")+3 || first.get("logprobs.2.top_logprobs.1.token") == nil {
 		t.Errorf("got %s", first.text)
 	}
-	if second := s.call("/api/generate", with(request, object{"context": context})); second.count("prompt_eval_count") != len(context)+first.count("prompt_eval_count") {
+	second := s.call("/api/generate", with(request, object{"context": context}))
+	if second.count("prompt_eval_count") != len(context)+first.count("prompt_eval_count") {
 		t.Errorf("got %s", second.text)
 	}
 
-	chat := object{"messages": turns("user", digits(1, 100), "assistant", "b", "user", "c"), "stream": false, "options": object{"num_ctx": 60, "seed": 1}}
+	chat := object{
+		"messages": turns("user", digits(1, 100), "assistant", "b", "user", "c"),
+		"stream":   false,
+		"options":  object{"num_ctx": 60, "seed": 1},
+	}
 	s.call("/api/chat", chat).is(http.StatusBadRequest, "options.num_ctx")
-	if r := s.call("/api/chat", with(chat, object{"truncate": true})).is(http.StatusOK); r.count("prompt_eval_count")+r.count("eval_count") > 60 {
+	r := s.call("/api/chat", with(chat, object{"truncate": true})).is(http.StatusOK)
+	if r.count("prompt_eval_count")+r.count("eval_count") > 60 {
 		t.Errorf("got %s", r.text)
 	}
 
@@ -231,10 +291,12 @@ func TestOllamasContextWindowAndKeepAlive(t *testing.T) {
 
 func TestAResponseDropsOldTurnsOnlyWhenAsked(t *testing.T) {
 	s := start(t, Options{Context: 256}, testmodel.Write(t, testmodel.Options{}))
-	input := turns("system", digits(0, 30), "user", digits(1, 300), "assistant", "a", "user", digits(2, 40), "assistant", "b", "user", "c")
+	input := turns("system", digits(0, 30), "user", digits(1, 300), "assistant", "a",
+		"user", digits(2, 40), "assistant", "b", "user", "c")
 	request := object{"input": input, "max_output_tokens": 1}
 	s.call(responses, request).is(http.StatusBadRequest, "context_length_exceeded")
-	wanted := s.call(responses+"/input_tokens", object{"input": slices.Concat(input[:1], input[3:])}).count("input_tokens")
+	wanted := s.call(responses+"/input_tokens", object{"input": slices.Concat(input[:1], input[3:])}).
+		count("input_tokens")
 	if r := s.call(responses, with(request, object{"truncation": "auto"})); r.count("usage.input_tokens") != wanted {
 		t.Errorf("got %s, want %d tokens", r.text, wanted)
 	}

@@ -39,10 +39,12 @@ func TestEachWayToEndAnAnswer(t *testing.T) {
 			t.Errorf("with %v, got %q and %v", c.fields, r.get("content"), r.get("stop_type"))
 		}
 	}
-	if r := s.call("/completion", with(request, object{"min_tokens": 7, "n_predict": 7})); r.count("tokens_predicted") != 7 {
+	r := s.call("/completion", with(request, object{"min_tokens": 7, "n_predict": 7}))
+	if r.count("tokens_predicted") != 7 {
 		t.Errorf("got %s", r.text)
 	}
-	s.call("/completion", with(request, object{"min_tokens": 8, "n_predict": 7})).is(http.StatusBadRequest, "min_tokens")
+	s.call("/completion", with(request, object{"min_tokens": 8, "n_predict": 7})).
+		is(http.StatusBadRequest, "min_tokens")
 }
 
 func TestAnAnswerThatFillsTheContextSaysSo(t *testing.T) {

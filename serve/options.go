@@ -74,7 +74,8 @@ type Options struct {
 
 	// Quantization, if not "", is the named mix that a model in floats is rounded to when it is loaded.
 	Quantization string
-	// ChatTemplate is a Jinja file, and RopeScaling "none", "linear:FACTOR" or "yarn:FACTOR". Both replace the models' own.
+	// ChatTemplate is a Jinja file, and RopeScaling "none", "linear:FACTOR" or "yarn:FACTOR". Both replace the models'
+	// own.
 	ChatTemplate, RopeScaling string
 	// Steering is for the first model.
 	Steering job.Steering
@@ -104,7 +105,8 @@ type Sampling struct {
 func (s Sampling) forHost() (host.Sampling, error) {
 	own := host.Sampling{
 		Temperature: s.Temperature, TopP: s.TopP, MinP: s.MinP, TypicalP: s.TypicalP, TopK: s.TopK, Seed: s.Seed,
-		RepeatPenalty: s.RepeatPenalty, RepeatLastN: s.RepeatLastN, Presence: s.PresencePenalty, Frequency: s.FrequencyPenalty,
+		RepeatPenalty: s.RepeatPenalty, RepeatLastN: s.RepeatLastN,
+		Presence: s.PresencePenalty, Frequency: s.FrequencyPenalty,
 	}
 	if wrong, ok := errors.AsType[*sample.SettingError](own.Check()); ok {
 		return own, usage.Errorf("%s", wrong.ForFlag())
@@ -199,7 +201,7 @@ func (o *Options) contradiction() error {
 		min(o.Context, o.Concurrent, o.BatchTokens, o.Queue, o.DraftTokens, o.MCPRounds) < 0:
 		return usage.Errorf("no size, count or time of serve can be negative")
 	case o.InFlightBytes > 0 && o.BodyBytes > protocol.LimitWithin(o.InFlightBytes):
-		return usage.Errorf("--body-limit may be at most three quarters of --bodies-in-flight: raise that, or leave it out")
+		return usage.Errorf("--body-limit may be at most three quarters of --bodies-in-flight: raise that")
 	}
 	return nil
 }

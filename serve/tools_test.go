@@ -19,7 +19,10 @@ func caller(t *testing.T, o Options, arguments map[string]string) running {
 	for name, text := range arguments {
 		half := len(text) / 2
 		scripts = append(scripts, []string{
-			"@" + name, fmt.Sprintf(`<tool_call>{"name": %q, "arguments": `, name), text[:half], text[half:] + "}</tool_call>",
+			"@" + name,
+			fmt.Sprintf(`<tool_call>{"name": %q, "arguments": `, name),
+			text[:half],
+			text[half:] + "}</tool_call>",
 		})
 	}
 	o.Sampling.Temperature = new(0.0)
@@ -42,20 +45,31 @@ func TestArgumentsStream(t *testing.T) {
 func TestACallThatIsCutShortLeavesValidJSON(t *testing.T) {
 	s := caller(t, Options{Ollama: true}, map[string]string{"f": `{"text": "first, and second"}`})
 	request := object{"messages": turns("user", "@f"), "stream": false}
-	cut := s.call(messages, with(request, object{"tools": agents[2].fixed["tools"], "max_tokens": 2})).is(http.StatusOK, `"max_tokens"`)
-	history := append(turns("user", "a"), object{"role": "assistant", "content": cut.get("content")}, object{"role": "user", "content": "b"})
+	cut := s.call(messages, with(request, object{"tools": agents[2].fixed["tools"], "max_tokens": 2})).
+		is(http.StatusOK, `"max_tokens"`)
+	history := append(
+		turns("user", "a"),
+		object{"role": "assistant", "content": cut.get("content")},
+		object{"role": "user", "content": "b"},
+	)
 	s.call(messages, object{"messages": history, "max_tokens": 1}).is(http.StatusOK)
-	s.call("/api/chat", with(request, object{"tools": []any{function}, "options": object{"num_predict": 2}})).is(http.StatusOK, `"length"`)
+	s.call("/api/chat", with(request, object{"tools": []any{function}, "options": object{"num_predict": 2}})).
+		is(http.StatusOK, `"length"`)
 
-	said := s.call(chats, with(request, object{"tools": []any{function}, "max_tokens": 2})).is(http.StatusOK, `"length"`)
+	said := s.call(chats, with(request, object{"tools": []any{function}, "max_tokens": 2})).
+		is(http.StatusOK, `"length"`)
 	history = append(turns("user", "a"), said.get("choices.0.message").(object), object{"role": "user", "content": "b"})
 	s.call(chats, object{"messages": history, "max_tokens": 1}).is(http.StatusOK)
 }
 
 func TestEachKindOfToolIsCalledInItsOwnFormAndComesBack(t *testing.T) {
 	s := caller(t, Options{}, map[string]string{
-		"note": `{"input": "plain\ntext"}`, "tide": `{"port": "Brest"}`, "shell": `{"commands": ["ls"]}`,
-		"local_shell": `{"command": ["pwd"]}`, "apply_patch": `{"type": "delete_file", "path": "x"}`, "tool_search": `{"query": "q"}`,
+		"note":        `{"input": "plain\ntext"}`,
+		"tide":        `{"port": "Brest"}`,
+		"shell":       `{"commands": ["ls"]}`,
+		"local_shell": `{"command": ["pwd"]}`,
+		"apply_patch": `{"type": "delete_file", "path": "x"}`,
+		"tool_search": `{"query": "q"}`,
 	})
 	tools := []object{
 		{"type": "custom", "name": "note"}, {"type": "shell"}, {"type": "local_shell"}, {"type": "apply_patch"},
@@ -71,16 +85,21 @@ func TestEachKindOfToolIsCalledInItsOwnFormAndComesBack(t *testing.T) {
 		"tool_search": {`"type":"tool_search_call"`, `"arguments":{"query":"q"}`},
 	} {
 		request := object{"input": turns("user", "@"+name), "tools": tools}
-		s.call(responses, with(request, object{"stream": true})).is(http.StatusOK, append(parts, "output_item.added")...)
+		s.call(responses, with(request, object{"stream": true})).
+			is(http.StatusOK, append(parts, "output_item.added")...)
 		call := s.call(responses, request).is(http.StatusOK, parts...).get("output.0").(object)
 		result := object{"type": call["type"].(string) + "_output", "call_id": call["call_id"], "output": "done"}
 		if name == "tool_search" {
 			result = object{"type": "tool_search_output", "call_id": call["call_id"], "tools": []any{}}
 		}
-		s.call(responses, object{"input": append(turns("user", "a"), call, result), "tools": tools, "max_output_tokens": 1}).is(http.StatusOK)
+		s.call(responses, object{"input": append(turns("user", "a"), call, result), "tools": tools, "max_output_tokens": 1}).
+			is(http.StatusOK)
 	}
 
-	chat := object{"messages": turns("user", "@note"), "tools": []object{{"type": "custom", "custom": object{"name": "note"}}}}
+	chat := object{
+		"messages": turns("user", "@note"),
+		"tools":    []object{{"type": "custom", "custom": object{"name": "note"}}},
+	}
 	s.call(chats, chat).is(http.StatusOK, `"custom":{"input":"plain\ntext","name":"note"}`)
 	chat = object{"messages": turns("user", "@tide"), "functions": []object{{"name": "tide"}}}
 	said := s.call(chats, chat).is(http.StatusOK, `"finish_reason":"function_call"`).get("choices.0.message").(object)
@@ -96,28 +115,56 @@ func TestAnthropicsClientRunToolsAreDescribedToTheModel(t *testing.T) {
 
 func TestAllowedToolsAndGrammarsOfCustomToolsHoldARandomModel(t *testing.T) {
 	s := start(t, Options{}, testmodel.Write(t, testmodel.Options{Template: toolTemplate}))
-	format := object{"type": "grammar", "syntax": "lark", "definition": "start: \"add \" DIGIT LF\n%import common (DIGIT, LF)"}
+	format := object{
+		"type":       "grammar",
+		"syntax":     "lark",
+		"definition": "start: \"add \" DIGIT LF\n%import common (DIGIT, LF)",
+	}
 	request := object{
-		"input": "a", "parallel_tool_calls": false, "reasoning_budget_tokens": 3,
-		"tools":       []object{{"type": "function", "name": "f"}, {"type": "custom", "name": "g", "format": format}},
-		"tool_choice": object{"type": "allowed_tools", "mode": "required", "tools": []object{{"type": "custom", "name": "g"}}},
+		"input":                   "a",
+		"parallel_tool_calls":     false,
+		"reasoning_budget_tokens": 3,
+		"tools": []object{
+			{"type": "function", "name": "f"},
+			{"type": "custom", "name": "g", "format": format},
+		},
+		"tool_choice": object{
+			"type":  "allowed_tools",
+			"mode":  "required",
+			"tools": []object{{"type": "custom", "name": "g"}},
+		},
 	}
 	for request["seed"] = range 4 {
 		r := s.call(responses, request).is(http.StatusOK, `"name":"g"`)
-		if input, _ := cmp.Or(r.get("output.0.input"), r.get("output.1.input")).(string); !regexp.MustCompile(`^add \d\n$`).MatchString(input) {
+		input, _ := cmp.Or(r.get("output.0.input"), r.get("output.1.input")).(string)
+		if !regexp.MustCompile(`^add \d\n$`).MatchString(input) {
 			t.Errorf("got %s", r.text)
 		}
 	}
 }
 
 func TestHiddenReasoningComesBackThroughItsSignature(t *testing.T) {
-	template := strings.Replace(toolTemplate, "{{ m.role }}:", "{{ m.role }}:{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}", 1)
+	template := strings.Replace(
+		toolTemplate,
+		"{{ m.role }}:",
+		"{{ m.role }}:{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}",
+		1,
+	)
 	s := start(t, Options{}, testmodel.Scripted(t, template, []string{"@go", "<think>private", "</think>", "Yes."}))
-	request := object{"messages": turns("user", "@go"), "temperature": 0, "thinking": object{"type": "adaptive", "display": "omitted"}}
+	request := object{
+		"messages":    turns("user", "@go"),
+		"temperature": 0,
+		"thinking":    object{"type": "adaptive", "display": "omitted"},
+	}
 	hidden := s.call(messages, request).is(http.StatusOK, `"thinking":""`, "Yes.")
-	shown := s.call(messages, with(request, object{"thinking": object{"type": "adaptive"}})).is(http.StatusOK, `"private"`)
+	shown := s.call(messages, with(request, object{"thinking": object{"type": "adaptive"}})).
+		is(http.StatusOK, `"private"`)
 	count := func(content any) int {
-		history := append(turns("user", "a"), object{"role": "assistant", "content": content}, object{"role": "user", "content": "b"})
+		history := append(
+			turns("user", "a"),
+			object{"role": "assistant", "content": content},
+			object{"role": "user", "content": "b"},
+		)
 		return s.call(messages+"/count_tokens", object{"messages": history}).is(http.StatusOK).count("input_tokens")
 	}
 	if sealed := count(hidden.get("content")); sealed != count(shown.get("content")) || sealed <= count("Yes.") {
@@ -127,11 +174,23 @@ func TestHiddenReasoningComesBackThroughItsSignature(t *testing.T) {
 
 func TestAnMCPServerThatIsTurnedOffIsNotStarted(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Options{})
-	config := testenv.WriteFile(t, "mcp.json",
-		`{"mcpServers": {"a": {"command": "no-such-program", "disabled": true}, "b": {"command": "nor-this", "enabled": false}}}`)
-	start(t, Options{MCPConfig: config}, model).call(chats, object{"messages": turns("user", "a"), "max_tokens": 1}).is(http.StatusOK)
+	config := testenv.WriteFile(
+		t,
+		"mcp.json",
+		`{"mcpServers": {"a": {"command": "no-such-program", "disabled": true}, "b": {"command": "nor-this", "enabled": false}}}`,
+	)
+	start(
+		t,
+		Options{MCPConfig: config},
+		model,
+	).call(chats, object{"messages": turns("user", "a"), "max_tokens": 1}).
+		is(http.StatusOK)
 
-	config = testenv.WriteFile(t, "mcp.json", `{"mcpServers": {"a": {"command": "no-such-program", "blocked": ["delete"]}}}`)
+	config = testenv.WriteFile(
+		t,
+		"mcp.json",
+		`{"mcpServers": {"a": {"command": "no-such-program", "blocked": ["delete"]}}}`,
+	)
 	_, err := Run(t.Context(), Options{MCPConfig: config, Models: []string{model}})
 	testenv.WantError(t, err, `"blocked"`)
 }

@@ -18,7 +18,7 @@ const (
 	MaxLogprobs = 100
 )
 
-// Requests and their answers are the decoder's.
+// Request and the other types here are the decoder's.
 type (
 	Request  = decode.Request
 	Message  = decode.Message

@@ -105,7 +105,8 @@ func (c *client) run(ctx context.Context, call host.Call) string {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	r := c.remotes[call.Name]
-	result, err := r.session.CallTool(ctx, &sdk.CallToolParams{Name: r.name, Arguments: json.RawMessage(call.Arguments)})
+	params := &sdk.CallToolParams{Name: r.name, Arguments: json.RawMessage(call.Arguments)}
+	result, err := r.session.CallTool(ctx, params)
 	c.log.Info("tool", "name", call.Name, "failed", err != nil || result.IsError)
 	if err != nil {
 		return "The call failed: " + err.Error()

@@ -46,8 +46,17 @@ type listing struct {
 
 type tools struct{ host *host.Host }
 
-func (t tools) generate(ctx context.Context, _ *sdk.CallToolRequest, in generation) (*sdk.CallToolResult, generated, error) {
-	r := host.Request{Model: in.Model, MaxTokens: cmp.Or(int(in.MaxTokens), 1024), Sampling: host.Sampling{Temperature: in.Temperature}, NoCalls: true}
+func (t tools) generate(
+	ctx context.Context,
+	_ *sdk.CallToolRequest,
+	in generation,
+) (*sdk.CallToolResult, generated, error) {
+	r := host.Request{
+		Model:     in.Model,
+		MaxTokens: cmp.Or(int(in.MaxTokens), 1024),
+		Sampling:  host.Sampling{Temperature: in.Temperature},
+		NoCalls:   true,
+	}
 	if in.System != "" {
 		r.Messages = []host.Message{{Role: "system", Content: in.System}}
 	}
@@ -62,7 +71,8 @@ func (t tools) generate(ctx context.Context, _ *sdk.CallToolRequest, in generati
 		return nil, generated{}, err
 	}
 	a := answers[0]
-	return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: a.Content}}}, generated{a.Content, string(a.Finish)}, nil
+	result := &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: a.Content}}}
+	return result, generated{a.Content, string(a.Finish)}, nil
 }
 
 func (t tools) embed(ctx context.Context, _ *sdk.CallToolRequest, in embedding) (*sdk.CallToolResult, embedded, error) {
@@ -83,10 +93,13 @@ func (t tools) list(context.Context, *sdk.CallToolRequest, struct{}) (*sdk.CallT
 }
 
 func newServer(h *host.Host) *sdk.Server {
-	server, t, hints := sdk.NewServer(self(), nil), tools{h}, &sdk.ToolAnnotations{ReadOnlyHint: true}
-	sdk.AddTool(server, &sdk.Tool{Name: "generate", Description: "Ask a local language model.", Annotations: hints}, t.generate)
-	sdk.AddTool(server, &sdk.Tool{Name: "embed", Description: "Turn texts into vectors of length 1.", Annotations: hints}, t.embed)
-	sdk.AddTool(server, &sdk.Tool{Name: "list_models", Description: "Name the local models.", Annotations: hints}, t.list)
+	server, t := sdk.NewServer(self(), nil), tools{h}
+	tool := func(name, description string) *sdk.Tool {
+		return &sdk.Tool{Name: name, Description: description, Annotations: &sdk.ToolAnnotations{ReadOnlyHint: true}}
+	}
+	sdk.AddTool(server, tool("generate", "Ask a local language model."), t.generate)
+	sdk.AddTool(server, tool("embed", "Turn texts into vectors of length 1."), t.embed)
+	sdk.AddTool(server, tool("list_models", "Name the local models."), t.list)
 	return server
 }
 

@@ -66,7 +66,7 @@ func (c *conversation) choose(choice *fields) {
 		c.Only = choice.get("name").needed()
 		t := c.tools.called(c.Only)
 		if t.Name == "" {
-			choice.get("name").fail("is %.60q, which is not among the tools that this server can offer the model", c.Only)
+			choice.get("name").fail("is %.60q, which is not among the tools that this server can offer", c.Only)
 		}
 		t.hidden = false
 	}
@@ -119,7 +119,11 @@ func (c *conversation) addMessage(f *fields) {
 			thoughts = append(thoughts, block.thought())
 		case "tool_use":
 			block.past = true
-			call := host.Call{ID: block.get("id").text(), Name: block.get("name").needed(), Arguments: block.get("input").json()}
+			call := host.Call{
+				ID:        block.get("id").text(),
+				Name:      block.get("name").needed(),
+				Arguments: block.get("input").json(),
+			}
 			own.Calls = append(own.Calls, call)
 		case "tool_result":
 			c.Messages = append(c.Messages, c.result(block))

@@ -49,7 +49,8 @@ var builtins = map[string]builtin{
 	"apply_patch": {
 		"Creates, changes or deletes a file. In diff, a line of @@ begins each hunk, and each further line begins " +
 			"with + to add it, - to remove it, or a space for context. A new file has only lines with +.",
-		`"type": {"enum": ["create_file", "update_file", "delete_file"]}, "path": ` + stringType + `, "diff": ` + stringType,
+		`"type": {"enum": ["create_file", "update_file", "delete_file"]}, "path": ` + stringType +
+			`, "diff": ` + stringType,
 		"type path",
 	},
 	"bash": {

@@ -37,7 +37,12 @@ func (c completer) action(r host.Request) action {
 		if err := x.generate(r); err != nil {
 			return err
 		}
-		head := object{"id": c.prefix + rand.Text(), "object": c.kind, "created": time.Now().Unix(), "model": x.stream.Model}
+		head := object{
+			"id":      c.prefix + rand.Text(),
+			"object":  c.kind,
+			"created": time.Now().Unix(),
+			"model":   x.stream.Model,
+		}
 		if c.streams {
 			head["object"] = c.chunkKind
 			return c.stream(x, head)

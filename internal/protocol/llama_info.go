@@ -25,7 +25,8 @@ func props(x *exchange) error {
 		"default_generation_settings": object{"n_ctx": p.Context, "params": params},
 		"total_slots":                 p.Slots, "model_alias": p.Name, "model_path": p.Name,
 		"chat_template": p.Template, "bos_token": p.BOS, "eos_token": p.EOS,
-		"modalities": object{"vision": false, "audio": false}, "is_sleeping": false, "build_info": "zq " + version.String(),
+		"modalities": object{"vision": false, "audio": false}, "is_sleeping": false,
+		"build_info": "zq " + version.String(),
 	})
 }
 
@@ -36,7 +37,8 @@ func tokenizerInfo(x *exchange) error {
 		return err
 	}
 	return x.reply(object{
-		"bos_token": orNull(p.BOS), "eos_token": orNull(p.EOS), "chat_template": p.Template, "model_max_length": p.Context,
+		"bos_token": orNull(p.BOS), "eos_token": orNull(p.EOS),
+		"chat_template": p.Template, "model_max_length": p.Context,
 	})
 }
 

@@ -12,7 +12,8 @@ import (
 func modelObject(o host.Offer) object {
 	described := object{
 		"id": o.Name, "object": "model", "created": o.Added.Unix(), "owned_by": "zq",
-		"type": "model", "display_name": o.Name, "created_at": o.Added.UTC().Format(time.RFC3339), "lifecycle": "active",
+		"type": "model", "display_name": o.Name,
+		"created_at": o.Added.UTC().Format(time.RFC3339), "lifecycle": "active",
 	}
 	if o.Task != "" {
 		described["task"] = o.Task

@@ -88,9 +88,10 @@ func (r *ollamaRequest) fit(x *exchange) error {
 		return err
 	}
 	if tokens >= window {
+		const format = "the prompt has %d tokens, and options.num_ctx is %d: raise it, or leave it out"
 		return &host.Fault{
 			Status: http.StatusBadRequest, Code: "context_length_exceeded", Param: "options.num_ctx",
-			Message: fmt.Sprintf("the prompt has %d tokens, and options.num_ctx is %d: raise it, or leave it out", tokens, window),
+			Message: fmt.Sprintf(format, tokens, window),
 		}
 	}
 	limitTokens(&r.Request, new(window-tokens))

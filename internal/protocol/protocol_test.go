@@ -113,7 +113,21 @@ func places(value any) (setters []func(any)) {
 }
 
 func TestValuesOfTheWrongKindAreRefusedInGoodOrder(t *testing.T) {
-	wrong := []any{nil, true, -1, 1.5, 1e30, "", "x", []any{}, []any{nil}, []any{[]any{}}, []any{1, "a"}, object{}, object{"type": 1}}
+	wrong := []any{
+		nil,
+		true,
+		-1,
+		1.5,
+		1e30,
+		"",
+		"x",
+		[]any{},
+		[]any{nil},
+		[]any{[]any{}},
+		[]any{1, "a"},
+		object{},
+		object{"type": 1},
+	}
 	for path, body := range samples {
 		_, err := check(path, body)
 		testenv.Must(t, err)
@@ -134,7 +148,9 @@ func TestValuesOfTheWrongKindAreRefusedInGoodOrder(t *testing.T) {
 }
 
 func TestStringsAreReadAsEncodingJSONReadsThem(t *testing.T) {
-	escapes := rapid.SampledFrom([]string{`\ud83d\ude00`, `\ud83d`, `\ude00`, `\u00e9`, `\u0000`, `\\`, `\"`, `\/`, `\n`, "é", "a", "]"})
+	escapes := rapid.SampledFrom(
+		[]string{`\ud83d\ude00`, `\ud83d`, `\ude00`, `\u00e9`, `\u0000`, `\\`, `\"`, `\/`, `\n`, "é", "a", "]"},
+	)
 	rapid.Check(t, func(t *rapid.T) {
 		quoted := `"` + strings.Join(rapid.SliceOf(escapes).Draw(t, "pieces"), "") + `"`
 		var wanted string
@@ -175,7 +191,8 @@ func TestAFieldThatIsNotHeldIsRefusedByName(t *testing.T) {
 		{"/v1/rerank", `"query": "a", "documents": [{"text": "b", "image": "c"}]`, "documents[0].image"},
 	} {
 		_, err := check(c.path, "{"+c.body+"}")
-		if fault, _ := errors.AsType[*host.Fault](err); fault == nil || fault.Param != c.param || !strings.HasPrefix(fault.Message, c.param) {
+		fault, _ := errors.AsType[*host.Fault](err)
+		if fault == nil || fault.Param != c.param || !strings.HasPrefix(fault.Message, c.param) {
 			t.Errorf("%s %s: got %v, want a fault of %s", c.path, c.body, err, c.param)
 		}
 	}

@@ -182,7 +182,8 @@ func (s *toolset) addOpenAI(f *fields, namespace, preface string) {
 	case kind == "namespace" && namespace == "":
 		s.addNamespace(f)
 	case kind == "tool_search" && f.get("execution").text() == "client":
-		s.add(f, kind, toolName{name: kind}, f.get("description").text(), cmp.Or[any](f.get("parameters").parsed(), anyObject))
+		parameters := cmp.Or[any](f.get("parameters").parsed(), anyObject)
+		s.add(f, kind, toolName{name: kind}, f.get("description").text(), parameters)
 	case kind == "tool_search":
 		s.searched = true
 		f.dismiss()

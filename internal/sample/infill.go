@@ -66,7 +66,8 @@ func (s *Sampler) mergePrefixes(ranked []candidate) {
 	for i := range ranked {
 		for j := range ranked {
 			short, long := &ranked[i], &ranked[j]
-			if i == j || short.weight == 0 || long.weight == 0 || len(pieces[i]) == 0 || !bytes.HasPrefix(pieces[j], pieces[i]) {
+			begins := i != j && len(pieces[i]) > 0 && bytes.HasPrefix(pieces[j], pieces[i])
+			if !begins || short.weight == 0 || long.weight == 0 {
 				continue
 			}
 			into, from := short, long
