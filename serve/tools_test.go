@@ -194,3 +194,48 @@ func TestAnMCPServerThatIsTurnedOffIsNotStarted(t *testing.T) {
 	_, err := Run(t.Context(), Options{MCPConfig: config, Models: []string{model}})
 	testenv.WantError(t, err, `"blocked"`)
 }
+
+// The template is as strict as those of Llama 3 and Gemma 3 together.
+func TestTwoCallsComeBackOnEachRouteUnderATemplateThatTakesOne(t *testing.T) {
+	const template = `{% for m in messages %}` +
+		`{% if (m.role == 'assistant') != (loop.index0 % 2 == 1) %}{{ raise_exception('take turns') }}{% endif %}` +
+		`{% if m.tool_calls and m.tool_calls | length > 1 %}{{ raise_exception('one call') }}{% endif %}` +
+		`<|im_start|>{{ m.role }}:{{ m.content }}` +
+		`{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}` +
+		`<|im_end|>{% endfor %}<|im_start|>assistant:`
+	s := start(t, Options{Ollama: true}, testmodel.Write(t, testmodel.Options{Template: template}))
+	call := func(id string) object { return object{"id": id, "function": object{"name": "f", "arguments": object{}}} }
+	use := func(id string) object { return object{"type": "tool_use", "id": id, "name": "f", "input": object{}} }
+	for _, a := range agents {
+		length := func(result string) int {
+			history := []object{
+				{"role": "assistant", "tool_calls": []object{call("1"), call("2")}},
+				{"role": "tool", "content": result}, {"role": "tool", "content": result},
+			}
+			limit := object{"max_tokens": 1}
+			switch a.path {
+			case responses:
+				history = []object{
+					{"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"},
+					{"type": "function_call", "call_id": "2", "name": "f", "arguments": "{}"},
+					{"type": "function_call_output", "call_id": "1", "output": result},
+					{"type": "function_call_output", "call_id": "2", "output": result},
+				}
+			case messages + "?beta=true":
+				history = []object{{"role": "assistant", "content": []object{use("1"), use("2")}}, {
+					"role": "user", "content": []object{
+						{"type": "tool_result", "tool_use_id": "1", "content": result},
+						{"type": "tool_result", "tool_use_id": "2", "content": result},
+					},
+				}}
+			case "/api/chat":
+				limit = object{"options": object{"num_predict": 1}}
+			}
+			request := with(a.fixed, limit, object{a.listKey: append(turns("user", "a"), history...)})
+			return a.prompt(s.call(a.path, request).is(http.StatusOK))
+		}
+		if more := length(digits(1, 11)) - length("1"); more != 20 {
+			t.Errorf("on %s, ten more tokens in each result add %d to the prompt", a.path, more)
+		}
+	}
+}
