@@ -250,6 +250,23 @@ def test_a_printed_call_is_read_back_whole_and_by_bytes(probe, printed_calls, co
     report("calls", len(printed_calls), misread(probe, printed_calls, controls))
 
 
+def test_a_long_argument_streams_before_its_call_ends(probe, printed_calls):
+    body = "A line of the note. " * 100
+    cases = {}
+    for template, own in printed_calls.items():
+        case = own.get("simple reasoned", own["simple"])
+        answer = case["answer"].replace("Brest", body)
+        # A call within reasoning may be a draft, and is held back. A model closes what its prompt opens, though its
+        # template may leave that out of a history.
+        _, prompt = template.prompt(case["request"]["variables"]["enable_thinking"])
+        for opener, closer in UNPRINTED:
+            if prompt.rstrip().endswith(opener.strip()) and closer.strip() not in answer:
+                answer = REASONING + closer + answer
+        cases[template] = {"long": case | {"answer": answer}}
+    faults = [(t.name, result["early"]) for t, _, _, result in run(probe, cases) if result["early"] < len(body) // 4]
+    report("streaming", len(cases), faults)
+
+
 # These are the markers of models whose templates name them, but drop the reasoning from a history.
 UNPRINTED = [
     ("Here are my reasoning steps:\n", "\n[BEGIN FINAL RESPONSE]\n"),

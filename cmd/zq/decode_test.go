@@ -28,7 +28,8 @@ import (
 const ownSyntax = `{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}` +
 	`{% if m.role != 'assistant' %}<|im_start|>{% endif %}` +
 	`{% if m.reasoning_content %}<ponder>{{ m.reasoning_content }}</ponder>{% endif %}{{ m.content }}` +
-	`{% for c in m.tool_calls or [] %}<use={{ c.function.name }}>{{ c.function.arguments | tojson }}</use>{% endfor %}` +
+	`{% for c in m.tool_calls or [] %}<use={{ c.function.name }}>` +
+	`{{ c.function.arguments | tojson }}</use>{% endfor %}` +
 	`{% if m.role == 'assistant' %}<|im_end|>{% endif %}{% endfor %}`
 
 type said struct{ text, reasoning string }
@@ -138,7 +139,8 @@ func TestAllEntryPointsGiveTheSameTextAndReasoning(t *testing.T) {
 func TestAllEntryPointsSampleByTheModelsOwnSettings(t *testing.T) {
 	path := testmodel.Write(t, testmodel.Options{})
 	writeFile(t, filepath.Join(path, "generation_config.json"),
-		`{"do_sample": true, "temperature": 1.7, "top_k": 200, "top_p": 0.99, "min_p": 0.001, "repetition_penalty": 1.2}`)
+		`{"do_sample": true, "temperature": 1.7, "top_k": 200, "top_p": 0.99,
+		"min_p": 0.001, "repetition_penalty": 1.2}`)
 	e := openEntryPoints(t, path)
 	for seed := range uint64(6) {
 		flags := fmt.Sprintf("-n 60 --seed %d --raw=%t", seed, seed%2 == 1)
@@ -156,9 +158,10 @@ func TestAllEntryPointsSampleByTheModelsOwnSettings(t *testing.T) {
 func TestEvalSeesTheCallsThatServeGives(t *testing.T) {
 	path := testmodel.Scripted(t, ownSyntax,
 		[]string{"@call", "<ponder>", "Hm.", "</ponder>", "<use=tide>", `{"port": `, `"Brest"}`, "</use>"})
+	function := fields{"name": "tide", "parameters": fields{"type": "object"}}
 	request := fields{
 		"messages": []fields{{"role": "user", "content": "@call"}},
-		"tools":    []fields{{"type": "function", "function": fields{"name": "tide", "parameters": fields{"type": "object"}}}},
+		"tools":    []fields{{"type": "function", "function": function}},
 	}
 	row, err := json.Marshal(request)
 	testenv.Must(t, err)
@@ -170,7 +173,8 @@ func TestEvalSeesTheCallsThatServeGives(t *testing.T) {
 	defer kill()
 	request["temperature"] = 0
 	got := askServer(t, url+"/v1/chat/completions", request).Message
-	if len(got.Calls) != 1 || got.Calls[0].Function.Name != want.Name || got.Calls[0].Function.Arguments != want.Arguments {
+	if len(got.Calls) != 1 || got.Calls[0].Function.Name != want.Name ||
+		got.Calls[0].Function.Arguments != want.Arguments {
 		t.Errorf("serve gives %+v", got)
 	}
 

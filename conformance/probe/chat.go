@@ -41,6 +41,8 @@ type chatResult struct {
 	// Whole and Bytes are the answer when it is read at once, and when it is read a byte at a time.
 	Whole readAnswer `json:"whole"`
 	Bytes readAnswer `json:"bytes"`
+	// Early is how many bytes of arguments the first half of the answer gives, before the rest is there.
+	Early int `json:"early"`
 	// Forced says whether the grammar of a forced call takes the answer.
 	Forced bool `json:"forced"`
 }
@@ -134,6 +136,9 @@ func (c chatCase) run(template *chat.Template, format *answer.Format, now time.T
 	text := seen(c.Answer, template.Tokenizer(), format)
 	result.Prompt = prompt.Text
 	result.Whole, result.Bytes = readBy(prompt, text, len(text)+1), readBy(prompt, text, 1)
+	for _, part := range prompt.NewParser(nil).Push(text[:len(text)/2]) {
+		result.Early += len(part.Arguments)
+	}
 	result.Forced, err = isForced(prompt, text)
 	return result, err
 }

@@ -67,7 +67,7 @@ type reading struct{ start, reasoning, content *markers }
 func (f *Format) newReading(readers []*callReader, reason block) reading {
 	var marked, bare, leaving []marker
 	for _, r := range readers {
-		for _, first := range r.syntax.firsts() {
+		for _, first := range r.firsts() {
 			if !isMarked(first) {
 				bare = append(bare, r.markersFor(first, false)...)
 				continue

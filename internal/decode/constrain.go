@@ -66,7 +66,8 @@ func (p *Plan) passPrefill(ctx context.Context) error {
 	field := p.constraintField()
 	ok, err := p.start.AcceptText(ctx, p.chat.Prefill)
 	if err == nil && !ok {
-		return invalid(field, "the assistant's last message begins no text that %s allows: change it, or leave it out", field)
+		return invalid(field, "the assistant's last message begins no text that %s allows: "+
+			"change it, or leave it out", field)
 	}
 	return unheld(field, err)
 }

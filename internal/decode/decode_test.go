@@ -14,7 +14,8 @@ import (
 	"github.com/zenlm/zq/internal/testenv"
 )
 
-const template = `{% for m in messages %}<|turn|>{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}` +
+const template = `{% for m in messages %}<|turn|>` +
+	`{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}` +
 	`{{ m.content }}<|end|>{% endfor %}{% if add_generation_prompt %}<|turn|>{% endif %}`
 
 // The vocabulary has these, and then the bytes.
@@ -79,6 +80,7 @@ func run(t *testing.T, d *Decoder, r Request, text string, emit func(Event) erro
 
 func TestEachLimitEndsTheAnswerInItsPlace(t *testing.T) {
 	d, plain := newDecoder(t, Sampling{}, nil), []Prompt{{Text: "a"}}
+	budget := Request{ReasoningBudget: new(2), ReasoningBudgetMessage: "!"}
 	comma := int32(len(markers) + 1 + ',')
 	for name, c := range map[string]struct {
 		request    Request
@@ -96,10 +98,10 @@ func TestEachLimitEndsTheAnswerInItsPlace(t *testing.T) {
 		"indent":             {Request{Prompts: plain, Indent: 2}, "a\n  b\n c", "|a\n  b\n |length"},
 		"control token":      {Request{}, "a<|other|>b", "|ab|stop"},
 		"special":            {Request{Special: true}, "a<|other|>b", "|a<|other|>b|stop"},
-		"preserved":          {Request{Prompts: plain, Preserved: []string{"<think>"}}, "<think><|other|>", "|<think>|stop"},
+		"preserved":          {Request{Prompts: plain, Preserved: []string{"<s>"}}, "<s><|other|>", "|<s>|stop"},
 		"only the prompt":    {Request{PromptOnly: true}, "ab", "||length"},
 		"reasoning":          {Request{}, "<think>ab</think>c", "ab|c|stop"},
-		"budget":             {Request{ReasoningBudget: new(2), ReasoningBudgetMessage: "!"}, "<think>abcdef", "ab!|ef|stop"},
+		"budget":             {budget, "<think>abcdef", "ab!|ef|stop"},
 		"budget in a letter": {Request{ReasoningBudget: new(1)}, "<think>é.f", "é|f|stop"},
 		"budget and grammar": {Request{ReasoningBudget: new(1), Regex: "z+"}, "<think>abc", "a|z|stop"},
 		"grammar":            {Request{Regex: "[az]{3}"}, "ab", "|azz|stop"},
@@ -110,7 +112,8 @@ func TestEachLimitEndsTheAnswerInItsPlace(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
-	if a := run(t, d, Request{IgnoreStopTokens: true}, "", nil); !a.Full || a.Usage.Prompt+a.Usage.Output != contextLength {
+	a := run(t, d, Request{IgnoreStopTokens: true}, "", nil)
+	if !a.Full || a.Usage.Prompt+a.Usage.Output != contextLength {
 		t.Errorf("an answer without end has %+v", a.Usage)
 	}
 }
@@ -131,7 +134,8 @@ func TestArgumentsStreamBetweenTheOpeningAndTheWholeCall(t *testing.T) {
 		return nil
 	})
 	first, second, _ := strings.Cut(log.String(), " ")
-	if !strings.HasPrefix(first, "0:f(...") || second != strings.ReplaceAll(first, "0", "1")+" " || whole.Finish != Called {
+	if !strings.HasPrefix(first, "0:f(...") || second != strings.ReplaceAll(first, "0", "1")+" " ||
+		whole.Finish != Called {
 		t.Errorf("the events are %q, and end with %q", log.String(), whole.Finish)
 	}
 }
@@ -141,15 +145,16 @@ func TestLogprobsAreTheSoftmaxOfTheLogits(t *testing.T) {
 	a := run(t, d, Request{Prompts: []Prompt{{Text: "z"}}, Echo: true, Logprobs: new(2)}, "a", nil)
 	total := math.Log(math.Exp(10) + math.Exp(5) + float64(d.size-2))
 	echoed, first := a.Prompt.Logprobs[1], a.Logprobs[0]
-	if math.Abs(echoed.Value-(5-total)) > 1e-6 || math.Abs(first.Value-(10-total)) > 1e-6 || first.Likeliest[1].Bytes != "z" {
+	if math.Abs(echoed.Value-(5-total)) > 1e-6 || math.Abs(first.Value-(10-total)) > 1e-6 ||
+		first.Likeliest[1].Bytes != "z" {
 		t.Errorf("the prompt has %+v, and the answer %+v", echoed, first)
 	}
 }
 
 func TestSamplingComesFromTheRequestTheFlagsTheModelAndTheDefaults(t *testing.T) {
 	d := newDecoder(t, Sampling{Temperature: new(0.2), TopK: new(2)}, map[string]any{
-		"general.sampling.temp": float32(0.3), "general.sampling.top_k": int32(3), "general.sampling.top_p": float32(0.5),
-		"general.sampling.min_p": float32(7),
+		"general.sampling.temp": float32(0.3), "general.sampling.top_k": int32(3),
+		"general.sampling.top_p": float32(0.5), "general.sampling.min_p": float32(7),
 	})
 	defaults := Sampling{Temperature: new(0.4), TopK: new(4), TopP: new(0.4), MinP: new(0.4)}
 	s := d.Sampling(Request{Sampling: Sampling{Temperature: new(0.1)}, Defaults: defaults})

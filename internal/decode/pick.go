@@ -118,7 +118,8 @@ func (s *Sequence) force(ctx context.Context) (token int32, forced bool, err err
 	token, s.forced = s.forced[0], s.forced[1:]
 	forced, err = s.advance(ctx, token)
 	if err == nil && !forced {
-		err = invalid("reasoning_budget_message", "the reasoning cannot be ended with reasoning_budget_message: leave it out")
+		err = invalid("reasoning_budget_message",
+			"the reasoning cannot be ended with reasoning_budget_message: leave it out")
 	}
 	s.sampler.Force(token)
 	return token, forced, err

@@ -133,6 +133,7 @@ func (p *Plan) settleTokens() error {
 	b.text(p.ReasoningBudgetMessage, false, false)
 	b.text(p.chat.ReasoningEnd(), false, true)
 	if b.err != nil {
+		// The cause is not wrapped, since a message that is too long would pass for a prompt that is.
 		return invalid("reasoning_budget_message", "reasoning_budget_message cannot be used: %s", b.err.Error())
 	}
 	p.reasoningEnd = b.tokens
@@ -144,5 +145,6 @@ func (p *Plan) ends(token int32) bool { return p.vocabulary.ends[token] || p.sto
 
 // spells reports whether a token is part of the answer's text.
 func (p *Plan) spells(token int32) bool {
-	return p.vocabulary.pieces[token] != "" || p.Special || p.preserved[string(p.decoder.Language.Tokenizer.Piece(token))]
+	return p.vocabulary.pieces[token] != "" || p.Special ||
+		p.preserved[string(p.decoder.Language.Tokenizer.Piece(token))]
 }

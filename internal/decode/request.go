@@ -89,7 +89,7 @@ type Request struct {
 	Echo, ReturnTokens, ReportProgress bool
 }
 
-// A chat is made of these.
+// Message, Call and Tool are what a chat is made of.
 type (
 	Message = answer.Message
 	Call    = answer.Call

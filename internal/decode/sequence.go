@@ -135,7 +135,8 @@ func (s *Sequence) read(token int32) []Event {
 	}
 	wasReasoning := s.parser.Reasoning()
 	events := s.events(s.parser.Push(text))
-	if wasReasoning && s.parser.Reasoning() || slices.ContainsFunc(events, func(e Event) bool { return e.Reasoning != "" }) {
+	gaveReasoning := slices.ContainsFunc(events, func(e Event) bool { return e.Reasoning != "" })
+	if gaveReasoning || wasReasoning && s.parser.Reasoning() {
 		s.usage.Reasoning++
 	}
 	return events

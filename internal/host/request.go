@@ -59,7 +59,8 @@ func OllamaDefaults() Sampling { return sample.OllamaDefaults() }
 
 func (h *Host) plan(ctx context.Context, m *loaded, r Request) (*decode.Plan, error) {
 	if m.decoder == nil {
-		return nil, Invalid("model", "%s embeds or ranks, and writes no text: use /v1/embeddings or /v1/rerank", m.entry.name)
+		const format = "%s embeds or ranks, and writes no text: use /v1/embeddings or /v1/rerank"
+		return nil, Invalid("model", format, m.entry.name)
 	}
 	r.Recall = h.calls.find
 	p, err := m.decoder.Plan(ctx, r, m.context)
@@ -85,7 +86,8 @@ func (m *loaded) promptFault(err error) error {
 
 // tooLong is the fault of a prompt with some count of tokens, in words that clients look for.
 func (m *loaded) tooLong(param, count string) error {
-	const format = "the prompt is too long: %s tokens, and this model's maximum context length is %d tokens, with the answer"
+	const format = "the prompt is too long: %s tokens, " +
+		"and this model's maximum context length is %d tokens, with the answer"
 	return &Fault{http.StatusBadRequest, "context_length_exceeded", param, fmt.Sprintf(format, count, m.context)}
 }
 

@@ -76,7 +76,8 @@ func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, erro
 		}
 	}
 	if !c.chats && o.System != "" {
-		return nil, errors.New("a system prompt needs a chat template: leave out --system, and put its text in the prompt")
+		return nil, errors.New("a system prompt needs a chat template: " +
+			"leave out --system, and put its text in the prompt")
 	}
 	c.Context = m.Spec.Context
 	if o.Context > 0 {
