@@ -231,7 +231,11 @@ def test_a_stop_before_any_answer_leaves_no_blank_turn(page, relay):
 
 @pytest.mark.parametrize(
     ("steps", "words"),
-    [([DROP], "connection"), ([END], "connection"), ([b'{"error": {"message": "shutting down"}}', END], "shutting down")],
+    [
+        ([DROP], "connection"),
+        ([END], "connection"),
+        ([b'{"error": {"message": "shutting down"}}', END], "shutting down"),
+    ],
     ids=["broken", "closed early", "error"],
 )
 def test_a_dropped_answer_says_so_and_can_be_tried_again(page, relay, steps, words):
@@ -373,7 +377,9 @@ MARKDOWN = {
     "**a *b* c** and *a **b** c*": "<p><strong>a <em>b</em> c</strong> and <em>a <strong>b</strong> c</em></p>",
     r"snake_case_name, 2 * 3 * 4, 2*3*4, \*, **open": "<p>snake_case_name, 2 * 3 * 4, 2*3*4, *, **open</p>",
     "`a *b*` and `` ` `` and `": "<p><code>a *b*</code> and <code>`</code> and `</p>",
-    "3. a\n   - b\n\n4. c\n\nd": '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol><p>d</p>',
+    "3. a\n   - b\n\n4. c\n\nd": (
+        '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol><p>d</p>'
+    ),
     "> a\n> > b": "<blockquote><p>a</p><blockquote><p>b</p></blockquote></blockquote>",
     "a | b\n--|--:\n`1\\|` | 2": (
         "<div><table><thead><tr><th>a</th><th>b</th></tr></thead>"
@@ -429,7 +435,27 @@ def test_text_never_becomes_markup(page, relay):
 
 
 def test_any_text_renders_the_same_in_pieces_and_keeps_its_words(page):
-    marks = ["*", "**", "_", "~~", "`", "```", "\n", "\n\n", "  ", " ", "- ", "> ", "# ", "|", "|-|", "[", "]", "\\", "\t"]
+    marks = [
+        "*",
+        "**",
+        "_",
+        "~~",
+        "`",
+        "```",
+        "\n",
+        "\n\n",
+        "  ",
+        " ",
+        "- ",
+        "> ",
+        "# ",
+        "|",
+        "|-|",
+        "[",
+        "]",
+        "\\",
+        "\t",
+    ]
     source = random.Random(1)
     texts = ["".join(source.choices([*marks, "Q", "Q"], k=40)) for _ in range(300)]
     # Each of these would hang or overflow a careless parser.

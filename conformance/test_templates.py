@@ -4,6 +4,7 @@ The templates are those in llama.cpp's source tree, a checkout of which ZQ_TEST_
 must cover is read from their source, so that one which fails to render cannot drop out unseen.
 """
 
+import contextlib
 import copy
 import datetime
 import functools
@@ -20,7 +21,7 @@ from transformers.utils import chat_template_utils
 
 NOW = datetime.datetime(2025, 3, 9, 14, 5)
 BOS, EOS = "<s>", "</s>"
-CONTROL = re.compile(r"<\|[^<>\s|]*\|>|<｜[^<>\s｜]*｜>|<\|\w+>|<\w+\|>|\[/?[A-Z_]{4,}\]|\[e~\[")
+CONTROL = re.compile(r"<\|[^<>\s|]*\|>|<\uff5c[^<>\s\uff5c]*\uff5c>|<\|\w+>|<\w+\|>|\[/?[A-Z_]{4,}\]|\[e~\[")
 
 
 def tool(name, **properties):
@@ -42,7 +43,7 @@ CALLS = {
     "simple": [SIMPLE],
     "typed": [("tide", {"port": "true", "days": -3, "code": "0420", "metric": False})],
     "nested": [("tide_table", {"marks": ["a, b", "7"], "berth": {"quay": "Nº 4", "depth": 7.5}})],
-    "code": [("write-note", {"body": 'if a < b && c:\n\tprint("it\'s {é} 🌊", \'\\n\')\n</p>'})],
+    "code": [("write-note", {"body": "if a < b && c:\n\tprint(\"it's {é} 🌊\", '\\n')\n</p>"})],
     "no arguments": [("clock", {})],
     "two": [SIMPLE, ("tide", {"port": "Cork"})],
 }
@@ -52,7 +53,11 @@ REASONING, CONTENT = "The moon is full.\nSo the sea is high.", "At noon, <b>toda
 
 def calling(calls, as_text=False, **fields):
     listed = [
-        {"id": f"abcd1234{i}", "type": "function", "function": {"name": name, "arguments": json.dumps(a) if as_text else a}}
+        {
+            "id": f"abcd1234{i}",
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(a) if as_text else a},
+        }
         for i, (name, a) in enumerate(calls)
     ]
     return {"role": "assistant", "content": "", "tool_calls": listed} | fields
@@ -71,6 +76,10 @@ def compile_mutable(source):
     environment = jinja2.sandbox.SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
     environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False, default=list)
     return environment.from_string(source)
+
+
+def common_start(a, b):
+    return os.path.commonprefix([a, b])  # noqa: RUF071 (they are no paths)
 
 
 def reasoned(text):
@@ -111,7 +120,9 @@ class Template:
 
     def prompt(self, thinking):
         """Returns a request and its prompt."""
-        variables = {"enable_thinking": thinking, "thinking": thinking} | ({"reasoning_effort": "high"} if thinking else {})
+        variables = {"enable_thinking": thinking, "thinking": thinking} | (
+            {"reasoning_effort": "high"} if thinking else {}
+        )
         request = {"messages": [QUESTION], "tools": TOOLS, "variables": variables}
         return request, self.lenient([QUESTION], variables, add_generation_prompt=True)
 
@@ -127,7 +138,7 @@ class Template:
             # Some templates end with instructions, whoever has the last turn.
             _, _, trailer = self.lenient([QUESTION], request["variables"]).rpartition("<|END_OF_TURN_TOKEN|><|START")
             whole = whole.removesuffix("<|START" + trailer)
-            common = os.path.commonprefix([prompt, whole])
+            common = common_start(prompt, whole)
             if marker not in whole[len(common) :]:
                 continue
             if common == prompt:
@@ -181,7 +192,11 @@ def test_rendering_equals_that_of_transformers(probe, templates):
     cases = {template: {} for template in templates}
     for template in templates:
         for label, (messages, tools) in conversations.items():
-            for opens, variables in [(True, {}), (True, {"enable_thinking": False}), (False, {"enable_thinking": True})]:
+            for opens, variables in [
+                (True, {}),
+                (True, {"enable_thinking": False}),
+                (False, {"enable_thinking": True}),
+            ]:
                 wanted = template.render(messages, tools, variables, add_generation_prompt=opens)
                 request = {"messages": messages, "tools": tools, "add_generation_prompt": opens}
                 request["variables"] = variables | template.needs
@@ -193,7 +208,7 @@ def test_rendering_equals_that_of_transformers(probe, templates):
     faults = []
     for template, label, case, result in run(probe, cases):
         if result.get("prompt") != case["wanted"]:
-            at = max(0, len(os.path.commonprefix([result.get("prompt", ""), case["wanted"]])) - 30)
+            at = max(0, len(common_start(result.get("prompt", ""), case["wanted"])) - 30)
             got = result.get("error") or result["prompt"][at : at + 90]
             faults.append((template.name, label, got, case["wanted"][at : at + 90]))
     print(f"\n{sum(map(len, cases.values()))} renderings")
@@ -208,7 +223,9 @@ def printed_calls(templates):
         if "tool_calls" not in template.source:
             continue
         # A template may want the arguments as text, or print calls only where the content is null.
-        forms = [functools.partial(calling, as_text=as_text, content=c) for c in ("", None) for as_text in (False, True)]
+        forms = [
+            functools.partial(calling, as_text=as_text, content=c) for c in ("", None) for as_text in (False, True)
+        ]
         form = next((form for form in forms if template.spoken(form([SIMPLE], **reasoned("")), "Brest")), None)
         assert form, f"{template.name} reads tool_calls, and no rendering of it shows a call"
         for label, calls in CALLS.items():
@@ -219,7 +236,12 @@ def printed_calls(templates):
                     cases.setdefault(template, {})[label + " reasoned" * bool(reasoning)] = case | {"wanted": wanted}
         case = template.spoken(form([SIMPLE], content=CONTENT, **reasoned("")), "Brest")
         # Nemotron 2 prints the two as separate turns, and its model stops after the first.
-        if case and case["follows"] and CONTENT in case["answer"].partition("Brest")[0] and "Assistant" not in case["answer"]:
+        if (
+            case
+            and case["follows"]
+            and CONTENT in case["answer"].partition("Brest")[0]
+            and "Assistant" not in case["answer"]
+        ):
             # Harmony prints what stands beside a call as reasoning.
             wanted = {"reasoning": "", "content": "", "calls": [SIMPLE]}
             wanted["reasoning" if "analysis" in case["answer"] else "content"] = CONTENT
@@ -234,10 +256,8 @@ def misread(probe, cases, controls):
             faults.append((template.name, label, case["answer"], result | {"prompt": ""}))
             continue
         read = result["whole"]
-        try:
+        with contextlib.suppress(ValueError):
             read["calls"] = [(name, json.loads(arguments)) for name, arguments in read["calls"]]
-        except ValueError:
-            pass
         read["content"] = read["content"].strip()
         # Sorting the keys compares types too, where False would equal 0.
         if json.dumps(read, sort_keys=True) != json.dumps(case["wanted"], sort_keys=True):
@@ -340,7 +360,9 @@ def test_any_history_is_accepted_and_nothing_of_it_is_lost(probe, templates):
         "out of turn": ([said, QUESTION, system, QUESTION, said, said, QUESTION], ["Said-so."]),
     }
     cases = {
-        template: {label: {"request": {"messages": messages, "tools": TOOLS}} for label, (messages, _) in histories.items()}
+        template: {
+            label: {"request": {"messages": messages, "tools": TOOLS}} for label, (messages, _) in histories.items()
+        }
         for template in templates
         if QUESTION["content"] in (template.lenient([QUESTION], {}) or template.render([QUESTION]) or "")
     }
@@ -362,6 +384,7 @@ def test_a_prefill_is_rendered_as_in_transformers_and_is_continued(probe, templa
     faults = [
         (template.name, result)
         for template, _, case, result in run(probe, cases)
-        if result.get("prompt") != case["wanted"] or result["bytes"] != {"reasoning": "", "content": " noon.", "calls": []}
+        if result.get("prompt") != case["wanted"]
+        or result["bytes"] != {"reasoning": "", "content": " noon.", "calls": []}
     ]
     report("prefill", len(cases), faults)

@@ -67,7 +67,7 @@ func Learn(t *chat.Template) *Format {
 		f.calls, syntaxes[0] = hermes, hermes
 	}
 	p.learnResults()
-	f.learnTokens(p.ending, append(syntaxes, hermes))
+	f.learnTokens(p.ending, append(syntaxes, hermes, hermesList))
 	f.withTools, f.withoutTools = f.newReading(f.readers, f.reason), f.newReading(nil, f.reason)
 	return f
 }

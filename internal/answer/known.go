@@ -12,6 +12,9 @@ var hermes = &syntax{
 	closing: "}\n</tool_call>",
 }
 
+// hermesList is taken from every model too. Granite 3.1 writes it, though its template and vocabulary lack the tag.
+var hermesList = listOf("<tool_call>", "</tool_call>")
+
 // listOf is a JSON list of calls between two markers.
 func listOf(start, end string) *syntax {
 	return &syntax{first: start + "[" + callHead, next: "}, " + callHead, closing: "}]" + end}
@@ -27,7 +30,6 @@ var knownSyntaxes = []struct {
 	taught bool
 }{
 	{"<tool_call>", hermes, true},
-	{"<tool_call>", listOf("<tool_call>", "</tool_call>"), false},
 	{"<|/tool_call|>", listOf("<|tool_call|>", "<|/tool_call|>"), true}, // Phi-4-mini
 	{"<|tool_call|>", listOf("<|tool_call|>", ""), true},                // Granite 3
 	{"<|/tool_call|>", listOf("functools", ""), false},

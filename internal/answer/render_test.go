@@ -98,6 +98,12 @@ func TestAModelIsTaughtTheSyntaxThatItsVocabularyHas(t *testing.T) {
 	wantRead(t, prompt, `<|tool_call|>[{"name": "f", "arguments": {}}]<|/tool_call|>`, "||f{}")
 }
 
+// The text is what granite-3.1-1b-a400m-instruct writes.
+func TestAListOfCallsInHermesTagsIsReadFromAnyModel(t *testing.T) {
+	prompt := render(t, learn(t, plain, "<|tool_call|>"), Request{Tools: tools})
+	wantRead(t, prompt, `<tool_call>[{"arguments": {"s": "Paris"}, "name": "f"}]`, `||f{"s": "Paris"}`)
+}
+
 func TestToolsGoIntoTheSystemMessageOfATemplateThatReadsThemThere(t *testing.T) {
 	const likePhi4Mini = `{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% if m.role == 'system' and 'tools' in m %}` +
 		`{{ '<|tool|>' + m.tools + '<|/tool|>' }}{% endif %}<|end|>{% endfor %}<|assistant|>`
