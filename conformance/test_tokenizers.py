@@ -153,7 +153,8 @@ granite-embed-multi-97m grok-2 hunyuan hunyuan-dense hy_v4 inkling2 jais jais-2 
 jina-v2-de jina-v2-es jina-v5-nano joyai-llm k2-horizon kanana2 kimi-k2 kormo laguna lfm2 llada-moe llama-bpe llama-v3
 llama3 llama4 megrez mellum mellum2 midm-2.0 minerva-7b minicpm5 minimax-m2 mmbert modern-bert mpt nemotron-3.5-embed
 olmo phi-2 pixtral poro-chat qwen2 qwen35 refact roberta-bpe sarvam-moe seed-coder smaug-bpe smollm solar-open soprano
-spark2_5 stablelm2 starcoder superbpe talkie tekken tekken-num3 tiny_aya trillion ufakzeka viking whitespace youtu zonos3
+spark2_5 stablelm2 starcoder superbpe talkie tekken tekken-num3 tiny_aya trillion ufakzeka viking
+whitespace youtu zonos3
 """
 MARKED = ["gemma4", "granite-embed-multi-311m", "mmbert", "sarvam-moe", "domyn-small"]
 PLAIN = ["soprano", "whitespace"]
@@ -163,8 +164,10 @@ MISREAD = {"deepseek-coder": "\u3000", **dict.fromkeys([*CASED.split(), "tekken-
 # b9222 has these wrong. A build that knows glm5 is taken to be new enough.
 MENDED = ["glm4", "gpt-4o", "kanana2", "llama4", "minimax-m2", "pixtral", "tekken"]
 FRAGMENTS = [
-    *[" ", " ", " ", "  ", "     ", "\n", "\n\n", "\r\n", "\t", ",", ".", "/", "'", "'s", "'LL", "$", "(", "_", "--", "`"],
-    *["a", "word", "Word", "HTTP", "1", "23", "4567", "²", "३", "中文", "かな", "한", "é", "שלום", "ไทย", "。", "！", "😀"],
+    *[" ", " ", " ", "  ", "     ", "\n", "\n\n", "\r\n", "\t"],
+    *[",", ".", "/", "'", "'s", "'LL", "$", "(", "_", "--", "`"],
+    *["a", "word", "Word", "HTTP", "1", "23", "4567", "²", "३"],
+    *["中文", "かな", "한", "é", "שלום", "ไทย", "。", "\uff01", "😀"],
     *["न\u093f", "\u00a0", "\u3000", "[\u200c", "<mask>", "IMGIMGABZ", "<sentinel:7>"],
 ]
 

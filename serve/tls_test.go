@@ -18,7 +18,8 @@ import (
 func TestKeyPairMayBeSavedByWindows(t *testing.T) {
 	public, private, err := ed25519.GenerateKey(nil)
 	testenv.Must(t, err)
-	certificate, err := x509.CreateCertificate(rand.Reader, new(x509.Certificate), new(x509.Certificate), public, private)
+	blank := new(x509.Certificate)
+	certificate, err := x509.CreateCertificate(rand.Reader, blank, blank, public, private)
 	testenv.Must(t, err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
 	testenv.Must(t, err)

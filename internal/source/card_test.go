@@ -24,7 +24,8 @@ func TestLicenceIsFoundHoweverTheCardWasSaved(t *testing.T) {
 	const card, licence = "---\nlicense: mit\ntags:\n- text\n---\n# A model\n", "Copyright \xa9 2026\n"
 	for _, saved := range []string{
 		card, "\ufeff" + card, "\n" + card, card + "caf\xe9\n",
-		strings.ReplaceAll(card, "\n", "\r\n"), strings.ReplaceAll(card, "\n", "\r"), strings.ReplaceAll(card, "\n", " \n"),
+		strings.ReplaceAll(card, "\n", "\r\n"), strings.ReplaceAll(card, "\n", "\r"),
+		strings.ReplaceAll(card, "\n", " \n"),
 	} {
 		dir := folderWith(t, map[string]string{"README.md": saved, "LICENSE": licence, "config.json": "{}"})
 		origin, err := OriginOf(t.Context(), dir, Options{})

@@ -97,7 +97,8 @@ func Import(dir string, meta *gguf.Metadata, o ImportOptions) error {
 	}
 	o.Pre = strings.ToLower(strings.TrimSpace(o.Pre))
 	if r := ruleNamed(o.Pre); o.Pre != "" && (r == nil || r.alphabet != bytesAsCharacters) {
-		return fmt.Errorf("--tokenizer-pre %q is not a known byte-level split rule: choose one of %s", o.Pre, ruleNames())
+		return fmt.Errorf("--tokenizer-pre %q is not a known byte-level split rule: choose one of %s",
+			o.Pre, ruleNames())
 	}
 	im := &importer{ImportOptions: o, dir: dir, ids: map[string]int32{}, roles: map[string]int32{}}
 	if o.OverBase {

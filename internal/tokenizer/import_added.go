@@ -30,7 +30,8 @@ func (im *importer) addTokens(file *tokenizerFile) error {
 	for _, content := range slices.Sorted(maps.Keys(c.addedTokens)) {
 		id := c.addedTokens[content]
 		if id == nil {
-			return fmt.Errorf("%s: token %q has no id: give it one, or take it out", im.path("added_tokens.json"), content)
+			return fmt.Errorf("%s: token %q has no id: give it one, or take it out",
+				im.path("added_tokens.json"), content)
 		}
 		listed = append(listed, addedToken{ID: *id, Content: content})
 	}
@@ -38,7 +39,8 @@ func (im *importer) addTokens(file *tokenizerFile) error {
 		token := c.tokenizer.AddedTokens[key]
 		var err error
 		if token.ID, err = strconv.Atoi(key); err != nil {
-			return fmt.Errorf("%s: added_tokens_decoder has the key %q, which is not an id", im.path("tokenizer_config.json"), key)
+			return fmt.Errorf("%s: added_tokens_decoder has the key %q, which is not an id",
+				im.path("tokenizer_config.json"), key)
 		}
 		configured = append(configured, token)
 	}

@@ -67,7 +67,8 @@ func Load(meta *gguf.Metadata) (*Tokenizer, error) {
 	load := models[name]
 	if load == nil {
 		load = func(meta *gguf.Metadata, t *Tokenizer) (model, error) {
-			return borrow(meta, t, fmt.Errorf("%s is %q: zq tokenizes only with BPE (%q), SentencePiece (%q) and WordPiece (%q)",
+			return borrow(meta, t, fmt.Errorf("%s is %q: "+
+				"zq tokenizes only with BPE (%q), SentencePiece (%q) and WordPiece (%q)",
 				keyModel, name, modelByteLevel, modelSentencePiece, modelWordPiece))
 		}
 	}

@@ -110,7 +110,8 @@ func templateProblem(own, base *language.Language) string {
 func missingStop(own, base *language.Language, stated *tokenizer.Tokenizer) string {
 	if marker, found, _ := own.TurnEnd(); found && !stated.IsStop(marker) {
 		return fmt.Sprintf("its chat template ends an answer with %q, which is no stop token in llama.cpp: "+
-			"convert the checkpoint again, or use zq edit --set tokenizer.ggml.eot_token_id=%d", stated.Piece(marker), marker)
+			"convert the checkpoint again, or use zq edit --set tokenizer.ggml.eot_token_id=%d",
+			stated.Piece(marker), marker)
 	}
 	stops := 0
 	for id := range int32(stated.Size()) {
