@@ -42,6 +42,7 @@ type Parser struct {
 	offset, given int
 	space         []byte // white space that is dropped if a marker follows
 	reasoning     bool
+	marked        bool            // there has been a marker
 	spoken        bool            // there has been content
 	draft         strings.Builder // the reasoning from its first call on
 	reported      int             // how much of the draft has been reported as reasoning
@@ -202,7 +203,7 @@ func isCutOff(m marker, text string) bool {
 
 // atStart is the step at the start of a message, where reasoning, content or calls may begin.
 func (p *Parser) atStart() bool {
-	if p.prompt.rawReasoning && p.offset > 0 && p.Calls == 0 {
+	if p.prompt.rawReasoning && p.marked && p.Calls == 0 {
 		p.say(len(p.pending) - len(trimLeft(p.pending)))
 	}
 	if !p.skipSpace() {
@@ -271,6 +272,7 @@ func (p *Parser) scan() bool {
 
 // follow acts on the marker that pending begins with.
 func (p *Parser) follow(m marker, f found) {
+	p.marked = true
 	p.skipped, p.lead = nil, endingSpace(m.pattern)
 	switch {
 	case m.meaning == stray:
