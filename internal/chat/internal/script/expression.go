@@ -1,302 +1,241 @@
 package script
 
-import (
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
-)
+// expression is a node of the tree that has a value. Its parts go through scope.evaluate.
+type expression interface{ value(s *scope) any }
 
-// Each method here reads one part of Jinja's grammar and returns its translation,
-// which needs no further brackets to be an operand.
+type constant struct{ own any }
 
-func (t *translator) fail(format string, args ...any) {
-	if t.err == nil {
-		t.err = fmt.Errorf(format, args...)
-	}
-	t.tokens = nil
+func (e constant) value(*scope) any { return e.own }
+
+type variable string
+
+func (e variable) value(s *scope) any { return s.get(string(e)) }
+
+type listDisplay struct {
+	kind  listKind
+	items []expression
 }
 
-func (t *translator) unexpected(want string) {
-	if len(t.tokens) == 0 {
-		t.fail("the tag ends where %s is expected", want)
-	} else {
-		t.fail("%.40q stands where %s is expected", t.tokens[0].text, want)
+func (e listDisplay) value(s *scope) any {
+	items := make([]any, len(e.items))
+	for i, item := range e.items {
+		items[i] = s.evaluate(item)
 	}
+	return s.sequence(e.kind, items)
 }
 
-func (t *translator) peek(ahead int) token {
-	if ahead < len(t.tokens) {
-		return t.tokens[ahead]
+type dictDisplay struct{ keys, values []expression }
+
+func (e dictDisplay) value(s *scope) any {
+	d := s.newDict()
+	for i, key := range e.keys {
+		s.store(d, s.evaluate(key), s.evaluate(e.values[i]))
 	}
-	return token{}
+	return d
 }
 
-func (t *translator) next() string {
-	text := t.tokens[0].text
-	t.tokens = t.tokens[1:]
-	return text
+type conditional struct{ condition, then, orElse expression }
+
+func (e conditional) value(s *scope) any {
+	if truth(s.evaluate(e.condition)) {
+		return s.evaluate(e.then)
+	}
+	return s.evaluate(e.orElse)
 }
 
-// sees reports whether the next token is one of some words or signs.
-func (t *translator) sees(words ...string) bool {
-	next := t.peek(0)
-	return (next.kind == tokenName || next.kind == tokenSign) && slices.Contains(words, next.text)
+type unary struct {
+	operator string
+	operand  expression
 }
 
-func (t *translator) accept(word string) bool {
-	seen := t.sees(word)
-	if seen {
-		t.next()
-	}
-	return seen
-}
-
-func (t *translator) expect(word string) {
-	if !t.accept(word) {
-		t.unexpected(strconv.Quote(word))
-	}
-}
-
-func (t *translator) name() string {
-	if t.peek(0).kind != tokenName {
-		t.unexpected("a name")
-		return ""
-	}
-	return t.next()
-}
-
-// list reads items with commas between them, and the closing bracket.
-func (t *translator) list(closer string, item func() string) []string {
-	var items []string
-	for t.err == nil && !t.accept(closer) {
-		items = append(items, item())
-		if !t.sees(closer) {
-			t.expect(",")
-		}
-	}
-	return items
-}
-
-func (t *translator) arguments() []string {
-	t.expect("(")
-	return t.list(")", func() string {
-		if t.peek(0).kind == tokenName && t.peek(1) == (token{tokenSign, "="}) {
-			return t.next() + t.next() + t.expression()
-		}
-		return t.expression()
-	})
-}
-
-func call(function string, args ...string) string {
-	return function + "(" + strings.Join(args, ", ") + ")"
-}
-
-// tuple is an expression, or several with commas between them.
-func (t *translator) tuple() string {
-	items := []string{t.expression()}
-	if !t.sees(",") {
-		return items[0]
-	}
-	for t.accept(",") && len(t.tokens) > 0 && !t.sees(")") {
-		items = append(items, t.expression())
-	}
-	return "zq_made([" + strings.Join(items, ", ") + "])"
-}
-
-func (t *translator) expression() string {
-	if t.depth++; t.depth > maxDepth {
-		t.fail("an expression is nested more than %d deep", maxDepth)
-	}
-	value := t.binary(0)
-	for t.accept("if") {
-		value += " if " + t.binary(0)
-		if t.accept("else") {
-			value += " else " + t.expression()
-		}
-		value = "(" + value + ")"
-	}
-	t.depth--
-	return value
-}
-
-// levels lists the operators from the loosest to the tightest.
-var levels = [][]string{{"or"}, {"and"}, {"==", "!=", "<", ">", "<=", ">=", "in", "not"}, {"+", "-"}, {"~"}, {"*", "/", "//", "%"}, {"**"}}
-
-const comparisons = 2 // their index in levels
-
-// operatorHooks names the hook of each operator that the engine is not left with.
-var operatorHooks = map[string]string{"+": "add", "~": "concat", "*": "multiply", "%": "remainder", "//": "quotient"}
-
-func (t *translator) binary(level int) string {
-	if level == len(levels) {
-		return t.unary(true)
-	}
-	if level == comparisons && t.accept("not") {
-		return "(not " + t.binary(level) + ")"
-	}
-	value := t.binary(level + 1)
-	for previous := ""; t.sees(levels[level]...); {
-		operator := t.next()
-		if operator == "not" {
-			t.expect("in")
-			operator = "not in"
-		}
-		right := t.binary(level + 1)
-		if hook, ok := operatorHooks[operator]; ok {
-			value = call(reserved+hook, value, right)
-		} else if level != comparisons || previous == "" {
-			value = "(" + value + " " + operator + " " + right + ")"
-		} else if len(previous) < maxTagTokens {
-			// a < b < c is a < b and b < c.
-			value = "(" + value + " and " + previous + " " + operator + " " + right + ")"
-		} else {
-			t.fail("the middle of a chained comparison is too long")
-		}
-		if previous = right; level == comparisons {
-			// Comparing large values is slow, and the clock is read only in hooks.
-			value = call("zq_made", value)
-		}
-	}
-	return value
-}
-
-func (t *translator) unary(filtered bool) string {
-	if t.sees("-", "+") {
-		return t.postfix("("+t.next()+t.unary(false)+")", filtered)
-	}
-	return t.postfix(t.primary(), filtered)
-}
-
-func (t *translator) primary() string {
-	switch next := t.peek(0); {
-	case next.kind == tokenString:
-		// Adjacent literals join.
-		text := ""
-		for t.peek(0).kind == tokenString {
-			text += t.next()
-		}
-		return t.literal(text)
-	case next.kind == tokenNumber:
-		if digits, exponent, ok := strings.Cut(strings.ToLower(t.next()), "e"); ok && !strings.Contains(digits, ".") {
-			return digits + ".0e" + exponent
-		}
-		return next.text
-	case next.kind == tokenName:
-		if alias, ok := t.aliases[t.next()]; ok {
-			return alias
-		}
-		return next.text
-	case t.accept("("):
-		if t.accept(")") {
-			return "[]"
-		}
-		value := t.tuple()
-		t.expect(")")
-		return value
-	case t.accept("["):
-		return "zq_made([" + strings.Join(t.list("]", t.expression), ", ") + "])"
-	case t.accept("{"):
-		pairs := t.list("}", func() string {
-			key := t.expression()
-			t.expect(":")
-			return key + ": " + t.expression()
-		})
-		return "zq_made({" + strings.Join(pairs, ", ") + "})"
-	}
-	t.unexpected("a value")
-	return ""
-}
-
-// postfix reads the lookups and calls after a value and, if filtered, its filters and tests.
-func (t *translator) postfix(value string, filtered bool) string {
-	for {
-		switch {
-		case t.accept("."):
-			if t.peek(0).kind == tokenNumber {
-				for index := range strings.SplitSeq(t.next(), ".") {
-					value = call("zq_get", value, index)
-				}
-			} else if name := t.literal(t.name()); t.sees("(") {
-				value = call("zq_method", append([]string{value, name}, t.arguments()...)...)
-			} else {
-				value = call("zq_attribute", value, name)
-			}
-		case t.accept("["):
-			value = t.subscript(value)
-		case t.sees("("):
-			value = call("zq_made", call(value, t.arguments()...))
-		case filtered && t.accept("|"):
-			value = t.filter(value)
-		case filtered && t.accept("is"):
-			value = t.test(value)
-		default:
-			return value
-		}
-	}
-}
-
-func (t *translator) subscript(value string) string {
-	args := []string{value}
-	for more := true; more && len(args) <= 3; more = t.accept(":") {
-		bound := "none"
-		if !t.sees(":", "]") {
-			bound = t.expression()
-		}
-		args = append(args, bound)
-	}
-	t.expect("]")
-	if len(args) == 2 {
-		return call("zq_get", args...)
-	}
-	return call("zq_slice", args...)
-}
-
-func (t *translator) filter(value string) string {
-	name := t.name()
-	var args []string
-	if t.sees("(") {
-		args = t.arguments()
-	}
-	if filters[name] != nil {
-		return call("zq_filter_"+name, append([]string{value}, args...)...)
-	}
-	input, ok := engineFilters[name]
-	if !ok {
-		// As in Jinja, a branch that is not taken may name anything.
-		return call("raise_exception", t.literal(fmt.Sprintf("the filter %q is not supported", name)))
-	}
-	// The engine needs the name of a test, where Jinja lets it be left out.
+func (e unary) value(s *scope) any {
+	v := s.evaluate(e.operand)
 	switch {
-	case len(args) == 0 && (name == "select" || name == "reject"):
-		args = append(args, "''")
-	case len(args) == 1 && (name == "selectattr" || name == "rejectattr"):
-		args = append(args, "'truthy'")
+	case e.operator == "not":
+		return !truth(v)
+	case e.operator == "-" && is[float64](v):
+		return -float(v) // 0 - v would lose the sign of zero.
 	}
-	return call("zq_made", call(input, value)+"|"+call(name, args...))
+	return arithmetic(e.operator, int64(0), v)
 }
 
-func (t *translator) test(value string) string {
-	negated := t.accept("not")
-	name := t.name()
-	var args []string
-	switch next := t.peek(0); {
-	case t.sees("("):
-		args = t.arguments()
-	case t.sees("else", "or", "and", "if", "is", "in", "not"):
-	case next.kind != tokenEnd && next.kind != tokenSign || t.sees("[", "{"):
-		args = []string{t.unary(false)}
+type binary struct {
+	operator    string
+	left, right expression
+}
+
+func (e binary) value(s *scope) any {
+	left := s.evaluate(e.left)
+	if e.operator != "and" && e.operator != "or" {
+		return s.operate(e.operator, left, s.evaluate(e.right))
 	}
-	switch name {
-	case "iterable", "sequence":
-		value = call("zq_iterable", value)
-	case "divisibleby":
-		value = "(" + call("zq_remainder", append([]string{value}, args...)...) + " == 0)"
-	default:
-		value = call("zq_made", value+" is "+call(name, args...))
+	if truth(left) == (e.operator == "or") {
+		return left
 	}
-	if negated {
-		return "(not " + value + ")"
+	return s.evaluate(e.right)
+}
+
+// comparison is a chain such as a < b < c.
+type comparison struct {
+	first     expression
+	operators []string
+	others    []expression
+}
+
+func (e comparison) value(s *scope) any {
+	left := s.evaluate(e.first)
+	for i, operator := range e.operators {
+		right := s.evaluate(e.others[i])
+		if !s.holds(operator, left, right) {
+			return false
+		}
+		left = right
 	}
-	return value
+	return true
+}
+
+type attribute struct {
+	owner expression
+	name  string
+}
+
+func (e attribute) value(s *scope) any { return s.attribute(s.evaluate(e.owner), e.name) }
+
+type subscript struct{ owner, key expression }
+
+func (e subscript) value(s *scope) any { return s.item(s.evaluate(e.owner), s.evaluate(e.key)) }
+
+type slice struct {
+	owner  expression
+	bounds [3]expression
+}
+
+func (e slice) value(s *scope) any {
+	return s.slice(s.evaluate(e.owner), s.evaluate(e.bounds[0]), s.evaluate(e.bounds[1]), s.evaluate(e.bounds[2]))
+}
+
+// argument has no name if it goes by position. Its name is * or ** if it is spread out.
+type argument struct {
+	name string
+	expression
+}
+
+type argumentList []argument
+
+func (l argumentList) evaluate(s *scope) (a arguments) {
+	for _, own := range l {
+		value := s.evaluate(own.expression)
+		if a.named == nil && own.name != "" && own.name != "*" {
+			a.named = &dict{}
+		}
+		switch own.name {
+		case "":
+			a.list = append(a.list, value)
+		case "*":
+			a.list = append(a.list, s.items(value)...)
+			s.reserve(len(a.list), itemBytes)
+		case "**":
+			s.update(a.named, arguments{list: []any{value}})
+		default:
+			a.named.set(own.name, value)
+		}
+	}
+	return a
+}
+
+type call struct {
+	callee    expression
+	arguments argumentList
+}
+
+func (e call) value(s *scope) any {
+	lookup, isMethod := e.callee.(attribute)
+	if !isMethod {
+		callee := s.evaluate(e.callee)
+		if name, ok := e.callee.(variable); ok && is[undefined](callee) {
+			panic(fault("it calls %.40q, which is not defined", name))
+		}
+		return s.call(callee, e.arguments.evaluate(s))
+	}
+	owner := s.evaluate(lookup.owner)
+	if callee := mutator(owner, lookup.name); callee != nil {
+		return callee.call(s.run, e.arguments.evaluate(s))
+	}
+	callee := s.attribute(owner, lookup.name)
+	if is[undefined](callee) {
+		panic(fault("it calls %.40q on %s, which has no such method", lookup.name, kind(owner)))
+	}
+	return s.call(callee, e.arguments.evaluate(s))
+}
+
+func (r *run) call(callee any, a arguments) any {
+	switch callee := callee.(type) {
+	case *function:
+		return callee.call(r, a)
+	case *loop:
+		return callee.recurse(a.get(0, "iterable"))
+	}
+	panic(fault("it calls %s", kind(callee)))
+}
+
+// filtered looks its filter up only when it runs: as in Jinja, a branch that is not taken may name anything.
+type filtered struct {
+	input     expression
+	name      string
+	arguments argumentList
+}
+
+func (e filtered) value(s *scope) any {
+	return s.filter(e.name, s.evaluate(e.input), e.arguments.evaluate(s))
+}
+
+type tested filtered
+
+func (e tested) value(s *scope) any {
+	return s.test(e.name, s.evaluate(e.input), e.arguments.evaluate(s))
+}
+
+// captured is the text that a block prints.
+type captured struct{ body block }
+
+func (e *captured) value(s *scope) any { return s.capture(func() { e.body.execute(s.inner()) }) }
+
+type parameter struct {
+	name    string
+	initial expression
+}
+
+type macro struct {
+	parameters []parameter
+	body       block
+}
+
+func (e *macro) value(s *scope) any {
+	s.keep()
+	return &function{func(r *run, a arguments) any {
+		return r.recurse(func() { e.body.execute(e.bind(s.inner(), a)) })
+	}}
+}
+
+// bind gives a call's scope its arguments.
+func (e *macro) bind(s *scope, a arguments) *scope {
+	further := &dict{}
+	if a.named != nil {
+		s.update(further, arguments{named: a.named})
+	}
+	if caller, ok := further.take("caller"); ok {
+		s.set("caller", caller)
+	}
+	for i, p := range e.parameters {
+		value, given := further.take(p.name)
+		if i < len(a.list) {
+			value = a.list[i]
+		} else if !given {
+			value = s.evaluate(p.initial)
+		}
+		s.set(p.name, value)
+	}
+	s.set("varargs", s.sequence(tuple, a.from(len(e.parameters)).list))
+	s.set("kwargs", further)
+	return s
 }

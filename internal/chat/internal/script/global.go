@@ -1,80 +1,101 @@
 package script
 
 import (
-	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/ardanlabs/jinja"
 )
 
-// globals are the functions that templates call by name, where the engine's do not serve.
-var globals = map[string]function{
-	"range": (*run).numbers, "namespace": (*run).namespace, "dict": dict, "strftime_now": (*run).strftime,
-	// The engine's cycler changes as it is used, so it could come to hold itself.
-	"cycler": func(*run, arguments) (jinja.Value, error) { return undefined, errors.New("cycler is not supported") },
-	"raise_exception": func(_ *run, a arguments) (jinja.Value, error) {
-		return undefined, fmt.Errorf("%.500q", str(a.get(0, "message")))
-	},
+// globals are the functions that templates call by name.
+var globals = map[string]*function{
+	"range": {(*run).numbers}, "dict": {(*run).dict}, "namespace": {(*run).namespace}, "joiner": {(*run).joiner},
+	"cycler": {(*run).cycler}, "strftime_now": {(*run).strftime},
+	"raise_exception": {func(r *run, a arguments) any { panic(fault("%.500q", r.str(a.get(0, "message")))) }},
 }
 
-func (r *run) numbers(a arguments) (jinja.Value, error) {
+func (r *run) numbers(a arguments) any {
+	for _, bound := range a.list {
+		if !isWhole(bound) {
+			panic(fault("it asks for a range of %s, where an integer is needed", kind(bound)))
+		}
+	}
 	start, stop, step := 0, integer(a.get(0, ""), 0), integer(a.get(2, ""), 1)
 	if len(a.list) > 1 {
 		start, stop = stop, integer(a.list[1], 0)
 	}
 	if step == 0 {
-		return undefined, errors.New("it asks for a range with a step of 0")
+		panic(fault("it asks for a range with a step of 0"))
 	}
-	var items []jinja.Value
+	var items []any
 	for i := start; step > 0 && i < stop || step < 0 && i > stop; i += step {
 		if len(items) == maxRange {
-			return undefined, fmt.Errorf("it asks for a range of more than %d numbers", maxRange)
+			panic(fault("it asks for a range of more than %d numbers", maxRange))
 		}
-		items = append(items, jinja.NewInt(int64(i)))
+		items = append(items, int64(i))
 	}
-	return jinja.NewList(items), nil
+	return r.sequence(plainList, items)
 }
 
-// dict puts named arguments in sorted order, because the engine loses theirs.
-func dict(_ *run, a arguments) (jinja.Value, error) {
-	result := jinja.NewDict()
-	if source := a.get(0, ""); source.IsDict() {
-		for _, key := range source.AsDict().Keys {
-			result.AsDict().Set(key, source.AsDict().Data[key])
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(a.named)) {
-		result.AsDict().Set(key, a.named[key])
-	}
-	return result, nil
+func (r *run) namespace(a arguments) any {
+	n := &namespace{*r.newDict()}
+	r.update(&n.fields, a)
+	return n
 }
 
-func (r *run) namespace(a arguments) (jinja.Value, error) {
-	result, err := dict(r, a)
-	if err != nil {
-		return undefined, err
+// joiner returns a function that gives a separator at each call but the first.
+func (r *run) joiner(a arguments) any {
+	r.reserve(1, entryBytes)
+	var next any = ""
+	return &function{func(*run, arguments) any {
+		own := next
+		next = otherwise(a.get(0, "sep"), ", ")
+		return own
+	}}
+}
+
+// cycler goes round its items.
+type cycler struct {
+	items []any
+	index int
+}
+
+func (r *run) cycler(a arguments) any {
+	if len(a.list) == 0 {
+		panic(fault("a cycler needs at least one item"))
 	}
-	r.namespaces[result.AsDict()] = true
-	// The table above keeps it alive to the end.
-	return result, r.reserve(1, 1024)
+	return &cycler{items: r.sequence(tuple, a.list).items}
+}
+
+func (c *cycler) attribute(name string) any {
+	switch name {
+	case "current":
+		return c.items[c.index]
+	case "next":
+		return &function{func(*run, arguments) any {
+			item := c.items[c.index]
+			c.index = (c.index + 1) % len(c.items)
+			return item
+		}}
+	case "reset":
+		return &function{func(*run, arguments) any {
+			c.index = 0
+			return nil
+		}}
+	}
+	return undefined{}
 }
 
 // layouts gives strftime's directives in package time's terms.
 var layouts = map[byte]string{
-	'Y': "2006", 'y': "06", 'm': "01", 'd': "02", 'e': "_2", 'j': "002", 'H': "15", 'I': "03", 'M': "04", 'S': "05", 'p': "PM",
-	'B': "January", 'b': "Jan", 'A': "Monday", 'a': "Mon", 'F': "2006-01-02", 'T': "15:04:05", 'R': "15:04",
+	'Y': "2006", 'y': "06", 'm': "01", 'd': "02", 'e': "_2", 'j': "002", 'H': "15", 'I': "03", 'M': "04", 'S': "05",
+	'p': "PM", 'B': "January", 'b': "Jan", 'A': "Monday", 'a': "Mon", 'F': "2006-01-02", 'T': "15:04:05", 'R': "15:04",
 	'D': "01/02/06", 'x': "01/02/06", 'X': "15:04:05", 'c': "Mon Jan _2 15:04:05 2006", '%': "%",
 	// Python's datetime.now() has no zone.
 	'Z': "", 'z': "",
 }
 
-func (r *run) strftime(a arguments) (jinja.Value, error) {
+func (r *run) strftime(a arguments) any {
 	var text strings.Builder
-	for format := str(a.get(0, "format")); text.Len() <= maxValueBytes; {
+	for format := r.str(a.get(0, "format")); text.Len() <= maxValueBytes; {
 		before, after, found := strings.Cut(format, "%")
 		text.WriteString(before)
 		if !found {

@@ -1,209 +1,198 @@
 package script
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
+	"encoding/json"
+	"math"
+	"math/big"
 	"slices"
 	"strings"
-
-	"github.com/ardanlabs/jinja"
 )
 
-// items returns what a loop over v visits. The caller must not change them.
-func (r *run) items(v jinja.Value) ([]jinja.Value, error) {
+func (r *run) operate(operator string, x, y any) any {
+	s, xIsString := asString(x)
+	t, yIsString := asString(y)
+	a, xIsList := x.(*list)
+	b, yIsList := y.(*list)
 	switch {
-	case v.IsList():
-		return v.AsList().Items, nil
-	case v.IsDict():
-		return stringList(v.AsDict().Keys).AsList().Items, nil
-	case v.IsString():
-		if err := r.reserve(len(v.AsString()), itemBytes); err != nil {
-			return nil, err
-		}
-		return stringList(strings.Split(v.AsString(), "")).AsList().Items, nil
-	case absent(v):
-		return nil, nil
+	case operator == "~":
+		return r.concat(r.str(x), r.str(y))
+	case operator == "+" && xIsString && yIsString && (is[markup](x) || is[markup](y)):
+		return markup(r.concat(string(r.escape(x)), string(r.escape(y))))
+	case operator == "+" && xIsString && yIsString:
+		return r.concat(s, t)
+	case operator == "+" && xIsList && yIsList:
+		return r.sequence(a.kind, slices.Concat(a.items, b.items))
+	case operator == "*" && isWhole(x) && (yIsString || yIsList):
+		return r.operate(operator, y, x)
+	case operator == "*" && xIsString && isWhole(y):
+		r.reserve(integer(y, 0), len(s))
+		return strings.Repeat(s, max(0, integer(y, 0)))
+	case operator == "*" && xIsList && isWhole(y):
+		r.reserve(integer(y, 0), (1+len(a.items))*itemBytes)
+		return &list{a.kind, slices.Repeat(a.items, max(0, integer(y, 0)))}
+	case operator == "%" && xIsString && yIsList && b.kind == tuple:
+		return r.percentFormat(s, arguments{list: b.items})
+	case operator == "%" && xIsString:
+		named, _ := y.(*dict)
+		return r.percentFormat(s, arguments{[]any{y}, named})
 	}
-	return nil, fmt.Errorf("it loops over %s", kind(v))
+	return arithmetic(operator, x, y)
 }
 
-func (r *run) iterate(a arguments) (jinja.Value, error) {
-	items, err := r.items(a.list[0])
-	return jinja.NewList(items), err
+func (r *run) concat(a, b string) string {
+	r.reserve(len(a)+len(b), 1)
+	return a + b
 }
 
-func iterable(_ *run, a arguments) (jinja.Value, error) {
-	v := a.list[0]
-	return jinja.NewBool(v.IsList() || v.IsDict() || v.IsString() || v.IsUndefined()), nil
-}
-
-func (r *run) unpack(a arguments) (jinja.Value, error) {
-	items, err := r.items(a.list[0])
-	if want := integer(a.list[1], 0); err == nil && len(items) != want {
-		err = fmt.Errorf("it unpacks %d values into %d names", len(items), want)
-	}
-	return jinja.NewList(items), err
-}
-
-// get is container[key].
-func get(_ *run, a arguments) (jinja.Value, error) {
-	container, key := a.list[0], a.list[1]
-	index := func(length int) (int, bool) {
-		i := integer(key, length)
-		if i < 0 {
-			i += length
-		}
-		return i, 0 <= i && i < length
-	}
+func arithmetic(operator string, x, y any) any {
 	switch {
-	case container.IsUndefined():
-		return undefined, fmt.Errorf("it looks up %.40q in an undefined value", str(key))
-	case container.IsDict():
-		if value, ok := container.AsDict().Get(str(key)); ok {
-			return value, nil
-		}
-	case container.IsList():
-		if i, ok := index(container.AsList().Len()); ok {
-			return container.AsList().Get(i), nil
-		}
-	case container.IsString() && key.IsInt():
-		runes := []rune(container.AsString())
-		if i, ok := index(len(runes)); ok {
-			return jinja.NewString(string(runes[i])), nil
-		}
-	}
-	return undefined, nil
-}
-
-// attribute is container.key, where a mapping's methods come before its keys.
-func attribute(r *run, a arguments) (jinja.Value, error) {
-	if container := a.list[0]; container.IsDict() && !r.isNamespace(container) {
-		if method := dictMethods[str(a.list[1])]; method != nil {
-			return r.bind("method", func(_ *run, a arguments) (jinja.Value, error) { return method(container.AsDict(), a), nil }), nil
-		}
-	}
-	return get(r, a)
-}
-
-func (r *run) slice(a arguments) (jinja.Value, error) {
-	step := integer(a.get(3, ""), 1)
-	switch v := a.list[0]; {
-	case step == 0:
-		return undefined, errors.New("it slices with a step of 0")
-	case v.IsList():
-		items := cut(v.AsList().Items, a.list[1], a.list[2], step)
-		return jinja.NewList(items), r.reserve(len(items), itemBytes)
-	case v.IsString():
-		return r.text(string(cut([]rune(v.AsString()), a.list[1], a.list[2], step)))
-	default:
-		return undefined, fmt.Errorf("it slices %s", kind(v))
-	}
-}
-
-// cut is Python's items[from:to:step].
-func cut[T any](items []T, from, to jinja.Value, step int) []T {
-	low, high := 0, len(items)
-	first, last := low, high
-	if step < 0 {
-		low, high = -1, len(items)-1
-		first, last = high, low
-	}
-	bound := func(v jinja.Value, otherwise int) int {
-		if absent(v) {
-			return otherwise
-		}
-		i := integer(v, 0)
-		if i < 0 {
-			i += len(items)
-		}
-		return max(low, min(i, high))
-	}
-	var part []T
-	for i, end := bound(from, first), bound(to, last); step > 0 && i < end || step < 0 && i > end; i += step {
-		part = append(part, items[i])
-	}
-	return part
-}
-
-func isNumeric(v jinja.Value) bool { return v.IsNumber() || v.IsBool() }
-
-func whole(v jinja.Value) int64 {
-	if v.IsInt() {
-		return v.AsInt()
-	}
-	return int64(integer(v, 0))
-}
-
-func (r *run) add(a arguments) (jinja.Value, error) {
-	switch x, y := a.list[0], a.list[1]; {
-	case x.IsString() && y.IsString():
-		return r.concat(a)
-	case x.IsList() && y.IsList():
-		return r.made(jinja.NewList(slices.Concat(x.AsList().Items, y.AsList().Items)))
+	case operator == "+" && !(isNumeric(x) && isNumeric(y)):
+		panic(fault("it adds %s to %s", kind(y), kind(x)))
 	case !isNumeric(x) || !isNumeric(y):
-		return undefined, fmt.Errorf("it adds %s to %s", kind(y), kind(x))
-	case x.IsFloat() || y.IsFloat():
-		return jinja.NewFloat(number(x) + number(y)), nil
+		panic(fault("it applies %s to %s and %s", operator, kind(x), kind(y)))
+	case float(y) == 0 && (operator == "/" || operator == "//" || operator == "%"):
+		panic(fault("it divides by 0"))
+	case isWhole(x) && isWhole(y) && operator != "/" && (operator != "**" || whole(y) >= 0):
+		return wholeArithmetic(operator, whole(x), whole(y))
+	}
+	a, b := float(x), float(y)
+	switch operator {
+	case "+":
+		return a + b
+	case "-":
+		return a - b
+	case "*":
+		return a * b
+	case "/":
+		return a / b
+	case "**":
+		return math.Pow(a, b)
+	}
+	remainder := math.Mod(a, b)
+	quotient := math.Round((a - remainder) / b)
+	if remainder != 0 && (remainder < 0) != (b < 0) {
+		remainder, quotient = remainder+b, quotient-1
+	}
+	if operator == "%" {
+		return math.Copysign(remainder, b)
+	}
+	return math.Copysign(quotient, a/b)
+}
+
+var overflow = fault("it computes an integer beyond 64 bits")
+
+func wholeArithmetic(operator string, a, b int64) int64 {
+	var x, y big.Int
+	x.SetInt64(a)
+	y.SetInt64(b)
+	switch operator {
+	case "+":
+		x.Add(&x, &y)
+	case "-":
+		x.Sub(&x, &y)
+	case "*":
+		x.Mul(&x, &y)
+	case "**":
+		if b >= 64 && (a > 1 || a < -1) {
+			panic(overflow)
+		}
+		x.Exp(&x, &y, nil)
 	default:
-		return jinja.NewInt(whole(x) + whole(y)), nil
+		// Python rounds a quotient down, and Go towards zero.
+		remainder := a % b
+		x.Quo(&x, &y)
+		if remainder != 0 && (remainder < 0) != (b < 0) {
+			remainder += b
+			x.Sub(&x, big.NewInt(1))
+		}
+		if operator == "%" {
+			return remainder
+		}
 	}
+	if !x.IsInt64() {
+		panic(overflow)
+	}
+	return x.Int64()
 }
 
-func (r *run) concat(a arguments) (jinja.Value, error) {
-	return r.text(str(a.list[0]) + str(a.list[1]))
-}
-
-func (r *run) multiply(a arguments) (jinja.Value, error) {
-	x, y := a.list[0], a.list[1]
-	if y.IsString() || y.IsList() {
-		x, y = y, x
+// holds is a comparison.
+func (r *run) holds(operator string, x, y any) bool {
+	switch operator {
+	case "==", "!=":
+		return r.equal(x, y, 0) == (operator == "==")
+	case "in", "not in":
+		return r.contains(y, x) == (operator == "in")
 	}
-	count := max(0, integer(y, 0))
+	order := r.compare(x, y, 0)
 	switch {
-	case x.IsString() && y.IsInt():
-		if err := r.reserve(count, len(x.AsString())); err != nil {
-			return undefined, err
-		}
-		return jinja.NewString(strings.Repeat(x.AsString(), count)), nil
-	case x.IsList() && y.IsInt():
-		if err := r.reserve(count, (1+x.AsList().Len())*itemBytes); err != nil {
-			return undefined, err
-		}
-		return r.made(jinja.NewList(slices.Repeat(x.AsList().Items, count)))
-	case !isNumeric(x) || !isNumeric(y):
-		return undefined, fmt.Errorf("it multiplies %s by %s", kind(x), kind(y))
-	case x.IsFloat() || y.IsFloat():
-		return jinja.NewFloat(number(x) * number(y)), nil
+	case math.IsNaN(float(x)) || math.IsNaN(float(y)):
+		return false
+	case order == 0:
+		return len(operator) == 2
 	}
-	return jinja.NewInt(whole(x) * whole(y)), nil
+	return (order < 0) == (operator[0] == '<')
 }
 
-// divide is Python's divmod on whole numbers.
-func divide(x, y jinja.Value) (quotient, remainder jinja.Value, err error) {
-	if !x.IsInt() || !y.IsInt() || y.AsInt() == 0 {
-		return undefined, undefined, fmt.Errorf("it divides %.40q by %.40q, where whole numbers and a divisor other than 0 are needed", str(x), str(y))
-	}
-	q, m := x.AsInt()/y.AsInt(), x.AsInt()%y.AsInt()
-	if m != 0 && (m < 0) != (y.AsInt() < 0) {
-		q, m = q-1, m+y.AsInt()
-	}
-	return jinja.NewInt(q), jinja.NewInt(m), nil
-}
-
-func quotient(_ *run, a arguments) (jinja.Value, error) {
-	q, _, err := divide(a.list[0], a.list[1])
-	return q, err
-}
-
-func (r *run) remainder(a arguments) (jinja.Value, error) {
-	x, y := a.list[0], a.get(1, "")
-	if x.IsString() {
-		values := []jinja.Value{y}
-		if y.IsList() {
-			values = y.AsList().Items
+func (r *run) equal(x, y any, depth int) bool {
+	r.descend(depth)
+	same := func(x, y any) bool { return r.equal(x, y, depth+1) }
+	switch a := x.(type) {
+	case *list:
+		b, ok := y.(*list)
+		return ok && (a == b || a.kind == b.kind && slices.EqualFunc(a.items, b.items, same))
+	case *dict:
+		b, ok := y.(*dict)
+		if !ok || a == b || len(a.keys) != len(b.keys) {
+			return a == b
 		}
-		return r.percentFormat(arguments{list: append([]jinja.Value{x}, values...)})
+		for i, key := range a.keys {
+			if other, ok := b.get(key); !ok || !same(a.values[i], other) {
+				return false
+			}
+		}
+		return true
 	}
-	_, m, err := divide(x, y)
-	return m, err
+	return hashable(x) == hashable(y)
+}
+
+func (r *run) compare(x, y any, depth int) int {
+	r.descend(depth)
+	s, xIsString := asString(x)
+	t, yIsString := asString(y)
+	a, xIsList := x.(*list)
+	b, yIsList := y.(*list)
+	switch {
+	case isWhole(x) && isWhole(y):
+		return cmp.Compare(whole(x), whole(y))
+	case isNumber(x) && isNumber(y):
+		return cmp.Compare(float(x), float(y))
+	case xIsString && yIsString:
+		return strings.Compare(s, t)
+	case xIsList && yIsList:
+		return slices.CompareFunc(a.items, b.items, func(x, y any) int {
+			if r.equal(x, y, depth+1) {
+				return 0
+			}
+			return r.compare(x, y, depth+1)
+		})
+	}
+	panic(fault("it compares %s with %s", kind(x), kind(y)))
+}
+
+func isNumber(v any) bool { return isNumeric(v) || is[json.Number](v) }
+
+func (r *run) contains(container, item any) bool {
+	if d, ok := container.(*dict); ok {
+		return d.find(item) >= 0
+	}
+	s, ok := asString(container)
+	if !ok {
+		return slices.ContainsFunc(r.items(container), func(own any) bool { return r.equal(own, item, 0) })
+	}
+	part, ok := asString(item)
+	if !ok {
+		panic(fault("it looks for %s in a string", kind(item)))
+	}
+	return strings.Contains(s, part)
 }

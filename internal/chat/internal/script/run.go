@@ -1,171 +1,148 @@
 package script
 
 import (
-	"errors"
-	"fmt"
+	"strings"
 	"time"
-
-	"github.com/ardanlabs/jinja"
 )
 
-// run holds what one rendering has used of its limits.
+// run is one rendering, with what it has used of its limits.
 //
-// Every value that a template builds passes through weigh, so none is large or deep.
-// Only a namespace can change, and nothing may hold one, so none holds itself.
+// A value is charged for when it is made, without the values that it holds. So one may share its parts or hold itself,
+// and whatever walks through a value minds the depth, the size and the clock.
 type run struct {
-	now, deadline           time.Time
-	maxSteps                int
-	steps, calls, depth     int
-	printedBytes, madeBytes int
-	namespaces              map[*jinja.Dict]bool
+	out                        *strings.Builder
+	now, deadline              time.Time
+	maxSteps                   int
+	steps, ticks, calls, stack int
+	printedBytes, madeBytes    int
 }
 
-// arguments are those of one call.
-type arguments struct {
-	list  []jinja.Value
-	named map[string]jinja.Value
-}
-
-// get returns an argument given by position or by name, or Undefined.
-func (a arguments) get(position int, name string) jinja.Value {
-	if position < len(a.list) {
-		return a.list[position]
+// tick precedes each piece of work that may be as slow as one pass over a large value.
+func (r *run) tick() {
+	const ticksPerLook = 32
+	r.ticks++
+	if r.ticks%ticksPerLook == 0 && time.Now().After(r.deadline) {
+		panic(fault("%w within %v", ErrRunaway, MaxTime))
 	}
-	if value, ok := a.named[name]; ok {
-		return value
+}
+
+func (r *run) step() {
+	r.tick()
+	r.steps++
+	if r.steps > r.maxSteps {
+		panic(fault("%w within %d turns of loops and calls of macros", ErrRunaway, r.maxSteps))
 	}
-	return undefined
 }
 
-type function func(*run, arguments) (jinja.Value, error)
-
-var undefined = jinja.Undefined()
-
-func absent(v jinja.Value) bool { return v.IsUndefined() || v.IsNone() }
-
-func (r *run) bind(name string, f function) jinja.Value {
-	return jinja.NewCallable(name, func(list []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
-		if r.calls++; r.calls%16 == 0 && time.Now().After(r.deadline) {
-			return undefined, fmt.Errorf("%w within %v", ErrRunaway, MaxTime)
-		}
-		return f(r, arguments{list, named})
-	})
-}
-
-// hooks are called by translated templates alone, so their arguments are all there.
-var hooks = map[string]function{
-	"print": (*run).output, "step": (*run).step, "enter": (*run).enter, "leave": (*run).leave, "store": (*run).store,
-	"made":    func(r *run, a arguments) (jinja.Value, error) { return r.made(a.list[0]) },
-	"iterate": (*run).iterate, "iterable": iterable, "unpack": (*run).unpack,
-	"get": get, "attribute": attribute, "slice": (*run).slice, "method": (*run).method,
-	"add": (*run).add, "concat": (*run).concat, "multiply": (*run).multiply, "remainder": (*run).remainder, "quotient": quotient,
-}
-
-func (r *run) output(a arguments) (jinja.Value, error) {
-	text := str(a.list[0])
-	if r.printedBytes += len(text); r.printedBytes > MaxOutputBytes {
-		return undefined, fmt.Errorf("it prints more than %d MiB", MaxOutputBytes>>20)
+// descend precedes each part of a value that is walked through.
+func (r *run) descend(depth int) {
+	r.tick()
+	if depth > maxDepth {
+		panic(fault("it nests values more than %d deep", maxDepth))
 	}
-	return jinja.NewString(text), nil
 }
 
-func (r *run) step(arguments) (jinja.Value, error) {
-	if r.steps++; r.steps > r.maxSteps {
-		return undefined, fmt.Errorf("%w within %d turns of loops and calls of macros", ErrRunaway, r.maxSteps)
+func (r *run) print(text string) {
+	r.printedBytes += len(text)
+	if r.printedBytes > MaxOutputBytes {
+		panic(fault("it prints more than %d MiB", MaxOutputBytes>>20))
 	}
-	return undefined, nil
+	r.out.WriteString(text)
 }
 
-func (r *run) enter(a arguments) (jinja.Value, error) {
-	if r.depth++; r.depth > maxDepth {
-		return undefined, fmt.Errorf("its macros recurse more than %d deep", maxDepth)
+// capture returns what some work prints.
+func (r *run) capture(work func()) string {
+	outer := r.out
+	r.out = new(strings.Builder)
+	work()
+	text := r.out.String()
+	r.out = outer
+	return text
+}
+
+// recurse runs a macro or a level of a recursive loop, and returns what it prints.
+func (r *run) recurse(work func()) string {
+	r.step()
+	r.calls++
+	if r.calls > maxDepth {
+		panic(fault("its macros recurse more than %d deep", maxDepth))
 	}
-	return r.step(a)
+	text := r.capture(work)
+	r.calls--
+	return text
 }
 
-func (r *run) leave(arguments) (jinja.Value, error) {
-	r.depth--
-	return undefined, nil
-}
+// About so many bytes go to an item of a list, and to an entry of a mapping or a variable.
+const itemBytes, entryBytes = 32, 128
 
-// store checks the assignment of a value to a field of a namespace.
-func (r *run) store(a arguments) (jinja.Value, error) {
-	if !r.isNamespace(a.list[0]) {
-		return undefined, errors.New("it sets an attribute of something that is not a namespace")
-	}
-	if r.isNamespace(a.list[1]) {
-		return undefined, errNestedNamespace
-	}
-	room := maxValueBytes
-	return a.list[1], r.weigh(a.list[0], 0, &room)
-}
-
-func (r *run) isNamespace(v jinja.Value) bool { return v.IsDict() && r.namespaces[v.AsDict()] }
-
-var (
-	errNestedNamespace = errors.New("it puts a namespace inside another value")
-	errTooLarge        = fmt.Errorf("it builds a value of more than %d MiB", maxValueBytes>>20)
-)
-
-// itemBytes is about what a list or dictionary spends on each item.
-const itemBytes = 32
+var tooLarge = fault("it builds a value of more than %d MiB", maxValueBytes>>20)
 
 // reserve charges for count things of size bytes, before they are made.
-func (r *run) reserve(count, size int) error {
+func (r *run) reserve(count, size int) {
 	if size > 0 && count > maxValueBytes/size {
-		return errTooLarge
+		panic(tooLarge)
 	}
-	if r.madeBytes += max(0, count) * size; r.madeBytes > maxMadeBytes {
-		return fmt.Errorf("it builds more than %d MiB of values", maxMadeBytes>>20)
+	r.madeBytes += max(0, count) * size
+	if r.madeBytes > maxMadeBytes {
+		panic(fault("it builds more than %d MiB of values", maxMadeBytes>>20))
 	}
-	return nil
 }
 
-// made checks and charges for a new value.
-func (r *run) made(v jinja.Value) (jinja.Value, error) {
-	room := maxValueBytes
-	if err := r.weigh(v, 0, &room); err != nil {
-		return undefined, err
-	}
-	// What a container holds was charged when it was made.
-	switch {
-	case v.IsList():
-		return v, r.reserve(v.AsList().Len(), itemBytes)
-	case v.IsDict():
-		return v, r.reserve(v.AsDict().Len(), 4*itemBytes)
-	}
-	return v, r.reserve(maxValueBytes-room-itemBytes, 1)
+// text charges for a new string.
+func (r *run) text(s string) string {
+	r.reserve(len(s), 1)
+	return s
 }
 
-// weigh takes the size of v, with shared parts counted each time, from room.
-func (r *run) weigh(v jinja.Value, depth int, room *int) error {
-	*room -= itemBytes
-	var items []jinja.Value
-	switch {
-	case depth > maxDepth:
-		return fmt.Errorf("it nests values more than %d deep", maxDepth)
-	case depth > 0 && r.isNamespace(v):
-		return errNestedNamespace
-	case v.IsString():
-		*room -= len(v.AsString())
-	case v.IsList():
-		items = v.AsList().Items
-	case v.IsDict():
-		for key, item := range v.AsDict().Data {
-			*room -= len(key)
-			items = append(items, item)
+// sequence charges for a new list or the like.
+func (r *run) sequence(kind listKind, items []any) *list {
+	r.reserve(len(items)+1, itemBytes)
+	return &list{kind, items}
+}
+
+// scope has the variables of the template, of a turn of a loop, or of a call.
+type scope struct {
+	*run
+	outer     *scope
+	variables map[string]any
+}
+
+func (s *scope) inner() *scope { return &scope{run: s.run, outer: s} }
+
+func (s *scope) set(name string, value any) {
+	if s.variables == nil {
+		s.variables = map[string]any{}
+	}
+	s.variables[name] = value
+}
+
+func (s *scope) get(name string) any {
+	for ; s != nil; s = s.outer {
+		if value, ok := s.variables[name]; ok {
+			return value
 		}
 	}
-	if *room < 0 {
-		return errTooLarge
+	if f := globals[name]; f != nil {
+		return f
 	}
-	for _, item := range items {
-		if err := r.weigh(item, depth+1, room); err != nil {
-			return err
-		}
-	}
-	return nil
+	return undefined{}
 }
 
-// text returns a new string, charged for.
-func (r *run) text(s string) (jinja.Value, error) { return jinja.NewString(s), r.reserve(len(s), 1) }
+// keep charges for the variables that a macro keeps alive.
+func (s *scope) keep() {
+	for own := s; own.outer != nil; own = own.outer {
+		s.reserve(len(own.variables)+1, entryBytes)
+	}
+}
+
+// evaluate is the only way into an expression, so that none escapes the limits.
+func (s *scope) evaluate(e expression) any {
+	s.tick()
+	s.stack++
+	if s.stack > maxStack {
+		panic(fault("its expressions are nested or chained more than %d deep", maxStack))
+	}
+	value := e.value(s)
+	s.stack--
+	return value
+}

@@ -35,7 +35,8 @@ var (
 	tagStart   = regexp.MustCompile(`\{[{%#][-+]?`)
 	rawStart   = regexp.MustCompile(`^\s*raw\s*(-%\}\s*|%\})`)
 	rawEnd     = regexp.MustCompile(`\{%[-+]?\s*endraw\s*[-+]?%\}`)
-	wordOrSign = regexp.MustCompile(`^(?:[A-Za-z_]\w*|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|\*\*|//|[=!<>]=|[-+*/%~<>=|.,:()\[\]{}])`)
+	wordOrSign = regexp.MustCompile(`^(?:[A-Za-z_]\w*|\d+(?:_\d+)*(?:\.\d+)?(?:[eE][-+]?\d+)?|` +
+		`\*\*|//|[=!<>]=|[-+*/%~<>=|.,:()\[\]{}])`)
 )
 
 // scan cuts a template into segments, with Jinja's trim_blocks and lstrip_blocks on.
@@ -106,7 +107,7 @@ func scanTag(source string, opener byte) ([]token, int, error) {
 	}
 	var tokens []token
 	braces := 0
-	for rest := source; len(tokens) < maxTagTokens; {
+	for rest := source; ; {
 		rest = strings.TrimLeftFunc(rest, isSpace)
 		for _, mark := range []string{"", "-", "+"} {
 			if after, ok := strings.CutPrefix(rest, mark+closer); ok && braces == 0 {
@@ -128,8 +129,6 @@ func scanTag(source string, opener byte) ([]token, int, error) {
 		switch {
 		case word == "":
 			return nil, 0, fmt.Errorf("unexpected %.1q", rest)
-		case strings.HasPrefix(word, reserved):
-			return nil, 0, fmt.Errorf("the name %q is reserved", word)
 		case word == "{":
 			braces++
 		case word == "}":
@@ -141,7 +140,6 @@ func scanTag(source string, opener byte) ([]token, int, error) {
 		}
 		tokens, rest = append(tokens, token{kind, word}), rest[len(word):]
 	}
-	return nil, 0, fmt.Errorf("the tag has more than %d tokens", maxTagTokens)
 }
 
 // scanString reads a Python string literal from the start of source.

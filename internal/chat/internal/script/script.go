@@ -1,9 +1,5 @@
-// Package script runs Jinja templates as transformers does, within limits.
-//
-// The engine, ardanlabs/jinja, has no limits, and departs from Python in how it
-// prints, slices and scopes. It has no hooks either. So a template is first
-// translated into one that calls this package's functions at those points; their
-// names, which templates may not use, start with zq_. It imports pyjson.
+// Package script runs Jinja templates as transformers does, within limits. A template is parsed into a tree, which is
+// evaluated on values that behave as Python's do.
 package script
 
 import (
@@ -11,8 +7,6 @@ import (
 	"fmt"
 	"strings"
 	"time"
-
-	"github.com/ardanlabs/jinja"
 
 	"github.com/zenlm/zq/internal/pyjson"
 )
@@ -25,68 +19,69 @@ const (
 	MaxTime        = 10 * time.Second
 
 	maxDepth      = 100      // of blocks, brackets, macro calls and values
-	maxTagTokens  = 2048     // bounds the engine's recursion over one expression
+	maxStack      = 10_000   // expressions under way at once, as in a long chain of operators
 	maxRange      = 100_000  // as in Jinja's sandbox
-	maxValueBytes = 64 << 20 // one value, with all that it holds
+	maxValueBytes = 64 << 20 // one value
 	maxMadeBytes  = 1 << 30  // all values together, garbage included
 )
-
-const reserved = "zq_"
 
 // ErrRunaway marks a rendering that was stopped for its steps or its time.
 var ErrRunaway = errors.New("it does not come to an end")
 
 // Program is a compiled template. It is safe for concurrent use.
 type Program struct {
-	template *jinja.Template
-	strings  []jinja.Value // the template's text and string literals
+	body     block
 	maxSteps int
 }
 
-// Compile translates and parses a template.
-func Compile(source string) (*Program, error) {
+// Compile parses a template.
+func Compile(source string) (program *Program, err error) {
 	if len(source) > MaxSourceBytes {
 		return nil, fmt.Errorf("it has %d bytes, more than the limit of %d", len(source), MaxSourceBytes)
 	}
-	var t translator
-	translated, err := t.translate(source)
+	segments, err := scan(source)
 	if err != nil {
 		return nil, err
 	}
-	template, err := jinja.Compile(translated)
-	if err != nil {
-		return nil, err
+	p := &parser{segments: segments}
+	if err := attempt(func() { program = &Program{p.template(), MaxSteps} }); err != nil {
+		return nil, fmt.Errorf("line %d: %w", p.line, err)
 	}
-	return &Program{template, t.strings, MaxSteps}, nil
+	return program, nil
 }
 
-// Run renders the template. Variables hold the kinds of value that pyjson.Parse
-// returns, or int; now is the time that strftime_now tells.
-func (p *Program) Run(variables pyjson.Object, now time.Time) (text string, err error) {
-	defer func() {
-		// The engine panics on some operands of the wrong kind.
-		if cause := recover(); cause != nil {
-			text, err = "", fmt.Errorf("an operation is not valid: %v", cause)
-		}
-	}()
-	r := &run{maxSteps: p.maxSteps, deadline: time.Now().Add(MaxTime), now: now, namespaces: map[*jinja.Dict]bool{}}
-	values := map[string]jinja.Value{reserved + "strings": jinja.NewList(p.strings)}
-	for name, f := range globals {
-		values[name] = r.bind(name, f)
-	}
+// Run renders the template. Variables hold the kinds of value that pyjson.Parse returns, or int, and are not changed.
+// now is the time that strftime_now tells.
+func (p *Program) Run(variables pyjson.Object, now time.Time) (string, error) {
+	r := &run{out: new(strings.Builder), maxSteps: p.maxSteps, deadline: time.Now().Add(MaxTime), now: now}
+	top := &scope{run: r}
 	for _, variable := range variables {
-		if strings.HasPrefix(variable.Key, reserved) {
-			return "", fmt.Errorf("the variable name %q is reserved", variable.Key)
-		}
-		if values[variable.Key], err = fromJSON(variable.Value, 0); err != nil {
+		if err := attempt(func() { top.set(variable.Key, fromJSON(variable.Value, 0)) }); err != nil {
 			return "", fmt.Errorf("%s: %w", variable.Key, err)
 		}
 	}
-	for name, f := range hooks {
-		values[reserved+name] = r.bind(name, f)
+	if err := attempt(func() { p.body.execute(top) }); err != nil {
+		return "", err
 	}
-	for name, f := range filters {
-		values[reserved+"filter_"+name] = r.bind(name, f)
-	}
-	return p.template.RenderValues(values)
+	return r.out.String(), nil
+}
+
+// failure carries an error up through the recursion of the parser or the evaluator, as Python's exceptions would.
+type failure struct{ err error }
+
+// fault returns what to panic with to end the present attempt.
+func fault(format string, args ...any) failure { return failure{fmt.Errorf(format, args...)} }
+
+func attempt(work func()) (err error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case failure:
+			err = cause.err
+		default:
+			panic(cause)
+		}
+	}()
+	work()
+	return nil
 }

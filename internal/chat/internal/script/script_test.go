@@ -46,12 +46,28 @@ var pythonCases = [][2]string{
 	{"{% filter upper %}a{% endfilter %}{% set b | trim %} b {% endset %}{{ b }}{{ 'a\\n\\nb' | indent(2) }}{{ '<' | e }}{{ 'aa' | replace('a', 'b', 1) }}", "Aba\n\n  b&lt;ba"},
 	{"{% macro f(n, s=', ') %}{% if n %}{{ n }}{{ s }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(3, s='!') }}", "3!2, 1, "},
 	{"{% macro m() %}[{{ caller(1) }}]{% endmacro %}{% call(x) m() %}{{ x }}{% endcall %}{% generation %}g{% endgeneration %}", "[1]g"},
+	{"{{ 'a' | safe + '<' }}{{ '<' ~ 'a' | safe }} {{ (1,) }} {{ d.items() | first }}", "a&lt;<a (1,) ('z', 1.0)"},
+	{"{% for x in [[1], 2] recursive %}{{ loop(x) if x is iterable else loop.depth }}{% endfor %}", "21"},
 }
 
 func TestRendersAsPythonDoes(t *testing.T) {
 	for _, c := range pythonCases {
 		if got, err := render(c[0]); err != nil || got != c[1] {
 			t.Errorf("%s\n got %q, %v\nwant %q", c[0], got, err, c[1])
+		}
+	}
+}
+
+func TestChangesToValuesLastForOneRendering(t *testing.T) {
+	program, err := Compile(`{% set q = namespace(ids=[]) %}{% for m in l %}{% set _ = q.ids.append(m) %}{% endfor %}` +
+		`{{ q.ids.pop(0) }}{{ l.pop() }}{% set _ = d.update(b=l) %}{{ d.pop('a') }}{{ q.ids }}{{ d }}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	variables := pyjson.Object{{Key: "l", Value: []any{1, 2}}, {Key: "d", Value: pyjson.Object{{Key: "a", Value: 3}}}}
+	for range 2 {
+		if got, err := program.Run(variables, time.Time{}); err != nil || got != "123[2]{'b': [1]}" {
+			t.Errorf("got %q, %v", got, err)
 		}
 	}
 }
@@ -72,9 +88,11 @@ func TestErrorsSayWhy(t *testing.T) {
 		"{{ 'a' + none }}":        "adds none to a string",
 		"{{ missing.role }}":      `"role" in an undefined value`,
 		"{{ d | novel }}":         "novel",
-		"{{ d.a.append(1) }}":     `"append"`,
+		"{{ d.a.shuffle() }}":     `"shuffle"`,
 		"{% set d.z = 2 %}":       "not a namespace",
-		"{% set zq_step = d %}":   "reserved",
+		"{% break %}":             "out of place",
+		"{{ 2 ** 64 }}":           "64 bits",
+		"{{ 1 < 'a' }}":           "compares a number with a string",
 		"{{ 'never closed }}\n\n": "not closed",
 	} {
 		if _, err := render(source); err == nil || !strings.Contains(err.Error(), want) {
@@ -83,7 +101,7 @@ func TestErrorsSayWhy(t *testing.T) {
 	}
 }
 
-func TestS14RunawayTemplatesFail(t *testing.T) {
+func TestRunawayTemplatesFail(t *testing.T) {
 	grow := func(first, next string) string {
 		return "{% set n = namespace(x=" + first + ") %}{% for i in range(999) %}{% set n.x = " + next + " %}{% endfor %}{{ n.x }}"
 	}
@@ -95,14 +113,19 @@ func TestS14RunawayTemplatesFail(t *testing.T) {
 		"{{ 'x' * 1000000000000 }}":                                                                 "64 MiB",
 		"{% set s = 'x' * 9999999 %}{% for i in range(99) %}{{ s }}{% endfor %}":                    "prints more",
 		"{% set s = 'x' * 99999 %}{{ s.replace('x', s) }}":                                          "64 MiB",
-		"{% set n = namespace() %}{% set n.x = n %}{{ n }}":                                         "namespace inside",
-		"{% set n = namespace() %}{% set n.x = [n] %}{{ n }}":                                       "namespace inside",
+		"{% set n = namespace() %}{% set n.x = n %}{{ n }}":                                         "nests values",
+		"{% set n = namespace() %}{% set n.x = [n] %}{{ n }}":                                       "nests values",
 		grow("'x'", "n.x ~ n.x"):                                                                    "64 MiB",
-		grow("1", "[n.x, n.x]"):                                                                     "64 MiB",
-		grow("1", "[n.x]"):                                                                          "nests values",
-		"{{ " + strings.Repeat("(", 500) + " }}":                                                    "nested",
-		"{{ " + strings.Repeat("-", 99999) + "1 }}":                                                 "tokens",
-		strings.Repeat("{% if 1 %}", 500):                                                           "nested",
+		strings.Replace(grow("'x' * 999", "[n.x, n.x]"), "range(999)", "range(50)", 1):              "64 MiB",
+		grow("1", "[n.x]"):                                                           "nests values",
+		"{{ " + strings.Repeat("(", 500) + " }}":                                     "nested",
+		"{{ " + strings.Repeat("-", 99999) + "1 }}":                                  "nested",
+		"{{ 1" + strings.Repeat("+1", 20_000) + " }}":                                "chained",
+		"{% set l = [] %}{{ l.append(l) }}{{ l | tojson }}":                          "nests values",
+		"{% set l = [] %}{{ l.append(l) }}{{ l == [l] }}{{ [l] < [[l, 1]] }}{{ l }}": "nests values",
+		"{% set l = [1] %}{% for i in range(99) %}{{ l.extend(l) }}{% endfor %}":     "64 MiB",
+		"{% for i in [1] recursive %}{{ loop([1]) }}{% endfor %}":                    "recurse",
+		strings.Repeat("{% if 1 %}", 500):                                            "nested",
 	} {
 		if _, err := render(source); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.90s: got %v, want %q", source, err, want)
@@ -114,7 +137,7 @@ func TestS14RunawayTemplatesFail(t *testing.T) {
 	}
 }
 
-func TestLiteralsSurviveTranslation(t *testing.T) {
+func TestAStringLiteralKeepsItsText(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.StringOf(rapid.SampledFrom([]rune("{}%#'\"\\\r\n -é\x00"))).Draw(t, "text")
 		quoted, err := pyjson.Dump(text, pyjson.Style{})

@@ -1,225 +1,213 @@
 package script
 
-import (
-	"fmt"
-	"slices"
-	"strings"
+import "slices"
 
-	"github.com/ardanlabs/jinja"
+// flow says how a statement has ended. It is also the statement break or continue.
+type flow uint8
+
+const (
+	goesOn flow = iota
+	breaks
+	continues
 )
 
-// translator rewrites a template for the engine. Its output is tags alone: text and
-// string literals become items of zq_strings.
-type translator struct {
-	out     []string
-	strings []jinja.Value
-	blocks  []block
+func (f flow) execute(*scope) flow { return f }
 
-	tokens []token // what is left of the current tag
-	depth  int     // of brackets within it
-	// aliases replaces a loop's names within the loop's own condition.
-	aliases map[string]string
-	err     error // the first fault; after it, tokens is empty
-}
+type statement interface{ execute(s *scope) flow }
 
-// block is an open statement.
-type block struct {
-	keyword string
-	line    int
-	end     string // the translation of its end tag
-	// For a loop, head indexes out at the for tag, and assigned lists what the body sets.
-	head     int
-	assigned []string
-}
+type block []statement
 
-func (t *translator) translate(source string) (string, error) {
-	segments, err := scan(source)
-	if err != nil {
-		return "", err
-	}
-	for _, s := range segments {
-		t.tokens = s.tokens
-		switch s.opener {
-		case 0:
-			t.emit("{{ zq_print(%s) }}", t.literal(s.text))
-		case '{':
-			t.emit("{{ zq_print(%s) }}", t.tuple())
-		default:
-			t.statement(s.line)
-		}
-		if len(t.tokens) > 0 {
-			t.unexpected("the end of the tag")
-		}
-		if t.err != nil {
-			return "", fmt.Errorf("line %d: %w", s.line, t.err)
+func (b block) execute(s *scope) flow {
+	for _, own := range b {
+		if f := own.execute(s); f != goesOn {
+			return f
 		}
 	}
-	if len(t.blocks) > 0 {
-		open := t.blocks[len(t.blocks)-1]
-		return "", fmt.Errorf("line %d: %s has no end%[2]s", open.line, open.keyword)
-	}
-	return strings.Join(t.out, ""), nil
+	return goesOn
 }
 
-func (t *translator) emit(format string, args ...any) {
-	t.out = append(t.out, fmt.Sprintf(format, args...))
+type output struct{ expression }
+
+func (o output) execute(s *scope) flow {
+	s.print(s.str(s.evaluate(o.expression)))
+	return goesOn
 }
 
-func (t *translator) literal(text string) string {
-	t.strings = append(t.strings, jinja.NewString(text))
-	return fmt.Sprintf("zq_strings[%d]", len(t.strings)-1)
+type branch struct {
+	condition expression
+	body      block
 }
 
-func (t *translator) statement(line int) {
-	keyword := t.name()
-	open := func(end string) {
-		t.blocks = append(t.blocks, block{keyword: keyword, line: line, end: end, head: len(t.out)})
-		if len(t.blocks) > maxDepth {
-			t.fail("blocks are nested more than %d deep", maxDepth)
+// branches is if, with its elif and else. It has no scope of its own.
+type branches []branch
+
+func (all branches) execute(s *scope) flow {
+	for _, b := range all {
+		if truth(s.evaluate(b.condition)) {
+			return b.body.execute(s)
 		}
 	}
-	switch keyword {
-	case "if":
-		open("{% endif %}")
-		t.emit("{%% if %s %%}", t.tuple())
-	case "elif":
-		t.emit("{%% elif %s %%}", t.tuple())
-	case "else", "break", "continue":
-		t.emit("{%% %s %%}", keyword)
-	case "for":
-		open("{% endfor %}")
-		t.loop()
-	case "set":
-		if assign := t.target(); t.accept("=") {
-			t.emit("%s", assign(t.tuple()))
-		} else {
-			open("{% endset %}" + assign(t.postfix("zq_block", true)))
-			t.emit("{%% set zq_block %%}")
+	return goesOn
+}
+
+// target is a variable, the field of a namespace in one, or parts to unpack a value into.
+type target struct {
+	name, field string
+	parts       []target
+}
+
+func (t target) assign(s *scope, value any) {
+	switch {
+	case t.parts != nil:
+		for i, item := range s.unpack(value, len(t.parts)) {
+			t.parts[i].assign(s, item)
 		}
-	case "filter":
-		open("{% endset %}{{ zq_print(" + t.postfix(t.filter("zq_block"), true) + ") }}")
-		t.emit("{%% set zq_block %%}")
-	case "macro":
-		open("{{ zq_leave() }}{% endmacro %}")
-		name := t.name()
-		names, defaults := t.parameters()
-		t.emit("{%% macro %s(%s) %%}{{ zq_enter() }}%s", name, names, defaults)
-	case "call":
-		open("{{ zq_leave() }}{% endcall %}")
-		names, defaults := "", ""
-		if t.sees("(") {
-			names, defaults = t.parameters()
-		}
-		t.emit("{%% call(%s) %s(%s) %%}{{ zq_enter() }}%s", names, t.name(), strings.Join(t.arguments(), ", "), defaults)
-	case "generation":
-		open("")
+	case t.field == "":
+		s.set(t.name, value)
 	default:
-		t.closeBlock(keyword)
-	}
-	// Jinja lets a colon end a block's tag.
-	t.accept(":")
-}
-
-func (t *translator) closeBlock(keyword string) {
-	last := len(t.blocks) - 1
-	if last < 0 || keyword != "end"+t.blocks[last].keyword {
-		t.fail("the statement %q is unknown or out of place", keyword)
-		return
-	}
-	b := t.blocks[last]
-	t.blocks = t.blocks[:last]
-	t.emit("%s", b.end)
-	// In Jinja each turn of a loop starts from the variables outside it. The engine
-	// keeps those of the turn before, so they are saved and set back.
-	var save, restore strings.Builder
-	for _, name := range b.assigned {
-		fmt.Fprintf(&save, "{%% set zq_%d_%s = %[2]s %%}", last, name)
-		fmt.Fprintf(&restore, "{%% set %[2]s = zq_%[1]d_%[2]s %%}", last, name)
-	}
-	if b.keyword == "for" {
-		t.out[b.head] = save.String() + t.out[b.head] + restore.String()
-	}
-}
-
-func (t *translator) loop() {
-	parenthesized := t.accept("(")
-	names := t.names()
-	if parenthesized {
-		t.expect(")")
-	}
-	t.expect("in")
-	items, condition := t.binary(0), ""
-	if t.accept("if") {
-		t.aliases = map[string]string{}
-		for i, name := range names {
-			t.aliases[name] = part("zq_item", i, len(names))
+		n, ok := s.get(t.name).(*namespace)
+		if !ok {
+			panic(fault("it sets an attribute of %.40s, which is not a namespace", t.name))
 		}
-		condition = " if zq_step() or " + t.expression()
-		t.aliases = nil
+		s.store(&n.fields, t.field, value)
 	}
-	t.emit("{%% for zq_item in zq_iterate(%s)%s %%}", items, condition)
-	t.emit("{{ zq_step() }}%s", unpack(names, "zq_item"))
 }
 
-// part is item i of a value that is unpacked into count names.
-func part(value string, i, count int) string {
-	if count == 1 {
-		return value
-	}
-	return fmt.Sprintf("zq_unpack(%s, %d)[%d]", value, count, i)
+type assignment struct {
+	target
+	expression
 }
 
-func unpack(names []string, value string) string {
-	var tags strings.Builder
-	for i, name := range names {
-		fmt.Fprintf(&tags, "{%% set %s = %s %%}", name, part(value, i, len(names)))
-	}
-	return tags.String()
+func (a assignment) execute(s *scope) flow {
+	a.assign(s, s.evaluate(a.expression))
+	return goesOn
 }
 
-// target reads the left side of a set, and returns what writes the assignment.
-func (t *translator) target() func(value string) string {
-	names := t.names()
-	if len(names) == 1 && t.accept(".") {
-		field := t.name()
-		return func(value string) string {
-			return fmt.Sprintf("{%% set %s.%s = zq_store(%[1]s, %[3]s) %%}", names[0], field, value)
-		}
+// with runs a block in a scope of its own.
+type with struct {
+	assignments []assignment
+	body        block
+}
+
+func (w with) execute(s *scope) flow {
+	inner := s.inner()
+	for _, a := range w.assignments {
+		a.assign(inner, s.evaluate(a.expression))
 	}
-	for i := len(t.blocks) - 1; i >= 0 && t.blocks[i].keyword != "macro"; i-- {
-		if b := &t.blocks[i]; b.keyword == "for" {
-			for _, name := range names {
-				if !slices.Contains(b.assigned, name) {
-					b.assigned = append(b.assigned, name)
-				}
-			}
-			if len(b.assigned) > maxTagTokens {
-				t.fail("a loop sets more than %d variables", maxTagTokens)
-			}
+	return w.body.execute(inner)
+}
+
+type forLoop struct {
+	target
+	items        expression
+	condition    expression // or nil
+	recursive    bool
+	body, orElse block
+}
+
+func (f *forLoop) execute(s *scope) flow { return f.run(s, s.evaluate(f.items), 0) }
+
+func (f *forLoop) run(s *scope, items any, depth int) flow {
+	s.reserve(4, entryBytes) // The template may keep the loop, and with it the scope.
+	l := &loop{forLoop: f, outer: s, source: s.items(items), depth: depth}
+	if f.condition == nil {
+		l.chosen, l.source = l.source, nil
+	}
+	if !l.has(0) {
+		return f.orElse.execute(s.inner())
+	}
+	for ; l.has(l.index); l.index++ {
+		// Each turn starts from the variables outside the loop.
+		turn := s.inner()
+		turn.step()
+		turn.set("loop", l)
+		f.assign(turn, l.chosen[l.index])
+		if f.body.execute(turn) == breaks {
 			break
 		}
 	}
-	return func(value string) string { return "{% set zq_value = " + value + " %}" + unpack(names, "zq_value") }
+	return goesOn
 }
 
-func (t *translator) names() []string {
-	names := []string{t.name()}
-	for t.accept(",") {
-		names = append(names, t.name())
-	}
-	return names
+// loop is the variable of that name.
+type loop struct {
+	*forLoop
+	outer *scope
+	// chosen are the items that have met the condition. Those of source are tried only when they are needed, since
+	// the condition may depend on what the body has done.
+	chosen, source []any
+	index, depth   int
+	// last is what changed was last given, or nil.
+	last *list
 }
 
-// parameters reads a macro's parameters, and returns their names and the tags that
-// give them their defaults.
-func (t *translator) parameters() (names, defaults string) {
-	t.expect("(")
-	list := t.list(")", func() string {
-		name := t.name()
-		if t.accept("=") {
-			defaults += fmt.Sprintf("{%% if %s is undefined %%}{%% set %[1]s = %s %%}{%% endif %%}", name, t.expression())
+// has reports whether there is an item at an index.
+func (l *loop) has(index int) bool {
+	for index >= len(l.chosen) && len(l.source) > 0 {
+		item, s := l.source[0], l.outer.inner()
+		l.source = l.source[1:]
+		s.step()
+		l.assign(s, item)
+		if truth(s.evaluate(l.condition)) {
+			l.chosen = append(l.chosen, item)
 		}
-		return name
-	})
-	return strings.Join(list, ", "), defaults
+	}
+	return 0 <= index && index < len(l.chosen)
+}
+
+func (l *loop) length() int {
+	l.has(len(l.chosen) + len(l.source))
+	return len(l.chosen)
+}
+
+func (l *loop) at(index int) any {
+	if !l.has(index) {
+		return undefined{}
+	}
+	return l.chosen[index]
+}
+
+func (l *loop) attribute(name string) any {
+	switch name {
+	case "index":
+		return int64(l.index + 1)
+	case "index0":
+		return int64(l.index)
+	case "revindex":
+		return int64(l.length() - l.index)
+	case "revindex0":
+		return int64(l.length() - l.index - 1)
+	case "length":
+		return int64(l.length())
+	case "depth":
+		return int64(l.depth + 1)
+	case "depth0":
+		return int64(l.depth)
+	case "first":
+		return l.index == 0
+	case "last":
+		return !l.has(l.index + 1)
+	case "previtem":
+		return l.at(l.index - 1)
+	case "nextitem":
+		return l.at(l.index + 1)
+	case "cycle":
+		return &function{func(_ *run, a arguments) any { return a.get(l.index%max(1, len(a.list)), "") }}
+	case "changed":
+		return &function{l.changed}
+	}
+	return undefined{}
+}
+
+func (l *loop) changed(r *run, a arguments) any {
+	before := l.last
+	l.last = r.sequence(tuple, slices.Clone(a.list))
+	return before == nil || !r.equal(before, l.last, 0)
+}
+
+func (l *loop) recurse(items any) any {
+	if !l.recursive {
+		panic(fault("it calls a loop that is not marked as recursive"))
+	}
+	return l.outer.recurse(func() { l.run(l.outer, items, l.depth+1) })
 }
