@@ -8,7 +8,6 @@ import contextlib
 import copy
 import datetime
 import functools
-import html
 import json
 import os
 import re
@@ -181,8 +180,10 @@ def report(what, count, faults):
 def test_rendering_equals_that_of_transformers(probe, templates):
     system = {"role": "system", "content": " Be brief. "}
     said = {"role": "assistant", "content": CONTENT, "reasoning_content": REASONING}
+    languages = {"source_lang_code": "en", "target_lang_code": "de-DE"}
     conversations = {
         "question": ([QUESTION], None),
+        "parts": ([{"role": "user", "content": [{"type": "text", "text": "Hello"} | languages]}], None),
         "turns": ([system, QUESTION, said, QUESTION], None),
         "tagged": ([QUESTION, {"role": "assistant", "content": f"<think>\n{REASONING}\n</think>\n\n{CONTENT}"}], None),
         "tools": ([system, QUESTION], TOOLS),
@@ -198,13 +199,14 @@ def test_rendering_equals_that_of_transformers(probe, templates):
                 (False, {"enable_thinking": True}),
             ]:
                 wanted = template.render(messages, tools, variables, add_generation_prompt=opens)
+                if wanted is None and tools and "ids.append(" in template.source:
+                    wanted = template.lenient(messages, variables, add_generation_prompt=opens)
                 request = {"messages": messages, "tools": tools, "add_generation_prompt": opens}
                 request["variables"] = variables | template.needs
-                if wanted is not None and '"|safe + ' in template.source:
-                    # Jinja escapes for HTML whatever is added to a safe string, which garbles Functionary's tools.
-                    wanted = html.unescape(wanted)
                 if wanted is not None:
                     cases[template][f"{label} {variables}"] = {"request": request, "plain": True, "wanted": wanted}
+    # Those for speech call functions that only llama.cpp has.
+    assert [template.name for template, own in cases.items() if not own and "tts_" not in template.source] == []
     faults = []
     for template, label, case, result in run(probe, cases):
         if result.get("prompt") != case["wanted"]:

@@ -334,7 +334,7 @@ func (p *Parser) inDraft() bool {
 	p.reported, p.space = p.draft.Len(), p.space[:0]
 	// The marker is not looked for again, since a call may begin with the same text, and would lead back here.
 	_, f, _ := p.firstOf([]string{closer}, p.pending)
-	p.follow(marker{meaning: closesReasoning}, f)
+	p.follow(marker{pattern: closer, meaning: closesReasoning}, f)
 	return true
 }
 
