@@ -34,7 +34,8 @@ func keyedArguments(b *grammar.Builder, r *callReader, tool Tool) (arguments gra
 	}
 	g := &keyedGrammar{keyed: k, finishes: r.finishes, b: b, tool: tool}
 	root := schema{tool.Parameters, tool.Parameters}
-	arguments = b.Members(b.Arguments(tool.Parameters, tool.Strict, notation), k.separator, g.member(root, 0), grammar.End)
+	values := b.Arguments(tool.Parameters, tool.Strict, notation)
+	arguments = b.Members(values, k.separator, g.member(root, 0), grammar.End)
 	return arguments, arguments.Possible() && !g.lost && (g.named || !root.hasFreeKeys())
 }
 

@@ -18,8 +18,8 @@ import (
 )
 
 // awkward has the texts that could pass for a marker, or for a value of another type.
-var awkward = grammartest.NewWriter("</arg>", "\n</arg>\n", "</v>", "</use>", "<|q|>", "<![CDATA[", "]]>", "§</s>", "§<s>",
-	"§</any>", "§</item>",
+var awkward = grammartest.NewWriter("</arg>", "\n</arg>\n", "</v>", "</use>", "<|q|>", "<![CDATA[", "]]>",
+	"§</s>", "§<s>", "§</any>", "§</item>",
 	"<r>", "', n=", "')]<|used|>", "')", "99", "true", "None", "null", "[1]", "{}", "</ponder>", "<|end|>", "\n")
 
 const strictParameters = `{"type": "object", "additionalProperties": false, "required": ["s", "either"], "properties": {

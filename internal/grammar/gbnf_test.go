@@ -78,7 +78,7 @@ func TestGBNFNamesTokens(t *testing.T) {
 }
 
 func TestLlamaCppsGrammarsLoad(t *testing.T) {
-	files, err := filepath.Glob(filepath.Join(testenv.Data(t, "grammars"), "*.gbnf"))
+	files, err := filepath.Glob(filepath.Join(llamaSource(t, "grammars"), "*.gbnf"))
 	if err != nil || files == nil {
 		t.Fatal("grammars/ has none of llama.cpp's .gbnf files", err)
 	}

@@ -3,6 +3,8 @@ package grammar_test
 import (
 	"context"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -31,6 +33,16 @@ func mustBuild(t testenv.Failer, start part) *grammar.Grammar {
 	g, err := build(start)
 	testenv.Must(t, err)
 	return g
+}
+
+// llamaSource returns a path in llama.cpp's source tree.
+func llamaSource(t testing.TB, path string) string {
+	t.Helper()
+	folder := os.Getenv("ZQ_TEST_LLAMA_SOURCE")
+	if folder == "" {
+		t.Skipf("%s is outside data: set ZQ_TEST_LLAMA_SOURCE to a checkout of llama.cpp", path)
+	}
+	return filepath.Join(folder, path)
 }
 
 func parsed(document string) any {

@@ -138,7 +138,7 @@ func TestWorkIsCancelledInItsMidst(t *testing.T) {
 
 // qwen returns Qwen 2's vocabulary of 151,936 tokens.
 func qwen(b *testing.B) (*tokenizer.Tokenizer, *grammar.Vocabulary) {
-	file, err := gguf.Open(testenv.Data(b, "vocab/ggml-vocab-qwen2.gguf"))
+	file, err := gguf.Open(llamaSource(b, "models/ggml-vocab-qwen2.gguf"))
 	testenv.Must(b, err)
 	b.Cleanup(func() { _ = file.Close() })
 	t, err := tokenizer.Load(file.Metadata())

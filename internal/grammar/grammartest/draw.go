@@ -23,7 +23,8 @@ func NewWriter(more ...string) *Writer {
 	for c := range pieces {
 		pieces[c] = string([]byte{byte(c)})
 	}
-	pieces = append(pieces, `",`, `","`, `", "`, `":`, `"}`, `"]`, `{"`, `["`, `],[`, `1,1`, `a","a"`, `":1,"`, "é", "😀")
+	pieces = append(pieces, `",`, `","`, `", "`, `":`, `"}`, `"]`, `{"`, `["`, `],[`)
+	pieces = append(pieces, `1,1`, `a","a"`, `":1,"`, "é", "😀")
 	pieces = append(pieces, more...)
 	return &Writer{pieces, grammar.NewVocabulary(pieces, nil)}
 }
@@ -56,7 +57,8 @@ func (w *Writer) Draw(g *grammar.Grammar, random *rand.Rand, limit int) (text st
 	return text, false, nil
 }
 
-// pick prefers ASCII and long pieces, and the longer the text the more what closes something. It returns -1 for an empty mask.
+// pick prefers ASCII and long pieces, and the longer the text the more what closes something. It returns -1
+// for an empty mask.
 func (w *Writer) pick(mask grammar.Mask, random *rand.Rand, length int) int32 {
 	picked, total := int32(-1), 0
 	for id := range int32(len(w.Pieces)) {

@@ -29,7 +29,9 @@ func init() {
 		"safe":    func(r *run, v any, _ arguments) any { return markup(r.str(v)) },
 		"replace": func(r *run, v any, a arguments) any { return r.replace(r.str(v), a) },
 		"format":  func(r *run, v any, a arguments) any { return r.percentFormat(r.str(v), a) },
-		"trim":    func(r *run, v any, a arguments) any { return like(v, strip(r.str(v), a.get(0, "chars"), true, true)) },
+		"trim": func(r *run, v any, a arguments) any {
+			return like(v, strip(r.str(v), a.get(0, "chars"), true, true))
+		},
 		"wordcount": func(r *run, v any, _ arguments) any {
 			return int64(len(word.FindAllString(r.str(v), maxValueBytes/itemBytes)))
 		},

@@ -47,7 +47,7 @@ func (r *run) concat(a, b string) string {
 
 func arithmetic(operator string, x, y any) any {
 	switch {
-	case operator == "+" && !(isNumeric(x) && isNumeric(y)):
+	case operator == "+" && (!isNumeric(x) || !isNumeric(y)):
 		panic(fault("it adds %s to %s", kind(y), kind(x)))
 	case !isNumeric(x) || !isNumeric(y):
 		panic(fault("it applies %s to %s and %s", operator, kind(x), kind(y)))

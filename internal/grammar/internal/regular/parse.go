@@ -304,10 +304,11 @@ func (p *parser) property() Class {
 
 var (
 	controls   = map[rune]rune{'0': 0, 'a': '\a', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t', 'v': '\v'}
-	numberForm = regexp.MustCompile(strings.ReplaceAll(`^(?:[ux]\{(H{1,6})\}|x(HH)|u(H{4})|U(00H{6}))`, "H", "[[:xdigit:]]"))
-	lowForm    = regexp.MustCompile(`^\\u([dD][c-fC-F][[:xdigit:]]{2})`)
-	caretForm  = regexp.MustCompile(`^c([A-Za-z])`)
-	octalForm  = regexp.MustCompile(`^0([0-7]{1,2})`)
+	numberForm = regexp.MustCompile(
+		strings.ReplaceAll(`^(?:[ux]\{(H{1,6})\}|x(HH)|u(H{4})|U(00H{6}))`, "H", "[[:xdigit:]]"))
+	lowForm   = regexp.MustCompile(`^\\u([dD][c-fC-F][[:xdigit:]]{2})`)
+	caretForm = regexp.MustCompile(`^c([A-Za-z])`)
+	octalForm = regexp.MustCompile(`^0([0-7]{1,2})`)
 )
 
 // escape reads what follows a backslash and stands for one character.

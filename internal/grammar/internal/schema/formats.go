@@ -23,7 +23,8 @@ const (
 	octet = `(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`
 	ipv4  = octet + `(\.` + octet + `){3}`
 	group = hex + `{1,4}`
-	ipv6  = `((` + group + `:){7}` + group + `|::ffff:` + ipv4 + `|(?=:*(` + hex + `+(:+|(?![0-9a-fA-F:]))){0,7}(?![0-9a-fA-F:]))` +
+	ipv6  = `((` + group + `:){7}` + group + `|::ffff:` + ipv4 +
+		`|(?=:*(` + hex + `+(:+|(?![0-9a-fA-F:]))){0,7}(?![0-9a-fA-F:]))` +
 		`(` + group + `(:` + group + `){0,6})?::(` + group + `(:` + group + `){0,6})?)`
 	ipv4Prefix = `/(3[0-2]|[12]?\d)`
 	ipv6Prefix = `/(12[0-8]|1[01]\d|[1-9]?\d)`
@@ -64,7 +65,7 @@ var formats = func() map[string]format {
 		"date-time":             {date + `T` + clock + zone, `\d{4}-\d\d-\d\d.\d\d:\d\d.*`},
 		"duration":              {duration, `[+-]?P.*`},
 		"email":                 {email, `.*@.*`},
-		"name-email":            {`[a-zA-Z]+( [a-zA-Z]+)* <` + email + `>`, `.*@.*`},
+		"name-email":            {`[a-zA-Z]{1,30}( [a-zA-Z]{1,30}){0,7} <` + email + `>`, `.*@.*`},
 		"hostname":              {`(?=.{1,63}$)` + host, `[^@:/ ]+`},
 		"ipv4":                  {ipv4, `\d+(\.\d+){3}`},
 		"ipv6":                  {ipv6, address},
@@ -93,7 +94,8 @@ var formats = func() map[string]format {
 // Patterns are no regular language, so these have groups only one deep.
 const (
 	regexEscape = `\\[dDsSwW.*+?()\[\]{}|^$\\/]`
-	regexAtom   = `([\w .,:;/@=<>!#%&~'"-]|` + regexEscape + `|\[\^?(a-z|A-Z|a-f|A-F|0-9|1-9|[\w .,:/@%+]|` + regexEscape + `)+-?\])`
+	regexAtom   = `([\w .,:;/@=<>!#%&~'"-]|` + regexEscape +
+		`|\[\^?(a-z|A-Z|a-f|A-F|0-9|1-9|[\w .,:/@%+]|` + regexEscape + `)+-?\])`
 	regexCount  = `(([*+?]|\{\d{1,3},?\}|\{[01],[1-9]\d?\}|\{\d,[1-9]\d\})\??)?`
 	regexFormat = `\^?((` + regexAtom + `|\((\?:)?(` + regexAtom + regexCount + `|\|)*\))` + regexCount + `|\|)*\$?`
 )

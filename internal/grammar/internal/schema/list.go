@@ -38,7 +38,8 @@ func (c *Compiler) writeArray(a *array, m manner) *term.Term {
 		work.Fail("the keyword uniqueItems is not supported under not, if or an overlapping oneOf")
 	}
 	if len(a.quotas) > maxQuotas {
-		work.Fail("the keyword contains is supported at most %d times for one array, with each negated items", maxQuotas)
+		work.Fail("the keyword contains is supported at most %d times for one array, with each negated items",
+			maxQuotas)
 	}
 	l := &list{array: a, punctuation: c.punctuate("[]", m), finishes: map[position]bool{}}
 	if a.unique {

@@ -173,7 +173,8 @@ func (c *Compiler) writeRecord(r record, o *object, keys *regular.Expr, style ob
 	}
 	for _, group := range c.furtherMembers(o, keys) {
 		if value := c.write(group.value, style.manner); value != term.Nothing {
-			r.further = append(r.further, furtherMember{c.writeKeys(group.keys, canonical), c.t.Cat(style.colon, value)})
+			key := c.writeKeys(group.keys, canonical)
+			r.further = append(r.further, furtherMember{key, c.t.Cat(style.colon, value)})
 		}
 	}
 	start := recordState{record: &r, closed: string(make([]byte, (len(r.named)+7)/8))}

@@ -140,7 +140,9 @@ func (c *Compiler) intersect(a, b *values) *values {
 	v := &values{
 		words:   a.words & b.words,
 		numbers: pairs(a.numbers, b.numbers, c.intersectNumbers),
-		strings: language{c.r.Intersect(a.strings.narrow, b.strings.narrow), c.r.Intersect(a.strings.wide, b.strings.wide)},
+		strings: language{
+			c.r.Intersect(a.strings.narrow, b.strings.narrow), c.r.Intersect(a.strings.wide, b.strings.wide),
+		},
 		arrays:  pairs(a.arrays, b.arrays, c.intersectArrays),
 		objects: pairs(a.objects, b.objects, c.intersectObjects),
 		meant:   a.meant | b.meant,
