@@ -7,16 +7,19 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"time"
 )
 
 // A unit of work is about one visit to a node, or ten bytes that are kept.
 const (
 	// Node is the price of a new node.
 	Node = 24
+	// long is the work past which a job gives way to others.
+	long = 1 << 16
 	// heavy is the work past which a job needs one of the heavySlots.
 	heavy = 1 << 19
 	// checkEvery is the work between two looks at the context.
-	checkEvery = 1 << 12
+	checkEvery = 1 << 14
 	maxDepth   = 5000
 )
 
@@ -95,8 +98,10 @@ func (m *Meter) review() {
 	if err := m.ctx.Err(); err != nil {
 		panic(failure{err})
 	}
-	if m.holdsSlot {
-		runtime.Gosched() // Other sequences' tokens come first.
+	if m.spent > long {
+		// Other clients' tokens come first. After runtime.Gosched this processor would take the job straight back,
+		// where one that is idle takes over the goroutines that wait behind the model's step.
+		time.Sleep(time.Microsecond)
 	}
 	m.check = m.spent + checkEvery
 }
