@@ -264,10 +264,6 @@ def test_real_tokenizer_equals_tokenizers_here_and_in_llama_cpp(zq, llama, tmp_p
     assert_same(encode(zq, model, text), ids, show)
     assert_same(decode(zq, model, ids), tokenizer.decode(ids, skip_special_tokens=False))
 
-    # With the converter's names for Granite 3 and SmolLM3, llama.cpp departs from their checkpoints.
-    rule = zq("info", model)["metadata"]["tokenizer.ggml.pre"]
-    if exact := {"refact": "gpt-2", "smaug-bpe": "llama-bpe"}.get(rule):
-        zq("convert", tmp_path, "--tokenizer-pre", exact, "-o", model)
     # llama.cpp takes "</s>" for a marker, even in Qwen's vocabulary. b9222 does not know "~" as a symbol.
     text = text.replace("</s>", "").replace("~", "")
     ids = tokenizer.encode(text, add_special_tokens=False).ids

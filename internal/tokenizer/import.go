@@ -61,8 +61,6 @@ type importer struct {
 	rule            *rule
 	nfc, wholeWords bool
 	trainedSplit    bool
-	// ruleFitted says that the rule was chosen by its patterns, and not named by the user.
-	ruleFitted bool
 	// Where a SentencePiece vocabulary puts a leading space.
 	spacePrefix bool
 	prepend     string
@@ -121,7 +119,6 @@ func Import(dir string, meta *gguf.Metadata, o ImportOptions) error {
 		return err
 	}
 	im.inherit()
-	im.nameAsConverter()
 	if err := im.fitRows(); err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ func (im *importer) chooseRule(file *tokenizerFile) error {
 	case im.Pre != "":
 		im.rule = ruleNamed(im.Pre)
 	case im.rule != nil:
-		im.Pre, im.ruleFitted = im.rule.names[0], true
+		im.Pre = im.rule.names[0]
 	default:
 		nearest := nearestRule(patterns)
 		return fmt.Errorf("%s: the split rule %.400q is not one that zq and llama.cpp both know. The nearest is %s: "+
@@ -24,31 +24,6 @@ func (im *importer) chooseRule(file *tokenizerFile) error {
 	}
 	im.trainedSplit = im.rule.trained != nil && slices.Equal(im.rule.trained, patterns)
 	return nil
-}
-
-// converterNames has the vocabularies to which llama.cpp's converter gives another rule than their patterns
-// say, as long as they put no BOS before a text. Each is known by one of its tokens.
-var converterNames = []struct {
-	id           int32
-	token        string
-	fitted, name string
-}{
-	{18, "<reponame>", "gpt-2", "refact"},                   // Granite 3
-	{128000, "<|begin_of_text|>", "llama-bpe", "smaug-bpe"}, // SmolLM3
-}
-
-// nameAsConverter makes llama.cpp tokenize zq's file as it does the published ones.
-// zq itself still follows the checkpoint, by keyTrainedSplit and keyIgnoreMerges.
-func (im *importer) nameAsConverter() {
-	if !im.ruleFitted || im.addBOS {
-		return
-	}
-	for _, c := range converterNames {
-		if im.Pre == c.fitted && lookup(im.ids, c.token) == c.id {
-			im.Pre, im.rule = c.name, ruleNamed(c.name)
-			im.trainedSplit = im.rule.trained != nil
-		}
-	}
 }
 
 // fittingRule returns the first byte-level rule with the given patterns, or nil. A later one is better

@@ -66,28 +66,6 @@ func TestCheckpointKeepsTheSplitThatLlamaCppOnlyApproaches(t *testing.T) {
 	wantIDs(t, reload(t, tok.meta), "oA", false, 300)
 }
 
-func TestGraniteAndSmolLM3AreNamedAsByLlamaCppsConverter(t *testing.T) {
-	f, file := byteLevelFolder()
-	vocab := file["model"].(object)["vocab"].(object)
-	vocab[string(runeOf[18])], vocab["<reponame>"] = 300, 18
-	tok := f.load(t, ImportOptions{})
-	wantKey(t, tok.meta, keyPre, "refact")
-	wantIDs(t, tok.Tokenizer, "a  1", false, 'a', ' ', ' ', '1')
-	tok.meta.Delete(keyTrainedSplit)
-	wantIDs(t, reload(t, tok.meta), "a  1", false, 'a', idSpaces, '1')
-	wantKey(t, f.load(t, ImportOptions{Pre: "gpt-2"}).meta, keyPre, "gpt-2")
-
-	f, file = byteLevelFolder()
-	model := file["model"].(object)
-	file["pre_tokenizer"], model["ignore_merges"], model["merges"] = splitBy(patternLlama3), true, testMerges[:3]
-	model["vocab"].(object)["<|begin_of_text|>"] = 128000
-	tok = f.load(t, ImportOptions{})
-	wantKey(t, tok.meta, keyPre, "smaug-bpe")
-	wantIDs(t, tok.Tokenizer, "hello", false, idHello)
-	f["tokenizer_config.json"] = object{"bos_token": "<|begin_of_text|>", "add_bos_token": true}
-	wantKey(t, f.load(t, ImportOptions{}).meta, keyPre, "llama-bpe")
-}
-
 func TestImportPrefersRulesThatOlderRuntimesKnow(t *testing.T) {
 	f, file := byteLevelFolder()
 	file["pre_tokenizer"] = splitBy(patternGPT4o)

@@ -57,11 +57,9 @@ var rules = []rule{
 		patterns: list(patternGPT2),
 	},
 	{
-		names:    list("smollm", "starcoder", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"),
+		names:    list("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"),
 		patterns: list(`\p{N}`, patternGPT2),
 	},
-	// Granite 3's checkpoints have this vocabulary without the digit split: see converterNames.
-	{names: list("refact"), patterns: list(`\p{N}`, patternGPT2), trained: list(patternGPT2)},
 	{names: list("qwen2", "deepseek-r1-qwen"), patterns: list(patternQwen2), nfc: true},
 	{
 		names: list("stablelm2", "hunyuan", "megrez", "kormo", "f2llmv2", "domyn-edge", "solar-open", "grok-2",
