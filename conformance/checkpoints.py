@@ -20,6 +20,8 @@ GPT2 = "openai-community/gpt2"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
+GRANITE_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 ARCHITECTURES = ["llama", "mistral", "qwen2", "qwen3", "gpt2"]
 VOCABULARY = 512
