@@ -6,16 +6,15 @@ linters:
 
   settings:
     depguard:
-      # Imports point down only. The rules are the layers, top first: each denies its
-      # packages to all folders but its own and those of the layers above. A package
-      # that no rule names is at the bottom: job, and internal's allocate, atomicfile, cuda, kvdisk,
-      # mapped, page, parallel, pyjson, simd, usage and version. Tests may import from any layer.
+      # Imports point down only. The rules are the layers of docs/architecture.md, top first: each denies
+      # its packages to all folders but its own and those of the layers above. internal/base and job are
+      # at the bottom. Tests may import from any layer.
       rules:
         commands:
           files:
             - $all
             - "!$test"
-            - &commands "!${base-path}/{bindings,cmd,conformance,tools,internal/generate}/**"
+            - &commands "!${base-path}/{bindings,cmd,conformance,tools,internal/compute/asmgen}/**"
           deny:
             - { pkg: github.com/alecthomas/kong, desc: only commands parse flags }
             - { pkg: github.com/vbauerster/mpb, desc: only commands draw progress }
@@ -24,33 +23,30 @@ linters:
             - $all
             - "!$test"
             - *commands
-            - &reports "!${base-path}/{release,internal/reports}/**"
+            - &reports "!${base-path}/{release,internal/report}/**"
           deny:
-            - { pkg: github.com/zenlm/zq/internal/reports, desc: &up imports point down the layers of .golangci.yml }
-            - { pkg: github.com/zenlm/zq/release, desc: *up }
-        bench:
+            - { pkg: github.com/zenlm/zq/release, desc: &up imports point down the layers of .golangci.yml }
+            - { pkg: github.com/zenlm/zq/internal/report, desc: *up }
+        serving:
           files:
             - $all
             - "!$test"
             - *commands
             - *reports
-            - &bench "!${base-path}/{zq.go,{bench,serve,internal/{host,isq,loadtest,mcp,protocol}}/**}"
+            - &serving "!${base-path}/{zq.go,{bench,serve,internal/server,internal/quant/onload}/**}"
           deny:
+            - { pkg: github.com/zenlm/zq$, desc: *up }
             - { pkg: github.com/zenlm/zq/bench, desc: *up }
             - { pkg: github.com/zenlm/zq/serve, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/host, desc: *up }
-            - { pkg: github.com/zenlm/zq$, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/isq, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/loadtest, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/mcp, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/protocol, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/server, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/quant/onload, desc: *up }
         quantize:
           files:
             - $all
             - "!$test"
             - *commands
             - *reports
-            - *bench
+            - *serving
             - &quantize "!${base-path}/quantize/**"
           deny:
             - { pkg: github.com/zenlm/zq/quantize, desc: *up }
@@ -60,7 +56,7 @@ linters:
             - "!$test"
             - *commands
             - *reports
-            - *bench
+            - *serving
             - *quantize
             - &jobs "!${base-path}/{convert,eval,imatrix}/**"
           deny:
@@ -73,127 +69,96 @@ linters:
             - "!$test"
             - *commands
             - *reports
-            - *bench
+            - *serving
             - *quantize
             - *jobs
-            - &steps "!${base-path}/internal/{calibrate,decode,describe,fold,kernelbench,layerwise,reply,rework,schedule,score,shape,steer,transcode,trial,verify}/**"
+            - &steps "!${base-path}/internal/{measure,modelfile,quant}/**"
           deny:
-            - { pkg: github.com/zenlm/zq/internal/calibrate, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/measure, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/modelfile, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/quant, desc: *up }
+        decode:
+          files:
+            - $all
+            - "!$test"
+            - *commands
+            - *reports
+            - *serving
+            - *quantize
+            - *jobs
+            - *steps
+            - &decode "!${base-path}/internal/decode/**"
+          deny:
             - { pkg: github.com/zenlm/zq/internal/decode, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/describe, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/fold, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/kernelbench, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/layerwise, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/reply, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/rework, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/schedule, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/steer, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/trial, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/verify, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/score, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/shape, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/transcode, desc: *up }
         engine:
           files:
             - $all
             - "!$test"
             - *commands
             - *reports
-            - *bench
+            - *serving
             - *quantize
             - *jobs
             - *steps
+            - *decode
             - &engine "!${base-path}/internal/engine/**"
           deny:
             - { pkg: github.com/zenlm/zq/internal/engine, desc: *up }
-        source:
-          files:
-            - $all
-            - "!$test"
-            - *commands
-            - *reports
-            - *bench
-            - *quantize
-            - *jobs
-            - *steps
-            - *engine
-            - &source "!${base-path}/internal/source/**"
-          deny:
-            - { pkg: github.com/zenlm/zq/internal/source, desc: *up }
         model:
           files:
             - $all
             - "!$test"
             - *commands
             - *reports
-            - *bench
+            - *serving
             - *quantize
             - *jobs
             - *steps
+            - *decode
             - *engine
-            - *source
-            - &model "!${base-path}/internal/{language,model}/**"
+            - &model "!${base-path}/internal/{model,text}/**"
           deny:
-            - { pkg: github.com/zenlm/zq/internal/language, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/model, desc: *up }
-        inputs:
+            - { pkg: github.com/zenlm/zq/internal/model/, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/text, desc: *up }
+        storage:
           files:
             - $all
             - "!$test"
             - *commands
             - *reports
-            - *bench
+            - *serving
             - *quantize
             - *jobs
             - *steps
+            - *decode
             - *engine
-            - *source
             - *model
-            - &inputs "!${base-path}/internal/{adapter,answer,chat,checkpoint,corpus,deltafile,dequantize,grammar,hub,importance,mix,sample,tokenizer}/**"
+            - &storage "!${base-path}/internal/storage/**"
           deny:
-            - { pkg: github.com/zenlm/zq/internal/adapter, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/answer, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/chat, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/grammar, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/checkpoint, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/corpus, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/deltafile, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/dequantize, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/hub, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/importance, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/mix, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/sample, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/tokenizer, desc: *up }
-        formats:
+            - { pkg: github.com/zenlm/zq/internal/storage, desc: *up }
+        compute:
           files:
             - $all
             - "!$test"
             - *commands
             - *reports
-            - *bench
+            - *serving
             - *quantize
             - *jobs
             - *steps
+            - *decode
             - *engine
-            - *source
             - *model
-            - *inputs
-            - &formats "!${base-path}/{gguf,kernels,internal/block,internal/matrix,internal/dense,internal/gptq,internal/gpu,internal/llamacpp,internal/rows}/**"
+            - *storage
+            - &compute "!${base-path}/{gguf,kernels,internal/compute}/**"
           deny:
             - { pkg: github.com/zenlm/zq/gguf, desc: *up }
             - { pkg: github.com/zenlm/zq/kernels, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/block, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/matrix, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/dense, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/gptq, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/gpu, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/llamacpp, desc: *up }
-            - { pkg: github.com/zenlm/zq/internal/rows, desc: *up }
+            - { pkg: github.com/zenlm/zq/internal/compute, desc: *up }
         fixtures:
-          files: [$all, "!$test"]
+          files: [$all, "!$test", "!${base-path}/internal/testkit/**"]
           deny:
-            - { pkg: github.com/zenlm/zq/internal/testenv, desc: only tests import it }
-            - { pkg: github.com/zenlm/zq/internal/testmodel, desc: only tests import it }
+            - { pkg: github.com/zenlm/zq/internal/testkit, desc: only tests import it }
 
     forbidigo:
       analyze-types: true
@@ -208,10 +173,10 @@ linters:
   exclusions:
     rules:
       - linters: [forbidigo]
-        path: ^(bindings|cmd|conformance|tools|internal/generate|internal/testenv)/|_test\.go$
+        path: ^(bindings|cmd|conformance|tools|internal/compute/asmgen|internal/testkit/testenv)/|_test\.go$
       # avo's generators are written to read like assembly.
       - linters: [revive, staticcheck]
-        path: ^internal/generate/
+        path: ^internal/compute/asmgen/
         text: should not use dot imports
       # Q4_K and q4_0 are the field's own terms.
       - linters: [revive]

@@ -24,9 +24,9 @@ uv_env := $(tools)/uv-$(UV_VERSION)
 lint_env := $(tools)/lint-$(call checksum,.ci/requirements.txt)
 conformance_env := $(tools)/conformance-$(call checksum,conformance/requirements.txt)
 bindings_env := $(tools)/bindings-$(call checksum,bindings/tests/requirements.txt)
-cuda_env := $(tools)/cuda-$(call checksum,internal/gpu/kernels/requirements.txt)
+cuda_env := $(tools)/cuda-$(call checksum,internal/compute/gpu/kernels/requirements.txt)
 llama_env := $(tools)/llama.cpp-$(LLAMA_VERSION)
-generated := internal/simd internal/matrix bindings/browser/kernels.wasm
+generated := internal/compute/simd internal/compute/matmul bindings/browser/kernels.wasm
 
 .PHONY: build zq-llama dist wheel wheel-llama test test-llama test-bindings lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
 
@@ -72,7 +72,7 @@ lint-go: $(golangci_env)/installed
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files >&2; exit 1; }
 	go vet ./...
 	$(golangci) run ./...
-	cd internal/generate && go vet ./... && $(golangci) run --config ../../.golangci.yml ./...
+	cd internal/compute/asmgen && go vet ./... && $(golangci) run --config ../../../.golangci.yml ./...
 
 lint-python: $(lint_env)/installed
 	$(lint_env)/bin/ruff check .
@@ -80,25 +80,25 @@ lint-python: $(lint_env)/installed
 	$(lint_env)/bin/mypy
 
 generate:
-	cd internal/generate && go run ./vector -pkg simd -out ../simd/vector_amd64.s -stubs ../simd/stubs_amd64.go -table ../simd/table_amd64.go
-	cd internal/generate && go run ./product -pkg matrix -out ../matrix/product_amd64.s -stubs ../matrix/stubs_amd64.go -table ../matrix/table_amd64.go
-	cd internal/generate && go run ./neon
-	cd internal/generate && go run ./simd128
-	gofmt -w internal/simd internal/matrix
+	cd internal/compute/asmgen && go run ./vector -pkg simd -out ../simd/vector_amd64.s -stubs ../simd/stubs_amd64.go -table ../simd/table_amd64.go
+	cd internal/compute/asmgen && go run ./product -pkg matmul -out ../matmul/product_amd64.s -stubs ../matmul/stubs_amd64.go -table ../matmul/table_amd64.go
+	cd internal/compute/asmgen && go run ./neon
+	cd internal/compute/asmgen && go run ./simd128
+	gofmt -w internal/compute/simd internal/compute/matmul
 
 generate-check: generate
 	@git diff --stat --exit-code -- $(generated) || { echo 'the generated kernels are stale: run "make generate" and commit them' >&2; exit 1; }
 
 ptx: $(cuda_env)/installed
-	$(cuda_env)/bin/python internal/gpu/kernels/compile.py
+	$(cuda_env)/bin/python internal/compute/gpu/kernels/compile.py
 
 # The second step holds the stand-in driver to NVIDIA's own declarations.
 ptx-check: ptx
-	@test -z "$$(git status --porcelain -- internal/gpu/ptx)" || { echo 'the PTX is stale: run "make ptx" and commit it' >&2; exit 1; }
-	$(CXX) -std=c++17 -fsyntax-only -DNVIDIA_HEADER -I$$(echo $(cuda_env)/lib/*/site-packages/nvidia/cuda_runtime/include) -Iinternal/gpu/rig internal/gpu/rig/driver.cpp
+	@test -z "$$(git status --porcelain -- internal/compute/gpu/ptx)" || { echo 'the PTX is stale: run "make ptx" and commit it' >&2; exit 1; }
+	$(CXX) -std=c++17 -fsyntax-only -DNVIDIA_HEADER -I$$(echo $(cuda_env)/lib/*/site-packages/nvidia/cuda_runtime/include) -Iinternal/compute/gpu/rig internal/compute/gpu/rig/driver.cpp
 
 gpu-check:
-	go test -c -trimpath -ldflags '-X github.com/zenlm/zq/internal/gpu/gputest.target=card' -o gpu-check ./internal/gpu/gputest
+	go test -c -trimpath -ldflags '-X github.com/zenlm/zq/internal/compute/gpu/gputest.target=card' -o gpu-check ./internal/compute/gpu/gputest
 
 api: $(apidiff)
 	APIDIFF=$(apidiff) bash .ci/api-test
@@ -117,15 +117,15 @@ platforms:
 
 # The compiler fuses multiply and add on arm64 and at GOAMD64=v3, so these runs
 # show that the encoders' bytes do not depend on it. Without nocuda, qemu would need arm64's glibc.
-cross: SCOPE = $(addprefix ./internal/,atomicfile mapped matrix parallel simd)
+cross: SCOPE = $(addprefix ./internal/,base/atomicfile base/filestamp base/mmap base/parallel compute/matmul compute/simd)
 cross: TARGETS = darwin/arm64 windows/amd64
 cross: platforms
 	@command -v $(QEMU) > /dev/null || { echo "$(QEMU) is not on PATH: install qemu-user, or set QEMU" >&2; exit 1; }
-	GOOS=linux GOARCH=arm64 go test -tags nocuda -exec $(QEMU) ./internal/simd ./internal/matrix ./internal/dense
-	GOOS=linux GOARCH=arm64 go test -tags nocuda -exec $(QEMU) ./internal/block ./internal/engine -run 'SameBytes|Decoders|StaysFinite|TestLogits'
-	GOOS=linux GOARCH=arm64 go vet ./internal/simd ./internal/matrix
-	GOOS=js GOARCH=wasm go test -tags simd128 -exec 'node "$(CURDIR)/bindings/browser/test/exec.js"' ./internal/simd ./internal/matrix
-	GOAMD64=v3 go test ./internal/block
+	GOOS=linux GOARCH=arm64 go test -tags nocuda -exec $(QEMU) ./internal/compute/simd ./internal/compute/matmul ./internal/compute/linalg
+	GOOS=linux GOARCH=arm64 go test -tags nocuda -exec $(QEMU) ./internal/compute/quantblock ./internal/engine -run 'SameBytes|Decoders|StaysFinite|TestLogits'
+	GOOS=linux GOARCH=arm64 go vet ./internal/compute/simd ./internal/compute/matmul
+	GOOS=js GOARCH=wasm go test -tags simd128 -exec 'node "$(CURDIR)/bindings/browser/test/exec.js"' ./internal/compute/simd ./internal/compute/matmul
+	GOAMD64=v3 go test ./internal/compute/quantblock
 
 # "go test -fuzz" takes one target of one package at a time. Left to itself, it spends up to a minute on
 # minimizing each input that reaches new code, and makes hardly any runs in FUZZTIME.
@@ -154,7 +154,7 @@ $(uv_env)/installed:
 
 $(lint_env)/installed: requirements := .ci/requirements.txt
 $(conformance_env)/installed: requirements := conformance/requirements.txt
-$(cuda_env)/installed: requirements := internal/gpu/kernels/requirements.txt
+$(cuda_env)/installed: requirements := internal/compute/gpu/kernels/requirements.txt
 $(bindings_env)/installed: requirements := bindings/tests/requirements.txt
 $(lint_env)/installed $(conformance_env)/installed $(cuda_env)/installed $(bindings_env)/installed: | $(uv_env)/installed
 	$(PYTHON) -m venv --clear --without-pip $(@D)

@@ -12,14 +12,14 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/decode/reply"
+	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/isq"
-	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/reply"
-	"github.com/zenlm/zq/internal/sample"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/quant/onload"
+	"github.com/zenlm/zq/internal/text/prompt"
 	"github.com/zenlm/zq/job"
 )
 
@@ -78,10 +78,10 @@ type Model struct {
 // Open loads a GGUF file, a checkpoint folder or a hub id.
 func Open(ctx context.Context, name string, o Options) (*Model, error) {
 	cache, err := engine.ParseCacheType(o.KVType)
-	if err := cmp.Or(err, usage.NotNegative("the context", o.Context), usage.NotNegative("the thread count", o.Threads)); err != nil {
+	if err := cmp.Or(err, usageerr.NotNegative("the context", o.Context), usageerr.NotNegative("the thread count", o.Threads)); err != nil {
 		return nil, err
 	}
-	src, err := isq.Open(ctx, name, o.Quantization, o.Settings)
+	src, err := onload.Open(ctx, name, o.Quantization, o.Settings)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 		options := reply.SummaryOptions{Context: o.Context, Truncate: o.Truncate, Progress: o.Progress}
 		m.summarizer, err = reply.NewSummarizer(ctx, m.engine, options)
 	} else if o.Truncate {
-		err = usage.Errorf("%s embeds no texts, so it has no use for the option to truncate them", name)
+		err = usageerr.Errorf("%s embeds no texts, so it has no use for the option to truncate them", name)
 	} else {
 		m.idle, err = reply.Start(ctx, m.engine, m.options)
 	}
@@ -151,11 +151,11 @@ func (m *Model) Chat(ctx context.Context, messages []Message, o GenerateOptions)
 	}
 	return m.pieces(ctx, o, func(c *reply.Conversation, emit reply.Emit) (reply.Reply, error) {
 		if len(turns) == 0 || o.Raw {
-			return reply.Reply{}, usage.Errorf("a chat takes at least one message, and cannot be raw")
+			return reply.Reply{}, usageerr.Errorf("a chat takes at least one message, and cannot be raw")
 		}
 		for i, turn := range turns {
 			if !slices.Contains([]string{"system", "user", "assistant"}, turn.Role) {
-				return reply.Reply{}, usage.Errorf("message %d has the role %q: give system, user or assistant", i+1, turn.Role)
+				return reply.Reply{}, usageerr.Errorf("message %d has the role %q: give system, user or assistant", i+1, turn.Role)
 			}
 		}
 		return c.Answer(ctx, turns, emit)
@@ -180,7 +180,7 @@ func (m *Model) answer(ctx context.Context, o GenerateOptions, speak speech, yie
 		Seed: o.Seed, ModelSampling: o.ModelSampling,
 	}.Settings()
 	err := sampling.Check()
-	if err := cmp.Or(usage.Mark(err), usage.NotNegative("the limit of tokens", o.MaxTokens)); err != nil {
+	if err := cmp.Or(usageerr.Mark(err), usageerr.NotNegative("the limit of tokens", o.MaxTokens)); err != nil {
 		return err
 	}
 	if err := m.enter(ctx); err != nil {
@@ -237,11 +237,11 @@ func (m *Model) Embed(ctx context.Context, text string) ([]float32, error) {
 		return nil, err
 	}
 	defer m.leave()
-	if m.summarizer == nil || m.engine.Spec.Pooling == model.Rank {
+	if m.summarizer == nil || m.engine.Spec.Pooling == arch.Rank {
 		return nil, fmt.Errorf("%s is not an embedding model: use one such as sentence-transformers/all-MiniLM-L6-v2", m.engine.Source.Name)
 	}
 	result, err := m.summarizer.Embed(ctx, text)
-	if _, tooLong := errors.AsType[*language.TooLongError](err); tooLong {
+	if _, tooLong := errors.AsType[*prompt.TooLongError](err); tooLong {
 		return nil, fmt.Errorf("%w: shorten or split it, or open the model with the option to truncate", err)
 	}
 	return slices.Clone(result.Embedding), err

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/internal/base/atomicfile"
+	"github.com/zenlm/zq/internal/base/pyjson"
 )
 
 // Version 2 adds streams and the KV type. A file that needs neither is written as

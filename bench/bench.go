@@ -13,10 +13,10 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/describe"
+	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/modelfile/inspect"
 )
 
 // Result has a row for each test.
@@ -153,7 +153,7 @@ func (r *runner) prepare(ctx context.Context) error {
 
 func (r *runner) describe(row Row, path string) Row {
 	m := r.here.model
-	row.Model, row.ModelType = cmp.Or(r.Model, r.Shape), m.Spec.Architecture+" "+describe.FileType(m.Source)
+	row.Model, row.ModelType = cmp.Or(r.Model, r.Shape), m.Spec.Architecture+" "+inspect.FileType(m.Source)
 	row.Machine, row.Kernels, row.path = machine(), simd.Current().String(), path
 	if row.Device = m.Device(); row.Device != "cpu" { // so that a baseline knows another machine
 		row.Kernels += " and " + row.Device

@@ -13,9 +13,9 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/convert"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 )
 
@@ -214,7 +214,7 @@ func TestImpossibleTestsAreRefused(t *testing.T) {
 		{Peer: "a", MaxRegression: new(math.NaN())}, {TimeLimit: -1}, {Streams: []int{0}}, {KVTypes: []string{"q4_0"}}, {SaveBaseline: "x", Repetitions: 1},
 	} {
 		o.Model = model
-		if _, err := Run(t.Context(), o); !usage.Is(err) {
+		if _, err := Run(t.Context(), o); !usageerr.Is(err) {
 			t.Errorf("%+v gave %v", o, err)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"runtime/metrics"
 	"time"
 
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/job"
 )
 
@@ -94,7 +94,7 @@ func (l *local) warmUp(ctx context.Context, row *Row) error {
 		step.Session.Clear()
 	}
 	l.model.UseCache(row.cache)
-	l.warm, l.steps, l.sequences, l.logits = row, nil, nil, matrix.Grow(l.logits, row.Streams*vocabulary)
+	l.warm, l.steps, l.sequences, l.logits = row, nil, nil, matmul.Grow(l.logits, row.Streams*vocabulary)
 	debug.FreeOSMemory()
 	for range row.Streams {
 		session, err := l.model.NewSession(ctx)

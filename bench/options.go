@@ -6,11 +6,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/parallel"
-	"github.com/zenlm/zq/internal/shape"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/measure/synthetic"
+	"github.com/zenlm/zq/internal/quant/mix"
 	"github.com/zenlm/zq/job"
 )
 
@@ -61,7 +61,7 @@ type Options struct {
 type settled struct {
 	Options
 	tests []Row // of each model
-	shape shape.Shape
+	shape synthetic.Shape
 	mixes []mix.Mix
 	saved *baseline // or nil
 }
@@ -74,13 +74,13 @@ func (o Options) settle() (s settled, err error) {
 	o.Repetitions, o.TimeLimit = cmp.Or(o.Repetitions, 5), cmp.Or(o.TimeLimit, 5*time.Minute)
 	s.Options = o
 	if o.Shape != "" {
-		s.shape, err = shape.Parse(o.Shape)
+		s.shape, err = synthetic.Parse(o.Shape)
 		for name := range strings.SplitSeq(cmp.Or(o.Type, "Q4_K_M"), ",") {
 			m, typeErr := mix.Parse(strings.TrimSpace(name))
 			s.mixes, err = append(s.mixes, m), cmp.Or(err, typeErr)
 		}
 		if err != nil {
-			return s, usage.Mark(err)
+			return s, usageerr.Mark(err)
 		}
 	}
 	if o.Baseline != "" {
@@ -94,23 +94,23 @@ func (o Options) settle() (s settled, err error) {
 func (o Options) contradiction() error {
 	switch gate := o.MaxRegression; {
 	case (o.Model == "") == (o.Shape == ""):
-		return usage.Errorf("give either a model (a GGUF file, a checkpoint folder or a hub id) or --shape")
+		return usageerr.Errorf("give either a model (a GGUF file, a checkpoint folder or a hub id) or --shape")
 	case o.Shape == "" && o.Type+o.Save != "":
-		return usage.Errorf("--type and --save are for the random model of --shape: leave them out")
+		return usageerr.Errorf("--type and --save are for the random model of --shape: leave them out")
 	case o.Save != "" && strings.Contains(o.Type, ","):
-		return usage.Errorf("--save keeps one model, but --type names several: give one")
+		return usageerr.Errorf("--save keeps one model, but --type names several: give one")
 	case o.Peer != "" && o.Adapters != nil:
-		return usage.Errorf("--peer would run the model without --lora or --delta: merge it first, with \"zq convert\"")
+		return usageerr.Errorf("--peer would run the model without --lora or --delta: merge it first, with \"zq convert\"")
 	case o.Peer != "" && o.Baseline != "":
-		return usage.Errorf("--peer and --baseline both say what to compare with: give one")
+		return usageerr.Errorf("--peer and --baseline both say what to compare with: give one")
 	case gate != nil && o.Peer+o.Baseline == "":
-		return usage.Errorf("--max-regression has nothing to compare with: add --peer or --baseline")
+		return usageerr.Errorf("--max-regression has nothing to compare with: add --peer or --baseline")
 	case gate != nil && !(*gate >= 0 && *gate < 1):
-		return usage.Errorf("--max-regression is %g%%, but must be at least 0%% and under 100%%", 100**gate)
+		return usageerr.Errorf("--max-regression is %g%%, but must be at least 0%% and under 100%%", 100**gate)
 	case o.TimeLimit < 0:
-		return usage.Errorf("--time-limit cannot be negative")
+		return usageerr.Errorf("--time-limit cannot be negative")
 	case o.SaveBaseline != "" && o.Repetitions == 1:
-		return usage.Errorf("one repetition tells nothing of a baseline's noise: raise -r")
+		return usageerr.Errorf("one repetition tells nothing of a baseline's noise: raise -r")
 	}
 	return nil
 }
@@ -127,7 +127,7 @@ func orUsual[T any](values []T, usual T) []T {
 
 func (o Options) listTests() (tests []Row, err error) {
 	lengths, err := o.lengths()
-	if err = cmp.Or(err, usage.NotNegative("-t", o.ThreadCounts...)); err != nil {
+	if err = cmp.Or(err, usageerr.NotNegative("-t", o.ThreadCounts...)); err != nil {
 		return nil, err
 	}
 	for _, threads := range orUsual(o.ThreadCounts, o.Threads) {
@@ -147,13 +147,13 @@ func (o Options) listTests() (tests []Row, err error) {
 
 // lengths returns the tests that differ in their numbers of tokens.
 func (o Options) lengths() ([]Row, error) {
-	err := cmp.Or(usage.NotNegative("-p", o.Prompts...), usage.NotNegative("-n", o.Decodes...),
-		usage.NotNegative("-d", o.Depths...), usage.NotNegative("-r", o.Repetitions))
+	err := cmp.Or(usageerr.NotNegative("-p", o.Prompts...), usageerr.NotNegative("-n", o.Decodes...),
+		usageerr.NotNegative("-d", o.Depths...), usageerr.NotNegative("-r", o.Repetitions))
 	if longest := slices.Max(slices.Concat(o.Prompts, o.Decodes, o.Depths, []int{0})); longest > engine.MaxTokens {
-		err = usage.Errorf("-p, -n and -d can be at most %d, not %d", engine.MaxTokens, longest)
+		err = usageerr.Errorf("-p, -n and -d can be at most %d, not %d", engine.MaxTokens, longest)
 	}
 	if slices.ContainsFunc(o.Streams, func(n int) bool { return n < 1 || n > maxStreams }) {
-		err = usage.Errorf("--streams must be from 1 to %d", maxStreams)
+		err = usageerr.Errorf("--streams must be from 1 to %d", maxStreams)
 	}
 	var rows []Row
 	for _, depth := range orUsual(o.Depths, 0) {
@@ -168,7 +168,7 @@ func (o Options) lengths() ([]Row, error) {
 	}
 	rows = slices.DeleteFunc(rows, func(r Row) bool { return r.Prompt+r.Decode == 0 })
 	if err == nil && len(rows) == 0 {
-		err = usage.Errorf("there is nothing to measure: make -p or -n more than 0")
+		err = usageerr.Errorf("there is nothing to measure: make -p or -n more than 0")
 	}
 	return rows, err
 }

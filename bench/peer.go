@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/simd"
 )
 
 func (o Options) checkPeer() error {
@@ -49,7 +49,7 @@ func (r *runner) usePeer(ctx context.Context) error {
 	for i := range r.rows {
 		row := &r.rows[i]
 		if kind != zqBench && row.Streams > 1 || kind == ikBench && row.Prompt > 0 && row.Depth > 0 {
-			return usage.Errorf("%s cannot time several streams, nor can that of ik_llama.cpp time a prompt at a depth: run those tests without --peer", r.Peer)
+			return usageerr.Errorf("%s cannot time several streams, nor can that of ik_llama.cpp time a prompt at a depth: run those tests without --peer", r.Peer)
 		}
 		if row.Peer = (&Speed{}); src.Version != 0 {
 			if r.Shape == "" { // it may be named by a hub id

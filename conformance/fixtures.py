@@ -193,5 +193,5 @@ def write_adapters(parent: Path) -> None:
 
 
 if __name__ == "__main__":
-    write_adapters(ROOT / "internal/adapter/testdata")
-    write_quantized(ROOT / "internal/dequantize/testdata")
+    write_adapters(ROOT / "internal/storage/adapter/testdata")
+    write_quantized(ROOT / "internal/storage/checkpoint/quantized/testdata")

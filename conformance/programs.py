@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROOT = Path(__file__).resolve().parent.parent
-PROSE = ROOT / "internal/corpus/text/calibration/prose.txt"
+PROSE = ROOT / "internal/text/corpus/text/calibration/prose.txt"
 TIMEOUT_SECONDS = 900
 
 

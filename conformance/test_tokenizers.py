@@ -248,7 +248,7 @@ def test_real_tokenizer_equals_tokenizers_here_and_in_llama_cpp(zq, llama, tmp_p
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     model = convert(zq, tmp_path, tokenizer.get_vocab_size())
-    sources = [ROOT / "conformance/programs.py", ROOT / "internal/tokenizer/encode.go"]
+    sources = [ROOT / "conformance/programs.py", ROOT / "internal/text/tokenizer/encode.go"]
     texts = [CODE, *(path.read_text() for path in [*sources, *sorted(PROSE.parent.glob("*.txt"))])]
     chat = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     if chat.chat_template:

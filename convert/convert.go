@@ -12,13 +12,13 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/transcode"
-	"github.com/zenlm/zq/internal/usage"
-	"github.com/zenlm/zq/internal/verify"
+	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/modelfile/verify"
+	"github.com/zenlm/zq/internal/modelfile/write"
+	"github.com/zenlm/zq/internal/quant/mix"
 	"github.com/zenlm/zq/job"
 )
 
@@ -75,7 +75,7 @@ type Verification struct {
 func Run(ctx context.Context, o Options) (Result, error) {
 	target, err := parseType(o.Type)
 	if err == nil && o.ShardBytes < 0 {
-		err = usage.Errorf("--split-max-size cannot be negative")
+		err = usageerr.Errorf("--split-max-size cannot be negative")
 	}
 	if err != nil {
 		return Result{}, err
@@ -95,9 +95,9 @@ func Run(ctx context.Context, o Options) (Result, error) {
 
 	result := Result{Type: model.MainType().String(), Tensors: len(model.Tensors)}
 	result.Architecture, _ = model.Meta.String("general.architecture")
-	tensors := make([]transcode.Tensor, len(model.Tensors))
+	tensors := make([]write.Tensor, len(model.Tensors))
 	for i, t := range model.Tensors {
-		tensors[i] = transcode.Tensor{Source: t, Type: t.Type}
+		tensors[i] = write.Tensor{Source: t, Type: t.Type}
 		result.Parameters += t.Elements()
 	}
 	if target != nil {
@@ -108,14 +108,14 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	}
 	result.Output = cmp.Or(o.Output, model.Name+"-"+result.Type+".gguf")
 	result.Moved = noteScheme(model, tensors, o.Progress)
-	task := transcode.Options{
-		Path: result.Output, Meta: model.Meta, Tensors: tensors, Split: transcode.Split{MaxBytes: o.ShardBytes},
+	task := write.Options{
+		Path: result.Output, Meta: model.Meta, Tensors: tensors, Split: write.Split{MaxBytes: o.ShardBytes},
 		Threads: o.Threads, Stage: "converting", Progress: o.Progress,
 	}
 	if o.Verify {
 		task.Accept = func(path string) error { return result.verify(ctx, model, path, o.Settings) }
 	}
-	written, err := transcode.Write(ctx, task)
+	written, err := write.Write(ctx, task)
 	if errors.Is(err, errDiffers) {
 		return result, nil
 	} else if err != nil {
@@ -137,13 +137,13 @@ func (r *Result) verify(ctx context.Context, model *source.Model, path string, s
 }
 
 // noteScheme says what becomes of a quantized checkpoint, and returns how many tensors keep their integers.
-func noteScheme(model *source.Model, tensors []transcode.Tensor, progress job.Progress) (moved int) {
+func noteScheme(model *source.Model, tensors []write.Tensor, progress job.Progress) (moved int) {
 	if model.Scheme == "" {
 		return 0
 	}
 	var types []string
 	for _, t := range tensors {
-		if t.Type == t.Source.Type && !block.IsFloat(t.Type) {
+		if t.Type == t.Source.Type && !quantblock.IsFloat(t.Type) {
 			moved, types = moved+1, append(types, t.Type.String())
 		}
 	}
@@ -165,12 +165,12 @@ func parseType(name string) (*mix.Mix, error) {
 		target, err := mix.Parse(strings.TrimSpace(name))
 		return &target, err
 	}
-	return nil, usage.Errorf("convert cannot write --type %q: use auto, f32, f16, bf16 or q8_0, or \"zq quantize\" for the smaller types", name)
+	return nil, usageerr.Errorf("convert cannot write --type %q: use auto, f32, f16, bf16 or q8_0, or \"zq quantize\" for the smaller types", name)
 }
 
 // retype gives the target's type to the tensors that llama.cpp takes in any
 // type, and updates the model's keys to say so.
-func retype(model *source.Model, tensors []transcode.Tensor, target mix.Mix, progress job.Progress) error {
+func retype(model *source.Model, tensors []write.Tensor, target mix.Mix, progress job.Progress) error {
 	if kind, _ := model.Meta.String("general.type"); kind == "adapter" {
 		for i := range tensors {
 			tensors[i].Type = mix.Fit(target.Base, tensors[i].Source.Columns())
@@ -184,7 +184,7 @@ func retype(model *source.Model, tensors []transcode.Tensor, target mix.Mix, pro
 	var fallbacks []*source.Tensor
 	for i, choice := range choices {
 		t := tensors[i].Source
-		if choice.Type != t.Type && !block.IsFloat(t.Type) && !block.IsFloat(choice.Type) {
+		if choice.Type != t.Type && !quantblock.IsFloat(t.Type) && !quantblock.IsFloat(choice.Type) {
 			return fmt.Errorf("tensor %q is already %v, and rounding it again loses quality: start from the original, or use quantize --allow-requantize", t.Name, t.Type)
 		}
 		if choice.Quantized && choice.Type != choice.Wanted {

@@ -5,10 +5,10 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/score"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/measure/kld"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 const (
@@ -65,12 +65,12 @@ func (r *evaluation) compareEngines(ctx context.Context, src *source.Model) (c C
 	if models[2].CacheType = gguf.F32; !models[0].Quantized() {
 		models = models[:2]
 	}
-	text, err := score.Open(models[0], corpus.HeldOut(), score.Reading{MaxChunks: crossChunks})
+	text, err := kld.Open(models[0], corpus.HeldOut(), kld.Reading{MaxChunks: crossChunks})
 	if err != nil {
 		return c, err
 	}
 	defer text.Close()
-	summaries, err := score.Run(ctx, score.Options{Base: models[0], Models: models[1:], Samples: text, Progress: r.Progress})
+	summaries, err := kld.Run(ctx, kld.Options{Base: models[0], Models: models[1:], Samples: text, Progress: r.Progress})
 	if err != nil {
 		return c, err
 	}
@@ -81,7 +81,7 @@ func (r *evaluation) compareEngines(ctx context.Context, src *source.Model) (c C
 	return c, nil
 }
 
-func distance(s score.Summary) CrossCheck {
+func distance(s kld.Summary) CrossCheck {
 	switch p := s.Pooled; {
 	case p == nil:
 		return CrossCheck{Figure: "KL divergence", Value: s.KLD.Value, Limit: floatLimit}

@@ -9,13 +9,13 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/score"
-	"github.com/zenlm/zq/internal/steer"
-	"github.com/zenlm/zq/internal/trial"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/engine/steering"
+	"github.com/zenlm/zq/internal/measure/kld"
+	"github.com/zenlm/zq/internal/measure/tasks"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 // evaluation is one call of Run.
@@ -24,7 +24,7 @@ type evaluation struct {
 	names  []string
 	models []*engine.Model
 	base   *engine.Model // or nil
-	saved  *score.Saved  // or nil
+	saved  *kld.Saved    // or nil
 	result Result
 	opened []func()
 }
@@ -64,7 +64,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 
 func (r *evaluation) open(ctx context.Context, cache *gguf.Type) (err error) {
 	if r.names == nil && r.SaveBase == "" {
-		return usage.Errorf("there is no model: give a GGUF file, a checkpoint folder or a hub id")
+		return usageerr.Errorf("there is no model: give a GGUF file, a checkpoint folder or a hub id")
 	}
 	texts := corpus.Inputs(slices.Concat(joined(r.Text, r.Texts), r.Tasks, []string{r.ToolCalls, r.Calibration})...)
 	inputs := slices.Concat(r.names, texts, []string{r.Base, r.Steering.Path})
@@ -80,12 +80,12 @@ func (r *evaluation) open(ctx context.Context, cache *gguf.Type) (err error) {
 		r.models, r.opened = append(r.models, m), append(r.opened, m.Close)
 		read = append(read, m.Source.Inputs()...)
 		m.UseCache(cache)
-		if err := steer.Apply(m, r.Steering); err != nil {
+		if err := steering.Apply(m, r.Steering); err != nil {
 			return err
 		}
 	}
 	if r.Base != "" && r.models != nil {
-		if r.saved, err = score.OpenSaved(r.Base, r.models); err != nil {
+		if r.saved, err = kld.OpenSaved(r.Base, r.models); err != nil {
 			return err
 		}
 	}
@@ -93,7 +93,7 @@ func (r *evaluation) open(ctx context.Context, cache *gguf.Type) (err error) {
 	case r.saved != nil:
 		r.opened = append(r.opened, func() { _ = r.saved.Close() }) // it was only read
 		if r.SaveBase != "" || r.BaseAdapters != nil || r.ByLayer || r.ByPosition || r.ToolCalls != "" || r.MaxAccuracyDrop != nil {
-			return usage.Errorf("%s is a saved pass over texts, and --save-base, --base-lora, --by-layer, --by-position, --tool-calls and --max-accuracy-drop need the base itself", r.Base)
+			return usageerr.Errorf("%s is a saved pass over texts, and --save-base, --base-lora, --by-layer, --by-position, --tool-calls and --max-accuracy-drop need the base itself", r.Base)
 		}
 	case r.Base != "":
 		settings.Adapters = r.BaseAdapters
@@ -106,7 +106,7 @@ func (r *evaluation) open(ctx context.Context, cache *gguf.Type) (err error) {
 	if _, err := outputs.Declare(ctx, read); err != nil {
 		return err
 	}
-	return score.Prepare(r.models, r.base)
+	return kld.Prepare(r.models, r.base)
 }
 
 // inspect makes the checks that need no pass. Under Check, a model that cannot be scored fails, and the rest go on.
@@ -118,7 +118,7 @@ func (r *evaluation) inspect() error {
 		base = r.saved.Meta
 	}
 	for i := 0; i < len(r.models); i++ {
-		findings, err := trial.Inspect(r.models[i], base)
+		findings, err := tasks.Inspect(r.models[i], base)
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.names[i], err)
 		}
@@ -134,7 +134,7 @@ func (r *evaluation) isRival(model string) bool {
 	return slices.Contains(r.Rivals, model) && !slices.Contains(joined(r.Model, r.Models), model)
 }
 
-func (r *evaluation) note(model string, findings []trial.Finding) {
+func (r *evaluation) note(model string, findings []tasks.Finding) {
 	for _, f := range findings {
 		if r.isRival(model) {
 			return

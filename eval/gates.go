@@ -5,7 +5,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
 )
 
 // gate is a limit on one kind of figure.
@@ -67,11 +67,11 @@ func (o Options) validateGates() error {
 	for _, g := range o.gates() {
 		switch {
 		case o.Base == "":
-			return usage.Errorf("%s needs a model to compare with: give --base", g.flag)
+			return usageerr.Errorf("%s needs a model to compare with: give --base", g.flag)
 		case !(*g.limit >= 0):
-			return usage.Errorf("%s is %v, but must be 0 or more", g.flag, *g.limit)
+			return usageerr.Errorf("%s is %v, but must be 0 or more", g.flag, *g.limit)
 		case !g.isMaximum() && *g.limit > 1:
-			return usage.Errorf("%s is %v, but must be from 0 to 1", g.flag, *g.limit)
+			return usageerr.Errorf("%s is %v, but must be from 0 to 1", g.flag, *g.limit)
 		}
 	}
 	return nil
@@ -93,7 +93,7 @@ func (r *evaluation) judge() error {
 				continue
 			}
 			if f.value == nil {
-				return usage.Errorf("%s has no %s on %s, so %s cannot gate it: leave that out", f.model, g.figure, f.on, g.flag)
+				return usageerr.Errorf("%s has no %s on %s, so %s cannot gate it: leave that out", f.model, g.figure, f.on, g.flag)
 			}
 			finding, side := Finding{Model: f.model, Name: g.figure + " on " + f.on}, map[bool]string{true: "above", false: "below"}[g.isMaximum()]
 			if g.isMaximum() && *f.value > *g.limit || !g.isMaximum() && *f.value < *g.limit {

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/llamacpp"
-	"github.com/zenlm/zq/internal/score"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/llamacpp"
+	"github.com/zenlm/zq/internal/measure/kld"
+	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
 )
 
@@ -79,18 +79,18 @@ func (o Options) Validate() error {
 	switch {
 	case o.CrossCheck && !llamacpp.Built:
 		return fmt.Errorf("--cross-check cannot be used: %w", llamacpp.ErrNotBuilt)
-	case o.Context != 0 && o.Context < score.MinContext:
-		return usage.Errorf("--ctx %d leaves no token to score: use %d or more", o.Context, score.MinContext)
+	case o.Context != 0 && o.Context < kld.MinContext:
+		return usageerr.Errorf("--ctx %d leaves no token to score: use %d or more", o.Context, kld.MinContext)
 	case o.BaseAdapters != nil && o.Base == "":
-		return usage.Errorf("--base-lora needs a model to be merged into: give --base")
+		return usageerr.Errorf("--base-lora needs a model to be merged into: give --base")
 	case o.Base == "" && (o.SaveBase != "" || o.ToolCalls != "" || o.ByLayer || o.ByPosition || o.Worst > 0):
-		return usage.Errorf("--save-base, --tool-calls, --by-layer, --by-position and --worst need a model to compare with: give --base")
+		return usageerr.Errorf("--save-base, --tool-calls, --by-layer, --by-position and --worst need a model to compare with: give --base")
 	case o.SaveBase != "" && o.ByPosition:
-		return usage.Errorf("a saved base has only the scored positions: give either --save-base or --by-position")
+		return usageerr.Errorf("a saved base has only the scored positions: give either --save-base or --by-position")
 	case o.MaxAccuracyDrop != nil && o.Tasks == nil || o.MinToolAgreement != nil && o.ToolCalls == "":
-		return usage.Errorf("--max-accuracy-drop needs a --task, and --min-tool-agreement needs --tool-calls")
+		return usageerr.Errorf("--max-accuracy-drop needs a --task, and --min-tool-agreement needs --tool-calls")
 	}
-	err := cmp.Or(o.validateGates(), usage.NotNegative("--chunks", o.Chunks), usage.NotNegative("--items", o.Items), usage.NotNegative("--worst", o.Worst))
+	err := cmp.Or(o.validateGates(), usageerr.NotNegative("--chunks", o.Chunks), usageerr.NotNegative("--items", o.Items), usageerr.NotNegative("--worst", o.Worst))
 	for _, path := range slices.Concat(joined(o.Text, o.Texts), o.Tasks, []string{o.ToolCalls, o.Calibration}) {
 		err = cmp.Or(err, corpus.Check(path))
 	}

@@ -4,10 +4,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/score"
+	"github.com/zenlm/zq/internal/measure/kld"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 const (
@@ -23,7 +23,7 @@ type gram [gramTokens]int32
 // calibrationTokens returns what the candidates were calibrated on, as far as that is known.
 func (r *evaluation) calibrationTokens() (tokens []int32, name string, err error) {
 	text, known := corpus.File(r.Calibration), r.Calibration != ""
-	if matrix, err := importance.Read(r.Calibration); known && err == nil {
+	if matrix, err := imatrixfile.Read(r.Calibration); known && err == nil {
 		return matrix.Tokens[:min(len(matrix.Tokens), 512*comparedChunks)], r.Calibration, nil
 	}
 	for i := 0; !known && i < len(r.models); i++ {
@@ -33,7 +33,7 @@ func (r *evaluation) calibrationTokens() (tokens []int32, name string, err error
 	if !known {
 		return nil, "", nil
 	}
-	samples, err := score.Open(r.models[0], text, score.Reading{Context: min(128, r.models[0].Spec.Context), MaxChunks: 4 * comparedChunks, ChunkChats: true})
+	samples, err := kld.Open(r.models[0], text, kld.Reading{Context: min(128, r.models[0].Spec.Context), MaxChunks: 4 * comparedChunks, ChunkChats: true})
 	if err != nil {
 		return nil, "", err
 	}
@@ -45,7 +45,7 @@ func (r *evaluation) calibrationTokens() (tokens []int32, name string, err error
 	return tokens, text.Name(), err
 }
 
-func (r *evaluation) warnOfOverlap(texts []*score.Samples) error {
+func (r *evaluation) warnOfOverlap(texts []*kld.Samples) error {
 	if len(r.models) == 0 {
 		return nil
 	}
@@ -56,7 +56,7 @@ func (r *evaluation) warnOfOverlap(texts []*score.Samples) error {
 	}
 	for i := 0; err == nil && i < len(texts); i++ {
 		var shared, all float64
-		var samples []score.Sample
+		var samples []kld.Sample
 		if len(seen) > 0 {
 			samples, err = texts[i].Peek(comparedChunks)
 		}

@@ -3,7 +3,7 @@ package eval
 import (
 	"math"
 
-	"github.com/zenlm/zq/internal/score"
+	"github.com/zenlm/zq/internal/measure/kld"
 )
 
 // Row is one model's figures on one text. Standard errors are over chunks, and
@@ -136,7 +136,7 @@ type Finding struct {
 	Problem string `json:"problem"`
 }
 
-func estimate(m score.Mean, shown func(float64) float64) *Estimate {
+func estimate(m kld.Mean, shown func(float64) float64) *Estimate {
 	e := &Estimate{Value: shown(m.Value)}
 	if margin := m.Margin(); margin != nil {
 		e.Low, e.High = new(shown(m.Value-*margin)), new(shown(m.Value+*margin))
@@ -149,7 +149,7 @@ func plain(v float64) float64 { return v }
 // rise turns a difference of losses into the share by which perplexity rises.
 func rise(loss float64) float64 { return min(math.Expm1(loss), math.MaxFloat64) }
 
-func (r *Row) fill(s score.Summary, first bool) {
+func (r *Row) fill(s kld.Summary, first bool) {
 	r.Chunks, r.Tokens = s.Chunks, s.Tokens
 	if p := s.Pooled; p != nil {
 		if r.RankCorrelation = p.RankCorrelation; p.Ranks {
@@ -176,4 +176,4 @@ func (r *Row) fill(s score.Summary, first bool) {
 }
 
 // perplexity stays finite, and so fit for JSON, however broken the model.
-func perplexity(loss score.Mean) float64 { return min(math.Exp(loss.Value), math.MaxFloat64) }
+func perplexity(loss kld.Mean) float64 { return min(math.Exp(loss.Value), math.MaxFloat64) }

@@ -7,16 +7,16 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/score"
-	"github.com/zenlm/zq/internal/tokenizer"
+	"github.com/zenlm/zq/internal/measure/kld"
+	"github.com/zenlm/zq/internal/text/corpus"
+	"github.com/zenlm/zq/internal/text/tokenizer"
 )
 
 // layerSamples is how many chunks ByLayer looks at.
 const layerSamples = 2
 
 // openTexts returns the texts, and for each the saved pass over it or nil.
-func (r *evaluation) openTexts() (texts []*score.Samples, saved []score.Reference, err error) {
+func (r *evaluation) openTexts() (texts []*kld.Samples, saved []kld.Reference, err error) {
 	var named []corpus.Text
 	for _, path := range joined(r.Text, r.Texts) {
 		named = append(named, corpus.File(path))
@@ -37,8 +37,8 @@ func (r *evaluation) openTexts() (texts []*score.Samples, saved []score.Referenc
 		reader = r.models[0]
 	}
 	for i, text := range named {
-		reading := score.Reading{Context: r.Context, MaxChunks: r.Chunks, ChunkChats: r.ChunkChats, Progress: r.Progress}
-		var own *score.Samples
+		reading := kld.Reading{Context: r.Context, MaxChunks: r.Chunks, ChunkChats: r.ChunkChats, Progress: r.Progress}
+		var own *kld.Samples
 		if r.saved != nil && i < len(r.saved.Texts) {
 			own = r.saved.Texts[i]
 			if own.Limit(r.Chunks); !own.Chats {
@@ -46,7 +46,7 @@ func (r *evaluation) openTexts() (texts []*score.Samples, saved []score.Referenc
 			}
 			reading.Context = cmp.Or(r.Context, own.Context)
 		}
-		samples, err := score.Open(reader, text, reading)
+		samples, err := kld.Open(reader, text, reading)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -61,7 +61,7 @@ func (r *evaluation) openTexts() (texts []*score.Samples, saved []score.Referenc
 }
 
 // savedPass checks that a named text is the one that was saved in its place.
-func (r *evaluation) savedPass(index int, named, own *score.Samples) (score.Reference, error) {
+func (r *evaluation) savedPass(index int, named, own *kld.Samples) (kld.Reference, error) {
 	if own != nil {
 		given, err := named.Peek(named.Count)
 		if kept, _ := own.Peek(named.Count); err != nil || reflect.DeepEqual(given, kept) {
@@ -82,10 +82,10 @@ func (r *evaluation) scoreTexts(ctx context.Context) error {
 	if err := r.warnOfOverlap(texts); err != nil {
 		return err
 	}
-	task := score.Options{Models: r.models, Base: r.base, Worst: r.Worst, Progress: r.Progress}
-	var saver *score.Saver
+	task := kld.Options{Models: r.models, Base: r.base, Worst: r.Worst, Progress: r.Progress}
+	var saver *kld.Saver
 	if r.SaveBase != "" {
-		if saver, err = score.NewSaver(r.SaveBase, r.base, texts); err != nil {
+		if saver, err = kld.NewSaver(r.SaveBase, r.base, texts); err != nil {
 			return err
 		}
 		defer saver.Abort()
@@ -108,12 +108,12 @@ func (r *evaluation) scoreTexts(ctx context.Context) error {
 	return nil
 }
 
-func (r *evaluation) scoreText(ctx context.Context, task score.Options) (rows []Row, err error) {
+func (r *evaluation) scoreText(ctx context.Context, task kld.Options) (rows []Row, err error) {
 	first, err := task.Samples.Peek(layerSamples)
 	if err != nil {
 		return nil, err
 	}
-	summaries, err := score.Run(ctx, task)
+	summaries, err := kld.Run(ctx, task)
 	for i := 0; err == nil && i < len(summaries); i++ {
 		m := r.models[i]
 		row := Row{Model: r.names[i], Base: r.Base, Text: task.Samples.Name, Context: task.Samples.Context, Chats: task.Samples.Chats}
@@ -128,7 +128,7 @@ func (r *evaluation) scoreText(ctx context.Context, task score.Options) (rows []
 	return rows, err
 }
 
-func (r *evaluation) detail(ctx context.Context, model int, s score.Summary, first []score.Sample) (*Detail, error) {
+func (r *evaluation) detail(ctx context.Context, model int, s kld.Summary, first []kld.Sample) (*Detail, error) {
 	d := &Detail{}
 	t, err := tokenizer.Load(r.models[model].Source.Meta)
 	if err != nil {
@@ -143,7 +143,7 @@ func (r *evaluation) detail(ctx context.Context, model int, s score.Summary, fir
 	if !r.ByLayer {
 		return d, nil
 	}
-	layers, err := score.ByLayer(ctx, r.models[model], r.base, first)
+	layers, err := kld.ByLayer(ctx, r.models[model], r.base, first)
 	for i, l := range layers {
 		d.Layers = append(d.Layers, Layer{fmt.Sprintf("blk.%d", i-1), l.Attention, l.FeedForward, l.Total})
 		d.Layers[0].Name = "token_embd"

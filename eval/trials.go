@@ -7,14 +7,14 @@ import (
 
 	"gonum.org/v1/gonum/stat/distuv"
 
-	"github.com/zenlm/zq/internal/chat"
-	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/trial"
+	"github.com/zenlm/zq/internal/measure/tasks"
+	"github.com/zenlm/zq/internal/text/chat"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 type trials struct {
-	tasks         []trial.Task
+	tasks         []tasks.Task
 	conversations []chat.Request
 }
 
@@ -22,14 +22,14 @@ type trials struct {
 type outcome struct {
 	picks    [][]int // for each task
 	calls    []string
-	findings []trial.Finding
+	findings []tasks.Finding
 }
 
 // readTrials comes first, so that a bad file costs no pass.
 func (r *evaluation) readTrials() (t trials, err error) {
-	t.tasks = make([]trial.Task, len(r.Tasks))
+	t.tasks = make([]tasks.Task, len(r.Tasks))
 	for i := 0; err == nil && i < len(r.Tasks); i++ {
-		t.tasks[i], err = trial.ReadTask(r.Tasks[i], r.Items, r.Progress)
+		t.tasks[i], err = tasks.ReadTask(r.Tasks[i], r.Items, r.Progress)
 	}
 	if err == nil && r.ToolCalls != "" {
 		options := corpus.ChatOptions{Limit: r.Items, Progress: r.Progress}
@@ -43,7 +43,7 @@ func (r *evaluation) attempt(ctx context.Context, m *engine.Model, t trials, che
 	if len(t.tasks) == 0 && t.conversations == nil && (!check || m.HeadName() == "") {
 		return o, nil
 	}
-	runner, err := trial.NewRunner(ctx, m, r.Progress)
+	runner, err := tasks.NewRunner(ctx, m, r.Progress)
 	if err != nil {
 		return o, err
 	}
@@ -92,7 +92,7 @@ func (r *evaluation) try(ctx context.Context, t trials) (err error) {
 	return nil
 }
 
-func share(task trial.Task, holds func(item int) bool) float64 {
+func share(task tasks.Task, holds func(item int) bool) float64 {
 	count := 0
 	for item := range task.Items {
 		if holds(item) {
@@ -102,7 +102,7 @@ func share(task trial.Task, holds func(item int) bool) float64 {
 	return float64(count) / float64(len(task.Items))
 }
 
-func (t *Task) compare(task trial.Task, own, base []int) {
+func (t *Task) compare(task tasks.Task, own, base []int) {
 	baseIsRight := func(i int) bool { return base[i] == task.Items[i].Gold }
 	t.BaseAccuracy = new(share(task, baseIsRight))
 	t.Flips = new(share(task, func(i int) bool { return baseIsRight(i) != (own[i] == task.Items[i].Gold) }))

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/zenlm/zq/internal/mapped"
+	"github.com/zenlm/zq/internal/base/mmap"
 )
 
 // File is an open GGUF file, or a whole set of shards. All its methods but
@@ -19,7 +19,7 @@ type File struct {
 	tensors  []TensorInfo
 	data     map[string][]byte // nil once closed
 	paths    []string
-	mappings []*mapped.File
+	mappings []*mmap.File
 }
 
 // Open maps a file and checks its header against its size. Given any shard of
@@ -89,7 +89,7 @@ func shardPaths(path string, count int) ([]string, error) {
 }
 
 func (f *File) load(path string) (*contents, error) {
-	mapping, err := mapped.Open(path)
+	mapping, err := mmap.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (f *File) load(path string) (*contents, error) {
 	data := mapping.Bytes()
 	var c *contents
 	err = mapping.Read(func() (err error) {
-		if err := mapped.CheckNotStandIn(path, data, int64(len(data))); err != nil {
+		if err := mmap.CheckNotStandIn(path, data, int64(len(data))); err != nil {
 			return err
 		}
 		c, err = parse(data)

@@ -14,7 +14,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 )
 
 // pack spells out a file without the encoder. A string gets its length in front.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 )
 
 func TestMetadataKeepsOrderAndClonesApart(t *testing.T) {

@@ -1,7 +1,7 @@
 // Package gguf reads and writes GGUF, the model file format of llama.cpp and
 // Ollama. Reading maps the file and touches only its header; writing streams
 // the tensors and replaces the output in one step. Of this module it imports
-// only internal/atomicfile and internal/mapped.
+// only internal/base/atomicfile and internal/base/mmap.
 //
 // Versions 2 and 3 are read and version 3 is written, all little-endian. A file
 // may hold 65,536 keys, 1,048,576 tensors of up to four dimensions, 67,108,864

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/base/atomicfile"
 )
 
 // Size returns the exact size of the file that Create would write.

@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zenlm/zq/internal/calibrate"
-	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/quant/calibrate"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
 )
 
@@ -63,7 +63,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if o.Format == "" && strings.EqualFold(filepath.Ext(o.Output), ".dat") {
 		o.Format = "dat"
 	}
-	format, err := usage.Choice("--format", o.Format, "gguf", "dat")
+	format, err := usageerr.Choice("--format", o.Format, "gguf", "dat")
 	if err = cmp.Or(err, o.validate()); err != nil {
 		return Result{}, err
 	}
@@ -88,7 +88,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err := write(o.Output); err != nil {
 		return Result{}, err
 	}
-	if note := importance.Scarcity(m.Entries); note != "" && !m.Legacy {
+	if note := imatrixfile.Scarcity(m.Entries); note != "" && !m.Legacy {
 		o.Progress.Warnf("%s", note)
 	}
 	if len(m.Tokens) > 0 {
@@ -103,20 +103,20 @@ func Run(ctx context.Context, o Options) (Result, error) {
 func (o Options) validate() error {
 	switch {
 	case o.Output == "":
-		return usage.Errorf("there is no output: give -o FILE")
+		return usageerr.Errorf("there is no output: give -o FILE")
 	case len(o.Merge) > 0 && (o.Model != "" || o.Text != "" || o.Context != 0 || o.Chunks != 0 || o.Shards != 0):
-		return usage.Errorf("--merge only adds up files: leave out the model, -f, --ctx, --chunks and --shard")
+		return usageerr.Errorf("--merge only adds up files: leave out the model, -f, --ctx, --chunks and --shard")
 	case len(o.Merge) > 0 && o.NoSpecial:
-		return usage.Errorf("--merge reads no text: leave out --no-special")
+		return usageerr.Errorf("--merge reads no text: leave out --no-special")
 	case o.Shards > calibrate.MaxShards:
-		return usage.Errorf("--shard %d/%d is past the limit of %d shards", o.Shard, o.Shards, calibrate.MaxShards)
+		return usageerr.Errorf("--shard %d/%d is past the limit of %d shards", o.Shard, o.Shards, calibrate.MaxShards)
 	case (o.Shard != 0 || o.Shards != 0) && (o.Shard < 1 || o.Shard > o.Shards):
-		return usage.Errorf("--shard %d/%d does not exist: use I/N with I from 1 to N", o.Shard, o.Shards)
+		return usageerr.Errorf("--shard %d/%d does not exist: use I/N with I from 1 to N", o.Shard, o.Shards)
 	}
-	return cmp.Or(usage.NotNegative("--ctx", o.Context), usage.NotNegative("--chunks", o.Chunks), corpus.Check(o.Text))
+	return cmp.Or(usageerr.NotNegative("--ctx", o.Context), usageerr.NotNegative("--chunks", o.Chunks), corpus.Check(o.Text))
 }
 
-func compute(ctx context.Context, o Options) (*importance.Matrix, error) {
+func compute(ctx context.Context, o Options) (*imatrixfile.Matrix, error) {
 	m, err := engine.Open(ctx, o.Model, o.Settings)
 	if err != nil {
 		return nil, err
@@ -159,13 +159,13 @@ func shardIdentity(ctx context.Context, m *engine.Model, o Options) (*calibrate.
 	return identity, err
 }
 
-func merge(ctx context.Context, o Options) (*importance.Matrix, error) {
-	var parts []*importance.Matrix
+func merge(ctx context.Context, o Options) (*imatrixfile.Matrix, error) {
+	var parts []*imatrixfile.Matrix
 	for i, path := range o.Merge {
 		if slices.ContainsFunc(o.Merge[:i], func(earlier string) bool { return filepath.Clean(earlier) == filepath.Clean(path) }) {
 			o.Progress.Warnf("%s is named more than once, and counts each time", path)
 		}
-		part, err := importance.Read(path)
+		part, err := imatrixfile.Read(path)
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
@@ -174,5 +174,5 @@ func merge(ctx context.Context, o Options) (*importance.Matrix, error) {
 		}
 		parts = append(parts, part)
 	}
-	return importance.Merge(parts, o.Progress)
+	return imatrixfile.Merge(parts, o.Progress)
 }

@@ -14,9 +14,9 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 )
 
@@ -32,7 +32,7 @@ func digits(count int) string {
 // written is a run's result, the file as read back, and the messages.
 type written struct {
 	Result
-	matrix *importance.Matrix
+	matrix *imatrixfile.Matrix
 	said   string
 }
 
@@ -45,7 +45,7 @@ func run(t *testing.T, o Options) (w written) {
 	var err error
 	w.Result, err = Run(t.Context(), o)
 	testenv.Must(t, err)
-	w.matrix, err = importance.Read(o.Output)
+	w.matrix, err = imatrixfile.Read(o.Output)
 	testenv.Must(t, err)
 	return w
 }
@@ -64,7 +64,7 @@ func refused(t *testing.T, o Options, parts ...string) {
 
 func near(a, b float32) bool { return math.Abs(float64(a-b)) <= 1e-4*math.Abs(float64(b)) }
 
-func sameWeights(t *testing.T, got, want *importance.Matrix) {
+func sameWeights(t *testing.T, got, want *imatrixfile.Matrix) {
 	t.Helper()
 	if len(got.Entries) != len(want.Entries) || got.Chunks != want.Chunks {
 		t.Fatalf("%d entries from %d chunks, want %d from %d", len(got.Entries), got.Chunks, len(want.Entries), want.Chunks)

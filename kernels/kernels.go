@@ -9,9 +9,9 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/parallel"
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/quantblock"
 )
 
 // Encode rounds rows of the given number of columns to type t. importance is nil,
@@ -19,11 +19,11 @@ import (
 // machine; a later release may choose better ones. A value that is not finite,
 // or that overflows a float type, is an error; a quantized type clips.
 func Encode(t gguf.Type, values []float32, columns int, importance []float32) ([]byte, error) {
-	if err := block.Encodable(t); err != nil {
+	if err := quantblock.Encodable(t); err != nil {
 		return nil, err
 	}
 	data := make([]byte, t.RowBytes(len(values)))
-	if err := block.Encode(t, values, columns, importance, data); err != nil {
+	if err := quantblock.Encode(t, values, columns, importance, data); err != nil {
 		return nil, fmt.Errorf("cannot encode the matrix as %s: %w", t, err)
 	}
 	return data, nil
@@ -31,24 +31,24 @@ func Encode(t gguf.Type, values []float32, columns int, importance []float32) ([
 
 // Decode expands whole blocks of type t.
 func Decode(t gguf.Type, data []byte) ([]float32, error) {
-	if err := block.Supported(t); err != nil {
+	if err := quantblock.Supported(t); err != nil {
 		return nil, err
 	}
 	if len(data)%t.BlockBytes() != 0 {
 		return nil, fmt.Errorf("%d bytes are not whole %s blocks of %d", len(data), t, t.BlockBytes())
 	}
 	values := make([]float32, len(data)/t.BlockBytes()*t.BlockSize())
-	return values, block.Decode(t, data, values)
+	return values, quantblock.Decode(t, data, values)
 }
 
 // Matrix is weights laid out for multiplying. It is safe for concurrent use.
 type Matrix struct {
-	packed *matrix.Matrix
+	packed *matmul.Matrix
 }
 
 // NewMatrix copies rows of the given number of columns, stored in type t.
 func NewMatrix(t gguf.Type, data []byte, columns int) (*Matrix, error) {
-	if err := block.Supported(t); err != nil {
+	if err := quantblock.Supported(t); err != nil {
 		return nil, err
 	}
 	rowBytes := t.RowBytes(columns)
@@ -57,7 +57,7 @@ func NewMatrix(t gguf.Type, data []byte, columns int) (*Matrix, error) {
 	}
 	pool := parallel.NewPool(0)
 	defer pool.Close()
-	packed, err := matrix.Pack(pool, t, len(data)/rowBytes, columns, func(first, count int, _ *[]byte) ([]byte, error) {
+	packed, err := matmul.Pack(pool, t, len(data)/rowBytes, columns, func(first, count int, _ *[]byte) ([]byte, error) {
 		return data[first*rowBytes:][:count*rowBytes], nil
 	})
 	if err != nil {
@@ -81,7 +81,7 @@ func (m *Matrix) Multiply(inputs []float32, threads int) ([]float32, error) {
 	if len(out) > 0 {
 		pool := parallel.NewPool(threads)
 		defer pool.Close()
-		matrix.NewMultiplier(pool).Multiply(inputs, matrix.Product{Matrix: m.packed, Out: out})
+		matmul.NewMultiplier(pool).Multiply(inputs, matmul.Product{Matrix: m.packed, Out: out})
 	}
 	return out, nil
 }

@@ -3,10 +3,10 @@ package quantize
 import (
 	"context"
 
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/damage"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/score"
+	"github.com/zenlm/zq/internal/measure/kld"
+	"github.com/zenlm/zq/internal/quant/damage"
+	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
 )
 
@@ -46,15 +46,15 @@ func (r *run) check(ctx context.Context, path string) error {
 	}
 	defer written.Close()
 	models := []*engine.Model{written}
-	if err := score.Prepare(models, base); err != nil {
+	if err := kld.Prepare(models, base); err != nil {
 		return err
 	}
-	text, err := score.Open(written, corpus.HeldOut(), score.Reading{MaxChunks: checkChunks, Progress: o.Progress})
+	text, err := kld.Open(written, corpus.HeldOut(), kld.Reading{MaxChunks: checkChunks, Progress: o.Progress})
 	if err != nil {
 		return err
 	}
 	defer text.Close()
-	summaries, err := score.Run(ctx, score.Options{Models: models, Base: base, Samples: text, Progress: o.Progress})
+	summaries, err := kld.Run(ctx, kld.Options{Models: models, Base: base, Samples: text, Progress: o.Progress})
 	if err != nil {
 		return err
 	}

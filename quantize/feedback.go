@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/atomicfile"
+	"github.com/zenlm/zq/internal/base/atomicfile"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/layerwise"
+	"github.com/zenlm/zq/internal/quant/layerwise"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/text/prompt"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 )
 
 // roundWithFeedback runs gptq or best, and writes the file.
-func (r *run) roundWithFeedback(ctx context.Context, given *importance.Matrix) (err error) {
+func (r *run) roundWithFeedback(ctx context.Context, given *imatrixfile.Matrix) (err error) {
 	o, folder := r.options, r.Output+workSuffix
 	room := 2 * r.MaxBytes // for the finished blocks, and the file
 	if _, err := os.Stat(folder); err == nil {
@@ -68,7 +68,7 @@ func (r *run) roundWithFeedback(ctx context.Context, given *importance.Matrix) (
 }
 
 // prepareFeedback reads the text, and returns the model to quantize, folded if asked.
-func (r *run) prepareFeedback(ctx context.Context, given *importance.Matrix) (*engine.Model, layerwise.Options, error) {
+func (r *run) prepareFeedback(ctx context.Context, given *imatrixfile.Matrix) (*engine.Model, layerwise.Options, error) {
 	o, src := r.options, r.source
 	task := layerwise.Options{Recipe: layerwise.Feedback, Memory: cmp.Or(o.Memory, defaultMemory), Progress: o.Progress}
 	if r.Method == best {
@@ -101,13 +101,13 @@ func (r *run) types() map[string]gguf.Type {
 	return types
 }
 
-func (r *run) calibrationChunks(given *importance.Matrix) ([][]int32, error) {
+func (r *run) calibrationChunks(given *imatrixfile.Matrix) ([][]int32, error) {
 	o := r.options
 	if r.storedTokens {
 		chunks := slices.Collect(slices.Chunk(given.Tokens, given.ChunkSize))
 		return chunks[:min(len(chunks), cmp.Or(o.Chunks, len(chunks)))], nil
 	}
-	lang, err := language.Load(r.source.Meta)
+	lang, err := prompt.Load(r.source.Meta)
 	if err != nil {
 		return nil, err
 	}

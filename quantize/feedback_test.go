@@ -11,10 +11,10 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 )
 
@@ -106,11 +106,11 @@ func TestImatrixGivesTheFullMethod(t *testing.T) {
 	if !quantize(t, o).sameTensors(direct.content) {
 		t.Error("the stored tokens give other tensors than their text")
 	}
-	for why, edit := range map[string]func(*importance.Matrix){
-		"stores no tokens":   func(m *importance.Matrix) { m.Tokens = nil },
-		"another vocabulary": func(m *importance.Matrix) { m.Vocabulary = "sha256:0" },
+	for why, edit := range map[string]func(*imatrixfile.Matrix){
+		"stores no tokens":   func(m *imatrixfile.Matrix) { m.Tokens = nil },
+		"another vocabulary": func(m *imatrixfile.Matrix) { m.Vocabulary = "sha256:0" },
 	} {
-		m, err := importance.Read(given)
+		m, err := imatrixfile.Read(given)
 		testenv.Must(t, err)
 		edit(m)
 		o.Imatrix = filepath.Join(t.TempDir(), "edited.gguf")

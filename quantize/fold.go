@@ -3,8 +3,8 @@ package quantize
 import (
 	"context"
 
-	"github.com/zenlm/zq/internal/fold"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/quant/awq"
 )
 
 // foldChunks is enough text for the mean squares that a fold needs, when nothing else uses them.
@@ -19,7 +19,7 @@ func (r *run) planFold() {
 // fold makes the tensors, with their importance, those of the folded model, and returns it.
 func (r *run) fold(ctx context.Context) (*source.Model, error) {
 	importance := r.importanceByName()
-	view, err := fold.Run(ctx, r.source, fold.Options{
+	view, err := awq.Run(ctx, r.source, awq.Options{
 		Types: r.types(), Importance: importance, Feedback: r.Method != nearest,
 		Threads: r.options.Threads, Progress: r.options.Progress,
 	})

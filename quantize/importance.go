@@ -7,20 +7,20 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/calibrate"
-	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/quant/calibrate"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 // readImportance returns the user's importance matrix, or nil.
-func (r *run) readImportance() (*importance.Matrix, error) {
+func (r *run) readImportance() (*imatrixfile.Matrix, error) {
 	if r.options.Imatrix == "" {
 		return nil, nil
 	}
-	return importance.Read(r.options.Imatrix)
+	return imatrixfile.Read(r.options.Imatrix)
 }
 
 func (r *run) calibrationText() corpus.Text {
@@ -46,21 +46,21 @@ func (r *run) calibrate(ctx context.Context, chunks [][]int32) error {
 }
 
 // useImportance gives each tensor its entry, and notes the gaps.
-func (r *run) useImportance(m *importance.Matrix) error {
+func (r *run) useImportance(m *imatrixfile.Matrix) error {
 	var missing, unreached []string
-	var entries []importance.Entry
-	tied, fitted := r.source.Tensor(model.Output) == nil, 0
+	var entries []imatrixfile.Entry
+	tied, fitted := r.source.Tensor(arch.Output) == nil, 0
 	for i := range r.tensors {
 		t := &r.tensors[i]
 		entry := m.Entry(t.Source.Name)
 		if entry != nil {
 			fitted++
-		} else if tied && t.Source.Name == model.Embedding {
-			entry = m.Entry(model.Output)
+		} else if tied && t.Source.Name == arch.Embedding {
+			entry = m.Entry(arch.Output)
 		}
 		if entry == nil {
 			// An embedding is looked up, not multiplied, so most files have nothing on it.
-			if block.Calibrated(t.Type) && t.Source.Name != model.Embedding && t.Source.Name != model.Pooler {
+			if quantblock.Calibrated(t.Type) && t.Source.Name != arch.Embedding && t.Source.Name != arch.Pooler {
 				missing = append(missing, t.Source.Name)
 			}
 			continue
@@ -89,7 +89,7 @@ func (r *run) useImportance(m *importance.Matrix) error {
 		r.noteScarcity(entries)
 	}
 	for _, entry := range m.Entries {
-		if entry.Name != model.Output && r.source.Tensor(entry.Name) == nil {
+		if entry.Name != arch.Output && r.source.Tensor(entry.Name) == nil {
 			r.options.Progress.Warnf("%s has an entry for %q, which the model lacks: check that it was made for this model", m.Path, entry.Name)
 			break
 		}
@@ -98,15 +98,15 @@ func (r *run) useImportance(m *importance.Matrix) error {
 	return nil
 }
 
-func (r *run) noteScarcity(entries []importance.Entry) {
-	if note := importance.Scarcity(entries); note != "" {
+func (r *run) noteScarcity(entries []imatrixfile.Entry) {
+	if note := imatrixfile.Scarcity(entries); note != "" {
 		r.notef("%s", note)
 	}
 }
 
 // recordImportance sets llama.cpp's keys. Folders are left out of names, so that
 // the file neither shows nor depends on where it was made.
-func (r *run) recordImportance(m *importance.Matrix) {
+func (r *run) recordImportance(m *imatrixfile.Matrix) {
 	meta := r.source.Meta
 	if r.options.Imatrix != "" {
 		meta.Set("quantize.imatrix.file", filepath.Base(r.options.Imatrix))

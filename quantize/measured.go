@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/allocate"
-	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/layerwise"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/modelfile/write"
+	"github.com/zenlm/zq/internal/quant/layerwise"
+	"github.com/zenlm/zq/internal/quant/mix"
+	"github.com/zenlm/zq/internal/quant/mix/allocate"
 )
 
 // The families of tensor types. A file keeps to that of its named mix, since a user
@@ -66,7 +66,7 @@ func (r *run) planBudget(choices []mix.Choice) error {
 			types = append(types, mix.Fit(typ, t.Columns()))
 		}
 		slices.Sort(types)
-		if types = slices.Compact(types); !choice.Quantized || r.overridden(t.Name) || t.Name == model.Pooler || r.mix.Keeps(t.Name) || !slices.ContainsFunc(types, block.Calibrated) {
+		if types = slices.Compact(types); !choice.Quantized || r.overridden(t.Name) || t.Name == arch.Pooler || r.mix.Keeps(t.Name) || !slices.ContainsFunc(types, quantblock.Calibrated) {
 			continue
 		}
 		options := make([]allocate.Option, len(types))
@@ -115,6 +115,6 @@ func (r *run) allocate(ctx context.Context, work *layerwise.Run) error {
 		return err
 	}
 	r.Exact = true
-	r.MaxBytes, err = gguf.Size(r.source.Meta, transcode.Infos(r.tensors))
+	r.MaxBytes, err = gguf.Size(r.source.Meta, write.Infos(r.tensors))
 	return err
 }

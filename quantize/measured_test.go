@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 func (o outcome) typeOf(name string) gguf.Type {
@@ -60,7 +60,7 @@ func TestBudgetsFamiliesAndOverrides(t *testing.T) {
 		{Method: "gptq", NoCalibration: true}, {Type: "Q8_0", Mix: "measured"}, {AllowTypes: []string{"I32"}},
 	} {
 		o.Model, o.DryRun = base.Model, true
-		if _, err := Run(t.Context(), o); !usage.Is(err) {
+		if _, err := Run(t.Context(), o); !usageerr.Is(err) {
 			t.Errorf("%+v gives %v, want wrong usage", o, err)
 		}
 	}

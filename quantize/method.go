@@ -5,14 +5,14 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/language"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/text/prompt"
 )
 
 // runnable returns why no engine can run the source on text, or else sets r.engine.
 func (r *run) runnable() (err error) {
 	if r.engine, err = engine.Choose(r.source, r.options.Settings); err == nil {
-		_, err = language.Load(r.source.Meta)
+		_, err = prompt.Load(r.source.Meta)
 	}
 	return err
 }
@@ -32,7 +32,7 @@ func (r *run) lowerForLlama() error {
 
 // chooseMethod sets the method, the kind of mix and Importance, for a plan that has
 // types worth calibrating.
-func (r *run) chooseMethod(given *importance.Matrix) error {
+func (r *run) chooseMethod(given *imatrixfile.Matrix) error {
 	o := r.options
 	if r.Method = o.Method; o.Method == auto {
 		r.Method = best
@@ -85,14 +85,14 @@ func (r *run) chooseMethod(given *importance.Matrix) error {
 }
 
 // chooseText picks what the feedback methods run the model on.
-func (r *run) chooseText(given *importance.Matrix) {
+func (r *run) chooseText(given *imatrixfile.Matrix) {
 	r.Importance = r.calibrationText().Name()
 	if given == nil {
 		return
 	}
 	why := "--calibration is given too"
 	if r.options.Calibration == "" {
-		lang, _ := language.Load(r.source.Meta) // runnable has loaded it
+		lang, _ := prompt.Load(r.source.Meta) // runnable has loaded it
 		switch {
 		case len(given.Tokens) == 0:
 			why = "it stores no tokens"

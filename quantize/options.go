@@ -5,10 +5,10 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/quant/mix"
+	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
 )
 
@@ -98,8 +98,8 @@ type settled struct {
 
 func (o Options) settle() (s settled, err error) {
 	var methodErr, mixErr, typeErr error
-	o.Method, methodErr = usage.Choice("--method", o.Method, auto, nearest, scaled, feedback, best)
-	o.Mix, mixErr = usage.Choice("--mix", o.Mix, auto, stock, measured)
+	o.Method, methodErr = usageerr.Choice("--method", o.Method, auto, nearest, scaled, feedback, best)
+	o.Mix, mixErr = usageerr.Choice("--mix", o.Mix, auto, stock, measured)
 	if o.Method == scaled {
 		o.Method, o.Fold = nearest, true
 	}
@@ -111,23 +111,23 @@ func (o Options) settle() (s settled, err error) {
 		o.Type = cmp.Or(o.Type, s.saved.Type)
 	}
 	s.mix, typeErr = mix.Parse(cmp.Or(o.Type, "Q4_K_M"))
-	if err := cmp.Or(usage.Mark(typeErr), methodErr, mixErr, usage.NotNegative("--chunks", o.Chunks), o.contradiction()); err != nil {
+	if err := cmp.Or(usageerr.Mark(typeErr), methodErr, mixErr, usageerr.NotNegative("--chunks", o.Chunks), o.contradiction()); err != nil {
 		return s, err
 	}
 	for _, text := range o.TensorTypes {
 		override, err := mix.ParseOverride(text)
 		if err != nil {
-			return s, usage.Mark(err)
+			return s, usageerr.Mark(err)
 		}
 		s.overrides = append(s.overrides, override)
 	}
 	for _, name := range o.AllowTypes {
 		t, err := gguf.ParseType(strings.TrimSpace(name))
 		if err == nil {
-			err = block.Encodable(t)
+			err = quantblock.Encodable(t)
 		}
 		if err != nil {
-			return s, usage.Errorf("--allow-types: %w", err)
+			return s, usageerr.Errorf("--allow-types: %w", err)
 		}
 		s.allowed = append(s.allowed, t)
 	}
@@ -148,21 +148,21 @@ func (o Options) contradiction() error {
 	const measuring = "--mix measured, --size, --bpw and --allow-types"
 	switch {
 	case o.MaxBytes < 0 || o.Memory < 0 || o.ShardBytes < 0 || !(o.BitsPerWeight >= 0 && o.BitsPerWeight <= 64):
-		return usage.Errorf("--size, --memory and --split-max-size cannot be negative, and --bpw must be from 0 to 64")
+		return usageerr.Errorf("--size, --memory and --split-max-size cannot be negative, and --bpw must be from 0 to 64")
 	case !(o.TargetKLD >= 0 && o.TargetKLD <= 100):
-		return usage.Errorf("--target-kld must be above 0, and at most 100")
+		return usageerr.Errorf("--target-kld must be above 0, and at most 100")
 	case o.TargetKLD > 0 && (o.MaxBytes != 0 || o.BitsPerWeight != 0 || o.PlanFile != "" || o.ShardBytes != 0 || o.DryRun || o.NoEval):
-		return usage.Errorf("--target-kld chooses the size by checking whole files: leave out --size, --bpw, --plan, --split-max-size, --dry-run and --no-eval")
+		return usageerr.Errorf("--target-kld chooses the size by checking whole files: leave out --size, --bpw, --plan, --split-max-size, --dry-run and --no-eval")
 	case o.MaxBytes != 0 && o.BitsPerWeight != 0:
-		return usage.Errorf("--size and --bpw both set the budget: give one")
+		return usageerr.Errorf("--size and --bpw both set the budget: give one")
 	case o.NoCalibration && (o.Imatrix != "" || o.Calibration != ""):
-		return usage.Errorf("--no-calibration contradicts --imatrix and --calibration: leave one out")
+		return usageerr.Errorf("--no-calibration contradicts --imatrix and --calibration: leave one out")
 	case o.NoCalibration && o.needsEngine():
-		return usage.Errorf("--no-calibration leaves only --method rtn with --mix stock: leave it out")
+		return usageerr.Errorf("--no-calibration leaves only --method rtn with --mix stock: leave it out")
 	case o.wantsMeasuring() && (o.Method == nearest || o.Mix == stock || o.Pure || o.PlanFile != ""):
-		return usage.Errorf("%s let zq choose the types, which --method rtn or awq, --mix stock, --pure and --plan fix: give one kind", measuring)
+		return usageerr.Errorf("%s let zq choose the types, which --method rtn or awq, --mix stock, --pure and --plan fix: give one kind", measuring)
 	case o.PlanFile != "" && (o.Pure || o.Mix == stock):
-		return usage.Errorf("--plan gives every tensor's type: leave out --pure and --mix")
+		return usageerr.Errorf("--plan gives every tensor's type: leave out --pure and --mix")
 	}
 	return nil
 }

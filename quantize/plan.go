@@ -8,12 +8,12 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/transcode"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/modelfile/write"
+	"github.com/zenlm/zq/internal/quant/mix"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
 )
 
 // Plan says what a run writes.
@@ -52,17 +52,17 @@ type Tensor struct {
 
 // plan chooses the method, the source of importance, and the types as far as the
 // headers tell them. given may be nil.
-func (r *run) plan(given *importance.Matrix) error {
+func (r *run) plan(given *imatrixfile.Matrix) error {
 	o := r.options
 	r.Plan = Plan{Model: o.Model, Type: r.mix.Name, Method: nearest, Mix: stock, Exact: true, Notes: []string{}}
 	choices, err := r.choose(true)
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(choices, func(c mix.Choice) bool { return c.Quantized && block.Calibrated(c.Type) }) {
+	if slices.ContainsFunc(choices, func(c mix.Choice) bool { return c.Quantized && quantblock.Calibrated(c.Type) }) {
 		err = r.chooseMethod(given)
 	} else if o.wantsMeasuring() {
-		err = usage.Errorf("%s is never calibrated or reallocated: name a smaller --type", r.mix.Name)
+		err = usageerr.Errorf("%s is never calibrated or reallocated: name a smaller --type", r.mix.Name)
 	} else if given != nil || o.Calibration != "" {
 		r.notef("no tensor of this %s file has a type that uses calibration, so it is skipped", r.mix.Name)
 	}
@@ -86,9 +86,9 @@ func (r *run) plan(given *importance.Matrix) error {
 			return err
 		}
 	} else if r.Importance != "" { // the counts come later, and take the same room
-		r.recordImportance(&importance.Matrix{Datasets: []string{r.Importance}})
+		r.recordImportance(&imatrixfile.Matrix{Datasets: []string{r.Importance}})
 	}
-	if r.MaxBytes, err = gguf.Size(r.source.Meta, transcode.Infos(r.tensors)); err != nil {
+	if r.MaxBytes, err = gguf.Size(r.source.Meta, write.Infos(r.tensors)); err != nil {
 		return err
 	}
 	if r.Mix == measured {
@@ -130,16 +130,16 @@ func (r *run) notef(format string, args ...any) {
 func (r *run) adopt(choices []mix.Choice) error {
 	r.Tensors, r.TensorBytes, r.Parameters = nil, 0, 0
 	if r.tensors == nil {
-		r.tensors = make([]transcode.Tensor, len(choices))
+		r.tensors = make([]write.Tensor, len(choices))
 	}
 	for i, choice := range choices {
 		t := r.source.Tensors[i]
 		if choice.Type != t.Type {
-			if err := cmp.Or(block.Supported(t.Type), block.Encodable(choice.Type)); err != nil {
+			if err := cmp.Or(quantblock.Supported(t.Type), quantblock.Encodable(choice.Type)); err != nil {
 				return fmt.Errorf("tensor %q: %w", t.Name, err)
 			}
 		}
-		if choice.Quantized && !block.IsFloat(t.Type) && !r.options.AllowRequantize {
+		if choice.Quantized && !quantblock.IsFloat(t.Type) && !r.options.AllowRequantize {
 			return fmt.Errorf("tensor %q is already %s, and rounding twice loses more than once: start from the original, keep it as it is with \"zq convert\", or pass --allow-requantize", t.Name, t.Type)
 		}
 		r.tensors[i].Source, r.tensors[i].Type = cmp.Or(r.tensors[i].Source, t), choice.Type
@@ -181,7 +181,7 @@ func (r *run) noteFallbacks(choices []mix.Choice) {
 	}
 	for _, f := range fallbacks {
 		r.notef("%s falls back to %s (%.4g bits a weight, not %.4g) in %s: rows of %d are no multiple of %d",
-			f.wanted, f.used, block.BitsPerWeight(f.used), block.BitsPerWeight(f.wanted), countTensors(counts[f]), f.columns, f.wanted.BlockSize())
+			f.wanted, f.used, quantblock.BitsPerWeight(f.used), quantblock.BitsPerWeight(f.wanted), countTensors(counts[f]), f.columns, f.wanted.BlockSize())
 	}
 }
 

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/internal/base/atomicfile"
+	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/quant/mix"
 )
 
 const planVersion = 1

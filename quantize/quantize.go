@@ -9,14 +9,14 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/damage"
+	"github.com/zenlm/zq/internal/base/atomicfile"
+	"github.com/zenlm/zq/internal/base/outputs"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/modelfile/write"
+	"github.com/zenlm/zq/internal/quant/damage"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 // Result is the plan, and unless the run was dry, what came of it.
@@ -37,8 +37,8 @@ type run struct {
 	settled
 	source  *source.Model
 	engine  engine.Choice
-	tensors []transcode.Tensor // in the source's order
-	budget  *budget            // of a measured mix
+	tensors []write.Tensor // in the source's order
+	budget  *budget        // of a measured mix
 	// storedTokens says that the text to calibrate on is the one in the imatrix.
 	storedTokens bool
 	Result
@@ -110,7 +110,7 @@ func (o Options) declareFiles(ctx context.Context) (context.Context, error) {
 	return outputs.Declare(ctx, inputs, written...)
 }
 
-func (r *run) roundToNearest(ctx context.Context, given *importance.Matrix) error {
+func (r *run) roundToNearest(ctx context.Context, given *imatrixfile.Matrix) error {
 	if err := atomicfile.Check(r.MaxBytes, r.Output); err != nil {
 		return err
 	}
@@ -134,9 +134,9 @@ func (r *run) roundToNearest(ctx context.Context, given *importance.Matrix) erro
 	return r.write(ctx, "quantizing")
 }
 
-func (r *run) writing(stage string) transcode.Options {
-	return transcode.Options{
-		Path: r.Output, Meta: r.source.Meta, Tensors: r.tensors, Split: transcode.Split{MaxBytes: r.options.ShardBytes},
+func (r *run) writing(stage string) write.Options {
+	return write.Options{
+		Path: r.Output, Meta: r.source.Meta, Tensors: r.tensors, Split: write.Split{MaxBytes: r.options.ShardBytes},
 		Threads: r.options.Threads, Stage: stage, Progress: r.options.Progress,
 	}
 }
@@ -151,7 +151,7 @@ func (r *run) write(ctx context.Context, stage string) error {
 			return r.Check.judge(r.Output, r.options.Settings)
 		}
 	}
-	written, err := transcode.Write(ctx, task)
+	written, err := write.Write(ctx, task)
 	if err == nil {
 		r.Output, r.Shards, r.Bytes = written.Paths[0], len(written.Paths), written.Bytes
 	}

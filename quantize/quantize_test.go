@@ -14,11 +14,11 @@ import (
 
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/quant/mix"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // wide has rows that are whole blocks of every type.
@@ -82,13 +82,13 @@ func TestQ80AndFloatsAreNeverCalibrated(t *testing.T) {
 }
 
 // madeUpImatrix gives each matrix of a model's blocks sums that are the same on every machine.
-func madeUpImatrix(t *testing.T, model string, edit func(m *importance.Matrix)) string {
+func madeUpImatrix(t *testing.T, model string, edit func(m *imatrixfile.Matrix)) string {
 	plan, err := Run(t.Context(), Options{Model: model, DryRun: true})
 	testenv.Must(t, err)
-	m := &importance.Matrix{Chunks: 1, ChunkSize: 4}
+	m := &imatrixfile.Matrix{Chunks: 1, ChunkSize: 4}
 	for _, tensor := range plan.Tensors {
 		if len(tensor.Shape) == 2 && tensor.Name != "token_embd.weight" {
-			e := importance.Entry{Name: tensor.Name, Columns: tensor.Shape[0], Counts: []float32{4}}
+			e := imatrixfile.Entry{Name: tensor.Name, Columns: tensor.Shape[0], Counts: []float32{4}}
 			for column := range e.Columns {
 				e.Sums = append(e.Sums, float32(1+column*column%97)+0.125)
 			}
@@ -104,26 +104,26 @@ func madeUpImatrix(t *testing.T, model string, edit func(m *importance.Matrix)) 
 func TestI2DamagedOrForeignImatrix(t *testing.T) {
 	const name = "blk.0.ffn_up.weight"
 	o := Options{Model: testmodel.Write(t, wide), Method: "rtn", NoEval: true}
-	with := func(edit func(m *importance.Matrix)) Options {
+	with := func(edit func(m *imatrixfile.Matrix)) Options {
 		o.Imatrix = madeUpImatrix(t, o.Model, edit)
 		return o
 	}
-	marked := testenv.ReadFile(t, with(func(m *importance.Matrix) { m.Entry(name).Sums[9] = 12345.5 }).Imatrix)
+	marked := testenv.ReadFile(t, with(func(m *imatrixfile.Matrix) { m.Entry(name).Sums[9] = 12345.5 }).Imatrix)
 	bits := func(v float64) []byte { return binary.LittleEndian.AppendUint32(nil, math.Float32bits(float32(v))) }
 	o.Imatrix = testenv.WriteFile(t, "nan.gguf", string(bytes.Replace(marked, bits(12345.5), bits(math.NaN()), 1)))
 	refused(t, o, name, "NaN")
 
 	o.Imatrix = makeImatrix(t, testmodel.Write(t, testmodel.Options{}), sampleText(t))
 	refused(t, o, ".weight", "64 columns", "256 columns")
-	refused(t, with(func(m *importance.Matrix) {
+	refused(t, with(func(m *imatrixfile.Matrix) {
 		m.Entries = m.Entries[:1]
 		m.Entries[0].Name = "encoder.weight"
 	}), "another model")
 
 	// Columns that are all equally unimportant are weighted alike.
 	plain := quantize(t, Options{Model: o.Model, NoCalibration: true, NoEval: true})
-	zeros := quantize(t, with(func(m *importance.Matrix) { clear(m.Entry(name).Sums) }))
-	gap := quantize(t, with(func(m *importance.Matrix) { m.Entry(name).Name = "blk.9.ffn_up.weight" }))
+	zeros := quantize(t, with(func(m *imatrixfile.Matrix) { clear(m.Entry(name).Sums) }))
+	gap := quantize(t, with(func(m *imatrixfile.Matrix) { m.Entry(name).Name = "blk.9.ffn_up.weight" }))
 	gap.wantSaid(t, "no entry for 1 tensor", name, "blk.9.ffn_up.weight")
 	if !bytes.Equal(zeros.data[name], plain.data[name]) || !gap.sameTensors(zeros.content) || zeros.sameTensors(plain.content) {
 		t.Error("zero or missing importance does not give plain rounding of just that tensor")
@@ -184,7 +184,7 @@ func TestQ2DegenerateWeightsGiveAFiniteModel(t *testing.T) {
 
 func TestQ3QuantizedSourceInThreeShards(t *testing.T) {
 	model := testmodel.Write(t, wide)
-	whole := quantize(t, Options{Model: model, Type: "Q6_K", Method: "rtn", Imatrix: madeUpImatrix(t, model, func(*importance.Matrix) {}), NoEval: true})
+	whole := quantize(t, Options{Model: model, Type: "Q6_K", Method: "rtn", Imatrix: madeUpImatrix(t, model, func(*imatrixfile.Matrix) {}), NoEval: true})
 	dir := t.TempDir()
 	var shards []string
 	for part := range slices.Chunk(whole.tensors, (len(whole.tensors)+2)/3) {
@@ -233,7 +233,7 @@ func TestQ7BytesDoNotDependOnThreadsOrKernels(t *testing.T) {
 	defer simd.Use(simd.Current())
 	model := testmodel.Write(t, wide)
 	o := Options{
-		Model: model, Method: "rtn", Imatrix: madeUpImatrix(t, model, func(*importance.Matrix) {}), NoEval: true,
+		Model: model, Method: "rtn", Imatrix: madeUpImatrix(t, model, func(*imatrixfile.Matrix) {}), NoEval: true,
 		Output: filepath.Join(t.TempDir(), "out.gguf"),
 		TensorTypes: []string{
 			`attn_q\.=Q2_K`, `attn_k\.=Q3_K`, `attn_v\.=Q4_K`, "attn_output=Q5_K", "^output.weight=Q6_K",
@@ -257,7 +257,7 @@ func TestQ7BytesDoNotDependOnThreadsOrKernels(t *testing.T) {
 
 func TestQ8ArchitectureThatCannotRun(t *testing.T) {
 	model := testmodel.Write(t, wide)
-	given := madeUpImatrix(t, model, func(*importance.Matrix) {})
+	given := madeUpImatrix(t, model, func(*imatrixfile.Matrix) {})
 	foreign := quantize(t, Options{Model: model, Type: "BF16", NoEval: true}).content
 	for _, key := range foreign.meta.Keys() {
 		if rest, ok := strings.CutPrefix(key, "llama."); ok {

@@ -11,8 +11,8 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/imatrix"
-	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/outputs"
+	"github.com/zenlm/zq/internal/base/atomicfile"
+	"github.com/zenlm/zq/internal/base/outputs"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/imatrix"
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 	"github.com/zenlm/zq/job"
 )
 

@@ -20,7 +20,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 	"github.com/zenlm/zq/job"
 )
 

@@ -9,12 +9,12 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/chat"
-	"github.com/zenlm/zq/internal/corpus"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/page"
-	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/report/htmlpage"
+	"github.com/zenlm/zq/internal/text/chat"
+	"github.com/zenlm/zq/internal/text/corpus"
+	"github.com/zenlm/zq/internal/text/prompt"
 )
 
 // card returns the model card. texts has the release's other small files.
@@ -32,8 +32,8 @@ func (r *run) card(passed []*part, figures eval.Result, texts map[string]string)
 	if r.origin.Repository != "" {
 		write("base_model: %q\nbase_model_relation: quantized\n", r.origin.Repository)
 	}
-	write("tags:\n- gguf\n- imatrix\n---\n\n# %s, as GGUF\n\n", page.Literal(r.Name))
-	write("Quantized files of %s, which unmodified llama.cpp and Ollama load. %s\n\n", page.Literal(m.Source.Name), verdictOf(passed))
+	write("tags:\n- gguf\n- imatrix\n---\n\n# %s, as GGUF\n\n", htmlpage.Literal(r.Name))
+	write("Quantized files of %s, which unmodified llama.cpp and Ollama load. %s\n\n", htmlpage.Literal(m.Source.Name), verdictOf(passed))
 	if spec, err := engine.Check(r.source); err == nil && spec.Window.IgnoredByLlamaCpp() {
 		write("The original attends to a sliding window of %d tokens, which llama.cpp ignores for this architecture. "+
 			"In a longer context its results differ from the original's.\n\n", spec.Window.Size)
@@ -41,15 +41,15 @@ func (r *run) card(passed []*part, figures eval.Result, texts map[string]string)
 	if texts[plotName] != "" {
 		write("![Size against loss](%s)\n\n", plotName)
 	}
-	files := page.Table{Alignment: "lllrr", Header: []string{"type", "file", "method", "MB", "bits a weight"}}
+	files := htmlpage.Table{Alignment: "lllrr", Header: []string{"type", "file", "method", "MB", "bits a weight"}}
 	for _, p := range passed {
 		files.Rows = append(files.Rows, []string{p.Type, p.Files[0].Name, p.Plan.Method, fmt.Sprintf("%.1f", float64(p.Plan.MaxBytes)/1e6), fmt.Sprintf("%.2f", p.Plan.BitsPerWeight)})
 	}
 	write("## Files\n\n%s\n## Measurements\n\n", files.Markdown())
 	write("KLD is the mean KL divergence from the original, in nats, with its standard error. Top-1 is how often both favour the same token. Intervals are at 95%%.\n\n")
-	write("%s", page.Page{Sections: reports.EvalSections(figures)}.Markdown())
+	write("%s", htmlpage.Page{Sections: report.EvalSections(figures)}.Markdown())
 	write("## How they were made\n\nzq %s made them with its %s kernels, calibrating on %s. `%s` has the source's revision, the plans and the checksums.\n",
-		page.Literal(m.ZQ), m.Kernels, page.Literal(m.Calibration.Name), manifestName)
+		htmlpage.Literal(m.ZQ), m.Kernels, htmlpage.Literal(m.Calibration.Name), manifestName)
 	if texts[modelfileName] != "" {
 		write("\nFor Ollama, run `ollama create NAME` in this folder.\n")
 	}
@@ -60,7 +60,7 @@ func verdictOf(passed []*part) string {
 	var warnings string
 	for _, p := range passed {
 		if problem := p.worstFigures().Problem(); problem != "" {
-			warnings += fmt.Sprintf("\n\n**%s is badly damaged:** %s.", page.Literal(p.Type), problem)
+			warnings += fmt.Sprintf("\n\n**%s is badly damaged:** %s.", htmlpage.Literal(p.Type), problem)
 		}
 	}
 	if warnings != "" {
@@ -74,7 +74,7 @@ func (r *run) texts(passed []*part, rivals []eval.Result) map[string]string {
 	figures := joinFigures(passed, rivals)
 	texts := map[string]string{licenseFileName: string(r.origin.LicenseText), modelfileName: r.modelfile(passed)}
 	isRival := func(name string) (string, bool) { return strings.CutSuffix(name, rivalMark) }
-	if plot := reports.LossPlot(figures, isRival); plot != nil {
+	if plot := report.LossPlot(figures, isRival); plot != nil {
 		texts[plotName] = plot.SVG()
 	}
 	texts[cardName] = r.card(passed, figures, texts)
@@ -89,7 +89,7 @@ func (r *run) modelfile(passed []*part) string {
 		return ""
 	}
 	text := "FROM ./" + passed[max(0, slices.IndexFunc(passed, func(p *part) bool { return p.Type == "Q4_K_M" }))].Files[0].Name + "\n"
-	lang, _ := language.Load(r.source.Meta) // the model has been run
+	lang, _ := prompt.Load(r.source.Meta) // the model has been run
 	template, _ := lang.Template()
 	if template == nil {
 		return text
@@ -106,7 +106,7 @@ func (r *run) modelfile(passed []*part) string {
 }
 
 // goTemplate finds what the chat template puts between plain messages, and says that in Ollama's language.
-func goTemplate(template *chat.Template, lang *language.Language) string {
+func goTemplate(template *chat.Template, lang *prompt.Language) string {
 	const mark = "\ufdd0"
 	joints := func(roles ...string) []string {
 		request := chat.Request{AddGenerationPrompt: true, Now: corpus.PromptDate}

@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/filestamp"
+	"github.com/zenlm/zq/internal/base/filestamp"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 // checksums remembers each file's, so that one that has not changed is read only once.

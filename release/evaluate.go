@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/damage"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/quant/damage"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 // evaluationKey covers the evaluation's options and the content of its files.
@@ -44,7 +44,7 @@ func (r *run) evaluationKey() (texts, all string, err error) {
 func (r *run) measure(ctx context.Context, textsKey string, models, rivals []string) (eval.Result, error) {
 	e := r.Evaluation
 	e.Rivals, e.Calibration = nil, r.matrixPath()
-	if e.Tasks == nil && e.ToolCalls == "" && !e.ByLayer && !e.ByPosition && e.Engine != engine.Llama && model.PoolingOf(r.source.Meta) == model.NoPooling {
+	if e.Tasks == nil && e.ToolCalls == "" && !e.ByLayer && !e.ByPosition && e.Engine != engine.Llama && arch.PoolingOf(r.source.Meta) == arch.NoPooling {
 		path := filepath.Join(r.work, "base-"+textsKey[:16]+".gguf")
 		if _, err := os.Stat(path); err != nil {
 			save := eval.Options{Settings: e.Settings, Base: e.Base, BaseAdapters: e.BaseAdapters, SaveBase: path, Text: e.Text, Texts: e.Texts, Context: e.Context, Chunks: e.Chunks, ChunkChats: e.ChunkChats}

@@ -12,11 +12,11 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/calibrate"
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/pyjson"
-	"github.com/zenlm/zq/internal/version"
+	"github.com/zenlm/zq/internal/base/atomicfile"
+	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/base/version"
+	"github.com/zenlm/zq/internal/quant/calibrate"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 const (

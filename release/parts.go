@@ -10,10 +10,10 @@ import (
 
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/imatrix"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/quant/mix"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/quantize"
 )
@@ -54,8 +54,8 @@ func (r *run) shardPath(shard int) string {
 }
 
 // readShard returns nil unless the shard is there, and was computed from this run's model and text.
-func (r *run) readShard(shard int) *importance.Matrix {
-	m, err := importance.Read(r.shardPath(shard))
+func (r *run) readShard(shard int) *imatrixfile.Matrix {
+	m, err := imatrixfile.Read(r.shardPath(shard))
 	if err != nil || m.Identity != r.identity.OfShard(0, r.Chunks, shard, r.Shards) {
 		return nil
 	}
@@ -63,7 +63,7 @@ func (r *run) readShard(shard int) *importance.Matrix {
 	return m
 }
 
-func (r *run) makeShard(ctx context.Context, shard int) (*importance.Matrix, error) {
+func (r *run) makeShard(ctx context.Context, shard int) (*imatrixfile.Matrix, error) {
 	if r.Shards > 1 {
 		r.Progress.Notef("calibrating shard %d of %d", shard, r.Shards)
 	}
@@ -83,7 +83,7 @@ func (r *run) makeShard(ctx context.Context, shard int) (*importance.Matrix, err
 
 // calibrate makes the shards that are missing, and adds them up. The sum depends on their number.
 func (r *run) calibrate(ctx context.Context) (err error) {
-	parts := make([]*importance.Matrix, r.Shards)
+	parts := make([]*imatrixfile.Matrix, r.Shards)
 	for i := range parts {
 		parts[i] = r.readShard(i + 1)
 		if parts[i] != nil {
@@ -93,7 +93,7 @@ func (r *run) calibrate(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	whole, err := importance.Merge(parts, r.Progress)
+	whole, err := imatrixfile.Merge(parts, r.Progress)
 	if err != nil {
 		return err
 	}

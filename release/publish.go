@@ -10,8 +10,8 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/importance"
+	"github.com/zenlm/zq/internal/base/atomicfile"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
 )
 
 // publishStep is atomicfile.Folder's Step. Tests put kills and full disks there.
@@ -162,7 +162,7 @@ func (r *run) keepEdited(name, text string) error {
 }
 
 func (r *run) writeMatrix() (arrival, error) {
-	m, err := importance.Read(r.matrixPath())
+	m, err := imatrixfile.Read(r.matrixPath())
 	if err != nil {
 		return arrival{}, err
 	}

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/imatrix"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 )
 

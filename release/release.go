@@ -11,13 +11,13 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/calibrate"
-	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/base/filestamp"
+	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/filestamp"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/quant/calibrate"
+	"github.com/zenlm/zq/internal/quant/mix"
+	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
 )
 
@@ -222,7 +222,7 @@ func (r *run) settle() error {
 	for _, name := range r.Types {
 		m, err := mix.Parse(name)
 		if err != nil {
-			return usage.Mark(err)
+			return usageerr.Mark(err)
 		}
 		if !slices.ContainsFunc(r.mixes, func(other mix.Mix) bool { return other.Name == m.Name }) {
 			r.mixes = append(r.mixes, m)
@@ -231,22 +231,22 @@ func (r *run) settle() error {
 	only, _ := mix.Parse(r.Only) // an unknown one is not among them
 	switch {
 	case r.Folder == "" || r.mixes == nil:
-		return usage.Errorf("give the release's folder with -o, and at least one type")
+		return usageerr.Errorf("give the release's folder with -o, and at least one type")
 	case r.Only != "" && (r.Prepare || !slices.ContainsFunc(r.mixes, func(m mix.Mix) bool { return m.Name == only.Name })):
-		return usage.Errorf("--only %s must be one of --types, and does not go with --prepare", r.Only)
+		return usageerr.Errorf("--only %s must be one of --types, and does not go with --prepare", r.Only)
 	case unsafeInName.MatchString(r.Name) || !licenseName.MatchString(r.License):
-		return usage.Errorf("--name and --license may have only letters, digits and . _ + -")
+		return usageerr.Errorf("--name and --license may have only letters, digits and . _ + -")
 	}
 	if r.Shards < 0 || r.Shards > calibrate.MaxShards {
-		return usage.Errorf("--shards is %d, but must be from 1 to %d", r.Shards, calibrate.MaxShards)
+		return usageerr.Errorf("--shards is %d, but must be from 1 to %d", r.Shards, calibrate.MaxShards)
 	}
 	r.Only, r.Shards, r.ShardBytes = only.Name, max(r.Shards, 1), cmp.Or(r.ShardBytes, hubLimit)
 	e := &r.Evaluation
 	e.Settings, e.Base, e.BaseAdapters, e.Check, e.Chunks = r.Settings, r.Model, r.Adapters, true, cmp.Or(e.Chunks, 16)
 	e.Model, e.Models, e.SaveBase, e.Adapters = "", nil, "", nil
-	method, methodErr := usage.Choice("--method", r.Method, "auto", "rtn", "awq", "gptq", "best")
+	method, methodErr := usageerr.Choice("--method", r.Method, "auto", "rtn", "awq", "gptq", "best")
 	r.Method = method
-	if err := cmp.Or(methodErr, usage.NotNegative("--chunks", r.Chunks), corpus.Check(r.Calibration), e.Validate()); err != nil {
+	if err := cmp.Or(methodErr, usageerr.NotNegative("--chunks", r.Chunks), corpus.Check(r.Calibration), e.Validate()); err != nil {
 		return err
 	}
 	return r.findFolders()

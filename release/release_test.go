@@ -11,10 +11,10 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 )
 
@@ -61,7 +61,7 @@ func TestTheSameBytesComeOfAnyWayThere(t *testing.T) {
 			t.Errorf("%s is %s", name, text)
 		}
 	}
-	if m, err := importance.Read(filepath.Join(o.Folder, "tiny-llama.imatrix.gguf")); err != nil || m.Tokens != nil {
+	if m, err := imatrixfile.Read(filepath.Join(o.Folder, "tiny-llama.imatrix.gguf")); err != nil || m.Tokens != nil {
 		t.Errorf("the calibration is published, or: %v", err)
 	}
 

@@ -10,8 +10,8 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/base/pyjson"
 )
 
 const (

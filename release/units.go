@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/simd"
 )
 
 // units lists the work that is left for other machines.

@@ -12,12 +12,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/filestamp"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/base/atomicfile"
+	"github.com/zenlm/zq/internal/base/filestamp"
+	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/quant/mix"
+	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/quantize"
 )
 

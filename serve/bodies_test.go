@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // announce sends the headers of a request, and nothing of its body.

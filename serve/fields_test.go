@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 const responses, messages = "/v1/responses", "/v1/messages"

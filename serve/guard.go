@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zenlm/zq/internal/host"
-	"github.com/zenlm/zq/internal/protocol"
+	"github.com/zenlm/zq/internal/server/api"
+	"github.com/zenlm/zq/internal/server/host"
 )
 
 // recorder notes a reply's status.
@@ -41,7 +41,7 @@ func (s *server) ServeHTTP(writer http.ResponseWriter, r *http.Request) {
 	_, route := s.routes.Handler(r)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	if fault := s.refusal(w, r, route); fault != nil {
-		protocol.RefuseUnread(w, r, fault)
+		api.RefuseUnread(w, r, fault)
 	} else if r.Method == http.MethodOptions {
 		w.WriteHeader(http.StatusNoContent)
 	} else {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // reasoningTemplate prints reasoning, and the effort that it is given.

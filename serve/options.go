@@ -11,13 +11,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/host"
-	"github.com/zenlm/zq/internal/mix"
-	"github.com/zenlm/zq/internal/protocol"
-	"github.com/zenlm/zq/internal/pyjson"
-	"github.com/zenlm/zq/internal/sample"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/quant/mix"
+	"github.com/zenlm/zq/internal/server/api"
+	"github.com/zenlm/zq/internal/server/host"
 	"github.com/zenlm/zq/job"
 )
 
@@ -109,19 +109,19 @@ func (s Sampling) forHost() (host.Sampling, error) {
 		Presence: s.PresencePenalty, Frequency: s.FrequencyPenalty,
 	}
 	if wrong, ok := errors.AsType[*sample.SettingError](own.Check()); ok {
-		return own, usage.Errorf("%s", wrong.ForFlag())
+		return own, usageerr.Errorf("%s", wrong.ForFlag())
 	}
 	return own, nil
 }
 
 // bodies returns the bounds on requests, for a limit on memory that is 0 if there is none. A request takes up to ten
 // times its body, and requests may have a quarter of the memory.
-func (o *Options) bodies(memory int64) *protocol.Bodies {
+func (o *Options) bodies(memory int64) *api.Bodies {
 	inFlight := cmp.Or(o.InFlightBytes, memory/40, 96<<20)
 	if o.BodyBytes == 0 {
-		return &protocol.Bodies{Limit: min(32<<20, protocol.LimitWithin(inFlight)), InFlight: inFlight}
+		return &api.Bodies{Limit: min(32<<20, api.LimitWithin(inFlight)), InFlight: inFlight}
 	}
-	return &protocol.Bodies{Limit: o.BodyBytes, InFlight: max(inFlight, protocol.InFlightFor(o.BodyBytes))}
+	return &api.Bodies{Limit: o.BodyBytes, InFlight: max(inFlight, api.InFlightFor(o.BodyBytes))}
 }
 
 // settle checks the options, and fills in those of the host.
@@ -167,13 +167,13 @@ func (o *Options) parse(h *host.Options) (err error) {
 	if err != nil {
 		return err
 	}
-	reuse, err := usage.Choice("--kv-reuse", o.Reuse, "tokens", "bytes")
+	reuse, err := usageerr.Choice("--kv-reuse", o.Reuse, "tokens", "bytes")
 	h.ReuseBytes = reuse == "bytes"
 	if err != nil || o.Quantization == "" {
 		return err
 	}
 	_, err = mix.Parse(o.Quantization)
-	return usage.Mark(err)
+	return usageerr.Mark(err)
 }
 
 func readTemplate(path string) (string, error) {
@@ -188,20 +188,20 @@ func (o *Options) contradiction() error {
 	forFirst := o.Alias != "" || o.Draft != "" || o.Steering.Path != "" || o.Adapters != nil || len(o.Variants) > 0
 	switch {
 	case len(o.Models) == 0 && o.Folder == "" && !o.OllamaManage:
-		return usage.Errorf("there is no model: give a GGUF file, a checkpoint folder, a hub id or --models-dir")
+		return usageerr.Errorf("there is no model: give a GGUF file, a checkpoint folder, a hub id or --models-dir")
 	case len(o.Models) == 0 && forFirst:
-		return usage.Errorf("--alias, --draft, --steer, --delta and --lora are for the first model named: name one")
+		return usageerr.Errorf("--alias, --draft, --steer, --delta and --lora are for the first model named: name one")
 	case (o.Certificate == "") != (o.Key == ""):
-		return usage.Errorf("TLS needs both --tls-cert and --tls-key")
+		return usageerr.Errorf("TLS needs both --tls-cert and --tls-key")
 	case o.OllamaManage && !o.Ollama:
-		return usage.Errorf("--ollama-manage needs --ollama-compat")
+		return usageerr.Errorf("--ollama-manage needs --ollama-compat")
 	case o.Draft != "" && o.Lookup:
-		return usage.Errorf("--draft and --lookup are two ways to guess: give one")
+		return usageerr.Errorf("--draft and --lookup are two ways to guess: give one")
 	case min(o.Memory, o.BodyBytes, o.InFlightBytes, o.KVBytes, o.DiskBytes, int64(o.Timeout), int64(o.Drain)) < 0,
 		min(o.Context, o.Concurrent, o.BatchTokens, o.Queue, o.DraftTokens, o.MCPRounds) < 0:
-		return usage.Errorf("no size, count or time of serve can be negative")
-	case o.InFlightBytes > 0 && o.BodyBytes > protocol.LimitWithin(o.InFlightBytes):
-		return usage.Errorf("--body-limit may be at most three quarters of --bodies-in-flight: raise that")
+		return usageerr.Errorf("no size, count or time of serve can be negative")
+	case o.InFlightBytes > 0 && o.BodyBytes > api.LimitWithin(o.InFlightBytes):
+		return usageerr.Errorf("--body-limit may be at most three quarters of --bodies-in-flight: raise that")
 	}
 	return nil
 }

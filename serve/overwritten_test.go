@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/convert"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // twoModels returns two GGUFs of one size, and the answer of each to a request.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/zenlm/zq/convert"
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // conformance/test_chat_page.py tries the page in a browser.

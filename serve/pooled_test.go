@@ -8,8 +8,8 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 func TestALongInputIsNamedOrCutAsAsked(t *testing.T) {

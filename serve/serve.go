@@ -17,11 +17,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/zenlm/zq/internal/host"
-	"github.com/zenlm/zq/internal/mcp"
-	"github.com/zenlm/zq/internal/protocol"
-	"github.com/zenlm/zq/internal/pyjson"
-	"github.com/zenlm/zq/internal/schedule"
+	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/server/api"
+	"github.com/zenlm/zq/internal/server/host"
+	"github.com/zenlm/zq/internal/server/mcp"
+	"github.com/zenlm/zq/internal/server/scheduler"
 )
 
 // Result says what a server did.
@@ -32,7 +32,7 @@ type Result struct {
 type server struct {
 	Options
 	host     *host.Host
-	bodies   *protocol.Bodies
+	bodies   *api.Bodies
 	routes   *http.ServeMux
 	loopback bool
 	ready    atomic.Bool
@@ -77,7 +77,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	}
 	s.route()
 	work, abandon := context.WithCancelCause(context.WithoutCancel(ctx))
-	defer abandon(schedule.ErrClosed)
+	defer abandon(scheduler.ErrClosed)
 	web := &http.Server{
 		Handler: s, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 1 << 16,
 		BaseContext: func(net.Listener) context.Context { return work },
@@ -103,7 +103,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	}
 	if !drain(web, cmp.Or(o.Drain, 30*time.Second)) {
 		o.Log.Warn("requests are cut off, since --drain-timeout has passed")
-		abandon(schedule.ErrClosed)
+		abandon(scheduler.ErrClosed)
 		drain(web, time.Second) // for their last words
 	}
 	_ = web.Close() // the listener is closed already
@@ -168,7 +168,7 @@ func (s *server) listen() (listener net.Listener, url string, err error) {
 
 func (s *server) route() {
 	s.routes = http.NewServeMux()
-	protocol.Register(s.routes, protocol.Options{
+	api.Register(s.routes, api.Options{
 		Host: s.host, Log: s.Log, Bodies: s.bodies, Ignore: s.IgnoreFields, Ollama: s.Ollama, Manage: s.OllamaManage,
 	})
 	s.host.Metrics.MustRegister(prometheus.NewGaugeFunc(
@@ -179,15 +179,15 @@ func (s *server) route() {
 	s.routes.HandleFunc("GET /{$}", servePage)
 	for _, pattern := range []string{"GET /health", "GET /v1/health"} {
 		s.routes.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) {
-			protocol.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
+			api.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
 		})
 	}
 	s.routes.HandleFunc("GET /ready", func(w http.ResponseWriter, r *http.Request) {
 		if s.ready.Load() {
-			protocol.Reply(w, http.StatusOK, map[string]string{"status": "ready"})
+			api.Reply(w, http.StatusOK, map[string]string{"status": "ready"})
 		} else {
 			message := "the server is loading its model, or shutting down"
-			protocol.Refuse(w, r, &host.Fault{Status: http.StatusServiceUnavailable, Message: message})
+			api.Refuse(w, r, &host.Fault{Status: http.StatusServiceUnavailable, Message: message})
 		}
 	})
 	if s.MCPServer {

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 )
 
 type object = map[string]any

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 )
 
 func TestKeyPairMayBeSavedByWindows(t *testing.T) {

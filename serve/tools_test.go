@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // caller starts a server whose model answers the cue @NAME with a call of that tool, in three tokens.
@@ -204,7 +204,9 @@ func TestTwoCallsComeBackOnEachRouteUnderATemplateThatTakesOne(t *testing.T) {
 		`{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}` +
 		`<|im_end|>{% endfor %}<|im_start|>assistant:`
 	s := start(t, Options{Ollama: true}, testmodel.Write(t, testmodel.Options{Template: template}))
-	call := func(id string) object { return object{"id": id, "function": object{"name": "f", "arguments": object{}}} }
+	call := func(id string) object {
+		return object{"id": id, "function": object{"name": "f", "arguments": object{}}}
+	}
 	use := func(id string) object { return object{"type": "tool_use", "id": id, "name": "f", "input": object{}} }
 	for _, a := range agents {
 		length := func(result string) int {

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/job"
 )
 
@@ -54,7 +54,7 @@ func start(request string) uint64 {
 	return handle
 }
 
-func failure(err error) event { return event{"error": err.Error(), "usage": usage.Is(err)} }
+func failure(err error) event { return event{"error": err.Error(), "usage": usageerr.Is(err)} }
 
 func (e event) String() string {
 	text, err := json.Marshal(e)
@@ -99,7 +99,7 @@ func next(handle uint64, wait time.Duration) string {
 			return ""
 		}
 	}
-	return failure(usage.Errorf("call %d has ended: start another", handle)).String()
+	return failure(usageerr.Errorf("call %d has ended: start another", handle)).String()
 }
 
 func isResult(e string) bool { return strings.HasPrefix(e, `{"result":`) }

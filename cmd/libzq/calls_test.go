@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 func receive(t *testing.T, handle uint64) (e event) {

@@ -13,9 +13,9 @@ import (
 	"github.com/zenlm/zq"
 	"github.com/zenlm/zq/bench"
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/hub"
-	"github.com/zenlm/zq/internal/llamacpp"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/llamacpp"
+	"github.com/zenlm/zq/internal/storage/hub"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/quantize"
 )
@@ -59,7 +59,7 @@ func (r *request) options(into any) error {
 	for name, value := range r.Options {
 		one, _ := json.Marshal(map[string]json.RawMessage{strings.ReplaceAll(name, "_", ""): value}) // it was parsed
 		if err := decode(one, into); err != nil {
-			return usage.Errorf("%s cannot use the option %q: %s", r.Do, name, strings.TrimPrefix(err.Error(), "json: "))
+			return usageerr.Errorf("%s cannot use the option %q: %s", r.Do, name, strings.TrimPrefix(err.Error(), "json: "))
 		}
 	}
 	return nil
@@ -68,7 +68,7 @@ func (r *request) options(into any) error {
 func (c *call) run(text []byte) (any, error) {
 	var r request
 	if err := decode(text, &r); err != nil {
-		return nil, usage.Errorf("the request is not one that libzq knows: %w", err)
+		return nil, usageerr.Errorf("the request is not one that libzq knows: %w", err)
 	}
 	prober.Do(func() { llamacpp.Prober = r.Command }) // the default is the host's own program
 	settings := job.Settings{Device: "auto", Hub: hub.FromEnvironment(getenv), Progress: c.progress}
@@ -89,7 +89,7 @@ func (c *call) run(text []byte) (any, error) {
 			return result.Rows, err
 		})
 	}
-	return nil, usage.Errorf(`"do" is %q: give open, generate, embed, close, quantize, evaluate or bench`, r.Do)
+	return nil, usageerr.Errorf(`"do" is %q: give open, generate, embed, close, quantize, evaluate or bench`, r.Do)
 }
 
 func runJob[Options, Result any](c *call, r *request, o Options, run func(context.Context, Options) (Result, error)) (any, error) {

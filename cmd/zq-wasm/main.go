@@ -17,10 +17,10 @@ import (
 	"unsafe"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/decode/reply"
+	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/reply"
-	"github.com/zenlm/zq/internal/sample"
-	"github.com/zenlm/zq/internal/usage"
 	"github.com/zenlm/zq/job"
 )
 
@@ -72,7 +72,7 @@ func open(arguments []js.Value) (any, error) {
 	if err := options(arguments[1], &o); err != nil {
 		return nil, err
 	}
-	if err := usage.NotNegative("context", o.Context); err != nil {
+	if err := usageerr.NotNegative("context", o.Context); err != nil {
 		return nil, err
 	}
 	m, err := engine.Open(ctx, arguments[0].String(), job.Settings{Threads: 1})
@@ -97,7 +97,7 @@ func say(arguments []js.Value) (any, error) {
 	if err := options(arguments[1], &o); err != nil {
 		return nil, err
 	}
-	if err := usage.NotNegative("maxTokens", o.MaxTokens); err != nil {
+	if err := usageerr.NotNegative("maxTokens", o.MaxTokens); err != nil {
 		return nil, err
 	}
 	conversation.Sampling, conversation.MaxTokens, conversation.Stop = o.Settings(), o.MaxTokens, o.Stop

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/bench"
-	"github.com/zenlm/zq/internal/page"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/report/htmlpage"
 )
 
 type benchCommand struct {
@@ -55,18 +55,18 @@ func parsePercent(flag string, text *string) (*float64, error) {
 	number, signed := strings.CutSuffix(strings.TrimSpace(*text), "%")
 	value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	if err != nil || math.IsNaN(value) || !signed && value != 0 {
-		return nil, usage.Errorf("%s is %q, which is not a percentage: write one such as 5%%", flag, *text)
+		return nil, usageerr.Errorf("%s is %q, which is not a percentage: write one such as 5%%", flag, *text)
 	}
 	return new(value / 100), nil
 }
 
 func (c *benchCommand) Run(in *invocation) error {
 	if c.Repetitions == 0 { // to bench.Run it would mean the default
-		return usage.Errorf("-r is 0, but a test needs at least 1 repetition")
+		return usageerr.Errorf("-r is 0, but a test needs at least 1 repetition")
 	}
 	regression, percentErr := parsePercent("--max-regression", c.MaxRegression)
-	format, formatErr := usage.Choice("--format", c.Format, "table", "json", "markdown", "go", "junit")
-	unclear, unclearErr := usage.Choice("--inconclusive", c.Inconclusive, "pass", "fail")
+	format, formatErr := usageerr.Choice("--format", c.Format, "table", "json", "markdown", "go", "junit")
+	unclear, unclearErr := usageerr.Choice("--inconclusive", c.Inconclusive, "pass", "fail")
 	if err := cmp.Or(percentErr, formatErr, unclearErr); err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (c *benchCommand) Run(in *invocation) error {
 		return err
 	}
 	if in.json = in.json || format == "json"; in.json && format != "json" && format != "table" {
-		return usage.Errorf("--json contradicts --format %s: give one", format)
+		return usageerr.Errorf("--json contradicts --format %s: give one", format)
 	}
 	if c.URL != "" {
 		return c.runLoad(in, format)
@@ -83,7 +83,7 @@ func (c *benchCommand) Run(in *invocation) error {
 		return c.runKernels(in, format)
 	}
 	if c.Matrix != nil || c.Tokens != nil {
-		return usage.Errorf(`--matrix and --tokens are for "bench kernels": for a model, use -p and --streams`)
+		return usageerr.Errorf(`--matrix and --tokens are for "bench kernels": for a model, use -p and --streams`)
 	}
 	result, err := bench.Run(in.ctx, bench.Options{
 		Settings: in.settings, Model: c.model(), Shape: c.Shape, Type: c.Type, Save: c.Save,
@@ -97,13 +97,13 @@ func (c *benchCommand) Run(in *invocation) error {
 	}
 	strict := unclear == "fail"
 	write := map[string]func(bench.Result) string{
-		"table": reports.Bench, "markdown": reports.BenchMarkdown, "go": reports.BenchGo,
-		"junit": func(r bench.Result) string { return reports.BenchJUnit(r, strict) },
+		"table": report.Bench, "markdown": report.BenchMarkdown, "go": report.BenchGo,
+		"junit": func(r bench.Result) string { return report.BenchJUnit(r, strict) },
 	}[format]
 	if err := in.report(result.Rows, func() string { return write(result) }); err != nil {
 		return err
 	}
-	if err := c.writeReport(in, func() page.Page { return reports.BenchPage(result) }, "", nil); err != nil {
+	if err := c.writeReport(in, func() htmlpage.Page { return report.BenchPage(result) }, "", nil); err != nil {
 		return err
 	}
 	return benchVerdict(in, result, regression, strict)
@@ -113,7 +113,7 @@ func benchVerdict(in *invocation, result bench.Result, regression *float64, stri
 	var tests []string
 	for _, row := range result.Rows {
 		if row.Verdict == result.Verdict {
-			tests = append(tests, reports.BenchTest(result, row)+" has a ratio of "+reports.BenchRatio(row))
+			tests = append(tests, report.BenchTest(result, row)+" has a ratio of "+report.BenchRatio(row))
 		}
 	}
 	switch figures := strings.Join(tests, ", and "); result.Verdict {

@@ -1,10 +1,10 @@
 package main
 
 import (
-	"github.com/zenlm/zq/internal/kernelbench"
-	"github.com/zenlm/zq/internal/page"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/measure/kernelbench"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/report/htmlpage"
 )
 
 type kernelFlags struct {
@@ -14,7 +14,7 @@ type kernelFlags struct {
 
 func (c *benchCommand) runKernels(in *invocation, format string) error {
 	if c.Shape+c.Save+c.Peer+c.Baseline+c.SaveBaseline != "" || c.MaxRegression != nil || len(in.threads) > 1 || format != "table" && format != "json" {
-		return usage.Errorf(`"bench kernels" takes only --type, --matrix, --tokens, -r, --json and one -t: for a model of that name, write ./kernels`)
+		return usageerr.Errorf(`"bench kernels" takes only --type, --matrix, --tokens, -r, --json and one -t: for a model of that name, write ./kernels`)
 	}
 	result, err := kernelbench.Run(in.ctx, kernelbench.Options{
 		Settings: in.settings, Types: commaList([]string{c.Type}), Shapes: commaList(c.Matrix), Tokens: c.Tokens, Repetitions: c.Repetitions,
@@ -22,8 +22,8 @@ func (c *benchCommand) runKernels(in *invocation, format string) error {
 	if err != nil {
 		return err
 	}
-	if err := in.report(result, func() string { return reports.Kernels(result) }); err != nil {
+	if err := in.report(result, func() string { return report.Kernels(result) }); err != nil {
 		return err
 	}
-	return c.writeReport(in, func() page.Page { return reports.KernelsPage(result) }, "", nil)
+	return c.writeReport(in, func() htmlpage.Page { return report.KernelsPage(result) }, "", nil)
 }

@@ -1,9 +1,9 @@
 package main
 
 import (
-	"github.com/zenlm/zq/internal/loadtest"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/measure/loadtest"
+	"github.com/zenlm/zq/internal/report"
 )
 
 type loadFlags struct {
@@ -14,10 +14,10 @@ type loadFlags struct {
 
 func (c *benchCommand) runLoad(in *invocation, format string) error {
 	if c.Argument != "serve" {
-		return usage.Errorf(`bench takes one model, and %q is a second: for a server, write "bench serve URL"`, c.URL)
+		return usageerr.Errorf(`bench takes one model, and %q is a second: for a server, write "bench serve URL"`, c.URL)
 	}
 	if c.Shape+c.Save+c.Peer+c.Baseline+c.SaveBaseline+c.Report != "" || c.MaxRegression != nil || len(c.Prompts) != 1 || len(c.Decodes) != 1 || len(c.Clients) == 0 || format != "table" && format != "json" {
-		return usage.Errorf(`"bench serve" takes only --clients, -r, --model, --api-key, --json, and one -p and -n`)
+		return usageerr.Errorf(`"bench serve" takes only --clients, -r, --model, --api-key, --json, and one -p and -n`)
 	}
 	rows, err := loadtest.Run(in.ctx, loadtest.Options{
 		URL: c.URL, Key: c.APIKey, Model: c.Flag, Clients: c.Clients, Requests: c.Repetitions, PromptWords: c.Prompts[0], OutputTokens: c.Decodes[0], Progress: in.settings.Progress,
@@ -25,5 +25,5 @@ func (c *benchCommand) runLoad(in *invocation, format string) error {
 	if err != nil {
 		return err
 	}
-	return in.report(rows, func() string { return reports.Load(rows) })
+	return in.report(rows, func() string { return report.Load(rows) })
 }

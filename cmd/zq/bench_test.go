@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/bench"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // TestMain lets the test program stand in for zq, as a peer.

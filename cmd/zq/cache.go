@@ -6,10 +6,10 @@ import (
 	"math"
 	"time"
 
-	"github.com/zenlm/zq/internal/hub"
-	"github.com/zenlm/zq/internal/kvdisk"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/server/kvdisk"
+	"github.com/zenlm/zq/internal/storage/hub"
 )
 
 type cacheCommand struct {
@@ -21,10 +21,10 @@ type cacheCommand struct {
 }
 
 func (c *cacheCommand) Run(in *invocation) error {
-	action, err := usage.Choice("the action", c.Action, "list", "verify", "prune")
+	action, err := usageerr.Choice("the action", c.Action, "list", "verify", "prune")
 	folder, space := hub.ExpandHome(cmp.Or(c.Folder, c.KVDiskDir)), *cmp.Or(c.KVDiskSpaceMB, new(math.MaxInt32))
 	if err == nil && (folder == "" || space < 0 || c.OlderThan < 0) {
-		err = usage.Errorf("give the cache's folder, and no negative size or time")
+		err = usageerr.Errorf("give the cache's folder, and no negative size or time")
 	}
 	if err != nil {
 		return err
@@ -35,7 +35,7 @@ func (c *cacheCommand) Run(in *invocation) error {
 	}
 	if action == "list" {
 		shares := store.List()
-		return in.report(shares, func() string { return reports.Cache(shares) })
+		return in.report(shares, func() string { return report.Cache(shares) })
 	}
 	v, err := store.Verify(in.ctx, action == "prune")
 	if err != nil {

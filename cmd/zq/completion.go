@@ -7,7 +7,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
 )
 
 type completionCommand struct {
@@ -47,7 +47,7 @@ compdef _zq zq
 }
 
 func (c *completionCommand) Run(in *invocation, parsed *kong.Context) error {
-	name, err := usage.Choice("the shell", c.Shell, "bash", "zsh", "fish")
+	name, err := usageerr.Choice("the shell", c.Shell, "bash", "zsh", "fish")
 	if err != nil {
 		return err
 	}

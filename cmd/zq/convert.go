@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/convert"
-	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/report"
 )
 
 type convertCommand struct {
@@ -21,7 +21,7 @@ func (c *convertCommand) Run(in *invocation) error {
 		Settings: in.settings, Model: c.model(), Output: c.Output, Type: c.Type, Base: c.AdapterBase, ShardBytes: int64(c.SplitMaxSize), Verify: c.Verify,
 	})
 	if err == nil {
-		err = in.report(result, func() string { return reports.Convert(result) })
+		err = in.report(result, func() string { return report.Convert(result) })
 	}
 	if err == nil && result.Verdict == "fail" {
 		return gateError{fmt.Errorf("%s would differ from its source, so it is not written: %s", result.Output, result.Verification.Differences[0])}

@@ -11,14 +11,14 @@ import (
 	"testing"
 
 	library "github.com/zenlm/zq"
-	"github.com/zenlm/zq/internal/answer"
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/describe"
+	"github.com/zenlm/zq/internal/decode/parse"
+	"github.com/zenlm/zq/internal/decode/reply"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/reply"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
-	"github.com/zenlm/zq/internal/trial"
+	"github.com/zenlm/zq/internal/measure/tasks"
+	"github.com/zenlm/zq/internal/modelfile/inspect"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
+	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
 )
 
@@ -167,7 +167,7 @@ func TestEvalSeesTheCallsThatServeGives(t *testing.T) {
 	testenv.Must(t, err)
 	rows := filepath.Join(t.TempDir(), "rows.jsonl")
 	writeFile(t, rows, string(row)+"\n")
-	want := answer.Call{Name: "tide", Arguments: `{"port": "Brest"}`}
+	want := parse.Call{Name: "tide", Arguments: `{"port": "Brest"}`}
 
 	url, kill := startServer(t, path)
 	defer kill()
@@ -181,7 +181,7 @@ func TestEvalSeesTheCallsThatServeGives(t *testing.T) {
 	m, err := engine.Open(t.Context(), path, job.Settings{})
 	testenv.Must(t, err)
 	defer m.Close()
-	runner, err := trial.NewRunner(t.Context(), m, nil)
+	runner, err := tasks.NewRunner(t.Context(), m, nil)
 	testenv.Must(t, err)
 	defer runner.Close()
 	conversations, err := corpus.Conversations(corpus.File(rows), corpus.ChatOptions{})
@@ -196,7 +196,7 @@ func TestInfoSaysWhatWasLearnedFromTheTemplate(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{Template: ownSyntax}))
 	const call, reasoning = `<use=NAME>{"KEY": "VALUE"}</use>`, "<ponder>REASONING</ponder>"
 	zq(t, "info model").prints(call+" (learned from the template)", reasoning, "shown by the template")
-	if got := result[describe.Model](zq(t, "info model --json")).Chat; got == nil || got.Call != call || !got.Learned {
+	if got := result[inspect.Model](zq(t, "info model --json")).Chat; got == nil || got.Call != call || !got.Learned {
 		t.Errorf("the JSON has %+v", got)
 	}
 	writeFile(t, "model/chat_template.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}")

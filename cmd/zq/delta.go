@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/convert"
-	"github.com/zenlm/zq/internal/deltafile"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/storage/deltafile"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/quantize"
 	"github.com/zenlm/zq/quantize/delta"
@@ -32,7 +32,7 @@ type deltaCommand struct {
 }
 
 func (c *deltaCommand) Run(in *invocation) error {
-	action, err := usage.Choice("the action", c.Action, "create", "apply")
+	action, err := usageerr.Choice("the action", c.Action, "create", "apply")
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (c *deltaCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	return in.report(result, func() string { return reports.Delta(result) })
+	return in.report(result, func() string { return report.Delta(result) })
 }
 
 func (c *deltaCommand) apply(in *invocation) error {
@@ -58,7 +58,7 @@ func (c *deltaCommand) apply(in *invocation) error {
 		if err != nil {
 			return err
 		}
-		return in.report(result, func() string { return reports.Convert(result) })
+		return in.report(result, func() string { return report.Convert(result) })
 	}
 	result, err := quantize.Run(in.ctx, quantize.Options{
 		Settings: settings, Model: c.BaseModel, Output: c.Output, Type: c.Type, Method: c.Method,
@@ -67,7 +67,7 @@ func (c *deltaCommand) apply(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	return in.report(result, func() string { return reports.Quantize(result) })
+	return in.report(result, func() string { return report.Quantize(result) })
 }
 
 func (in *invocation) describeDelta(path string) error {
@@ -82,5 +82,5 @@ func (in *invocation) describeDelta(path string) error {
 	}
 	summary := file.Summary()
 	summary.Path, summary.Bytes = path, info.Size()
-	return in.report(summary, func() string { return reports.DeltaInfo(summary) })
+	return in.report(summary, func() string { return report.DeltaInfo(summary) })
 }

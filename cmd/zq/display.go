@@ -10,7 +10,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
 
-	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/report"
 	"github.com/zenlm/zq/job"
 )
 
@@ -65,7 +65,7 @@ func (d *display) line(text string) {
 	if d.bars != nil {
 		out = d.bars // it prints above the bar
 	}
-	_, _ = fmt.Fprintln(out, reports.Printable(text)) // progress is not worth failing for
+	_, _ = fmt.Fprintln(out, report.Printable(text)) // progress is not worth failing for
 }
 
 func (d *display) step(e job.Event) {
@@ -74,7 +74,7 @@ func (d *display) step(e job.Event) {
 		d.stage, d.started, d.shown, d.doneAtStart = e.Stage, time.Now(), time.Now(), e.Done
 		if d.draws {
 			d.bars = mpb.New(mpb.WithOutput(d.out), mpb.WithWidth(80))
-			d.bar = d.bars.AddBar(e.Total, mpb.PrependDecorators(decor.Name(reports.Printable(e.Stage)+" ")),
+			d.bar = d.bars.AddBar(e.Total, mpb.PrependDecorators(decor.Name(report.Printable(e.Stage)+" ")),
 				mpb.AppendDecorators(decor.Percentage(decor.WCSyncSpaceR),
 					decor.OnComplete(decor.AverageETA(decor.ET_STYLE_GO), "done")))
 		} else {

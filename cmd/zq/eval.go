@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/page"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/report/htmlpage"
 )
 
 // measureFlags are for the commands that evaluate and gate.
@@ -39,7 +39,7 @@ func parseShare(flag string, text *string) (*float64, error) {
 	if value, err := strconv.ParseFloat(strings.TrimSpace(*text), 64); err == nil && value >= 0 && value <= 1 {
 		return &value, nil
 	}
-	return nil, usage.Errorf("%s is %q: write a share such as 0.05, or a percentage such as 5%%", flag, *text)
+	return nil, usageerr.Errorf("%s is %q: write a share such as 0.05, or a percentage such as 5%%", flag, *text)
 }
 
 func (f measureFlags) evaluation() (o eval.Options, err error) {
@@ -85,7 +85,7 @@ func (c *evalCommand) Validate() error {
 
 func (c *evalCommand) Run(in *invocation) error {
 	o, err := c.evaluation()
-	format, formatErr := usage.Choice("--format", c.Format, "table", "json", "markdown", "junit")
+	format, formatErr := usageerr.Choice("--format", c.Format, "table", "json", "markdown", "junit")
 	var adapterErr, steerErr error
 	o.Settings, o.Model, o.Models, o.Base, o.SaveBase, o.Chunks, o.KVType = in.settings, c.model(), c.More, c.Base, c.SaveBase, c.Chunks, c.KVType
 	o.ChunkChats, o.Calibration, o.ByLayer, o.ByPosition, o.Worst, o.Check = c.ChunkChats, c.Calibration, c.ByLayer, c.ByPosition, c.Worst, c.Check
@@ -104,11 +104,11 @@ func (c *evalCommand) Run(in *invocation) error {
 		return err
 	}
 	in.json = in.json || format == "json"
-	whole := func() page.Page { return reports.EvalPage(result, c.Rival) }
+	whole := func() htmlpage.Page { return report.EvalPage(result, c.Rival) }
 	err = in.report(result, map[string]func() string{
-		"table":    func() string { return reports.Eval(result) },
+		"table":    func() string { return report.Eval(result) },
 		"markdown": func() string { return whole().Markdown() },
-		"junit":    func() string { return reports.EvalJUnit(result) },
+		"junit":    func() string { return report.EvalJUnit(result) },
 	}[format])
 	if err != nil {
 		return err

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/quantize"
 )
 

@@ -1,10 +1,10 @@
 package main
 
 import (
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/rework"
-	"github.com/zenlm/zq/internal/transcode"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/modelfile/edit"
+	"github.com/zenlm/zq/internal/modelfile/write"
+	"github.com/zenlm/zq/internal/report"
 )
 
 type splitFlag struct {
@@ -20,10 +20,10 @@ type splitCommand struct {
 
 func (c *splitCommand) Run(in *invocation) error {
 	if c.SplitMaxTensors < 0 || c.SplitMaxTensors == 0 && c.SplitMaxSize == 0 {
-		return usage.Errorf("give a shard's limit: --split-max-size, or a --split-max-tensors above 0")
+		return usageerr.Errorf("give a shard's limit: --split-max-size, or a --split-max-tensors above 0")
 	}
-	return in.rework(rework.Options{
-		Model: c.model(), Output: c.Output, Split: transcode.Split{MaxBytes: int64(c.SplitMaxSize), MaxTensors: c.SplitMaxTensors, Numbered: true},
+	return in.rework(edit.Options{
+		Model: c.model(), Output: c.Output, Split: write.Split{MaxBytes: int64(c.SplitMaxSize), MaxTensors: c.SplitMaxTensors, Numbered: true},
 	})
 }
 
@@ -33,7 +33,7 @@ type mergeCommand struct {
 }
 
 func (c *mergeCommand) Run(in *invocation) error {
-	return in.rework(rework.Options{Model: c.model(), Output: c.Output})
+	return in.rework(edit.Options{Model: c.model(), Output: c.Output})
 }
 
 type editCommand struct {
@@ -49,21 +49,21 @@ type editCommand struct {
 func (c *editCommand) Run(in *invocation) error {
 	switch {
 	case c.Set == nil && c.Delete == nil && c.ChatTemplate == "":
-		return usage.Errorf("there is nothing to change: give --set, --delete or --chat-template")
+		return usageerr.Errorf("there is nothing to change: give --set, --delete or --chat-template")
 	case c.InPlace == (c.Output != "") || c.InPlace && c.SplitMaxSize != 0:
-		return usage.Errorf("give either -o, with any --split-max-size, or --in-place")
+		return usageerr.Errorf("give either -o, with any --split-max-size, or --in-place")
 	}
-	return in.rework(rework.Options{
-		Model: c.model(), Output: c.Output, InPlace: c.InPlace, Split: transcode.Split{MaxBytes: int64(c.SplitMaxSize)},
-		Edits: rework.Edits{Set: c.Set, Delete: c.Delete, Template: c.ChatTemplate},
+	return in.rework(edit.Options{
+		Model: c.model(), Output: c.Output, InPlace: c.InPlace, Split: write.Split{MaxBytes: int64(c.SplitMaxSize)},
+		Edits: edit.Edits{Set: c.Set, Delete: c.Delete, Template: c.ChatTemplate},
 	})
 }
 
-func (in *invocation) rework(o rework.Options) error {
+func (in *invocation) rework(o edit.Options) error {
 	o.Settings = in.settings
-	written, err := rework.Run(in.ctx, o)
+	written, err := edit.Run(in.ctx, o)
 	if err != nil {
 		return err
 	}
-	return in.report(written, func() string { return reports.Written(written) })
+	return in.report(written, func() string { return report.Written(written) })
 }

@@ -7,11 +7,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zenlm/zq/internal/describe"
-	"github.com/zenlm/zq/internal/hub"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
-	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/internal/modelfile/inspect"
+	"github.com/zenlm/zq/internal/modelfile/write"
+	"github.com/zenlm/zq/internal/storage/hub"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 func TestQ9SplitMergeAndEditKeepTheTensors(t *testing.T) {
@@ -24,7 +24,7 @@ func TestQ9SplitMergeAndEditKeepTheTensors(t *testing.T) {
 	for _, limit := range []string{"4000M", "45G"} {
 		zq(t, "split whole.gguf -o one --split-max-size", limit).exits(0).prints("one-00001-of-00001.gguf")
 	}
-	shards := result[transcode.Written](zq(t, "split whole.gguf -o part --split-max-size 100K --json")).Paths
+	shards := result[write.Written](zq(t, "split whole.gguf -o part --split-max-size 100K --json")).Paths
 	for _, path := range shards {
 		if size := len(testenv.ReadFile(t, path)); size > 100e3 || len(shards) < 4 {
 			t.Errorf("%s, one of %d shards, has %d bytes", path, len(shards), size)
@@ -37,7 +37,7 @@ func TestQ9SplitMergeAndEditKeepTheTensors(t *testing.T) {
 
 	writeFile(t, "long.jinja", "\ufeff"+strings.Repeat("{# longer #}\r\n", 500)+"{{ messages[0].content }}")
 	zq(t, "edit --in-place --chat-template long.jinja --set general.name=Other --set llama.context_length=77", shards[0]).exits(0)
-	if d := result[describe.Difference](zq(t, "info --json whole.gguf", shards[0])); len(d.Keys) != 3 || len(d.Tensors) != 0 || d.Equal != 21 {
+	if d := result[inspect.Difference](zq(t, "info --json whole.gguf", shards[0])); len(d.Keys) != 3 || len(d.Tensors) != 0 || d.Equal != 21 {
 		t.Errorf("the edit changed %d keys and %d tensors, and left %d", len(d.Keys), len(d.Tensors), d.Equal)
 	}
 	zq(t, "edit whole.gguf -o bad.gguf --set llama.block_count=5").exits(exitError, "would break the model")

@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/hub"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/storage/hub"
 	"github.com/zenlm/zq/job"
 )
 
@@ -41,13 +41,13 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	threads := 0
 	for _, threads = range g.Threads.list {
 		if threads < 0 || threads > maxThreads {
-			return job.Settings{}, usage.Errorf("--threads is %d, but must be from 1 to %d, or 0 for all processors", threads, maxThreads)
+			return job.Settings{}, usageerr.Errorf("--threads is %d, but must be from 1 to %d, or 0 for all processors", threads, maxThreads)
 		}
 	}
 	if !strings.EqualFold(g.Kernels, "auto") {
 		level, err := simd.ParseLevel(g.Kernels)
 		if err != nil {
-			return job.Settings{}, usage.Errorf("--kernels: %w", err)
+			return job.Settings{}, usageerr.Errorf("--kernels: %w", err)
 		}
 		simd.Use(level)
 	}
@@ -67,7 +67,7 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 		case s.Device == kind || s.Device == "auto":
 			s.Device = g.Device
 		case kind != "auto" && !strings.EqualFold(s.Device, g.Device):
-			return s, usage.Errorf("--backend %s is another spelling of --device, which is %s: give one", g.Backend, g.Device)
+			return s, usageerr.Errorf("--backend %s is another spelling of --device, which is %s: give one", g.Backend, g.Device)
 		}
 	}
 	_, deviceErr := engine.RouteOf(s)
@@ -82,7 +82,7 @@ func parseAdapters(flag string, given []string) (adapters []job.Adapter, err err
 			if scale, err := strconv.ParseFloat(text[colon+1:], 32); err == nil && !math.IsNaN(scale) && !math.IsInf(scale, 0) {
 				adapter = job.Adapter{Path: text[:colon], Scale: scale}
 			} else if _, missing := os.Stat(text[:colon]); missing == nil {
-				return nil, usage.Errorf("%s %s: the scale after the colon is not a finite number, such as 0.5", flag, text)
+				return nil, usageerr.Errorf("%s %s: the scale after the colon is not a finite number, such as 0.5", flag, text)
 			}
 		}
 		adapters = append(adapters, adapter)
@@ -122,9 +122,9 @@ func (m modelFlags) model() string { return cmp.Or(m.Argument, m.Flag) }
 func (m modelFlags) one() (string, error) {
 	switch {
 	case m.model() == "":
-		return "", usage.Errorf("there is no model: give a GGUF file, a checkpoint folder or a hub id")
+		return "", usageerr.Errorf("there is no model: give a GGUF file, a checkpoint folder or a hub id")
 	case m.Argument != "" && m.Flag != "" && m.Argument != m.Flag:
-		return "", usage.Errorf("there are two models, %q and --model %q: give one", m.Argument, m.Flag)
+		return "", usageerr.Errorf("there are two models, %q and --model %q: give one", m.Argument, m.Flag)
 	}
 	return m.model(), nil
 }

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zenlm/zq/internal/hub"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/storage/hub"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/quantize"
 )

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/imatrix"
+	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/report"
 )
 
 type imatrixCommand struct {
@@ -35,11 +35,11 @@ func (c *imatrixCommand) Run(in *invocation) error {
 	switch {
 	case err != nil:
 	case c.Merge && len(c.Arguments) == 0:
-		err = usage.Errorf("--merge has no files: name them as arguments")
+		err = usageerr.Errorf("--merge has no files: name them as arguments")
 	case c.Merge:
 		o.Merge = c.Arguments
 	case len(c.Arguments) > 1:
-		err = usage.Errorf("there are %d arguments: give one model, or --merge to add up importance matrix files", len(c.Arguments))
+		err = usageerr.Errorf("there are %d arguments: give one model, or --merge to add up importance matrix files", len(c.Arguments))
 	default:
 		o.Model, err = modelFlags{strings.Join(c.Arguments, ""), c.Model}.one()
 	}
@@ -53,7 +53,7 @@ func (c *imatrixCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	return in.report(result, func() string { return reports.Imatrix(result) })
+	return in.report(result, func() string { return report.Imatrix(result) })
 }
 
 func (c *imatrixCommand) checkKernels(in *invocation) error {
@@ -72,7 +72,7 @@ func parseShard(text string) (shard, shards int, err error) {
 	shard, firstErr := strconv.Atoi(first)
 	shards, secondErr := strconv.Atoi(second)
 	if firstErr != nil || secondErr != nil || shards < 1 {
-		return 0, 0, usage.Errorf("--shard %q is not of the form I/N, such as 1/4", text)
+		return 0, 0, usageerr.Errorf("--shard %q is not of the form I/N, such as 1/4", text)
 	}
 	return shard, shards, nil
 }

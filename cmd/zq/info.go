@@ -1,11 +1,11 @@
 package main
 
 import (
-	"github.com/zenlm/zq/internal/deltafile"
-	"github.com/zenlm/zq/internal/describe"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/modelfile/inspect"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/storage/deltafile"
 )
 
 type infoCommand struct {
@@ -26,25 +26,25 @@ func (c *infoCommand) Validate() error {
 func (c *infoCommand) Run(in *invocation) error {
 	if c.Devices {
 		if c.Argument != "" {
-			return usage.Errorf("--devices takes no model: leave out one of them")
+			return usageerr.Errorf("--devices takes no model: leave out one of them")
 		}
-		found := describe.Devices(in.settings)
-		return in.report(found, func() string { return reports.Devices(found) })
+		found := inspect.Devices(in.settings)
+		return in.report(found, func() string { return report.Devices(found) })
 	}
 	if c.Other != "" {
-		difference, err := describe.Compare(in.ctx, c.model(), c.Other, source.Options{Settings: in.settings, HeadersOnly: true})
+		difference, err := inspect.Compare(in.ctx, c.model(), c.Other, source.Options{Settings: in.settings, HeadersOnly: true})
 		if err != nil {
 			return err
 		}
-		return in.report(difference, func() string { return reports.Difference(difference) })
+		return in.report(difference, func() string { return report.Difference(difference) })
 	}
 	if deltafile.IsPath(c.model()) {
 		return in.describeDelta(c.model())
 	}
 	return in.withHeaders(c.model(), func(src *source.Model) error {
-		summary := describe.Of(src)
-		summary.Chat = describe.ChatOf(src.Meta)
-		return in.report(summary, func() string { return reports.Info(summary, c.Tensors) })
+		summary := inspect.Of(src)
+		summary.Chat = inspect.ChatOf(src.Meta)
+		return in.report(summary, func() string { return report.Info(summary, c.Tensors) })
 	})
 }
 

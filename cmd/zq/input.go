@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 // maxInputBytes limits a prompt, a line of a chat, and what tokenize reads.

@@ -13,14 +13,14 @@ import (
 
 	"github.com/zenlm/zq/bench"
 	"github.com/zenlm/zq/eval"
+	"github.com/zenlm/zq/internal/compute/llamacpp"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/kernelbench"
-	"github.com/zenlm/zq/internal/llamacpp"
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/measure/kernelbench"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/quantize"
 	"github.com/zenlm/zq/serve"
 )
@@ -38,7 +38,7 @@ func writeNeoX(t *testing.T, path string, without ...string) {
 	src.Meta.Set("general.architecture", "gptneox")
 	src.Meta.Set("gptneox.use_parallel_residual", true)
 	src.Meta.Set("tokenizer.ggml.pre", "viking") // which only llama.cpp has the rules for
-	src.Tensors = slices.DeleteFunc(src.Tensors, func(t *source.Tensor) bool { return t.Name == model.Positions || slices.Contains(without, t.Name) })
+	src.Tensors = slices.DeleteFunc(src.Tensors, func(t *source.Tensor) bool { return t.Name == arch.Positions || slices.Contains(without, t.Name) })
 	testenv.Must(t, src.Store(t.Context(), path))
 	testenv.Must(t, src.Close())
 }
@@ -110,10 +110,10 @@ func TestLlamaFailsTheCrossCheckOnAKeyThatItIgnores(t *testing.T) {
 func TestLlamaCalibratesAsWeDo(t *testing.T) {
 	for _, architecture := range []string{"llama", "qwen3_moe"} {
 		inFolder(t, testmodel.Write(t, testmodel.Options{Architecture: architecture}))
-		var matrices []*importance.Matrix
+		var matrices []*imatrixfile.Matrix
 		for _, name := range []string{engine.Own, engine.Llama} {
 			zq(t, "imatrix model --chunks 2 --engine", name, "-o", name).exits(0)
-			m, err := importance.Read(name)
+			m, err := imatrixfile.Read(name)
 			testenv.Must(t, err)
 			matrices = append(matrices, m)
 		}

@@ -15,10 +15,10 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zenlm/zq/internal/damage"
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/quant/damage"
+	"github.com/zenlm/zq/internal/report"
 	"github.com/zenlm/zq/job"
 )
 
@@ -93,9 +93,9 @@ func (p process) main(ctx context.Context, arguments []string) int {
 	if errors.Is(err, context.Canceled) {
 		message = strings.Replace(message, context.Canceled.Error(), "interrupted", 1)
 	}
-	_, _ = fmt.Fprintf(p.stderr, "zq: %s\n", reports.PrintableLines(message))
+	_, _ = fmt.Fprintf(p.stderr, "zq: %s\n", report.PrintableLines(message))
 	switch {
-	case usage.Is(err):
+	case usageerr.Is(err):
 		return exitUsage
 	case errors.As(err, &gateError{}), errors.Is(err, damage.Err):
 		return exitGate
@@ -121,14 +121,14 @@ func (p process) execute(ctx context.Context, arguments []string) error {
 		return nil
 	}
 	if settings.err != nil {
-		return usage.Mark(settings.err)
+		return usageerr.Mark(settings.err)
 	}
 	if err != nil {
 		help := "zq --help"
 		if failure, ok := errors.AsType[*kong.ParseError](err); ok && failure.Context != nil && failure.Context.Selected() != nil {
 			help = "zq " + failure.Context.Selected().Name + " --help"
 		}
-		return usage.Errorf("%w (see %q)", err, help)
+		return usageerr.Errorf("%w (see %q)", err, help)
 	}
 	in := &invocation{process: p, ctx: ctx, json: line.JSON, threads: line.Threads.list, display: p.newDisplay(line.Quiet)}
 	defer in.display.finish()
@@ -136,7 +136,7 @@ func (p process) execute(ctx context.Context, arguments []string) error {
 		return err
 	}
 	if len(in.threads) > 1 && parsed.Selected().Name != "bench" {
-		return usage.Errorf("--threads has %d numbers, but only bench takes a list: give one", len(in.threads))
+		return usageerr.Errorf("--threads has %d numbers, but only bench takes a list: give one", len(in.threads))
 	}
 	in.settings.Progress = in.display.show
 	if in.ctx, err = outputs.Declare(ctx, []string{settings.path}); err != nil {
@@ -152,7 +152,7 @@ func (in *invocation) report(result any, text func() string) error {
 		_, err := io.WriteString(in.stdout, text())
 		return err
 	}
-	line, err := reports.JSON(result)
+	line, err := report.JSON(result)
 	if err == nil {
 		_, err = io.WriteString(in.stdout, line)
 	}

@@ -14,9 +14,9 @@ import (
 
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/describe"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/modelfile/inspect"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 )
 
@@ -149,7 +149,7 @@ func TestQ8ForeignFileIsDescribedAndItsNamesCannotSteerTheTerminal(t *testing.T)
 			}
 		}
 	}
-	if m := result[describe.Model](zq(t, "info foreign.gguf --json")); m.Architecture != hostile || m.Type != "Q8_0" || m.Parameters != 64 || m.BitsPerWeight != 8.5 {
+	if m := result[inspect.Model](zq(t, "info foreign.gguf --json")); m.Architecture != hostile || m.Type != "Q8_0" || m.Parameters != 64 || m.BitsPerWeight != 8.5 {
 		t.Errorf("the description is %#v", m)
 	}
 }

@@ -3,10 +3,10 @@ package main
 import (
 	"regexp"
 
-	"github.com/zenlm/zq/internal/hub"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/storage/hub"
 )
 
 // sourceFlag is for the commands that name a model on the hub.
@@ -18,7 +18,7 @@ type sourceFlag struct {
 var ownerPattern = regexp.MustCompile(`^[^@:]*(:\d*)?/`)
 
 func (s sourceFlag) id(name string) (string, error) {
-	from, err := usage.Choice("--source", s.Source, "huggingface", "mlx")
+	from, err := usageerr.Choice("--source", s.Source, "huggingface", "mlx")
 	if from == "mlx" && !ownerPattern.MatchString(name) {
 		name = "mlx-community/" + name
 	}
@@ -44,7 +44,7 @@ func (c *pullCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	return in.report(pullResult{id, path}, func() string { return reports.Printable(path) + "\n" })
+	return in.report(pullResult{id, path}, func() string { return report.Printable(path) + "\n" })
 }
 
 type listCommand struct{}
@@ -54,7 +54,7 @@ func (*listCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	return in.report(models, func() string { return reports.Models(models) })
+	return in.report(models, func() string { return report.Models(models) })
 }
 
 type deleteCommand struct {
@@ -73,11 +73,11 @@ func (c *deleteCommand) Run(in *invocation) error {
 		return err
 	}
 	if c.Argument == "" { // a default model, from a variable or a file, is not one to delete
-		return usage.Errorf("give the model to delete as an argument")
+		return usageerr.Errorf("give the model to delete as an argument")
 	}
 	freed, err := hub.Delete(in.ctx, id, in.settings.Hub)
 	if err != nil {
 		return err
 	}
-	return in.report(deleteResult{id, freed}, func() string { return reports.Deleted(id, freed) })
+	return in.report(deleteResult{id, freed}, func() string { return report.Deleted(id, freed) })
 }

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // snapshot returns the content of each file below the current folder.

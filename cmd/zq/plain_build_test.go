@@ -5,7 +5,7 @@ package main
 import (
 	"testing"
 
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 func TestThePlainBuildSaysHowToGetLlama(t *testing.T) {

@@ -3,8 +3,8 @@ package main
 import (
 	"errors"
 
-	"github.com/zenlm/zq/internal/page"
-	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/report/htmlpage"
 	"github.com/zenlm/zq/quantize"
 )
 
@@ -60,8 +60,8 @@ func (c *quantizeCommand) Run(in *invocation) error {
 	if !c.DryRun {
 		written = []string{result.Output}
 	}
-	if err := in.report(result, func() string { return reports.Quantize(result) }); err != nil {
+	if err := in.report(result, func() string { return report.Quantize(result) }); err != nil {
 		return err
 	}
-	return c.writeReport(in, func() page.Page { return reports.QuantizePage(result) }, c.model(), in.settings.Adapters, written...)
+	return c.writeReport(in, func() htmlpage.Page { return report.QuantizePage(result) }, c.model(), in.settings.Adapters, written...)
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zenlm/zq/internal/page"
-	"github.com/zenlm/zq/internal/reports"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/report/htmlpage"
 	"github.com/zenlm/zq/release"
 )
 
@@ -59,8 +59,8 @@ func (c *releaseCommand) Run(in *invocation) error {
 			rivals = append(rivals, row.Model)
 		}
 	}
-	whole := func() page.Page {
-		p := reports.EvalPage(result.Evaluation, rivals)
+	whole := func() htmlpage.Page {
+		p := report.EvalPage(result.Evaluation, rivals)
 		p.Title = "zq release of " + c.model()
 		return p
 	}
@@ -81,7 +81,7 @@ func releaseText(r release.Result) (text string) {
 		return fmt.Sprintf("%d shards and %d types are to be done: --json lists them\n", len(r.Work.Shards), len(r.Work.Types))
 	}
 	for _, q := range r.Quants {
-		text += reports.Printable(fmt.Sprintf("%-8s %s  %s", q.Type, q.Evaluation.Verdict, q.Path)) + "\n"
+		text += report.Printable(fmt.Sprintf("%-8s %s  %s", q.Type, q.Evaluation.Verdict, q.Path)) + "\n"
 	}
-	return reports.Eval(r.Evaluation) + text
+	return report.Eval(r.Evaluation) + text
 }

@@ -17,16 +17,16 @@ import (
 	"github.com/zenlm/zq/convert"
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/imatrix"
-	"github.com/zenlm/zq/internal/deltafile"
-	"github.com/zenlm/zq/internal/describe"
-	"github.com/zenlm/zq/internal/hub"
-	"github.com/zenlm/zq/internal/kernelbench"
-	"github.com/zenlm/zq/internal/kvdisk"
-	"github.com/zenlm/zq/internal/loadtest"
-	"github.com/zenlm/zq/internal/reply"
-	"github.com/zenlm/zq/internal/steer"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/internal/decode/reply"
+	"github.com/zenlm/zq/internal/engine/steering"
+	"github.com/zenlm/zq/internal/measure/kernelbench"
+	"github.com/zenlm/zq/internal/measure/loadtest"
+	"github.com/zenlm/zq/internal/modelfile/inspect"
+	"github.com/zenlm/zq/internal/modelfile/write"
+	"github.com/zenlm/zq/internal/server/kvdisk"
+	"github.com/zenlm/zq/internal/storage/deltafile"
+	"github.com/zenlm/zq/internal/storage/hub"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 	"github.com/zenlm/zq/quantize"
 	"github.com/zenlm/zq/quantize/delta"
 	"github.com/zenlm/zq/release"
@@ -44,11 +44,11 @@ var resultTypes = map[string]reflect.Type{
 	"eval":           reflect.TypeFor[eval.Result](),
 	"run":            reflect.TypeFor[reply.Reply](),
 	"bench":          reflect.TypeFor[[]bench.Row](),
-	"info":           reflect.TypeFor[describe.Model](),
+	"info":           reflect.TypeFor[inspect.Model](),
 	"tokenize":       reflect.TypeFor[[]int32](),
-	"split":          reflect.TypeFor[transcode.Written](),
-	"merge":          reflect.TypeFor[transcode.Written](),
-	"edit":           reflect.TypeFor[transcode.Written](),
+	"split":          reflect.TypeFor[write.Written](),
+	"merge":          reflect.TypeFor[write.Written](),
+	"edit":           reflect.TypeFor[write.Written](),
 	"pull":           reflect.TypeFor[pullResult](),
 	"list":           reflect.TypeFor[[]hub.Stored](),
 	"delete":         reflect.TypeFor[deleteResult](),
@@ -58,8 +58,8 @@ var resultTypes = map[string]reflect.Type{
 	"cache":          reflect.TypeFor[[]kvdisk.Share](),
 	"delta":          reflect.TypeFor[delta.Result](),
 	"info DELTA":     reflect.TypeFor[deltafile.Summary](),
-	"info --devices": reflect.TypeFor[[]describe.Device](),
-	"steer":          reflect.TypeFor[steer.Result](),
+	"info --devices": reflect.TypeFor[[]inspect.Device](),
+	"steer":          reflect.TypeFor[steering.Result](),
 	"completion":     reflect.TypeFor[string](),
 	"version":        reflect.TypeFor[versionResult](),
 }
@@ -132,7 +132,7 @@ func surface(t *testing.T) []string {
 	testenv.Must(t, err)
 	lines := flagLines("zq", parser.Model.Flags)
 	lines = append(lines, keyLines("zq bench kernels prints ", reflect.TypeFor[kernelbench.Result]())...)
-	lines = append(lines, keyLines("zq info A B prints ", reflect.TypeFor[describe.Difference]())...)
+	lines = append(lines, keyLines("zq info A B prints ", reflect.TypeFor[inspect.Difference]())...)
 	for name, kind := range map[string]reflect.Type{
 		"bench serve": reflect.TypeFor[[]loadtest.Row](), "cache verify": reflect.TypeFor[kvdisk.Verification](), "cache prune": reflect.TypeFor[kvdisk.Removed](),
 		"run of an embedder": reflect.TypeFor[reply.Embedded](), "run of a ranker": reflect.TypeFor[reply.Ranked](),

@@ -1,12 +1,12 @@
 package main
 
 import (
-	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/describe"
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/page"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/base/atomicfile"
+	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/modelfile/inspect"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/report/htmlpage"
 	"github.com/zenlm/zq/job"
 )
 
@@ -21,15 +21,15 @@ func (f reportFlag) declareReport(in *invocation) (err error) {
 }
 
 // writeReport adds a map of each model's tensors against the base's, if that is a model.
-func (f reportFlag) writeReport(in *invocation, p func() page.Page, base string, adapters []job.Adapter, models ...string) error {
+func (f reportFlag) writeReport(in *invocation, p func() htmlpage.Page, base string, adapters []job.Adapter, models ...string) error {
 	if f.Report == "" {
 		return nil
 	}
 	whole, settings := p(), in.settings
 	settings.Adapters = adapters
 	for i := 0; base != "" && i < len(models); i++ {
-		difference, err := describe.Compare(in.ctx, base, models[i], source.Options{Settings: settings})
-		if section := reports.TensorMap(models[i], difference); err == nil && section.Map.Rows != nil { // a saved base has no weights
+		difference, err := inspect.Compare(in.ctx, base, models[i], source.Options{Settings: settings})
+		if section := report.TensorMap(models[i], difference); err == nil && section.Map.Rows != nil { // a saved base has no weights
 			whole.Sections = append(whole.Sections, section)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/pelletier/go-toml/v2"
 
-	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 const maxConfigBytes = 1 << 20

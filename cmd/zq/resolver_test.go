@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 )
 
 // parse returns the flags that a command would run with.

@@ -6,13 +6,13 @@ import (
 	"io"
 	"strings"
 
-	"github.com/zenlm/zq/internal/corpus"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/decode/reply"
+	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/reply"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/sample"
-	"github.com/zenlm/zq/internal/steer"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/engine/steering"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/text/corpus"
 )
 
 type runCommand struct {
@@ -53,19 +53,19 @@ func (c *runCommand) sampling() (sample.Settings, error) {
 func (c *runCommand) Run(in *invocation) error {
 	sampling, err := c.sampling()
 	cache, cacheErr := engine.ParseCacheType(c.KVType)
-	steering, steerErr := c.steering()
-	if err := cmp.Or(usage.Mark(err), cacheErr, steerErr, usage.NotNegative("--max-tokens", c.MaxTokens), usage.NotNegative("--ctx", c.Ctx)); err != nil {
+	steered, steerErr := c.steering()
+	if err := cmp.Or(usageerr.Mark(err), cacheErr, steerErr, usageerr.NotNegative("--max-tokens", c.MaxTokens), usageerr.NotNegative("--ctx", c.Ctx)); err != nil {
 		return err
 	}
 	if c.Raw && c.System != "" {
-		return usage.Errorf("--raw uses no chat template, so it has no place for --system: put that text in the prompt")
+		return usageerr.Errorf("--raw uses no chat template, so it has no place for --system: put that text in the prompt")
 	}
 	m, err := engine.Open(in.ctx, c.model(), in.settings)
 	if err != nil {
 		return err
 	}
 	defer m.Close()
-	if err := steer.Apply(m, steering); err != nil {
+	if err := steering.Apply(m, steered); err != nil {
 		return err
 	}
 	if m.UseCache(cache); m.HeadName() == "" || c.Document != nil || c.Truncate {
@@ -162,7 +162,7 @@ type textOutput struct {
 
 func (t *textOutput) write(piece string) error {
 	if isTerminal(t.out) {
-		piece = reports.PrintableLines(piece)
+		piece = report.PrintableLines(piece)
 	}
 	t.begun = t.begun || piece != ""
 	_, err := io.WriteString(t.out, piece)

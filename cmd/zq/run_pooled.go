@@ -6,22 +6,22 @@ import (
 	"io"
 	"strings"
 
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/decode/reply"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/reply"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/text/prompt"
 )
 
 // summarize is run for a model that embeds or ranks, and for the flags that only such a model takes.
 func (c *runCommand) summarize(in *invocation, m *engine.Model) error {
-	switch ranks := m.Spec.Pooling == model.Rank; {
+	switch ranks := m.Spec.Pooling == arch.Rank; {
 	case ranks && (c.Prompt == nil || c.Document == nil):
-		return usage.Errorf("%s ranks documents: give the query as -p, and each as --document", m.Source.Name)
+		return usageerr.Errorf("%s ranks documents: give the query as -p, and each as --document", m.Source.Name)
 	case !ranks && c.Document != nil:
-		return usage.Errorf("%s is not a ranking model, so it has no use for --document: leave that out", m.Source.Name)
-	case m.Spec.Pooling == model.NoPooling:
-		return usage.Errorf("%s neither embeds nor ranks, so it has no use for --truncate: leave that out", m.Source.Name)
+		return usageerr.Errorf("%s is not a ranking model, so it has no use for --document: leave that out", m.Source.Name)
+	case m.Spec.Pooling == arch.NoPooling:
+		return usageerr.Errorf("%s neither embeds nor ranks, so it has no use for --truncate: leave that out", m.Source.Name)
 	}
 	options := reply.SummaryOptions{Context: c.Ctx, Truncate: c.Truncate, Progress: in.settings.Progress}
 	s, err := reply.NewSummarizer(in.ctx, m, options)
@@ -29,7 +29,7 @@ func (c *runCommand) summarize(in *invocation, m *engine.Model) error {
 		return err
 	}
 	err = c.summarizeInputs(in, s)
-	if _, tooLong := errors.AsType[*language.TooLongError](err); tooLong {
+	if _, tooLong := errors.AsType[*prompt.TooLongError](err); tooLong {
 		return fmt.Errorf("%w: shorten or split it, or pass --truncate", err)
 	}
 	return err

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zenlm/zq/internal/reply"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/decode/reply"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // scripted returns a model that follows each key of next with its value.

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zenlm/zq/internal/host"
-	"github.com/zenlm/zq/internal/hub"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/server/host"
+	"github.com/zenlm/zq/internal/storage/hub"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/serve"
 )
@@ -86,7 +86,7 @@ func (f *hostFlags) options(in *invocation) (serve.Options, error) {
 		o.Progress = nil
 	}
 	if min(f.KVDiskSpaceMB, f.MaxConcurrent, f.Queue, f.BatchSize, f.DraftTokens) < 1 || f.KVDiskSpaceMB > 1<<30 {
-		return o, usage.Errorf(
+		return o, usageerr.Errorf(
 			"--kv-disk-space-mb, --max-concurrent, --queue, --batch-size and --draft-tokens must be at least 1")
 	}
 	o.Adapters, o.Variants, err = takeNamed(o.Adapters)
@@ -103,7 +103,7 @@ func takeNamed(adapters []job.Adapter) (merged []job.Adapter, named map[string]j
 			continue
 		}
 		if _, taken := named[name]; taken {
-			return nil, nil, usage.Errorf("two fine-tunes are named %s: give each its own name", name)
+			return nil, nil, usageerr.Errorf("two fine-tunes are named %s: give each its own name", name)
 		}
 		adapter.Path = hub.ExpandHome(path)
 		named[name] = adapter
@@ -148,9 +148,9 @@ func (c *serveCommand) Run(in *invocation) error {
 	case err != nil:
 		return err
 	case port < 0 || port > 65535:
-		return usage.Errorf("--port is %d, but must be from 0 to 65535", port)
+		return usageerr.Errorf("--port is %d, but must be from 0 to 65535", port)
 	case c.EnableMCP != (c.MCPConfig != ""):
-		return usage.Errorf("--enable-mcp and --mcp-config go together: give both or neither")
+		return usageerr.Errorf("--enable-mcp and --mcp-config go together: give both or neither")
 	}
 	o.Address = net.JoinHostPort(strings.Trim(c.Host, "[]"), strconv.Itoa(port))
 	o.APIKey, o.Certificate, o.Key = c.APIKey, c.TLSCert, c.TLSKey
@@ -163,7 +163,7 @@ func (c *serveCommand) Run(in *invocation) error {
 	o.Ollama, o.OllamaManage = c.OllamaCompat, c.OllamaManage
 	o.MCPConfig, o.MCPRounds, o.MCPServer = c.MCPConfig, c.MCPRounds, c.MCPServer
 	o.Ready = func(url string) {
-		line, _ := reports.JSON(listening{url}) // it is only text
+		line, _ := report.JSON(listening{url}) // it is only text
 		if !in.json {
 			line = "serving at " + url + "\n"
 		}

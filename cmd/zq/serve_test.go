@@ -15,11 +15,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zenlm/zq/internal/kvdisk"
-	"github.com/zenlm/zq/internal/loadtest"
-	"github.com/zenlm/zq/internal/reply"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/decode/reply"
+	"github.com/zenlm/zq/internal/measure/loadtest"
+	"github.com/zenlm/zq/internal/server/kvdisk"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 const beZQ = "TEST_BE_ZQ"

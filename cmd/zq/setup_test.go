@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 )
 
 func writeFile(t *testing.T, path, content string) string {

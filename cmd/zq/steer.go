@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/steer"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/engine/steering"
+	"github.com/zenlm/zq/internal/report"
 	"github.com/zenlm/zq/job"
 )
 
@@ -18,9 +18,9 @@ type steerFlags struct {
 }
 
 func (f steerFlags) steering() (job.Steering, error) {
-	site, err := usage.Choice("--steer-site", f.SteerSite, "ffn", "attention")
+	site, err := usageerr.Choice("--steer-site", f.SteerSite, "ffn", "attention")
 	if !(math.Abs(f.SteerScale) <= math.MaxFloat32) {
-		err = usage.Errorf("--steer-scale must be a finite number")
+		err = usageerr.Errorf("--steer-scale must be a finite number")
 	}
 	return job.Steering{Path: f.Steer, Scale: f.SteerScale, Attention: site == "attention"}, err
 }
@@ -35,20 +35,20 @@ type steerCommand struct {
 }
 
 func (c *steerCommand) Run(in *invocation) error {
-	format, err := usage.Choice("--as", c.As, "gguf", "raw")
+	format, err := usageerr.Choice("--as", c.As, "gguf", "raw")
 	if c.Toward == "" || c.Away == "" || c.Output == "" {
-		err = cmp.Or(err, usage.Errorf("give --toward, --away and -o"))
+		err = cmp.Or(err, usageerr.Errorf("give --toward, --away and -o"))
 	}
 	if err != nil {
 		return err
 	}
-	result, err := steer.Build(in.ctx, steer.Options{
+	result, err := steering.Build(in.ctx, steering.Options{
 		Settings: in.settings, Model: c.model(), Toward: c.Toward, Away: c.Away, Raw: c.Raw, Output: c.Output, Removable: format == "raw",
 	})
 	if err != nil {
 		return err
 	}
 	return in.report(result, func() string {
-		return reports.Printable(fmt.Sprintf("wrote %s, from %d and %d prompts", result.Output, result.Toward, result.Away)) + "\n"
+		return report.Printable(fmt.Sprintf("wrote %s, from %d and %d prompts", result.Output, result.Toward, result.Away)) + "\n"
 	})
 }

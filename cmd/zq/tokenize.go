@@ -6,11 +6,11 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/reports"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/tokenizer"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/report"
+	"github.com/zenlm/zq/internal/text/corpus"
+	"github.com/zenlm/zq/internal/text/prompt"
+	"github.com/zenlm/zq/internal/text/tokenizer"
 )
 
 type tokenizeCommand struct {
@@ -23,7 +23,7 @@ type tokenizeCommand struct {
 
 func (c *tokenizeCommand) Run(in *invocation) error {
 	return in.withHeaders(c.model(), func(src *source.Model) error {
-		lang, err := language.Load(src.Meta)
+		lang, err := prompt.Load(src.Meta)
 		if err != nil {
 			return err
 		}
@@ -48,7 +48,7 @@ func (c *tokenizeCommand) Run(in *invocation) error {
 			}
 			var lines strings.Builder
 			for _, id := range ids {
-				lines.WriteString(reports.Printable(fmt.Sprintf("%7d %q", id, lang.Tokenizer.Piece(id))) + "\n")
+				lines.WriteString(report.Printable(fmt.Sprintf("%7d %q", id, lang.Tokenizer.Piece(id))) + "\n")
 			}
 			return lines.String()
 		})
@@ -76,7 +76,7 @@ func (c *tokenizeCommand) decode(in *invocation, t *tokenizer.Tokenizer, input s
 	text := t.DecodeText(ids)
 	return in.report(text, func() string {
 		if isTerminal(in.stdout) {
-			return reports.PrintableLines(text) + "\n"
+			return report.PrintableLines(text) + "\n"
 		}
 		return text
 	})

@@ -10,11 +10,11 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/describe"
-	"github.com/zenlm/zq/internal/importance"
-	"github.com/zenlm/zq/internal/reply"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/decode/reply"
+	"github.com/zenlm/zq/internal/modelfile/inspect"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/quantize"
 )
 
@@ -22,7 +22,7 @@ type tensorMap = map[string]*testmodel.Tensor
 
 func sameTensors(t *testing.T, a, b string, flags ...string) {
 	t.Helper()
-	if d := result[describe.Difference](zq(t, "info --json", append(flags, a, b)...)); len(d.Tensors) > 0 || d.Equal == 0 {
+	if d := result[inspect.Difference](zq(t, "info --json", append(flags, a, b)...)); len(d.Tensors) > 0 || d.Equal == 0 {
 		t.Errorf("%d tensors are equal, and these differ: %+v", d.Equal, d.Tensors)
 	}
 }
@@ -71,7 +71,7 @@ func TestI1AnExpertThatNoTokenReaches(t *testing.T) {
 	}}))
 	const report = `expert 10 of "blk.1.ffn_down_exps.weight" saw 0`
 	zq(t, "imatrix model --chunks 4 --ctx 128 -o seen.gguf").exits(0, report)
-	m, err := importance.Read("seen.gguf")
+	m, err := imatrixfile.Read("seen.gguf")
 	testenv.Must(t, err)
 	var pairs float32
 	counts := m.Entry("blk.1.ffn_up_exps.weight").Counts

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"runtime"
 
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/version"
+	"github.com/zenlm/zq/internal/base/version"
+	"github.com/zenlm/zq/internal/compute/simd"
 )
 
 type versionCommand struct{}

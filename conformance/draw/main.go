@@ -12,9 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zenlm/zq/internal/grammar"
-	"github.com/zenlm/zq/internal/grammar/grammartest"
-	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/decode/grammar"
+	"github.com/zenlm/zq/internal/decode/grammar/grammartest"
 )
 
 const longestText = 4000

@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/answer"
-	"github.com/zenlm/zq/internal/chat"
-	"github.com/zenlm/zq/internal/grammar"
-	"github.com/zenlm/zq/internal/pyjson"
-	"github.com/zenlm/zq/internal/tokenizer"
+	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/decode/grammar"
+	"github.com/zenlm/zq/internal/decode/parse"
+	"github.com/zenlm/zq/internal/text/chat"
+	"github.com/zenlm/zq/internal/text/tokenizer"
 )
 
 // chatJob is a template, for a vocabulary of the bytes and some control tokens.
@@ -74,7 +74,7 @@ func (job chatJob) run() map[string]any {
 	if err != nil {
 		return map[string]any{"error": err.Error()}
 	}
-	format := answer.Learn(template)
+	format := parse.Learn(template)
 	results := make([]chatResult, len(job.Cases))
 	for i, c := range job.Cases {
 		if results[i], err = c.run(template, format, job.Now); err != nil {
@@ -106,7 +106,7 @@ func (job chatJob) load() (*chat.Template, error) {
 	return chat.Load(meta, t)
 }
 
-func (c chatCase) run(template *chat.Template, format *answer.Format, now time.Time) (result chatResult, err error) {
+func (c chatCase) run(template *chat.Template, format *parse.Format, now time.Time) (result chatResult, err error) {
 	parsed, err := pyjson.Parse(c.Request)
 	if err != nil {
 		return result, err
@@ -127,7 +127,7 @@ func (c chatCase) run(template *chat.Template, format *answer.Format, now time.T
 	if row.Messages, err = chat.ParseMessages(fields.Get("messages")); err != nil {
 		return result, err
 	}
-	request := answer.RequestOf(row)
+	request := parse.RequestOf(row)
 	request.Prefill = fields.Get("continue_final_message") == true
 	prompt, err := format.Render(request)
 	if err != nil {
@@ -145,7 +145,7 @@ func (c chatCase) run(template *chat.Template, format *answer.Format, now time.T
 
 // seen returns what reaches the parser when a model writes a text: no control token that is not a marker's, and
 // nothing after the token that ends the turn.
-func seen(text string, t *tokenizer.Tokenizer, format *answer.Format) string {
+func seen(text string, t *tokenizer.Tokenizer, format *parse.Format) string {
 	var kept strings.Builder
 	at := 0
 	for _, span := range t.FindControl(text) {
@@ -162,9 +162,9 @@ func seen(text string, t *tokenizer.Tokenizer, format *answer.Format) string {
 	return kept.String() + text[at:]
 }
 
-func readBy(prompt *answer.Prompt, text string, size int) readAnswer {
+func readBy(prompt *parse.Prompt, text string, size int) readAnswer {
 	parser := prompt.NewParser(nil)
-	var parts []answer.Part
+	var parts []parse.Part
 	for piece := range slices.Chunk([]byte(text), size) {
 		parts = append(parts, parser.Push(string(piece))...)
 	}
@@ -182,7 +182,7 @@ func readBy(prompt *answer.Prompt, text string, size int) readAnswer {
 	return read
 }
 
-func isForced(prompt *answer.Prompt, text string) (bool, error) {
+func isForced(prompt *parse.Prompt, text string) (bool, error) {
 	b := grammar.NewBuilder(context.Background(), nil)
 	g, err := b.Build(prompt.Constrain(b, nil))
 	if err != nil {

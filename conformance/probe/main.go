@@ -20,8 +20,8 @@ import (
 	"strconv"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/simd"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/kernels"
 )

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/zenlm/zq/internal/grammar"
+	"github.com/zenlm/zq/internal/decode/grammar"
 )
 
 func (p *Plan) constrainsContent() bool {

@@ -12,10 +12,10 @@ import (
 	"sync"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/answer"
-	"github.com/zenlm/zq/internal/chat"
-	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/sample"
+	"github.com/zenlm/zq/internal/decode/parse"
+	"github.com/zenlm/zq/internal/decode/sample"
+	"github.com/zenlm/zq/internal/text/chat"
+	"github.com/zenlm/zq/internal/text/prompt"
 	"github.com/zenlm/zq/job"
 )
 
@@ -25,7 +25,7 @@ const ChatML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}
 
 // Decoder is one model's side of decoding. It is safe for concurrent use.
 type Decoder struct {
-	Language *language.Language
+	Language *prompt.Language
 	// size is the number of logits, which may be more than the tokenizer has tokens.
 	size     int
 	sampling sample.Settings
@@ -39,7 +39,7 @@ type Decoder struct {
 
 // chatFormat is what a chat needs beyond plain text.
 type chatFormat struct {
-	*answer.Format
+	*parse.Format
 	template *chat.Template
 	// stops end a turn where the model may have no token for that.
 	stops      []string
@@ -49,7 +49,7 @@ type chatFormat struct {
 // New reads the tokenizer and the settings of a model with so many logits. The given sampling settings, which are
 // those of a command's flags, go before the model's own.
 func New(meta *gguf.Metadata, size int, sampling sample.Settings) (*Decoder, error) {
-	l, err := language.Load(meta)
+	l, err := prompt.Load(meta)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (d *Decoder) learnChat() (*chatFormat, error) {
 	if template == nil {
 		return nil, chat.ErrNoTemplate
 	}
-	f := &chatFormat{Format: answer.Learn(template), template: template}
+	f := &chatFormat{Format: parse.Learn(template), template: template}
 	if template.Source() == ChatML {
 		f.stops = []string{"<|im_end|>"}
 	}

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/answer"
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/decode/parse"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 )
 
 const template = `{% for m in messages %}<|turn|>` +
@@ -121,7 +121,7 @@ func TestEachLimitEndsTheAnswerInItsPlace(t *testing.T) {
 func TestArgumentsStreamBetweenTheOpeningAndTheWholeCall(t *testing.T) {
 	const call = `<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>`
 	var log strings.Builder
-	request := Request{Tools: []Tool{answer.NewTool("f", "", nil)}}
+	request := Request{Tools: []Tool{parse.NewTool("f", "", nil)}}
 	whole := run(t, newDecoder(t, Sampling{}, nil), request, call+call, func(e Event) error {
 		switch {
 		case e.Opened != nil:

@@ -3,7 +3,7 @@ package decode
 import (
 	"math"
 
-	"github.com/zenlm/zq/internal/sample"
+	"github.com/zenlm/zq/internal/decode/sample"
 )
 
 // leastLogprob stands for minus infinity, which JSON cannot hold.

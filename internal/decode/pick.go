@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/zenlm/zq/internal/sample"
+	"github.com/zenlm/zq/internal/decode/sample"
 )
 
 var errNoToken = invalid("logit_bias", "no token is left that the constraint and the biases allow")

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/zenlm/zq/internal/answer"
-	"github.com/zenlm/zq/internal/grammar"
-	"github.com/zenlm/zq/internal/sample"
+	"github.com/zenlm/zq/internal/decode/grammar"
+	"github.com/zenlm/zq/internal/decode/parse"
+	"github.com/zenlm/zq/internal/decode/sample"
 )
 
 // Plan is a request that has been checked, in one model's terms. It is safe for concurrent use.
@@ -24,7 +24,7 @@ type Plan struct {
 	start *grammar.Matcher
 	// format and chat are nil for plain text.
 	format *chatFormat
-	chat   *answer.Prompt
+	chat   *parse.Prompt
 
 	// stopTokens are the request's own, and preserved the control tokens that it wants spelled out.
 	stopTokens map[int32]bool

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/zenlm/zq/internal/answer"
-	"github.com/zenlm/zq/internal/chat"
-	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/pyjson"
+	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/decode/parse"
+	"github.com/zenlm/zq/internal/text/chat"
+	"github.com/zenlm/zq/internal/text/prompt"
 )
 
 // Render returns the prompt of a request, or its first, and for a chat also its text. It may refuse one with more
@@ -49,14 +49,14 @@ func (p *Plan) render() (err error) {
 		// Of two variables with one name the later counts, which is the one that the client named.
 		variables = append(pyjson.Object{{Key: "reasoning_effort", Value: p.Effort}}, variables...)
 	}
-	p.chat, err = p.format.Render(answer.Request{
+	p.chat, err = p.format.Render(parse.Request{
 		Messages: p.Messages, Prefill: p.Prefill, NoOpening: p.NoGenerationPrompt,
 		Tools: p.Tools, MustCall: p.MustCall, NoCalls: p.NoCalls, OneCall: p.OneCall, Only: p.Only, Allowed: p.Allowed,
 		Thinking: p.Thinking, RawReasoning: p.RawReasoning, Variables: variables, Now: p.Now, Recall: p.Recall,
 		MaxTokens: p.context,
 	})
 	switch {
-	case errors.Is(err, answer.ErrToolChoice):
+	case errors.Is(err, parse.ErrToolChoice):
 		return &RequestError{"tool_choice", err}
 	case errors.Is(err, chat.ErrTooLong):
 		return &RequestError{"messages", &TooLongError{Context: p.context}}
@@ -76,7 +76,7 @@ func (p *Plan) render() (err error) {
 
 // promptBuilder joins the parts of a prompt. It keeps its first error, and gives up once it is past its limit.
 type promptBuilder struct {
-	language *language.Language
+	language *prompt.Language
 	limit    int
 	tokens   []int32
 	err      error
@@ -106,7 +106,7 @@ func (b *promptBuilder) text(text string, begins, parseSpecial bool) {
 }
 
 // Encode returns the tokens of a prompt. It may refuse one with more than a limit, to save the work.
-func Encode(l *language.Language, p Prompt, limit int) ([]int32, error) {
+func Encode(l *prompt.Language, p Prompt, limit int) ([]int32, error) {
 	b := &promptBuilder{language: l, limit: limit}
 	switch {
 	case p.Tokens != nil:

@@ -3,9 +3,9 @@ package decode
 import (
 	"time"
 
-	"github.com/zenlm/zq/internal/answer"
-	"github.com/zenlm/zq/internal/pyjson"
-	"github.com/zenlm/zq/internal/sample"
+	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/decode/parse"
+	"github.com/zenlm/zq/internal/decode/sample"
 )
 
 // The limits of a request.
@@ -91,9 +91,9 @@ type Request struct {
 
 // Message, Call and Tool are what a chat is made of.
 type (
-	Message = answer.Message
-	Call    = answer.Call
-	Tool    = answer.Tool
+	Message = parse.Message
+	Call    = parse.Call
+	Tool    = parse.Tool
 )
 
 // Prompt is what to continue: Tokens or Parts if one of them is not nil, and otherwise Text.

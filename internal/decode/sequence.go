@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zenlm/zq/internal/answer"
-	"github.com/zenlm/zq/internal/grammar"
-	"github.com/zenlm/zq/internal/sample"
-	"github.com/zenlm/zq/internal/tokenizer"
+	"github.com/zenlm/zq/internal/decode/grammar"
+	"github.com/zenlm/zq/internal/decode/parse"
+	"github.com/zenlm/zq/internal/decode/sample"
+	"github.com/zenlm/zq/internal/text/tokenizer"
 )
 
 // Sequence turns the logits of one answer into events. It is given Next for as long as that wants more, and then
@@ -31,7 +31,7 @@ type Sequence struct {
 	// undecoded is how many bytes of an unfinished character the text holds back.
 	undecoded int
 	line      line
-	parser    *answer.Parser
+	parser    *parse.Parser
 
 	echo       *Echoed // until it is given
 	usage      Usage
@@ -47,7 +47,7 @@ func (p *Plan) Start(index int) *Sequence {
 		Prompt: p.Tokens[index/p.each()], plan: p, index: index,
 		sampler: p.chain.NewSampler(index % p.each()),
 		text:    p.decoder.Language.Tokenizer.NewStream(),
-		parser:  answer.NewParser(p.Stop),
+		parser:  parse.NewParser(p.Stop),
 		last:    Event{Choice: index},
 	}
 	s.usage.Prompt = len(s.Prompt)
@@ -164,7 +164,7 @@ func (l *line) findOutdent(text string, least int) int {
 	return -1
 }
 
-func (s *Sequence) events(parts []answer.Part) (events []Event) {
+func (s *Sequence) events(parts []parse.Part) (events []Event) {
 	for _, part := range parts {
 		e := Event{
 			Choice: s.index, Reasoning: part.Reasoning, Content: part.Content,
@@ -191,9 +191,9 @@ func (s *Sequence) End() []Event {
 		s.last.Stop = s.parser.Stopped
 	}
 	if s.plan.KeepStop && s.parser.Reasoning() && !s.plan.RawReasoning {
-		parts = append(parts, answer.Part{Reasoning: s.last.Stop})
+		parts = append(parts, parse.Part{Reasoning: s.last.Stop})
 	} else if s.plan.KeepStop {
-		parts = append(parts, answer.Part{Content: s.last.Stop})
+		parts = append(parts, parse.Part{Content: s.last.Stop})
 	}
 	events := s.events(parts)
 	if s.last.Finish == Stopped && s.parser.Calls > 0 {

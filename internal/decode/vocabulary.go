@@ -3,7 +3,7 @@ package decode
 import (
 	"sync"
 
-	"github.com/zenlm/zq/internal/grammar"
+	"github.com/zenlm/zq/internal/decode/grammar"
 )
 
 // vocabulary is what a model's tokens mean in one kind of answer: a turn of a chat, or plain text.

@@ -7,10 +7,10 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/autograd"
 	"github.com/zenlm/zq/internal/engine/cpu"
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/model/arch"
 )
 
 // Sensitivity is how much one chunk's loss depends on each token at each matrix.
@@ -41,7 +41,7 @@ type BackwardOptions struct {
 	// Observe, if not nil, sees each matrix's input on the way forward, as in Sweep.
 	Observe Observer
 	// Gradient, if not nil, sees the gradient at the output of each matrix but an expert's,
-	// [tokens][rows], and under model.Embedding that at the embedding's output. chunk
+	// [tokens][rows], and under arch.Embedding that at the embedding's output. chunk
 	// counts from 0 in each call. It must neither keep nor change g.
 	Gradient func(chunk int, name string, g []float32)
 	// Step, if not nil, is called when a chunk has passed a block in either direction.
@@ -211,7 +211,7 @@ func (b *backward) observer(chunk int) func(autograd.Gradient) {
 			}
 			squares = byToken
 		}
-		if g.Tensor == model.Embedding {
+		if g.Tensor == arch.Embedding {
 			result.Embedding = squares
 		} else {
 			result.Outputs[g.Tensor] = squares

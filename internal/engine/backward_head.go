@@ -6,9 +6,9 @@ import (
 	"math"
 	"math/rand/v2"
 
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 const (
@@ -47,7 +47,7 @@ func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error)
 	result, width := &h.results[chunk], h.Spec.Width
 	tokens, together := len(result.States)/width, min(batchTokens, max(1, maxLogits/h.Spec.Vocabulary))
 	result.Head = make([]float32, tokens)
-	g, label := matrix.Grow(nil, len(result.States)), h.labeller(chunk, tokens)
+	g, label := matmul.Grow(nil, len(result.States)), h.labeller(chunk, tokens)
 	for first := 0; first < tokens; first += together {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -66,7 +66,7 @@ func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error)
 			}
 		})
 		for i, piece := range h.pieces {
-			h.Multiplier().Multiply(h.logits[i], matrix.Product{Matrix: piece.Transposed, Out: g[first*width:], Add: i > 0})
+			h.Multiplier().Multiply(h.logits[i], matmul.Product{Matrix: piece.Transposed, Out: g[first*width:], Add: i > 0})
 		}
 	}
 	if err := h.Err(); err != nil {
@@ -80,10 +80,10 @@ func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error)
 }
 
 func (h *headPieces) multiply(states []float32, tokens int) {
-	var products []matrix.Product
+	var products []matmul.Product
 	for i, piece := range h.pieces {
-		h.logits[i] = matrix.Grow(h.logits[i], tokens*piece.Rows())
-		products = append(products, matrix.Product{Matrix: piece.Matrix, Out: h.logits[i]})
+		h.logits[i] = matmul.Grow(h.logits[i], tokens*piece.Rows())
+		products = append(products, matmul.Product{Matrix: piece.Matrix, Out: h.logits[i]})
 	}
 	h.Multiplier().Multiply(states, products...)
 }

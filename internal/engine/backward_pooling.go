@@ -5,8 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/model/arch"
 )
 
 // poolingGradient returns that of a chunk's loss at its final states, for a model that embeds or ranks.
@@ -14,7 +14,7 @@ func (b *backward) poolingGradient(_ context.Context, chunk int) ([]float32, err
 	width, all := b.Spec.Width, b.results[chunk].States
 	states := b.pooled(all)
 	slope := b.meanState(states)
-	if b.Spec.Pooling == model.Rank {
+	if b.Spec.Pooling == arch.Rank {
 		r, err := b.loadRanker()
 		if err != nil {
 			return nil, err

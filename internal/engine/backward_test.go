@@ -11,10 +11,10 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/simd/simdtest"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/compute/simd/simdtest"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 func nextTokens(tokens []int32) []int32 { return slices.Concat(tokens[1:], tokens[:1]) }
@@ -40,7 +40,7 @@ func stretch(column int) float64 { return math.Sin(float64(column * column)) }
 
 // plainSlopes returns the loss's slope along stretch for each matrix, by its GGUF
 // name, from central differences of the plain transformer.
-func plainSlopes(o testmodel.Options, spec *model.Spec, tokens []int32) map[string]float64 {
+func plainSlopes(o testmodel.Options, spec *arch.Spec, tokens []int32) map[string]float64 {
 	p := plain{testmodel.Weights(o), spec, o.Architecture == "gpt2"}
 	embedding, layers, roles := "embed_tokens", "layers", map[string]string{
 		"attn_q": "self_attn.q_proj", "attn_k": "self_attn.k_proj", "attn_v": "self_attn.v_proj", "attn_output": "self_attn.o_proj",
@@ -75,7 +75,7 @@ func plainSlopes(o testmodel.Options, spec *model.Spec, tokens []int32) map[stri
 		t.Values = original
 		return slope
 	}
-	slopes := map[string]float64{model.Embedding: slope(table, false)}
+	slopes := map[string]float64{arch.Embedding: slope(table, false)}
 	for layer := range spec.Layers {
 		for role, name := range roles {
 			slopes[fmt.Sprintf("blk.%d.%s.weight", layer, role)] = slope(p.tensor(fmt.Sprintf("%s.%d.%s.weight", layers, layer, name)), p.gpt2)
@@ -125,7 +125,7 @@ func (r trace) slope(t *testing.T, m *Model, name string, tokens []int32) (slope
 	width := len(r.gradients[name]) / len(tokens)
 	for i, g := range r.gradients[name] {
 		position, row, change := i/width, i%width, 0.0
-		if name == model.Embedding {
+		if name == arch.Embedding {
 			change = direction[int(tokens[position])*columns+row]
 		} else {
 			for column, x := range r.inputs[name][position*columns:][:columns] {
@@ -140,7 +140,7 @@ func (r trace) slope(t *testing.T, m *Model, name string, tokens []int32) (slope
 func (r trace) checkNorms(t *testing.T, name string) {
 	t.Helper()
 	squares := r.Outputs[name]
-	if name == model.Embedding {
+	if name == arch.Embedding {
 		squares = r.Embedding
 	}
 	want := make([]float64, len(r.Head))
@@ -296,7 +296,7 @@ func TestBackwardRefusals(t *testing.T) {
 		refuses(m, chunks, BackwardOptions{Labels: labels}, want)
 	}
 	for _, fast := range []bool{false, true} {
-		for name, want := range map[string]string{"lm_head.weight": model.Output, "model.layers.1.mlp.up_proj.weight": "blk.1."} {
+		for name, want := range map[string]string{"lm_head.weight": arch.Output, "model.layers.1.mlp.up_proj.weight": "blk.1."} {
 			refuses(open(t, testmodel.Write(t, testmodel.Options{Edit: func(tensors map[string]*testmodel.Tensor) {
 				tensors[name].Values[3] = float32(math.Inf(1))
 			}}), 1), chunks, BackwardOptions{Fast: fast}, want)

@@ -3,10 +3,10 @@ package engine
 import (
 	"cmp"
 
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
@@ -37,7 +37,7 @@ func (n *Native) inputsOf(site *graph.Site, x []float32) []Input {
 		}
 	case op.Heads > 0:
 		tokens := len(x) / site.Input.Width
-		n.byHead = matrix.Grow(n.byHead, len(x))
+		n.byHead = matmul.Grow(n.byHead, len(x))
 		for head := range op.Heads {
 			own := n.byHead[head*tokens*op.Columns:][:tokens*op.Columns]
 			for token := range tokens {
@@ -117,7 +117,7 @@ func (b *Block) Inputs(site *graph.Site, hidden []float32, first, end int, guide
 func (b *Block) AddOutput(site *graph.Site, x, hidden []float32) {
 	w := b.weights.Linear(site.Linears[0])
 	b.engine.Multiplier().Multiply(x,
-		matrix.Product{Matrix: w.Matrix, Bias: w.Bias, Scale: site.StreamScale, Out: hidden, Add: true})
+		matmul.Product{Matrix: w.Matrix, Bias: w.Bias, Scale: site.StreamScale, Out: hidden, Add: true})
 }
 
 // Complete takes hidden through a sublayer.

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/llamacpp"
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/llamacpp"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/job"
 )
 
@@ -31,12 +31,12 @@ type Route struct {
 // RouteOf checks that the settings' engine and device go together, and are here.
 func RouteOf(s job.Settings) (r Route, err error) {
 	device, err := gpu.Parse(s)
-	name, nameErr := usage.Choice("--engine", cmp.Or(s.Engine, "auto"), "auto", Own, Llama)
+	name, nameErr := usageerr.Choice("--engine", cmp.Or(s.Engine, "auto"), "auto", Own, Llama)
 	switch r.Engine = name; {
 	case err != nil || nameErr != nil:
 		return r, cmp.Or(err, nameErr)
 	case name == Own && device.Kind == "metal" || name == Llama && device.Kind == "cuda":
-		return r, usage.Errorf("--engine %s does not run on --device %s: leave out one of them", name, device.Kind)
+		return r, usageerr.Errorf("--engine %s does not run on --device %s: leave out one of them", name, device.Kind)
 	case name == Llama && !llamacpp.Built:
 		return r, fmt.Errorf("--engine llama cannot be used: %w", llamacpp.ErrNotBuilt)
 	case device.Kind == "cuda":
@@ -64,7 +64,7 @@ func OwnFirst(s job.Settings) job.Settings {
 // Choice is the Route of one model, whose Engine is not "auto".
 type Choice struct {
 	Route
-	Spec *model.Spec
+	Spec *arch.Spec
 	// passedOver is why zq's engine was not taken, if it was the first choice.
 	passedOver error
 }
@@ -79,7 +79,7 @@ func Choose(src *source.Model, s job.Settings) (c Choice, err error) {
 	}
 	if c.Engine != Llama {
 		c.Spec, err = Check(src)
-		if kind, _ := src.Meta.String("general.type"); c.Engine == Own || !errors.Is(err, model.ErrUnsupported) || kind != "" && kind != "model" {
+		if kind, _ := src.Meta.String("general.type"); c.Engine == Own || !errors.Is(err, arch.ErrUnsupported) || kind != "" && kind != "model" {
 			c.Engine = Own
 			return c, err
 		} else if !llamacpp.Built {
@@ -87,7 +87,7 @@ func Choose(src *source.Model, s job.Settings) (c Choice, err error) {
 		}
 		c.Engine, c.passedOver = Llama, err
 	}
-	if c.Spec, err = model.Outline(src.Meta, src.Infos()); err == nil && src.Stored() != "" {
+	if c.Spec, err = arch.Outline(src.Meta, src.Infos()); err == nil && src.Stored() != "" {
 		err = llamacpp.Try(src.Stored(), llamacpp.Options{Pooling: int(c.Spec.Pooling)})
 	}
 	if err != nil && c.passedOver != nil {

@@ -11,12 +11,12 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/simd/simdtest"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
-	"github.com/zenlm/zq/internal/transcode"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/compute/simd/simdtest"
+	"github.com/zenlm/zq/internal/modelfile/write"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 )
 
@@ -101,15 +101,15 @@ func TestLogitsMatchThePlainTransformer(t *testing.T) {
 func quantized(t *testing.T, dir string, typ gguf.Type) string {
 	t.Helper()
 	src := open(t, dir, 1).Source
-	o := transcode.Options{Path: filepath.Join(t.TempDir(), "model.gguf"), Meta: src.Meta}
+	o := write.Options{Path: filepath.Join(t.TempDir(), "model.gguf"), Meta: src.Meta}
 	for _, tensor := range src.Tensors {
-		to := transcode.Tensor{Source: tensor, Type: tensor.Type}
+		to := write.Tensor{Source: tensor, Type: tensor.Type}
 		if len(tensor.Shape) == 2 {
 			to.Type = typ
 		}
 		o.Tensors = append(o.Tensors, to)
 	}
-	must(transcode.Write(t.Context(), o))
+	must(write.Write(t.Context(), o))
 	return o.Path
 }
 
@@ -136,7 +136,7 @@ func TestLogitsDoNotDependOnThreadsBatchOrCache(t *testing.T) {
 func TestSessionsInOneBatchGetTheLogitsTheyWouldAlone(t *testing.T) {
 	m := open(t, quantized(t, testmodel.Write(t, testmodel.Options{Architecture: "qwen3", Width: 64, Heads: 4, KVHeads: 2}), gguf.Q4_0), 2)
 	random, tokens := rand.New(rand.NewPCG(2, 2)), randomTokens(200)
-	for _, m.CacheType = range matrix.CacheTypes {
+	for _, m.CacheType = range matmul.CacheTypes {
 		var sessions []*Session
 		var wants [][][]float32
 		for i := range 4 {

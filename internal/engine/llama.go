@@ -9,10 +9,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/zenlm/zq/internal/llamacpp"
-	"github.com/zenlm/zq/internal/mapped"
-	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/base/mmap"
+	"github.com/zenlm/zq/internal/compute/llamacpp"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/job"
 )
 
@@ -28,7 +28,7 @@ type llamaEngine struct {
 	inputs [][]string // for SharedInputs
 	uses   map[string]int
 	// files are those that llama.cpp has mapped, to see whether they change under it.
-	files []*mapped.File
+	files []*mmap.File
 }
 
 // llama returns nil if zq's own engine runs the model.
@@ -68,7 +68,7 @@ func (l *llamaEngine) openFiles(ctx context.Context) (path string, err error) {
 	src := l.model.Source
 	if src.Stored() != "" {
 		for _, shard := range src.Paths {
-			file, err := mapped.Open(shard)
+			file, err := mmap.Open(shard)
 			if err != nil {
 				return "", err
 			}
@@ -190,7 +190,7 @@ func (l *llamaEngine) whole(ctx context.Context, tokens []int32, w *llamacpp.Wat
 	}
 	result, err := l.Whole(ctx, tokens, w)
 	err = cmp.Or(l.unchanged(), err)
-	if err != nil || m.Spec.Pooling != model.Rank {
+	if err != nil || m.Spec.Pooling != arch.Rank {
 		return result, err
 	}
 	if m.ranksByAnswer() && len(result) > 1 { // it gives the chances of yes and no
@@ -211,19 +211,19 @@ func (l *llamaEngine) paged() bool { return l.Rewinds() }
 // hostPageBytes leaves it to the next pass to say why llama.cpp cannot run.
 func (l *llamaEngine) hostPageBytes() int {
 	_ = l.configure()
-	bytes, _ := l.PageBytes(matrix.PagePositions)
+	bytes, _ := l.PageBytes(matmul.PagePositions)
 	return bytes
 }
 
 func (l *llamaEngine) assumed(s *Session) {
 	if l.paged() {
-		l.Load(&s.sequence, s.hostPages[:(len(s.tokens)+matrix.PagePositions-1)/matrix.PagePositions])
+		l.Load(&s.sequence, s.hostPages[:(len(s.tokens)+matmul.PagePositions-1)/matmul.PagePositions])
 	}
 }
 
 func (l *llamaEngine) seal(s *Session, depth int) {
-	first := depth * matrix.PagePositions
-	l.Save(&s.sequence, first, min(len(s.tokens), first+matrix.PagePositions), s.hostPages[depth])
+	first := depth * matmul.PagePositions
+	l.Save(&s.sequence, first, min(len(s.tokens), first+matmul.PagePositions), s.hostPages[depth])
 }
 
 func (l *llamaEngine) cleared(s *Session) { l.Forget(&s.sequence) }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/zenlm/zq/internal/llamacpp"
+	"github.com/zenlm/zq/internal/compute/llamacpp"
 )
 
 // SharedInputs lists the tensors that llama.cpp multiplies, in its order, and together those that have the same input.

@@ -13,14 +13,14 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/parallel"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/job"
 )
 
@@ -33,10 +33,10 @@ const MaxTokens = 1 << 24
 // Model is a model ready to run. Only one goroutine at a time may use it or its sessions.
 type Model struct {
 	Source *source.Model
-	Spec   *model.Spec
+	Spec   *arch.Spec
 	// Precision applies to the matrices loaded from now on.
 	Precision weights.Precision
-	// CacheType is one of matrix.CacheTypes, for the sessions and sweeps begun from now on.
+	// CacheType is one of matmul.CacheTypes, for the sessions and sweeps begun from now on.
 	CacheType gguf.Type
 	// Steering applies to the blocks loaded from now on.
 	Steering Steering
@@ -89,13 +89,13 @@ func Open(ctx context.Context, ref string, settings job.Settings) (*Model, error
 }
 
 // Check returns an error if zq's own engine cannot run src. It reads no weights.
-func Check(src *source.Model) (*model.Spec, error) {
-	spec, err := model.Read(src.Meta, src.Infos())
+func Check(src *source.Model) (*arch.Spec, error) {
+	spec, err := arch.Read(src.Meta, src.Infos())
 	if err != nil {
 		return nil, err
 	}
 	for _, t := range src.Tensors {
-		if err := block.Supported(t.Type); err != nil {
+		if err := quantblock.Supported(t.Type); err != nil {
 			return nil, fmt.Errorf("tensor %q: %w", t.Name, err)
 		}
 	}
@@ -131,7 +131,7 @@ func New(ctx context.Context, src *source.Model, settings job.Settings) (*Model,
 // Quantized reports whether any tensor is.
 func (m *Model) Quantized() bool {
 	return slices.ContainsFunc(m.Source.Tensors, func(t *source.Tensor) bool {
-		return !block.IsFloat(t.Type) || t.Parts != nil && !block.IsFloat(t.Parts.Base.Type)
+		return !quantblock.IsFloat(t.Type) || t.Parts != nil && !quantblock.IsFloat(t.Parts.Base.Type)
 	})
 }
 
@@ -139,7 +139,7 @@ func (m *Model) Quantized() bool {
 func (m *Model) Pool() *parallel.Pool { return m.runner.Pool }
 
 // Multiplier returns the model's products, for work between its passes.
-func (m *Model) Multiplier() *matrix.Multiplier { return m.runner.Multiplier }
+func (m *Model) Multiplier() *matmul.Multiplier { return m.runner.Multiplier }
 
 // Close stops the model's threads, and closes the source if Open opened it.
 func (m *Model) Close() {
@@ -154,14 +154,14 @@ func (m *Model) Close() {
 // ParseCacheType reads a user's --kv-type. It returns nil for the model's own choice.
 func ParseCacheType(name string) (*gguf.Type, error) {
 	names := []string{"auto"}
-	for _, t := range matrix.CacheTypes {
+	for _, t := range matmul.CacheTypes {
 		names = append(names, strings.ToLower(t.String()))
 	}
-	name, err := usage.Choice("--kv-type", cmp.Or(name, "auto"), names...)
+	name, err := usageerr.Choice("--kv-type", cmp.Or(name, "auto"), names...)
 	if err != nil || name == "auto" {
 		return nil, err
 	}
-	return &matrix.CacheTypes[slices.Index(names, name)-1], nil
+	return &matmul.CacheTypes[slices.Index(names, name)-1], nil
 }
 
 // UseCache sets CacheType to what ParseCacheType returned.
@@ -173,8 +173,8 @@ func (m *Model) UseCache(t *gguf.Type) {
 
 // DefaultChunk returns the length of a calibration or evaluation chunk. The texts that are
 // embedded or ranked are short, and each gives only one result.
-func DefaultChunk(spec *model.Spec) int {
-	if spec.Pooling != model.NoPooling {
+func DefaultChunk(spec *arch.Spec) int {
+	if spec.Pooling != arch.NoPooling {
 		return min(256, spec.Context)
 	}
 	return min(512, spec.Context)
@@ -197,7 +197,7 @@ func (m *Model) ChunkLength(asked int, progress job.Progress) (int, error) {
 
 func (m *Model) checkLength(tokens int) error {
 	limit := MaxTokens
-	if positions := m.Source.Tensor(model.Positions); positions != nil {
+	if positions := m.Source.Tensor(arch.Positions); positions != nil {
 		limit = positions.Rows()
 	}
 	if tokens > limit {
@@ -211,7 +211,7 @@ func (m *Model) checkTokens(tokens []int32, before int) error {
 	for _, token := range tokens {
 		if token < 0 || int(token) >= m.Spec.Vocabulary {
 			return fmt.Errorf("token %d is outside the %d rows of %s: the tokenizer does not belong to these weights",
-				token, m.Spec.Vocabulary, model.Embedding)
+				token, m.Spec.Vocabulary, arch.Embedding)
 		}
 	}
 	return m.checkLength(before + len(tokens))
@@ -224,13 +224,13 @@ func (m *Model) IsLong(tokens int) bool {
 
 // HeadName returns the tensor that makes the logits, or "" for a model that embeds or ranks.
 func (m *Model) HeadName() string {
-	if m.Spec.Pooling != model.NoPooling {
+	if m.Spec.Pooling != arch.NoPooling {
 		return ""
 	}
-	if m.Source.Tensor(model.Output) != nil {
-		return model.Output
+	if m.Source.Tensor(arch.Output) != nil {
+		return arch.Output
 	}
-	return model.Embedding
+	return arch.Embedding
 }
 
 // StateWidth returns the size of one of the states that Advance returns.

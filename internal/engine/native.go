@@ -6,16 +6,16 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/base/mmap"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/llamacpp"
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/offload"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/llamacpp"
-	"github.com/zenlm/zq/internal/mapped"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/job"
 )
 
@@ -32,7 +32,7 @@ type Native struct {
 	resident  []*layer        // loaded by the first Session
 	shared    weights.Shared  // nil without variants
 	// caches are for a block that is held on its own.
-	caches map[cacheKey]*matrix.Cache
+	caches map[cacheKey]*matmul.Cache
 
 	// These are reused from step to step.
 	stream               []float32
@@ -76,7 +76,7 @@ func (m *Model) Native() *Native {
 }
 
 func (m *Model) openNative(settings job.Settings) error {
-	n := &Native{Model: m, ropes: weights.RopeTables{}, caches: map[cacheKey]*matrix.Cache{}, separator: -1}
+	n := &Native{Model: m, ropes: weights.RopeTables{}, caches: map[cacheKey]*matmul.Cache{}, separator: -1}
 	m.backend = n
 	if id, ok := m.Source.Meta.Int("tokenizer.ggml.seperator_token_id"); ok && typesTokens(m.Source, m.Spec) {
 		n.separator = int32(id)
@@ -114,7 +114,7 @@ func (n *Native) fork(src *source.Model) *Native {
 		Source: src, Spec: n.Spec, Precision: n.Precision, CacheType: n.CacheType,
 		placement: n.placement, runner: n.runner.Fork(),
 	}
-	fork := &Native{Model: m, ropes: n.ropes, caches: map[cacheKey]*matrix.Cache{}, separator: n.separator}
+	fork := &Native{Model: m, ropes: n.ropes, caches: map[cacheKey]*matmul.Cache{}, separator: n.separator}
 	m.backend = fork
 	return fork
 }
@@ -131,7 +131,7 @@ func (n *Native) loader(d *device) weights.Loader {
 // streamingLoader returns a loader for a block that is held on its own. It lets go of the
 // pages that earlier blocks read, or the whole file would end up resident.
 func (n *Native) streamingLoader(index int) weights.Loader {
-	mapped.Release()
+	mmap.Release()
 	return n.loader(n.deviceOf(index, false))
 }
 
@@ -147,7 +147,7 @@ func (n *Native) load(l weights.Loader, index int, d *device) (*layer, error) {
 
 // cacheFor returns the one cache that all blocks of a shape use when they are held on their own,
 // or nil for a block without attention.
-func (n *Native) cacheFor(b *graph.Block) *matrix.Cache {
+func (n *Native) cacheFor(b *graph.Block) *matmul.Cache {
 	if b.Attention == nil {
 		return nil
 	}
@@ -158,17 +158,17 @@ func (n *Native) cacheFor(b *graph.Block) *matrix.Cache {
 	return n.caches[key]
 }
 
-func (n *Native) newCache(b *graph.Block) *matrix.Cache {
+func (n *Native) newCache(b *graph.Block) *matmul.Cache {
 	if b.Attention == nil {
 		return nil
 	}
 	shape := b.Attention.Op.(graph.Attention).HeadShape
-	return matrix.NewCache(n.CacheType, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
+	return matmul.NewCache(n.CacheType, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
 }
 
 // alone returns the spans of a pass over some tokens of one sequence of the given length.
-func (n *Native) alone(cache *matrix.Cache, position, tokens, length int) []cpu.Span {
-	return []cpu.Span{{Span: matrix.Span{Cache: cache, Position: position, Tokens: tokens}, Long: n.IsLong(length)}}
+func (n *Native) alone(cache *matmul.Cache, position, tokens, length int) []cpu.Span {
+	return []cpu.Span{{Span: matmul.Span{Cache: cache, Position: position, Tokens: tokens}, Long: n.IsLong(length)}}
 }
 
 // Embed fills hidden, [tokens][Width], with the residual stream before the first block.
@@ -257,7 +257,7 @@ func (n *Native) LogitsOnGPU(states []float32) (gpu.Memory, error) {
 	q, width, vocabulary := n.Queue(), n.Spec.Width, n.Spec.Vocabulary
 	tokens := len(states) / width
 	if n.head.Delta != (weights.Delta{}) {
-		n.hostLogits = matrix.Grow(n.hostLogits, tokens*vocabulary)
+		n.hostLogits = matmul.Grow(n.hostLogits, tokens*vocabulary)
 		if err := n.Logits(states, n.hostLogits); err != nil {
 			return gpu.Memory{}, err
 		}

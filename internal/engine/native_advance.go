@@ -3,10 +3,10 @@ package engine
 import (
 	"context"
 
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/offload"
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/matrix"
 )
 
 func (n *Native) start(ctx context.Context, s *Session) error {
@@ -36,8 +36,8 @@ func (n *Native) start(ctx context.Context, s *Session) error {
 }
 
 // hostCaches returns a new one for each block whose keys and values lie on the CPU, and nil for one that has none.
-func (n *Native) hostCaches() []*matrix.Cache {
-	caches := make([]*matrix.Cache, n.hostBlocks())
+func (n *Native) hostCaches() []*matmul.Cache {
+	caches := make([]*matmul.Cache, n.hostBlocks())
 	for index := range caches {
 		caches[index] = n.newCache(n.Spec.Graph.Layers[index])
 	}
@@ -105,14 +105,14 @@ func (n *Native) embedSteps(steps []Step) error {
 	n.spans = n.spans[:0]
 	tokens := 0
 	for _, s := range steps {
-		span := matrix.Span{Position: len(s.Session.tokens), Tokens: len(s.Tokens)}
+		span := matmul.Span{Position: len(s.Session.tokens), Tokens: len(s.Tokens)}
 		n.spans = append(n.spans, cpu.Span{Span: span, Long: s.Session.long})
 		tokens += span.Tokens
-		for len(s.Session.pages)*matrix.PagePositions < span.Position+span.Tokens {
+		for len(s.Session.pages)*matmul.PagePositions < span.Position+span.Tokens {
 			s.Session.Add(n.NewPage())
 		}
 	}
-	n.stream = matrix.Grow(n.stream, tokens*n.Spec.Width)
+	n.stream = matmul.Grow(n.stream, tokens*n.Spec.Width)
 	rest := n.stream
 	for i, s := range steps {
 		size := len(s.Tokens) * n.Spec.Width

@@ -3,11 +3,11 @@ package engine
 import (
 	"slices"
 
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/matmul"
 )
 
-// Page is the keys and values of matrix.PagePositions tokens, on whichever devices run the blocks.
+// Page is the keys and values of matmul.PagePositions tokens, on whichever devices run the blocks.
 // Save and Load may be called from any goroutine, on a page that no pass is writing to.
 type Page struct {
 	host   []byte
@@ -37,7 +37,7 @@ func (m *Model) NewPage() *Page {
 	if !m.Paged() {
 		return &Page{}
 	}
-	p := &Page{host: matrix.Allocate(m.backend.hostPageBytes())}
+	p := &Page{host: matmul.Allocate(m.backend.hostPageBytes())}
 	for _, d := range m.devices {
 		if bytes := m.gpuPageBytes(d); bytes > 0 {
 			p.shares = append(p.shares, pageShare{d.Queue, d.Zeros(bytes), bytes})

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zenlm/zq/internal/cuda"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/cuda"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/offload"
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/job"
 )
 
@@ -156,7 +156,7 @@ func (m *Model) blockCounts(s job.Settings, shares []gpu.Share) (counts []int, e
 		counts, given, room = append(counts, share.Layers), given+share.Layers, room+m.devices[i].room
 	}
 	if given > blocks {
-		return nil, usage.Errorf("--device-map gives out %d blocks, but there are only %d for the cards", given, blocks)
+		return nil, usageerr.Errorf("--device-map gives out %d blocks, but there are only %d for the cards", given, blocks)
 	}
 	m.streamed = m.Spec.Layers - cmp.Or(given, blocks)
 	if given > 0 {

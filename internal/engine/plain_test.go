@@ -5,15 +5,15 @@ import (
 	"math"
 	"slices"
 
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // plain is a transformer in float64, straight from the papers. It reads the
 // checkpoint's tensors under their own names, so it checks the conversion too.
 type plain struct {
 	tensors map[string]*testmodel.Tensor
-	spec    *model.Spec
+	spec    *arch.Spec
 	gpt2    bool
 }
 
@@ -145,7 +145,7 @@ func (p plain) gpt2Block(at string, stream [][]float64) {
 	}
 }
 
-func plainLogits(tensors map[string]*testmodel.Tensor, architecture string, spec *model.Spec, tokens []int32) [][]float64 {
+func plainLogits(tensors map[string]*testmodel.Tensor, architecture string, spec *arch.Spec, tokens []int32) [][]float64 {
 	p := plain{tensors, spec, architecture == "gpt2"}
 	embedding, layers, block, final := "embed_tokens", "layers", p.llamaBlock, "norm"
 	if p.gpt2 {

@@ -6,10 +6,10 @@ import (
 	"math"
 	"slices"
 
-	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/model/source"
 )
 
 // ranker makes a score of one state. Its matrices are small, and are used once a text.
@@ -48,8 +48,8 @@ func (n *Native) loadRanker() (*ranker, error) {
 }
 
 // typesTokens reports whether a model is told which tokens are the document's. llama.cpp does not tell it.
-func typesTokens(src *source.Model, spec *model.Spec) bool {
-	return spec.Pooling == model.Rank && slices.ContainsFunc(spec.Graph.Embedding.Nodes, func(n *graph.Node) bool {
+func typesTokens(src *source.Model, spec *arch.Spec) bool {
+	return spec.Pooling == arch.Rank && slices.ContainsFunc(spec.Graph.Embedding.Nodes, func(n *graph.Node) bool {
 		op, ok := n.Op.(graph.Embed)
 		return ok && op.By == graph.BySegment && src.Tensor(op.Table).Rows() > 1
 	})
@@ -63,7 +63,7 @@ func (m *Model) IgnoreTokenTypes() {
 }
 
 // ranksByAnswer reports whether the score is the logit of "yes" less that of "no".
-func (m *Model) ranksByAnswer() bool { return m.Spec.Pooling == model.Rank && !m.Spec.Encoder }
+func (m *Model) ranksByAnswer() bool { return m.Spec.Pooling == arch.Rank && !m.Spec.Encoder }
 
 // features returns what the weights multiply.
 func (r *ranker) features(state []float32) []float32 {
@@ -81,9 +81,9 @@ func (r *ranker) features(state []float32) []float32 {
 // pooled returns the states, [tokens][Width], that a text's result is made from.
 func (m *Model) pooled(states []float32) []float32 {
 	switch width := m.Spec.Width; {
-	case m.Spec.Pooling == model.Mean:
+	case m.Spec.Pooling == arch.Mean:
 		return states
-	case m.Spec.Pooling == model.LastToken || m.ranksByAnswer():
+	case m.Spec.Pooling == arch.LastToken || m.ranksByAnswer():
 		return states[len(states)-width:]
 	default:
 		return states[:width]
@@ -106,7 +106,7 @@ func (m *Model) Summary(states []float32) ([]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.Spec.Pooling != model.Rank {
+	if m.Spec.Pooling != arch.Rank {
 		ToUnitLength(result)
 	}
 	if !isFinite(simd.Sum(result)) {
@@ -118,7 +118,7 @@ func (m *Model) Summary(states []float32) ([]float32, error) {
 
 func (n *Native) pool(states []float32) ([]float32, error) {
 	state := n.meanState(n.pooled(states))
-	if n.Spec.Pooling != model.Rank {
+	if n.Spec.Pooling != arch.Rank {
 		return state, nil
 	}
 	r, err := n.loadRanker()

@@ -15,12 +15,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/compute/simd/simdtest"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/simd/simdtest"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/quantize"
 )

@@ -7,18 +7,18 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/cuda"
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/cuda"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/offload"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/nn"
-	"github.com/zenlm/zq/internal/parallel"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/model/source"
 )
 
 // selfCheck compares a GPU with the CPU: on a small random block, and on the products of some tensors' types.
@@ -61,9 +61,9 @@ func checkBlock(d *device) error {
 	want := gpu.ExactInputs(rand.New(rand.NewPCG(1, 1)), tokens*g.Input.Width)
 	got := slices.Clone(want)
 
-	cache := matrix.NewCache(gguf.F16, checkedShape.KVHeads, checkedShape.KeyWidth, checkedShape.ValueWidth)
+	cache := matmul.NewCache(gguf.F16, checkedShape.KVHeads, checkedShape.KeyWidth, checkedShape.ValueWidth)
 	cpu.NewRunner(pool).Run(cpu.Compile(lower.Whole(g), cpu.Options{}), cpu.Pass{
-		Weights: randomWeights(g, pool, nil), Rows: want, Spans: []cpu.Span{{Span: matrix.Span{Cache: cache, Tokens: tokens}}},
+		Weights: randomWeights(g, pool, nil), Rows: want, Spans: []cpu.Span{{Span: matmul.Span{Cache: cache, Tokens: tokens}}},
 	})
 	loaded, err := d.Load(randomWeights(g, pool, d))
 	if err != nil {
@@ -88,11 +88,11 @@ func randomWeights(g *graph.Block, pool *parallel.Pool, d *device) *weights.Bloc
 		w := b.Of(n)
 		switch op := n.Op.(type) {
 		case graph.Linear:
-			stored := block.Random(random, gguf.F32, op.Rows, op.Columns)
+			stored := quantblock.Random(random, gguf.F32, op.Rows, op.Columns)
 			read := func(first, _ int, _ *[]byte) ([]byte, error) {
 				return stored[gguf.F32.RowBytes(first*op.Columns):], nil
 			}
-			packed, _ := matrix.Pack(pool, gguf.F32, op.Rows, op.Columns, read) // the reader cannot fail
+			packed, _ := matmul.Pack(pool, gguf.F32, op.Rows, op.Columns, read) // the reader cannot fail
 			if d != nil {
 				d.Take(packed)
 			}

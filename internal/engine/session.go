@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/llamacpp"
-	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/llamacpp"
+	"github.com/zenlm/zq/internal/compute/matmul"
 )
 
 // Session is one sequence, with the keys and values of the tokens it has seen.
@@ -17,7 +17,7 @@ type Session struct {
 	long   bool
 	step   [1]Step // for Next, which must allocate nothing
 
-	caches   []*matrix.Cache // for zq's engine: see hostCaches
+	caches   []*matmul.Cache // for zq's engine: see hostCaches
 	sequence llamacpp.Sequence
 
 	pages     []*Page
@@ -81,7 +81,7 @@ func (s *Session) Next(ctx context.Context, sequence []int32) ([]float32, error)
 	if err != nil {
 		return nil, err
 	}
-	s.logits = matrix.Grow(s.logits, s.model.Spec.Vocabulary)
+	s.logits = matmul.Grow(s.logits, s.model.Spec.Vocabulary)
 	return s.logits, s.model.Logits(state, s.logits)
 }
 

@@ -4,8 +4,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 // Steering changes the residual stream in each block. The zero value changes nothing.

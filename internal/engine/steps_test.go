@@ -11,9 +11,9 @@ import (
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/offload"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // A missed fusion changes no result, so only this shows it.

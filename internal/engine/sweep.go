@@ -5,14 +5,14 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/autograd"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/offload"
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 // SweepChunks returns how many chunks of a length to sweep together: enough that
@@ -44,7 +44,7 @@ func (n *Native) sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([
 	width := n.Spec.Width
 	states := make([][]float32, len(chunks))
 	for i, tokens := range chunks {
-		states[i] = matrix.Grow(nil, len(tokens)*width)
+		states[i] = matmul.Grow(nil, len(tokens)*width)
 		if err := n.Embed(tokens, states[i]); err != nil {
 			return nil, err
 		}
@@ -146,7 +146,7 @@ func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden []float
 }
 
 func (s *sweeper) onGPU(d *device, l *layer, span gpu.Span, rows []float32) {
-	for len(s.pages[d])*matrix.PagePositions < span.Position+span.Tokens {
+	for len(s.pages[d])*matmul.PagePositions < span.Position+span.Tokens {
 		s.pages[d] = append(s.pages[d], d.Zeros(s.gpuCache().PageBytes()))
 	}
 	span.Pages = s.pages[d]

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 func TestUnusualBlocksDoNotDependOnThreadsOrBatch(t *testing.T) {

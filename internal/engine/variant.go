@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/model"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/model/source"
 )
 
 // keepsDeltas reports whether a fine-tune's matrices can be multiplied apart from its base's.
@@ -21,7 +21,7 @@ func (n *Native) keepsDeltas() bool {
 			return ok && op.Groups() > 0
 		})
 	}
-	return n.Spec.Pooling == model.NoPooling && !slices.ContainsFunc(n.Spec.Graph.Layers, hasStacks)
+	return n.Spec.Pooling == arch.NoPooling && !slices.ContainsFunc(n.Spec.Graph.Layers, hasStacks)
 }
 
 // Variant loads a view from source.Model.Vary, whose sessions m.Advance then takes beside its own. It must

@@ -12,12 +12,12 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/deltafile"
-	"github.com/zenlm/zq/internal/outputs"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/usage"
+	"github.com/zenlm/zq/internal/base/atomicfile"
+	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/storage/deltafile"
+	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
 )
 
@@ -68,11 +68,11 @@ type run struct {
 func Run(ctx context.Context, o Options) (result Result, err error) {
 	switch {
 	case o.Base == "" || o.Fine == "":
-		return result, usage.Errorf("a delta needs a base and a fine-tune: give both")
+		return result, usageerr.Errorf("a delta needs a base and a fine-tune: give both")
 	case o.Bits < 0 || o.Bits > 2 || o.Chunks < 0 || o.Memory < 0:
-		return result, usage.Errorf("--bits must be 1 or 2, and --chunks and --memory cannot be negative")
+		return result, usageerr.Errorf("--bits must be 1 or 2, and --chunks and --memory cannot be negative")
 	case o.Lossless && (o.Bits != 0 || o.Calibration != "" || o.Chunks != 0):
-		return result, usage.Errorf("--lossless rounds nothing: leave out --bits, --calibration and --chunks")
+		return result, usageerr.Errorf("--lossless rounds nothing: leave out --bits, --calibration and --chunks")
 	}
 	r := &run{Options: o, release: func(bool) {}}
 	plain := source.Options{Settings: o.Settings}

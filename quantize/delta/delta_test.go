@@ -12,9 +12,9 @@ import (
 	"github.com/zenlm/zq/convert"
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/testenv"
-	"github.com/zenlm/zq/internal/testmodel"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/quantize"
 )

@@ -9,15 +9,15 @@ import (
 	"os"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/corpus"
-	"github.com/zenlm/zq/internal/deltafile"
+	"github.com/zenlm/zq/internal/base/mmap"
+	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/language"
-	"github.com/zenlm/zq/internal/layerwise"
-	"github.com/zenlm/zq/internal/mapped"
-	"github.com/zenlm/zq/internal/model"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/quant/layerwise"
+	"github.com/zenlm/zq/internal/storage/deltafile"
+	"github.com/zenlm/zq/internal/text/corpus"
+	"github.com/zenlm/zq/internal/text/prompt"
 )
 
 // unchanged reports whether the base has a tensor's very bytes.
@@ -54,7 +54,7 @@ func (r *run) pack(ctx context.Context) error {
 	if err = errors.Join(err, spool.Close()); err != nil {
 		return err
 	}
-	file, err := mapped.Open(path)
+	file, err := mmap.Open(path)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (r *run) pack(ctx context.Context) error {
 
 // round fills the entries with codes where they fit, and else with whole tensors.
 func (r *run) round(ctx context.Context) error {
-	if !block.IsFloat(r.fine.MainType()) {
+	if !quantblock.IsFloat(r.fine.MainType()) {
 		return fmt.Errorf("%s is quantized, so its difference from the base is mostly rounding: give it in floats, or use --lossless", r.fine.Name)
 	}
 	m, err := engine.New(ctx, r.fine, engine.OwnFirst(r.Settings))
@@ -113,7 +113,7 @@ func (r *run) round(ctx context.Context) error {
 
 // plan returns the bases of the matrices that get codes, and each tensor's type.
 func (r *run) plan(m *engine.Model) (bases map[string]*source.Tensor, types map[string]gguf.Type, err error) {
-	names := []string{model.Embedding, model.Output}
+	names := []string{arch.Embedding, arch.Output}
 	for _, block := range m.Spec.Graph.Layers {
 		for _, site := range block.Sites() {
 			names = append(names, site.Tensors()...)
@@ -126,7 +126,7 @@ func (r *run) plan(m *engine.Model) (bases map[string]*source.Tensor, types map[
 		case t == nil:
 		case base == nil || base.Columns() != t.Columns() || i >= 2 && base.Rows() != t.Rows():
 			return nil, nil, fmt.Errorf("%s has no %s of the shape %v, so %s is no fine-tune of it: give its base", r.base.Name, name, t.Shape, r.fine.Name)
-		case !block.IsFloat(t.Type):
+		case !quantblock.IsFloat(t.Type):
 			return nil, nil, fmt.Errorf("%s of %s is quantized: give the fine-tune in floats, or use --lossless", name, r.fine.Name)
 		case t.Columns()%codes.BlockSize() != 0 || r.unchanged(t):
 			types[name] = t.Type
@@ -138,7 +138,7 @@ func (r *run) plan(m *engine.Model) (bases map[string]*source.Tensor, types map[
 }
 
 func (r *run) chunks(m *engine.Model) ([][]int32, error) {
-	lang, err := language.Load(r.fine.Meta)
+	lang, err := prompt.Load(r.fine.Meta)
 	if err != nil {
 		return nil, err
 	}

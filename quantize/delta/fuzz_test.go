@@ -4,8 +4,8 @@ import (
 	"crypto/sha256"
 	"testing"
 
-	"github.com/zenlm/zq/internal/source"
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 )
 
 // FuzzOpen seals its input, so that the checksum does not hide the rest of the reader.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/eval"
-	"github.com/zenlm/zq/internal/layerwise"
+	"github.com/zenlm/zq/internal/quant/layerwise"
 	"github.com/zenlm/zq/quantize"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/zenlm/zq/internal/atomicfile"
-	"github.com/zenlm/zq/internal/page"
+	"github.com/zenlm/zq/internal/base/atomicfile"
+	"github.com/zenlm/zq/internal/report/htmlpage"
 )
 
 // row has a type, and then bytes and KLD for llama-quantize and for zq.
@@ -29,11 +29,11 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	plot := page.Plot{XLabel: "SmolLM2-1.7B-Instruct, MB: zq against llama-quantize", YLabel: "KL divergence on WikiText-2"}
+	plot := htmlpage.Plot{XLabel: "SmolLM2-1.7B-Instruct, MB: zq against llama-quantize", YLabel: "KL divergence on WikiText-2"}
 	for _, cells := range row.FindAllStringSubmatch(string(text), -1) {
 		plot.Points = append(plot.Points,
-			page.Point{Label: cells[1], X: number(cells[2]) / 1e6, Y: number(cells[3]), Rival: true},
-			page.Point{Label: cells[1], X: number(cells[4]) / 1e6, Y: number(cells[5])})
+			htmlpage.Point{Label: cells[1], X: number(cells[2]) / 1e6, Y: number(cells[3]), Rival: true},
+			htmlpage.Point{Label: cells[1], X: number(cells[4]) / 1e6, Y: number(cells[5])})
 	}
 	if len(plot.Points) == 0 {
 		log.Fatal("docs/quantization.md has no table of sizes and KL divergences")

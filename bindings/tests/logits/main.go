@@ -9,8 +9,8 @@ import (
 	"os"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/decode/reply"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/reply"
 	"github.com/zenlm/zq/job"
 )
 

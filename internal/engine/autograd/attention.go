@@ -3,9 +3,9 @@ package autograd
 import (
 	"math"
 
-	"github.com/zenlm/zq/internal/gpu"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 // attentionTiles is one thread's buffers for the gradients of one head.
@@ -17,7 +17,7 @@ type attentionTiles struct {
 	// Single tiles.
 	start, dScores, dScoresT tiled
 
-	// As in matrix.Attention.
+	// As in matmul.Attention.
 	window int
 	whole  bool
 }

@@ -1,8 +1,8 @@
 package autograd
 
 import (
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 // throughCombine takes in the experts' last product too. The routing's weights come in after its

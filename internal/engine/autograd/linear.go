@@ -3,8 +3,8 @@ package autograd
 import (
 	"slices"
 
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/cpu"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
@@ -34,12 +34,12 @@ func (t *Tape) throughLinears(n *graph.Node) {
 func (t *Tape) multiplyTransposed(n *graph.Node, g, out []float32, add bool) {
 	op, stack := n.Op.(graph.Linear), t.pass.Weights.Of(n).Matrices
 	if op.Groups() == 0 {
-		t.Multiplier.Multiply(g, matrix.Product{Matrix: stack[0].Transposed, Out: out, Add: add})
+		t.Multiplier.Multiply(g, matmul.Product{Matrix: stack[0].Transposed, Out: out, Add: add})
 		return
 	}
-	var batches []matrix.Batch
+	var batches []matmul.Batch
 	for group, w := range stack {
-		batch := matrix.Batch{Product: matrix.Product{Matrix: w.Transposed, Out: out, Add: add}, X: g}
+		batch := matmul.Batch{Product: matmul.Product{Matrix: w.Transposed, Out: out, Add: add}, X: g}
 		if op.Heads > 0 {
 			batches = append(batches, cpu.HeadBatch(batch, group, op.Heads))
 		} else {

@@ -7,12 +7,12 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/parallel"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/model/source"
 )
 
 // Repacker loads matrices for the backward pass: rounded, or with their transposes.
@@ -23,7 +23,7 @@ type Repacker struct {
 	pool  *parallel.Pool
 	round bool
 
-	staged  []byte // a matrix in its new type, on its way to matrix.Pack
+	staged  []byte // a matrix in its new type, on its way to matmul.Pack
 	workers []repackBuffers
 }
 
@@ -42,7 +42,7 @@ func (r *Repacker) rounds(columns int) bool { return r.round && columns%gguf.Q8_
 
 // Pack is for weights.Loader.
 func (r *Repacker) Pack(w *weights.Linear, t *source.Tensor, first, count int, exact bool) (err error) {
-	if !exact && r.rounds(t.Columns()) && block.IsFloat(t.Type) {
+	if !exact && r.rounds(t.Columns()) && quantblock.IsFloat(t.Type) {
 		w.Matrix, err = r.rounded(t, first, count)
 	} else {
 		w.Matrix, err = weights.PackRows(r.pool, t, first, count, weights.Exact)
@@ -63,7 +63,7 @@ func (r *Repacker) stage(t *source.Tensor, first, count, stripBytes int, encode 
 		if w.err != nil {
 			return
 		}
-		w.values = matrix.Grow(w.values, tileSide*t.Columns())
+		w.values = matmul.Grow(w.values, tileSide*t.Columns())
 		clear(w.values[(end-row)*t.Columns():])
 		w.err = t.Floats(first+row, end-row, w.values, &w.raw)
 		if w.err != nil {
@@ -81,32 +81,32 @@ func (r *Repacker) stage(t *source.Tensor, first, count, stripBytes int, encode 
 	return nil
 }
 
-func (r *Repacker) rounded(t *source.Tensor, first, count int) (*matrix.Matrix, error) {
+func (r *Repacker) rounded(t *source.Tensor, first, count int) (*matmul.Matrix, error) {
 	rowBytes := gguf.Q8_0.RowBytes(t.Columns())
 	if err := r.stage(t, first, count, tileSide*rowBytes, func(w *repackBuffers, dst []byte) error {
 		return encodeQuickly(gguf.Q8_0, w.values, dst)
 	}); err != nil {
 		return nil, err
 	}
-	return matrix.Pack(r.pool, gguf.Q8_0, count, t.Columns(), func(row, rows int, _ *[]byte) ([]byte, error) {
+	return matmul.Pack(r.pool, gguf.Q8_0, count, t.Columns(), func(row, rows int, _ *[]byte) ([]byte, error) {
 		return r.staged[row*rowBytes:][:rows*rowBytes], nil
 	})
 }
 
 // transposed packs the transpose of count rows of t. Unless it rounds, it keeps
 // every value exactly.
-func (r *Repacker) transposed(t *source.Tensor, first, count int) (*matrix.Matrix, error) {
+func (r *Repacker) transposed(t *source.Tensor, first, count int) (*matmul.Matrix, error) {
 	typ, columns := t.Type, t.Columns()
 	if r.rounds(count) {
 		typ = gguf.Q8_0
-	} else if !block.IsFloat(typ) {
+	} else if !quantblock.IsFloat(typ) {
 		typ = gguf.F32
 	}
 	// A strip of t gives one piece to each row of the transpose.
 	pieceBytes, rowBytes := typ.RowBytes(tileSide), typ.RowBytes(count)
 	stripBytes := tilesFor(columns) * tileSide * pieceBytes
 	if err := r.stage(t, first, count, stripBytes, func(w *repackBuffers, dst []byte) error {
-		w.tile = matrix.Grow(w.tile, 2*tileFloats)
+		w.tile = matmul.Grow(w.tile, 2*tileFloats)
 		tile, turned := w.tile[:tileFloats], w.tile[tileFloats:]
 		for column := 0; column < columns; column += tileSide {
 			width := min(tileSide, columns-column)
@@ -123,7 +123,7 @@ func (r *Repacker) transposed(t *source.Tensor, first, count int) (*matrix.Matri
 	}); err != nil {
 		return nil, err
 	}
-	return matrix.Pack(r.pool, typ, columns, count, func(row, rows int, scratch *[]byte) ([]byte, error) {
+	return matmul.Pack(r.pool, typ, columns, count, func(row, rows int, scratch *[]byte) ([]byte, error) {
 		*scratch = slices.Grow((*scratch)[:0], rows*rowBytes)[:rows*rowBytes]
 		for strip := range tilesFor(count) {
 			pieces := r.staged[strip*stripBytes+row*pieceBytes:]
@@ -135,7 +135,7 @@ func (r *Repacker) transposed(t *source.Tensor, first, count int) (*matrix.Matri
 	})
 }
 
-// encodeQuickly is block.Encode, except that it overwrites x and rounds Q8_0's ties
+// encodeQuickly is quantblock.Encode, except that it overwrites x and rounds Q8_0's ties
 // to even. No file gets these bytes, and that lets the vector kernels round them.
 func encodeQuickly(t gguf.Type, x []float32, dst []byte) error {
 	const (
@@ -143,7 +143,7 @@ func encodeQuickly(t gguf.Type, x []float32, dst []byte) error {
 		shift            = 3 << 22 // adding it leaves the nearest integer in a float32's low bits
 	)
 	if t != gguf.Q8_0 || !(simd.Magnitude(x) <= simd.MaxHalf) {
-		return block.Encode(t, x, len(x), nil, dst)
+		return quantblock.Encode(t, x, len(x), nil, dst)
 	}
 	for first, at := 0, 0; first < len(x); first, at = first+size, at+scaleBytes+size {
 		values := x[first:][:size]

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/block"
-	"github.com/zenlm/zq/internal/simd/simdtest"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/compute/simd/simdtest"
 )
 
 func TestQuickRoundingMatchesTheEncoder(t *testing.T) {
@@ -19,7 +19,7 @@ func TestQuickRoundingMatchesTheEncoder(t *testing.T) {
 				x[i] = float32(scale * math.Sin(float64(i*i)))
 			}
 			got, want := make([]byte, gguf.Q8_0.RowBytes(len(x))), make([]byte, gguf.Q8_0.RowBytes(len(x)))
-			if err := errors.Join(block.Encode(gguf.Q8_0, x, len(x), nil, want), encodeQuickly(gguf.Q8_0, x, got)); err != nil || !slices.Equal(got, want) {
+			if err := errors.Join(quantblock.Encode(gguf.Q8_0, x, len(x), nil, want), encodeQuickly(gguf.Q8_0, x, got)); err != nil || !slices.Equal(got, want) {
 				t.Errorf("at a scale of %g: got %v and %v, want %v", scale, got, err, want)
 			}
 		}

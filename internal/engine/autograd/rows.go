@@ -4,9 +4,9 @@ import (
 	"math"
 	"slices"
 
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 func (t *Tape) throughNorm(n *graph.Node, op graph.Norm) {

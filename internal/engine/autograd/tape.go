@@ -7,13 +7,13 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/gpu"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 // Tape keeps its buffers from block to block.
@@ -23,7 +23,7 @@ type Tape struct {
 	tokens    int
 	gradients [][]float32 // by node ID, until the node has passed its own on
 	free      [][]float32
-	caches    map[graph.HeadShape]*matrix.Cache
+	caches    map[graph.HeadShape]*matmul.Cache
 	tiles     []attentionTiles // for each thread
 }
 
@@ -53,7 +53,7 @@ type Gradient struct {
 
 // New returns a tape that runs blocks on a runner.
 func New(r *cpu.Runner) *Tape {
-	return &Tape{Runner: r, caches: map[graph.HeadShape]*matrix.Cache{}, tiles: make([]attentionTiles, r.Pool.Threads())}
+	return &Tape{Runner: r, caches: map[graph.HeadShape]*matmul.Cache{}, tiles: make([]attentionTiles, r.Pool.Threads())}
 }
 
 // Backward replaces g, the gradient at a block's output, with that at its input if it has one.
@@ -88,11 +88,11 @@ func (t *Tape) recompute(block *graph.Block) error {
 	for _, n := range block.Nodes {
 		part.Wanted = append(part.Wanted, neededBy(n)...)
 	}
-	span := cpu.Span{Span: matrix.Span{Tokens: t.tokens}, Long: t.pass.Long}
+	span := cpu.Span{Span: matmul.Span{Tokens: t.tokens}, Long: t.pass.Long}
 	if block.Attention != nil {
 		shape := block.Attention.Op.(graph.Attention).HeadShape
 		if t.caches[shape] == nil { // unrounded even for a quantized model, or the outputs would not fit the weights
-			t.caches[shape] = matrix.NewCache(gguf.F32, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
+			t.caches[shape] = matmul.NewCache(gguf.F32, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
 		}
 		span.Cache = t.caches[shape]
 	}
@@ -219,7 +219,7 @@ func (t *Tape) bufferFor(n *graph.Node) []float32 {
 func (t *Tape) buffer(size int) []float32 {
 	at := slices.IndexFunc(t.free, func(free []float32) bool { return cap(free) >= size })
 	if at < 0 {
-		return matrix.Grow(nil, size)
+		return matmul.Grow(nil, size)
 	}
 	found := t.free[at][:size]
 	t.free = slices.Delete(t.free, at, at+1)

@@ -7,16 +7,16 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd/simdtest"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/nn"
-	"github.com/zenlm/zq/internal/parallel"
-	"github.com/zenlm/zq/internal/rows"
-	"github.com/zenlm/zq/internal/simd/simdtest"
-	"github.com/zenlm/zq/internal/testenv"
+	"github.com/zenlm/zq/internal/storage/lazytensor"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 )
 
 const testWidth, testTokens = 48, 37
@@ -108,8 +108,8 @@ func blocksUnderTest(random *rand.Rand) map[string]*graph.Block {
 }
 
 func randomWeights(t *testing.T, g *graph.Block, pool *parallel.Pool, random *rand.Rand) *weights.Block {
-	pack := func(values []float32, columns int) *matrix.Matrix {
-		packed, err := matrix.Pack(pool, gguf.F32, len(values)/columns, columns, rows.Of(values, columns).Read)
+	pack := func(values []float32, columns int) *matmul.Matrix {
+		packed, err := matmul.Pack(pool, gguf.F32, len(values)/columns, columns, lazytensor.Of(values, columns).Read)
 		testenv.Must(t, err)
 		return packed
 	}
@@ -146,10 +146,10 @@ func randomWeights(t *testing.T, g *graph.Block, pool *parallel.Pool, random *ra
 }
 
 func forward(r *cpu.Runner, w *weights.Block, part lower.Part, o cpu.Options, x []float32) []float32 {
-	span := cpu.Span{Span: matrix.Span{Tokens: testTokens}}
+	span := cpu.Span{Span: matmul.Span{Tokens: testTokens}}
 	if w.Graph.Attention != nil {
 		shape := w.Graph.Attention.Op.(graph.Attention).HeadShape
-		span.Cache = matrix.NewCache(gguf.F32, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
+		span.Cache = matmul.NewCache(gguf.F32, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
 	}
 	return r.Run(cpu.Compile(part, o), cpu.Pass{Weights: w, Rows: slices.Clone(x), Spans: []cpu.Span{span}})
 }

@@ -1,8 +1,8 @@
 package autograd
 
 import (
-	"github.com/zenlm/zq/internal/matrix"
-	"github.com/zenlm/zq/internal/simd"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
 )
 
 // A tile is the square that simd.AddProduct makes.
@@ -34,7 +34,7 @@ type tiled struct {
 }
 
 func (t *tiled) reset(rows, columns int) {
-	t.rows, t.columns, t.data = rows, columns, matrix.Grow(t.data, rows*columns*tileFloats)
+	t.rows, t.columns, t.data = rows, columns, matmul.Grow(t.data, rows*columns*tileFloats)
 	clear(t.data)
 }
 

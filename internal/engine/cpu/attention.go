@@ -3,9 +3,9 @@ package cpu
 import (
 	"slices"
 
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
@@ -21,7 +21,7 @@ func (k *store) String() string {
 
 // piece is the part of a span that lies in one page, and that begins at a token of the pass.
 type piece struct {
-	matrix.Span
+	matmul.Span
 	token   int
 	long    bool
 	weights *weights.Block
@@ -57,7 +57,7 @@ func (r *Runner) cutPieces(ropes ...*graph.Node) {
 		}
 		for rest.Tokens > 0 {
 			next := piece{rest, token, span.Long, w}
-			next.Tokens = min(rest.Tokens, matrix.PagePositions-rest.Position%matrix.PagePositions)
+			next.Tokens = min(rest.Tokens, matmul.PagePositions-rest.Position%matmul.PagePositions)
 			pieces = append(pieces, next)
 			rest.Position += next.Tokens
 			rest.Tokens -= next.Tokens
@@ -177,7 +177,7 @@ func (k attend) run(r *Runner) {
 		spans = append(spans, r.wanted(s))
 	}
 	r.scratch.spans = spans
-	r.attender.Attend(matrix.Attention{
+	r.attender.Attend(matmul.Attention{
 		Queries: r.Value(k.node.Inputs[0]), Out: r.Value(k.node), Spans: spans,
 		Heads: op.KVHeads, Group: op.Group(), Scale: op.Scale, Window: op.Window, Whole: op.Bidirectional,
 	})

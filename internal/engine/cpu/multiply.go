@@ -1,11 +1,11 @@
 package cpu
 
 import (
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 // multiply is products of one input, in one round of the threads.
@@ -15,7 +15,7 @@ type multiply struct {
 	deltas   bool
 }
 
-// product is a Linear, and the optional steps of a matrix.Product.
+// product is a Linear, and the optional steps of a matmul.Product.
 type product struct {
 	out, linear        *graph.Node
 	activation, factor *graph.Node
@@ -38,7 +38,7 @@ func (k *multiply) run(r *Runner) {
 	if r.tokens == 0 {
 		return
 	}
-	var norm matrix.Normalizer
+	var norm matmul.Normalizer
 	if k.Norm != nil {
 		norm = r.pass.Weights.Of(k.Norm).Norm
 	}
@@ -59,9 +59,9 @@ func (k *multiply) run(r *Runner) {
 }
 
 // of returns the product of one matrix of a stack.
-func (p product) of(r *Runner, group int) matrix.Product {
+func (p product) of(r *Runner, group int) matmul.Product {
 	w := r.pass.Weights.Of(p.linear).Matrices[group]
-	product := matrix.Product{Matrix: w.Matrix, Bias: w.Bias, Out: r.Value(p.out), Scale: p.scale, Add: p.add}
+	product := matmul.Product{Matrix: w.Matrix, Bias: w.Bias, Out: r.Value(p.out), Scale: p.scale, Add: p.add}
 	if p.activation != nil {
 		product.Activation = activations[p.activation.Op.(graph.Activation)]
 	}
@@ -72,11 +72,11 @@ func (p product) of(r *Runner, group int) matrix.Product {
 	return product
 }
 
-func (k *multiply) byGroup(r *Runner, op graph.Linear, norm matrix.Normalizer) {
+func (k *multiply) byGroup(r *Runner, op graph.Linear, norm matmul.Normalizer) {
 	s := &r.scratch
 	for _, p := range k.products {
 		for group := range op.Groups() {
-			batch := matrix.Batch{Product: p.of(r, group), X: r.Value(k.Value)}
+			batch := matmul.Batch{Product: p.of(r, group), X: r.Value(k.Value)}
 			if op.Heads > 0 {
 				s.batches = append(s.batches, HeadBatch(batch, group, op.Heads))
 			} else {
@@ -90,7 +90,7 @@ func (k *multiply) byGroup(r *Runner, op graph.Linear, norm matrix.Normalizer) {
 }
 
 // HeadBatch narrows a batch, whose X and Out are [tokens][heads][width], to one head.
-func HeadBatch(b matrix.Batch, head, heads int) matrix.Batch {
+func HeadBatch(b matmul.Batch, head, heads int) matmul.Batch {
 	b.XStride, b.Stride = heads*b.Matrix.Columns, heads*b.Matrix.Rows
 	b.Tokens = len(b.X) / b.XStride
 	b.X, b.Out = b.X[head*b.Matrix.Columns:], b.Out[head*b.Matrix.Rows:]
@@ -128,25 +128,25 @@ func (r *Runner) MultiplyTerms(terms []Term) {
 			size += t.Tokens * t.Down.Rows
 		}
 	}
-	s.lowRank = matrix.Grow(s.lowRank, size)
+	s.lowRank = matmul.Grow(s.lowRank, size)
 	lowRank, lastBase := s.lowRank, 0
 	for i, t := range terms {
 		if i > 0 && t.Matrix == terms[i-1].Matrix && t.Rows() == terms[i-1].Rows() {
 			s.batches[lastBase].Tokens += t.Tokens
 		} else {
 			lastBase = len(s.batches)
-			s.batches = t.appendBatch(s.batches, t.X, matrix.Product{Matrix: t.Matrix, Out: t.Out, Stride: t.Rows()})
+			s.batches = t.appendBatch(s.batches, t.X, matmul.Product{Matrix: t.Matrix, Out: t.Out, Stride: t.Rows()})
 		}
 		if t.Added != nil && t.Tokens > 0 {
-			added := matrix.Product{Matrix: t.Added, Out: t.Out[t.Matrix.Rows:], Stride: t.Rows()}
+			added := matmul.Product{Matrix: t.Added, Out: t.Out[t.Matrix.Rows:], Stride: t.Rows()}
 			s.batches = t.appendBatch(s.batches, t.X, added)
 		}
 		if t.Codes != nil {
-			s.deltas = t.appendBatch(s.deltas, t.X, matrix.Product{Matrix: t.Codes, Out: t.Out, Add: true})
+			s.deltas = t.appendBatch(s.deltas, t.X, matmul.Product{Matrix: t.Codes, Out: t.Out, Add: true})
 		}
 		if t.Down != nil {
-			s.batches = t.appendBatch(s.batches, t.X, matrix.Product{Matrix: t.Down, Out: lowRank})
-			s.deltas = t.appendBatch(s.deltas, lowRank, matrix.Product{Matrix: t.Up, Out: t.Out, Add: true})
+			s.batches = t.appendBatch(s.batches, t.X, matmul.Product{Matrix: t.Down, Out: lowRank})
+			s.deltas = t.appendBatch(s.deltas, lowRank, matmul.Product{Matrix: t.Up, Out: t.Out, Add: true})
 			lowRank = lowRank[t.Tokens*t.Down.Rows:]
 		}
 	}
@@ -162,6 +162,6 @@ func (r *Runner) MultiplyTerms(terms []Term) {
 	}
 }
 
-func (t Term) appendBatch(batches []matrix.Batch, x []float32, p matrix.Product) []matrix.Batch {
-	return append(batches, matrix.Batch{Product: p, Tokens: t.Tokens, X: x, XStride: p.Matrix.Columns})
+func (t Term) appendBatch(batches []matmul.Batch, x []float32, p matmul.Product) []matmul.Batch {
+	return append(batches, matmul.Batch{Product: p, Tokens: t.Tokens, X: x, XStride: p.Matrix.Columns})
 }

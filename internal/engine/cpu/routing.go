@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/lower"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
@@ -78,7 +78,7 @@ func (r *Routing) sort(first, end int) {
 
 // Batch narrows a batch to one expert's pairs. Its Out has a row for each pair. So has its X,
 // unless byToken says that it has one for each token.
-func (r *Routing) Batch(b matrix.Batch, expert int, byToken bool) matrix.Batch {
+func (r *Routing) Batch(b matmul.Batch, expert int, byToken bool) matmul.Batch {
 	first, end := r.Starts[expert], r.Starts[expert+1]
 	b.Tokens, b.XStride, b.Out = end-first, b.Matrix.Columns, b.Out[first*b.Matrix.Rows:]
 	if byToken {

@@ -3,10 +3,10 @@ package cpu
 import (
 	"fmt"
 
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 // RowsPerTask is how many rows are worth a thread's while.

@@ -4,22 +4,22 @@ package cpu
 import (
 	"slices"
 
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/matrix"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/parallel"
 )
 
 // Runner runs programs. It keeps its buffers between them, so that a token allocates nothing.
 // Only one goroutine at a time may use it.
 type Runner struct {
 	Pool       *parallel.Pool
-	Multiplier *matrix.Multiplier
+	Multiplier *matmul.Multiplier
 	// Routing is what the last Route chose.
 	Routing Routing
 
-	attender *matrix.Attender
+	attender *matmul.Attender
 	workers  []worker
 	buffers  [][]float32
 	scratch  scratch
@@ -36,15 +36,15 @@ type Runner struct {
 
 type worker struct {
 	row    []float32
-	writer matrix.CacheWriter
+	writer matmul.CacheWriter
 }
 
 // scratch is the lists that steps build.
 type scratch struct {
-	products        []matrix.Product
-	batches, deltas []matrix.Batch
+	products        []matmul.Product
+	batches, deltas []matmul.Batch
 	terms           []Term
-	spans           []matrix.Span
+	spans           []matmul.Span
 	pieces          []piece
 	lowRank         []float32
 	raw             []byte
@@ -74,7 +74,7 @@ type Pass struct {
 
 // Span is consecutive tokens of one sequence.
 type Span struct {
-	matrix.Span
+	matmul.Span
 	// Unwanted leading tokens only leave their keys and values: nothing reads their outputs from the last block.
 	Unwanted int
 	// Long says that the sequence is past the short context of a LongRoPE.
@@ -87,7 +87,7 @@ type Span struct {
 // NewRunner returns one that runs on a pool.
 func NewRunner(pool *parallel.Pool) *Runner {
 	return &Runner{
-		Pool: pool, Multiplier: matrix.NewMultiplier(pool), attender: matrix.NewAttender(pool),
+		Pool: pool, Multiplier: matmul.NewMultiplier(pool), attender: matmul.NewAttender(pool),
 		workers: make([]worker, pool.Threads()),
 	}
 }
@@ -172,7 +172,7 @@ func (r *Runner) weightsOf(s Span) *weights.Block {
 }
 
 // wanted returns the part of a span that the values have now.
-func (r *Runner) wanted(s Span) matrix.Span {
+func (r *Runner) wanted(s Span) matmul.Span {
 	if r.trimmed {
 		s.Position += s.Unwanted
 		s.Tokens -= s.Unwanted
@@ -193,7 +193,7 @@ func (r *Runner) bind(w lower.Write) {
 		r.values[w.Node.ID] = r.Value(w.From)
 		return
 	}
-	r.buffers[w.Buffer] = matrix.Grow(r.buffers[w.Buffer], r.rows(w.Node)*w.Node.Width)
+	r.buffers[w.Buffer] = matmul.Grow(r.buffers[w.Buffer], r.rows(w.Node)*w.Node.Width)
 	r.values[w.Node.ID] = r.buffers[w.Buffer]
 	if w.From != nil {
 		copy(r.Value(w.Node), r.Value(w.From))
@@ -203,7 +203,7 @@ func (r *Runner) bind(w lower.Write) {
 // Scratch returns a buffer that belongs to one of the pool's threads.
 func (r *Runner) Scratch(thread, length int) []float32 {
 	w := &r.workers[thread]
-	w.row = matrix.Grow(w.row, length)
+	w.row = matmul.Grow(w.row, length)
 	return w.row
 }
 

@@ -3,9 +3,9 @@ package offload
 
 import (
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
-	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/model/graph"
 )
 

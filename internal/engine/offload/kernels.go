@@ -1,8 +1,8 @@
 package offload
 
 import (
+	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/engine/lower"
-	"github.com/zenlm/zq/internal/gpu"
 	"github.com/zenlm/zq/internal/model/graph"
 )
 

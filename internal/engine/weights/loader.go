@@ -5,10 +5,10 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/parallel"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/model/source"
 )
 
 // Precision says which float matrices may multiply in 16 bits.
@@ -33,7 +33,7 @@ type Loader struct {
 	Precision Precision
 	Ropes     RopeTables
 	// Move, if not nil, takes a stack of matrices to another device.
-	Move func(stack ...*matrix.Matrix)
+	Move func(stack ...*matmul.Matrix)
 	// Pack, if not nil, sets a Linear's matrices from some rows of a tensor, in place of packing them as stored.
 	Pack func(w *Linear, t *source.Tensor, first, count int, exact bool) error
 	// KeepDeltas loads a fine-tune's tensors as their parts. Otherwise they are summed.
@@ -45,7 +45,7 @@ type Loader struct {
 }
 
 // Shared is packed rows of tensors.
-type Shared map[tensorRows]*matrix.Matrix
+type Shared map[tensorRows]*matmul.Matrix
 
 type tensorRows struct {
 	tensor       *source.Tensor
@@ -123,10 +123,10 @@ func (l *Loader) matrices(op graph.Linear) []*Linear {
 	if l.Move == nil || l.err != nil {
 		return stack
 	}
-	var matrices []*matrix.Matrix
+	var matrices []*matmul.Matrix
 	for _, w := range stack {
 		matrices = append(matrices, w.Matrix)
-		for _, other := range []*matrix.Matrix{w.Transposed, w.Added, w.Codes, w.Down, w.Up} {
+		for _, other := range []*matmul.Matrix{w.Transposed, w.Added, w.Codes, w.Down, w.Up} {
 			l.move(other)
 		}
 	}
@@ -135,7 +135,7 @@ func (l *Loader) matrices(op graph.Linear) []*Linear {
 }
 
 // move leaves alone a matrix that is shared, and so has been moved already.
-func (l *Loader) move(stack ...*matrix.Matrix) {
+func (l *Loader) move(stack ...*matmul.Matrix) {
 	if stack[0] != nil && stack[0].Remote() == nil {
 		l.Move(stack...)
 	}
@@ -182,7 +182,7 @@ func (l *Loader) parts(w *Linear, t *source.Tensor, first, count int, precision 
 }
 
 // pack returns nil for no tensor.
-func (l *Loader) pack(t *source.Tensor, first, count int, precision Precision) *matrix.Matrix {
+func (l *Loader) pack(t *source.Tensor, first, count int, precision Precision) *matmul.Matrix {
 	if t == nil || l.err != nil {
 		return nil
 	}
@@ -198,13 +198,13 @@ func (l *Loader) pack(t *source.Tensor, first, count int, precision Precision) *
 }
 
 // PackRows lays out some rows of a tensor for the kernels.
-func PackRows(pool *parallel.Pool, t *source.Tensor, first, count int, precision Precision) (*matrix.Matrix, error) {
-	pack, isBF16 := matrix.Pack, t.Type == gguf.BF16
+func PackRows(pool *parallel.Pool, t *source.Tensor, first, count int, precision Precision) (*matmul.Matrix, error) {
+	pack, isBF16 := matmul.Pack, t.Type == gguf.BF16
 	switch {
 	case precision == RoundedFloats, precision == RoundedBF16 && isBF16:
-		pack = matrix.PackRough
+		pack = matmul.PackRough
 	case precision == BF16Inputs && isBF16:
-		pack = matrix.PackBrief
+		pack = matmul.PackBrief
 	}
 	return pack(pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {
 		return t.Read(first+row, rows, scratch)

@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
 )
 
 // RopeTable keeps a rotary embedding's cosines and sines for the positions seen so far.

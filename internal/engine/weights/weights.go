@@ -4,10 +4,10 @@ package weights
 import (
 	"math"
 
-	"github.com/zenlm/zq/internal/matrix"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/graph"
-	"github.com/zenlm/zq/internal/simd"
-	"github.com/zenlm/zq/internal/source"
+	"github.com/zenlm/zq/internal/model/source"
 )
 
 // Block is the weights of one block.
@@ -51,16 +51,16 @@ func (n *Node) RopeFor(long bool) *RopeTable {
 
 // Linear is a packed matrix, and its bias.
 type Linear struct {
-	Matrix *matrix.Matrix
+	Matrix *matmul.Matrix
 	Bias   []float32
 	Delta
 	// Transposed is loaded for the backward pass alone.
-	Transposed *matrix.Matrix
+	Transposed *matmul.Matrix
 }
 
 // Delta is what a fine-tune adds to its base's matrix: see source.Parts.
 type Delta struct {
-	Added, Codes, Down, Up *matrix.Matrix
+	Added, Codes, Down, Up *matmul.Matrix
 }
 
 // Rows returns the number of outputs, with those that a fine-tune adds to a head.

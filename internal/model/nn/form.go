@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/rows"
+	"github.com/zenlm/zq/internal/storage/lazytensor"
 )
 
 // Tensor is a tensor's place in a model, and how a checkpoint stores it.
@@ -58,9 +58,9 @@ type Binding struct {
 }
 
 // Arrange puts the rows of the sources, or of changes to them, into GGUF's order.
-func (b Binding) Arrange(sources []rows.Matrix) rows.Matrix {
+func (b Binding) Arrange(sources []lazytensor.Matrix) lazytensor.Matrix {
 	f := b.Form
-	var pieces []rows.Matrix
+	var pieces []lazytensor.Matrix
 	for _, source := range sources {
 		for start := 0; start < source.Rows; start += cmp.Or(f.Period, source.Rows) {
 			piece := source
@@ -73,7 +73,7 @@ func (b Binding) Arrange(sources []rows.Matrix) rows.Matrix {
 			pieces = append(pieces, piece)
 		}
 	}
-	switch m := rows.Stack(pieces); {
+	switch m := lazytensor.Stack(pieces); {
 	case b.Interleave == 0:
 		return m
 	case len(b.Shape) > 1:
@@ -84,9 +84,9 @@ func (b Binding) Arrange(sources []rows.Matrix) rows.Matrix {
 }
 
 // Fill returns the tensor's values.
-func (b Binding) Fill(sources []rows.Matrix) rows.Matrix {
+func (b Binding) Fill(sources []lazytensor.Matrix) lazytensor.Matrix {
 	if b.Values != nil {
-		return rows.Of(b.Values, b.Shape[0])
+		return lazytensor.Of(b.Values, b.Shape[0])
 	}
 	m := b.Arrange(sources)
 	if b.Shift != 0 || b.Scale != 0 {

@@ -2,7 +2,7 @@ package nn
 
 import (
 	"github.com/zenlm/zq/gguf"
-	"github.com/zenlm/zq/internal/rows"
+	"github.com/zenlm/zq/internal/storage/lazytensor"
 )
 
 // StoredTransposed reports whether transformers stores the whole matrix with a row for each input.
@@ -10,7 +10,7 @@ func (t Tensor) StoredTransposed() bool { return t.Forms[0].Transposed && t.Form
 
 // Unarrange is the inverse of Arrange, for a binding whose form is upright: it returns the sources as a
 // checkpoint has them. Rows that belong to another tensor are zeros.
-func (b Binding) Unarrange(m rows.Matrix) []rows.Matrix {
+func (b Binding) Unarrange(m lazytensor.Matrix) []lazytensor.Matrix {
 	switch {
 	case b.Interleave == 0:
 	case len(b.Shape) > 1:
@@ -19,9 +19,9 @@ func (b Binding) Unarrange(m rows.Matrix) []rows.Matrix {
 		m = m.Transposed().Deinterleaved(b.Interleave).Transposed()
 	}
 	if b.Form.Period > 0 {
-		return []rows.Matrix{b.Form.spread(m)}
+		return []lazytensor.Matrix{b.Form.spread(m)}
 	}
-	sources := make([]rows.Matrix, max(b.Form.Count, 1))
+	sources := make([]lazytensor.Matrix, max(b.Form.Count, 1))
 	each := m.Rows / len(sources)
 	for i := range sources {
 		sources[i] = m.Slice(i*each, each)
@@ -30,13 +30,13 @@ func (b Binding) Unarrange(m rows.Matrix) []rows.Matrix {
 }
 
 // spread puts each piece that the form takes back into its period.
-func (f Form) spread(m rows.Matrix) rows.Matrix {
+func (f Form) spread(m lazytensor.Matrix) lazytensor.Matrix {
 	columns, height := f.Shape[len(f.Shape)-1], f.Take
 	if f.Transposed {
 		height = columns
 	}
 	total := m.Rows / height * f.Period
-	return rows.New(gguf.F32, total, columns, nil, func(first, count int, dst []float32, scratch *[]byte) error {
+	return lazytensor.New(gguf.F32, total, columns, nil, func(first, count int, dst []float32, scratch *[]byte) error {
 		clear(dst)
 		for period := first / f.Period; period*f.Period < first+count; period++ {
 			piece := m.Slice(period*height, height)

@@ -1,0 +1,74 @@
+// Package listing writes the table through which package matmul finds the kernels
+// that a generator made. It imports gguf.
+package listing
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/zenlm/zq/gguf"
+)
+
+// ProductSignature is that of matmul's type product.
+const ProductSignature = "(weights, input *byte, blocks int, out *float32, stride, ahead int)"
+
+// Imports is what Source needs.
+const Imports = "\nimport (\n\"github.com/zenlm/zq/gguf\"\n\"github.com/zenlm/zq/internal/compute/quantblock\"\n\"github.com/zenlm/zq/internal/compute/simd\"\n)\n"
+
+// FloatTypes multiply float32 inputs.
+var FloatTypes = []gguf.Type{gguf.F32, gguf.F16, gguf.BF16, gguf.I8}
+
+// Tile names a product for some tokens.
+type Tile struct {
+	Tokens int
+	Name   string
+}
+
+func (t Tile) String() string { return fmt.Sprintf("{%d, %s}", t.Tokens, cmp.Or(t.Name, "nil")) }
+
+// Kernels names the functions of one format, as in matmul's type kernels.
+type Kernels struct {
+	Type            gguf.Type
+	Tiles           []Tile
+	Wide            Tile
+	Widen, Quantize string
+}
+
+func (k Kernels) String() string {
+	var tiles []string
+	for _, t := range k.Tiles {
+		tiles = append(tiles, t.String())
+	}
+	fields := "tiles: []tile{" + strings.Join(tiles, ", ") + "}"
+	if k.Widen != "" {
+		fields += fmt.Sprintf(", wide: tile%s, widen: %s", k.Wide, k.Widen)
+	}
+	if k.Quantize != "" {
+		fields += ", quantize: " + k.Quantize
+	}
+	return "{" + fields + "}"
+}
+
+// Level is the kernels for one of package simd's levels.
+type Level struct {
+	Name    string
+	Formats []Kernels
+}
+
+// Source returns the declarations of the table, and of the products in bfloat16 and in 16-bit integers.
+func Source(levels []Level, paired, shorts Kernels) string {
+	var source strings.Builder
+	source.WriteString("\nvar generated = map[simd.Level]map[gguf.Type]kernels{\n")
+	for _, level := range levels {
+		fmt.Fprintf(&source, "simd.%s: {\n", level.Name)
+		for _, k := range level.Formats {
+			fmt.Fprintf(&source, "%s: %s,\n", strings.Replace("gguf."+k.Type.String(), "gguf.DELTA", "quantblock.Delta", 1), k)
+		}
+		source.WriteString("},\n")
+	}
+	return source.String() + fmt.Sprintf("}\n\nvar pairedKernels = kernels%s\n\nvar shortKernels = kernels%s\n", paired, shorts)
+}
+
+// Title spells a type for a function's name.
+func Title(t gguf.Type) string { return strings.ReplaceAll(t.String(), "_", "") }

@@ -1,0 +1,53 @@
+// Command neon generates the arm64 assembly of packages simd and matmul. Its kernels
+// read the same panels as those for x86, and need the dot product instructions.
+package main
+
+import (
+	"flag"
+	"path/filepath"
+
+	. "github.com/zenlm/zq/internal/compute/asmgen/arm"
+	"github.com/zenlm/zq/internal/compute/asmgen/listing"
+	"github.com/zenlm/zq/internal/compute/matmul/panel"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+)
+
+var root = flag.String("root", "..", "the folder that holds the two packages")
+
+func main() {
+	flag.Parse()
+	var vectors File
+	for _, k := range vectorKernels {
+		vectors.Function(k.name+"Vector", listing.VectorSignatures[k.name], k.body)
+	}
+	vectors.Write("simd", filepath.Join(*root, "simd", "vector_arm64.s"), filepath.Join(*root, "simd", "table_arm64.go"), "", "")
+
+	var products File
+	table := listing.Source([]listing.Level{{Name: "NEON", Formats: writeProducts(&products)}}, listing.Kernels{}, listing.Kernels{})
+	products.Write("matmul", filepath.Join(*root, "matmul", "product_arm64.s"), filepath.Join(*root, "matmul", "table_arm64.go"), listing.Imports, table)
+}
+
+func writeProducts(f *File) (all []listing.Kernels) {
+	single, floats, integers := tile{vectors: panel.Rows / Lanes, tokens: 1}, tile{vectors: 4, tokens: 4}, tile{vectors: 2, tokens: 4}
+	for _, t := range listing.FloatTypes {
+		k := listing.Kernels{Type: t}
+		for _, shape := range []tile{single, {vectors: single.vectors, tokens: 2}, floats} {
+			k.Tiles = append(k.Tiles, listing.Tile{Tokens: shape.tokens, Name: floatProduct(f, t, shape)})
+		}
+		all = append(all, k)
+	}
+	for _, format := range quantblock.Readable() {
+		t, layout := format.Type, panel.Of(format.Grid)
+		k := listing.Kernels{Type: t, Quantize: quantizer(f, t, layout)}
+		for _, shape := range []tile{single, integers} {
+			k.Tiles = append(k.Tiles, listing.Tile{Tokens: shape.tokens, Name: integerProduct(f, "product", t, layout, shape)})
+		}
+		if layout.Bits < 8 {
+			wide := layout.Wide()
+			wide.Bias = 0 // the widener takes it off
+			k.Wide, k.Widen = listing.Tile{Tokens: integers.tokens, Name: integerProduct(f, "productWide", t, wide, integers)}, widener(f, t, layout)
+		}
+		all = append(all, k)
+	}
+	return all
+}

@@ -1,0 +1,61 @@
+// Command product generates the assembly of package matmul: for each format and
+// level, products for some numbers of tokens, and their helpers.
+package main
+
+import (
+	"flag"
+
+	. "github.com/mmcloughlin/avo/build"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/compute/asmgen/listing"
+	. "github.com/zenlm/zq/internal/compute/asmgen/x86"
+	"github.com/zenlm/zq/internal/compute/matmul/panel"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+)
+
+var table = flag.String("table", "", "the Go file that lists the kernels")
+
+// Each level's tiles, of which the last fills its registers. Those of one token, and of
+// few, let a product keep up with memory.
+var (
+	floatTiles   = map[Level][]tile{AVX2: {{4, 1}, {4, 2}, {2, 4}, {2, 6}}, AVX512: {{2, 1}, {2, 2}, {2, 4}, {2, 8}, {2, 12}}}
+	integerTiles = map[Level][]tile{AVX2: {{4, 1}, {1, 4}}, AVX512: {{2, 1}, {2, 2}, {2, 4}, {2, 8}}}
+	wideTiles    = map[Level]tile{AVX2: {1, 4}, AVX512: {2, 6}}
+)
+
+func tiles(shapes []tile, write func(tile) string) (all []listing.Tile) {
+	for _, shape := range shapes {
+		all = append(all, listing.Tile{Tokens: shape.tokens, Name: write(shape)})
+	}
+	return all
+}
+
+func main() {
+	// One instruction set serves both levels for the inputs, which are a small part of the work.
+	quantizers := map[gguf.Type]string{}
+	for _, format := range quantblock.Readable() {
+		quantizers[format.Type] = quantizer(format.Type, panel.Of(format.Grid))
+	}
+	var levels []listing.Level
+	for _, level := range Levels {
+		l := listing.Level{Name: level.Name}
+		for _, t := range listing.FloatTypes {
+			l.Formats = append(l.Formats, listing.Kernels{Type: t, Tiles: tiles(floatTiles[level], func(shape tile) string { return floatProduct(level, t, shape) })})
+		}
+		for _, format := range quantblock.Readable() {
+			t, layout := format.Type, panel.Of(format.Grid)
+			k := listing.Kernels{Type: t, Quantize: quantizers[t]}
+			k.Tiles = tiles(integerTiles[level], func(shape tile) string { return integerProduct(level, t, layout, shape, false) })
+			if shape := wideTiles[level]; layout.Bits < 8 {
+				k.Wide, k.Widen = listing.Tile{Tokens: shape.tokens, Name: integerProduct(level, t, layout, shape, true)}, widener(level, t, layout)
+			}
+			l.Formats = append(l.Formats, k)
+		}
+		levels = append(levels, l)
+	}
+	paired := listing.Kernels{Tiles: tiles(floatTiles[AVX512], pairProduct), Quantize: pairer()}
+	shorts := listing.Kernels{Tiles: tiles(floatTiles[AVX2], shortProduct)}
+	Generate()
+	WriteTable(*table, "package matmul\n"+listing.Imports+listing.Source(levels, paired, shorts))
+}

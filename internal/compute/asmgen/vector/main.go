@@ -1,0 +1,124 @@
+// Command vector generates the assembly of package simd, whose Go twins say what
+// each kernel computes.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	. "github.com/mmcloughlin/avo/build"
+
+	"github.com/zenlm/zq/internal/compute/asmgen/listing"
+	. "github.com/zenlm/zq/internal/compute/asmgen/x86"
+)
+
+var table = flag.String("table", "", "the Go file that picks a level's kernel; those for other processors are written beside it")
+
+type kernel struct {
+	name, signature string
+	body            func(*Kernel)
+}
+
+func shared(name string, body func(*Kernel)) kernel {
+	return kernel{name, listing.VectorSignatures[name], body}
+}
+
+var kernels = []kernel{
+	shared("add", combine(VADDPS)),
+	shared("multiply", combine(VMULPS)),
+	shared("addSquares", addSquares),
+	shared("affine", affine),
+	shared("dot", dot),
+	shared("sum", sum),
+	shared("magnitude", magnitude),
+	shared("sigmoidGate", sigmoidGate),
+	shared("rotateAdjacent", rotateAdjacent),
+	shared("rotateHalves", rotateHalves),
+	shared("maximum", maximum),
+	shared("exponentiate", exponentiate),
+	shared("fromHalves", widen(VCVTPH2PS)),
+	shared("fromBrains", widen(LoadBrains)),
+	shared("toHalves", toHalves),
+	shared("addProduct", addProduct),
+	shared("stream", stream),
+	shared("spinIntegers", spinIntegers),
+	shared("spinFloats", spinFloats),
+}
+
+// Unlike those above, these have no counterpart in command neon.
+var encoderKernels = []kernel{
+	{"try", "(x, weights *float32, n int, trial *float32, low, high float32)", try(newRange)},
+	{"tryLadder", "(x, weights *float32, n int, trial, ladder *float32)", try(newLadder)},
+	{"feed", "(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32)", feed(newRange)},
+	{"feedLadder", "(x *float32, n int, weights, spread *float32, stride int, trial, ladder *float32)", feed(newLadder)},
+	{"refitStep", "(best, trial *float32)", refitStep},
+	{"summarize", "(out, x, weights *float32, n int)", summarize},
+	{"weigh", "(weights, x, importance *float32, n int, limit, share float32)", weigh},
+	{"spread", "(x *float32, n int, errors, factors *float32)", spread},
+	{"nearestOfEight", nearestSignature, nearest(8, 3)},
+	{"nearestOfFour", nearestSignature, nearest(4, 8)},
+	{"signs", "(signs, x, weights *float32, flip float32)", signs},
+	{"keepBetter", "(best, other *float32, n int)", keepBetter},
+	{"settle", "(x *float32, n int, q, step, weights, spread *float32, stride int, loss *float32)", settle},
+}
+
+// These have no counterpart at the other levels. Those for AVX-512 need BF16.
+var pairKernels = map[Level][]kernel{
+	AVX2: {
+		{"toShorts", "(dst *int16, x *float32, n int, scale float32)", toShorts},
+		{"scaleSums", "(sums, steps *float32, n int, step float32)", scaleSums},
+		{"pairShorts", "(dst, a, b, scales *float32)", pairShorts},
+		{"addShortProduct", "(out, a, b *float32, n int, aSteps, bSteps *float32)", addShortProduct},
+	},
+	AVX512: {
+		{"pair", "(dst, a, b *float32, aScale, bScale float32)", pair},
+		{"addPairProduct", "(out, a, b *float32, n int, factor float32)", addPairProduct},
+	},
+}
+
+var parameter = regexp.MustCompile(`(?:\(|, )(\w+)`)
+
+// The levels are told apart by a branch, not by a table of functions, so that the
+// compiler sees that no argument escapes.
+func main() {
+	const absent = " {\npanic(\"simd: this processor has no such kernel\")\n}\n"
+	native, plain, other := "package simd\n", "//go:build !amd64 && !arm64 && !simd128\n\npackage simd\n", "//go:build !amd64\n\npackage simd\n"
+	for i, k := range slices.Concat(kernels, encoderKernels) {
+		for _, level := range Levels {
+			f, _ := level.Begin(k.name, "func"+k.signature)
+			k.body(f)
+			f.End()
+		}
+		var arguments []string
+		for _, match := range parameter.FindAllStringSubmatch(k.signature, -1) {
+			arguments = append(arguments, match[1])
+		}
+		call := func(level Level) string { return k.name + level.Name + "(" + strings.Join(arguments, ", ") + ")" }
+		body := "if current == AVX512 {\nreturn %s\n}\nreturn %s"
+		if strings.HasSuffix(k.signature, ")") {
+			body = "if current == AVX512 {\n%s\n} else {\n%s\n}"
+		}
+		header := "\nfunc " + k.name + "Vector" + k.signature + " {\n"
+		native += header + fmt.Sprintf(body, call(AVX512), call(AVX2)) + "\n}\n"
+		if stub := "\nfunc " + k.name + "Vector" + k.signature + absent; i < len(kernels) {
+			plain += stub
+		} else {
+			other += stub
+		}
+	}
+	for _, level := range Levels {
+		for _, k := range pairKernels[level] {
+			f, name := level.Begin(k.name, "func"+k.signature)
+			k.body(f)
+			f.End()
+			other += "\nfunc " + name + k.signature + absent
+		}
+	}
+	Generate()
+	WriteTable(*table, native)
+	WriteTable(strings.Replace(*table, "_amd64", "_other", 1), plain)
+	WriteTable(strings.Replace(*table, "_amd64", "_encoders_other", 1), other)
+}

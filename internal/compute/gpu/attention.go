@@ -1,0 +1,160 @@
+package gpu
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/compute/cuda"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/matmul/panel"
+)
+
+const (
+	segmentPositions = 256
+	attentionThreads = 128
+)
+
+// PageLayout must change with any change to what a page's bytes mean, or to the arithmetic that fills them.
+const PageLayout = 1
+
+// Cache is the shape of one block's keys and values. Group query heads share each head.
+type Cache struct {
+	Type                               gguf.Type // one of matmul.CacheTypes
+	Heads, Group, KeyWidth, ValueWidth int
+}
+
+func (c Cache) units() int {
+	return ceilDivide(c.KeyWidth, panel.Unit) + ceilDivide(c.ValueWidth, panel.Unit)
+}
+
+// PageBytes returns the block's share of a page, which must begin as zeros.
+func (c Cache) PageBytes() int {
+	return c.Heads * matmul.PagePositions * c.units() * c.Type.RowBytes(panel.Unit)
+}
+
+func (c Cache) sharedFloats() int { return tileSlots * (c.units()*panel.Unit + segmentPositions + 12) }
+
+// Fits reports whether the heads are narrow enough for the kernel.
+func (c Cache) Fits() bool { return c.sharedFloats() <= maxSharedFloats }
+
+// Span is consecutive tokens of one sequence, whose pages have room for them.
+type Span struct {
+	Pages            []Memory
+	Position, Tokens int
+	Long             bool // it takes Heads.Stretched
+}
+
+// Batch is some spans as tables on the card.
+type Batch struct {
+	// Shape is all that the launches for it depend on.
+	Shape BatchShape
+
+	tokens, teams, pages []int32
+	table                Buffer
+}
+
+// BatchShape can be a key.
+type BatchShape struct {
+	Cache
+	Tokens          int
+	teams, segments int // the second is 0 unless each is a block's work
+}
+
+// Set describes the spans, whose tokens are in order.
+func (q *Queue) Set(b *Batch, c Cache, spans []Span) {
+	b.Shape, b.tokens, b.teams, b.pages = BatchShape{Cache: c}, b.tokens[:0], b.teams[:0], b.pages[:0]
+	longest := 0
+	for _, s := range spans {
+		pagesAt, end := int32(len(b.pages)/2), s.Position+s.Tokens
+		for _, page := range s.Pages[:ceilDivide(end, matmul.PagePositions)] {
+			b.pages = append(b.pages, int32(page.at), int32(page.at>>32))
+		}
+		for position := s.Position; position < end; position++ {
+			b.tokens = append(b.tokens, int32(position), pagesAt, flag(s.Long), 0)
+		}
+		for first := 0; first < s.Tokens*c.Group; first += tileSlots {
+			b.teams = append(b.teams, int32(b.Shape.Tokens), int32(s.Position), int32(s.Tokens), pagesAt, int32(first), int32(min(tileSlots, s.Tokens*c.Group-first)))
+			b.Shape.teams++
+		}
+		b.Shape.Tokens, longest = b.Shape.Tokens+s.Tokens, max(longest, end)
+	}
+	// The count is a power of two, so that a graph lasts while a sequence grows.
+	const maxPartials = 1 << 14
+	blocks, segments := b.Shape.teams*c.Heads, 1<<bits.Len(uint(max(0, longest-1)/segmentPositions))
+	if segments > 1 && blocks < 4*q.Card.Processors && blocks*segments <= maxPartials {
+		b.Shape.segments = segments
+	}
+	b.tokens = append(append(b.tokens, b.teams...), b.pages...)
+	Upload(q, q.Grow(&b.table, len(b.tokens)), b.tokens)
+}
+
+// Rope turns pairs of values by their position times a frequency.
+type Rope struct {
+	Frequencies Memory
+	Magnitude   float32
+	Pairs       int32
+}
+
+// Heads is one block's attention. Queries, Keys and Values are [tokens][heads][KeyWidth], and the
+// first two are changed. Without Values, a key begins with its value.
+type Heads struct {
+	Layer                      int // the block's place in the pages
+	Queries, Keys, Values, Out Memory
+	QueryNorm, KeyNorm         Norm
+	Usual, Stretched           Rope
+	RopeAt                     int
+	Adjacent                   bool // a pair is neighbours, and not one value from each half
+	// These are as in matmul.Attention.
+	Scale  float32
+	Window int
+	Whole  bool
+}
+
+type cacheArgument struct {
+	pages                                               cuda.Address
+	firstHead, kind, heads, group, keyWidth, valueWidth int32
+}
+
+type ropeArgument struct {
+	frequencies cuda.Address
+	magnitude   float32
+	pairs       int32
+}
+
+func (r Rope) argument() ropeArgument { return ropeArgument{r.Frequencies.at, r.Magnitude, r.Pairs} }
+
+var attendKernels = map[gguf.Type]string{gguf.F32: "attend_f32", gguf.F16: "attend_f16", gguf.Q8_0: "attend_q8_0"}
+
+// Attend stores a batch's keys and values, and fills h.Out.
+func (q *Queue) Attend(b *Batch, h Heads) {
+	s, partials := b.Shape, Memory{}
+	if s.segments > 0 {
+		partials = q.Grow(&q.partials, s.teams*s.Heads*s.segments*tileSlots*(s.ValueWidth+2))
+	}
+	teams := b.table.Plus(4 * s.Tokens)
+	cache := cacheArgument{
+		teams.Plus(len(b.teams)).at, int32(h.Layer * s.Heads), int32(slices.Index(matmul.CacheTypes, s.Type)),
+		int32(s.Heads), int32(s.Group), int32(s.KeyWidth), int32(s.ValueWidth),
+	}
+	launch(q, kernel{"attention", "place"}, grid(s.Tokens, s.Heads*(s.Group+1), 1, lanes, reductionFloats), struct {
+		cache                         cacheArgument
+		tokens, queries, keys, values cuda.Address
+		queryNorm, keyNorm            normArgument
+		usual, stretched              ropeArgument
+		ropeAt, adjacent              int32
+	}{
+		cache, b.table.at, h.Queries.at, h.Keys.at, h.Values.at, h.QueryNorm.argument(), h.KeyNorm.argument(),
+		h.Usual.argument(), h.Stretched.argument(), int32(h.RopeAt), flag(h.Adjacent),
+	})
+	a := struct {
+		cache                         cacheArgument
+		teams, queries, out, partials cuda.Address
+		segments, window, whole       int32
+		scale                         float32
+	}{cache, teams.at, h.Queries.at, h.Out.at, partials.at, int32(s.segments), int32(h.Window), flag(h.Whole), h.Scale}
+	launch(q, kernel{"attention", attendKernels[s.Type]}, grid(s.teams, s.Heads, max(1, s.segments), attentionThreads, s.sharedFloats()), a)
+	if s.segments > 0 {
+		launch(q, kernel{"attention", "merge"}, grid(s.teams, s.Heads, min(tileSlots, s.Tokens*s.Group), attentionThreads, 0), a)
+	}
+}

@@ -1,0 +1,115 @@
+package gpu
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/cuda"
+	"github.com/zenlm/zq/job"
+)
+
+// Choice is what a user's settings ask for.
+type Choice struct {
+	// Kind is "auto", "cpu", "cuda" or "metal".
+	Kind   string
+	shares []Share // nil for every card
+}
+
+// Share is a card, and the number of blocks that it was given, or 0.
+type Share struct {
+	Card   *cuda.Card
+	Layers int
+	index  int
+}
+
+// Parse reads the settings, and touches no driver.
+func Parse(s job.Settings) (c Choice, err error) {
+	kind, number, numbered := strings.Cut(strings.ToLower(strings.TrimSpace(cmp.Or(s.Device, "cpu"))), ":")
+	index, err := strconv.ParseUint(cmp.Or(number, "0"), 10, 16)
+	if err != nil || numbered && (kind != "cuda" || number == "") || !slices.Contains([]string{"auto", "cpu", "cuda", "metal"}, kind) {
+		return c, usageerr.Errorf("--device is %q, but must be auto, cpu, cuda, cuda:N or metal", s.Device)
+	}
+	if s.GPULayers != nil && *s.GPULayers < 0 {
+		return c, usageerr.Errorf("--gpu-layers is %d, but must be 0 or more", *s.GPULayers)
+	}
+	c.Kind = kind
+	switch text := strings.ToLower(strings.TrimSpace(strings.Join(s.DeviceMap, ","))); {
+	case text == "" || numbered:
+		c.shares = []Share{{index: int(index)}}
+	case text != "auto" && text != "all":
+		if c.shares = parseMap(text); c.shares == nil {
+			err = usageerr.Errorf("--device-map is %q, but must be auto, different cards such as 0,1, or each with its number of blocks, such as 0:20,1:12", text)
+		}
+	}
+	return c, err
+}
+
+// parseMap returns nil for a text that it cannot read.
+func parseMap(text string) (shares []Share) {
+	for part := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ';' || r == ' ' }) {
+		card, count, counted := strings.Cut(strings.TrimPrefix(part, "cuda:"), ":")
+		index, err := strconv.ParseUint(card, 10, 16)
+		layers, _ := strconv.ParseUint(count, 10, 16) // 0 is refused too
+		if err != nil || counted && layers == 0 || slices.ContainsFunc(shares, func(s Share) bool { return s.index == int(index) || counted != (s.Layers > 0) }) {
+			return nil
+		}
+		shares = append(shares, Share{index: int(index), Layers: int(layers)})
+	}
+	return shares
+}
+
+// Usable returns why the kernels cannot run on a card, or nil.
+func Usable(card *cuda.Card) error {
+	if card.Major < 8 {
+		return fmt.Errorf("%s has compute capability %d.%d, and zq needs 8.0 (Ampere) or later", card, card.Major, card.Minor)
+	}
+	return nil
+}
+
+// Cards returns those that were chosen, in order.
+func (c Choice) Cards() ([]Share, error) {
+	driver, err := cuda.Load()
+	if err != nil {
+		return nil, err
+	}
+	shares := slices.Clone(c.shares)
+	for index := 0; c.shares == nil && index < max(1, len(driver.Cards)); index++ {
+		shares = append(shares, Share{index: index})
+	}
+	for i, s := range shares {
+		if s.index >= len(driver.Cards) {
+			return nil, fmt.Errorf(`there is no cuda:%d among the %d cards that "zq info --devices" lists`, s.index, len(driver.Cards))
+		}
+		if shares[i].Card = driver.Cards[s.index]; Usable(shares[i].Card) != nil {
+			return nil, Usable(shares[i].Card)
+		}
+	}
+	return shares, nil
+}
+
+// Arithmetic names what the bits of a card's results depend on.
+func Arithmetic(card *cuda.Card) string { return fmt.Sprintf("sm_%d%d", card.Major, card.Minor) }
+
+// Flags returns those that give another zq the same settings. It names only what is not a flag's default.
+func Flags(s job.Settings) (flags []string) {
+	if !strings.EqualFold(s.Device, "auto") {
+		flags = append(flags, "--device="+cmp.Or(s.Device, "cpu"))
+	}
+	if !strings.EqualFold(cmp.Or(s.Engine, "auto"), "auto") {
+		flags = append(flags, "--engine="+s.Engine)
+	}
+	if s.GPULayers != nil {
+		flags = append(flags, fmt.Sprint("--gpu-layers=", *s.GPULayers))
+	}
+	if s.CPUOffload {
+		flags = append(flags, "--cpu-offload")
+	}
+	if len(s.DeviceMap) > 0 {
+		flags = append(flags, "--device-map="+strings.Join(s.DeviceMap, ","))
+	}
+	return flags
+}

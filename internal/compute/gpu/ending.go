@@ -1,0 +1,61 @@
+package gpu
+
+import "github.com/zenlm/zq/internal/compute/cuda"
+
+// Ending is the steps from the output of half a block to the residual stream, in their order.
+type Ending struct {
+	// Out has a dense network's output if Dense, and is otherwise scratch. Both are [Tokens][Width].
+	Out, Hidden   Memory
+	Tokens, Width int
+	Dense         bool
+	// Routing may be nil. Experts has a row for each of its slots.
+	Routing *Routing
+	Experts Memory
+	// Scale multiplies the sum of the outputs.
+	Scale  float32
+	Output Norm
+	// RemoveScale times the part along Remove is taken off, and the rest is added to the stream.
+	Remove      Memory
+	RemoveScale float32
+	Stream      Norm
+	Add         Memory
+}
+
+// End takes those steps.
+func (q *Queue) End(e Ending) {
+	a := struct {
+		hidden, out, outputs, weights, slots, remove, add cuda.Address
+		output, stream                                    normArgument
+		width, used, dense                                int32
+		removeScale, scale, _                             float32
+	}{
+		hidden: e.Hidden.at, out: e.Out.at, outputs: e.Experts.at, remove: e.Remove.at, add: e.Add.at,
+		output: e.Output.argument(), stream: e.Stream.argument(), width: int32(e.Width), dense: flag(e.Dense),
+		removeScale: e.RemoveScale, scale: e.Scale,
+	}
+	if r := e.Routing; r != nil {
+		a.weights, a.slots, a.used = r.weights.at, r.slots.at, int32(r.used)
+	}
+	launch(q, kernel{"rows", "finish"}, grid(e.Tokens, 1, 1, rowThreads(e.Width), reductionFloats), a)
+}
+
+func rowThreads(width int) int { return min(256, ceilDivide(width, lanes)*lanes) }
+
+// Copy copies the first floats of some rows.
+func (q *Queue) Copy(to, from Rows, rows, width int) {
+	launch(q, kernel{"rows", "copy_rows"}, grid(rows, 1, 1, rowThreads(width), 0), struct {
+		to, from             cuda.Address
+		toStride, fromStride int64
+		width, _             int32
+	}{to: to.at, from: from.at, toStride: int64(to.Stride), fromStride: int64(from.Stride), width: int32(width)})
+}
+
+// CopyBytes copies a whole number of floats.
+func (q *Queue) CopyBytes(to, from Memory, bytes int) {
+	const piece = 1024
+	whole := bytes / 4 / piece
+	q.Copy(Rows{Memory: to, Stride: piece}, Rows{Memory: from, Stride: piece}, whole, piece)
+	if rest := bytes / 4 % piece; rest > 0 {
+		q.Copy(Rows{Memory: to.Plus(whole * piece)}, Rows{Memory: from.Plus(whole * piece)}, 1, rest)
+	}
+}

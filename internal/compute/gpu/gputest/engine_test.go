@@ -1,0 +1,125 @@
+package gputest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
+	"github.com/zenlm/zq/job"
+)
+
+func sweepLogits(t *testing.T, m *engine.Model, tokens []int32) []float32 {
+	states, logits := must(m.Sweep(t.Context(), [][]int32{tokens}, engine.SweepOptions{}))[0], make([]float32, len(tokens)*m.Spec.Vocabulary)
+	must(0, m.Logits(states, logits))
+	return logits
+}
+
+// decodesAsItSweeps takes a prompt, and then single tokens.
+func decodesAsItSweeps(t *testing.T, m *engine.Model, tokens []int32, swept []float32) {
+	t.Helper()
+	session, size := must(m.NewSession(t.Context())), m.Spec.Vocabulary
+	for end := len(tokens) - 4; end <= len(tokens); end++ {
+		if !slices.Equal(must(session.Next(t.Context(), tokens[:end])), swept[(end-1)*size:][:size]) {
+			t.Errorf("the logits after %d tokens differ from the sweep's", end)
+		}
+	}
+}
+
+// dropLastExpert leaves a number that groups can share.
+func dropLastExpert(tensors map[string]*testmodel.Tensor) {
+	for name, t := range tensors {
+		if strings.Contains(name, ".experts.10.") {
+			delete(tensors, name)
+		} else if strings.Contains(name, ".mlp.gate.") {
+			t.Shape[0], t.Values = 10, t.Values[:len(t.Values)/11*10]
+		}
+	}
+}
+
+func TestEachArchitectureMatchesTheCPU(t *testing.T) {
+	models := []testmodel.Options{
+		{Architecture: "llama", Biases: true, Tied: true, Width: 72, Heads: 6, KVHeads: 3, FeedForward: 50},
+		{Architecture: "qwen3", HeadWidth: 48, DType: "BF16"}, {Architecture: "gpt2", DType: "F16"},
+	}
+	for _, architecture := range testmodel.Unusual {
+		models = append(models, testmodel.Options{Architecture: architecture})
+	}
+	models = append(models, testmodel.Options{Architecture: "deepseek_v3", Config: map[string]any{"n_routed_experts": 10, "n_group": 5, "topk_group": 2}, Edit: dropLastExpert})
+	for _, o := range models {
+		t.Run(o.Architecture, func(t *testing.T) {
+			path, tokens := testmodel.Write(t, o), randomTokens(40)
+			m, graphs := open(t, path, onCard), rig.count("graph")
+			got := sweepLogits(t, m, tokens)
+			agree(t, "the logits", got, sweepLogits(t, open(t, path, onCPU), tokens), 1e-3)
+			if decodesAsItSweeps(t, m, tokens, got); target == "rig" && rig.count("graph") < graphs+2 {
+				t.Error("single tokens are not replayed as graphs")
+			}
+		})
+	}
+}
+
+func TestLongContextsInEachCacheType(t *testing.T) {
+	path, tokens := testmodel.Write(t, testmodel.Options{Layers: 1, Heads: 2, KVHeads: 1, FeedForward: 32}), randomTokens(259)
+	for typ, share := range map[gguf.Type]float64{gguf.F32: 1e-3, gguf.F16: 3e-3, gguf.Q8_0: 5e-2} {
+		m, cpu := open(t, path, onCard), open(t, path, onCPU)
+		m.CacheType, cpu.CacheType = typ, typ
+		got := sweepLogits(t, m, tokens)
+		agree(t, typ, got, sweepLogits(t, cpu, tokens), share)
+		decodesAsItSweeps(t, m, tokens, got)
+	}
+}
+
+func TestAnEncoderAndSteering(t *testing.T) {
+	summary := func(path string, s job.Settings, steering engine.Steering) []float32 {
+		m := open(t, path, s)
+		m.Steering = steering
+		return must(must(m.NewSession(t.Context())).Summarize(t.Context(), randomTokens(12)))
+	}
+	encoder, decoder := testmodel.Write(t, testmodel.Options{Architecture: "bert"}), testmodel.Write(t, testmodel.Options{})
+	agree(t, "an encoder", summary(encoder, onCard, engine.Steering{}), summary(encoder, onCPU, engine.Steering{}), 1e-3)
+	directions := slices.Repeat([][]float32{slices.Repeat([]float32{0.125, -0.125}, 32)}, 2)
+	for _, s := range []engine.Steering{{Scale: 2}, {Scale: 0.8, Remove: true}, {Scale: 0.8, Remove: true, Attention: true}} {
+		s.Directions = directions
+		agree(t, fmt.Sprint("steering ", s.Remove, s.Attention), summary(decoder, onCard, s), summary(decoder, onCPU, s), 1e-3)
+	}
+}
+
+func TestGradientsMatchTheCPUs(t *testing.T) {
+	for _, architecture := range []string{"llama", "gemma3_text", "deepseek_v3", "bert"} {
+		path, tokens := testmodel.Write(t, testmodel.Options{Architecture: architecture}), randomTokens(27)
+		gradient := func(s job.Settings) (all []float32) {
+			must(open(t, path, s).Native().Backward(t.Context(), [][]int32{tokens[1:]}, engine.BackwardOptions{
+				Labels: [][]int32{tokens[:26]}, Gradient: func(_ int, _ string, g []float32) { all = append(all, g...) },
+			}))
+			return all
+		}
+		before := rig.count("key_gradients")
+		if agree(t, architecture, gradient(onCard), gradient(onCPU), 1e-3); target == "rig" && rig.count("key_gradients") == before {
+			t.Error("attention's gradients are not taken on the card")
+		}
+	}
+}
+
+func TestBlocksSplitOverDevices(t *testing.T) {
+	path, tokens := rounded(t, testmodel.Options{Layers: 4}, "Q4_0"), randomTokens(12)
+	want, onOne := sweepLogits(t, open(t, path, onCPU), tokens), sweepLogits(t, open(t, path, onCard), tokens)
+	agree(t, "one card", onOne, want, 0.05)
+	part := open(t, path, job.Settings{Device: "cuda", GPULayers: new(1)})
+	got := sweepLogits(t, part, tokens)
+	agree(t, "one block on a card", got, want, 0.05)
+	decodesAsItSweeps(t, part, tokens, got)
+	if len(cards(t)) < 2 {
+		t.Skip("the rest needs two cards")
+	}
+	for _, shares := range []string{"auto", "1:3,0:1"} {
+		first, second := rig.count("device 0"), rig.count("device 1")
+		decodesAsItSweeps(t, open(t, path, job.Settings{Device: "cuda", DeviceMap: []string{shares}}), tokens, onOne)
+		if target == "rig" && (rig.count("device 0") == first || rig.count("device 1") == second) {
+			t.Errorf("%s leaves a card idle", shares)
+		}
+	}
+}

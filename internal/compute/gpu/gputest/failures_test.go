@@ -1,0 +1,81 @@
+package gputest
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
+	"github.com/zenlm/zq/job"
+)
+
+func noting(s job.Settings, notes *[]string) job.Settings {
+	s.Progress = func(e job.Event) { *notes = append(*notes, e.Message) }
+	return s
+}
+
+func TestAWrongKernelFailsTheSelfCheck(t *testing.T) {
+	const variable = "ZQ_TEST_BROKEN_KERNEL"
+	if needRig(t); os.Getenv(variable) == "" {
+		for _, kernel := range []string{"attend_f16", "narrow_32_32_4"} { // a check that has passed is not made again in a process
+			child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+			child.Env = append(os.Environ(), variable+"="+kernel)
+			if output, err := child.CombinedOutput(); err != nil {
+				t.Errorf("%s: %v: %s", kernel, err, output)
+			}
+		}
+		return
+	}
+	rig.skip(os.Getenv(variable))
+	var notes []string
+	path := rounded(t, testmodel.Options{}, "Q4_0")
+	_, err := engine.Open(t.Context(), path, onCard)
+	testenv.WantError(t, err, "cuda:0", "self-check", "--device cpu")
+	if m := open(t, path, noting(job.Settings{Device: "auto"}, &notes)); m.Device() != "cpu" || len(notes) != 1 || !strings.Contains(notes[0], "self-check") {
+		t.Errorf("auto takes %s, and says %q", m.Device(), notes)
+	}
+}
+
+func TestAModelLargerThanTheCard(t *testing.T) {
+	needRig(t)
+	path, tokens := testmodel.Write(t, testmodel.Options{Layers: 4}), randomTokens(6)
+	want := sweepLogits(t, open(t, path, onCPU), tokens)
+	defer rig.setMemory(1 << 30)
+	rig.setMemory(8 << 20)
+	m := open(t, path, onCard)
+	agree(t, "a block at a time", sweepLogits(t, m, tokens), want, 1e-3)
+	_, err := m.NewSession(t.Context())
+	testenv.WantError(t, err, "out of memory", "4 blocks", "MB are free", "--cpu-offload")
+	m.Close()
+
+	var notes []string
+	m = open(t, path, noting(job.Settings{Device: "cuda", CPUOffload: true}, &notes))
+	agree(t, "some blocks", must(must(m.NewSession(t.Context())).Next(t.Context(), tokens)), want[5*m.Spec.Vocabulary:], 1e-3)
+	if len(notes) != 1 || strings.Contains(notes[0], "4 of 4") || strings.Contains(notes[0], "0 of 4") || m.Device() == "cpu" {
+		t.Errorf("it says %q", notes)
+	}
+	m.Queue().Allocate(9e6)
+	testenv.WantError(t, m.Err(), "9.0 MB more are needed", "MB are free", "--gpu-layers")
+}
+
+func TestTheRigCatchesAStrayAccess(t *testing.T) {
+	needRig(t)
+	q := openQueue(t)
+	q.CopyBytes(q.Zeros(400), q.Zeros(396), 400)
+	testenv.WantError(t, q.Err(), "ILLEGAL_ADDRESS")
+}
+
+func TestWrongSettings(t *testing.T) {
+	cards(t)
+	path := testmodel.Write(t, testmodel.Options{})
+	for want, s := range map[string]job.Settings{
+		"no cuda:99": {Device: "cuda:99"}, "gives out 3 blocks": {Device: "cuda", DeviceMap: []string{"0:3"}},
+		"--device-map is": {Device: "cuda", DeviceMap: []string{"0", "0"}}, "--gpu-layers is": {GPULayers: new(-1)}, "--device is": {Device: "cuda:"},
+	} {
+		_, err := engine.Open(t.Context(), path, s)
+		testenv.WantError(t, err, want)
+	}
+}

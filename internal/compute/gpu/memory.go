@@ -1,0 +1,172 @@
+package gpu
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"unsafe"
+	"weak"
+
+	"github.com/zenlm/zq/internal/compute/cuda"
+)
+
+// Memory is a place on a card; the zero value is none. An allocation lasts while some Memory
+// points into it, so weights and pages are dropped as they are on the CPU.
+type Memory struct {
+	owner *owner
+	at    cuda.Address
+}
+
+// owner is too large to share a tiny allocation, which would keep it alive.
+type owner [32]byte
+
+// Plus returns the place some floats further on.
+func (m Memory) Plus(floats int) Memory { return Memory{m.owner, m.at + cuda.Address(4*floats)} }
+
+// Exists reports whether m is a place.
+func (m Memory) Exists() bool { return m.at != 0 }
+
+type allocation struct {
+	owner weak.Pointer[owner]
+	at    cuda.Address
+	bytes int
+}
+
+type heap struct {
+	allocations []allocation
+	bytes, kept int // now, and after the last collection
+}
+
+// Allocate returns memory whose contents are undefined.
+func (q *Queue) Allocate(bytes int) Memory {
+	if q.err != nil {
+		return Memory{}
+	}
+	// Go's collector does not see this memory grow.
+	if h := &q.heap; h.bytes-h.kept > max(256<<20, h.kept/4) {
+		q.Collect()
+	}
+	at, err := q.Card.Allocate(max(bytes, 1))
+	if errors.Is(err, cuda.ErrOutOfMemory) {
+		q.Collect()
+		if at, err = q.Card.Allocate(max(bytes, 1)); errors.Is(err, cuda.ErrOutOfMemory) {
+			free, _ := q.Card.FreeBytes() // it is only for the message
+			err = fmt.Errorf("%w: %s more are needed, and %s of %s are free: lower --gpu-layers, --ctx, --kv-memory or --memory",
+				cuda.ErrOutOfMemory, Megabytes(int64(bytes)), Megabytes(free), Megabytes(q.Card.Bytes))
+		}
+	}
+	if q.note(err); err != nil {
+		return Memory{}
+	}
+	m := Memory{new(owner), at}
+	q.heap.allocations, q.heap.bytes = append(q.heap.allocations, allocation{weak.Make(m.owner), at, bytes}), q.heap.bytes+bytes
+	return m
+}
+
+// Megabytes writes a size for a message.
+func Megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes)/1e6) }
+
+// Collect frees the memory that nothing points to.
+func (q *Queue) Collect() {
+	runtime.GC()
+	q.release(func(a *allocation) bool { return a.owner.Value() == nil })
+}
+
+func (q *Queue) release(unused func(*allocation) bool) {
+	h := &q.heap
+	q.Wait()
+	h.allocations = slices.DeleteFunc(h.allocations, func(a allocation) bool {
+		if !unused(&a) {
+			return false
+		}
+		q.note(q.Card.Free(a.at))
+		h.bytes -= a.bytes
+		return true
+	})
+	h.kept = h.bytes
+}
+
+// Zeros returns cleared memory.
+func (q *Queue) Zeros(bytes int) Memory {
+	m := q.Allocate(bytes)
+	q.Clear(m, bytes)
+	return m
+}
+
+// Clear sets bytes to zero.
+func (q *Queue) Clear(m Memory, bytes int) {
+	if q.err == nil {
+		q.note(q.stream.Clear(m.at, bytes))
+	}
+}
+
+// Buffer is memory that grows as it is needed.
+type Buffer struct {
+	Memory
+	floats int
+}
+
+// Grow returns room for some floats. The contents are not kept.
+func (q *Queue) Grow(b *Buffer, floats int) Memory {
+	if floats > b.floats {
+		q.ForgetGraphs()
+		*b = Buffer{}
+		if floats += floats / 8; floats < 1<<16 { // tables grow by a few bytes at a time
+			floats *= 2
+		}
+		if m := q.Allocate(4 * floats); m.Exists() {
+			*b = Buffer{m, floats}
+		}
+	}
+	return b.Memory
+}
+
+func bytesOf[T any](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(s[0])))
+}
+
+// Upload copies values to the card.
+func Upload[T any](q *Queue, to Memory, values []T) {
+	if q.err == nil && len(values) > 0 {
+		q.note(q.stream.Upload(to.at, bytesOf(values)))
+	}
+}
+
+// Download waits for the work so far, and copies values from the card.
+func Download[T any](q *Queue, values []T, from Memory) {
+	data := bytesOf(values)
+	if q.err == nil && len(values) > 0 {
+		q.note(q.stream.Download(data, from.at))
+	}
+	for i := 0; q.err != nil && i < len(data); i++ {
+		data[i] = 0xff
+	}
+}
+
+// Fill returns a buffer with the given values.
+func (q *Queue) Fill(b *Buffer, values []float32) Memory {
+	Upload(q, q.Grow(b, len(values)), values)
+	return b.Memory
+}
+
+// Constant returns a copy of some values, or no Memory for none.
+func (q *Queue) Constant(values []float32) (m Memory) {
+	if len(values) > 0 {
+		m = q.Allocate(4 * len(values))
+		Upload(q, m, values)
+	}
+	return m
+}
+
+// Read copies from memory that no queued work writes to. Any goroutine may call it.
+func (q *Queue) Read(to []byte, from Memory) error {
+	defer runtime.KeepAlive(from.owner)
+	return q.side.Download(to, from.at)
+}
+
+// Write is the reverse of Read.
+func (q *Queue) Write(to Memory, from []byte) error {
+	defer runtime.KeepAlive(to.owner)
+	return q.side.Upload(to.at, from)
+}

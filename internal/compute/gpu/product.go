@@ -1,0 +1,159 @@
+package gpu
+
+import (
+	"cmp"
+
+	"github.com/zenlm/zq/internal/compute/cuda"
+	"github.com/zenlm/zq/internal/compute/matmul/panel"
+)
+
+const (
+	tileSlots = 8
+	wideSlots = 4 * tileSlots
+	chunk     = 256
+)
+
+// Rows is a float vector for each token, and with GroupStride for each head too. Strides are in floats.
+type Rows struct {
+	Memory
+	Stride, GroupStride int
+}
+
+type rowsArgument struct {
+	start               cuda.Address
+	stride, groupStride int32
+}
+
+func (r Rows) argument() rowsArgument {
+	return rowsArgument{r.at, int32(r.Stride), int32(r.GroupStride)}
+}
+
+// Norm is an RMS norm of the first Width values, or if Centred a layer norm. The zero value is none.
+type Norm struct {
+	Weight, Bias Memory
+	Epsilon      float32
+	Width        int
+	Centred      bool
+}
+
+type normArgument struct {
+	weight, bias      cuda.Address
+	epsilon           float32
+	width, centred, _ int32
+}
+
+func (n Norm) argument() normArgument {
+	return normArgument{weight: n.Weight.at, bias: n.Bias.at, epsilon: n.Epsilon, width: int32(n.Width), centred: flag(n.Centred)}
+}
+
+// Activation is a nonlinearity.
+type Activation int32
+
+// The activations. GELU is the tanh form.
+const (
+	SiLU Activation = iota + 1
+	GELU
+	ExactGELU
+)
+
+// Input is what products multiply: Rows through Norm and Activation, times Factor, which lies as they do.
+type Input struct {
+	Rows
+	Tokens     int
+	Norm       Norm
+	Activation Activation
+	Factor     Memory
+	// Heads, if not 0, is the number of groups, each of which has its own matrix in a stack.
+	Heads int
+	// With Routing, Tokens is not used, and the outputs have a row for each slot. So does the
+	// input, unless Gather says that it has one for each token.
+	Routing *Routing
+	Gather  bool
+}
+
+// Output is where a product goes, with its bias.
+type Output struct {
+	Weights *Weights
+	Bias    Memory
+	Rows
+	Add bool
+}
+
+type slots struct{ padded, count int32 }
+
+type prepareArguments struct {
+	x                  rowsArgument
+	factor, picks, out cuda.Address
+	norm               normArgument
+	slots              slots
+	columns            int32
+	activation         Activation
+	size, _            int32
+}
+
+type jobArgument struct {
+	weights, bias cuda.Address
+	out           rowsArgument
+	rows, add     int32
+}
+
+type productArguments struct {
+	jobs           [3]jobArgument
+	input, choices cuda.Address
+	slots          slots
+	blocks, _      int32
+	levels         levels
+}
+
+// bundleSlots returns how many slots a block should take, where a matrix has about that many tokens.
+func bundleSlots(tokens int) int {
+	if tokens > 2*tileSlots {
+		return wideSlots
+	}
+	return tileSlots
+}
+
+// Multiply computes products of one input. Neighbours of one type share a launch.
+func (q *Queue) Multiply(in Input, outputs ...Output) {
+	bundle, choices := bundleSlots(in.Tokens), Memory{}
+	if r := in.Routing; r != nil {
+		in.Tokens, bundle, choices = r.Slots(), r.bundleSlots, r.choices.Memory
+	}
+	padded, columns := ceilDivide(in.Tokens, bundle)*bundle, outputs[0].Weights.columns
+	s, total, prepared := slots{int32(padded), int32(in.Tokens)}, padded*cmp.Or(in.Heads, 1), -1
+	for len(outputs) > 0 {
+		l := outputs[0].Weights.layout
+		if l.rounding != prepared {
+			prepared = l.rounding
+			q.prepare(in, s, total, columns, prepared)
+		}
+		a, jobs, rows := productArguments{input: q.input.at, choices: choices.at, slots: s, blocks: int32(ceilDivide(columns, l.columns)), levels: l.levels}, 0, 0
+		for ; jobs < min(len(a.jobs), len(outputs)) && outputs[jobs].Weights.layout == l; jobs++ {
+			o := outputs[jobs]
+			a.jobs[jobs], rows = jobArgument{o.Weights.memory.at, o.Bias.at, o.argument(), int32(o.Weights.rows), flag(o.Add)}, max(rows, o.Weights.rows)
+		}
+		k, mostWarps, chunks := l.narrow, 16, ceilDivide(columns, chunk)
+		if bundle == wideSlots {
+			k, mostWarps = l.wide, 8
+		}
+		warps := ceilDivide(chunks, ceilDivide(chunks, mostWarps)) // the same in each round
+		launch(q, k, grid(total/bundle, ceilDivide(rows, panel.Rows), jobs, warps*lanes, (warps+1)*bundle*panel.Rows), a)
+		outputs = outputs[jobs:]
+	}
+}
+
+func (q *Queue) prepare(in Input, s slots, total, columns, rounding int) {
+	const threads = 256
+	floats := ceilDivide(columns, panel.Unit) * panel.Unit
+	if rounding > 0 {
+		floats = columns/4 + columns/rounding
+	}
+	out := q.Grow(&q.input, total*floats)
+	a := prepareArguments{
+		x: in.argument(), factor: in.Factor.at, out: out.at, norm: in.Norm.argument(), slots: s, columns: int32(columns), activation: in.Activation, size: int32(rounding),
+	}
+	if in.Gather {
+		a.picks = in.Routing.picks.at
+	}
+	launch(q, kernel{"rows", "prepare"}, grid(total, ceilDivide(columns, 8*threads), 1, min(threads, ceilDivide(columns, chunk)*lanes), reductionFloats), a)
+}

@@ -1,0 +1,78 @@
+package linalg
+
+import (
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/simd"
+)
+
+// pending is the products that a card has added up for a matrix.
+type pending struct {
+	queue *gpu.Queue
+	sum   gpu.Panels
+}
+
+// Put copies m to panels of its shape.
+func (m *Matrix) Put(q *gpu.Queue, to gpu.Panels) { q.Put(to, m.data) }
+
+// Get is the reverse of Put.
+func (m *Matrix) Get(q *gpu.Queue, from gpu.Panels) { q.Get(m.data, from) }
+
+// CopyOn returns a copy of m on a card.
+func (m *Matrix) CopyOn(q *gpu.Queue) gpu.Panels {
+	p := q.NewPanels(m.Rows, m.Columns)
+	m.Put(q, p)
+	return p
+}
+
+func (m *Matrix) addOnCard(left, right *Samples, kind gpu.Sum) {
+	if m.pending == nil {
+		m.pending = &pending{left.Queue, left.Queue.NewPanels(m.Rows, m.Columns)}
+	}
+	left.Queue.AddProduct(m.pending.sum, left.onCard, right.onCard, 1, kind)
+}
+
+// Settle takes in the products of samples that are on a card. Until then m, which may be nil, lacks them.
+func (m *Matrix) Settle() {
+	if m == nil || m.pending == nil {
+		return
+	}
+	sum := New(m.Rows, m.Columns)
+	sum.Get(m.pending.queue, m.pending.sum)
+	simd.Add(m.data, sum.data)
+	m.pending = nil
+}
+
+// factorOnCard is Factor with all but the diagonal squares worked on a card.
+func (c *Cholesky) factorOnCard(pool *parallel.Pool, q *gpu.Queue) bool {
+	m, size, square := c.Upper, c.Upper.Rows, New(Tile, Tile)
+	c.Queue, c.OnCard, c.cardInverses = q, m.CopyOn(q), q.NewPanels(size, Tile)
+	for row := 0; row < size; row += Tile {
+		next := row + Tile
+		diagonal, inverse, rest := c.OnCard.Part(row, next, row, next), c.cardInverses.Part(row, next, 0, Tile), c.OnCard.Part(row, next, next, size)
+		square.Get(q, diagonal)
+		if copy(m.Square(row, row), square.Square(0, 0)); !c.factorDiagonal(row) {
+			return false
+		}
+		copy(square.Square(0, 0), m.Square(row, row))
+		square.Put(q, diagonal)
+		copy(square.Square(0, 0), c.inverses.Square(row, 0))
+		square.Put(q, inverse)
+		q.AddProduct(rest, inverse, rest, 1, gpu.Replaced)
+		q.AddProduct(c.OnCard.Part(next, size, next, size), rest, rest, -1, gpu.Upper)
+	}
+	m.Get(q, c.OnCard)
+	m.Mirror(pool)
+	m.Put(q, c.OnCard)
+	return true
+}
+
+// SolveOnCard is SolveTransposed for some columns of b.
+func (c *Cholesky) SolveOnCard(b gpu.Panels, columns int) {
+	for row, size := 0, c.Upper.Rows; row < size; row += Tile {
+		next := row + Tile
+		solved := b.Part(row, next, 0, columns)
+		c.Queue.AddProduct(solved, c.cardInverses.Part(row, next, 0, Tile), solved, 1, gpu.Replaced)
+		c.Queue.AddProduct(b.Part(next, size, 0, columns), c.OnCard.Part(row, next, next, size), solved, -1, gpu.Whole)
+	}
+}

@@ -1,0 +1,130 @@
+package linalg
+
+import (
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
+)
+
+// Samples is rows of observations, laid out for sums of their products. Where the
+// processor has the instructions they are kept in 16 bits, two rows to a word: that
+// rounding is finer than the 8 bits in which a quantized product sees its inputs.
+type Samples struct {
+	// Queue, if not nil, takes the products: see Matrix.Settle.
+	Queue *gpu.Queue
+
+	panels Matrix
+	paired bool      // in bfloat16
+	steps  []float32 // of each column, if in integers
+	buffer gpu.Buffer
+	onCard gpu.Panels
+}
+
+// Set copies x, which is [rows][columns], with each row times its scale.
+func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []float32) {
+	if s.steps = s.steps[:0]; simd.HasShorts() && s.Queue == nil {
+		s.setShorts(pool, x, columns, scales)
+		return
+	}
+	rows, together := len(scales), 1
+	if s.paired = simd.HasPairs() && s.Queue == nil; s.paired {
+		together = 2
+	}
+	s.panels.Resize((rows+together-1)/together, columns)
+	pool.Ranges(s.panels.Rows, Tile, func(_, first, end int) {
+		var padded [2][Tile]float32
+		run := func(row, column int) ([]float32, float32) {
+			if row < rows && column+Tile <= columns {
+				return x[row*columns+column:], scales[row]
+			}
+			values := padded[row%2][:]
+			if clear(values); row >= rows {
+				return values, 0
+			}
+			copy(values, x[row*columns+column:(row+1)*columns])
+			return values, scales[row]
+		}
+		for column := 0; column < columns; column += Tile {
+			for row := first; row < end; row++ {
+				out := s.panels.Panel(column, row, row+1)
+				if a, aScale := run(row*together, column); s.paired {
+					b, bScale := run(2*row+1, column)
+					simd.Pair(out, a, b, aScale, bScale)
+				} else {
+					simd.Affine(out, a, 0, aScale)
+				}
+			}
+		}
+	})
+	if s.Queue != nil {
+		s.onCard = s.Queue.Reshape(&s.buffer, s.panels.Rows, s.panels.Columns)
+		s.panels.Put(s.Queue, s.onCard)
+	}
+}
+
+func (s *Samples) setShorts(pool *parallel.Pool, x []float32, columns int, scales []float32) {
+	const strip = 8 * Tile
+	s.panels.Resize((len(scales)+1)/2, columns)
+	s.steps = matmul.Grow(s.steps, s.panels.Columns)
+	pool.Ranges(s.panels.Columns, strip, func(_, first, end int) {
+		var a, b, inverses [strip]float32
+		read := func(dst []float32, row int) {
+			if dst = dst[:min(end, columns)-first]; row < len(scales) {
+				simd.Affine(dst, x[row*columns+first:], 0, scales[row])
+			} else {
+				clear(dst)
+			}
+		}
+		steps := s.steps[first:end]
+		clear(steps)
+		for row := range scales {
+			read(a[:], row)
+			simd.AddSquares(steps, a[:])
+		}
+		for i, squares := range steps {
+			steps[i] = simd.ShortStep(squares)
+			inverses[i] = 1 / steps[i]
+		}
+		for row := range s.panels.Rows {
+			read(a[:], 2*row)
+			read(b[:], 2*row+1)
+			for i := 0; i < len(steps); i += Tile {
+				simd.PairShorts(s.panels.Panel(first+i, row, row+1), a[i:], b[i:], inverses[i:])
+			}
+		}
+	})
+}
+
+// AddProduct adds aᵀb to m.
+func (m *Matrix) AddProduct(pool *parallel.Pool, a, b *Samples) { m.addProduct(pool, a, b, gpu.Whole) }
+
+// AddGram adds aᵀa to the squares of m on and above its diagonal.
+func (m *Matrix) AddGram(pool *parallel.Pool, a *Samples) { m.addProduct(pool, a, a, gpu.Upper) }
+
+func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, kind gpu.Sum) {
+	if left.Queue != nil {
+		m.addOnCard(left, right, kind)
+		return
+	}
+	// This much of a stays in the second cache while all of b goes by.
+	const band, depth = 4 * Tile, 512
+	a, b, add := &left.panels, &right.panels, simd.AddProduct
+	if left.paired {
+		add = simd.AddPairProduct
+	}
+	pool.Ranges(m.Rows, band, func(_, firstRow, endRow int) {
+		for first := 0; first < a.Rows; first += depth {
+			end := min(a.Rows, first+depth)
+			for column := 0; column < m.Columns; column += Tile {
+				for row := firstRow; row < endRow && (kind == gpu.Whole || row <= column); row += Tile {
+					if out, x, y := m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end); len(left.steps) > 0 {
+						simd.AddShortProduct(out, x, y, left.steps[row:], right.steps[column:])
+					} else {
+						add(out, x, y, 1)
+					}
+				}
+			}
+		}
+	})
+}

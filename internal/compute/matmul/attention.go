@@ -1,0 +1,191 @@
+package matmul
+
+import (
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/matmul/panel"
+)
+
+// Span is consecutive tokens of one sequence, whose keys and values its cache has.
+type Span struct {
+	Cache            *Cache
+	Position, Tokens int // the position is the first token's
+}
+
+// Attention asks for attention in one block of a model.
+type Attention struct {
+	// Queries and Out are [tokens][Heads][Group][width of a key or a value], with the spans' tokens in order.
+	Queries, Out []float32
+	Spans        []Span
+	// Group query heads share each of the caches' Heads.
+	Heads, Group int
+	// Scale multiplies the scores.
+	Scale float32
+	// A token sees itself and those before it: no more than Window, unless that is 0.
+	// With Whole it sees the rest of its span too.
+	Window int
+	Whole  bool
+}
+
+// Attender computes attention on a pool, a segment of positions at a time, so its
+// buffers do not grow with the context. Only one goroutine at a time may use it.
+type Attender struct {
+	pool    *parallel.Pool
+	workers []segmenter
+
+	// The current call.
+	Attention
+	teams []team
+	// With too few teams for the threads, each of their segments is a task.
+	segments []teamSegment
+	partials []float32
+}
+
+// team is the queries that go through one head's keys and values together. A span's
+// queries for a head are numbered as [token][member of the group].
+type team struct {
+	span         *Span
+	token        int // the span's first, among all
+	head         int
+	first, count int // of the queries
+	keys, values tile
+	partialsAt   int // in Attender.partials, for its first segment
+}
+
+type teamSegment struct{ team, segment int }
+
+// NewAttender returns an Attender that runs on pool.
+func NewAttender(pool *parallel.Pool) *Attender {
+	return &Attender{pool: pool, workers: make([]segmenter, pool.Threads())}
+}
+
+// Attend fills o.Out. The spans' caches must be of one type and width.
+func (a *Attender) Attend(o Attention) {
+	a.Attention = o
+	a.formTeams()
+	if threads := a.pool.Threads(); threads > 1 && len(a.teams) < 4*threads && a.split() {
+		a.pool.Do(len(a.segments), (*segmenting)(a))
+		a.pool.Do(len(a.teams), (*merging)(a))
+	} else {
+		a.pool.Do(len(a.teams), (*attending)(a))
+	}
+	a.Attention = Attention{}
+}
+
+func (a *Attender) formTeams() {
+	a.teams = a.teams[:0]
+	token := 0
+	for i := range a.Spans {
+		span := &a.Spans[i]
+		queries := span.Tokens * a.Group
+		for head := range a.Heads {
+			for first := 0; first < queries; {
+				t := team{span: span, token: token, head: head, first: first}
+				t.keys, t.values = span.Cache.tilesFor(queries - first)
+				t.count = min(t.keys.tokens, queries-first)
+				a.teams, first = append(a.teams, t), first+t.count
+			}
+		}
+		token += span.Tokens
+	}
+}
+
+// tilesFor returns the smallest tiles, of one size, that hold the queries, or else the largest.
+func (c *Cache) tilesFor(queries int) (keys, values tile) {
+	for _, k := range c.keys.kernels().tiles {
+		for _, v := range c.values.kernels().tiles {
+			if k.tokens == v.tokens && keys.tokens < queries {
+				keys, values = k, v
+			}
+		}
+	}
+	return keys, values
+}
+
+// split lists the teams' segments, and reports whether there are more than teams.
+func (a *Attender) split() bool {
+	a.segments = a.segments[:0]
+	floats := 0
+	for i := range a.teams {
+		t := &a.teams[i]
+		t.partialsAt = floats
+		for segment, end := a.segmentsOf(t); segment < end; segment++ {
+			a.segments, floats = append(a.segments, teamSegment{i, segment}), floats+t.partialFloats()
+		}
+	}
+	if len(a.segments) > len(a.teams) && cap(a.partials) < floats {
+		a.partials = grow(a.partials, 2*floats)
+	}
+	return len(a.segments) > len(a.teams)
+}
+
+// sight returns the first position that a team's query sees, and the one after the last.
+func (o *Attention) sight(t *team, query int) (first, end int) {
+	if end = t.span.Position + (t.first+query)/o.Group + 1; o.Whole {
+		end = t.span.Position + t.span.Tokens
+	}
+	if o.Window > 0 {
+		first = max(0, end-o.Window)
+	}
+	return first, end
+}
+
+// segmentsOf returns the range of segments that some query of a team sees.
+func (o *Attention) segmentsOf(t *team) (first, end int) {
+	first, _ = o.sight(t, 0)
+	_, end = o.sight(t, t.count-1)
+	return first / segmentPositions, ceilDivide(end, segmentPositions)
+}
+
+// vector returns the part of Queries or Out that belongs to a team's query.
+func (o *Attention) vector(all []float32, v vector, t *team, query int) []float32 {
+	token, member := t.token+(t.first+query)/o.Group, (t.first+query)%o.Group
+	return all[((token*o.Heads+t.head)*o.Group+member)*v.width:][:v.width]
+}
+
+func (t *team) partialFloats() int { return t.values.tokens * t.partialStride() }
+
+func (t *team) partialStride() int { return t.span.Cache.value.units*panel.Unit + partialTail }
+
+func (a *Attender) stored(t *team, segment int) partials {
+	first, _ := a.segmentsOf(t)
+	return partials{a.partials[t.partialsAt+(segment-first)*t.partialFloats():][:t.partialFloats()], t.partialStride()}
+}
+
+// attending is the round in which a task is all of a team's work.
+type attending Attender
+
+func (a *attending) Task(worker, index int) {
+	w, t := &a.workers[worker], &a.teams[index]
+	w.sums = grow(w.sums, 2*t.partialFloats())
+	total, next := partials{w.sums[:t.partialFloats()], t.partialStride()}, partials{w.sums[t.partialFloats():], t.partialStride()}
+	w.takeQueries(&a.Attention, t)
+	first, end := a.segmentsOf(t)
+	w.attend(&a.Attention, t, first, total)
+	for segment := first + 1; segment < end; segment++ {
+		w.attend(&a.Attention, t, segment, next)
+		total.merge(next, t.count, a.Scale)
+	}
+	total.finish(&a.Attention, t)
+}
+
+// segmenting and merging are the same steps, in two rounds.
+type (
+	segmenting Attender
+	merging    Attender
+)
+
+func (a *segmenting) Task(worker, index int) {
+	w, t, segment := &a.workers[worker], &a.teams[a.segments[index].team], a.segments[index].segment
+	w.takeQueries(&a.Attention, t)
+	w.attend(&a.Attention, t, segment, (*Attender)(a).stored(t, segment))
+}
+
+func (a *merging) Task(_, index int) {
+	t := &a.teams[index]
+	first, end := a.segmentsOf(t)
+	total := (*Attender)(a).stored(t, first)
+	for segment := first + 1; segment < end; segment++ {
+		total.merge((*Attender)(a).stored(t, segment), t.count, a.Scale)
+	}
+	total.finish(&a.Attention, t)
+}

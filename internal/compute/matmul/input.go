@@ -1,0 +1,63 @@
+package matmul
+
+// widenFrom is the number of tokens that repay widening a panel.
+const widenFrom = 32
+
+// input is a product's tokens, in the blocks of one format and cut into tiles.
+type input struct {
+	format  *format
+	kernels *kernels
+	blocks  int
+	tiles   []placedTile
+	tileOf  []int32   // for each token
+	padded  int       // the number of tokens, with the last tile's padding
+	data    []byte    // each tile's as [block][token]
+	steps   []float32 // of each token, for shorts
+}
+
+type placedTile struct {
+	tile
+	first int // token
+	wide  bool
+}
+
+// plan cuts the tokens into tiles for the matrices of m's format.
+func (in *input) plan(m *Matrix, tokens int) {
+	k := m.format.kernels()
+	in.format, in.kernels, in.blocks = m.format, k, m.blocks
+	in.tiles, in.tileOf, in.padded = in.tiles[:0], in.tileOf[:0], 0
+	for in.padded < tokens {
+		left := tokens - in.padded
+		t := placedTile{tile: k.tileFor(left), first: in.padded}
+		// The first tile reads the packed panel, and so hides the time that memory takes to bring it.
+		if k.widen != nil && tokens >= widenFrom && in.padded > 0 && left >= k.wide.tokens {
+			t.tile, t.wide = k.wide, true
+		}
+		for range t.tokens {
+			in.tileOf = append(in.tileOf, int32(len(in.tiles)))
+		}
+		in.tiles, in.padded = append(in.tiles, t), in.padded+t.tokens
+	}
+	in.data = grow(in.data, in.padded*in.blocks*in.format.inputBytes)
+	if in.format == shorts {
+		in.steps = grow(in.steps, tokens)
+	}
+	if in.padded > tokens { // stale bytes could be slow subnormals
+		clear(in.of(&in.tiles[len(in.tiles)-1], 0))
+	}
+}
+
+// of returns a tile's data from one of its blocks on.
+func (in *input) of(t *placedTile, block int) []byte {
+	return in.data[(t.first*in.blocks+block*t.tokens)*in.format.inputBytes:]
+}
+
+// set stores one token. Calls for different tokens may run at once.
+func (in *input) set(token int, x []float32) {
+	t, size := &in.tiles[in.tileOf[token]], in.format.inputBytes
+	if dst := in.of(t, 0)[(token-t.first)*size:]; in.format == shorts {
+		in.steps[token] = prepareShorts(dst, x, t.tokens*size)
+	} else {
+		in.format.prepare(dst, x, in.blocks, t.tokens*size)
+	}
+}

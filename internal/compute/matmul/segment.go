@@ -1,0 +1,149 @@
+package matmul
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/zenlm/zq/internal/compute/matmul/panel"
+	"github.com/zenlm/zq/internal/compute/simd"
+)
+
+// A segment is a fixed run of positions with a softmax of its own. Segments are merged
+// in order, so a query's output does not depend on its team or on who computed them.
+const (
+	segmentPages     = 4
+	segmentPositions = segmentPages * PagePositions
+)
+
+// partials is what some segments give each query of a team, stride floats apart: the
+// sum of the values under weights that are not yet normalized, and at the end of the
+// stride, the score whose weight is 1 and the sum of the weights.
+type partials struct {
+	data   []float32
+	stride int
+}
+
+const partialTail = cacheLine / 4
+
+func (p partials) of(query int) (sum []float32, largest, weight *float32) {
+	all := p.data[query*p.stride:][:p.stride]
+	return all[:p.stride-partialTail], &all[p.stride-2], &all[p.stride-1]
+}
+
+// merge takes in the next segment, which it changes.
+func (p partials) merge(next partials, count int, scale float32) {
+	for query := range count {
+		sum, largest, weight := p.of(query)
+		nextSum, nextLargest, nextWeight := next.of(query)
+		if *nextWeight == 0 { // the query sees none of it
+			continue
+		}
+		if *weight == 0 { // or nothing before it
+			*largest, *weight = *nextLargest, *nextWeight
+			copy(sum, nextSum)
+			continue
+		}
+		factor := float32(math.Exp(-math.Abs(float64((*nextLargest - *largest) * scale))))
+		if *nextLargest > *largest {
+			simd.Affine(sum, sum, 0, factor)
+			*largest, *weight = *nextLargest, *weight*factor+*nextWeight
+		} else {
+			simd.Affine(nextSum, nextSum, 0, factor)
+			*weight += *nextWeight * factor
+		}
+		simd.Add(sum, nextSum)
+	}
+}
+
+func (p partials) finish(o *Attention, t *team) {
+	for query := range t.count {
+		sum, _, weight := p.of(query)
+		simd.Affine(o.vector(o.Out, t.span.Cache.value, t, query), sum, 0, 1 / *weight)
+	}
+}
+
+// segmenter is one thread's buffers for attention.
+type segmenter struct {
+	queries []byte    // as the input of the keys' product
+	scores  []float32 // [block][query][panel.Rows], which is the input of the values' product
+	sums    []float32
+	padded  []float32
+}
+
+func (w *segmenter) takeQueries(o *Attention, t *team) {
+	c, stride := t.span.Cache, t.keys.tokens*t.span.Cache.keys.inputBytes
+	w.queries, w.padded = grow(w.queries, c.key.units*stride), grow(w.padded, c.key.units*panel.Unit)
+	if t.count < t.keys.tokens {
+		clear(w.queries)
+	}
+	for query := range t.count {
+		x := o.vector(o.Queries, c.key, t, query)
+		if len(x) < len(w.padded) {
+			clear(w.padded[copy(w.padded, x):])
+			x = w.padded
+		}
+		c.keys.prepare(w.queries[query*c.keys.inputBytes:], x, c.key.units, stride)
+	}
+}
+
+// attend computes one segment for the queries that were taken. Each product prefetches
+// the memory of the next, since pages lie anywhere.
+func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) {
+	c, head, firstPage := t.span.Cache, t.head, segment*segmentPages
+	_, end := o.sight(t, t.count-1)
+	positions := end - segment*segmentPositions
+	blocks, tileFloats := ceilDivide(min(positions, segmentPositions), panel.Rows), t.keys.tokens*panel.Rows
+	pages := ceilDivide(blocks, pageBlocks)
+	w.scores = grow(w.scores, segmentPages*pageBlocks*tileFloats)[:blocks*tileFloats]
+	clear(w.scores)
+	clear(result.data)
+
+	for page := range pages {
+		keys, next := c.keysOf(head, firstPage+page), c.valuesOf(head, firstPage)
+		if page+1 < pages {
+			next = c.keysOf(head, firstPage+page+1)
+		}
+		for block := page * pageBlocks; block < min(blocks, (page+1)*pageBlocks); block++ {
+			t.keys.run(&keys[block%pageBlocks*c.key.units*c.keys.blockBytes], &w.queries[0], c.key.units, &w.scores[block*tileFloats], panel.Rows, distance(keys, next))
+		}
+	}
+	for query := range t.count {
+		_, largest, weight := result.of(query)
+		scores := simd.Runs{Data: w.scores[query*panel.Rows:], Count: blocks, Stride: tileFloats}
+		first, end := o.sight(t, query)
+		*largest, *weight = weigh(scores, first-segment*segmentPositions, end-segment*segmentPositions, o.Scale)
+	}
+	for page := range pages {
+		values, next := c.valuesOf(head, firstPage+page), c.keysOf(min(head+1, c.heads-1), 0)
+		if page+1 < pages {
+			next = c.valuesOf(head, firstPage+page+1)
+		} else if positions > segmentPositions {
+			next = c.keysOf(head, firstPage+segmentPages)
+		}
+		for unit := range c.value.units {
+			t.values.run(&values[unit*pageBlocks*c.values.blockBytes], &view[byte](w.scores[page*pageBlocks*tileFloats:])[0],
+				min(pageBlocks, blocks-page*pageBlocks), &result.data[unit*panel.Unit], result.stride, distance(values, next))
+		}
+	}
+}
+
+// weigh turns the scores from first to end into weights, and the rest into exactly 0, which
+// changes no bit of a sum. It returns the largest score and the sum of the weights.
+func weigh(scores simd.Runs, first, end int, scale float32) (largest, weight float32) {
+	count := scores.Count * panel.Rows
+	hide := func(from, to int) {
+		for i := max(from, 0); i < min(to, count); i++ {
+			scores.Data[i/panel.Rows*scores.Stride+i%panel.Rows] = float32(math.Inf(-1))
+		}
+	}
+	hide(0, first)
+	hide(end, count)
+	if end > 0 && first < count {
+		largest = scores.Maximum()
+	}
+	return largest, scores.Exponentiate(-largest, scale)
+}
+
+func distance(from, to []byte) int {
+	return int(uintptr(unsafe.Pointer(unsafe.SliceData(to))) - uintptr(unsafe.Pointer(unsafe.SliceData(from))))
+}

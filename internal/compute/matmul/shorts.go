@@ -1,0 +1,48 @@
+package matmul
+
+import (
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/matmul/panel"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/compute/simd"
+)
+
+// shorts is paired for 16-bit integers. Each row and each token has one step, from
+// simd.ShortStep, and the kernels' sums are 32-bit integers.
+var shorts = &format{
+	typ: gguf.I16, size: paired.size, blockBytes: paired.blockBytes, inputBytes: paired.inputBytes,
+	levels: [simd.LevelCount]*kernels{simd.AVX2: &shortKernels},
+}
+
+// PackRough is PackBrief, except that it rounds to 16-bit integers where those are
+// the faster. That is about as fine, but it changes weights that were bfloat16 too.
+func PackRough(pool *parallel.Pool, t gguf.Type, rows, columns int, read ReadRows) (*Matrix, error) {
+	if !simd.HasShorts() || !quantblock.IsFloat(t) || rows <= 0 || columns <= 0 || columns%shorts.size != 0 {
+		return PackBrief(pool, t, rows, columns, read)
+	}
+	steps := make([]float32, ceilDivide(rows, panel.Rows)*panel.Rows)
+	m, err := packAs(pool, shorts, rows, columns, func(first, count int, scratch *[]byte) ([]byte, error) {
+		data, err := read(first, count, scratch)
+		values, rounded := make([]float32, columns), make([]byte, 2*count*columns)
+		for row := 0; row < count && err == nil; row++ {
+			err = quantblock.Decode(t, data[row*t.RowBytes(columns):][:t.RowBytes(columns)], values)
+			steps[first+row] = simd.ShortStep(simd.Dot(values, values))
+			simd.ToShorts(view[int16](rounded)[row*columns:][:columns], values, 1/steps[first+row])
+		}
+		return rounded, err
+	})
+	if err == nil {
+		m.steps = steps
+	}
+	return m, err
+}
+
+// prepareShorts is prepare for shorts, and returns the token's step.
+func prepareShorts(dst []byte, x []float32, stride int) float32 {
+	step := simd.ShortStep(simd.Dot(x, x))
+	for index := range len(x) / shorts.size {
+		simd.ToShorts(view[int16](dst[index*stride:][:shorts.inputBytes]), x[index*shorts.size:], 1/step)
+	}
+	return step
+}

@@ -1,0 +1,167 @@
+// Package reply answers a text on a session of its own: with a continuation, the next turn of a chat, an embedding
+// or scores. It serves one user, where package host serves many. Both leave generation to package decode.
+package reply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/decode/sample"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/text/chat"
+	"github.com/zenlm/zq/job"
+)
+
+// Options says how to generate.
+type Options struct {
+	// Sampling goes before the model's own settings, and those before llama.cpp's defaults.
+	Sampling sample.Settings
+	// Raw continues the text as it is, as a model without a chat template always does.
+	Raw bool
+	// RawReasoning leaves reasoning in the text, with its markers.
+	RawReasoning bool
+	System       string
+	// MaxTokens limits one reply, and Context the whole conversation; 0 means as
+	// much as the model was trained on.
+	MaxTokens, Context int
+	// Stop are texts that end a reply, and are left out of it.
+	Stop     []string
+	Progress job.Progress
+}
+
+// Reply is one finished turn.
+type Reply struct {
+	Text      string `json:"text"`
+	Reasoning string `json:"reasoning,omitempty"`
+	// Tokens are those of both, without the stop token.
+	Tokens       []int32 `json:"tokens"`
+	PromptTokens int     `json:"prompt_tokens"`
+	// FinishReason is "stop" for a stop token or text, and "length" for a limit.
+	FinishReason string `json:"finish_reason"`
+}
+
+// Piece is the next of a reply. It has at most one of its fields, and neither for a token that is no text yet.
+type Piece struct{ Text, Reasoning string }
+
+// Emit is given each piece as it comes. Its error ends the reply.
+type Emit func(Piece) error
+
+// Conversation keeps the history of a chat, and the model's cache of it.
+type Conversation struct {
+	Options
+	decoder *decode.Decoder
+	session *engine.Session
+	chats   bool
+	history []decode.Message
+}
+
+// Start loads the model and begins an empty conversation.
+func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, error) {
+	decoder, err := decode.New(m.Source.Meta, m.Spec.Vocabulary, sample.Settings{})
+	if err != nil {
+		return nil, err
+	}
+	decoder.Warn(o.Progress, m.Source.Name)
+	c := &Conversation{Options: o, decoder: decoder}
+	if !o.Raw {
+		_, err := decoder.Template()
+		c.chats = err == nil
+		if errors.Is(err, chat.ErrNoTemplate) {
+			o.Progress.Notef("%s has no chat template, so the text is continued as it is", m.Source.Name)
+		} else if err != nil {
+			return nil, fmt.Errorf("%w (--raw needs no template)", err)
+		}
+	}
+	if !c.chats && o.System != "" {
+		return nil, errors.New("a system prompt needs a chat template: " +
+			"leave out --system, and put its text in the prompt")
+	}
+	c.Context = m.Spec.Context
+	if o.Context > 0 {
+		c.Context, err = m.ChunkLength(o.Context, o.Progress)
+		if err != nil {
+			return nil, err
+		}
+	}
+	c.Reset()
+	c.session, err = m.NewSession(ctx)
+	return c, err
+}
+
+// Reset forgets all but the system prompt.
+func (c *Conversation) Reset() {
+	c.history = nil
+	if c.System != "" {
+		c.history = []decode.Message{{Role: "system", Content: c.System}}
+	}
+}
+
+// Close gives up the cache.
+func (c *Conversation) Close() { c.session.Clear() }
+
+// Chats reports whether there is a chat template in use.
+func (c *Conversation) Chats() bool { return c.chats }
+
+// Say answers text. Raw texts have no history. After an error the history is as it was.
+func (c *Conversation) Say(ctx context.Context, text string, emit Emit) (Reply, error) {
+	if !c.chats {
+		return c.Continue(ctx, text, emit)
+	}
+	messages := append(slices.Clip(c.history), decode.Message{Role: "user", Content: text})
+	reply, err := c.Answer(ctx, messages, emit)
+	if err == nil {
+		c.history = append(messages, decode.Message{Role: "assistant", Content: reply.Text, Reasoning: reply.Reasoning})
+	}
+	return reply, err
+}
+
+// Continue goes on from text as it is, apart from the history.
+func (c *Conversation) Continue(ctx context.Context, text string, emit Emit) (Reply, error) {
+	return c.generate(ctx, decode.Request{Prompts: []decode.Prompt{{Text: text}}}, emit)
+}
+
+// Answer takes the next turn after messages, apart from the history.
+func (c *Conversation) Answer(ctx context.Context, messages []decode.Message, emit Emit) (Reply, error) {
+	if !c.chats {
+		return Reply{}, fmt.Errorf("%w: give it a text to continue", chat.ErrNoTemplate)
+	}
+	return c.generate(ctx, decode.Request{Messages: messages}, emit)
+}
+
+// Logits returns those of the token after text. They stay valid until the next call.
+func (c *Conversation) Logits(ctx context.Context, text string) ([]float32, error) {
+	prompt, err := c.decoder.Language.Prompt(text, true)
+	if err != nil {
+		return nil, err
+	} else if len(prompt) > c.Context {
+		return nil, fmt.Errorf("the text has %d tokens, and the context holds %d: shorten it", len(prompt), c.Context)
+	}
+	return c.session.Next(ctx, prompt)
+}
+
+func (c *Conversation) generate(ctx context.Context, r decode.Request, emit Emit) (Reply, error) {
+	r.Sampling, r.Defaults = c.Sampling, sample.LlamaDefaults()
+	r.MaxTokens, r.Stop, r.RawReasoning, r.ReturnTokens = c.MaxTokens, c.Stop, c.RawReasoning, true
+	plan, err := c.decoder.Plan(ctx, r, c.Context)
+	if _, tooLong := errors.AsType[*decode.TooLongError](err); tooLong {
+		return Reply{}, fmt.Errorf("%w: shorten it or raise --ctx", err)
+	}
+	if err != nil {
+		return Reply{}, err
+	}
+	tokens := []int32{}
+	whole, err := plan.Run(ctx, c.session, func(e decode.Event) error {
+		if e.Finish != "" {
+			return nil
+		}
+		tokens = append(tokens, e.Tokens...)
+		return emit(Piece{Text: e.Content, Reasoning: e.Reasoning})
+	})
+	return Reply{
+		Text: whole.Content, Reasoning: whole.Reasoning, Tokens: tokens,
+		PromptTokens: whole.Usage.Prompt, FinishReason: string(whole.Finish),
+	}, err
+}

@@ -1,5 +1,0 @@
-package mapped
-
-import "golang.org/x/sys/unix"
-
-func release(data []byte) { _ = unix.Madvise(data, unix.MADV_DONTNEED) } // it is only advice

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package matrix
-
-func adviseHugePages([]byte) {}

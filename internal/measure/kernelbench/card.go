@@ -1,0 +1,61 @@
+package kernelbench
+
+import (
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/matmul"
+)
+
+// cardFootprint is well beyond any card's cache.
+const cardFootprint = 1 << 30
+
+// card is a GPU.
+type card struct {
+	*gpu.Queue
+	footprint int
+	memory    gpu.Memory
+	x, out    gpu.Buffer
+}
+
+func (c *card) names() (device, kernels string) { return c.Card.String(), gpu.Arithmetic(c.Card) }
+
+func (c *card) raise(l *Limits) error {
+	const spells = 3
+	if !c.memory.Exists() {
+		c.memory = c.Zeros(c.footprint)
+	}
+	l.Memory = max(l.Memory, float64(c.footprint)*bestRate(spells, func() {
+		c.Stream(c.memory, c.footprint)
+		c.Wait()
+	}))
+	spin := func(floats bool) (operations float64) {
+		rate := bestRate(spells, func() {
+			operations = c.Spin(floats, max(1, c.footprint>>18))
+			c.Wait()
+		})
+		return rate * operations
+	}
+	l.Integer, l.Float = max(l.Integer, spin(false)), max(l.Float, spin(true))
+	return c.Err()
+}
+
+func (c *card) hold(m *matmul.Matrix) { c.Take(m) }
+
+// rate times graphs of products whose inputs are on the card, as a step's are.
+func (c *card) rate(copies []*matmul.Matrix, x, out []float32, spells int) (float64, error) {
+	const most = 256
+	copies = copies[:min(len(copies), most)]
+	in := gpu.Input{Rows: gpu.Rows{Memory: c.Fill(&c.x, x), Stride: copies[0].Columns}, Tokens: len(x) / copies[0].Columns}
+	rows := gpu.Rows{Memory: c.Grow(&c.out, len(out)), Stride: copies[0].Rows}
+	all := func() {
+		c.Repeat(nil, func() {
+			for _, m := range copies {
+				c.Multiply(in, gpu.Output{Weights: gpu.Of(m), Rows: rows})
+			}
+		})
+		c.Wait()
+	}
+	defer c.ForgetGraphs()
+	all()
+	all()
+	return float64(len(copies)) * bestRate(spells, all), c.Err()
+}

@@ -1,0 +1,83 @@
+package arch
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
+)
+
+// bert is an encoder, to embed or to rank. It covers MiniLM, E5, BGE and DistilBERT.
+var bert = architecture{
+	name: "bert",
+	families: []family{
+		{"bert", []string{"BertModel", "BertForMaskedLM", "BertForPreTraining", bertRanker}, readBERT},
+		{"distilbert", []string{"DistilBertModel", "DistilBertForMaskedLM"}, readBERT},
+	},
+	fixed:     Spec{Encoder: true, Pooling: Mean},
+	layerNorm: true,
+	keys:      func(s *Spec, k keys) { k.count("tokenizer.ggml.token_type_count", &own[bertSettings](s).tokenTypes, 1) },
+	build:     buildBERT,
+}
+
+type bertSettings struct{ tokenTypes int }
+
+const bertRanker = "BertForSequenceClassification"
+
+// readBERT takes DistilBERT's names for the keys too.
+func readBERT(c *config, v *Conversion) {
+	s := &v.Spec
+	s.Vocabulary, s.Context = c.size("vocab_size", 30522), c.size("max_position_embeddings", 512)
+	s.Width, s.FeedForward = c.size("hidden_size", c.size("dim", 768)), c.size("intermediate_size", c.size("hidden_dim", 3072))
+	s.Layers, s.Heads = c.size("num_hidden_layers", c.size("n_layers", 12)), c.size("num_attention_heads", c.size("n_heads", 12))
+	s.KVHeads, s.HeadWidth = s.Heads, s.Width/s.Heads
+	own[bertSettings](s).tokenTypes = c.size("type_vocab_size", 2)
+	s.Epsilon = float32(c.positive("layer_norm_eps", 1e-12))
+	if s.Width%s.Heads != 0 {
+		c.fail(fmt.Errorf("the width %d is no multiple of the %d heads", s.Width, s.Heads))
+	}
+	c.requireText("hidden_act", "gelu")
+	c.requireText("activation", "gelu")
+	c.requireText("position_embedding_type", "absolute")
+	c.requireFlag("is_decoder", false)
+	if !slices.Contains(c.texts("architectures"), bertRanker) {
+		return
+	}
+	labels := c.object("id2label")
+	count := len(labels.values)
+	if count == 0 {
+		count = min(c.size("num_labels", 2), maxHeads)
+	}
+	s.Pooling = Rank
+	for i := range count {
+		s.Labels = append(s.Labels, labels.text(strconv.Itoa(i), fmt.Sprint("LABEL_", i)))
+	}
+}
+
+// buildBERT gives each module's name in BERT, and then in DistilBERT.
+func buildBERT(m *nn.Model, s *Spec) {
+	biased := nn.Matrix{Bias: nn.Bias}
+	h := m.Embed("embeddings.word_embeddings")
+	h = h.Add(m.EmbedSegments("embeddings.token_type_embeddings", own[bertSettings](s).tokenTypes))
+	h = h.Add(m.EmbedPositions("embeddings.position_embeddings", s.Context))
+	h = m.LayerNorm(h, "token_embd_norm", "embeddings.LayerNorm")
+	for b := range m.Blocks("encoder.layer|layer") {
+		heads := s.heads(m, b.Index)
+		widths := heads.Widths()
+		q := b.Linear(h, "attn_q", "attention.self.query|attention.q_lin", widths[0], biased)
+		k := b.Linear(h, "attn_k", "attention.self.key|attention.k_lin", widths[1], biased)
+		v := b.Linear(h, "attn_v", "attention.self.value|attention.v_lin", widths[2], biased)
+		x := b.Linear(heads.Attend(q, k, v), "attn_output", "attention.output.dense|attention.out_lin", s.Width, biased)
+		h = b.LayerNorm(h.Add(x), "attn_output_norm", "attention.output.LayerNorm|sa_layer_norm")
+
+		x = b.Linear(h, "ffn_up", "intermediate.dense|ffn.lin1", s.FeedForward, biased).Activate(graph.ExactGELU)
+		x = b.Linear(x, "ffn_down", "output.dense|ffn.lin2", s.Width, biased)
+		h = b.LayerNorm(h.Add(x), "layer_output_norm", "output.LayerNorm|output_layer_norm")
+	}
+	m.States(h)
+	if s.Pooling == Rank {
+		m.Classify("pooler.dense", "classifier", max(len(s.Labels), 1))
+	}
+}

@@ -1,0 +1,91 @@
+package arch
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Conversion is what a checkpoint's config.json says about its GGUF form.
+type Conversion struct {
+	Spec Spec
+	// Tied says that the embedding also serves as the output matrix.
+	Tied bool
+	// Warnings are sentences on where the GGUF will not behave like the original.
+	Warnings []string
+
+	architecture *architecture
+	factors      map[string][]float32 // of the rope, by tensor
+	// queryScale, if not 0, goes into the norms of queries.
+	queryScale float32
+}
+
+// FromConfig reads a decoded config.json. The error wraps ErrUnsupported for a
+// model that zq cannot convert faithfully.
+func FromConfig(values map[string]any) (*Conversion, error) {
+	var err error
+	c := &config{values: values, err: &err}
+	if text := c.object("text_config"); len(text.values) > 0 || c.text("model_type", "") == "gemma3" {
+		c = textPart(c, text)
+	}
+	a, f := findFamily(c)
+	if err != nil {
+		return nil, err
+	}
+	v := &Conversion{Spec: a.newSpec(), architecture: a}
+	if f.read(c, v); err != nil {
+		return nil, err
+	}
+	if err := v.Spec.check(a); err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+// textPart returns the config of the language model within one that also sees or hears.
+func textPart(whole, text *config) *config {
+	values := map[string]any{"model_type": whole.values["model_type"]}
+	if whole.text("model_type", "") == "gemma3" {
+		values["model_type"] = "gemma3_text"
+	}
+	maps.Copy(values, text.values)
+	if whole.has("tie_word_embeddings") && !text.has("tie_word_embeddings") {
+		values["tie_word_embeddings"] = whole.values["tie_word_embeddings"]
+	}
+	return &config{values: values, path: text.path, err: text.err}
+}
+
+// findFamily goes by model_type, as transformers does, and without a known one
+// by the class. Either way a class with some other head or code is refused.
+func findFamily(c *config) (*architecture, *family) {
+	modelType, classes := c.text("model_type", ""), c.texts("architectures")
+	var (
+		found       *architecture
+		foundFamily *family
+		knownClass  bool
+		supported   []string
+	)
+	for _, a := range architectures {
+		for i, f := range a.families {
+			supported = append(supported, f.classes[0])
+			ofClass := len(classes) > 0 && slices.Contains(f.classes, classes[0])
+			knownClass = knownClass || ofClass
+			if f.modelType == modelType || ofClass && found == nil {
+				found, foundFamily = a, &a.families[i]
+			}
+		}
+	}
+	switch {
+	case modelType == "" && len(classes) == 0:
+		c.fail(errors.New("it has neither model_type nor architectures, so it describes no transformers model"))
+	case found == nil || len(classes) > 0 && !knownClass:
+		c.fail(fmt.Errorf("architecture %.80q is %w: zq converts %s", append(classes, modelType)[0], ErrUnsupported, strings.Join(supported, ", ")))
+	}
+	return found, foundFamily
+}
+
+func (v *Conversion) warnf(format string, args ...any) {
+	v.Warnings = append(v.Warnings, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,115 @@
+package arch
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/zenlm/zq/gguf"
+)
+
+// keys reads an architecture's keys into a Spec, or writes them from one, so that one
+// list serves both ways. The last argument is the value of an absent key.
+type keys interface {
+	count(key string, value *int, absent int)
+	amount(key string, value *float32, absent float32)
+	flag(key string, value *bool)
+	// has returns whether a file has a key, or else whether the Spec needs it.
+	has(key string, needed bool) bool
+}
+
+// fullKey puts the architecture's name before a key, unless it is the tokenizer's or zq's own.
+func fullKey(prefix, key string) string {
+	if strings.HasPrefix(key, "tokenizer.") || strings.HasPrefix(key, "zq.") {
+		return key
+	}
+	return prefix + key
+}
+
+type keyWriter struct {
+	meta   *gguf.Metadata
+	prefix string
+}
+
+func (k keyWriter) count(key string, value *int, _ int) {
+	k.meta.Set(fullKey(k.prefix, key), uint32(*value))
+}
+
+func (k keyWriter) amount(key string, value *float32, _ float32) { k.meta.Set(k.prefix+key, *value) }
+
+func (k keyWriter) flag(key string, value *bool) { k.meta.Set(k.prefix+key, *value) }
+
+func (keyWriter) has(_ string, needed bool) bool { return needed }
+
+// keyReader keeps the first error, and returns harmless values after it.
+type keyReader struct {
+	meta   *gguf.Metadata
+	prefix string
+	err    error
+	// applied has the keys that have been read.
+	applied map[string]bool
+}
+
+// take returns a key's whole name, and notes that it is applied.
+func (k *keyReader) take(key string) string {
+	key = fullKey(k.prefix, key)
+	if k.applied == nil {
+		k.applied = map[string]bool{}
+	}
+	k.applied[key] = true
+	return key
+}
+
+func (k *keyReader) fail(err error) { k.err = cmp.Or(k.err, err) }
+
+// size returns a whole number above 0. The key is required if fallback is 0.
+func (k *keyReader) size(key string, fallback int) int {
+	key = k.take(key)
+	value, present := k.meta.Get(key)
+	size, _ := k.meta.Int(key)
+	switch {
+	case size >= 1 && size <= maxSize:
+		return size
+	case !present && fallback > 0:
+		return fallback
+	case !present:
+		k.fail(fmt.Errorf("key %s is missing: convert the model again", key))
+	case reflect.ValueOf(value).Kind() == reflect.Slice:
+		k.fail(fmt.Errorf("key %s has a value for each layer, which is %w", key, ErrUnsupported))
+	default:
+		k.fail(fmt.Errorf("key %s is %.60q, but must be a whole number from 1 to %d", key, fmt.Sprint(value), maxSize))
+	}
+	return 1
+}
+
+// number returns a finite number that is not negative, and 0 for an absent key.
+func (k *keyReader) number(key string) float32 {
+	key = k.take(key)
+	number, ok := k.meta.Float(key)
+	if value, present := k.meta.Get(key); present && (!ok || number != 0 && !isPositive(number)) {
+		k.fail(fmt.Errorf("key %s is %.60q, but must be a finite number above 0", key, fmt.Sprint(value)))
+		return 0
+	}
+	return float32(number)
+}
+
+func (k *keyReader) count(key string, value *int, absent int) {
+	_, present := k.meta.Get(k.take(key))
+	if n, ok := k.meta.Int(fullKey(k.prefix, key)); ok && n == 0 {
+		*value = 0
+	} else if *value = absent; present {
+		*value = k.size(key, 0)
+	}
+}
+
+func (k *keyReader) amount(key string, value *float32, absent float32) {
+	*value = cmp.Or(k.number(key), absent)
+}
+
+func (k *keyReader) flag(key string, value *bool) { *value, _ = k.meta.Bool(k.take(key)) }
+
+func (k *keyReader) has(key string, _ bool) bool {
+	_, present := k.meta.Get(k.prefix + key)
+	return present
+}

@@ -1,0 +1,41 @@
+package arch
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/zenlm/zq/internal/model/graph"
+)
+
+// CanRepeat returns an error unless a model with the same keys, whose layers are copies of the
+// given ones, computes in each what the original does. Many keys go by a layer's place.
+func (s *Spec) CanRepeat(origins []int) error {
+	a, err := findArchitecture(s.Architecture)
+	if err != nil {
+		return err
+	}
+	if s.Window.Layers != nil || len(origins) > maxLayers {
+		return fmt.Errorf("it is %w for more than %d layers, or with a list of sliding ones", ErrUnsupported, maxLayers)
+	}
+	longer := *s
+	longer.Layers = len(origins)
+	before, after := a.model(s, hasAll).Graph().Layers, a.model(&longer, hasAll).Graph().Layers
+	for layer, origin := range origins {
+		if origin >= s.Layers {
+			return fmt.Errorf("it names layer %d of %d", origin, s.Layers)
+		}
+		if operations(after[layer], layer) != operations(before[origin], origin) {
+			return fmt.Errorf("it puts layer %d where GGUF has one of another kind", origin)
+		}
+	}
+	return nil
+}
+
+// operations spells out a layer, without its number.
+func operations(b *graph.Block, layer int) string {
+	var text strings.Builder
+	for _, n := range b.Nodes {
+		fmt.Fprintf(&text, "%T%v\n", n.Op, n.Op)
+	}
+	return strings.ReplaceAll(text.String(), fmt.Sprintf("blk.%d.", layer), "")
+}

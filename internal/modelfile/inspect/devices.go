@@ -1,0 +1,52 @@
+package inspect
+
+import (
+	"fmt"
+	"runtime"
+
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/cuda"
+	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/llamacpp"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/job"
+)
+
+// Device is one place to compute, or with a Problem one that cannot be used.
+type Device struct {
+	// Device is as --device takes it.
+	Device    string `json:"device"`
+	Name      string `json:"name"`
+	Kernels   string `json:"kernels,omitempty"`
+	Bytes     int64  `json:"bytes,omitempty"`
+	FreeBytes int64  `json:"free_bytes,omitempty"`
+	Problem   string `json:"problem,omitempty"`
+}
+
+// Devices lists the processor and the GPUs, each of which it checks.
+func Devices(s job.Settings) []Device {
+	pool := parallel.NewPool(s.Threads)
+	defer pool.Close()
+	found := []Device{{Device: "cpu", Name: fmt.Sprintf("%d threads", pool.Threads()), Kernels: simd.Current().String()}}
+	if name, bytes, err := llamacpp.Metal(); err == nil {
+		return append(found, Device{Device: "metal", Name: name, Kernels: "ggml", Bytes: bytes})
+	} else if runtime.GOOS == "darwin" {
+		return append(found, Device{Device: "metal", Problem: err.Error()})
+	}
+	driver, err := cuda.Load()
+	if err != nil {
+		return append(found, Device{Device: "cuda", Problem: err.Error()})
+	}
+	for _, card := range driver.Cards {
+		d := Device{Device: fmt.Sprint("cuda:", card.Index), Name: card.Name + ", CUDA " + driver.Version, Kernels: gpu.Arithmetic(card), Bytes: card.Bytes}
+		if _, err = engine.Cards(job.Settings{Device: d.Device}); err == nil {
+			d.FreeBytes, err = card.FreeBytes()
+		}
+		if err != nil {
+			d.Problem = err.Error()
+		}
+		found = append(found, d)
+	}
+	return found
+}

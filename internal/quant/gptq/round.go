@@ -1,0 +1,258 @@
+package gptq
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/linalg"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/compute/simd"
+)
+
+// stripRows is how many rows share one reading of the factor.
+const stripRows = 2 * linalg.Tile
+
+// Problem is one matrix W to round. Where the inputs X are those of a model that is
+// already partly quantized, the outputs XWᵀ fall short of the original's by some R.
+// Given XᵀR in either form, the rounding makes up for part of that.
+type Problem struct {
+	Format *quantblock.Format
+	Rows   int
+	// Read decodes some rows of W. It is called concurrently.
+	Read func(first, count int, dst []float32) error
+	// Base, if not nil, decodes rows of a matrix B like Read. W - B is then what is rounded.
+	Base func(first, count int, dst []float32) error
+
+	// Shortfall is XᵀR, [columns][rows], or nil.
+	Shortfall *linalg.Matrix
+	// Drift is (X₀ - X)ᵀX, for when R is only (X₀ - X)Wᵀ, or nil.
+	Drift *linalg.Matrix
+	// Aim is the share of the shortfall to make up for.
+	Aim float32
+}
+
+// Result is a rounded matrix.
+type Result struct {
+	Data []byte
+	// Loss is the squared error of the outputs, under the damped covariance.
+	Loss float64
+	// Clipped says that some weight is beyond the format's range.
+	Clipped bool
+}
+
+// Round rounds a matrix in a format that the factor was made for.
+func (f *Factor) Round(ctx context.Context, pool *parallel.Pool, p Problem) (Result, error) {
+	result := Result{Data: make([]byte, p.Rows*p.Format.Type.RowBytes(len(f.columns)))}
+	outcomes := make([]outcome, (p.Rows+stripRows-1)/stripRows)
+	if f.cholesky.Queue != nil {
+		f.roundOnCard(ctx, pool, p, result.Data, outcomes)
+	} else {
+		f.roundStrips(ctx, pool, p, result.Data, outcomes)
+	}
+	for _, o := range outcomes {
+		if o.err != nil {
+			return Result{}, o.err
+		}
+		result.Loss, result.Clipped = result.Loss+o.loss, result.Clipped || o.clipped
+	}
+	if math.IsNaN(result.Loss) {
+		return Result{}, errors.New("the error feedback overflowed: use --method rtn")
+	}
+	return result, nil
+}
+
+// outcome is one strip's share of a Result.
+type outcome struct {
+	loss    float64
+	clipped bool
+	err     error
+}
+
+func (f *Factor) roundStrips(ctx context.Context, pool *parallel.Pool, p Problem, out []byte, outcomes []outcome) {
+	workers := make([]*strip, pool.Threads())
+	pool.Ranges(p.Rows, stripRows, func(worker, first, end int) {
+		if workers[worker] == nil {
+			workers[worker] = f.newStrip(p, out)
+		}
+		s, o := workers[worker], &outcomes[first/stripRows]
+		if o.err = ctx.Err(); o.err == nil {
+			o.err = s.load(first, end-first)
+		}
+		if o.err == nil {
+			o.loss, o.clipped = s.round(0, len(f.columns)), s.clips()
+		}
+	})
+}
+
+// strip is one thread's state for some rows. Its matrices are [position][row].
+type strip struct {
+	*Factor
+	Problem
+	out         []byte
+	first, rows int
+	values      []float32 // W's rows, as read
+
+	weights *linalg.Matrix // W, and W - Q where that is rounded
+	owed    *linalg.Matrix // what the positions not yet rounded should cancel of E Uᵀ
+	targets *linalg.Matrix // one block's best values, given those rounded before
+	rounder quantblock.Rounder
+	lanes   []simd.Lanes
+	decoded []float32
+}
+
+func (f *Factor) newStrip(p Problem, out []byte) *strip {
+	columns := len(f.columns)
+	return &strip{
+		Factor: f, Problem: p, out: out, values: make([]float32, stripRows*columns),
+		weights: linalg.New(columns, stripRows), owed: linalg.New(columns, stripRows), targets: linalg.New(f.size, stripRows),
+		rounder: p.Format.NewRounder(), lanes: make([]simd.Lanes, f.size), decoded: make([]float32, f.size),
+	}
+}
+
+func (s *strip) clips() bool { return quantblock.Clips(s.Format.Type, s.values) }
+
+func (s *strip) load(first, rows int) error {
+	if err := s.read(first, rows); err != nil {
+		return err
+	}
+	if s.Drift != nil {
+		s.multiplyDrift()
+	}
+	err := s.arrange()
+	if s.Drift != nil || s.Shortfall != nil {
+		s.cholesky.SolveTransposed(s.owed)
+	}
+	return err
+}
+
+// read takes some rows of W. With a Drift, s.owed gets them too, in the matrix's own column order.
+func (s *strip) read(first, rows int) error {
+	s.first, s.rows, s.values = first, rows, s.values[:rows*len(s.columns)]
+	if err := s.Read(first, rows, s.values); err != nil {
+		return err
+	}
+	if !(simd.Magnitude(s.values) <= math.MaxFloat32) {
+		return errors.New("it holds a NaN or an infinity, so the source is damaged: fetch or export it again")
+	}
+	if s.Drift != nil {
+		s.transposeInto(s.owed, func(position int) int { return position })
+	}
+	return nil
+}
+
+// arrange puts the weights and the shortfall in the order of positions.
+func (s *strip) arrange() error {
+	first, rows := s.first, s.rows
+	shortfall, offset := s.Shortfall, first
+	if s.Drift != nil {
+		shortfall, offset = s.weights, 0
+	}
+	s.owed.Clear()
+	for row := 0; shortfall != nil && row < rows; row += linalg.Tile {
+		for position, column := range s.columns {
+			simd.Affine(s.owed.Panel(row, position, position+1), shortfall.Panel(offset+row, column, column+1), 0, s.Aim)
+		}
+	}
+	if s.Base != nil {
+		base := make([]float32, len(s.values))
+		if err := s.Base(first, rows, base); err != nil {
+			return err
+		}
+		simd.Affine(base, base, 0, -1)
+		simd.Add(s.values, base)
+	}
+	s.transposeInto(s.weights, func(position int) int { return s.columns[position] })
+	return nil
+}
+
+// multiplyDrift leaves XᵀR in s.weights, in the matrix's own column order.
+func (s *strip) multiplyDrift() {
+	columns := len(s.columns)
+	s.weights.Clear()
+	for column := 0; column < columns; column += linalg.Tile {
+		for row := 0; row < s.rows; row += linalg.Tile {
+			simd.AddProduct(s.weights.Square(column, row), s.Drift.Panel(column, 0, columns), s.owed.Panel(row, 0, columns), 1)
+		}
+	}
+}
+
+func (s *strip) transposeInto(m *linalg.Matrix, column func(position int) int) {
+	m.Clear()
+	columns := len(s.columns)
+	for first := 0; first < columns; first += linalg.Tile {
+		for row := range s.rows {
+			values := s.values[row*columns:][:columns]
+			for position := first; position < first+linalg.Tile; position++ {
+				*m.At(position, row) = values[column(position)]
+			}
+		}
+	}
+}
+
+// round rounds the positions between two, and returns their loss. What those after them pass on must be owed already.
+func (s *strip) round(start, stop int) (loss float64) {
+	for index := stop/s.size - 1; index >= start/s.size; index-- {
+		first := index * s.size
+		s.findTargets(first, stop, s.blocks[index].inverse)
+		for row := 0; row < s.rows; row += simd.Width {
+			s.roundBlock(first, row, &s.blocks[index].metric)
+		}
+		loss += s.settle(first)
+	}
+	return loss
+}
+
+func (s *strip) findTargets(first, stop int, inverse *linalg.Matrix) {
+	end := first + s.size
+	for position := first; position < end; position += linalg.Tile {
+		for row := 0; row < s.rows; row += linalg.Tile {
+			simd.AddProduct(s.owed.Square(position, row), s.cholesky.Upper.Panel(position, end, stop), s.weights.Panel(row, end, stop), 1)
+		}
+	}
+	for at := 0; at < s.size; at += linalg.Tile {
+		for row := 0; row < s.rows; row += linalg.Tile {
+			targets := s.targets.Square(at, row)
+			copy(targets, s.weights.Square(first+at, row))
+			simd.AddProduct(targets, inverse.Panel(at, at, s.size), s.owed.Panel(row, first+at, end), 1)
+		}
+	}
+}
+
+// roundBlock rounds simd.Width rows of one block, and takes the result off their weights.
+func (s *strip) roundBlock(first, row int, metric *quantblock.Metric) {
+	t, last := s.Format.Type, s.size-1
+	targets := s.targets.Panel(row&^(linalg.Tile-1), 0, s.size)[row%linalg.Tile:]
+	for place := range s.lanes {
+		s.lanes[place] = simd.Lanes(targets[(last-place)*linalg.Tile:])
+	}
+	s.rounder.RoundBlock(s.lanes, metric)
+	weights := s.weights.Panel(row&^(linalg.Tile-1), first, first+s.size)[row%linalg.Tile:]
+	rowBytes, offset := t.RowBytes(len(s.columns)), s.columns[first]/s.size*t.BlockBytes()
+	for lane := range min(simd.Width, s.rows-row) {
+		packed := s.out[(s.first+row+lane)*rowBytes+offset:][:t.BlockBytes()]
+		s.rounder.Pack(lane, packed)
+		_ = quantblock.Decode(t, packed, s.decoded) // the sizes match by construction
+		for place, column := range metric.Columns {
+			weights[(last-place)*linalg.Tile+lane] -= s.decoded[column]
+		}
+	}
+}
+
+// settle adds a rounded block's own errors to what was owed at its positions, and
+// returns the squares of what is left there: the block's share of the loss.
+func (s *strip) settle(first int) (loss float64) {
+	end, upper := first+s.size, s.cholesky.Upper
+	var lower [linalg.Tile * linalg.Tile]float32
+	for position := first; position < end; position += linalg.Tile {
+		linalg.Transpose(lower[:], upper.Square(position, position))
+		for row := 0; row < s.rows; row += linalg.Tile {
+			owed, next := s.owed.Square(position, row), position+linalg.Tile
+			simd.AddProduct(owed, lower[:], s.weights.Square(position, row), 1)
+			simd.AddProduct(owed, upper.Panel(position, next, end), s.weights.Panel(row, next, end), 1)
+			loss += float64(simd.Dot(owed, owed))
+		}
+	}
+	return loss
+}

@@ -1,0 +1,159 @@
+package layerwise
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/base/mmap"
+	"github.com/zenlm/zq/internal/compute/simd"
+)
+
+// A part is a GGUF file of finished tensors. It is scratch, not a format to keep:
+// one from other inputs or another revision of the method is made again.
+const (
+	partSuffix  = ".part"
+	identityKey = "zq.work.identity"
+	checksumKey = "zq.work.crc32"
+	// revision must change with anything that changes the bytes of a part.
+	revision = 6
+)
+
+// identity is a digest of all that the run's results depend on, but for the recipe and the types.
+func (r *Run) identity(ctx context.Context) (string, error) {
+	src, digest := r.original.Source, sha256.New()
+	describe := func(values ...any) { _, _ = fmt.Fprintln(digest, values...) } // a hash cannot fail
+	describe(revision, r.original.Arithmetic(), simd.HasPairs(), r.Chunks)
+	for _, key := range src.Meta.Keys() {
+		if strings.HasPrefix(key, r.original.Spec.Architecture+".") {
+			value, _ := src.Meta.Get(key)
+			describe(key, value)
+		}
+	}
+	var scratch []byte
+	tensors := slices.Clone(src.Tensors)
+	for _, name := range slices.Sorted(maps.Keys(r.Bases)) {
+		tensors = append(tensors, r.Bases[name])
+	}
+	for _, t := range tensors {
+		describe(t.TensorInfo, r.Importance[t.Name])
+		const rows = 256
+		for first := 0; first < t.Rows(); first += rows {
+			data, err := t.Read(first, min(rows, t.Rows()-first), &scratch)
+			if err != nil {
+				return "", err
+			}
+			digest.Write(data)
+		}
+		mmap.Release()
+		if err := ctx.Err(); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("%x", digest.Sum(nil)), nil
+}
+
+// record is a tensor in a part.
+type record struct {
+	gguf.TensorInfo
+	data []byte
+}
+
+// journal is the parts that share an identity.
+type journal struct {
+	folder, identity string
+	parent           *journal // which owns the files, if not this one
+	files            []*gguf.File
+}
+
+// with returns the journal of parts that also depend on something more.
+func (j *journal) with(more ...any) *journal {
+	return &journal{folder: j.folder, parent: j, identity: fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, j.identity, more)))}
+}
+
+func (j *journal) path(title string) string { return filepath.Join(j.folder, title+partSuffix) }
+
+func checksum(records []record) (sum uint32) {
+	for _, r := range records {
+		sum = crc32.Update(crc32.Update(sum, crc32.IEEETable, fmt.Append(nil, r.TensorInfo)), crc32.IEEETable, r.data)
+	}
+	return sum
+}
+
+// load returns a part's tensors by name, or nil if it is absent, stale or damaged.
+func (j *journal) load(title string) map[string]record {
+	file, err := gguf.Open(j.path(title))
+	if err != nil {
+		return nil
+	}
+	var records []record
+	byName := map[string]record{}
+	for _, info := range file.Tensors() {
+		data, _ := file.Data(info.Name) // a failure shows in the checksum
+		records, byName[info.Name] = append(records, record{info, data}), record{info, data}
+	}
+	identity, _ := file.Metadata().String(identityKey)
+	if sum, _ := file.Metadata().Int(checksumKey); identity != j.identity || uint32(sum) != checksum(records) {
+		_ = file.Close() // it was only read
+		return nil
+	}
+	owner := j
+	for owner.parent != nil {
+		owner = owner.parent
+	}
+	owner.files = append(owner.files, file)
+	return byName
+}
+
+// save writes a part, and returns it as load does.
+func (j *journal) save(title string, records []record) (map[string]record, error) {
+	var meta gguf.Metadata
+	meta.Set(identityKey, j.identity)
+	meta.Set(checksumKey, checksum(records))
+	var infos []gguf.TensorInfo
+	for _, r := range records {
+		infos = append(infos, r.TensorInfo)
+	}
+	if err := os.MkdirAll(j.folder, 0o755); err != nil {
+		return nil, fmt.Errorf("cannot keep the work beside the output: %w", err)
+	}
+	file, err := gguf.Create(j.path(title), &meta, infos)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Abort()
+	for _, r := range records {
+		if _, err := file.Write(r.data); err != nil {
+			return nil, err
+		}
+	}
+	if err := file.Commit(); err != nil {
+		return nil, err
+	}
+	saved := j.load(title)
+	if saved == nil {
+		return nil, fmt.Errorf("%s does not read back as it was written: check the disk, and that no other run has the same output", j.path(title))
+	}
+	return saved, nil
+}
+
+// close removes only what a run puts in the folder, and the folder if that empties it.
+func (j *journal) close(keep bool) (kept bool) {
+	for _, file := range j.files {
+		_ = file.Close() // it was only read
+	}
+	entries, _ := os.ReadDir(j.folder) // there may be none
+	for _, entry := range entries {
+		if !keep && strings.Contains(entry.Name(), partSuffix) {
+			_ = os.Remove(filepath.Join(j.folder, entry.Name())) // what stays is only litter
+		}
+	}
+	return os.Remove(j.folder) != nil && keep && len(entries) > 0
+}

@@ -1,0 +1,206 @@
+// Package layerwise quantizes a model a block at a time. Two residual streams go
+// through it side by side, the original's and that of the model quantized so far;
+// each matrix is rounded for the second's inputs and aimed at the first's outputs.
+package layerwise
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/weights"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
+	"github.com/zenlm/zq/job"
+)
+
+// Recipe holds the method's settings. docs/quantization.md says what each adds.
+type Recipe struct {
+	// Shrink, times the columns over the tokens, is how far a covariance is drawn
+	// toward its diagonal. The fewer tokens a column has, the more of it is noise.
+	Shrink float32
+	// Aim is the share of the outputs' error so far that a matrix makes up for, and
+	// StreamAim that for one that adds to the residual stream. The second is small: each
+	// fit leaves its noise in the stream, and what it does not mend the next can.
+	Aim, StreamAim float32
+	// MendStream counts the residual stream's error in, for those matrices.
+	MendStream bool
+	// Relative makes a token count less for those matrices, the larger its stream is.
+	Relative bool
+	Sink     SinkWeight
+}
+
+// SinkWeight is how much the first token of a chunk counts in a covariance.
+type SinkWeight int
+
+// The weights of the first token.
+const (
+	Ordinary SinkWeight = iota // as any other
+	Guessed                    // as all the others together, for keys, values and the down matrix
+	Gradient                   // more than that, wherever the loss gradient says so
+)
+
+// The recipes of the methods gptq and best. Only tools/ablation changes one.
+var (
+	Feedback = Recipe{Shrink: 2, Aim: 0.7, StreamAim: 0.4, MendStream: true, Relative: true, Sink: Guessed}
+	Best     = Recipe{Shrink: 2, Aim: 0.7, StreamAim: 0.4, MendStream: true, Relative: true, Sink: Gradient}
+)
+
+// Options says what to calibrate on.
+type Options struct {
+	Recipe
+	// Chunks are all of one length.
+	Chunks [][]int32
+	// Importance has some matrices' mean squared inputs from another calibration,
+	// which are blended into the covariance's diagonal.
+	Importance map[string][]float32
+	// Bases has, for some tensors, one of the same shape. Only the difference from that is rounded.
+	Bases map[string]*source.Tensor
+	// Folder keeps finished parts, so that a run that was stopped can go on.
+	Folder string
+	// Shared, if not "", keeps the survey and the costs in its place, for other runs too.
+	Shared string
+	// Memory is the most bytes of activations to hold. The rest go to Folder, or are computed again.
+	// It also bounds the covariances of the experts that are rounded together.
+	Memory   int64
+	Progress job.Progress
+}
+
+// Run is one model's quantization.
+type Run struct {
+	Options
+	// Reach has, after Quantize, the Counts of the tokens that each layer's experts saw.
+	Reach []imatrixfile.Entry
+
+	original *engine.Model
+	// quantized is a view of the original with the tensors that are rounded so far.
+	quantized *source.Model
+	// reference runs the original, and student runs quantized. Both are nil if llama.cpp runs the model.
+	reference, student *engine.Native
+	journal, shared    *journal
+	survey             survey // nil until needed
+	width, length      int    // of a token's state, and of a chunk
+	scratch            scratch
+}
+
+// Start prepares a run. It reads every weight once, to know the model again on a resume.
+func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error) {
+	r := &Run{Options: o, original: original, width: original.Spec.Width, length: len(o.Chunks[0])}
+	r.scratch.inputs.Queue, r.scratch.errors.Queue = original.Queue(), original.Queue()
+	original.Precision = weights.RoundedFloats
+	r.reference, r.quantized = original.Native(), original.Source.Overlay()
+	if r.reference != nil {
+		var err error
+		r.student, err = r.reference.Twin(r.quantized)
+		if err != nil {
+			return nil, err
+		}
+	}
+	identity, err := r.identity(ctx)
+	r.journal = &journal{folder: o.Folder, identity: identity}
+	r.shared = &journal{folder: cmp.Or(o.Shared, o.Folder), identity: identity, parent: r.journal}
+	return r, err
+}
+
+// Close releases the quantized tensors, and removes the saved parts unless they are to be kept.
+// It reports whether any are.
+func (r *Run) Close(keep bool) bool { return r.journal.close(keep) }
+
+// Quantize returns a view of the model in which the matrices that the engine
+// multiplies, and the embedding, have the given types. It is valid until Close.
+func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source.Model, error) {
+	q := &quantizer{Run: r, types: types, journal: r.journal.with(r.Recipe, types)}
+	if r.reference == nil {
+		return r.quantized, q.watched(ctx)
+	}
+	layers := r.original.Spec.Graph.Layers
+	if err := q.part("embedding", []string{arch.Embedding}, func() error { return q.embedding(ctx) }, nil); err != nil {
+		return nil, err
+	}
+	if err := q.openStreams(); err != nil {
+		return nil, err
+	}
+	defer q.closeStreams()
+	r.Reach = nil
+	for _, block := range layers {
+		q.steps += int64(len(block.Sites()) * len(r.Chunks))
+	}
+	for layer, block := range layers {
+		var names []string
+		for _, site := range block.Sites() {
+			names = append(names, site.Tensors()...)
+		}
+		err := q.part(fmt.Sprintf("block-%d", layer), names,
+			func() error { return q.block(ctx, layer, true) }, func() error { return q.block(ctx, layer, false) })
+		if err != nil {
+			return nil, err
+		}
+	}
+	if r.original.HeadName() == arch.Output {
+		if err := q.part("head", []string{arch.Output}, func() error { return q.head(ctx) }, nil); err != nil {
+			return nil, err
+		}
+	}
+	return r.quantized, nil
+}
+
+// explain returns a card's failure in place of err, which that may have caused.
+func (r *Run) explain(err error) error { return cmp.Or(r.original.Err(), err) }
+
+func (r *Run) tied() bool { return r.original.HeadName() == arch.Embedding }
+
+// quantizer is one call of Quantize.
+type quantizer struct {
+	*Run
+	types   map[string]gguf.Type
+	journal *journal
+	// The residual streams: the original's, and that of the model quantized so far.
+	wanted, actual *stream
+	// kept has the student's inputs to a site, for as many chunks as there is room, so
+	// that they need not be computed again once the site is rounded.
+	kept    [][]float32
+	done    float64
+	steps   int64
+	resumed bool
+}
+
+// part makes and saves the named tensors, or finds them saved and calls replay.
+// Either way the student then reads them from the journal, and not from memory.
+func (q *quantizer) part(title string, names []string, compute, replay func() error) error {
+	saved := q.journal.load(title)
+	if saved == nil {
+		if err := q.explain(compute()); err != nil {
+			return err
+		}
+		var records []record
+		for _, name := range names {
+			t := q.quantized.Tensor(name)
+			if q.Bases[name] != nil {
+				t = t.Parts.Codes
+			}
+			data, err := t.Read(0, t.Rows(), nil)
+			if err != nil {
+				return err
+			}
+			records = append(records, record{gguf.TensorInfo{Name: name, Type: gguf.I8, Shape: []int{len(data)}}, data})
+		}
+		var err error
+		if saved, err = q.journal.save(title, records); err != nil {
+			return err
+		}
+		replay = nil
+	} else if !q.resumed {
+		q.resumed = true
+		q.Progress.Notef("going on from the work saved in %s", q.Folder)
+	}
+	for _, name := range names {
+		q.set(name, saved[name].data)
+	}
+	if replay != nil {
+		return q.explain(replay())
+	}
+	return nil
+}

@@ -1,0 +1,206 @@
+package layerwise
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/quant/gptq"
+)
+
+const probeRows = 128
+
+// probe is some rows of a matrix, exact and at each candidate type. The kernels multiply
+// them, so their errors include the rounding of the inputs to 8 bits, which under a K
+// type can cost more than that of the weights.
+//
+// To second order, an error e in a matrix's output costs ½ (g·e)², where g is the loss
+// gradient there. The rows' errors are unrelated, so that is ½ Σ g²e² over the rows.
+type probe struct {
+	name       string
+	exact      *matmul.Matrix
+	candidates []candidate
+	gradients  []float32 // |g|² for each tried token
+	// Each row's share of |g|², with that of the rows that it stands for: in the first
+	// token of a chunk, and in the others.
+	first, other []float32
+	centred      bool // a softmax ignores what all rows share
+	want, got    []float32
+}
+
+type candidate struct {
+	matrix *matmul.Matrix
+	loss   float64 // Σ g²e² so far
+}
+
+// factors are one covariance's, for each block size.
+type factors map[int]*gptq.Factor
+
+// probes returns one for each of the matrices of s that has candidates.
+func (m *measurer) probes(ctx context.Context, s *statistics, choose rowChooser) (probes []*probe, err error) {
+	var types []gguf.Type
+	for _, name := range s.names {
+		types = append(types, m.candidates[name]...)
+	}
+	f := factors{}
+	for _, typ := range types {
+		if size := typ.BlockSize(); !quantblock.IsFloat(typ) && f[size] == nil {
+			if f[size], err = gptq.NewFactor(m.original.Pool(), m.original.Queue(), s.covariance, s.damping, sharedRuns(types, size)); err != nil {
+				return nil, fmt.Errorf("tensor %q: %w", s.names[0], err)
+			}
+		}
+	}
+	for _, name := range s.names {
+		if m.candidates[name] != nil {
+			p, err := m.newProbe(ctx, name, f, choose)
+			if err != nil {
+				return nil, err
+			}
+			probes = append(probes, p)
+		}
+	}
+	return probes, nil
+}
+
+// sharedRuns returns runs that suit all the types with one block size, so that one
+// factorization serves them.
+func sharedRuns(types []gguf.Type, size int) []int {
+	var runs []int
+	cell := 1
+	for _, typ := range types {
+		if !quantblock.IsFloat(typ) && typ.BlockSize() == size {
+			own := quantblock.Lookup(typ).Runs()
+			runs, cell = append(runs, own...), max(cell, own[len(own)-1])
+		}
+	}
+	runs = slices.DeleteFunc(runs, func(length int) bool { return length < cell })
+	slices.Sort(runs)
+	slices.Reverse(runs)
+	return slices.Compact(runs)
+}
+
+// newProbe rounds with feedback under f, or to nearest if f is nil.
+func (m *measurer) newProbe(ctx context.Context, name string, f factors, choose rowChooser) (*probe, error) {
+	t, p := m.original.Source.Tensor(name), &probe{name: name}
+	rows, err := choose(p)
+	if err != nil {
+		return nil, err
+	}
+	columns := t.Columns()
+	values := make([]float32, probeRows*columns)
+	for i, row := range rows {
+		if err := t.Floats(row, 1, values[i*columns:], nil); err != nil {
+			return nil, err
+		}
+	}
+	if p.exact, err = m.packProbe(gguf.F32, asBytes(values), columns); err != nil {
+		return nil, err
+	}
+	for _, typ := range m.candidates[name] {
+		var c candidate
+		data, err := m.roundProbe(ctx, typ, values, f[typ.BlockSize()])
+		if err == nil {
+			c.matrix, err = m.packProbe(typ, data, columns)
+		}
+		if err == nil && name == arch.Embedding {
+			c.loss, err = m.lookupLoss(typ, data, values)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("tensor %q: %w", name, err)
+		}
+		p.candidates = append(p.candidates, c)
+	}
+	return p, nil
+}
+
+// rowChooser returns a probe's rows, and sets their weights.
+type rowChooser func(p *probe) ([]int, error)
+
+// chooseRows draws a probe's rows, each as often as it is likely to cost.
+func (m *measurer) chooseRows(p *probe) (rows []int, err error) {
+	if p.name == arch.Embedding || p.name == arch.Output { // the rows of real text matter most
+		for i := range probeRows {
+			rows = append(rows, int(m.Chunks[i%len(m.Chunks)][i*37%m.length]))
+		}
+		p.first = slices.Repeat([]float32{1.0 / probeRows}, probeRows)
+		p.other, p.gradients, p.centred = p.first, m.found[headWeights], true
+		return rows, nil
+	}
+	sizes, err := m.rowSquares(p.name)
+	if err != nil {
+		return nil, err
+	}
+	first, other := m.found[p.name+firstRows], m.found[p.name+otherRows]
+	share := func(part float32, whole float64) float64 { return float64(part) / max(whole, 1e-300) }
+	firstCost, otherCost, firstSum, otherSum := dot(first, sizes), dot(other, sizes), float64(simd.Sum(first)), float64(simd.Sum(other))
+	chances, total := make([]float64, len(sizes)), 0.0
+	for row, size := range sizes {
+		chances[row] = float64(size)*(share(first[row], firstCost)+2*share(other[row], otherCost)) + 0.1/float64(len(sizes))
+		total += chances[row]
+	}
+	row, passed := 0, chances[0]
+	for i := range probeRows {
+		for ; passed < (float64(i)+0.5)*total/probeRows && row < len(sizes)-1; passed += chances[row] {
+			row++
+		}
+		standsFor := total / (chances[row] * probeRows)
+		rows = append(rows, row)
+		p.first, p.other = append(p.first, float32(standsFor*share(first[row], firstSum))), append(p.other, float32(standsFor*share(other[row], otherSum)))
+	}
+	p.gradients = m.found[p.name]
+	return rows, nil
+}
+
+func (m *measurer) roundProbe(ctx context.Context, typ gguf.Type, values []float32, f *gptq.Factor) ([]byte, error) {
+	columns := len(values) / probeRows
+	if f == nil {
+		data := make([]byte, typ.RowBytes(len(values)))
+		return data, quantblock.Encode(typ, values, columns, nil, data)
+	}
+	result, err := f.Round(ctx, m.original.Pool(), gptq.Problem{Format: quantblock.Lookup(typ), Rows: probeRows, Read: func(first, _ int, dst []float32) error {
+		copy(dst, values[first*columns:])
+		return nil
+	}})
+	return result.Data, err
+}
+
+func (m *measurer) packProbe(typ gguf.Type, data []byte, columns int) (*matmul.Matrix, error) {
+	return matmul.Pack(m.original.Pool(), typ, probeRows, columns, func(first, _ int, _ *[]byte) ([]byte, error) {
+		return data[first*typ.RowBytes(columns):], nil
+	})
+}
+
+// lookupLoss is the loss from the errors of an embedding's rows, which meet a gradient
+// that may point anywhere.
+func (m *measurer) lookupLoss(typ gguf.Type, data []byte, values []float32) (float64, error) {
+	errors := make([]float32, len(values))
+	err := quantblock.Decode(typ, data, errors)
+	m.subtract(values, errors)
+	return float64(simd.Dot(errors, errors)) / float64(len(errors)) * float64(simd.Sum(m.found[arch.Embedding])), err
+}
+
+// try adds one chunk to each candidate's loss.
+func (p *probe) try(multiplier *matmul.Multiplier, x, gradients []float32) {
+	p.want, p.got = matmul.Grow(p.want, len(gradients)*probeRows), matmul.Grow(p.got, len(gradients)*probeRows)
+	multiplier.Multiply(x, matmul.Product{Matrix: p.exact, Out: p.want})
+	simd.Affine(p.want, p.want, 0, -1)
+	for i := range p.candidates {
+		c, shares := &p.candidates[i], p.first
+		multiplier.Multiply(x, matmul.Product{Matrix: c.matrix, Out: p.got})
+		simd.Add(p.got, p.want)
+		for token, square := range gradients {
+			errors := p.got[token*probeRows:][:probeRows]
+			if p.centred {
+				simd.Affine(errors, errors, -simd.Sum(errors)/probeRows, 1)
+			}
+			simd.Multiply(errors, errors)
+			c.loss += float64(square) * float64(simd.Dot(errors, shares))
+			shares = p.other
+		}
+	}
+}

@@ -1,0 +1,119 @@
+package layerwise
+
+import (
+	"math"
+	"runtime"
+	"slices"
+
+	"github.com/zenlm/zq/internal/compute/linalg"
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/quant/gptq"
+)
+
+const (
+	// importanceShare is how much another calibration counts, beside the full covariance of ours.
+	importanceShare = 0.05
+	medianDamping   = 0.1
+)
+
+// statistics are sums over tokens for the matrices that share them. With X the
+// inputs, covariance is XᵀX, and at most one of the others is set: see gptq.Problem.
+type statistics struct {
+	names                        []string
+	columns, tokens              int
+	covariance, shortfall, drift *linalg.Matrix
+	weight                       float64 // of all tokens
+	sink                         sink
+	damping                      []float32 // set by finish
+}
+
+// scratch is one chunk's buffers.
+type scratch struct {
+	inputs, errors     linalg.Samples
+	scales, difference []float32
+}
+
+func (r *Run) newStatistics(names []string) *statistics {
+	runtime.GC() // or the last sums would pile up to the size of all the activations
+	columns := r.original.Source.Tensor(names[0]).Columns()
+	return &statistics{names: names, columns: columns, covariance: linalg.New(columns, columns)}
+}
+
+// add takes in one chunk's inputs, and its errors if s has a place for them.
+// weights has one for each token, or is nil for all alike.
+func (r *Run) add(s *statistics, x, errors, weights []float32) {
+	b := &r.scratch
+	b.scales = matmul.Grow(b.scales, r.length)
+	for token := range b.scales {
+		weight := 1.0
+		if weights != nil {
+			weight = float64(weights[token])
+		}
+		b.scales[token], s.weight = float32(math.Sqrt(weight)), s.weight+weight
+	}
+	s.tokens += r.length
+	s.sink.add(x[:s.columns], errors[:len(errors)/r.length], b.scales[0]*b.scales[0])
+	r.accumulate(s, x, errors, b.scales)
+}
+
+// accumulate adds to the sums some tokens, each times its scale.
+func (r *Run) accumulate(s *statistics, x, errors, scales []float32) {
+	b, pool := &r.scratch, r.original.Pool()
+	b.inputs.Set(pool, x, s.columns, scales)
+	s.covariance.AddGram(pool, &b.inputs)
+	if s.shortfall == nil && s.drift == nil {
+		return
+	}
+	b.errors.Set(pool, errors, len(errors)/len(scales), scales)
+	if s.shortfall != nil {
+		s.shortfall.AddProduct(pool, &b.inputs, &b.errors)
+	} else {
+		s.drift.AddProduct(pool, &b.errors, &b.inputs)
+	}
+}
+
+// settle must come between adding to the sums and reading them.
+func (s *statistics) settle() {
+	s.covariance.Settle()
+	s.shortfall.Settle()
+	s.drift.Settle()
+}
+
+// finish makes the sums ready to factor. The damping is for the noise in the sums of
+// ordinary tokens, so it is fixed before the sink goes in.
+func (r *Run) finish(s *statistics, sinkWeight float64) {
+	s.settle()
+	if importance := r.Importance[s.names[0]]; importance != nil {
+		s.blend(importance, importanceShare)
+	}
+	s.damping = gptq.Damping(s.covariance.Diagonal(s.columns), medianDamping, r.Shrink*float32(s.columns)/float32(s.tokens))
+	if sinkWeight > 0 {
+		r.addSink(s, sinkWeight)
+		s.settle()
+	}
+	s.covariance.Mirror(r.original.Pool())
+}
+
+// subtract sets b to a - b.
+func (r *Run) subtract(a, b []float32) {
+	r.original.Pool().Ranges(len(b), 1<<14, func(_, first, end int) {
+		simd.Affine(b[first:end], b[first:], 0, -1)
+		simd.Add(b[first:end], a[first:])
+	})
+}
+
+// blend adds a share of another calibration's mean squares to the diagonal, brought
+// to the same median.
+func (s *statistics) blend(importance []float32, share float32) {
+	if typical := quantile(importance, 0.5); typical > 0 {
+		scale := share * quantile(s.covariance.Diagonal(s.columns), 0.5) / typical
+		for column, v := range importance {
+			*s.covariance.At(column, column) += scale * v
+		}
+	}
+}
+
+func quantile(values []float32, share float64) float32 {
+	return slices.Sorted(slices.Values(values))[int(share*float64(len(values)-1))]
+}

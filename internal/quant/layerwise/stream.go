@@ -1,0 +1,121 @@
+package layerwise
+
+import (
+	"fmt"
+	"os"
+	"unsafe"
+
+	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/engine"
+)
+
+// stream is the residual stream of every chunk. Those that do not fit in memory lie
+// in a file, and pass through one buffer.
+type stream struct {
+	resident [][]float32
+	spill    *os.File
+	buffer   []float32
+}
+
+func (r *Run) newStream(chunks int, budget int64) (*stream, error) {
+	size := r.length * r.width
+	s := &stream{resident: make([][]float32, min(int64(chunks), budget/int64(4*size)))}
+	for i := range s.resident {
+		s.resident[i] = matmul.Grow(nil, size)
+	}
+	if len(s.resident) == chunks {
+		return s, nil
+	}
+	s.buffer = matmul.Grow(nil, size)
+	err := os.MkdirAll(r.Folder, 0o755)
+	if err == nil {
+		s.spill, err = os.CreateTemp(r.Folder, "stream-*"+partSuffix)
+	}
+	if err != nil {
+		return nil, spillError(err)
+	}
+	_ = os.Remove(s.spill.Name()) // where an open file can lose its name, a kill then leaves nothing
+	return s, nil
+}
+
+func spillError(err error) error {
+	return fmt.Errorf("cannot keep activations on disk: %w: free some space, or raise --memory", err)
+}
+
+func (s *stream) place(chunk int) (data []byte, offset int64) {
+	return asBytes(s.buffer), int64(chunk-len(s.resident)) * int64(4*len(s.buffer))
+}
+
+// asBytes is for scratch files, which are read where they were written.
+func asBytes(x []float32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(x))), 4*len(x))
+}
+
+// get returns a chunk's states, which are valid until the next get.
+func (s *stream) get(chunk int) ([]float32, error) {
+	if chunk < len(s.resident) {
+		return s.resident[chunk], nil
+	}
+	if _, err := s.spill.ReadAt(s.place(chunk)); err != nil {
+		return nil, spillError(err)
+	}
+	return s.buffer, nil
+}
+
+// keep stores the changes to what get last returned.
+func (s *stream) keep(chunk int) error {
+	if chunk < len(s.resident) {
+		return nil
+	}
+	if _, err := s.spill.WriteAt(s.place(chunk)); err != nil {
+		return spillError(err)
+	}
+	return nil
+}
+
+func (s *stream) close() {
+	if s != nil && s.spill != nil {
+		_ = s.spill.Close() // nothing in it is wanted any more
+		_ = os.Remove(s.spill.Name())
+	}
+}
+
+// embedded returns a stream at the input of a model's first block.
+func (r *Run) embedded(m *engine.Native, chunks [][]int32, budget int64) (*stream, error) {
+	s, err := r.newStream(len(chunks), budget)
+	if err != nil {
+		return nil, err
+	}
+	for chunk, tokens := range chunks {
+		hidden := s.buffer
+		if chunk < len(s.resident) {
+			hidden = s.resident[chunk]
+		}
+		if err = m.Embed(tokens, hidden); err == nil {
+			err = s.keep(chunk)
+		}
+		if err != nil {
+			s.close()
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (q *quantizer) openStreams() (err error) {
+	spec, chunks := q.original.Spec, int64(len(q.Chunks))
+	spare, inputBytes := q.Memory-2*chunks*int64(4*q.length*q.width), int64(4*q.length*max(spec.FeedForward, spec.Heads*spec.HeadWidth))
+	q.kept = make([][]float32, min(chunks, max(0, spare/inputBytes)))
+	if q.wanted, err = q.embedded(q.reference, q.Chunks, q.Memory/2); err != nil {
+		return err
+	}
+	if q.actual, err = q.embedded(q.student, q.Chunks, q.Memory/2); err != nil {
+		q.wanted.close()
+	}
+	return err
+}
+
+func (q *quantizer) closeStreams() {
+	q.wanted.close()
+	q.actual.close()
+}

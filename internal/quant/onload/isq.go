@@ -1,0 +1,78 @@
+// Package onload quantizes a model as it is opened, and keeps the result beside the downloads.
+package onload
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/zenlm/zq/internal/base/filestamp"
+	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/quant/mix"
+	"github.com/zenlm/zq/internal/storage/hub"
+	"github.com/zenlm/zq/job"
+	"github.com/zenlm/zq/quantize"
+)
+
+// Open opens a model, in the named mix if there is one and the model is in floats.
+// A result that is badly damaged is refused. With AllowDamaged it is not even checked.
+func Open(ctx context.Context, ref, mixName string, s job.Settings) (*source.Model, error) {
+	if mixName == "" {
+		return source.Open(ctx, ref, source.Options{Settings: s})
+	}
+	named, err := mix.Parse(mixName)
+	if err != nil {
+		return nil, err
+	}
+	src, err := source.Open(ctx, ref, source.Options{Settings: s})
+	if err != nil || !quantblock.IsFloat(src.MainType()) {
+		return src, err
+	}
+	defer func() { _ = src.Close() }() // it was only read
+	folder, err := hub.Folder(s.Hub)
+	if err != nil {
+		return nil, err
+	}
+	stamps, err := filestamp.Take(src.Paths...)
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(folder, "zq-isq", fmt.Sprintf("%s-%s-%s.gguf", src.Name, keyOf(stamps, s), named.Name))
+	if kept, err := source.Open(ctx, path, source.Options{}); err == nil {
+		return kept, nil
+	}
+	s.Progress.Notef("quantizing %s to %s, which is kept as %s", src.Name, named.Name, path)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, fmt.Errorf("--isq cannot keep its result: %w: name another --cache-dir", err)
+	}
+	_, err = quantize.Run(ctx, quantize.Options{
+		Settings: s, Model: ref, Output: path, Type: named.Name, Method: "rtn",
+		NoCalibration: !named.NeedsImportance, NoEval: s.AllowDamaged,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("--isq %s: %w", named.Name, err)
+	}
+	if err := stamps.Check(); err != nil {
+		return nil, errors.Join(err, os.Remove(path))
+	}
+	return source.Open(ctx, path, source.Options{})
+}
+
+// keyOf changes with any file of the model, without reading them. A result that was not checked has another key.
+func keyOf(stamps filestamp.Set, s job.Settings) string {
+	files := slices.SortedFunc(maps.Values(stamps), func(a, b filestamp.Stamp) int {
+		return cmp.Or(cmp.Compare(a.Inode, b.Inode), cmp.Compare(a.Altered, b.Altered))
+	})
+	for i := range files {
+		files[i].Device = 0 // it may change at each mount
+	}
+	digest := sha256.Sum256(fmt.Appendln(nil, s.Adapters, s.TokenizerPre, s.AllowDamaged, files))
+	return fmt.Sprintf("%x", digest[:8])
+}

@@ -1,0 +1,147 @@
+package scheduler
+
+import (
+	"errors"
+	"io/fs"
+	"sync"
+	"time"
+
+	"github.com/zenlm/zq/internal/server/kvdisk"
+)
+
+// readers is how many blocks are read at once.
+const readers = 4
+
+// loaded is how many of a sequence's tokens its pages hold, by where they came from.
+type loaded struct {
+	memory, disk int
+	spoiled      []*page // by a read that failed
+}
+
+// startLoading reads, in the background, the blocks that hold more of a sequence than the count that memory
+// had. It reports whether there are any.
+func (s *Scheduler) startLoading(q *sequence, count int) bool {
+	disk, first, known := s.options.Disk, q.published, q.reusable()
+	key := q.after(first)
+	var blocks []kvdisk.Block
+	reach := first * PageTokens
+	for ; len(known)-reach >= PageTokens; reach += PageTokens {
+		b := kvdisk.Block{Parent: key, Depth: reach / PageTokens, Tokens: known[reach:][:PageTokens]}
+		if !disk.Has(b) {
+			break
+		}
+		blocks, key = append(blocks, b), b.Key()
+	}
+	whole, start := len(blocks), reach
+	for _, b := range disk.Children(key) {
+		// A few tokens are computed sooner than a page is read.
+		if more := start + common(b.Tokens, known[start:]); more > max(reach, count+PageTokens/16) {
+			blocks, reach = append(blocks[:whole], b), more
+		}
+	}
+	if len(blocks) == 0 {
+		return false
+	}
+	pages, result := q.pages[first:][:len(blocks)], make(chan loaded, 1)
+	q.loading = result
+	go func() {
+		good := s.read(blocks, pages)
+		if good < len(blocks) {
+			reach = (first + good) * PageTokens
+		}
+		result <- loaded{min(count, reach), reach - min(count, reach), pages[good:]}
+		s.rouse()
+	}()
+	return true
+}
+
+// read returns how many leading blocks were sound.
+func (s *Scheduler) read(blocks []kvdisk.Block, pages []*page) (good int) {
+	errs := make([]error, len(blocks))
+	var group sync.WaitGroup
+	for reader := range min(readers, len(blocks)) {
+		group.Go(func() {
+			for i := reader; i < len(blocks); i += readers {
+				errs[i] = pages[i].data.Load(func(data []byte) error { return s.options.Disk.Load(blocks[i], data) })
+			}
+		})
+	}
+	group.Wait()
+	for good < len(blocks) && errs[good] == nil {
+		good++
+	}
+	for _, err := range errs[good:] {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			s.options.Log.Warn("a cached block cannot be used", "error", err.Error())
+		}
+	}
+	return good
+}
+
+func (s *Scheduler) takeLoaded(q *sequence, result loaded) {
+	for _, p := range result.spoiled {
+		p.data.Set(nil)
+	}
+	q.session.Assume(q.tokens[:result.memory+result.disk])
+	q.loading = nil
+	if !q.started {
+		q.started, q.usage.Memory, q.usage.Disk = true, result.memory, result.disk
+		q.report()
+	}
+	s.publish(q, false)
+}
+
+// saver writes published pages in the background. A nil one does nothing.
+type saver struct {
+	queue chan saving
+	done  chan struct{}
+}
+
+type saving struct {
+	*page
+	used time.Time
+}
+
+func newSaver(o Options) *saver {
+	if o.Disk == nil {
+		return nil
+	}
+	s := &saver{make(chan saving, 16*o.Pages), make(chan struct{})}
+	go func() {
+		defer close(s.done)
+		var warned time.Time
+		for next := range s.queue {
+			if err := next.save(o.Disk); err != nil && time.Since(warned) > time.Minute {
+				warned = time.Now()
+				o.Log.Warn("the KV cache cannot be written to disk", "error", err.Error())
+			}
+		}
+	}()
+	return s
+}
+
+func (s saving) save(disk *kvdisk.Store) error {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.data == nil {
+		return nil
+	}
+	return s.data.Save(func(data []byte) error { return disk.Save(s.Block, data, s.used) })
+}
+
+// add does not wait: a disk that cannot keep up misses some pages.
+func (s *saver) add(p *page, used time.Time) {
+	if s != nil {
+		select {
+		case s.queue <- saving{p, used}:
+		default:
+		}
+	}
+}
+
+func (s *saver) close() {
+	if s != nil {
+		close(s.queue)
+		<-s.done
+	}
+}

@@ -1,0 +1,210 @@
+package scheduler
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/zenlm/zq/internal/server/kvdisk"
+)
+
+const (
+	fakeVocabulary = 4
+	// A sequence of more tokens than this has another root.
+	fakeShort = 150
+	// A step that has the poison token fails.
+	poison = 99
+)
+
+var errPoison = errors.New("the step failed")
+
+// The state of a position is a hash of the root and of the tokens so far.
+func mix(state uint64, token int32) uint64 {
+	state = (state ^ uint64(token+1)) * 0x9e3779b97f4a7c15
+	return state ^ state>>29
+}
+
+func seedOf(salt uint64, tokens int) uint64 {
+	if tokens > fakeShort {
+		return salt + 1000
+	}
+	return salt
+}
+
+// rowOf has the token that follows a state, and a mark of the state. Tokens repeat often enough for drafts to hit.
+func rowOf(state uint64) []float32 {
+	return []float32{float32(state >> 8 % 8 / 6), float32(state >> 40), 0, 0}
+}
+
+// plainRows is the reference: the logits after each of some tokens, with no pages, steps or sessions.
+func plainRows(salt uint64, tokens []int32) (rows [][]float32) {
+	state := seedOf(salt, len(tokens))
+	for _, token := range tokens {
+		state = mix(state, token)
+		rows = append(rows, rowOf(state))
+	}
+	return rows
+}
+
+// ledger is what a fake's variants share. It notes each breach of the contract.
+type ledger struct {
+	options        *Options
+	paged          bool
+	pages, live    int
+	computed       atomic.Int64
+	mutex          sync.Mutex
+	breaches       []string
+	beforeEachStep func()
+}
+
+func (l *ledger) require(holds bool, format string, args ...any) {
+	if !holds {
+		l.mutex.Lock()
+		defer l.mutex.Unlock()
+		l.breaches = append(l.breaches, fmt.Sprintf(format, args...))
+	}
+}
+
+// fake is an Engine that reads every earlier position from its pages, so that any wrong page changes its logits.
+type fake struct {
+	*ledger
+	salt uint64
+}
+
+type fakePage struct{ states [PageTokens]uint64 }
+
+type fakeSession struct {
+	fake
+	seed   uint64
+	tokens []int32
+	pages  []*fakePage
+	sealed int
+	// recurrent is the whole state of a model that is not paged.
+	recurrent uint64
+}
+
+func (f fake) Vocabulary() int            { return fakeVocabulary }
+func (f fake) Root(tokens int) kvdisk.Key { return kvdisk.Root(seedOf(f.salt, tokens)) }
+func (f fake) Paged() bool                { return f.paged }
+
+func (f fake) NewPage() Page {
+	f.pages++
+	f.require(f.pages <= f.options.Pages, "%d pages were made", f.pages)
+	return &fakePage{}
+}
+
+func (f fake) NewSession(tokens int) Session {
+	f.live++
+	f.require(f.live <= f.options.Concurrent, "%d sessions are open", f.live)
+	return &fakeSession{fake: f, seed: seedOf(f.salt, tokens), recurrent: seedOf(f.salt, tokens)}
+}
+
+func (f fake) Each(count int, task func(int)) {
+	for i := count - 1; i >= 0; i-- {
+		task(i)
+	}
+}
+
+func (f fake) Step(ctx context.Context, steps []Step, logits []float32) error {
+	if f.beforeEachStep != nil {
+		f.beforeEachStep()
+	}
+	tokens := 0
+	for _, step := range steps {
+		tokens += len(step.Tokens)
+		if slices.Contains(step.Tokens, poison) {
+			return errPoison
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	o := f.options
+	f.require(tokens <= o.BatchTokens+len(steps)*(1+o.DraftTokens), "a step has %d tokens", tokens)
+	f.computed.Add(int64(tokens))
+	for _, step := range steps {
+		for i, token := range step.Tokens {
+			state := step.Session.(*fakeSession).add(token)
+			if i >= len(step.Tokens)-step.Wanted {
+				logits = logits[copy(logits, rowOf(state)):]
+			}
+		}
+	}
+	f.require(len(logits) == 0, "%d logits are left over", len(logits))
+	return nil
+}
+
+func (s *fakeSession) slot(position int) *uint64 {
+	return &s.pages[position/PageTokens].states[position%PageTokens]
+}
+
+func (s *fakeSession) add(token int32) uint64 {
+	position := len(s.tokens)
+	s.tokens = append(s.tokens, token)
+	s.require(position/PageTokens >= s.sealed, "position %d is in a sealed page", position)
+	if !s.paged {
+		s.recurrent = mix(s.recurrent, token)
+		return s.recurrent
+	}
+	state := s.seed
+	for earlier := range position {
+		state = mix(state, s.tokens[earlier])
+		if *s.slot(earlier) != state {
+			s.require(false, "position %d has another's state", earlier)
+			break
+		}
+	}
+	*s.slot(position) = mix(state, token)
+	return *s.slot(position)
+}
+
+func (s *fakeSession) Tokens() []int32           { return s.tokens }
+func (s *fakeSession) Add(p Page)                { s.pages = append(s.pages, p.(*fakePage)) }
+func (s *fakeSession) Replace(depth int, p Page) { s.pages[depth] = p.(*fakePage) }
+func (s *fakeSession) Clear()                    { s.live-- }
+
+func (s *fakeSession) Seal(depth int) {
+	s.require(s.paged, "a page of a recurrent model is shared")
+	s.sealed = depth + 1
+}
+
+func (s *fakeSession) Assume(tokens []int32) {
+	s.require(s.tokens == nil && (s.paged || len(tokens) == 0), "%d tokens are assumed", len(tokens))
+	s.tokens = slices.Clone(tokens)
+}
+
+func (s *fakeSession) Truncate(tokens int) {
+	s.require(s.paged && tokens >= s.sealed*PageTokens, "a session is taken back to %d tokens", tokens)
+	s.tokens = s.tokens[:tokens]
+}
+
+func (p *fakePage) Set(from Page) {
+	if from == nil {
+		from = &fakePage{}
+	}
+	*p = *from.(*fakePage)
+}
+
+func (p *fakePage) Save(write func([]byte) error) error {
+	data, _ := binary.Append(nil, binary.LittleEndian, p.states)
+	return write(data)
+}
+
+func (p *fakePage) Load(read func([]byte) error) error {
+	data := make([]byte, 8*PageTokens)
+	err := read(data)
+	_, _ = binary.Decode(data, binary.LittleEndian, &p.states)
+	return err
+}
+
+// fakeDrafter guesses the token 0, which is right three times in four.
+type fakeDrafter struct{}
+
+func (fakeDrafter) Next(context.Context, []int32) ([]float32, error) {
+	return []float32{1, 0, 0, 0}, nil
+}
+func (fakeDrafter) Clear() {}

@@ -1,0 +1,112 @@
+package scheduler
+
+import (
+	"container/list"
+	"slices"
+	"sync"
+
+	"github.com/zenlm/zq/internal/server/kvdisk"
+)
+
+// page is one sequence's own until it is published. From then on it does not change.
+type page struct {
+	kvdisk.Block
+	key   kvdisk.Key
+	users int
+	idle  *list.Element
+
+	// The saver holds mutex while it reads data, which is nil once the page is evicted.
+	mutex sync.Mutex
+	data  Page
+}
+
+// pool has a limited number of pages, which it makes when first needed. Published pages form a tree.
+type pool struct {
+	engine      Engine
+	limit, made int
+	free        []Page
+	byKey       map[kvdisk.Key]*page
+	children    map[kvdisk.Key][]*page
+	idle        list.List // published and not in use, the next to go first
+}
+
+func newPool(e Engine, limit int) *pool {
+	return &pool{engine: e, limit: limit, byKey: map[kvdisk.Key]*page{}, children: map[kvdisk.Key][]*page{}}
+}
+
+func (p *pool) available() int { return p.limit - p.made + len(p.free) + p.idle.Len() }
+
+// take returns one of the available pages: a copy of from, which may be idle, or else zeros.
+func (p *pool) take(from Page) *page {
+	if len(p.free) == 0 && p.made < p.limit {
+		p.made++
+		data := p.engine.NewPage()
+		if from != nil {
+			data.Set(from)
+		}
+		return &page{users: 1, data: data}
+	}
+	if len(p.free) == 0 {
+		p.evict(p.idle.Front().Value.(*page))
+	}
+	data := p.free[len(p.free)-1]
+	p.free = p.free[:len(p.free)-1]
+	data.Set(from)
+	return &page{users: 1, data: data}
+}
+
+func (p *pool) evict(old *page) {
+	p.idle.Remove(old.idle)
+	delete(p.byKey, old.key)
+	p.children[old.Parent] = slices.DeleteFunc(p.children[old.Parent], func(other *page) bool { return other == old })
+	if len(p.children[old.Parent]) == 0 {
+		delete(p.children, old.Parent)
+	}
+	old.mutex.Lock()
+	p.free, old.data = append(p.free, old.data), nil
+	old.mutex.Unlock()
+}
+
+func (p *pool) hold(held *page) *page {
+	held.users++
+	if held.users == 1 {
+		p.idle.Remove(held.idle)
+	}
+	return held
+}
+
+func (p *pool) drop(held *page) {
+	held.users--
+	switch {
+	case held.Tokens == nil:
+		p.free = append(p.free, held.data)
+	case held.users == 0:
+		held.idle = p.idle.PushBack(held)
+	}
+}
+
+// publish returns the page that now stands for a block: own, or one that already had as much.
+func (p *pool) publish(own *page, b kvdisk.Block) *page {
+	for _, other := range slices.Clone(p.children[b.Parent]) {
+		switch common(other.Tokens, b.Tokens) {
+		case len(b.Tokens):
+			p.drop(own)
+			return p.hold(other)
+		case len(other.Tokens):
+			if other.users == 0 {
+				p.evict(other)
+			}
+		}
+	}
+	own.Block, own.key = b, b.Key()
+	p.byKey[own.key], p.children[b.Parent] = own, append(p.children[b.Parent], own)
+	return own
+}
+
+// common returns the length of the prefix that a and b share.
+func common(a, b []int32) (count int) {
+	for count < min(len(a), len(b)) && a[count] == b[count] {
+		count++
+	}
+	return count
+}
