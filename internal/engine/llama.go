@@ -145,7 +145,7 @@ func (l *llamaEngine) configure() error {
 		for i, v := range s.Directions[layer] {
 			vector[i] = s.Scale * v
 		}
-		setup.Nudges = append(setup.Nudges, vector...)
+		setup.SteeringVectors = append(setup.SteeringVectors, vector...)
 	}
 	l.Configure(setup)
 	return nil

@@ -33,7 +33,7 @@ type device struct {
 	room       int64 // what was free when it was opened
 }
 
-func openDevice(card *cuda.Card) (*device, error) {
+func openDevice(card *cuda.GPU) (*device, error) {
 	q, err := gpu.Open(card)
 	if err != nil {
 		return nil, err
@@ -46,8 +46,8 @@ func openDevice(card *cuda.Card) (*device, error) {
 	return &device{Device: offload.NewDevice(q), room: room}, nil
 }
 
-// Cards returns those that the settings choose and that work. With "auto" there may be none.
-func Cards(s job.Settings) ([]gpu.Share, error) { return workingGPUs(s, nil) }
+// GPUs returns those that the settings choose and that work. With "auto" there may be none.
+func GPUs(s job.Settings) ([]gpu.Share, error) { return workingGPUs(s, nil) }
 
 // Kernels returns "cpu", "cuda" or "metal", and a name for the arithmetic of calibration under some settings.
 func Kernels(s job.Settings) (device, kernels string, err error) {
@@ -59,9 +59,9 @@ func Kernels(s job.Settings) (device, kernels string, err error) {
 	if err != nil || r.Engine == Llama {
 		return device, kernels + "+" + llamaArithmetic(r.Metal), err
 	}
-	shares, err := Cards(s)
+	shares, err := GPUs(s)
 	for _, share := range shares {
-		device, kernels = "cuda", kernels+"+"+gpu.Arithmetic(share.Card)
+		device, kernels = "cuda", kernels+"+"+gpu.Arithmetic(share.GPU)
 	}
 	if shares != nil && s.GPULayers != nil {
 		kernels += fmt.Sprint("/", *s.GPULayers)
@@ -75,9 +75,9 @@ func workingGPUs(s job.Settings, tensors []*source.Tensor) ([]gpu.Share, error) 
 	if err != nil || choice.Kind != "cuda" && (choice.Kind != "auto" || !cuda.Built) || s.GPULayers != nil && *s.GPULayers == 0 {
 		return nil, err
 	}
-	shares, err := choice.Cards()
+	shares, err := choice.GPUs()
 	for i := 0; err == nil && i < len(shares); i++ {
-		err = selfCheck(shares[i].Card, tensors)
+		err = selfCheck(shares[i].GPU, tensors)
 	}
 	switch {
 	case err == nil:
@@ -96,7 +96,7 @@ func (n *Native) place(s job.Settings) error {
 		return err
 	}
 	for _, share := range shares {
-		d, err := openDevice(share.Card)
+		d, err := openDevice(share.GPU)
 		if err != nil {
 			return err
 		}
@@ -116,7 +116,7 @@ func (n *Native) place(s job.Settings) error {
 		end = d.first
 	}
 	if last := n.devices[len(n.devices)-1]; fit && n.gpuBytes(last) > last.room {
-		s.Progress.Notef("computing on the CPU: %s has only %s free", last.Card, gpu.Megabytes(last.room))
+		s.Progress.Notef("computing on the CPU: %s has only %s free", last.GPU, gpu.Megabytes(last.room))
 		n.closeGPUs()
 		return nil
 	}
@@ -194,14 +194,14 @@ func (m *Model) checkRoom() error {
 	for _, d := range m.devices {
 		if need := m.gpuBytes(d); need > d.room {
 			return fmt.Errorf("%s is out of memory: %d blocks of %s need %s, and %s are free: try --cpu-offload, a lower --gpu-layers, or --device-map",
-				d.Card, d.end-d.first, m.Source.Name, gpu.Megabytes(need), gpu.Megabytes(d.room))
+				d.GPU, d.end-d.first, m.Source.Name, gpu.Megabytes(need), gpu.Megabytes(d.room))
 		}
 	}
 	return nil
 }
 
-// CardPages returns how many pages the GPUs have room for besides the weights, or MaxTokens.
-func (m *Model) CardPages() int {
+// GPUPages returns how many pages the GPUs have room for besides the weights, or MaxTokens.
+func (m *Model) GPUPages() int {
 	pages := int64(MaxTokens)
 	for _, d := range m.devices {
 		if size := int64(m.gpuPageBytes(d)); size > 0 {
@@ -265,7 +265,7 @@ func (m *Model) Err() (err error) {
 func (m *Model) describeGPUs() string {
 	var parts []string
 	for _, d := range m.devices {
-		parts = append(parts, fmt.Sprintf("%s, %d of %d blocks", d.Card, d.end-d.first, m.Spec.Layers))
+		parts = append(parts, fmt.Sprintf("%s, %d of %d blocks", d.GPU, d.end-d.first, m.Spec.Layers))
 	}
 	return strings.Join(parts, "; ")
 }
@@ -277,7 +277,7 @@ func (m *Model) Device() string {
 	}
 	var names []string
 	for _, d := range m.devices {
-		names = append(names, d.Card.String())
+		names = append(names, d.GPU.String())
 	}
 	return cmp.Or(strings.Join(names, ", "), "cpu")
 }
@@ -292,7 +292,7 @@ func (m *Model) Arithmetic() string {
 		name += fmt.Sprint("+window ", w.Size, w.Layers)
 	}
 	for _, d := range m.devices {
-		name += fmt.Sprint("+", gpu.Arithmetic(d.Card), " ", gpu.PageLayout, m.wholeBlocks, m.streamed, d.first, d.end)
+		name += fmt.Sprint("+", gpu.Arithmetic(d.GPU), " ", gpu.PageLayout, m.wholeBlocks, m.streamed, d.first, d.end)
 	}
 	return name
 }

@@ -22,7 +22,7 @@ import (
 )
 
 // selfCheck compares a GPU with the CPU: on a small random block, and on the products of some tensors' types.
-func selfCheck(card *cuda.Card, tensors []*source.Tensor) error {
+func selfCheck(card *cuda.GPU, tensors []*source.Tensor) error {
 	d, err := openDevice(card)
 	if err != nil {
 		return err
@@ -75,7 +75,7 @@ func checkBlock(d *device) error {
 		Spans: []gpu.Span{{Pages: []gpu.Memory{page}, Tokens: tokens}},
 	})
 	if err := cmp.Or(d.Err(), gpu.Agree(got, want, 1e-2)); err != nil {
-		return fmt.Errorf("%s fails its self-check: %w", d.Card, err)
+		return fmt.Errorf("%s fails its self-check: %w", d.GPU, err)
 	}
 	return nil
 }

@@ -84,8 +84,8 @@ func (e *entry) call(arguments ...uintptr) error {
 	}
 }
 
-// Card is one GPU. Its methods are safe for concurrent use.
-type Card struct {
+// GPU is one GPU. Its methods are safe for concurrent use.
+type GPU struct {
 	Index        int
 	Name         string
 	Bytes        int64
@@ -102,7 +102,7 @@ type Card struct {
 type Driver struct {
 	// Version is the latest CUDA that it runs, such as "12.4".
 	Version string
-	Cards   []*Card
+	GPUs    []*GPU
 }
 
 // Load finds the driver and its cards, once.
@@ -132,16 +132,16 @@ var Load = sync.OnceValues(func() (*Driver, error) {
 		if err != nil {
 			return nil, err
 		}
-		d.Cards = append(d.Cards, card)
+		d.GPUs = append(d.GPUs, card)
 	}
 	return d, nil
 })
 
-func describe(index int) (*Card, error) {
+func describe(index int) (*GPU, error) {
 	const processors, major, minor = 16, 75, 76
 	var device int32
 	var name [256]byte
-	c := &Card{Index: index, modules: map[string]uintptr{}, functions: map[string]Function{}}
+	c := &GPU{Index: index, modules: map[string]uintptr{}, functions: map[string]Function{}}
 	err := deviceGet.call(uintptr(unsafe.Pointer(&device)), uintptr(index))
 	for attribute, to := range map[uintptr]*int{processors: &c.Processors, major: &c.Major, minor: &c.Minor} {
 		var value int32
@@ -160,12 +160,12 @@ func describe(index int) (*Card, error) {
 	return c, err
 }
 
-func (c *Card) String() string { return fmt.Sprintf("cuda:%d (%s)", c.Index, c.Name) }
+func (c *GPU) String() string { return fmt.Sprintf("cuda:%d (%s)", c.Index, c.Name) }
 
 // call makes a call in the card's context, which belongs to a thread and not to a goroutine.
 //
 //go:uintptrescapes
-func (c *Card) call(e *entry, arguments ...uintptr) error {
+func (c *GPU) call(e *entry, arguments ...uintptr) error {
 	context, err := c.context()
 	if err != nil {
 		return err
@@ -182,26 +182,26 @@ func (c *Card) call(e *entry, arguments ...uintptr) error {
 type Address uint64
 
 // FreeBytes returns how much memory no process has taken.
-func (c *Card) FreeBytes() (bytes int64, err error) {
+func (c *GPU) FreeBytes() (bytes int64, err error) {
 	var total int64
 	err = c.call(memoryInfo, uintptr(unsafe.Pointer(&bytes)), uintptr(unsafe.Pointer(&total)))
 	return bytes, err
 }
 
 // Allocate returns memory whose contents are undefined.
-func (c *Card) Allocate(bytes int) (a Address, err error) {
+func (c *GPU) Allocate(bytes int) (a Address, err error) {
 	err = c.call(allocate, uintptr(unsafe.Pointer(&a)), uintptr(bytes))
 	return a, err
 }
 
 // Free releases what Allocate returned. No stream may still need it.
-func (c *Card) Free(a Address) error { return c.call(free, uintptr(a)) }
+func (c *GPU) Free(a Address) error { return c.call(free, uintptr(a)) }
 
 // Function is a kernel on one card.
 type Function uintptr
 
 // Function returns a kernel. The first of a module has the driver compile the PTX that read returns.
-func (c *Card) Function(module, name string, read func(module string) ([]byte, error)) (f Function, err error) {
+func (c *GPU) Function(module, name string, read func(module string) ([]byte, error)) (f Function, err error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if f = c.functions[name]; f != 0 {

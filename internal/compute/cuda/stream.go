@@ -8,7 +8,7 @@ import (
 
 // Stream is a queue of work on a card. Several goroutines may copy through one, but only one may launch.
 type Stream struct {
-	card   *Card
+	card   *GPU
 	handle uintptr
 
 	// A launch's arguments lie here, where the driver is given pointers to pointers to them.
@@ -18,7 +18,7 @@ type Stream struct {
 }
 
 // NewStream returns one that waits for no other.
-func (c *Card) NewStream() (*Stream, error) {
+func (c *GPU) NewStream() (*Stream, error) {
 	const nonBlocking, bufferPointer, bufferSize = 1, 1, 2
 	s := &Stream{card: c}
 	s.extra = [5]uintptr{bufferPointer, uintptr(unsafe.Pointer(&s.arguments)), bufferSize, uintptr(unsafe.Pointer(&s.argumentBytes))}

@@ -82,7 +82,7 @@ func (q *Queue) Set(b *Batch, c Cache, spans []Span) {
 	// The count is a power of two, so that a graph lasts while a sequence grows.
 	const maxPartials = 1 << 14
 	blocks, segments := b.Shape.teams*c.Heads, 1<<bits.Len(uint(max(0, longest-1)/segmentPositions))
-	if segments > 1 && blocks < 4*q.Card.Processors && blocks*segments <= maxPartials {
+	if segments > 1 && blocks < 4*q.GPU.Processors && blocks*segments <= maxPartials {
 		b.Shape.segments = segments
 	}
 	b.tokens = append(append(b.tokens, b.teams...), b.pages...)
@@ -106,9 +106,9 @@ type Heads struct {
 	RopeAt                     int
 	Adjacent                   bool // a pair is neighbours, and not one value from each half
 	// These are as in matmul.Attention.
-	Scale  float32
-	Window int
-	Whole  bool
+	Scale         float32
+	Window        int
+	Bidirectional bool
 }
 
 type cacheArgument struct {
@@ -152,7 +152,7 @@ func (q *Queue) Attend(b *Batch, h Heads) {
 		teams, queries, out, partials cuda.Address
 		segments, window, whole       int32
 		scale                         float32
-	}{cache, teams.at, h.Queries.at, h.Out.at, partials.at, int32(s.segments), int32(h.Window), flag(h.Whole), h.Scale}
+	}{cache, teams.at, h.Queries.at, h.Out.at, partials.at, int32(s.segments), int32(h.Window), flag(h.Bidirectional), h.Scale}
 	launch(q, kernel{"attention", attendKernels[s.Type]}, grid(s.teams, s.Heads, max(1, s.segments), attentionThreads, s.sharedFloats()), a)
 	if s.segments > 0 {
 		launch(q, kernel{"attention", "merge"}, grid(s.teams, s.Heads, min(tileSlots, s.Tokens*s.Group), attentionThreads, 0), a)

@@ -14,14 +14,14 @@ import (
 )
 
 type checkKey struct {
-	card *cuda.Card
+	card *cuda.GPU
 	what any
 }
 
 var passed sync.Map
 
 // Once runs a check unless it has passed on a card in this process.
-func Once(card *cuda.Card, what any, check func() error) error {
+func Once(card *cuda.GPU, what any, check func() error) error {
 	if _, ok := passed.Load(checkKey{card, what}); ok {
 		return nil
 	}
@@ -48,7 +48,7 @@ func Agree(got, want []float32, share float64) error {
 
 // Check compares both kernels of a type with the CPU's, on their first use.
 func (q *Queue) Check(t gguf.Type) error {
-	return Once(q.Card, t, func() error {
+	return Once(q.GPU, t, func() error {
 		const rows, columns = 40, 512
 		pool, random := parallel.NewPool(1), rand.New(rand.NewPCG(1, 1))
 		defer pool.Close()
@@ -66,7 +66,7 @@ func (q *Queue) Check(t gguf.Type) error {
 				return q.err
 			}
 			if err := Agree(got, want, 1e-4); err != nil {
-				return fmt.Errorf("%s fails the self-check of %s, so use --device cpu and report it: %w", q.Card, t, err)
+				return fmt.Errorf("%s fails the self-check of %s, so use --device cpu and report it: %w", q.GPU, t, err)
 			}
 		}
 		return nil

@@ -21,7 +21,7 @@ type Choice struct {
 
 // Share is a card, and the number of blocks that it was given, or 0.
 type Share struct {
-	Card   *cuda.Card
+	GPU    *cuda.GPU
 	Layers int
 	index  int
 }
@@ -63,36 +63,36 @@ func parseMap(text string) (shares []Share) {
 }
 
 // Usable returns why the kernels cannot run on a card, or nil.
-func Usable(card *cuda.Card) error {
+func Usable(card *cuda.GPU) error {
 	if card.Major < 8 {
 		return fmt.Errorf("%s has compute capability %d.%d, and zq needs 8.0 (Ampere) or later", card, card.Major, card.Minor)
 	}
 	return nil
 }
 
-// Cards returns those that were chosen, in order.
-func (c Choice) Cards() ([]Share, error) {
+// GPUs returns those that were chosen, in order.
+func (c Choice) GPUs() ([]Share, error) {
 	driver, err := cuda.Load()
 	if err != nil {
 		return nil, err
 	}
 	shares := slices.Clone(c.shares)
-	for index := 0; c.shares == nil && index < max(1, len(driver.Cards)); index++ {
+	for index := 0; c.shares == nil && index < max(1, len(driver.GPUs)); index++ {
 		shares = append(shares, Share{index: index})
 	}
 	for i, s := range shares {
-		if s.index >= len(driver.Cards) {
-			return nil, fmt.Errorf(`there is no cuda:%d among the %d cards that "zq info --devices" lists`, s.index, len(driver.Cards))
+		if s.index >= len(driver.GPUs) {
+			return nil, fmt.Errorf(`there is no cuda:%d among the %d cards that "zq info --devices" lists`, s.index, len(driver.GPUs))
 		}
-		if shares[i].Card = driver.Cards[s.index]; Usable(shares[i].Card) != nil {
-			return nil, Usable(shares[i].Card)
+		if shares[i].GPU = driver.GPUs[s.index]; Usable(shares[i].GPU) != nil {
+			return nil, Usable(shares[i].GPU)
 		}
 	}
 	return shares, nil
 }
 
 // Arithmetic names what the bits of a card's results depend on.
-func Arithmetic(card *cuda.Card) string { return fmt.Sprintf("sm_%d%d", card.Major, card.Minor) }
+func Arithmetic(card *cuda.GPU) string { return fmt.Sprintf("sm_%d%d", card.Major, card.Minor) }
 
 // Flags returns those that give another zq the same settings. It names only what is not a flag's default.
 func Flags(s job.Settings) (flags []string) {

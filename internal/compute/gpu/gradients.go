@@ -10,7 +10,7 @@ type Gradients struct {
 	AtQueries, AtKeys, AtValues       []float32
 	Scale                             float32
 	Window                            int
-	Whole                             bool
+	Bidirectional                     bool
 }
 
 // Differentiate fills the results.
@@ -30,7 +30,7 @@ func (q *Queue) Differentiate(g Gradients) {
 		scale                                                                float32
 	}{
 		put(g.Queries), put(g.Keys), put(g.Values), put(g.Out), put(g.AtOut), results.at, results.Plus(size).at, results.Plus(2 * size).at, results.Plus(3 * size).at,
-		int32(tokens), int32(g.Heads), int32(g.Group), int32(g.KeyWidth), int32(g.ValueWidth), int32(g.Window), flag(g.Whole), g.Scale,
+		int32(tokens), int32(g.Heads), int32(g.Group), int32(g.KeyWidth), int32(g.ValueWidth), int32(g.Window), flag(g.Bidirectional), g.Scale,
 	}
 	launch(q, kernel{"gradients", "query_gradients"}, grid(tokens, heads, 1, lanes, 0), a)
 	launch(q, kernel{"gradients", "key_gradients"}, grid(tokens, heads, 1, lanes, 0), a)

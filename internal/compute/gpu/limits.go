@@ -9,7 +9,7 @@ type limitArguments struct {
 
 const limitThreads = 256
 
-func (q *Queue) fullGrid() cuda.Shape { return grid(8*q.Card.Processors, 1, 1, limitThreads, 0) }
+func (q *Queue) fullGrid() cuda.Shape { return grid(8*q.GPU.Processors, 1, 1, limitThreads, 0) }
 
 // Stream reads memory that holds zeros, as fast as the card can.
 func (q *Queue) Stream(m Memory, bytes int) {

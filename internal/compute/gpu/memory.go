@@ -47,13 +47,13 @@ func (q *Queue) Allocate(bytes int) Memory {
 	if h := &q.heap; h.bytes-h.kept > max(256<<20, h.kept/4) {
 		q.Collect()
 	}
-	at, err := q.Card.Allocate(max(bytes, 1))
+	at, err := q.GPU.Allocate(max(bytes, 1))
 	if errors.Is(err, cuda.ErrOutOfMemory) {
 		q.Collect()
-		if at, err = q.Card.Allocate(max(bytes, 1)); errors.Is(err, cuda.ErrOutOfMemory) {
-			free, _ := q.Card.FreeBytes() // it is only for the message
+		if at, err = q.GPU.Allocate(max(bytes, 1)); errors.Is(err, cuda.ErrOutOfMemory) {
+			free, _ := q.GPU.FreeBytes() // it is only for the message
 			err = fmt.Errorf("%w: %s more are needed, and %s of %s are free: lower --gpu-layers, --ctx, --kv-memory or --memory",
-				cuda.ErrOutOfMemory, Megabytes(int64(bytes)), Megabytes(free), Megabytes(q.Card.Bytes))
+				cuda.ErrOutOfMemory, Megabytes(int64(bytes)), Megabytes(free), Megabytes(q.GPU.Bytes))
 		}
 	}
 	if q.note(err); err != nil {
@@ -80,7 +80,7 @@ func (q *Queue) release(unused func(*allocation) bool) {
 		if !unused(&a) {
 			return false
 		}
-		q.note(q.Card.Free(a.at))
+		q.note(q.GPU.Free(a.at))
 		h.bytes -= a.bytes
 		return true
 	})

@@ -28,12 +28,12 @@ func (r Rows) argument() rowsArgument {
 	return rowsArgument{r.at, int32(r.Stride), int32(r.GroupStride)}
 }
 
-// Norm is an RMS norm of the first Width values, or if Centred a layer norm. The zero value is none.
+// Norm is an RMS norm of the first Width values, or if Centered a layer norm. The zero value is none.
 type Norm struct {
 	Weight, Bias Memory
 	Epsilon      float32
 	Width        int
-	Centred      bool
+	Centered     bool
 }
 
 type normArgument struct {
@@ -43,7 +43,7 @@ type normArgument struct {
 }
 
 func (n Norm) argument() normArgument {
-	return normArgument{weight: n.Weight.at, bias: n.Bias.at, epsilon: n.Epsilon, width: int32(n.Width), centred: flag(n.Centred)}
+	return normArgument{weight: n.Weight.at, bias: n.Bias.at, epsilon: n.Epsilon, width: int32(n.Width), centred: flag(n.Centered)}
 }
 
 // Activation is a nonlinearity.

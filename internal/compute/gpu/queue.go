@@ -22,7 +22,7 @@ func readModule(name string) ([]byte, error) { return modules.ReadFile("ptx/" + 
 //
 // After a failure its operations do nothing, and what is downloaded is NaN, until Err is called.
 type Queue struct {
-	Card *cuda.Card
+	GPU *cuda.GPU
 
 	stream, side *cuda.Stream // the second is for Read and Write
 	err          error
@@ -35,8 +35,8 @@ type Queue struct {
 }
 
 // Open returns a queue, which must be closed.
-func Open(card *cuda.Card) (q *Queue, err error) {
-	q = &Queue{Card: card, graphs: map[any]cuda.Graph{}}
+func Open(card *cuda.GPU) (q *Queue, err error) {
+	q = &Queue{GPU: card, graphs: map[any]cuda.Graph{}}
 	if q.stream, err = card.NewStream(); err == nil {
 		q.side, err = card.NewStream()
 	}
@@ -71,9 +71,9 @@ func (q *Queue) note(err error) {
 	switch {
 	case q.err != nil || err == nil:
 	case errors.Is(err, cuda.ErrOutOfMemory):
-		q.err = fmt.Errorf("%s: %w", q.Card, err)
+		q.err = fmt.Errorf("%s: %w", q.GPU, err)
 	default:
-		q.err = fmt.Errorf("%s failed, so use --device cpu and report it: %w", q.Card, err)
+		q.err = fmt.Errorf("%s failed, so use --device cpu and report it: %w", q.GPU, err)
 	}
 }
 
@@ -95,7 +95,7 @@ func launch[T any](q *Queue, k kernel, shape cuda.Shape, arguments T) {
 	if q.err != nil || min(shape.Grid[0], shape.Grid[1], shape.Grid[2]) == 0 {
 		return
 	}
-	f, err := q.Card.Function(k.module, k.name, readModule)
+	f, err := q.GPU.Function(k.module, k.name, readModule)
 	if err == nil {
 		err = q.stream.Launch(f, shape, unsafe.Slice((*byte)(unsafe.Pointer(&arguments)), unsafe.Sizeof(arguments)))
 	}

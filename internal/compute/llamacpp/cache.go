@@ -42,7 +42,7 @@ type cache struct {
 }
 
 func (m *model) Configure(s Setup) {
-	if s.Cache != m.Cache || !slices.Equal(s.Nudges, m.Nudges) {
+	if s.Cache != m.Cache || !slices.Equal(s.SteeringVectors, m.SteeringVectors) {
 		m.drop()
 		m.Setup, m.fixedBytes = s, 0
 	}
@@ -154,7 +154,7 @@ func (m *model) create(r room) error {
 	}
 	C.llama_attach_threadpool(m.context, m.threads, m.threads)
 	m.room, m.tokens = r, C.llama_batch_init(C.int32_t(r.batch), 0, 1)
-	if m.Nudges != nil && C.llama_apply_adapter_cvec(m.context, (*C.float)(&m.Nudges[0]), C.size_t(len(m.Nudges)),
+	if m.SteeringVectors != nil && C.llama_apply_adapter_cvec(m.context, (*C.float)(&m.SteeringVectors[0]), C.size_t(len(m.SteeringVectors)),
 		C.llama_model_n_embd(m.weights), 1, C.llama_model_n_layer(m.weights)) != 0 {
 		m.drop()
 		return failure("cannot steer it")

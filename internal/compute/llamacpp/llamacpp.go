@@ -37,8 +37,8 @@ type Options struct {
 // Setup is what keys and values depend on, besides the model. A change forgets them all.
 type Setup struct {
 	Cache gguf.Type
-	// Nudges are added after each block but the first: [Layers-1][Width], or nil.
-	Nudges []float32
+	// SteeringVectors are added after each block but the first: [Layers-1][Width], or nil.
+	SteeringVectors []float32
 }
 
 // Step brings a sequence to the end of Tokens.

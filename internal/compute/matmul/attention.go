@@ -21,9 +21,9 @@ type Attention struct {
 	// Scale multiplies the scores.
 	Scale float32
 	// A token sees itself and those before it: no more than Window, unless that is 0.
-	// With Whole it sees the rest of its span too.
-	Window int
-	Whole  bool
+	// With Bidirectional it sees the rest of its span too.
+	Window        int
+	Bidirectional bool
 }
 
 // Attender computes attention on a pool, a segment of positions at a time, so its
@@ -120,7 +120,7 @@ func (a *Attender) split() bool {
 
 // sight returns the first position that a team's query sees, and the one after the last.
 func (o *Attention) sight(t *team, query int) (first, end int) {
-	if end = t.span.Position + (t.first+query)/o.Group + 1; o.Whole {
+	if end = t.span.Position + (t.first+query)/o.Group + 1; o.Bidirectional {
 		end = t.span.Position + t.span.Tokens
 	}
 	if o.Window > 0 {

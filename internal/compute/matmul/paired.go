@@ -14,9 +14,9 @@ var paired = &format{
 	levels: [simd.LevelCount]*kernels{simd.AVX512: &pairedKernels},
 }
 
-// PackBrief is Pack, except that a float matrix and its inputs are rounded to bfloat16
+// PackBF16 is Pack, except that a float matrix and its inputs are rounded to bfloat16
 // where the processor multiplies those twice as fast.
-func PackBrief(pool *parallel.Pool, t gguf.Type, rows, columns int, read ReadRows) (*Matrix, error) {
+func PackBF16(pool *parallel.Pool, t gguf.Type, rows, columns int, read ReadRows) (*Matrix, error) {
 	if !simd.HasPairs() || !quantblock.IsFloat(t) || rows <= 0 || columns <= 0 || columns%paired.size != 0 {
 		return Pack(pool, t, rows, columns, read)
 	}

@@ -13,9 +13,9 @@ import (
 )
 
 func TestShortenedProductsAreCloseAndDoNotDependOnCompany(t *testing.T) {
-	t.Run("brief", func(t *testing.T) { checkShortened(t, PackBrief, simd.HasPairs) })
+	t.Run("brief", func(t *testing.T) { checkShortened(t, PackBF16, simd.HasPairs) })
 	t.Run("rough", func(t *testing.T) {
-		checkShortened(t, PackRough, func() bool { return simd.HasPairs() || simd.HasShorts() })
+		checkShortened(t, Pack16Bit, func() bool { return simd.HasPairs() || simd.HasShorts() })
 	})
 }
 

@@ -15,11 +15,11 @@ var shorts = &format{
 	levels: [simd.LevelCount]*kernels{simd.AVX2: &shortKernels},
 }
 
-// PackRough is PackBrief, except that it rounds to 16-bit integers where those are
+// Pack16Bit is PackBF16, except that it rounds to 16-bit integers where those are
 // the faster. That is about as fine, but it changes weights that were bfloat16 too.
-func PackRough(pool *parallel.Pool, t gguf.Type, rows, columns int, read ReadRows) (*Matrix, error) {
+func Pack16Bit(pool *parallel.Pool, t gguf.Type, rows, columns int, read ReadRows) (*Matrix, error) {
 	if !simd.HasShorts() || !quantblock.IsFloat(t) || rows <= 0 || columns <= 0 || columns%shorts.size != 0 {
-		return PackBrief(pool, t, rows, columns, read)
+		return PackBF16(pool, t, rows, columns, read)
 	}
 	steps := make([]float32, ceilDivide(rows, panel.Rows)*panel.Rows)
 	m, err := packAs(pool, shorts, rows, columns, func(first, count int, scratch *[]byte) ([]byte, error) {

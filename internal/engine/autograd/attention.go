@@ -123,7 +123,7 @@ func (t *Tape) throughAttention(n *graph.Node, op graph.Attention) {
 			Cache:   gpu.Cache{Heads: op.KVHeads, Group: op.Group(), KeyWidth: op.KeyWidth, ValueWidth: op.ValueWidth},
 			Queries: a.queries, Keys: a.keys, Values: a.values, Out: a.out, AtOut: a.atOut,
 			AtQueries: a.atQueries, AtKeys: a.atKeys, AtValues: a.atValues,
-			Scale: op.Scale, Window: op.Window, Whole: op.Bidirectional,
+			Scale: op.Scale, Window: op.Window, Bidirectional: op.Bidirectional,
 		})
 	} else {
 		t.Pool.Run(op.Heads, func(thread, head int) { t.throughHead(&a, thread, head) })

@@ -179,6 +179,6 @@ func (k attend) run(r *Runner) {
 	r.scratch.spans = spans
 	r.attender.Attend(matmul.Attention{
 		Queries: r.Value(k.node.Inputs[0]), Out: r.Value(k.node), Spans: spans,
-		Heads: op.KVHeads, Group: op.Group(), Scale: op.Scale, Window: op.Window, Whole: op.Bidirectional,
+		Heads: op.KVHeads, Group: op.Group(), Scale: op.Scale, Window: op.Window, Bidirectional: op.Bidirectional,
 	})
 }

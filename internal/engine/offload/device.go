@@ -172,5 +172,5 @@ func (d *Device) norm(n *graph.Node) gpu.Norm {
 		return gpu.Norm{}
 	}
 	op, c := n.Op.(graph.Norm), d.constantsOf(n)
-	return gpu.Norm{Weight: c.weight, Bias: c.bias, Epsilon: op.Epsilon, Width: op.Width, Centred: op.Centered}
+	return gpu.Norm{Weight: c.weight, Bias: c.bias, Epsilon: op.Epsilon, Width: op.Width, Centered: op.Centered}
 }

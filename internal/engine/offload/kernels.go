@@ -75,7 +75,7 @@ func (k *attend) launch(d *Device) {
 		Queries: d.values[k.node.Inputs[0].ID], Keys: d.values[k.node.Inputs[1].ID],
 		QueryNorm: d.norm(k.queries.Norm), KeyNorm: d.norm(k.keys.Norm),
 		Usual: tables.rope, Stretched: tables.longRope, RopeAt: rope.Offset, Adjacent: rope.Kind == graph.RopeAdjacent,
-		Scale: op.Scale, Window: op.Window, Whole: op.Bidirectional,
+		Scale: op.Scale, Window: op.Window, Bidirectional: op.Bidirectional,
 	}
 	if len(k.node.Inputs) > 2 {
 		h.Values = d.values[k.node.Inputs[2].ID]
@@ -133,7 +133,7 @@ func (k *residual) String() string {
 }
 
 func (k *residual) launch(d *Device) {
-	e := gpu.Ending{
+	e := gpu.Residual{
 		Out: d.values[k.branch.ID], Hidden: d.values[k.node.ID], Tokens: d.tokens(), Width: k.node.Width,
 		Dense: k.dense != nil, Scale: k.scale, Output: d.norm(k.branchNorm), Stream: d.norm(k.streamNorm),
 		Add: d.constantsOf(k.shift).weight,
@@ -147,5 +147,5 @@ func (k *residual) launch(d *Device) {
 	if k.ablate != nil {
 		e.Remove, e.RemoveScale = d.constantsOf(k.ablate).weight, k.ablate.Op.(graph.Ablate).Scale
 	}
-	d.End(e)
+	d.AddResidual(e)
 }

@@ -202,9 +202,9 @@ func PackRows(pool *parallel.Pool, t *source.Tensor, first, count int, precision
 	pack, isBF16 := matmul.Pack, t.Type == gguf.BF16
 	switch {
 	case precision == RoundedFloats, precision == RoundedBF16 && isBF16:
-		pack = matmul.PackRough
+		pack = matmul.Pack16Bit
 	case precision == BF16Inputs && isBF16:
-		pack = matmul.PackBrief
+		pack = matmul.PackBF16
 	}
 	return pack(pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {
 		return t.Read(first+row, rows, scratch)

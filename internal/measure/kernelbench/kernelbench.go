@@ -104,7 +104,7 @@ func (b *bench) open() (device, error) {
 		b.Footprint = cmp.Or(b.Footprint, footprint())
 		return ggml{b, route.Metal}, err
 	}
-	cards, cardErr := engine.Cards(b.Settings)
+	cards, cardErr := engine.GPUs(b.Settings)
 	if err = cmp.Or(err, cardErr); err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ func (b *bench) open() (device, error) {
 		b.Footprint = cmp.Or(b.Footprint, footprint())
 		return own{b, &processor{b.pool, b.multiplier, newMemory(b.Footprint)}}, nil
 	}
-	q, err := gpu.Open(cards[0].Card)
+	q, err := gpu.Open(cards[0].GPU)
 	b.Footprint = cmp.Or(b.Footprint, cardFootprint)
 	return own{b, &card{Queue: q, footprint: b.Footprint}}, err
 }

@@ -184,7 +184,7 @@ func openStates(path string, m *engine.Model) (saved *Saved, vocabulary int, err
 	}
 	pack, head := matmul.Pack, infos[0]
 	if brief, _ := meta.Bool(briefKey); brief {
-		pack = matmul.PackBrief
+		pack = matmul.PackBF16
 	}
 	stored := lazytensor.Stored(head.Type, head.Rows(), head.Columns(), parts[0])
 	packed, err := pack(m.Pool(), head.Type, head.Rows(), head.Columns(), stored.Read)

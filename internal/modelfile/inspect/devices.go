@@ -38,9 +38,9 @@ func Devices(s job.Settings) []Device {
 	if err != nil {
 		return append(found, Device{Device: "cuda", Problem: err.Error()})
 	}
-	for _, card := range driver.Cards {
+	for _, card := range driver.GPUs {
 		d := Device{Device: fmt.Sprint("cuda:", card.Index), Name: card.Name + ", CUDA " + driver.Version, Kernels: gpu.Arithmetic(card), Bytes: card.Bytes}
-		if _, err = engine.Cards(job.Settings{Device: d.Device}); err == nil {
+		if _, err = engine.GPUs(job.Settings{Device: d.Device}); err == nil {
 			d.FreeBytes, err = card.FreeBytes()
 		}
 		if err != nil {

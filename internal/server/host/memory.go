@@ -71,7 +71,7 @@ func (h *Host) size(m *loaded, weights int64) (err error) {
 	contextBytes := int64(contextPages) * pageBytes
 	budget := o.CacheBytes
 	if budget == 0 {
-		useful := min(contextPages*o.Concurrent, m.engine.CardPages())
+		useful := min(contextPages*o.Concurrent, m.engine.GPUPages())
 		budget = min(h.defaultPoolBytes(weights), int64(useful)*pageBytes)
 		if o.Context > 0 {
 			budget = max(budget, contextBytes)

@@ -47,7 +47,7 @@ func must[T any](value T, err error) T {
 var rigError = sync.OnceValue(loadRig)
 
 // cards returns those of the target, or skips the test.
-func cards(t testing.TB) []*cuda.Card {
+func cards(t testing.TB) []*cuda.GPU {
 	t.Helper()
 	if target == "rig" {
 		if errors.Is(rigError(), errors.ErrUnsupported) {
@@ -57,7 +57,7 @@ func cards(t testing.TB) []*cuda.Card {
 	}
 	driver, err := cuda.Load()
 	testenv.Must(t, err)
-	return driver.Cards
+	return driver.GPUs
 }
 
 func needRig(t *testing.T) {

@@ -16,7 +16,7 @@ type card struct {
 	x, out    gpu.Buffer
 }
 
-func (c *card) names() (device, kernels string) { return c.Card.String(), gpu.Arithmetic(c.Card) }
+func (c *card) names() (device, kernels string) { return c.GPU.String(), gpu.Arithmetic(c.GPU) }
 
 func (c *card) raise(l *Limits) error {
 	const spells = 3

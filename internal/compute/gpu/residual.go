@@ -2,8 +2,8 @@ package gpu
 
 import "github.com/zenlm/zq/internal/compute/cuda"
 
-// Ending is the steps from the output of half a block to the residual stream, in their order.
-type Ending struct {
+// Residual is the steps from the output of half a block to the residual stream, in their order.
+type Residual struct {
 	// Out has a dense network's output if Dense, and is otherwise scratch. Both are [Tokens][Width].
 	Out, Hidden   Memory
 	Tokens, Width int
@@ -21,8 +21,8 @@ type Ending struct {
 	Add         Memory
 }
 
-// End takes those steps.
-func (q *Queue) End(e Ending) {
+// AddResidual takes those steps.
+func (q *Queue) AddResidual(e Residual) {
 	a := struct {
 		hidden, out, outputs, weights, slots, remove, add cuda.Address
 		output, stream                                    normArgument

@@ -8,7 +8,7 @@ import (
 // card returns the first model's queue if all their heads are on one card. The logits are then compared there.
 func (r *run) card() *gpu.Queue {
 	for _, m := range r.models {
-		if m.Queue() == nil || m.Queue().Card != r.models[0].Queue().Card {
+		if m.Queue() == nil || m.Queue().GPU != r.models[0].Queue().GPU {
 			return nil
 		}
 	}
@@ -23,7 +23,7 @@ func (l *live) cardLogits(sample, first, count int) (gpu.Memory, error) {
 func (r *run) sliceOnCard(q *gpu.Queue, index, first int, targets []int32, scores [][]tokenScore) (err error) {
 	vocabulary := r.models[0].Spec.Vocabulary
 	var base gpu.Memory
-	if l, ok := r.base.(*live); ok && l.Queue() != nil && l.Queue().Card == q.Card {
+	if l, ok := r.base.(*live); ok && l.Queue() != nil && l.Queue().GPU == q.GPU {
 		base, err = l.cardLogits(index, first, len(targets))
 	} else if r.base != nil {
 		r.baseLogits = matmul.Grow(r.baseLogits, len(targets)*vocabulary)
