@@ -1,6 +1,5 @@
 // Package convert writes a model as one GGUF file, in floats or Q8_0, without
-// calibration. It streams, so its memory does not grow with the model. It may
-// import gguf, job and the internal packages.
+// calibration. It streams, so its memory does not grow with the model.
 package convert
 
 import (
@@ -81,7 +80,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	// A bad output should not cost a download.
-	if ctx, err = outputs.Declare(ctx, []string{o.Model, o.Base}, outputs.Main(o.Output)...); err != nil {
+	ctx, err = outputs.Declare(ctx, []string{o.Model, o.Base}, outputs.Main(o.Output)...)
+	if err != nil {
 		return Result{}, err
 	}
 	model, err := source.OpenOrAdapter(ctx, o.Model, o.Base, source.Options{Settings: o.Settings})
@@ -89,7 +89,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	defer func() { _ = model.Close() }()
-	if ctx, err = outputs.Declare(ctx, model.Inputs()); err != nil {
+	ctx, err = outputs.Declare(ctx, model.Inputs())
+	if err != nil {
 		return Result{}, err
 	}
 
@@ -129,7 +130,9 @@ var errDiffers = errors.New("the output differs from the source")
 
 func (r *Result) verify(ctx context.Context, model *source.Model, path string, settings job.Settings) error {
 	report, err := verify.Run(ctx, model, path, settings)
-	r.Verdict, r.Verification = "pass", &Verification{report.Tensors, report.Texts, report.Chats, append([]string{}, report.Differences...)}
+	r.Verdict = "pass"
+	differences := append([]string{}, report.Differences...)
+	r.Verification = &Verification{report.Tensors, report.Texts, report.Chats, differences}
 	if err == nil && len(report.Differences) > 0 {
 		r.Verdict, err = "fail", errDiffers
 	}
@@ -144,14 +147,17 @@ func noteScheme(model *source.Model, tensors []write.Tensor, progress job.Progre
 	var types []string
 	for _, t := range tensors {
 		if t.Type == t.Source.Type && !quantblock.IsFloat(t.Type) {
-			moved, types = moved+1, append(types, t.Type.String())
+			moved++
+			types = append(types, t.Type.String())
 		}
 	}
 	if moved > 0 {
-		progress.Notef("the integers of %d %s tensors move into %s without being rounded again; only their scales are, to F16",
+		progress.Notef("the integers of %d %s tensors move into %s without being rounded again; "+
+			"only their scales are, to F16",
 			moved, model.Scheme, strings.Join(slices.Compact(slices.Sorted(slices.Values(types))), " and "))
 	} else {
-		progress.Notef("the %s weights are dequantized: integers move only with --type auto, in groups of a multiple of 32 columns without act-order", model.Scheme)
+		progress.Notef("the %s weights are dequantized: integers move only with --type auto, "+
+			"in groups of a multiple of 32 columns without act-order", model.Scheme)
 	}
 	return moved
 }
@@ -165,7 +171,8 @@ func parseType(name string) (*mix.Mix, error) {
 		target, err := mix.Parse(strings.TrimSpace(name))
 		return &target, err
 	}
-	return nil, usageerr.Errorf("convert cannot write --type %q: use auto, f32, f16, bf16 or q8_0, or \"zq quantize\" for the smaller types", name)
+	return nil, usageerr.Errorf("convert cannot write --type %q: use auto, f32, f16, bf16 or q8_0, "+
+		"or \"zq quantize\" for the smaller types", name)
 }
 
 // retype gives the target's type to the tensors that llama.cpp takes in any
@@ -185,7 +192,8 @@ func retype(model *source.Model, tensors []write.Tensor, target mix.Mix, progres
 	for i, choice := range choices {
 		t := tensors[i].Source
 		if choice.Type != t.Type && !quantblock.IsFloat(t.Type) && !quantblock.IsFloat(choice.Type) {
-			return fmt.Errorf("tensor %q is already %v, and rounding it again loses quality: start from the original, or use quantize --allow-requantize", t.Name, t.Type)
+			return fmt.Errorf("tensor %q is already %v, and rounding it again loses quality: "+
+				"start from the original, or use quantize --allow-requantize", t.Name, t.Type)
 		}
 		if choice.Quantized && choice.Type != choice.Wanted {
 			fallbacks = append(fallbacks, t)
@@ -193,7 +201,8 @@ func retype(model *source.Model, tensors []write.Tensor, target mix.Mix, progres
 		tensors[i].Type = choice.Type
 	}
 	if len(fallbacks) > 0 {
-		progress.Notef("%d tensors, such as %q with rows of %d, are stored as F16: %s needs rows that are a multiple of %d",
+		progress.Notef("%d tensors, such as %q with rows of %d, are stored as F16: "+
+			"%s needs rows that are a multiple of %d",
 			len(fallbacks), fallbacks[0].Name, fallbacks[0].Columns(), target.Name, target.Base.BlockSize())
 	}
 	model.Meta.Set("general.file_type", target.FileType)

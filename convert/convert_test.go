@@ -72,16 +72,21 @@ func TestWritesEachType(t *testing.T) {
 		fileType  int
 		tolerance float64
 	}{
-		"Auto": {gguf.BF16, gguf.BF16, 32, 0}, "f32": {gguf.F32, gguf.F32, 0, 0}, "F16": {gguf.F16, gguf.F16, 1, 0x1p-25},
-		"bf16": {gguf.BF16, gguf.BF16, 32, 0}, "q8_0": {gguf.Q8_0, gguf.F16, 7, 0.002}, // rows of 80 are no whole blocks
+		"Auto": {gguf.BF16, gguf.BF16, 32, 0},
+		"f32":  {gguf.F32, gguf.F32, 0, 0},
+		"F16":  {gguf.F16, gguf.F16, 1, 0x1p-25},
+		"bf16": {gguf.BF16, gguf.BF16, 32, 0},
+		"q8_0": {gguf.Q8_0, gguf.F16, 7, 0.002}, // rows of 80 are no whole blocks
 	} {
 		result := run(t, convert.Options{Model: dir, Type: name})
 		m := open(t, result.Output)
 		fileType, _ := m.Meta.Int("general.file_type")
-		if m.Tensor(upMatrix).Type != c.up || m.Tensor("blk.1.ffn_down.weight").Type != c.down || m.Tensor("output_norm.weight").Type != gguf.F32 || fileType != c.fileType {
+		if m.Tensor(upMatrix).Type != c.up || m.Tensor("blk.1.ffn_down.weight").Type != c.down ||
+			m.Tensor("output_norm.weight").Type != gguf.F32 || fileType != c.fileType {
 			t.Errorf("%s: file type %d with %v", name, fileType, m.Infos())
 		}
-		if result.Type != c.up.String() || result.Architecture != "llama" || result.Tensors != 21 || result.Parameters != 96576 || result.Bytes != int64(len(testenv.ReadFile(t, result.Output))) {
+		if result.Type != c.up.String() || result.Architecture != "llama" || result.Tensors != 21 ||
+			result.Parameters != 96576 || result.Bytes != int64(len(testenv.ReadFile(t, result.Output))) {
 			t.Errorf("%s: %+v", name, result)
 		}
 		got := make([]float32, len(want))
@@ -104,7 +109,8 @@ func TestBytesDependOnlyOnTheModel(t *testing.T) {
 		"more threads": dir, "shards": testmodel.Write(t, tiny), "its own output": direct.Output,
 		"by way of F32": run(t, convert.Options{Model: dir, Type: "f32"}).Output,
 	} {
-		if !bytes.Equal(testenv.ReadFile(t, run(t, convert.Options{Model: model, Type: "q8_0", Settings: job.Settings{Threads: 7}}).Output), testenv.ReadFile(t, direct.Output)) {
+		again := run(t, convert.Options{Model: model, Type: "q8_0", Settings: job.Settings{Threads: 7}})
+		if !bytes.Equal(testenv.ReadFile(t, again.Output), testenv.ReadFile(t, direct.Output)) {
 			t.Errorf("%s: other bytes", name)
 		}
 	}
@@ -117,13 +123,14 @@ func TestDefaultOutputAndJSON(t *testing.T) {
 	testenv.Must(t, err)
 	data, err := json.Marshal(result)
 	testenv.Must(t, err)
-	want := fmt.Sprintf(`{"output":"tiny-llama-F32.gguf","type":"F32","architecture":"llama","bytes":%d,"tensors":21,"parameters":115008,"shards":1,"moved":0}`, len(testenv.ReadFile(t, "tiny-llama-F32.gguf")))
+	want := fmt.Sprintf(`{"output":"tiny-llama-F32.gguf","type":"F32","architecture":"llama","bytes":%d,`+
+		`"tensors":21,"parameters":115008,"shards":1,"moved":0}`, len(testenv.ReadFile(t, "tiny-llama-F32.gguf")))
 	if string(data) != want {
 		t.Errorf("got %s, want %s", data, want)
 	}
 }
 
-func TestC8EqualSpellingsGiveEqualFiles(t *testing.T) {
+func TestEqualSpellingsGiveEqualFiles(t *testing.T) {
 	for _, kind := range []string{"default", "linear", "llama3", "yarn"} {
 		scaling := func(typeKey string) map[string]any {
 			return map[string]any{typeKey: kind, "factor": 4, "original_max_position_embeddings": 256}
@@ -139,23 +146,26 @@ func TestC8EqualSpellingsGiveEqualFiles(t *testing.T) {
 			result := run(t, convert.Options{Model: testmodel.Write(t, testmodel.Options{Config: config})})
 			m := open(t, result.Output)
 			files = append(files, testenv.ReadFile(t, result.Output))
-			if base, _ := m.Meta.Float("llama.rope.freq_base"); base != 500 || (m.Tensor("rope_freqs.weight") != nil) != (kind == "llama3") || !bytes.Equal(files[0], files[len(files)-1]) {
+			base, _ := m.Meta.Float("llama.rope.freq_base")
+			hasFactors := m.Tensor("rope_freqs.weight") != nil
+			if base != 500 || hasFactors != (kind == "llama3") || !bytes.Equal(files[0], files[len(files)-1]) {
 				t.Errorf("%v gives base %v, or other tensors or bytes", config, base)
 			}
 		}
 	}
-	unknown := testmodel.Write(t, testmodel.Options{Config: map[string]any{"rope_scaling": map[string]any{"type": "dynamic", "factor": 2}}})
+	dynamic := map[string]any{"rope_scaling": map[string]any{"type": "dynamic", "factor": 2}}
+	unknown := testmodel.Write(t, testmodel.Options{Config: dynamic})
 	_ = refused(t.Context(), t, convert.Options{Model: unknown}, "config.json", `"dynamic"`)
 }
 
-func TestC13DamagedShardWritesNothing(t *testing.T) {
+func TestDamagedShardWritesNothing(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{Shards: 2})
 	shard := filepath.Join(dir, "model-00002-of-00002.safetensors")
 	testenv.Must(t, os.Truncate(shard, int64(len(testenv.ReadFile(t, shard))-1)))
 	_ = refused(t.Context(), t, convert.Options{Model: dir}, shard, "cut short")
 }
 
-func TestC14NeverWritesAnInfinity(t *testing.T) {
+func TestNeverWritesAnInfinity(t *testing.T) {
 	large := withWeight(t, 70000)
 	_ = refused(t.Context(), t, convert.Options{Model: large, Type: "f16"}, upMatrix, "F16")
 	if result := run(t, convert.Options{Model: large}); result.Type != "BF16" {
@@ -163,17 +173,19 @@ func TestC14NeverWritesAnInfinity(t *testing.T) {
 	}
 	for _, value := range []float64{math.NaN(), math.Inf(-1)} {
 		for _, kind := range []string{"auto", "f32", "q8_0"} {
-			_ = refused(t.Context(), t, convert.Options{Model: withWeight(t, float32(value)), Type: kind}, upMatrix, "damaged")
+			damaged := withWeight(t, float32(value))
+			_ = refused(t.Context(), t, convert.Options{Model: damaged, Type: kind}, upMatrix, "damaged")
 		}
 	}
 	var messages string
-	run(t, convert.Options{Model: withWeight(t, 1e30), Type: "q8_0", Settings: job.Settings{Progress: func(e job.Event) { messages += e.Message }}})
+	settings := job.Settings{Progress: func(e job.Event) { messages += e.Message }}
+	run(t, convert.Options{Model: withWeight(t, 1e30), Type: "q8_0", Settings: settings})
 	if !strings.Contains(messages, upMatrix) || !strings.Contains(messages, "clipped") {
 		t.Errorf("a value beyond Q8_0 gives the messages %q", messages)
 	}
 }
 
-func TestC15FilesAsPeopleSaveThem(t *testing.T) {
+func TestEditedJSONAndLinksGiveTheSameFile(t *testing.T) {
 	tiny := testmodel.Options{Shards: 2}
 	clean := testmodel.Write(t, tiny)
 	want := converted(t, clean)
@@ -185,12 +197,15 @@ func TestC15FilesAsPeopleSaveThem(t *testing.T) {
 		if path := filepath.Join(edited, entry.Name()); filepath.Ext(path) == ".json" {
 			text := string(testenv.ReadFile(t, path))
 			if entry.Name() == "config.json" {
-				text = strings.Replace(text, `"head_dim": 16`, `"head_dim": null, "rope_scaling": null, "quantization_config": null, "limit": [NaN, Infinity, -Infinity]`, 1)
+				const odd = `"head_dim": null, "rope_scaling": null, "quantization_config": null, ` +
+					`"limit": [NaN, Infinity, -Infinity]`
+				text = strings.Replace(text, `"head_dim": 16`, odd, 1)
 			}
 			testenv.Must(t, os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")), 0o644))
 		}
 	}
-	if !bytes.Contains(testenv.ReadFile(t, filepath.Join(edited, "config.json")), []byte("NaN")) || !bytes.Equal(converted(t, edited), want) {
+	config := testenv.ReadFile(t, filepath.Join(edited, "config.json"))
+	if !bytes.Contains(config, []byte("NaN")) || !bytes.Equal(converted(t, edited), want) {
 		t.Error("edited JSON gives other bytes")
 	}
 
@@ -206,7 +221,7 @@ func TestC15FilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
-func TestQ4StoppedRunLeavesTheOlderOutput(t *testing.T) {
+func TestStoppedRunLeavesTheOlderOutput(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	o := convert.Options{Model: testmodel.Write(t, testmodel.Options{})}
@@ -220,13 +235,15 @@ func TestQ4StoppedRunLeavesTheOlderOutput(t *testing.T) {
 	}
 }
 
-func TestQ4ChecksTheOutputBeforeTheModel(t *testing.T) {
+func TestChecksTheOutputBeforeTheModel(t *testing.T) {
 	dir := t.TempDir()
-	_, err := convert.Run(t.Context(), convert.Options{Model: filepath.Join(dir, "absent"), Output: filepath.Join(dir, "nowhere", "out.gguf")})
+	_, err := convert.Run(t.Context(), convert.Options{
+		Model: filepath.Join(dir, "absent"), Output: filepath.Join(dir, "nowhere", "out.gguf"),
+	})
 	testenv.WantError(t, err, "nowhere does not exist")
 }
 
-func TestQ5RefusesToOverwriteAnInput(t *testing.T) {
+func TestRefusesToOverwriteAnInput(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{Shards: 2})
 	file := run(t, convert.Options{Model: dir}).Output
 	link := filepath.Join(t.TempDir(), "link.gguf")
@@ -258,7 +275,8 @@ func TestQuantizedSourceIsCopiedOrWidenedButNotRoundedAgain(t *testing.T) {
 	testenv.Must(t, errors.Join(err, w.Commit()))
 	for kind, want := range map[string]gguf.Type{"auto": gguf.Q4_0, "f16": gguf.F16} {
 		output := run(t, convert.Options{Model: path, Type: kind}).Output
-		if got := open(t, output).Tensor(upMatrix).Type; got != want || bytes.Contains(testenv.ReadFile(t, output), []byte("split.")) {
+		got := open(t, output).Tensor(upMatrix).Type
+		if got != want || bytes.Contains(testenv.ReadFile(t, output), []byte("split.")) {
 			t.Errorf("%s gives %v, or keeps the split keys", kind, got)
 		}
 	}
