@@ -14,8 +14,8 @@ import (
 const (
 	crossChunks = 4
 	floatLimit  = 2e-3
-	// A quantized model's activations are rounded, and the least change of a sum rounds them otherwise. So there the
-	// limit rises by a multiple of how far zq's engine is from itself with another type of cache.
+	// A quantized model's activations are rounded, and the least change in a sum can flip a rounding. So its limit
+	// rises by noiseFactor times the distance of zq's engine from itself with another type of KV cache.
 	noiseFactor = 4
 )
 
@@ -38,10 +38,13 @@ func (r *evaluation) crossCheck(ctx context.Context) error {
 			return fmt.Errorf("%s cannot be cross-checked: %w", r.names[i], err)
 		}
 		finding := Finding{Model: r.names[i], Name: "the engines agree"}
-		if c.Model = r.names[i]; !(c.Value <= c.Limit) {
-			finding.Problem = fmt.Sprintf("%s fails --cross-check: the %s between llama.cpp and zq's engine is %.3g, above %.3g", c.Model, c.Figure, c.Value, c.Limit)
+		c.Model = r.names[i]
+		if !(c.Value <= c.Limit) {
+			finding.Problem = fmt.Sprintf("%s fails --cross-check: "+
+				"the %s between llama.cpp and zq's engine is %.3g, above %.3g", c.Model, c.Figure, c.Value, c.Limit)
 		}
-		r.result.CrossChecks, r.result.Gates = append(r.result.CrossChecks, c), append(r.result.Gates, finding)
+		r.result.CrossChecks = append(r.result.CrossChecks, c)
+		r.result.Gates = append(r.result.Gates, finding)
 	}
 	return nil
 }
@@ -62,7 +65,8 @@ func (r *evaluation) compareEngines(ctx context.Context, src *source.Model) (c C
 		m.IgnoreTokenTypes()
 		models = append(models, m)
 	}
-	if models[2].CacheType = gguf.F32; !models[0].Quantized() {
+	models[2].CacheType = gguf.F32
+	if !models[0].Quantized() {
 		models = models[:2]
 	}
 	text, err := kld.Open(models[0], corpus.HeldOut(), kld.Reading{MaxChunks: crossChunks})
@@ -70,7 +74,9 @@ func (r *evaluation) compareEngines(ctx context.Context, src *source.Model) (c C
 		return c, err
 	}
 	defer text.Close()
-	summaries, err := kld.Run(ctx, kld.Options{Base: models[0], Models: models[1:], Samples: text, Progress: r.Progress})
+	summaries, err := kld.Run(ctx, kld.Options{
+		Base: models[0], Models: models[1:], Samples: text, Progress: r.Progress,
+	})
 	if err != nil {
 		return c, err
 	}

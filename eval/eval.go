@@ -1,5 +1,5 @@
 // Package eval measures some models against a base: on texts, on tasks and on tool calls. It
-// checks them for what breaks a release, and applies gates. It imports job and the internal packages.
+// checks them for what breaks a release, and applies gates.
 package eval
 
 import (
@@ -31,7 +31,11 @@ type evaluation struct {
 
 // Run evaluates, in memory that does not grow with a plain text.
 func Run(ctx context.Context, o Options) (Result, error) {
-	r := &evaluation{Options: o, names: slices.Concat(joined(o.Model, o.Models), o.Rivals), result: Result{Results: []Row{}, Checks: []Finding{}}}
+	r := &evaluation{
+		Options: o,
+		names:   slices.Concat(joined(o.Model, o.Models), o.Rivals),
+		result:  Result{Results: []Row{}, Checks: []Finding{}},
+	}
 	defer func() {
 		for _, release := range slices.Backward(r.opened) {
 			release()
@@ -49,8 +53,12 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	for _, step := range []func() error{
-		func() error { return r.open(ctx, cache) }, r.inspect, func() error { return r.scoreTexts(ctx) }, func() error { return r.try(ctx, trials) },
-		func() error { return r.crossCheck(ctx) }, r.judge,
+		func() error { return r.open(ctx, cache) },
+		r.inspect,
+		func() error { return r.scoreTexts(ctx) },
+		func() error { return r.try(ctx, trials) },
+		func() error { return r.crossCheck(ctx) },
+		r.judge,
 	} {
 		if err := step(); err != nil {
 			return Result{}, err
@@ -68,7 +76,8 @@ func (r *evaluation) open(ctx context.Context, cache *gguf.Type) (err error) {
 	}
 	texts := corpus.Inputs(slices.Concat(joined(r.Text, r.Texts), r.Tasks, []string{r.ToolCalls, r.Calibration})...)
 	inputs := slices.Concat(r.names, texts, []string{r.Base, r.Steering.Path})
-	if ctx, err = outputs.Declare(ctx, inputs, outputs.Output{Flag: "--save-base", Path: r.SaveBase}); err != nil {
+	ctx, err = outputs.Declare(ctx, inputs, outputs.Output{Flag: "--save-base", Path: r.SaveBase})
+	if err != nil {
 		return err
 	}
 	var read []string
@@ -77,7 +86,8 @@ func (r *evaluation) open(ctx context.Context, cache *gguf.Type) (err error) {
 		if err != nil {
 			return err
 		}
-		r.models, r.opened = append(r.models, m), append(r.opened, m.Close)
+		r.models = append(r.models, m)
+		r.opened = append(r.opened, m.Close)
 		read = append(read, m.Source.Inputs()...)
 		m.UseCache(cache)
 		if err := steering.Apply(m, r.Steering); err != nil {
@@ -85,19 +95,23 @@ func (r *evaluation) open(ctx context.Context, cache *gguf.Type) (err error) {
 		}
 	}
 	if r.Base != "" && r.models != nil {
-		if r.saved, err = kld.OpenSaved(r.Base, r.models); err != nil {
+		r.saved, err = kld.OpenSaved(r.Base, r.models)
+		if err != nil {
 			return err
 		}
 	}
 	switch settings := r.Settings; {
 	case r.saved != nil:
 		r.opened = append(r.opened, func() { _ = r.saved.Close() }) // it was only read
-		if r.SaveBase != "" || r.BaseAdapters != nil || r.ByLayer || r.ByPosition || r.ToolCalls != "" || r.MaxAccuracyDrop != nil {
-			return usageerr.Errorf("%s is a saved pass over texts, and --save-base, --base-lora, --by-layer, --by-position, --tool-calls and --max-accuracy-drop need the base itself", r.Base)
+		if r.SaveBase != "" || r.BaseAdapters != nil || r.ByLayer || r.ByPosition ||
+			r.ToolCalls != "" || r.MaxAccuracyDrop != nil {
+			return usageerr.Errorf("%s is a saved pass over texts, and --save-base, --base-lora, --by-layer, "+
+				"--by-position, --tool-calls and --max-accuracy-drop need the base itself", r.Base)
 		}
 	case r.Base != "":
 		settings.Adapters = r.BaseAdapters
-		if r.base, err = engine.Open(ctx, r.Base, settings); err != nil {
+		r.base, err = engine.Open(ctx, r.Base, settings)
+		if err != nil {
 			return err
 		}
 		r.opened = append(r.opened, r.base.Close)
@@ -122,7 +136,8 @@ func (r *evaluation) inspect() error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.names[i], err)
 		}
-		if r.note(r.names[i], findings); r.Check && !r.isRival(r.names[i]) && findings[0].Problem != "" {
+		r.note(r.names[i], findings)
+		if r.Check && !r.isRival(r.names[i]) && findings[0].Problem != "" {
 			r.names, r.models = slices.Delete(slices.Clone(r.names), i, i+1), slices.Delete(r.models, i, i+1)
 			i--
 		}
@@ -135,11 +150,12 @@ func (r *evaluation) isRival(model string) bool {
 }
 
 func (r *evaluation) note(model string, findings []tasks.Finding) {
+	if r.isRival(model) {
+		return
+	}
 	for _, f := range findings {
-		if r.isRival(model) {
-			return
-		}
-		if r.result.Checks = append(r.result.Checks, Finding{model, f.Name, f.Problem}); f.Problem != "" && !r.Check {
+		r.result.Checks = append(r.result.Checks, Finding{model, f.Name, f.Problem})
+		if f.Problem != "" && !r.Check {
 			r.Progress.Warnf("%s would be a broken release: %s (--check makes a gate of that)", model, f.Problem)
 		}
 	}

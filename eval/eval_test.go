@@ -50,7 +50,8 @@ func bigram(t *testing.T, seed uint64) (dir string, predict func(token byte) []f
 		logs := make([]float64, testmodel.Tokens)
 		for id := range logs {
 			for i, scale := range weights["model.norm.weight"].Values {
-				logs[id] += float64(weights["lm_head.weight"].Values[id*width+i]*state[i]*scale) / math.Sqrt(squares/width+1e-5)
+				product := weights["lm_head.weight"].Values[id*width+i] * state[i] * scale
+				logs[id] += float64(product) / math.Sqrt(squares/width+1e-5)
 			}
 			total += math.Exp(logs[id])
 		}
@@ -84,8 +85,9 @@ func TestFiguresMatchTheirDefinitions(t *testing.T) {
 	r := run(t, Options{Model: model, Base: base, Text: testenv.WriteFile(t, "a.txt", text), Context: length})
 	for name, pair := range map[string][2]float64{
 		"ppl": {r.PPL, math.Exp(loss / 2 / scored)}, "base_ppl": {*r.BasePPL, math.Exp(baseLoss / 2 / scored)},
-		"kld_mean": {*r.KLDMean, (chunkKLD[0] + chunkKLD[1]) / 2}, "kld_stderr": {*r.KLDStderr, math.Abs(chunkKLD[0]-chunkKLD[1]) / 2},
-		"kld_max": {*r.KLDMax, largest}, "kld_p99": {*r.KLDP99, largest}, // a tenth of the tokens share the largest
+		"kld_mean":   {*r.KLDMean, (chunkKLD[0] + chunkKLD[1]) / 2},
+		"kld_stderr": {*r.KLDStderr, math.Abs(chunkKLD[0]-chunkKLD[1]) / 2},
+		"kld_max":    {*r.KLDMax, largest}, "kld_p99": {*r.KLDP99, largest}, // a tenth of the tokens share the largest
 		"tokens": {float64(r.Tokens), 2 * scored}, "chunks": {float64(r.Chunks), 2},
 	} {
 		if !(math.Abs(pair[0]/pair[1]-1) < 2e-3) {
@@ -97,11 +99,13 @@ func TestFiguresMatchTheirDefinitions(t *testing.T) {
 	}
 }
 
-func TestI5ModelAgainstItselfIsExactlyZero(t *testing.T) {
+func TestModelAgainstItselfIsExactlyZero(t *testing.T) {
 	for _, architecture := range []string{"llama", "qwen3", "gpt2"} {
 		model := testmodel.Write(t, testmodel.Options{Architecture: architecture, DType: "BF16"})
-		r := run(t, Options{Model: model, Base: model, Text: testenv.WriteFile(t, "a.txt", digits(200)), Context: 64, MaxKLD: new(0.0)})
-		if *r.KLDMean != 0 || *r.KLDMax != 0 || *r.KLDP99 != 0 || *r.KLDStderr != 0 || *r.Top1Agreement != 1 || *r.BasePPL != r.PPL || r.Verdict != "pass" {
+		text := testenv.WriteFile(t, "a.txt", digits(200))
+		r := run(t, Options{Model: model, Base: model, Text: text, Context: 64, MaxKLD: new(0.0)})
+		if *r.KLDMean != 0 || *r.KLDMax != 0 || *r.KLDP99 != 0 || *r.KLDStderr != 0 ||
+			*r.Top1Agreement != 1 || *r.BasePPL != r.PPL || r.Verdict != "pass" {
 			t.Errorf("%s: KLD %g, at most %g, verdict %q", architecture, *r.KLDMean, *r.KLDMax, r.Verdict)
 		}
 	}
@@ -116,8 +120,11 @@ func TestGateVerdicts(t *testing.T) {
 	if r.KLDStderr != nil || r.PPLStderr != nil {
 		t.Error("one chunk has a standard error")
 	}
-	for limit, want := range map[float64]string{0: "fail", math.Nextafter(*r.KLDMean, 0): "fail", *r.KLDMean: "pass", 100: "pass"} {
-		if o.MaxKLD = &limit; run(t, o).Verdict != want {
+	for limit, want := range map[float64]string{
+		0: "fail", math.Nextafter(*r.KLDMean, 0): "fail", *r.KLDMean: "pass", 100: "pass",
+	} {
+		o.MaxKLD = &limit
+		if run(t, o).Verdict != want {
 			t.Errorf("a limit of %g on %g is no %s", limit, *r.KLDMean, want)
 		}
 	}
@@ -125,14 +132,15 @@ func TestGateVerdicts(t *testing.T) {
 	_, err := Run(t.Context(), o)
 	testenv.WantError(t, err, "--max-kld")
 
-	o.MaxKLD, o.Model = new(100.0), testmodel.Write(t, testmodel.Options{Edit: func(tensors map[string]*testmodel.Tensor) {
+	o.MaxKLD = new(100.0)
+	o.Model = testmodel.Write(t, testmodel.Options{Edit: func(tensors map[string]*testmodel.Tensor) {
 		tensors["lm_head.weight"].Values[0] = float32(math.NaN())
 	}})
 	_, err = Run(t.Context(), o)
 	testenv.WantError(t, err, "not finite", "output.weight")
 }
 
-func TestI7OtherVocabularyIsRefused(t *testing.T) {
+func TestOtherVocabularyIsRefused(t *testing.T) {
 	renamed := testmodel.Write(t, testmodel.Options{})
 	path := filepath.Join(renamed, "tokenizer.json")
 	data, err := os.ReadFile(path)
@@ -154,7 +162,7 @@ func memory() (s runtime.MemStats) {
 	return s
 }
 
-func TestI6ContextTimesVocabularyAbove2To31(t *testing.T) {
+func TestMoreThan2To31LogitsAreScoredInLittleMemory(t *testing.T) {
 	if testing.Short() || simd.Current() == simd.Go {
 		t.Skip("a billion logits are too slow for -short, or without vector kernels")
 	}
@@ -181,7 +189,8 @@ func TestMemoryDoesNotGrowWithTheTextAndNoFileIsWritten(t *testing.T) {
 	o.Base = testmodel.Write(t, small)
 	var words strings.Builder
 	for i, digit := range digits(160_000) {
-		if words.WriteRune(digit); i%2 == 1 {
+		words.WriteRune(digit)
+		if i%2 == 1 {
 			words.WriteByte('\n')
 		}
 	}

@@ -40,19 +40,22 @@ func (o Options) gates() (set []gate) {
 		})},
 		{"--min-top1", "top-1 agreement", o.MinTop1, ofRows(func(r Row) *float64 { return r.Top1Agreement })},
 		{"--min-cosine", "mean cosine", o.MinCosine, ofRows(func(r Row) *float64 { return r.CosineMean })},
-		{"--min-rank-correlation", "rank correlation", o.MinRankCorrelation, ofRows(func(r Row) *float64 { return r.RankCorrelation })},
+		{"--min-rank-correlation", "rank correlation", o.MinRankCorrelation,
+			ofRows(func(r Row) *float64 { return r.RankCorrelation })},
 		{"--max-accuracy-drop", "drop in accuracy", o.MaxAccuracyDrop, func(r Result) (all []figure) {
 			for _, t := range r.Tasks {
-				all = append(all, figure{t.Model, t.Task, new(math.Round(1e12*(*t.BaseAccuracy-t.Accuracy.Value)) / 1e12)})
+				drop := math.Round(1e12*(*t.BaseAccuracy-t.Accuracy.Value)) / 1e12
+				all = append(all, figure{t.Model, t.Task, new(drop)})
 			}
 			return all
 		}},
-		{"--min-tool-agreement", "agreement with the base's tool calls", o.MinToolAgreement, func(r Result) (all []figure) {
-			for _, t := range r.Tools {
-				all = append(all, figure{t.Model, o.ToolCalls, t.Agreement})
-			}
-			return all
-		}},
+		{"--min-tool-agreement", "agreement with the base's tool calls", o.MinToolAgreement,
+			func(r Result) (all []figure) {
+				for _, t := range r.Tools {
+					all = append(all, figure{t.Model, o.ToolCalls, t.Agreement})
+				}
+				return all
+			}},
 	} {
 		if g.limit != nil {
 			set = append(set, g)
@@ -93,11 +96,17 @@ func (r *evaluation) judge() error {
 				continue
 			}
 			if f.value == nil {
-				return usageerr.Errorf("%s has no %s on %s, so %s cannot gate it: leave that out", f.model, g.figure, f.on, g.flag)
+				return usageerr.Errorf("%s has no %s on %s, so %s cannot gate it: leave that out",
+					f.model, g.figure, f.on, g.flag)
 			}
-			finding, side := Finding{Model: f.model, Name: g.figure + " on " + f.on}, map[bool]string{true: "above", false: "below"}[g.isMaximum()]
-			if g.isMaximum() && *f.value > *g.limit || !g.isMaximum() && *f.value < *g.limit {
-				finding.Problem = fmt.Sprintf("the %s of %s is %.6g, %s %s %g, on %s", g.figure, f.model, *f.value, side, g.flag, *g.limit, f.on)
+			finding := Finding{Model: f.model, Name: g.figure + " on " + f.on}
+			side, failed := "below", *f.value < *g.limit
+			if g.isMaximum() {
+				side, failed = "above", *f.value > *g.limit
+			}
+			if failed {
+				finding.Problem = fmt.Sprintf("the %s of %s is %.6g, %s %s %g, on %s",
+					g.figure, f.model, *f.value, side, g.flag, *g.limit, f.on)
 			}
 			result.Gates = append(result.Gates, finding)
 		}
@@ -106,7 +115,12 @@ func (r *evaluation) judge() error {
 		if f.Problem != "" {
 			result.Failures = append(result.Failures, f.Problem)
 		}
-		result.Verdict = map[bool]string{true: "pass", false: "fail"}[result.Failures == nil]
+	}
+	switch {
+	case len(result.Failures) > 0:
+		result.Verdict = "fail"
+	case len(result.Gates) > 0:
+		result.Verdict = "pass"
 	}
 	return nil
 }

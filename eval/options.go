@@ -41,7 +41,7 @@ type Options struct {
 	// Calibration is the text or the importance matrix that the candidates were calibrated on.
 	// A text that overlaps it is warned of.
 	Calibration string
-	// KVType is that of the candidates' keys and values, but not the base's: "f32", "f16" or
+	// KVType is the type of the candidates' KV cache, but not of the base's: "f32", "f16" or
 	// "q8_0". "" and "auto" mean f16 for a quantized model, and else f32.
 	KVType string
 	// Steering is for the candidates.
@@ -84,13 +84,15 @@ func (o Options) Validate() error {
 	case o.BaseAdapters != nil && o.Base == "":
 		return usageerr.Errorf("--base-lora needs a model to be merged into: give --base")
 	case o.Base == "" && (o.SaveBase != "" || o.ToolCalls != "" || o.ByLayer || o.ByPosition || o.Worst > 0):
-		return usageerr.Errorf("--save-base, --tool-calls, --by-layer, --by-position and --worst need a model to compare with: give --base")
+		return usageerr.Errorf("--save-base, --tool-calls, --by-layer, --by-position and --worst " +
+			"need a model to compare with: give --base")
 	case o.SaveBase != "" && o.ByPosition:
 		return usageerr.Errorf("a saved base has only the scored positions: give either --save-base or --by-position")
 	case o.MaxAccuracyDrop != nil && o.Tasks == nil || o.MinToolAgreement != nil && o.ToolCalls == "":
 		return usageerr.Errorf("--max-accuracy-drop needs a --task, and --min-tool-agreement needs --tool-calls")
 	}
-	err := cmp.Or(o.validateGates(), usageerr.NotNegative("--chunks", o.Chunks), usageerr.NotNegative("--items", o.Items), usageerr.NotNegative("--worst", o.Worst))
+	err := cmp.Or(o.validateGates(), usageerr.NotNegative("--chunks", o.Chunks),
+		usageerr.NotNegative("--items", o.Items), usageerr.NotNegative("--worst", o.Worst))
 	for _, path := range slices.Concat(joined(o.Text, o.Texts), o.Tasks, []string{o.ToolCalls, o.Calibration}) {
 		err = cmp.Or(err, corpus.Check(path))
 	}

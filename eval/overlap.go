@@ -33,7 +33,9 @@ func (r *evaluation) calibrationTokens() (tokens []int32, name string, err error
 	if !known {
 		return nil, "", nil
 	}
-	samples, err := kld.Open(r.models[0], text, kld.Reading{Context: min(128, r.models[0].Spec.Context), MaxChunks: 4 * comparedChunks, ChunkChats: true})
+	samples, err := kld.Open(r.models[0], text, kld.Reading{
+		Context: min(128, r.models[0].Spec.Context), MaxChunks: 4 * comparedChunks, ChunkChats: true,
+	})
 	if err != nil {
 		return nil, "", err
 	}
@@ -62,7 +64,8 @@ func (r *evaluation) warnOfOverlap(texts []*kld.Samples) error {
 		}
 		for _, s := range samples {
 			for _, position := range s.Scored {
-				if all++; position >= gramTokens && seen[gram(s.Tokens[position-gramTokens:])] {
+				all++
+				if position >= gramTokens && seen[gram(s.Tokens[position-gramTokens:])] {
 					shared++
 				}
 			}

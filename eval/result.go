@@ -152,7 +152,8 @@ func rise(loss float64) float64 { return min(math.Expm1(loss), math.MaxFloat64) 
 func (r *Row) fill(s kld.Summary, first bool) {
 	r.Chunks, r.Tokens = s.Chunks, s.Tokens
 	if p := s.Pooled; p != nil {
-		if r.RankCorrelation = p.RankCorrelation; p.Ranks {
+		r.RankCorrelation = p.RankCorrelation
+		if p.Ranks {
 			r.ScoreError, r.ScoreErrorStderr = &p.ScoreError.Value, p.ScoreError.StandardError()
 		} else {
 			r.CosineMean, r.CosineStderr, r.CosineMin = &p.Cosine.Value, p.Cosine.StandardError(), &p.LeastCosine
@@ -166,7 +167,8 @@ func (r *Row) fill(s kld.Summary, first bool) {
 	if r.Base != "" {
 		r.BasePPL, r.Top1Agreement = new(perplexity(s.BaseLoss)), &s.SameTop.Value
 		r.KLDMean, r.KLDStderr, r.KLDP99, r.KLDMax = &s.KLD.Value, s.KLD.StandardError(), &s.KLD99, &s.MaxKLD
-		if r.PPLIncrease = estimate(s.Rise, rise); !first {
+		r.PPLIncrease = estimate(s.Rise, rise)
+		if !first {
 			r.KLDDifference = estimate(s.KLDLead, plain)
 		}
 	}

@@ -23,7 +23,8 @@ func (r *evaluation) openTexts() (texts []*kld.Samples, saved []kld.Reference, e
 	}
 	if named == nil && r.saved != nil {
 		for _, text := range r.saved.Texts {
-			if text.Limit(r.Chunks); r.Context != 0 && r.Context != text.Context {
+			text.Limit(r.Chunks)
+			if r.Context != 0 && r.Context != text.Context {
 				return nil, nil, fmt.Errorf("%s was saved at a context of %d: leave out --ctx", r.Base, text.Context)
 			}
 		}
@@ -41,7 +42,8 @@ func (r *evaluation) openTexts() (texts []*kld.Samples, saved []kld.Reference, e
 		var own *kld.Samples
 		if r.saved != nil && i < len(r.saved.Texts) {
 			own = r.saved.Texts[i]
-			if own.Limit(r.Chunks); !own.Chats {
+			own.Limit(r.Chunks)
+			if !own.Chats {
 				reading.MaxChunks = own.Count
 			}
 			reading.Context = cmp.Or(r.Context, own.Context)
@@ -50,9 +52,12 @@ func (r *evaluation) openTexts() (texts []*kld.Samples, saved []kld.Reference, e
 		if err != nil {
 			return nil, nil, err
 		}
-		r.opened, texts, saved = append(r.opened, samples.Close), append(texts, samples), append(saved, nil)
+		r.opened = append(r.opened, samples.Close)
+		texts = append(texts, samples)
+		saved = append(saved, nil)
 		if r.saved != nil {
-			if saved[i], err = r.savedPass(i, samples, own); err != nil {
+			saved[i], err = r.savedPass(i, samples, own)
+			if err != nil {
 				return nil, nil, err
 			}
 		}
@@ -68,7 +73,8 @@ func (r *evaluation) savedPass(index int, named, own *kld.Samples) (kld.Referenc
 			return r.saved.References[index], err
 		}
 	}
-	return nil, fmt.Errorf("%s was not saved from %s as text %d, with these options: leave out -f, or save it again", r.Base, named.Name, index+1)
+	return nil, fmt.Errorf("%s was not saved from %s as text %d, with these options: leave out -f, or save it again",
+		r.Base, named.Name, index+1)
 }
 
 func (r *evaluation) scoreTexts(ctx context.Context) error {
@@ -85,7 +91,8 @@ func (r *evaluation) scoreTexts(ctx context.Context) error {
 	task := kld.Options{Models: r.models, Base: r.base, Worst: r.Worst, Progress: r.Progress}
 	var saver *kld.Saver
 	if r.SaveBase != "" {
-		if saver, err = kld.NewSaver(r.SaveBase, r.base, texts); err != nil {
+		saver, err = kld.NewSaver(r.SaveBase, r.base, texts)
+		if err != nil {
 			return err
 		}
 		defer saver.Abort()
@@ -102,7 +109,8 @@ func (r *evaluation) scoreTexts(ctx context.Context) error {
 			rows[j] = append(rows[j], row)
 		}
 	}
-	if r.result.Results = append(r.result.Results, slices.Concat(rows...)...); saver != nil {
+	r.result.Results = append(r.result.Results, slices.Concat(rows...)...)
+	if saver != nil {
 		return saver.Commit()
 	}
 	return nil
@@ -116,11 +124,15 @@ func (r *evaluation) scoreText(ctx context.Context, task kld.Options) (rows []Ro
 	summaries, err := kld.Run(ctx, task)
 	for i := 0; err == nil && i < len(summaries); i++ {
 		m := r.models[i]
-		row := Row{Model: r.names[i], Base: r.Base, Text: task.Samples.Name, Context: task.Samples.Context, Chats: task.Samples.Chats}
+		row := Row{
+			Model: r.names[i], Base: r.Base,
+			Text: task.Samples.Name, Context: task.Samples.Context, Chats: task.Samples.Chats,
+		}
 		for _, t := range m.Source.Tensors {
 			row.Bytes += t.Bytes()
 		}
-		if row.fill(summaries[i], i == 0); r.ByLayer || r.ByPosition || r.Worst > 0 {
+		row.fill(summaries[i], i == 0)
+		if r.ByLayer || r.ByPosition || r.Worst > 0 {
 			row.Detail, err = r.detail(ctx, i, summaries[i], first)
 		}
 		rows = append(rows, row)
@@ -135,10 +147,14 @@ func (r *evaluation) detail(ctx context.Context, model int, s kld.Summary, first
 		return nil, err
 	}
 	for _, m := range s.Worst {
-		d.Worst = append(d.Worst, Moved{m.KLD, m.Chunk, t.Decode(m.Before), t.Decode([]int32{m.Target}), t.Decode([]int32{m.Top}), t.Decode([]int32{m.BaseTop})})
+		d.Worst = append(d.Worst, Moved{
+			m.KLD, m.Chunk, t.Decode(m.Before),
+			t.Decode([]int32{m.Target}), t.Decode([]int32{m.Top}), t.Decode([]int32{m.BaseTop}),
+		})
 	}
 	for bits, mean := range s.Positions {
-		d.Positions = append(d.Positions, Position{1 << bits >> 1, min(1<<bits, len(first[0].Tokens)-1) - 1, *estimate(mean, plain)})
+		last := min(1<<bits, len(first[0].Tokens)-1) - 1
+		d.Positions = append(d.Positions, Position{1 << bits >> 1, last, *estimate(mean, plain)})
 	}
 	if !r.ByLayer {
 		return d, nil

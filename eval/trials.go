@@ -18,7 +18,7 @@ type trials struct {
 	conversations []chat.Request
 }
 
-// outcome is one model's.
+// outcome is what one model did in the trials.
 type outcome struct {
 	picks    [][]int // for each task
 	calls    []string
@@ -38,7 +38,7 @@ func (r *evaluation) readTrials() (t trials, err error) {
 	return t, err
 }
 
-// attempt holds the model in memory only meanwhile.
+// attempt runs one model through the trials. The model's weights stay in memory only while it does.
 func (r *evaluation) attempt(ctx context.Context, m *engine.Model, t trials, check bool) (o outcome, err error) {
 	if len(t.tasks) == 0 && t.conversations == nil && (!check || m.HeadName() == "") {
 		return o, nil
@@ -50,11 +50,13 @@ func (r *evaluation) attempt(ctx context.Context, m *engine.Model, t trials, che
 	defer runner.Close()
 	o.picks = make([][]int, len(t.tasks))
 	for i, task := range t.tasks {
-		if o.picks[i], err = runner.Pick(ctx, task); err != nil {
+		o.picks[i], err = runner.Pick(ctx, task)
+		if err != nil {
 			return o, fmt.Errorf("%s: %w", r.Tasks[i], err)
 		}
 	}
-	if o.calls, err = runner.Calls(ctx, t.conversations); err != nil {
+	o.calls, err = runner.Calls(ctx, t.conversations)
+	if err != nil {
 		return o, fmt.Errorf("%s: %w", r.ToolCalls, err)
 	}
 	if check {
@@ -66,7 +68,8 @@ func (r *evaluation) attempt(ctx context.Context, m *engine.Model, t trials, che
 func (r *evaluation) try(ctx context.Context, t trials) (err error) {
 	var base outcome
 	if r.base != nil && len(r.models) > 0 {
-		if base, err = r.attempt(ctx, r.base, t, false); err != nil {
+		base, err = r.attempt(ctx, r.base, t, false)
+		if err != nil {
 			return err
 		}
 	}
