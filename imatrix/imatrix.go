@@ -1,5 +1,5 @@
 // Package imatrix computes and merges importance matrices, in the two file formats
-// that llama.cpp reads. It imports job and the internal packages.
+// that llama.cpp reads.
 package imatrix
 
 import (
@@ -64,11 +64,13 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		o.Format = "dat"
 	}
 	format, err := usageerr.Choice("--format", o.Format, "gguf", "dat")
-	if err = cmp.Or(err, o.validate()); err != nil {
+	err = cmp.Or(err, o.validate())
+	if err != nil {
 		return Result{}, err
 	}
 	inputs := slices.Concat([]string{o.Model}, corpus.Inputs(o.Text), o.Merge)
-	if ctx, err = outputs.Declare(ctx, inputs, outputs.Main(o.Output)...); err != nil {
+	ctx, err = outputs.Declare(ctx, inputs, outputs.Main(o.Output)...)
+	if err != nil {
 		return Result{}, err
 	}
 	o.NoTokens = o.NoTokens || format == "dat"
@@ -92,7 +94,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		o.Progress.Warnf("%s", note)
 	}
 	if len(m.Tokens) > 0 {
-		o.Progress.Notef("%s stores its %d calibration tokens, from which the text can be read back; --no-tokens leaves them out", o.Output, len(m.Tokens))
+		o.Progress.Notef("%s stores its %d calibration tokens, from which the text can be read back; "+
+			"--no-tokens leaves them out", o.Output, len(m.Tokens))
 	}
 	return Result{
 		Output: o.Output, Format: format, Datasets: append([]string{}, m.Datasets...),
@@ -113,7 +116,8 @@ func (o Options) validate() error {
 	case (o.Shard != 0 || o.Shards != 0) && (o.Shard < 1 || o.Shard > o.Shards):
 		return usageerr.Errorf("--shard %d/%d does not exist: use I/N with I from 1 to N", o.Shard, o.Shards)
 	}
-	return cmp.Or(usageerr.NotNegative("--ctx", o.Context), usageerr.NotNegative("--chunks", o.Chunks), corpus.Check(o.Text))
+	return cmp.Or(usageerr.NotNegative("--ctx", o.Context), usageerr.NotNegative("--chunks", o.Chunks),
+		corpus.Check(o.Text))
 }
 
 func compute(ctx context.Context, o Options) (*imatrixfile.Matrix, error) {
@@ -162,11 +166,13 @@ func shardIdentity(ctx context.Context, m *engine.Model, o Options) (*calibrate.
 func merge(ctx context.Context, o Options) (*imatrixfile.Matrix, error) {
 	var parts []*imatrixfile.Matrix
 	for i, path := range o.Merge {
-		if slices.ContainsFunc(o.Merge[:i], func(earlier string) bool { return filepath.Clean(earlier) == filepath.Clean(path) }) {
+		isSame := func(earlier string) bool { return filepath.Clean(earlier) == filepath.Clean(path) }
+		if slices.ContainsFunc(o.Merge[:i], isSame) {
 			o.Progress.Warnf("%s is named more than once, and counts each time", path)
 		}
 		part, err := imatrixfile.Read(path)
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		err = cmp.Or(err, ctx.Err())
+		if err != nil {
 			return nil, err
 		}
 		if o.NoTokens {

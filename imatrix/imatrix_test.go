@@ -67,7 +67,8 @@ func near(a, b float32) bool { return math.Abs(float64(a-b)) <= 1e-4*math.Abs(fl
 func sameWeights(t *testing.T, got, want *imatrixfile.Matrix) {
 	t.Helper()
 	if len(got.Entries) != len(want.Entries) || got.Chunks != want.Chunks {
-		t.Fatalf("%d entries from %d chunks, want %d from %d", len(got.Entries), got.Chunks, len(want.Entries), want.Chunks)
+		t.Fatalf("%d entries from %d chunks, want %d from %d",
+			len(got.Entries), got.Chunks, len(want.Entries), want.Chunks)
 	}
 	for _, e := range want.Entries {
 		if other := got.Entry(e.Name); other == nil || !slices.EqualFunc(other.Weights(0), e.Weights(0), near) {
@@ -90,7 +91,8 @@ func TestFirstBlockMatchesSumsFromTheWeights(t *testing.T) {
 			want[i] += float32(math.Pow(float64(row[i]*scale), 2) / (squares/width + 1e-5))
 		}
 	}
-	w := run(t, Options{Model: testmodel.Write(t, testmodel.Options{}), Text: testenv.WriteFile(t, "a.txt", text), Context: length})
+	model := testmodel.Write(t, testmodel.Options{})
+	w := run(t, Options{Model: model, Text: testenv.WriteFile(t, "a.txt", text), Context: length})
 	for _, name := range []string{"blk.0.attn_q.weight", "blk.0.attn_k.weight", "blk.0.attn_v.weight"} {
 		if got := w.matrix.Entry(name).Sums; !slices.EqualFunc(got, want, near) {
 			t.Errorf("%s has the sums %v, want %v", name, got, want)
@@ -101,7 +103,8 @@ func TestFirstBlockMatchesSumsFromTheWeights(t *testing.T) {
 			t.Errorf("%s counts %v tokens", e.Name, e.Counts)
 		}
 	}
-	if w.Entries != 2*7+1 || w.Chunks != chunks || w.Context != length || w.StoredTokens != length*chunks || !strings.Contains(w.said, "--no-tokens") {
+	if w.Entries != 2*7+1 || w.Chunks != chunks || w.Context != length ||
+		w.StoredTokens != length*chunks || !strings.Contains(w.said, "--no-tokens") {
 		t.Errorf("the result is %+v, and the messages %q", w.Result, w.said)
 	}
 	if got := string(w.matrix.Tokens); got != text[:length*chunks] {
@@ -137,7 +140,8 @@ func TestShardsMergedInOrderEqualTheWhole(t *testing.T) {
 }
 
 func TestFormatsAndThreadCountsAgree(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, testmodel.Options{FeedForward: 1280}), Text: testenv.WriteFile(t, "a.txt", digits(100)), Context: 32}
+	model := testmodel.Write(t, testmodel.Options{FeedForward: 1280})
+	o := Options{Model: model, Text: testenv.WriteFile(t, "a.txt", digits(100)), Context: 32}
 	o.Threads = 1
 	usual := run(t, o)
 	o.Threads = 3
@@ -153,22 +157,25 @@ func TestFormatsAndThreadCountsAgree(t *testing.T) {
 	o.Format, o.NoTokens = "GGUF", true
 	bare := run(t, o)
 	sameWeights(t, bare.matrix, usual.matrix)
-	if data := testenv.ReadFile(t, o.Output); !bytes.HasPrefix(data, []byte("GGUF")) || bare.matrix.Tokens != nil || bare.said != "" {
+	data := testenv.ReadFile(t, o.Output)
+	if !bytes.HasPrefix(data, []byte("GGUF")) || bare.matrix.Tokens != nil || bare.said != "" {
 		t.Errorf("without tokens the result is %+v, and the messages %q", bare.Result, bare.said)
 	}
 }
 
-func TestI2OverflowNamesTheTensor(t *testing.T) {
+func TestOverflowNamesTheTensor(t *testing.T) {
 	for stored, want := range map[string]string{
 		"model.layers.1.mlp.up_proj.weight": "blk.1.ffn_down.weight",
 		"model.norm.weight":                 "output.weight",
 	} {
-		model := testmodel.Write(t, testmodel.Options{Edit: func(tensors map[string]*testmodel.Tensor) { tensors[stored].Values[0] = 1e30 }})
-		refused(t, Options{Model: model, Text: testenv.WriteFile(t, "a.txt", digits(32)), Context: 32}, want, "overflows")
+		overflow := func(tensors map[string]*testmodel.Tensor) { tensors[stored].Values[0] = 1e30 }
+		model := testmodel.Write(t, testmodel.Options{Edit: overflow})
+		text := testenv.WriteFile(t, "a.txt", digits(32))
+		refused(t, Options{Model: model, Text: text, Context: 32}, want, "overflows")
 	}
 }
 
-func TestI3ShortTextGivesTheCounts(t *testing.T) {
+func TestShortTextGivesTheCounts(t *testing.T) {
 	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Text: testenv.WriteFile(t, "a.txt", digits(40))}
 	refused(t, o, "40 tokens", "512")
 	o.Context, o.Chunks = 16, 9
@@ -177,7 +184,7 @@ func TestI3ShortTextGivesTheCounts(t *testing.T) {
 	}
 }
 
-func TestI4TextsAsPeopleSaveThem(t *testing.T) {
+func TestEncodingsAndLineEndingsGiveTheSameTokens(t *testing.T) {
 	const line = "Grüße from the café, 日本語 🙂"
 	model, clean := testmodel.Write(t, testmodel.Options{}), strings.Repeat(line+"\n", 4)
 	windows := "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n")
@@ -194,7 +201,8 @@ func TestI4TextsAsPeopleSaveThem(t *testing.T) {
 		"rows.jsonl": "\ufeff" + strings.Repeat(fmt.Sprintf("{\"text\": \"%s\"}\r\n\r\n", line), 4),
 	} {
 		got := run(t, of(name, content)).matrix
-		if sameWeights(t, got, want); !slices.Equal(got.Tokens, want.Tokens) {
+		sameWeights(t, got, want)
+		if !slices.Equal(got.Tokens, want.Tokens) {
 			t.Errorf("%s gives other tokens", name)
 		}
 	}
@@ -204,13 +212,15 @@ func TestI4TextsAsPeopleSaveThem(t *testing.T) {
 	chat := of("chat.jsonl", `{"messages": [{"role": "user", "content": "123"}]}`)
 	chat.Context = 7
 	const user = 316
-	if got := run(t, chat).matrix.Tokens; !slices.Equal(got, []int32{testmodel.TurnStart, user, '\n', '1', '2', '3', testmodel.TurnEnd}) {
+	turn := []int32{testmodel.TurnStart, user, '\n', '1', '2', '3', testmodel.TurnEnd}
+	if got := run(t, chat).matrix.Tokens; !slices.Equal(got, turn) {
 		t.Errorf("a chat row gives the tokens %v", got)
 	}
 }
 
 func TestInputsAndOlderOutputsSurvive(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Text: testenv.WriteFile(t, "a.txt", digits(64)), Context: 16}
+	model := testmodel.Write(t, testmodel.Options{})
+	o := Options{Model: model, Text: testenv.WriteFile(t, "a.txt", digits(64)), Context: 16}
 	for _, o.Output = range []string{o.Text, filepath.Join(o.Model, "model.safetensors")} {
 		_, err := Run(t.Context(), o)
 		testenv.WantError(t, err, "same file")
