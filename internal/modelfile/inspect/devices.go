@@ -28,7 +28,8 @@ type Device struct {
 func Devices(s job.Settings) []Device {
 	pool := parallel.NewPool(s.Threads)
 	defer pool.Close()
-	found := []Device{{Device: "cpu", Name: fmt.Sprintf("%d threads", pool.Threads()), Kernels: simd.Current().String()}}
+	threads := fmt.Sprintf("%d threads", pool.Threads())
+	found := []Device{{Device: "cpu", Name: threads, Kernels: simd.Current().String()}}
 	if name, bytes, err := llamacpp.Metal(); err == nil {
 		return append(found, Device{Device: "metal", Name: name, Kernels: "ggml", Bytes: bytes})
 	} else if runtime.GOOS == "darwin" {
@@ -38,10 +39,14 @@ func Devices(s job.Settings) []Device {
 	if err != nil {
 		return append(found, Device{Device: "cuda", Problem: err.Error()})
 	}
-	for _, card := range driver.GPUs {
-		d := Device{Device: fmt.Sprint("cuda:", card.Index), Name: card.Name + ", CUDA " + driver.Version, Kernels: gpu.Arithmetic(card), Bytes: card.Bytes}
-		if _, err = engine.GPUs(job.Settings{Device: d.Device}); err == nil {
-			d.FreeBytes, err = card.FreeBytes()
+	for _, device := range driver.GPUs {
+		d := Device{
+			Device: fmt.Sprint("cuda:", device.Index), Name: device.Name + ", CUDA " + driver.Version,
+			Kernels: gpu.Arithmetic(device), Bytes: device.Bytes,
+		}
+		_, err = engine.GPUs(job.Settings{Device: d.Device})
+		if err == nil {
+			d.FreeBytes, err = device.FreeBytes()
 		}
 		if err != nil {
 			d.Problem = err.Error()

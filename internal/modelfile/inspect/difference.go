@@ -60,7 +60,8 @@ func Compare(ctx context.Context, first, second string, o source.Options) (Diffe
 
 // Between compares two models.
 func Between(ctx context.Context, a, b *source.Model, progress job.Progress) (Difference, error) {
-	d, x, y := Difference{Keys: []KeyDifference{}, Tensors: []TensorDifference{}}, Of(a), Of(b)
+	d := Difference{Keys: []KeyDifference{}, Tensors: []TensorDifference{}}
+	x, y := Of(a), Of(b)
 	for i, key := range slices.Concat(x.Keys, y.Keys) {
 		if (i < len(x.Keys) || x.Metadata[key] == nil) && !verify.SameKey(a.Meta, b.Meta, key) {
 			d.Keys = append(d.Keys, KeyDifference{key, x.Metadata[key], y.Metadata[key]})
@@ -100,7 +101,9 @@ func describeTensor(t *source.Tensor) *Tensor {
 }
 
 // eachPiece visits a tensor's rows, some at a time, for as long as visit returns true.
-func eachPiece(ctx context.Context, t *source.Tensor, visit func(first, count int) (bool, error)) (all bool, err error) {
+func eachPiece(
+	ctx context.Context, t *source.Tensor, visit func(first, count int) (bool, error),
+) (all bool, err error) {
 	piece := max(1, 1<<18/max(t.Columns(), 1))
 	all = true
 	for first := 0; first < t.Rows() && t.Columns() > 0 && all && err == nil; first += piece {
@@ -129,7 +132,8 @@ func compare(ctx context.Context, a, b *source.Tensor) (equal bool, relative *fl
 		}
 		err := b.Floats(first, count, y, nil)
 		for i, v := range x {
-			distance, length = distance+float64(v-y[i])*float64(v-y[i]), length+float64(v)*float64(v)
+			distance += float64(v-y[i]) * float64(v-y[i])
+			length += float64(v) * float64(v)
 		}
 		return true, err
 	})

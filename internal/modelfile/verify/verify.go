@@ -1,5 +1,4 @@
-// Package verify reads a written model back, and compares it with its source. It imports
-// gguf, job, block, chat, language, parallel, source and tokenizer.
+// Package verify reads a written model back, and compares it with its source.
 package verify
 
 import (
@@ -129,7 +128,8 @@ func compareRows(want, got *source.Tensor, first, count int, x, y []float32) err
 		}
 		for i := start; i < start+size; i++ {
 			if !(math.Abs(float64(x[i])-float64(y[i])) <= share*allowed+least) {
-				return fmt.Errorf("row %d, column %d is %g, and %g in the source", first+i/want.Columns(), i%want.Columns(), y[i], x[i])
+				return fmt.Errorf("row %d, column %d is %g, and %g in the source",
+					first+i/want.Columns(), i%want.Columns(), y[i], x[i])
 			}
 		}
 	}

@@ -63,7 +63,8 @@ func (o Options) layOut() (shards []shard, w Written, err error) {
 	if !o.Split.Numbered && o.Split.admits(size, len(o.Tensors)) {
 		return []shard{{o.Meta, o.Tensors}}, Written{[]string{o.Path}, size}, nil
 	}
-	if shards, err = o.cut(); err != nil {
+	shards, err = o.cut()
+	if err != nil {
 		return nil, w, err
 	}
 	stem := o.Path
@@ -73,7 +74,8 @@ func (o Options) layOut() (shards []shard, w Written, err error) {
 	for i := range shards {
 		shards[i].meta = ShardKeys(o.Meta, i, len(shards), len(o.Tensors))
 		size, _ := gguf.Size(shards[i].meta, Infos(shards[i].tensors)) // the whole had one
-		w.Paths, w.Bytes = append(w.Paths, fmt.Sprintf("%s-%05d-of-%05d.gguf", stem, i+1, len(shards))), w.Bytes+size
+		w.Paths = append(w.Paths, fmt.Sprintf("%s-%05d-of-%05d.gguf", stem, i+1, len(shards)))
+		w.Bytes += size
 	}
 	return shards, w, nil
 }
@@ -100,9 +102,11 @@ func (o Options) cut() (shards []shard, err error) {
 		count := sort.Search(min(bound, len(left))+1, tooMany) - 1
 		switch {
 		case count < 0:
-			return nil, fmt.Errorf("the model's keys take %d bytes, and a shard may have %d: raise --split-max-size", size(0), o.Split.MaxBytes)
+			return nil, fmt.Errorf("the model's keys take %d bytes, and a shard may have %d: raise --split-max-size",
+				size(0), o.Split.MaxBytes)
 		case count == 0 && shards != nil:
-			return nil, fmt.Errorf("a shard with only tensor %q takes %d bytes, and may have %d: raise --split-max-size", left[0].Source.Name, size(1), o.Split.MaxBytes)
+			return nil, fmt.Errorf("a shard with only tensor %q takes %d bytes, and may have %d: "+
+				"raise --split-max-size", left[0].Source.Name, size(1), o.Split.MaxBytes)
 		case len(shards) == math.MaxUint16:
 			return nil, fmt.Errorf("the model would need more than %d shards: make them larger", math.MaxUint16)
 		}

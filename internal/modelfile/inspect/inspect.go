@@ -1,4 +1,4 @@
-// Package inspect sums up a model from its headers. It imports gguf, mix, source and verify.
+// Package inspect sums up a model from its headers, compares two models, and lists the devices.
 package inspect
 
 import (
@@ -72,7 +72,8 @@ func Of(src *source.Model) Model {
 		m.Parameters += t.Elements()
 		m.TensorBytes += t.Bytes()
 	}
-	m.BitsPerWeight, m.Types = 8*float64(m.TensorBytes)/float64(max(1, m.Parameters)), Shares(m.Tensors)
+	m.BitsPerWeight = 8 * float64(m.TensorBytes) / float64(max(1, m.Parameters))
+	m.Types = Shares(m.Tensors)
 	return m
 }
 

@@ -33,7 +33,8 @@ type Edits struct {
 
 var valueTypes = map[string]any{
 	"string": "", "bool": false, "f32": float32(0), "f64": float64(0),
-	"u8": uint8(0), "u16": uint16(0), "u32": uint32(0), "u64": uint64(0), "i8": int8(0), "i16": int16(0), "i32": int32(0), "i64": int64(0),
+	"u8": uint8(0), "u16": uint16(0), "u32": uint32(0), "u64": uint64(0),
+	"i8": int8(0), "i16": int16(0), "i32": int32(0), "i64": int64(0),
 }
 
 // apply makes the edits, unless they break what worked.
@@ -59,7 +60,8 @@ func (e Edits) apply(m *source.Model, progress job.Progress) error {
 			return fmt.Errorf("--chat-template: %w", err)
 		}
 		if strings.TrimSpace(template) == "" {
-			return fmt.Errorf("--chat-template %s is empty: to remove the template, use --delete %s", e.Template, templateKey)
+			return fmt.Errorf("--chat-template %s is empty: to remove the template, use --delete %s",
+				e.Template, templateKey)
 		}
 		m.Meta.Set(templateKey, template)
 	}
@@ -89,18 +91,21 @@ func checkTokenIDs(meta *gguf.Metadata) error {
 		}
 		if id, isNumber := meta.Int(key); !isNumber || id < 0 || id >= len(tokens) {
 			value, _ := meta.Get(key)
-			return fmt.Errorf("%s is %.40s, but must be a number from 0 to %d: write KEY:u32=ID", key, fmt.Sprint(value), len(tokens)-1)
+			return fmt.Errorf("%s is %.40s, but must be a number from 0 to %d: write KEY:u32=ID",
+				key, fmt.Sprint(value), len(tokens)-1)
 		}
 	}
 	return nil
 }
 
-// faults returns why the model's shape, its tokenizer, its template and its special tokens cannot be read, if they cannot.
+// faults returns why the model's shape, its tokenizer, its template and its special tokens cannot be read,
+// with nil for each that can.
 func faults(m *source.Model) (errs [4]error) {
 	errs[3] = checkTokenIDs(m.Meta)
 	_, errs[0] = engine.Check(m)
 	lang, err := prompt.Load(m.Meta)
-	if errs[1], errs[2] = err, err; err == nil {
+	errs[1], errs[2] = err, err
+	if err == nil {
 		_, errs[2] = lang.Template()
 	}
 	return errs
@@ -125,9 +130,11 @@ func set(m *source.Model, assignment string, progress job.Progress) error {
 	if typed {
 		item, list := strings.CutSuffix(strings.ToLower(typeName), "[]")
 		if valueTypes[item] == nil {
-			return fmt.Errorf("the type must be one of %s, with [] after it for a list", strings.Join(slices.Sorted(maps.Keys(valueTypes)), ", "))
+			names := strings.Join(slices.Sorted(maps.Keys(valueTypes)), ", ")
+			return fmt.Errorf("the type must be one of %s, with [] after it for a list", names)
 		}
-		if kind = reflect.TypeOf(valueTypes[item]); list {
+		kind = reflect.TypeOf(valueTypes[item])
+		if list {
 			kind = reflect.SliceOf(kind)
 		}
 	}

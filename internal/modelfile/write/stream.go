@@ -1,6 +1,4 @@
-// Package write streams a model's tensors into a GGUF, each in a chosen
-// type. It may import gguf, job, and the internal packages block, parallel and
-// source.
+// Package write streams a model's tensors into a GGUF, each in a chosen type.
 package write
 
 import (
@@ -47,7 +45,9 @@ func Bytes(ctx context.Context, t Tensor, threads int, progress job.Progress) ([
 }
 
 // stream gives the tensors' bytes to consume, in order.
-func stream(ctx context.Context, tensors []Tensor, threads int, progress job.Progress, consume func([]byte) error) error {
+func stream(
+	ctx context.Context, tensors []Tensor, threads int, progress job.Progress, consume func([]byte) error,
+) error {
 	plan := newPlan(tensors)
 	workers := make([]worker, min(parallel.Threads(threads), plan.pieces))
 	clipped := make([]atomic.Bool, len(tensors))
@@ -57,7 +57,8 @@ func stream(ctx context.Context, tensors []Tensor, threads int, progress job.Pro
 			return workers[w].produce(tensors[p.tensor], p, &clipped[p.tensor])
 		},
 		func(_ int, data []byte) error { return consume(data) })
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	err = cmp.Or(err, ctx.Err())
+	if err != nil {
 		return err
 	}
 	for i, t := range tensors {
@@ -70,7 +71,8 @@ func stream(ctx context.Context, tensors []Tensor, threads int, progress job.Pro
 
 // WarnClipped says that some of a tensor's values were beyond a type's range.
 func WarnClipped(progress job.Progress, name string, t gguf.Type) {
-	progress.Warnf("tensor %q has values too large for %v, which were clipped: store it in BF16 or F32 to keep them", name, t)
+	progress.Warnf("tensor %q has values too large for %v, which were clipped: store it in BF16 or F32 to keep them",
+		name, t)
 }
 
 // piece is a run of rows within one expert's matrix. first counts from the tensor's start.
@@ -126,7 +128,8 @@ func (w *worker) produce(t Tensor, p piece, clipped *atomic.Bool) ([]byte, error
 	if t.Type == s.Type {
 		data, err := s.Read(p.first, p.rows, &w.scratch)
 		if err == nil && !allFinite(t.Type, data) {
-			err = fmt.Errorf("tensor %q holds a NaN or an infinity: the model is damaged, so download or save it again", s.Name)
+			err = fmt.Errorf("tensor %q holds a NaN or an infinity: the model is damaged, so download or save it again",
+				s.Name)
 		}
 		return data, err
 	}

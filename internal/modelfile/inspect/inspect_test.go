@@ -17,7 +17,8 @@ func TestAnyMetadataFitsInJSON(t *testing.T) {
 	meta.Set("large", uint64(math.MaxUint64))
 	meta.Set("long", make([]string, 65))
 	got, err := json.Marshal(Of(&source.Model{Meta: meta, Version: 3}).Metadata)
-	if want := `{"bytes":[1,2],"floats":[0.1,"NaN","-Inf"],"large":18446744073709551615,"long":{"length":65}}`; string(got) != want {
+	want := `{"bytes":[1,2],"floats":[0.1,"NaN","-Inf"],"large":18446744073709551615,"long":{"length":65}}`
+	if string(got) != want {
 		t.Errorf("the metadata is %s (%v), want %s", got, err, want)
 	}
 }
@@ -30,7 +31,8 @@ func TestSharesAndTheNameOfTheMix(t *testing.T) {
 	for fileType, want := range map[uint32]string{15: "Q4_K_M", 12: "Q3_K_M"} {
 		src.Meta.Set("general.file_type", fileType)
 		m := Of(src)
-		if m.Type != want || m.Parameters != 1536 || m.BitsPerWeight != 5.1875 || !slices.Equal(m.Types, []TypeShare{{"Q4_K", 2, 576}, {"Q6_K", 1, 420}}) {
+		shares := []TypeShare{{"Q4_K", 2, 576}, {"Q6_K", 1, 420}}
+		if m.Type != want || m.Parameters != 1536 || m.BitsPerWeight != 5.1875 || !slices.Equal(m.Types, shares) {
 			t.Errorf("with file type %d the description is %+v", fileType, m)
 		}
 	}

@@ -1,5 +1,5 @@
 // Package edit writes a GGUF again with the same tensors: in other shards, or with
-// other keys. It works for any architecture. It imports gguf, job, source, transcode and the readers of text.
+// other keys. It works for any architecture.
 package edit
 
 import (
@@ -34,14 +34,15 @@ type Options struct {
 }
 
 var (
-	shardEnding = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?(\.gguf)?$`)
+	shardSuffix = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?(\.gguf)?$`)
 	shardNumber = regexp.MustCompile(`(?i)-\d{5}(-of-\d{5}\.gguf)$`)
 )
 
 // Run writes the model.
 func Run(ctx context.Context, o Options) (write.Written, error) {
 	if o.Adapters != nil {
-		return write.Written{}, usageerr.Errorf("this command leaves tensors as they are, so it cannot merge --lora or --delta: use \"zq convert\"")
+		return write.Written{}, usageerr.Errorf("this command leaves tensors as they are, " +
+			"so it cannot merge --lora or --delta: use \"zq convert\"")
 	}
 	if o.InPlace {
 		release, err := awaitTurn(ctx, o)
@@ -61,8 +62,9 @@ func Run(ctx context.Context, o Options) (write.Written, error) {
 	if err := o.Edits.apply(m, o.Progress); err != nil {
 		return write.Written{}, err
 	}
+	stem := shardSuffix.ReplaceAllString(filepath.Base(m.Paths[0]), "")
 	task := write.Options{
-		Path: cmp.Or(o.Output, shardEnding.ReplaceAllString(filepath.Base(m.Paths[0]), "")+".gguf"), Meta: m.Meta, Split: o.Split,
+		Path: cmp.Or(o.Output, stem+".gguf"), Meta: m.Meta, Split: o.Split,
 		Threads: o.Threads, Stage: "writing", Progress: o.Progress,
 	}
 	for _, t := range m.Tensors {
@@ -75,7 +77,8 @@ func Run(ctx context.Context, o Options) (write.Written, error) {
 		}
 		inputs = inputs[1:]
 	}
-	if ctx, err = outputs.Declare(ctx, inputs); err != nil {
+	ctx, err = outputs.Declare(ctx, inputs)
+	if err != nil {
 		return write.Written{}, err
 	}
 	return write.Write(ctx, task)
@@ -88,7 +91,8 @@ func awaitTurn(ctx context.Context, o Options) (release func(), err error) {
 		path, err = filepath.EvalSymlinks(o.Model)
 	}
 	if err != nil || inDownloadCache(path) {
-		return nil, fmt.Errorf("--in-place needs the path of a file of your own, and not one in a cache of downloads: give -o")
+		return nil, fmt.Errorf("--in-place needs the path of a file of your own, " +
+			"and not one in a cache of downloads: give -o")
 	}
 	return outputs.Await(ctx, path, o.Progress)
 }
@@ -114,6 +118,7 @@ func inPlace(task *write.Options, m *source.Model) error {
 	if err := binary.Read(io.NewSectionReader(file, 8, 8), binary.LittleEndian, &held); err != nil {
 		return err
 	}
-	task.Meta, task.Tensors = write.ShardKeys(m.Meta, 0, len(m.Paths), len(m.Tensors)), task.Tensors[:min(held, uint64(len(m.Tensors)))]
+	task.Meta = write.ShardKeys(m.Meta, 0, len(m.Paths), len(m.Tensors))
+	task.Tensors = task.Tensors[:min(held, uint64(len(m.Tensors)))]
 	return nil
 }

@@ -3,7 +3,6 @@ package write
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"math/rand/v2"
 	"path/filepath"
 	"testing"
@@ -20,8 +19,13 @@ func TestPiecesCoverEachExpertInOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var tensors []Tensor
 		for range rapid.IntRange(0, 4).Draw(t, "tensors") {
-			shape := []int{rapid.IntRange(0, 40000).Draw(t, "columns"), rapid.IntRange(0, 200).Draw(t, "rows"), rapid.IntRange(0, 3).Draw(t, "experts")}
-			tensors = append(tensors, Tensor{Source: &source.Tensor{TensorInfo: gguf.TensorInfo{Shape: shape[:rapid.IntRange(0, 3).Draw(t, "dimensions")]}}})
+			shape := []int{
+				rapid.IntRange(0, 40000).Draw(t, "columns"),
+				rapid.IntRange(0, 200).Draw(t, "rows"),
+				rapid.IntRange(0, 3).Draw(t, "experts"),
+			}
+			info := gguf.TensorInfo{Shape: shape[:rapid.IntRange(0, 3).Draw(t, "dimensions")]}
+			tensors = append(tensors, Tensor{Source: &source.Tensor{TensorInfo: info}})
 		}
 		plan, index := newPlan(tensors), 0
 		for i, tensor := range tensors {
@@ -32,7 +36,8 @@ func TestPiecesCoverEachExpertInOrder(t *testing.T) {
 			for row := 0; row < s.Rows() && s.Columns() > 0; index++ {
 				p := plan.piece(index)
 				end := row + p.rows
-				if p.tensor != i || p.first != row || p.rows < 1 || p.expert != row/height || p.expert != (end-1)/height || p.rows%16 != 0 && end%height != 0 {
+				if p.tensor != i || p.first != row || p.rows < 1 ||
+					p.expert != row/height || p.expert != (end-1)/height || p.rows%16 != 0 && end%height != 0 {
 					t.Fatalf("at row %d of tensor %d %v comes %+v", row, i, s.Shape, p)
 				}
 				row = end
@@ -63,14 +68,18 @@ func TestEachExpertGetsItsImportance(t *testing.T) {
 
 	in, out := filepath.Join(t.TempDir(), "in.gguf"), filepath.Join(t.TempDir(), "out.gguf")
 	w, err := gguf.Create(in, nil, []gguf.TensorInfo{
-		{Name: "experts", Type: gguf.F32, Shape: []int{columns, rows, experts}}, {Name: "foreign", Type: gguf.IQ4_NL, Shape: []int{32, 1}},
+		{Name: "experts", Type: gguf.F32, Shape: []int{columns, rows, experts}},
+		{Name: "foreign", Type: gguf.IQ4_NL, Shape: []int{32, 1}},
 	})
 	testenv.Must(t, err)
-	testenv.Must(t, errors.Join(binary.Write(w, binary.LittleEndian, weights), binary.Write(w, binary.LittleEndian, foreign), w.Commit()))
+	testenv.Must(t, binary.Write(w, binary.LittleEndian, weights))
+	testenv.Must(t, binary.Write(w, binary.LittleEndian, foreign))
+	testenv.Must(t, w.Commit())
 	m, err := source.Open(t.Context(), in, source.Options{})
 	testenv.Must(t, err)
 	defer func() { testenv.Must(t, m.Close()) }()
-	_, err = Write(t.Context(), Options{Path: out, Threads: 3, Tensors: []Tensor{{m.Tensors[0], gguf.Q4_0, ofExpert}, {m.Tensors[1], gguf.IQ4_NL, nil}}})
+	tensors := []Tensor{{m.Tensors[0], gguf.Q4_0, ofExpert}, {m.Tensors[1], gguf.IQ4_NL, nil}}
+	_, err = Write(t.Context(), Options{Path: out, Threads: 3, Tensors: tensors})
 	testenv.Must(t, err)
 
 	file, err := gguf.Open(out)
@@ -80,7 +89,8 @@ func TestEachExpertGetsItsImportance(t *testing.T) {
 	testenv.Must(t, err)
 	want := make([]byte, rows*gguf.Q4_0.RowBytes(columns))
 	for expert := range experts {
-		testenv.Must(t, quantblock.Encode(gguf.Q4_0, weights[expert*rows*columns:][:rows*columns], columns, ofExpert(expert), want))
+		matrix := weights[expert*rows*columns:][:rows*columns]
+		testenv.Must(t, quantblock.Encode(gguf.Q4_0, matrix, columns, ofExpert(expert), want))
 		if !bytes.Equal(got[expert*len(want):][:len(want)], want) {
 			t.Errorf("expert %d differs from its matrix encoded at once", expert)
 		}
