@@ -64,7 +64,8 @@ func (r *run) check(ctx context.Context, path string) error {
 		KLDMean: s.KLD.Value, KLDStderr: s.KLD.StandardError(), KLDP99: s.KLD99,
 	}
 	if p := s.Pooled; p != nil {
-		if r.Check.RankCorrelation = p.RankCorrelation; p.Ranks {
+		r.Check.RankCorrelation = p.RankCorrelation
+		if p.Ranks {
 			r.Check.ScoreError = &p.ScoreError.Value
 		} else {
 			r.Check.CosineMean = &p.Cosine.Value

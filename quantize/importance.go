@@ -69,28 +69,34 @@ func (r *run) useImportance(m *imatrixfile.Matrix) error {
 		if err != nil {
 			return fmt.Errorf("%s does not fit: %w", m.Path, err)
 		}
-		if t.Importance = entry.Weights; !m.Legacy { // or the counts are of chunks
-			t.Importance, entries = entry.Smoothed(), append(entries, *entry)
+		t.Importance = entry.Weights
+		if !m.Legacy { // a legacy file counts chunks, not tokens
+			t.Importance = entry.Smoothed()
+			entries = append(entries, *entry)
 		}
 		if slices.Contains(entry.Counts, 0) && (m.Legacy || !strings.Contains(entry.Name, "_exps")) {
 			unreached = append(unreached, t.Source.Name)
 		}
 	}
 	if fitted == 0 {
-		return fmt.Errorf("%s has no entry for any of its tensors, so it was made for another model: compute one with \"zq imatrix\"", m.Path)
+		return fmt.Errorf("%s has no entry for any of its tensors, so it was made for another model: "+
+			"compute one with \"zq imatrix\"", m.Path)
 	}
-	if len(missing) > 0 && r.Method == nearest {
-		r.notef("%s has no entry for %s, such as %q, whose columns are weighted alike", r.Importance, countTensors(len(missing)), missing[0])
+	if len(missing) > 0 && r.Method == methodRTN {
+		r.notef("%s has no entry for %s, such as %q, whose columns are weighted alike",
+			r.Importance, countTensors(len(missing)), missing[0])
 	}
-	if len(unreached) > 0 && r.Method == nearest {
-		r.notef("no calibration token reached some part of %s, such as %q, whose columns are weighted alike", countTensors(len(unreached)), unreached[0])
+	if len(unreached) > 0 && r.Method == methodRTN {
+		r.notef("no calibration token reached some part of %s, such as %q, whose columns are weighted alike",
+			countTensors(len(unreached)), unreached[0])
 	}
-	if r.Method == nearest {
+	if r.Method == methodRTN {
 		r.noteScarcity(entries)
 	}
 	for _, entry := range m.Entries {
 		if entry.Name != arch.Output && r.source.Tensor(entry.Name) == nil {
-			r.options.Progress.Warnf("%s has an entry for %q, which the model lacks: check that it was made for this model", m.Path, entry.Name)
+			r.options.Progress.Warnf("%s has an entry for %q, which the model lacks: "+
+				"check that it was made for this model", m.Path, entry.Name)
 			break
 		}
 	}

@@ -20,7 +20,8 @@ var (
 	legacyFamily = []gguf.Type{gguf.Q4_0, gguf.Q4_1, gguf.Q5_0, gguf.Q5_1, gguf.Q8_0}
 	kFamily      = []gguf.Type{gguf.Q2_K, gguf.Q3_K, gguf.Q4_K, gguf.Q5_K, gguf.Q6_K, gguf.Q8_0}
 	iqFamily     = slices.Concat(kFamily, []gguf.Type{
-		gguf.IQ1_S, gguf.IQ1_M, gguf.IQ2_XXS, gguf.IQ2_XS, gguf.IQ2_S, gguf.IQ3_XXS, gguf.IQ3_S, gguf.IQ4_NL, gguf.IQ4_XS,
+		gguf.IQ1_S, gguf.IQ1_M, gguf.IQ2_XXS, gguf.IQ2_XS, gguf.IQ2_S,
+		gguf.IQ3_XXS, gguf.IQ3_S, gguf.IQ4_NL, gguf.IQ4_XS,
 	})
 )
 
@@ -66,7 +67,9 @@ func (r *run) planBudget(choices []mix.Choice) error {
 			types = append(types, mix.Fit(typ, t.Columns()))
 		}
 		slices.Sort(types)
-		if types = slices.Compact(types); !choice.Quantized || r.overridden(t.Name) || t.Name == arch.Pooler || r.mix.Keeps(t.Name) || !slices.ContainsFunc(types, quantblock.Calibrated) {
+		types = slices.Compact(types)
+		pinned := !choice.Quantized || r.overridden(t.Name) || t.Name == arch.Pooler || r.mix.Keeps(t.Name)
+		if pinned || !slices.ContainsFunc(types, quantblock.Calibrated) {
 			continue
 		}
 		options := make([]allocate.Option, len(types))
@@ -74,7 +77,9 @@ func (r *run) planBudget(choices []mix.Choice) error {
 			options[j].Bytes = padded(typ)
 		}
 		fixed -= padded(choice.Type)
-		b.candidates[t.Name], b.free, b.options = types, append(b.free, i), append(b.options, options)
+		b.candidates[t.Name] = types
+		b.free = append(b.free, i)
+		b.options = append(b.options, options)
 	}
 
 	switch o := r.options; {
@@ -84,9 +89,12 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		r.MaxBytes = header + int64(o.BitsPerWeight*float64(r.Parameters)/8)
 	}
 	if least := fixed + allocate.Least(b.options); r.MaxBytes < least {
-		return tooSmall{fmt.Errorf("the budget is %d bytes, and the smallest file of the types of %s has %d: raise it, or add smaller types with --type or --allow-types", r.MaxBytes, r.mix.Name, least), least}
+		err := fmt.Errorf("the budget is %d bytes, and the smallest file of the types of %s has %d: "+
+			"raise it, or add smaller types with --type or --allow-types", r.MaxBytes, r.mix.Name, least)
+		return tooSmall{err, least}
 	}
-	b.bytes, r.budget, r.Exact = r.MaxBytes-fixed, b, false
+	b.bytes = r.MaxBytes - fixed
+	r.budget, r.Exact = b, false
 	if r.options.DryRun {
 		r.noteFallbacks(choices)
 		r.notef("the types shown are the stock mix: the run measures the tensors, and then chooses")

@@ -16,13 +16,14 @@ func (o outcome) typeOf(name string) gguf.Type {
 	return o.tensors[slices.IndexFunc(o.tensors, func(t gguf.TensorInfo) bool { return t.Name == name })].Type
 }
 
-// In this model the first block's feed-forward network hardly matters.
+// lopsided writes a model in which the first block's feed-forward network hardly matters.
 func lopsided(t *testing.T) string {
-	return testmodel.Write(t, short(testmodel.Options{Width: 256, FeedForward: 256, Edit: func(tensors map[string]*testmodel.Tensor) {
+	edit := func(tensors map[string]*testmodel.Tensor) {
 		for i := range tensors["model.layers.0.mlp.down_proj.weight"].Values {
 			tensors["model.layers.0.mlp.down_proj.weight"].Values[i] /= 100
 		}
-	}}))
+	}
+	return testmodel.Write(t, short(testmodel.Options{Width: 256, FeedForward: 256, Edit: edit}))
 }
 
 func TestMeasuredMixSpendsBytesWhereTheyMatter(t *testing.T) {
@@ -30,8 +31,10 @@ func TestMeasuredMixSpendsBytesWhereTheyMatter(t *testing.T) {
 	table := quantize(t, o)
 	o.Mix, o.SavePlan = "auto", filepath.Join(t.TempDir(), "plan.json")
 	out := quantize(t, o)
-	if out.Mix != "measured" || out.Bytes > table.Bytes || !(out.Check.KLDMean < 0.9*table.Check.KLDMean) || out.typeOf("blk.0.ffn_down.weight") != gguf.Q2_K {
-		t.Errorf("a %s mix has a KLD of %g in %d bytes, and the stock one %g in %d", out.Mix, out.Check.KLDMean, out.Bytes, table.Check.KLDMean, table.Bytes)
+	if out.Mix != "measured" || out.Bytes > table.Bytes || !(out.Check.KLDMean < 0.9*table.Check.KLDMean) ||
+		out.typeOf("blk.0.ffn_down.weight") != gguf.Q2_K {
+		t.Errorf("a %s mix has a KLD of %g in %d bytes, and the stock one %g in %d",
+			out.Mix, out.Check.KLDMean, out.Bytes, table.Check.KLDMean, table.Bytes)
 	}
 	o.Type, o.SavePlan, o.PlanFile, o.NoEval = "", "", o.SavePlan, true
 	if again := quantize(t, o); !again.sameTensors(out.content) || again.Type != "Q3_K_M" || again.Mix != "plan" {
@@ -44,7 +47,8 @@ func TestBudgetsFamiliesAndOverrides(t *testing.T) {
 	o := base
 	o.BitsPerWeight, o.TensorTypes = 5.5, []string{"blk.0.ffn_up=q8_0"}
 	out := quantize(t, o)
-	if out.BitsPerWeight > 5.5 || out.BitsPerWeight < 5.4 || out.typeOf("blk.0.ffn_up.weight") != gguf.Q8_0 || out.typeOf("blk.0.ffn_down.weight") != gguf.Q4_0 {
+	if out.BitsPerWeight > 5.5 || out.BitsPerWeight < 5.4 ||
+		out.typeOf("blk.0.ffn_up.weight") != gguf.Q8_0 || out.typeOf("blk.0.ffn_down.weight") != gguf.Q4_0 {
 		t.Errorf("--bpw 5.5 gives %g, with %v", out.BitsPerWeight, out.Tensors)
 	}
 	o = base
@@ -56,7 +60,8 @@ func TestBudgetsFamiliesAndOverrides(t *testing.T) {
 	}
 
 	for _, o := range []Options{
-		{Method: "rtn", Mix: "measured"}, {Method: "awq", MaxBytes: 9}, {Pure: true, BitsPerWeight: 4}, {MaxBytes: 9, BitsPerWeight: 4},
+		{Method: "rtn", Mix: "measured"}, {Method: "awq", MaxBytes: 9},
+		{Pure: true, BitsPerWeight: 4}, {MaxBytes: 9, BitsPerWeight: 4},
 		{Method: "gptq", NoCalibration: true}, {Type: "Q8_0", Mix: "measured"}, {AllowTypes: []string{"I32"}},
 	} {
 		o.Model, o.DryRun = base.Model, true
@@ -68,13 +73,16 @@ func TestBudgetsFamiliesAndOverrides(t *testing.T) {
 
 func TestPlanOfVersion1Replays(t *testing.T) {
 	const fixture = "testdata/plan-version1.json"
-	o := Options{Model: testmodel.Write(t, testmodel.Options{Layers: 1, Tied: true}), PlanFile: fixture, NoCalibration: true, NoEval: true}
+	model := testmodel.Write(t, testmodel.Options{Layers: 1, Tied: true})
+	o := Options{Model: model, PlanFile: fixture, NoCalibration: true, NoEval: true}
 	out := quantize(t, o)
-	if out.Type != "Q4_1" || out.typeOf("blk.0.attn_v.weight") != gguf.Q5_0 || out.typeOf("blk.0.attn_q.weight") != gguf.Q4_1 {
+	if out.Type != "Q4_1" ||
+		out.typeOf("blk.0.attn_v.weight") != gguf.Q5_0 || out.typeOf("blk.0.attn_q.weight") != gguf.Q4_1 {
 		t.Errorf("the plan gives %s with %v", out.Type, out.Tensors)
 	}
 	text := string(testenv.ReadFile(t, fixture))
-	o.PlanFile = testenv.WriteFile(t, "saved.json", "\ufeff"+strings.NewReplacer("\n", "\r\n", "Q5_0", "q5_0").Replace(text))
+	resaved := "\ufeff" + strings.NewReplacer("\n", "\r\n", "Q5_0", "q5_0").Replace(text)
+	o.PlanFile = testenv.WriteFile(t, "saved.json", resaved)
 	if !quantize(t, o).sameTensors(out.content) {
 		t.Error("a BOM, CRLF or letter case changes the plan")
 	}

@@ -11,7 +11,8 @@ import (
 
 // runnable returns why no engine can run the source on text, or else sets r.engine.
 func (r *run) runnable() (err error) {
-	if r.engine, err = engine.Choose(r.source, r.options.Settings); err == nil {
+	r.engine, err = engine.Choose(r.source, r.options.Settings)
+	if err == nil {
 		_, err = prompt.Load(r.source.Meta)
 	}
 	return err
@@ -20,11 +21,12 @@ func (r *run) runnable() (err error) {
 // lowerForLlama leaves out what needs zq's own engine.
 func (r *run) lowerForLlama() error {
 	o := r.options
-	if o.Method == best || o.Fold || o.wantsMeasuring() {
-		return errors.New("llama.cpp runs it, and best, awq, --fold and a measured mix need zq's own engine: use --method gptq or rtn, with --mix stock")
+	if o.Method == methodBest || o.Fold || o.wantsMeasuring() {
+		return errors.New("llama.cpp runs it, and best, awq, --fold and a measured mix need zq's own engine: " +
+			"use --method gptq or rtn, with --mix stock")
 	}
-	if r.Method == best {
-		r.Method = feedback
+	if r.Method == methodBest {
+		r.Method = methodGPTQ
 		r.notef("the method is gptq, since llama.cpp runs the model and gives no gradients")
 	}
 	return nil
@@ -34,36 +36,39 @@ func (r *run) lowerForLlama() error {
 // types worth calibrating.
 func (r *run) chooseMethod(given *imatrixfile.Matrix) error {
 	o := r.options
-	if r.Method = o.Method; o.Method == auto {
-		r.Method = best
+	r.Method = o.Method
+	if o.Method == auto {
+		r.Method = methodBest
 		if o.NoCalibration {
-			r.Method = nearest
+			r.Method = methodRTN
 		}
 	}
 	var cannotRun error
-	if r.Method != nearest || o.Fold || given == nil && !o.NoCalibration {
+	if r.Method != methodRTN || o.Fold || given == nil && !o.NoCalibration {
 		cannotRun = r.runnable()
 	}
 	if cannotRun != nil {
 		if o.needsEngine() || o.Calibration != "" && given == nil {
-			return fmt.Errorf("it cannot be calibrated here, which leaves --method rtn and --mix stock, with an --imatrix or without: %w", cannotRun)
+			return fmt.Errorf("it cannot be calibrated here, which leaves --method rtn and --mix stock, "+
+				"with an --imatrix or without: %w", cannotRun)
 		}
-		r.Method = nearest
+		r.Method = methodRTN
 	} else if r.engine.Engine == engine.Llama {
 		if err := r.lowerForLlama(); err != nil {
 			return err
 		}
 	}
-	if o.wantsMeasuring() || r.Method == best && o.Mix == auto && !o.Pure && o.PlanFile == "" {
+	if o.wantsMeasuring() || r.Method == methodBest && o.Mix == auto && !o.Pure && o.PlanFile == "" {
 		r.Mix = measured
 	}
 
-	if r.Folded = o.Fold; o.Fold {
+	r.Folded = o.Fold
+	if o.Fold {
 		r.planFold()
 	}
 
 	switch {
-	case r.Method != nearest:
+	case r.Method != methodRTN:
 		r.chooseText(given)
 	case given != nil:
 		r.Importance = o.Imatrix
@@ -74,7 +79,8 @@ func (r *run) chooseMethod(given *imatrixfile.Matrix) error {
 			r.notef("method rtn takes all it needs from --imatrix, so --calibration and --chunks are not used")
 		}
 	case cannotRun != nil:
-		r.notef("the method is rtn and the model is not calibrated, since zq cannot run it (%v); an --imatrix would lower the loss", cannotRun)
+		r.notef("the method is rtn and the model is not calibrated, since zq cannot run it (%v); "+
+			"an --imatrix would lower the loss", cannotRun)
 	case !o.NoCalibration:
 		r.Importance = r.calibrationText().Name()
 	}
@@ -84,7 +90,7 @@ func (r *run) chooseMethod(given *imatrixfile.Matrix) error {
 	return nil
 }
 
-// chooseText picks what the feedback methods run the model on.
+// chooseText picks the text on which gptq and best collect their Hessians.
 func (r *run) chooseText(given *imatrixfile.Matrix) {
 	r.Importance = r.calibrationText().Name()
 	if given == nil {

@@ -21,7 +21,7 @@ type Options struct {
 	Output string
 	// Type is one of llama.cpp's named mixes; "" means that of PlanFile, or else Q4_K_M.
 	Type string
-	// Method is "rtn" (each block alone), "awq" (rtn with Fold), "gptq" (error feedback),
+	// Method is "rtn" (round to nearest), "awq" (rtn with Fold), "gptq" (GPTQ's error feedback),
 	// "best" (gptq with weights from gradients, and a measured mix), or "auto" (also "")
 	// for the release's choice: best where the model can be calibrated, and else rtn.
 	Method string
@@ -77,10 +77,10 @@ type Options struct {
 const (
 	auto = "auto"
 
-	nearest  = "rtn"
-	scaled   = "awq"
-	feedback = "gptq"
-	best     = "best"
+	methodRTN  = "rtn"
+	methodAWQ  = "awq"
+	methodGPTQ = "gptq"
+	methodBest = "best"
 
 	stock    = "stock"
 	measured = "measured"
@@ -98,20 +98,22 @@ type settled struct {
 
 func (o Options) settle() (s settled, err error) {
 	var methodErr, mixErr, typeErr error
-	o.Method, methodErr = usageerr.Choice("--method", o.Method, auto, nearest, scaled, feedback, best)
+	o.Method, methodErr = usageerr.Choice("--method", o.Method, auto, methodRTN, methodAWQ, methodGPTQ, methodBest)
 	o.Mix, mixErr = usageerr.Choice("--mix", o.Mix, auto, stock, measured)
-	if o.Method == scaled {
-		o.Method, o.Fold = nearest, true
+	if o.Method == methodAWQ {
+		o.Method, o.Fold = methodRTN, true
 	}
 	s.options = o
 	if o.PlanFile != "" {
-		if s.saved, err = readPlan(o.PlanFile); err != nil {
+		s.saved, err = readPlan(o.PlanFile)
+		if err != nil {
 			return s, err
 		}
 		o.Type = cmp.Or(o.Type, s.saved.Type)
 	}
 	s.mix, typeErr = mix.Parse(cmp.Or(o.Type, "Q4_K_M"))
-	if err := cmp.Or(usageerr.Mark(typeErr), methodErr, mixErr, usageerr.NotNegative("--chunks", o.Chunks), o.contradiction()); err != nil {
+	chunksErr := usageerr.NotNegative("--chunks", o.Chunks)
+	if err := cmp.Or(usageerr.Mark(typeErr), methodErr, mixErr, chunksErr, o.contradiction()); err != nil {
 		return s, err
 	}
 	for _, text := range o.TensorTypes {
@@ -141,26 +143,30 @@ func (o Options) wantsMeasuring() bool {
 
 // needsEngine reports whether the options ask for something that takes running the model.
 func (o Options) needsEngine() bool {
-	return o.Method == feedback || o.Method == best || o.Fold || o.wantsMeasuring()
+	return o.Method == methodGPTQ || o.Method == methodBest || o.Fold || o.wantsMeasuring()
 }
 
 func (o Options) contradiction() error {
 	const measuring = "--mix measured, --size, --bpw and --allow-types"
 	switch {
 	case o.MaxBytes < 0 || o.Memory < 0 || o.ShardBytes < 0 || !(o.BitsPerWeight >= 0 && o.BitsPerWeight <= 64):
-		return usageerr.Errorf("--size, --memory and --split-max-size cannot be negative, and --bpw must be from 0 to 64")
+		return usageerr.Errorf("--size, --memory and --split-max-size cannot be negative, " +
+			"and --bpw must be from 0 to 64")
 	case !(o.TargetKLD >= 0 && o.TargetKLD <= 100):
 		return usageerr.Errorf("--target-kld must be above 0, and at most 100")
-	case o.TargetKLD > 0 && (o.MaxBytes != 0 || o.BitsPerWeight != 0 || o.PlanFile != "" || o.ShardBytes != 0 || o.DryRun || o.NoEval):
-		return usageerr.Errorf("--target-kld chooses the size by checking whole files: leave out --size, --bpw, --plan, --split-max-size, --dry-run and --no-eval")
+	case o.TargetKLD > 0 &&
+		(o.MaxBytes != 0 || o.BitsPerWeight != 0 || o.PlanFile != "" || o.ShardBytes != 0 || o.DryRun || o.NoEval):
+		return usageerr.Errorf("--target-kld chooses the size by checking whole files: " +
+			"leave out --size, --bpw, --plan, --split-max-size, --dry-run and --no-eval")
 	case o.MaxBytes != 0 && o.BitsPerWeight != 0:
 		return usageerr.Errorf("--size and --bpw both set the budget: give one")
 	case o.NoCalibration && (o.Imatrix != "" || o.Calibration != ""):
 		return usageerr.Errorf("--no-calibration contradicts --imatrix and --calibration: leave one out")
 	case o.NoCalibration && o.needsEngine():
 		return usageerr.Errorf("--no-calibration leaves only --method rtn with --mix stock: leave it out")
-	case o.wantsMeasuring() && (o.Method == nearest || o.Mix == stock || o.Pure || o.PlanFile != ""):
-		return usageerr.Errorf("%s let zq choose the types, which --method rtn or awq, --mix stock, --pure and --plan fix: give one kind", measuring)
+	case o.wantsMeasuring() && (o.Method == methodRTN || o.Mix == stock || o.Pure || o.PlanFile != ""):
+		return usageerr.Errorf("%s let zq choose the types, which --method rtn or awq, "+
+			"--mix stock, --pure and --plan fix: give one kind", measuring)
 	case o.PlanFile != "" && (o.Pure || o.Mix == stock):
 		return usageerr.Errorf("--plan gives every tensor's type: leave out --pure and --mix")
 	}

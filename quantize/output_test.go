@@ -43,10 +43,14 @@ func halfWay(e job.Event) bool { return e.Stage == "quantizing" && e.Done > e.To
 
 // olderOutput returns options whose output exists, and a check that it alone is there, unchanged.
 func olderOutput(t *testing.T) (o Options, survives func()) {
-	o = Options{Model: testmodel.Write(t, wide), Output: testenv.WriteFile(t, "out.gguf", "older"), NoCalibration: true, NoEval: true}
+	o = Options{
+		Model: testmodel.Write(t, wide), Output: testenv.WriteFile(t, "out.gguf", "older"),
+		NoCalibration: true, NoEval: true,
+	}
 	return o, func() {
 		t.Helper()
-		if wantFiles(t, filepath.Dir(o.Output), "out.gguf"); string(testenv.ReadFile(t, o.Output)) != "older" {
+		wantFiles(t, filepath.Dir(o.Output), "out.gguf")
+		if string(testenv.ReadFile(t, o.Output)) != "older" {
 			t.Error("the older output was changed")
 		}
 	}
@@ -61,19 +65,22 @@ func self(t *testing.T) string {
 	return path
 }
 
-func TestQ4BadOutputIsFoundBeforeTheModelIsOpened(t *testing.T) {
+func TestBadOutputIsFoundBeforeTheModelIsOpened(t *testing.T) {
 	dir := t.TempDir()
-	for output, want := range map[string]string{filepath.Join(dir, "absent", "out.gguf"): "absent does not exist", dir: "is a folder"} {
+	for output, want := range map[string]string{
+		filepath.Join(dir, "absent", "out.gguf"): "absent does not exist", dir: "is a folder",
+	} {
 		_, err := Run(t.Context(), Options{Model: "absent.gguf", Output: output})
 		testenv.WantError(t, err, want)
 	}
 }
 
-func TestQ4CancellationKeepsTheOlderOutput(t *testing.T) {
+func TestCancellationKeepsTheOlderOutput(t *testing.T) {
 	for _, when := range []func(job.Event) bool{halfWay, func(e job.Event) bool { return e.Stage == "calibrating" }} {
 		o, survives := olderOutput(t)
 		ctx, cancel := context.WithCancel(t.Context())
-		o.Method, o.NoCalibration, o.Calibration, o.Progress = "rtn", false, sampleText(t), func(e job.Event) {
+		o.Method, o.NoCalibration, o.Calibration = "rtn", false, sampleText(t)
+		o.Progress = func(e job.Event) {
 			if when(e) {
 				cancel()
 			}
@@ -86,7 +93,7 @@ func TestQ4CancellationKeepsTheOlderOutput(t *testing.T) {
 	}
 }
 
-func TestQ4KillKeepsTheOlderOutputAndTheNextRunCleansUp(t *testing.T) {
+func TestKillKeepsTheOlderOutputAndTheNextRunCleansUp(t *testing.T) {
 	o, _ := olderOutput(t)
 	child := exec.CommandContext(t.Context(), self(t), "stall", o.Model, o.Output)
 	_, err := child.StdinPipe()
@@ -105,25 +112,28 @@ func TestQ4KillKeepsTheOlderOutputAndTheNextRunCleansUp(t *testing.T) {
 	}
 	_, err = Run(t.Context(), o)
 	testenv.Must(t, err)
-	if wantFiles(t, dir, "out.gguf"); len(load(t, o.Output).tensors) != 12 {
+	wantFiles(t, dir, "out.gguf")
+	if len(load(t, o.Output).tensors) != 12 {
 		t.Error("the next run's file is not whole")
 	}
 }
 
-func TestQ4DiskThatFillsUpKeepsTheOlderOutput(t *testing.T) {
+func TestDiskThatFillsUpKeepsTheOlderOutput(t *testing.T) {
 	shell, err := exec.LookPath("sh")
 	if err != nil || runtime.GOOS == "windows" {
 		t.Skip("a limit on file size, which stands in for a full disk, needs a POSIX system")
 	}
 	o, survives := olderOutput(t)
-	said, err := exec.CommandContext(t.Context(), shell, "-c", `ulimit -f 100 && exec "$@"`, "sh", self(t), "finish", o.Model, o.Output).Output()
+	const limited = `ulimit -f 100 && exec "$@"`
+	child := exec.CommandContext(t.Context(), shell, "-c", limited, "sh", self(t), "finish", o.Model, o.Output)
+	said, err := child.Output()
 	if err != nil || !bytes.Contains(said, []byte(o.Output+": file too large")) {
 		t.Errorf("the child said %q and ended with %v", said, err)
 	}
 	survives()
 }
 
-func TestQ4TooLittleRoomIsFoundBeforeAnyWork(t *testing.T) {
+func TestTooLittleRoomIsFoundBeforeAnyWork(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("a sparse source of terabytes is known to be cheap only on Linux")
 	}
@@ -131,12 +141,14 @@ func TestQ4TooLittleRoomIsFoundBeforeAnyWork(t *testing.T) {
 	c := quantize(t, Options{Model: o.Model, Type: "BF16", NoEval: true}).content
 	last := c.tensors[len(c.tensors)-1]
 	last.Name, last.Type, last.Shape = "huge.weight", gguf.BF16, []int{256, 77}
-	c.tensors, c.data[last.Name] = append(c.tensors, last), make([]byte, last.Bytes())
+	c.tensors = append(c.tensors, last)
+	c.data[last.Name] = make([]byte, last.Bytes())
 	dimensions := func(rows uint64) []byte {
 		return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, 256), rows)
 	}
 	const rows = 1 << 33
-	data := bytes.Replace(testenv.ReadFile(t, c.save(t, filepath.Join(t.TempDir(), "small.gguf"))), dimensions(77), dimensions(rows), 1)
+	small := c.save(t, filepath.Join(t.TempDir(), "small.gguf"))
+	data := bytes.Replace(testenv.ReadFile(t, small), dimensions(77), dimensions(rows), 1)
 	o.Model, o.Type = testenv.WriteFile(t, "sparse.gguf", string(data)), "F32"
 	if err := os.Truncate(o.Model, int64(len(data))+rows*512); err != nil {
 		t.Skipf("the file system takes no sparse file of 4 TiB: %v", err)
@@ -152,9 +164,10 @@ func TestQ4TooLittleRoomIsFoundBeforeAnyWork(t *testing.T) {
 	survives()
 }
 
-func TestQ5OutputThatIsAnInputIsRefused(t *testing.T) {
+func TestOutputThatIsAnInputIsRefused(t *testing.T) {
 	checkpoint, text := testmodel.Write(t, testmodel.Options{}), sampleText(t)
-	file, given := quantize(t, Options{Model: checkpoint, Type: "F16", NoEval: true}).Output, makeImatrix(t, checkpoint, text)
+	file := quantize(t, Options{Model: checkpoint, Type: "F16", NoEval: true}).Output
+	given := makeImatrix(t, checkpoint, text)
 	cases := []Options{
 		{Model: file, Output: file},
 		{Model: checkpoint, Output: filepath.Join(checkpoint, "model.safetensors")},
@@ -169,7 +182,8 @@ func TestQ5OutputThatIsAnInputIsRefused(t *testing.T) {
 	for _, o := range cases {
 		before := testenv.ReadFile(t, o.Output)
 		_, err := Run(t.Context(), o)
-		if testenv.WantError(t, err, "same file"); !bytes.Equal(testenv.ReadFile(t, o.Output), before) {
+		testenv.WantError(t, err, "same file")
+		if !bytes.Equal(testenv.ReadFile(t, o.Output), before) {
 			t.Errorf("%s was changed", o.Output)
 		}
 	}

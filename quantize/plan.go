@@ -54,7 +54,7 @@ type Tensor struct {
 // headers tell them. given may be nil.
 func (r *run) plan(given *imatrixfile.Matrix) error {
 	o := r.options
-	r.Plan = Plan{Model: o.Model, Type: r.mix.Name, Method: nearest, Mix: stock, Exact: true, Notes: []string{}}
+	r.Plan = Plan{Model: o.Model, Type: r.mix.Name, Method: methodRTN, Mix: stock, Exact: true, Notes: []string{}}
 	choices, err := r.choose(true)
 	if err != nil {
 		return err
@@ -88,7 +88,8 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 	} else if r.Importance != "" { // the counts come later, and take the same room
 		r.recordImportance(&imatrixfile.Matrix{Datasets: []string{r.Importance}})
 	}
-	if r.MaxBytes, err = gguf.Size(r.source.Meta, write.Infos(r.tensors)); err != nil {
+	r.MaxBytes, err = gguf.Size(r.source.Meta, write.Infos(r.tensors))
+	if err != nil {
 		return err
 	}
 	if r.Mix == measured {
@@ -99,7 +100,8 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 }
 
 func (r *run) choose(withImportance bool) ([]mix.Choice, error) {
-	choices, err := r.mix.Plan(r.source.Meta, r.source.Infos(), mix.Options{Pure: r.options.Pure, Importance: withImportance, Overrides: r.overrides})
+	options := mix.Options{Pure: r.options.Pure, Importance: withImportance, Overrides: r.overrides}
+	choices, err := r.mix.Plan(r.source.Meta, r.source.Infos(), options)
 	if err == nil && r.options.PlanFile != "" {
 		err = r.replayPlan(choices)
 	}
@@ -140,10 +142,15 @@ func (r *run) adopt(choices []mix.Choice) error {
 			}
 		}
 		if choice.Quantized && !quantblock.IsFloat(t.Type) && !r.options.AllowRequantize {
-			return fmt.Errorf("tensor %q is already %s, and rounding twice loses more than once: start from the original, keep it as it is with \"zq convert\", or pass --allow-requantize", t.Name, t.Type)
+			return fmt.Errorf("tensor %q is already %s, and rounding twice loses more than once: "+
+				"start from the original, keep it as it is with \"zq convert\", "+
+				"or pass --allow-requantize", t.Name, t.Type)
 		}
 		r.tensors[i].Source, r.tensors[i].Type = cmp.Or(r.tensors[i].Source, t), choice.Type
-		row := Tensor{Name: t.Name, Shape: t.Shape, SourceType: t.Type.String(), Type: choice.Type.String(), Bytes: bytesAs(t, choice.Type)}
+		row := Tensor{
+			Name: t.Name, Shape: t.Shape, SourceType: t.Type.String(),
+			Type: choice.Type.String(), Bytes: bytesAs(t, choice.Type),
+		}
 		if choice.Quantized && choice.Type != choice.Wanted {
 			row.FallbackFrom = choice.Wanted.String()
 		}
@@ -174,14 +181,16 @@ func (r *run) noteFallbacks(choices []mix.Choice) {
 	for i, choice := range choices {
 		if choice.Quantized && choice.Type != choice.Wanted {
 			f := fallback{choice.Wanted, choice.Type, r.source.Tensors[i].Columns()}
-			if counts[f]++; counts[f] == 1 {
+			counts[f]++
+			if counts[f] == 1 {
 				fallbacks = append(fallbacks, f)
 			}
 		}
 	}
 	for _, f := range fallbacks {
 		r.notef("%s falls back to %s (%.4g bits a weight, not %.4g) in %s: rows of %d are no multiple of %d",
-			f.wanted, f.used, quantblock.BitsPerWeight(f.used), quantblock.BitsPerWeight(f.wanted), countTensors(counts[f]), f.columns, f.wanted.BlockSize())
+			f.wanted, f.used, quantblock.BitsPerWeight(f.used), quantblock.BitsPerWeight(f.wanted),
+			countTensors(counts[f]), f.columns, f.wanted.BlockSize())
 	}
 }
 

@@ -63,7 +63,8 @@ func readPlan(path string) (*planFile, error) {
 func (r *run) replayPlan(choices []mix.Choice) error {
 	entries := map[string]planTensor{}
 	misfit := func(format string, args ...any) error {
-		return fmt.Errorf("the plan %s does not fit: %w: correct it, or make one for this model with --save-plan", r.options.PlanFile, fmt.Errorf(format, args...))
+		return fmt.Errorf("the plan %s does not fit: %w: correct it, or make one for this model with --save-plan",
+			r.options.PlanFile, fmt.Errorf(format, args...))
 	}
 	for _, entry := range r.saved.Tensors {
 		if _, twice := entries[entry.Name]; twice || r.source.Tensor(entry.Name) == nil {

@@ -1,6 +1,5 @@
 // Package quantize turns a model into a smaller stock GGUF file: it plans each
 // tensor's type, calibrates, rounds, and checks the result against the original.
-// It imports gguf, job and the internal packages.
 package quantize
 
 import (
@@ -57,11 +56,13 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	o.Settings = engine.OwnFirst(o.Settings)
-	if r.settled, err = o.settle(); err != nil {
+	r.settled, err = o.settle()
+	if err != nil {
 		return Result{}, err
 	}
 	// Bad paths should not cost a download.
-	if ctx, err = o.declareFiles(ctx); err != nil {
+	ctx, err = o.declareFiles(ctx)
+	if err != nil {
 		return Result{}, err
 	}
 	given, err := r.readImportance()
@@ -69,11 +70,13 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	headersOnly := o.DryRun || o.TargetKLD > 0
-	if r.source, err = source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: headersOnly}); err != nil {
+	r.source, err = source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: headersOnly})
+	if err != nil {
 		return Result{}, err
 	}
 	defer func() { _ = r.source.Close() }() // it was only read
-	if ctx, err = outputs.Declare(ctx, r.source.Inputs()); err != nil {
+	ctx, err = outputs.Declare(ctx, r.source.Inputs())
+	if err != nil {
 		return Result{}, err
 	}
 	if o.TargetKLD > 0 {
@@ -90,10 +93,10 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err := r.writing("").Check(ctx); err != nil {
 		return Result{}, err
 	}
-	if r.Method == nearest {
+	if r.Method == methodRTN {
 		err = r.roundToNearest(ctx, given)
 	} else {
-		err = r.roundWithFeedback(ctx, given)
+		err = r.roundWithGPTQ(ctx, given)
 	}
 	if err != nil && !errors.Is(err, ErrDamaged) {
 		return Result{}, err

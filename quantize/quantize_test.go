@@ -29,12 +29,16 @@ func TestDefaultsCalibrateOnBuiltInTextAndCheck(t *testing.T) {
 	out := quantize(t, Options{Model: model, Chunks: 2})
 	chunks, _ := out.meta.Int("quantize.imatrix.chunks_count")
 	fileType, _ := out.meta.Int("general.file_type")
-	if out.Type != "Q4_K_M" || out.Method != "best" || out.Mix != "measured" || fileType != 15 || chunks != 2 || !strings.Contains(out.Importance, "built-in") || out.Check.Text == out.Importance {
-		t.Errorf("%s (%d) was calibrated on %d chunks of %q, and checked on %q", out.Type, fileType, chunks, out.Importance, out.Check.Text)
+	if out.Type != "Q4_K_M" || out.Method != "best" || out.Mix != "measured" || fileType != 15 || chunks != 2 ||
+		!strings.Contains(out.Importance, "built-in") || out.Check.Text == out.Importance {
+		t.Errorf("%s (%d) was calibrated on %d chunks of %q, and checked on %q",
+			out.Type, fileType, chunks, out.Importance, out.Check.Text)
 	}
 	want, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Base: model, Chunks: checkChunks})
 	testenv.Must(t, err)
-	if c := out.Check; c.KLDMean != *want.KLDMean || c.Tokens != want.Tokens || c.Top1Agreement != *want.Top1Agreement || !(c.KLDMean > 0 && c.KLDMean < 0.05) {
+	c := out.Check
+	if c.KLDMean != *want.KLDMean || c.Tokens != want.Tokens || c.Top1Agreement != *want.Top1Agreement ||
+		!(c.KLDMean > 0 && c.KLDMean < 0.05) {
 		t.Errorf("the check is %+v, and eval gives %g", *c, *want.KLDMean)
 	}
 	plain := quantize(t, Options{Model: model, NoCalibration: true, NoEval: true})
@@ -46,8 +50,12 @@ func TestDefaultsCalibrateOnBuiltInTextAndCheck(t *testing.T) {
 func TestEveryMixWritesWhatItPlanned(t *testing.T) {
 	model := testmodel.Write(t, wide)
 	given := makeImatrix(t, model, sampleText(t))
-	for _, name := range slices.DeleteFunc(mix.Names(), func(name string) bool { return name == "MOE_IQ2" }) { // it needs experts
-		if out := quantize(t, Options{Model: model, Type: strings.ToLower(name), Method: "rtn", Imatrix: given, NoEval: true}); out.Type != name {
+	needsExperts := func(name string) bool { return name == "MOE_IQ2" }
+	for _, name := range slices.DeleteFunc(mix.Names(), needsExperts) {
+		out := quantize(t, Options{
+			Model: model, Type: strings.ToLower(name), Method: "rtn", Imatrix: given, NoEval: true,
+		})
+		if out.Type != name {
 			t.Errorf("%s is reported as %s", name, out.Type)
 		}
 	}
@@ -57,8 +65,10 @@ func TestImatrixFileEqualsCalibrationOnItsText(t *testing.T) {
 	for _, o := range []testmodel.Options{wide, {Architecture: "gpt2", Tied: true}, {Architecture: "qwen3"}} {
 		model, text := testmodel.Write(t, o), sampleText(t)
 		direct := quantize(t, Options{Model: model, Type: "Q4_0", Method: "rtn", Calibration: text, NoEval: true})
-		fromFile := quantize(t, Options{Model: model, Type: "Q4_0", Method: "rtn", Imatrix: makeImatrix(t, model, text), NoEval: true})
-		if !direct.sameTensors(fromFile.content) || len(fromFile.Notes) != len(direct.Notes) || strings.Contains(fromFile.said, "no entry") {
+		given := makeImatrix(t, model, text)
+		fromFile := quantize(t, Options{Model: model, Type: "Q4_0", Method: "rtn", Imatrix: given, NoEval: true})
+		if !direct.sameTensors(fromFile.content) || len(fromFile.Notes) != len(direct.Notes) ||
+			strings.Contains(fromFile.said, "no entry") {
 			t.Errorf("%q: the tensors differ, or the notes: %q and %q", o.Architecture, direct.Notes, fromFile.Notes)
 		}
 		if bytes.Contains(testenv.ReadFile(t, direct.Output), []byte(filepath.Dir(text))) {
@@ -67,14 +77,17 @@ func TestImatrixFileEqualsCalibrationOnItsText(t *testing.T) {
 	}
 }
 
-func TestQ80AndFloatsAreNeverCalibrated(t *testing.T) {
+func TestEightBitsAndFloatsAreNeverCalibrated(t *testing.T) {
 	model, text := testmodel.Write(t, testmodel.Options{}), sampleText(t)
 	given := makeImatrix(t, model, text)
 	for _, name := range []string{"Q8_0", "F16"} {
-		want := testenv.ReadFile(t, quantize(t, Options{Model: model, Type: name, NoCalibration: true, NoEval: true}).Output)
+		plain := quantize(t, Options{Model: model, Type: name, NoCalibration: true, NoEval: true})
+		want := testenv.ReadFile(t, plain.Output)
 		for _, o := range []Options{{}, {Calibration: text}, {Imatrix: given}} {
 			o.Model, o.Type, o.NoEval = model, name, true
-			if out := quantize(t, o); !bytes.Equal(testenv.ReadFile(t, out.Output), want) || out.Importance != "" || strings.Contains(out.said, "calibrating") {
+			out := quantize(t, o)
+			if !bytes.Equal(testenv.ReadFile(t, out.Output), want) ||
+				out.Importance != "" || strings.Contains(out.said, "calibrating") {
 				t.Errorf("%s was calibrated with %+v", name, o)
 			}
 		}
@@ -101,7 +114,7 @@ func madeUpImatrix(t *testing.T, model string, edit func(m *imatrixfile.Matrix))
 	return path
 }
 
-func TestI2DamagedOrForeignImatrix(t *testing.T) {
+func TestADamagedOrForeignImatrixIsRefusedOrPassedOver(t *testing.T) {
 	const name = "blk.0.ffn_up.weight"
 	o := Options{Model: testmodel.Write(t, wide), Method: "rtn", NoEval: true}
 	with := func(edit func(m *imatrixfile.Matrix)) Options {
@@ -125,13 +138,15 @@ func TestI2DamagedOrForeignImatrix(t *testing.T) {
 	zeros := quantize(t, with(func(m *imatrixfile.Matrix) { clear(m.Entry(name).Sums) }))
 	gap := quantize(t, with(func(m *imatrixfile.Matrix) { m.Entry(name).Name = "blk.9.ffn_up.weight" }))
 	gap.wantSaid(t, "no entry for 1 tensor", name, "blk.9.ffn_up.weight")
-	if !bytes.Equal(zeros.data[name], plain.data[name]) || !gap.sameTensors(zeros.content) || zeros.sameTensors(plain.content) {
+	if !bytes.Equal(zeros.data[name], plain.data[name]) ||
+		!gap.sameTensors(zeros.content) || zeros.sameTensors(plain.content) {
 		t.Error("zero or missing importance does not give plain rounding of just that tensor")
 	}
 }
 
-func TestI3ShortCalibrationText(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Calibration: testenv.WriteFile(t, "a.txt", strings.Repeat("7", 40)), NoEval: true}
+func TestShortCalibrationTextIsRefusedOrUsedAsFarAsItGoes(t *testing.T) {
+	tiny := testenv.WriteFile(t, "a.txt", strings.Repeat("7", 40))
+	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Calibration: tiny, NoEval: true}
 	refused(t, o, "40 tokens", "512")
 	o.Calibration, o.Chunks = sampleText(t), 50
 	out := quantize(t, o)
@@ -141,27 +156,30 @@ func TestI3ShortCalibrationText(t *testing.T) {
 	}
 }
 
-func TestQ1FallbacksAndTrueBitsAreInThePlan(t *testing.T) {
+func TestFallbacksAndTrueBitsAreInThePlan(t *testing.T) {
 	for columns, want := range map[int]struct {
 		typ  string
 		bits float64
 	}{288: {"Q5_0", 5.5}, 896: {"Q5_0", 5.5}, 14: {"F16", 16}} {
 		model := testmodel.Write(t, testmodel.Options{Width: 256, Layers: 1, FeedForward: columns, DType: "BF16"})
 		out := quantize(t, Options{Model: model, Pure: true, Calibration: sampleText(t), NoEval: true})
-		out.wantSaid(t, fmt.Sprintf("Q4_K falls back to %s (%g bits a weight, not 4.5) in 1 tensor: rows of %d", want.typ, want.bits, columns))
+		out.wantSaid(t, fmt.Sprintf("Q4_K falls back to %s (%g bits a weight, not 4.5) in 1 tensor: rows of %d",
+			want.typ, want.bits, columns))
 		for _, tensor := range out.Tensors {
-			if down := tensor.Name == "blk.0.ffn_down.weight"; down != (tensor.FallbackFrom == "Q4_K") || down && tensor.Type != want.typ {
+			down := tensor.Name == "blk.0.ffn_down.weight"
+			if down != (tensor.FallbackFrom == "Q4_K") || down && tensor.Type != want.typ {
 				t.Errorf("with rows of %d the plan has %+v", columns, tensor)
 			}
 		}
 		down, norms, others := float64(256*columns), float64(3*256), float64(256*(2*320+2*256+2*128+2*columns))
-		if bits := (want.bits*down + 32*norms + 4.5*others) / (down + norms + others); math.Abs(out.BitsPerWeight-bits) > 1e-9 {
+		bits := (want.bits*down + 32*norms + 4.5*others) / (down + norms + others)
+		if math.Abs(out.BitsPerWeight-bits) > 1e-9 {
 			t.Errorf("with rows of %d there are %g bits per weight, want %g", columns, out.BitsPerWeight, bits)
 		}
 	}
 }
 
-func TestQ2DegenerateWeightsGiveAFiniteModel(t *testing.T) {
+func TestDegenerateWeightsGiveAFiniteModel(t *testing.T) {
 	o := wide
 	o.Edit = func(tensors map[string]*testmodel.Tensor) {
 		values := tensors["model.layers.0.mlp.up_proj.weight"].Values
@@ -172,19 +190,24 @@ func TestQ2DegenerateWeightsGiveAFiniteModel(t *testing.T) {
 	}
 	model, text := testmodel.Write(t, o), sampleText(t)
 	given := makeImatrix(t, model, text)
-	for _, name := range []string{"Q2_K", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"} {
+	types := []string{"Q2_K", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"}
+	for _, name := range types {
 		for _, method := range []string{"rtn", "best"} {
-			out := quantize(t, Options{Model: model, Type: name, Method: method, Pure: true, Imatrix: given, NoEval: true})
-			if r, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Text: text, Context: 32, Chunks: 1}); err != nil || !(r.PPL < 1e4) {
+			out := quantize(t, Options{
+				Model: model, Type: name, Method: method, Pure: true, Imatrix: given, NoEval: true,
+			})
+			r, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Text: text, Context: 32, Chunks: 1})
+			if err != nil || !(r.PPL < 1e4) {
 				t.Errorf("%s by %s has a perplexity of %g: %v", name, method, r.PPL, err)
 			}
 		}
 	}
 }
 
-func TestQ3QuantizedSourceInThreeShards(t *testing.T) {
+func TestAQuantizedSourceInShardsIsRequantizedOnlyIfAllowed(t *testing.T) {
 	model := testmodel.Write(t, wide)
-	whole := quantize(t, Options{Model: model, Type: "Q6_K", Method: "rtn", Imatrix: madeUpImatrix(t, model, func(*imatrixfile.Matrix) {}), NoEval: true})
+	given := madeUpImatrix(t, model, func(*imatrixfile.Matrix) {})
+	whole := quantize(t, Options{Model: model, Type: "Q6_K", Method: "rtn", Imatrix: given, NoEval: true})
 	dir := t.TempDir()
 	var shards []string
 	for part := range slices.Chunk(whole.tensors, (len(whole.tensors)+2)/3) {
@@ -195,7 +218,8 @@ func TestQ3QuantizedSourceInThreeShards(t *testing.T) {
 		meta.Set("split.no", uint16(len(shards)))
 		meta.Set("split.count", uint16(3))
 		meta.Set("split.tensors.count", int32(len(whole.tensors)))
-		shards = append(shards, content{meta, part, whole.data}.save(t, filepath.Join(dir, fmt.Sprintf("m-%05d-of-00003.gguf", len(shards)+1))))
+		path := filepath.Join(dir, fmt.Sprintf("m-%05d-of-00003.gguf", len(shards)+1))
+		shards = append(shards, content{meta, part, whole.data}.save(t, path))
 	}
 	o := Options{Model: shards[0], Type: "Q4_0", NoCalibration: true, NoEval: true}
 	refused(t, o, "Q6_K", "--allow-requantize")
@@ -209,15 +233,21 @@ func TestQ3QuantizedSourceInThreeShards(t *testing.T) {
 	o.Output = shards[2]
 	_, err := Run(t.Context(), o)
 	testenv.WantError(t, err, "same file")
-	if o.Model = whole.Output; !quantize(t, o).sameTensors(out.content) {
+	o.Model = whole.Output
+	if !quantize(t, o).sameTensors(out.content) {
 		t.Error("the shards give other tensors than the whole file")
 	}
 }
 
-func TestQ6OverrideBeatsPure(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, wide), Pure: true, NoCalibration: true, NoEval: true, TensorTypes: []string{`attn_[kv]\.=q8_0`, "attn_(q|v)=Q2_K"}}
+func TestOverrideBeatsPure(t *testing.T) {
+	o := Options{
+		Model: testmodel.Write(t, wide), Pure: true, NoCalibration: true, NoEval: true,
+		TensorTypes: []string{`attn_[kv]\.=q8_0`, "attn_(q|v)=Q2_K"},
+	}
 	for _, tensor := range quantize(t, o).tensors {
-		want := map[string]gguf.Type{"blk.0.attn_k.weight": gguf.Q8_0, "blk.0.attn_v.weight": gguf.Q8_0, "blk.0.attn_q.weight": gguf.Q2_K}[tensor.Name]
+		want := map[string]gguf.Type{
+			"blk.0.attn_k.weight": gguf.Q8_0, "blk.0.attn_v.weight": gguf.Q8_0, "blk.0.attn_q.weight": gguf.Q2_K,
+		}[tensor.Name]
 		if want == gguf.F32 && len(tensor.Shape) == 2 {
 			want = gguf.Q4_K
 		}
@@ -229,7 +259,7 @@ func TestQ6OverrideBeatsPure(t *testing.T) {
 	refused(t, o, "ffn_dwon", "matches no tensor")
 }
 
-func TestQ7BytesDoNotDependOnThreadsOrKernels(t *testing.T) {
+func TestBytesDoNotDependOnThreadsOrKernels(t *testing.T) {
 	defer simd.Use(simd.Current())
 	model := testmodel.Write(t, wide)
 	o := Options{
@@ -255,7 +285,7 @@ func TestQ7BytesDoNotDependOnThreadsOrKernels(t *testing.T) {
 	}
 }
 
-func TestQ8ArchitectureThatCannotRun(t *testing.T) {
+func TestAnArchitectureThatCannotRunIsRoundedToNearest(t *testing.T) {
 	model := testmodel.Write(t, wide)
 	given := madeUpImatrix(t, model, func(*imatrixfile.Matrix) {})
 	foreign := quantize(t, Options{Model: model, Type: "BF16", NoEval: true}).content
@@ -270,8 +300,11 @@ func TestQ8ArchitectureThatCannotRun(t *testing.T) {
 	path := foreign.save(t, filepath.Join(t.TempDir(), "foreign.gguf"))
 	for _, file := range []string{"", given} {
 		out := quantize(t, Options{Model: path, Imatrix: file})
-		want := quantize(t, Options{Model: model, Method: "rtn", Imatrix: file, NoCalibration: file == "", NoEval: true})
-		if !out.sameTensors(want.content) || out.Check != nil || strings.Contains(out.said, "not calibrated") != (file == "") {
+		want := quantize(t, Options{
+			Model: model, Method: "rtn", Imatrix: file, NoCalibration: file == "", NoEval: true,
+		})
+		uncalibrated := strings.Contains(out.said, "not calibrated")
+		if !out.sameTensors(want.content) || out.Check != nil || uncalibrated != (file == "") {
 			t.Errorf("with the imatrix %q the tensors differ from a Llama's, or the notes are %q", file, out.Notes)
 		}
 		out.wantSaid(t, "the method is rtn", "not checked", "unheard")

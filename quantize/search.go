@@ -24,7 +24,10 @@ const (
 )
 
 // ladder is the named mixes that a search without a measured mix goes through, by size.
-var ladder = []string{"IQ2_XXS", "IQ2_XS", "IQ2_M", "IQ3_XXS", "IQ3_S", "Q3_K_M", "IQ4_XS", "Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M", "Q6_K", "Q8_0"}
+var ladder = []string{
+	"IQ2_XXS", "IQ2_XS", "IQ2_M", "IQ3_XXS", "IQ3_S", "Q3_K_M", "IQ4_XS",
+	"Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M", "Q6_K", "Q8_0",
+}
 
 // ErrTargetMissed is wrapped by the error of a search in which no file was good enough.
 var ErrTargetMissed = errors.New("no file meets --target-kld")
@@ -53,7 +56,8 @@ func search(ctx context.Context, o Options) (Result, error) {
 	}
 	s.folder, s.DryRun = plan.Output+".zq-search", false
 	s.AllowDamaged = true // a try that is too small only bounds the search
-	if err := outputs.Distinct(ctx, outputs.Output{Flag: "-o", Path: plan.Output}, outputs.Output{Flag: "-o", Path: s.folder, Scratch: true}); err != nil {
+	scratch := outputs.Output{Flag: "-o", Path: s.folder, Scratch: true}
+	if err := outputs.Distinct(ctx, outputs.Output{Flag: "-o", Path: plan.Output}, scratch); err != nil {
 		return Result{}, err
 	}
 	if err := atomicfile.Check(2*plan.MaxBytes, plan.Output); err != nil {
@@ -67,14 +71,16 @@ func search(ctx context.Context, o Options) (Result, error) {
 			_ = os.RemoveAll(s.folder) // what stays is only litter
 		}
 	}()
-	if s.SharedWork = cmp.Or(o.SharedWork, s.folder); plan.Mix == measured {
+	s.SharedWork = cmp.Or(o.SharedWork, s.folder)
+	if plan.Mix == measured {
 		err = s.bySize(ctx, plan.MaxBytes)
 	} else {
 		err = s.byType(ctx, plan.Plan)
 	}
 	if err == nil && s.best == nil {
 		nearest := slices.MinFunc(s.tries, func(a, b Try) int { return cmp.Compare(a.KLD, b.KLD) })
-		err = fmt.Errorf("%w %g: the best has %.6g in %d bytes, so raise the target", ErrTargetMissed, s.target, nearest.KLD, nearest.Bytes)
+		err = fmt.Errorf("%w %g: the best has %.6g in %d bytes, so raise the target",
+			ErrTargetMissed, s.target, nearest.KLD, nearest.Bytes)
 	}
 	if err != nil {
 		return Result{}, err
@@ -108,7 +114,8 @@ func (s *searcher) try(ctx context.Context) (Try, error) {
 	}
 	own, loser := Try{result.Type, result.Bytes, result.Check.KLDMean}, &result
 	s.Progress.Notef("%d bytes of %s have a KL divergence of %.6g", own.Bytes, own.Type, own.KLD)
-	if s.tries = append(s.tries, own); own.KLD <= s.target && (s.best == nil || own.Bytes < s.best.Bytes) {
+	s.tries = append(s.tries, own)
+	if own.KLD <= s.target && (s.best == nil || own.Bytes < s.best.Bytes) {
 		s.best, loser = &result, s.best
 	}
 	if loser != nil {
@@ -118,16 +125,19 @@ func (s *searcher) try(ctx context.Context) (Try, error) {
 }
 
 func (s *searcher) byType(ctx context.Context, plan Plan) (err error) {
-	if plan.Method == nearest && s.Imatrix == "" && plan.Importance != "" { // once, and not for each try
+	if plan.Method == methodRTN && s.Imatrix == "" && plan.Importance != "" { // once, and not for each try
 		s.Imatrix = filepath.Join(s.folder, "imatrix.gguf")
-		_, err = imatrix.Run(ctx, imatrix.Options{Settings: s.Settings, Model: s.Model, Text: s.Calibration, Chunks: s.Chunks, Output: s.Imatrix})
+		_, err = imatrix.Run(ctx, imatrix.Options{
+			Settings: s.Settings, Model: s.Model, Text: s.Calibration, Chunks: s.Chunks, Output: s.Imatrix,
+		})
 		s.Calibration, s.Chunks = "", 0
 	}
 	for low, high := 0, len(ladder); err == nil && low < high; {
 		var own Try
 		middle := (low + high) / 2
 		s.Type = ladder[middle]
-		if own, err = s.try(ctx); own.KLD <= s.target {
+		own, err = s.try(ctx)
+		if own.KLD <= s.target {
 			high = middle
 		} else {
 			low = middle + 1
@@ -150,12 +160,17 @@ func (s *searcher) bySize(ctx context.Context, size int64) error {
 		bytes := float64(own.Bytes)
 		if own.KLD <= s.target {
 			passed = min(passed, bytes)
-		} else if failed = max(failed, bytes); closeEnough*bytes < float64(s.MaxBytes) { // the family has nothing larger
-			return nil
+		} else {
+			failed = max(failed, bytes)
+			if closeEnough*bytes < float64(s.MaxBytes) { // the family has nothing larger
+				return nil
+			}
 		}
 		if count := len(s.tries); count > 1 {
-			if measured := math.Log(s.tries[count-2].KLD/own.KLD) / math.Log(bytes/float64(s.tries[count-2].Bytes)); measured > 1 && measured < 4*steepness {
-				slope = measured
+			previous := s.tries[count-2]
+			observed := math.Log(previous.KLD/own.KLD) / math.Log(bytes/float64(previous.Bytes))
+			if observed > 1 && observed < 4*steepness {
+				slope = observed
 			}
 		}
 		guess := bytes * math.Pow(max(own.KLD, 1e-9)/s.target, 1/slope)

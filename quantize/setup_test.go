@@ -17,7 +17,8 @@ import (
 
 // sampleText is a little over two chunks long.
 func sampleText(t *testing.T) string {
-	return testenv.WriteFile(t, "sample.txt", strings.Repeat("Pack my box with 5 dozen liquor jugs; judge my vow!\n", 30))
+	text := strings.Repeat("Pack my box with 5 dozen liquor jugs; judge my vow!\n", 30)
+	return testenv.WriteFile(t, "sample.txt", text)
 }
 
 func makeImatrix(t *testing.T, model, text string) string {
@@ -87,15 +88,19 @@ func quantize(t *testing.T, o Options) (out outcome) {
 	out.Result, err = Run(t.Context(), o)
 	testenv.Must(t, err)
 	wantFiles(t, dir, "out.gguf")
-	out.content, out.said = load(t, o.Output), out.said+strings.Join(out.Notes, "\n")
+	out.content = load(t, o.Output)
+	out.said += strings.Join(out.Notes, "\n")
 	if dry.Mix == measured && !dry.Exact && dry.MaxBytes >= out.Bytes { // it foretells only a bound
 		dry.Plan = out.Plan
 	}
-	if size := int64(len(testenv.ReadFile(t, o.Output))); !dry.Exact || dry.MaxBytes != size || out.Bytes != size || dry.Bytes != 0 {
+	size := int64(len(testenv.ReadFile(t, o.Output)))
+	if !dry.Exact || dry.MaxBytes != size || out.Bytes != size || dry.Bytes != 0 {
 		t.Errorf("the file has %d bytes, the plan said %d, and the result says %d", size, dry.MaxBytes, out.Bytes)
 	}
 	for i, info := range out.tensors {
-		if planned := dry.Tensors[i]; planned.Name != info.Name || planned.Type != info.Type.String() || planned.Bytes != int64(len(out.data[info.Name])) {
+		planned := dry.Tensors[i]
+		stored := int64(len(out.data[info.Name]))
+		if planned.Name != info.Name || planned.Type != info.Type.String() || planned.Bytes != stored {
 			t.Errorf("the plan has %+v, and the file %+v", planned, info)
 		}
 	}

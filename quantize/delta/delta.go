@@ -1,6 +1,6 @@
 // Package delta stores a fine-tune as its difference from a base: in one or two bits a weight,
 // after BitDelta (Liu et al. 2024), or exactly. Any job takes the result as a job.Adapter, so
-// convert and quantize write the fine-tune out again. It imports eval and the packages below that.
+// convert and quantize write the fine-tune out again.
 package delta
 
 import (
@@ -77,11 +77,13 @@ func Run(ctx context.Context, o Options) (result Result, err error) {
 	r := &run{Options: o, release: func(bool) {}}
 	plain := source.Options{Settings: o.Settings}
 	plain.Adapters = nil
-	if r.base, err = source.Open(ctx, o.Base, plain); err != nil {
+	r.base, err = source.Open(ctx, o.Base, plain)
+	if err != nil {
 		return result, err
 	}
 	defer func() { _ = r.base.Close() }() // it was only read
-	if r.fine, err = source.Open(ctx, o.Fine, source.Options{Settings: o.Settings}); err != nil {
+	r.fine, err = source.Open(ctx, o.Fine, source.Options{Settings: o.Settings})
+	if err != nil {
 		return result, err
 	}
 	defer func() { _ = r.fine.Close() }() // likewise
@@ -93,10 +95,12 @@ func Run(ctx context.Context, o Options) (result Result, err error) {
 	if o.Lossless {
 		fill = r.pack
 	}
-	if err = fill(ctx); err == nil {
+	err = fill(ctx)
+	if err == nil {
 		err = r.file.Write(r.stage.Path(r.Output))
 	}
-	if r.release(ctx.Err() != nil); err != nil {
+	r.release(ctx.Err() != nil)
+	if err != nil {
 		return result, err
 	}
 	return r.finish(ctx)
@@ -105,17 +109,20 @@ func Run(ctx context.Context, o Options) (result Result, err error) {
 func (r *run) prepare(ctx context.Context) (err error) {
 	own, _ := r.fine.Meta.String("general.architecture")
 	if other, _ := r.base.Meta.String("general.architecture"); own != other {
-		return fmt.Errorf("%s is a %.40q model and %s a %.40q one, so it is no fine-tune of that: give its base", r.fine.Name, own, r.base.Name, other)
+		return fmt.Errorf("%s is a %.40q model and %s a %.40q one, so it is no fine-tune of that: give its base",
+			r.fine.Name, own, r.base.Name, other)
 	}
 	r.Output = cmp.Or(r.Output, r.fine.Name+".delta")
 	r.file = deltafile.File{Name: r.fine.Name, BaseName: r.base.Name}
 	r.file.SetKeys(r.fine.Meta, r.base.Meta)
 	var room int64
 	for _, t := range r.fine.Tensors {
-		r.file.Entries, room = append(r.file.Entries, deltafile.Entry{TensorInfo: t.TensorInfo}), room+2*t.Bytes()
+		r.file.Entries = append(r.file.Entries, deltafile.Entry{TensorInfo: t.TensorInfo})
+		room += 2 * t.Bytes()
 	}
 	if !r.Lossless {
-		r.file.Bits, room = max(r.Bits, 1), room/6
+		r.file.Bits = max(r.Bits, 1)
+		room /= 6
 	}
 	inputs := slices.Concat(r.base.Inputs(), r.fine.Inputs(), corpus.Inputs(r.Calibration))
 	if _, err := outputs.Declare(ctx, inputs, outputs.Main(r.Output)...); err != nil {
@@ -124,7 +131,8 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	if err := atomicfile.Check(room, r.Output); err != nil {
 		return err
 	}
-	if r.file.Base, err = r.base.Fingerprint(ctx, r.Threads); err != nil {
+	r.file.Base, err = r.base.Fingerprint(ctx, r.Threads)
+	if err != nil {
 		return err
 	}
 	r.stage, err = atomicfile.NewStage(r.Output, room)
@@ -145,11 +153,14 @@ func (r *run) finish(ctx context.Context) (Result, error) {
 	if err := r.stage.Commit([]string{r.Output}); err != nil {
 		return result, err
 	}
-	if result.Bytes = info.Size(); r.Lossless || r.NoEval {
+	result.Bytes = info.Size()
+	if r.Lossless || r.NoEval {
 		return result, nil
 	}
 	settings.Adapters[0].Path = r.Output
-	check, err := eval.Run(ctx, eval.Options{Settings: settings, Model: r.Base, Base: r.Fine, BaseAdapters: r.Adapters, Chunks: checkChunks})
+	check, err := eval.Run(ctx, eval.Options{
+		Settings: settings, Model: r.Base, Base: r.Fine, BaseAdapters: r.Adapters, Chunks: checkChunks,
+	})
 	result.KLDMean = check.KLDMean
 	return result, err
 }
@@ -165,7 +176,8 @@ func (r *run) readBack(ctx context.Context, settings job.Settings) error {
 	}
 	got, gotErr := applied.Fingerprint(ctx, r.Threads)
 	wanted, err := r.fine.Fingerprint(ctx, r.Threads)
-	if err = cmp.Or(err, gotErr); err == nil && got != wanted {
+	err = cmp.Or(err, gotErr)
+	if err == nil && got != wanted {
 		err = errors.New("its weights differ from the fine-tune's: check the disk")
 	}
 	return err

@@ -21,7 +21,8 @@ import (
 
 func create(t *testing.T, o Options) Result {
 	t.Helper()
-	if o.Output, o.NoEval = filepath.Join(t.TempDir(), "fine.delta"), true; !o.Lossless {
+	o.Output, o.NoEval = filepath.Join(t.TempDir(), "fine.delta"), true
+	if !o.Lossless {
 		o.Chunks = 3
 	}
 	result, err := Run(t.Context(), o)
@@ -35,7 +36,9 @@ func under(path string) job.Settings {
 
 func converted(t *testing.T, model string, settings job.Settings, typ string) string {
 	t.Helper()
-	result, err := convert.Run(t.Context(), convert.Options{Settings: settings, Model: model, Type: typ, Output: filepath.Join(t.TempDir(), "out.gguf")})
+	result, err := convert.Run(t.Context(), convert.Options{
+		Settings: settings, Model: model, Type: typ, Output: filepath.Join(t.TempDir(), "out.gguf"),
+	})
 	testenv.Must(t, err)
 	return result.Output
 }
@@ -87,11 +90,13 @@ func TestADeltaMendsAQuantizedBase(t *testing.T) {
 	o := testmodel.Options{}
 	fine := testmodel.Tuned(t, o, 1)
 	base, err := quantize.Run(t.Context(), quantize.Options{
-		Model: testmodel.Write(t, o), Output: filepath.Join(t.TempDir(), "base.gguf"), Type: "Q4_0", Method: "rtn", NoCalibration: true, NoEval: true,
+		Model: testmodel.Write(t, o), Output: filepath.Join(t.TempDir(), "base.gguf"),
+		Type: "Q4_0", Method: "rtn", NoCalibration: true, NoEval: true,
 	})
 	testenv.Must(t, err)
 	bare := divergence(t, base.Output, job.Settings{}, fine)
-	if got := divergence(t, base.Output, under(create(t, Options{Base: base.Output, Fine: fine, Bits: 2}).Output), fine); got > bare/4 {
+	mended := under(create(t, Options{Base: base.Output, Fine: fine, Bits: 2}).Output)
+	if got := divergence(t, base.Output, mended, fine); got > bare/4 {
 		t.Errorf("the KLD is %g, and that of the bare base %g", got, bare)
 	}
 }
@@ -106,7 +111,8 @@ func TestAddedTokensAndATemplateTravel(t *testing.T) {
 	testenv.Must(t, err)
 	defer func() { testenv.Must(t, applied.Close()) }()
 	tokens, _ := applied.Meta.Strings("tokenizer.ggml.tokens")
-	if template, _ := applied.Meta.String("tokenizer.chat_template"); template != o.Template || !slices.Contains(tokens, "@stop") {
+	template, _ := applied.Meta.String("tokenizer.chat_template")
+	if template != o.Template || !slices.Contains(tokens, "@stop") {
 		t.Errorf("the template is %q, and the last token %q", template, tokens[len(tokens)-1])
 	}
 	wanted := logits(t, fine, job.Settings{})
@@ -123,7 +129,8 @@ func TestLosslessGivesTheSameFile(t *testing.T) {
 	wanted := testenv.ReadFile(t, converted(t, fine, job.Settings{}, ""))
 	for _, base := range []string{base, converted(t, base, job.Settings{}, "q8_0"), fine} {
 		result := create(t, Options{Base: base, Fine: fine, Lossless: true})
-		if !bytes.Equal(testenv.ReadFile(t, converted(t, base, under(result.Output), "")), wanted) || result.Bytes > result.FineBytes*3/4 {
+		rebuilt := testenv.ReadFile(t, converted(t, base, under(result.Output), ""))
+		if !bytes.Equal(rebuilt, wanted) || result.Bytes > result.FineBytes*3/4 {
 			t.Errorf("over %s it differs, or is large: %+v", base, result)
 		}
 	}
@@ -134,7 +141,9 @@ func TestWhatIsRefused(t *testing.T) {
 	base, fine := testmodel.Write(t, o), testmodel.Tuned(t, o, 1)
 	path, folder := create(t, Options{Base: base, Fine: fine}).Output, t.TempDir()
 	apply := func(model, delta string) error {
-		_, err := convert.Run(t.Context(), convert.Options{Settings: under(delta), Model: model, Output: filepath.Join(folder, "out.gguf")})
+		_, err := convert.Run(t.Context(), convert.Options{
+			Settings: under(delta), Model: model, Output: filepath.Join(folder, "out.gguf"),
+		})
 		return err
 	}
 	testenv.WantError(t, apply(fine, path), "other weights", "give its base")
@@ -151,11 +160,15 @@ func TestWhatIsRefused(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	for part, c := range map[string]Options{
-		"no fine-tune": {Base: testmodel.Write(t, testmodel.Options{Width: 96})}, "gpt2": {Base: testmodel.Write(t, testmodel.Options{Architecture: "gpt2"})},
-		"--bits": {Base: base, Bits: 3}, "rounds nothing": {Base: base, Bits: 1, Lossless: true}, "canceled": {Base: base},
+		"no fine-tune":   {Base: testmodel.Write(t, testmodel.Options{Width: 96})},
+		"gpt2":           {Base: testmodel.Write(t, testmodel.Options{Architecture: "gpt2"})},
+		"--bits":         {Base: base, Bits: 3},
+		"rounds nothing": {Base: base, Bits: 1, Lossless: true},
+		"canceled":       {Base: base},
 	} {
 		ctx := t.Context()
-		if c.Fine, c.Output = fine, filepath.Join(folder, "out.delta"); part == "canceled" {
+		c.Fine, c.Output = fine, filepath.Join(folder, "out.delta")
+		if part == "canceled" {
 			ctx = cancelled
 		}
 		_, err := Run(ctx, c)
@@ -166,10 +179,14 @@ func TestWhatIsRefused(t *testing.T) {
 	}
 }
 
-// The fixtures are a base, and deltas of one fine-tune of it. Their fingerprints are of what they gave when they were made.
+// The fixtures are a base, and deltas of one fine-tune of it. The fingerprints are of the weights
+// that the deltas gave when they were made.
 func TestVersion1StillOpens(t *testing.T) {
-	for name, wanted := range map[string]string{"1bit": "be51a82eb608397e", "2bit": "578dfe109911a7ff", "lossless": "86672b87edfa9e3c"} {
-		m, err := source.Open(t.Context(), "testdata/base.gguf", source.Options{Settings: under("testdata/version1-" + name + ".delta")})
+	for name, wanted := range map[string]string{
+		"1bit": "be51a82eb608397e", "2bit": "578dfe109911a7ff", "lossless": "86672b87edfa9e3c",
+	} {
+		settings := under("testdata/version1-" + name + ".delta")
+		m, err := source.Open(t.Context(), "testdata/base.gguf", source.Options{Settings: settings})
 		testenv.Must(t, err)
 		if got, err := m.Fingerprint(t.Context(), 1); err != nil || got[7:23] != wanted {
 			t.Errorf("%s gives %s, %v", name, got, err)

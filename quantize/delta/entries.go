@@ -46,12 +46,14 @@ func (r *run) pack(ctx context.Context) error {
 		if t := r.fine.Tensors[i]; !r.unchanged(t) {
 			packed, err = deltafile.Pack(t.Values(), r.base.Counterpart(t.Name).Values())
 		}
-		if err = cmp.Or(err, ctx.Err()); err == nil {
+		err = cmp.Or(err, ctx.Err())
+		if err == nil {
 			sizes[i], err = spool.Write(packed)
 		}
 		r.Progress.Steps("packing", int64(i+1), int64(len(sizes)))
 	}
-	if err = errors.Join(err, spool.Close()); err != nil {
+	err = errors.Join(err, spool.Close())
+	if err != nil {
 		return err
 	}
 	file, err := mmap.Open(path)
@@ -69,7 +71,8 @@ func (r *run) pack(ctx context.Context) error {
 // round fills the entries with codes where they fit, and else with whole tensors.
 func (r *run) round(ctx context.Context) error {
 	if !quantblock.IsFloat(r.fine.MainType()) {
-		return fmt.Errorf("%s is quantized, so its difference from the base is mostly rounding: give it in floats, or use --lossless", r.fine.Name)
+		return fmt.Errorf("%s is quantized, so its difference from the base is mostly rounding: "+
+			"give it in floats, or use --lossless", r.fine.Name)
 	}
 	m, err := engine.New(ctx, r.fine, engine.OwnFirst(r.Settings))
 	if err == nil {
@@ -79,12 +82,17 @@ func (r *run) round(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s cannot be calibrated: %w: use --lossless", r.fine.Name, err)
 	}
-	task := layerwise.Options{Recipe: layerwise.Feedback, Folder: r.Output + ".zq-work", Memory: cmp.Or(r.Memory, 2e9), Progress: r.Progress}
-	if task.Chunks, err = r.chunks(m); err != nil {
+	task := layerwise.Options{
+		Recipe: layerwise.Feedback, Folder: r.Output + ".zq-work",
+		Memory: cmp.Or(r.Memory, 2e9), Progress: r.Progress,
+	}
+	task.Chunks, err = r.chunks(m)
+	if err != nil {
 		return err
 	}
 	var types map[string]gguf.Type
-	if task.Bases, types, err = r.plan(m); err != nil {
+	task.Bases, types, err = r.plan(m)
+	if err != nil {
 		return err
 	}
 	work, err := layerwise.Start(ctx, m, task)
@@ -101,7 +109,8 @@ func (r *run) round(ctx context.Context) error {
 		switch t, e := r.fine.Tensors[i], &r.file.Entries[i]; {
 		case task.Bases[t.Name] != nil:
 			shared := min(t.Rows(), r.base.Counterpart(t.Name).Rows())
-			if e.Added, err = t.Read(shared, t.Rows()-shared, nil); err == nil {
+			e.Added, err = t.Read(shared, t.Rows()-shared, nil)
+			if err == nil {
 				e.Codes, err = rounded.Tensors[i].Parts.Codes.Read(0, t.Rows(), nil)
 			}
 		case !r.unchanged(t):
@@ -125,9 +134,11 @@ func (r *run) plan(m *engine.Model) (bases map[string]*source.Tensor, types map[
 		switch {
 		case t == nil:
 		case base == nil || base.Columns() != t.Columns() || i >= 2 && base.Rows() != t.Rows():
-			return nil, nil, fmt.Errorf("%s has no %s of the shape %v, so %s is no fine-tune of it: give its base", r.base.Name, name, t.Shape, r.fine.Name)
+			return nil, nil, fmt.Errorf("%s has no %s of the shape %v, so %s is no fine-tune of it: give its base",
+				r.base.Name, name, t.Shape, r.fine.Name)
 		case !quantblock.IsFloat(t.Type):
-			return nil, nil, fmt.Errorf("%s of %s is quantized: give the fine-tune in floats, or use --lossless", name, r.fine.Name)
+			return nil, nil, fmt.Errorf("%s of %s is quantized: give the fine-tune in floats, or use --lossless",
+				name, r.fine.Name)
 		case t.Columns()%codes.BlockSize() != 0 || r.unchanged(t):
 			types[name] = t.Type
 		default:

@@ -16,12 +16,14 @@ func FuzzOpen(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		sum := sha256.Sum256(data)
-		m, err := source.Open(t.Context(), "testdata/base.gguf", source.Options{Settings: under(testenv.WriteFile(t, "delta", string(data)+string(sum[:])))})
+		sealed := testenv.WriteFile(t, "delta", string(data)+string(sum[:]))
+		m, err := source.Open(t.Context(), "testdata/base.gguf", source.Options{Settings: under(sealed)})
 		if err != nil {
 			return
 		}
 		for _, tensor := range m.Tensors {
-			if row, err := tensor.Read(tensor.Rows()-1, 1, nil); err == nil && len(row) != tensor.Type.RowBytes(tensor.Columns()) {
+			row, err := tensor.Read(tensor.Rows()-1, 1, nil)
+			if err == nil && len(row) != tensor.Type.RowBytes(tensor.Columns()) {
 				t.Errorf("a row of %v has %d bytes", tensor.TensorInfo, len(row))
 			}
 		}

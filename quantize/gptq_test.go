@@ -24,20 +24,26 @@ func short(o testmodel.Options) testmodel.Options {
 	return o
 }
 
-func TestFeedbackLosesLessOnHeldOutText(t *testing.T) {
-	for _, o := range []testmodel.Options{{}, {Architecture: "qwen2", Tied: true}, {Architecture: "qwen3"}, {Architecture: "gpt2", Tied: true}} {
+func TestGPTQLosesLessOnHeldOutText(t *testing.T) {
+	for _, o := range []testmodel.Options{
+		{}, {Architecture: "qwen2", Tied: true}, {Architecture: "qwen3"}, {Architecture: "gpt2", Tied: true},
+	} {
 		task := Options{Model: testmodel.Write(t, short(o)), Type: "Q4_0", Mix: "stock", Chunks: 24, Method: "rtn"}
 		plain := quantize(t, task)
 		for _, task.Method = range []string{"gptq", "best"} {
-			if out := quantize(t, task); !(out.Check.KLDMean < 0.85*plain.Check.KLDMean) || out.Bytes != plain.Bytes || out.Method != task.Method {
-				t.Errorf("%q: %s gives a KLD of %g in %d bytes, and rtn %g in %d", o.Architecture, out.Method, out.Check.KLDMean, out.Bytes, plain.Check.KLDMean, plain.Bytes)
+			out := quantize(t, task)
+			if !(out.Check.KLDMean < 0.85*plain.Check.KLDMean) || out.Bytes != plain.Bytes ||
+				out.Method != task.Method {
+				t.Errorf("%q: %s gives a KLD of %g in %d bytes, and rtn %g in %d",
+					o.Architecture, out.Method, out.Check.KLDMean, out.Bytes, plain.Check.KLDMean, plain.Bytes)
 			}
 		}
 	}
 }
 
-func TestFeedbackBytesDoNotDependOnThreadsOrMemory(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, short(wide)), Type: "Q3_K_M", Method: "best", Fold: true, Chunks: 5, NoEval: true}
+func TestGPTQBytesDoNotDependOnThreadsOrMemory(t *testing.T) {
+	model := testmodel.Write(t, short(wide))
+	o := Options{Model: model, Type: "Q3_K_M", Method: "best", Fold: true, Chunks: 5, NoEval: true}
 	o.Threads = 1
 	want := testenv.ReadFile(t, quantize(t, o).Output)
 	o.Threads, o.Memory = 3, 300_000 // two chunks of each stream stay in memory
@@ -63,13 +69,17 @@ func interrupt(t *testing.T, o Options, share float64) {
 }
 
 func TestResumeGivesTheSameBytes(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, short(testmodel.Options{Layers: 4})), Type: "Q4_0", Method: "best", Chunks: 4, NoEval: true}
+	model := testmodel.Write(t, short(testmodel.Options{Layers: 4}))
+	o := Options{Model: model, Type: "Q4_0", Method: "best", Chunks: 4, NoEval: true}
 	want := testenv.ReadFile(t, quantize(t, o).Output)
 	for name, c := range map[string]struct {
 		before  func(o Options)
 		resumes bool
 	}{
-		"interrupted twice": {func(o Options) { interrupt(t, o, 0.3); interrupt(t, o, 0.8) }, true},
+		"interrupted twice": {func(o Options) {
+			interrupt(t, o, 0.3)
+			interrupt(t, o, 0.8)
+		}, true},
 		"a flipped byte": {func(o Options) {
 			interrupt(t, o, 0.8)
 			path := filepath.Join(o.Output+workSuffix, "block-1.part")
@@ -77,19 +87,25 @@ func TestResumeGivesTheSameBytes(t *testing.T) {
 			data[len(data)-100] ^= 1
 			testenv.Must(t, os.WriteFile(path, data, 0o644))
 		}, true},
-		"other text": {func(o Options) { o.Chunks = 3; interrupt(t, o, 0.8) }, false},
+		"other text": {func(o Options) {
+			o.Chunks = 3
+			interrupt(t, o, 0.8)
+		}, false},
 		"other weights": {func(o Options) {
 			o.Model = testmodel.Write(t, short(testmodel.Options{Layers: 4, Seed: 9}))
 			interrupt(t, o, 0.8)
 		}, false},
 	} {
 		var said string
-		o.Output, o.Progress = filepath.Join(t.TempDir(), "out.gguf"), func(e job.Event) { said += e.Stage + e.Message }
+		o.Output = filepath.Join(t.TempDir(), "out.gguf")
+		o.Progress = func(e job.Event) { said += e.Stage + e.Message }
 		c.before(o)
 		_, err := Run(t.Context(), o)
 		testenv.Must(t, err)
 		wantFiles(t, filepath.Dir(o.Output), "out.gguf")
-		if !bytes.Equal(testenv.ReadFile(t, o.Output), want) || strings.Contains(said, "going on") != c.resumes || strings.Contains(said, "weighing") == c.resumes {
+		resumed := strings.Contains(said, "going on")
+		redone := strings.Contains(said, "weighing")
+		if !bytes.Equal(testenv.ReadFile(t, o.Output), want) || resumed != c.resumes || redone == c.resumes {
 			t.Errorf("%s: the bytes differ, or the work was wrongly reused or redone", name)
 		}
 	}
@@ -116,15 +132,17 @@ func TestImatrixGivesTheFullMethod(t *testing.T) {
 		o.Imatrix = filepath.Join(t.TempDir(), "edited.gguf")
 		testenv.Must(t, m.WriteGGUF(o.Imatrix))
 		out := quantize(t, o)
-		if out.wantSaid(t, "blended", why); out.sameTensors(builtIn.content) || !strings.Contains(out.Importance, "built-in") {
+		out.wantSaid(t, "blended", why)
+		if out.sameTensors(builtIn.content) || !strings.Contains(out.Importance, "built-in") {
 			t.Errorf("%s: the imatrix had no effect, or the text was %q", why, out.Importance)
 		}
 	}
 }
 
-func TestFeedbackOnDegenerateModels(t *testing.T) {
+func TestGPTQSurvivesDeadChannelsAndRefusesAnInfinity(t *testing.T) {
 	edited := func(edit func(map[string]*testmodel.Tensor)) Options {
-		return Options{Model: testmodel.Write(t, short(testmodel.Options{Edit: edit})), Type: "Q4_0", Method: "best", Fold: true, Chunks: 1}
+		model := testmodel.Write(t, short(testmodel.Options{Edit: edit}))
+		return Options{Model: model, Type: "Q4_0", Method: "best", Fold: true, Chunks: 1}
 	}
 	dead := edited(func(tensors map[string]*testmodel.Tensor) {
 		clear(tensors["model.layers.0.input_layernorm.weight"].Values[:40])
@@ -157,13 +175,18 @@ func TestFoldMendsOutlierChannels(t *testing.T) {
 	}
 	for _, o := range []testmodel.Options{{Biases: true}, {Architecture: "qwen3", Tied: true}} {
 		o.Edit = outliers
-		task := Options{Model: testmodel.Write(t, short(o)), Type: "Q5_1", Chunks: 8, Method: "rtn", TensorTypes: []string{"embd|output|attn|down=f32"}}
+		task := Options{
+			Model: testmodel.Write(t, short(o)), Type: "Q5_1", Chunks: 8, Method: "rtn",
+			TensorTypes: []string{"embd|output|attn|down=f32"},
+		}
 		plain := quantize(t, task)
 		task.Method = "AWQ"
 		out := quantize(t, task)
 		out.wantSaid(t, "adapters")
-		if kind, _ := out.meta.String(source.TransformKindKey); !(out.Check.KLDMean < 0.7*plain.Check.KLDMean) || kind == "" || !out.Folded {
-			t.Errorf("%q: folding takes the KLD from %g to %g, and records %q", o.Architecture, plain.Check.KLDMean, out.Check.KLDMean, kind)
+		kind, _ := out.meta.String(source.TransformKindKey)
+		if !(out.Check.KLDMean < 0.7*plain.Check.KLDMean) || kind == "" || !out.Folded {
+			t.Errorf("%q: folding takes the KLD from %g to %g, and records %q",
+				o.Architecture, plain.Check.KLDMean, out.Check.KLDMean, kind)
 		}
 	}
 }
@@ -184,7 +207,8 @@ func TestABadlyDamagedFileIsKeptOutUnlessAllowed(t *testing.T) {
 	o.NoEval, o.AllowDamaged = false, true
 	out := quantize(t, o)
 	out.wantSaid(t, "BADLY DAMAGED")
-	if sound, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Base: model, Chunks: checkChunks}); err != nil || *sound.KLDMean < 1 {
+	sound, err := eval.Run(t.Context(), eval.Options{Model: out.Output, Base: model, Chunks: checkChunks})
+	if err != nil || *sound.KLDMean < 1 {
 		t.Errorf("eval gives %v, %v", sound.KLDMean, err)
 	}
 }

@@ -20,8 +20,8 @@ const (
 	workSuffix = ".zq-work"
 )
 
-// roundWithFeedback runs gptq or best, and writes the file.
-func (r *run) roundWithFeedback(ctx context.Context, given *imatrixfile.Matrix) (err error) {
+// roundWithGPTQ runs gptq or best, which both use GPTQ's error feedback, and writes the file.
+func (r *run) roundWithGPTQ(ctx context.Context, given *imatrixfile.Matrix) (err error) {
 	o, folder := r.options, r.Output+workSuffix
 	room := 2 * r.MaxBytes // for the finished blocks, and the file
 	if _, err := os.Stat(folder); err == nil {
@@ -30,7 +30,7 @@ func (r *run) roundWithFeedback(ctx context.Context, given *imatrixfile.Matrix) 
 	if err := atomicfile.Check(room, r.Output); err != nil {
 		return err
 	}
-	m, task, err := r.prepareFeedback(ctx, given)
+	m, task, err := r.prepareGPTQ(ctx, given)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,8 @@ func (r *run) roundWithFeedback(ctx context.Context, given *imatrixfile.Matrix) 
 		return err
 	}
 	writing := false
-	defer func() { // what stopped for a reason outside the model is worth going on with
+	// The work is kept if the run stopped for a reason outside the model, so that it can be resumed.
+	defer func() {
 		if work.Close(err != nil && (writing || ctx.Err() != nil)) {
 			o.Progress.Warnf("the finished work is kept in %s: the same command goes on from it", folder)
 		}
@@ -67,11 +68,13 @@ func (r *run) roundWithFeedback(ctx context.Context, given *imatrixfile.Matrix) 
 	return r.write(ctx, "writing")
 }
 
-// prepareFeedback reads the text, and returns the model to quantize, folded if asked.
-func (r *run) prepareFeedback(ctx context.Context, given *imatrixfile.Matrix) (*engine.Model, layerwise.Options, error) {
+// prepareGPTQ reads the text, and returns the model to quantize, folded if asked.
+func (r *run) prepareGPTQ(
+	ctx context.Context, given *imatrixfile.Matrix,
+) (*engine.Model, layerwise.Options, error) {
 	o, src := r.options, r.source
 	task := layerwise.Options{Recipe: layerwise.Feedback, Memory: cmp.Or(o.Memory, defaultMemory), Progress: o.Progress}
-	if r.Method == best {
+	if r.Method == methodBest {
 		task.Recipe = layerwise.Best
 	}
 	var err error
