@@ -75,7 +75,8 @@ func (a attempt) runHere() error {
 		return nil
 	}
 	if a.FileLimit > 0 {
-		if err := syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: a.FileLimit, Max: a.FileLimit}); err != nil {
+		limit := syscall.Rlimit{Cur: a.FileLimit, Max: a.FileLimit}
+		if err := syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit); err != nil {
 			return err
 		}
 	}
@@ -84,7 +85,8 @@ func (a attempt) runHere() error {
 		killAt(events, a.KillAtEvent)
 	}
 	result, err := Run(context.Background(), Options{
-		Settings: job.Settings{Threads: 1, Progress: progress}, Model: a.Model, Folder: a.Folder, Name: a.Name, Types: a.Types,
+		Settings: job.Settings{Threads: 1, Progress: progress},
+		Model:    a.Model, Folder: a.Folder, Name: a.Name, Types: a.Types,
 		Method: "rtn", Chunks: a.Chunks, ShardBytes: a.ShardBytes, Prepare: a.Prepare,
 		Evaluation: eval.Options{Chunks: 1, MaxKLD: a.MaxKLD},
 	})
@@ -108,10 +110,11 @@ func (a attempt) run(t *rapid.T) (killed bool, failure string) {
 }
 
 func drawAttempt(t *rapid.T, model, folder string) attempt {
+	anyType := rapid.SampledFrom([]string{"Q4_0", "Q8_0", "F16"})
 	a := attempt{
 		Model: model, Folder: folder,
 		Name:       rapid.SampledFrom([]string{"m", "m", "other"}).Draw(t, "name"),
-		Types:      rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"Q4_0", "Q8_0", "F16"}), 1, 2, rapid.ID).Draw(t, "types"),
+		Types:      rapid.SliceOfNDistinct(anyType, 1, 2, rapid.ID).Draw(t, "types"),
 		Chunks:     rapid.IntRange(1, 2).Draw(t, "chunks"),
 		ShardBytes: rapid.SampledFrom([]int64{0, 0, 60e3}).Draw(t, "shard bytes"),
 	}

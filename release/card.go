@@ -33,7 +33,8 @@ func (r *run) card(passed []*part, figures eval.Result, texts map[string]string)
 		write("base_model: %q\nbase_model_relation: quantized\n", r.origin.Repository)
 	}
 	write("tags:\n- gguf\n- imatrix\n---\n\n# %s, as GGUF\n\n", htmlpage.Literal(r.Name))
-	write("Quantized files of %s, which unmodified llama.cpp and Ollama load. %s\n\n", htmlpage.Literal(m.Source.Name), verdictOf(passed))
+	write("Quantized files of %s, which unmodified llama.cpp and Ollama load. %s\n\n",
+		htmlpage.Literal(m.Source.Name), verdictOf(passed))
 	if spec, err := engine.Check(r.source); err == nil && spec.Window.IgnoredByLlamaCpp() {
 		write("The original attends to a sliding window of %d tokens, which llama.cpp ignores for this architecture. "+
 			"In a longer context its results differ from the original's.\n\n", spec.Window.Size)
@@ -43,12 +44,17 @@ func (r *run) card(passed []*part, figures eval.Result, texts map[string]string)
 	}
 	files := htmlpage.Table{Alignment: "lllrr", Header: []string{"type", "file", "method", "MB", "bits a weight"}}
 	for _, p := range passed {
-		files.Rows = append(files.Rows, []string{p.Type, p.Files[0].Name, p.Plan.Method, fmt.Sprintf("%.1f", float64(p.Plan.MaxBytes)/1e6), fmt.Sprintf("%.2f", p.Plan.BitsPerWeight)})
+		files.Rows = append(files.Rows, []string{
+			p.Type, p.Files[0].Name, p.Plan.Method,
+			fmt.Sprintf("%.1f", float64(p.Plan.MaxBytes)/1e6), fmt.Sprintf("%.2f", p.Plan.BitsPerWeight),
+		})
 	}
 	write("## Files\n\n%s\n## Measurements\n\n", files.Markdown())
-	write("KLD is the mean KL divergence from the original, in nats, with its standard error. Top-1 is how often both favour the same token. Intervals are at 95%%.\n\n")
+	write("KLD is the mean KL divergence from the original, in nats, with its standard error. " +
+		"Top-1 is how often both favour the same token. Intervals are at 95%%.\n\n")
 	write("%s", htmlpage.Page{Sections: report.EvalSections(figures)}.Markdown())
-	write("## How they were made\n\nzq %s made them with its %s kernels, calibrating on %s. `%s` has the source's revision, the plans and the checksums.\n",
+	write("## How they were made\n\nzq %s made them with its %s kernels, calibrating on %s. "+
+		"`%s` has the source's revision, the plans and the checksums.\n",
 		htmlpage.Literal(m.ZQ), m.Kernels, htmlpage.Literal(m.Calibration.Name), manifestName)
 	if texts[modelfileName] != "" {
 		write("\nFor Ollama, run `ollama create NAME` in this folder.\n")
@@ -88,7 +94,8 @@ func (r *run) modelfile(passed []*part) string {
 	if len(passed) == 0 {
 		return ""
 	}
-	text := "FROM ./" + passed[max(0, slices.IndexFunc(passed, func(p *part) bool { return p.Type == "Q4_K_M" }))].Files[0].Name + "\n"
+	index := slices.IndexFunc(passed, func(p *part) bool { return p.Type == "Q4_K_M" })
+	text := "FROM ./" + passed[max(0, index)].Files[0].Name + "\n"
 	lang, _ := prompt.Load(r.source.Meta) // the model has been run
 	template, _ := lang.Template()
 	if template == nil {
@@ -98,7 +105,8 @@ func (r *run) modelfile(passed []*part) string {
 		text += `TEMPLATE """` + converted + `"""` + "\n"
 	}
 	for id := range int32(lang.Tokenizer.Size()) {
-		if piece := string(lang.Tokenizer.Piece(id)); lang.Tokenizer.IsStop(id) && strconv.Quote(piece) == `"`+piece+`"` {
+		piece := string(lang.Tokenizer.Piece(id))
+		if lang.Tokenizer.IsStop(id) && strconv.Quote(piece) == `"`+piece+`"` {
 			text += `PARAMETER stop "` + piece + "\"\n"
 		}
 	}
@@ -132,7 +140,9 @@ func goTemplate(template *chat.Template, lang *prompt.Language) string {
 	}
 	start := plain[0] + `{{ if .System }}{{ .System }}{{ "\n\n" }}{{ end }}`
 	if instructed != nil {
-		start = "{{ if .System }}" + instructed[0] + "{{ .System }}" + instructed[1] + "{{ else }}" + plain[0] + "{{ end }}"
+		start = "{{ if .System }}" + instructed[0] + "{{ .System }}" + instructed[1] +
+			"{{ else }}" + plain[0] + "{{ end }}"
 	}
-	return start + `{{ range .Messages }}{{ if eq .Role "user" }}{{ .Content }}` + plain[3] + `{{ else if eq .Role "assistant" }}{{ .Content }}` + plain[2] + "{{ end }}{{ end }}"
+	return start + `{{ range .Messages }}{{ if eq .Role "user" }}{{ .Content }}` + plain[3] +
+		`{{ else if eq .Role "assistant" }}{{ .Content }}` + plain[2] + "{{ end }}{{ end }}"
 }

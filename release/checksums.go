@@ -10,7 +10,7 @@ import (
 	"github.com/zenlm/zq/internal/text/corpus"
 )
 
-// checksums remembers each file's, so that one that has not changed is read only once.
+// checksums caches each file's SHA-256, so that a file that has not changed is read only once.
 type checksums map[filestamp.Stamp]string
 
 // of describes an ordinary file. zq writes no links, so a link is none of its files.

@@ -44,10 +44,14 @@ func (r *run) evaluationKey() (texts, all string, err error) {
 func (r *run) measure(ctx context.Context, textsKey string, models, rivals []string) (eval.Result, error) {
 	e := r.Evaluation
 	e.Rivals, e.Calibration = nil, r.matrixPath()
-	if e.Tasks == nil && e.ToolCalls == "" && !e.ByLayer && !e.ByPosition && e.Engine != engine.Llama && arch.PoolingOf(r.source.Meta) == arch.NoPooling {
+	if e.Tasks == nil && e.ToolCalls == "" && !e.ByLayer && !e.ByPosition &&
+		e.Engine != engine.Llama && arch.PoolingOf(r.source.Meta) == arch.NoPooling {
 		path := filepath.Join(r.work, "base-"+textsKey[:16]+".gguf")
 		if _, err := os.Stat(path); err != nil {
-			save := eval.Options{Settings: e.Settings, Base: e.Base, BaseAdapters: e.BaseAdapters, SaveBase: path, Text: e.Text, Texts: e.Texts, Context: e.Context, Chunks: e.Chunks, ChunkChats: e.ChunkChats}
+			save := eval.Options{
+				Settings: e.Settings, Base: e.Base, BaseAdapters: e.BaseAdapters, SaveBase: path,
+				Text: e.Text, Texts: e.Texts, Context: e.Context, Chunks: e.Chunks, ChunkChats: e.ChunkChats,
+			}
 			if _, err := eval.Run(ctx, save); err != nil {
 				return eval.Result{}, err
 			}
@@ -114,7 +118,8 @@ func (r *run) shareOf(all eval.Result, path string) (own eval.Result) {
 	name := filepath.Base(path)
 	for _, row := range all.Results {
 		if row.Model == path {
-			row.Model, row.Base, row.Text, row.KLDDifference, row.PPLDifference = name, r.manifest.Source.Name, filepath.Base(row.Text), nil, nil
+			row.Model, row.Base, row.Text = name, r.manifest.Source.Name, filepath.Base(row.Text)
+			row.KLDDifference, row.PPLDifference = nil, nil
 			own.Results = append(own.Results, row)
 			own.Row = own.Results[0]
 		}
@@ -140,21 +145,24 @@ func (r *run) shareOf(all eval.Result, path string) (own eval.Result) {
 	findings := func(all []eval.Finding) (kept []eval.Finding) {
 		for _, f := range all {
 			if f.Model == path {
-				kept = append(kept, eval.Finding{Model: name, Name: r.withoutPaths(f.Name), Problem: r.withoutPaths(f.Problem)})
+				kept = append(kept, eval.Finding{
+					Model: name, Name: r.withoutPaths(f.Name), Problem: r.withoutPaths(f.Problem),
+				})
 			}
 		}
 		return kept
 	}
 	own.Checks, own.Gates = findings(all.Checks), findings(all.Gates)
 	for _, f := range own.Gates {
-		if own.Verdict = cmp.Or(own.Verdict, "pass"); f.Problem != "" {
+		own.Verdict = cmp.Or(own.Verdict, "pass")
+		if f.Problem != "" {
 			own.Verdict, own.Failures = "fail", append(own.Failures, f.Problem)
 		}
 	}
 	return own
 }
 
-// rivals returns the figures of each.
+// rivals evaluates the rival files, and returns the figures of each.
 func (r *run) rivals(ctx context.Context) (each []eval.Result, err error) {
 	textsKey, _, err := r.evaluationKey()
 	if err != nil || r.Evaluation.Rivals == nil {

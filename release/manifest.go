@@ -103,7 +103,8 @@ func (m *manifest) sums(own File) []byte {
 }
 
 func (r *run) findInputs(ctx context.Context) (in inputs, err error) {
-	if r.identity, err = calibrate.Identify(ctx, r.source, r.Calibration, r.Settings); err != nil {
+	r.identity, err = calibrate.Identify(ctx, r.source, r.Calibration, r.Settings)
+	if err != nil {
 		return in, err
 	}
 	in.ZQ, in.Device, in.Kernels = version.String(), r.identity.Device, r.identity.Kernels

@@ -18,7 +18,7 @@ import (
 	"github.com/zenlm/zq/quantize"
 )
 
-// record is one type's, in the manifest and among the work.
+// record describes one type's files and figures. It is stored in the manifest and in the work folder.
 type record struct {
 	Type  string `json:"type"`
 	Files []File `json:"files"`
@@ -78,7 +78,8 @@ func (r *run) makeShard(ctx context.Context, shard int) (*imatrixfile.Matrix, er
 	if m := r.readShard(shard); m != nil {
 		return m, nil
 	}
-	return nil, cmp.Or(r.inputs.Check(), fmt.Errorf("another run has replaced %s: stop its workers, and start again", o.Output))
+	replaced := fmt.Errorf("another run has replaced %s: stop its workers, and start again", o.Output)
+	return nil, cmp.Or(r.inputs.Check(), replaced)
 }
 
 // calibrate makes the shards that are missing, and adds them up. The sum depends on their number.
@@ -89,7 +90,8 @@ func (r *run) calibrate(ctx context.Context) (err error) {
 		if parts[i] != nil {
 			continue
 		}
-		if parts[i], err = r.makeShard(ctx, i+1); err != nil {
+		parts[i], err = r.makeShard(ctx, i+1)
+		if err != nil {
 			return err
 		}
 	}
@@ -118,7 +120,8 @@ func withoutNotes(progress job.Progress) job.Progress {
 
 func (r *run) quantization(m mix.Mix) quantize.Options {
 	return quantize.Options{
-		Settings: r.Settings, Model: r.Model, Type: m.Name, Method: r.Method, Imatrix: r.matrixPath(), ShardBytes: r.ShardBytes, NoEval: true,
+		Settings: r.Settings, Model: r.Model, Type: m.Name, Method: r.Method, Imatrix: r.matrixPath(),
+		ShardBytes: r.ShardBytes, NoEval: true,
 		Output: filepath.Join(r.work, r.Name+"-"+m.Name+".gguf"), SharedWork: filepath.Join(r.work, "measurements"),
 	}
 }
@@ -142,7 +145,7 @@ func (r *run) readRecord(name string) (own record) {
 	if pyjson.ReadFile(r.recordPath(name), &own) == nil {
 		return own
 	}
-	if old, _ := readManifest(filepath.Join(r.Folder, manifestName)); old != nil { // survey has read it
+	if old, _ := readManifest(filepath.Join(r.Folder, manifestName)); old != nil { // findHoldings has read it
 		for _, quant := range old.Quants {
 			if quant != nil && quant.Type == name {
 				return *quant
@@ -173,7 +176,8 @@ func (r *run) make(ctx context.Context, m mix.Mix) (*part, error) {
 	for shard := 1; shard <= result.Shards; shard++ {
 		path := result.Output
 		if shard > 1 {
-			path = fmt.Sprintf("%s-%05d-of-%05d.gguf", strings.TrimSuffix(r.quantization(m).Output, ".gguf"), shard, result.Shards)
+			stem := strings.TrimSuffix(r.quantization(m).Output, ".gguf")
+			path = fmt.Sprintf("%s-%05d-of-%05d.gguf", stem, shard, result.Shards)
 		}
 		file, err := r.checksums.of(path)
 		if err != nil {

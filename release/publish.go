@@ -49,7 +49,8 @@ func (r *run) publish(ctx context.Context, held holdings, passed []*part, rivals
 	var names []string
 	journal := slices.Collect(maps.Values(held.own))
 	for _, a := range arrivals {
-		names, journal = append(names, a.Name), append(journal, a.File)
+		names = append(names, a.Name)
+		journal = append(journal, a.File)
 	}
 	if err := r.checkNames(ctx, held, names); err != nil {
 		return err
@@ -108,7 +109,8 @@ func (r *run) tidy() error {
 func (r *run) assemble(held holdings, passed []*part, rivals []eval.Result) (arrivals []arrival, err error) {
 	m := &r.manifest
 	for _, p := range passed {
-		m.Quants, m.Files = append(m.Quants, &p.record), append(m.Files, p.Files...)
+		m.Quants = append(m.Quants, &p.record)
+		m.Files = append(m.Files, p.Files...)
 		for i, path := range slices.Backward(p.paths()) {
 			arrivals = append(arrivals, arrival{p.Files[i], path})
 		}
@@ -117,7 +119,8 @@ func (r *run) assemble(held holdings, passed []*part, rivals []eval.Result) (arr
 	if err != nil {
 		return nil, err
 	}
-	m.Files, arrivals = append(m.Files, matrix.File), append(arrivals, matrix)
+	m.Files = append(m.Files, matrix.File)
+	arrivals = append(arrivals, matrix)
 
 	write := func(name string, data []byte) (File, error) {
 		file := describeData(name, data)
@@ -198,7 +201,8 @@ func (r *run) transfers(held holdings, arrivals []arrival) (all []atomicfile.Tra
 			all = slices.Insert(all, 0, leaving)
 			continue
 		case !stays:
-			if leaving.Path, err = r.freeShelf(name); err != nil {
+			leaving.Path, err = r.freeShelf(name)
+			if err != nil {
 				return nil, err
 			}
 		}

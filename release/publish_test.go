@@ -85,7 +85,8 @@ func TestAnEditedCardIsKeptAndTheNewOneOffered(t *testing.T) {
 		release(t, o)
 		sums(t, o.Folder)
 		offered := contents(t, o.Folder+".zq-work")[cardName+".new"]
-		if card := contents(t, o.Folder)[cardName]; card != "my own words" || !strings.Contains(offered, strings.ReplaceAll(added, "_", `\_`)) {
+		card := contents(t, o.Folder)[cardName]
+		if card != "my own words" || !strings.Contains(offered, strings.ReplaceAll(added, "_", `\_`)) {
 			t.Errorf("the card is %q, and the one offered %q", card, offered)
 		}
 	}
@@ -147,7 +148,8 @@ func TestABadlyDamagedFileIsNotPublishedUnlessAllowed(t *testing.T) {
 	o := quick(t, "Q2_K")
 	o.Model = testmodel.Write(t, testmodel.Fragile)
 	r := release(t, o)
-	if failures := strings.Join(r.Quants[0].Evaluation.Failures, ""); r.Published || !strings.Contains(failures, "badly damaged") {
+	failures := strings.Join(r.Quants[0].Evaluation.Failures, "")
+	if r.Published || !strings.Contains(failures, "badly damaged") {
 		t.Errorf("the failures are %q", failures)
 	}
 	if files := contents(t, o.Folder); len(files) > 0 {
@@ -155,7 +157,8 @@ func TestABadlyDamagedFileIsNotPublishedUnlessAllowed(t *testing.T) {
 	}
 	o.AllowDamaged = true
 	release(t, o)
-	if card := contents(t, o.Folder)[cardName]; !strings.Contains(card, "is badly damaged") || strings.Contains(card, "passed") {
+	card := contents(t, o.Folder)[cardName]
+	if !strings.Contains(card, "is badly damaged") || strings.Contains(card, "passed") {
 		t.Errorf("the card is %q", card)
 	}
 }
@@ -226,7 +229,8 @@ func TestAnInputThatIsReplacedDuringTheRunStopsIt(t *testing.T) {
 	other := testmodel.Write(t, testmodel.Options{Layers: 1, Context: 128, Seed: 9})
 	o.Progress = func(e job.Event) {
 		if e.Message == "making Q8_0" {
-			testenv.Must(t, os.Rename(filepath.Join(other, "model.safetensors"), filepath.Join(o.Model, "model.safetensors")))
+			const weights = "model.safetensors"
+			testenv.Must(t, os.Rename(filepath.Join(other, weights), filepath.Join(o.Model, weights)))
 		}
 	}
 	refuses(t, o, "model.safetensors changed")

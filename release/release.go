@@ -81,7 +81,7 @@ type Quant struct {
 	Evaluation eval.Result `json:"evaluation"`
 }
 
-// File is one of a release.
+// File is one file of a release.
 type File struct {
 	Name   string `json:"name"`
 	Bytes  int64  `json:"bytes"`
@@ -122,7 +122,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	var err error
-	if r.source, err = source.Open(ctx, o.Model, source.Options{Settings: o.Settings}); err != nil {
+	r.source, err = source.Open(ctx, o.Model, source.Options{Settings: o.Settings})
+	if err != nil {
 		return Result{}, err
 	}
 	defer func() { _ = r.source.Close() }() // it was only read
@@ -130,7 +131,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, fmt.Errorf("%s cannot be evaluated, so no release of it can be proven: %w", o.Model, err)
 	}
 	r.Name = cmp.Or(r.Name, unsafeInName.ReplaceAllString(r.source.Name, "-"))
-	if ctx, err = r.declareInputs(ctx); err != nil {
+	ctx, err = r.declareInputs(ctx)
+	if err != nil {
 		return Result{}, err
 	}
 	unlock, err := r.lock()
@@ -181,7 +183,7 @@ func (r *run) finish(ctx context.Context, parts []*part) (Result, error) {
 			return Result{}, err
 		}
 		result.Evaluation = joinFigures(parts, rivals)
-		held, err := r.survey()
+		held, err := r.findHoldings()
 		if err != nil {
 			return Result{}, err
 		}
@@ -229,10 +231,11 @@ func (r *run) settle() error {
 		}
 	}
 	only, _ := mix.Parse(r.Only) // an unknown one is not among them
+	listed := slices.ContainsFunc(r.mixes, func(m mix.Mix) bool { return m.Name == only.Name })
 	switch {
 	case r.Folder == "" || r.mixes == nil:
 		return usageerr.Errorf("give the release's folder with -o, and at least one type")
-	case r.Only != "" && (r.Prepare || !slices.ContainsFunc(r.mixes, func(m mix.Mix) bool { return m.Name == only.Name })):
+	case r.Only != "" && (r.Prepare || !listed):
 		return usageerr.Errorf("--only %s must be one of --types, and does not go with --prepare", r.Only)
 	case unsafeInName.MatchString(r.Name) || !licenseName.MatchString(r.License):
 		return usageerr.Errorf("--name and --license may have only letters, digits and . _ + -")
@@ -240,13 +243,17 @@ func (r *run) settle() error {
 	if r.Shards < 0 || r.Shards > calibrate.MaxShards {
 		return usageerr.Errorf("--shards is %d, but must be from 1 to %d", r.Shards, calibrate.MaxShards)
 	}
-	r.Only, r.Shards, r.ShardBytes = only.Name, max(r.Shards, 1), cmp.Or(r.ShardBytes, hubLimit)
+	r.Only = only.Name
+	r.Shards = max(r.Shards, 1)
+	r.ShardBytes = cmp.Or(r.ShardBytes, hubLimit)
 	e := &r.Evaluation
-	e.Settings, e.Base, e.BaseAdapters, e.Check, e.Chunks = r.Settings, r.Model, r.Adapters, true, cmp.Or(e.Chunks, 16)
+	e.Settings, e.Base, e.BaseAdapters = r.Settings, r.Model, r.Adapters
+	e.Check, e.Chunks = true, cmp.Or(e.Chunks, 16)
 	e.Model, e.Models, e.SaveBase, e.Adapters = "", nil, "", nil
 	method, methodErr := usageerr.Choice("--method", r.Method, "auto", "rtn", "awq", "gptq", "best")
 	r.Method = method
-	if err := cmp.Or(methodErr, usageerr.NotNegative("--chunks", r.Chunks), corpus.Check(r.Calibration), e.Validate()); err != nil {
+	chunksErr := usageerr.NotNegative("--chunks", r.Chunks)
+	if err := cmp.Or(methodErr, chunksErr, corpus.Check(r.Calibration), e.Validate()); err != nil {
 		return err
 	}
 	return r.findFolders()

@@ -20,13 +20,18 @@ import (
 
 // options are for a model that ends its answers, with a licence.
 func options(t *testing.T) Options {
-	model := testmodel.Write(t, testmodel.Options{Layers: 1, Context: 128, Edit: func(tensors map[string]*testmodel.Tensor) {
+	edit := func(tensors map[string]*testmodel.Tensor) {
 		for i := range 64 {
 			tensors["lm_head.weight"].Values[testmodel.TurnEnd*64+i] *= 4
 		}
-	}})
-	testenv.Must(t, os.WriteFile(filepath.Join(model, "README.md"), []byte("\ufeff---\r\nLicense: MIT\r\n---\r\n"), 0o644))
-	return Options{Model: model, Folder: filepath.Join(t.TempDir(), "out"), Types: []string{"q4_0", "Q5_0", "Q8_0"}, Chunks: 4, Shards: 2, Evaluation: eval.Options{Chunks: 2}}
+	}
+	model := testmodel.Write(t, testmodel.Options{Layers: 1, Context: 128, Edit: edit})
+	modelCard := []byte("\ufeff---\r\nLicense: MIT\r\n---\r\n")
+	testenv.Must(t, os.WriteFile(filepath.Join(model, "README.md"), modelCard, 0o644))
+	return Options{
+		Model: model, Folder: filepath.Join(t.TempDir(), "out"), Types: []string{"q4_0", "Q5_0", "Q8_0"},
+		Chunks: 4, Shards: 2, Evaluation: eval.Options{Chunks: 2},
+	}
 }
 
 func release(t *testing.T, o Options) Result {
@@ -42,7 +47,8 @@ func sums(t *testing.T, folder string) string {
 	text := string(testenv.ReadFile(t, filepath.Join(folder, sumsName)))
 	entries, _ := os.ReadDir(folder)
 	for _, entry := range entries {
-		line := fmt.Sprintf("%x  %s\n", sha256.Sum256(testenv.ReadFile(t, filepath.Join(folder, entry.Name()))), entry.Name())
+		data := testenv.ReadFile(t, filepath.Join(folder, entry.Name()))
+		line := fmt.Sprintf("%x  %s\n", sha256.Sum256(data), entry.Name())
 		if entry.Name() != sumsName && !strings.Contains(text, line) || strings.Count(text, "\n") != len(entries)-1 {
 			t.Errorf("%s lacks %s, or has too much", text, line)
 		}
@@ -56,8 +62,12 @@ func TestTheSameBytesComeOfAnyWayThere(t *testing.T) {
 	o.Progress = func(job.Event) { events++ }
 	release(t, o)
 	want, total := sums(t, o.Folder), events
-	for name, part := range map[string]string{cardName: `license: "mit"`, modelfileName: "FROM ./tiny-llama-Q4_0.gguf", plotName: "Q5_0", manifestName: `"zq_release_version": 1`} {
-		if text := testenv.ReadFile(t, filepath.Join(o.Folder, name)); !bytes.Contains(text, []byte(part)) || bytes.Contains(text, []byte(os.TempDir())) {
+	for name, part := range map[string]string{
+		cardName: `license: "mit"`, modelfileName: "FROM ./tiny-llama-Q4_0.gguf",
+		plotName: "Q5_0", manifestName: `"zq_release_version": 1`,
+	} {
+		text := testenv.ReadFile(t, filepath.Join(o.Folder, name))
+		if !bytes.Contains(text, []byte(part)) || bytes.Contains(text, []byte(os.TempDir())) {
 			t.Errorf("%s is %s", name, text)
 		}
 	}
@@ -74,14 +84,17 @@ func TestTheSameBytesComeOfAnyWayThere(t *testing.T) {
 	for stop := 1; stop < total; stop += total / 5 {
 		o.Folder = filepath.Join(t.TempDir(), "out")
 		ctx, cancel := context.WithCancel(t.Context())
-		events, o.Progress = 0, func(job.Event) {
-			if events++; events == stop {
+		events = 0
+		o.Progress = func(job.Event) {
+			events++
+			if events == stop {
 				cancel()
 			}
 		}
 		_, _ = Run(ctx, o)
 		cancel()
-		if release(t, o); sums(t, o.Folder) != want {
+		release(t, o)
+		if sums(t, o.Folder) != want {
 			t.Errorf("a stop at event %d changes the bytes", stop)
 		}
 	}
@@ -92,7 +105,8 @@ func TestTheSameBytesComeOfAnyWayThere(t *testing.T) {
 		o.Only = work.Types[len(work.Types)-1]
 		release(t, o)
 	}
-	if o.Only = ""; !release(t, o).Quants[0].Reused || sums(t, o.Folder) != want || len(work.Shards) != 2 {
+	o.Only = ""
+	if !release(t, o).Quants[0].Reused || sums(t, o.Folder) != want || len(work.Shards) != 2 {
 		t.Error("workers make other bytes")
 	}
 	if level := simd.Current(); level != simd.Go {
@@ -109,14 +123,18 @@ func TestAFileThatFailsIsKeptOut(t *testing.T) {
 	o.Method, o.ShardBytes = "rtn", 50e3
 	o.Evaluation.MaxKLD = new(0.001)
 	r := release(t, o)
-	if text := sums(t, o.Folder); r.Verdict != "fail" || !r.Published || strings.Contains(text, "Q4_0") || !strings.Contains(text, "Q8_0-00002-of-") || filepath.Dir(r.Quants[0].Path) == o.Folder {
+	text := sums(t, o.Folder)
+	if r.Verdict != "fail" || !r.Published || strings.Contains(text, "Q4_0") ||
+		!strings.Contains(text, "Q8_0-00002-of-") || filepath.Dir(r.Quants[0].Path) == o.Folder {
 		t.Errorf("the folder has %s", text)
 	}
 }
 
 func TestAManifestOfVersion1StillOpens(t *testing.T) {
 	m, err := readManifest(filepath.Join("testdata", "manifest-version1.json"))
-	if testenv.Must(t, err); m.Source.Name != "tiny-llama" || m.Quants[0].Plan.Type != "Q8_0" || !m.Quants[0].passed() || len(m.Files[0].SHA256) != 64 {
+	testenv.Must(t, err)
+	if m.Source.Name != "tiny-llama" || m.Quants[0].Plan.Type != "Q8_0" ||
+		!m.Quants[0].passed() || len(m.Files[0].SHA256) != 64 {
 		t.Errorf("got %+v", m)
 	}
 }

@@ -19,11 +19,15 @@ func (r *run) units() *Work {
 			continue
 		}
 		arguments := []string{
-			"imatrix", "--model=" + r.Model, "--output=" + r.shardPath(shard), fmt.Sprintf("--shard=%d/%d", shard, r.Shards), "--chunks=" + strconv.Itoa(r.Chunks),
+			"imatrix", "--model=" + r.Model, "--output=" + r.shardPath(shard),
+			fmt.Sprintf("--shard=%d/%d", shard, r.Shards), "--chunks=" + strconv.Itoa(r.Chunks),
 			"--kernels=" + simd.Current().String(), "--expect-kernels=" + r.manifest.Kernels,
 		}
 		arguments = append(arguments, gpu.Flags(r.Settings)...)
-		for _, flag := range [][2]string{{"file", r.Calibration}, {"tokenizer-pre", r.TokenizerPre}, {"models-path", r.ModelsDir}, {"cache-dir", r.Hub.CacheDir}} {
+		for _, flag := range [][2]string{
+			{"file", r.Calibration}, {"tokenizer-pre", r.TokenizerPre},
+			{"models-path", r.ModelsDir}, {"cache-dir", r.Hub.CacheDir},
+		} {
 			if flag[1] != "" {
 				arguments = append(arguments, "--"+flag[0]+"="+flag[1])
 			}

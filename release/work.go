@@ -26,7 +26,8 @@ func (r *run) findFolders() (err error) {
 	if info, err := os.Stat(r.Folder); err == nil && !info.IsDir() {
 		return fmt.Errorf("%s is a file: name a folder", r.Folder)
 	}
-	if r.dir, err = filepath.Abs(r.Folder); err != nil {
+	r.dir, err = filepath.Abs(r.Folder)
+	if err != nil {
 		return err
 	}
 	if target, err := filepath.EvalSymlinks(r.dir); err == nil {
@@ -40,7 +41,8 @@ func (r *run) findFolders() (err error) {
 func (r *run) declareInputs(ctx context.Context) (_ context.Context, err error) {
 	quiet := r.Settings
 	quiet.Progress = nil
-	if r.origin, err = source.OriginOf(ctx, r.Model, source.Options{Settings: quiet}); err != nil {
+	r.origin, err = source.OriginOf(ctx, r.Model, source.Options{Settings: quiet})
+	if err != nil {
 		return ctx, err
 	}
 	if r.origin.Repository != "" {
@@ -66,7 +68,8 @@ func (r *run) declareInputs(ctx context.Context) (_ context.Context, err error) 
 		paths = append(paths, m.Inputs()...)
 		_ = m.Close() // it was only read
 	}
-	if r.inputs, err = filestamp.Take(paths...); err != nil {
+	r.inputs, err = filestamp.Take(paths...)
+	if err != nil {
 		return ctx, err
 	}
 	if err := outputs.Distinct(ctx, outputs.Output{Flag: "-o", Path: r.work, Work: true}); err != nil {
@@ -129,7 +132,8 @@ func (r *run) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	r.manifest.Version = manifestVersion
-	if r.manifest.inputs, err = r.findInputs(ctx); err != nil {
+	r.manifest.inputs, err = r.findInputs(ctx)
+	if err != nil {
 		return err
 	}
 	path, own := filepath.Join(r.work, manifestName), r.manifest.inputs
@@ -139,8 +143,9 @@ func (r *run) prepare(ctx context.Context) (err error) {
 		return err
 	case earlier == nil:
 	case earlier.Kernels != own.Kernels && !r.Prepare:
-		return fmt.Errorf("this machine's kernels are %s, and the release in %s was begun with %s, which give other bytes: "+
-			"use such a machine or --kernels, or start afresh with --prepare", own.Kernels, r.work, earlier.Kernels)
+		return fmt.Errorf("this machine's kernels are %s, and the release in %s was begun with %s, "+
+			"which give other bytes: use such a machine or --kernels, or start afresh with --prepare",
+			own.Kernels, r.work, earlier.Kernels)
 	case earlier.inputs != own && r.Only != "":
 		return fmt.Errorf("the model, the calibration, --shards or zq's version is not that in %s: "+
 			"give a worker the options of --prepare", path)
@@ -156,7 +161,8 @@ func (r *run) prepare(ctx context.Context) (err error) {
 }
 
 // scratchName matches the work that is of use only with the inputs that it was done for.
-var scratchName = regexp.MustCompile(`^(imatrix-\d+-of-\d+\.gguf|base-[0-9a-f]{16}\.gguf|measurements|.*\.gguf\.zq-work)$`)
+var scratchName = regexp.MustCompile(
+	`^(imatrix-\d+-of-\d+\.gguf|base-[0-9a-f]{16}\.gguf|measurements|.*\.gguf\.zq-work)$`)
 
 // clearWork removes what earlier inputs have left. It spares the shelves, and all that zq did not write.
 func (r *run) clearWork() error {
@@ -261,7 +267,9 @@ func (r *run) checkRoom(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		total, largest = total+plan.MaxBytes, max(largest, plan.MaxBytes)
+		total += plan.MaxBytes
+		largest = max(largest, plan.MaxBytes)
 	}
-	return atomicfile.Check(total+2*largest, filepath.Join(r.work, r.Name+".gguf")) // with a run's blocks, and the saved base
+	// The extra room is for a run's finished blocks, and for the saved base.
+	return atomicfile.Check(total+2*largest, filepath.Join(r.work, r.Name+".gguf"))
 }

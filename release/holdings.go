@@ -33,8 +33,8 @@ type holdings struct {
 	own map[string]File
 }
 
-// survey finds zq's own files in the folder, by their checksums.
-func (r *run) survey() (holdings, error) {
+// findHoldings finds zq's own files in the folder, by their checksums.
+func (r *run) findHoldings() (holdings, error) {
 	path := filepath.Join(r.dir, manifestName)
 	m, err := readManifest(path)
 	if err != nil {
@@ -84,10 +84,11 @@ func (r *run) checkNames(ctx context.Context, held holdings, names []string) err
 		switch {
 		case !r.isForeign(held, name):
 		case held.manifest == nil:
-			return fmt.Errorf("%s has a %s that no release of zq made: choose another folder, or move that away", r.Folder, name)
-		case !slices.Contains(editable, name):
-			return fmt.Errorf("%s has a %s that zq did not write, or that has changed since: choose another folder, or move that away",
+			return fmt.Errorf("%s has a %s that no release of zq made: choose another folder, or move that away",
 				r.Folder, name)
+		case !slices.Contains(editable, name):
+			return fmt.Errorf("%s has a %s that zq did not write, or that has changed since: "+
+				"choose another folder, or move that away", r.Folder, name)
 		}
 	}
 	return outputs.Distinct(ctx, planned...)
@@ -95,7 +96,7 @@ func (r *run) checkNames(ctx context.Context, held holdings, names []string) err
 
 // checkFolder finds before the work what would stop the release after it.
 func (r *run) checkFolder(ctx context.Context) error {
-	held, err := r.survey()
+	held, err := r.findHoldings()
 	if err != nil {
 		return err
 	}
