@@ -89,7 +89,7 @@ def test_converted_architecture_generates_the_same_text(zq, llama, tiny, tmp_pat
 
 
 @pytest.mark.parametrize("rope", ROPES)
-def test_c8_scaled_rope_means_the_same_to_llama_cpp(zq, llama, tiny, tmp_path, rope):
+def test_scaled_rope_means_the_same_to_llama_cpp(zq, llama, tiny, tmp_path, rope):
     compare_perplexity(zq, llama, zq.convert(tiny("llama", rope=rope), tmp_path / "f32.gguf"), context=1024, chunks=1)
 
 

@@ -74,7 +74,8 @@ def squared(gradient, tokens):
 def compare(got, wanted):
     # transformers has no module for these. What lies before them shows their gradients.
     unseen = got.keys() - wanted.keys()
-    assert wanted.keys() <= got.keys() and all(re.search("_exps|attn_[kv]_b|ffn_(gate|up)_shexp", n) for n in unseen)
+    assert wanted.keys() <= got.keys()
+    assert all(re.search("_exps|attn_[kv]_b|ffn_(gate|up)_shexp", n) for n in unseen)
     for name, squares in wanted.items():
         # The first query has one key to attend to, so its gradient is nothing but rounding.
         np.testing.assert_allclose(got[name], squares, rtol=TOLERANCE, atol=1e-6 * squares.mean(), err_msg=name)

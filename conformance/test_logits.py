@@ -34,7 +34,7 @@ def test_each_architecture_at_each_kernel_level(probe, tiny, architecture):
 
 
 @pytest.mark.parametrize(("architecture", "rope"), [*(("llama", rope) for rope in ROPES), ("qwen3", "yarn")])
-def test_c8_scaled_rope_at_long_positions(probe, tiny, architecture, rope):
+def test_scaled_rope_at_long_positions(probe, tiny, architecture, rope):
     tokens, scaled = random_tokens(1100), tiny(architecture, rope=rope)
     effect = checkpoints.logits(scaled, tokens) - checkpoints.logits(tiny(architecture), tokens)
     assert np.abs(effect[-DECODED:]).max() > 100 * TOLERANCE, "the model must be sensitive to its rope"

@@ -66,7 +66,7 @@ def test_torch_save(agree, tiny, archive, tmp_path):
     assert agree(folder, model) == {"BF16"}
 
 
-def test_c16_a_pickle_that_runs_code_is_refused(zq, tiny, tmp_path):
+def test_a_pickle_that_runs_code_is_refused(zq, tiny, tmp_path):
     class Payload:
         def __reduce__(self):
             return open, (str(tmp_path / "ran"), "w")
@@ -78,7 +78,7 @@ def test_c16_a_pickle_that_runs_code_is_refused(zq, tiny, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_c12_experts_in_each_layout(zq, tiny, tmp_path):
+def test_experts_in_each_layout(zq, tiny, tmp_path):
     folder = tiny("qwen3_moe")
     fused = without_weights(folder, tmp_path / "fused")
     safetensors.torch.save_model(checkpoints.load(folder), fused / "model.safetensors")

@@ -60,8 +60,10 @@ def test_smollm3_thinks_before_it_answers(client):
     reply = client.chat.completions.create(model="m", messages=messages, temperature=0, max_completion_tokens=600)
     message = reply.choices[0].message
     assert reply.choices[0].finish_reason == "stop"
-    assert "5" in message.content and "think>" not in message.content
-    assert message.reasoning_content and "think>" not in message.reasoning_content
+    assert "5" in message.content
+    assert "think>" not in message.content
+    assert message.reasoning_content
+    assert "think>" not in message.reasoning_content
 
 
 def test_smollm3_calls_a_tool_through_chat_completions_and_reads_the_result(client):

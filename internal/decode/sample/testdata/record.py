@@ -72,7 +72,9 @@ def chain(case: dict[str, Any]) -> list[c_void_p]:
         "top_p": make("top_p", real("top_p", 1), keep),
         "min_p": make("min_p", real("min_p", 0), keep),
         "xtc": make("xtc", real("xtc_probability", 0), real("xtc_threshold", 0.1), keep, 1),
-        "temperature": make("temp_ext", real("temperature", 1), real("dynatemp_range", 0), real("dynatemp_exponent", 1)),
+        "temperature": make(
+            "temp_ext", real("temperature", 1), real("dynatemp_range", 0), real("dynatemp_exponent", 1)
+        ),
         "adaptive_p": make("adaptive_p", real("adaptive_target", -1), real("adaptive_decay", 0.9), 1),
     }
     names = case.get("samplers", ORDER)
