@@ -1,6 +1,6 @@
 // Command libzq is zq as a C library, for the bindings of other languages: build it with
 // -buildmode=c-shared or c-archive. zq.h has its four functions. Nothing calls back into the
-// host, which polls, and so keeps its own threads and signals. It may import any package.
+// host, which polls, and so keeps its own threads and signals.
 package main
 
 import (

@@ -30,8 +30,10 @@ func finish(t *testing.T, format string, values ...any) (text string, last event
 }
 
 func TestAModelGeneratesUntilItIsClosed(t *testing.T) {
-	_, opened := finish(t, `{"do": "open", "name": %q}`, testmodel.Scripted(t, ">", []string{">", "one", " two", " three"}))
-	generate := fmt.Sprintf(`{"do": "generate", "model": %v, "text": "a", "options": {"max_tokens": 2}}`, opened["result"])
+	model := testmodel.Scripted(t, ">", []string{">", "one", " two", " three"})
+	_, opened := finish(t, `{"do": "open", "name": %q}`, model)
+	generate := fmt.Sprintf(`{"do": "generate", "model": %v, "text": "a", "options": {"max_tokens": 2}}`,
+		opened["result"])
 	unread := start(generate)
 	defer end(unread)
 	if text, last := finish(t, "%s", generate); text != "one two" || last["result"] != true {
@@ -49,7 +51,8 @@ func TestAModelGeneratesUntilItIsClosed(t *testing.T) {
 
 func TestEndingAJobLeavesNoFile(t *testing.T) {
 	folder := t.TempDir()
-	request := fmt.Sprintf(`{"do": "quantize", "name": %q, "options": {"output": %q, "method": "rtn", "chunks": 2, "no_eval": true}}`,
+	const options = `{"output": %q, "method": "rtn", "chunks": 2, "no_eval": true}`
+	request := fmt.Sprintf(`{"do": "quantize", "name": %q, "options": `+options+`}`,
 		testmodel.Write(t, testmodel.Options{}), filepath.Join(folder, "out.gguf"))
 	handle := start(request)
 	receive(t, handle)
@@ -67,9 +70,11 @@ func TestEndingAJobLeavesNoFile(t *testing.T) {
 func TestBadRequestsAreNamed(t *testing.T) {
 	for request, want := range map[string]string{
 		`{`: "not one that libzq knows", `{"do": "dance"}`: "dance",
-		`{"do": "bench", "options": {"colour": 1}}`: "colour", `{"do": "evaluate", "options": {"max_kld": "low"}}`: `"max_kld": it takes float64`,
+		`{"do": "bench", "options": {"colour": 1}}`:         "colour",
+		`{"do": "evaluate", "options": {"max_kld": "low"}}`: `"max_kld": it takes float64`,
 	} {
-		if _, last := finish(t, "%s", request); !strings.Contains(fmt.Sprint(last["error"]), want) || last["usage"] != true {
+		_, last := finish(t, "%s", request)
+		if !strings.Contains(fmt.Sprint(last["error"]), want) || last["usage"] != true {
 			t.Errorf("%s gives %v, want %q", request, last, want)
 		}
 	}

@@ -30,7 +30,7 @@ type request struct {
 	Do string
 	// Command is the path of the zq program, if the host has one.
 	Command string
-	// Model is the handle of an open one.
+	// Model is the handle of an open model.
 	Model    uint64
 	Name     string
 	Text     string
@@ -59,7 +59,8 @@ func (r *request) options(into any) error {
 	for name, value := range r.Options {
 		one, _ := json.Marshal(map[string]json.RawMessage{strings.ReplaceAll(name, "_", ""): value}) // it was parsed
 		if err := decode(one, into); err != nil {
-			return usageerr.Errorf("%s cannot use the option %q: %s", r.Do, name, strings.TrimPrefix(err.Error(), "json: "))
+			reason := strings.TrimPrefix(err.Error(), "json: ")
+			return usageerr.Errorf("%s cannot use the option %q: %s", r.Do, name, reason)
 		}
 	}
 	return nil
@@ -74,7 +75,8 @@ func (c *call) run(text []byte) (any, error) {
 	settings := job.Settings{Device: "auto", Hub: hub.FromEnvironment(getenv), Progress: c.progress}
 	switch r.Do {
 	case "open":
-		return runJob(c, &r, zq.Options{Settings: settings}, func(ctx context.Context, o zq.Options) (uint64, error) { return c.open(ctx, r.Name, o) })
+		open := func(ctx context.Context, o zq.Options) (uint64, error) { return c.open(ctx, r.Name, o) }
+		return runJob(c, &r, zq.Options{Settings: settings}, open)
 	case "generate", "embed":
 		return c.useModel(&r)
 	case "close":
@@ -84,15 +86,19 @@ func (c *call) run(text []byte) (any, error) {
 	case "evaluate":
 		return runJob(c, &r, eval.Options{Settings: settings, Model: r.Name}, eval.Run)
 	case "bench":
-		return runJob(c, &r, bench.Options{Settings: settings, Model: r.Name, Self: r.Command}, func(ctx context.Context, o bench.Options) ([]bench.Row, error) {
-			result, err := bench.Run(ctx, o)
-			return result.Rows, err
-		})
+		return runJob(c, &r, bench.Options{Settings: settings, Model: r.Name, Self: r.Command}, benchRows)
 	}
 	return nil, usageerr.Errorf(`"do" is %q: give open, generate, embed, close, quantize, evaluate or bench`, r.Do)
 }
 
-func runJob[Options, Result any](c *call, r *request, o Options, run func(context.Context, Options) (Result, error)) (any, error) {
+func benchRows(ctx context.Context, o bench.Options) ([]bench.Row, error) {
+	result, err := bench.Run(ctx, o)
+	return result.Rows, err
+}
+
+func runJob[Options, Result any](
+	c *call, r *request, o Options, run func(context.Context, Options) (Result, error),
+) (any, error) {
 	if err := r.options(&o); err != nil {
 		return nil, err
 	}
@@ -132,7 +138,8 @@ func (c *call) useModel(r *request) (result any, err error) {
 	if r.Do == "embed" {
 		result, err = m.Embed(ctx, r.Text)
 	} else {
-		result, err = true, c.generate(ctx, m.Model, r)
+		result = true
+		err = c.generate(ctx, m.Model, r)
 	}
 	if err != nil && m.life.Err() != nil {
 		err = zq.ErrClosed

@@ -1,8 +1,8 @@
 //go:build js
 
 // Command zq-wasm runs one model in a JavaScript worker, for the package in bindings/browser.
-// It calls the global zqReady with its functions, each of which returns a promise. It may
-// import any package, but all that it imports is downloaded by every visitor.
+// It calls the global zqReady with its functions, each of which returns a promise. Every
+// package that it uses adds to what each visitor downloads.
 package main
 
 import (
@@ -32,7 +32,9 @@ var (
 
 func main() {
 	debug.SetGCPercent(10) // the weights are most of the heap, and memory is never given back
-	js.Global().Call("zqReady", map[string]any{"open": promised(open), "say": promised(say), "logits": promised(logits), "reset": promised(reset)})
+	js.Global().Call("zqReady", map[string]any{
+		"open": promised(open), "say": promised(say), "logits": promised(logits), "reset": promised(reset),
+	})
 	select {}
 }
 
@@ -81,8 +83,9 @@ func open(arguments []js.Value) (any, error) {
 	} else if m.HeadName() == "" {
 		return nil, fmt.Errorf("%s embeds or ranks texts, and generates none: use a language model", m.Source.Name)
 	}
-	m.CacheType = gguf.F32 // SIMD128 has no instructions for halves
-	conversation, err = reply.Start(ctx, m, reply.Options{System: o.System, Context: cmp.Or(o.Context, min(4096, m.Spec.Context))})
+	m.CacheType = gguf.F32 // SIMD128 has no instructions for float16
+	tokens := cmp.Or(o.Context, min(4096, m.Spec.Context))
+	conversation, err = reply.Start(ctx, m, reply.Options{System: o.System, Context: tokens})
 	return nil, err
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/zenlm/zq/internal/report/htmlpage"
 )
 
+//nolint:lll // a struct tag cannot be wrapped
 type benchCommand struct {
 	modelFlags
 	flashFlag
@@ -73,7 +74,8 @@ func (c *benchCommand) Run(in *invocation) error {
 	if err := c.declareReport(in); err != nil {
 		return err
 	}
-	if in.json = in.json || format == "json"; in.json && format != "json" && format != "table" {
+	in.json = in.json || format == "json"
+	if in.json && format != "json" && format != "table" {
 		return usageerr.Errorf("--json contradicts --format %s: give one", format)
 	}
 	if c.URL != "" {
@@ -89,7 +91,8 @@ func (c *benchCommand) Run(in *invocation) error {
 		Settings: in.settings, Model: c.model(), Shape: c.Shape, Type: c.Type, Save: c.Save,
 		Prompts: c.Prompts, Decodes: c.Decodes, Depths: c.Depths, Repetitions: c.Repetitions,
 		Streams: c.Streams, KVTypes: commaList(c.KVTypes), ThreadCounts: in.threads,
-		Peer: c.Peer, PeerArguments: c.PeerArg, Self: in.executable, Baseline: c.Baseline, SaveBaseline: c.SaveBaseline,
+		Peer: c.Peer, PeerArguments: c.PeerArg, Self: in.executable,
+		Baseline: c.Baseline, SaveBaseline: c.SaveBaseline,
 		MaxRegression: regression, TimeLimit: cmp.Or(c.TimeLimit, time.Nanosecond), // 0 adds no rounds
 	})
 	if err != nil {
@@ -109,6 +112,11 @@ func (c *benchCommand) Run(in *invocation) error {
 	return benchVerdict(in, result, regression, strict)
 }
 
+// hasModelOnlyFlags reports whether a flag is set that neither "bench kernels" nor "bench serve" takes.
+func (c *benchCommand) hasModelOnlyFlags() bool {
+	return c.Shape+c.Save+c.Peer+c.Baseline+c.SaveBaseline != "" || c.MaxRegression != nil
+}
+
 func benchVerdict(in *invocation, result bench.Result, regression *float64, strict bool) error {
 	var tests []string
 	for _, row := range result.Rows {
@@ -118,7 +126,8 @@ func benchVerdict(in *invocation, result bench.Result, regression *float64, stri
 	}
 	switch figures := strings.Join(tests, ", and "); result.Verdict {
 	case "fail":
-		return gateError{fmt.Errorf("the speed fell by more than --max-regression %.4g%%: %s", 100**regression, figures)}
+		err := fmt.Errorf("the speed fell by more than --max-regression %.4g%%: %s", 100**regression, figures)
+		return gateError{err}
 	case "inconclusive":
 		err := fmt.Errorf("the gate is inconclusive: %s; raise --time-limit, or use a quieter machine", figures)
 		if strict {

@@ -13,11 +13,13 @@ type kernelFlags struct {
 }
 
 func (c *benchCommand) runKernels(in *invocation, format string) error {
-	if c.Shape+c.Save+c.Peer+c.Baseline+c.SaveBaseline != "" || c.MaxRegression != nil || len(in.threads) > 1 || format != "table" && format != "json" {
-		return usageerr.Errorf(`"bench kernels" takes only --type, --matrix, --tokens, -r, --json and one -t: for a model of that name, write ./kernels`)
+	if c.hasModelOnlyFlags() || len(in.threads) > 1 || format != "table" && format != "json" {
+		return usageerr.Errorf(`"bench kernels" takes only --type, --matrix, --tokens, -r, --json and one -t: ` +
+			`for a model of that name, write ./kernels`)
 	}
 	result, err := kernelbench.Run(in.ctx, kernelbench.Options{
-		Settings: in.settings, Types: commaList([]string{c.Type}), Shapes: commaList(c.Matrix), Tokens: c.Tokens, Repetitions: c.Repetitions,
+		Settings: in.settings, Types: commaList([]string{c.Type}), Shapes: commaList(c.Matrix),
+		Tokens: c.Tokens, Repetitions: c.Repetitions,
 	})
 	if err != nil {
 		return err

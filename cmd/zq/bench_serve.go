@@ -14,13 +14,16 @@ type loadFlags struct {
 
 func (c *benchCommand) runLoad(in *invocation, format string) error {
 	if c.Argument != "serve" {
-		return usageerr.Errorf(`bench takes one model, and %q is a second: for a server, write "bench serve URL"`, c.URL)
+		return usageerr.Errorf(`bench takes one model, and %q is a second: for a server, write "bench serve URL"`,
+			c.URL)
 	}
-	if c.Shape+c.Save+c.Peer+c.Baseline+c.SaveBaseline+c.Report != "" || c.MaxRegression != nil || len(c.Prompts) != 1 || len(c.Decodes) != 1 || len(c.Clients) == 0 || format != "table" && format != "json" {
+	oneLoad := len(c.Prompts) == 1 && len(c.Decodes) == 1 && len(c.Clients) > 0
+	if c.hasModelOnlyFlags() || c.Report != "" || !oneLoad || format != "table" && format != "json" {
 		return usageerr.Errorf(`"bench serve" takes only --clients, -r, --model, --api-key, --json, and one -p and -n`)
 	}
 	rows, err := loadtest.Run(in.ctx, loadtest.Options{
-		URL: c.URL, Key: c.APIKey, Model: c.Flag, Clients: c.Clients, Requests: c.Repetitions, PromptWords: c.Prompts[0], OutputTokens: c.Decodes[0], Progress: in.settings.Progress,
+		URL: c.URL, Key: c.APIKey, Model: c.Flag, Clients: c.Clients, Requests: c.Repetitions,
+		PromptWords: c.Prompts[0], OutputTokens: c.Decodes[0], Progress: in.settings.Progress,
 	})
 	if err != nil {
 		return err

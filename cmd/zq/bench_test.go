@@ -29,7 +29,8 @@ func TestAnotherZqIsAPeer(t *testing.T) {
 	t.Setenv("ZQ_PEER", "absent") // which the children must not see
 	sh := shell{executable: self}
 	row := result[[]bench.Row](sh.run(t, quickBench+"-r 2 --json --kernels go --peer", self))[0]
-	if len(row.Nanoseconds) != 2 || len(row.Peer.Nanoseconds) != 2 || row.Memory <= 0 || !(row.Interval.Low < row.Ratio && row.Ratio < row.Interval.High) {
+	inside := row.Interval.Low < row.Ratio && row.Ratio < row.Interval.High
+	if len(row.Nanoseconds) != 2 || len(row.Peer.Nanoseconds) != 2 || row.Memory <= 0 || !inside {
 		t.Errorf("the row is %+v", row)
 	}
 	sh.run(t, quickBench+"--peer-arg --unheard --peer", self).exits(exitError, "--unheard")
@@ -38,7 +39,8 @@ func TestAnotherZqIsAPeer(t *testing.T) {
 // withSamples saves the baseline of quickBench with other timings.
 func withSamples(t *testing.T, samples string) string {
 	zq(t, quickBench+"-r 2 --save-baseline base.json").exits(0)
-	text := regexp.MustCompile(`(?s)"samples_ns": \[.*?\]`).ReplaceAllString(string(testenv.ReadFile(t, "base.json")), `"samples_ns": [`+samples+`]`)
+	timings := regexp.MustCompile(`(?s)"samples_ns": \[.*?\]`)
+	text := timings.ReplaceAllString(string(testenv.ReadFile(t, "base.json")), `"samples_ns": [`+samples+`]`)
 	return "--max-regression 5% -r 8 --time-limit 0 --baseline " + writeFile(t, "base.json", text)
 }
 
@@ -49,7 +51,8 @@ func TestGateExitCodesAndFormats(t *testing.T) {
 	zq(t, quickBench+withSamples(t, instant)+" --json").exits(exitGate, "pp4", "5%").prints(`"verdict":"fail"`)
 	gate := quickBench + withSamples(t, unclear)
 	zq(t, gate).exits(0, "inconclusive", "--time-limit").prints("verdict: inconclusive")
-	zq(t, gate+" --format GO").exits(0).prints("side: peer\nBenchmarkPrompt/tokens=4/depth=0-1 1 1 ns/op 4000000000.000 tokens/s\n", "side: zq\n")
+	zq(t, gate+" --format GO").exits(0).
+		prints("side: peer\nBenchmarkPrompt/tokens=4/depth=0-1 1 1 ns/op 4000000000.000 tokens/s\n", "side: zq\n")
 
 	const name = "a|b<i>&*" // it must stay text
 	if err := os.Rename("model", name); err != nil {
@@ -66,7 +69,8 @@ func TestGateExitCodesAndFormats(t *testing.T) {
 			} `xml:"testcase"`
 		}
 		text := zq(t, gate+" --format junit"+flags).exits(failures * exitGate).stdout
-		if err := xml.Unmarshal([]byte(text), &suite); err != nil || suite.Failures != failures || suite.Skipped != 1-failures || suite.Case.Class != name {
+		err := xml.Unmarshal([]byte(text), &suite)
+		if err != nil || suite.Failures != failures || suite.Skipped != 1-failures || suite.Case.Class != name {
 			t.Errorf("the report is %s (%v)", text, err)
 		}
 	}
@@ -74,9 +78,17 @@ func TestGateExitCodesAndFormats(t *testing.T) {
 
 func TestBenchUsage(t *testing.T) {
 	for flags, want := range map[string]string{
-		"m --peer p --max-regression 0.05": "5%", "m --peer p --max-regression NaN%": "5%", "m --max-regression 5%": "--baseline",
-		"m --format csv": "junit", "m --json --format go": "--json", "m --inconclusive maybe": "fail", "m --time-limit soon": "--time-limit",
-		"--shape gpt": "qwen3-4b", "--shape qwen3-4b --type Q9": "Q9", "m --shape qwen3-4b": "either", "": "no model",
+		"m --peer p --max-regression 0.05": "5%",
+		"m --peer p --max-regression NaN%": "5%",
+		"m --max-regression 5%":            "--baseline",
+		"m --format csv":                   "junit",
+		"m --json --format go":             "--json",
+		"m --inconclusive maybe":           "fail",
+		"m --time-limit soon":              "--time-limit",
+		"--shape gpt":                      "qwen3-4b",
+		"--shape qwen3-4b --type Q9":       "Q9",
+		"m --shape qwen3-4b":               "either",
+		"":                                 "no model",
 	} {
 		zq(t, "bench "+flags).exits(exitUsage, want)
 	}
@@ -92,5 +104,6 @@ func TestListsAndKernels(t *testing.T) {
 	zq(t, "run model -p a --kv-type q4_0").exits(exitUsage, "--kv-type", "q8_0")
 	zq(t, "bench model --tokens 3").exits(exitUsage, "bench kernels")
 	zq(t, "bench kernels --peer x").exits(exitUsage, "./kernels")
-	zq(t, "bench kernels --type q4_k --matrix 512x256 --tokens 2 -r 1").exits(0).prints("Q4_K", "512 x 256", "Limits: memory")
+	zq(t, "bench kernels --type q4_k --matrix 512x256 --tokens 2 -r 1").exits(0).
+		prints("Q4_K", "512 x 256", "Limits: memory")
 }

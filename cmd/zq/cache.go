@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/storage/hub"
 )
 
+//nolint:lll // a struct tag cannot be wrapped
 type cacheCommand struct {
 	Action        string        `arg:"" help:"list, verify or prune."`
 	Folder        string        `arg:"" optional:"" name:"dir" help:"The cache's folder."`
@@ -22,7 +23,8 @@ type cacheCommand struct {
 
 func (c *cacheCommand) Run(in *invocation) error {
 	action, err := usageerr.Choice("the action", c.Action, "list", "verify", "prune")
-	folder, space := hub.ExpandHome(cmp.Or(c.Folder, c.KVDiskDir)), *cmp.Or(c.KVDiskSpaceMB, new(math.MaxInt32))
+	folder := hub.ExpandHome(cmp.Or(c.Folder, c.KVDiskDir))
+	space := *cmp.Or(c.KVDiskSpaceMB, new(math.MaxInt32))
 	if err == nil && (folder == "" || space < 0 || c.OlderThan < 0) {
 		err = usageerr.Errorf("give the cache's folder, and no negative size or time")
 	}
@@ -44,9 +46,12 @@ func (c *cacheCommand) Run(in *invocation) error {
 	if action == "prune" {
 		return c.prune(in, store, len(v.Damaged))
 	}
-	err = in.report(v, func() string { return fmt.Sprintf("%d blocks, of which %d are damaged\n", v.Blocks, len(v.Damaged)) })
+	err = in.report(v, func() string {
+		return fmt.Sprintf("%d blocks, of which %d are damaged\n", v.Blocks, len(v.Damaged))
+	})
 	if err == nil && len(v.Damaged) > 0 {
-		return gateError{fmt.Errorf("%s is damaged: a server would pass it over, and \"zq cache prune\" removes it", v.Damaged[0])}
+		err = fmt.Errorf(`%s is damaged: a server would pass it over, and "zq cache prune" removes it`, v.Damaged[0])
+		return gateError{err}
 	}
 	return err
 }
@@ -62,6 +67,7 @@ func (c *cacheCommand) prune(in *invocation, store *kvdisk.Store, damaged int) e
 	}
 	removed.Damaged = damaged
 	return in.report(removed, func() string {
-		return fmt.Sprintf("removed %d blocks of %d bytes, and %d damaged ones\n", removed.Blocks, removed.Bytes, damaged)
+		return fmt.Sprintf("removed %d blocks of %d bytes, and %d damaged ones\n",
+			removed.Blocks, removed.Bytes, damaged)
 	})
 }

@@ -43,7 +43,8 @@ complete -o default -F _zq zq
 compdef _zq zq
 `, "\t\t%s) choices='%s' ;;\n"},
 	"fish": {"complete -c zq -f -n __fish_use_subcommand -a '%s'\n%s",
-		"complete -c zq -n '__fish_seen_subcommand_from %s; and string match -q -- \"-*\" (commandline -ct)' -a '%s'\n"},
+		"complete -c zq -n '__fish_seen_subcommand_from %s; " +
+			"and string match -q -- \"-*\" (commandline -ct)' -a '%s'\n"},
 }
 
 func (c *completionCommand) Run(in *invocation, parsed *kong.Context) error {

@@ -7,6 +7,7 @@ import (
 	"github.com/zenlm/zq/internal/report"
 )
 
+//nolint:lll // a struct tag cannot be wrapped
 type convertCommand struct {
 	modelFlags
 	splitFlag
@@ -18,13 +19,15 @@ type convertCommand struct {
 
 func (c *convertCommand) Run(in *invocation) error {
 	result, err := convert.Run(in.ctx, convert.Options{
-		Settings: in.settings, Model: c.model(), Output: c.Output, Type: c.Type, Base: c.AdapterBase, ShardBytes: int64(c.SplitMaxSize), Verify: c.Verify,
+		Settings: in.settings, Model: c.model(), Output: c.Output, Type: c.Type, Base: c.AdapterBase,
+		ShardBytes: int64(c.SplitMaxSize), Verify: c.Verify,
 	})
 	if err == nil {
 		err = in.report(result, func() string { return report.Convert(result) })
 	}
 	if err == nil && result.Verdict == "fail" {
-		return gateError{fmt.Errorf("%s would differ from its source, so it is not written: %s", result.Output, result.Verification.Differences[0])}
+		return gateError{fmt.Errorf("%s would differ from its source, so it is not written: %s",
+			result.Output, result.Verification.Differences[0])}
 	}
 	return err
 }

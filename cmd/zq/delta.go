@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/quantize/delta"
 )
 
+//nolint:lll // a struct tag cannot be wrapped
 type deltaCommand struct {
 	Action      string    `arg:"" help:"create or apply."`
 	BaseModel   string    `arg:"" name:"base" help:"The base: a GGUF file, a checkpoint folder or a hub id."`
@@ -54,7 +55,9 @@ func (c *deltaCommand) apply(in *invocation) error {
 	settings.AllowDamaged = c.AllowDamaged
 	settings.Adapters = slices.Insert(settings.Adapters, 0, job.Adapter{Path: c.Other, Delta: true})
 	if slices.Contains([]string{"", "auto", "f32", "f16", "bf16", "q8_0"}, strings.ToLower(c.Type)) {
-		result, err := convert.Run(in.ctx, convert.Options{Settings: settings, Model: c.BaseModel, Output: c.Output, Type: c.Type})
+		result, err := convert.Run(in.ctx, convert.Options{
+			Settings: settings, Model: c.BaseModel, Output: c.Output, Type: c.Type,
+		})
 		if err != nil {
 			return err
 		}

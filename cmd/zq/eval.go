@@ -14,6 +14,8 @@ import (
 )
 
 // measureFlags are for the commands that evaluate and gate.
+//
+//nolint:lll // a struct tag cannot be wrapped
 type measureFlags struct {
 	File               []string `short:"f" sep:"none" placeholder:"TEXT" help:"File or folder of text, JSON, CSV or Parquet to score on; may be repeated (default: the built-in held-out text)."`
 	Ctx                int      `placeholder:"N" help:"Tokens in a scored chunk (default: 512)."`
@@ -55,6 +57,7 @@ func (f measureFlags) evaluation() (o eval.Options, err error) {
 	return o, cmp.Or(errs[:]...)
 }
 
+//nolint:lll // a struct tag cannot be wrapped
 type evalCommand struct {
 	modelFlags
 	More []string `arg:"" optional:"" help:"More candidates."`
@@ -87,9 +90,12 @@ func (c *evalCommand) Run(in *invocation) error {
 	o, err := c.evaluation()
 	format, formatErr := usageerr.Choice("--format", c.Format, "table", "json", "markdown", "junit")
 	var adapterErr, steerErr error
-	o.Settings, o.Model, o.Models, o.Base, o.SaveBase, o.Chunks, o.KVType = in.settings, c.model(), c.More, c.Base, c.SaveBase, c.Chunks, c.KVType
-	o.ChunkChats, o.Calibration, o.ByLayer, o.ByPosition, o.Worst, o.Check = c.ChunkChats, c.Calibration, c.ByLayer, c.ByPosition, c.Worst, c.Check
-	o.CrossCheck = c.CrossCheck
+	o.Settings, o.KVType = in.settings, c.KVType
+	o.Model, o.Models = c.model(), c.More
+	o.Base, o.SaveBase = c.Base, c.SaveBase
+	o.Chunks, o.ChunkChats, o.Calibration = c.Chunks, c.ChunkChats, c.Calibration
+	o.ByLayer, o.ByPosition, o.Worst = c.ByLayer, c.ByPosition, c.Worst
+	o.Check, o.CrossCheck = c.Check, c.CrossCheck
 	o.BaseAdapters, adapterErr = parseAdapters("--base-lora", c.BaseLora)
 	o.Steering, steerErr = c.steering()
 	models := slices.Concat([]string{c.model()}, c.More)

@@ -11,6 +11,7 @@ type splitFlag struct {
 	SplitMaxSize byteCount `placeholder:"BYTES" help:"Write shards of at most this size, such as 45G."`
 }
 
+//nolint:lll // a struct tag cannot be wrapped
 type splitCommand struct {
 	modelFlags
 	splitFlag
@@ -22,18 +23,20 @@ func (c *splitCommand) Run(in *invocation) error {
 	if c.SplitMaxTensors < 0 || c.SplitMaxTensors == 0 && c.SplitMaxSize == 0 {
 		return usageerr.Errorf("give a shard's limit: --split-max-size, or a --split-max-tensors above 0")
 	}
-	return in.rework(edit.Options{
-		Model: c.model(), Output: c.Output, Split: write.Split{MaxBytes: int64(c.SplitMaxSize), MaxTensors: c.SplitMaxTensors, Numbered: true},
+	return in.rewrite(edit.Options{
+		Model: c.model(), Output: c.Output,
+		Split: write.Split{MaxBytes: int64(c.SplitMaxSize), MaxTensors: c.SplitMaxTensors, Numbered: true},
 	})
 }
 
+//nolint:lll // a struct tag cannot be wrapped
 type mergeCommand struct {
 	modelFlags
 	Output string `short:"o" placeholder:"FILE" help:"File to write (default: the shards' name without its numbers, in the current folder)."`
 }
 
 func (c *mergeCommand) Run(in *invocation) error {
-	return in.rework(edit.Options{Model: c.model(), Output: c.Output})
+	return in.rewrite(edit.Options{Model: c.model(), Output: c.Output})
 }
 
 type editCommand struct {
@@ -53,13 +56,13 @@ func (c *editCommand) Run(in *invocation) error {
 	case c.InPlace == (c.Output != "") || c.InPlace && c.SplitMaxSize != 0:
 		return usageerr.Errorf("give either -o, with any --split-max-size, or --in-place")
 	}
-	return in.rework(edit.Options{
+	return in.rewrite(edit.Options{
 		Model: c.model(), Output: c.Output, InPlace: c.InPlace, Split: write.Split{MaxBytes: int64(c.SplitMaxSize)},
 		Edits: edit.Edits{Set: c.Set, Delete: c.Delete, Template: c.ChatTemplate},
 	})
 }
 
-func (in *invocation) rework(o edit.Options) error {
+func (in *invocation) rewrite(o edit.Options) error {
 	o.Settings = in.settings
 	written, err := edit.Run(in.ctx, o)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
-func TestQ9SplitMergeAndEditKeepTheTensors(t *testing.T) {
+func TestSplitMergeAndEditKeepTheTensors(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{}))
 	zq(t, "convert model -o whole.gguf --verify").exits(0).prints("pass")
 	for _, limit := range []string{"G", "0", "-1M", "4X"} {
@@ -36,13 +36,16 @@ func TestQ9SplitMergeAndEditKeepTheTensors(t *testing.T) {
 	}
 
 	writeFile(t, "long.jinja", "\ufeff"+strings.Repeat("{# longer #}\r\n", 500)+"{{ messages[0].content }}")
-	zq(t, "edit --in-place --chat-template long.jinja --set general.name=Other --set llama.context_length=77", shards[0]).exits(0)
-	if d := result[inspect.Difference](zq(t, "info --json whole.gguf", shards[0])); len(d.Keys) != 3 || len(d.Tensors) != 0 || d.Equal != 21 {
+	const changes = "--chat-template long.jinja --set general.name=Other --set llama.context_length=77"
+	zq(t, "edit --in-place "+changes, shards[0]).exits(0)
+	d := result[inspect.Difference](zq(t, "info --json whole.gguf", shards[0]))
+	if len(d.Keys) != 3 || len(d.Tensors) != 0 || d.Equal != 21 {
 		t.Errorf("the edit changed %d keys and %d tensors, and left %d", len(d.Keys), len(d.Tensors), d.Equal)
 	}
 	zq(t, "edit whole.gguf -o bad.gguf --set llama.block_count=5").exits(exitError, "would break the model")
 	zq(t, "edit whole.gguf -o bad.gguf --set llama.block_count=many").exits(exitUsage, "uint32")
-	zq(t, "edit whole.gguf -o bad.gguf --chat-template", writeFile(t, "bad.jinja", "{% if %}")).exits(exitError, "would break the model")
+	zq(t, "edit whole.gguf -o bad.gguf --chat-template", writeFile(t, "bad.jinja", "{% if %}")).
+		exits(exitError, "would break the model")
 }
 
 func TestPullListDelete(t *testing.T) {
@@ -52,7 +55,10 @@ func TestPullListDelete(t *testing.T) {
 		zq(t, "convert --type "+typ, dir, "-o", filepath.Join(repository, "tiny-"+typ+".gguf")).exits(0)
 	}
 	t.Chdir(t.TempDir())
-	sh := shell{env: map[string]string{"HF_ENDPOINT": serveHub(t, repository).URL, "HF_TOKEN": hubToken, "HF_HUB_OFFLINE": "0", "ZEN_MODELS_PATH": "store"}}
+	sh := shell{env: map[string]string{
+		"HF_ENDPOINT": serveHub(t, repository).URL, "HF_TOKEN": hubToken, "HF_HUB_OFFLINE": "0",
+		"ZEN_MODELS_PATH": "store",
+	}}
 	sh.run(t, "pull "+hubID).exits(exitError, "F16, Q8_0")
 	sh.run(t, "pull "+hubID+":q8_0").exits(0).prints("store", "tiny-Q8_0.gguf")
 	sh.run(t, "info "+hubID+":F16").exits(0).prints("F16")
@@ -63,7 +69,8 @@ func TestPullListDelete(t *testing.T) {
 	if want := len(testenv.ReadFile(t, filepath.Join(repository, "tiny-F16.gguf"))); freed != int64(want) {
 		t.Errorf("%d bytes are freed, want %d", freed, want)
 	}
-	if left := result[[]hub.Stored](sh.run(t, "list --json")); len(left) != 2 || strings.Join(left[0].Tags, ",") != "Q8_0" || left[1].Name != "mine" {
+	left := result[[]hub.Stored](sh.run(t, "list --json"))
+	if len(left) != 2 || strings.Join(left[0].Tags, ",") != "Q8_0" || left[1].Name != "mine" {
 		t.Errorf("the list is %+v", left)
 	}
 	sh.run(t, "delete ../store").exits(exitError)

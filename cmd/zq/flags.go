@@ -17,6 +17,7 @@ import (
 
 const maxThreads = 1024
 
+//nolint:lll // a struct tag cannot be wrapped
 type globalFlags struct {
 	Threads      threadCounts `short:"t" placeholder:"N" help:"Worker threads (default: the processors that this process may use). bench takes a comma list."`
 	Device       string       `default:"auto" help:"Where to compute: auto, cpu, cuda, cuda:N or metal."`
@@ -41,7 +42,8 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	threads := 0
 	for _, threads = range g.Threads.list {
 		if threads < 0 || threads > maxThreads {
-			return job.Settings{}, usageerr.Errorf("--threads is %d, but must be from 1 to %d, or 0 for all processors", threads, maxThreads)
+			return job.Settings{}, usageerr.Errorf(
+				"--threads is %d, but must be from 1 to %d, or 0 for all processors", threads, maxThreads)
 		}
 	}
 	if !strings.EqualFold(g.Kernels, "auto") {
@@ -55,7 +57,10 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	for i, path := range g.Deltas {
 		adapters = slices.Insert(adapters, i, job.Adapter{Path: path, Delta: true})
 	}
-	s := job.Settings{Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hub.FromEnvironment(getenv), Adapters: adapters, ModelsDir: hub.ExpandHome(g.ModelsPath)}
+	s := job.Settings{
+		Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hub.FromEnvironment(getenv),
+		Adapters: adapters, ModelsDir: hub.ExpandHome(g.ModelsPath),
+	}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, hub.ExpandHome(g.CacheDir), s.Hub.CacheDir)
 	s.Device, s.GPULayers, s.CPUOffload, s.DeviceMap = g.Device, g.GPULayers, g.CPUOffload, g.DeviceMap
 	s.Engine = g.Engine
@@ -67,7 +72,8 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 		case s.Device == kind || s.Device == "auto":
 			s.Device = g.Device
 		case kind != "auto" && !strings.EqualFold(s.Device, g.Device):
-			return s, usageerr.Errorf("--backend %s is another spelling of --device, which is %s: give one", g.Backend, g.Device)
+			return s, usageerr.Errorf("--backend %s is another spelling of --device, which is %s: give one",
+				g.Backend, g.Device)
 		}
 	}
 	_, deviceErr := engine.RouteOf(s)
@@ -77,12 +83,15 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 // parseAdapters takes a number after the last colon for a scale, unless the whole is a path.
 func parseAdapters(flag string, given []string) (adapters []job.Adapter, err error) {
 	for _, text := range given {
-		adapter, colon := job.Adapter{Path: text, Scale: 1}, strings.LastIndex(text, ":")
+		adapter := job.Adapter{Path: text, Scale: 1}
+		colon := strings.LastIndex(text, ":")
 		if _, missing := os.Stat(text); missing != nil && colon > 0 {
-			if scale, err := strconv.ParseFloat(text[colon+1:], 32); err == nil && !math.IsNaN(scale) && !math.IsInf(scale, 0) {
+			scale, err := strconv.ParseFloat(text[colon+1:], 32)
+			if err == nil && !math.IsNaN(scale) && !math.IsInf(scale, 0) {
 				adapter = job.Adapter{Path: text[:colon], Scale: scale}
 			} else if _, missing := os.Stat(text[:colon]); missing == nil {
-				return nil, usageerr.Errorf("%s %s: the scale after the colon is not a finite number, such as 0.5", flag, text)
+				return nil, usageerr.Errorf("%s %s: the scale after the colon is not a finite number, such as 0.5",
+					flag, text)
 			}
 		}
 		adapters = append(adapters, adapter)
@@ -96,6 +105,8 @@ type damageFlag struct {
 }
 
 // attentionFlags are for the commands that run a model as a user would.
+//
+//nolint:lll // a struct tag cannot be wrapped
 type attentionFlags struct {
 	KVType string `name:"kv-type" default:"auto" help:"Type of the KV cache: auto (f16 for a quantized model, else f32), f32, f16 or q8_0."`
 	flashFlag

@@ -32,7 +32,9 @@ func serveHub(t *testing.T, dir string) *httptest.Server {
 		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
 		testenv.Must(t, err)
 		blob := sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(data), data))
-		listing = append(listing, map[string]any{"type": "file", "path": entry.Name(), "size": len(data), "oid": fmt.Sprintf("%x", blob)})
+		listing = append(listing, map[string]any{
+			"type": "file", "path": entry.Name(), "size": len(data), "oid": fmt.Sprintf("%x", blob),
+		})
 		files["/"+hubID+"/resolve/"+commit+"/"+entry.Name()] = data
 	}
 	files["/api/models/"+hubID+"/tree/"+commit], err = json.Marshal(listing)
@@ -52,7 +54,8 @@ func serveHub(t *testing.T, dir string) *httptest.Server {
 }
 
 func TestMainJobFromAHub(t *testing.T) {
-	server, home := serveHub(t, testmodel.Write(t, testmodel.Options{Width: 32, Heads: 1, Layers: 1, DType: "BF16"})), t.TempDir()
+	server := serveHub(t, testmodel.Write(t, testmodel.Options{Width: 32, Heads: 1, Layers: 1, DType: "BF16"}))
+	home := t.TempDir()
 	t.Chdir(t.TempDir())
 	sh := shell{env: map[string]string{"HF_ENDPOINT": server.URL, "HF_HOME": home, "HF_HUB_OFFLINE": "0"}}
 	const command = "quantize " + hubID + " --type Q4_K_M"
@@ -60,7 +63,8 @@ func TestMainJobFromAHub(t *testing.T) {
 
 	sh.env["HF_TOKEN"] = hubToken
 	downloads := func() int {
-		found, err := filepath.Glob(filepath.Join(home, "hub", "models--owner--Tiny-1", "snapshots", "*", "*.safetensors"))
+		pattern := filepath.Join(home, "hub", "models--owner--Tiny-1", "snapshots", "*", "*.safetensors")
+		found, err := filepath.Glob(pattern)
 		testenv.Must(t, err)
 		return len(found)
 	}
@@ -70,7 +74,8 @@ func TestMainJobFromAHub(t *testing.T) {
 		t.Errorf("a dry run downloaded weights, or wrote %v", left)
 	}
 
-	sh.run(t, command).exits(0, "measuring", "quantizing", "evaluating").prints("Tiny-1-Q4_K_M.gguf", "built-in calibration", "bits per weight", "KL divergence")
+	sh.run(t, command).exits(0, "measuring", "quantizing", "evaluating").
+		prints("Tiny-1-Q4_K_M.gguf", "built-in calibration", "bits per weight", "KL divergence")
 	if info, err := os.Stat("Tiny-1-Q4_K_M.gguf"); err != nil || info.Size() > plan.MaxBytes || downloads() != 1 {
 		t.Errorf("the file is %v (%v), want at most %d bytes, and the weights cached", info, err, plan.MaxBytes)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/zenlm/zq/internal/report"
 )
 
+//nolint:lll // a struct tag cannot be wrapped
 type imatrixCommand struct {
 	Arguments     []string `arg:"" optional:"" name:"model" help:"GGUF file, checkpoint folder or hub id; with --merge, the files to merge."`
 	Model         string   `short:"m" placeholder:"MODEL" help:"The model, in place of the argument."`
@@ -39,7 +40,8 @@ func (c *imatrixCommand) Run(in *invocation) error {
 	case c.Merge:
 		o.Merge = c.Arguments
 	case len(c.Arguments) > 1:
-		err = usageerr.Errorf("there are %d arguments: give one model, or --merge to add up importance matrix files", len(c.Arguments))
+		err = usageerr.Errorf("there are %d arguments: give one model, or --merge to add up importance matrix files",
+			len(c.Arguments))
 	default:
 		o.Model, err = modelFlags{strings.Join(c.Arguments, ""), c.Model}.one()
 	}
@@ -62,7 +64,8 @@ func (c *imatrixCommand) checkKernels(in *invocation) error {
 	}
 	_, kernels, err := engine.Kernels(in.settings)
 	if err == nil && !strings.EqualFold(c.ExpectKernels, kernels) {
-		err = fmt.Errorf("this machine's kernels are %s, and those expected %s, so its sums would differ: use another machine, --kernels or --device", kernels, c.ExpectKernels)
+		err = fmt.Errorf("this machine's kernels are %s, and those expected %s, so its sums would differ: "+
+			"use another machine, --kernels or --device", kernels, c.ExpectKernels)
 	}
 	return err
 }

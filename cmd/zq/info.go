@@ -32,7 +32,8 @@ func (c *infoCommand) Run(in *invocation) error {
 		return in.report(found, func() string { return report.Devices(found) })
 	}
 	if c.Other != "" {
-		difference, err := inspect.Compare(in.ctx, c.model(), c.Other, source.Options{Settings: in.settings, HeadersOnly: true})
+		options := source.Options{Settings: in.settings, HeadersOnly: true}
+		difference, err := inspect.Compare(in.ctx, c.model(), c.Other, options)
 		if err != nil {
 			return err
 		}

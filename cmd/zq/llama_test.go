@@ -27,7 +27,8 @@ import (
 
 // writeNeoX makes a GPT-NeoX of a GPT-2's tensors, but for those that are left out.
 func writeNeoX(t *testing.T, path string, without ...string) {
-	src, err := source.Open(t.Context(), testmodel.Write(t, testmodel.Options{Architecture: "gpt2", Width: 128}), source.Options{})
+	checkpoint := testmodel.Write(t, testmodel.Options{Architecture: "gpt2", Width: 128})
+	src, err := source.Open(t.Context(), checkpoint, source.Options{})
 	testenv.Must(t, err)
 	for _, key := range src.Meta.Keys() {
 		if value, _ := src.Meta.Get(key); strings.HasPrefix(key, "gpt2.") {
@@ -38,7 +39,9 @@ func writeNeoX(t *testing.T, path string, without ...string) {
 	src.Meta.Set("general.architecture", "gptneox")
 	src.Meta.Set("gptneox.use_parallel_residual", true)
 	src.Meta.Set("tokenizer.ggml.pre", "viking") // which only llama.cpp has the rules for
-	src.Tensors = slices.DeleteFunc(src.Tensors, func(t *source.Tensor) bool { return t.Name == arch.Positions || slices.Contains(without, t.Name) })
+	src.Tensors = slices.DeleteFunc(src.Tensors, func(t *source.Tensor) bool {
+		return t.Name == arch.Positions || slices.Contains(without, t.Name)
+	})
 	testenv.Must(t, src.Store(t.Context(), path))
 	testenv.Must(t, src.Close())
 }
@@ -53,7 +56,8 @@ func TestLlamaTakesAnUnknownArchitectureThroughEveryJob(t *testing.T) {
 		return result[quantize.Result](zq(t, "quantize neox.gguf --json --type Q4_0 --imatrix neox.imatrix "+flags))
 	}
 	nearest, fed := made("-o rtn.gguf --method rtn"), made("-o gptq.gguf")
-	if made("-o cramped.gguf --memory 1 --no-eval"); fed.Method != "gptq" || !(fed.Check.KLDMean < 0.9*nearest.Check.KLDMean) {
+	made("-o cramped.gguf --memory 1 --no-eval")
+	if fed.Method != "gptq" || !(fed.Check.KLDMean < 0.9*nearest.Check.KLDMean) {
 		t.Errorf("%s loses %g, and rtn %g", fed.Method, fed.Check.KLDMean, nearest.Check.KLDMean)
 	}
 	if !bytes.Equal(testenv.ReadFile(t, "gptq.gguf"), testenv.ReadFile(t, "cramped.gguf")) {
@@ -64,11 +68,13 @@ func TestLlamaTakesAnUnknownArchitectureThroughEveryJob(t *testing.T) {
 	zq(t, "eval gptq.gguf --base neox.gguf --chunks 2 --by-layer").exits(exitError, "own engine")
 
 	ctx, stop := context.WithCancel(t.Context())
-	_, err := serve.Run(ctx, serve.Options{Models: []string{"gptq.gguf"}, Address: "127.0.0.1:0", Ready: func(url string) {
+	options := serve.Options{Models: []string{"gptq.gguf"}, Address: "127.0.0.1:0"}
+	options.Ready = func(url string) {
 		go func() {
 			defer stop()
 			var answer struct{ Usage map[string]any }
-			response, err := http.Post(url+"/v1/completions", "application/json", strings.NewReader(`{"prompt": "a", "max_tokens": 5, "ignore_eos": true}`))
+			body := strings.NewReader(`{"prompt": "a", "max_tokens": 5, "ignore_eos": true}`)
+			response, err := http.Post(url+"/v1/completions", "application/json", body)
 			if err == nil {
 				defer func() { _ = response.Body.Close() }()
 				err = json.NewDecoder(response.Body).Decode(&answer)
@@ -77,7 +83,8 @@ func TestLlamaTakesAnUnknownArchitectureThroughEveryJob(t *testing.T) {
 				t.Errorf("the server answers %v, %v", answer, err)
 			}
 		}()
-	}})
+	}
+	_, err := serve.Run(ctx, options)
 	testenv.Must(t, err)
 }
 
@@ -93,9 +100,13 @@ func TestLlamaRejectsAFileWithAnError(t *testing.T) {
 func TestLlamaAgreesWithOurEngine(t *testing.T) {
 	for _, architecture := range append([]string{"llama", "qwen3", "gpt2", "bert"}, testmodel.Unusual...) {
 		o := testmodel.ForLlama(architecture)
-		o.DType = map[bool]string{false: "F16", true: "F32"}[architecture == "deepseek_v3"] // where rounding changes a route
+		o.DType = "F16"
+		if architecture == "deepseek_v3" { // where rounding changes a route
+			o.DType = "F32"
+		}
 		inFolder(t, testmodel.Write(t, o))
-		if c := result[eval.Result](zq(t, "eval model --base model --chunks 1 --cross-check --json")).CrossChecks; len(c) != 1 || !(c[0].Value < 1e-4) {
+		c := result[eval.Result](zq(t, "eval model --base model --chunks 1 --cross-check --json")).CrossChecks
+		if len(c) != 1 || !(c[0].Value < 1e-4) {
 			t.Errorf("%s: %+v", architecture, c)
 		}
 	}
@@ -119,7 +130,8 @@ func TestLlamaCalibratesAsWeDo(t *testing.T) {
 		}
 		for _, want := range matrices[0].Entries {
 			got := matrices[1].Entry(want.Name)
-			if got == nil || !slices.EqualFunc(got.Sums, want.Sums, func(a, b float32) bool { return max(a-b, b-a) <= 0.02*b }) {
+			near := func(a, b float32) bool { return max(a-b, b-a) <= 0.02*b }
+			if got == nil || !slices.EqualFunc(got.Sums, want.Sums, near) {
 				t.Errorf("%s: %s differs", architecture, want.Name)
 			}
 		}
@@ -128,10 +140,12 @@ func TestLlamaCalibratesAsWeDo(t *testing.T) {
 
 func TestLlamaBenches(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{}))
-	if rows := result[[]bench.Row](zq(t, "bench model --engine llama -p 8 -n 4 -r 2 --streams 1,2 --json")); len(rows) < 2 || rows[0].Engine != engine.Llama {
+	rows := result[[]bench.Row](zq(t, "bench model --engine llama -p 8 -n 4 -r 2 --streams 1,2 --json"))
+	if len(rows) < 2 || rows[0].Engine != engine.Llama {
 		t.Errorf("got %+v", rows)
 	}
-	if r := result[kernelbench.Result](zq(t, "bench kernels --engine llama --type Q4_K --matrix 256x256 --tokens 1,8 -r 1 --json")); len(r.Results) != 2 || r.Kernels != "ggml" {
+	const kernels = "bench kernels --engine llama --type Q4_K --matrix 256x256 --tokens 1,8 -r 1 --json"
+	if r := result[kernelbench.Result](zq(t, kernels)); len(r.Results) != 2 || r.Kernels != "ggml" {
 		t.Errorf("got %+v", r)
 	}
 }

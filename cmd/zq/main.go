@@ -1,6 +1,5 @@
 // Command zq converts, calibrates, quantizes, evaluates, runs and serves language models.
-// It is the only package that prints, reads the environment or exits, and it may
-// import any other.
+// It is the only package that prints, reads the environment or exits.
 package main
 
 import (
@@ -29,6 +28,7 @@ const (
 	exitGate  = 3
 )
 
+//nolint:lll // a struct tag cannot be wrapped
 type commandLine struct {
 	globalFlags
 
@@ -105,13 +105,15 @@ func (p process) main(ctx context.Context, arguments []string) int {
 
 func (p process) parser(line *commandLine, settings *resolver, exit func(int)) (*kong.Kong, error) {
 	return kong.New(line, append(valueRules(), kong.Name("zq"), kong.Writers(p.stdout, p.stderr), kong.Exit(exit),
-		kong.Description("zq takes a language model from checkpoint to a proven GGUF file. A model is a GGUF file, a checkpoint folder or a hub id."),
+		kong.Description("zq takes a language model from checkpoint to a proven GGUF file. "+
+			"A model is a GGUF file, a checkpoint folder or a hub id."),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.Resolvers(settings))...)
 }
 
 func (p process) execute(ctx context.Context, arguments []string) error {
 	var line commandLine
-	settings, helped := &resolver{getenv: p.getenv}, false
+	settings := &resolver{getenv: p.getenv}
+	helped := false
 	parser, err := p.parser(&line, settings, func(int) { helped = true })
 	if err != nil {
 		return err
@@ -125,21 +127,26 @@ func (p process) execute(ctx context.Context, arguments []string) error {
 	}
 	if err != nil {
 		help := "zq --help"
-		if failure, ok := errors.AsType[*kong.ParseError](err); ok && failure.Context != nil && failure.Context.Selected() != nil {
+		failure, ok := errors.AsType[*kong.ParseError](err)
+		if ok && failure.Context != nil && failure.Context.Selected() != nil {
 			help = "zq " + failure.Context.Selected().Name + " --help"
 		}
 		return usageerr.Errorf("%w (see %q)", err, help)
 	}
-	in := &invocation{process: p, ctx: ctx, json: line.JSON, threads: line.Threads.list, display: p.newDisplay(line.Quiet)}
+	in := &invocation{
+		process: p, ctx: ctx, json: line.JSON, threads: line.Threads.list, display: p.newDisplay(line.Quiet),
+	}
 	defer in.display.finish()
-	if in.settings, err = line.apply(p.getenv); err != nil {
+	in.settings, err = line.apply(p.getenv)
+	if err != nil {
 		return err
 	}
 	if len(in.threads) > 1 && parsed.Selected().Name != "bench" {
 		return usageerr.Errorf("--threads has %d numbers, but only bench takes a list: give one", len(in.threads))
 	}
 	in.settings.Progress = in.display.show
-	if in.ctx, err = outputs.Declare(ctx, []string{settings.path}); err != nil {
+	in.ctx, err = outputs.Declare(ctx, []string{settings.path})
+	if err != nil {
 		return err
 	}
 	return parsed.Run(in)

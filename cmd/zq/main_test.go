@@ -42,7 +42,8 @@ func TestEveryCommandReportsOnStdoutAsTextAndAsJSON(t *testing.T) {
 	for name, kind := range resultTypes {
 		c, words := cases[name], name+" --model model "
 		switch name {
-		case "completion", "pull", "list", "delete", "serve", "cache", "mcp", "steer", "release", "delta", "info DELTA", "info --devices": // these need more, and have tests of their own
+		case "completion", "pull", "list", "delete", "serve", "cache", "mcp", "steer", "release", "delta",
+			"info DELTA", "info --devices": // these need more, and have tests of their own
 			continue
 		case "version":
 			words = name + " "
@@ -51,13 +52,15 @@ func TestEveryCommandReportsOnStdoutAsTextAndAsJSON(t *testing.T) {
 		}
 		words += c.arguments
 		text := sh.run(t, words).exits(0, c.progress)
-		if text.prints(c.prints); c.prints == "" || c.progress == "" && text.stderr != "" {
+		text.prints(c.prints)
+		if c.prints == "" || c.progress == "" && text.stderr != "" {
 			t.Errorf("%s has no case, or says %q", name, text.stderr)
 		}
 		asJSON := sh.run(t, words+" --json --quiet").exits(0)
 		decoder := json.NewDecoder(strings.NewReader(asJSON.stdout))
 		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(reflect.New(kind).Interface()); err != nil || strings.Count(asJSON.stdout, "\n") != 1 || asJSON.stderr != "" {
+		err := decoder.Decode(reflect.New(kind).Interface())
+		if err != nil || strings.Count(asJSON.stdout, "\n") != 1 || asJSON.stderr != "" {
 			t.Errorf("%s --json prints %.200q and says %q: %v", name, asJSON.stdout, asJSON.stderr, err)
 		}
 		zq(t, name+" --help").exits(0).prints("Usage: zq " + name)
@@ -68,20 +71,48 @@ func TestEveryCommandReportsOnStdoutAsTextAndAsJSON(t *testing.T) {
 func TestWrongUsageExitsWith2BeforeAnyFileIsRead(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for words, want := range map[string]string{
-		"": "zq --help", "quantise m.gguf": "quantize", "info": "no model", "info m.gguf --model n.gguf": "two models",
-		"info m.gguf --tensor": "zq info --help", "version -t -1": "--threads", "version -t many": `"many"`, "version -t": "missing",
-		"version -t 99999999999999999999": "too large", "version --device tpu": "tpu", "version --kernels sse": "sse",
-		"convert m.gguf --type q4_0": "zq quantize", "quantize m.gguf --type Q9": "Q9", "quantize m.gguf --method finest": "rtn",
-		"quantize m.gguf --mix random": "stock", "quantize m.gguf --tensor-type (=q8_0": "(", "quantize m.gguf --chunks -1": "--chunks",
-		"quantize m.gguf --no-calibration --imatrix i": "contradicts", "imatrix m.gguf": "-o", "imatrix a b -o c": "--merge",
-		"imatrix --merge -o c": "no files", "imatrix --merge a -o c --ctx 4": "--ctx", "imatrix m.gguf -o c --shard 0/2": "0/2",
-		"imatrix m.gguf -o c --shard 2": "I/N", "imatrix m.gguf -o c --format csv": "csv", "eval m.gguf --max-kld 1": "--base",
-		"eval m.gguf --base b --max-kld nan": "NaN", "eval m.gguf --ctx 2": "--ctx", "eval m.gguf --base b --min-top1 90": "percentage",
-		"run m.gguf --top-p 2": "--top-p", "run m.gguf -n -1": "--max-tokens", "run m.gguf --seed -1": "--seed", "run m.gguf --raw --system x": "--raw",
-		"bench m.gguf -r 0": "-r", "bench m.gguf -p 0 -n 0": "nothing", "bench m.gguf -p 1,x": `"x"`,
+		"":                                             "zq --help",
+		"quantise m.gguf":                              "quantize",
+		"info":                                         "no model",
+		"info m.gguf --model n.gguf":                   "two models",
+		"info m.gguf --tensor":                         "zq info --help",
+		"version -t -1":                                "--threads",
+		"version -t many":                              `"many"`,
+		"version -t":                                   "missing",
+		"version -t 99999999999999999999":              "too large",
+		"version --device tpu":                         "tpu",
+		"version --kernels sse":                        "sse",
+		"convert m.gguf --type q4_0":                   "zq quantize",
+		"quantize m.gguf --type Q9":                    "Q9",
+		"quantize m.gguf --method finest":              "rtn",
+		"quantize m.gguf --mix random":                 "stock",
+		"quantize m.gguf --tensor-type (=q8_0":         "(",
+		"quantize m.gguf --chunks -1":                  "--chunks",
+		"quantize m.gguf --no-calibration --imatrix i": "contradicts",
+		"imatrix m.gguf":                               "-o",
+		"imatrix a b -o c":                             "--merge",
+		"imatrix --merge -o c":                         "no files",
+		"imatrix --merge a -o c --ctx 4":               "--ctx",
+		"imatrix m.gguf -o c --shard 0/2":              "0/2",
+		"imatrix m.gguf -o c --shard 2":                "I/N",
+		"imatrix m.gguf -o c --format csv":             "csv",
+		"eval m.gguf --max-kld 1":                      "--base",
+		"eval m.gguf --base b --max-kld nan":           "NaN",
+		"eval m.gguf --ctx 2":                          "--ctx",
+		"eval m.gguf --base b --min-top1 90":           "percentage",
+		"run m.gguf --top-p 2":                         "--top-p",
+		"run m.gguf -n -1":                             "--max-tokens",
+		"run m.gguf --seed -1":                         "--seed",
+		"run m.gguf --raw --system x":                  "--raw",
+		"bench m.gguf -r 0":                            "-r",
+		"bench m.gguf -p 0 -n 0":                       "nothing",
+		"bench m.gguf -p 1,x":                          `"x"`,
 		// A script's variable that is not set, without quotes and with them.
-		"quantize m.gguf -o --dry-run": "missing before --dry-run", "eval m.gguf -f --json": "missing before --json",
-		"quantize m.gguf --imatrix=": "empty", "eval m.gguf --file=": "empty", "eval m.gguf --base=": "empty",
+		"quantize m.gguf -o --dry-run": "missing before --dry-run",
+		"eval m.gguf -f --json":        "missing before --json",
+		"quantize m.gguf --imatrix=":   "empty",
+		"eval m.gguf --file=":          "empty",
+		"eval m.gguf --base=":          "empty",
 	} {
 		if e := zq(t, words).exits(exitUsage, want); e.stdout != "" {
 			t.Errorf("zq %s prints %q", words, e.stdout)
@@ -92,8 +123,12 @@ func TestWrongUsageExitsWith2BeforeAnyFileIsRead(t *testing.T) {
 func TestErrorsExitWith1AndAFailedGateWith3(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{}))
 	for words, want := range map[string]string{
-		"info absent.gguf": "absent.gguf", "eval model -f absent.txt": "absent.txt", "quantize model -o absent/out.gguf": "absent",
-		"info owner/uncached": "owner/uncached", "run model -p x --device cuda:99": "--device cpu", "quantize model --tensor-type x=q8_0": "no tensor",
+		"info absent.gguf":                    "absent.gguf",
+		"eval model -f absent.txt":            "absent.txt",
+		"quantize model -o absent/out.gguf":   "absent",
+		"info owner/uncached":                 "owner/uncached",
+		"run model -p x --device cuda:99":     "--device cpu",
+		"quantize model --tensor-type x=q8_0": "no tensor",
 	} {
 		if e := zq(t, words+" --json").exits(exitError, want); e.stdout != "" {
 			t.Errorf("zq %s prints %q", words, e.stdout)
@@ -118,19 +153,21 @@ func TestInterruptEndsAWaitForInput(t *testing.T) {
 		}()
 		var stderr strings.Builder
 		code := process{stdin, io.Discard, &stderr, shell{}.getenv, ""}.main(ctx, []string{command, model})
-		if testenv.Must(t, keyboard.Close()); code != exitError || stderr.String() != "zq: interrupted\n" {
+		testenv.Must(t, keyboard.Close())
+		if code != exitError || stderr.String() != "zq: interrupted\n" {
 			t.Errorf("%s exits with %d, saying %q", command, code, stderr.String())
 		}
 	}
 }
 
-func TestQ8ForeignFileIsDescribedAndItsNamesCannotSteerTheTerminal(t *testing.T) {
+func TestAForeignFileIsDescribedAndItsNamesCannotSteerTheTerminal(t *testing.T) {
 	t.Chdir(t.TempDir())
 	const hostile = "a\x1b[2J\u009b\x7f\r\u202e\nforged"
 	meta := &gguf.Metadata{}
 	meta.Set("general.architecture", hostile)
 	meta.Set(hostile, []string{hostile})
-	w, err := gguf.Create("foreign.gguf", meta, []gguf.TensorInfo{{Name: hostile + ".weight", Type: gguf.Q8_0, Shape: []int{32, 2}}})
+	tensors := []gguf.TensorInfo{{Name: hostile + ".weight", Type: gguf.Q8_0, Shape: []int{32, 2}}}
+	w, err := gguf.Create("foreign.gguf", meta, tensors)
 	testenv.Must(t, err)
 	_, err = w.Write(make([]byte, 68))
 	testenv.Must(t, err)
@@ -149,7 +186,8 @@ func TestQ8ForeignFileIsDescribedAndItsNamesCannotSteerTheTerminal(t *testing.T)
 			}
 		}
 	}
-	if m := result[inspect.Model](zq(t, "info foreign.gguf --json")); m.Architecture != hostile || m.Type != "Q8_0" || m.Parameters != 64 || m.BitsPerWeight != 8.5 {
+	m := result[inspect.Model](zq(t, "info foreign.gguf --json"))
+	if m.Architecture != hostile || m.Type != "Q8_0" || m.Parameters != 64 || m.BitsPerWeight != 8.5 {
 		t.Errorf("the description is %#v", m)
 	}
 }
@@ -157,8 +195,11 @@ func TestQ8ForeignFileIsDescribedAndItsNamesCannotSteerTheTerminal(t *testing.T)
 func TestTokenize(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{}))
 	const spaceThe = 256 + 5
-	for text, want := range map[string][]int32{"": {}, "\ufeff1 the\r\n": {'1', spaceThe, '\r', '\n'}, "1<|im_end|>": {'1', testmodel.TurnEnd}} {
-		if got := result[[]int32](shell{stdin: text}.run(t, "tokenize model --json")); !slices.Equal(got, want) || got == nil {
+	for text, want := range map[string][]int32{
+		"": {}, "\ufeff1 the\r\n": {'1', spaceThe, '\r', '\n'}, "1<|im_end|>": {'1', testmodel.TurnEnd},
+	} {
+		got := result[[]int32](shell{stdin: text}.run(t, "tokenize model --json"))
+		if !slices.Equal(got, want) || got == nil {
 			t.Errorf("%q gives %v, want %v", text, got, want)
 		}
 	}
@@ -182,7 +223,10 @@ func TestProgressInALogIsFewPlainLines(t *testing.T) {
 	d.quiet = true
 	progress.Notef("a note")
 	progress.Warnf("a %s", "risk\x1b")
-	if got := log.String(); !strings.HasPrefix(got, "working\nworking: 25%, about 3h0m") || !strings.HasSuffix(got, " left\nwarning: a risk\\x1b\n") || strings.Count(got, "\n") != 3 {
+	got := log.String()
+	if !strings.HasPrefix(got, "working\nworking: 25%, about 3h0m") ||
+		!strings.HasSuffix(got, " left\nwarning: a risk\\x1b\n") ||
+		strings.Count(got, "\n") != 3 {
 		t.Errorf("the log is %q", got)
 	}
 }

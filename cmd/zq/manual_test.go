@@ -40,7 +40,8 @@ func TestTheManualsCommandsRun(t *testing.T) {
 	runnable := regexp.MustCompile("(?s)```sh\n(.*?)```|\\| `(zq [^`]*)` \\|\n")
 	checkpoint, count := testmodel.Write(t, testmodel.Options{}), 0
 	sh := shell{stdin: "Hello\n", env: map[string]string{
-		"ZQ_CHUNKS": "2", "ZQ_EVAL_CHUNKS": "2", "ZQ_MAX_TOKENS": "4", "ZQ_PORT": "0", "ZQ_TIME_LIMIT": "0s", "ZQ_JSON": "1",
+		"ZQ_CHUNKS": "2", "ZQ_EVAL_CHUNKS": "2", "ZQ_MAX_TOKENS": "4", "ZQ_PORT": "0",
+		"ZQ_TIME_LIMIT": "0s", "ZQ_JSON": "1",
 	}}
 	for path, text := range manual(t) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
@@ -67,7 +68,8 @@ func TestTheManualsCommandsRun(t *testing.T) {
 					} else if strings.Contains(words, "--format") {
 						words += " --json=false"
 					}
-					if code := p.main(ctx, strings.Fields(words)); code != 0 && code != exitGate { // a random model may fail a gate
+					code := p.main(ctx, strings.Fields(words))
+					if code != 0 && code != exitGate { // a random model may fail a gate
 						t.Errorf("zq %s exits with %d: %s", words, code, said.String())
 					}
 					stop()
@@ -83,7 +85,8 @@ func TestTheManualsCommandsRun(t *testing.T) {
 func TestTheManualNamesRealFlagsAndPages(t *testing.T) {
 	parser, err := process{}.parser(&commandLine{}, &resolver{}, func(int) {})
 	testenv.Must(t, err)
-	mention, flag := regexp.MustCompile("(?m)(?:^|`)zq ([a-z]+)([^`#\n]*(?:\n  +[^`\n]*)*)"), regexp.MustCompile(`--([a-z][a-z0-9-]*)`)
+	mention := regexp.MustCompile("(?m)(?:^|`)zq ([a-z]+)([^`#\n]*(?:\n  +[^`\n]*)*)")
+	flag := regexp.MustCompile(`--([a-z][a-z0-9-]*)`)
 	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
 	for path, text := range manual(t) {
 		for _, match := range mention.FindAllStringSubmatch(text, -1) {
@@ -103,9 +106,10 @@ func TestTheManualNamesRealFlagsAndPages(t *testing.T) {
 			if match[1] != "" {
 				target = filepath.Join(filepath.Dir(path), match[1])
 			}
+			heading := "(?im)^#+ " + strings.ReplaceAll(match[2], "-", "[ ,-]+") + "$"
 			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", path, err)
-			} else if heading := "(?im)^#+ " + strings.ReplaceAll(match[2], "-", "[ ,-]+") + "$"; match[2] != "" && !regexp.MustCompile(heading).Match(testenv.ReadFile(t, target)) {
+			} else if match[2] != "" && !regexp.MustCompile(heading).Match(testenv.ReadFile(t, target)) {
 				t.Errorf("%s: %s has no heading %s", path, target, match[2])
 			}
 		}

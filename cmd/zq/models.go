@@ -10,6 +10,8 @@ import (
 )
 
 // sourceFlag is for the commands that name a model on the hub.
+//
+//nolint:lll // a struct tag cannot be wrapped
 type sourceFlag struct {
 	Source string `default:"huggingface" help:"huggingface, or mlx, which puts mlx-community/ before a name without an owner."`
 }

@@ -55,8 +55,10 @@ func TestNoOutputReplacesAnInputOrAnotherOutput(t *testing.T) {
 	for _, command := range commands {
 		refused = append(refused, fmt.Sprintf(command, "text.txt"))
 	}
-	for _, command := range append(commands, "convert model -o %s", "bench model --save-baseline %s", "bench model --report %s") {
-		for _, output := range []string{"model/model.safetensors", "model/README.md", "soft/config.json", "hard", "settings.toml"} {
+	commands = append(commands, "convert model -o %s", "bench model --save-baseline %s", "bench model --report %s")
+	outputs := []string{"model/model.safetensors", "model/README.md", "soft/config.json", "hard", "settings.toml"}
+	for _, command := range commands {
+		for _, output := range outputs {
 			refused = append(refused, fmt.Sprintf(command, output))
 		}
 	}
@@ -131,7 +133,8 @@ func TestAReleaseRefusesAPipeBeforeAnyWork(t *testing.T) {
 func TestOutputsBesideACheckpointMayBeWrittenAgain(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{Layers: 1, Context: 64}))
 	for range 2 {
-		zq(t, "quantize model --type Q8_0 --no-eval -o model/m.gguf --save-plan model/plan.json --report model/r.html").exits(0)
+		zq(t, "quantize model --type Q8_0 --no-eval -o model/m.gguf --save-plan model/plan.json --report model/r.html").
+			exits(0)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/zenlm/zq/quantize"
 )
 
+//nolint:lll // a struct tag cannot be wrapped
 type quantizeCommand struct {
 	modelFlags
 	splitFlag
@@ -45,8 +46,10 @@ func (c *quantizeCommand) Run(in *invocation) error {
 		Settings: in.settings, Model: c.model(), Output: c.Output,
 		Type: c.Type, Method: c.Method, Fold: c.Fold, Mix: c.Mix, Pure: c.Pure, TensorTypes: c.TensorType,
 		Imatrix: c.Imatrix, Calibration: c.Calibration, NoCalibration: c.NoCalibration, Chunks: c.Chunks,
-		MaxBytes: int64(c.Size), BitsPerWeight: c.BPW, AllowTypes: commaList(c.AllowTypes), SavePlan: c.SavePlan, PlanFile: c.Plan, Memory: int64(c.Memory),
-		AllowRequantize: c.AllowRequantize, DryRun: c.DryRun, NoEval: c.NoEval, ShardBytes: int64(c.SplitMaxSize), TargetKLD: c.TargetKLD,
+		MaxBytes: int64(c.Size), BitsPerWeight: c.BPW, AllowTypes: commaList(c.AllowTypes),
+		SavePlan: c.SavePlan, PlanFile: c.Plan, Memory: int64(c.Memory),
+		AllowRequantize: c.AllowRequantize, DryRun: c.DryRun, NoEval: c.NoEval,
+		ShardBytes: int64(c.SplitMaxSize), TargetKLD: c.TargetKLD,
 	})
 	switch {
 	case errors.Is(err, quantize.ErrTargetMissed):
@@ -63,5 +66,6 @@ func (c *quantizeCommand) Run(in *invocation) error {
 	if err := in.report(result, func() string { return report.Quantize(result) }); err != nil {
 		return err
 	}
-	return c.writeReport(in, func() htmlpage.Page { return report.QuantizePage(result) }, c.model(), in.settings.Adapters, written...)
+	page := func() htmlpage.Page { return report.QuantizePage(result) }
+	return c.writeReport(in, page, c.model(), in.settings.Adapters, written...)
 }

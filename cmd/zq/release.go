@@ -10,6 +10,7 @@ import (
 	"github.com/zenlm/zq/release"
 )
 
+//nolint:lll // a struct tag cannot be wrapped
 type releaseCommand struct {
 	modelFlags
 	Output             string   `short:"o" placeholder:"DIR" help:"Folder to fill. The work is kept in DIR.zq-work."`
@@ -40,8 +41,10 @@ func (c *releaseCommand) Run(in *invocation) error {
 	in.settings.AllowDamaged = c.AllowDamaged
 	evaluation.Chunks = c.EvalChunks
 	o := release.Options{
-		Settings: in.settings, Model: c.model(), Folder: c.Output, Name: c.Name, License: c.License, Method: c.Method, Calibration: c.Calibration, Chunks: c.Chunks,
-		PublishCalibration: c.PublishCalibration, ShardBytes: int64(c.SplitMaxSize), Evaluation: evaluation, Shards: c.Shards, Prepare: c.Prepare, Only: c.Only,
+		Settings: in.settings, Model: c.model(), Folder: c.Output, Name: c.Name, License: c.License,
+		Method: c.Method, Calibration: c.Calibration, Chunks: c.Chunks,
+		PublishCalibration: c.PublishCalibration, ShardBytes: int64(c.SplitMaxSize),
+		Evaluation: evaluation, Shards: c.Shards, Prepare: c.Prepare, Only: c.Only,
 	}
 	if c.Types != nil {
 		o.Types = commaList(c.Types)
@@ -52,7 +55,8 @@ func (c *releaseCommand) Run(in *invocation) error {
 	}
 	var paths, failures, rivals []string
 	for _, q := range result.Quants {
-		paths, failures = append(paths, q.Path), append(failures, q.Evaluation.Failures...)
+		paths = append(paths, q.Path)
+		failures = append(failures, q.Evaluation.Failures...)
 	}
 	for _, row := range result.Evaluation.Results {
 		if !slices.ContainsFunc(result.Quants, func(q release.Quant) bool { return q.Type == row.Model }) {
@@ -78,7 +82,8 @@ func (c *releaseCommand) Run(in *invocation) error {
 
 func releaseText(r release.Result) (text string) {
 	if r.Work != nil {
-		return fmt.Sprintf("%d shards and %d types are to be done: --json lists them\n", len(r.Work.Shards), len(r.Work.Types))
+		return fmt.Sprintf("%d shards and %d types are to be done: --json lists them\n",
+			len(r.Work.Shards), len(r.Work.Types))
 	}
 	for _, q := range r.Quants {
 		text += report.Printable(fmt.Sprintf("%-8s %s  %s", q.Type, q.Evaluation.Verdict, q.Path)) + "\n"

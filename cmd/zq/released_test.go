@@ -134,7 +134,8 @@ func surface(t *testing.T) []string {
 	lines = append(lines, keyLines("zq bench kernels prints ", reflect.TypeFor[kernelbench.Result]())...)
 	lines = append(lines, keyLines("zq info A B prints ", reflect.TypeFor[inspect.Difference]())...)
 	for name, kind := range map[string]reflect.Type{
-		"bench serve": reflect.TypeFor[[]loadtest.Row](), "cache verify": reflect.TypeFor[kvdisk.Verification](), "cache prune": reflect.TypeFor[kvdisk.Removed](),
+		"bench serve": reflect.TypeFor[[]loadtest.Row](), "cache verify": reflect.TypeFor[kvdisk.Verification](),
+		"cache prune":        reflect.TypeFor[kvdisk.Removed](),
 		"run of an embedder": reflect.TypeFor[reply.Embedded](), "run of a ranker": reflect.TypeFor[reply.Ranked](),
 	} {
 		lines = append(lines, keyLines("zq "+name+" prints ", kind)...)
@@ -144,9 +145,11 @@ func surface(t *testing.T) []string {
 		if result == nil {
 			t.Fatalf("add what %s prints to resultTypes", name)
 		}
-		lines = slices.Concat(lines, []string{name + " prints " + kindOf(result)}, flagLines(name, command.Flags), keyLines(name+" prints ", result))
+		lines = slices.Concat(lines, []string{name + " prints " + kindOf(result)},
+			flagLines(name, command.Flags), keyLines(name+" prints ", result))
 		for i, argument := range command.Positional {
-			lines = append(lines, fmt.Sprintf("%s argument %d takes %s, required: %t", name, i+1, kindOf(argument.Target.Type()), argument.Required))
+			lines = append(lines, fmt.Sprintf("%s argument %d takes %s, required: %t",
+				name, i+1, kindOf(argument.Target.Type()), argument.Required))
 		}
 	}
 	return lines
@@ -164,8 +167,10 @@ func TestReleasedFlagsAndKeysStay(t *testing.T) {
 	}
 	for _, line := range current {
 		if !slices.Contains(released, line) {
-			if released = append(released, line); !*update {
-				t.Errorf("this is new; if it can be kept for ever, record it with \"go test ./cmd/zq -run Released -update\": %s", line)
+			released = append(released, line)
+			if !*update {
+				t.Errorf("this is new; if it can be kept for ever, "+
+					"record it with \"go test ./cmd/zq -run Released -update\": %s", line)
 			}
 		}
 	}

@@ -21,7 +21,9 @@ func (f reportFlag) declareReport(in *invocation) (err error) {
 }
 
 // writeReport adds a map of each model's tensors against the base's, if that is a model.
-func (f reportFlag) writeReport(in *invocation, p func() htmlpage.Page, base string, adapters []job.Adapter, models ...string) error {
+func (f reportFlag) writeReport(
+	in *invocation, p func() htmlpage.Page, base string, adapters []job.Adapter, models ...string,
+) error {
 	if f.Report == "" {
 		return nil
 	}
@@ -29,7 +31,8 @@ func (f reportFlag) writeReport(in *invocation, p func() htmlpage.Page, base str
 	settings.Adapters = adapters
 	for i := 0; base != "" && i < len(models); i++ {
 		difference, err := inspect.Compare(in.ctx, base, models[i], source.Options{Settings: settings})
-		if section := report.TensorMap(models[i], difference); err == nil && section.Map.Rows != nil { // a saved base has no weights
+		section := report.TensorMap(models[i], difference)
+		if err == nil && section.Map.Rows != nil { // a saved base has no weights
 			whole.Sections = append(whole.Sections, section)
 		}
 	}

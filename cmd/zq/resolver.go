@@ -66,8 +66,9 @@ func (r *resolver) Resolve(parsed *kong.Context, _ *kong.Path, flag *kong.Flag) 
 	if value == nil {
 		return nil, nil
 	}
-	// A trial, since kong's own message would not say where the value came from.
-	if err := flag.Parse(kong.Scan().PushTyped(value, kong.FlagValueToken), reflect.New(flag.Target.Type()).Elem()); err != nil {
+	// Parse the value here first, since kong's own message would not say where it came from.
+	scratch := reflect.New(flag.Target.Type()).Elem()
+	if err := flag.Parse(kong.Scan().PushTyped(value, kong.FlagValueToken), scratch); err != nil {
 		r.err = fmt.Errorf("%s: %w", origin, err)
 		return nil, nil
 	}
@@ -88,10 +89,12 @@ func (r *resolver) lookUp(command *kong.Node, flag string) (value any, origin st
 func (r *resolver) variable(flag string) (value, name string) {
 	name = strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 	// Kubernetes sets ZQ_PORT to such a URL in every pod, once there is a service named zq.
-	if value = r.getenv("ZQ_" + name); value != "" && !strings.HasPrefix(value, "tcp://") {
+	value = r.getenv("ZQ_" + name)
+	if value != "" && !strings.HasPrefix(value, "tcp://") {
 		return value, "ZQ_" + name
 	}
-	if value = r.getenv("ZEN_" + name); value != "" || flag != "host" && flag != "port" {
+	value = r.getenv("ZEN_" + name)
+	if value != "" || flag != "host" && flag != "port" {
 		return value, "ZEN_" + name
 	}
 	return r.getenv("ZEN_ENGINE_" + name), "ZEN_ENGINE_" + name
@@ -155,8 +158,13 @@ func knownKeys(root *kong.Node) map[string]bool {
 
 // otherSpellings and ignoredKeys are the Zen engine's settings.
 var (
-	otherSpellings = map[string]string{"server": "serve", "models.cache-dir": "cache-dir", "models.default-quantization": "serve.isq", "cuda.devices": "device-map"}
-	ignoredKeys    = []string{"cuda.flash-attn", "mlx.enabled"}
+	otherSpellings = map[string]string{
+		"server":                      "serve",
+		"models.cache-dir":            "cache-dir",
+		"models.default-quantization": "serve.isq",
+		"cuda.devices":                "device-map",
+	}
+	ignoredKeys = []string{"cuda.flash-attn", "mlx.enabled"}
 )
 
 // add stores a table's values in the form that kong parses. A misspelt key is an
@@ -184,7 +192,7 @@ func (r *resolver) add(prefix string, table map[string]any, known map[string]boo
 			}
 		} else if list, ok := table[spelling].([]any); ok {
 			for i, item := range list {
-				if key == "device-map" { // whose cards are numbers
+				if key == "device-map" { // whose GPUs are numbers
 					list[i] = fmt.Sprint(item)
 				}
 			}

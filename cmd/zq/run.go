@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/text/corpus"
 )
 
+//nolint:lll // a struct tag cannot be wrapped
 type runCommand struct {
 	modelFlags
 	attentionFlags
@@ -54,11 +55,14 @@ func (c *runCommand) Run(in *invocation) error {
 	sampling, err := c.sampling()
 	cache, cacheErr := engine.ParseCacheType(c.KVType)
 	steered, steerErr := c.steering()
-	if err := cmp.Or(usageerr.Mark(err), cacheErr, steerErr, usageerr.NotNegative("--max-tokens", c.MaxTokens), usageerr.NotNegative("--ctx", c.Ctx)); err != nil {
+	err = cmp.Or(usageerr.Mark(err), cacheErr, steerErr,
+		usageerr.NotNegative("--max-tokens", c.MaxTokens), usageerr.NotNegative("--ctx", c.Ctx))
+	if err != nil {
 		return err
 	}
 	if c.Raw && c.System != "" {
-		return usageerr.Errorf("--raw uses no chat template, so it has no place for --system: put that text in the prompt")
+		return usageerr.Errorf("--raw uses no chat template, so it has no place for --system: " +
+			"put that text in the prompt")
 	}
 	m, err := engine.Open(in.ctx, c.model(), in.settings)
 	if err != nil {
@@ -68,7 +72,8 @@ func (c *runCommand) Run(in *invocation) error {
 	if err := steering.Apply(m, steered); err != nil {
 		return err
 	}
-	if m.UseCache(cache); m.HeadName() == "" || c.Document != nil || c.Truncate {
+	m.UseCache(cache)
+	if m.HeadName() == "" || c.Document != nil || c.Truncate {
 		return c.summarize(in, m)
 	}
 	conversation, err := reply.Start(in.ctx, m, reply.Options{
@@ -149,7 +154,8 @@ func (in *invocation) answer(conversation *reply.Conversation, text string) erro
 	}
 	err = in.report(result, func() string { return "\n" })
 	if used := result.PromptTokens + len(result.Tokens); used == conversation.Context {
-		in.settings.Progress.Warnf("the reply was cut short, since the context of %d tokens is full: raise --ctx or start afresh", used)
+		in.settings.Progress.Warnf("the reply was cut short, since the context of %d tokens is full: "+
+			"raise --ctx or start afresh", used)
 	}
 	return err
 }

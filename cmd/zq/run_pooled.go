@@ -13,15 +13,17 @@ import (
 	"github.com/zenlm/zq/internal/text/prompt"
 )
 
-// summarize is run for a model that embeds or ranks, and for the flags that only such a model takes.
+// summarize handles "zq run" for a model that embeds or ranks, and refuses its flags for any other model.
 func (c *runCommand) summarize(in *invocation, m *engine.Model) error {
 	switch ranks := m.Spec.Pooling == arch.Rank; {
 	case ranks && (c.Prompt == nil || c.Document == nil):
 		return usageerr.Errorf("%s ranks documents: give the query as -p, and each as --document", m.Source.Name)
 	case !ranks && c.Document != nil:
-		return usageerr.Errorf("%s is not a ranking model, so it has no use for --document: leave that out", m.Source.Name)
+		return usageerr.Errorf("%s is not a ranking model, so it has no use for --document: leave that out",
+			m.Source.Name)
 	case m.Spec.Pooling == arch.NoPooling:
-		return usageerr.Errorf("%s neither embeds nor ranks, so it has no use for --truncate: leave that out", m.Source.Name)
+		return usageerr.Errorf("%s neither embeds nor ranks, so it has no use for --truncate: leave that out",
+			m.Source.Name)
 	}
 	options := reply.SummaryOptions{Context: c.Ctx, Truncate: c.Truncate, Progress: in.settings.Progress}
 	s, err := reply.NewSummarizer(in.ctx, m, options)

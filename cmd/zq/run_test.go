@@ -32,7 +32,7 @@ func scripted(t *testing.T, next map[int]int) string {
 	}})
 }
 
-func replies(e ending) (all []reply.Reply) {
+func replies(e outcome) (all []reply.Reply) {
 	e.t.Helper()
 	for line := range strings.Lines(e.exits(0).stdout) {
 		var r reply.Reply
@@ -42,8 +42,10 @@ func replies(e ending) (all []reply.Reply) {
 	return all
 }
 
-func TestC5GenerationStopsOnBothEndTokens(t *testing.T) {
-	inFolder(t, scripted(t, map[int]int{'1': 'A', 'A': testmodel.TurnEnd, '2': 'B', 'B': testmodel.TurnStart, testmodel.TurnStart: 'C', 'C': 'C'}))
+func TestGenerationStopsOnBothEndTokens(t *testing.T) {
+	inFolder(t, scripted(t, map[int]int{
+		'1': 'A', 'A': testmodel.TurnEnd, '2': 'B', 'B': testmodel.TurnStart, testmodel.TurnStart: 'C', 'C': 'C',
+	}))
 	const run = " --raw -n 5 --json -p "
 	if r := result[reply.Reply](zq(t, "run model"+run+"2")); r.FinishReason != "length" || len(r.Tokens) != 5 {
 		t.Fatalf("with one end token the reply is %+v", r)
@@ -59,7 +61,7 @@ func TestC5GenerationStopsOnBothEndTokens(t *testing.T) {
 	}
 }
 
-func TestC6PromptHasOneBOS(t *testing.T) {
+func TestAPromptHasOneBOS(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{}))
 	var tokenizer map[string]any
 	path := filepath.Join("model", "tokenizer.json")
@@ -75,7 +77,7 @@ func TestC6PromptHasOneBOS(t *testing.T) {
 
 	const run = "run model --json -n 6 --temperature 0 "
 	want := result[reply.Reply](zq(t, run+"--raw -p 12"))
-	same := func(e ending) {
+	same := func(e outcome) {
 		t.Helper()
 		if got := result[reply.Reply](e); got.PromptTokens != 3 || !slices.Equal(got.Tokens, want.Tokens) {
 			t.Errorf("zq %q gives %+v, want %+v", e.command, got, want)
@@ -104,7 +106,8 @@ func TestChatKeepsItsHistoryUntilReset(t *testing.T) {
 	if len(turns) != 3 || turns[1].PromptTokens != 2*first+4 || turns[2].PromptTokens != first {
 		t.Errorf("the turns are %+v", turns)
 	}
-	if with := replies(sh.run(t, "run model --json --system 5")); with[0].PromptTokens <= first || with[2].PromptTokens != with[0].PromptTokens {
+	with := replies(sh.run(t, "run model --json --system 5"))
+	if with[0].PromptTokens <= first || with[2].PromptTokens != with[0].PromptTokens {
 		t.Errorf("with a system prompt the turns are %+v", with)
 	}
 	sh.run(t, "run model --ctx 20").exits(exitError, "no room", "--ctx")
@@ -115,8 +118,10 @@ func TestCachedHistoryGivesTheAnswerOfAColdStart(t *testing.T) {
 	const run = "run model --json -n 8 --temperature 0"
 	turns := replies(shell{stdin: "one\ntwo\n"}.run(t, run))
 	const question = "<|im_start|>user\n%s<|im_end|>\n<|im_start|>assistant\n"
-	whole := strings.Replace(question, "%s", "one", 1) + turns[0].Text + "<|im_end|>\n" + strings.Replace(question, "%s", "two", 1)
-	if cold := result[reply.Reply](zq(t, run+" --raw -p", whole)); !slices.Equal(cold.Tokens, turns[1].Tokens) || cold.PromptTokens != turns[1].PromptTokens {
+	whole := strings.Replace(question, "%s", "one", 1) + turns[0].Text + "<|im_end|>\n" +
+		strings.Replace(question, "%s", "two", 1)
+	cold := result[reply.Reply](zq(t, run+" --raw -p", whole))
+	if !slices.Equal(cold.Tokens, turns[1].Tokens) || cold.PromptTokens != turns[1].PromptTokens {
 		t.Errorf("the second turn is %+v, and from cold %+v", turns[1], cold)
 	}
 }
@@ -150,7 +155,8 @@ func TestFullContextIsReported(t *testing.T) {
 type keyboard struct{ reads int }
 
 func (k *keyboard) Read(p []byte) (int, error) {
-	if k.reads++; k.reads == 2 {
+	k.reads++
+	if k.reads == 2 {
 		return copy(p, "late\n"), nil
 	}
 	return 0, io.EOF
@@ -158,7 +164,8 @@ func (k *keyboard) Read(p []byte) (int, error) {
 
 func TestOneEndOfInputEndsTheChat(t *testing.T) {
 	var out strings.Builder
-	code := process{&keyboard{}, &out, &out, shell{}.getenv, ""}.main(t.Context(), []string{"run", "-n", "1", testmodel.Write(t, testmodel.Options{})})
+	arguments := []string{"run", "-n", "1", testmodel.Write(t, testmodel.Options{})}
+	code := process{&keyboard{}, &out, &out, shell{}.getenv, ""}.main(t.Context(), arguments)
 	if code != 0 || out.Len() > 0 {
 		t.Errorf("the chat exits with %d after %q", code, out.String())
 	}

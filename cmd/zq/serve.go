@@ -20,6 +20,8 @@ import (
 )
 
 // hostFlags are for the commands that keep models loaded for clients.
+//
+//nolint:lll // a struct tag cannot be wrapped
 type hostFlags struct {
 	Arguments []string  `arg:"" optional:"" name:"model" help:"GGUF files, checkpoint folders or hub ids. The first is loaded at once."`
 	Model     []string  `short:"m" sep:"none" placeholder:"MODEL" help:"A model, in place of an argument."`
@@ -48,6 +50,8 @@ type hostFlags struct {
 }
 
 // defaultSamplingFlags apply where a request has no setting of its own. They are a serve.Sampling.
+//
+//nolint:lll // a struct tag cannot be wrapped
 type defaultSamplingFlags struct {
 	Temperature      *float64 `placeholder:"X" help:"For requests without one (default: the model's, or else the protocol's, as for the next eight)."`
 	TopP             *float64 `placeholder:"X" help:"Keep the likeliest tokens that hold this share of the probability."`
@@ -93,7 +97,7 @@ func (f *hostFlags) options(in *invocation) (serve.Options, error) {
 	return o, err
 }
 
-// takeNamed parts the adapters that are given as NAME=PATH from those to merge.
+// takeNamed separates the adapters that are given as NAME=PATH from those to merge.
 func takeNamed(adapters []job.Adapter) (merged []job.Adapter, named map[string]job.Adapter, err error) {
 	named = map[string]job.Adapter{}
 	for _, adapter := range adapters {
@@ -111,6 +115,7 @@ func takeNamed(adapters []job.Adapter) (merged []job.Adapter, named map[string]j
 	return merged, named, nil
 }
 
+//nolint:lll // a struct tag cannot be wrapped
 type serveCommand struct {
 	hostFlags
 	Host           string        `default:"127.0.0.1" help:"Address to listen on."`

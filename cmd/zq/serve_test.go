@@ -41,7 +41,11 @@ func startServer(t *testing.T, arguments ...string) (url string, kill func()) {
 	testenv.Must(t, command.Start())
 	var ready listening
 	line, _ := bufio.NewReader(output).ReadBytes('\n')
-	if kill = func() { _, _ = command.Process.Kill(), command.Wait() }; json.Unmarshal(line, &ready) != nil {
+	kill = func() {
+		_ = command.Process.Kill()
+		_ = command.Wait()
+	}
+	if json.Unmarshal(line, &ready) != nil {
 		kill()
 		t.Fatalf("the server prints %q", line)
 	}
@@ -50,7 +54,8 @@ func startServer(t *testing.T, arguments ...string) (url string, kill func()) {
 
 func complete(url string, seed int) (text string, cached int) {
 	prompt := strings.Repeat(fmt.Sprint(1000+seed), 150)
-	response, err := http.Post(url+"/v1/completions", "", strings.NewReader(`{"prompt": "`+prompt+`", "max_tokens": 4, "temperature": 0, "logprobs": 0}`))
+	request := `{"prompt": "` + prompt + `", "max_tokens": 4, "temperature": 0, "logprobs": 0}`
+	response, err := http.Post(url+"/v1/completions", "", strings.NewReader(request))
 	if err != nil {
 		return "", 0
 	}
@@ -82,7 +87,8 @@ func TestAHundredKillsDuringSaves(t *testing.T) {
 	for range 100 {
 		url, kill := startServer(t, model, "--kv-disk-dir", folder, "--kv-disk-space-mb", "2")
 		got, cached := complete(url, last) // the one that the kill met
-		if hits += min(cached, 1); got != wanted[last] || got == "" {
+		hits += min(cached, 1)
+		if got != wanted[last] || got == "" {
 			t.Errorf("got %s, want %s", got, wanted[last])
 		}
 		last = random.IntN(prompts)
@@ -109,12 +115,14 @@ func TestAHundredKillsDuringSaves(t *testing.T) {
 
 func TestTheZenEnginesSettingsAndTheLoadGenerator(t *testing.T) {
 	cache := t.TempDir()
-	settings := testenv.WriteFile(t, "zen.toml", fmt.Sprintf("[server]\nhost = 'localhost'\nmax_concurrent = 2\n[models]\ncache_dir = '%s'\ndefault_quantization = 'q8_0'\n"+
+	settings := testenv.WriteFile(t, "zen.toml", fmt.Sprintf("[server]\nhost = 'localhost'\nmax_concurrent = 2\n"+
+		"[models]\ncache_dir = '%s'\ndefault_quantization = 'q8_0'\n"+
 		"[cuda]\ndevices = [0]\nflash_attn = true\n[mlx]\nenabled = false\n", cache))
 	url, kill := startServer(t, testmodel.Write(t, testmodel.Options{}), "--config", settings, "--api-key", "key")
 	defer kill()
 	rows := result[[]loadtest.Row](zq(t, "bench serve "+url+" --clients 1,3 -r 2 -p 10 -n 5 --api-key key --json"))
-	if kept, _ := filepath.Glob(filepath.Join(cache, "zq-isq", "*Q8_0.gguf")); len(kept) != 1 || rows[1].OutputTokens != 3*2*5 || rows[1].FirstToken.P99 <= 0 {
+	kept, _ := filepath.Glob(filepath.Join(cache, "zq-isq", "*Q8_0.gguf"))
+	if len(kept) != 1 || rows[1].OutputTokens != 3*2*5 || rows[1].FirstToken.P99 <= 0 {
 		t.Errorf("got %+v, and %q", rows, kept)
 	}
 	zq(t, "bench serve "+url).exits(exitError, "401")
@@ -142,11 +150,14 @@ func TestSteering(t *testing.T) {
 		return fmt.Sprint(result[reply.Reply](zq(t, "run model -p a -n 30 --temperature 0 --json "+flags)).Tokens)
 	}
 	for _, kind := range []string{"gguf", "raw"} {
-		zq(t, "steer model --toward a.txt --away b.txt -o directions --as "+kind).exits(0).prints("from 2 and 1 prompts")
+		zq(t, "steer model --toward a.txt --away b.txt -o directions --as "+kind).
+			exits(0).prints("from 2 and 1 prompts")
 		zq(t, "eval model --base model --chunks 1 --steer directions --steer-scale 0 --max-kld 0").exits(0)
-		if plain, steered := tokens(""), tokens("--steer directions --steer-scale 9"); plain == steered || steered == tokens("--steer directions --steer-scale -9") {
+		plain, steered := tokens(""), tokens("--steer directions --steer-scale 9")
+		if plain == steered || steered == tokens("--steer directions --steer-scale -9") {
 			t.Errorf("a %s file does not steer", kind)
 		}
-		zq(t, "run -p a --steer directions", testmodel.Write(t, testmodel.Options{Width: 32})).exits(exitError, "width 32")
+		narrow := testmodel.Write(t, testmodel.Options{Width: 32})
+		zq(t, "run -p a --steer directions", narrow).exits(exitError, "width 32")
 	}
 }

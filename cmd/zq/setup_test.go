@@ -30,7 +30,7 @@ type shell struct {
 	stdin, executable string
 }
 
-type ending struct {
+type outcome struct {
 	t              *testing.T
 	command        []string
 	code           int
@@ -41,22 +41,24 @@ func (s shell) getenv(name string) string {
 	if value, ok := s.env[name]; ok {
 		return value
 	}
-	return map[string]string{"ZEN_DEVICE": "cpu", "HF_HUB_OFFLINE": "1", "HF_HOME": filepath.Join("testdata", "no-home")}[name]
+	return map[string]string{
+		"ZEN_DEVICE": "cpu", "HF_HUB_OFFLINE": "1", "HF_HOME": filepath.Join("testdata", "no-home"),
+	}[name]
 }
 
 // run takes words separated by spaces, and then arguments that stay as they are.
-func (s shell) run(t *testing.T, words string, more ...string) ending {
+func (s shell) run(t *testing.T, words string, more ...string) outcome {
 	defer simd.Use(simd.Current())
 	var stdout, stderr strings.Builder
 	command := append(strings.Fields(words), more...)
 	code := process{strings.NewReader(s.stdin), &stdout, &stderr, s.getenv, s.executable}.main(t.Context(), command)
-	return ending{t, command, code, stdout.String(), stderr.String()}
+	return outcome{t, command, code, stdout.String(), stderr.String()}
 }
 
-func zq(t *testing.T, words string, more ...string) ending { return shell{}.run(t, words, more...) }
+func zq(t *testing.T, words string, more ...string) outcome { return shell{}.run(t, words, more...) }
 
 // exits checks the exit code, and that standard error has the given parts.
-func (e ending) exits(code int, parts ...string) ending {
+func (e outcome) exits(code int, parts ...string) outcome {
 	e.t.Helper()
 	if e.code != code {
 		e.t.Errorf("zq %q exits with %d, want %d: %s", e.command, e.code, code, e.stderr)
@@ -70,7 +72,7 @@ func (e ending) exits(code int, parts ...string) ending {
 }
 
 // prints checks that standard output has the given parts.
-func (e ending) prints(parts ...string) {
+func (e outcome) prints(parts ...string) {
 	e.t.Helper()
 	for _, part := range parts {
 		if !strings.Contains(e.stdout, part) {
@@ -80,7 +82,7 @@ func (e ending) prints(parts ...string) {
 }
 
 // result decodes what a command that succeeded has printed.
-func result[T any](e ending) (value T) {
+func result[T any](e outcome) (value T) {
 	e.t.Helper()
 	if err := json.Unmarshal([]byte(e.exits(0).stdout), &value); err != nil {
 		e.t.Fatalf("zq %q prints %q: %v", e.command, e.stdout, err)

@@ -43,12 +43,14 @@ func (c *steerCommand) Run(in *invocation) error {
 		return err
 	}
 	result, err := steering.Build(in.ctx, steering.Options{
-		Settings: in.settings, Model: c.model(), Toward: c.Toward, Away: c.Away, Raw: c.Raw, Output: c.Output, Removable: format == "raw",
+		Settings: in.settings, Model: c.model(), Toward: c.Toward, Away: c.Away, Raw: c.Raw,
+		Output: c.Output, Removable: format == "raw",
 	})
 	if err != nil {
 		return err
 	}
 	return in.report(result, func() string {
-		return report.Printable(fmt.Sprintf("wrote %s, from %d and %d prompts", result.Output, result.Toward, result.Away)) + "\n"
+		line := fmt.Sprintf("wrote %s, from %d and %d prompts", result.Output, result.Toward, result.Away)
+		return report.Printable(line) + "\n"
 	})
 }

@@ -22,12 +22,13 @@ type tensorMap = map[string]*testmodel.Tensor
 
 func sameTensors(t *testing.T, a, b string, flags ...string) {
 	t.Helper()
-	if d := result[inspect.Difference](zq(t, "info --json", append(flags, a, b)...)); len(d.Tensors) > 0 || d.Equal == 0 {
+	d := result[inspect.Difference](zq(t, "info --json", append(flags, a, b)...))
+	if len(d.Tensors) > 0 || d.Equal == 0 {
 		t.Errorf("%d tensors are equal, and these differ: %+v", d.Equal, d.Tensors)
 	}
 }
 
-func TestC11TheTextModelIsFoundInOneThatSees(t *testing.T) {
+func TestTheTextModelIsFoundInAVisionModel(t *testing.T) {
 	o := testmodel.Options{Architecture: "gemma3_text", Heads: 8, KVHeads: 4, HeadWidth: 256, Tied: true}
 	plain := testmodel.Write(t, o)
 	o.Edit = func(tensors tensorMap) {
@@ -44,28 +45,34 @@ func TestC11TheTextModelIsFoundInOneThatSees(t *testing.T) {
 	sameTensors(t, plain, "model-F32.gguf")
 }
 
-func TestC12ExpertsAreTheSameInEachLayout(t *testing.T) {
+func TestExpertsAreTheSameInEachLayout(t *testing.T) {
 	stacked := func(layout map[string][]string) string {
-		return testmodel.Write(t, testmodel.Options{Architecture: "qwen3_moe", Layers: 1, Edit: func(tensors tensorMap) {
+		edit := func(tensors tensorMap) {
 			for name, parts := range layout {
 				stack := &testmodel.Tensor{DType: "F32"}
 				for i := range testmodel.Experts * len(parts) {
-					single := fmt.Sprintf("model.layers.0.mlp.experts.%d.%s_proj.weight", i/len(parts), parts[i%len(parts)])
-					stack.Shape = []int{testmodel.Experts, len(parts) * tensors[single].Shape[0], tensors[single].Shape[1]}
+					expert, part := i/len(parts), parts[i%len(parts)]
+					single := fmt.Sprintf("model.layers.0.mlp.experts.%d.%s_proj.weight", expert, part)
+					shape := tensors[single].Shape
+					stack.Shape = []int{testmodel.Experts, len(parts) * shape[0], shape[1]}
 					stack.Values = append(stack.Values, tensors[single].Values...)
 					delete(tensors, single)
 				}
 				tensors["model.layers.0.mlp."+name] = stack
 			}
-		}})
+		}
+		return testmodel.Write(t, testmodel.Options{Architecture: "qwen3_moe", Layers: 1, Edit: edit})
 	}
-	sameTensors(t, stacked(nil), stacked(map[string][]string{"experts.gate_up_proj": {"gate", "up"}, "experts.down_proj": {"down"}}))
 	sameTensors(t, stacked(nil), stacked(map[string][]string{
-		"switch_mlp.gate_proj.weight": {"gate"}, "switch_mlp.up_proj.weight": {"up"}, "switch_mlp.down_proj.weight": {"down"},
+		"experts.gate_up_proj": {"gate", "up"}, "experts.down_proj": {"down"},
+	}))
+	sameTensors(t, stacked(nil), stacked(map[string][]string{
+		"switch_mlp.gate_proj.weight": {"gate"}, "switch_mlp.up_proj.weight": {"up"},
+		"switch_mlp.down_proj.weight": {"down"},
 	}))
 }
 
-func TestI1AnExpertThatNoTokenReaches(t *testing.T) {
+func TestAnExpertThatNoTokenReaches(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{Architecture: "deepseek_v3", Edit: func(tensors tensorMap) {
 		tensors["model.layers.1.mlp.gate.e_score_correction_bias"].Values[10] = -9
 	}}))
@@ -84,8 +91,10 @@ func TestI1AnExpertThatNoTokenReaches(t *testing.T) {
 
 	losses := map[string]float64{}
 	for name, flags := range map[string]string{"rtn": "--method rtn", "best": "-t 3", "cramped": "-t 1 --memory 1"} {
-		r := result[quantize.Result](zq(t, "quantize model --imatrix seen.gguf --type Q4_0 --json -o "+name+".gguf "+flags))
-		if losses[name] = r.Check.KLDMean; !strings.Contains(strings.Join(r.Notes, ""), report) {
+		command := "quantize model --imatrix seen.gguf --type Q4_0 --json -o " + name + ".gguf " + flags
+		r := result[quantize.Result](zq(t, command))
+		losses[name] = r.Check.KLDMean
+		if !strings.Contains(strings.Join(r.Notes, ""), report) {
 			t.Errorf("%s notes %q", name, r.Notes)
 		}
 	}
@@ -104,8 +113,14 @@ func TestTheMixForExperts(t *testing.T) {
 		wanted[tensor.Name] = tensor.FallbackFrom + ">" + tensor.Type
 	}
 	for name, want := range map[string]string{
-		"blk.1.ffn_gate_exps": ">IQ2_XXS", "blk.1.ffn_up_exps": ">IQ2_XXS", "blk.1.ffn_down_exps": "Q2_K>Q4_0", "blk.1.ffn_gate_inp": ">F32",
-		"blk.1.ffn_down_shexp": ">Q8_0", "blk.0.ffn_up": ">Q8_0", "blk.0.attn_k_b": ">Q8_0", "output": ">Q8_0",
+		"blk.1.ffn_gate_exps":  ">IQ2_XXS",
+		"blk.1.ffn_up_exps":    ">IQ2_XXS",
+		"blk.1.ffn_down_exps":  "Q2_K>Q4_0",
+		"blk.1.ffn_gate_inp":   ">F32",
+		"blk.1.ffn_down_shexp": ">Q8_0",
+		"blk.0.ffn_up":         ">Q8_0",
+		"blk.0.attn_k_b":       ">Q8_0",
+		"output":               ">Q8_0",
 	} {
 		if wanted[name+".weight"] != want {
 			t.Errorf("%s is %s, want %s", name, wanted[name+".weight"], want)
@@ -127,23 +142,27 @@ func TestFoldingKeepsTheFunctionOfUnusualBlocks(t *testing.T) {
 func TestAnEmbedderThroughEachCommand(t *testing.T) {
 	inFolder(t, testmodel.Write(t, testmodel.Options{Architecture: "bert", Context: 64}))
 	lines := shell{stdin: "one text\r\n\nanother\n"}.run(t, "run model").exits(0).stdout
-	if got := result[reply.Embedded](zq(t, "run model --json -p another")).Embedding; len(got) != 64 || !strings.HasSuffix(lines, fmt.Sprintln(got[63])) || strings.Count(lines, "\n") != 2 {
+	got := result[reply.Embedded](zq(t, "run model --json -p another")).Embedding
+	if len(got) != 64 || !strings.HasSuffix(lines, fmt.Sprintln(got[63])) || strings.Count(lines, "\n") != 2 {
 		t.Errorf("got %v, and the lines %q", got, lines)
 	}
 	zq(t, "run model -p", strings.Repeat("long ", 70)).exits(exitError, "length is 64 tokens", "--truncate")
 	zq(t, "run model --truncate -p", strings.Repeat("long ", 70)).exits(0)
 	zq(t, "run model -p a --document b").exits(exitUsage, "not a ranking model")
 	zq(t, "eval model").exits(exitUsage, "--base")
-	zq(t, "eval model --base model --chunks 4 --min-cosine 1 --min-rank-correlation 1").exits(0).prints("1.000000", "pass")
+	zq(t, "eval model --base model --chunks 4 --min-cosine 1 --min-rank-correlation 1").
+		exits(0).prints("1.000000", "pass")
 	zq(t, "eval model --base model --chunks 1 --max-kld 1").exits(exitUsage, "no mean KL divergence")
 	zq(t, "quantize model --type Q4_0 --chunks 16 -o small.gguf").exits(0).prints("cosine")
-	zq(t, "eval small.gguf --base model --chunks 8 --min-cosine 0.99999 --min-rank-correlation 0.5").exits(exitGate, "mean cosine of small.gguf")
+	zq(t, "eval small.gguf --base model --chunks 8 --min-cosine 0.99999 --min-rank-correlation 0.5").
+		exits(exitGate, "mean cosine of small.gguf")
 }
 
 func TestAnAdapterIsMergedWithItsScale(t *testing.T) {
 	const module = "model.layers.0.self_attn.q_proj"
 	shifted := func(by float32) string {
-		return testmodel.Write(t, testmodel.Options{Edit: func(tensors tensorMap) { tensors[module+".weight"].Values[9*64+2] += by }})
+		edit := func(tensors tensorMap) { tensors[module+".weight"].Values[9*64+2] += by }
+		return testmodel.Write(t, testmodel.Options{Edit: edit})
 	}
 	unit := func(place int, shape ...int) *testmodel.Tensor {
 		return &testmodel.Tensor{DType: "F32", Shape: shape, Values: slices.Insert(make([]float32, 63), place, 1)}
@@ -152,7 +171,8 @@ func TestAnAdapterIsMergedWithItsScale(t *testing.T) {
 	testenv.Must(t, os.Mkdir("tuned", 0o755))
 	writeFile(t, "tuned/adapter_config.json", `{"peft_type": "LORA", "r": 1, "lora_alpha": 4}`)
 	writeFile(t, "tuned/adapter_model.safetensors", string(testmodel.Safetensors(t, tensorMap{
-		"base_model.model." + module + ".lora_A.weight": unit(2, 1, 64), "base_model.model." + module + ".lora_B.weight": unit(9, 64, 1),
+		"base_model.model." + module + ".lora_A.weight": unit(2, 1, 64),
+		"base_model.model." + module + ".lora_B.weight": unit(9, 64, 1),
 	})))
 	sameTensors(t, "model", shifted(2), "--lora", "tuned:0.5")
 	zq(t, "convert tuned --base model -o tuned.gguf").exits(0)

@@ -122,7 +122,8 @@ func (acceptedSwitch) IsBool() bool { return true }
 // Decode is called by kong.
 func (*acceptedSwitch) Decode(c *kong.DecodeContext) error {
 	token := c.Scan.Peek()
-	if slices.Contains([]string{"on", "off", "auto", "true", "false", "1", "0"}, strings.ToLower(fmt.Sprint(token.Value))) {
+	word := strings.ToLower(fmt.Sprint(token.Value))
+	if slices.Contains([]string{"on", "off", "auto", "true", "false", "1", "0"}, word) {
 		c.Scan.Pop()
 	} else if token.Type == kong.FlagValueToken {
 		return fmt.Errorf("%q is not on, off or auto", token.Value)
@@ -147,7 +148,8 @@ func (b *byteCount) Decode(c *kong.DecodeContext) error {
 	if parts := sizeSpelling.FindStringSubmatch(strings.ToUpper(text)); parts != nil {
 		size, _ = strconv.ParseFloat(parts[1], 64) // too large is infinite
 		if parts[2] != "" {
-			size *= math.Pow(map[string]float64{"": 1000, "I": 1024}[parts[3]], float64(strings.Index(" KMGT", parts[2])))
+			base := map[string]float64{"": 1000, "I": 1024}[parts[3]]
+			size *= math.Pow(base, float64(strings.Index(" KMGT", parts[2])))
 		}
 	}
 	if !(size >= 1 && size <= 1<<53) {

@@ -18,7 +18,8 @@ type versionResult struct {
 }
 
 func (*versionCommand) Run(in *invocation) error {
-	v := versionResult{version.String(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, simd.Current().String()}
+	platform := runtime.GOOS + "/" + runtime.GOARCH
+	v := versionResult{version.String(), runtime.Version(), platform, simd.Current().String()}
 	return in.report(v, func() string {
 		return fmt.Sprintf("zq %s (%s, %s, %s kernels)\n", v.Version, v.Go, v.Platform, v.Kernels)
 	})
