@@ -1,7 +1,6 @@
 // Package zq runs a language model in the calling process: it generates, chats and embeds.
 // The jobs that make and measure models are in the packages convert, imatrix, quantize, eval,
-// bench and release, and a server for many clients is in serve. It imports quantize and the
-// packages below that.
+// bench and release, and a server for many clients is in serve.
 package zq
 
 import (
@@ -78,7 +77,9 @@ type Model struct {
 // Open loads a GGUF file, a checkpoint folder or a hub id.
 func Open(ctx context.Context, name string, o Options) (*Model, error) {
 	cache, err := engine.ParseCacheType(o.KVType)
-	if err := cmp.Or(err, usageerr.NotNegative("the context", o.Context), usageerr.NotNegative("the thread count", o.Threads)); err != nil {
+	err = cmp.Or(err, usageerr.NotNegative("the context", o.Context),
+		usageerr.NotNegative("the thread count", o.Threads))
+	if err != nil {
 		return nil, err
 	}
 	src, err := onload.Open(ctx, name, o.Quantization, o.Settings)
@@ -86,11 +87,13 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{turn: make(chan struct{}, 1), options: reply.Options{Context: o.Context, Progress: o.Progress}}
-	if m.engine, err = engine.New(ctx, src, o.Settings); err != nil {
+	m.engine, err = engine.New(ctx, src, o.Settings)
+	if err != nil {
 		_ = src.Close() // it was only read
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if m.engine.UseCache(cache); m.engine.HeadName() == "" {
+	m.engine.UseCache(cache)
+	if m.engine.HeadName() == "" {
 		options := reply.SummaryOptions{Context: o.Context, Truncate: o.Truncate, Progress: o.Progress}
 		m.summarizer, err = reply.NewSummarizer(ctx, m.engine, options)
 	} else if o.Truncate {
@@ -98,7 +101,8 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 	} else {
 		m.idle, err = reply.Start(ctx, m.engine, m.options)
 	}
-	if m.options.Progress = nil; err != nil {
+	m.options.Progress = nil
+	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
@@ -155,7 +159,8 @@ func (m *Model) Chat(ctx context.Context, messages []Message, o GenerateOptions)
 		}
 		for i, turn := range turns {
 			if !slices.Contains([]string{"system", "user", "assistant"}, turn.Role) {
-				return reply.Reply{}, usageerr.Errorf("message %d has the role %q: give system, user or assistant", i+1, turn.Role)
+				return reply.Reply{}, usageerr.Errorf("message %d has the role %q: give system, user or assistant",
+					i+1, turn.Role)
 			}
 		}
 		return c.Answer(ctx, turns, emit)
@@ -191,8 +196,10 @@ func (m *Model) answer(ctx context.Context, o GenerateOptions, speak speech, yie
 		return fmt.Errorf("%s embeds or ranks texts, and generates none: use a language model", m.engine.Source.Name)
 	}
 	c := m.idle
-	if m.idle = nil; c == nil {
-		if c, err = reply.Start(ctx, m.engine, m.options); err != nil {
+	m.idle = nil
+	if c == nil {
+		c, err = reply.Start(ctx, m.engine, m.options)
+		if err != nil {
 			return err
 		}
 	}
@@ -215,7 +222,7 @@ func (m *Model) answer(ctx context.Context, o GenerateOptions, speak speech, yie
 	return err
 }
 
-// aside lets other calls in during the caller's code, which may itself use the model.
+// aside releases the model while the caller's code runs, since that code may itself use the model.
 func (m *Model) aside(code func() bool) bool {
 	m.leave()
 	defer func() { m.turn <- struct{}{} }()
@@ -238,7 +245,8 @@ func (m *Model) Embed(ctx context.Context, text string) ([]float32, error) {
 	}
 	defer m.leave()
 	if m.summarizer == nil || m.engine.Spec.Pooling == arch.Rank {
-		return nil, fmt.Errorf("%s is not an embedding model: use one such as sentence-transformers/all-MiniLM-L6-v2", m.engine.Source.Name)
+		return nil, fmt.Errorf("%s is not an embedding model: use one such as sentence-transformers/all-MiniLM-L6-v2",
+			m.engine.Source.Name)
 	}
 	result, err := m.summarizer.Embed(ctx, text)
 	if _, tooLong := errors.AsType[*prompt.TooLongError](err); tooLong {

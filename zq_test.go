@@ -25,7 +25,8 @@ func open(t *testing.T, name string, o zq.Options) *zq.Model {
 // scripted counts when a chat's prompt ends, and goes on from an x.
 func scripted(t *testing.T) *zq.Model {
 	const template = "{% for m in messages %}{{ m.content }}{% endfor %}>"
-	return open(t, testmodel.Scripted(t, template, []string{">", "one", " two", " three"}, []string{"x", "why", "zed"}), zq.Options{})
+	model := testmodel.Scripted(t, template, []string{">", "one", " two", " three"}, []string{"x", "why", "zed"})
+	return open(t, model, zq.Options{})
 }
 
 func join(pieces iter.Seq2[string, error]) (text string, err error) {
@@ -41,7 +42,8 @@ func TestAnswers(t *testing.T) {
 		"one two three": m.Generate(ctx, "x", zq.GenerateOptions{}),
 		"whyzed":        m.Generate(ctx, "x", zq.GenerateOptions{Raw: true}),
 		"one tw":        m.Generate(ctx, "x", zq.GenerateOptions{Stop: []string{"", "o th"}}),
-		"one two":       m.Chat(ctx, []zq.Message{{Role: "system", Content: "a"}, {Role: "user", Content: "b"}}, zq.GenerateOptions{MaxTokens: 2}),
+		"one two": m.Chat(ctx, []zq.Message{{Role: "system", Content: "a"}, {Role: "user", Content: "b"}},
+			zq.GenerateOptions{MaxTokens: 2}),
 	} {
 		if got, err := join(pieces); got != want || err != nil {
 			t.Errorf("got %q and %v, want %q", got, err, want)
@@ -117,7 +119,8 @@ func TestEmbed(t *testing.T) {
 
 func TestQuantizationIsKept(t *testing.T) {
 	cache := t.TempDir()
-	open(t, testmodel.Write(t, testmodel.Options{}), zq.Options{Settings: job.Settings{Hub: job.Hub{CacheDir: cache}}, Quantization: "q8_0"})
+	options := zq.Options{Settings: job.Settings{Hub: job.Hub{CacheDir: cache}}, Quantization: "q8_0"}
+	open(t, testmodel.Write(t, testmodel.Options{}), options)
 	if kept, _ := filepath.Glob(filepath.Join(cache, "*", "*-Q8_0.gguf")); len(kept) != 1 {
 		t.Errorf("kept %v", kept)
 	}

@@ -50,22 +50,26 @@ func (f *File) open(path string) error {
 	for i, shardPath := range paths {
 		shard := given
 		if shardPath != path {
-			if shard, err = f.load(shardPath); errors.Is(err, fs.ErrNotExist) {
-				return fmt.Errorf("%s, shard %d of %d, is missing: put all the shards in one folder", shardPath, i+1, count)
+			shard, err = f.load(shardPath)
+			if errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("%s, shard %d of %d, is missing: put all the shards in one folder",
+					shardPath, i+1, count)
 			} else if err != nil {
 				return err
 			}
 		}
 		number, _ := shard.meta.Int("split.no")
 		if of, _ := shard.meta.Int("split.count"); number != i || of != count {
-			return fmt.Errorf("%s calls itself shard %d of %d, not %d of %d: restore the shards' names", shardPath, number+1, of, i+1, count)
+			return fmt.Errorf("%s calls itself shard %d of %d, not %d of %d: restore the shards' names",
+				shardPath, number+1, of, i+1, count)
 		}
 		if err := f.add(shardPath, shard); err != nil {
 			return err
 		}
 	}
 	if want, ok := f.meta.Int("split.tensors.count"); ok && want != len(f.tensors) {
-		return fmt.Errorf("%s announces %d tensors and its shards hold %d: download all the shards from one release", paths[0], want, len(f.tensors))
+		return fmt.Errorf("%s announces %d tensors and its shards hold %d: download all the shards from one release",
+			paths[0], want, len(f.tensors))
 	}
 	return nil
 }
@@ -83,7 +87,8 @@ func shardPaths(path string, count int) ([]string, error) {
 		}
 	}
 	if !slices.Contains(paths, path) {
-		return nil, fmt.Errorf("%s is one of %d shards, and its name does not lead to the others: name them like NAME-00001-of-%05d.gguf", path, count, count)
+		return nil, fmt.Errorf("%s is one of %d shards, and its name does not lead to the others: "+
+			"name them like NAME-00001-of-%05d.gguf", path, count, count)
 	}
 	return paths, nil
 }
@@ -116,7 +121,8 @@ func (f *File) add(path string, c *contents) error {
 	f.paths = append(f.paths, path)
 	for i, tensor := range c.tensors {
 		if _, twice := f.data[tensor.Name]; twice {
-			return fmt.Errorf("%s repeats tensor %.80q of an earlier shard: download all the shards from one release", path, tensor.Name)
+			return fmt.Errorf("%s repeats tensor %.80q of an earlier shard: download all the shards from one release",
+				path, tensor.Name)
 		}
 		f.data[tensor.Name] = c.data[i]
 	}

@@ -26,7 +26,8 @@ func pack(parts ...any) []byte {
 			continue
 		}
 		var err error
-		if data, err = binary.Append(data, binary.LittleEndian, part); err != nil {
+		data, err = binary.Append(data, binary.LittleEndian, part)
+		if err != nil {
 			panic(err)
 		}
 	}
@@ -71,7 +72,8 @@ func TestWritesTheSpecifiedBytes(t *testing.T) {
 	meta.Set("ids", []int32{-1, 7})
 	meta.Set("nested", []any{[]string{"x"}})
 	path := filepath.Join(t.TempDir(), "out.gguf")
-	write(t, path, &meta, []TensorInfo{{"a", F32, []int{3, 1}}, {"b", F16, []int{16}}}, pack([]float32{1, 2, 3}, bytes.Repeat([]byte{9}, 32)), 5)
+	data := pack([]float32{1, 2, 3}, bytes.Repeat([]byte{9}, 32))
+	write(t, path, &meta, []TensorInfo{{"a", F32, []int{3, 1}}, {"b", F16, []int{16}}}, data, 5)
 	if got, _ := os.ReadFile(path); !bytes.Equal(got, sample()) {
 		t.Errorf("got\n%x\nwant\n%x", got, sample())
 	}
@@ -83,9 +85,12 @@ func scalarOrSlice[T any](g *rapid.Generator[T]) *rapid.Generator[any] {
 
 func TestRoundTrip(t *testing.T) {
 	values := rapid.OneOf(
-		scalarOrSlice(rapid.Uint8()), scalarOrSlice(rapid.Int8()), scalarOrSlice(rapid.Uint16()), scalarOrSlice(rapid.Int16()),
-		scalarOrSlice(rapid.Uint32()), scalarOrSlice(rapid.Int32()), scalarOrSlice(rapid.Uint64()), scalarOrSlice(rapid.Int64()),
-		scalarOrSlice(rapid.Float32()), scalarOrSlice(rapid.Float64()), scalarOrSlice(rapid.Bool()), scalarOrSlice(rapid.String()),
+		scalarOrSlice(rapid.Uint8()), scalarOrSlice(rapid.Int8()),
+		scalarOrSlice(rapid.Uint16()), scalarOrSlice(rapid.Int16()),
+		scalarOrSlice(rapid.Uint32()), scalarOrSlice(rapid.Int32()),
+		scalarOrSlice(rapid.Uint64()), scalarOrSlice(rapid.Int64()),
+		scalarOrSlice(rapid.Float32()), scalarOrSlice(rapid.Float64()),
+		scalarOrSlice(rapid.Bool()), scalarOrSlice(rapid.String()),
 		rapid.Just[any]([]any{[]uint8{1}, []any{[]string{"\xff"}, []any{}}}),
 	)
 	path := filepath.Join(t.TempDir(), "out.gguf")
@@ -97,7 +102,8 @@ func TestRoundTrip(t *testing.T) {
 		}
 		var tensors []TensorInfo
 		var data []byte
-		for i, kind := range rapid.SliceOfN(rapid.SampledFrom([]Type{F32, BF16, I8, Q4_0, Q6_K, IQ2_XS}), 0, 4).Draw(t, "types") {
+		kinds := rapid.SampledFrom([]Type{F32, BF16, I8, Q4_0, Q6_K, IQ2_XS})
+		for i, kind := range rapid.SliceOfN(kinds, 0, 4).Draw(t, "types") {
 			tensor := TensorInfo{fmt.Sprint("t", i), kind, rapid.SliceOfN(rapid.IntRange(0, 3), 1, 4).Draw(t, "shape")}
 			tensor.Shape[0] *= kind.BlockSize()
 			tensors = append(tensors, tensor)
@@ -146,33 +152,35 @@ func TestRefusesBadFiles(t *testing.T) {
 		file []byte
 		want string
 	}{
-		"empty":             {nil, "is empty"},
-		"LFS pointer":       {[]byte("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"},
-		"web page":          {[]byte("\n<!DOCTYPE html>"), "web page"},
-		"other":             {[]byte("PK\x03\x04"), "not a GGUF"},
-		"GGML":              {[]byte("tjgg...."), "before GGUF"},
-		"version 1":         {[]byte("GGUF\x01\x00\x00\x00"), "version 1"},
-		"version 4":         {[]byte("GGUF\x04\x00\x00\x00"), "version 4"},
-		"big-endian":        {[]byte("GGUF\x00\x00\x00\x03"), "big-endian"},
-		"tensor count":      {header(huge, 0), "cut short"},
-		"key count":         {header(0, math.MaxUint64), "cut short"},
-		"too many keys":     {header(0, maxKeys+1, make([]byte, 20*maxKeys)), "limits"},
-		"string length":     {header(0, 1, "k", kindString, huge), "cut short"},
-		"array length":      {header(0, 1, "k", kindArray, kindUint64, huge), "cut short"},
-		"value type":        {header(0, 1, "k", uint32(13)), "type 13"},
-		"empty key":         {header(0, 1, "", kindUint64, huge), "0 bytes"},
-		"key twice":         {header(0, 2, "k", kindBool, true, "k", kindBool, true), "twice"},
-		"nesting":           {header(0, 1, "k", kindArray, bytes.Repeat(pack(kindArray, uint64(1)), 1000)), "nested"},
-		"alignment 0":       {header(0, 1, alignmentKey, kindUint32, uint32(0)), "power of two"},
-		"alignment 24":      {header(0, 1, alignmentKey, kindUint32, uint32(24)), "power of two"},
-		"dimensions":        {header(1, 0, "t", uint32(1<<31), body), "dimensions"},
-		"shape overflows":   {header(1, 0, "t", uint32(2), uint64(1<<32), uint64(1<<32), F32, uint64(0)), "impossible shape"},
-		"retired type":      {header(1, 0, vector("t", 32, 31, 0)), "unknown type 31"},
-		"part of a block":   {header(1, 0, vector("t", 33, Q8_0, 0)), "blocks of 32"},
-		"tensor twice":      {header(2, 0, vector("t", 0, F32, 0), vector("t", 0, F32, 0)), "twice"},
-		"offset wraps":      {append(header(1, 0, vector("t", 8, F32, math.MaxUint64-31)), body...), "cut short"},
-		"offset unaligned":  {append(header(1, 0, vector("t", 1, F32, 4)), body...), "alignment"},
-		"tensors overlap":   {append(header(2, 0, vector("a", 1, F32, 32), vector("b", 9, F32, 0)), body...), "overlap"},
+		"empty":         {nil, "is empty"},
+		"LFS pointer":   {[]byte("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"},
+		"web page":      {[]byte("\n<!DOCTYPE html>"), "web page"},
+		"other":         {[]byte("PK\x03\x04"), "not a GGUF"},
+		"GGML":          {[]byte("tjgg...."), "before GGUF"},
+		"version 1":     {[]byte("GGUF\x01\x00\x00\x00"), "version 1"},
+		"version 4":     {[]byte("GGUF\x04\x00\x00\x00"), "version 4"},
+		"big-endian":    {[]byte("GGUF\x00\x00\x00\x03"), "big-endian"},
+		"tensor count":  {header(huge, 0), "cut short"},
+		"key count":     {header(0, math.MaxUint64), "cut short"},
+		"too many keys": {header(0, maxKeys+1, make([]byte, 20*maxKeys)), "limits"},
+		"string length": {header(0, 1, "k", kindString, huge), "cut short"},
+		"array length":  {header(0, 1, "k", kindArray, kindUint64, huge), "cut short"},
+		"value type":    {header(0, 1, "k", uint32(13)), "type 13"},
+		"empty key":     {header(0, 1, "", kindUint64, huge), "0 bytes"},
+		"key twice":     {header(0, 2, "k", kindBool, true, "k", kindBool, true), "twice"},
+		"nesting":       {header(0, 1, "k", kindArray, bytes.Repeat(pack(kindArray, uint64(1)), 1000)), "nested"},
+		"alignment 0":   {header(0, 1, alignmentKey, kindUint32, uint32(0)), "power of two"},
+		"alignment 24":  {header(0, 1, alignmentKey, kindUint32, uint32(24)), "power of two"},
+		"dimensions":    {header(1, 0, "t", uint32(1<<31), body), "dimensions"},
+		"shape overflows": {header(1, 0, "t", uint32(2), uint64(1<<32), uint64(1<<32), F32, uint64(0)),
+			"impossible shape"},
+		"retired type":     {header(1, 0, vector("t", 32, 31, 0)), "unknown type 31"},
+		"part of a block":  {header(1, 0, vector("t", 33, Q8_0, 0)), "blocks of 32"},
+		"tensor twice":     {header(2, 0, vector("t", 0, F32, 0), vector("t", 0, F32, 0)), "twice"},
+		"offset wraps":     {append(header(1, 0, vector("t", 8, F32, math.MaxUint64-31)), body...), "cut short"},
+		"offset unaligned": {append(header(1, 0, vector("t", 1, F32, 4)), body...), "alignment"},
+		"tensors overlap": {append(header(2, 0, vector("a", 1, F32, 32), vector("b", 9, F32, 0)), body...),
+			"overlap"},
 		"last byte is lost": {sample()[:len(sample())-1], `tensor "b"`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -238,7 +246,8 @@ func TestShards(t *testing.T) {
 		testenv.Must(t, err)
 		last, err := file.Data("t2")
 		testenv.Must(t, err)
-		if number, _ := file.Metadata().Int("split.no"); number != 0 || last[0] != 2 || len(file.Tensors()) != 3 || !slices.Equal(file.Paths(), paths) {
+		number, _ := file.Metadata().Int("split.no")
+		if number != 0 || last[0] != 2 || len(file.Tensors()) != 3 || !slices.Equal(file.Paths(), paths) {
 			t.Errorf("%s opens as %v with %v", path, file.Paths(), file.Tensors())
 		}
 		testenv.Must(t, file.Close())

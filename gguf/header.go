@@ -42,7 +42,8 @@ func parse(file []byte) (*contents, error) {
 		return nil, err
 	}
 	c := &contents{version: version}
-	if c.meta, err = d.metadata(int(keyCount)); err != nil {
+	c.meta, err = d.metadata(int(keyCount))
+	if err != nil {
 		return nil, err
 	}
 	align, err := alignment(c.meta)
@@ -50,7 +51,8 @@ func parse(file []byte) (*contents, error) {
 		return nil, err
 	}
 	var offsets []uint64
-	if c.tensors, offsets, err = d.tensors(int(tensorCount)); err != nil {
+	c.tensors, offsets, err = d.tensors(int(tensorCount))
+	if err != nil {
 		return nil, err
 	}
 	// A file without tensor data may end before its padding.
@@ -108,7 +110,8 @@ func (d *decoder) tensors(count int) (tensors []TensorInfo, offsets []uint64, er
 		tensor := TensorInfo{Name: d.name()}
 		dimensions := d.uint32()
 		if dimensions > maxDimensions {
-			return nil, nil, fmt.Errorf("tensor %.80q has %d dimensions; the limit is %d", tensor.Name, dimensions, maxDimensions)
+			return nil, nil, fmt.Errorf("tensor %.80q has %d dimensions; the limit is %d",
+				tensor.Name, dimensions, maxDimensions)
 		}
 		for range dimensions {
 			tensor.Shape = append(tensor.Shape, int(min(d.uint64(), math.MaxInt)))
@@ -130,7 +133,8 @@ func locate(tensors []TensorInfo, offsets []uint64, section []byte, align int64)
 	for i, tensor := range tensors {
 		start, size := offsets[i], uint64(tensor.Bytes())
 		if start%uint64(align) != 0 {
-			return nil, fmt.Errorf("tensor %.80q starts at offset %d, which is no multiple of the alignment %d", tensor.Name, start, align)
+			return nil, fmt.Errorf("tensor %.80q starts at offset %d, which is no multiple of the alignment %d",
+				tensor.Name, start, align)
 		}
 		if start > uint64(len(section)) || size > uint64(len(section))-start {
 			return nil, fmt.Errorf("tensor %.80q: %w", tensor.Name, errCutShort)
@@ -143,7 +147,8 @@ func locate(tensors []TensorInfo, offsets []uint64, section []byte, align int64)
 	slices.SortStableFunc(filled, func(a, b int) int { return cmp.Compare(offsets[a], offsets[b]) })
 	for n := 1; n < len(filled); n++ {
 		if a, b := filled[n-1], filled[n]; offsets[a]+uint64(len(data[a])) > offsets[b] {
-			return nil, fmt.Errorf("tensors %.80q and %.80q overlap, so the file is damaged", tensors[a].Name, tensors[b].Name)
+			return nil, fmt.Errorf("tensors %.80q and %.80q overlap, so the file is damaged",
+				tensors[a].Name, tensors[b].Name)
 		}
 	}
 	return data, nil
@@ -159,7 +164,8 @@ type plan struct {
 func newPlan(meta *Metadata, tensors []TensorInfo) (plan, error) {
 	keys := meta.Keys()
 	align, err := alignment(meta)
-	if err = cmp.Or(err, checkCounts(len(keys), len(tensors)), checkTensors(tensors)); err != nil {
+	err = cmp.Or(err, checkCounts(len(keys), len(tensors)), checkTensors(tensors))
+	if err != nil {
 		return plan{}, err
 	}
 	e := &encoder{data: []byte(magic)}

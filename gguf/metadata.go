@@ -158,10 +158,11 @@ func narrow[To, From integer](v From) (To, bool) {
 func narrowAll[From integer](values []From) ([]int32, bool) {
 	result := make([]int32, len(values))
 	for i, v := range values {
-		var ok bool
-		if result[i], ok = narrow[int32](v); !ok {
+		narrowed, ok := narrow[int32](v)
+		if !ok {
 			return nil, false
 		}
+		result[i] = narrowed
 	}
 	return result, true
 }

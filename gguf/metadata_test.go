@@ -16,7 +16,9 @@ func TestMetadataKeepsOrderAndClonesApart(t *testing.T) {
 	clone := meta.Clone()
 	clone.Delete("a")
 	clone.Set("a", true)
-	if a, _ := meta.String("a"); a != "a" || !slices.Equal(meta.Keys(), []string{"c", "a", "b"}) || !slices.Equal(clone.Keys(), []string{"c", "b", "a"}) {
+	a, _ := meta.String("a")
+	if a != "a" || !slices.Equal(meta.Keys(), []string{"c", "a", "b"}) ||
+		!slices.Equal(clone.Keys(), []string{"c", "b", "a"}) {
 		t.Errorf("the original has %q and a = %q, the clone %q", meta.Keys(), a, clone.Keys())
 	}
 }

@@ -1,7 +1,6 @@
 // Package gguf reads and writes GGUF, the model file format of llama.cpp and
 // Ollama. Reading maps the file and touches only its header; writing streams
-// the tensors and replaces the output in one step. Of this module it imports
-// only internal/base/atomicfile and internal/base/mmap.
+// the tensors and replaces the output in one step.
 //
 // Versions 2 and 3 are read and version 3 is written, all little-endian. A file
 // may hold 65,536 keys, 1,048,576 tensors of up to four dimensions, 67,108,864
@@ -53,7 +52,8 @@ func (t TensorInfo) Bytes() int64 { return int64(t.Type.RowBytes(t.Columns())) *
 // check makes sure that the methods above are meaningful and cannot overflow.
 func (t TensorInfo) check() error {
 	if t.Type.BlockSize() == 0 || t.Type >= firstOwn {
-		return fmt.Errorf("tensor %.80q has unknown %v, which is retired, newer than zq or private to a fork: start from the original model", t.Name, t.Type)
+		return fmt.Errorf("tensor %.80q has unknown %v, which is retired, newer than zq or private to a fork: "+
+			"start from the original model", t.Name, t.Type)
 	}
 	if len(t.Shape) > maxDimensions {
 		return fmt.Errorf("tensor %.80q has %d dimensions; the limit is %d", t.Name, len(t.Shape), maxDimensions)
@@ -66,7 +66,8 @@ func (t TensorInfo) check() error {
 		elements *= max(size, 1)
 	}
 	if t.Columns()%t.Type.BlockSize() != 0 {
-		return fmt.Errorf("tensor %.80q has rows of %d values, which do not fill %v blocks of %d", t.Name, t.Columns(), t.Type, t.Type.BlockSize())
+		return fmt.Errorf("tensor %.80q has rows of %d values, which do not fill %v blocks of %d",
+			t.Name, t.Columns(), t.Type, t.Type.BlockSize())
 	}
 	return nil
 }

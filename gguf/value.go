@@ -73,14 +73,16 @@ func (d *decoder) take(count uint64, size int) []byte {
 }
 
 func (d *decoder) uint32() uint32 {
-	if b := d.take(1, 4); d.err == nil {
+	b := d.take(1, 4)
+	if d.err == nil {
 		return order.Uint32(b)
 	}
 	return 0
 }
 
 func (d *decoder) uint64() uint64 {
-	if b := d.take(1, 8); d.err == nil {
+	b := d.take(1, 8)
+	if d.err == nil {
 		return order.Uint64(b)
 	}
 	return 0
@@ -150,7 +152,8 @@ func (d *decoder) array(depth int) any {
 	if !d.fits(count, 1) {
 		return nil
 	}
-	if d.items += count; d.items > maxItems {
+	d.items += count
+	if d.items > maxItems {
 		d.fail(fmt.Errorf("arrays hold more than the limit of %d items", maxItems))
 		return nil
 	}
@@ -230,7 +233,8 @@ func (e *encoder) array(value any, depth int) error {
 	if depth > maxDepth {
 		return fmt.Errorf("arrays are nested deeper than the limit of %d", maxDepth)
 	}
-	if e.items += count; e.items > maxItems {
+	e.items += count
+	if e.items > maxItems {
 		return fmt.Errorf("arrays hold more than the limit of %d items", maxItems)
 	}
 	e.uint32(kind)

@@ -92,7 +92,8 @@ func (w *Writer) Commit() error {
 		return err
 	}
 	if len(w.pending) > 0 {
-		return fmt.Errorf("writing %s: tensor %q got %d of its %d bytes", w.path, w.pending[0].name, w.written, w.pending[0].size)
+		return fmt.Errorf("writing %s: tensor %q got %d of its %d bytes",
+			w.path, w.pending[0].name, w.written, w.pending[0].size)
 	}
 	return w.file.Commit()
 }

@@ -1,6 +1,5 @@
 // Package job holds what every zq job takes besides its own options: threads,
-// access to the model hub, and a place to report progress. It imports nothing
-// from this module.
+// access to the model hub, and a place to report progress.
 package job
 
 import (
@@ -20,7 +19,7 @@ type Settings struct {
 	// the CPU those that a GPU has no room for, as "auto" always does.
 	GPULayers  *int
 	CPUOffload bool
-	// DeviceMap splits the blocks over several cards: "auto", their numbers, or "CARD:BLOCKS" for each.
+	// DeviceMap splits the blocks over several GPUs: "auto", their numbers, or "GPU:BLOCKS" for each.
 	DeviceMap []string
 	// Engine is "zq", "llama", or "auto" (or "") for zq's own wherever that can run the model
 	// on the device. Only a build with the tag llama has the second.
@@ -50,12 +49,13 @@ type Adapter struct {
 	Delta bool
 }
 
-// Steering names directions to steer a model by.
+// Steering names the steering vectors to apply to a model.
 type Steering struct {
-	// Path is a control vector GGUF, which is added, or ds4's raw file, which is taken off; "" is none.
+	// Path is a control vector GGUF, whose vectors are added, or ds4's raw file, whose directions are
+	// projected out. "" means no steering.
 	Path  string
 	Scale float64
-	// Attention takes a raw file off the attention's output, and not the feed-forward network's.
+	// Attention applies a raw file to the attention's output, and not to the feed-forward network's.
 	Attention bool
 }
 

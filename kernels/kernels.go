@@ -1,7 +1,7 @@
 // Package kernels encodes, decodes and multiplies GGUF tensors on the CPU: F32,
 // F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K to Q6_K, and the IQ types from
 // IQ1_S to IQ4_XS. It also decodes and multiplies MXFP4, TQ1_0 and TQ2_0. It is a
-// facade over the internal packages, and imports those and gguf.
+// facade over the internal packages.
 package kernels
 
 import (
@@ -68,8 +68,8 @@ func NewMatrix(t gguf.Type, data []byte, columns int) (*Matrix, error) {
 
 // Multiply takes inputs as [tokens][columns] and returns [tokens][rows], using the
 // given number of threads (0 for all). A quantized matrix sees its inputs rounded
-// to 8 bits, as in llama.cpp. A token's result does not depend on the threads or
-// on the other tokens.
+// to 8 bits, as in llama.cpp. It is batch invariant: a token's result does not
+// depend on the threads or on the other tokens.
 func (m *Matrix) Multiply(inputs []float32, threads int) ([]float32, error) {
 	if m.packed == nil {
 		return nil, errors.New("the matrix has no weights: make it with NewMatrix")

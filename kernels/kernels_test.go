@@ -25,7 +25,9 @@ func normal(seed uint64, count int) []float32 {
 	return values
 }
 
-func roundTrip(t *testing.T, typ gguf.Type, values []float32, columns int, importance []float32) (data []byte, decoded []float32) {
+func roundTrip(
+	t *testing.T, typ gguf.Type, values []float32, columns int, importance []float32,
+) (data []byte, decoded []float32) {
 	t.Helper()
 	data, err := Encode(typ, values, columns, importance)
 	if err == nil {
@@ -60,7 +62,8 @@ func TestEncodeDecodeAndMultiplyAgreeWithFloat64(t *testing.T) {
 			t.Fatalf("%s: %d outputs, %v", typ, len(out), err)
 		}
 		tolerance := 0.001
-		if typ.BlockSize() > 1 { // inputs are rounded to 8 bits; outputs have a deviation of 23
+		// Inputs are rounded to 8 bits, and outputs have a deviation of 23.
+		if typ.BlockSize() > 1 {
 			tolerance = 0.8
 		}
 		for i, got := range out {
@@ -72,21 +75,25 @@ func TestEncodeDecodeAndMultiplyAgreeWithFloat64(t *testing.T) {
 				t.Fatalf("%s: output %d is %g, want %g", typ, i, got, want)
 			}
 		}
-		if alone, err := m.Multiply(inputs[columns:2*columns], 1); err != nil || !slices.Equal(alone, out[rows:2*rows]) {
+		alone, err := m.Multiply(inputs[columns:2*columns], 1)
+		if err != nil || !slices.Equal(alone, out[rows:2*rows]) {
 			t.Errorf("%s: a token alone gives other bits than in a batch (%v)", typ, err)
 		}
 	}
 }
 
-func TestQ2DegenerateBlocksStayFinite(t *testing.T) {
+func TestDegenerateBlocksStayFinite(t *testing.T) {
 	const columns = 256
 	outlier := normal(3, columns)
 	outlier[77] = 6e4
-	values := slices.Concat(make([]float32, columns), slices.Repeat([]float32{1e-11}, columns), slices.Repeat([]float32{1e-30}, columns), outlier)
+	values := slices.Concat(make([]float32, columns),
+		slices.Repeat([]float32{1e-11}, columns), slices.Repeat([]float32{1e-30}, columns), outlier)
 	oneColumn := make([]float32, columns)
 	oneColumn[5] = 1e30
 	for typ := range relativeError {
-		for name, importance := range map[string][]float32{"no": nil, "zero": make([]float32, columns), "one column's": oneColumn} {
+		for name, importance := range map[string][]float32{
+			"no": nil, "zero": make([]float32, columns), "one column's": oneColumn,
+		} {
 			_, decoded := roundTrip(t, typ, values, columns, importance)
 			for i, v := range decoded {
 				if size := math.Abs(float64(v)); !(size < 1e6) || i < 3*columns && size > 1e-6 {

@@ -1,6 +1,6 @@
 // Command gradients shows the conformance tests the backward pass. It reads
 // {"Tokens": [...], "Labels": [...], "Fast": false} and writes that chunk's
-// engine.Sensitivity, both as JSON. It may import any package of this module.
+// engine.Sensitivity, both as JSON.
 //
 //	gradients MODEL
 package main
@@ -39,7 +39,8 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	defer m.Close()
-	results, err := m.Native().Backward(ctx, [][]int32{request.Tokens}, engine.BackwardOptions{Labels: [][]int32{request.Labels}, Fast: request.Fast})
+	options := engine.BackwardOptions{Labels: [][]int32{request.Labels}, Fast: request.Fast}
+	results, err := m.Native().Backward(ctx, [][]int32{request.Tokens}, options)
 	if err != nil {
 		return err
 	}

@@ -77,7 +77,8 @@ func (job chatJob) run() map[string]any {
 	format := parse.Learn(template)
 	results := make([]chatResult, len(job.Cases))
 	for i, c := range job.Cases {
-		if results[i], err = c.run(template, format, job.Now); err != nil {
+		results[i], err = c.run(template, format, job.Now)
+		if err != nil {
 			results[i].Error = err.Error()
 		}
 	}
@@ -124,7 +125,8 @@ func (c chatCase) run(template *chat.Template, format *parse.Format, now time.Ti
 		result.Prompt, err = template.Render(row)
 		return result, err
 	}
-	if row.Messages, err = chat.ParseMessages(fields.Get("messages")); err != nil {
+	row.Messages, err = chat.ParseMessages(fields.Get("messages"))
+	if err != nil {
 		return result, err
 	}
 	request := parse.RequestOf(row)

@@ -1,6 +1,6 @@
 // Command probe shows the conformance tests what the zq command does not print:
 // logits and raw blocks. Numbers on standard input and output are little-endian
-// and 32 bits wide. It may import any package of this module.
+// and 32 bits wide.
 //
 //	probe levels                       the kernel levels of this processor, in words
 //	probe sweep MODEL LEVEL            token ids -> logits of every position

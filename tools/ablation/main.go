@@ -1,5 +1,5 @@
 // Command ablation prints the table of docs/quantization.md: what each step of the
-// methods adds, and what it costs in time. It may import any package.
+// methods adds, and what it costs in time.
 package main
 
 import (
@@ -42,7 +42,9 @@ func steps() []step {
 		adding("error feedback, with scales chosen under it", func() {}),
 		adding("covariance shrunk toward its diagonal", func() { recipe.Shrink = full.Shrink }),
 		adding("aimed at the original's outputs", func() { recipe.Aim, recipe.StreamAim = full.Aim, full.StreamAim }),
-		adding("residual stream mended, in proportion to its size", func() { recipe.MendStream, recipe.Relative = true, true }),
+		adding("residual stream mended, in proportion to its size", func() {
+			recipe.MendStream, recipe.Relative = true, true
+		}),
 		adding("the first token in full: `gptq`", func() { recipe = full }),
 		{title: "weights from gradients", method: "best", mix: "stock"},
 		{title: "measured mix: `best`", method: "best", mix: "measured"},
@@ -70,7 +72,8 @@ func run(ctx context.Context) error {
 		}
 		start := time.Now()
 		file, err := quantize.Run(ctx, quantize.Options{
-			Model: *model, Output: filepath.Join(dir, "model.gguf"), Type: *mix, Method: s.method, Mix: s.mix, Fold: s.fold,
+			Model: *model, Output: filepath.Join(dir, "model.gguf"), Type: *mix,
+			Method: s.method, Mix: s.mix, Fold: s.fold,
 			Calibration: *calibration, Chunks: *chunks, NoEval: true,
 		})
 		if err != nil {
@@ -81,7 +84,8 @@ func run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		fmt.Printf("| %s | %.4f | %.3f | %d | %.0f |\n", s.title, *score.KLDMean, *score.KLDP99, file.Bytes, took.Seconds())
+		fmt.Printf("| %s | %.4f | %.3f | %d | %.0f |\n",
+			s.title, *score.KLDMean, *score.KLDP99, file.Bytes, took.Seconds())
 	}
 	return nil
 }

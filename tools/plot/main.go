@@ -1,5 +1,5 @@
 // Command plot draws docs/loss.svg from the table of sizes and KL divergences in
-// docs/quantization.md. Run it in the root folder. It may import any package.
+// docs/quantization.md. Run it in the root folder.
 package main
 
 import (
@@ -29,7 +29,10 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	plot := htmlpage.Plot{XLabel: "SmolLM2-1.7B-Instruct, MB: zq against llama-quantize", YLabel: "KL divergence on WikiText-2"}
+	plot := htmlpage.Plot{
+		XLabel: "SmolLM2-1.7B-Instruct, MB: zq against llama-quantize",
+		YLabel: "KL divergence on WikiText-2",
+	}
 	for _, cells := range row.FindAllStringSubmatch(string(text), -1) {
 		plot.Points = append(plot.Points,
 			htmlpage.Point{Label: cells[1], X: number(cells[2]) / 1e6, Y: number(cells[3]), Rival: true},
