@@ -43,7 +43,10 @@ type testKey struct {
 }
 
 func (r Row) key() testKey {
-	key := testKey{ModelType: r.ModelType, Parameters: r.Parameters, Threads: r.Threads, Prompt: r.Prompt, Decode: r.Decode, Depth: r.Depth}
+	key := testKey{
+		ModelType: r.ModelType, Parameters: r.Parameters,
+		Threads: r.Threads, Prompt: r.Prompt, Decode: r.Decode, Depth: r.Depth,
+	}
 	if r.Streams > 1 {
 		key.Streams = r.Streams
 	}
@@ -62,7 +65,8 @@ func machine() string {
 		key, value, _ := strings.Cut(line, ":")
 		facts[strings.TrimSpace(key)] = strings.TrimSpace(value)
 	}
-	if facts["model name"] != "" && facts["cpu family"] != "" { // a virtual machine may give several generations one name
+	// A virtual machine may give several generations one name.
+	if facts["model name"] != "" && facts["cpu family"] != "" {
 		name = fmt.Sprintf("%s (family %s, model %s)", facts["model name"], facts["cpu family"], facts["model"])
 	} else if facts["CPU part"] != "" {
 		name = fmt.Sprintf("implementer %s, part %s", facts["CPU implementer"], facts["CPU part"])
@@ -82,7 +86,8 @@ func readBaseline(path string) (*baseline, error) {
 	}
 	for i, test := range b.Tests {
 		if len(test.Nanoseconds) < 2 || slices.Min(test.Nanoseconds) <= 0 {
-			return nil, fmt.Errorf("test %d of %s does not have two or more positive samples: make it again with --save-baseline", i+1, path)
+			return nil, fmt.Errorf("test %d of %s does not have two or more positive samples: "+
+				"make it again with --save-baseline", i+1, path)
 		}
 	}
 	return &b, nil
@@ -97,8 +102,11 @@ func (r *runner) useBaseline() error {
 		row := &r.rows[i]
 		index := slices.IndexFunc(r.saved.Tests, func(test baselineTest) bool { return test.testKey == row.key() })
 		if index < 0 {
-			return fmt.Errorf("%s has no test of -p %d -n %d -d %d -t %d --streams %d --kv-type %s on a %s model of %d parameters: run the tests that it has, or make it again with --save-baseline",
-				r.Baseline, row.Prompt, row.Decode, row.Depth, row.Threads, row.Streams, row.KeyType, row.ModelType, row.Parameters)
+			return fmt.Errorf("%s has no test of -p %d -n %d -d %d -t %d --streams %d --kv-type %s "+
+				"on a %s model of %d parameters: run the tests that it has, "+
+				"or make it again with --save-baseline",
+				r.Baseline, row.Prompt, row.Decode, row.Depth, row.Threads, row.Streams, row.KeyType,
+				row.ModelType, row.Parameters)
 		}
 		row.Peer = new(speedOf(row.tokens(), r.saved.Tests[index].Nanoseconds))
 		if r.saved.Machine != row.Machine || r.saved.Kernels != row.Kernels {
@@ -106,7 +114,9 @@ func (r *runner) useBaseline() error {
 		}
 	}
 	if first := r.rows[0]; first.OtherMachine != "" {
-		r.Progress.Warnf("%s is from another machine (%s; this is %s, %s kernels), so the ratio compares the machines too", r.Baseline, first.OtherMachine, first.Machine, first.Kernels)
+		r.Progress.Warnf("%s is from another machine (%s; this is %s, %s kernels), "+
+			"so the ratio compares the machines too",
+			r.Baseline, first.OtherMachine, first.Machine, first.Kernels)
 	}
 	return nil
 }

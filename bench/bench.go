@@ -1,6 +1,5 @@
 // Package bench measures prompt and decode speed as llama-bench does: alone, in turns
-// with another program, or against saved figures, and as a gate. It imports job and
-// the internal packages.
+// with another program, or against saved figures, and as a gate.
 package bench
 
 import (
@@ -86,12 +85,14 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if _, err := outputs.Declare(ctx, nil, outputs.Output{Flag: "--save", Path: o.Save}); err != nil {
 		return Result{}, err
 	}
-	r := &runner{settled: s, paths: []string{o.Model}, here: local{settings: o.Settings, random: rand.New(rand.NewPCG(1, 1))}}
+	here := local{settings: o.Settings, random: rand.New(rand.NewPCG(1, 1))}
+	r := &runner{settled: s, paths: []string{o.Model}, here: here}
 	defer r.here.close()
 	if o.Shape != "" {
 		folder := ""
 		if o.Save == "" {
-			if folder, err = os.MkdirTemp("", "zq-bench"); err != nil {
+			folder, err = os.MkdirTemp("", "zq-bench")
+			if err != nil {
 				return Result{}, fmt.Errorf("there is no place for the random model: %w: name one with --save", err)
 			}
 			defer func() {
@@ -155,10 +156,12 @@ func (r *runner) describe(row Row, path string) Row {
 	m := r.here.model
 	row.Model, row.ModelType = cmp.Or(r.Model, r.Shape), m.Spec.Architecture+" "+inspect.FileType(m.Source)
 	row.Machine, row.Kernels, row.path = machine(), simd.Current().String(), path
-	if row.Device = m.Device(); row.Device != "cpu" { // so that a baseline knows another machine
+	row.Device = m.Device()
+	if row.Device != "cpu" { // so that a baseline knows another machine
 		row.Kernels += " and " + row.Device
 	}
-	if row.Engine = m.Engine(); row.Engine == engine.Llama {
+	row.Engine = m.Engine()
+	if row.Engine == engine.Llama {
 		row.Kernels = "ggml on " + row.Device
 	}
 	for _, t := range m.Source.Tensors {

@@ -33,7 +33,8 @@ func TestMain(m *testing.M) {
 	for pair := range slices.Chunk(os.Args[1:], 2) {
 		flags[pair[0]] = pair[1]
 	}
-	if _, err := os.Stat(flags["-m"]); err != nil || flags["-r"] != "1" || flags["-o"] != "json" || flags["-t"] != "2" || flags["--act"] == "fail" {
+	_, err := os.Stat(flags["-m"])
+	if err != nil || flags["-r"] != "1" || flags["-o"] != "json" || flags["-t"] != "2" || flags["--act"] == "fail" {
 		fmt.Fprintln(os.Stderr, "failed to load model")
 		os.Exit(1)
 	}
@@ -54,13 +55,15 @@ func TestMain(m *testing.M) {
 	case "shallow":
 		flags["-d"] = "0"
 	}
-	fmt.Printf(`{"build_commit": "0", "n_prompt": %s, "n_gen": %s, "n_depth": %s, "samples_ns": [2000000000]}]`, flags["-p"], flags["-n"], flags["-d"])
+	fmt.Printf(`{"build_commit": "0", "n_prompt": %s, "n_gen": %s, "n_depth": %s, "samples_ns": [2000000000]}]`,
+		flags["-p"], flags["-n"], flags["-d"])
 }
 
 func TestRowsHaveLlamaBenchNames(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Options{})
 	result, err := Run(t.Context(), Options{
-		Settings: job.Settings{Threads: 1}, Model: model, Prompts: []int{8, 0}, Decodes: []int{3}, Depths: []int{0, 5}, Repetitions: 2,
+		Settings: job.Settings{Threads: 1}, Model: model,
+		Prompts: []int{8, 0}, Decodes: []int{3}, Depths: []int{0, 5}, Repetitions: 2,
 	})
 	testenv.Must(t, err)
 	data, err := json.Marshal(result.Rows)
@@ -84,7 +87,8 @@ func TestRowsHaveLlamaBenchNames(t *testing.T) {
 		}
 		tokens, samples := row["n_prompt"].(float64)+row["n_gen"].(float64), row["samples_ns"].([]any)
 		a, b := 1e9*tokens/samples[0].(float64), 1e9*tokens/samples[1].(float64)
-		if len(samples) != 2 || math.Abs(row["avg_ts"].(float64)-(a+b)/2) > 1e-9*a || math.Abs(row["stddev_ts"].(float64)-math.Abs(a-b)/math.Sqrt2) > 1e-9*a {
+		if len(samples) != 2 || math.Abs(row["avg_ts"].(float64)-(a+b)/2) > 1e-9*a ||
+			math.Abs(row["stddev_ts"].(float64)-math.Abs(a-b)/math.Sqrt2) > 1e-9*a {
 			t.Errorf("the rates %g and %g gave %v ± %v", a, b, row["avg_ts"], row["stddev_ts"])
 		}
 	}
@@ -104,7 +108,9 @@ func TestListsGiveARowForEachCombination(t *testing.T) {
 	seen := map[testKey]bool{}
 	for _, row := range result.Rows {
 		seen[row.key()] = true
-		if want := 1e9 * float64(row.Prompt+row.Decode*row.Streams); row.Mean < want/float64(slices.Max(row.Nanoseconds)) || row.Mean > want/float64(slices.Min(row.Nanoseconds)) {
+		want := 1e9 * float64(row.Prompt+row.Decode*row.Streams)
+		if row.Mean < want/float64(slices.Max(row.Nanoseconds)) ||
+			row.Mean > want/float64(slices.Min(row.Nanoseconds)) {
 			t.Errorf("the speed of %+v is not that of all its streams", row)
 		}
 	}
@@ -112,7 +118,8 @@ func TestListsGiveARowForEachCombination(t *testing.T) {
 		t.Errorf("there are %d different tests, want 12", len(seen))
 	}
 	o.SaveBaseline, o.Prompts, o.Streams, o.KVTypes, o.ThreadCounts = "", []int{0}, []int{3}, []string{"q8_0"}, []int{1}
-	for path, want := range map[string][]int64{saved: result.Rows[5].Nanoseconds, "testdata/baseline-version2.json": {30, 31}} {
+	baselines := map[string][]int64{saved: result.Rows[5].Nanoseconds, "testdata/baseline-version2.json": {30, 31}}
+	for path, want := range baselines {
 		o.Baseline = path
 		again, err := Run(t.Context(), o)
 		testenv.Must(t, err)
@@ -136,7 +143,8 @@ func (c *passCounter) Err() error {
 
 func TestEveryRepetitionRecomputes(t *testing.T) {
 	l := local{random: rand.New(rand.NewPCG(1, 1))}
-	testenv.Must(t, l.open(t.Context(), testmodel.Write(t, testmodel.Options{Width: 16, Heads: 1, Layers: 1, Context: 2048}), 0))
+	model := testmodel.Write(t, testmodel.Options{Width: 16, Heads: 1, Layers: 1, Context: 2048})
+	testenv.Must(t, l.open(t.Context(), model, 0))
 	defer l.close()
 	_, err := l.model.NewSession(t.Context()) // which loads the blocks
 	testenv.Must(t, err)
@@ -165,7 +173,8 @@ func TestEveryRepetitionRecomputes(t *testing.T) {
 		}
 		// The first count holds the warm-up too.
 		if want := []int{test.passes, test.passes, test.passes}; !slices.Equal(after[1:], want) {
-			t.Errorf("-p %d -n %d -d %d took %v passes, want %v", test.row.Prompt, test.row.Decode, test.row.Depth, after, want)
+			t.Errorf("-p %d -n %d -d %d took %v passes, want %v",
+				test.row.Prompt, test.row.Decode, test.row.Depth, after, want)
 		}
 	}
 }
@@ -176,7 +185,10 @@ func TestPeerTakesTurns(t *testing.T) {
 	checkpoint, file := testmodel.Write(t, testmodel.Options{}), filepath.Join(t.TempDir(), "a model.gguf")
 	_, err = convert.Run(t.Context(), convert.Options{Model: checkpoint, Output: file})
 	testenv.Must(t, err)
-	o := Options{Settings: job.Settings{Threads: 2}, Model: file, Prompts: []int{8}, Decodes: []int{4}, Depths: []int{3}, Repetitions: 2, Peer: self}
+	o := Options{
+		Settings: job.Settings{Threads: 2}, Model: file,
+		Prompts: []int{8}, Decodes: []int{4}, Depths: []int{3}, Repetitions: 2, Peer: self,
+	}
 	result, err := Run(t.Context(), o)
 	testenv.Must(t, err)
 	for i, speed := range []float64{4, 2} {
@@ -186,7 +198,8 @@ func TestPeerTakesTurns(t *testing.T) {
 			t.Errorf("the peer has %+v and the ratio is %g, want %g tokens/s and %g", *row.Peer, row.Ratio, speed, want)
 		}
 	}
-	for act, want := range map[string]string{"fail": "failed to load model", "table": "| model |", "shallow": "one llama-bench test"} {
+	complaints := map[string]string{"fail": "failed to load model", "table": "| model |", "shallow": "one llama-bench test"}
+	for act, want := range complaints {
 		o.PeerArguments = []string{"--act", act}
 		_, err := Run(t.Context(), o)
 		testenv.WantError(t, err, want)
@@ -209,9 +222,12 @@ func TestPeerTakesTurns(t *testing.T) {
 func TestImpossibleTestsAreRefused(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Options{Architecture: "gpt2", Context: 32})
 	for _, o := range []Options{
-		{Prompts: []int{0}, Decodes: []int{0}}, {Depths: []int{-1}}, {Repetitions: -1}, {Prompts: []int{math.MaxInt}, Depths: []int{1}},
-		{Shape: "qwen3-4b"}, {Type: "Q4_0"}, {Save: "x"}, {Peer: "a", Baseline: "b"}, {MaxRegression: new(0.05)}, {Peer: "a", MaxRegression: new(1.0)},
-		{Peer: "a", MaxRegression: new(math.NaN())}, {TimeLimit: -1}, {Streams: []int{0}}, {KVTypes: []string{"q4_0"}}, {SaveBaseline: "x", Repetitions: 1},
+		{Prompts: []int{0}, Decodes: []int{0}}, {Depths: []int{-1}}, {Repetitions: -1},
+		{Prompts: []int{math.MaxInt}, Depths: []int{1}},
+		{Shape: "qwen3-4b"}, {Type: "Q4_0"}, {Save: "x"}, {Peer: "a", Baseline: "b"},
+		{MaxRegression: new(0.05)}, {Peer: "a", MaxRegression: new(1.0)},
+		{Peer: "a", MaxRegression: new(math.NaN())}, {TimeLimit: -1}, {Streams: []int{0}},
+		{KVTypes: []string{"q4_0"}}, {SaveBaseline: "x", Repetitions: 1},
 	} {
 		o.Model = model
 		if _, err := Run(t.Context(), o); !usageerr.Is(err) {

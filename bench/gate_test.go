@@ -88,7 +88,8 @@ func TestSidesTakeTurnsAtGoingFirst(t *testing.T) {
 	}
 	r := &runner{ours: side("a"), theirs: side("b")}
 	r.Repetitions, r.rows = 3, []Row{{Prompt: 1, Peer: &Speed{}}}
-	if testenv.Must(t, r.takeRounds(t.Context())); order != "abbaab" {
+	testenv.Must(t, r.takeRounds(t.Context()))
+	if order != "abbaab" {
 		t.Errorf("the order is %s", order)
 	}
 }
@@ -97,21 +98,26 @@ func TestBaselineOfVersion1Gates(t *testing.T) {
 	const fixture = "testdata/baseline-version1.json"
 	var said string
 	o := Options{
-		Settings: job.Settings{Threads: 1, Progress: func(e job.Event) { said += e.Message }}, Model: testmodel.Write(t, testmodel.Options{}),
-		Prompts: []int{8}, Decodes: []int{4}, MaxRegression: new(0.05), Repetitions: 8,
+		Settings: job.Settings{Threads: 1, Progress: func(e job.Event) { said += e.Message }},
+		Model:    testmodel.Write(t, testmodel.Options{}),
+		Prompts:  []int{8}, Decodes: []int{4}, MaxRegression: new(0.05), Repetitions: 8,
 	}
 	text := string(testenv.ReadFile(t, fixture))
-	for _, o.Baseline = range []string{fixture, testenv.WriteFile(t, "saved.json", "\ufeff"+strings.ReplaceAll(text, "\n", "\r\n"))} {
+	fromWindows := testenv.WriteFile(t, "saved.json", "\ufeff"+strings.ReplaceAll(text, "\n", "\r\n"))
+	for _, o.Baseline = range []string{fixture, fromWindows} {
 		result, err := Run(t.Context(), o)
 		testenv.Must(t, err)
 		// Its prompt took days, and its decoding nanoseconds.
-		if rows := result.Rows; rows[0].Verdict != pass || rows[1].Verdict != fail || result.Verdict != fail || !strings.Contains(rows[0].OtherMachine, "Abacus") || !strings.Contains(said, "another machine") {
+		rows := result.Rows
+		if rows[0].Verdict != pass || rows[1].Verdict != fail || result.Verdict != fail ||
+			!strings.Contains(rows[0].OtherMachine, "Abacus") || !strings.Contains(said, "another machine") {
 			t.Errorf("the rows are %+v, and the run said %q", rows, said)
 		}
 	}
 	for edit, want := range map[[2]string]string{
-		{`version": 1`, `version": 3`}: "upgrade", {"zq_baseline", "other"}: "not a baseline", {`"n_threads": 1`, `"n_threads": 9`}: "no test of -p 8",
-		{"[10, 11, 10]", "[10]"}: "test 2", {"[10, 11, 10]", "[10, 0]"}: "test 2", {"{", "["}: "--save-baseline",
+		{`version": 1`, `version": 3`}: "upgrade", {"zq_baseline", "other"}: "not a baseline",
+		{`"n_threads": 1`, `"n_threads": 9`}: "no test of -p 8",
+		{"[10, 11, 10]", "[10]"}:             "test 2", {"[10, 11, 10]", "[10, 0]"}: "test 2", {"{", "["}: "--save-baseline",
 	} {
 		o.Baseline = testenv.WriteFile(t, "edited.json", strings.Replace(text, edit[0], edit[1], 1))
 		_, err := Run(t.Context(), o)
@@ -120,7 +126,10 @@ func TestBaselineOfVersion1Gates(t *testing.T) {
 }
 
 func TestSavedBaselineReadsBack(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Prompts: []int{8}, Decodes: []int{2}, Repetitions: 2, SaveBaseline: filepath.Join(t.TempDir(), "base.json")}
+	o := Options{
+		Model: testmodel.Write(t, testmodel.Options{}), Prompts: []int{8}, Decodes: []int{2}, Repetitions: 2,
+		SaveBaseline: filepath.Join(t.TempDir(), "base.json"),
+	}
 	first, err := Run(t.Context(), o)
 	testenv.Must(t, err)
 	o.Baseline = o.SaveBaseline
@@ -130,7 +139,8 @@ func TestSavedBaselineReadsBack(t *testing.T) {
 	second, err := Run(t.Context(), o)
 	testenv.Must(t, err)
 	for i, row := range second.Rows {
-		if row.Peer.Mean != first.Rows[i].Mean || row.OtherMachine != "" || row.Verdict != "" || row.Interval.Confidence != plainConfidence {
+		if row.Peer.Mean != first.Rows[i].Mean || row.OtherMachine != "" || row.Verdict != "" ||
+			row.Interval.Confidence != plainConfidence {
 			t.Errorf("against %+v the row is %+v", first.Rows[i], row)
 		}
 	}
@@ -145,7 +155,8 @@ func FuzzBaseline(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		b, err := readBaseline(testenv.WriteFile(t, "base.json", text))
 		for i := 0; err == nil && i < len(b.Tests); i++ {
-			if got := unpaired([]int64{1, 2}, b.Tests[i].Nanoseconds).interval(gateConfidence); !(got.Low > 0 && got.High < math.MaxFloat64) {
+			got := unpaired([]int64{1, 2}, b.Tests[i].Nanoseconds).interval(gateConfidence)
+			if !(got.Low > 0 && got.High < math.MaxFloat64) {
 				t.Errorf("the interval is %+v", *got)
 			}
 		}

@@ -68,7 +68,10 @@ type settled struct {
 
 func (o Options) settle() (s settled, err error) {
 	s.tests, err = o.listTests()
-	if err = cmp.Or(err, o.contradiction()); err != nil {
+	if err != nil {
+		return s, err
+	}
+	if err := o.contradiction(); err != nil {
 		return s, err
 	}
 	o.Repetitions, o.TimeLimit = cmp.Or(o.Repetitions, 5), cmp.Or(o.TimeLimit, 5*time.Minute)
@@ -84,7 +87,8 @@ func (o Options) settle() (s settled, err error) {
 		}
 	}
 	if o.Baseline != "" {
-		if s.saved, err = readBaseline(o.Baseline); err != nil {
+		s.saved, err = readBaseline(o.Baseline)
+		if err != nil {
 			return s, err
 		}
 	}
@@ -100,7 +104,8 @@ func (o Options) contradiction() error {
 	case o.Save != "" && strings.Contains(o.Type, ","):
 		return usageerr.Errorf("--save keeps one model, but --type names several: give one")
 	case o.Peer != "" && o.Adapters != nil:
-		return usageerr.Errorf("--peer would run the model without --lora or --delta: merge it first, with \"zq convert\"")
+		return usageerr.Errorf("--peer would run the model without --lora or --delta: " +
+			"merge it first, with \"zq convert\"")
 	case o.Peer != "" && o.Baseline != "":
 		return usageerr.Errorf("--peer and --baseline both say what to compare with: give one")
 	case gate != nil && o.Peer+o.Baseline == "":
@@ -127,7 +132,10 @@ func orUsual[T any](values []T, usual T) []T {
 
 func (o Options) listTests() (tests []Row, err error) {
 	lengths, err := o.lengths()
-	if err = cmp.Or(err, usageerr.NotNegative("-t", o.ThreadCounts...)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := usageerr.NotNegative("-t", o.ThreadCounts...); err != nil {
 		return nil, err
 	}
 	for _, threads := range orUsual(o.ThreadCounts, o.Threads) {

@@ -44,19 +44,24 @@ func (r *runner) usePeer(ctx context.Context) error {
 	}
 	kind, src := dialectOf(ctx, r.Peer), r.here.model.Source
 	if kind != zqBench && src.Version == 0 {
-		return fmt.Errorf("llama-bench reads only GGUF files, and %s is a checkpoint: make one with \"zq convert\" first", r.Model)
+		return fmt.Errorf("llama-bench reads only GGUF files, and %s is a checkpoint: "+
+			"make one with \"zq convert\" first", r.Model)
 	}
 	for i := range r.rows {
 		row := &r.rows[i]
 		if kind != zqBench && row.Streams > 1 || kind == ikBench && row.Prompt > 0 && row.Depth > 0 {
-			return usageerr.Errorf("%s cannot time several streams, nor can that of ik_llama.cpp time a prompt at a depth: run those tests without --peer", r.Peer)
+			return usageerr.Errorf("%s cannot time several streams, "+
+				"nor can that of ik_llama.cpp time a prompt at a depth: "+
+				"run those tests without --peer", r.Peer)
 		}
-		if row.Peer = (&Speed{}); src.Version != 0 {
+		row.Peer = &Speed{}
+		if src.Version != 0 {
 			if r.Shape == "" { // it may be named by a hub id
 				row.path = src.Paths[0]
 			}
 			var err error
-			if row.path, err = filepath.Abs(row.path); err != nil { // so that it cannot pass for a flag
+			row.path, err = filepath.Abs(row.path)
+			if err != nil { // so that it cannot pass for a flag
 				return err
 			}
 		}
@@ -104,7 +109,9 @@ func (r *runner) arguments(kind dialect, row *Row) []string {
 // command returns one that sees none of zq's settings, which could make it a gate with a peer of its own.
 func command(ctx context.Context, program string, arguments ...string) *exec.Cmd {
 	c := exec.CommandContext(ctx, program, arguments...)
-	c.Env = slices.DeleteFunc(c.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "ZQ_") || strings.HasPrefix(entry, "ZEN_") })
+	c.Env = slices.DeleteFunc(c.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "ZQ_") || strings.HasPrefix(entry, "ZEN_")
+	})
 	c.WaitDelay = time.Second // the child of a killed wrapper script keeps the pipes open
 	return c
 }
@@ -141,9 +148,11 @@ func runTest(ctx context.Context, program string, kind dialect, arguments []stri
 	if len(rows) == 1 && kind == ikBench && row.Depth > 0 {
 		rows[0].Prompt, rows[0].Depth = 0, rows[0].Prompt
 	}
-	if err != nil || len(rows) != 1 || rows[0].Prompt != row.Prompt || rows[0].Decode != row.Decode || rows[0].Depth != row.Depth ||
+	if err != nil || len(rows) != 1 ||
+		rows[0].Prompt != row.Prompt || rows[0].Decode != row.Decode || rows[0].Depth != row.Depth ||
 		len(rows[0].Nanoseconds) != 1 || rows[0].Nanoseconds[0] <= 0 {
-		return Row{}, fmt.Errorf("%s did not print the JSON of one llama-bench test, but %q: check --peer and --peer-arg", program, output[:min(len(output), 200)])
+		return Row{}, fmt.Errorf("%s did not print the JSON of one llama-bench test, but %q: check --peer and --peer-arg",
+			program, output[:min(len(output), 200)])
 	}
 	rows[0].MeanNanoseconds = rows[0].Nanoseconds[0]
 	return rows[0], nil

@@ -78,7 +78,10 @@ func benchTable(r bench.Result) (header []string, rows [][]string, notes []strin
 	}
 	var memory int64
 	for _, test := range r.Rows {
-		row := []string{"decode", strconv.Itoa(test.Prompt + test.Decode), strconv.Itoa(test.Depth), strconv.Itoa(len(test.Nanoseconds)), estimate(test.Mean, &test.Deviation, 2), ""}
+		row := []string{
+"decode", strconv.Itoa(test.Prompt + test.Decode), strconv.Itoa(test.Depth),
+strconv.Itoa(len(test.Nanoseconds)), estimate(test.Mean, &test.Deviation, 2), "",
+}
 		if test.Prompt > 0 {
 			row[0], row[5] = "prompt", fmt.Sprintf("%.1f", float64(test.MeanNanoseconds)/1e6)
 		}
@@ -92,14 +95,19 @@ func benchTable(r bench.Result) (header []string, rows [][]string, notes []strin
 		rows, memory = append(rows, row), max(memory, test.Memory)
 	}
 	facts := []string{first.Model}
-	for _, fact := range [][2]string{{"type", first.ModelType}, {"threads", fmt.Sprint(first.Threads, " threads")}, {"kv", first.KeyType + " KV"}} {
+	for _, fact := range [][2]string{
+{"type", first.ModelType}, {"threads", fmt.Sprint(first.Threads, " threads")}, {"kv", first.KeyType + " KV"},
+} {
 		if !slices.Contains(header, fact[0]) {
 			facts = append(facts, fact[1])
 		}
 	}
-	notes = []string{fmt.Sprintf("%s, %s kernels, peak memory %.0f MB", strings.Join(facts, ", "), first.Kernels, float64(memory)/1e6), first.Machine}
+summary := fmt.Sprintf("%s, %s kernels, peak memory %.0f MB",
+strings.Join(facts, ", "), first.Kernels, float64(memory)/1e6)
+	notes = []string{summary, first.Machine}
 	if first.Interval != nil {
-		notes = append(notes, fmt.Sprintf("The ratio is this program's speed over the peer's, with its %g%% interval.", 100*first.Interval.Confidence))
+		notes = append(notes, fmt.Sprintf("The ratio is this program's speed over the peer's, with its %g%% interval.",
+100*first.Interval.Confidence))
 	}
 	if first.OtherMachine != "" {
 		notes = append(notes, "The baseline is from another machine: "+first.OtherMachine)
@@ -125,7 +133,8 @@ func Bench(r bench.Result) string {
 func BenchMarkdown(r bench.Result) string {
 	var p page
 	header, rows, notes := benchTable(r)
-	for _, row := range slices.Concat([][]string{header, append([]string{"---"}, slices.Repeat([]string{"--:"}, len(header)-1)...)}, rows) {
+rule := append([]string{"---"}, slices.Repeat([]string{"--:"}, len(header)-1)...)
+	for _, row := range slices.Concat([][]string{header, rule}, rows) {
 		p.linef("| %s |", strings.Join(row, " | "))
 	}
 	for _, note := range notes {
@@ -158,7 +167,9 @@ func BenchGo(r bench.Result) string {
 			}
 			for _, sample := range speed(row).Nanoseconds {
 				p.linef("Benchmark%s/tokens=%d/depth=%d-%d 1 %d ns/op %.3f tokens/s",
-					name, row.Prompt+row.Decode, row.Depth, row.Threads, sample, 1e9*float64(row.Prompt+row.Decode*row.Streams)/float64(sample))
+speed := 1e9*float64(row.Prompt+row.Decode*row.Streams)/float64(sample)
+name, row.Prompt+row.Decode, row.Depth, row.Threads, sample,
+1e9*float64(row.Prompt+row.Decode*row.Streams)/float64(sample))
 			}
 		}
 	}
@@ -195,7 +206,10 @@ type junitMessage struct {
 func BenchJUnit(r bench.Result, strict bool) string {
 	suite := junitSuite{Name: "zq bench", Tests: len(r.Rows)}
 	for _, row := range r.Rows {
-		c := junitCase{Class: Printable(row.Model), Name: BenchTest(r, row), Output: estimate(row.Mean, &row.Deviation, 2) + " tokens/s"}
+		c := junitCase{
+Class: Printable(row.Model), Name: BenchTest(r, row),
+Output: estimate(row.Mean, &row.Deviation, 2) + " tokens/s",
+}
 		if row.Peer != nil {
 			c.Output += ", a ratio of " + BenchRatio(row)
 		}

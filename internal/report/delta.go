@@ -12,7 +12,8 @@ func deltaSize(bits int, bytes, fineBytes int64) string {
 	if bits == 0 {
 		kind = "a lossless"
 	}
-	return fmt.Sprintf("%s delta of %.1f MB, %.2f times smaller than the fine-tune", kind, float64(bytes)/1e6, float64(fineBytes)/float64(bytes))
+	return fmt.Sprintf("%s delta of %.1f MB, %.2f times smaller than the fine-tune",
+		kind, float64(bytes)/1e6, float64(fineBytes)/float64(bytes))
 }
 
 // Delta describes one that was created.
@@ -27,5 +28,6 @@ func Delta(r delta.Result) string {
 // DeltaInfo describes a delta's file.
 func DeltaInfo(s deltafile.Summary) string {
 	return fmt.Sprintf("%s: %s\nbase: %s (%s)\ntensors: %d as differences, %d whole, %d unchanged\n",
-		Printable(s.Name), deltaSize(s.Bits, s.Bytes, s.FineBytes), Printable(s.BaseName), Printable(s.Base), s.Differences, s.Whole, s.Unchanged)
+		Printable(s.Name), deltaSize(s.Bits, s.Bytes, s.FineBytes),
+		Printable(s.BaseName), Printable(s.Base), s.Differences, s.Whole, s.Unchanged)
 }

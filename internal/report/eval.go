@@ -19,11 +19,13 @@ func Eval(r eval.Result) string {
 	if len(r.Results) == 1 {
 		p.field("model", "%s", r.Model)
 		if r.Chats {
-			p.field("text", "%s, %d conversations, %s tokens of the assistant scored", r.Text, r.Chunks, grouped(r.Tokens))
+			p.field("text", "%s, %d conversations, %s tokens of the assistant scored",
+				r.Text, r.Chunks, grouped(r.Tokens))
 		} else {
 			p.field("text", "%s, %d x %d tokens, %s scored", r.Text, r.Chunks, r.Context, grouped(r.Tokens))
 		}
-		if sections = sections[1:]; !p.pooled(r.Pooled) {
+		sections = sections[1:]
+		if !p.pooled(r.Pooled) {
 			p.field("perplexity", "%s", estimate(r.PPL, r.PPLStderr, 4))
 		}
 		if r.KLDMean != nil {
@@ -57,7 +59,8 @@ func interval(e *eval.Estimate, format string, scale float64) string {
 	} else if e.Low == nil {
 		return figure(&e.Value, format, scale)
 	}
-	return fmt.Sprintf("%s (%s to %s)", figure(&e.Value, format, scale), figure(e.Low, format, scale), figure(e.High, format, scale))
+	return fmt.Sprintf("%s (%s to %s)",
+		figure(&e.Value, format, scale), figure(e.Low, format, scale), figure(e.High, format, scale))
 }
 
 func withError(value, standardError *float64, decimals int) string {
@@ -72,7 +75,12 @@ func trimmed(names int, header []string, rows [][]string) *web.Table {
 	t := &web.Table{Rows: make([][]string, len(rows))}
 	for column, title := range header {
 		if slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
-			t.Header, t.Alignment = append(t.Header, title), t.Alignment+map[bool]string{true: "l", false: "r"}[column < names]
+			alignment := "r"
+			if column < names {
+				alignment = "l"
+			}
+			t.Header = append(t.Header, title)
+			t.Alignment += alignment
 			for i, row := range rows {
 				t.Rows[i] = append(t.Rows[i], row[column])
 			}
@@ -96,24 +104,33 @@ func EvalSections(r eval.Result) (sections []web.Section) {
 				perplexity = fmt.Sprintf("%.3f", row.PPL)
 			}
 			cells = append(cells, []string{
-				row.Model, fmt.Sprintf("%.1f", float64(row.Bytes)/1e6), withError(row.KLDMean, row.KLDStderr, 5), figure(row.KLDP99, "%.3f", 1), percent(row.Top1Agreement), perplexity,
-				interval(row.PPLIncrease, "%+.1f%%", 100), interval(row.KLDDifference, "%+.4f", 1), interval(row.PPLDifference, "%+.1f%%", 100),
-				withError(row.CosineMean, row.CosineStderr, 6), withError(row.ScoreError, row.ScoreErrorStderr, 4), figure(row.RankCorrelation, "%.4f", 1),
+				row.Model, fmt.Sprintf("%.1f", float64(row.Bytes)/1e6), withError(row.KLDMean, row.KLDStderr, 5),
+				figure(row.KLDP99, "%.3f", 1), percent(row.Top1Agreement), perplexity,
+				interval(row.PPLIncrease, "%+.1f%%", 100), interval(row.KLDDifference, "%+.4f", 1),
+				interval(row.PPLDifference, "%+.1f%%", 100),
+				withError(row.CosineMean, row.CosineStderr, 6), withError(row.ScoreError, row.ScoreErrorStderr, 4),
+				figure(row.RankCorrelation, "%.4f", 1),
 			})
 		}
 		add(fmt.Sprintf("%s, %s tokens", rows[0].Text, grouped(rows[0].Tokens)), 1, []string{
-			"model", "MB", "KLD", "99th percentile", "top-1", "perplexity", "over the base", "KLD over the first", "perplexity over the first", "cosine", "score error", "rank correlation",
+			"model", "MB", "KLD", "99th percentile", "top-1", "perplexity", "over the base",
+			"KLD over the first", "perplexity over the first", "cosine", "score error", "rank correlation",
 		}, cells)
 	}
 	var tasks, tools, engines, failed [][]string
 	for _, t := range r.Tasks {
-		tasks = append(tasks, []string{t.Model, t.Task, grouped(t.Items), interval(&t.Accuracy, "%.1f%%", 100), figure(t.BaseAccuracy, "%.1f%%", 100), figure(t.Flips, "%.1f%%", 100)})
+		tasks = append(tasks, []string{
+			t.Model, t.Task, grouped(t.Items), interval(&t.Accuracy, "%.1f%%", 100),
+			figure(t.BaseAccuracy, "%.1f%%", 100), figure(t.Flips, "%.1f%%", 100),
+		})
 	}
 	for _, t := range r.Tools {
 		tools = append(tools, []string{t.Model, grouped(t.Turns), grouped(t.BaseCalls), percent(t.Agreement)})
 	}
 	for _, c := range r.CrossChecks {
-		engines = append(engines, []string{c.Model, c.Figure, fmt.Sprintf("%.3g", c.Value), fmt.Sprintf("%.3g", c.Limit)})
+		engines = append(engines, []string{
+			c.Model, c.Figure, fmt.Sprintf("%.3g", c.Value), fmt.Sprintf("%.3g", c.Limit),
+		})
 	}
 	for _, f := range r.Checks {
 		if f.Problem != "" {
@@ -131,10 +148,14 @@ func EvalSections(r eval.Result) (sections []web.Section) {
 			layers = append(layers, []string{l.Name, percent(&l.Attention), percent(&l.FeedForward), percent(&l.Total)})
 		}
 		for _, p := range d.Positions {
-			positions = append(positions, []string{fmt.Sprintf("%d to %d", p.First, p.Last), interval(&p.KLD, "%.4f", 1)})
+			span := fmt.Sprintf("%d to %d", p.First, p.Last)
+			positions = append(positions, []string{span, interval(&p.KLD, "%.4f", 1)})
 		}
 		for _, m := range d.Worst {
-			worst = append(worst, []string{strconv.Quote(m.Before), strconv.Quote(m.Token), strconv.Quote(m.BaseTop), strconv.Quote(m.Top), fmt.Sprintf("%.3f", m.KLD)})
+			worst = append(worst, []string{
+				strconv.Quote(m.Before), strconv.Quote(m.Token), strconv.Quote(m.BaseTop), strconv.Quote(m.Top),
+				fmt.Sprintf("%.3f", m.KLD),
+			})
 		}
 		add("The stream's error"+of, 1, []string{"layer", "from attention", "from feed-forward", "so far"}, layers)
 		add("KLD by position"+of, 1, []string{"positions", "KLD"}, positions)
@@ -162,7 +183,8 @@ func LossPlot(r eval.Result, label func(model string) (text string, rival bool))
 	plot := &web.Plot{XLabel: "tensors, MB"}
 	for _, row := range byText(r)[0] {
 		point := web.Point{X: float64(row.Bytes) / 1e6}
-		switch point.Label, point.Rival = label(row.Model); {
+		point.Label, point.Rival = label(row.Model)
+		switch {
 		case row.KLDMean != nil:
 			plot.YLabel, point.Y = "mean KL divergence", *row.KLDMean
 		case row.CosineMean != nil:
@@ -185,7 +207,11 @@ func EvalPage(r eval.Result, rivals []string) web.Page {
 		return strings.TrimSuffix(filepath.Base(model), ".gguf"), slices.Contains(rivals, model)
 	})
 	if plot != nil {
-		p.Sections = slices.Insert(p.Sections, 0, web.Section{Title: "Size against loss", Note: "From the base " + r.Base + ". Lower and further left is better.", Plot: plot})
+		p.Sections = slices.Insert(p.Sections, 0, web.Section{
+			Title: "Size against loss",
+			Note:  "From the base " + r.Base + ". Lower and further left is better.",
+			Plot:  plot,
+		})
 	}
 	return p
 }

@@ -16,7 +16,8 @@ func Convert(r convert.Result) string {
 	var p page
 	if r.Verdict != "fail" {
 		p.field("wrote", "%s", r.Output+moreShards(r.Shards))
-		p.field("model", "%s, %s, %s parameters in %d tensors", r.Architecture, r.Type, grouped(r.Parameters), r.Tensors)
+		p.field("model", "%s, %s, %s parameters in %d tensors",
+			r.Architecture, r.Type, grouped(r.Parameters), r.Tensors)
 		p.field("size", "%s", size(r.Bytes))
 	}
 	if v := r.Verification; v != nil {
@@ -83,7 +84,8 @@ func Quantize(r quantize.Result) string {
 	}
 	if c := r.Check; c != nil {
 		p.field("checked on", "%s, %s tokens", c.Text, grouped(c.Tokens))
-		if !p.pooled(eval.Pooled{CosineMean: c.CosineMean, ScoreError: c.ScoreError, RankCorrelation: c.RankCorrelation}) {
+		pooled := eval.Pooled{CosineMean: c.CosineMean, ScoreError: c.ScoreError, RankCorrelation: c.RankCorrelation}
+		if !p.pooled(pooled) {
 			p.divergence(c.KLDMean, c.KLDStderr, c.KLDP99, c.Top1Agreement)
 		}
 	}

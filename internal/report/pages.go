@@ -27,7 +27,9 @@ func TensorMap(model string, d inspect.Difference) web.Section {
 		if match := blockTensor.FindStringSubmatch(place[0]); match != nil {
 			place = [2]string(match[1:])
 		}
-		if cells[place], largest = t, max(largest, *t.Error); !slices.Contains(rows, place[0]) {
+		cells[place] = t
+		largest = max(largest, *t.Error)
+		if !slices.Contains(rows, place[0]) {
 			rows = append(rows, place[0])
 		}
 		if !slices.Contains(m.Columns, place[1]) {
@@ -38,14 +40,17 @@ func TensorMap(model string, d inspect.Difference) web.Section {
 		row := web.MapRow{Name: name, Cells: make([]web.Cell, len(m.Columns))}
 		for i, column := range m.Columns {
 			if t, ok := cells[[2]string{name, column}]; ok {
-				row.Cells[i] = web.Cell{Text: t.B.Type, Figure: figure(t.Error, "%.1f%%", 100), Heat: *t.Error / max(largest, 1e-30)}
+				row.Cells[i] = web.Cell{
+					Text: t.B.Type, Figure: figure(t.Error, "%.1f%%", 100), Heat: *t.Error / max(largest, 1e-30),
+				}
 			}
 		}
 		m.Rows = append(m.Rows, row)
 	}
 	return web.Section{
 		Title: "Types and errors of " + model, Map: m,
-		Note: "Each figure is the norm of a matrix's change over that of the matrix. Error feedback moves weights further, so that the outputs move less.",
+		Note: "Each figure is the norm of a matrix's change over that of the matrix. " +
+			"Error feedback moves weights further, so that the outputs move less.",
 	}
 }
 
@@ -73,7 +78,11 @@ func BenchPage(r bench.Result) web.Page {
 	for _, row := range r.Rows {
 		for i, speed := range []*bench.Speed{&row.Speed, row.Peer} {
 			if speed != nil {
-				speeds.Bars = append(speeds.Bars, web.Bar{Label: BenchTest(r, row) + []string{"", ", the peer"}[i], Figure: estimate(speed.Mean, &speed.Deviation, 1), Share: speed.Mean})
+				speeds.Bars = append(speeds.Bars, web.Bar{
+					Label:  BenchTest(r, row) + []string{"", ", the peer"}[i],
+					Figure: estimate(speed.Mean, &speed.Deviation, 1),
+					Share:  speed.Mean,
+				})
 				fastest = max(fastest, speed.Mean)
 			}
 		}
@@ -81,14 +90,16 @@ func BenchPage(r bench.Result) web.Page {
 	for i := range speeds.Bars {
 		speeds.Bars[i].Share /= fastest
 	}
-	return web.Page{Title: "zq bench", Notes: notes, Sections: []web.Section{{Title: "Tests", Table: trimmed(1, header, rows)}, speeds}}
+	tests := web.Section{Title: "Tests", Table: trimmed(1, header, rows)}
+	return web.Page{Title: "zq bench", Notes: notes, Sections: []web.Section{tests, speeds}}
 }
 
 // KernelsPage sets each product beside its limit.
 func KernelsPage(r kernelbench.Result) web.Page {
 	l := r.Limits
 	p := web.Page{Title: "zq bench kernels", Notes: []string{
-		fmt.Sprintf("%d threads, %s kernels. This machine's limits: memory %.1f GB/s; integer %.0f and float %.0f Gop/s.", r.Threads, r.Kernels, l.Memory/1e9, l.Integer/1e9, l.Float/1e9),
+		fmt.Sprintf("%d threads, %s kernels. This machine's limits: memory %.1f GB/s; integer %.0f and float %.0f Gop/s.",
+			r.Threads, r.Kernels, l.Memory/1e9, l.Integer/1e9, l.Float/1e9),
 	}}
 	for _, row := range r.Results {
 		title := fmt.Sprintf("%s, in batches of %d", shape([]int{row.Rows, row.Columns}), row.Tokens)
@@ -97,7 +108,8 @@ func KernelsPage(r kernelbench.Result) web.Page {
 			i, p.Sections = len(p.Sections), append(p.Sections, web.Section{Title: title})
 		}
 		p.Sections[i].Bars = append(p.Sections[i].Bars, web.Bar{Label: row.Type, Share: row.Share,
-			Figure: fmt.Sprintf("%.0f%% of the %s limit: %.1f GB/s, %.0f Gop/s", 100*row.Share, row.Limit, row.BytesPerSecond/1e9, row.OperationsPerSecond/1e9)})
+			Figure: fmt.Sprintf("%.0f%% of the %s limit: %.1f GB/s, %.0f Gop/s",
+				100*row.Share, row.Limit, row.BytesPerSecond/1e9, row.OperationsPerSecond/1e9)})
 	}
 	return p
 }

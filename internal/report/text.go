@@ -1,5 +1,4 @@
-// Package report writes the jobs' results for people to read. It imports the job
-// packages and describe.
+// Package report writes the jobs' results for people to read.
 package report
 
 import (

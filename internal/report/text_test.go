@@ -41,7 +41,8 @@ func TestNoControlCharacterSurvivesAndJSONKeepsItsValue(t *testing.T) {
 		}
 		var back string
 		line, err := JSON(text)
-		if err != nil || json.Unmarshal([]byte(line), &back) != nil || back != text || strings.IndexFunc(line, steering) != len(line)-1 {
+		if err != nil || json.Unmarshal([]byte(line), &back) != nil || back != text ||
+			strings.IndexFunc(line, steering) != len(line)-1 {
 			t.Errorf("the JSON is %q: %v", line, err)
 		}
 	})

@@ -63,7 +63,8 @@ func Create(path string, size int64) (*File, error) {
 		sweep(dir, prefix)
 	}
 	if free, known := freeSpace(dir); known && size > 0 && uint64(size) > free {
-		return nil, fmt.Errorf("%s needs %.1f MB and its disk has %.1f MB free: make room or choose another folder", path, float64(size)/1e6, float64(free)/1e6)
+		return nil, fmt.Errorf("%s needs %.1f MB and its disk has %.1f MB free: make room or choose another folder",
+			path, float64(size)/1e6, float64(free)/1e6)
 	}
 	temp, err := createTemp(dir, prefix)
 	if err != nil {

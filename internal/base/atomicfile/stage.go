@@ -68,7 +68,8 @@ func Move(finished, path string) error {
 	if old != nil {
 		_ = file.Chmod(old.Mode().Perm()) // some file systems have no permissions to set
 	}
-	if err = publish(file, target); err == nil || target == path {
+	err = publish(file, target)
+	if err == nil || target == path {
 		return err
 	}
 	return Copy(path, file, 0) // the link leads to another disk

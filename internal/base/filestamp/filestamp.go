@@ -42,7 +42,8 @@ func (s Stamp) WrittenSince(earlier Stamp) bool {
 	if !s.SameFile(earlier) || s.Size != earlier.Size || s.Modified != earlier.Modified {
 		return true
 	}
-	explained := s.Links != earlier.Links || s.Mode != earlier.Mode || s.User != earlier.User || s.Group != earlier.Group
+	explained := s.Links != earlier.Links || s.Mode != earlier.Mode ||
+		s.User != earlier.User || s.Group != earlier.Group
 	return s.Altered != earlier.Altered && !explained
 }
 

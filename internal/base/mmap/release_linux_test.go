@@ -30,7 +30,8 @@ func TestReleaseDropsPagesAndKeepsTheContent(t *testing.T) {
 		if !bytes.Equal(file.Bytes(), content) || resident() == "0" {
 			t.Fatal("the file does not read back into memory")
 		}
-		if Release(); resident() != "0" {
+		Release()
+		if resident() != "0" {
 			t.Errorf("%s kB are still resident", resident())
 		}
 	}

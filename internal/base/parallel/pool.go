@@ -1,6 +1,5 @@
-// Package parallel spreads work over threads: a spinning pool for the short
-// operations of a forward pass, and an ordered pipeline for writing files. It
-// imports nothing from this module.
+// Package parallel spreads work over threads: a spinning pool for the short operations of a forward
+// pass, and an ordered pipeline for writing files.
 package parallel
 
 import (

@@ -69,7 +69,8 @@ func TestErrorsNameFileLineAndCause(t *testing.T) {
 		strings.Repeat("[", 1<<20):                   "nested more than 128",
 		"version https://git-lfs.github.com/spec/v1": "git lfs pull",
 	} {
-		if _, err := read(t, text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "config.json") {
+		_, err := read(t, text)
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "config.json") {
 			t.Errorf("%.40q: got %v, want %q", text, err, want)
 		}
 	}
@@ -80,7 +81,8 @@ func TestErrorsNameFileLineAndCause(t *testing.T) {
 
 // The expected texts are those of Python's json.dumps.
 func TestDumpEqualsPython(t *testing.T) {
-	value, err := Parse([]byte(`{"z":0,"a":[1.0,1e16,0.00001,-0.0,NaN,-Infinity,123456789012345678901,{}],"z":"<é😀\u0001\n>"}`))
+	text := `{"z":0,"a":[1.0,1e16,0.00001,-0.0,NaN,-Infinity,123456789012345678901,{}],"z":"<é😀\u0001\n>"}`
+	value, err := Parse([]byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -90,8 +92,15 @@ func TestDumpEqualsPython(t *testing.T) {
 		want  string
 	}{
 		{Style{}, `{"z": "<é😀\u0001\n>", "a": [1.0, 1e+16, 1e-05, -0.0, NaN, -Infinity, 123456789012345678901, {}]}`},
-		{Style{ASCII: true, SortKeys: true, Separators: &[2]string{",", ":"}}, `{"a":[1.0,1e+16,1e-05,-0.0,NaN,-Infinity,123456789012345678901,{}],"z":"<\u00e9\ud83d\ude00\u0001\n>"}`},
-		{Style{Indent: &indent}, "{\n \"z\": \"<é😀\\u0001\\n>\",\n \"a\": [\n  1.0,\n  1e+16,\n  1e-05,\n  -0.0,\n  NaN,\n  -Infinity,\n  123456789012345678901,\n  {}\n ]\n}"},
+		{
+			Style{ASCII: true, SortKeys: true, Separators: &[2]string{",", ":"}},
+			`{"a":[1.0,1e+16,1e-05,-0.0,NaN,-Infinity,123456789012345678901,{}],"z":"<\u00e9\ud83d\ude00\u0001\n>"}`,
+		},
+		{
+			Style{Indent: &indent},
+			"{\n \"z\": \"<é😀\\u0001\\n>\",\n \"a\": [\n  1.0,\n  1e+16,\n  1e-05,\n  -0.0,\n  NaN,\n" +
+				"  -Infinity,\n  123456789012345678901,\n  {}\n ]\n}",
+		},
 	} {
 		if got, err := Dump(value, c.style); err != nil || got != c.want {
 			t.Errorf("got %s, %v\nwant %s", got, err, c.want)
@@ -104,7 +113,8 @@ func TestDumpIsReadByEncodingJSON(t *testing.T) {
 		want := []any{rapid.String().Draw(t, "text"), rapid.Float64().Draw(t, "number")}
 		text, err := Dump(want, Style{ASCII: rapid.Bool().Draw(t, "ascii")})
 		var got []any
-		if err = errors.Join(err, json.Unmarshal([]byte(text), &got)); err != nil || !reflect.DeepEqual(got, want) {
+		err = errors.Join(err, json.Unmarshal([]byte(text), &got))
+		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("%s read as %v, %v", text, got, err)
 		}
 	})
@@ -121,7 +131,8 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if value, err = Parse([]byte(first)); err != nil {
+		value, err = Parse([]byte(first))
+		if err != nil {
 			t.Fatalf("%s: %v", first, err)
 		}
 		if second, _ := Dump(value, Style{}); second != first {

@@ -72,7 +72,8 @@ func ReadBytes(path string, limit int64) ([]byte, error) {
 		return nil, fmt.Errorf("reading %s: %w", path, err)
 	}
 	if bytes.HasPrefix(data, []byte("version https://git-lfs")) {
-		return nil, fmt.Errorf("%s is a Git LFS pointer (%d bytes), not the file itself: run \"git lfs pull\"", path, len(data))
+		return nil, fmt.Errorf("%s is a Git LFS pointer (%d bytes), not the file itself: run \"git lfs pull\"",
+			path, len(data))
 	}
 	return data, nil
 }

@@ -1,5 +1,5 @@
-// Package usageerr marks errors that lie in the options themselves, whatever the
-// files hold, so that the command can exit with 2. It imports nothing from this module.
+// Package usageerr marks errors that lie in the options themselves, whatever the files hold, so that
+// the command can exit with 2.
 package usageerr
 
 import (

@@ -1,4 +1,4 @@
-// Package version tells which release of zq this is. It imports nothing from this module.
+// Package version tells which release of zq this is.
 package version
 
 import (

@@ -1,5 +1,4 @@
-// Package cuda calls NVIDIA's driver, which it loads at run time, so the build needs no
-// cgo. It imports nothing from this module.
+// Package cuda calls NVIDIA's driver, which it loads at run time, so the build needs no cgo.
 package cuda
 
 import (
@@ -113,14 +112,18 @@ var Load = sync.OnceValues(func() (*Driver, error) {
 	}
 	var version, count int32
 	for _, e := range entries {
-		if e.address, err = find(e.name); err != nil {
+		e.address, err = find(e.name)
+		if err != nil {
 			return nil, fmt.Errorf("the NVIDIA driver lacks %s: install version %s or later", e.name, oldestDriver)
 		}
 	}
 	if err := initialize.call(0); err != nil {
 		return nil, fmt.Errorf("the NVIDIA driver finds no card that it can use (%w): see what nvidia-smi says", err)
 	}
-	if err := errors.Join(driverVersion.call(uintptr(unsafe.Pointer(&version))), deviceCount.call(uintptr(unsafe.Pointer(&count)))); err != nil {
+	if err := driverVersion.call(uintptr(unsafe.Pointer(&version))); err != nil {
+		return nil, err
+	}
+	if err := deviceCount.call(uintptr(unsafe.Pointer(&count))); err != nil {
 		return nil, err
 	}
 	d := &Driver{Version: fmt.Sprintf("%d.%d", version/1000, version%1000/10)}
@@ -204,7 +207,8 @@ type Function uintptr
 func (c *GPU) Function(module, name string, read func(module string) ([]byte, error)) (f Function, err error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if f = c.functions[name]; f != 0 {
+	f = c.functions[name]
+	if f != 0 {
 		return f, nil
 	}
 	handle := c.modules[module]
@@ -218,7 +222,9 @@ func (c *GPU) Function(module, name string, read func(module string) ([]byte, er
 		}
 		c.modules[module] = handle
 	}
-	if err = c.call(findFunction, uintptr(unsafe.Pointer(&f)), handle, uintptr(unsafe.Pointer(&[]byte(name + "\x00")[0]))); err == nil {
+	err = c.call(findFunction, uintptr(unsafe.Pointer(&f)), handle,
+		uintptr(unsafe.Pointer(&[]byte(name + "\x00")[0])))
+	if err == nil {
 		c.functions[name] = f
 	}
 	return f, err

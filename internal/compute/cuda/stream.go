@@ -21,7 +21,10 @@ type Stream struct {
 func (c *GPU) NewStream() (*Stream, error) {
 	const nonBlocking, bufferPointer, bufferSize = 1, 1, 2
 	s := &Stream{card: c}
-	s.extra = [5]uintptr{bufferPointer, uintptr(unsafe.Pointer(&s.arguments)), bufferSize, uintptr(unsafe.Pointer(&s.argumentBytes))}
+	s.extra = [5]uintptr{
+		bufferPointer, uintptr(unsafe.Pointer(&s.arguments)),
+		bufferSize, uintptr(unsafe.Pointer(&s.argumentBytes)),
+	}
 	return s, c.call(createStream, uintptr(unsafe.Pointer(&s.handle)), nonBlocking)
 }
 
@@ -34,13 +37,15 @@ func (s *Stream) Wait() error { return s.card.call(synchronizeStream, s.handle) 
 // Upload copies to the card, and waits.
 func (s *Stream) Upload(to Address, from []byte) error {
 	defer runtime.KeepAlive(from)
-	return errors.Join(s.card.call(copyToDevice, uintptr(to), uintptr(unsafe.Pointer(unsafe.SliceData(from))), uintptr(len(from)), s.handle), s.Wait())
+	err := s.card.call(copyToDevice, uintptr(to), uintptr(unsafe.Pointer(unsafe.SliceData(from))), uintptr(len(from)), s.handle)
+	return errors.Join(err, s.Wait())
 }
 
 // Download copies from the card, and waits.
 func (s *Stream) Download(to []byte, from Address) error {
 	defer runtime.KeepAlive(to)
-	return errors.Join(s.card.call(copyToHost, uintptr(unsafe.Pointer(unsafe.SliceData(to))), uintptr(from), uintptr(len(to)), s.handle), s.Wait())
+	err := s.card.call(copyToHost, uintptr(unsafe.Pointer(unsafe.SliceData(to))), uintptr(from), uintptr(len(to)), s.handle)
+	return errors.Join(err, s.Wait())
 }
 
 // Clear sets bytes to zero.
@@ -56,7 +61,8 @@ type Shape struct {
 
 // Launch queues a kernel whose one parameter has the given bytes.
 func (s *Stream) Launch(f Function, shape Shape, arguments []byte) error {
-	s.argumentBytes = uintptr(copy(unsafe.Slice((*byte)(unsafe.Pointer(&s.arguments)), unsafe.Sizeof(s.arguments)), arguments))
+	buffer := unsafe.Slice((*byte)(unsafe.Pointer(&s.arguments)), unsafe.Sizeof(s.arguments))
+	s.argumentBytes = uintptr(copy(buffer, arguments))
 	return s.card.call(launchKernel, uintptr(f), uintptr(shape.Grid[0]), uintptr(shape.Grid[1]), uintptr(shape.Grid[2]),
 		uintptr(shape.Threads), 1, 1, uintptr(shape.SharedBytes), s.handle, 0, uintptr(unsafe.Pointer(&s.extra)))
 }

@@ -74,7 +74,9 @@ func (q *Queue) Set(b *Batch, c Cache, spans []Span) {
 			b.tokens = append(b.tokens, int32(position), pagesAt, flag(s.Long), 0)
 		}
 		for first := 0; first < s.Tokens*c.Group; first += tileSlots {
-			b.teams = append(b.teams, int32(b.Shape.Tokens), int32(s.Position), int32(s.Tokens), pagesAt, int32(first), int32(min(tileSlots, s.Tokens*c.Group-first)))
+			slots := min(tileSlots, s.Tokens*c.Group-first)
+			b.teams = append(b.teams, int32(b.Shape.Tokens), int32(s.Position), int32(s.Tokens), pagesAt,
+				int32(first), int32(slots))
 			b.Shape.teams++
 		}
 		b.Shape.Tokens, longest = b.Shape.Tokens+s.Tokens, max(longest, end)
@@ -152,9 +154,14 @@ func (q *Queue) Attend(b *Batch, h Heads) {
 		teams, queries, out, partials cuda.Address
 		segments, window, whole       int32
 		scale                         float32
-	}{cache, teams.at, h.Queries.at, h.Out.at, partials.at, int32(s.segments), int32(h.Window), flag(h.Bidirectional), h.Scale}
-	launch(q, kernel{"attention", attendKernels[s.Type]}, grid(s.teams, s.Heads, max(1, s.segments), attentionThreads, s.sharedFloats()), a)
+	}{
+		cache, teams.at, h.Queries.at, h.Out.at, partials.at,
+		int32(s.segments), int32(h.Window), flag(h.Bidirectional), h.Scale,
+	}
+	shape := grid(s.teams, s.Heads, max(1, s.segments), attentionThreads, s.sharedFloats())
+	launch(q, kernel{"attention", attendKernels[s.Type]}, shape, a)
 	if s.segments > 0 {
-		launch(q, kernel{"attention", "merge"}, grid(s.teams, s.Heads, min(tileSlots, s.Tokens*s.Group), attentionThreads, 0), a)
+		merging := grid(s.teams, s.Heads, min(tileSlots, s.Tokens*s.Group), attentionThreads, 0)
+		launch(q, kernel{"attention", "merge"}, merging, a)
 	}
 }

@@ -53,16 +53,20 @@ func (q *Queue) Check(t gguf.Type) error {
 		pool, random := parallel.NewPool(1), rand.New(rand.NewPCG(1, 1))
 		defer pool.Close()
 		stored := quantblock.Random(random, t, rows, columns)
-		here, err := matmul.Pack(pool, t, rows, columns, func(first, _ int, _ *[]byte) ([]byte, error) { return stored[first*t.RowBytes(columns):], nil })
+		here, err := matmul.Pack(pool, t, rows, columns, func(first, _ int, _ *[]byte) ([]byte, error) {
+			return stored[first*t.RowBytes(columns):], nil
+		})
 		if err != nil {
 			return err
 		}
 		there := here.Clone()
 		q.take([]*matmul.Matrix{there})
 		for _, tokens := range []int{3, wideSlots - 1} {
-			x, got, want := ExactInputs(random, tokens*columns), make([]float32, tokens*rows), make([]float32, tokens*rows)
+			x := ExactInputs(random, tokens*columns)
+			got, want := make([]float32, tokens*rows), make([]float32, tokens*rows)
 			matmul.NewMultiplier(pool).Multiply(x, matmul.Product{Matrix: here, Out: want})
-			if Of(there).Multiply(x, got, false); q.err != nil {
+			Of(there).Multiply(x, got, false)
+			if q.err != nil {
 				return q.err
 			}
 			if err := Agree(got, want, 1e-4); err != nil {
@@ -77,7 +81,8 @@ func (q *Queue) Check(t gguf.Type) error {
 func ExactInputs(random *rand.Rand, count int) []float32 {
 	x := make([]float32, count)
 	for i := range x {
-		if x[i] = (float32(random.IntN(253)-126) + random.Float32()/2 - 0.25) / 100; i%32 == 0 {
+		x[i] = (float32(random.IntN(253)-126) + random.Float32()/2 - 0.25) / 100
+		if i%32 == 0 {
 			x[i] = 1.27
 		}
 	}

@@ -30,7 +30,8 @@ type Share struct {
 func Parse(s job.Settings) (c Choice, err error) {
 	kind, number, numbered := strings.Cut(strings.ToLower(strings.TrimSpace(cmp.Or(s.Device, "cpu"))), ":")
 	index, err := strconv.ParseUint(cmp.Or(number, "0"), 10, 16)
-	if err != nil || numbered && (kind != "cuda" || number == "") || !slices.Contains([]string{"auto", "cpu", "cuda", "metal"}, kind) {
+	known := slices.Contains([]string{"auto", "cpu", "cuda", "metal"}, kind)
+	if err != nil || numbered && (kind != "cuda" || number == "") || !known {
 		return c, usageerr.Errorf("--device is %q, but must be auto, cpu, cuda, cuda:N or metal", s.Device)
 	}
 	if s.GPULayers != nil && *s.GPULayers < 0 {
@@ -41,8 +42,10 @@ func Parse(s job.Settings) (c Choice, err error) {
 	case text == "" || numbered:
 		c.shares = []Share{{index: int(index)}}
 	case text != "auto" && text != "all":
-		if c.shares = parseMap(text); c.shares == nil {
-			err = usageerr.Errorf("--device-map is %q, but must be auto, different cards such as 0,1, or each with its number of blocks, such as 0:20,1:12", text)
+		c.shares = parseMap(text)
+		if c.shares == nil {
+			err = usageerr.Errorf("--device-map is %q, but must be auto, different cards such as 0,1, "+
+				"or each with its number of blocks, such as 0:20,1:12", text)
 		}
 	}
 	return c, err
@@ -54,7 +57,8 @@ func parseMap(text string) (shares []Share) {
 		card, count, counted := strings.Cut(strings.TrimPrefix(part, "cuda:"), ":")
 		index, err := strconv.ParseUint(card, 10, 16)
 		layers, _ := strconv.ParseUint(count, 10, 16) // 0 is refused too
-		if err != nil || counted && layers == 0 || slices.ContainsFunc(shares, func(s Share) bool { return s.index == int(index) || counted != (s.Layers > 0) }) {
+		clashes := func(s Share) bool { return s.index == int(index) || counted != (s.Layers > 0) }
+		if err != nil || counted && layers == 0 || slices.ContainsFunc(shares, clashes) {
 			return nil
 		}
 		shares = append(shares, Share{index: int(index), Layers: int(layers)})
@@ -65,7 +69,8 @@ func parseMap(text string) (shares []Share) {
 // Usable returns why the kernels cannot run on a card, or nil.
 func Usable(card *cuda.GPU) error {
 	if card.Major < 8 {
-		return fmt.Errorf("%s has compute capability %d.%d, and zq needs 8.0 (Ampere) or later", card, card.Major, card.Minor)
+		return fmt.Errorf("%s has compute capability %d.%d, and zq needs 8.0 (Ampere) or later",
+			card, card.Major, card.Minor)
 	}
 	return nil
 }
@@ -82,10 +87,12 @@ func (c Choice) GPUs() ([]Share, error) {
 	}
 	for i, s := range shares {
 		if s.index >= len(driver.GPUs) {
-			return nil, fmt.Errorf(`there is no cuda:%d among the %d cards that "zq info --devices" lists`, s.index, len(driver.GPUs))
+			return nil, fmt.Errorf(`there is no cuda:%d among the %d cards that "zq info --devices" lists`,
+				s.index, len(driver.GPUs))
 		}
-		if shares[i].GPU = driver.GPUs[s.index]; Usable(shares[i].GPU) != nil {
-			return nil, Usable(shares[i].GPU)
+		shares[i].GPU = driver.GPUs[s.index]
+		if err := Usable(shares[i].GPU); err != nil {
+			return nil, err
 		}
 	}
 	return shares, nil

@@ -29,8 +29,10 @@ func (q *Queue) Differentiate(g Gradients) {
 		tokens, heads, group, keyWidth, valueWidth, window, whole            int32
 		scale                                                                float32
 	}{
-		put(g.Queries), put(g.Keys), put(g.Values), put(g.Out), put(g.AtOut), results.at, results.Plus(size).at, results.Plus(2 * size).at, results.Plus(3 * size).at,
-		int32(tokens), int32(g.Heads), int32(g.Group), int32(g.KeyWidth), int32(g.ValueWidth), int32(g.Window), flag(g.Bidirectional), g.Scale,
+		put(g.Queries), put(g.Keys), put(g.Values), put(g.Out), put(g.AtOut),
+		results.at, results.Plus(size).at, results.Plus(2 * size).at, results.Plus(3 * size).at,
+		int32(tokens), int32(g.Heads), int32(g.Group), int32(g.KeyWidth), int32(g.ValueWidth),
+		int32(g.Window), flag(g.Bidirectional), g.Scale,
 	}
 	launch(q, kernel{"gradients", "query_gradients"}, grid(tokens, heads, 1, lanes, 0), a)
 	launch(q, kernel{"gradients", "key_gradients"}, grid(tokens, heads, 1, lanes, 0), a)

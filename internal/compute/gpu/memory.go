@@ -50,17 +50,21 @@ func (q *Queue) Allocate(bytes int) Memory {
 	at, err := q.GPU.Allocate(max(bytes, 1))
 	if errors.Is(err, cuda.ErrOutOfMemory) {
 		q.Collect()
-		if at, err = q.GPU.Allocate(max(bytes, 1)); errors.Is(err, cuda.ErrOutOfMemory) {
+		at, err = q.GPU.Allocate(max(bytes, 1))
+		if errors.Is(err, cuda.ErrOutOfMemory) {
 			free, _ := q.GPU.FreeBytes() // it is only for the message
-			err = fmt.Errorf("%w: %s more are needed, and %s of %s are free: lower --gpu-layers, --ctx, --kv-memory or --memory",
+			err = fmt.Errorf("%w: %s more are needed, and %s of %s are free: "+
+				"lower --gpu-layers, --ctx, --kv-memory or --memory",
 				cuda.ErrOutOfMemory, Megabytes(int64(bytes)), Megabytes(free), Megabytes(q.GPU.Bytes))
 		}
 	}
-	if q.note(err); err != nil {
+	q.note(err)
+	if err != nil {
 		return Memory{}
 	}
 	m := Memory{new(owner), at}
-	q.heap.allocations, q.heap.bytes = append(q.heap.allocations, allocation{weak.Make(m.owner), at, bytes}), q.heap.bytes+bytes
+	q.heap.allocations = append(q.heap.allocations, allocation{weak.Make(m.owner), at, bytes})
+	q.heap.bytes = q.heap.bytes + bytes
 	return m
 }
 
@@ -112,7 +116,8 @@ func (q *Queue) Grow(b *Buffer, floats int) Memory {
 	if floats > b.floats {
 		q.ForgetGraphs()
 		*b = Buffer{}
-		if floats += floats / 8; floats < 1<<16 { // tables grow by a few bytes at a time
+		floats += floats / 8
+		if floats < 1<<16 { // tables grow by a few bytes at a time
 			floats *= 2
 		}
 		if m := q.Allocate(4 * floats); m.Exists() {

@@ -41,7 +41,8 @@ func (q *Queue) staged(p Panels) Panels {
 // Put sets p from the data of a linalg.Matrix of its shape.
 func (q *Queue) Put(p Panels, data []float32) {
 	whole := q.staged(p)
-	if Upload(q, whole.memory, data); whole != p {
+	Upload(q, whole.memory, data)
+	if whole != p {
 		q.Copy(p.asRows(), whole.asRows(), p.columns/side, p.rows*side)
 	}
 }
@@ -74,9 +75,13 @@ func (q *Queue) AddProduct(sum, left, right Panels, factor float32, kind Sum) {
 		stride int64
 	}
 	of := func(p Panels) argument { return argument{p.memory.at, int64(p.stride)} }
-	launch(q, kernel{"dense", "add_product"}, grid(sum.columns/side, ceilDivide(sum.rows/side, warps), 1, warps*lanes, 0), struct {
+	shape := grid(sum.columns/side, ceilDivide(sum.rows/side, warps), 1, warps*lanes, 0)
+	launch(q, kernel{"dense", "add_product"}, shape, struct {
 		sum, left, right                  argument
 		depth, rowSquares, upper, replace int32
 		factor, _                         float32
-	}{of(sum), of(left), of(right), int32(left.rows), int32(sum.rows / side), flag(kind == Upper), flag(kind == Replaced), factor, 0})
+	}{
+		of(sum), of(left), of(right),
+		int32(left.rows), int32(sum.rows / side), flag(kind == Upper), flag(kind == Replaced), factor, 0,
+	})
 }

@@ -43,7 +43,10 @@ type normArgument struct {
 }
 
 func (n Norm) argument() normArgument {
-	return normArgument{weight: n.Weight.at, bias: n.Bias.at, epsilon: n.Epsilon, width: int32(n.Width), centred: flag(n.Centered)}
+	return normArgument{
+		weight: n.Weight.at, bias: n.Bias.at,
+		epsilon: n.Epsilon, width: int32(n.Width), centred: flag(n.Centered),
+	}
 }
 
 // Activation is a nonlinearity.
@@ -127,17 +130,23 @@ func (q *Queue) Multiply(in Input, outputs ...Output) {
 			prepared = l.rounding
 			q.prepare(in, s, total, columns, prepared)
 		}
-		a, jobs, rows := productArguments{input: q.input.at, choices: choices.at, slots: s, blocks: int32(ceilDivide(columns, l.columns)), levels: l.levels}, 0, 0
+		a := productArguments{
+			input: q.input.at, choices: choices.at, slots: s,
+			blocks: int32(ceilDivide(columns, l.columns)), levels: l.levels,
+		}
+		jobs, rows := 0, 0
 		for ; jobs < min(len(a.jobs), len(outputs)) && outputs[jobs].Weights.layout == l; jobs++ {
 			o := outputs[jobs]
-			a.jobs[jobs], rows = jobArgument{o.Weights.memory.at, o.Bias.at, o.argument(), int32(o.Weights.rows), flag(o.Add)}, max(rows, o.Weights.rows)
+			a.jobs[jobs] = jobArgument{o.Weights.memory.at, o.Bias.at, o.argument(), int32(o.Weights.rows), flag(o.Add)}
+			rows = max(rows, o.Weights.rows)
 		}
 		k, mostWarps, chunks := l.narrow, 16, ceilDivide(columns, chunk)
 		if bundle == wideSlots {
 			k, mostWarps = l.wide, 8
 		}
 		warps := ceilDivide(chunks, ceilDivide(chunks, mostWarps)) // the same in each round
-		launch(q, k, grid(total/bundle, ceilDivide(rows, panel.Rows), jobs, warps*lanes, (warps+1)*bundle*panel.Rows), a)
+		shape := grid(total/bundle, ceilDivide(rows, panel.Rows), jobs, warps*lanes, (warps+1)*bundle*panel.Rows)
+		launch(q, k, shape, a)
 		outputs = outputs[jobs:]
 	}
 }
@@ -150,10 +159,13 @@ func (q *Queue) prepare(in Input, s slots, total, columns, rounding int) {
 	}
 	out := q.Grow(&q.input, total*floats)
 	a := prepareArguments{
-		x: in.argument(), factor: in.Factor.at, out: out.at, norm: in.Norm.argument(), slots: s, columns: int32(columns), activation: in.Activation, size: int32(rounding),
+		x: in.argument(), factor: in.Factor.at, out: out.at, norm: in.Norm.argument(), slots: s,
+		columns: int32(columns), activation: in.Activation, size: int32(rounding),
 	}
 	if in.Gather {
 		a.picks = in.Routing.picks.at
 	}
-	launch(q, kernel{"rows", "prepare"}, grid(total, ceilDivide(columns, 8*threads), 1, min(threads, ceilDivide(columns, chunk)*lanes), reductionFloats), a)
+	blockThreads := min(threads, ceilDivide(columns, chunk)*lanes)
+	shape := grid(total, ceilDivide(columns, 8*threads), 1, blockThreads, reductionFloats)
+	launch(q, kernel{"rows", "prepare"}, shape, a)
 }

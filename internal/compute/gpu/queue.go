@@ -1,5 +1,5 @@
-// Package gpu is the engine's operations on a CUDA card. The kernels are in kernels/, and are
-// embedded as PTX. It imports cuda, gguf, job, usage, block and matrix.
+// Package gpu is the engine's operations on a CUDA card. The kernels are in kernels/, and are embedded
+// as PTX.
 //
 // As on the CPU, an output's bits depend only on its row and its token.
 package gpu
@@ -37,7 +37,8 @@ type Queue struct {
 // Open returns a queue, which must be closed.
 func Open(card *cuda.GPU) (q *Queue, err error) {
 	q = &Queue{GPU: card, graphs: map[any]cuda.Graph{}}
-	if q.stream, err = card.NewStream(); err == nil {
+	q.stream, err = card.NewStream()
+	if err == nil {
 		q.side, err = card.NewStream()
 	}
 	if err != nil {
@@ -112,7 +113,8 @@ func (q *Queue) Repeat(key any, work func()) {
 	graph, seen := q.graphs[key]
 	switch {
 	case !seen:
-		if work(); len(q.graphs) == maxGraphs {
+		work()
+		if len(q.graphs) == maxGraphs {
 			q.ForgetGraphs()
 		}
 		if q.err == nil {
@@ -122,7 +124,8 @@ func (q *Queue) Repeat(key any, work func()) {
 	case graph == 0 && q.err == nil:
 		var err error
 		graph, err = q.stream.Capture(work)
-		if q.note(err); q.err == nil {
+		q.note(err)
+		if q.err == nil {
 			q.graphs[key] = graph
 		}
 	}

@@ -32,10 +32,14 @@ func (q *Queue) Route(r *Routing, by Router, logits Memory, tokens int) {
 		scale, _                                             float32
 	}{
 		logits.at, by.Bias.at, weights.at, chosen.at,
-		int32(by.Count), int32(by.Used), int32(by.Groups), int32(by.GroupsUsed), flag(by.Sigmoid), flag(by.Normalized), by.Scale, 0,
+		int32(by.Count), int32(by.Used), int32(by.Groups), int32(by.GroupsUsed),
+		flag(by.Sigmoid), flag(by.Normalized), by.Scale, 0,
 	})
 	launch(q, kernel{"experts", "sort_pairs"}, grid(1, 1, 1, rowThreads(by.Count), by.Count), struct {
 		chosen, slots, picks, choices               cuda.Address
 		pairs, used, count, bundleSlots, bundles, _ int32
-	}{chosen.at, slots.at, picks.at, choices.at, int32(pairs), int32(by.Used), int32(by.Count), int32(r.bundleSlots), int32(r.bundles), 0})
+	}{
+		chosen.at, slots.at, picks.at, choices.at,
+		int32(pairs), int32(by.Used), int32(by.Count), int32(r.bundleSlots), int32(r.bundles), 0,
+	})
 }

@@ -39,7 +39,10 @@ func makeLayouts() map[gguf.Type]*layout {
 	}
 	for _, f := range quantblock.Readable() {
 		p := panel.Of(f.Grid)
-		l := layout{columns: p.Size, bytes: p.Bytes, rounding: p.Size, levels: levels{unit: p.Unit(), brain: flag(p.BrainD)}}
+		l := layout{
+			columns: p.Size, bytes: p.Bytes, rounding: p.Size,
+			levels: levels{unit: p.Unit(), brain: flag(p.BrainD)},
+		}
 		copy(l.levels.table[:], p.Levels)
 		l.levels.lift = 0x01010101 * uint32(128-p.Bias)
 		name := fmt.Sprintf("%d_%d_%d", p.Size, p.Group, p.Bits)

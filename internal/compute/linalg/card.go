@@ -49,9 +49,12 @@ func (c *Cholesky) factorOnCard(pool *parallel.Pool, q *gpu.Queue) bool {
 	c.Queue, c.OnCard, c.cardInverses = q, m.CopyOn(q), q.NewPanels(size, Tile)
 	for row := 0; row < size; row += Tile {
 		next := row + Tile
-		diagonal, inverse, rest := c.OnCard.Part(row, next, row, next), c.cardInverses.Part(row, next, 0, Tile), c.OnCard.Part(row, next, next, size)
+		diagonal := c.OnCard.Part(row, next, row, next)
+		inverse := c.cardInverses.Part(row, next, 0, Tile)
+		rest := c.OnCard.Part(row, next, next, size)
 		square.Get(q, diagonal)
-		if copy(m.Square(row, row), square.Square(0, 0)); !c.factorDiagonal(row) {
+		copy(m.Square(row, row), square.Square(0, 0))
+		if !c.factorDiagonal(row) {
 			return false
 		}
 		copy(square.Square(0, 0), m.Square(row, row))

@@ -1,6 +1,5 @@
-// Package linalg is the float32 linear algebra of error feedback: products of the
-// form AᵀB and a Cholesky factorization, all on one vector kernel. Results do not
-// depend on the thread count. It imports gpu, matrix, parallel and simd.
+// Package linalg is the float32 linear algebra of error feedback: products of the form AᵀB and a
+// Cholesky factorization, all on one vector kernel. Results do not depend on the thread count.
 package linalg
 
 import (

@@ -29,7 +29,8 @@ func TestGramAndItsFactor(t *testing.T) {
 				for row := 0; row < rows && max(i, j) < columns; row++ {
 					sum += float64(x[row*columns+i]) * float64(x[row*columns+j]) * float64(scales[row]*scales[row])
 				}
-				if want[i][j] = *gram.At(i, j); !(math.Abs(float64(want[i][j])-sum) < 2e-3*rows) {
+				want[i][j] = *gram.At(i, j)
+				if !(math.Abs(float64(want[i][j])-sum) < 2e-3*rows) {
 					t.Fatalf("entry %d, %d is %g, want %g", i, j, want[i][j], sum)
 				}
 			}
@@ -60,8 +61,10 @@ func TestGramAndItsFactor(t *testing.T) {
 				for k := range i + 1 {
 					sum += float64(*c.Upper.At(k, i)) * float64(*c.Upper.At(k, j))
 				}
-				if !(math.Abs(sum-float64(want[i][j])) < 1e-5*rows && math.Abs(float64(*solved.At(i, j)-*c.Upper.At(i, j))) < 1e-4) {
-					t.Fatalf("entry %d, %d: UᵀU is %g, want %g; the solve gives %g, want %g", i, j, sum, want[i][j], *solved.At(i, j), *c.Upper.At(i, j))
+				if !(math.Abs(sum-float64(want[i][j])) < 1e-5*rows &&
+					math.Abs(float64(*solved.At(i, j)-*c.Upper.At(i, j))) < 1e-4) {
+					t.Fatalf("entry %d, %d: UᵀU is %g, want %g; the solve gives %g, want %g",
+						i, j, sum, want[i][j], *solved.At(i, j), *c.Upper.At(i, j))
 				}
 			}
 		}

@@ -23,12 +23,14 @@ type Samples struct {
 
 // Set copies x, which is [rows][columns], with each row times its scale.
 func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []float32) {
-	if s.steps = s.steps[:0]; simd.HasShorts() && s.Queue == nil {
+	s.steps = s.steps[:0]
+	if simd.HasShorts() && s.Queue == nil {
 		s.setShorts(pool, x, columns, scales)
 		return
 	}
 	rows, together := len(scales), 1
-	if s.paired = simd.HasPairs() && s.Queue == nil; s.paired {
+	s.paired = simd.HasPairs() && s.Queue == nil
+	if s.paired {
 		together = 2
 	}
 	s.panels.Resize((rows+together-1)/together, columns)
@@ -39,7 +41,8 @@ func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []fl
 				return x[row*columns+column:], scales[row]
 			}
 			values := padded[row%2][:]
-			if clear(values); row >= rows {
+			clear(values)
+			if row >= rows {
 				return values, 0
 			}
 			copy(values, x[row*columns+column:(row+1)*columns])
@@ -70,7 +73,8 @@ func (s *Samples) setShorts(pool *parallel.Pool, x []float32, columns int, scale
 	pool.Ranges(s.panels.Columns, strip, func(_, first, end int) {
 		var a, b, inverses [strip]float32
 		read := func(dst []float32, row int) {
-			if dst = dst[:min(end, columns)-first]; row < len(scales) {
+			dst = dst[:min(end, columns)-first]
+			if row < len(scales) {
 				simd.Affine(dst, x[row*columns+first:], 0, scales[row])
 			} else {
 				clear(dst)
@@ -118,7 +122,8 @@ func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, kind gpu.
 			end := min(a.Rows, first+depth)
 			for column := 0; column < m.Columns; column += Tile {
 				for row := firstRow; row < endRow && (kind == gpu.Whole || row <= column); row += Tile {
-					if out, x, y := m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end); len(left.steps) > 0 {
+					out, x, y := m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end)
+					if len(left.steps) > 0 {
 						simd.AddShortProduct(out, x, y, left.steps[row:], right.steps[column:])
 					} else {
 						add(out, x, y, 1)

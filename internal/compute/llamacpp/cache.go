@@ -116,7 +116,11 @@ func (m *model) reserve(more, batch int) error {
 		return nil
 	}
 	power := func(n int) int { return 1 << bits.Len(uint(n-1)) }
-	wanted := room{max(m.cells, 2048, power(more), power(batch)), max(m.slots, 2, power(len(m.sequences))), max(m.batch, 512, power(batch))}
+	wanted := room{
+		max(m.cells, 2048, power(more), power(batch)),
+		max(m.slots, 2, power(len(m.sequences))),
+		max(m.batch, 512, power(batch)),
+	}
 	states, held, wasLong := make([][]byte, len(m.sequences)), make([]int, len(m.sequences)), m.long()
 	for slot, s := range m.sequences {
 		if s != nil && s.held > 0 {
@@ -138,7 +142,8 @@ func (m *model) reserve(more, batch int) error {
 
 func (m *model) create(r room) error {
 	p := C.llama_context_default_params()
-	p.n_ctx, p.n_seq_max, p.n_batch, p.n_ubatch = C.uint32_t(r.cells), C.uint32_t(r.slots), C.uint32_t(r.batch), C.uint32_t(r.batch)
+	p.n_ctx, p.n_seq_max = C.uint32_t(r.cells), C.uint32_t(r.slots)
+	p.n_batch, p.n_ubatch = C.uint32_t(r.batch), C.uint32_t(r.batch)
 	p.n_threads, p.n_threads_batch = C.int32_t(m.Threads), C.int32_t(m.Threads)
 	p.type_k, p.type_v = C.enum_ggml_type(m.Cache), C.enum_ggml_type(m.Cache)
 	p.embeddings, p.pooling_type = m.Pooling != 0, C.enum_llama_pooling_type(m.Pooling)
@@ -149,12 +154,15 @@ func (m *model) create(r room) error {
 		p.flash_attn_type = C.LLAMA_FLASH_ATTN_TYPE_DISABLED
 	}
 	C.zq_hook(&p, m.hooks)
-	if m.context = C.llama_init_from_model(m.weights, p); m.context == nil {
-		return failure(fmt.Sprintf("cannot make a cache of %d positions in %s, so try a lower --ctx or another --kv-type", r.cells, m.Cache))
+	m.context = C.llama_init_from_model(m.weights, p)
+	if m.context == nil {
+		return failure(fmt.Sprintf("cannot make a cache of %d positions in %s, "+
+			"so try a lower --ctx or another --kv-type", r.cells, m.Cache))
 	}
 	C.llama_attach_threadpool(m.context, m.threads, m.threads)
 	m.room, m.tokens = r, C.llama_batch_init(C.int32_t(r.batch), 0, 1)
-	if m.SteeringVectors != nil && C.llama_apply_adapter_cvec(m.context, (*C.float)(&m.SteeringVectors[0]), C.size_t(len(m.SteeringVectors)),
+	if m.SteeringVectors != nil && C.llama_apply_adapter_cvec(m.context,
+		(*C.float)(&m.SteeringVectors[0]), C.size_t(len(m.SteeringVectors)),
 		C.llama_model_n_embd(m.weights), 1, C.llama_model_n_layer(m.weights)) != 0 {
 		m.drop()
 		return failure("cannot steer it")
@@ -167,9 +175,11 @@ func (m *model) stateBytes(slot int) int {
 }
 
 func (m *model) getState(slot int, state []byte) bool {
-	return C.llama_state_seq_get_data(m.context, (*C.uint8_t)(unsafe.SliceData(state)), C.size_t(len(state)), C.llama_seq_id(slot)) != 0
+	return C.llama_state_seq_get_data(m.context, (*C.uint8_t)(unsafe.SliceData(state)), C.size_t(len(state)),
+		C.llama_seq_id(slot)) != 0
 }
 
 func (m *model) setState(slot int, state []byte) bool {
-	return C.llama_state_seq_set_data(m.context, (*C.uint8_t)(unsafe.SliceData(state)), C.size_t(len(state)), C.llama_seq_id(slot)) != 0
+	return C.llama_state_seq_set_data(m.context, (*C.uint8_t)(unsafe.SliceData(state)), C.size_t(len(state)),
+		C.llama_seq_id(slot)) != 0
 }

@@ -32,7 +32,8 @@ func (m *model) Decode(ctx context.Context, steps []Step, out []float32) ([]floa
 	var err error
 	for _, s := range steps {
 		for q := s.Sequence; q.held < len(s.Tokens) && err == nil; q.held++ {
-			if m.add(q.slot, q.held, s.Tokens[q.held], q.held >= len(s.Tokens)-s.Wanted); int(m.tokens.n_tokens) == m.batch {
+			m.add(q.slot, q.held, s.Tokens[q.held], q.held >= len(s.Tokens)-s.Wanted)
+			if int(m.tokens.n_tokens) == m.batch {
 				out, err = m.flush(out)
 			}
 		}
@@ -72,7 +73,9 @@ func (m *model) add(slot, position int, token int32, wanted bool) {
 	b, i := &m.tokens, m.tokens.n_tokens
 	unsafe.Slice(b.token, m.batch)[i], unsafe.Slice(b.pos, m.batch)[i] = C.llama_token(token), C.llama_pos(position)
 	unsafe.Slice(b.n_seq_id, m.batch)[i], *unsafe.Slice(b.seq_id, m.batch)[i] = 1, C.llama_seq_id(slot)
-	if unsafe.Slice(b.logits, m.batch)[i], b.n_tokens = 0, i+1; wanted {
+	b.n_tokens++
+	unsafe.Slice(b.logits, m.batch)[i] = 0
+	if wanted {
 		unsafe.Slice(b.logits, m.batch)[i] = 1
 	}
 }

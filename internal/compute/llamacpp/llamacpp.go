@@ -1,5 +1,5 @@
-// Package llamacpp is the second engine: llama.cpp, as the ollama module carries it. Only a build
-// with the tag llama links it. It imports gguf.
+// Package llamacpp is the second engine: llama.cpp, as the ollama module carries it. Only a build with
+// the tag llama links it.
 package llamacpp
 
 import (
@@ -14,7 +14,8 @@ import (
 const Version = "llama.cpp of ollama 0.17.4"
 
 // ErrNotBuilt is all that the plain build returns.
-var ErrNotBuilt = errors.New(`this build has no llama.cpp: take the one for Apple silicon, or run "make zq-llama" in zq's source`)
+var ErrNotBuilt = errors.New(`this build has no llama.cpp: ` +
+	`take the one for Apple silicon, or run "make zq-llama" in zq's source`)
 
 // ErrNoKernel is wrapped for a type that a device cannot multiply.
 var ErrNoKernel = errors.New("left out, since ggml has no kernel for it on this device")

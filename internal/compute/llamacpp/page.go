@@ -38,16 +38,23 @@ func (m *model) PageBytes(positions int) (int, error) {
 	return pageHeader + m.fixedBytes + positions*m.positionBytes, nil
 }
 
-func (m *model) longFlag() uint32 { return map[bool]uint32{true: 1}[m.long()] }
+func (m *model) longFlag() uint32 {
+	if m.long() {
+		return 1
+	}
+	return 0
+}
 
 func (m *model) Save(s *Sequence, first, end int, page []byte) {
-	if clear(page[:pageHeader]); s.held < end || !m.Rewinds() {
+	clear(page[:pageHeader])
+	if s.held < end || !m.Rewinds() {
 		return
 	}
 	C.llama_memory_seq_cp(m.memory(), C.llama_seq_id(s.slot), scratch, C.llama_pos(first), C.llama_pos(end))
 	defer C.llama_memory_seq_rm(m.memory(), scratch, -1, -1)
 	// A smaller state has lost keys to a sliding window.
-	if size := m.stateBytes(scratch); size == m.fixedBytes+(end-first)*m.positionBytes && m.getState(scratch, page[pageHeader:][:size]) {
+	size := m.stateBytes(scratch)
+	if size == m.fixedBytes+(end-first)*m.positionBytes && m.getState(scratch, page[pageHeader:][:size]) {
 		binary.LittleEndian.PutUint32(page, uint32(end-first))
 		binary.LittleEndian.PutUint32(page[4:], m.longFlag())
 	}
@@ -70,7 +77,8 @@ func (m *model) Load(s *Sequence, pages [][]byte) {
 			return
 		}
 		C.llama_memory_seq_cp(m.memory(), scratch, C.llama_seq_id(s.slot), -1, -1)
-		if s.held += positions; positions < whole {
+		s.held += positions
+		if positions < whole {
 			return
 		}
 	}

@@ -68,12 +68,14 @@ func Try(path string, o Options) error {
 		return err
 	}
 	path, _ = filepath.Abs(path) // Stat has found it
-	verdict, _ := verdicts.LoadOrStore(fmt.Sprint(path, info.Size(), info.ModTime(), o.Pooling), sync.OnceValue(func() error {
+	key := fmt.Sprint(path, info.Size(), info.ModTime(), o.Pooling)
+	verdict, _ := verdicts.LoadOrStore(key, sync.OnceValue(func() error {
 		child := exec.Command(Prober, probeFlag, strconv.Itoa(o.Pooling), path)
 		child.Env = append(child.Environ(), "GGML_NO_BACKTRACE=1", "GOTRACEBACK=none")
 		said, err := child.CombinedOutput()
 		if _, ran := errors.AsType[*exec.ExitError](err); ran {
-			return fmt.Errorf("llama.cpp rejects it: %s", cmp.Or(origin.ReplaceAllString(firstLine(string(said)), ""), err.Error()))
+			reason := origin.ReplaceAllString(firstLine(string(said)), "")
+			return fmt.Errorf("llama.cpp rejects it: %s", cmp.Or(reason, err.Error()))
 		} else if err != nil {
 			return fmt.Errorf("the process that tries it in llama.cpp does not start: %w", err)
 		}

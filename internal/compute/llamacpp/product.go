@@ -24,7 +24,8 @@ type multiplication struct {
 // Multiply builds the graph, with the weights as a file has them.
 func Multiply(p Problem) (Multiplication, error) {
 	m, nodes := &multiplication{}, C.size_t(2*p.Copies+1)
-	if start(); p.Metal {
+	start()
+	if p.Metal {
 		m.backend = C.ggml_backend_dev_init(metalDevice(), nil)
 	} else {
 		threads := min(cmp.Or(p.Threads, runtime.GOMAXPROCS(0)), C.GGML_MAX_N_THREADS)
@@ -35,7 +36,8 @@ func Multiply(p Problem) (Multiplication, error) {
 	if m.backend == nil {
 		return nil, failure("cannot open the device")
 	}
-	m.tensors = C.ggml_init(C.struct_ggml_init_params{mem_size: nodes*C.ggml_tensor_overhead() + C.ggml_graph_overhead_custom(nodes, false), no_alloc: true})
+	bytes := nodes*C.ggml_tensor_overhead() + C.ggml_graph_overhead_custom(nodes, false)
+	m.tensors = C.ggml_init(C.struct_ggml_init_params{mem_size: bytes, no_alloc: true})
 	m.graph = C.ggml_new_graph_custom(m.tensors, nodes, false)
 	x := C.ggml_new_tensor_2d(m.tensors, C.GGML_TYPE_F32, C.int64_t(p.Columns), C.int64_t(len(p.X)/p.Columns))
 	copies := make([]*C.struct_ggml_tensor, p.Copies)
@@ -49,7 +51,8 @@ func Multiply(p Problem) (Multiplication, error) {
 		m.Close()
 		return nil, fmt.Errorf("%s is %w", p.Type, ErrNoKernel)
 	}
-	if m.buffer = C.ggml_backend_alloc_ctx_tensors(m.tensors, m.backend); m.buffer == nil {
+	m.buffer = C.ggml_backend_alloc_ctx_tensors(m.tensors, m.backend)
+	if m.buffer == nil {
 		m.Close()
 		return nil, failure("has no room for the matrices, so use a smaller one")
 	}

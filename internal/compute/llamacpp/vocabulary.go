@@ -33,7 +33,9 @@ func OpenVocabulary(meta *gguf.Metadata) (Vocabulary, error) {
 			_, _ = fmt.Fprintf(digest, "%s %#v\n", key, value) // a hash cannot fail
 		}
 	}
-	opening, _ := vocabularies.LoadOrStore(string(digest.Sum(nil)), sync.OnceValues(func() (Vocabulary, error) { return throughFile(keys) }))
+	opening, _ := vocabularies.LoadOrStore(string(digest.Sum(nil)), sync.OnceValues(func() (Vocabulary, error) {
+		return throughFile(keys)
+	}))
 	return opening.(func() (Vocabulary, error))()
 }
 
@@ -83,7 +85,8 @@ func (v vocabulary) Encode(ids []int32, text string) ([]int32, error) {
 
 func (v vocabulary) Piece(id int32) []byte {
 	for piece := make([]byte, 32); ; {
-		count := C.llama_token_to_piece(v.rules, C.llama_token(id), (*C.char)(unsafe.Pointer(&piece[0])), C.int32_t(len(piece)), 0, true)
+		count := C.llama_token_to_piece(v.rules, C.llama_token(id), (*C.char)(unsafe.Pointer(&piece[0])),
+			C.int32_t(len(piece)), 0, true)
 		if count >= 0 {
 			return piece[:count]
 		}

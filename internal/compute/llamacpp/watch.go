@@ -39,7 +39,8 @@ func zqWatch(handle C.uintptr_t, product *C.struct_ggml_tensor, ask C.bool) C.bo
 		w.inputs[i] = w.inputs[i][:0]
 	}
 	take := func(group, row, plane int) {
-		w.inputs[group] = append(w.inputs[group], unsafe.Slice((*float32)(unsafe.Pointer(&data[row*int(x.nb[1])+plane*int(x.nb[2])])), x.ne[0])...)
+		start := (*float32)(unsafe.Pointer(&data[row*int(x.nb[1])+plane*int(x.nb[2])]))
+		w.inputs[group] = append(w.inputs[group], unsafe.Slice(start, x.ne[0])...)
 	}
 	if product.op == C.GGML_OP_MUL_MAT {
 		for plane := range int(x.ne[2]) {
@@ -52,7 +53,8 @@ func zqWatch(handle C.uintptr_t, product *C.struct_ggml_tensor, ask C.bool) C.bo
 		choices := contents(ids, &w.choices)
 		for token := range int(ids.ne[1]) {
 			for used := range int(ids.ne[0]) {
-				take(int(*(*int32)(unsafe.Pointer(&choices[token*int(ids.nb[1])+used*int(ids.nb[0])]))), used%int(x.ne[1]), token)
+				expert := *(*int32)(unsafe.Pointer(&choices[token*int(ids.nb[1])+used*int(ids.nb[0])]))
+				take(int(expert), used%int(x.ne[1]), token)
 			}
 		}
 	}

@@ -120,7 +120,8 @@ func (a *Attender) split() bool {
 
 // sight returns the first position that a team's query sees, and the one after the last.
 func (o *Attention) sight(t *team, query int) (first, end int) {
-	if end = t.span.Position + (t.first+query)/o.Group + 1; o.Bidirectional {
+	end = t.span.Position + (t.first+query)/o.Group + 1
+	if o.Bidirectional {
 		end = t.span.Position + t.span.Tokens
 	}
 	if o.Window > 0 {
@@ -157,7 +158,8 @@ type attending Attender
 func (a *attending) Task(worker, index int) {
 	w, t := &a.workers[worker], &a.teams[index]
 	w.sums = grow(w.sums, 2*t.partialFloats())
-	total, next := partials{w.sums[:t.partialFloats()], t.partialStride()}, partials{w.sums[t.partialFloats():], t.partialStride()}
+	total := partials{w.sums[:t.partialFloats()], t.partialStride()}
+	next := partials{w.sums[t.partialFloats():], t.partialStride()}
 	w.takeQueries(&a.Attention, t)
 	first, end := a.segmentsOf(t)
 	w.attend(&a.Attention, t, first, total)

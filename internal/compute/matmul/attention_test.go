@@ -24,14 +24,16 @@ const testScale = 0.3
 func newAttentionCase(random *rand.Rand, typ gguf.Type, positions, width, group int) attentionCase {
 	return attentionCase{
 		typ, positions, width, group,
-		simdtest.Bell(random, positions*group*width), simdtest.Bell(random, positions*width), simdtest.Bell(random, positions*width), 0,
+		simdtest.Bell(random, positions*group*width),
+		simdtest.Bell(random, positions*width), simdtest.Bell(random, positions*width), 0,
 	}
 }
 
 // run returns the outputs from a position on, computed batch tokens at a time.
 func (c attentionCase) run(pool *parallel.Pool, from, batch int) []float32 {
 	var w CacheWriter
-	a, cache, out, stride := NewAttender(pool), NewCache(c.typ, 1, c.width, c.width), make([]float32, len(c.queries)), c.group*c.width
+	a, cache := NewAttender(pool), NewCache(c.typ, 1, c.width, c.width)
+	out, stride := make([]float32, len(c.queries)), c.group*c.width
 	var pages [][]byte
 	for len(pages)*PagePositions < c.positions {
 		pages = append(pages, Allocate(2*cache.PageBytes()))
@@ -44,7 +46,10 @@ func (c attentionCase) run(pool *parallel.Pool, from, batch int) []float32 {
 			w.Store(cache, 0, stored, c.keys[stored*c.width:], c.values[stored*c.width:])
 		}
 		spans := []Span{{cache, first, (end - first) / 2}, {cache, (first + end) / 2, (end - first + 1) / 2}}
-		a.Attend(Attention{Queries: c.queries[first*stride:], Out: out[first*stride:], Spans: spans, Heads: 1, Group: c.group, Scale: testScale, Window: c.window})
+		a.Attend(Attention{
+			Queries: c.queries[first*stride:], Out: out[first*stride:], Spans: spans,
+			Heads: 1, Group: c.group, Scale: testScale, Window: c.window,
+		})
 	}
 	return out[from*stride:]
 }
@@ -81,8 +86,10 @@ func TestAttentionMatchesItsDefinitionInAnyBatch(t *testing.T) {
 		for typ, tolerance := range map[gguf.Type]float64{gguf.F32: 1e-5, gguf.F16: 5e-3, gguf.Q8_0: 8e-2} {
 			// Where an end or a window's start passes a segment's, a team's queries see different ones.
 			for _, shape := range [][5]int{
-				{0, 70, 8, 1}, {0, 40, 80, 3}, {segmentPositions - 7, segmentPositions + 8, 64, 1}, {2*segmentPositions - 3, 2*segmentPositions + 4, 32, 2},
-				{0, 40, 8, 2, 5}, {segmentPositions + 3, segmentPositions + 20, 32, 1, 10}, {2*segmentPositions + 35, 2*segmentPositions + 50, 32, 1, segmentPositions + 40},
+				{0, 70, 8, 1}, {0, 40, 80, 3}, {segmentPositions - 7, segmentPositions + 8, 64, 1},
+				{2*segmentPositions - 3, 2*segmentPositions + 4, 32, 2},
+				{0, 40, 8, 2, 5}, {segmentPositions + 3, segmentPositions + 20, 32, 1, 10},
+				{2*segmentPositions + 35, 2*segmentPositions + 50, 32, 1, segmentPositions + 40},
 			} {
 				from, c := shape[0], newAttentionCase(random, typ, shape[1], shape[2], shape[3])
 				c.window = shape[4]
@@ -94,7 +101,8 @@ func TestAttentionMatchesItsDefinitionInAnyBatch(t *testing.T) {
 				}
 				for batch, pool := range map[int]*parallel.Pool{1: three, 5: one, 9: three, 100: one} {
 					if !slices.Equal(c.run(pool, from, batch), alone) {
-						t.Errorf("%s, %v: batches of %d on %d threads change the bits", typ, shape, batch, pool.Threads())
+						t.Errorf("%s, %v: batches of %d on %d threads change the bits",
+							typ, shape, batch, pool.Threads())
 					}
 				}
 			}
@@ -109,7 +117,8 @@ func TestAttentionSurvivesScoresFarApart(t *testing.T) {
 			for d, q := range c.queries[len(c.queries)-32:] {
 				c.keys[loud*32+d] = 1000 * q
 			}
-			if got, want := c.run(parallel.NewPool(1), c.positions-1, 1), c.values[loud*32:][:32]; !slices.Equal(got, want) {
+			got, want := c.run(parallel.NewPool(1), c.positions-1, 1), c.values[loud*32:][:32]
+			if !slices.Equal(got, want) {
 				t.Errorf("got %v, want the value at %d: %v", got, loud, want)
 			}
 		}

@@ -42,7 +42,10 @@ func (v vector) unit(x []float32, unit int) []float32 {
 
 // NewCache returns an empty cache of one of CacheTypes.
 func NewCache(t gguf.Type, heads, keyWidth, valueWidth int) *Cache {
-	c := &Cache{keys: formats[t], values: formats[t], heads: heads, key: vectorOf(keyWidth), value: vectorOf(valueWidth)}
+	c := &Cache{
+		keys: formats[t], values: formats[t], heads: heads,
+		key: vectorOf(keyWidth), value: vectorOf(valueWidth),
+	}
 	if t == gguf.Q8_0 { // a value's blocks run across the rows of its panel
 		c.values = formats[gguf.I8]
 	}
@@ -87,10 +90,12 @@ func (w *CacheWriter) Store(c *Cache, head, position int, key, value []float32) 
 	keys, values := c.keysOf(head, page), c.valuesOf(head, page)
 	columnBytes := c.values.blockBytes / panel.Unit
 	for unit := range c.value.units {
-		copy(values[(unit*pageBlocks+block)*c.values.blockBytes+lane*columnBytes:][:columnBytes], w.encode(c.keys, c.value.unit(value, unit)))
+		encoded := w.encode(c.keys, c.value.unit(value, unit))
+		copy(values[(unit*pageBlocks+block)*c.values.blockBytes+lane*columnBytes:][:columnBytes], encoded)
 	}
 	for unit := range c.key.units {
-		c.keys.storeRow(keys[(block*c.key.units+unit)*c.keys.blockBytes:], lane, w.encode(c.keys, c.key.unit(key, unit)))
+		encoded := w.encode(c.keys, c.key.unit(key, unit))
+		c.keys.storeRow(keys[(block*c.key.units+unit)*c.keys.blockBytes:], lane, encoded)
 	}
 }
 
@@ -122,7 +127,8 @@ func (f *format) storeRow(dst []byte, row int, encoded []byte) {
 	default:
 		scale := math.Float32frombits(binary.LittleEndian.Uint32(encoded[f.layout.InputScaleAt:]))
 		binary.LittleEndian.PutUint16(dst[2*row:], simd.ToHalf(scale))
-		scatter(view[uint32](dst[f.layout.CodesAt:])[row:], view[uint32](encoded)[:panel.Steps], 0x80808080) // the layout's Bias
+		const bias = 0x80808080 // the layout's Bias, in each byte
+		scatter(view[uint32](dst[f.layout.CodesAt:])[row:], view[uint32](encoded)[:panel.Steps], bias)
 	}
 }
 

@@ -77,7 +77,10 @@ func makeFormats() map[gguf.Type]*format {
 		all[f.typ] = f
 	}
 	for _, t := range []gguf.Type{gguf.F32, gguf.F16, gguf.BF16, gguf.I8} {
-		f := &format{typ: t, size: panel.Unit, blockBytes: panel.Rows * t.RowBytes(panel.Unit), inputBytes: 4 * panel.Unit}
+		f := &format{
+			typ: t, size: panel.Unit,
+			blockBytes: panel.Rows * t.RowBytes(panel.Unit), inputBytes: 4 * panel.Unit,
+		}
 		if t == gguf.I8 { // no tensor is packed so: see panel.ScaledColumnBytes
 			f.blockBytes = panel.Unit * panel.ScaledColumnBytes
 		}

@@ -1,5 +1,5 @@
-// Package matmul multiplies weights of every format by float32 inputs, and runs
-// attention on the same kernels. It imports gguf, block, panel, parallel and simd.
+// Package matmul multiplies weights of every format by float32 inputs, and runs attention on the same
+// kernels.
 //
 // An output depends only on its row and its token: not on the thread count, and
 // not on how many tokens are multiplied together.
@@ -36,7 +36,8 @@ func Pack(pool *parallel.Pool, t gguf.Type, rows, columns int, read ReadRows) (*
 		return nil, err
 	}
 	if rows <= 0 || columns <= 0 || columns%t.BlockSize() != 0 {
-		return nil, fmt.Errorf("%d rows of %d columns are not a matrix of whole %s blocks of %d", rows, columns, t, t.BlockSize())
+		return nil, fmt.Errorf("%d rows of %d columns are not a matrix of whole %s blocks of %d",
+			rows, columns, t, t.BlockSize())
 	}
 	return packAs(pool, formats[t], rows, columns, read)
 }
@@ -55,7 +56,8 @@ func packAs(pool *parallel.Pool, f *format, rows, columns int, read ReadRows) (*
 		for index := first; index < end && w.err == nil; index++ {
 			var src []byte
 			count := min(panel.Rows, rows-index*panel.Rows)
-			if src, w.err = read(index*panel.Rows, count, &w.scratch); w.err == nil {
+			src, w.err = read(index*panel.Rows, count, &w.scratch)
+			if w.err == nil {
 				m.packPanel(m.panel(index), src, count)
 			}
 		}

@@ -109,7 +109,8 @@ func TestProductsMatchDecodedWeightsInFloat64(t *testing.T) {
 						want, size = want+term, size+math.Abs(term)
 					}
 					if !(math.Abs(float64(got)-want) <= 2e-5*size) {
-						t.Fatalf("%s, %d × %d, %d tokens: output %d is %g, want %g", typ, rows, columns, tokens, i, got, want)
+						t.Fatalf("%s, %d × %d, %d tokens: output %d is %g, want %g",
+							typ, rows, columns, tokens, i, got, want)
 					}
 				}
 			}
@@ -150,7 +151,8 @@ func TestZeroAndNaNInputs(t *testing.T) {
 		for _, typ := range allTypes() {
 			x := make([]float32, 2*256)
 			x[300] = float32(math.NaN())
-			out := multiply(t, NewMultiplier(pool), pack(t, pool, typ, randomWeights(random, typ, 1, 256, false), 256), x)
+			weights := pack(t, pool, typ, randomWeights(random, typ, 1, 256, false), 256)
+			out := multiply(t, NewMultiplier(pool), weights, x)
 			if out[0] != 0 || !math.IsNaN(float64(out[1])) {
 				t.Errorf("%s: got %v, want 0 and NaN", typ, out)
 			}
@@ -171,7 +173,10 @@ func TestFusedStepsGiveTheBitsOfSeparateOnes(t *testing.T) {
 		gate, up := pack(t, pool, gguf.Q4_K, randomWeights(random, gguf.Q4_K, rows, columns, false), columns),
 			pack(t, pool, gguf.F16, randomWeights(random, gguf.F16, rows, columns, false), columns)
 		x, got := simdtest.Bell(random, tokens*columns), simdtest.Bell(random, tokens*rows)
-		p := Product{Matrix: gate, Out: got, Bias: simdtest.Bell(random, rows), Activation: simd.SiLU, Factor: up, FactorBias: simdtest.Bell(random, rows), Add: true}
+		p := Product{
+			Matrix: gate, Out: got, Bias: simdtest.Bell(random, rows), Activation: simd.SiLU,
+			Factor: up, FactorBias: simdtest.Bell(random, rows), Add: true,
+		}
 
 		doubled, want := make([]float32, len(x)), slices.Clone(got)
 		doubler{}.Normalize(doubled, x)
@@ -183,7 +188,8 @@ func TestFusedStepsGiveTheBitsOfSeparateOnes(t *testing.T) {
 		}
 		simd.Multiply(gated, raised)
 		simd.Add(want, gated)
-		if m.MultiplyNormalized(x, doubler{}, p); !slices.Equal(got, want) {
+		m.MultiplyNormalized(x, doubler{}, p)
+		if !slices.Equal(got, want) {
 			t.Error("the results differ")
 		}
 	})

@@ -131,7 +131,8 @@ func (m *Multiplier) addFeed(b Batch, columns int) {
 func (m *Multiplier) addJob(p Product) {
 	f := &m.feeds[len(m.feeds)-1]
 	j := job{Product: p, tokens: f.Tokens, input: m.inputFor(f, p.Matrix)}
-	if j.Stride = cmp.Or(p.Stride, p.Matrix.Rows); p.Factor != nil {
+	j.Stride = cmp.Or(p.Stride, p.Matrix.Rows)
+	if p.Factor != nil {
 		j.factorInput = m.inputFor(f, p.Factor)
 	}
 	m.jobs = append(m.jobs, j)
@@ -141,7 +142,9 @@ func (m *Multiplier) run(n Normalizer) {
 	panels, bytes := 0, 0
 	for i := range m.jobs {
 		j := &m.jobs[i]
-		if panels, bytes = panels+j.Matrix.panels(), bytes+j.Matrix.Bytes(); j.Factor != nil {
+		panels += j.Matrix.panels()
+		bytes += j.Matrix.Bytes()
+		if j.Factor != nil {
 			bytes += j.Factor.Bytes()
 		}
 	}
@@ -174,7 +177,8 @@ func (m *Multiplier) inputFor(f *feed, matrix *Matrix) int {
 			return i
 		}
 	}
-	if f.endInput++; f.endInput <= cap(m.inputs) {
+	f.endInput++
+	if f.endInput <= cap(m.inputs) {
 		m.inputs = m.inputs[:f.endInput] // with its buffers
 	} else {
 		m.inputs = append(m.inputs, input{})

@@ -34,7 +34,8 @@ func checkShortened(t *testing.T, shorten packer, available func() bool) {
 				for i, v := range want {
 					distance, length = math.Hypot(distance, float64(got[i]-v)), math.Hypot(length, float64(v))
 				}
-				if rounds := available() && typ != gguf.Q8_0 && columns%64 == 0; !(distance < length/256) || (distance > 0) != rounds {
+				rounds := available() && typ != gguf.Q8_0 && columns%64 == 0
+				if !(distance < length/256) || (distance > 0) != rounds {
 					t.Errorf("%s with %d columns is off by %g of its length", typ, columns, distance/length)
 				}
 				if !slices.Equal(multiply(t, m, brief, x[3*columns:][:columns]), got[3*rows:][:rows]) {

@@ -47,9 +47,12 @@ func (m *Multiplier) multiplyRemotely(in Batch, n Normalizer, products ...Produc
 			continue
 		}
 		b.result, b.factor = grow(b.result, in.Tokens*rows), grow(b.factor, in.Tokens*rows)
-		if p.Matrix.remote.Multiply(x, b.result, i > 0); p.Factor != nil {
+		p.Matrix.remote.Multiply(x, b.result, i > 0)
+		if p.Factor != nil {
 			p.Factor.remote.Multiply(x, b.factor, true)
 		}
-		m.pool.Run(in.Tokens, func(_, token int) { p.finish(b.result[token*rows:][:rows], b.factor, token*rows, token, 0) })
+		m.pool.Run(in.Tokens, func(_, token int) {
+			p.finish(b.result[token*rows:][:rows], b.factor, token*rows, token, 0)
+		})
 	}
 }

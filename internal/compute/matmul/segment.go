@@ -104,7 +104,8 @@ func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) 
 			next = c.keysOf(head, firstPage+page+1)
 		}
 		for block := page * pageBlocks; block < min(blocks, (page+1)*pageBlocks); block++ {
-			t.keys.run(&keys[block%pageBlocks*c.key.units*c.keys.blockBytes], &w.queries[0], c.key.units, &w.scores[block*tileFloats], panel.Rows, distance(keys, next))
+			t.keys.run(&keys[block%pageBlocks*c.key.units*c.keys.blockBytes], &w.queries[0], c.key.units,
+				&w.scores[block*tileFloats], panel.Rows, distance(keys, next))
 		}
 	}
 	for query := range t.count {
@@ -121,8 +122,10 @@ func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) 
 			next = c.keysOf(head, firstPage+segmentPages)
 		}
 		for unit := range c.value.units {
-			t.values.run(&values[unit*pageBlocks*c.values.blockBytes], &view[byte](w.scores[page*pageBlocks*tileFloats:])[0],
-				min(pageBlocks, blocks-page*pageBlocks), &result.data[unit*panel.Unit], result.stride, distance(values, next))
+			t.values.run(&values[unit*pageBlocks*c.values.blockBytes],
+				&view[byte](w.scores[page*pageBlocks*tileFloats:])[0],
+				min(pageBlocks, blocks-page*pageBlocks),
+				&result.data[unit*panel.Unit], result.stride, distance(values, next))
 		}
 	}
 }

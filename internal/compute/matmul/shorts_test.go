@@ -26,8 +26,11 @@ func TestRoughProductsOfExtremeVectors(t *testing.T) {
 			"one column": only(-3), "all alike": all(0.75), "zero": all(0), "small": all(0x1p-40), "large": all(0x1p40),
 			"NaN": only(float32(math.NaN())), "infinite": only(float32(math.Inf(1))),
 		} {
-			got, want := multiply(t, m, packWith(t, Pack16Bit, pool, gguf.F32, view[byte](x), columns), x)[0], simd.Dot(x, x)
-			if finite := want <= math.MaxFloat32; finite != (got <= math.MaxFloat32) || finite && math.Abs(float64(got-want)) > float64(want)/128 {
+			got := multiply(t, m, packWith(t, Pack16Bit, pool, gguf.F32, view[byte](x), columns), x)[0]
+			want := simd.Dot(x, x)
+			finite := want <= math.MaxFloat32
+			if finite != (got <= math.MaxFloat32) ||
+				finite && math.Abs(float64(got-want)) > float64(want)/128 {
 				t.Errorf("%s: the square is %g, want %g", name, got, want)
 			}
 		}
@@ -41,7 +44,9 @@ func BenchmarkRough(b *testing.B) {
 	for _, columns := range []int{576, 2048, 8192} {
 		data, x := randomWeights(random, gguf.BF16, rows, columns, false), simdtest.Bell(random, tokens*columns)
 		for i, pack := range []packer{Pack, Pack16Bit} {
-			m, p := NewMultiplier(pool), Product{Matrix: packWith(b, pack, pool, gguf.BF16, data, columns), Out: make([]float32, tokens*rows)}
+			weights := packWith(b, pack, pool, gguf.BF16, data, columns)
+			m := NewMultiplier(pool)
+			p := Product{Matrix: weights, Out: make([]float32, tokens*rows)}
 			b.Run(fmt.Sprintf("%d/%s", columns, []string{"exact", "rough"}[i]), func(b *testing.B) {
 				for b.Loop() {
 					m.Multiply(x, p)

@@ -62,7 +62,8 @@ func (all tuners) run(in *input, bytes int, product func(ahead int)) (trial bool
 		ahead = panel.Ahead
 	}
 	product(ahead)
-	if trial = t.tried < trials; trial {
+	trial = t.tried < trials
+	if trial {
 		t.record(float64(bytes) / float64(max(1, time.Since(start))))
 	}
 	return trial

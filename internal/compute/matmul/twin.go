@@ -21,7 +21,8 @@ var twinTokens = []int{1, 2, 4, 8, 16}
 // eachBlock makes a product from a function that adds one block's share to out.
 func (f *format) eachBlock(tokens int, add func(weights, input []byte, out []float32, stride int)) product {
 	return func(weights, input *byte, blocks int, out *float32, stride, _ int) {
-		allWeights, allInput := unsafe.Slice(weights, blocks*f.blockBytes), unsafe.Slice(input, blocks*tokens*f.inputBytes)
+		allWeights := unsafe.Slice(weights, blocks*f.blockBytes)
+		allInput := unsafe.Slice(input, blocks*tokens*f.inputBytes)
 		outputs := unsafe.Slice(out, (tokens-1)*stride+panel.Rows)
 		for token := 0; token < tokens && f.codec != nil; token++ {
 			clear(outputs[token*stride:][:panel.Rows])
@@ -61,7 +62,8 @@ func (f *format) decodeFloats(weights []byte, dst []float32) {
 	}
 	for i := range dst {
 		column := weights[i/panel.Rows*panel.ScaledColumnBytes:]
-		dst[i] = float32(int8(column[i%panel.Rows])) * math.Float32frombits(binary.LittleEndian.Uint32(column[panel.Rows:]))
+		scale := math.Float32frombits(binary.LittleEndian.Uint32(column[panel.Rows:]))
+		dst[i] = float32(int8(column[i%panel.Rows])) * scale
 	}
 }
 

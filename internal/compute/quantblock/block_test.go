@@ -17,7 +17,9 @@ import (
 	"github.com/zenlm/zq/internal/compute/simd/simdtest"
 )
 
-func roundTrip(t rapid.TB, typ gguf.Type, x []float32, columns int, importance []float32) (data []byte, decoded []float32) {
+func roundTrip(
+	t rapid.TB, typ gguf.Type, x []float32, columns int, importance []float32,
+) (data []byte, decoded []float32) {
 	t.Helper()
 	data, decoded = make([]byte, typ.RowBytes(len(x))), make([]float32, len(x))
 	if err := Encode(typ, x, columns, importance, data); err != nil {
@@ -57,7 +59,8 @@ func TestPackUndoesUnpack(t *testing.T) {
 		var b Block
 		f.Unpack(data, &b)
 		packed := make([]byte, len(data))
-		if f.Pack(&b, packed); !bytes.Equal(packed, data) {
+		f.Pack(&b, packed)
+		if !bytes.Equal(packed, data) {
 			t.Fatalf("%s: got %x", f.Type, packed)
 		}
 	})
@@ -80,7 +83,8 @@ func TestErrorIsBelowTheBestFixedGrid(t *testing.T) {
 			t.Errorf("%s: error %g, want under %g", f.Type, got, bound)
 		}
 		_, weighted := roundTrip(t, f.Type, x, 512, importance)
-		if with, without := relativeError(x, weighted, importance), relativeError(x, plain, importance); f.Bits < 8 && !(with < 0.9*without) {
+		with, without := relativeError(x, weighted, importance), relativeError(x, plain, importance)
+		if f.Bits < 8 && !(with < 0.9*without) {
 			t.Errorf("%s: importance takes the weighted error only from %g to %g", f.Type, without, with)
 		}
 	}
@@ -88,7 +92,7 @@ func TestErrorIsBelowTheBestFixedGrid(t *testing.T) {
 
 // The digests are these encoders' own. What they prove is that every level and
 // processor agrees: "make cross" runs it where multiply and add are fused.
-func TestQ7SameBytesEverywhere(t *testing.T) {
+func TestEncodersWriteTheSameBytesEverywhere(t *testing.T) {
 	t.Run("uniform", func(t *testing.T) { checkDigest(t, formats[:10], "d15d4db50778109ee1486533") })
 	t.Run("IQ", func(t *testing.T) { checkDigest(t, formats[10:], "01e85d24181e681348065eaa") })
 }
@@ -115,7 +119,7 @@ func checkDigest(t *testing.T, formats []*Format, want string) {
 	})
 }
 
-func TestQ2HardBlocksStayFinite(t *testing.T) {
+func TestHardBlocksStayFinite(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 3))
 	var x []float32
 	for _, size := range []float32{0, 1e-11, 1e-30, 1e-44, -1e-7, 1, -1e4, 1e9, -1e30, math.MaxFloat32} {
@@ -165,7 +169,8 @@ func TestEncoderCanBeDrivenColumnByColumn(t *testing.T) {
 		}
 		x, weights := make([]simd.Lanes, f.Size), make([]simd.Lanes, f.Size)
 		for column := range x {
-			x[column], weights[column] = simd.Lanes(simdtest.Bell(random, simd.Width)), simd.Lanes(slices.Repeat([]float32{1}, simd.Width))
+			x[column] = simd.Lanes(simdtest.Bell(random, simd.Width))
+			weights[column] = simd.Lanes(slices.Repeat([]float32{1}, simd.Width))
 		}
 		e := Encoder{Format: f}
 		e.Begin(x, weights)
@@ -226,7 +231,8 @@ func FuzzEncode(f *testing.F) {
 		if !(simd.Magnitude(x) <= math.MaxFloat32) || checkImportance(importance, MaxSize) != nil {
 			return
 		}
-		if _, decoded := roundTrip(t, format.Type, x, MaxSize, importance); !(simd.Magnitude(decoded) <= math.MaxFloat32) {
+		_, decoded := roundTrip(t, format.Type, x, MaxSize, importance)
+		if !(simd.Magnitude(decoded) <= math.MaxFloat32) {
 			t.Fatalf("%s decodes to %g", format.Type, simd.Magnitude(decoded))
 		}
 	})

@@ -120,8 +120,13 @@ func (e *codebookEncoder) chooseSigns(first int, x, weights *[simd.Cell]simd.Lan
 }
 
 // roundCell finds the nearest entries at the trial's step, and adds to sums.
-func (e *codebookEncoder) roundCell(first int, x, weights *[simd.Cell]simd.Lanes, shift int, q *[simd.Cell]simd.Lanes, sums *[3]simd.Lanes) {
-	target := simd.Target{X: x, Weights: weights, Signs: cellOf(e.signs[:], first), Step: &e.trial[stepAt], Levels: &e.levels[shift]}
+func (e *codebookEncoder) roundCell(
+	first int, x, weights *[simd.Cell]simd.Lanes, shift int, q *[simd.Cell]simd.Lanes, sums *[3]simd.Lanes,
+) {
+	target := simd.Target{
+		X: x, Weights: weights, Signs: cellOf(e.signs[:], first),
+		Step: &e.trial[stepAt], Levels: &e.levels[shift],
+	}
 	if e.flips != cellShift {
 		e.search.Nearest(e.book.search, &target, q, sums)
 		return
@@ -143,7 +148,8 @@ func (e *codebookEncoder) roundGroup(group int, x, weights []simd.Lanes, shift i
 	*e.trial.sums() = [3]simd.Lanes{}
 	for at := 0; at < e.Group; at += simd.Cell {
 		first := group*e.Group + at
-		e.roundCell(first, cellOf(x, first), cellOf(weights, first), shift, cellOf(e.trial[:], levelsAt+at), e.trial.sums())
+		levels := cellOf(e.trial[:], levelsAt+at)
+		e.roundCell(first, cellOf(x, first), cellOf(weights, first), shift, levels, e.trial.sums())
 	}
 }
 
@@ -177,7 +183,8 @@ func (e *codebookEncoder) fitStep(group int, x, weights []simd.Lanes) {
 		fitted := [3]simd.Lanes{2: e.trial[sumQQAt]}
 		for lane, sumRQ := range &e.trial[sumRQAt] {
 			change := ratio(sumRQ, e.trial[sumQQAt][lane])
-			fitted[0][lane], fitted[1][lane] = e.trial[lossAt][lane]-float32(change*sumRQ), max(e.trial[stepAt][lane]+change, 0)
+			fitted[0][lane] = e.trial[lossAt][lane] - float32(change*sumRQ)
+			fitted[1][lane] = max(e.trial[stepAt][lane]+change, 0)
 		}
 		simd.KeepBetter(best[:], fitted[:])
 	}

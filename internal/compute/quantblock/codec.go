@@ -16,7 +16,8 @@ func Supported(t gguf.Type) error {
 	if IsFloat(t) || Lookup(t) != nil {
 		return nil
 	}
-	return fmt.Errorf("this release cannot decode or encode %s: start from a model in F32, F16, BF16, Q8_0, Q4_0 to Q5_1, Q2_K to Q6_K, or an IQ type", t)
+	return fmt.Errorf("this release cannot decode or encode %s: "+
+		"start from a model in F32, F16, BF16, Q8_0, Q4_0 to Q5_1, Q2_K to Q6_K, or an IQ type", t)
 }
 
 // Encodable returns an error unless Encode takes t.
@@ -94,7 +95,8 @@ func Encode(t gguf.Type, src []float32, columns int, importance []float32, dst [
 	switch {
 	case f == nil:
 		if largest >= floatFormats[t].overflow {
-			return fmt.Errorf("it holds a value of magnitude %g, which overflows %s: use a type with a wider range (BF16 or F32)", largest, t)
+			return fmt.Errorf("it holds a value of magnitude %g, which overflows %s: "+
+				"use a type with a wider range (BF16 or F32)", largest, t)
 		}
 		floatFormats[t].encode(dst, src)
 	case f.encode != nil:
@@ -111,7 +113,8 @@ func Encode(t gguf.Type, src []float32, columns int, importance []float32, dst [
 
 func checkImportance(importance []float32, columns int) error {
 	if importance != nil && len(importance) != columns {
-		return fmt.Errorf("the importance has %d columns and the rows have %d: it was made for another model", len(importance), columns)
+		return fmt.Errorf("the importance has %d columns and the rows have %d: it was made for another model",
+			len(importance), columns)
 	}
 	for column, v := range importance {
 		if !(v >= 0 && v <= math.MaxFloat32) {

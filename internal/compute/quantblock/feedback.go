@@ -108,7 +108,8 @@ func (e *feedbackEncoder) choose(group int, x []simd.Lanes) {
 	best := e.newChoice()
 	for _, c := range f.wideCandidates() {
 		e.propose(&e.fits[group], c, &scales, &mins)
-		trial.Feed(e.copied[:copy(e.copied[:], x)], m.Weights[first:], m.Spread[first*f.Size+first:], f.Size, float32(low), float32(high))
+		copied := e.copied[:copy(e.copied[:], x)]
+		trial.Feed(copied, m.Weights[first:], m.Spread[first*f.Size+first:], f.Size, float32(low), float32(high))
 		best.consider(trial, &scales, &mins)
 	}
 	e.adopt(group, &best)

@@ -1,5 +1,4 @@
-// Package quantblock describes the tensor formats of GGUF, and decodes and encodes
-// them. It imports gguf and simd.
+// Package quantblock describes the tensor formats of GGUF, and decodes and encodes them.
 //
 // A quantized format is one file that fills in a Format, and one row in formats.
 // The decoder, the encoder and the matrix kernels all follow from that.
@@ -33,7 +32,7 @@ func tabulate(all []*Format) []*Format {
 	return all
 }
 
-// Readable returns those, the ones// Readable returns those, the ones that can only be decoded and multiplied, and those of deltas.
+// Readable returns those, the ones that can only be decoded and multiplied, and those of deltas.
 func Readable() []*Format { return readable }
 
 // Lookup returns a quantized type's format, or nil.

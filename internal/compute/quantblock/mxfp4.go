@@ -4,8 +4,11 @@ import "github.com/zenlm/zq/gguf"
 
 // The levels are the four-bit floats, doubled. The first byte e stands for 2^(e-128).
 var mxfp4 = &Format{
-	Type:  gguf.MXFP4,
-	Grid:  Grid{Size: 32, Group: 32, Bits: 4, BrainD: true, Levels: []int8{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}},
+	Type: gguf.MXFP4,
+	Grid: Grid{
+		Size: 32, Group: 32, Bits: 4, BrainD: true,
+		Levels: []int8{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12},
+	},
 	d:     elsewhere,
 	codes: []plane{{offset: 1, bits: 4, run: 16}},
 	read: func(src []byte, b *Block) {

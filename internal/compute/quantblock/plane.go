@@ -27,7 +27,8 @@ func readPlanes(planes []plane, src, values []byte) {
 			for i := range run {
 				run[i] |= bytes[i] >> (shift & 7) & byte(mask) << (place & 7)
 			}
-			if shift += p.bits; shift == 8 {
+			shift += p.bits
+			if shift == 8 {
 				at, shift = at+p.run, 0
 			}
 		}
@@ -50,7 +51,8 @@ func writePlanes(planes []plane, values, dst []byte) {
 			for i, v := range run {
 				bytes[i] |= v >> (place & 7) & byte(mask) << (shift & 7)
 			}
-			if shift += p.bits; shift == 8 {
+			shift += p.bits
+			if shift == 8 {
 				at, shift = at+p.run, 0
 			}
 		}

@@ -75,9 +75,11 @@ func (s *Search) Nearest(c *Codebook, t *Target, q *[Cell]Lanes, sums *[3]Lanes)
 			c.expand(t, at, &first, q, sums)
 			c.expand(t, at+c.columns/2, &second, q, sums)
 		case c.columns == 8:
-			nearestOfEightVector(x, weights, signs, &t.Step[0], &t.Levels[0], &c.runs[0], c.count, &s.quarters[0][0][0], &q[at][0], &sums[0][0])
+			nearestOfEightVector(x, weights, signs, &t.Step[0], &t.Levels[0], &c.runs[0], c.count,
+				&s.quarters[0][0][0], &q[at][0], &sums[0][0])
 		default:
-			nearestOfFourVector(x, weights, signs, &t.Step[0], &t.Levels[0], &c.runs[0], c.count, &s.quarters[0][0][0], &q[at][0], &sums[0][0])
+			nearestOfFourVector(x, weights, signs, &t.Step[0], &t.Levels[0], &c.runs[0], c.count,
+				&s.quarters[0][0][0], &q[at][0], &sums[0][0])
 		}
 	}
 }
@@ -146,14 +148,16 @@ func (s *Search) scan(c *Codebook) (first, second [Width]int32) {
 			least[lane] = math.MaxInt32
 		}
 		for four := runs[2:][:4*runs[0]]; len(four) >= 4; four = four[4:] {
-			a, b, c, d := &table[four[0]/lanesBytes], &table[four[1]/lanesBytes], &table[four[2]/lanesBytes], &table[four[3]/lanesBytes]
+			a, b := &table[four[0]/lanesBytes], &table[four[1]/lanesBytes]
+			c, d := &table[four[2]/lanesBytes], &table[four[3]/lanesBytes]
 			for lane := range Width {
 				least[lane] = min(least[lane], min(bits(a[lane]), bits(b[lane])), min(bits(c[lane]), bits(d[lane])))
 			}
 		}
 		number := int32(runs[1] / lanesBytes)
 		for lane, loss := range &s.halves[1][number] {
-			if loss += math.Float32frombits(uint32(least[lane])); loss < best[lane] {
+			loss += math.Float32frombits(uint32(least[lane]))
+			if loss < best[lane] {
 				best[lane], first[lane], second[lane] = loss, least[lane]&halfMask, number
 			}
 		}

@@ -53,12 +53,14 @@ func TestNearestEqualsTryingEveryEntry(t *testing.T) {
 							r := float64(x[column][lane]) - float64(step[lane])*float64(level)
 							loss, same = loss+float64(weights[column][lane])*r*r, same && level == q[column][lane]
 						}
-						if least = min(least, loss); same {
+						least = min(least, loss)
+						if same {
 							chosen = loss
 						}
 					}
 					if !(chosen < least+0.01) {
-						t.Fatalf("%d columns, lane %d: the chosen entry loses %g, and the best %g", columns, lane, chosen, least)
+						t.Fatalf("%d columns, lane %d: the chosen entry loses %g, and the best %g",
+							columns, lane, chosen, least)
 					}
 				}
 				for column := range q {
@@ -93,7 +95,8 @@ func TestSignsFlipTheCheapestColumn(t *testing.T) {
 				sign := float32(math.Copysign(1, float64(x[column][lane])))
 				flipped := product < 0 && cost == slices.Min(costs)
 				if free[column][lane] != sign || (even[column][lane] == -sign) != flipped {
-					t.Errorf("lane %d, column %d: signs %g and %g for %g", lane, column, free[column][lane], even[column][lane], x[column][lane])
+					t.Errorf("lane %d, column %d: signs %g and %g for %g",
+						lane, column, free[column][lane], even[column][lane], x[column][lane])
 				}
 			}
 		}
@@ -114,7 +117,8 @@ func TestLadderRoundsToTheNearestRung(t *testing.T) {
 			}
 			trial := simd.Trial{Step: ones, Ladder: ladder}
 			trial.Run([]simd.Lanes{{11: v}}, []simd.Lanes{ones}, 0, 0)
-			if rung, got := ladder.Nearest(v); int(got) != index || rung != float32(rungs[index]) || trial.Q[11] != rung {
+			rung, got := ladder.Nearest(v)
+			if int(got) != index || rung != float32(rungs[index]) || trial.Q[11] != rung {
 				t.Fatalf("%g goes to %g, and in a trial to %g, want %d", v, rung, trial.Q[11], rungs[index])
 			}
 		}

@@ -88,7 +88,8 @@ func AddProduct(out, a, b []float32, factor float32) {
 					s0, s1, s2, s3 = s0+v*four[0], s1+v*four[1], s2+v*four[2], s3+v*four[3]
 				}
 				sums := out[i*RunWidth+j:][:4]
-				sums[0], sums[1], sums[2], sums[3] = sums[0]+factor*s0, sums[1]+factor*s1, sums[2]+factor*s2, sums[3]+factor*s3
+				sums[0], sums[1] = sums[0]+factor*s0, sums[1]+factor*s1
+				sums[2], sums[3] = sums[2]+factor*s2, sums[3]+factor*s3
 			}
 		}
 	}

@@ -38,6 +38,7 @@ func AddShortProduct(out, a, b, aSteps, bSteps []float32) {
 	const depth = 2 * productDepth
 	for first := 0; first < len(a); first += depth {
 		end := min(len(a), first+depth)
-		addShortProductAVX2(&out[:RunWidth*RunWidth][0], &a[first], &b[first:end][0], (end-first)/RunWidth, &aSteps[:RunWidth][0], &bSteps[:RunWidth][0])
+		addShortProductAVX2(&out[:RunWidth*RunWidth][0], &a[first], &b[first:end][0], (end-first)/RunWidth,
+			&aSteps[:RunWidth][0], &bSteps[:RunWidth][0])
 	}
 }

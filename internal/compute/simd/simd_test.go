@@ -23,8 +23,14 @@ func TestElementwiseKernelsMatchTheirDefinitions(t *testing.T) {
 		"Add":        {simd.Add, func(x, y float64) float64 { return x + y }},
 		"Multiply":   {simd.Multiply, func(x, y float64) float64 { return x * y }},
 		"AddSquares": {simd.AddSquares, func(x, y float64) float64 { return x + y*y }},
-		"Affine":     {func(x, y []float32) { simd.Affine(x, y, 3, -2) }, func(_, y float64) float64 { return (y + 3) * -2 }},
-		"SiLU":       {func(x, _ []float32) { simd.SiLU(x) }, func(x, _ float64) float64 { return x / (1 + math.Exp(-x)) }},
+		"Affine": {
+			func(x, y []float32) { simd.Affine(x, y, 3, -2) },
+			func(_, y float64) float64 { return (y + 3) * -2 },
+		},
+		"SiLU": {
+			func(x, _ []float32) { simd.SiLU(x) },
+			func(x, _ float64) float64 { return x / (1 + math.Exp(-x)) },
+		},
 		"GELU": {func(x, _ []float32) { simd.GELU(x) }, func(x, _ float64) float64 {
 			return 0.5 * x * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
 		}},
@@ -54,12 +60,14 @@ func TestSumsAndRotations(t *testing.T) {
 	simdtest.EachLevel(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(2, 2))
 		for n := range 50 {
-			x, y, cos, sin := simdtest.Bell(random, n), simdtest.Bell(random, n), simdtest.Bell(random, n), simdtest.Bell(random, n)
+			x, y := simdtest.Bell(random, n), simdtest.Bell(random, n)
+			cos, sin := simdtest.Bell(random, n), simdtest.Bell(random, n)
 			var sum, dot float64
 			var pairs, pairCos, pairSin []float32
 			for i := range x {
 				sum, dot = sum+float64(x[i]), dot+float64(x[i])*float64(y[i])
-				pairs, pairCos, pairSin = append(pairs, x[i], y[i]), append(pairCos, cos[i], cos[i]), append(pairSin, -sin[i], sin[i])
+				pairs = append(pairs, x[i], y[i])
+				pairCos, pairSin = append(pairCos, cos[i], cos[i]), append(pairSin, -sin[i], sin[i])
 			}
 			if !near(simd.Sum(x), sum, 1e-5) || !near(simd.Dot(x, y), dot, 1e-5) {
 				t.Fatalf("%d elements: sum %g and dot %g, want %g and %g", n, simd.Sum(x), simd.Dot(x, y), sum, dot)

@@ -1,5 +1,5 @@
-// Package htmlpage lays out results for a browser: as one HTML file with nothing outside it, and
-// as SVG and Markdown. All text that it is given stays text. It imports nothing from this module.
+// Package htmlpage lays out results for a browser: as one HTML file with nothing outside it, and as
+// SVG and Markdown. All text that it is given stays text.
 package htmlpage
 
 import (
@@ -105,7 +105,8 @@ func (t *Table) Markdown() string {
 		for _, cell := range row {
 			text.WriteString("| " + Literal(cell) + " ")
 		}
-		if text.WriteString("|\n"); i == 0 {
+		text.WriteString("|\n")
+		if i == 0 {
 			text.WriteString(strings.NewReplacer("l", "|---", "r", "|--:").Replace(t.Alignment) + "|\n")
 		}
 	}

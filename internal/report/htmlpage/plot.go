@@ -42,14 +42,17 @@ type Drawing struct {
 // Draw is for the template.
 func (p *Plot) Draw() Drawing {
 	d := Drawing{Plot: p}
-	points := slices.DeleteFunc(slices.Clone(p.Points), func(p Point) bool { return !(p.Y > 1e-12 && p.Y < 1e12 && p.X > 0) })
+	points := slices.DeleteFunc(slices.Clone(p.Points), func(p Point) bool {
+		return !(p.Y > 1e-12 && p.Y < 1e12 && p.X > 0)
+	})
 	if len(points) == 0 {
 		return d
 	}
 	slices.SortStableFunc(points, func(a, b Point) int { return cmp.Compare(a.X, b.X) })
 	byY := func(a, b Point) int { return cmp.Compare(a.Y, b.Y) }
 	margin := max(points[len(points)-1].X-points[0].X, points[0].X/10) / 10
-	x0, x1, y0, y1 := points[0].X-margin, points[len(points)-1].X+margin, slices.MinFunc(points, byY).Y/1.6, slices.MaxFunc(points, byY).Y*1.6
+	x0, x1 := points[0].X-margin, points[len(points)-1].X+margin
+	y0, y1 := slices.MinFunc(points, byY).Y/1.6, slices.MaxFunc(points, byY).Y*1.6
 	x := func(v float64) int { return left + int((v-x0)/(x1-x0)*(right-left)) }
 	y := func(v float64) int { return bottom - int(math.Log(v/y0)/math.Log(y1/y0)*(bottom-top)) }
 	for v := range roundNumbers((x1-x0)/8, x1) {
@@ -69,7 +72,9 @@ func (p *Plot) Draw() Drawing {
 		}) {
 			m.LabelY += 13
 		}
-		if d.Marks, d.Rivals = append(d.Marks, m), d.Rivals || m.Rival; !m.Rival {
+		d.Marks = append(d.Marks, m)
+		d.Rivals = d.Rivals || m.Rival
+		if !m.Rival {
 			d.Line += fmt.Sprintf("%d,%d ", m.X, m.Y)
 		}
 	}

@@ -1,5 +1,5 @@
-// Package testenv holds what the tests of many packages need: the way to outside
-// data, and a few checks. It imports nothing from this module, and only tests import it.
+// Package testenv holds what the tests of many packages need: the way to outside data, and a few
+// checks. Only tests import it.
 package testenv
 
 import (

@@ -1,6 +1,6 @@
-// Package testmodel writes tiny random checkpoints, as transformers saves them.
-// Only tests import it. It imports nothing from this module, so that what it
-// knows of names and formats is a check on the code under test.
+// Package testmodel writes tiny random checkpoints, as transformers saves them. Only tests import it.
+// It uses none of zq's own code, so that what it knows of names and formats is a check on the code
+// under test.
 package testmodel
 
 import (
@@ -63,7 +63,8 @@ func (o Options) withDefaults() Options {
 var classes = map[string]string{
 	"llama": "LlamaForCausalLM", "mistral": "MistralForCausalLM", "qwen2": "Qwen2ForCausalLM",
 	"qwen3": "Qwen3ForCausalLM", "gpt2": "GPT2LMHeadModel", "qwen3_moe": "Qwen3MoeForCausalLM",
-	"deepseek_v3": "DeepseekV3ForCausalLM", "gemma3_text": "Gemma3ForCausalLM", "phi3": "Phi3ForCausalLM", "bert": "BertModel",
+	"deepseek_v3": "DeepseekV3ForCausalLM", "gemma3_text": "Gemma3ForCausalLM",
+	"phi3": "Phi3ForCausalLM", "bert": "BertModel",
 	"smollm3": "SmolLM3ForCausalLM", "granite": "GraniteForCausalLM", "granitemoe": "GraniteMoeForCausalLM",
 }
 
@@ -112,7 +113,8 @@ func (o Options) config() map[string]any {
 		config["attention_bias"], config["mlp_bias"] = true, true
 	}
 	for key, value := range o.Config {
-		if config[key] = value; value == nil {
+		config[key] = value
+		if value == nil {
 			delete(config, key)
 		}
 	}

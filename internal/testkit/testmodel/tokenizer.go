@@ -20,7 +20,8 @@ const merges = `Ġ+t h+e Ġ+a i+n r+e Ġt+he o+n e+r Ġ+s a+t Ġ+w Ġ+o e+n Ġ+c
 	e+d Ġ+f in+g Ġ+p o+u Ġa+n a+l a+r Ġt+o Ġ+m Ġo+f Ġ+in Ġ+d Ġ+h Ġan+d i+c a+s l+e Ġt+h i+on
 	o+m l+l en+t Ġ+n Ġ+l s+t Ġ+re v+e Ġ+e r+o l+y Ġb+e Ġ+g c+t i+d o+t u+t e+t Ġ+is u+s us+er`
 
-const chatML = `{% for message in messages %}{{ '<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>\n' }}{% endfor %}` +
+const chatML = `{% for message in messages %}` +
+	`{{ '<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>\n' }}{% endfor %}` +
 	`{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}`
 
 func writeTokenizer(t testing.TB, dir string, o Options) {

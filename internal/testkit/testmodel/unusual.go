@@ -35,10 +35,14 @@ var graniteMultipliers = map[string]any{
 }
 
 var unusualConfigs = map[string]map[string]any{
-	"qwen3_moe": {"num_experts": Experts, "num_experts_per_tok": 3, "moe_intermediate_size": 32, "norm_topk_prob": true},
+	"qwen3_moe": {
+		"num_experts": Experts, "num_experts_per_tok": 3, "moe_intermediate_size": 32, "norm_topk_prob": true,
+	},
 	"deepseek_v3": {
-		"n_routed_experts": Experts, "num_experts_per_tok": 3, "moe_intermediate_size": 32, "first_k_dense_replace": 1, "n_group": 1, "topk_group": 1,
-		"q_lora_rank": rank, "kv_lora_rank": rank, "qk_nope_head_dim": plainWidth, "qk_rope_head_dim": ropeWidth, "v_head_dim": valueWidth,
+		"n_routed_experts": Experts, "num_experts_per_tok": 3, "moe_intermediate_size": 32,
+		"first_k_dense_replace": 1, "n_group": 1, "topk_group": 1,
+		"q_lora_rank": rank, "kv_lora_rank": rank,
+		"qk_nope_head_dim": plainWidth, "qk_rope_head_dim": ropeWidth, "v_head_dim": valueWidth,
 	},
 	"gemma3_text": {"sliding_window": 21, "sliding_window_pattern": 2},
 	"granite":     graniteMultipliers,
@@ -65,7 +69,9 @@ func (g *generator) vary(o Options) {
 	for i := range o.Layers {
 		layer := fmt.Sprintf("model.layers.%d.", i)
 		drop := func(start string) {
-			maps.DeleteFunc(g.tensors, func(name string, _ *Tensor) bool { return strings.HasPrefix(name, layer+start) })
+			maps.DeleteFunc(g.tensors, func(name string, _ *Tensor) bool {
+				return strings.HasPrefix(name, layer+start)
+			})
 		}
 		switch o.Architecture {
 		case "gemma3_text":
@@ -88,7 +94,8 @@ func (g *generator) vary(o Options) {
 			g.add(moe+"output_linear.weight", 0, spread(o.FeedForward), Experts, o.Width, o.FeedForward)
 		case "deepseek_v3":
 			drop("self_attn.")
-			if g.latent(layer+"self_attn.", o); i > 0 {
+			g.latent(layer+"self_attn.", o)
+			if i > 0 {
 				drop("mlp.")
 				g.experts(layer+"mlp.", o.Width)
 				g.network(layer+"mlp.shared_experts.", o.Width)

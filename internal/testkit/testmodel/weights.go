@@ -163,7 +163,9 @@ func Safetensors(t testing.TB, tensors map[string]*Tensor) []byte {
 	for _, name := range slices.Sorted(maps.Keys(tensors)) {
 		tensor, start := tensors[name], len(data)
 		data = tensor.appendTo(data)
-		entries[name] = map[string]any{"dtype": tensor.DType, "shape": append([]int{}, tensor.Shape...), "data_offsets": []int{start, len(data)}}
+		entries[name] = map[string]any{
+			"dtype": tensor.DType, "shape": append([]int{}, tensor.Shape...), "data_offsets": []int{start, len(data)},
+		}
 	}
 	header, err := json.Marshal(entries)
 	if err != nil {
@@ -195,6 +197,7 @@ func writeWeights(t testing.TB, dir string, tensors map[string]*Tensor, shards i
 		}
 	}
 	if shards > 1 {
-		writeJSON(t, filepath.Join(dir, "model.safetensors.index.json"), map[string]any{"metadata": map[string]any{}, "weight_map": index})
+		content := map[string]any{"metadata": map[string]any{}, "weight_map": index}
+		writeJSON(t, filepath.Join(dir, "model.safetensors.index.json"), content)
 	}
 }

@@ -55,7 +55,8 @@ func (f *File) Function(name, signature string, body func(*Kernel)) string {
 	var waiting []string
 	for argument := range strings.SplitSeq(arguments, ", ") {
 		argument, kind, typed := strings.Cut(argument, " ")
-		if waiting = append(waiting, argument); !typed {
+		waiting = append(waiting, argument)
+		if !typed {
 			continue
 		}
 		width := 8
@@ -89,7 +90,8 @@ const scratch, generals R = 17, 17
 
 // General returns a general register that the function has not used yet.
 func (k *Kernel) General() R {
-	if k.generals++; R(k.generals) > generals {
+	k.generals++
+	if R(k.generals) > generals {
 		panic("out of general registers")
 	}
 	return R(k.generals - 1)
@@ -97,7 +99,8 @@ func (k *Kernel) General() R {
 
 // Vector returns a vector register that the function has not used yet.
 func (k *Kernel) Vector() V {
-	if k.vectors++; k.vectors > 32 {
+	k.vectors++
+	if k.vectors > 32 {
 		panic("out of vector registers")
 	}
 	return V(k.vectors - 1)

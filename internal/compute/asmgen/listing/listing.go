@@ -1,5 +1,5 @@
-// Package listing writes the table through which package matmul finds the kernels
-// that a generator made. It imports gguf.
+// Package listing writes the table through which package matmul finds the kernels that a generator
+// made.
 package listing
 
 import (
@@ -14,7 +14,13 @@ import (
 const ProductSignature = "(weights, input *byte, blocks int, out *float32, stride, ahead int)"
 
 // Imports is what Source needs.
-const Imports = "\nimport (\n\"github.com/zenlm/zq/gguf\"\n\"github.com/zenlm/zq/internal/compute/quantblock\"\n\"github.com/zenlm/zq/internal/compute/simd\"\n)\n"
+const Imports = `
+import (
+"github.com/zenlm/zq/gguf"
+"github.com/zenlm/zq/internal/compute/quantblock"
+"github.com/zenlm/zq/internal/compute/simd"
+)
+`
 
 // FloatTypes multiply float32 inputs.
 var FloatTypes = []gguf.Type{gguf.F32, gguf.F16, gguf.BF16, gguf.I8}
@@ -63,11 +69,13 @@ func Source(levels []Level, paired, shorts Kernels) string {
 	for _, level := range levels {
 		fmt.Fprintf(&source, "simd.%s: {\n", level.Name)
 		for _, k := range level.Formats {
-			fmt.Fprintf(&source, "%s: %s,\n", strings.Replace("gguf."+k.Type.String(), "gguf.DELTA", "quantblock.Delta", 1), k)
+			name := strings.Replace("gguf."+k.Type.String(), "gguf.DELTA", "quantblock.Delta", 1)
+			fmt.Fprintf(&source, "%s: %s,\n", name, k)
 		}
 		source.WriteString("},\n")
 	}
-	return source.String() + fmt.Sprintf("}\n\nvar pairedKernels = kernels%s\n\nvar shortKernels = kernels%s\n", paired, shorts)
+	fmt.Fprintf(&source, "}\n\nvar pairedKernels = kernels%s\n\nvar shortKernels = kernels%s\n", paired, shorts)
+	return source.String()
 }
 
 // Title spells a type for a function's name.

@@ -23,7 +23,10 @@ type integerKernel struct {
 
 func integerProduct(f *File, kind string, t gguf.Type, layout panel.Layout, shape tile) string {
 	return writeProduct(f, kind, t, shape, func(p *product) {
-		k := &integerKernel{product: p, Layout: layout, codes: newUnpacker(p.Kernel, layout), group: p.cells(), totals: p.cells(), operand: p.Vector(), spare: p.Vector()}
+		k := &integerKernel{
+			product: p, Layout: layout, codes: newUnpacker(p.Kernel, layout),
+			group: p.cells(), totals: p.cells(), operand: p.Vector(), spare: p.Vector(),
+		}
 		if layout.Shift > 0 {
 			k.unit = p.Float(layout.Unit())
 		}
@@ -87,7 +90,9 @@ func (k *integerKernel) plainBlock() {
 		k.Do(FMLA, k.totals[token][vector], sum, k.spare)
 	})
 	if k.HasMin {
-		k.outer(k.halves(k.DMinAt), func(token, vector int) { k.ByLane(FMLSLane, k.totals[token][vector], k.operand, k.inputs[token], 1) })
+		k.outer(k.halves(k.DMinAt), func(token, vector int) {
+			k.ByLane(FMLSLane, k.totals[token][vector], k.operand, k.inputs[token], 1)
+		})
 	}
 }
 
@@ -176,7 +181,8 @@ func (k *integerKernel) groupProduct(codes, input R, g int) {
 		if step%Lanes == 0 {
 			k.loadInputs(Bytes, input, 4*step, k.InputBytes)
 		}
-		k.outer(func(vector int) { k.codes.levels(k.operand, k.spare, step, codes, k.CodesAt+vector*Bytes) }, func(token, vector int) {
+		load := func(vector int) { k.codes.levels(k.operand, k.spare, step, codes, k.CodesAt+vector*Bytes) }
+		k.outer(load, func(token, vector int) {
 			k.ByLane(SDOTLane, k.group[token][vector], k.operand, k.inputs[token], step%Lanes)
 		})
 	}

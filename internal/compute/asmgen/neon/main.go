@@ -20,15 +20,19 @@ func main() {
 	for _, k := range vectorKernels {
 		vectors.Function(k.name+"Vector", listing.VectorSignatures[k.name], k.body)
 	}
-	vectors.Write("simd", filepath.Join(*root, "simd", "vector_arm64.s"), filepath.Join(*root, "simd", "table_arm64.go"), "", "")
+	simd, matmul := filepath.Join(*root, "simd"), filepath.Join(*root, "matmul")
+	vectors.Write("simd", filepath.Join(simd, "vector_arm64.s"), filepath.Join(simd, "table_arm64.go"), "", "")
 
 	var products File
-	table := listing.Source([]listing.Level{{Name: "NEON", Formats: writeProducts(&products)}}, listing.Kernels{}, listing.Kernels{})
-	products.Write("matmul", filepath.Join(*root, "matmul", "product_arm64.s"), filepath.Join(*root, "matmul", "table_arm64.go"), listing.Imports, table)
+	levels := []listing.Level{{Name: "NEON", Formats: writeProducts(&products)}}
+	table := listing.Source(levels, listing.Kernels{}, listing.Kernels{})
+	products.Write("matmul", filepath.Join(matmul, "product_arm64.s"), filepath.Join(matmul, "table_arm64.go"),
+		listing.Imports, table)
 }
 
 func writeProducts(f *File) (all []listing.Kernels) {
-	single, floats, integers := tile{vectors: panel.Rows / Lanes, tokens: 1}, tile{vectors: 4, tokens: 4}, tile{vectors: 2, tokens: 4}
+	single := tile{vectors: panel.Rows / Lanes, tokens: 1}
+	floats, integers := tile{vectors: 4, tokens: 4}, tile{vectors: 2, tokens: 4}
 	for _, t := range listing.FloatTypes {
 		k := listing.Kernels{Type: t}
 		for _, shape := range []tile{single, {vectors: single.vectors, tokens: 2}, floats} {
@@ -40,12 +44,14 @@ func writeProducts(f *File) (all []listing.Kernels) {
 		t, layout := format.Type, panel.Of(format.Grid)
 		k := listing.Kernels{Type: t, Quantize: quantizer(f, t, layout)}
 		for _, shape := range []tile{single, integers} {
-			k.Tiles = append(k.Tiles, listing.Tile{Tokens: shape.tokens, Name: integerProduct(f, "product", t, layout, shape)})
+			name := integerProduct(f, "product", t, layout, shape)
+			k.Tiles = append(k.Tiles, listing.Tile{Tokens: shape.tokens, Name: name})
 		}
 		if layout.Bits < 8 {
 			wide := layout.Wide()
 			wide.Bias = 0 // the widener takes it off
-			k.Wide, k.Widen = listing.Tile{Tokens: integers.tokens, Name: integerProduct(f, "productWide", t, wide, integers)}, widener(f, t, layout)
+			k.Wide = listing.Tile{Tokens: integers.tokens, Name: integerProduct(f, "productWide", t, wide, integers)}
+			k.Widen = widener(f, t, layout)
 		}
 		all = append(all, k)
 	}

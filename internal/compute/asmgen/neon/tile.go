@@ -28,8 +28,12 @@ type product struct {
 }
 
 func writeProduct(f *File, kind string, t gguf.Type, shape tile, body func(*product)) string {
-	return f.Function(fmt.Sprintf("%s%sx%d", kind, listing.Title(t), shape.tokens), listing.ProductSignature, func(k *Kernel) {
-		body(&product{Kernel: k, tile: shape, inputs: k.Vectors(shape.tokens), row: k.Constant(0), out: k.Integer("out"), stride: k.Integer("stride")})
+	name := fmt.Sprintf("%s%sx%d", kind, listing.Title(t), shape.tokens)
+	return f.Function(name, listing.ProductSignature, func(k *Kernel) {
+		body(&product{
+			Kernel: k, tile: shape, inputs: k.Vectors(shape.tokens),
+			row: k.Constant(0), out: k.Integer("out"), stride: k.Integer("stride"),
+		})
 	})
 }
 
@@ -110,7 +114,9 @@ func floatProduct(f *File, t gguf.Type, shape tile) string {
 		p.passes(func() {
 			scales, input := p.Integer("weights"), p.Integer("input")
 			weights := p.Offset(scales, p.row, size/2)
-			p.eachOutput(func(token, vector int, base R, offset int) { p.Load(sums[token][vector], Bytes, base, offset) })
+			p.eachOutput(func(token, vector int, base R, offset int) {
+				p.Load(sums[token][vector], Bytes, base, offset)
+			})
 			p.Loop(p.Integer("blocks"), 1, func() {
 				p.Repeat(panel.Unit/Lanes, func() {
 					p.loadInputs(Bytes, input, 0, 4*panel.Unit)

@@ -13,7 +13,8 @@ import (
 // floatProduct adds to out the product of a float panel and inputs laid out as
 // [block][token][Unit]float32.
 func floatProduct(level Level, t gguf.Type, shape tile) string {
-	return wordProduct(beginProduct(level, "product", t, shape), t, func(a, b, sum reg.VecPhysical) { VFMADD231PS(a, b, sum) })
+	p := beginProduct(level, "product", t, shape)
+	return wordProduct(p, t, func(a, b, sum reg.VecPhysical) { VFMADD231PS(a, b, sum) })
 }
 
 // pairProduct is the F32 product for words that hold two columns in bfloat16.

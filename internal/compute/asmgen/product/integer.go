@@ -42,7 +42,8 @@ func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile, w
 	if shape.tokens%teamTokens == 0 {
 		team.tokens = teamTokens
 	}
-	if k.group = team.cells(); level == AVX2 {
+	k.group = team.cells()
+	if level == AVX2 {
 		k.shorts = team.cells()
 	}
 	k.codes = newUnpacker(k.Kernel, layout, shape.vectors)

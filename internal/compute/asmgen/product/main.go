@@ -19,7 +19,10 @@ var table = flag.String("table", "", "the Go file that lists the kernels")
 // Each level's tiles, of which the last fills its registers. Those of one token, and of
 // few, let a product keep up with memory.
 var (
-	floatTiles   = map[Level][]tile{AVX2: {{4, 1}, {4, 2}, {2, 4}, {2, 6}}, AVX512: {{2, 1}, {2, 2}, {2, 4}, {2, 8}, {2, 12}}}
+	floatTiles = map[Level][]tile{
+		AVX2:   {{4, 1}, {4, 2}, {2, 4}, {2, 6}},
+		AVX512: {{2, 1}, {2, 2}, {2, 4}, {2, 8}, {2, 12}},
+	}
 	integerTiles = map[Level][]tile{AVX2: {{4, 1}, {1, 4}}, AVX512: {{2, 1}, {2, 2}, {2, 4}, {2, 8}}}
 	wideTiles    = map[Level]tile{AVX2: {1, 4}, AVX512: {2, 6}}
 )
@@ -41,14 +44,18 @@ func main() {
 	for _, level := range Levels {
 		l := listing.Level{Name: level.Name}
 		for _, t := range listing.FloatTypes {
-			l.Formats = append(l.Formats, listing.Kernels{Type: t, Tiles: tiles(floatTiles[level], func(shape tile) string { return floatProduct(level, t, shape) })})
+			product := func(shape tile) string { return floatProduct(level, t, shape) }
+			l.Formats = append(l.Formats, listing.Kernels{Type: t, Tiles: tiles(floatTiles[level], product)})
 		}
 		for _, format := range quantblock.Readable() {
 			t, layout := format.Type, panel.Of(format.Grid)
 			k := listing.Kernels{Type: t, Quantize: quantizers[t]}
-			k.Tiles = tiles(integerTiles[level], func(shape tile) string { return integerProduct(level, t, layout, shape, false) })
+			k.Tiles = tiles(integerTiles[level], func(shape tile) string {
+				return integerProduct(level, t, layout, shape, false)
+			})
 			if shape := wideTiles[level]; layout.Bits < 8 {
-				k.Wide, k.Widen = listing.Tile{Tokens: shape.tokens, Name: integerProduct(level, t, layout, shape, true)}, widener(level, t, layout)
+				k.Wide = listing.Tile{Tokens: shape.tokens, Name: integerProduct(level, t, layout, shape, true)}
+				k.Widen = widener(level, t, layout)
 			}
 			l.Formats = append(l.Formats, k)
 		}

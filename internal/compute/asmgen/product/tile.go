@@ -36,7 +36,8 @@ type product struct {
 }
 
 func beginProduct(level Level, kind string, t gguf.Type, shape tile) *product {
-	k, name := level.Begin(fmt.Sprintf("%s%sx%d", kind, listing.Title(t), shape.tokens), "func"+listing.ProductSignature)
+	base := fmt.Sprintf("%s%sx%d", kind, listing.Title(t), shape.tokens)
+	k, name := level.Begin(base, "func"+listing.ProductSignature)
 	p := &product{Kernel: k, tile: shape, name: name, ahead: Integer("ahead"), broadcast: k.Vector()}
 	if shape.tokens == 1 { // each vector of weights is used once
 		p.operands = k.Vectors(1)

@@ -43,7 +43,8 @@ func floatProduct(k kernel, t gguf.Type, tokens int) {
 		for i := range tokens * vectors {
 			sums = append(sums, k.Let(Vector, Load(out[i/vectors], i%vectors*Bytes)))
 		}
-		rows, column, input := k.Let(Integer, firstRow), k.Let(Integer, k.argument["weights"]), k.Let(Integer, k.argument["input"])
+		rows := k.Let(Integer, firstRow)
+		column, input := k.Let(Integer, k.argument["weights"]), k.Let(Integer, k.argument["input"])
 		weights := func(offset int) Code {
 			switch t {
 			case gguf.F16:

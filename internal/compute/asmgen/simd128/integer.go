@@ -88,7 +88,8 @@ func (k *integerKernel) block() (shares []Code) {
 		if k.Sums == panel.ShortSums {
 			share = FSubtract(share, FMultiply(ToFloat(k.minProduct(token)), dMin))
 		}
-		if share = FMultiply(share, scale); k.Sums == panel.ScaledSum {
+		share = FMultiply(share, scale)
+		if k.Sums == panel.ScaledSum {
 			share = FSubtract(share, FMultiply(LoadSplat(input, token*k.InputBytes+k.SumsAt), dMin))
 		}
 		shares = append(shares, share)
@@ -112,7 +113,8 @@ func (k *integerKernel) scaledGroups() (totals []Local) {
 	if k.Nibbles {
 		k.Set(scales, k.shorts)
 	}
-	codes, scratch, sums := k.Let(Integer, k.words), k.Let(Integer, k.argument["scratch"]), k.Let(Integer, k.argument["input"])
+	codes := k.Let(Integer, k.words)
+	scratch, sums := k.Let(Integer, k.argument["scratch"]), k.Let(Integer, k.argument["input"])
 	k.Loop(Int(k.Size), panel.Unit, func() {
 		for g := range groups {
 			products, scale := k.group(codes, scratch, sums, g), signedBytes(scales, k.ScaleAt(g, 0))
@@ -211,12 +213,14 @@ func quantize(k kernel, l panel.Layout) {
 			for column := 0; column < l.Group; column += Bytes {
 				var q []Local
 				for i := range 4 {
-					q = append(q, k.Let(Vector, Subtract(FAdd(FMultiply(Load(x, 4*column+i*Bytes), inverse), rounder), rounder)))
+					scaled := FMultiply(Load(x, 4*column+i*Bytes), inverse)
+					q = append(q, k.Let(Vector, Subtract(FAdd(scaled, rounder), rounder)))
 					k.Set(sum, Add(sum, q[i]))
 				}
 				k.Do(Store(codes, column, NarrowTo8(NarrowTo16(q[0], q[1]), NarrowTo16(q[2], q[3]))))
 			}
-			switch sum = k.Fold(Add, sum); l.Sums {
+			sum = k.Fold(Add, sum)
+			switch l.Sums {
 			case panel.Offsets:
 				k.Do(StoreWord(sums, l.SumsAt, Times(FirstInteger(sum), Int(-l.Bias))))
 			case panel.ScaledSum:

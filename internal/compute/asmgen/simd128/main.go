@@ -72,7 +72,8 @@ func (g *generator) add(name, signature string, scratch bool, body func(kernel))
 		}
 		body(k)
 	})
-	fmt.Fprintf(&g.source, "\n//go:wasmimport zq %s\n//go:noescape\nfunc %[1]sImport(%s)%s\n\nfunc %[1]s%[4]s {\n%s\n}\n",
+	fmt.Fprintf(&g.source,
+		"\n//go:wasmimport zq %s\n//go:noescape\nfunc %[1]sImport(%s)%s\n\nfunc %[1]s%[4]s {\n%s\n}\n",
 		name, strings.Join(declared, ", "), result, signature, call)
 	return name
 }
@@ -97,15 +98,18 @@ func main() {
 		g.add(k.name+"Vector", listing.VectorSignatures[k.name], false, k.body)
 	}
 	g.finish("simd", "", "")
-	table := listing.Source([]listing.Level{{Name: "SIMD128", Formats: g.products()}}, listing.Kernels{}, listing.Kernels{})
-	g.finish("matmul", listing.Imports, fmt.Sprintf("\n// scratch is shared, since WebAssembly runs one thread.\nvar scratch [%d]byte\n%s", scratchBytes, table))
+	levels := []listing.Level{{Name: "SIMD128", Formats: g.products()}}
+	table := listing.Source(levels, listing.Kernels{}, listing.Kernels{})
+	const declaration = "\n// scratch is shared, since WebAssembly runs one thread.\nvar scratch [%d]byte\n%s"
+	g.finish("matmul", listing.Imports, fmt.Sprintf(declaration, scratchBytes, table))
 	write("bindings/browser/kernels.wasm", g.module.Binary())
 }
 
 func (g *generator) products() (all []listing.Kernels) {
 	product := func(k *listing.Kernels, tokens int, scratch bool, body func(kernel)) {
 		name := fmt.Sprintf("product%sx%d", listing.Title(k.Type), tokens)
-		k.Tiles = append(k.Tiles, listing.Tile{Tokens: tokens, Name: g.add(name, listing.ProductSignature, scratch, body)})
+		function := g.add(name, listing.ProductSignature, scratch, body)
+		k.Tiles = append(k.Tiles, listing.Tile{Tokens: tokens, Name: function})
 	}
 	for _, t := range listing.FloatTypes {
 		k := listing.Kernels{Type: t}
@@ -116,7 +120,8 @@ func (g *generator) products() (all []listing.Kernels) {
 	}
 	for _, format := range quantblock.Readable() {
 		k, layout := listing.Kernels{Type: format.Type}, panel.Of(format.Grid)
-		k.Quantize = g.add("quantize"+listing.Title(k.Type), "(dst *byte, x *float32, blocks, stride int)", false, func(f kernel) { quantize(f, layout) })
+		const signature = "(dst *byte, x *float32, blocks, stride int)"
+		k.Quantize = g.add("quantize"+listing.Title(k.Type), signature, false, func(f kernel) { quantize(f, layout) })
 		for _, tokens := range []int{1, tileTokens} {
 			product(&k, tokens, true, func(f kernel) { integerProduct(f, layout, tokens) })
 		}

@@ -81,7 +81,10 @@ func rotateAdjacent(k kernel) {
 
 func rotateHalves(k kernel) {
 	k.each([]string{"x", "y", "cos", "sin"}, func(v []Local) []Code {
-		return []Code{FSubtract(FMultiply(v[0], v[2]), FMultiply(v[1], v[3])), FAdd(FMultiply(v[1], v[2]), FMultiply(v[0], v[3]))}
+		return []Code{
+			FSubtract(FMultiply(v[0], v[2]), FMultiply(v[1], v[3])),
+			FAdd(FMultiply(v[1], v[2]), FMultiply(v[0], v[3])),
+		}
 	})
 }
 
@@ -103,7 +106,8 @@ func sigmoidGate(k kernel) {
 	minusLinear, cubic := k.Let(Vector, FSubtract(Words(0), k.splat("linear"))), k.splat("cubic")
 	k.each([]string{"x"}, func(v []Local) []Code {
 		x := v[0]
-		return []Code{FDivide(x, FAdd(k.exp(FMultiply(FSubtract(minusLinear, FMultiply(FMultiply(x, cubic), x)), x)), Floats(1)))}
+		exponent := FMultiply(FSubtract(minusLinear, FMultiply(FMultiply(x, cubic), x)), x)
+		return []Code{FDivide(x, FAdd(k.exp(exponent), Floats(1)))}
 	})
 }
 

@@ -34,7 +34,10 @@ type search struct {
 
 func nearest(columns, base int) func(*Kernel) {
 	return func(f *Kernel) {
-		s := &search{Kernel: f, columns: columns, base: base, offset: Copy(I32(0)), tables: Integer("tables"), v: f.Vectors(14)}
+		s := &search{
+			Kernel: f, columns: columns, base: base,
+			offset: Copy(I32(0)), tables: Integer("tables"), v: f.Vectors(14),
+		}
 		f.Repeat(lanesBytes/f.Bytes(), func() {
 			s.quarters()
 			s.halves()

@@ -15,7 +15,8 @@ import (
 	. "github.com/zenlm/zq/internal/compute/asmgen/x86"
 )
 
-var table = flag.String("table", "", "the Go file that picks a level's kernel; those for other processors are written beside it")
+var table = flag.String("table", "",
+	"the Go file that picks a level's kernel; those for other processors are written beside it")
 
 type kernel struct {
 	name, signature string
@@ -52,8 +53,16 @@ var kernels = []kernel{
 var encoderKernels = []kernel{
 	{"try", "(x, weights *float32, n int, trial *float32, low, high float32)", try(newRange)},
 	{"tryLadder", "(x, weights *float32, n int, trial, ladder *float32)", try(newLadder)},
-	{"feed", "(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32)", feed(newRange)},
-	{"feedLadder", "(x *float32, n int, weights, spread *float32, stride int, trial, ladder *float32)", feed(newLadder)},
+	{
+		"feed",
+		"(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32)",
+		feed(newRange),
+	},
+	{
+		"feedLadder",
+		"(x *float32, n int, weights, spread *float32, stride int, trial, ladder *float32)",
+		feed(newLadder),
+	},
 	{"refitStep", "(best, trial *float32)", refitStep},
 	{"summarize", "(out, x, weights *float32, n int)", summarize},
 	{"weigh", "(weights, x, importance *float32, n int, limit, share float32)", weigh},
@@ -85,7 +94,9 @@ var parameter = regexp.MustCompile(`(?:\(|, )(\w+)`)
 // compiler sees that no argument escapes.
 func main() {
 	const absent = " {\npanic(\"simd: this processor has no such kernel\")\n}\n"
-	native, plain, other := "package simd\n", "//go:build !amd64 && !arm64 && !simd128\n\npackage simd\n", "//go:build !amd64\n\npackage simd\n"
+	native := "package simd\n"
+	plain := "//go:build !amd64 && !arm64 && !simd128\n\npackage simd\n"
+	other := "//go:build !amd64\n\npackage simd\n"
 	for i, k := range slices.Concat(kernels, encoderKernels) {
 		for _, level := range Levels {
 			f, _ := level.Begin(k.name, "func"+k.signature)

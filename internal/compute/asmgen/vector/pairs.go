@@ -11,7 +11,8 @@ import (
 // pair rounds a run of each of two rows, times their scales, into the halves of one run of words.
 func pair(f *Kernel) {
 	dst, low, high := Integer("dst"), f.Vector(), f.Vector()
-	rows, scales := []reg.Register{Integer("a"), Integer("b")}, []reg.VecPhysical{f.Broadcast("aScale"), f.Broadcast("bScale")}
+	rows := []reg.Register{Integer("a"), Integer("b")}
+	scales := []reg.VecPhysical{f.Broadcast("aScale"), f.Broadcast("bScale")}
 	for offset := 0; offset < 4*runWidth; offset += f.Bytes() {
 		for i, v := range []reg.VecPhysical{low, high} {
 			VMULPS(At(rows[i], offset), scales[i], v)

@@ -1,5 +1,5 @@
-// Package wasm writes a WebAssembly module of functions that work on an imported memory.
-// Code is built as nested expressions. It imports nothing from this module.
+// Package wasm writes a WebAssembly module of functions that work on an imported memory. Code is built
+// as nested expressions.
 package wasm
 
 import (
@@ -101,7 +101,8 @@ func (m *Module) Binary() []byte {
 	section := func(id byte, items []Code) Code { return append(Code{id}, sized(list(items))...) }
 	memory := slices.Concat(sized([]byte("go")), sized([]byte("mem")), Code{memoryKind, 0, 0})
 	return slices.Concat(Code("\x00asm\x01\x00\x00\x00"),
-		section(1, m.types), section(2, []Code{memory}), section(3, m.typeOf), section(7, m.exports), section(10, m.bodies))
+		section(1, m.types), section(2, []Code{memory}), section(3, m.typeOf),
+		section(7, m.exports), section(10, m.bodies))
 }
 
 func intern(all *[]Code, item Code) int {

@@ -13,7 +13,8 @@ import (
 )
 
 func sweepLogits(t *testing.T, m *engine.Model, tokens []int32) []float32 {
-	states, logits := must(m.Sweep(t.Context(), [][]int32{tokens}, engine.SweepOptions{}))[0], make([]float32, len(tokens)*m.Spec.Vocabulary)
+	states := must(m.Sweep(t.Context(), [][]int32{tokens}, engine.SweepOptions{}))[0]
+	logits := make([]float32, len(tokens)*m.Spec.Vocabulary)
 	must(0, m.Logits(states, logits))
 	return logits
 }
@@ -48,14 +49,19 @@ func TestEachArchitectureMatchesTheCPU(t *testing.T) {
 	for _, architecture := range testmodel.Unusual {
 		models = append(models, testmodel.Options{Architecture: architecture})
 	}
-	models = append(models, testmodel.Options{Architecture: "deepseek_v3", Config: map[string]any{"n_routed_experts": 10, "n_group": 5, "topk_group": 2}, Edit: dropLastExpert})
+	models = append(models, testmodel.Options{
+		Architecture: "deepseek_v3",
+		Config:       map[string]any{"n_routed_experts": 10, "n_group": 5, "topk_group": 2},
+		Edit:         dropLastExpert,
+	})
 	for _, o := range models {
 		t.Run(o.Architecture, func(t *testing.T) {
 			path, tokens := testmodel.Write(t, o), randomTokens(40)
 			m, graphs := open(t, path, onCard), rig.count("graph")
 			got := sweepLogits(t, m, tokens)
 			agree(t, "the logits", got, sweepLogits(t, open(t, path, onCPU), tokens), 1e-3)
-			if decodesAsItSweeps(t, m, tokens, got); target == "rig" && rig.count("graph") < graphs+2 {
+			decodesAsItSweeps(t, m, tokens, got)
+			if target == "rig" && rig.count("graph") < graphs+2 {
 				t.Error("single tokens are not replayed as graphs")
 			}
 		})
@@ -63,7 +69,8 @@ func TestEachArchitectureMatchesTheCPU(t *testing.T) {
 }
 
 func TestLongContextsInEachCacheType(t *testing.T) {
-	path, tokens := testmodel.Write(t, testmodel.Options{Layers: 1, Heads: 2, KVHeads: 1, FeedForward: 32}), randomTokens(259)
+	path := testmodel.Write(t, testmodel.Options{Layers: 1, Heads: 2, KVHeads: 1, FeedForward: 32})
+	tokens := randomTokens(259)
 	for typ, share := range map[gguf.Type]float64{gguf.F32: 1e-3, gguf.F16: 3e-3, gguf.Q8_0: 5e-2} {
 		m, cpu := open(t, path, onCard), open(t, path, onCPU)
 		m.CacheType, cpu.CacheType = typ, typ
@@ -79,12 +86,17 @@ func TestAnEncoderAndSteering(t *testing.T) {
 		m.Steering = steering
 		return must(must(m.NewSession(t.Context())).Summarize(t.Context(), randomTokens(12)))
 	}
-	encoder, decoder := testmodel.Write(t, testmodel.Options{Architecture: "bert"}), testmodel.Write(t, testmodel.Options{})
-	agree(t, "an encoder", summary(encoder, onCard, engine.Steering{}), summary(encoder, onCPU, engine.Steering{}), 1e-3)
+	encoder := testmodel.Write(t, testmodel.Options{Architecture: "bert"})
+	decoder := testmodel.Write(t, testmodel.Options{})
+	var unsteered engine.Steering
+	agree(t, "an encoder", summary(encoder, onCard, unsteered), summary(encoder, onCPU, unsteered), 1e-3)
 	directions := slices.Repeat([][]float32{slices.Repeat([]float32{0.125, -0.125}, 32)}, 2)
-	for _, s := range []engine.Steering{{Scale: 2}, {Scale: 0.8, Remove: true}, {Scale: 0.8, Remove: true, Attention: true}} {
+	for _, s := range []engine.Steering{
+		{Scale: 2}, {Scale: 0.8, Remove: true}, {Scale: 0.8, Remove: true, Attention: true},
+	} {
 		s.Directions = directions
-		agree(t, fmt.Sprint("steering ", s.Remove, s.Attention), summary(decoder, onCard, s), summary(decoder, onCPU, s), 1e-3)
+		what := fmt.Sprint("steering ", s.Remove, s.Attention)
+		agree(t, what, summary(decoder, onCard, s), summary(decoder, onCPU, s), 1e-3)
 	}
 }
 
@@ -93,7 +105,8 @@ func TestGradientsMatchTheCPUs(t *testing.T) {
 		path, tokens := testmodel.Write(t, testmodel.Options{Architecture: architecture}), randomTokens(27)
 		gradient := func(s job.Settings) (all []float32) {
 			must(open(t, path, s).Native().Backward(t.Context(), [][]int32{tokens[1:]}, engine.BackwardOptions{
-				Labels: [][]int32{tokens[:26]}, Gradient: func(_ int, _ string, g []float32) { all = append(all, g...) },
+				Labels:   [][]int32{tokens[:26]},
+				Gradient: func(_ int, _ string, g []float32) { all = append(all, g...) },
 			}))
 			return all
 		}

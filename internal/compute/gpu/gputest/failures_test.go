@@ -19,8 +19,10 @@ func noting(s job.Settings, notes *[]string) job.Settings {
 
 func TestAWrongKernelFailsTheSelfCheck(t *testing.T) {
 	const variable = "ZQ_TEST_BROKEN_KERNEL"
-	if needRig(t); os.Getenv(variable) == "" {
-		for _, kernel := range []string{"attend_f16", "narrow_32_32_4"} { // a check that has passed is not made again in a process
+	needRig(t)
+	if os.Getenv(variable) == "" {
+		// A check that has passed is not made again in the same process.
+		for _, kernel := range []string{"attend_f16", "narrow_32_32_4"} {
 			child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 			child.Env = append(os.Environ(), variable+"="+kernel)
 			if output, err := child.CombinedOutput(); err != nil {
@@ -34,8 +36,9 @@ func TestAWrongKernelFailsTheSelfCheck(t *testing.T) {
 	path := rounded(t, testmodel.Options{}, "Q4_0")
 	_, err := engine.Open(t.Context(), path, onCard)
 	testenv.WantError(t, err, "cuda:0", "self-check", "--device cpu")
-	if m := open(t, path, noting(job.Settings{Device: "auto"}, &notes)); m.Device() != "cpu" || len(notes) != 1 || !strings.Contains(notes[0], "self-check") {
-		t.Errorf("auto takes %s, and says %q", m.Device(), notes)
+	auto := open(t, path, noting(job.Settings{Device: "auto"}, &notes))
+	if auto.Device() != "cpu" || len(notes) != 1 || !strings.Contains(notes[0], "self-check") {
+		t.Errorf("auto takes %s, and says %q", auto.Device(), notes)
 	}
 }
 
@@ -53,8 +56,10 @@ func TestAModelLargerThanTheCard(t *testing.T) {
 
 	var notes []string
 	m = open(t, path, noting(job.Settings{Device: "cuda", CPUOffload: true}, &notes))
-	agree(t, "some blocks", must(must(m.NewSession(t.Context())).Next(t.Context(), tokens)), want[5*m.Spec.Vocabulary:], 1e-3)
-	if len(notes) != 1 || strings.Contains(notes[0], "4 of 4") || strings.Contains(notes[0], "0 of 4") || m.Device() == "cpu" {
+	logits := must(must(m.NewSession(t.Context())).Next(t.Context(), tokens))
+	agree(t, "some blocks", logits, want[5*m.Spec.Vocabulary:], 1e-3)
+	if len(notes) != 1 || strings.Contains(notes[0], "4 of 4") || strings.Contains(notes[0], "0 of 4") ||
+		m.Device() == "cpu" {
 		t.Errorf("it says %q", notes)
 	}
 	m.Queue().Allocate(9e6)
@@ -73,7 +78,8 @@ func TestWrongSettings(t *testing.T) {
 	path := testmodel.Write(t, testmodel.Options{})
 	for want, s := range map[string]job.Settings{
 		"no cuda:99": {Device: "cuda:99"}, "gives out 3 blocks": {Device: "cuda", DeviceMap: []string{"0:3"}},
-		"--device-map is": {Device: "cuda", DeviceMap: []string{"0", "0"}}, "--gpu-layers is": {GPULayers: new(-1)}, "--device is": {Device: "cuda:"},
+		"--device-map is": {Device: "cuda", DeviceMap: []string{"0", "0"}},
+		"--gpu-layers is": {GPULayers: new(-1)}, "--device is": {Device: "cuda:"},
 	} {
 		_, err := engine.Open(t.Context(), path, s)
 		testenv.WantError(t, err, want)

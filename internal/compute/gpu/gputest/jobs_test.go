@@ -44,12 +44,17 @@ func TestQuantizeAndEvaluate(t *testing.T) {
 		return must(eval.Run(t.Context(), eval.Options{Settings: s, Model: path, Base: model, Chunks: 4}))
 	}
 	best := func(s job.Settings) string {
-		return must(quantize.Run(t.Context(), quantize.Options{Settings: s, Model: model, Output: filepath.Join(t.TempDir(), "q.gguf"), Type: "Q4_0", Chunks: 8, NoEval: true})).Output
+		return must(quantize.Run(t.Context(), quantize.Options{
+			Settings: s, Model: model, Output: filepath.Join(t.TempDir(), "q.gguf"),
+			Type: "Q4_0", Chunks: 8, NoEval: true,
+		})).Output
 	}
 	sums, comparisons, path := rig.count("add_product"), rig.count("compare"), best(onCard)
 	got, same, want := measure(onCard, path), measure(onCPU, path), measure(onCPU, best(onCPU))
-	if !(math.Abs(*got.KLDMean / *same.KLDMean - 1) < 0.1 && math.Abs(*got.BasePPL / *same.BasePPL - 1) < 1e-3 && *same.KLDMean < 1.3**want.KLDMean) {
-		t.Errorf("the card's file scores %g there and %g on the CPU, and the CPU's file %g", *got.KLDMean, *same.KLDMean, *want.KLDMean)
+	if !(math.Abs(*got.KLDMean / *same.KLDMean - 1) < 0.1 && math.Abs(*got.BasePPL / *same.BasePPL - 1) < 1e-3 &&
+		*same.KLDMean < 1.3**want.KLDMean) {
+		t.Errorf("the card's file scores %g there and %g on the CPU, and the CPU's file %g",
+			*got.KLDMean, *same.KLDMean, *want.KLDMean)
 	}
 	if target == "rig" && (rig.count("add_product") == sums || rig.count("compare") == comparisons) {
 		t.Error("the covariances or the divergences are not taken on the card")
@@ -75,8 +80,11 @@ func complete(t *testing.T, o serve.Options, pairs ...string) (answers []complet
 			defer cancel()
 			defer http.DefaultClient.CloseIdleConnections()
 			for ; len(pairs) > 0; pairs = pairs[2:] {
-				body := must(json.Marshal(map[string]any{"model": pairs[0], "prompt": pairs[1], "temperature": 0, "max_tokens": 5}))
-				response, c := must(http.Post(url+"/v1/completions", "application/json", strings.NewReader(string(body)))), completion{}
+				body := must(json.Marshal(map[string]any{
+					"model": pairs[0], "prompt": pairs[1], "temperature": 0, "max_tokens": 5,
+				}))
+				response := must(http.Post(url+"/v1/completions", "application/json", strings.NewReader(string(body))))
+				var c completion
 				if err := json.NewDecoder(response.Body).Decode(&c); err != nil || len(c.Choices) != 1 {
 					t.Errorf("the answer is %s: %v", response.Status, err)
 					c.Choices = make([]struct{ Text string }, 1)
@@ -94,12 +102,15 @@ func complete(t *testing.T, o serve.Options, pairs ...string) (answers []complet
 
 func TestServeWithPagesInMemoryAndOnDisk(t *testing.T) {
 	cards(t)
-	o, prompt := serve.Options{Settings: spread, Models: []string{testmodel.Write(t, testmodel.Options{Layers: 3})}, DiskFolder: t.TempDir()}, strings.Repeat("zq9 ", 20)
+	model := testmodel.Write(t, testmodel.Options{Layers: 3})
+	o := serve.Options{Settings: spread, Models: []string{model}, DiskFolder: t.TempDir()}
+	prompt := strings.Repeat("zq9 ", 20)
 	answers := append(complete(t, o, "base", prompt, "base", prompt), complete(t, o, "base", prompt)...)
 	o.Settings = onCPU
 	answers = append(answers, complete(t, o, "base", prompt)...)
 	for i, cached := range []bool{false, true, true, false} {
-		if a := answers[i]; a.Choices[0] != answers[0].Choices[0] || a.Choices[0].Text == "" || a.Usage.Details.Cached > 64 != cached {
+		a := answers[i]
+		if a.Choices[0] != answers[0].Choices[0] || a.Choices[0].Text == "" || a.Usage.Details.Cached > 64 != cached {
 			t.Errorf("answer %d is %+v, and the first %+v", i, a, answers[0])
 		}
 	}
@@ -109,8 +120,13 @@ func TestServeADeltaBesideItsBase(t *testing.T) {
 	cards(t)
 	shape, path := testmodel.Options{Context: 256}, filepath.Join(t.TempDir(), "tuned.zqd")
 	base := testmodel.Write(t, shape)
-	must(delta.Run(t.Context(), delta.Options{Base: base, Fine: testmodel.Tuned(t, shape, 5), Output: path, Chunks: 2, NoEval: true}))
-	o := serve.Options{Settings: onCPU, Models: []string{base}, Variants: map[string]job.Adapter{"tuned": {Path: path, Delta: true}}}
+	must(delta.Run(t.Context(), delta.Options{
+		Base: base, Fine: testmodel.Tuned(t, shape, 5), Output: path, Chunks: 2, NoEval: true,
+	}))
+	o := serve.Options{
+		Settings: onCPU, Models: []string{base},
+		Variants: map[string]job.Adapter{"tuned": {Path: path, Delta: true}},
+	}
 	want := complete(t, o, "base", "Hello", "tuned", "Hello")
 	o.Settings = onCard
 	for i, got := range complete(t, o, "base", "Hello", "tuned", "Hello") {

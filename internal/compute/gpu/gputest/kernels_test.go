@@ -37,7 +37,9 @@ func TestEachProductMatchesItsTwinWhateverItsCompany(t *testing.T) {
 			columns += 16 * 256
 		}
 		stored := quantblock.Random(random, typ, rows, columns)
-		here := must(matmul.Pack(pool, typ, rows, columns, func(first, _ int, _ *[]byte) ([]byte, error) { return stored[first*typ.RowBytes(columns):], nil }))
+		here := must(matmul.Pack(pool, typ, rows, columns, func(first, _ int, _ *[]byte) ([]byte, error) {
+			return stored[first*typ.RowBytes(columns):], nil
+		}))
 		there, x := here.Clone(), make([]float32, 0, tokens*columns)
 		for range tokens {
 			x = append(x, gpu.ExactInputs(random, columns)...)
@@ -74,13 +76,15 @@ func testErrorFeedback(t *testing.T, rows, columns int) {
 	const tokens = 400
 	pool, random := parallel.NewPool(2), rand.New(rand.NewPCG(1, 1))
 	defer pool.Close()
-	x, drifts, weights := normals(random, tokens*columns), normals(random, tokens*columns), normals(random, rows*columns)
+	x, drifts := normals(random, tokens*columns), normals(random, tokens*columns)
+	weights := normals(random, rows*columns)
 	for i := 1; i < len(x); i++ {
 		x[i] += 0.8 * x[i-1]
 	}
 	round := func(q *gpu.Queue) (*linalg.Matrix, gptq.Result) {
 		inputs, errors := linalg.Samples{Queue: q}, linalg.Samples{Queue: q}
-		covariance, drift, format := linalg.New(columns, columns), linalg.New(columns, columns), quantblock.Lookup(gguf.Q4_0)
+		covariance, drift := linalg.New(columns, columns), linalg.New(columns, columns)
+		format := quantblock.Lookup(gguf.Q4_0)
 		inputs.Set(pool, x, columns, slices.Repeat([]float32{1}, tokens))
 		errors.Set(pool, drifts, columns, slices.Repeat([]float32{0.3}, tokens))
 		covariance.AddGram(pool, &inputs)
@@ -88,11 +92,14 @@ func testErrorFeedback(t *testing.T, rows, columns int) {
 		covariance.Settle()
 		drift.Settle()
 		covariance.Mirror(pool)
-		f := must(gptq.NewFactor(pool, q, covariance, gptq.Damping(covariance.Diagonal(columns), 0.1, 0), format.Runs()))
-		return covariance, must(f.Round(t.Context(), pool, gptq.Problem{Format: format, Rows: rows, Drift: drift, Aim: 0.7, Read: func(first, count int, dst []float32) error {
+		damping := gptq.Damping(covariance.Diagonal(columns), 0.1, 0)
+		f := must(gptq.NewFactor(pool, q, covariance, damping, format.Runs()))
+		read := func(first, count int, dst []float32) error {
 			copy(dst, weights[first*columns:][:count*columns])
 			return nil
-		}}))
+		}
+		problem := gptq.Problem{Format: format, Rows: rows, Drift: drift, Aim: 0.7, Read: read}
+		return covariance, must(f.Round(t.Context(), pool, problem))
 	}
 	if simd.HasPairs() || simd.HasShorts() { // its samples are in 16 bits
 		defer simd.Use(simd.Current())
@@ -115,9 +122,11 @@ func testErrorFeedback(t *testing.T, rows, columns int) {
 func TestBenchKernelsChecksAndTimes(t *testing.T) {
 	cards(t)
 	result := must(kernelbench.Run(t.Context(), kernelbench.Options{
-		Settings: onCard, Types: []string{"Q4_K"}, Shapes: []string{"64x256"}, Tokens: []int{1}, Repetitions: 1, Footprint: 1 << 14,
+		Settings: onCard, Types: []string{"Q4_K"}, Shapes: []string{"64x256"}, Tokens: []int{1},
+		Repetitions: 1, Footprint: 1 << 14,
 	}))
-	if row, l := result.Results[0], result.Limits; row.Device != cards(t)[0].String() || min(row.Share, l.Memory, l.Integer, l.Float) <= 0 {
+	row, l := result.Results[0], result.Limits
+	if row.Device != cards(t)[0].String() || min(row.Share, l.Memory, l.Integer, l.Float) <= 0 {
 		t.Errorf("the result is %+v", result)
 	}
 }

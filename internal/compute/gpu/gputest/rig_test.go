@@ -40,11 +40,15 @@ func loadRig() error {
 func buildRig() (string, error) {
 	kernels, _ := filepath.Glob("../kernels/*") // the patterns are valid
 	own, _ := filepath.Glob("../rig/*")
-	arguments := []string{"-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fPIC", "-shared", "-Wl,-soname,libcuda.so.1,-Bsymbolic", "-I../rig", "-x", "c++"}
+	arguments := []string{
+		"-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fPIC", "-shared",
+		"-Wl,-soname,libcuda.so.1,-Bsymbolic", "-I../rig", "-x", "c++",
+	}
 	digest := sha256.New()
 	for _, path := range slices.Concat(kernels, own) {
 		text, _ := os.ReadFile(path) // a folder counts for nothing
-		if digest.Write(text); filepath.Ext(path) == ".cu" || filepath.Ext(path) == ".cpp" {
+		digest.Write(text)
+		if filepath.Ext(path) == ".cu" || filepath.Ext(path) == ".cpp" {
 			arguments = append(arguments, path)
 		}
 	}

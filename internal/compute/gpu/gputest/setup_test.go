@@ -62,7 +62,8 @@ func cards(t testing.TB) []*cuda.GPU {
 
 func needRig(t *testing.T) {
 	t.Helper()
-	if cards(t); target != "rig" {
+	cards(t)
+	if target != "rig" {
 		t.Skip("it breaks the card on purpose, which only the stand-in allows")
 	}
 }
@@ -102,6 +103,8 @@ func randomTokens(count int) []int32 {
 
 func rounded(t *testing.T, o testmodel.Options, mix string) string {
 	path := filepath.Join(t.TempDir(), "model.gguf")
-	must(quantize.Run(t.Context(), quantize.Options{Model: testmodel.Write(t, o), Output: path, Type: mix, NoCalibration: true, NoEval: true}))
+	must(quantize.Run(t.Context(), quantize.Options{
+		Model: testmodel.Write(t, o), Output: path, Type: mix, NoCalibration: true, NoEval: true,
+	}))
 	return path
 }

@@ -19,7 +19,8 @@ func needCard(b *testing.B) job.Settings {
 }
 
 func BenchmarkKernels(b *testing.B) {
-	fmt.Print(report.Kernels(must(kernelbench.Run(b.Context(), kernelbench.Options{Settings: needCard(b), Repetitions: 3}))))
+	options := kernelbench.Options{Settings: needCard(b), Repetitions: 3}
+	fmt.Print(report.Kernels(must(kernelbench.Run(b.Context(), options))))
 }
 
 func BenchmarkModel(b *testing.B) {

@@ -1,6 +1,5 @@
-// Package panel defines the memory layouts that the matrix kernels read. The
-// packer, the Go twins and the assembly generator all take them from here. It
-// imports block.
+// Package panel defines the memory layouts that the matrix kernels read. The packer, the Go twins and
+// the assembly generator all take them from here.
 //
 // A panel is 32 rows of a matrix, interleaved so that each 32-bit lane of a
 // vector belongs to one row. An input is broadcast across the lanes, so a product

@@ -1,5 +1,4 @@
-// Package simdtest runs a test at every kernel level. It imports simd, and only
-// tests import it.
+// Package simdtest runs a test at every kernel level. Only tests import it.
 package simdtest
 
 import (
