@@ -198,7 +198,9 @@ func TestPeerTakesTurns(t *testing.T) {
 			t.Errorf("the peer has %+v and the ratio is %g, want %g tokens/s and %g", *row.Peer, row.Ratio, speed, want)
 		}
 	}
-	complaints := map[string]string{"fail": "failed to load model", "table": "| model |", "shallow": "one llama-bench test"}
+	complaints := map[string]string{
+		"fail": "failed to load model", "table": "| model |", "shallow": "one llama-bench test",
+	}
 	for act, want := range complaints {
 		o.PeerArguments = []string{"--act", act}
 		_, err := Run(t.Context(), o)

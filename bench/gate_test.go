@@ -117,7 +117,8 @@ func TestBaselineOfVersion1Gates(t *testing.T) {
 	for edit, want := range map[[2]string]string{
 		{`version": 1`, `version": 3`}: "upgrade", {"zq_baseline", "other"}: "not a baseline",
 		{`"n_threads": 1`, `"n_threads": 9`}: "no test of -p 8",
-		{"[10, 11, 10]", "[10]"}:             "test 2", {"[10, 11, 10]", "[10, 0]"}: "test 2", {"{", "["}: "--save-baseline",
+		{"[10, 11, 10]", "[10]"}:             "test 2", {"[10, 11, 10]", "[10, 0]"}: "test 2",
+		{"{", "["}: "--save-baseline",
 	} {
 		o.Baseline = testenv.WriteFile(t, "edited.json", strings.Replace(text, edit[0], edit[1], 1))
 		_, err := Run(t.Context(), o)

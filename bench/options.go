@@ -80,7 +80,8 @@ func (o Options) settle() (s settled, err error) {
 		s.shape, err = synthetic.Parse(o.Shape)
 		for name := range strings.SplitSeq(cmp.Or(o.Type, "Q4_K_M"), ",") {
 			m, typeErr := mix.Parse(strings.TrimSpace(name))
-			s.mixes, err = append(s.mixes, m), cmp.Or(err, typeErr)
+			s.mixes = append(s.mixes, m)
+			err = cmp.Or(err, typeErr)
 		}
 		if err != nil {
 			return s, usageerr.Mark(err)

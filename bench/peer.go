@@ -60,8 +60,8 @@ func (r *runner) usePeer(ctx context.Context) error {
 				row.path = src.Paths[0]
 			}
 			var err error
-			row.path, err = filepath.Abs(row.path)
-			if err != nil { // so that it cannot pass for a flag
+			row.path, err = filepath.Abs(row.path) // so that it cannot pass for a flag
+			if err != nil {
 				return err
 			}
 		}
@@ -151,7 +151,8 @@ func runTest(ctx context.Context, program string, kind dialect, arguments []stri
 	if err != nil || len(rows) != 1 ||
 		rows[0].Prompt != row.Prompt || rows[0].Decode != row.Decode || rows[0].Depth != row.Depth ||
 		len(rows[0].Nanoseconds) != 1 || rows[0].Nanoseconds[0] <= 0 {
-		return Row{}, fmt.Errorf("%s did not print the JSON of one llama-bench test, but %q: check --peer and --peer-arg",
+		return Row{}, fmt.Errorf("%s did not print the JSON of one llama-bench test, but %q: "+
+			"check --peer and --peer-arg",
 			program, output[:min(len(output), 200)])
 	}
 	rows[0].MeanNanoseconds = rows[0].Nanoseconds[0]

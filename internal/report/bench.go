@@ -79,9 +79,9 @@ func benchTable(r bench.Result) (header []string, rows [][]string, notes []strin
 	var memory int64
 	for _, test := range r.Rows {
 		row := []string{
-"decode", strconv.Itoa(test.Prompt + test.Decode), strconv.Itoa(test.Depth),
-strconv.Itoa(len(test.Nanoseconds)), estimate(test.Mean, &test.Deviation, 2), "",
-}
+			"decode", strconv.Itoa(test.Prompt + test.Decode), strconv.Itoa(test.Depth),
+			strconv.Itoa(len(test.Nanoseconds)), estimate(test.Mean, &test.Deviation, 2), "",
+		}
 		if test.Prompt > 0 {
 			row[0], row[5] = "prompt", fmt.Sprintf("%.1f", float64(test.MeanNanoseconds)/1e6)
 		}
@@ -96,18 +96,18 @@ strconv.Itoa(len(test.Nanoseconds)), estimate(test.Mean, &test.Deviation, 2), ""
 	}
 	facts := []string{first.Model}
 	for _, fact := range [][2]string{
-{"type", first.ModelType}, {"threads", fmt.Sprint(first.Threads, " threads")}, {"kv", first.KeyType + " KV"},
-} {
+		{"type", first.ModelType}, {"threads", fmt.Sprint(first.Threads, " threads")}, {"kv", first.KeyType + " KV"},
+	} {
 		if !slices.Contains(header, fact[0]) {
 			facts = append(facts, fact[1])
 		}
 	}
-summary := fmt.Sprintf("%s, %s kernels, peak memory %.0f MB",
-strings.Join(facts, ", "), first.Kernels, float64(memory)/1e6)
+	summary := fmt.Sprintf("%s, %s kernels, peak memory %.0f MB",
+		strings.Join(facts, ", "), first.Kernels, float64(memory)/1e6)
 	notes = []string{summary, first.Machine}
 	if first.Interval != nil {
 		notes = append(notes, fmt.Sprintf("The ratio is this program's speed over the peer's, with its %g%% interval.",
-100*first.Interval.Confidence))
+			100*first.Interval.Confidence))
 	}
 	if first.OtherMachine != "" {
 		notes = append(notes, "The baseline is from another machine: "+first.OtherMachine)
@@ -133,7 +133,7 @@ func Bench(r bench.Result) string {
 func BenchMarkdown(r bench.Result) string {
 	var p page
 	header, rows, notes := benchTable(r)
-rule := append([]string{"---"}, slices.Repeat([]string{"--:"}, len(header)-1)...)
+	rule := append([]string{"---"}, slices.Repeat([]string{"--:"}, len(header)-1)...)
 	for _, row := range slices.Concat([][]string{header, rule}, rows) {
 		p.linef("| %s |", strings.Join(row, " | "))
 	}
@@ -167,9 +167,8 @@ func BenchGo(r bench.Result) string {
 			}
 			for _, sample := range speed(row).Nanoseconds {
 				p.linef("Benchmark%s/tokens=%d/depth=%d-%d 1 %d ns/op %.3f tokens/s",
-speed := 1e9*float64(row.Prompt+row.Decode*row.Streams)/float64(sample)
-name, row.Prompt+row.Decode, row.Depth, row.Threads, sample,
-1e9*float64(row.Prompt+row.Decode*row.Streams)/float64(sample))
+					name, row.Prompt+row.Decode, row.Depth, row.Threads, sample,
+					1e9*float64(row.Prompt+row.Decode*row.Streams)/float64(sample))
 			}
 		}
 	}
@@ -207,9 +206,9 @@ func BenchJUnit(r bench.Result, strict bool) string {
 	suite := junitSuite{Name: "zq bench", Tests: len(r.Rows)}
 	for _, row := range r.Rows {
 		c := junitCase{
-Class: Printable(row.Model), Name: BenchTest(r, row),
-Output: estimate(row.Mean, &row.Deviation, 2) + " tokens/s",
-}
+			Class: Printable(row.Model), Name: BenchTest(r, row),
+			Output: estimate(row.Mean, &row.Deviation, 2) + " tokens/s",
+		}
 		if row.Peer != nil {
 			c.Output += ", a ratio of " + BenchRatio(row)
 		}

@@ -98,7 +98,8 @@ func BenchPage(r bench.Result) web.Page {
 func KernelsPage(r kernelbench.Result) web.Page {
 	l := r.Limits
 	p := web.Page{Title: "zq bench kernels", Notes: []string{
-		fmt.Sprintf("%d threads, %s kernels. This machine's limits: memory %.1f GB/s; integer %.0f and float %.0f Gop/s.",
+		fmt.Sprintf("%d threads, %s kernels. "+
+			"This machine's limits: memory %.1f GB/s; integer %.0f and float %.0f Gop/s.",
 			r.Threads, r.Kernels, l.Memory/1e9, l.Integer/1e9, l.Float/1e9),
 	}}
 	for _, row := range r.Results {

@@ -104,7 +104,7 @@ type Driver struct {
 	GPUs    []*GPU
 }
 
-// Load finds the driver and its cards, once.
+// Load finds the driver and its GPUs, once.
 var Load = sync.OnceValues(func() (*Driver, error) {
 	find, err := openLibrary()
 	if err != nil {
@@ -118,7 +118,7 @@ var Load = sync.OnceValues(func() (*Driver, error) {
 		}
 	}
 	if err := initialize.call(0); err != nil {
-		return nil, fmt.Errorf("the NVIDIA driver finds no card that it can use (%w): see what nvidia-smi says", err)
+		return nil, fmt.Errorf("the NVIDIA driver finds no GPU that it can use (%w): see what nvidia-smi says", err)
 	}
 	if err := driverVersion.call(uintptr(unsafe.Pointer(&version))); err != nil {
 		return nil, err
@@ -131,11 +131,11 @@ var Load = sync.OnceValues(func() (*Driver, error) {
 		return nil, fmt.Errorf("the NVIDIA driver is for CUDA %s: install version %s or later", d.Version, oldestDriver)
 	}
 	for index := range int(count) {
-		card, err := describe(index)
+		gpu, err := describe(index)
 		if err != nil {
 			return nil, err
 		}
-		d.GPUs = append(d.GPUs, card)
+		d.GPUs = append(d.GPUs, gpu)
 	}
 	return d, nil
 })
@@ -165,7 +165,7 @@ func describe(index int) (*GPU, error) {
 
 func (c *GPU) String() string { return fmt.Sprintf("cuda:%d (%s)", c.Index, c.Name) }
 
-// call makes a call in the card's context, which belongs to a thread and not to a goroutine.
+// call makes a call in the GPU's context, which belongs to a thread and not to a goroutine.
 //
 //go:uintptrescapes
 func (c *GPU) call(e *entry, arguments ...uintptr) error {
@@ -181,7 +181,7 @@ func (c *GPU) call(e *entry, arguments ...uintptr) error {
 	return e.call(arguments...)
 }
 
-// Address is a place in a card's memory.
+// Address is a place in a GPU's memory.
 type Address uint64
 
 // FreeBytes returns how much memory no process has taken.
@@ -200,7 +200,7 @@ func (c *GPU) Allocate(bytes int) (a Address, err error) {
 // Free releases what Allocate returned. No stream may still need it.
 func (c *GPU) Free(a Address) error { return c.call(free, uintptr(a)) }
 
-// Function is a kernel on one card.
+// Function is a kernel on one GPU.
 type Function uintptr
 
 // Function returns a kernel. The first of a module has the driver compile the PTX that read returns.

@@ -6,9 +6,9 @@ import (
 	"unsafe"
 )
 
-// Stream is a queue of work on a card. Several goroutines may copy through one, but only one may launch.
+// Stream is a queue of work on a GPU. Several goroutines may copy through one, but only one may launch.
 type Stream struct {
-	card   *GPU
+	gpu    *GPU
 	handle uintptr
 
 	// A launch's arguments lie here, where the driver is given pointers to pointers to them.
@@ -20,7 +20,7 @@ type Stream struct {
 // NewStream returns one that waits for no other.
 func (c *GPU) NewStream() (*Stream, error) {
 	const nonBlocking, bufferPointer, bufferSize = 1, 1, 2
-	s := &Stream{card: c}
+	s := &Stream{gpu: c}
 	s.extra = [5]uintptr{
 		bufferPointer, uintptr(unsafe.Pointer(&s.arguments)),
 		bufferSize, uintptr(unsafe.Pointer(&s.argumentBytes)),
@@ -29,28 +29,30 @@ func (c *GPU) NewStream() (*Stream, error) {
 }
 
 // Close releases the stream.
-func (s *Stream) Close() error { return s.card.call(destroyStream, s.handle) }
+func (s *Stream) Close() error { return s.gpu.call(destroyStream, s.handle) }
 
 // Wait returns when all the work so far is done.
-func (s *Stream) Wait() error { return s.card.call(synchronizeStream, s.handle) }
+func (s *Stream) Wait() error { return s.gpu.call(synchronizeStream, s.handle) }
 
-// Upload copies to the card, and waits.
+// Upload copies to the GPU, and waits.
 func (s *Stream) Upload(to Address, from []byte) error {
 	defer runtime.KeepAlive(from)
-	err := s.card.call(copyToDevice, uintptr(to), uintptr(unsafe.Pointer(unsafe.SliceData(from))), uintptr(len(from)), s.handle)
+	err := s.gpu.call(copyToDevice, uintptr(to), uintptr(unsafe.Pointer(unsafe.SliceData(from))),
+		uintptr(len(from)), s.handle)
 	return errors.Join(err, s.Wait())
 }
 
-// Download copies from the card, and waits.
+// Download copies from the GPU, and waits.
 func (s *Stream) Download(to []byte, from Address) error {
 	defer runtime.KeepAlive(to)
-	err := s.card.call(copyToHost, uintptr(unsafe.Pointer(unsafe.SliceData(to))), uintptr(from), uintptr(len(to)), s.handle)
+	err := s.gpu.call(copyToHost, uintptr(unsafe.Pointer(unsafe.SliceData(to))),
+		uintptr(from), uintptr(len(to)), s.handle)
 	return errors.Join(err, s.Wait())
 }
 
 // Clear sets bytes to zero.
 func (s *Stream) Clear(at Address, bytes int) error {
-	return s.card.call(setBytes, uintptr(at), 0, uintptr(bytes), s.handle)
+	return s.gpu.call(setBytes, uintptr(at), 0, uintptr(bytes), s.handle)
 }
 
 // Shape is that of a launch.
@@ -63,7 +65,7 @@ type Shape struct {
 func (s *Stream) Launch(f Function, shape Shape, arguments []byte) error {
 	buffer := unsafe.Slice((*byte)(unsafe.Pointer(&s.arguments)), unsafe.Sizeof(s.arguments))
 	s.argumentBytes = uintptr(copy(buffer, arguments))
-	return s.card.call(launchKernel, uintptr(f), uintptr(shape.Grid[0]), uintptr(shape.Grid[1]), uintptr(shape.Grid[2]),
+	return s.gpu.call(launchKernel, uintptr(f), uintptr(shape.Grid[0]), uintptr(shape.Grid[1]), uintptr(shape.Grid[2]),
 		uintptr(shape.Threads), 1, 1, uintptr(shape.SharedBytes), s.handle, 0, uintptr(unsafe.Pointer(&s.extra)))
 }
 
@@ -73,20 +75,20 @@ type Graph uintptr
 // Capture records the launches that record makes, in place of running them. It must not copy or wait.
 func (s *Stream) Capture(record func()) (g Graph, err error) {
 	const relaxed = 2 // other threads may allocate meanwhile, and this goroutine may change its own
-	if err := s.card.call(beginCapture, s.handle, relaxed); err != nil {
+	if err := s.gpu.call(beginCapture, s.handle, relaxed); err != nil {
 		return 0, err
 	}
 	record()
 	var captured uintptr
-	if err := s.card.call(endCapture, s.handle, uintptr(unsafe.Pointer(&captured))); err != nil {
+	if err := s.gpu.call(endCapture, s.handle, uintptr(unsafe.Pointer(&captured))); err != nil {
 		return 0, err
 	}
-	err = s.card.call(instantiateGraph, uintptr(unsafe.Pointer(&g)), captured, 0)
-	return g, errors.Join(err, s.card.call(destroyGraph, captured))
+	err = s.gpu.call(instantiateGraph, uintptr(unsafe.Pointer(&g)), captured, 0)
+	return g, errors.Join(err, s.gpu.call(destroyGraph, captured))
 }
 
 // Replay queues a graph.
-func (s *Stream) Replay(g Graph) error { return s.card.call(launchGraph, uintptr(g), s.handle) }
+func (s *Stream) Replay(g Graph) error { return s.gpu.call(launchGraph, uintptr(g), s.handle) }
 
 // Forget releases a graph.
-func (s *Stream) Forget(g Graph) error { return s.card.call(destroyInstance, uintptr(g)) }
+func (s *Stream) Forget(g Graph) error { return s.gpu.call(destroyInstance, uintptr(g)) }

@@ -18,7 +18,7 @@ const (
 // PageLayout must change with any change to what a page's bytes mean, or to the arithmetic that fills them.
 const PageLayout = 1
 
-// Cache is the shape of one block's keys and values. Group query heads share each head.
+// Cache is the shape of one block's KV cache. Group query heads share each head.
 type Cache struct {
 	Type                               gguf.Type // one of matmul.CacheTypes
 	Heads, Group, KeyWidth, ValueWidth int
@@ -45,7 +45,7 @@ type Span struct {
 	Long             bool // it takes Heads.Stretched
 }
 
-// Batch is some spans as tables on the card.
+// Batch is some spans as tables on the GPU.
 type Batch struct {
 	// Shape is all that the launches for it depend on.
 	Shape BatchShape
@@ -58,7 +58,7 @@ type Batch struct {
 type BatchShape struct {
 	Cache
 	Tokens          int
-	teams, segments int // the second is 0 unless each is a block's work
+	teams, segments int // segments is 0 unless each segment has a thread block of its own
 }
 
 // Set describes the spans, whose tokens are in order.
@@ -91,7 +91,7 @@ func (q *Queue) Set(b *Batch, c Cache, spans []Span) {
 	Upload(q, q.Grow(&b.table, len(b.tokens)), b.tokens)
 }
 
-// Rope turns pairs of values by their position times a frequency.
+// Rope is the rotary position embedding (RoPE). It turns pairs of values by their position times a frequency.
 type Rope struct {
 	Frequencies Memory
 	Magnitude   float32
@@ -103,7 +103,7 @@ type Rope struct {
 type Heads struct {
 	Layer                      int // the block's place in the pages
 	Queries, Keys, Values, Out Memory
-	QueryNorm, KeyNorm         Norm
+	QueryNorm, KeyNorm         Norm // QK-norm
 	Usual, Stretched           Rope
 	RopeAt                     int
 	Adjacent                   bool // a pair is neighbours, and not one value from each half

@@ -14,25 +14,25 @@ import (
 )
 
 type checkKey struct {
-	card *cuda.GPU
+	gpu  *cuda.GPU
 	what any
 }
 
 var passed sync.Map
 
-// Once runs a check unless it has passed on a card in this process.
-func Once(card *cuda.GPU, what any, check func() error) error {
-	if _, ok := passed.Load(checkKey{card, what}); ok {
+// Once runs a check unless it has passed on a GPU in this process.
+func Once(gpu *cuda.GPU, what any, check func() error) error {
+	if _, ok := passed.Load(checkKey{gpu, what}); ok {
 		return nil
 	}
 	err := check()
 	if err == nil {
-		passed.Store(checkKey{card, what}, true)
+		passed.Store(checkKey{gpu, what}, true)
 	}
 	return err
 }
 
-// Agree returns an error unless the card's values are the CPU's, to a share of the largest.
+// Agree returns an error unless the GPU's values are the CPU's, to a share of the largest.
 func Agree(got, want []float32, share float64) error {
 	largest := 0.0
 	for _, v := range want {

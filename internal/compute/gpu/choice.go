@@ -16,10 +16,10 @@ import (
 type Choice struct {
 	// Kind is "auto", "cpu", "cuda" or "metal".
 	Kind   string
-	shares []Share // nil for every card
+	shares []Share // nil for every GPU
 }
 
-// Share is a card, and the number of blocks that it was given, or 0.
+// Share is a GPU, and the number of blocks that it was given, or 0.
 type Share struct {
 	GPU    *cuda.GPU
 	Layers int
@@ -44,7 +44,7 @@ func Parse(s job.Settings) (c Choice, err error) {
 	case text != "auto" && text != "all":
 		c.shares = parseMap(text)
 		if c.shares == nil {
-			err = usageerr.Errorf("--device-map is %q, but must be auto, different cards such as 0,1, "+
+			err = usageerr.Errorf("--device-map is %q, but must be auto, different GPUs such as 0,1, "+
 				"or each with its number of blocks, such as 0:20,1:12", text)
 		}
 	}
@@ -54,8 +54,8 @@ func Parse(s job.Settings) (c Choice, err error) {
 // parseMap returns nil for a text that it cannot read.
 func parseMap(text string) (shares []Share) {
 	for part := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ';' || r == ' ' }) {
-		card, count, counted := strings.Cut(strings.TrimPrefix(part, "cuda:"), ":")
-		index, err := strconv.ParseUint(card, 10, 16)
+		gpu, count, counted := strings.Cut(strings.TrimPrefix(part, "cuda:"), ":")
+		index, err := strconv.ParseUint(gpu, 10, 16)
 		layers, _ := strconv.ParseUint(count, 10, 16) // 0 is refused too
 		clashes := func(s Share) bool { return s.index == int(index) || counted != (s.Layers > 0) }
 		if err != nil || counted && layers == 0 || slices.ContainsFunc(shares, clashes) {
@@ -66,11 +66,11 @@ func parseMap(text string) (shares []Share) {
 	return shares
 }
 
-// Usable returns why the kernels cannot run on a card, or nil.
-func Usable(card *cuda.GPU) error {
-	if card.Major < 8 {
+// Usable returns why the kernels cannot run on a GPU, or nil.
+func Usable(gpu *cuda.GPU) error {
+	if gpu.Major < 8 {
 		return fmt.Errorf("%s has compute capability %d.%d, and zq needs 8.0 (Ampere) or later",
-			card, card.Major, card.Minor)
+			gpu, gpu.Major, gpu.Minor)
 	}
 	return nil
 }
@@ -87,7 +87,7 @@ func (c Choice) GPUs() ([]Share, error) {
 	}
 	for i, s := range shares {
 		if s.index >= len(driver.GPUs) {
-			return nil, fmt.Errorf(`there is no cuda:%d among the %d cards that "zq info --devices" lists`,
+			return nil, fmt.Errorf(`there is no cuda:%d among the %d GPUs that "zq info --devices" lists`,
 				s.index, len(driver.GPUs))
 		}
 		shares[i].GPU = driver.GPUs[s.index]
@@ -98,8 +98,8 @@ func (c Choice) GPUs() ([]Share, error) {
 	return shares, nil
 }
 
-// Arithmetic names what the bits of a card's results depend on.
-func Arithmetic(card *cuda.GPU) string { return fmt.Sprintf("sm_%d%d", card.Major, card.Minor) }
+// Arithmetic names what the bits of a GPU's results depend on.
+func Arithmetic(gpu *cuda.GPU) string { return fmt.Sprintf("sm_%d%d", gpu.Major, gpu.Minor) }
 
 // Flags returns those that give another zq the same settings. It names only what is not a flag's default.
 func Flags(s job.Settings) (flags []string) {

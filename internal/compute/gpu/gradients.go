@@ -13,7 +13,7 @@ type Gradients struct {
 	Bidirectional                     bool
 }
 
-// Differentiate fills the results.
+// Differentiate is the backward pass of attention. It fills AtQueries, AtKeys and AtValues.
 func (q *Queue) Differentiate(g Gradients) {
 	size, heads := len(g.Queries), g.Heads*g.Group
 	tokens := size / (heads * g.KeyWidth)

@@ -11,7 +11,7 @@ const limitThreads = 256
 
 func (q *Queue) fullGrid() cuda.Shape { return grid(8*q.GPU.Processors, 1, 1, limitThreads, 0) }
 
-// Stream reads memory that holds zeros, as fast as the card can.
+// Stream reads memory that holds zeros, as fast as the GPU can.
 func (q *Queue) Stream(m Memory, bytes int) {
 	launch(q, kernel{"limits", "stream"}, q.fullGrid(), limitArguments{m.at, int64(bytes / 16)})
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/cuda"
 )
 
-// Memory is a place on a card; the zero value is none. An allocation lasts while some Memory
+// Memory is a place on a GPU; the zero value is none. An allocation lasts while some Memory
 // points into it, so weights and pages are dropped as they are on the CPU.
 type Memory struct {
 	owner *owner
@@ -64,7 +64,7 @@ func (q *Queue) Allocate(bytes int) Memory {
 	}
 	m := Memory{new(owner), at}
 	q.heap.allocations = append(q.heap.allocations, allocation{weak.Make(m.owner), at, bytes})
-	q.heap.bytes = q.heap.bytes + bytes
+	q.heap.bytes += bytes
 	return m
 }
 
@@ -131,14 +131,14 @@ func bytesOf[T any](s []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(s[0])))
 }
 
-// Upload copies values to the card.
+// Upload copies values to the GPU.
 func Upload[T any](q *Queue, to Memory, values []T) {
 	if q.err == nil && len(values) > 0 {
 		q.note(q.stream.Upload(to.at, bytesOf(values)))
 	}
 }
 
-// Download waits for the work so far, and copies values from the card.
+// Download waits for the work so far, and copies values from the GPU.
 func Download[T any](q *Queue, values []T, from Memory) {
 	data := bytesOf(values)
 	if q.err == nil && len(values) > 0 {

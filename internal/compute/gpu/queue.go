@@ -1,7 +1,7 @@
-// Package gpu is the engine's operations on a CUDA card. The kernels are in kernels/, and are embedded
+// Package gpu is the engine's operations on a CUDA GPU. The kernels are in kernels/, and are embedded
 // as PTX.
 //
-// As on the CPU, an output's bits depend only on its row and its token.
+// It is batch invariant, as the CPU is: an output's bits depend only on its row and its token.
 package gpu
 
 import (
@@ -18,7 +18,7 @@ var modules embed.FS
 
 func readModule(name string) ([]byte, error) { return modules.ReadFile("ptx/" + name + ".ptx") }
 
-// Queue runs operations on one card, in order. Only one goroutine at a time may use it.
+// Queue runs operations on one GPU, in order. Only one goroutine at a time may use it.
 //
 // After a failure its operations do nothing, and what is downloaded is NaN, until Err is called.
 type Queue struct {
@@ -35,14 +35,14 @@ type Queue struct {
 }
 
 // Open returns a queue, which must be closed.
-func Open(card *cuda.GPU) (q *Queue, err error) {
-	q = &Queue{GPU: card, graphs: map[any]cuda.Graph{}}
-	q.stream, err = card.NewStream()
+func Open(gpu *cuda.GPU) (q *Queue, err error) {
+	q = &Queue{GPU: gpu, graphs: map[any]cuda.Graph{}}
+	q.stream, err = gpu.NewStream()
 	if err == nil {
-		q.side, err = card.NewStream()
+		q.side, err = gpu.NewStream()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s cannot be used: %w", card, err)
+		return nil, fmt.Errorf("%s cannot be used: %w", gpu, err)
 	}
 	return q, nil
 }
@@ -87,7 +87,7 @@ func grid(x, y, z, threads, sharedFloats int) cuda.Shape {
 const (
 	lanes           = 32
 	reductionFloats = 32
-	// maxSharedFloats is what a block may have on every card.
+	// maxSharedFloats is what a block may have on every GPU.
 	maxSharedFloats = 48 << 10 / 4
 )
 

@@ -2,7 +2,8 @@ package gpu
 
 import "github.com/zenlm/zq/internal/compute/cuda"
 
-// Residual is the steps from the output of half a block to the residual stream, in their order.
+// Residual describes, in order, the steps that add the output of attention or of the feed-forward
+// network to the residual stream.
 type Residual struct {
 	// Out has a dense network's output if Dense, and is otherwise scratch. Both are [Tokens][Width].
 	Out, Hidden   Memory
@@ -21,7 +22,7 @@ type Residual struct {
 	Add         Memory
 }
 
-// AddResidual takes those steps.
+// AddResidual runs the steps of a Residual in one kernel.
 func (q *Queue) AddResidual(e Residual) {
 	a := struct {
 		hidden, out, outputs, weights, slots, remove, add cuda.Address

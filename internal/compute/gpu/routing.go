@@ -10,7 +10,8 @@ type Router struct {
 	Bias                            Memory
 }
 
-// Routing is where tokens go. It stays on the card, so that a step needs no word from the host.
+// Routing holds the experts that each token chose. It stays on the GPU, so that a step never waits
+// for the host.
 type Routing struct {
 	chosen, weights, slots, picks, choices Buffer
 	used, bundles, bundleSlots             int

@@ -8,7 +8,7 @@ type Score struct {
 	Top, BaseTop               int32
 }
 
-// Compare scores logits against a base's, which may be the same. Both are [targets][vocabulary], on the queue's card.
+// Compare scores logits against a base's, which may be the same. Both are [targets][vocabulary], on the queue's GPU.
 func (q *Queue) Compare(logits, base Memory, targets []int32, vocabulary int) []Score {
 	const threads, scoreFloats = 256, 8
 	scores := make([]Score, len(targets))

@@ -20,10 +20,10 @@ type layout struct {
 }
 
 type levels struct {
-	table    [16]int8
-	lift     uint32
-	unit     float32
-	brain, _ int32
+	table   [16]int8
+	lift    uint32
+	unit    float32
+	bf16, _ int32
 }
 
 var layouts = makeLayouts()
@@ -41,7 +41,7 @@ func makeLayouts() map[gguf.Type]*layout {
 		p := panel.Of(f.Grid)
 		l := layout{
 			columns: p.Size, bytes: p.Bytes, rounding: p.Size,
-			levels: levels{unit: p.Unit(), brain: flag(p.BrainD)},
+			levels: levels{unit: p.Unit(), bf16: flag(p.BF16Scale)},
 		}
 		copy(l.levels.table[:], p.Levels)
 		l.levels.lift = 0x01010101 * uint32(128-p.Bias)
@@ -59,7 +59,7 @@ func makeLayouts() map[gguf.Type]*layout {
 	return all
 }
 
-// Bytes returns what a tensor takes on a card.
+// Bytes returns what a tensor takes on a GPU.
 func Bytes(t gguf.TensorInfo) int64 {
 	if l := layouts[t.Type]; l != nil && len(t.Shape) > 1 {
 		return int64(ceilDivide(t.Rows(), panel.Rows)) * int64(ceilDivide(t.Columns(), l.columns)) * int64(l.bytes)
@@ -67,7 +67,7 @@ func Bytes(t gguf.TensorInfo) int64 {
 	return 4 * t.Elements()
 }
 
-// Weights is a matrix on a card. Those of a stack follow each other.
+// Weights is a matrix on a GPU. Those of a stack follow each other.
 type Weights struct {
 	queue         *Queue
 	layout        *layout
@@ -75,7 +75,7 @@ type Weights struct {
 	rows, columns int
 }
 
-// Take moves matrices of one type and shape to the card, as a stack.
+// Take moves matrices of one type and shape to the GPU, as a stack.
 func (q *Queue) Take(stack ...*matmul.Matrix) {
 	t, _ := stack[0].Packed()
 	if err := q.Check(t); q.err == nil {

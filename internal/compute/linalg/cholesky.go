@@ -15,8 +15,8 @@ type Cholesky struct {
 	inverses *Matrix // of U's diagonal squares, one under another
 
 	// With a Queue, OnCard is a copy of Upper.
-	Queue                *gpu.Queue
-	OnCard, cardInverses gpu.Panels
+	Queue               *gpu.Queue
+	OnCard, gpuInverses gpu.Panels
 }
 
 // Factor factors m in place, from its squares on and above the diagonal. It
@@ -24,7 +24,7 @@ type Cholesky struct {
 func Factor(pool *parallel.Pool, q *gpu.Queue, m *Matrix) (*Cholesky, bool) {
 	c := &Cholesky{Upper: m, inverses: New(m.Rows, Tile)}
 	if q != nil {
-		return c, c.factorOnCard(pool, q)
+		return c, c.factorOnGPU(pool, q)
 	}
 	for row := 0; row < m.Rows; row += Tile {
 		above := m.Panel(row, 0, row)

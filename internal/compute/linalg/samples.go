@@ -18,14 +18,14 @@ type Samples struct {
 	paired bool      // in bfloat16
 	steps  []float32 // of each column, if in integers
 	buffer gpu.Buffer
-	onCard gpu.Panels
+	onGPU  gpu.Panels
 }
 
 // Set copies x, which is [rows][columns], with each row times its scale.
 func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []float32) {
 	s.steps = s.steps[:0]
-	if simd.HasShorts() && s.Queue == nil {
-		s.setShorts(pool, x, columns, scales)
+	if simd.HasInt16() && s.Queue == nil {
+		s.setInt16(pool, x, columns, scales)
 		return
 	}
 	rows, together := len(scales), 1
@@ -61,12 +61,12 @@ func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []fl
 		}
 	})
 	if s.Queue != nil {
-		s.onCard = s.Queue.Reshape(&s.buffer, s.panels.Rows, s.panels.Columns)
-		s.panels.Put(s.Queue, s.onCard)
+		s.onGPU = s.Queue.Reshape(&s.buffer, s.panels.Rows, s.panels.Columns)
+		s.panels.Put(s.Queue, s.onGPU)
 	}
 }
 
-func (s *Samples) setShorts(pool *parallel.Pool, x []float32, columns int, scales []float32) {
+func (s *Samples) setInt16(pool *parallel.Pool, x []float32, columns int, scales []float32) {
 	const strip = 8 * Tile
 	s.panels.Resize((len(scales)+1)/2, columns)
 	s.steps = matmul.Grow(s.steps, s.panels.Columns)
@@ -87,14 +87,14 @@ func (s *Samples) setShorts(pool *parallel.Pool, x []float32, columns int, scale
 			simd.AddSquares(steps, a[:])
 		}
 		for i, squares := range steps {
-			steps[i] = simd.ShortStep(squares)
+			steps[i] = simd.Int16Step(squares)
 			inverses[i] = 1 / steps[i]
 		}
 		for row := range s.panels.Rows {
 			read(a[:], 2*row)
 			read(b[:], 2*row+1)
 			for i := 0; i < len(steps); i += Tile {
-				simd.PairShorts(s.panels.Panel(first+i, row, row+1), a[i:], b[i:], inverses[i:])
+				simd.PairInt16(s.panels.Panel(first+i, row, row+1), a[i:], b[i:], inverses[i:])
 			}
 		}
 	})
@@ -108,7 +108,7 @@ func (m *Matrix) AddGram(pool *parallel.Pool, a *Samples) { m.addProduct(pool, a
 
 func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, kind gpu.Sum) {
 	if left.Queue != nil {
-		m.addOnCard(left, right, kind)
+		m.addOnGPU(left, right, kind)
 		return
 	}
 	// This much of a stays in the second cache while all of b goes by.
@@ -124,7 +124,7 @@ func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, kind gpu.
 				for row := firstRow; row < endRow && (kind == gpu.Whole || row <= column); row += Tile {
 					out, x, y := m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end)
 					if len(left.steps) > 0 {
-						simd.AddShortProduct(out, x, y, left.steps[row:], right.steps[column:])
+						simd.AddInt16Product(out, x, y, left.steps[row:], right.steps[column:])
 					} else {
 						add(out, x, y, 1)
 					}

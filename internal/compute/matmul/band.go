@@ -18,8 +18,8 @@ const (
 	bandPanels = 4
 	bandRows   = bandPanels * panel.Rows
 	bandBlocks = 1024 / panel.Unit
-	// Shorts go by so fast that their band must be smaller.
-	shortBandBlocks = bandBlocks / 4
+	// Products of int16 values are so fast that their band must be smaller.
+	int16BandBlocks = bandBlocks / 4
 )
 
 // multiplying is the round that takes the products' panels, one product after another.
@@ -91,8 +91,8 @@ func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *i
 	step := bandBlocks
 	if len(in.tiles) == 1 { // nothing is read twice
 		step = in.blocks
-	} else if m.format == shorts {
-		step = shortBandBlocks
+	} else if m.format == int16Format {
+		step = int16BandBlocks
 	}
 	for block := 0; block < in.blocks; block += step {
 		for i := range in.tiles {
@@ -103,7 +103,7 @@ func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *i
 			}
 		}
 	}
-	if m.format == shorts {
+	if m.format == int16Format {
 		for token, step := range in.steps {
 			simd.ScaleSums(out[token*bandRows:][:(end-first)*panel.Rows], m.steps[first*panel.Rows:], step)
 		}

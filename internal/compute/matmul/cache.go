@@ -18,7 +18,7 @@ const (
 // CacheTypes are those that a Cache can store.
 var CacheTypes = []gguf.Type{gguf.F32, gguf.F16, gguf.Q8_0}
 
-// Cache holds one sequence's keys and values, for some heads, in pages. In a page each
+// Cache is one sequence's KV cache, for some heads, in pages. In a page each
 // head has two matrices in panels: the keys, with a row for each position, as
 // [block][unit]; and then the values, with a column for each, as [unit][block].
 type Cache struct {

@@ -62,10 +62,10 @@ var formats = makeFormats()
 
 func makeFormats() map[gguf.Type]*format {
 	all := map[gguf.Type]*format{}
-	add := func(f *format, twin func(tokens int) product) {
+	add := func(f *format, reference func(tokens int) product) {
 		plain := &kernels{}
-		for _, tokens := range twinTokens {
-			plain.tiles = append(plain.tiles, tile{tokens, twin(tokens)})
+		for _, tokens := range referenceTokens {
+			plain.tiles = append(plain.tiles, tile{tokens, reference(tokens)})
 		}
 		if f.codec != nil {
 			plain.quantize = f.quantize

@@ -12,7 +12,7 @@ type input struct {
 	tileOf  []int32   // for each token
 	padded  int       // the number of tokens, with the last tile's padding
 	data    []byte    // each tile's as [block][token]
-	steps   []float32 // of each token, for shorts
+	steps   []float32 // of each token, for int16Format
 }
 
 type placedTile struct {
@@ -39,7 +39,7 @@ func (in *input) plan(m *Matrix, tokens int) {
 		in.tiles, in.padded = append(in.tiles, t), in.padded+t.tokens
 	}
 	in.data = grow(in.data, in.padded*in.blocks*in.format.inputBytes)
-	if in.format == shorts {
+	if in.format == int16Format {
 		in.steps = grow(in.steps, tokens)
 	}
 	if in.padded > tokens { // stale bytes could be slow subnormals
@@ -55,8 +55,8 @@ func (in *input) of(t *placedTile, block int) []byte {
 // set stores one token. Calls for different tokens may run at once.
 func (in *input) set(token int, x []float32) {
 	t, size := &in.tiles[in.tileOf[token]], in.format.inputBytes
-	if dst := in.of(t, 0)[(token-t.first)*size:]; in.format == shorts {
-		in.steps[token] = prepareShorts(dst, x, t.tokens*size)
+	if dst := in.of(t, 0)[(token-t.first)*size:]; in.format == int16Format {
+		in.steps[token] = prepareInt16(dst, x, t.tokens*size)
 	} else {
 		in.format.prepare(dst, x, in.blocks, t.tokens*size)
 	}

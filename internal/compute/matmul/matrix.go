@@ -1,8 +1,8 @@
 // Package matmul multiplies weights of every format by float32 inputs, and runs attention on the same
 // kernels.
 //
-// An output depends only on its row and its token: not on the thread count, and
-// not on how many tokens are multiplied together.
+// Products are batch invariant. An output depends only on its row and its token: not on the
+// thread count, and not on how many tokens are multiplied together.
 package matmul
 
 import (
@@ -23,7 +23,7 @@ type Matrix struct {
 	blocks     int // in a row, the last padded with zeros
 	panelBytes int
 	data       []byte
-	steps      []float32 // of each row, for shorts
+	steps      []float32 // of each row, for int16Format
 	remote     Remote    // in place of data
 }
 
@@ -100,7 +100,7 @@ func (m *Matrix) packPanel(dst, src []byte, rows int) {
 				f.packBlock(dst[index*f.blockBytes:], row, &b)
 			}
 		}
-	case f == paired || f == shorts:
+	case f == paired || f == int16Format:
 		transpose(view[uint32](dst), view[uint32](src), m.Columns/2)
 	case blockBytes == 2:
 		transpose(view[uint16](dst), view[uint16](src), m.Columns)

@@ -118,7 +118,7 @@ func TestProductsMatchDecodedWeightsInFloat64(t *testing.T) {
 	})
 }
 
-func TestProductsDoNotDependOnCompany(t *testing.T) {
+func TestProductsAreBatchInvariant(t *testing.T) {
 	const rows, columns, tokens = 170, 1280, 35
 	one, three := parallel.NewPool(1), parallel.NewPool(3)
 	defer three.Close()

@@ -73,4 +73,4 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 
 var pairedKernels = kernels{tiles: []tile{{1, productPairedBF16x1AVX512}, {2, productPairedBF16x2AVX512}, {4, productPairedBF16x4AVX512}, {8, productPairedBF16x8AVX512}, {12, productPairedBF16x12AVX512}}, quantize: pairAVX512}
 
-var shortKernels = kernels{tiles: []tile{{1, productPairedI16x1AVX2}, {2, productPairedI16x2AVX2}, {4, productPairedI16x4AVX2}, {6, productPairedI16x6AVX2}}}
+var int16Kernels = kernels{tiles: []tile{{1, productPairedI16x1AVX2}, {2, productPairedI16x2AVX2}, {4, productPairedI16x4AVX2}, {6, productPairedI16x6AVX2}}}

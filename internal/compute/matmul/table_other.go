@@ -9,4 +9,4 @@ import (
 
 var generated map[simd.Level]map[gguf.Type]kernels
 
-var pairedKernels, shortKernels kernels
+var pairedKernels, int16Kernels kernels

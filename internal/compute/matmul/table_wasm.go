@@ -720,4 +720,4 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 
 var pairedKernels = kernels{tiles: []tile{}}
 
-var shortKernels = kernels{tiles: []tile{}}
+var int16Kernels = kernels{tiles: []tile{}}

@@ -1,7 +1,6 @@
 package quantblock
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -78,7 +77,10 @@ func Decode(t gguf.Type, src []byte, dst []float32) error {
 // A value that is not finite, or that overflows a float type, is an error. A
 // quantized type clips what is beyond its range: see Clips.
 func Encode(t gguf.Type, src []float32, columns int, importance []float32, dst []byte) error {
-	if err := cmp.Or(Encodable(t), checkSizes(t, len(src), len(dst))); err != nil {
+	if err := Encodable(t); err != nil {
+		return err
+	}
+	if err := checkSizes(t, len(src), len(dst)); err != nil {
 		return err
 	}
 	if columns <= 0 || len(src)%columns != 0 || columns%t.BlockSize() != 0 {

@@ -18,7 +18,7 @@ type floatFormat struct {
 var floatFormats = map[gguf.Type]floatFormat{
 	gguf.F32:  {decodeSingles, encodeSingles, math.Inf(1)},
 	gguf.F16:  {simd.FromHalves, simd.ToHalves, 65520},
-	gguf.BF16: {simd.FromBrains, encodeBrains, 0x1.ffp127},
+	gguf.BF16: {simd.FromBF16, encodeBF16, 0x1.ffp127},
 }
 
 // IsFloat reports whether t is F32, F16 or BF16.
@@ -39,7 +39,7 @@ func encodeSingles(dst []byte, src []float32) {
 	}
 }
 
-func encodeBrains(dst []byte, src []float32) {
+func encodeBF16(dst []byte, src []float32) {
 	for i, v := range src {
 		bits := math.Float32bits(v)
 		binary.LittleEndian.PutUint16(dst[2*i:], uint16((bits+0x7fff+bits>>16&1)>>16))

@@ -32,7 +32,8 @@ func tabulate(all []*Format) []*Format {
 	return all
 }
 
-// Readable returns those, the ones that can only be decoded and multiplied, and those of deltas.
+// Readable returns the formats that can be encoded, those that can only be decoded and multiplied,
+// and those of deltas.
 func Readable() []*Format { return readable }
 
 // Lookup returns a quantized type's format, or nil.
@@ -68,10 +69,10 @@ type Grid struct {
 	Size, Group int // columns in a block, and in a group that shares a scale
 	Bits, Zero  int // a code's width, and the code that stands for 0
 	// Levels, if not nil, is what each code stands for, in place of code - Zero.
-	Levels []int8
-	Shift  int  // D counts for 2^-Shift of its value
-	BrainD bool // D is a bfloat16
-	HasMin bool
+	Levels    []int8
+	Shift     int  // D counts for 2^-Shift of its value
+	BF16Scale bool // D is a bfloat16
+	HasMin    bool
 	// The range of Scales, where a block has several groups. Mins share it.
 	ScaleLow, ScaleHigh int
 }
@@ -100,7 +101,7 @@ func (g *Grid) Unit() float32 { return 1 / float32(int(1)<<g.Shift) }
 
 // Step returns D × Unit().
 func (g *Grid) Step(d uint16) float32 {
-	if g.BrainD {
+	if g.BF16Scale {
 		return math.Float32frombits(uint32(d) << 16)
 	}
 	return simd.FromHalf(d) * g.Unit()

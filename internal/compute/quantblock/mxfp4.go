@@ -6,7 +6,7 @@ import "github.com/zenlm/zq/gguf"
 var mxfp4 = &Format{
 	Type: gguf.MXFP4,
 	Grid: Grid{
-		Size: 32, Group: 32, Bits: 4, BrainD: true,
+		Size: 32, Group: 32, Bits: 4, BF16Scale: true,
 		Levels: []int8{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12},
 	},
 	d:     elsewhere,

@@ -47,12 +47,12 @@ func FromHalves(dst []float32, x []byte) {
 	}
 }
 
-// FromBrains widens len(dst) little-endian bfloat16 numbers.
-func FromBrains(dst []float32, x []byte) {
+// FromBF16 widens len(dst) little-endian bfloat16 numbers.
+func FromBF16(dst []float32, x []byte) {
 	x = x[:2*len(dst)]
 	n := vectorPart(len(dst))
 	if n > 0 {
-		fromBrainsVector(&dst[0], &x[0], n)
+		fromBF16Vector(&dst[0], &x[0], n)
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(x[2*i:])) << 16)

@@ -23,10 +23,10 @@ func fromHalvesVector(dst *float32, x *byte, n int) {
 	}
 }
 
-func fromBrainsVector(dst *float32, x *byte, n int) {
-	values, brains := unsafe.Slice(dst, n), unsafe.Slice(x, 2*n)
+func fromBF16Vector(dst *float32, x *byte, n int) {
+	values, encoded := unsafe.Slice(dst, n), unsafe.Slice(x, 2*n)
 	for i := range values {
-		values[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(brains[2*i:])) << 16)
+		values[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(encoded[2*i:])) << 16)
 	}
 }
 

@@ -81,10 +81,10 @@ func fromHalvesAVX2(dst *float32, x *byte, n int)
 func fromHalvesAVX512(dst *float32, x *byte, n int)
 
 //go:noescape
-func fromBrainsAVX2(dst *float32, x *byte, n int)
+func fromBF16AVX2(dst *float32, x *byte, n int)
 
 //go:noescape
-func fromBrainsAVX512(dst *float32, x *byte, n int)
+func fromBF16AVX512(dst *float32, x *byte, n int)
 
 //go:noescape
 func toHalvesAVX2(dst *byte, x *float32, n int)
@@ -195,16 +195,16 @@ func settleAVX2(x *float32, n int, q *float32, step *float32, weights *float32, 
 func settleAVX512(x *float32, n int, q *float32, step *float32, weights *float32, spread *float32, stride int, loss *float32)
 
 //go:noescape
-func toShortsAVX2(dst *int16, x *float32, n int, scale float32)
+func toInt16AVX2(dst *int16, x *float32, n int, scale float32)
 
 //go:noescape
 func scaleSumsAVX2(sums *float32, steps *float32, n int, step float32)
 
 //go:noescape
-func pairShortsAVX2(dst *float32, a *float32, b *float32, scales *float32)
+func pairInt16AVX2(dst *float32, a *float32, b *float32, scales *float32)
 
 //go:noescape
-func addShortProductAVX2(out *float32, a *float32, b *float32, n int, aSteps *float32, bSteps *float32)
+func addInt16ProductAVX2(out *float32, a *float32, b *float32, n int, aSteps *float32, bSteps *float32)
 
 //go:noescape
 func pairAVX512(dst *float32, a *float32, b *float32, aScale float32, bScale float32)

@@ -101,11 +101,11 @@ func fromHalvesVector(dst *float32, x *byte, n int) {
 	}
 }
 
-func fromBrainsVector(dst *float32, x *byte, n int) {
+func fromBF16Vector(dst *float32, x *byte, n int) {
 	if current == AVX512 {
-		fromBrainsAVX512(dst, x, n)
+		fromBF16AVX512(dst, x, n)
 	} else {
-		fromBrainsAVX2(dst, x, n)
+		fromBF16AVX2(dst, x, n)
 	}
 }
 

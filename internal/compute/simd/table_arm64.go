@@ -42,7 +42,7 @@ func exponentiateVector(x *float32, runs, stride int, shift, scale float32) floa
 func fromHalvesVector(dst *float32, x *byte, n int)
 
 //go:noescape
-func fromBrainsVector(dst *float32, x *byte, n int)
+func fromBF16Vector(dst *float32, x *byte, n int)
 
 //go:noescape
 func toHalvesVector(dst *byte, x *float32, n int)

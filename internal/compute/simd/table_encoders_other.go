@@ -56,7 +56,7 @@ func settleVector(x *float32, n int, q, step, weights, spread *float32, stride i
 	panic("simd: this processor has no such kernel")
 }
 
-func toShortsAVX2(dst *int16, x *float32, n int, scale float32) {
+func toInt16AVX2(dst *int16, x *float32, n int, scale float32) {
 	panic("simd: this processor has no such kernel")
 }
 
@@ -64,11 +64,11 @@ func scaleSumsAVX2(sums, steps *float32, n int, step float32) {
 	panic("simd: this processor has no such kernel")
 }
 
-func pairShortsAVX2(dst, a, b, scales *float32) {
+func pairInt16AVX2(dst, a, b, scales *float32) {
 	panic("simd: this processor has no such kernel")
 }
 
-func addShortProductAVX2(out, a, b *float32, n int, aSteps, bSteps *float32) {
+func addInt16ProductAVX2(out, a, b *float32, n int, aSteps, bSteps *float32) {
 	panic("simd: this processor has no such kernel")
 }
 

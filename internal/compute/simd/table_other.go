@@ -56,7 +56,7 @@ func fromHalvesVector(dst *float32, x *byte, n int) {
 	panic("simd: this processor has no such kernel")
 }
 
-func fromBrainsVector(dst *float32, x *byte, n int) {
+func fromBF16Vector(dst *float32, x *byte, n int) {
 	panic("simd: this processor has no such kernel")
 }
 

@@ -4,7 +4,7 @@ import "math"
 
 // Each function here gives the leading whole vectors to the assembly and the
 // rest to its Go loop, which at the Go level is everything. The split depends
-// on the length alone, so an element's result does not depend on its company.
+// on the length alone, so an element's result does not depend on the other elements.
 
 // Add adds x to dst.
 func Add(dst, x []float32) {

@@ -892,9 +892,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func fromBrainsAVX2(dst *float32, x *byte, n int)
+// func fromBF16AVX2(dst *float32, x *byte, n int)
 // Requires: AVX, AVX2
-TEXT ·fromBrainsAVX2(SB), NOSPLIT, $0-24
+TEXT ·fromBF16AVX2(SB), NOSPLIT, $0-24
 	MOVQ x+8(FP), AX
 	MOVQ dst+0(FP), CX
 	MOVQ n+16(FP), DX
@@ -910,9 +910,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func fromBrainsAVX512(dst *float32, x *byte, n int)
+// func fromBF16AVX512(dst *float32, x *byte, n int)
 // Requires: AVX, AVX512F
-TEXT ·fromBrainsAVX512(SB), NOSPLIT, $0-24
+TEXT ·fromBF16AVX512(SB), NOSPLIT, $0-24
 	MOVQ x+8(FP), AX
 	MOVQ dst+0(FP), CX
 	MOVQ n+16(FP), DX
@@ -6185,9 +6185,9 @@ done:
 	VZEROUPPER
 	RET
 
-// func toShortsAVX2(dst *int16, x *float32, n int, scale float32)
+// func toInt16AVX2(dst *int16, x *float32, n int, scale float32)
 // Requires: AVX, AVX2
-TEXT ·toShortsAVX2(SB), NOSPLIT, $0-28
+TEXT ·toInt16AVX2(SB), NOSPLIT, $0-28
 	MOVQ         dst+0(FP), AX
 	MOVQ         x+8(FP), CX
 	VBROADCASTSS scale+24(FP), Y0
@@ -6228,9 +6228,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func pairShortsAVX2(dst *float32, a *float32, b *float32, scales *float32)
+// func pairInt16AVX2(dst *float32, a *float32, b *float32, scales *float32)
 // Requires: AVX, AVX2
-TEXT ·pairShortsAVX2(SB), NOSPLIT, $0-32
+TEXT ·pairInt16AVX2(SB), NOSPLIT, $0-32
 	MOVQ      dst+0(FP), AX
 	MOVQ      scales+24(FP), CX
 	MOVQ      a+8(FP), DX
@@ -6274,9 +6274,9 @@ TEXT ·pairShortsAVX2(SB), NOSPLIT, $0-32
 	VZEROUPPER
 	RET
 
-// func addShortProductAVX2(out *float32, a *float32, b *float32, n int, aSteps *float32, bSteps *float32)
+// func addInt16ProductAVX2(out *float32, a *float32, b *float32, n int, aSteps *float32, bSteps *float32)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·addShortProductAVX2(SB), NOSPLIT, $0-48
+TEXT ·addInt16ProductAVX2(SB), NOSPLIT, $0-48
 	MOVQ aSteps+32(FP), AX
 	MOVQ bSteps+40(FP), CX
 	MOVQ out+0(FP), DX

@@ -771,7 +771,7 @@ loop1:
 	BGT loop1
 	RET
 
-TEXT ·fromBrainsVector(SB), NOSPLIT, $0-24
+TEXT ·fromBF16Vector(SB), NOSPLIT, $0-24
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
 	MOVD n+16(FP), R2

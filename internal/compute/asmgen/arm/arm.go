@@ -1,6 +1,6 @@
 // Package arm writes Go assembly for arm64. The Go assembler lacks most vector
 // instructions, so those are written as words, from the encodings in the Arm
-// Architecture Reference Manual. It imports nothing from this module.
+// Architecture Reference Manual.
 package arm
 
 import (

@@ -30,22 +30,22 @@ var (
 // For Do, with one source. One that widens reads the low half, and one that narrows
 // writes it; High gives the form for the other half.
 var (
-	SCVTF       = Op{"scvtf", 0x4e21d800}
-	FCVTNS      = Op{"fcvtns", 0x4e21a800}
-	FRINTN      = Op{"frintn", 0x4e218800}
-	FABS        = Op{"fabs", 0x4ea0f800}
-	REV64       = Op{"rev64", 0x4ea00800}
-	ADDV        = Op{"addv", 0x4eb1b800}
-	SMAXV       = Op{"smaxv", 0x4eb0a800}
-	FMAXV       = Op{"fmaxv", 0x6e30f800}
-	FCVTL       = Op{"fcvtl", 0x0e217800}   // from halves
-	FCVTN       = Op{"fcvtn", 0x0e216800}   // to halves
-	SHLL        = Op{"shll.4s", 0x2e613800} // from bfloat16
-	SXTLBytes   = Op{"sxtl.8h", 0x0f08a400}
-	SXTLShorts  = Op{"sxtl.4s", 0x0f10a400}
-	UXTLBytes   = Op{"uxtl.8h", 0x2f08a400}
-	SQXTNBytes  = Op{"sqxtn.8b", 0x0e214800}
-	SQXTNShorts = Op{"sqxtn.4h", 0x0e614800}
+	SCVTF      = Op{"scvtf", 0x4e21d800}
+	FCVTNS     = Op{"fcvtns", 0x4e21a800}
+	FRINTN     = Op{"frintn", 0x4e218800}
+	FABS       = Op{"fabs", 0x4ea0f800}
+	REV64      = Op{"rev64", 0x4ea00800}
+	ADDV       = Op{"addv", 0x4eb1b800}
+	SMAXV      = Op{"smaxv", 0x4eb0a800}
+	FMAXV      = Op{"fmaxv", 0x6e30f800}
+	FCVTL      = Op{"fcvtl", 0x0e217800}   // from halves
+	FCVTN      = Op{"fcvtn", 0x0e216800}   // to halves
+	SHLL       = Op{"shll.4s", 0x2e613800} // from bfloat16
+	SXTLBytes  = Op{"sxtl.8h", 0x0f08a400}
+	SXTLInt16  = Op{"sxtl.4s", 0x0f10a400}
+	UXTLBytes  = Op{"uxtl.8h", 0x2f08a400}
+	SQXTNBytes = Op{"sqxtn.8b", 0x0e214800}
+	SQXTNInt16 = Op{"sqxtn.4h", 0x0e614800}
 )
 
 // For ByLane.

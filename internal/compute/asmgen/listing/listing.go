@@ -63,7 +63,7 @@ type Level struct {
 }
 
 // Source returns the declarations of the table, and of the products in bfloat16 and in 16-bit integers.
-func Source(levels []Level, paired, shorts Kernels) string {
+func Source(levels []Level, paired, int16s Kernels) string {
 	var source strings.Builder
 	source.WriteString("\nvar generated = map[simd.Level]map[gguf.Type]kernels{\n")
 	for _, level := range levels {
@@ -74,7 +74,7 @@ func Source(levels []Level, paired, shorts Kernels) string {
 		}
 		source.WriteString("},\n")
 	}
-	fmt.Fprintf(&source, "}\n\nvar pairedKernels = kernels%s\n\nvar shortKernels = kernels%s\n", paired, shorts)
+	fmt.Fprintf(&source, "}\n\nvar pairedKernels = kernels%s\n\nvar int16Kernels = kernels%s\n", paired, int16s)
 	return source.String()
 }
 

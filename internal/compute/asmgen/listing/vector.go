@@ -17,7 +17,7 @@ var VectorSignatures = map[string]string{
 	"maximum":        "(x *float32, runs, stride int) float32",
 	"exponentiate":   "(x *float32, runs, stride int, shift, scale float32) float32",
 	"fromHalves":     "(dst *float32, x *byte, n int)",
-	"fromBrains":     "(dst *float32, x *byte, n int)",
+	"fromBF16":       "(dst *float32, x *byte, n int)",
 	"toHalves":       "(dst *byte, x *float32, n int)",
 	"addProduct":     "(out, a, b *float32, n int, factor float32)",
 	"stream":         "(x *byte, lines, ahead int)",

@@ -118,7 +118,7 @@ func quantizer(f *File, t gguf.Type, layout panel.Layout) string {
 				}
 				k.Do(ADDV, sum, sum)
 				switch layout.Sums {
-				case panel.ShortSums:
+				case panel.Int16Sums:
 					k.Store(sum, 2, sums, layout.SumsAt)
 					k.Advance(2, sums)
 				case panel.ScaledSum:
@@ -141,8 +141,8 @@ func roundSixteen(k *Kernel, v []V, x R, factor V) {
 		k.Do(FCVTNS, v[i], v[i])
 	}
 	for _, i := range []int{0, 2} {
-		k.Do(SQXTNShorts, v[i], v[i])
-		k.Do(SQXTNShorts.High(), v[i], v[i+1])
+		k.Do(SQXTNInt16, v[i], v[i])
+		k.Do(SQXTNInt16.High(), v[i], v[i+1])
 	}
 	k.Do(SQXTNBytes, v[0], v[0])
 	k.Do(SQXTNBytes.High(), v[0], v[2])

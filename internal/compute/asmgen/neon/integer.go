@@ -17,7 +17,7 @@ type integerKernel struct {
 	operand, spare V
 	unit           V // what D is multiplied by, if the format has a Shift
 	// The pass's rows of the current block, in arrays whose items take 1, 2 and 4 bytes.
-	bytes, shorts, words R
+	bytes, int16s, words R
 	input                R
 }
 
@@ -36,7 +36,7 @@ func integerProduct(f *File, kind string, t gguf.Type, layout panel.Layout, shap
 
 func (k *integerKernel) pass() {
 	k.bytes, k.input = k.Integer("weights"), k.Integer("input")
-	k.shorts, k.words = k.Offset(k.bytes, k.row, 1), k.Offset(k.bytes, k.row, 2)
+	k.int16s, k.words = k.Offset(k.bytes, k.row, 1), k.Offset(k.bytes, k.row, 2)
 	k.AddIndex(k.bytes, k.row, 0)
 	k.zero(k.totals)
 	block := k.plainBlock
@@ -46,7 +46,7 @@ func (k *integerKernel) pass() {
 	}
 	k.Loop(k.Integer("blocks"), 1, func() {
 		block()
-		k.Advance(k.Bytes, k.bytes, k.shorts, k.words)
+		k.Advance(k.Bytes, k.bytes, k.int16s, k.words)
 		k.Advance(k.tokens*k.InputBytes, k.input)
 	})
 	if k.Groups() == 1 {
@@ -67,11 +67,11 @@ func (k *integerKernel) outer(load func(vector int), body func(token, vector int
 // halves loads a block's D, times its unit, or its DMin.
 func (k *integerKernel) halves(offset int) func(int) {
 	widen := FCVTL
-	if k.BrainD {
+	if k.BF16Scale {
 		widen = SHLL
 	}
 	return func(vector int) {
-		k.Load(k.operand, 2*Lanes, k.shorts, offset+2*Lanes*vector)
+		k.Load(k.operand, 2*Lanes, k.int16s, offset+2*Lanes*vector)
 		k.Do(widen, k.operand, k.operand)
 		if k.Layout.Shift > 0 {
 			k.Do(FMUL, k.operand, k.operand, k.unit)
@@ -100,7 +100,7 @@ func (k *integerKernel) plainBlock() {
 func (k *integerKernel) superBlock() {
 	groups, scales := panel.Unit/k.Group, k.bytes // in a unit
 	if k.Nibbles {
-		scales = k.shorts
+		scales = k.int16s
 	}
 	codes, scales, input := k.Copy(k.words), k.Copy(scales), k.Copy(k.input)
 	k.zero(k.totals)
@@ -143,7 +143,7 @@ func (k *integerKernel) loadScale(base R, g, vector int) {
 	}
 	k.Load(k.operand, Lanes, base, k.ScalesAt+g*panel.Rows+Lanes*vector)
 	k.Do(SXTLBytes, k.operand, k.operand)
-	k.Do(SXTLShorts, k.operand, k.operand)
+	k.Do(SXTLInt16, k.operand, k.operand)
 }
 
 // loadPaired loads some bits, from the lowest given, of one group's byte in Mins.
@@ -165,10 +165,10 @@ func (k *integerKernel) minProduct() {
 		if g%Lanes == 0 {
 			k.loadInputs(2*Lanes, k.input, k.SumsAt+2*g, k.InputBytes)
 			for _, sums := range k.inputs {
-				k.Do(SXTLShorts, sums, sums)
+				k.Do(SXTLInt16, sums, sums)
 			}
 		}
-		k.outer(func(vector int) { k.loadPaired(k.shorts, g, vector, lowest, 8-lowest) }, func(token, vector int) {
+		k.outer(func(vector int) { k.loadPaired(k.int16s, g, vector, lowest, 8-lowest) }, func(token, vector int) {
 			k.ByLane(MLALane, k.group[token][vector], k.operand, k.inputs[token], g%Lanes)
 		})
 	}

@@ -137,8 +137,8 @@ func floatProduct(f *File, t gguf.Type, shape tile) string {
 func loadScaled(k *Kernel, dst []V, scale V, base R, offset int) {
 	k.Load(dst[0], 2*Lanes, base, offset)
 	k.Do(SXTLBytes, dst[0], dst[0])
-	k.Do(SXTLShorts.High(), dst[1], dst[0])
-	k.Do(SXTLShorts, dst[0], dst[0])
+	k.Do(SXTLInt16.High(), dst[1], dst[0])
+	k.Do(SXTLInt16, dst[0], dst[0])
 	for _, v := range dst {
 		k.Do(SCVTF, v, v)
 		k.ByLane(FMULLane, v, v, scale, 0)

@@ -31,7 +31,7 @@ var vectorKernels = []struct {
 	{"maximum", maximum},
 	{"exponentiate", exponentiate},
 	{"fromHalves", widen(gguf.F16)},
-	{"fromBrains", widen(gguf.BF16)},
+	{"fromBF16", widen(gguf.BF16)},
 	{"toHalves", toHalves},
 	{"addProduct", addProduct},
 	{"stream", stream},

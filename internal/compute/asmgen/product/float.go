@@ -22,11 +22,11 @@ func pairProduct(shape tile) string {
 	return wordProduct(beginProduct(AVX512, "productPaired", gguf.BF16, shape), gguf.F32, DotPairs)
 }
 
-// shortProduct is pairProduct for 16-bit integers. Its sums are 32-bit integers.
-func shortProduct(shape tile) string {
+// int16Product is pairProduct for 16-bit integers. Its sums are 32-bit integers.
+func int16Product(shape tile) string {
 	p := beginProduct(AVX2, "productPaired", gguf.I16, shape)
 	p.ahead = nil // it serves long batches, in which the weights come from a cache
-	return wordProduct(p, gguf.F32, p.DotShorts())
+	return wordProduct(p, gguf.F32, p.DotInt16())
 }
 
 // pairer rounds blocks of 2 × Unit floats to bfloat16, stride bytes apart.
@@ -61,7 +61,7 @@ func wordProduct(p *product, t gguf.Type, accumulate func(a, b, sum reg.VecPhysi
 			case gguf.F16:
 				VCVTPH2PS(at, dst)
 			case gguf.BF16:
-				LoadBrains(at, dst)
+				LoadBF16(at, dst)
 			case gguf.I8:
 				if vector == 0 {
 					VBROADCASTSS(At(p.weights, index*columnBytes+panel.Rows), scale)

@@ -21,7 +21,7 @@ type integerKernel struct {
 	codes  *unpacker
 	group  cells // int32 sums of one group
 	totals cells // with group scales, the block's int32 sums; else the float outputs
-	shorts cells // AVX2 only: int16 sums not yet added to group
+	int16s cells // AVX2 only: int16 sums not yet added to group
 	spare  []reg.VecPhysical
 	first  int  // token, in a team's view
 	cached bool // the panel was just widened, so needs no prefetch
@@ -44,7 +44,7 @@ func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile, w
 	}
 	k.group = team.cells()
 	if level == AVX2 {
-		k.shorts = team.cells()
+		k.int16s = team.cells()
 	}
 	k.codes = newUnpacker(k.Kernel, layout, shape.vectors)
 	k.passes(func() {
@@ -89,8 +89,8 @@ func (k *integerKernel) inputs(base reg.Register, offset int) func(token int) Me
 // halves loads a block's D, times its unit, or its DMin.
 func (k *integerKernel) halves(offset int) func(int, reg.VecPhysical) {
 	load := VCVTPH2PS
-	if k.BrainD {
-		load = LoadBrains
+	if k.BF16Scale {
+		load = LoadBF16
 	}
 	return func(vector int, dst reg.VecPhysical) {
 		load(k.rows(k.weights, offset, 2, vector), dst)
@@ -146,23 +146,23 @@ func (k *integerKernel) superBlock() {
 // depth is how many steps an int16 can add up.
 func (k *integerKernel) depth() int { return max(1, min(k.Group/4, math.MaxInt16/(2*127*k.Largest))) }
 
-// staysShort reports whether a group's sums stay in shorts, so that one product both scales and widens them.
-func (k *integerKernel) staysShort() bool {
-	return k.Level == AVX2 && k.Sums == panel.ShortSums && k.depth() == k.Group/4
+// staysInt16 reports whether a group's sums stay in int16, so that one product both scales and widens them.
+func (k *integerKernel) staysInt16() bool {
+	return k.Level == AVX2 && k.Sums == panel.Int16Sums && k.depth() == k.Group/4
 }
 
 // addScaled adds the sums of a unit's group g, times its scale, to the totals.
 func (k *integerKernel) addScaled(scales reg.Register, g int) {
 	for vector := range k.vectors {
 		k.loadScale(scales, g, vector, k.spare[0])
-		if k.staysShort() {
+		if k.staysInt16() {
 			VPSLLD(U8(16), k.spare[0], k.spare[1])
 			VPOR(k.spare[1], k.spare[0], k.spare[0])
 		}
 		for token := range k.tokens {
 			sum, total := k.group[token][vector], k.totals[token][vector]
-			if k.staysShort() {
-				VPMADDWD(k.spare[0], k.shorts[token][vector], sum)
+			if k.staysInt16() {
+				VPMADDWD(k.spare[0], k.int16s[token][vector], sum)
 			} else {
 				VPMULLD(k.spare[0], sum, sum)
 			}
@@ -235,7 +235,7 @@ func (k *integerKernel) groupProduct(codes, input, sums reg.Register, g int) {
 		k.eachCell(func(token, vector int) {
 			VPBROADCASTD(k.inputs(sums, k.SumsAt+4*g)(token), k.group[token][vector])
 		})
-	} else if !k.staysShort() {
+	} else if !k.staysInt16() {
 		k.group.zero()
 	}
 	steps, depth := k.Group/4, k.depth()
@@ -261,14 +261,14 @@ func (k *integerKernel) groupProduct(codes, input, sums reg.Register, g int) {
 				VPSIGNB(weights, x, k.spare[0])
 				weights, x = k.spare[1], k.spare[0]
 			}
-			short := k.shorts[token][vector]
+			short := k.int16s[token][vector]
 			if i%depth == 0 {
 				VPMADDUBSW(x, weights, short)
 			} else {
 				VPMADDUBSW(x, weights, k.spare[0])
 				VPADDW(k.spare[0], short, short)
 			}
-			if !k.staysShort() && ((i+1)%depth == 0 || i+1 == steps) {
+			if !k.staysInt16() && ((i+1)%depth == 0 || i+1 == steps) {
 				VPMADDWD(Words(0x00010001), short, short)
 				VPADDD(short, sum, sum)
 			}

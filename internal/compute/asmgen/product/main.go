@@ -62,7 +62,7 @@ func main() {
 		levels = append(levels, l)
 	}
 	paired := listing.Kernels{Tiles: tiles(floatTiles[AVX512], pairProduct), Quantize: pairer()}
-	shorts := listing.Kernels{Tiles: tiles(floatTiles[AVX2], shortProduct)}
+	int16s := listing.Kernels{Tiles: tiles(floatTiles[AVX2], int16Product)}
 	Generate()
-	WriteTable(*table, "package matmul\n"+listing.Imports+listing.Source(levels, paired, shorts))
+	WriteTable(*table, "package matmul\n"+listing.Imports+listing.Source(levels, paired, int16s))
 }

@@ -72,7 +72,7 @@ func storeSums(layout panel.Layout, unit int, at Mem, codes, scale, spare reg.Ve
 		switch g := unit*len(sums) + i; layout.Sums {
 		case panel.Offsets:
 			VMOVD(sum, at.Offset(4*g))
-		case panel.ShortSums:
+		case panel.Int16Sums:
 			VPEXTRW(U8(0), sum, at.Offset(2*g))
 		case panel.ScaledSum:
 			VCVTDQ2PS(sum, sum)

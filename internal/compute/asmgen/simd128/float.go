@@ -20,12 +20,12 @@ func (k kernel) outputs(tokens int) (all []Local) {
 // halves loads four, without ever making a subnormal float, which is slow. An infinity or a
 // NaN comes out as a finite number of at least 65,536.
 func (k kernel) halves(address Code, offset int) Code {
-	bits := k.Let(Vector, ShiftLeft(LoadShorts(address, offset), Int(13)))
+	bits := k.Let(Vector, ShiftLeft(LoadInt16(address, offset), Int(13)))
 	normal := k.Let(Vector, Add(And(bits, Words(0x0fffe000)), Words((127-15)<<23)))
 	return Or(FMin(normal, FSubtract(FAdd(normal, normal), Floats(0x1p-14))), And(bits, Words(1<<31)))
 }
 
-func brains(address Code, offset int) Code { return ShiftLeft(LoadShorts(address, offset), Int(16)) }
+func fromBF16(address Code, offset int) Code { return ShiftLeft(LoadInt16(address, offset), Int(16)) }
 
 func signedBytes(address Code, offset int) Code {
 	return ExtendTo32(ExtendTo16(LoadLane(address, offset)))
@@ -50,7 +50,7 @@ func floatProduct(k kernel, t gguf.Type, tokens int) {
 			case gguf.F16:
 				return k.halves(rows, offset)
 			case gguf.BF16:
-				return brains(rows, offset)
+				return fromBF16(rows, offset)
 			case gguf.I8:
 				return FMultiply(ToFloat(signedBytes(rows, offset)), LoadSplat(column, panel.Rows))
 			}

@@ -14,7 +14,7 @@ type integerKernel struct {
 	panel.Layout
 	tokens int
 	// The current rows of the current block, in arrays whose items take 1, 2 and 4 bytes.
-	bytes, shorts, words Local
+	bytes, int16s, words Local
 }
 
 func integerProduct(f kernel, layout panel.Layout, tokens int) {
@@ -28,13 +28,13 @@ func integerProduct(f kernel, layout panel.Layout, tokens int) {
 	k.Loop(k.argument["blocks"], 1, func() {
 		k.expand()
 		out := k.outputs(tokens)
-		k.bytes, k.shorts, k.words = k.Let(Integer, weights), k.Let(Integer, weights), k.Let(Integer, weights)
+		k.bytes, k.int16s, k.words = k.Let(Integer, weights), k.Let(Integer, weights), k.Let(Integer, weights)
 		k.Loop(Int(panel.Rows), Lanes, func() {
 			for token, share := range k.block() {
 				k.Do(Store(out[token], 0, FAdd(Load(out[token], 0), share)))
 			}
 			k.Advance(Lanes, k.bytes)
-			k.Advance(2*Lanes, k.shorts)
+			k.Advance(2*Lanes, k.int16s)
 			k.Advance(Bytes, append(out, k.words)...)
 		})
 		k.Advance(k.Bytes, weights)
@@ -85,7 +85,7 @@ func (k *integerKernel) block() (shares []Code) {
 	}
 	for token, total := range totals {
 		share, scale := FMultiply(ToFloat(total), step), LoadSplat(input, token*k.InputBytes+k.InputScaleAt)
-		if k.Sums == panel.ShortSums {
+		if k.Sums == panel.Int16Sums {
 			share = FSubtract(share, FMultiply(ToFloat(k.minProduct(token)), dMin))
 		}
 		share = FMultiply(share, scale)
@@ -98,10 +98,10 @@ func (k *integerKernel) block() (shares []Code) {
 }
 
 func (k *integerKernel) factor(offset int) Local {
-	if k.BrainD {
-		return k.Let(Vector, brains(k.shorts, offset))
+	if k.BF16Scale {
+		return k.Let(Vector, fromBF16(k.int16s, offset))
 	}
-	return k.Let(Vector, k.halves(k.shorts, offset))
+	return k.Let(Vector, k.halves(k.int16s, offset))
 }
 
 // scaledGroups returns each token's sum of the groups' products, each times its scale.
@@ -111,7 +111,7 @@ func (k *integerKernel) scaledGroups() (totals []Local) {
 	}
 	groups, scales := panel.Unit/k.Group, k.Let(Integer, k.bytes) // in a unit
 	if k.Nibbles {
-		k.Set(scales, k.shorts)
+		k.Set(scales, k.int16s)
 	}
 	codes := k.Let(Integer, k.words)
 	scratch, sums := k.Let(Integer, k.argument["scratch"]), k.Let(Integer, k.argument["input"])
@@ -138,7 +138,7 @@ func (k *integerKernel) scaledGroups() (totals []Local) {
 func (k *integerKernel) minProduct(token int) Code {
 	total := Words(0)
 	for g := 0; g < k.Groups(); g += 2 {
-		mins := LoadBytes(k.shorts, k.MinAt(g, 0))
+		mins := LoadBytes(k.int16s, k.MinAt(g, 0))
 		if k.Nibbles {
 			mins = ShiftRight16(mins, Int(4))
 		}
@@ -225,8 +225,8 @@ func quantize(k kernel, l panel.Layout) {
 				k.Do(StoreWord(sums, l.SumsAt, Times(FirstInteger(sum), Int(-l.Bias))))
 			case panel.ScaledSum:
 				k.Do(StoreWord(sums, l.SumsAt, FirstInteger(FMultiply(ToFloat(sum), scale))))
-			case panel.ShortSums:
-				k.Do(StoreShort(sums, l.SumsAt, FirstInteger(sum)))
+			case panel.Int16Sums:
+				k.Do(StoreInt16(sums, l.SumsAt, FirstInteger(sum)))
 			}
 			k.Advance((l.InputBytes-l.SumsAt)/l.Groups(), sums)
 			k.Advance(l.Group, codes)

@@ -7,7 +7,7 @@ import (
 	. "github.com/zenlm/zq/internal/compute/asmgen/x86"
 )
 
-// These follow their twins in simd/fit.go operation for operation: nothing may be fused.
+// These follow their references in simd/fit.go operation for operation: nothing may be fused.
 
 func refitStep(f *Kernel) {
 	const step, loss, sumRQ, sumQQ = 0, 2, 3, 5 // the fields of a simd.Trial

@@ -1,4 +1,4 @@
-// Command vector generates the assembly of package simd, whose Go twins say what
+// Command vector generates the assembly of package simd, whose Go references say what
 // each kernel computes.
 package main
 
@@ -41,7 +41,7 @@ var kernels = []kernel{
 	shared("maximum", maximum),
 	shared("exponentiate", exponentiate),
 	shared("fromHalves", widen(VCVTPH2PS)),
-	shared("fromBrains", widen(LoadBrains)),
+	shared("fromBF16", widen(LoadBF16)),
 	shared("toHalves", toHalves),
 	shared("addProduct", addProduct),
 	shared("stream", stream),
@@ -77,10 +77,10 @@ var encoderKernels = []kernel{
 // These have no counterpart at the other levels. Those for AVX-512 need BF16.
 var pairKernels = map[Level][]kernel{
 	AVX2: {
-		{"toShorts", "(dst *int16, x *float32, n int, scale float32)", toShorts},
+		{"toInt16", "(dst *int16, x *float32, n int, scale float32)", toInt16},
 		{"scaleSums", "(sums, steps *float32, n int, step float32)", scaleSums},
-		{"pairShorts", "(dst, a, b, scales *float32)", pairShorts},
-		{"addShortProduct", "(out, a, b *float32, n int, aSteps, bSteps *float32)", addShortProduct},
+		{"pairInt16", "(dst, a, b, scales *float32)", pairInt16},
+		{"addInt16Product", "(out, a, b *float32, n int, aSteps, bSteps *float32)", addInt16Product},
 	},
 	AVX512: {
 		{"pair", "(dst, a, b *float32, aScale, bScale float32)", pair},

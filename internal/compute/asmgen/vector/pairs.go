@@ -24,8 +24,8 @@ func pair(f *Kernel) {
 	}
 }
 
-// pairShorts is pair for 16-bit integers, with a scale for each column.
-func pairShorts(f *Kernel) {
+// pairInt16 is pair for 16-bit integers, with a scale for each column.
+func pairInt16(f *Kernel) {
 	dst, scales, halves := Integer("dst"), Integer("scales"), f.Vectors(2)
 	rows := []reg.Register{Integer("a"), Integer("b")}
 	for offset := 0; offset < rowBytes; offset += f.Bytes() {
@@ -40,7 +40,7 @@ func pairShorts(f *Kernel) {
 	}
 }
 
-func toShorts(f *Kernel) {
+func toInt16(f *Kernel) {
 	dst, x, scale, halves := Integer("dst"), Integer("x"), f.Broadcast("scale"), f.Vectors(2)
 	f.Loop(Integer("n"), 2*f.Lanes, func() {
 		for i, v := range halves {

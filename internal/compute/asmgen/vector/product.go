@@ -32,10 +32,10 @@ func byFactor(f *Kernel) func(_, _ reg.VecPhysical, _ reg.Register, _, _ int) {
 	return func(_, dst reg.VecPhysical, _ reg.Register, _, _ int) { VMOVAPS(factor, dst) }
 }
 
-// addShortProduct is addProduct for words that hold two 16-bit integers each.
-func addShortProduct(f *Kernel) {
+// addInt16Product is addProduct for words that hold two 16-bit integers each.
+func addInt16Product(f *Kernel) {
 	aSteps, bSteps := Integer("aSteps"), Integer("bSteps")
-	squareProduct{f, 4, f.DotShorts(), func(sum, dst reg.VecPhysical, row reg.Register, rowOffset, columnOffset int) {
+	squareProduct{f, 4, f.DotInt16(), func(sum, dst reg.VecPhysical, row reg.Register, rowOffset, columnOffset int) {
 		VCVTDQ2PS(sum, sum)
 		VBROADCASTSS(At(aSteps, rowOffset).Idx(row, 1), dst)
 		VMULPS(At(bSteps, columnOffset), dst, dst)

@@ -80,16 +80,16 @@ func access(code Code) Access {
 	}
 }
 
-// The loads and stores. LoadBytes widens eight unsigned bytes, and LoadShorts four signed shorts.
+// The loads and stores. LoadBytes widens eight unsigned bytes, and LoadInt16 four int16 values.
 var (
 	Load       = access(simd(0x00))
 	LoadBytes  = access(simd(0x02))
-	LoadShorts = access(simd(0x03))
+	LoadInt16  = access(simd(0x03))
 	LoadSplat  = access(simd(0x09))
 	LoadLane   = access(simd(0x5c))
 	Store      = access(simd(0x0b))
 	StoreWord  = access(Code{0x36})
-	StoreShort = access(Code{0x3b})
+	StoreInt16 = access(Code{0x3b})
 )
 
 // Int is a constant Integer.

@@ -1,5 +1,5 @@
 // Package x86 hides the differences between AVX2 and AVX-512 from the kernel
-// generators. It imports only avo.
+// generators.
 package x86
 
 import (
@@ -144,8 +144,8 @@ func Zero(vectors ...reg.VecPhysical) {
 	}
 }
 
-// LoadBrains is VCVTPH2PS for bfloat16: it takes a source and a register.
-func LoadBrains(operands ...Op) {
+// LoadBF16 is VCVTPH2PS for bfloat16: it takes a source and a register.
+func LoadBF16(operands ...Op) {
 	VPMOVZXWD(operands...)
 	VPSLLD(U8(16), operands[1], operands[1])
 }
@@ -160,8 +160,8 @@ func DotPairs(a, b, sum reg.VecPhysical) {
 	}
 }
 
-// DotShorts returns a DotPairs for 16-bit integers, which takes a register.
-func (f *Kernel) DotShorts() func(a, b, sum reg.VecPhysical) {
+// DotInt16 returns a DotPairs for 16-bit integers, which takes a register.
+func (f *Kernel) DotInt16() func(a, b, sum reg.VecPhysical) {
 	product := f.Vector()
 	return func(a, b, sum reg.VecPhysical) {
 		VPMADDWD(a, b, product)

@@ -1,5 +1,5 @@
-// Package gputest compares all work on a GPU with the CPU's. Under "go test" the card is the stand-in
-// of ../rig. "make gpu-check" builds the same tests for real cards, and those also measure speed.
+// Package gputest compares all work on a GPU with the CPU's. Under "go test" the GPU is the stand-in
+// of ../rig. "make gpu-check" builds the same tests for real GPUs, and those also measure speed.
 package gputest
 
 // target is "card" in that build.

@@ -57,7 +57,7 @@ func TestEachArchitectureMatchesTheCPU(t *testing.T) {
 	for _, o := range models {
 		t.Run(o.Architecture, func(t *testing.T) {
 			path, tokens := testmodel.Write(t, o), randomTokens(40)
-			m, graphs := open(t, path, onCard), rig.count("graph")
+			m, graphs := open(t, path, onGPU), rig.count("graph")
 			got := sweepLogits(t, m, tokens)
 			agree(t, "the logits", got, sweepLogits(t, open(t, path, onCPU), tokens), 1e-3)
 			decodesAsItSweeps(t, m, tokens, got)
@@ -72,7 +72,7 @@ func TestLongContextsInEachCacheType(t *testing.T) {
 	path := testmodel.Write(t, testmodel.Options{Layers: 1, Heads: 2, KVHeads: 1, FeedForward: 32})
 	tokens := randomTokens(259)
 	for typ, share := range map[gguf.Type]float64{gguf.F32: 1e-3, gguf.F16: 3e-3, gguf.Q8_0: 5e-2} {
-		m, cpu := open(t, path, onCard), open(t, path, onCPU)
+		m, cpu := open(t, path, onGPU), open(t, path, onCPU)
 		m.CacheType, cpu.CacheType = typ, typ
 		got := sweepLogits(t, m, tokens)
 		agree(t, typ, got, sweepLogits(t, cpu, tokens), share)
@@ -89,14 +89,14 @@ func TestAnEncoderAndSteering(t *testing.T) {
 	encoder := testmodel.Write(t, testmodel.Options{Architecture: "bert"})
 	decoder := testmodel.Write(t, testmodel.Options{})
 	var unsteered engine.Steering
-	agree(t, "an encoder", summary(encoder, onCard, unsteered), summary(encoder, onCPU, unsteered), 1e-3)
+	agree(t, "an encoder", summary(encoder, onGPU, unsteered), summary(encoder, onCPU, unsteered), 1e-3)
 	directions := slices.Repeat([][]float32{slices.Repeat([]float32{0.125, -0.125}, 32)}, 2)
 	for _, s := range []engine.Steering{
 		{Scale: 2}, {Scale: 0.8, Remove: true}, {Scale: 0.8, Remove: true, Attention: true},
 	} {
 		s.Directions = directions
 		what := fmt.Sprint("steering ", s.Remove, s.Attention)
-		agree(t, what, summary(decoder, onCard, s), summary(decoder, onCPU, s), 1e-3)
+		agree(t, what, summary(decoder, onGPU, s), summary(decoder, onCPU, s), 1e-3)
 	}
 }
 
@@ -111,28 +111,29 @@ func TestGradientsMatchTheCPUs(t *testing.T) {
 			return all
 		}
 		before := rig.count("key_gradients")
-		if agree(t, architecture, gradient(onCard), gradient(onCPU), 1e-3); target == "rig" && rig.count("key_gradients") == before {
-			t.Error("attention's gradients are not taken on the card")
+		agree(t, architecture, gradient(onGPU), gradient(onCPU), 1e-3)
+		if target == "rig" && rig.count("key_gradients") == before {
+			t.Error("attention's gradients are not taken on the GPU")
 		}
 	}
 }
 
 func TestBlocksSplitOverDevices(t *testing.T) {
 	path, tokens := rounded(t, testmodel.Options{Layers: 4}, "Q4_0"), randomTokens(12)
-	want, onOne := sweepLogits(t, open(t, path, onCPU), tokens), sweepLogits(t, open(t, path, onCard), tokens)
-	agree(t, "one card", onOne, want, 0.05)
+	want, onOne := sweepLogits(t, open(t, path, onCPU), tokens), sweepLogits(t, open(t, path, onGPU), tokens)
+	agree(t, "one GPU", onOne, want, 0.05)
 	part := open(t, path, job.Settings{Device: "cuda", GPULayers: new(1)})
 	got := sweepLogits(t, part, tokens)
-	agree(t, "one block on a card", got, want, 0.05)
+	agree(t, "one block on a GPU", got, want, 0.05)
 	decodesAsItSweeps(t, part, tokens, got)
-	if len(cards(t)) < 2 {
-		t.Skip("the rest needs two cards")
+	if len(gpus(t)) < 2 {
+		t.Skip("the rest needs two GPUs")
 	}
 	for _, shares := range []string{"auto", "1:3,0:1"} {
 		first, second := rig.count("device 0"), rig.count("device 1")
 		decodesAsItSweeps(t, open(t, path, job.Settings{Device: "cuda", DeviceMap: []string{shares}}), tokens, onOne)
 		if target == "rig" && (rig.count("device 0") == first || rig.count("device 1") == second) {
-			t.Errorf("%s leaves a card idle", shares)
+			t.Errorf("%s leaves a GPU idle", shares)
 		}
 	}
 }

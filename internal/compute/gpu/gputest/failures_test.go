@@ -34,7 +34,7 @@ func TestAWrongKernelFailsTheSelfCheck(t *testing.T) {
 	rig.skip(os.Getenv(variable))
 	var notes []string
 	path := rounded(t, testmodel.Options{}, "Q4_0")
-	_, err := engine.Open(t.Context(), path, onCard)
+	_, err := engine.Open(t.Context(), path, onGPU)
 	testenv.WantError(t, err, "cuda:0", "self-check", "--device cpu")
 	auto := open(t, path, noting(job.Settings{Device: "auto"}, &notes))
 	if auto.Device() != "cpu" || len(notes) != 1 || !strings.Contains(notes[0], "self-check") {
@@ -42,13 +42,13 @@ func TestAWrongKernelFailsTheSelfCheck(t *testing.T) {
 	}
 }
 
-func TestAModelLargerThanTheCard(t *testing.T) {
+func TestAModelLargerThanTheGPU(t *testing.T) {
 	needRig(t)
 	path, tokens := testmodel.Write(t, testmodel.Options{Layers: 4}), randomTokens(6)
 	want := sweepLogits(t, open(t, path, onCPU), tokens)
 	defer rig.setMemory(1 << 30)
 	rig.setMemory(8 << 20)
-	m := open(t, path, onCard)
+	m := open(t, path, onGPU)
 	agree(t, "a block at a time", sweepLogits(t, m, tokens), want, 1e-3)
 	_, err := m.NewSession(t.Context())
 	testenv.WantError(t, err, "out of memory", "4 blocks", "MB are free", "--cpu-offload")
@@ -74,7 +74,7 @@ func TestTheRigCatchesAStrayAccess(t *testing.T) {
 }
 
 func TestWrongSettings(t *testing.T) {
-	cards(t)
+	gpus(t)
 	path := testmodel.Write(t, testmodel.Options{})
 	for want, s := range map[string]job.Settings{
 		"no cuda:99": {Device: "cuda:99"}, "gives out 3 blocks": {Device: "cuda", DeviceMap: []string{"0:3"}},

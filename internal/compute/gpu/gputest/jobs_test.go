@@ -20,11 +20,11 @@ import (
 	"github.com/zenlm/zq/serve"
 )
 
-// spread uses every card, and leaves the first block on the CPU.
+// spread uses every GPU, and leaves the first block on the CPU.
 var spread = job.Settings{Threads: 2, Device: "cuda", DeviceMap: []string{"auto"}, GPULayers: new(2)}
 
 func TestImportanceMatchesTheCPUs(t *testing.T) {
-	cards(t)
+	gpus(t)
 	model := testmodel.Write(t, testmodel.Options{Architecture: "qwen3_moe", Layers: 3})
 	compute := func(s job.Settings) (sums []float32) {
 		path := filepath.Join(t.TempDir(), "imatrix.gguf")
@@ -38,7 +38,7 @@ func TestImportanceMatchesTheCPUs(t *testing.T) {
 }
 
 func TestQuantizeAndEvaluate(t *testing.T) {
-	cards(t)
+	gpus(t)
 	model := testmodel.Write(t, testmodel.Options{Context: 32})
 	measure := func(s job.Settings, path string) eval.Result {
 		return must(eval.Run(t.Context(), eval.Options{Settings: s, Model: path, Base: model, Chunks: 4}))
@@ -49,15 +49,15 @@ func TestQuantizeAndEvaluate(t *testing.T) {
 			Type: "Q4_0", Chunks: 8, NoEval: true,
 		})).Output
 	}
-	sums, comparisons, path := rig.count("add_product"), rig.count("compare"), best(onCard)
-	got, same, want := measure(onCard, path), measure(onCPU, path), measure(onCPU, best(onCPU))
+	sums, comparisons, path := rig.count("add_product"), rig.count("compare"), best(onGPU)
+	got, same, want := measure(onGPU, path), measure(onCPU, path), measure(onCPU, best(onCPU))
 	if !(math.Abs(*got.KLDMean / *same.KLDMean - 1) < 0.1 && math.Abs(*got.BasePPL / *same.BasePPL - 1) < 1e-3 &&
 		*same.KLDMean < 1.3**want.KLDMean) {
-		t.Errorf("the card's file scores %g there and %g on the CPU, and the CPU's file %g",
+		t.Errorf("the GPU's file scores %g there and %g on the CPU, and the CPU's file %g",
 			*got.KLDMean, *same.KLDMean, *want.KLDMean)
 	}
 	if target == "rig" && (rig.count("add_product") == sums || rig.count("compare") == comparisons) {
-		t.Error("the covariances or the divergences are not taken on the card")
+		t.Error("the covariances or the divergences are not taken on the GPU")
 	}
 }
 
@@ -101,7 +101,7 @@ func complete(t *testing.T, o serve.Options, pairs ...string) (answers []complet
 }
 
 func TestServeWithPagesInMemoryAndOnDisk(t *testing.T) {
-	cards(t)
+	gpus(t)
 	model := testmodel.Write(t, testmodel.Options{Layers: 3})
 	o := serve.Options{Settings: spread, Models: []string{model}, DiskFolder: t.TempDir()}
 	prompt := strings.Repeat("zq9 ", 20)
@@ -117,7 +117,7 @@ func TestServeWithPagesInMemoryAndOnDisk(t *testing.T) {
 }
 
 func TestServeADeltaBesideItsBase(t *testing.T) {
-	cards(t)
+	gpus(t)
 	shape, path := testmodel.Options{Context: 256}, filepath.Join(t.TempDir(), "tuned.zqd")
 	base := testmodel.Write(t, shape)
 	must(delta.Run(t.Context(), delta.Options{
@@ -128,7 +128,7 @@ func TestServeADeltaBesideItsBase(t *testing.T) {
 		Variants: map[string]job.Adapter{"tuned": {Path: path, Delta: true}},
 	}
 	want := complete(t, o, "base", "Hello", "tuned", "Hello")
-	o.Settings = onCard
+	o.Settings = onGPU
 	for i, got := range complete(t, o, "base", "Hello", "tuned", "Hello") {
 		if got.Choices[0] != want[i].Choices[0] {
 			t.Errorf("answer %d is %q, and on the CPU %q", i, got.Choices[0], want[i].Choices[0])

@@ -18,7 +18,7 @@ import (
 	"github.com/zenlm/zq/internal/testkit/testenv"
 )
 
-func TestEachProductMatchesItsTwinWhateverItsCompany(t *testing.T) {
+func TestEachProductMatchesItsReferenceAndIsBatchInvariant(t *testing.T) {
 	const rows, tokens = 37, 35
 	q, pool, random := openQueue(t), parallel.NewPool(1), rand.New(rand.NewPCG(1, 1))
 	defer pool.Close()
@@ -101,7 +101,7 @@ func testErrorFeedback(t *testing.T, rows, columns int) {
 		problem := gptq.Problem{Format: format, Rows: rows, Drift: drift, Aim: 0.7, Read: read}
 		return covariance, must(f.Round(t.Context(), pool, problem))
 	}
-	if simd.HasPairs() || simd.HasShorts() { // its samples are in 16 bits
+	if simd.HasPairs() || simd.HasInt16() { // its samples are in 16 bits
 		defer simd.Use(simd.Current())
 		simd.Use(simd.Go)
 	}
@@ -120,13 +120,13 @@ func testErrorFeedback(t *testing.T, rows, columns int) {
 }
 
 func TestBenchKernelsChecksAndTimes(t *testing.T) {
-	cards(t)
+	gpus(t)
 	result := must(kernelbench.Run(t.Context(), kernelbench.Options{
-		Settings: onCard, Types: []string{"Q4_K"}, Shapes: []string{"64x256"}, Tokens: []int{1},
+		Settings: onGPU, Types: []string{"Q4_K"}, Shapes: []string{"64x256"}, Tokens: []int{1},
 		Repetitions: 1, Footprint: 1 << 14,
 	}))
 	row, l := result.Results[0], result.Limits
-	if row.Device != cards(t)[0].String() || min(row.Share, l.Memory, l.Integer, l.Float) <= 0 {
+	if row.Device != gpus(t)[0].String() || min(row.Share, l.Memory, l.Integer, l.Float) <= 0 {
 		t.Errorf("the result is %+v", result)
 	}
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/zenlm/zq/quantize"
 )
 
-// rig is the stand-in's switches, which do nothing on a real card.
+// rig is the stand-in's switches, which do nothing on a real GPU.
 var rig = struct {
 	setMemory func(bytes int)
 	skip      func(kernel string)
@@ -26,8 +26,8 @@ var rig = struct {
 }{func(int) {}, func(string) {}, func(string) int { return 0 }}
 
 var (
-	onCPU  = job.Settings{Threads: 2}
-	onCard = job.Settings{Threads: 2, Device: "cuda"}
+	onCPU = job.Settings{Threads: 2}
+	onGPU = job.Settings{Threads: 2, Device: "cuda"}
 )
 
 func TestMain(m *testing.M) {
@@ -46,8 +46,8 @@ func must[T any](value T, err error) T {
 
 var rigError = sync.OnceValue(loadRig)
 
-// cards returns those of the target, or skips the test.
-func cards(t testing.TB) []*cuda.GPU {
+// gpus returns the GPUs of the target, or skips the test.
+func gpus(t testing.TB) []*cuda.GPU {
 	t.Helper()
 	if target == "rig" {
 		if errors.Is(rigError(), errors.ErrUnsupported) {
@@ -62,14 +62,14 @@ func cards(t testing.TB) []*cuda.GPU {
 
 func needRig(t *testing.T) {
 	t.Helper()
-	cards(t)
+	gpus(t)
 	if target != "rig" {
-		t.Skip("it breaks the card on purpose, which only the stand-in allows")
+		t.Skip("it breaks the GPU on purpose, which only the stand-in allows")
 	}
 }
 
 func openQueue(t *testing.T) *gpu.Queue {
-	q := must(gpu.Open(cards(t)[0]))
+	q := must(gpu.Open(gpus(t)[0]))
 	t.Cleanup(func() {
 		testenv.Must(t, q.Err())
 		q.Close()
@@ -79,7 +79,7 @@ func openQueue(t *testing.T) *gpu.Queue {
 
 func open(t *testing.T, path string, s job.Settings) *engine.Model {
 	t.Helper()
-	cards(t)
+	gpus(t)
 	m, err := engine.Open(t.Context(), path, s)
 	testenv.Must(t, err)
 	t.Cleanup(m.Close)

@@ -11,7 +11,7 @@ import (
 	"github.com/zenlm/zq/job"
 )
 
-func needCard(b *testing.B) job.Settings {
+func needGPU(b *testing.B) job.Settings {
 	if target != "card" {
 		b.Skip(`the stand-in's speed means nothing: use "make gpu-check"`)
 	}
@@ -19,12 +19,12 @@ func needCard(b *testing.B) job.Settings {
 }
 
 func BenchmarkKernels(b *testing.B) {
-	options := kernelbench.Options{Settings: needCard(b), Repetitions: 3}
+	options := kernelbench.Options{Settings: needGPU(b), Repetitions: 3}
 	fmt.Print(report.Kernels(must(kernelbench.Run(b.Context(), options))))
 }
 
 func BenchmarkModel(b *testing.B) {
-	settings, path := needCard(b), filepath.Join(b.TempDir(), "random.gguf")
+	settings, path := needGPU(b), filepath.Join(b.TempDir(), "random.gguf")
 	for _, o := range []bench.Options{
 		{Shape: "qwen3-4b", Type: "Q4_K_M", Save: path, Prompts: []int{512}, Decodes: []int{128}},
 		{Model: path, Prompts: []int{0}, Decodes: []int{128}, Depths: []int{8192}},

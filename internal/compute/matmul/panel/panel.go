@@ -1,4 +1,4 @@
-// Package panel defines the memory layouts that the matrix kernels read. The packer, the Go twins and
+// Package panel defines the memory layouts that the matrix kernels read. The packer, the Go references and
 // the assembly generator all take them from here.
 //
 // A panel is 32 rows of a matrix, interleaved so that each 32-bit lane of a
@@ -64,7 +64,7 @@ type Sums int
 const (
 	Offsets   Sums = iota // int32 -Bias × sum, where each group's product starts
 	ScaledSum             // one float32 scale × sum, for DMin
-	ShortSums             // int16 sums, for Mins
+	Int16Sums             // int16 sums, for Mins
 )
 
 // Of returns the layout for a grid.
@@ -97,7 +97,7 @@ func Of(grid quantblock.Grid) Layout {
 			at += groups * Rows
 		}
 		if grid.HasMin {
-			l.MinsAt, l.Sums, l.InputBytes = at, ShortSums, l.SumsAt+2*groups
+			l.MinsAt, l.Sums, l.InputBytes = at, Int16Sums, l.SumsAt+2*groups
 			at += groups * Rows
 		}
 	}

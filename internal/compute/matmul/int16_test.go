@@ -37,7 +37,7 @@ func TestRoughProductsOfExtremeVectors(t *testing.T) {
 	})
 }
 
-func BenchmarkRough(b *testing.B) {
+func Benchmark16BitProducts(b *testing.B) {
 	const rows, tokens = 2048, 512
 	pool, random := parallel.NewPool(0), rand.New(rand.NewPCG(7, 8))
 	defer pool.Close()
@@ -47,7 +47,7 @@ func BenchmarkRough(b *testing.B) {
 			weights := packWith(b, pack, pool, gguf.BF16, data, columns)
 			m := NewMultiplier(pool)
 			p := Product{Matrix: weights, Out: make([]float32, tokens*rows)}
-			b.Run(fmt.Sprintf("%d/%s", columns, []string{"exact", "rough"}[i]), func(b *testing.B) {
+			b.Run(fmt.Sprintf("%d/%s", columns, []string{"exact", "16-bit"}[i]), func(b *testing.B) {
 				for b.Loop() {
 					m.Multiply(x, p)
 				}

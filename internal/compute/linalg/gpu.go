@@ -6,7 +6,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/simd"
 )
 
-// pending is the products that a card has added up for a matrix.
+// pending is the products that a GPU has added up for a matrix.
 type pending struct {
 	queue *gpu.Queue
 	sum   gpu.Panels
@@ -18,21 +18,21 @@ func (m *Matrix) Put(q *gpu.Queue, to gpu.Panels) { q.Put(to, m.data) }
 // Get is the reverse of Put.
 func (m *Matrix) Get(q *gpu.Queue, from gpu.Panels) { q.Get(m.data, from) }
 
-// CopyOn returns a copy of m on a card.
+// CopyOn returns a copy of m on a GPU.
 func (m *Matrix) CopyOn(q *gpu.Queue) gpu.Panels {
 	p := q.NewPanels(m.Rows, m.Columns)
 	m.Put(q, p)
 	return p
 }
 
-func (m *Matrix) addOnCard(left, right *Samples, kind gpu.Sum) {
+func (m *Matrix) addOnGPU(left, right *Samples, kind gpu.Sum) {
 	if m.pending == nil {
 		m.pending = &pending{left.Queue, left.Queue.NewPanels(m.Rows, m.Columns)}
 	}
-	left.Queue.AddProduct(m.pending.sum, left.onCard, right.onCard, 1, kind)
+	left.Queue.AddProduct(m.pending.sum, left.onGPU, right.onGPU, 1, kind)
 }
 
-// Settle takes in the products of samples that are on a card. Until then m, which may be nil, lacks them.
+// Settle takes in the products of samples that are on a GPU. Until then m, which may be nil, lacks them.
 func (m *Matrix) Settle() {
 	if m == nil || m.pending == nil {
 		return
@@ -43,14 +43,14 @@ func (m *Matrix) Settle() {
 	m.pending = nil
 }
 
-// factorOnCard is Factor with all but the diagonal squares worked on a card.
-func (c *Cholesky) factorOnCard(pool *parallel.Pool, q *gpu.Queue) bool {
+// factorOnGPU is Factor with all but the diagonal squares worked on a GPU.
+func (c *Cholesky) factorOnGPU(pool *parallel.Pool, q *gpu.Queue) bool {
 	m, size, square := c.Upper, c.Upper.Rows, New(Tile, Tile)
-	c.Queue, c.OnCard, c.cardInverses = q, m.CopyOn(q), q.NewPanels(size, Tile)
+	c.Queue, c.OnCard, c.gpuInverses = q, m.CopyOn(q), q.NewPanels(size, Tile)
 	for row := 0; row < size; row += Tile {
 		next := row + Tile
 		diagonal := c.OnCard.Part(row, next, row, next)
-		inverse := c.cardInverses.Part(row, next, 0, Tile)
+		inverse := c.gpuInverses.Part(row, next, 0, Tile)
 		rest := c.OnCard.Part(row, next, next, size)
 		square.Get(q, diagonal)
 		copy(m.Square(row, row), square.Square(0, 0))
@@ -75,7 +75,7 @@ func (c *Cholesky) SolveOnCard(b gpu.Panels, columns int) {
 	for row, size := 0, c.Upper.Rows; row < size; row += Tile {
 		next := row + Tile
 		solved := b.Part(row, next, 0, columns)
-		c.Queue.AddProduct(solved, c.cardInverses.Part(row, next, 0, Tile), solved, 1, gpu.Replaced)
+		c.Queue.AddProduct(solved, c.gpuInverses.Part(row, next, 0, Tile), solved, 1, gpu.Replaced)
 		c.Queue.AddProduct(b.Part(next, size, 0, columns), c.OnCard.Part(row, next, next, size), solved, -1, gpu.Whole)
 	}
 }

@@ -12,11 +12,11 @@ import (
 	"github.com/zenlm/zq/internal/compute/simd"
 )
 
-// The plain Go twins of the kernels: the test oracle, and what runs where there
-// is no assembly.
+// This file holds the plain Go reference of each kernel. Tests compare the assembly with it, and it
+// runs where there is no assembly.
 
-// twinTokens are the twins' tiles, over which they share the unpacking of a block.
-var twinTokens = []int{1, 2, 4, 8, 16}
+// referenceTokens are the tile sizes of the reference kernels. A tile's tokens share the unpacking of a block.
+var referenceTokens = []int{1, 2, 4, 8, 16}
 
 // eachBlock makes a product from a function that adds one block's share to out.
 func (f *format) eachBlock(tokens int, add func(weights, input []byte, out []float32, stride int)) product {
@@ -115,7 +115,7 @@ func (f *format) unpackRow(weights []byte, row int, scaled, mins []int32) (d, dM
 	return l.Step(binary.LittleEndian.Uint16(weights[2*row:])), dMin
 }
 
-// quantize leaves out the sums, which the twin's product does not read.
+// quantize leaves out the sums, which the reference's product does not read.
 func (f *format) quantize(dst *byte, x *float32, blocks, stride int) {
 	l := &f.layout
 	input, values := unsafe.Slice(dst, (blocks-1)*stride+l.InputBytes), unsafe.Slice(x, blocks*l.Size)

@@ -1,5 +1,6 @@
-// Package linalg is the float32 linear algebra of error feedback: products of the form AᵀB and a
-// Cholesky factorization, all on one vector kernel. Results do not depend on the thread count.
+// Package linalg is the float32 linear algebra of error feedback (GPTQ): products of the form AᵀB,
+// such as the Hessian, and a Cholesky factorization, all on one vector kernel. Results
+// do not depend on the thread count.
 package linalg
 
 import (
