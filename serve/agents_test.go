@@ -38,20 +38,34 @@ var (
 		{chats, "messages", object{"tools": []any{function}}, func(r reply, result string) []object {
 			id := r.get("choices.0.message.tool_calls.0.id")
 			call := object{"id": id, "type": "function", "function": object{"name": "f", "arguments": reordered}}
-			return []object{{"role": "assistant", "content": nil, "tool_calls": []any{call}}, {"role": "tool", "tool_call_id": id, "content": result}}
+			return []object{
+				{"role": "assistant", "content": nil, "tool_calls": []any{call}},
+				{"role": "tool", "tool_call_id": id, "content": result},
+			}
 		}, counter("usage.prompt_tokens"), reply.cached},
-		{"/v1/responses", "input", object{"tools": []object{{"type": "function", "name": "f", "parameters": parameters}, {"type": "web_search"}}}, func(r reply, result string) []object {
+		{"/v1/responses", "input", object{
+			"tools": []object{{"type": "function", "name": "f", "parameters": parameters}, {"type": "web_search"}},
+		}, func(r reply, result string) []object {
 			id := r.get("output.0.call_id")
-			return []object{{"type": "function_call", "call_id": id, "name": "f", "arguments": reordered}, {"type": "function_call_output", "call_id": id, "output": result}}
+			return []object{
+				{"type": "function_call", "call_id": id, "name": "f", "arguments": reordered},
+				{"type": "function_call_output", "call_id": id, "output": result},
+			}
 		}, counter("usage.input_tokens"), counter("usage.input_tokens_details.cached_tokens")},
-		{"/v1/messages?beta=true", "messages", object{"tools": []object{{"name": "f", "input_schema": parameters}}, "thinking": object{"type": "adaptive"}}, func(r reply, result string) []object {
+		{"/v1/messages?beta=true", "messages", object{
+			"tools": []object{{"name": "f", "input_schema": parameters}}, "thinking": object{"type": "adaptive"},
+		}, func(r reply, result string) []object {
 			id := r.get("content.0.id")
 			return []object{
-				{"role": "assistant", "content": []object{{"type": "tool_use", "id": id, "name": "f", "input": reorderedValue}}},
+				{"role": "assistant", "content": []object{
+					{"type": "tool_use", "id": id, "name": "f", "input": reorderedValue},
+				}},
 				{"role": "user", "content": []object{{"type": "tool_result", "tool_use_id": id, "content": result}}},
 			}
 		}, counter("usage.input_tokens", "usage.cache_read_input_tokens"), counter("usage.cache_read_input_tokens")},
-		{"/api/chat", "messages", object{"tools": []any{function}, "stream": false}, func(_ reply, result string) []object {
+		{"/api/chat", "messages", object{
+			"tools": []any{function}, "stream": false,
+		}, func(_ reply, result string) []object {
 			call := object{"function": object{"name": "f", "arguments": reorderedValue}}
 			return []object{{"role": "assistant", "tool_calls": []any{call}}, {"role": "tool", "content": result}}
 		}, counter("prompt_eval_count"), counter("prompt_cached_count")},
@@ -73,7 +87,8 @@ func TestEachTurnOfAnAgentPrefillsOnlyItsNewTokens(t *testing.T) {
 			a.fixed[a.listKey] = items
 			r := s.call(a.path, a.fixed).is(http.StatusOK, `"f"`)
 			if turn > 0 && a.cached(r) != before+len(script)-1 {
-				t.Errorf("%s, turn %d: %d of %d tokens are cached, and the last prompt had %d", a.path, turn, a.cached(r), a.prompt(r), before)
+				t.Errorf("%s, turn %d: %d of %d tokens are cached, and the last prompt had %d",
+					a.path, turn, a.cached(r), a.prompt(r), before)
 			}
 			items, before = append(items, a.next(r, digits(turn, 30))...), a.prompt(r)
 		}
@@ -81,11 +96,14 @@ func TestEachTurnOfAnAgentPrefillsOnlyItsNewTokens(t *testing.T) {
 }
 
 func TestChangedArgumentsAreRenderedAsTheClientHasThem(t *testing.T) {
-	s := start(t, Options{}, testmodel.Scripted(t, toolTemplate, []string{"assistant:", `<tool_call>{"name":"f","arguments":{"z":1}}</tool_call>`}))
-	id := s.call(chats, object{"messages": turns("user", "go"), "tools": []any{function}}).get("choices.0.message.tool_calls.0.id")
+	script := []string{"assistant:", `<tool_call>{"name":"f","arguments":{"z":1}}</tool_call>`}
+	s := start(t, Options{}, testmodel.Scripted(t, toolTemplate, script))
+	request := object{"messages": turns("user", "go"), "tools": []any{function}}
+	id := s.call(chats, request).get("choices.0.message.tool_calls.0.id")
 	length := func(arguments string) int {
 		call := object{"id": id, "function": object{"name": "f", "arguments": arguments}}
-		return s.call("/tokenize", object{"messages": []object{{"role": "assistant", "tool_calls": []any{call}}}}).is(http.StatusOK).count("count")
+		messages := []object{{"role": "assistant", "tool_calls": []any{call}}}
+		return s.call("/tokenize", object{"messages": messages}).is(http.StatusOK).count("count")
 	}
 	if same, changed := length(`{ "z": 1 }`), length(`{"z": 2}`); changed < same+20 {
 		t.Errorf("the remembered call has %d tokens, and the changed one %d", same, changed)
@@ -94,10 +112,14 @@ func TestChangedArgumentsAreRenderedAsTheClientHasThem(t *testing.T) {
 
 func TestEachProtocolStreamsReasoningTextAndTwoCalls(t *testing.T) {
 	s := start(t, Options{Ollama: true}, testmodel.Scripted(t, toolTemplate, []string{
-		"@go", "<think>hm", "m</think>", "Caf", "\xc3", "\xa9", "\xff", `<tool_call>{"name": "f", "argum`, `ents": {"n": 1}}</tool_call>`, `<tool_call>{"name": "f"}</tool_call>`,
+		"@go", "<think>hm", "m</think>", "Caf", "\xc3", "\xa9", "\xff",
+		`<tool_call>{"name": "f", "argum`, `ents": {"n": 1}}</tool_call>`, `<tool_call>{"name": "f"}</tool_call>`,
 	}))
 	for i, paths := range [][4]string{
-		{"choices.0.delta.reasoning_content", "choices.0.delta.content", "choices.0.delta.tool_calls.0.index", "data: [DONE]"},
+		{
+			"choices.0.delta.reasoning_content", "choices.0.delta.content", "choices.0.delta.tool_calls.0.index",
+			"data: [DONE]",
+		},
 		{"item.content.0.text", "", "", "event: response.completed"},
 		{"delta.thinking", "delta.text", "", `"stop_reason":"tool_use"`},
 		{"message.thinking", "message.content", "message.tool_calls.0.function.index", `"done":true`},
@@ -111,7 +133,8 @@ func TestEachProtocolStreamsReasoningTextAndTwoCalls(t *testing.T) {
 			t.Errorf("%s numbers the calls %v", agents[i].path, indices)
 		}
 		request["stream"] = false
-		if whole := s.call(agents[i].path, request).is(http.StatusOK, `"hmm"`, "Café\ufffd"); strings.Count(whole.text, `"name":"f"`) != 2 {
+		whole := s.call(agents[i].path, request).is(http.StatusOK, `"hmm"`, "Café\ufffd")
+		if strings.Count(whole.text, `"name":"f"`) != 2 {
 			t.Errorf("%s answers %s", agents[i].path, whole.text)
 		}
 	}

@@ -28,8 +28,11 @@ func blockFiles(dir string) (paths []string) {
 
 func TestACachedAnswerEqualsAColdOneAfterARestart(t *testing.T) {
 	for _, architecture := range append([]string{"llama"}, testmodel.Unusual...) {
-		model, o, request := testmodel.Write(t, testmodel.ForLlama(architecture)), Options{DiskFolder: t.TempDir(), KVType: "q8_0"}, greedy(digits(1, 300), 20)
-		if testenv.Engine() == "llama" { // it cannot quantize heads so narrow, and wants certain tokens of a model named phi3
+		model := testmodel.Write(t, testmodel.ForLlama(architecture))
+		o := Options{DiskFolder: t.TempDir(), KVType: "q8_0"}
+		request := greedy(digits(1, 300), 20)
+		// llama.cpp cannot quantize heads so narrow, and wants certain tokens of a model named phi3.
+		if testenv.Engine() == "llama" {
 			testenv.Must(t, os.Rename(model, filepath.Join(filepath.Dir(model), "model")))
 			model, o.KVType = filepath.Join(filepath.Dir(model), "model"), "f32"
 		}
@@ -39,7 +42,8 @@ func TestACachedAnswerEqualsAColdOneAfterARestart(t *testing.T) {
 		first.stop()
 		second := start(t, o, model)
 		again := second.call(completions, request)
-		if cold.cached() != 0 || warm.cached() != 299 || again.cached() != 299 || second.metric(`zq_cached_tokens_total{tier="disk"}`) != 299 {
+		fromDisk := second.metric(`zq_cached_tokens_total{tier="disk"}`)
+		if cold.cached() != 0 || warm.cached() != 299 || again.cached() != 299 || fromDisk != 299 {
 			t.Errorf("%s: %d, %d and %d tokens are cached", architecture, cold.cached(), warm.cached(), again.cached())
 		}
 		if warm.bits() != cold.bits() || again.bits() != cold.bits() {
@@ -48,7 +52,8 @@ func TestACachedAnswerEqualsAColdOneAfterARestart(t *testing.T) {
 		if second.call(completions, greedy(digits(1, 200)+"other", 1)).cached() != 200 {
 			t.Errorf("%s: a prefix is not reused to its end", architecture)
 		}
-		if second.stop(); len(blockFiles(o.DiskFolder)) != 6 {
+		second.stop()
+		if len(blockFiles(o.DiskFolder)) != 6 {
 			t.Errorf("%s: there are %d blocks", architecture, len(blockFiles(o.DiskFolder)))
 		}
 	}
@@ -61,10 +66,13 @@ func TestNothingIsReusedUnderAnotherState(t *testing.T) {
 		Options
 		model string
 	}{
-		{Options{}, model}, {Options{}, testmodel.Write(t, testmodel.Options{Seed: 1})}, {Options{KVType: "f16"}, model}, {Options{RopeScaling: "linear:2"}, model},
-		{Options{Steering: job.Steering{Path: directions, Scale: 1}}, model}, {Options{Steering: job.Steering{Path: directions, Scale: 2}}, model},
+		{Options{}, model}, {Options{}, testmodel.Write(t, testmodel.Options{Seed: 1})},
+		{Options{KVType: "f16"}, model}, {Options{RopeScaling: "linear:2"}, model},
+		{Options{Steering: job.Steering{Path: directions, Scale: 1}}, model},
+		{Options{Steering: job.Steering{Path: directions, Scale: 2}}, model},
 	} {
-		if c.DiskFolder = folder; c.Steering.Path != "" && testenv.Engine() == "llama" { // which takes no raw file
+		c.DiskFolder = folder
+		if c.Steering.Path != "" && testenv.Engine() == "llama" { // which takes no raw file
 			continue
 		}
 		s := start(t, c.Options, c.model)
@@ -76,7 +84,8 @@ func TestNothingIsReusedUnderAnotherState(t *testing.T) {
 }
 
 func TestDamageAndAFullDiskGiveTheRightAnswer(t *testing.T) {
-	model, o, request := testmodel.Write(t, testmodel.Options{}), Options{DiskFolder: t.TempDir()}, greedy(digits(1, 300), 5)
+	model := testmodel.Write(t, testmodel.Options{})
+	o, request := Options{DiskFolder: t.TempDir()}, greedy(digits(1, 300), 5)
 	s := start(t, o, model)
 	want := s.call(completions, request).bits()
 	s.stop()
@@ -99,17 +108,22 @@ func TestACommonPrefixIsReused(t *testing.T) {
 	system := func(value string) string {
 		return "x-anthropic-billing-header: v=1; cch=" + value + ";\n" + digits(1, 150)
 	}
-	first := s.call(chats, object{"messages": turns("system", system("aaaaa"), "user", digits(2, 50)), "max_tokens": 30}).count("usage.prompt_tokens")
+	opening := turns("system", system("aaaaa"), "user", digits(2, 50))
+	first := s.call(chats, object{"messages": opening, "max_tokens": 30}).count("usage.prompt_tokens")
 	for name, c := range map[string]struct {
 		messages []object
 		least    int
 	}{
-		"another cch":        {turns("system", system("bbbbb"), "user", digits(2, 50)), first - 1},
-		"a changed end":      {turns("system", system("ccccc"), "user", digits(2, 40)+"x"), 190},
-		"dropped reasoning":  {turns("system", system("ddddd"), "user", digits(2, 50), "assistant", "<think>hm</think>Yes", "user", "more"), first},
+		"another cch":   {turns("system", system("bbbbb"), "user", digits(2, 50)), first - 1},
+		"a changed end": {turns("system", system("ccccc"), "user", digits(2, 40)+"x"), 190},
+		"dropped reasoning": {
+			turns("system", system("ddddd"), "user", digits(2, 50),
+				"assistant", "<think>hm</think>Yes", "user", "more"), first,
+		},
 		"a late system turn": {turns("system", system("eeeee"), "user", digits(2, 50), "system", "mind"), 200},
 	} {
-		if got := s.call(chats, object{"messages": c.messages, "max_tokens": 1}).is(http.StatusOK).cached(); got < c.least {
+		got := s.call(chats, object{"messages": c.messages, "max_tokens": 1}).is(http.StatusOK).cached()
+		if got < c.least {
 			t.Errorf("%s: %d of %d tokens are cached", name, got, first)
 		}
 	}
@@ -131,7 +145,8 @@ func TestBatchesCachesAndDraftsChangeNoAnswer(t *testing.T) {
 	var requests []object
 	var alone []string
 	for i := range 9 {
-		if requests = append(requests, greedy(digits(i%5, 100+20*i), 150)); i%2 == 1 {
+		requests = append(requests, greedy(digits(i%5, 100+20*i), 150))
+		if i%2 == 1 {
 			requests[i]["temperature"], requests[i]["seed"] = 0.7, i
 		}
 		s := start(t, Options{}, model)
@@ -140,8 +155,10 @@ func TestBatchesCachesAndDraftsChangeNoAnswer(t *testing.T) {
 	}
 	const pageBytes = 2 * 2 * 2 * 32 * 64 * 4
 	for name, o := range map[string]Options{
-		"roomy": {Settings: job.Settings{Threads: 2}}, "cramped": {KVBytes: 9 * pageBytes, BatchTokens: 50}, "on disk": {KVBytes: 9 * pageBytes, DiskFolder: t.TempDir()},
-		"lookup": {Lookup: true, Concurrent: 3}, "draft": {Draft: model, Concurrent: 2, KVBytes: 9 * pageBytes},
+		"roomy":   {Settings: job.Settings{Threads: 2}},
+		"cramped": {KVBytes: 9 * pageBytes, BatchTokens: 50},
+		"on disk": {KVBytes: 9 * pageBytes, DiskFolder: t.TempDir()},
+		"lookup":  {Lookup: true, Concurrent: 3}, "draft": {Draft: model, Concurrent: 2, KVBytes: 9 * pageBytes},
 	} {
 		s := start(t, o, model)
 		for i, got := range together(s, requests) {

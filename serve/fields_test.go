@@ -46,7 +46,8 @@ func TestEachRouteHoldsEachKindOfConstraint(t *testing.T) {
 	schema := object{"const": 42}
 	for _, route := range textRoutes {
 		for _, constraint := range []object{
-			{"grammar": `root ::= "4" "2"`}, {"json_schema": schema}, {"guided_regex": "4[2]"}, {"guided_choice": []string{"42"}},
+			{"grammar": `root ::= "4" "2"`}, {"json_schema": schema},
+			{"guided_regex": "4[2]"}, {"guided_choice": []string{"42"}},
 			{"response_format": object{"type": "json_object", "schema": schema}},
 			{"structured_outputs": object{"json": `{"const": 42}`}}, {"extra_params": object{"json_schema": schema}},
 		} {
@@ -63,7 +64,8 @@ func TestEachSamplerChangesTheAnswer(t *testing.T) {
 	s := start(t, Options{Ollama: true}, testmodel.Write(t, testmodel.Options{}))
 	base := object{"seed": 1, "temperature": 0.3, "top_k": 0, "top_p": 1, "min_p": 0}
 	for _, setting := range []object{
-		{"typical_p": 0.2}, {"top_n_sigma": 0.5}, {"xtc_probability": 1, "xtc_threshold": 0.002}, {"mirostat": 2, "mirostat_tau": 1},
+		{"typical_p": 0.2}, {"top_n_sigma": 0.5}, {"xtc_probability": 1, "xtc_threshold": 0.002},
+		{"mirostat": 2, "mirostat_tau": 1},
 		{"dynatemp_range": 0.3}, {"dry_multiplier": 9, "dry_allowed_length": 1, "top_k": 2}, {"samplers": []string{}},
 	} {
 		answers := func(settings object) (texts []any) {
@@ -200,7 +202,10 @@ func TestLlamaServersOwnRoutes(t *testing.T) {
 	if r.joined("content") != "one two three" || r.all("prompt_progress") == nil || len(r.all("timings")) != 1 {
 		t.Errorf("got %s", r.text)
 	}
-	s.call("/completion", object{"prompt": []string{"@go", "one"}, "n_predict": 1, "temperature": 0, "response_fields": []string{"content", "generation_settings/n_predict"}}).
+	s.call("/completion", object{
+		"prompt": []string{"@go", "one"}, "n_predict": 1, "temperature": 0,
+		"response_fields": []string{"content", "generation_settings/n_predict"},
+	}).
 		is(http.StatusOK, `[{"content":"one","generation_settings/n_predict":1},{"content":" two",`)
 	s.call(messages, object{"messages": turns("user", "@go"), "max_tokens": 0}).
 		is(http.StatusOK, `"content":[]`, `"output_tokens":0`)

@@ -16,7 +16,8 @@ import (
 // conformance/test_chat_page.py tries the page in a browser.
 func TestThePageIsOneDocumentThatParsesNoMarkup(t *testing.T) {
 	html, policy := chatPage()
-	if found := regexp.MustCompile(`(src|href)="[^d]|innerHTML|insertAdjacentHTML|@import`).FindString(html); found != "" {
+	found := regexp.MustCompile(`(src|href)="[^d]|innerHTML|insertAdjacentHTML|@import`).FindString(html)
+	if found != "" {
 		t.Errorf("the page has %q", found)
 	}
 	elements := len(regexp.MustCompile(`</(script|style)`).FindAllString(html, -1))
@@ -31,7 +32,8 @@ func TestAFolderOffersOnlyModelsEachWithItsTask(t *testing.T) {
 	folder := t.TempDir()
 	for name, architecture := range map[string]string{"chat": "llama", "embedder": "bert"} {
 		checkpoint := testmodel.Write(t, testmodel.Options{Architecture: architecture, Layers: 1})
-		_, err := convert.Run(t.Context(), convert.Options{Model: checkpoint, Output: filepath.Join(folder, name+".gguf")})
+		output := filepath.Join(folder, name+".gguf")
+		_, err := convert.Run(t.Context(), convert.Options{Model: checkpoint, Output: output})
 		testenv.Must(t, err)
 	}
 	for _, kind := range []string{"imatrix", "adapter", "mmproj"} {

@@ -26,11 +26,15 @@ import (
 )
 
 func TestOpenAIsGoSDK(t *testing.T) {
-	s := start(t, Options{APIKey: "key", Alias: "chat"}, testmodel.Write(t, testmodel.Options{}), testmodel.Write(t, testmodel.Options{Architecture: "bert"}))
-	client, ctx := openai.NewClient(option.WithBaseURL(s.url+"/v1"), option.WithAPIKey("key"), option.WithMaxRetries(0)), t.Context()
+	bert := testmodel.Write(t, testmodel.Options{Architecture: "bert"})
+	s := start(t, Options{APIKey: "key", Alias: "chat"}, testmodel.Write(t, testmodel.Options{}), bert)
+	client := openai.NewClient(option.WithBaseURL(s.url+"/v1"), option.WithAPIKey("key"), option.WithMaxRetries(0))
+	ctx := t.Context()
 	request := openai.ChatCompletionNewParams{
-		Model: "chat", Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Hello")}, MaxCompletionTokens: openai.Int(12),
-		Seed: openai.Int(1), N: openai.Int(2), Logprobs: openai.Bool(true), TopLogprobs: openai.Int(3), LogitBias: map[string]int64{"319": -100, "317": -100},
+		Model: "chat", Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Hello")},
+		MaxCompletionTokens: openai.Int(12),
+		Seed:                openai.Int(1), N: openai.Int(2), Logprobs: openai.Bool(true), TopLogprobs: openai.Int(3),
+		LogitBias: map[string]int64{"319": -100, "317": -100},
 	}
 	whole, err := client.Chat.Completions.New(ctx, request)
 	testenv.Must(t, err)
@@ -42,7 +46,8 @@ func TestOpenAIsGoSDK(t *testing.T) {
 	}
 	testenv.Must(t, stream.Err())
 	for i, choice := range whole.Choices {
-		if choice.Message.Content != joined.Choices[i].Message.Content || choice.FinishReason != "length" || len(choice.Logprobs.Content[11].TopLogprobs) != 3 {
+		if choice.Message.Content != joined.Choices[i].Message.Content || choice.FinishReason != "length" ||
+			len(choice.Logprobs.Content[11].TopLogprobs) != 3 {
 			t.Errorf("got %s, and streamed %+v", choice.RawJSON(), joined.Choices[i])
 		}
 	}
@@ -51,13 +56,20 @@ func TestOpenAIsGoSDK(t *testing.T) {
 	}
 
 	text, err := client.Completions.New(ctx, openai.CompletionNewParams{
-		Model: "chat", Prompt: openai.CompletionNewParamsPromptUnion{OfArrayOfStrings: []string{"a", "b"}}, MaxTokens: openai.Int(3), Echo: openai.Bool(true), LogitBias: map[string]int64{"120": 100},
+		Model: "chat", Prompt: openai.CompletionNewParamsPromptUnion{OfArrayOfStrings: []string{"a", "b"}},
+		MaxTokens: openai.Int(3), Echo: openai.Bool(true), LogitBias: map[string]int64{"120": 100},
 	})
-	if testenv.Must(t, err); text.Choices[1].Text != "bxxx" {
+	testenv.Must(t, err)
+	if text.Choices[1].Text != "bxxx" {
 		t.Errorf("got %s", text.RawJSON())
 	}
-	vectors, err := client.Embeddings.New(ctx, openai.EmbeddingNewParams{Model: "tiny-bert", Input: openai.EmbeddingNewParamsInputUnion{OfString: openai.String("a")}, Dimensions: openai.Int(2)})
-	if testenv.Must(t, err); math.Abs(math.Hypot(vectors.Data[0].Embedding[0], vectors.Data[0].Embedding[1])-1) > 1e-6 {
+	vectors, err := client.Embeddings.New(ctx, openai.EmbeddingNewParams{
+		Model:      "tiny-bert",
+		Input:      openai.EmbeddingNewParamsInputUnion{OfString: openai.String("a")},
+		Dimensions: openai.Int(2),
+	})
+	testenv.Must(t, err)
+	if math.Abs(math.Hypot(vectors.Data[0].Embedding[0], vectors.Data[0].Embedding[1])-1) > 1e-6 {
 		t.Errorf("got %s", vectors.RawJSON())
 	}
 	if models, err := client.Models.List(ctx); err != nil || len(models.Data) != 2 {
@@ -70,19 +82,25 @@ func TestOpenAIsGoSDK(t *testing.T) {
 }
 
 func TestBadRequestsGetOpenAIsErrors(t *testing.T) {
+	const notSchema = `{"type": "json_schema", "json_schema": {"schema": {"not": {}}}}`
 	s := start(t, Options{Context: 128, BodyBytes: 10000}, testmodel.Write(t, testmodel.Options{}))
 	const hello = `"messages": [{"role": "user", "content": "a"}]`
 	for body, want := range map[string]string{
 		`{`: "JSON", `[]`: "JSON object", `{}`: "messages", `{"messages": [{"role": "king"}]}`: "messages[0].role",
 		`{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}`: "only text",
-		`{` + hello + `, "temperature": NaN}`:                                  "temperature", `{` + hello + `, "n": 0}`: `"param":"n"`, `{` + hello + `, "max_tokens": "9"}`: "max_tokens",
-		`{` + hello + `, "logit_bias": {"9999": 1}}`: "vocabulary", `{` + hello + `, "tool_choice": "required"}`: "tool_choice", `{` + hello + `, "stop": [1]}`: "stop",
-		`{` + hello + `, "response_format": {"type": "json_schema", "json_schema": {"schema": {"not": {}}}}}`: "keyword not",
+		`{` + hello + `, "temperature": NaN}`:                                  "temperature",
+		`{` + hello + `, "n": 0}`:                                              `"param":"n"`,
+		`{` + hello + `, "max_tokens": "9"}`:                                   "max_tokens",
+		`{` + hello + `, "logit_bias": {"9999": 1}}`:                           "vocabulary",
+		`{` + hello + `, "tool_choice": "required"}`:                           "tool_choice",
+		`{` + hello + `, "stop": [1]}`:                                         "stop",
+		`{` + hello + `, "response_format": ` + notSchema + `}`:                "keyword not",
 	} {
 		s.call(chats, body).is(http.StatusBadRequest, "invalid_request_error", want)
 	}
 	s.call(completions, `{"prompt": [5, 9999]}`).is(http.StatusBadRequest, "vocabulary")
-	s.call(completions, greedy(digits(1, 200), 1)).is(http.StatusBadRequest, "context_length_exceeded", "200 tokens", "128 tokens")
+	s.call(completions, greedy(digits(1, 200), 1)).
+		is(http.StatusBadRequest, "context_length_exceeded", "200 tokens", "128 tokens")
 	s.call(completions, greedy(digits(1, 120), 500)).is(http.StatusOK, `"completion_tokens":8`, `"length"`)
 	s.call(completions, greedy(digits(1, 20000), 1)).is(http.StatusRequestEntityTooLarge, "--body-limit")
 	s.call("/v1/embeddings", `{"input": "a"}`).is(http.StatusBadRequest, "not an embedding model")
@@ -93,11 +111,17 @@ func TestBadRequestsGetOpenAIsErrors(t *testing.T) {
 
 func TestSchemasAndForcedCallsHoldARandomModel(t *testing.T) {
 	s := start(t, Options{}, testmodel.Write(t, testmodel.Options{}))
-	schema := object{"properties": object{"n": object{"type": "integer", "minimum": 3, "maximum": 9}, "s": object{"maxLength": 5}}, "required": []string{"n", "s"}}
+	schema := object{
+		"properties": object{"n": object{"type": "integer", "minimum": 3, "maximum": 9}, "s": object{"maxLength": 5}},
+		"required":   []string{"n", "s"},
+	}
 	for path, more := range map[string]object{
 		"content": {"response_format": object{"type": "json_schema", "json_schema": object{"schema": schema}}},
 		"tool_calls.0.function.arguments": {
-			"tools":       []object{function, {"type": "code_interpreter"}, {"type": "function", "function": object{"name": "g", "parameters": schema}}},
+			"tools": []object{
+				function, {"type": "code_interpreter"},
+				{"type": "function", "function": object{"name": "g", "parameters": schema}},
+			},
 			"tool_choice": object{"type": "function", "function": object{"name": "g"}},
 		},
 	} {
@@ -108,7 +132,8 @@ func TestSchemasAndForcedCallsHoldARandomModel(t *testing.T) {
 				S *string
 			}
 			text, _ := s.call(chats, more).is(http.StatusOK).get("choices.0.message." + path).(string)
-			if err := json.Unmarshal([]byte(text), &got); err != nil || got.N < 3 || got.N > 9 || len([]rune(*got.S)) > 5 {
+			err := json.Unmarshal([]byte(text), &got)
+			if err != nil || got.N < 3 || got.N > 9 || len([]rune(*got.S)) > 5 {
 				t.Errorf("%s is %q: %v", path, text, err)
 			}
 		}
@@ -116,9 +141,12 @@ func TestSchemasAndForcedCallsHoldARandomModel(t *testing.T) {
 }
 
 func TestTemplatesThatRefuseOrNeverEnd(t *testing.T) {
-	s := start(t, Options{}, testmodel.Write(t, testmodel.Options{Template: `{% macro again() %}{{ again() }}{% endmacro %}{% for m in messages %}` +
-		`{% if m.content == 'recurse' %}{{ again() }}{% elif m.content == 'loop' %}{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}` +
-		`{% elif m.role == 'system' and not loop.first %}{{ raise_exception('too late') }}{% endif %}{{ m.content }}{% endfor %}`}))
+	const template = `{% macro again() %}{{ again() }}{% endmacro %}{% for m in messages %}` +
+		`{% if m.content == 'recurse' %}{{ again() }}{% elif m.content == 'loop' %}` +
+		`{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}` +
+		`{% elif m.role == 'system' and not loop.first %}{{ raise_exception('too late') }}{% endif %}` +
+		`{{ m.content }}{% endfor %}`
+	s := start(t, Options{}, testmodel.Write(t, testmodel.Options{Template: template}))
 	for _, text := range []string{"recurse", "loop"} {
 		s.call(chats, object{"messages": turns("user", text)}).is(http.StatusBadRequest, "template")
 	}
@@ -139,10 +167,13 @@ func TestControlTokensInARequestStayText(t *testing.T) {
 	}
 }
 
-func TestGuards(t *testing.T) {
+func TestKeysOriginsAndHostsAreChecked(t *testing.T) {
 	var log bytes.Buffer
-	s := start(t, Options{APIKey: "key", Origins: []string{"https://app.example"}, Hosts: []string{"box"}, Ollama: true, Log: slog.New(slog.NewJSONHandler(&log, nil))},
-		testmodel.Write(t, testmodel.Options{}))
+	o := Options{
+		APIKey: "key", Origins: []string{"https://app.example"}, Hosts: []string{"box"}, Ollama: true,
+		Log: slog.New(slog.NewJSONHandler(&log, nil)),
+	}
+	s := start(t, o, testmodel.Write(t, testmodel.Options{}))
 	request := greedy("private words", 1)
 	for _, path := range []string{"/", "/health", "/ready"} {
 		s.call(path, nil).is(http.StatusOK)
@@ -150,15 +181,18 @@ func TestGuards(t *testing.T) {
 	s.call("/metrics", nil).is(http.StatusUnauthorized)
 	s.call(completions, request, "Authorization", "Bearer keys").is(http.StatusUnauthorized, "invalid_api_key")
 	s.call(completions, request, "X-Api-Key", "key", "Origin", s.url).is(http.StatusOK)
-	s.call(completions, request, "X-Api-Key", "key", "Origin", "https://other.example").is(http.StatusForbidden, "--allow-origin")
+	s.call(completions, request, "X-Api-Key", "key", "Origin", "https://other.example").
+		is(http.StatusForbidden, "--allow-origin")
 	s.call(completions, request, "X-Api-Key", "key", "Origin", "null").is(http.StatusForbidden)
 	s.call("/health", nil, "Host", "other.example").is(http.StatusForbidden, "--allow-host")
 	s.call("/health", nil, "Host", "box:80").is(http.StatusOK)
 	s.call("/api/pull", `{"model": "a/b"}`, "X-Api-Key", "key").is(http.StatusForbidden, "--ollama-manage")
-	if got := s.call("/health", nil, "Origin", "https://app.example").Header.Get("Access-Control-Allow-Origin"); got != "https://app.example" {
+	got := s.call("/health", nil, "Origin", "https://app.example").Header.Get("Access-Control-Allow-Origin")
+	if got != "https://app.example" {
 		t.Errorf("the allowed origin is %q", got)
 	}
-	if s.stop(); strings.Contains(log.String(), "private") || !strings.Contains(log.String(), `"output_tokens":1`) {
+	s.stop()
+	if strings.Contains(log.String(), "private") || !strings.Contains(log.String(), `"output_tokens":1`) {
 		t.Errorf("the log is %s", &log)
 	}
 }
@@ -183,7 +217,8 @@ func TestModelsComeAndGoWithinTheMemory(t *testing.T) {
 	o.Hub.CacheDir = cache
 	s := start(t, o)
 	for i, name := range []string{"one", "two"} {
-		testenv.Must(t, os.CopyFS(filepath.Join(folder, name), os.DirFS(testmodel.Write(t, testmodel.Options{Seed: uint64(i)}))))
+		model := testmodel.Write(t, testmodel.Options{Seed: uint64(i)})
+		testenv.Must(t, os.CopyFS(filepath.Join(folder, name), os.DirFS(model)))
 	}
 	testenv.Must(t, os.WriteFile(filepath.Join(folder, "broken.gguf"), []byte("no"), 0o644))
 	ask := func(name string) reply {
@@ -207,7 +242,9 @@ func TestModelsComeAndGoWithinTheMemory(t *testing.T) {
 // TestManyUnrulyClients runs for ZQ_TEST_SOAK, such as 10m, or else a second.
 func TestManyUnrulyClients(t *testing.T) {
 	length, _ := time.ParseDuration(os.Getenv("ZQ_TEST_SOAK"))
-	s := start(t, Options{Settings: job.Settings{Threads: 2}, KVBytes: 3e6, DiskFolder: t.TempDir(), DiskBytes: 2e6, Lookup: true}, testmodel.Write(t, testmodel.Options{}))
+	s := start(t, Options{
+		Settings: job.Settings{Threads: 2}, KVBytes: 3e6, DiskFolder: t.TempDir(), DiskBytes: 2e6, Lookup: true,
+	}, testmodel.Write(t, testmodel.Options{}))
 	var requests []object
 	var wanted []string
 	for i := range 24 {
@@ -222,7 +259,8 @@ func TestManyUnrulyClients(t *testing.T) {
 				switch i := random.IntN(len(requests)); random.IntN(4) {
 				case 0:
 					ctx, cancel := context.WithTimeout(t.Context(), time.Duration(random.IntN(200))*time.Millisecond)
-					if response, err := http.DefaultClient.Do(s.request(ctx, completions, greedy(digits(i, 300), 600))); err == nil {
+					request := s.request(ctx, completions, greedy(digits(i, 300), 600))
+					if response, err := http.DefaultClient.Do(request); err == nil {
 						_ = response.Body.Close()
 					}
 					cancel()
@@ -245,5 +283,6 @@ func TestManyUnrulyClients(t *testing.T) {
 	if heap := s.metric("go_memstats_heap_alloc_bytes"); heap > 40e6 || strings.Contains(metrics, `status="5`) {
 		t.Errorf("the heap has %d bytes, or some status is 5xx", heap)
 	}
-	t.Logf("%d answers, in a heap of %d bytes", s.metric(`zq_requests_total{route="POST /v1/completions",status="200"}`), s.metric("go_memstats_heap_alloc_bytes"))
+	answers := s.metric(`zq_requests_total{route="POST /v1/completions",status="200"}`)
+	t.Logf("%d answers, in a heap of %d bytes", answers, s.metric("go_memstats_heap_alloc_bytes"))
 }

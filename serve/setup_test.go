@@ -30,7 +30,9 @@ func start(t *testing.T, o Options, models ...string) running {
 	t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	ready, done := make(chan string, 1), make(chan error, 1)
-	o.Models, o.Address, o.Ready, o.Threads = models, "127.0.0.1:0", func(url string) { ready <- url }, cmp.Or(o.Threads, 1)
+	o.Models, o.Address = models, "127.0.0.1:0"
+	o.Ready = func(url string) { ready <- url }
+	o.Threads = cmp.Or(o.Threads, 1)
 	o.Engine = cmp.Or(o.Engine, testenv.Engine())
 	go func() {
 		_, err := Run(ctx, o)
@@ -69,7 +71,8 @@ func (s running) request(ctx context.Context, path string, body any, headers ...
 		r, _ = http.NewRequestWithContext(ctx, http.MethodGet, s.url+path, nil)
 	}
 	for i := 0; i < len(headers); i += 2 {
-		if r.Header.Set(headers[i], headers[i+1]); headers[i] == "Host" {
+		r.Header.Set(headers[i], headers[i+1])
+		if headers[i] == "Host" {
 			r.Host = headers[i+1]
 		}
 	}
@@ -166,12 +169,14 @@ func greedy(prompt string, tokens int) object {
 // llama.cpp's depend on the batch, so there it is only the tokens.
 func (r reply) bits() string {
 	r.t.Helper()
-	data, _ := json.Marshal(r.is(http.StatusOK, "token_logprobs").get(map[string]string{"zq": "choices", "llama": "choices.0.logprobs.tokens"}[testenv.Engine()]))
+	path := map[string]string{"zq": "choices", "llama": "choices.0.logprobs.tokens"}[testenv.Engine()]
+	data, _ := json.Marshal(r.is(http.StatusOK, "token_logprobs").get(path))
 	return string(data)
 }
 
 func (s running) metric(series string) int {
-	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (.*)$`).FindStringSubmatch(s.call("/metrics", nil).text)
+	pattern := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (.*)$`)
+	match := pattern.FindStringSubmatch(s.call("/metrics", nil).text)
 	if match == nil {
 		s.t.Fatalf("there is no metric %s", series)
 	}
@@ -198,7 +203,11 @@ func turns(texts ...string) (messages []object) {
 
 // toolTemplate renders tools, calls and reasoning, and drops that of earlier turns. It ends
 // with the last message again if that is a cue, which a scripted model goes on from.
-const toolTemplate = `{% if tools %}<|im_start|>tools{% for tool in tools %}{{ tool | tojson }}{% endfor %}<|im_end|>{% endif %}` +
+const toolTemplate = `{% if tools %}<|im_start|>tools` +
+	`{% for tool in tools %}{{ tool | tojson }}{% endfor %}<|im_end|>{% endif %}` +
 	`{% for m in messages %}<|im_start|>{{ m.role }}:{{ m.content.split('</think>')[-1] }}` +
-	`{% for call in m.tool_calls or [] %}<tool_call>{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}</tool_call>{% endfor %}` +
-	`<|im_end|>{% endfor %}<|im_start|>assistant:{% if messages[-1].content.startswith('@') %}{{ messages[-1].content }}{% endif %}`
+	`{% for call in m.tool_calls or [] %}` +
+	`<tool_call>{"name": "{{ call.function.name }}", ` +
+	`"arguments": {{ call.function.arguments | tojson }}}</tool_call>{% endfor %}` +
+	`<|im_end|>{% endfor %}<|im_start|>assistant:` +
+	`{% if messages[-1].content.startswith('@') %}{{ messages[-1].content }}{% endif %}`

@@ -92,7 +92,8 @@ func TestEachKindOfToolIsCalledInItsOwnFormAndComesBack(t *testing.T) {
 		if name == "tool_search" {
 			result = object{"type": "tool_search_output", "call_id": call["call_id"], "tools": []any{}}
 		}
-		s.call(responses, object{"input": append(turns("user", "a"), call, result), "tools": tools, "max_output_tokens": 1}).
+		input := append(turns("user", "a"), call, result)
+		s.call(responses, object{"input": input, "tools": tools, "max_output_tokens": 1}).
 			is(http.StatusOK)
 	}
 
@@ -177,7 +178,8 @@ func TestAnMCPServerThatIsTurnedOffIsNotStarted(t *testing.T) {
 	config := testenv.WriteFile(
 		t,
 		"mcp.json",
-		`{"mcpServers": {"a": {"command": "no-such-program", "disabled": true}, "b": {"command": "nor-this", "enabled": false}}}`,
+		`{"mcpServers": {"a": {"command": "no-such-program", "disabled": true}, `+
+			`"b": {"command": "nor-this", "enabled": false}}}`,
 	)
 	start(
 		t,

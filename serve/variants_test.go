@@ -23,20 +23,24 @@ func writeAdapter(t *testing.T) string {
 		for i := range values {
 			values[i] = float32(math.Sin(float64(i*i+shape[0]))) / 2
 		}
-		tensors["base_model.model.model.layers.0.self_attn.q_proj.lora_"+name+".weight"] = &testmodel.Tensor{DType: "F32", Shape: shape, Values: values}
+		key := "base_model.model.model.layers.0.self_attn.q_proj.lora_" + name + ".weight"
+		tensors[key] = &testmodel.Tensor{DType: "F32", Shape: shape, Values: values}
 	}
-	folder := filepath.Dir(testenv.WriteFile(t, "adapter_config.json", `{"peft_type": "LORA", "r": 2, "lora_alpha": 4}`))
-	testenv.Must(t, os.WriteFile(filepath.Join(folder, "adapter_model.safetensors"), testmodel.Safetensors(t, tensors), 0o600))
+	const config = `{"peft_type": "LORA", "r": 2, "lora_alpha": 4}`
+	folder := filepath.Dir(testenv.WriteFile(t, "adapter_config.json", config))
+	weights := testmodel.Safetensors(t, tensors)
+	testenv.Must(t, os.WriteFile(filepath.Join(folder, "adapter_model.safetensors"), weights, 0o600))
 	return folder
 }
 
-func TestS1FineTunesShareABatchAndNothingElse(t *testing.T) {
+func TestFineTunesShareABatchAndNothingElse(t *testing.T) {
 	testenv.NeedOwnEngine(t, "fine-tunes that share a base")
 	shape := testmodel.Options{Biases: true}
 	base, variants := testmodel.Write(t, shape), map[string]job.Adapter{"lora": {Path: writeAdapter(t), Scale: 0.5}}
 	for name, o := range map[string]delta.Options{
-		"signs": {Fine: testmodel.Tuned(t, shape, 1), Chunks: 1}, "longer": {Fine: testmodel.Tuned(t, shape, 2, "@new"), Chunks: 1, Bits: 2},
-		"exact": {Fine: testmodel.Tuned(t, shape, 3), Lossless: true},
+		"signs":  {Fine: testmodel.Tuned(t, shape, 1), Chunks: 1},
+		"longer": {Fine: testmodel.Tuned(t, shape, 2, "@new"), Chunks: 1, Bits: 2},
+		"exact":  {Fine: testmodel.Tuned(t, shape, 3), Lossless: true},
 	} {
 		o.Base, o.Output, o.NoEval = base, filepath.Join(t.TempDir(), name), true
 		_, err := delta.Run(t.Context(), o)
@@ -63,7 +67,9 @@ func TestS1FineTunesShareABatchAndNothingElse(t *testing.T) {
 		}
 		s.stop()
 	}
-	for _, o := range []Options{{BatchTokens: 200, Settings: job.Settings{Threads: 2}}, {DiskFolder: folder, Lookup: true}} {
+	for _, o := range []Options{
+		{BatchTokens: 200, Settings: job.Settings{Threads: 2}}, {DiskFolder: folder, Lookup: true},
+	} {
 		o.Alias, o.Variants = "base", variants
 		s := start(t, o, base)
 		for i, got := range together(s, requests) {
@@ -76,7 +82,8 @@ func TestS1FineTunesShareABatchAndNothingElse(t *testing.T) {
 
 	const first = "choices.0.logprobs.token_logprobs.0"
 	apart := start(t, Options{Variants: variants}, base).call(completions, requests[4]).get(first).(float64)
-	merged := start(t, Options{Settings: job.Settings{Adapters: []job.Adapter{variants["lora"]}}}, base).call(completions, requests[4]).get(first).(float64)
+	lora := job.Settings{Adapters: []job.Adapter{variants["lora"]}}
+	merged := start(t, Options{Settings: lora}, base).call(completions, requests[4]).get(first).(float64)
 	if requests[4]["model"] != "lora" || math.Abs(apart-merged) > 1e-4 {
 		t.Errorf("the adapter gives %g apart, and %g merged", apart, merged)
 	}

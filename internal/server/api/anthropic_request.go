@@ -175,7 +175,7 @@ func (f *fields) thought() string {
 	return strings.ToValidUTF8(string(hidden), "")
 }
 
-// result reads a tool's. A template has no mark for a call that failed or goes on, so the text says that.
+// result reads a tool's result. A template has no mark for a call that failed or goes on, so the text says that.
 func (c *conversation) result(f *fields) host.Message {
 	f.past = true
 	var texts []string

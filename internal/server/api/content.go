@@ -57,7 +57,7 @@ func (v field) plainParts() string {
 	return strings.Join(texts, "\n")
 }
 
-// document reads Anthropic's, if it is text.
+// document reads one of Anthropic's document blocks, if it is text.
 func (f *fields) document() string {
 	source := f.get("source").object()
 	var text string
@@ -74,7 +74,7 @@ func (f *fields) document() string {
 	return wrap("document", text, f.get("title").text(), f.get("context").text())
 }
 
-// file reads OpenAI's, if it is text that comes with the request.
+// file reads one of OpenAI's file parts, if it is text that comes with the request.
 func (f *fields) file() string {
 	for _, key := range []string{"file_id", "file_url"} {
 		if v := f.get(key); v.given() {

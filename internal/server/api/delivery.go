@@ -18,7 +18,7 @@ type delivery struct {
 	keep []string
 }
 
-// delivery also reads how many answers there are, and what is told of their tokens.
+// delivery reads those settings, and also how many answers there are, and what is told of their tokens.
 func (f *fields) delivery(r *host.Request) delivery {
 	r.Choices = orZero(f.get("n", "n_cmpl").integer(1, host.MaxChoices))
 	r.ReturnTokens = f.get("return_tokens").is(false)

@@ -96,7 +96,7 @@ func (f *fields) get(keys ...string) field {
 	return found
 }
 
-// has does not count as reading the key.
+// has reports whether a key is present. It does not count as reading the key.
 func (f *fields) has(key string) bool { return f.member(key) != nil }
 
 func (f *fields) member(key string) *member {
@@ -173,7 +173,7 @@ func (v field) must(ok bool, kind string) bool {
 	return ok
 }
 
-// text returns a copy, so that nothing keeps the whole body alive.
+// text returns a copy of a string, so that nothing keeps the whole body alive.
 func (v field) text() string {
 	if !v.must(v.isText(), "a string") {
 		return ""
@@ -282,7 +282,7 @@ func (v field) pairs() iter.Seq2[string, string] {
 	}
 }
 
-// items gives those of a list, until the first fault.
+// items yields the items of a list, until the first fault.
 func (v field) items() iter.Seq[field] {
 	return func(yield func(field) bool) {
 		if !v.must(v.isList(), "a list") {
@@ -332,7 +332,7 @@ func (v field) texts() []string {
 	return texts
 }
 
-// countValues returns about how many a JSON document has, without parsing it.
+// countValues returns about how many values a JSON document has, without parsing it.
 func countValues(document string) (values int) {
 	quoted := false
 	for i := 0; i < len(document); i++ {

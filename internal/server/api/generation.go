@@ -35,7 +35,7 @@ func (f *fields) generation() host.Request {
 	return r
 }
 
-// limitTokens holds one more limit on the answer. A negative one is none, and 0 asks only for the prompt.
+// limitTokens applies one more limit on the answer. A negative one is none, and 0 asks only for the prompt.
 func limitTokens(r *host.Request, limit *int) {
 	switch {
 	case limit == nil || *limit < 0:
@@ -67,7 +67,7 @@ func (f *fields) sampling() host.Sampling {
 	}
 }
 
-// seed is nil for a random one, which -1 asks for. Any 64 bits will do, with a sign or without.
+// seed returns nil for a random seed, which -1 asks for. Any 64 bits will do, with a sign or without.
 func (v field) seed() *int64 {
 	if !v.given() || v.raw == "-1" {
 		return nil

@@ -188,7 +188,7 @@ func repeated(atom string, tokens []string) (pattern string, rest []string) {
 	return atom, tokens
 }
 
-// atom translates one that is followed by any tokens, and returns a group.
+// atom translates the atom at the start of tokens, and returns a group.
 func (l *lark) atom(tokens []string, terminal bool) (pattern string, rest []string) {
 	first, rest := tokens[0], tokens[1:]
 	switch {

@@ -25,7 +25,8 @@ func TestALarkGrammarBecomesAPattern(t *testing.T) {
 	testenv.Must(t, err)
 	matcher := regexp.MustCompile("^(?:" + pattern + ")$")
 	for text, wanted := range map[string]bool{
-		"1": true, " 12 + Pi-#abc ; ": true, "#ab": true, "": false, "1 2": false, "1+": false, "#a": false, "1;;": false, "p i": false,
+		"1": true, " 12 + Pi-#abc ; ": true, "#ab": true,
+		"": false, "1 2": false, "1+": false, "#a": false, "1;;": false, "p i": false,
 	} {
 		if matcher.MatchString(text) != wanted {
 			t.Errorf("%q matches: %t", text, !wanted)
@@ -39,8 +40,9 @@ func TestLarkGrammarsThatCannotBeHeld(t *testing.T) {
 		doubling += fmt.Sprintf("r%d: r%d r%d\n", i, i+1, i+1)
 	}
 	for source, wanted := range map[string]string{
-		`start: "(" start? ")"`: "recursion", `start: other`: "no rule other", `start: ("a"`: "not closed", `start: /a/i`: "flags",
-		`%declare A`: "neither", doubling: "expands", "start: " + strings.Repeat("(", 999): "deep",
+		`start: "(" start? ")"`: "recursion", `start: other`: "no rule other", `start: ("a"`: "not closed",
+		`start: /a/i`: "flags",
+		`%declare A`:  "neither", doubling: "expands", "start: " + strings.Repeat("(", 999): "deep",
 	} {
 		_, err := larkPattern(source)
 		testenv.WantError(t, err, wanted)

@@ -7,7 +7,7 @@ import (
 	"github.com/zenlm/zq/internal/server/host"
 )
 
-// llamaRequest is one to llama-server's own routes for text.
+// llamaRequest is a request to llama-server's own routes for text.
 type llamaRequest struct {
 	host.Request
 	delivery

@@ -135,7 +135,7 @@ func (c *columns) addPrompt(text string, logprobs []host.Logprob) {
 	}
 }
 
-// characters counts those that begin in a piece of UTF-8.
+// characters counts the characters that begin in a piece of UTF-8.
 func characters(piece string) (count int) {
 	for _, b := range []byte(piece) {
 		if utf8.RuneStart(b) {

@@ -24,7 +24,7 @@ func modelObject(o host.Offer) object {
 	return described
 }
 
-// listModels holds Anthropic's parameters for pages.
+// listModels lists the models, and supports Anthropic's parameters for pagination.
 func listModels(x *exchange) error {
 	query, offers := x.r.URL.Query(), x.Host.Offers()
 	limit := len(offers)

@@ -69,7 +69,7 @@ func (r *ollamaRequest) action(shape ollamaShape) action {
 	}
 }
 
-// fit holds options.num_ctx. Where Ollama would cut the prompt unasked, that is an error here.
+// fit enforces options.num_ctx. Where Ollama would cut the prompt unasked, that is an error here.
 func (r *ollamaRequest) fit(x *exchange) error {
 	window := r.window
 	if window == 0 {
@@ -98,7 +98,7 @@ func (r *ollamaRequest) fit(x *exchange) error {
 	return nil
 }
 
-// release holds keep_alive, once the request's own work is done.
+// release applies keep_alive, once the request's own work is done.
 func (r *ollamaRequest) release(x *exchange) error {
 	x.closeStream()
 	if r.keepAlive == nil {
@@ -172,7 +172,7 @@ func (w ollamaWriter) answer() error {
 	end["total_duration"], end["load_duration"] = u.Total, u.Load
 	end["prompt_eval_count"], end["prompt_cached_count"], end["prompt_eval_duration"] = u.Prompt, u.Cached, u.PromptTime
 	end["eval_count"], end["eval_duration"] = u.Output, u.OutputTime
-	if w.remembers {
+	if w.returnsContext {
 		end["context"] = slices.Concat(stream.Prompts[0], whole.Tokens)
 	}
 	if !w.streams {
@@ -198,7 +198,8 @@ func ollamaEmbedOne(f *fields) action {
 	})
 }
 
-// ollamaEmbedding cuts long texts unless the request says not to. One without a text only loads or unloads the model.
+// ollamaEmbedding cuts long texts unless the request says not to. A request without a text only loads or unloads the
+// model.
 func (f *fields) ollamaEmbedding(key string, shape func(host.Summaries, time.Duration) object) action {
 	r := f.ollamaOptions()
 	embedding := host.Embedding{

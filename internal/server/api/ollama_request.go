@@ -8,7 +8,7 @@ import (
 	"github.com/zenlm/zq/internal/server/host"
 )
 
-// ollamaRequest is one to chat or to generate.
+// ollamaRequest is a request to /api/chat or /api/generate.
 type ollamaRequest struct {
 	host.Request
 	streams bool
@@ -16,8 +16,8 @@ type ollamaRequest struct {
 	window    int
 	truncates bool
 	keepAlive *time.Duration
-	// remembers returns the tokens so far as "context".
-	remembers bool
+	// returnsContext puts the tokens so far in the reply, as "context".
+	returnsContext bool
 }
 
 // ollamaOptions reads the object "options".
@@ -99,7 +99,7 @@ func ollamaGenerate(f *fields) action {
 		unused("raw", system, template, context)
 		r.Prompts = []host.Prompt{{Text: prompt}}
 	case !template.empty():
-		r.Prompts, r.remembers = []host.Prompt{{Text: template.fill(prompt, system.text())}}, true
+		r.Prompts, r.returnsContext = []host.Prompt{{Text: template.fill(prompt, system.text())}}, true
 		if !context.empty() {
 			r.Prompts[0] = host.Prompt{Parts: []host.Prompt{{Tokens: context.tokens()}, r.Prompts[0]}}
 		}
@@ -108,9 +108,9 @@ func ollamaGenerate(f *fields) action {
 			r.Messages = []host.Message{{Role: "system", Content: system.text()}}
 		}
 		r.Messages = append(r.Messages, host.Message{Role: "user", Content: prompt})
-		r.Before, r.remembers = context.tokens(), true
+		r.Before, r.returnsContext = context.tokens(), true
 	}
-	r.ReturnTokens = r.remembers
+	r.ReturnTokens = r.returnsContext
 	return r.action(ollamaResponse)
 }
 

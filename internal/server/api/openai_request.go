@@ -6,7 +6,7 @@ import (
 	"github.com/zenlm/zq/internal/server/host"
 )
 
-// role reads a message's. What the model or a tool said is marked as past.
+// role reads a message's role. What the model or a tool said is marked as past.
 func (f *fields) role() string {
 	v := f.get("role")
 	v.needed()
@@ -18,8 +18,8 @@ func (f *fields) role() string {
 	return role
 }
 
-// chatMessages reads them in the form that OpenAI's and Ollama's chats share. It reports whether the last is marked
-// to be continued, in the way of DeepSeek and Mistral, or of Moonshot.
+// chatMessages reads messages in the form that OpenAI's and Ollama's chats share. It reports whether the last is
+// marked to be continued, in the way of DeepSeek and Mistral, or of Moonshot.
 func (v field) chatMessages() (messages []host.Message, unfinished bool) {
 	for m := range v.objects() {
 		own := host.Message{Role: m.role()}

@@ -1,8 +1,9 @@
 // Package api has a thin adapter from each HTTP API to package host: OpenAI's, Anthropic's, Ollama's and
 // llama-server's.
 //
-// A route first reads its request, and returns the action that answers it. Before that action runs, each field
-// that the route did not read is refused by name, unless it is known to be harmless. So to hold a field is to read it.
+// A route first reads its request, and returns the action that answers it. Before that action runs, each field that
+// the route did not read is refused by name, unless it is known to be harmless. So a route supports exactly the
+// fields that it reads.
 package api
 
 import (
@@ -49,7 +50,7 @@ type (
 // bodiless makes a route of an action that reads no body.
 func bodiless(act action) route { return func(*fields) action { return act } }
 
-// routes has those that are always there.
+// routes returns the routes that every server has.
 func routes() map[string]route {
 	all := map[string]route{
 		"POST /v1/completions": completion, "POST /completions": eitherCompletion,
@@ -151,7 +152,7 @@ func (x *exchange) generate(r host.Request) (err error) {
 	return err
 }
 
-// events calls handle for each, and with an idle one after each pause, until the client has gone.
+// events calls handle for each event, and with an idle event after each pause, until the client has gone.
 func (x *exchange) events(pause time.Duration, handle func(host.Event)) error {
 	for e, err := range x.stream.Events(pause) {
 		if err != nil {

@@ -54,8 +54,10 @@ var samples = map[string]string{
 		"tool_calls": [{"id": "1", "function": {"name": "f", "arguments": "{}"}}]}, {"role": "tool", "content": "b"}],
 		"tools": [{"type": "function", "function": {"name": "f", "parameters": {}}}, {"type": "custom", "custom": {
 		"name": "g", "format": {"type": "grammar", "grammar": {"syntax": "lark", "definition": "start: \"a\"+"}}}}],
-		"tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [{"function": {"name": "f"}}]}},
-		"logit_bias": [[1, false], ["a", 2]], "chat_template_kwargs": {"a": 1}, "response_format": {"type": "json_object"}}`,
+		"tool_choice": {"type": "allowed_tools",
+			"allowed_tools": {"mode": "auto", "tools": [{"function": {"name": "f"}}]}},
+		"logit_bias": [[1, false], ["a", 2]], "chat_template_kwargs": {"a": 1},
+			"response_format": {"type": "json_object"}}`,
 	responses: `{"input": [{"role": "user", "content": "a"}, {"type": "reasoning", "summary": [{"text": "b"}]},
 		{"type": "shell_call", "call_id": "1", "action": {}}, {"type": "shell_call_output", "output": []},
 		{"type": "configuration_update", "tools": {"remove": [{"type": "namespace", "name": "n"}]}}],
@@ -63,20 +65,24 @@ var samples = map[string]string{
 		"text": {"format": {"type": "json_schema", "schema": {}}}, "reasoning": {"effort": "low"}}`,
 	messages: `{"system": "s", "messages": [{"role": "system", "content": "t", "clear_at": "next_user_message"},
 		{"role": "user", "content": [{"type": "document", "source": {"type": "text", "data": "a"}}]},
-		{"role": "assistant", "content": [{"type": "thinking", "signature": "zq:YQ=="}, {"type": "tool_use", "name": "bash"}]},
-		{"role": "user", "content": [{"type": "tool_result", "content": [{"type": "tool_reference", "tool_name": "f"}]}]}],
+		{"role": "assistant", "content": [{"type": "thinking", "signature": "zq:YQ=="},
+			{"type": "tool_use", "name": "bash"}]},
+		{"role": "user", "content": [{"type": "tool_result", "content": [
+			{"type": "tool_reference", "tool_name": "f"}]}]}],
 		"tools": [{"type": "bash_20250124", "name": "bash"}], "thinking": {"type": "enabled", "budget_tokens": 9},
-		"context_management": {"edits": [{"type": "clear_tool_uses_20250919", "keep": {"type": "tool_uses", "value": 1}}]}}`,
-	"/v1/completions": `{"prompt": ["a", "b"], "suffix": "c", "best_of": 2, "logprobs": 1, "seed": 18446744073709551615}`,
-	"/completion":     `{"prompt": [[1, "a", 2], {"prompt_string": "b"}], "samplers": [], "response_fields": ["a/b"]}`,
-	"/infill":         `{"input_prefix": "a", "input_suffix": "", "input_extra": [{"filename": "f", "text": "t"}]}`,
-	"/api/chat":       `{` + hello + `, "options": {"num_ctx": 9, "top_k": 1}, "format": "json", "keep_alive": "5m"}`,
-	"/api/generate":   `{"prompt": "a", "template": "{{ .System }}{{ .Prompt }}", "context": [1, 2], "think": "low"}`,
-	"/api/embed":      `{"input": ["a"], "options": {"num_ctx": 9}}`,
-	"/v1/embeddings":  `{"input": [[1, 2], [3]], "encoding_format": "base64"}`,
-	"/v1/rerank":      `{"query": {"text": "a"}, "documents": ["b", {"text": ["c"]}]}`,
-	"/tokenize":       `{"content": "a", "with_pieces": true}`,
-	"/detokenize":     `{"tokens": [1]}`,
+		"context_management": {"edits": [
+			{"type": "clear_tool_uses_20250919", "keep": {"type": "tool_uses", "value": 1}}]}}`,
+	"/v1/completions": `{"prompt": ["a", "b"], "suffix": "c", "best_of": 2, "logprobs": 1, ` +
+		`"seed": 18446744073709551615}`,
+	"/completion":    `{"prompt": [[1, "a", 2], {"prompt_string": "b"}], "samplers": [], "response_fields": ["a/b"]}`,
+	"/infill":        `{"input_prefix": "a", "input_suffix": "", "input_extra": [{"filename": "f", "text": "t"}]}`,
+	"/api/chat":      `{` + hello + `, "options": {"num_ctx": 9, "top_k": 1}, "format": "json", "keep_alive": "5m"}`,
+	"/api/generate":  `{"prompt": "a", "template": "{{ .System }}{{ .Prompt }}", "context": [1, 2], "think": "low"}`,
+	"/api/embed":     `{"input": ["a"], "options": {"num_ctx": 9}}`,
+	"/v1/embeddings": `{"input": [[1, 2], [3]], "encoding_format": "base64"}`,
+	"/v1/rerank":     `{"query": {"text": "a"}, "documents": ["b", {"text": ["c"]}]}`,
+	"/tokenize":      `{"content": "a", "with_pieces": true}`,
+	"/detokenize":    `{"tokens": [1]}`,
 }
 
 func FuzzReaders(f *testing.F) {
@@ -163,7 +169,7 @@ func TestStringsAreReadAsEncodingJSONReadsThem(t *testing.T) {
 	})
 }
 
-func TestAFieldThatIsNotHeldIsRefusedByName(t *testing.T) {
+func TestAFieldThatIsNotSupportedIsRefusedByName(t *testing.T) {
 	for _, c := range []struct{ path, body, param string }{
 		{chats, hello + `, "sparkle": false`, "sparkle"},
 		{chats, hello + `, "stream_options": {"sparkle": 1}`, "stream_options.sparkle"},
@@ -178,7 +184,9 @@ func TestAFieldThatIsNotHeldIsRefusedByName(t *testing.T) {
 		{chats, hello + `, "continue_final_message": true`, "continue_final_message"},
 		{chats, hello + `, "logprobs": false, "top_logprobs": 2`, "top_logprobs"},
 		{responses, `"input": "a", "background": true`, "background"},
-		{responses, `"input": "a", "tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}`, "tool_choice"},
+		{responses,
+			`"input": "a", "tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}`,
+			"tool_choice"},
 		{responses, `"input": [{"type": "item_reference", "id": "a"}]`, "input[0].type"},
 		{messages, hello + `, "n": 2`, "n"},
 		{messages, hello + `, "tools": [{"type": "web_search_20250305", "name": "web_search"}]`, "tools[0].type"},
@@ -228,11 +236,13 @@ func TestTheManualListsEachHarmlessField(t *testing.T) {
 
 func TestTheTurnsOfAResponseAreJoined(t *testing.T) {
 	f, err := parse([]byte(`{"input": [{"role": "user", "content": "q"},
-		{"type": "reasoning", "content": [{"type": "reasoning_text", "text": "hm"}]}, {"role": "assistant", "content": "so"},
+		{"type": "reasoning", "content": [{"type": "reasoning_text", "text": "hm"}]},
+		{"role": "assistant", "content": "so"},
 		{"type": "function_call", "call_id": "1", "namespace": "b", "name": "f", "arguments": "{}"},
 		{"type": "custom_tool_call", "call_id": "2", "name": "g", "input": "x\n"},
 		{"type": "function_call_output", "call_id": "1", "output": "r"}, {"type": "web_search_call", "id": "3"}],
-		"tools": [{"type": "function", "name": "f"}, {"type": "namespace", "name": "b", "tools": [{"type": "function", "name": "f"}]}]}`), nil)
+		"tools": [{"type": "function", "name": "f"},
+			{"type": "namespace", "name": "b", "tools": [{"type": "function", "name": "f"}]}]}`), nil)
 	testenv.Must(t, err)
 	wanted := []host.Message{
 		{Role: "user", Content: "q"},
@@ -272,8 +282,9 @@ func TestReadingABodyTakesAtMostTenTimesItsSize(t *testing.T) {
 		{chats, hello + `, "logit_bias": {` + keys.String() + `"0":0}`},
 		{chats, keys.String() + hello},
 		{chats, hello + `, "tools": [` + many(`{"function":{"name":"f"}}`) + `]`},
-		{chats, `"messages": [{"role": "assistant", "function_call": {"name": "f", "arguments": "[` + many("0") + `]"}}]`},
-		{responses, `"input": [` + many(`{"type":"reasoning","content":"0123456789012345678901234567890123456789"}`) + `]`},
+		{chats, `"messages": [{"role": "assistant", "function_call": ` +
+			`{"name": "f", "arguments": "[` + many("0") + `]"}}]`},
+		{responses, `"input": [` + many(`{"type":"reasoning","content":"`+strings.Repeat("0123456789", 4)+`"}`) + `]`},
 		{messages, `"messages": [{"role": "user", "content": [` + many(`{"type":"tool_result"}`) + `]}]`},
 		{"/v1/completions", `"prompt": [` + many("0") + `]`},
 		{"/v1/completions", `"prompt": [` + many("[0]") + `]`},

@@ -28,8 +28,8 @@ func (f *fields) templateSettings(r *host.Request) {
 
 var plainWord = regexp.MustCompile(`^[\w -]{0,64}$`)
 
-// variable sets one of the template's. Anything but a number or a few words could put control tokens, or other
-// messages, in the prompt.
+// variable sets a variable of the chat template. Anything but a number or a few words could put control tokens, or
+// other messages, in the prompt.
 func (v field) variable(r *host.Request, name string) {
 	if !v.given() {
 		return
@@ -84,7 +84,7 @@ func (f *fields) reasoningOptions(r *host.Request) {
 	}
 }
 
-// forgetReasoning keeps only that since the user's last message, and that of so many turns before it.
+// forgetReasoning keeps only the reasoning since the user's last message, and that of so many turns before it.
 func forgetReasoning(messages []host.Message, turns int) {
 	for i := len(messages) - 1; i >= 0; i-- {
 		if messages[i].Role == "user" {

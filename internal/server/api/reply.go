@@ -105,7 +105,7 @@ func encode(value any) string {
 
 func (x *exchange) data(value object) { x.write("data: " + encode(value) + "\n\n") }
 
-// event writes one that has its type as its name.
+// event writes a server-sent event that has its type as its name.
 func (x *exchange) event(kind string, value object) {
 	value["type"] = kind
 	x.write("event: " + kind + "\ndata: " + encode(value) + "\n\n")

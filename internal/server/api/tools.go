@@ -10,10 +10,10 @@ import (
 	"github.com/zenlm/zq/internal/server/host"
 )
 
-// maxTools limits those of one request.
+// maxTools limits the tools of one request.
 const maxTools = 2048
 
-// tool is one that the client runs. To the model each is a function, whatever its kind is in the protocol.
+// tool is a tool that the client runs. To the model each is a function, whatever its kind is in the protocol.
 type tool struct {
 	host.Tool
 	// kind is OpenAI's type of tool, such as function, custom or apply_patch.
@@ -23,7 +23,7 @@ type tool struct {
 	hidden bool
 }
 
-// toolName is the client's. The model sees the plain name, unless another namespace has taken it.
+// toolName is the client's name for a tool. The model sees the plain name, unless another namespace has taken it.
 type toolName struct{ namespace, name string }
 
 // toolset is the tools of a request.

@@ -56,7 +56,7 @@ type Details struct {
 	Predicts bool
 }
 
-// Details does not load the model.
+// Details reads a model's headers without loading it.
 func (h *Host) Details(ctx context.Context, name string) (d Details, err error) {
 	h.mutex.Lock()
 	e, err := h.find(name)
@@ -87,7 +87,8 @@ type Properties struct {
 	Sampling Sampling
 }
 
-// Properties loads the model. defaults are the sampling settings of the protocol that asks.
+// Properties returns how a model is served, and loads it if need be. defaults are the sampling settings of the
+// protocol that asks.
 func (h *Host) Properties(ctx context.Context, name string, defaults Sampling) (p Properties, err error) {
 	err = h.use(ctx, name, func(m *loaded) error {
 		t := m.language.Tokenizer
@@ -114,7 +115,7 @@ type Slot struct {
 	Prompt, Cached, Output int
 }
 
-// Slots returns all of a model's, the busy ones first. It does not load the model.
+// Slots returns a model's slots, the busy ones first. It does not load the model.
 func (h *Host) Slots(name string) ([]Slot, error) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()

@@ -80,13 +80,15 @@ func Invalid(param, format string, args ...any) error {
 // New lists the models, and loads none yet.
 func New(o Options) (*Host, error) {
 	h := &Host{options: o, calls: newReplays(o.DiskFolder), limit: MemoryLimit()}
-	h.changed, h.Metrics = sync.NewCond(&h.mutex), newMetrics(h)
+	h.changed = sync.NewCond(&h.mutex)
+	h.Metrics = newMetrics(h)
 	if err := h.enter(); err != nil {
 		return nil, err
 	}
 	if o.DiskFolder != "" {
 		var err error
-		if h.disk, err = kvdisk.Open(o.DiskFolder, o.DiskBytes); err != nil {
+		h.disk, err = kvdisk.Open(o.DiskFolder, o.DiskBytes)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -135,11 +137,12 @@ func (h *Host) Close() {
 	}
 }
 
-// admit counts in the sequences of a request, or refuses them. done counts them out.
+// admit reserves places for a request's sequences, or refuses it if the queue is full. done frees the places.
 func (h *Host) admit(count int) (done func(), err error) {
 	limit := h.options.Concurrent + h.options.Queue
 	if count > limit {
-		return nil, Invalid("n", "the request has %d sequences, and the server takes %d at a time: send fewer", count, limit)
+		const format = "the request has %d sequences, and the server takes %d at a time: send fewer"
+		return nil, Invalid("n", format, count, limit)
 	}
 	h.mutex.Lock()
 	defer h.mutex.Unlock()

@@ -37,12 +37,12 @@ type loaded struct {
 	decoder          *decode.Decoder
 	pages, pageBytes int
 
-	// A base has variants, by name, and each of those its variant.
+	// A base has variants, by name, and each of those has its variant in the base's scheduler.
 	views    []view
 	variants map[string]*loaded
 	variant  *scheduler.Variant
 
-	// For one that embeds or ranks.
+	// For a model that embeds or ranks.
 	session func() (*engine.Session, error)
 }
 
@@ -83,7 +83,8 @@ func (h *Host) fill(m *loaded) error {
 	if err := o.Rope.apply(src.Meta); err != nil {
 		return err
 	}
-	if m.engine, err = engine.New(h.life, src, o.Settings); err != nil {
+	m.engine, err = engine.New(h.life, src, o.Settings)
+	if err != nil {
 		return fmt.Errorf("%s: %w", m.entry.ref, err)
 	}
 	m.closers = append(m.closers, m.engine.Close)
@@ -92,7 +93,8 @@ func (h *Host) fill(m *loaded) error {
 	if m.engine.HeadName() != "" {
 		return h.fillPredictor(m)
 	}
-	if m.language, err = prompt.Load(src.Meta); err != nil {
+	m.language, err = prompt.Load(src.Meta)
+	if err != nil {
 		return err
 	}
 	if err := h.loadVariants(m); err != nil {
@@ -103,7 +105,8 @@ func (h *Host) fill(m *loaded) error {
 		return err
 	}
 	m.session = sync.OnceValues(func() (*engine.Session, error) { return m.engine.NewSession(h.life) })
-	if err = h.reserve(m.entry, weightBytes(src)); err == nil {
+	err = h.reserve(m.entry, weightBytes(src))
+	if err == nil {
 		_, err = m.session()
 	}
 	return err
@@ -135,7 +138,8 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 	}
 	var identity, steered string
 	if h.disk != nil {
-		if identity, err = src.Fingerprint(h.life, o.Threads); err != nil {
+		identity, err = src.Fingerprint(h.life, o.Threads)
+		if err != nil {
 			return err
 		}
 	}
@@ -177,7 +181,8 @@ func (h *Host) openDecoder(m *loaded) (err error) {
 		meta.Set(templateKey, h.options.Template)
 		meta.Delete(templateKey + ".tool_use")
 	} else if strings.TrimSpace(own) == "" {
-		h.options.Progress.Warnf("%s has no chat template, so chats use ChatML: give --chat-template for another", m.entry.name)
+		h.options.Progress.Warnf("%s has no chat template, so chats use ChatML: give --chat-template for another",
+			m.entry.name)
 		meta.Set(templateKey, decode.ChatML)
 	}
 	m.decoder, err = decode.New(meta, m.engine.Spec.Vocabulary, h.options.Sampling)

@@ -57,11 +57,12 @@ func (h *Host) defaultPoolBytes(weights int64) int64 {
 	return min(bytes, max(h.modelShare()-weights, h.limit/16))
 }
 
-// size fits the context and the pool to each other.
+// size fits the context length and the KV cache's pool of pages to each other.
 func (h *Host) size(m *loaded, weights int64) (err error) {
 	o := h.options
 	if o.Context > 0 {
-		if m.context, err = m.engine.ChunkLength(o.Context, o.Progress); err != nil {
+		m.context, err = m.engine.ChunkLength(o.Context, o.Progress)
+		if err != nil {
 			return err
 		}
 	}

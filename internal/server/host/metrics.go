@@ -10,7 +10,7 @@ import (
 	"github.com/zenlm/zq/internal/server/scheduler"
 )
 
-// Metrics are a host's. Their names are released: dashboards depend on them.
+// Metrics are a host's Prometheus metrics. Their names are released: dashboards depend on them.
 type Metrics struct {
 	*prometheus.Registry
 	firstToken, betweenTokens prometheus.Histogram
@@ -75,7 +75,7 @@ func (m *Metrics) count(u scheduler.Usage, output int) {
 	m.cached.WithLabelValues("disk").Add(float64(u.Disk))
 }
 
-// CountRequest notes one that has ended.
+// CountRequest counts a request that has ended.
 func (m *Metrics) CountRequest(route string, status int) {
 	m.requests.WithLabelValues(route, strconv.Itoa(status)).Inc()
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/zenlm/zq/internal/text/prompt"
 )
 
-// MaxTexts limits those of one request to embed or rank.
+// MaxTexts limits the texts in one request to embed or rank.
 const MaxTexts = 2048
 
 // Truncation says whether and how a request's long texts are cut.
@@ -41,7 +41,7 @@ type Ranking struct {
 	Truncation Truncation
 }
 
-// Embed takes the texts as plain.
+// Embed returns a vector for each text. Spellings of control tokens in the texts stay plain text.
 func (h *Host) Embed(ctx context.Context, r Embedding) (s Summaries, err error) {
 	err = h.use(ctx, r.Model, func(m *loaded) error {
 		switch spec := m.engine.Spec; {
@@ -50,7 +50,8 @@ func (h *Host) Embed(ctx context.Context, r Embedding) (s Summaries, err error) 
 		case r.Dimensions > spec.Width:
 			return Invalid("dimensions", "%s has %d dimensions, not %d", m.entry.name, spec.Width, r.Dimensions)
 		case r.Truncation.QueryTokens > 0 || r.Truncation.DocumentTokens > 0:
-			return Invalid("input", "max_tokens_per_query and max_tokens_per_doc are for ranking: use truncate_prompt_tokens")
+			const message = "max_tokens_per_query and max_tokens_per_doc are for ranking: use truncate_prompt_tokens"
+			return Invalid("input", message)
 		}
 		inputs, err := m.language.Inputs(m.context, r.Truncation)
 		if err != nil {
@@ -96,7 +97,7 @@ func (h *Host) Rank(ctx context.Context, r Ranking) (s Summaries, err error) {
 	return s, err
 }
 
-// summarize checks all texts before it runs any.
+// summarize returns the pooled output for each text. It checks all the texts before it runs any.
 func (h *Host) summarize(
 	ctx context.Context, m *loaded, param string, count int, tokenize func(i int) ([]int32, error),
 ) (Summaries, error) {

@@ -38,7 +38,7 @@ type entry struct {
 	timer     *time.Timer
 }
 
-var fileEnding = regexp.MustCompile(`(?i)(-(\d{5})-of-\d{5})?\.gguf$`)
+var ggufSuffix = regexp.MustCompile(`(?i)(-(\d{5})-of-\d{5})?\.gguf$`)
 
 // nameOf keeps a hub id whole, and of a path only the last part.
 func nameOf(ref string) string {
@@ -46,7 +46,7 @@ func nameOf(ref string) string {
 		return ref
 	}
 	whole, _ := filepath.Abs(ref) // so that "." has a name
-	return fileEnding.ReplaceAllString(filepath.Base(whole), "")
+	return ggufSuffix.ReplaceAllString(filepath.Base(whole), "")
 }
 
 func (h *Host) enter() error {
@@ -59,7 +59,7 @@ func (h *Host) enter() error {
 		if h.named(name) != nil {
 			return usageerr.Errorf("two models are named %s: rename a file, or give the first an --alias", name)
 		}
-		if _, err := os.Stat(ref); err != nil && i > 0 && o.ModelsDir == "" && fileEnding.MatchString(ref) {
+		if _, err := os.Stat(ref); err != nil && i > 0 && o.ModelsDir == "" && ggufSuffix.MatchString(ref) {
 			return err
 		}
 		h.entries = append(h.entries, &entry{name: name, ref: ref, added: time.Now()})
@@ -76,9 +76,10 @@ func (h *Host) enter() error {
 func (h *Host) scan() {
 	files, _ := os.ReadDir(h.options.Folder) // there may be none
 	for _, file := range files {
-		path, ending := filepath.Join(h.options.Folder, file.Name()), fileEnding.FindStringSubmatch(file.Name())
+		path := filepath.Join(h.options.Folder, file.Name())
+		suffix := ggufSuffix.FindStringSubmatch(file.Name())
 		_, noConfig := os.Stat(filepath.Join(path, "config.json"))
-		isModel := noConfig == nil || ending != nil && ending[2] <= "00001"
+		isModel := noConfig == nil || suffix != nil && suffix[2] <= "00001"
 		if name := nameOf(path); isModel && h.named(name) == nil && h.taskAt(path) != noTask {
 			h.entries = append(h.entries, &entry{name: name, ref: path, added: time.Now()})
 		}
@@ -94,7 +95,7 @@ func (h *Host) named(name string) *entry {
 	return nil
 }
 
-// find only ever compares a name: it is no path.
+// find returns the entry that a client names. The name is only compared, and is never used as a path.
 func (h *Host) find(name string) (*entry, error) {
 	if h.named(name) == nil {
 		h.scan()
@@ -112,7 +113,7 @@ func notFound(format string, args ...any) error {
 	return &Fault{http.StatusNotFound, "model_not_found", "model", fmt.Sprintf(format, args...)}
 }
 
-// loadFailure keeps paths and the like from clients.
+// loadFailure hides the cause from clients, since it may show paths.
 type loadFailure struct {
 	*Fault
 	cause error
@@ -164,7 +165,8 @@ func (h *Host) release(m *loaded) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	e := m.entry.owner()
-	e.users, e.lastUsed = e.users-1, time.Now()
+	e.users--
+	e.lastUsed = time.Now()
 	h.changed.Broadcast()
 	h.expire(e)
 }

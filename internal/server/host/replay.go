@@ -14,21 +14,21 @@ import (
 )
 
 const (
-	// A call's place is one of so many, by a hash, so a new one may push out an old one.
+	// A hash puts each call in one of replayPlaces slots, so a new one may push out an old one.
 	replayPlaces   = 1 << 13
 	maxReplayBytes = 32 << 10
 	replayVersion  = 1
 )
 
-// replays remembers tool calls as they were sampled. Clients send them back in another
-// order and spacing, and a prompt made of that would part from the cache there.
+// replays remembers tool calls as they were sampled. Clients send them back in another order and spacing, and a
+// prompt made of that would miss the KV cache from there on.
 type replays struct {
 	folder string // or ""
 	mutex  sync.Mutex
-	byName map[string]remembered
+	byName map[string]storedCall
 }
 
-type remembered struct {
+type storedCall struct {
 	Version   int    `json:"zq_call_version"`
 	Meaning   string `json:"meaning"`
 	Arguments string `json:"arguments"`
@@ -39,7 +39,7 @@ func newReplays(folder string) *replays {
 	if folder != "" {
 		folder = filepath.Join(folder, "calls")
 	}
-	return &replays{folder: folder, byName: map[string]remembered{}}
+	return &replays{folder: folder, byName: map[string]storedCall{}}
 }
 
 func placeOf(key string) string {
@@ -49,7 +49,7 @@ func placeOf(key string) string {
 
 // add keeps a call by its id, and by its meaning for the protocols without ids.
 func (r *replays) add(call parse.Call) {
-	own := remembered{replayVersion, call.Meaning(), call.Arguments, call.Text}
+	own := storedCall{replayVersion, call.Meaning(), call.Arguments, call.Text}
 	data, _ := json.Marshal(own) // it is only text
 	if own.Meaning == "" || len(data) > maxReplayBytes {
 		return

@@ -123,7 +123,7 @@ func (h *Host) ApplyTemplate(ctx context.Context, r Request) (text string, err e
 	return text, err
 }
 
-// prompt makes one that the model will not be given, so that it need not fit the context.
+// prompt renders a prompt that the model will not be given, so that it need not fit the context.
 func (h *Host) prompt(m *loaded, r Request) (tokens []int32, text string, err error) {
 	r.Recall = h.calls.find
 	limit := max(m.context, maxCounted)

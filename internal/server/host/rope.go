@@ -10,7 +10,7 @@ import (
 	"github.com/zenlm/zq/internal/base/usageerr"
 )
 
-// Rope replaces a model's scaling of positions. The zero value leaves it alone.
+// Rope replaces a model's RoPE scaling. The zero value leaves it alone.
 type Rope struct {
 	Kind   string
 	Factor float64
@@ -31,10 +31,11 @@ func ParseRope(text string) (r Rope, err error) {
 }
 
 func (r Rope) apply(meta *gguf.Metadata) error {
-	prefix, _ := meta.String("general.architecture")
-	if _, rotates := meta.Get(prefix + ".rope.freq_base"); r.Kind == "" {
+	if r.Kind == "" {
 		return nil
-	} else if !rotates {
+	}
+	prefix, _ := meta.String("general.architecture")
+	if _, rotates := meta.Get(prefix + ".rope.freq_base"); !rotates {
 		return fmt.Errorf("--rope-scaling does not apply to a %s model, which has no RoPE: leave it out", prefix)
 	}
 	trained, ok := meta.Int(prefix + ".rope.scaling.original_context_length")

@@ -22,14 +22,14 @@ type Stream struct {
 
 	host  *Host
 	began time.Time
-	// relays says that the events come from other streams, which have remembered their calls.
+	// relays says that the events come from other streams, which have already stored their calls for replay.
 	relays  bool
 	cancel  func()
 	release func()
 
 	mutex  sync.Mutex
 	events []Event
-	// usages has one for each answer, and each prompt has so many answers.
+	// usages has one for each answer, and each is the number of answers to one prompt.
 	usages []Usage
 	each   int
 	// load is the wait for the model, and total the time until the last answer ended.
@@ -112,12 +112,14 @@ func (s *Stream) push(choice int, u Usage, events ...Event) {
 // end closes one answer.
 func (s *Stream) end(err error) {
 	s.update(func() {
-		s.open, s.err, s.total = s.open-1, cmp.Or(s.err, err), time.Since(s.began)
+		s.open--
+		s.err = cmp.Or(s.err, err)
+		s.total = time.Since(s.began)
 	})
 }
 
-// Events gives them as they come, and an Idle one after each silence of the given length.
-// An error is the last.
+// Events yields the stream's events as they come, and an Idle one after each silence of the given length. An error is
+// the last.
 func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		timer := time.NewTimer(silence)
@@ -154,7 +156,7 @@ func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
 	}
 }
 
-// Usage is whole once the events have ended.
+// Usage returns the token counts and times, which are final once the events have ended.
 func (s *Stream) Usage() Usage {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
@@ -171,7 +173,8 @@ func (s *Stream) Usage() Usage {
 
 // Close stops the work, and waits until it has stopped.
 func (s *Stream) Close() {
-	for s.cancel(); ; <-s.changed {
+	s.cancel()
+	for {
 		s.mutex.Lock()
 		open := s.open
 		s.mutex.Unlock()
@@ -179,10 +182,11 @@ func (s *Stream) Close() {
 			s.release()
 			return
 		}
+		<-s.changed
 	}
 }
 
-// Answers waits for them all.
+// Answers waits until every answer has ended, and returns them.
 func (s *Stream) Answers() ([]Answer, error) {
 	joiners, listed := make([]Joiner, s.Choices), 0
 	for e, err := range s.Events(time.Hour) {

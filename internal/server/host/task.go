@@ -62,7 +62,7 @@ func (h *Host) taskAt(path string) Task {
 	return found.task
 }
 
-// task is that of an entry. The caller holds the host's mutex.
+// task returns what an entry's model does. The caller holds the host's mutex.
 func (h *Host) task(e *entry) Task {
 	if m := e.owner().model; m != nil {
 		return taskOf(m.engine.Spec.Pooling)

@@ -9,7 +9,9 @@ import (
 const maxCounted = 1 << 20
 
 // Encode tokenizes a text. With addSpecial it begins as the model's prompts do.
-func (h *Host) Encode(ctx context.Context, name, text string, addSpecial, parseSpecial bool) (tokens []int32, err error) {
+func (h *Host) Encode(
+	ctx context.Context, name, text string, addSpecial, parseSpecial bool,
+) (tokens []int32, err error) {
 	err = h.use(ctx, name, func(m *loaded) (err error) {
 		limit := max(m.context, maxCounted)
 		if m.language.Tokenizer.Exceeds(text, limit) {

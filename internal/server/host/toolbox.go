@@ -21,7 +21,8 @@ func (h *Host) generateWithTools(ctx context.Context, r Request) (*Stream, error
 	r.Messages, r.Tools = slices.Clip(r.Messages), slices.Clip(r.Tools)
 	for _, tool := range box.Tools {
 		if !slices.ContainsFunc(r.Tools, func(other Tool) bool { return other.Name == tool.Name }) {
-			r.Tools, own[tool.Name] = append(r.Tools, tool), true
+			r.Tools = append(r.Tools, tool)
+			own[tool.Name] = true
 		}
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -54,13 +55,15 @@ func (t *toolRounds) run(ctx context.Context, inner *Stream) error {
 		if err != nil {
 			return err
 		}
-		again := whole.Finish == Called && !slices.ContainsFunc(whole.Calls, func(c Call) bool { return !t.own[c.Name] })
+		callsClient := slices.ContainsFunc(whole.Calls, func(c Call) bool { return !t.own[c.Name] })
+		again := whole.Finish == Called && !callsClient
 		isSpent := round >= box.Rounds || r.MaxTokens > 0 && whole.Usage.Output >= r.MaxTokens
 		if again && isSpent {
 			again, whole.Finish = false, Cut
 		}
 		if !again {
-			t.outer.push(0, t.usage, Event{Finish: whole.Finish, Stop: whole.Stop, Full: whole.Full, Usage: new(t.usage)})
+			end := Event{Finish: whole.Finish, Stop: whole.Stop, Full: whole.Full, Usage: new(t.usage)}
+			t.outer.push(0, t.usage, end)
 			return nil
 		}
 		r.MaxTokens, r.MinTokens = max(0, r.MaxTokens-whole.Usage.Output), max(0, r.MinTokens-whole.Usage.Output)
@@ -71,7 +74,8 @@ func (t *toolRounds) run(ctx context.Context, inner *Stream) error {
 		}
 		r.Messages = append(r.Messages, whole.Message)
 		for _, call := range whole.Calls {
-			r.Messages = append(r.Messages, Message{Role: "tool", CallID: call.ID, Name: call.Name, Content: box.Run(ctx, call)})
+			result := box.Run(ctx, call)
+			r.Messages = append(r.Messages, Message{Role: "tool", CallID: call.ID, Name: call.Name, Content: result})
 		}
 		inner, err = t.host.generate(ctx, *r)
 		if err != nil {

@@ -35,7 +35,7 @@ type view struct {
 	name, digest string
 }
 
-// openVariants must see the base as it is stored.
+// openVariants opens each variant over the base, whose metadata must not have been changed yet.
 func (h *Host) openVariants(m *loaded, base *source.Model) error {
 	for i := 0; i < len(h.options.Variants) && h.isFirst(m.entry); i++ {
 		v := h.options.Variants[i]
@@ -55,7 +55,7 @@ func (h *Host) openVariants(m *loaded, base *source.Model) error {
 	return nil
 }
 
-// variantBytes is what they add to the base's memory.
+// variantBytes returns what the variants add to the base's memory.
 func (m *loaded) variantBytes() (bytes int64) {
 	for _, v := range m.views {
 		for _, t := range v.Tensors {
@@ -73,7 +73,7 @@ func (m *loaded) variantBytes() (bytes int64) {
 	return bytes + bytes/5 // a scale takes two bytes in memory
 }
 
-// loadVariants comes before the base's first session.
+// loadVariants builds each variant's engine and decoder. It must run before the base's first session.
 func (h *Host) loadVariants(m *loaded) (err error) {
 	m.variants = map[string]*loaded{}
 	for _, v := range m.views {

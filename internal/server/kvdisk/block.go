@@ -1,5 +1,5 @@
-// Package kvdisk keeps pages of keys and values on disk, as chained, content-addressed
-// and checksummed blocks. Any number of processes may share a folder.
+// Package kvdisk keeps pages of the KV cache on disk, as chained, content-addressed and checksummed blocks. Any
+// number of processes may share a folder.
 //
 // A block lies in blocks/PARENT/DEPTH-KEY.kv, so the blocks that may follow one are the
 // files of one folder, and no index is needed. Its time of modification is that of its last use.
@@ -31,7 +31,7 @@ type Block struct {
 	Label string
 }
 
-// Key returns the block's own.
+// Key returns the block's own key, a hash of its parent's key and its tokens.
 func (b Block) Key() Key {
 	data, _ := binary.Append(b.Parent[:], binary.LittleEndian, b.Tokens) // they have a fixed size
 	return sha256.Sum256(data)

@@ -47,16 +47,19 @@ func save(t *testing.T, s *Store, blocks []Block) {
 // held returns how many leading blocks read back.
 func held(s *Store, blocks []Block) int {
 	page := make([]byte, pageBytes)
-	return slices.IndexFunc(append(blocks, Block{Tokens: []int32{-1}}), func(b Block) bool { return s.Load(b, page) != nil || !bytes.Equal(page, pageOf(b)) })
+	return slices.IndexFunc(append(blocks, Block{Tokens: []int32{-1}}), func(b Block) bool {
+		return s.Load(b, page) != nil || !bytes.Equal(page, pageOf(b))
+	})
 }
 
-func TestS2TheNewestLeadingBlocksSurvive(t *testing.T) {
+func TestTheNewestLeadingBlocksSurvive(t *testing.T) {
 	s := open(t, t.TempDir(), 8)
 	save(t, s, chain(1, 4))
 	save(t, s, chain(2, 4))
 	save(t, s, chain(1, 4)) // a use
 	save(t, s, chain(3, 3))
-	if got := []int{held(s, chain(1, 4)), held(s, chain(2, 4)), held(s, chain(3, 3))}; got[0] != 4 || got[1] > 1 || got[2] != 3 {
+	got := []int{held(s, chain(1, 4)), held(s, chain(2, 4)), held(s, chain(3, 3))}
+	if got[0] != 4 || got[1] > 1 || got[2] != 3 {
 		t.Errorf("the chains have %v blocks", got)
 	}
 	save(t, s, chain(4, 20))
@@ -65,7 +68,7 @@ func TestS2TheNewestLeadingBlocksSurvive(t *testing.T) {
 	}
 }
 
-func TestS3AnyDamageIsAMiss(t *testing.T) {
+func TestAnyDamageIsAMiss(t *testing.T) {
 	s, b := open(t, t.TempDir(), 8), chain(1, 1)
 	save(t, s, b)
 	sound := testenv.ReadFile(t, s.path(b[0]))
@@ -105,7 +108,9 @@ func TestWritersShareAFolderAndItsBudget(t *testing.T) {
 func TestVersion1StillOpens(t *testing.T) {
 	b := chain(7, 1)[0]
 	page := make([]byte, pageBytes)
-	if err := readWhole(bytes.NewReader(testenv.ReadFile(t, filepath.Join("testdata", "version-1.kv"))), b.Key(), page); err != nil || !bytes.Equal(page, pageOf(b)) {
+	file := testenv.ReadFile(t, filepath.Join("testdata", "version-1.kv"))
+	err := readWhole(bytes.NewReader(file), b.Key(), page)
+	if err != nil || !bytes.Equal(page, pageOf(b)) {
 		t.Errorf("the block does not read back: %v", err)
 	}
 }
@@ -114,7 +119,8 @@ func FuzzBlock(f *testing.F) {
 	b := chain(7, 1)[0]
 	f.Add(testenv.ReadFile(f, filepath.Join("testdata", "version-1.kv")))
 	f.Fuzz(func(t *testing.T, file []byte) {
-		if page := make([]byte, pageBytes); readWhole(bytes.NewReader(file), b.Key(), page) == nil && !bytes.Equal(page, pageOf(b)) {
+		page := make([]byte, pageBytes)
+		if readWhole(bytes.NewReader(file), b.Key(), page) == nil && !bytes.Equal(page, pageOf(b)) {
 			t.Error("another page passes")
 		}
 	})

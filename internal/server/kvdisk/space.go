@@ -123,7 +123,9 @@ func (s *Store) Prune(before time.Time) (r Removed, err error) {
 				continue
 			}
 			if err := e.remove(); err == nil {
-				usage, r.Blocks, r.Bytes = usage-e.bytes, r.Blocks+1, r.Bytes+e.bytes
+				usage -= e.bytes
+				r.Blocks++
+				r.Bytes += e.bytes
 			}
 		}
 		return s.setUsage(usage)

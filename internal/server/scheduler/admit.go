@@ -26,8 +26,8 @@ func (s *Scheduler) candidate() (best *sequence) {
 	return best
 }
 
-// share sends back sequences of the request that has the most, for as long as that evens out the requests and
-// the candidate finds no room.
+// share preempts sequences of the request that has the most, for as long as that evens out the requests and the
+// candidate finds no room.
 func (s *Scheduler) share() {
 	for len(s.running) > 0 {
 		q, youngest := s.candidate(), 0
@@ -88,9 +88,14 @@ func (s *Scheduler) admit() {
 	s.waiting = slices.DeleteFunc(s.waiting, func(other *sequence) bool { return other == q })
 	s.running = append(s.running, q)
 	q.request.running++
-	q.session, q.admitted = q.Engine.NewSession(len(q.tokens)), time.Now()
+	q.session = q.Engine.NewSession(len(q.tokens))
+	q.admitted = time.Now()
 	count := s.lendPages(q, shared)
-	if s.options.Disk == nil || !s.engine.Paged() || !s.startLoading(q, count) {
+	loading := false
+	if s.options.Disk != nil && s.engine.Paged() {
+		loading = s.startLoading(q, count)
+	}
+	if !loading {
 		s.takeLoaded(q, loaded{memory: count})
 	}
 }
@@ -104,11 +109,11 @@ func (s *Scheduler) preempt(index int) {
 	s.release(q)
 	s.running = slices.Delete(s.running, index, index+1)
 	s.waiting = slices.Insert(s.waiting, 0, q)
-	s.rouse()
+	s.wakeLoop()
 }
 
-// makeRoom gives a running sequence pages for some tokens, by sending younger ones back to
-// wait. It reports false if that is its own fate.
+// makeRoom gives a running sequence pages for some tokens, by preempting younger ones. It reports false if the
+// sequence itself had to be preempted.
 func (s *Scheduler) makeRoom(index, tokens int) bool {
 	for q := s.running[index]; len(q.pages) < pagesFor(tokens); {
 		if s.pool.available() > 0 {

@@ -26,7 +26,8 @@ func (q *sequence) pick(logits []float32, limit int) choice {
 	draft := q.next.Tokens[len(q.next.Tokens)-c.drafted:]
 	for row := range slices.Chunk(logits, size) {
 		token, more, err := q.Next(row, c.tokens)
-		c.tokens, c.err = append(c.tokens, token), err
+		c.tokens = append(c.tokens, token)
+		c.err = err
 		c.finished = err != nil || !more || len(c.tokens) >= limit
 		if c.finished || c.accepted == c.drafted || draft[c.accepted] != token {
 			break
@@ -45,7 +46,7 @@ func (s *Scheduler) choose(rows [][]float32) {
 			q.choosing = result
 			go func() {
 				result <- s.pickSlowly(q)
-				s.rouse()
+				s.wakeLoop()
 			}()
 		}
 	}
@@ -64,8 +65,8 @@ func (s *Scheduler) choose(rows [][]float32) {
 	}
 }
 
-// pickSlowly keeps such work from taking the model's processors: a request has one at most, and the requests
-// that have proved slow share a few.
+// pickSlowly runs pick for a Slow task, without taking all the model's processors: a request has one processor at
+// most, and the requests that have proved slow share a few.
 func (s *Scheduler) pickSlowly(q *sequence) choice {
 	cancelled := func() choice {
 		return choice{tokens: q.tokens, finished: true, err: context.Cause(q.Context)}
@@ -120,7 +121,7 @@ func (s *Scheduler) takeChoice(q *sequence, c choice) {
 	q.usage.Drafted += c.drafted
 	q.usage.Accepted += c.accepted
 	q.learn(c.drafted, c.accepted)
-	if q.session == nil { // it was sent back while it chose
+	if q.session == nil { // it was preempted while it chose
 		return
 	}
 	if c.drafted > c.accepted {

@@ -50,7 +50,7 @@ func (s *Scheduler) startLoading(q *sequence, count int) bool {
 			reach = (first + good) * PageTokens
 		}
 		result <- loaded{min(count, reach), reach - min(count, reach), pages[good:]}
-		s.rouse()
+		s.wakeLoop()
 	}()
 	return true
 }
@@ -129,7 +129,7 @@ func (s saving) save(disk *kvdisk.Store) error {
 	return s.data.Save(func(data []byte) error { return disk.Save(s.Block, data, s.used) })
 }
 
-// add does not wait: a disk that cannot keep up misses some pages.
+// add queues a page to be saved. It does not wait: a disk that cannot keep up misses some pages.
 func (s *saver) add(p *page, used time.Time) {
 	if s != nil {
 		select {

@@ -10,7 +10,7 @@ const (
 	longestRest  = 16
 )
 
-// speculation is one sequence's drafts.
+// speculation is one sequence's state in speculative decoding.
 type speculation struct {
 	drafter Drafter
 	// After a draft that failed it rests for some steps, and longer each time.

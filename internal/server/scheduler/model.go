@@ -86,7 +86,8 @@ func (m *Model) NewSession(tokens int) Session {
 func (m *Model) Step(ctx context.Context, steps []Step, logits []float32) error {
 	m.steps = m.steps[:0]
 	for _, s := range steps {
-		m.steps = append(m.steps, engine.Step{Session: s.Session.(modelSession).Session, Tokens: s.Tokens, Wanted: s.Wanted})
+		session := s.Session.(modelSession).Session
+		m.steps = append(m.steps, engine.Step{Session: session, Tokens: s.Tokens, Wanted: s.Wanted})
 	}
 	defer clear(m.steps)
 	states, err := m.base.Advance(ctx, m.steps...)

@@ -8,7 +8,7 @@ import (
 	"github.com/zenlm/zq/internal/server/kvdisk"
 )
 
-// page is one sequence's own until it is published. From then on it does not change.
+// page is a page of the KV cache. It belongs to one sequence until it is published. From then on it does not change.
 type page struct {
 	kvdisk.Block
 	key   kvdisk.Key
@@ -63,7 +63,8 @@ func (p *pool) evict(old *page) {
 		delete(p.children, old.Parent)
 	}
 	old.mutex.Lock()
-	p.free, old.data = append(p.free, old.data), nil
+	p.free = append(p.free, old.data)
+	old.data = nil
 	old.mutex.Unlock()
 }
 
@@ -99,7 +100,8 @@ func (p *pool) publish(own *page, b kvdisk.Block) *page {
 		}
 	}
 	own.Block, own.key = b, b.Key()
-	p.byKey[own.key], p.children[b.Parent] = own, append(p.children[b.Parent], own)
+	p.byKey[own.key] = own
+	p.children[b.Parent] = append(p.children[b.Parent], own)
 	return own
 }
 

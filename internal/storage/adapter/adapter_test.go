@@ -140,7 +140,7 @@ func TestSettingsThatAreOffOrOnlyForTrainingAreAccepted(t *testing.T) {
 		"init_lora_weights": "eva", "use_qalora": true, "megatron_config": {"a": 1}`).check(t)
 }
 
-func TestASettingThatIsNotHeldIsRefusedByName(t *testing.T) {
+func TestASettingThatIsNotSupportedIsRefusedByName(t *testing.T) {
 	for settings, want := range map[string]string{
 		`"use_newer": true`:                      `"use_newer"`,
 		`"newer_scale": 0`:                       `"newer_scale"`,

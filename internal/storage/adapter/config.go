@@ -117,7 +117,7 @@ var inputTypes = strings.Fields(`PROMPT_TUNING MULTITASK_PROMPT_TUNING P_TUNING 
 
 const runIt = "so it is no fixed change to the weights: run it with PEFT"
 
-// refusedKeys have the reason why zq cannot hold them.
+// refusedKeys have the reason why zq cannot apply them.
 var refusedKeys = map[string]string{
 	"alora_invocation_tokens": "the adapter is switched on by tokens, " + runIt,
 	"arrow_config":            "each token is routed among several adapters, " + runIt,
@@ -127,7 +127,7 @@ var refusedKeys = map[string]string{
 // plainStarts are the values of init_lora_weights that leave the base as it is.
 var plainStarts = []string{"true", "false", "gaussian", "eva", "orthogonal", "mica", "nora"}
 
-// Parse reads an adapter_config.json. A setting that may change the result is held or refused by name.
+// Parse reads an adapter_config.json. A setting that may change the result is applied or refused by name.
 func Parse(data []byte) (*Config, error) {
 	c := &Config{}
 	s := &c.settings

@@ -18,10 +18,10 @@ type Product struct {
 
 var errRanks = errors.New("are not two matrices of one rank: save it again")
 
-// Rank returns that of one matrix in a stack.
+// Rank returns the rank of one matrix in a stack.
 func (p *Product) Rank() int { return p.B.Columns }
 
-// Shape returns that of the change, in PyTorch's order, or nil if the factors do not fit together.
+// Shape returns the shape of the change, in PyTorch's order, or nil if the factors do not fit together.
 func (p *Product) Shape() []int {
 	if p.Rank() == 0 || p.A.Rows == 0 || p.A.Rows%p.Rank() != 0 {
 		return nil

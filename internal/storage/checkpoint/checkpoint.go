@@ -78,7 +78,8 @@ func (s *shard) open(l *Layout, name string, remote Remote) error {
 	}
 	path := l.path(name)
 	var err error
-	if s.mapping, err = mmap.Open(path); errors.Is(err, fs.ErrNotExist) {
+	s.mapping, err = mmap.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		if l.index != nil {
 			return fmt.Errorf("%s is missing, though %s names it: download it into the folder", path, l.Index)
 		}
@@ -106,7 +107,8 @@ func (c *Checkpoint) add(l *Layout, file string, s shard) error {
 		case l.index != nil && listedIn != file:
 			// A stale copy: the index says which one counts.
 		case c.Tensors[name] != nil:
-			return fmt.Errorf("tensor %.120q is in both %s and %s: restore the index.json that says which one counts", name, c.Tensors[name].Path, l.path(file))
+			return fmt.Errorf("tensor %.120q is in both %s and %s: restore the index.json that says which one counts",
+				name, c.Tensors[name].Path, l.path(file))
 		default:
 			c.Tensors[name] = s.tensors[name]
 		}
@@ -122,7 +124,9 @@ func (c *Checkpoint) checkIndex(l *Layout) error {
 	slices.Sort(c.Unlisted)
 	for _, name := range slices.Sorted(maps.Keys(l.index)) {
 		if c.Tensors[name] == nil {
-			return fmt.Errorf("%s has no tensor %.120q, though %s says so: download the index and the shards again, from one revision", l.path(l.index[name]), name, l.Index)
+			return fmt.Errorf("%s has no tensor %.120q, though %s says so: "+
+				"download the index and the shards again, from one revision",
+				l.path(l.index[name]), name, l.Index)
 		}
 	}
 	return nil

@@ -25,7 +25,8 @@ func safetensors(header, data string) string {
 func holding(value string, names ...string) string {
 	var entries []string
 	for i, name := range names {
-		entries = append(entries, fmt.Sprintf(`%q:{"dtype":"F16","shape":[1],"data_offsets":[%d,%d]}`, name, 2*i, 2*i+2))
+		entry := fmt.Sprintf(`%q:{"dtype":"F16","shape":[1],"data_offsets":[%d,%d]}`, name, 2*i, 2*i+2)
+		entries = append(entries, entry)
 	}
 	return safetensors("{"+strings.Join(entries, ",")+"}", strings.Repeat(value, len(names)))
 }
@@ -64,7 +65,7 @@ func open(t *testing.T, held files) (*Checkpoint, error) {
 
 const first, second = "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"
 
-func TestC13TheIndexRules(t *testing.T) {
+func TestTheIndexRules(t *testing.T) {
 	c, err := open(t, files{
 		indexName:                  "\ufeff" + index("a", first, "b", "./"+second),
 		first:                      holding("11", "a", "b"),
@@ -75,15 +76,21 @@ func TestC13TheIndexRules(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(c.Tensors) != 2 || string(c.Tensors["a"].Data) != "11" || string(c.Tensors["b"].Data) != "22" || !slices.Equal(c.Unlisted, []string{"stray"}) {
+	if len(c.Tensors) != 2 || string(c.Tensors["a"].Data) != "11" || string(c.Tensors["b"].Data) != "22" ||
+		!slices.Equal(c.Unlisted, []string{"stray"}) {
 		t.Errorf("got %v, and unlisted %q", c.Tensors, c.Unlisted)
 	}
 }
 
 func TestFindsWeightsWithoutAnIndex(t *testing.T) {
 	for name, held := range map[string]files{
-		"usual name":    {singleName: holding("11", "a", "b"), "consolidated.safetensors": "x", "pytorch_model.bin": "x"},
-		"another name":  {"Weights.SAFETENSORS": holding("11", "a", "b"), "._Weights.safetensors": "x", "adapter_model.safetensors": "x"},
+		"usual name": {
+			singleName: holding("11", "a", "b"), "consolidated.safetensors": "x", "pytorch_model.bin": "x",
+		},
+		"another name": {
+			"Weights.SAFETENSORS":   holding("11", "a", "b"),
+			"._Weights.safetensors": "x", "adapter_model.safetensors": "x",
+		},
 		"set of shards": {first: holding("11", "a"), second: holding("22", "b"), "consolidated.safetensors": "x"},
 	} {
 		if c, err := open(t, held); err != nil || len(c.Tensors) != 2 {
@@ -92,7 +99,7 @@ func TestFindsWeightsWithoutAnIndex(t *testing.T) {
 	}
 }
 
-func TestC13NamesTheFileCauseAndRemedy(t *testing.T) {
+func TestErrorsNameTheFileCauseAndRemedy(t *testing.T) {
 	whole := holding("22", "b")
 	sharded := func(content string) files {
 		return files{indexName: index("a", first, "b", second), first: holding("11", "a"), second: content}
@@ -102,19 +109,31 @@ func TestC13NamesTheFileCauseAndRemedy(t *testing.T) {
 		held files
 		want []string
 	}{
-		"missing shard":  {files{indexName: index("a", first, "b", second), first: holding("11", "a")}, []string{second, "missing", "download"}},
+		"missing shard": {
+			files{indexName: index("a", first, "b", second), first: holding("11", "a")},
+			[]string{second, "missing", "download"},
+		},
 		"missing tensor": {sharded(holding("22", "c")), []string{second, `no tensor "b"`, "download"}},
 		"data cut":       {sharded(whole[:len(whole)-1]), []string{second, "cut short", "download"}},
 		"header cut":     {sharded(whole[:20]), []string{second, "cut short", "download"}},
 		"no bytes":       {sharded(""), []string{second, "is empty", "download"}},
-		"LFS pointer":    {sharded("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"), []string{second, "Git LFS pointer (56 bytes)", "git lfs pull"}},
-		"zip":            {sharded("PK\x03\x04 and so on"), []string{second, "not a safetensors"}},
-		"huge header":    {sharded("\xff\xff\xff\xff\xff\xff\xff\xff{}"), []string{second, "limit"}},
-		"deep header":    {sharded(safetensors(`{"b":`+strings.Repeat("[", 1<<20), "")), []string{second, "damaged header"}},
-		"wrong size":     {entry(`"dtype":"F32","shape":[3],"data_offsets":[0,8]`), []string{`"b"`, "do not fit"}},
-		"shape wraps":    {entry(`"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]`), []string{`"b"`, "impossible"}},
+		"LFS pointer": {
+			sharded("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"),
+			[]string{second, "Git LFS pointer (56 bytes)", "git lfs pull"},
+		},
+		"zip":         {sharded("PK\x03\x04 and so on"), []string{second, "not a safetensors"}},
+		"huge header": {sharded("\xff\xff\xff\xff\xff\xff\xff\xff{}"), []string{second, "limit"}},
+		"deep header": {
+			sharded(safetensors(`{"b":`+strings.Repeat("[", 1<<20), "")), []string{second, "damaged header"},
+		},
+		"wrong size": {entry(`"dtype":"F32","shape":[3],"data_offsets":[0,8]`), []string{`"b"`, "do not fit"}},
+		"shape wraps": {
+			entry(`"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]`), []string{`"b"`, "impossible"},
+		},
 		"reversed range": {entry(`"dtype":"U8","shape":[1],"data_offsets":[4,0]`), []string{`"b"`, "no range"}},
-		"overlap":        {sharded(strings.Replace(holding("22", "b", "c"), "[2,4]", "[1,3]", 1)), []string{second, "overlap"}},
+		"overlap": {
+			sharded(strings.Replace(holding("22", "b", "c"), "[2,4]", "[1,3]", 1)), []string{second, "overlap"},
+		},
 		"empty index":    {files{indexName: "{}"}, []string{indexName, "no tensors"}},
 		"half a set":     {files{first: whole}, []string{second, "download"}},
 		"tensor twice":   {files{first: whole, second: whole}, []string{first, second, "both"}},
@@ -136,8 +155,12 @@ func TestIndexCannotLeaveTheFolder(t *testing.T) {
 	if err := os.WriteFile(outside, []byte(holding("11", "a")), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range []string{outside, "../001/outside.safetensors", "a/../../001/outside.safetensors", `..\001\outside.safetensors`, "C:x", "", "a\x00b"} {
-		if _, err := open(t, files{indexName: index("a", name)}); err == nil || !strings.Contains(err.Error(), "not a file inside") {
+	for _, name := range []string{
+		outside, "../001/outside.safetensors", "a/../../001/outside.safetensors",
+		`..\001\outside.safetensors`, "C:x", "", "a\x00b",
+	} {
+		_, err := open(t, files{indexName: index("a", name)})
+		if err == nil || !strings.Contains(err.Error(), "not a file inside") {
 			t.Errorf("%q: %v", name, err)
 		}
 	}
@@ -149,7 +172,8 @@ func checkSound(t interface{ Fatalf(string, ...any) }, file []byte) {
 	total := 0
 	for name, tensor := range tensors {
 		data, err := io.ReadAll(tensor.Section)
-		if total += len(data); err != nil || int64(len(data)) != tensor.Section.Size() || total > len(file) {
+		total += len(data)
+		if err != nil || int64(len(data)) != tensor.Section.Size() || total > len(file) {
 			t.Fatalf("tensor %q lies outside the file or on another (%v)", name, err)
 		}
 		if kind, err := tensor.Type(); err == nil {

@@ -70,7 +70,9 @@ var notWeights = regexp.MustCompile(`/|^\.|optim_states|^(adapter|training_args|
 	`lr_scheduler|scaler|rng_state|random_states|sampler|dl_state_dict|custom_checkpoint)`)
 
 func (k kind) candidates(names []string) []string {
-	return slices.DeleteFunc(slices.Sorted(slices.Values(names)), func(name string) bool { return !k.holds(name) || notWeights.MatchString(name) })
+	return slices.DeleteFunc(slices.Sorted(slices.Values(names)), func(name string) bool {
+		return !k.holds(name) || notWeights.MatchString(name)
+	})
 }
 
 // Locate picks the weight files among names, the files of the checkpoint in
@@ -92,7 +94,8 @@ func Locate(dir string, names []string) (*Layout, error) {
 		case len(files) == 1:
 			return Single(dir, files[0]), nil
 		case len(files) > 1:
-			return nil, fmt.Errorf("%s has %d %s files and no %s to say which hold the model: restore the index", dir, len(files), path.Ext(files[0])[1:], k.index())
+			return nil, fmt.Errorf("%s has %d %s files and no %s to say which hold the model: restore the index",
+				dir, len(files), path.Ext(files[0])[1:], k.index())
 		}
 	}
 	return nil, noWeights(dir, names)
@@ -105,7 +108,8 @@ func noWeights(dir string, names []string) error {
 		case strings.HasSuffix(name, "_model_states.pt"):
 			return fmt.Errorf("%s has its weights only as DeepSpeed's shards: join them with zero_to_fp32.py", dir)
 		case path.Ext(name) == ".distcp":
-			return fmt.Errorf(`%s has its weights only as FSDP's shards: join them with "accelerate merge-weights"`, dir)
+			return fmt.Errorf(`%s has its weights only as FSDP's shards: join them with "accelerate merge-weights"`,
+				dir)
 		}
 	}
 	return fmt.Errorf("%s has no weights: it needs %s or %s, or shards and their index",
@@ -122,8 +126,10 @@ func (k kind) numberedShards(dir string, files []string) ([]string, error) {
 	}
 	total := shardName.FindStringSubmatch(shards[0])[1]
 	for i := 0; i < len(shards) || fmt.Sprintf("%05d", i) < total; i++ {
-		if want := fmt.Sprintf("%s-%05d-of-%s%s", k.stem, i+1, total, k.extensions[0]); i >= len(shards) || shards[i] != want {
-			return nil, fmt.Errorf("%s has no %s, and its shards are not one whole set (%s is expected): download the model again", dir, k.index(), want)
+		want := fmt.Sprintf("%s-%05d-of-%s%s", k.stem, i+1, total, k.extensions[0])
+		if i >= len(shards) || shards[i] != want {
+			return nil, fmt.Errorf("%s has no %s, and its shards are not one whole set (%s is expected): "+
+				"download the model again", dir, k.index(), want)
 		}
 	}
 	return shards, nil
@@ -146,8 +152,10 @@ func readIndex(dir, name string) (*Layout, error) {
 	files := slices.Compact(slices.Sorted(maps.Values(index.Files)))
 	for _, name := range files {
 		// Windows' separators are refused everywhere, so that a folder means the same on all systems.
-		if name == "." || !filepath.IsLocal(name) || strings.ContainsAny(name, `\:`) || strings.ContainsFunc(name, unicode.IsControl) {
-			return nil, fmt.Errorf("%s names %.120q, which is not a file inside the model's folder: correct the index", indexPath, name)
+		if name == "." || !filepath.IsLocal(name) || strings.ContainsAny(name, `\:`) ||
+			strings.ContainsFunc(name, unicode.IsControl) {
+			return nil, fmt.Errorf("%s names %.120q, which is not a file inside the model's folder: correct the index",
+				indexPath, name)
 		}
 	}
 	return &Layout{dir: dir, Files: files, Index: name, index: index.Files}, nil

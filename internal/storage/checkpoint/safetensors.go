@@ -48,7 +48,8 @@ func readSafetensors(path string, file io.ReaderAt, size int64) (map[string]*Ten
 			return nil, fmt.Errorf("%s has a damaged entry for tensor %.120q (%w): download it again", path, name, err)
 		}
 		if e.Offsets[1] > size-start {
-			return nil, fmt.Errorf("%s is cut short: its %d bytes end before tensor %.120q does: download it again", path, size, name)
+			return nil, fmt.Errorf("%s is cut short: its %d bytes end before tensor %.120q does: download it again",
+				path, size, name)
 		}
 		section := io.NewSectionReader(file, start+e.Offsets[0], e.Offsets[1]-e.Offsets[0])
 		tensors[name] = &Tensor{Name: name, DType: e.DType, Shape: e.Shape, Path: path, Section: section}
@@ -78,9 +79,11 @@ func readHeader(path string, file io.ReaderAt, size int64) ([]byte, error) {
 		length := binary.LittleEndian.Uint64(start)
 		switch {
 		case !bytes.HasPrefix(bytes.TrimSpace(start[8:]), []byte("{")):
-			return nil, fmt.Errorf("%s is not a safetensors file (it starts with %q): download it again", path, start[:8])
+			return nil, fmt.Errorf("%s is not a safetensors file (it starts with %q): download it again",
+				path, start[:8])
 		case length > maxHeader:
-			return nil, fmt.Errorf("%s claims a header of %d bytes, past the limit of %d: download it again", path, length, maxHeader)
+			return nil, fmt.Errorf("%s claims a header of %d bytes, past the limit of %d: download it again",
+				path, length, maxHeader)
 		case int64(length) <= size-8:
 			return read(8, int64(length))
 		}
@@ -115,12 +118,14 @@ func checkOverlap(path string, tensors map[string]*Tensor) error {
 	sorted := slices.SortedFunc(maps.Values(tensors), func(a, b *Tensor) int {
 		startA, _ := a.span()
 		startB, _ := b.span()
-		return cmp.Or(cmp.Compare(startA, startB), cmp.Compare(a.Section.Size(), b.Section.Size()), cmp.Compare(a.Name, b.Name))
+		bySize := cmp.Compare(a.Section.Size(), b.Section.Size())
+		return cmp.Or(cmp.Compare(startA, startB), bySize, cmp.Compare(a.Name, b.Name))
 	})
 	for i := 1; i < len(sorted); i++ {
 		_, end := sorted[i-1].span()
 		if start, _ := sorted[i].span(); start < end {
-			return fmt.Errorf("%s is damaged: tensors %.120q and %.120q overlap: download it again", path, sorted[i-1].Name, sorted[i].Name)
+			return fmt.Errorf("%s is damaged: tensors %.120q and %.120q overlap: download it again",
+				path, sorted[i-1].Name, sorted[i].Name)
 		}
 	}
 	return nil

@@ -42,7 +42,8 @@ type Tensor struct {
 func (t *Tensor) Type() (gguf.Type, error) {
 	kind, ok := floatTypes[t.DType]
 	if !ok {
-		return 0, fmt.Errorf("%s: tensor %q is stored as %.20q, with no scales that zq knows: save the model in F32, F16 or BF16", t.Path, t.Name, t.DType)
+		return 0, fmt.Errorf("%s: tensor %q is stored as %.20q, with no scales that zq knows: "+
+			"save the model in F32, F16 or BF16", t.Path, t.Name, t.DType)
 	}
 	return kind, nil
 }
@@ -71,7 +72,8 @@ func (t *Tensor) Matrix() (lazytensor.Matrix, error) {
 	kind, err := t.Type()
 	count, columns := t.Size()
 	if err == nil && !t.Whole() {
-		err = fmt.Errorf("%s: tensor %q repeats its stored values, as no weight does: save it after contiguous()", t.Path, t.Name)
+		err = fmt.Errorf("%s: tensor %q repeats its stored values, as no weight does: save it after contiguous()",
+			t.Path, t.Name)
 	}
 	if err == nil && t.Strides == nil && t.Data != nil {
 		return lazytensor.Stored(kind, count, columns, t.Data), nil

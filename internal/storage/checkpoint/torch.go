@@ -41,9 +41,11 @@ func readTorch(name string, file io.ReaderAt, size int64) (map[string]*Tensor, e
 	}
 	switch {
 	case errors.Is(err, pickle.ErrForbidden):
-		return nil, fmt.Errorf("%s is refused, and nothing in it was run: %w: if you trust the file, save only the model's state_dict(), or as safetensors", name, err)
+		return nil, fmt.Errorf("%s is refused, and nothing in it was run: %w: "+
+			"if you trust the file, save only the model's state_dict(), or as safetensors", name, err)
 	case err != nil:
-		return nil, fmt.Errorf("%s is not a whole file of weights from torch.save (%w): download or save it again", name, err)
+		return nil, fmt.Errorf("%s is not a whole file of weights from torch.save (%w): download or save it again",
+			name, err)
 	}
 	return tensors, nil
 }
@@ -65,7 +67,8 @@ func readArchive(file io.ReaderAt, size int64) (any, map[string]extent, error) {
 			return extent{}, fmt.Errorf("it has no entry %.80q", name)
 		}
 		start, err := entry.DataOffset()
-		if err == nil && (entry.Method != zip.Store || start < 0 || start > size || entry.UncompressedSize64 > uint64(size-start)) {
+		if err == nil && (entry.Method != zip.Store || start < 0 || start > size ||
+			entry.UncompressedSize64 > uint64(size-start)) {
 			err = fmt.Errorf("its entry %.80q is compressed or cut short", name)
 		}
 		return extent{start, int64(entry.UncompressedSize64)}, err
@@ -94,7 +97,8 @@ func readLegacy(file io.ReaderAt, size int64) (any, map[string]extent, error) {
 	var values [5]any
 	for i := range values {
 		var err error
-		if values[i], err = r.Next(); err != nil {
+		values[i], err = r.Next()
+		if err != nil {
 			return nil, nil, err
 		}
 		if magic, _ := values[0].(string); magic != legacyMagic {

@@ -33,14 +33,15 @@ func readBytes(file []byte) (map[string]*Tensor, error) {
 
 func TestAViewMustLieInItsStorage(t *testing.T) {
 	tensors, err := readBytes(archive(t, stateDict))
-	if testenv.Must(t, err); tensors["w"].Section.Size() != 24 || tensors["w"].Strides[1] != 2 {
+	testenv.Must(t, err)
+	if tensors["w"].Section.Size() != 24 || tensors["w"].Strides[1] != 2 {
 		t.Errorf("got %+v", tensors["w"])
 	}
 	_, err = readBytes(archive(t, strings.Replace(stateDict, "QK\x00", "QK\x01", 1)))
 	testenv.WantError(t, err, "model.bin", "outside its storage")
 }
 
-func TestC16OnlyTensorsAreRebuilt(t *testing.T) {
+func TestOnlyTensorsAreRebuilt(t *testing.T) {
 	for _, pickle := range []string{
 		"\x80\x02cos\nsystem\nX\x04\x00\x00\x00true\x85R.",
 		"\x80\x04\x8c\x08builtins\x8c\x04eval\x93\x8c\x011\x85R.",

@@ -34,7 +34,8 @@ func Rename(tensors map[string]*Tensor, rename func(string) string) (map[string]
 	for _, old := range slices.Sorted(maps.Keys(tensors)) {
 		name, t := rename(old), tensors[old]
 		if other := renamed[name]; other != nil {
-			return nil, fmt.Errorf("%s: tensors %.120q and %.120q are the same weight: remove one", t.Path, other.Name, t.Name)
+			return nil, fmt.Errorf("%s: tensors %.120q and %.120q are the same weight: remove one",
+				t.Path, other.Name, t.Name)
 		}
 		renamed[name] = t
 	}

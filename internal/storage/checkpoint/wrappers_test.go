@@ -46,8 +46,8 @@ func TestAWeightWithAndWithoutAWrapperIsRefused(t *testing.T) {
 
 func TestATrainersOtherFilesAreNoWeights(t *testing.T) {
 	names := []string{
-		"optimizer.pt", "optimizer.bin", "scheduler.pt", "scaler.pt", "sampler.bin", "rng_state_3.pth", "training_args.bin",
-		"dl_state_dict.bin", "zero_pp_rank_0_mp_rank_00_optim_states.pt",
+		"optimizer.pt", "optimizer.bin", "scheduler.pt", "scaler.pt", "sampler.bin", "rng_state_3.pth",
+		"training_args.bin", "dl_state_dict.bin", "zero_pp_rank_0_mp_rank_00_optim_states.pt",
 	}
 	for _, weights := range []string{"model.safetensors", "pytorch_model.bin", "pytorch_model_fsdp.bin", "last.ckpt"} {
 		layout, err := Locate("run", append(slices.Clone(names), weights))

@@ -1,6 +1,5 @@
 // Package deltafile reads and writes the file that holds a fine-tune as its difference from
 // a base: a GGUF of byte tensors, followed by its SHA-256. docs/deltas.md has the layout.
-// It imports gguf, block, rows and mapped.
 package deltafile
 
 import (
@@ -68,7 +67,8 @@ type part struct {
 func (p part) tensor(index int) string { return fmt.Sprintf("%d.%s", index, p.name) }
 
 func (f *File) texts() ([]string, []*string) {
-	return []string{"general.name", "zq.delta.base_name", "zq.delta.base", "zq.delta.inherited"}, []*string{&f.Name, &f.BaseName, &f.Base, &f.inherited}
+	keys := []string{"general.name", "zq.delta.base_name", "zq.delta.base", "zq.delta.inherited"}
+	return keys, []*string{&f.Name, &f.BaseName, &f.Base, &f.inherited}
 }
 
 // CodeType returns the type of the entries' Codes.
@@ -108,10 +108,13 @@ func (f *File) Write(path string) error {
 		for d, size := range e.Shape {
 			shape[d] = int32(size)
 		}
-		names, types, shapes = append(names, e.Name), append(types, int32(e.Type)), append(shapes, shape[:]...)
+		names = append(names, e.Name)
+		types = append(types, int32(e.Type))
+		shapes = append(shapes, shape[:]...)
 		for _, p := range e.parts() {
 			if len(*p.data) > 0 {
-				infos, contents = append(infos, gguf.TensorInfo{Name: p.tensor(i), Type: gguf.I8, Shape: []int{len(*p.data)}}), append(contents, *p.data)
+				infos = append(infos, gguf.TensorInfo{Name: p.tensor(i), Type: gguf.I8, Shape: []int{len(*p.data)}})
+				contents = append(contents, *p.data)
 			}
 		}
 	}
@@ -242,7 +245,8 @@ func (f *File) misfits(e Entry) bool {
 	case e.Whole != nil:
 		return int64(len(e.Whole)) != e.Bytes()
 	case e.Codes != nil:
-		return !quantblock.IsFloat(e.Type) || e.Columns()%t.BlockSize() != 0 || len(e.Codes) != e.Rows()*t.RowBytes(e.Columns()) || len(e.Added)%e.Type.RowBytes(e.Columns()) != 0
+		return !quantblock.IsFloat(e.Type) || e.Columns()%t.BlockSize() != 0 ||
+			len(e.Codes) != e.Rows()*t.RowBytes(e.Columns()) || len(e.Added)%e.Type.RowBytes(e.Columns()) != 0
 	}
 	return false
 }

@@ -14,7 +14,8 @@ func (f *File) SetKeys(fine, base *gguf.Metadata) {
 	f.keys = fine.Keys()
 	for _, key := range f.keys {
 		value, _ := fine.Get(key)
-		if other, _ := base.Get(key); reflect.TypeOf(value).Kind() != reflect.Slice || !reflect.DeepEqual(value, other) {
+		other, _ := base.Get(key)
+		if reflect.TypeOf(value).Kind() != reflect.Slice || !reflect.DeepEqual(value, other) {
 			f.own.Set(key, value)
 		}
 	}
@@ -65,7 +66,8 @@ type Summary struct {
 func (f *File) Summary() Summary {
 	s := Summary{Name: f.Name, BaseName: f.BaseName, Base: f.Base, Bits: f.Bits}
 	for _, e := range f.Entries {
-		switch s.FineBytes += e.Bytes(); {
+		s.FineBytes += e.Bytes()
+		switch {
 		case e.Whole != nil:
 			s.Whole++
 		case e.Codes != nil || e.Packed != nil:

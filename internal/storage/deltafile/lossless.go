@@ -24,7 +24,8 @@ const (
 // The options are valid, so neither can fail.
 var (
 	encoder = sync.OnceValue(func() *zstd.Encoder {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderCRC(false), zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderLevel(zstd.SpeedFastest))
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderCRC(false), zstd.WithAllLitEntropyCompression(true),
+			zstd.WithEncoderLevel(zstd.SpeedFastest))
 		return e
 	})
 	decoder = sync.OnceValue(func() *zstd.Decoder {
@@ -42,7 +43,8 @@ type layout struct {
 func layoutOf(t gguf.Type, count, columns int, base lazytensor.Matrix) layout {
 	l := layout{rowBytes: t.RowBytes(columns), planes: 1}
 	l.runRows = runStep * (1 + (leastRunBytes-1)/(runStep*l.rowBytes))
-	if l.runs = (count + l.runRows - 1) / l.runRows; quantblock.IsFloat(t) {
+	l.runs = (count + l.runRows - 1) / l.runRows
+	if quantblock.IsFloat(t) {
 		l.planes = t.BlockBytes()
 	}
 	switch {

@@ -54,7 +54,8 @@ func newClient(model id, settings job.Hub, progress job.Progress) (*client, erro
 	if err != nil || endpoint.Host == "" || endpoint.RawQuery != "" || endpoint.Fragment != "" ||
 		(endpoint.Scheme != "http" && endpoint.Scheme != "https") {
 		// The address is not repeated, as it may hold a password.
-		return nil, fmt.Errorf("the hub's endpoint is not a web address: set HF_ENDPOINT to one like %s", defaultEndpoint)
+		return nil, fmt.Errorf("the hub's endpoint is not a web address: set HF_ENDPOINT to one like %s",
+			defaultEndpoint)
 	}
 	token := strings.TrimSpace(strings.TrimPrefix(settings.Token, "\uFEFF"))
 	if !isToken(token) {
@@ -202,7 +203,8 @@ func (c *client) networkError(ctx context.Context, err error) error {
 	case errors.Is(err, errRedirectLoop):
 		return fmt.Errorf("%s answered with %w: check HF_ENDPOINT and HTTPS_PROXY", c.site(), err)
 	}
-	return &transientError{err: fmt.Errorf("cannot reach %s (%w): check the network, HTTPS_PROXY and HF_ENDPOINT", c.site(), err)}
+	err = fmt.Errorf("cannot reach %s (%w): check the network, HTTPS_PROXY and HF_ENDPOINT", c.site(), err)
+	return &transientError{err: err}
 }
 
 // watchedBody fails a read that brings nothing for the stall timeout. Time spent

@@ -53,7 +53,8 @@ func TestTokenStaysWithTheEndpoint(t *testing.T) {
 	c.http.Transport = &http.Transport{
 		DialContext: dialOnly(plain.Listener.Addr().String()),
 		DialTLSContext: func(context.Context, string, string) (net.Conn, error) {
-			return tls.Dial("tcp", secure.Listener.Addr().String(), secure.Client().Transport.(*http.Transport).TLSClientConfig)
+			config := secure.Client().Transport.(*http.Transport).TLSClientConfig
+			return tls.Dial("tcp", secure.Listener.Addr().String(), config)
 		},
 	}
 	for i, hop := range []struct{ to, want string }{
@@ -109,7 +110,9 @@ func TestUnknownCertificateIsRefused(t *testing.T) {
 }
 
 func TestBadSettingsAreNamedButNotShown(t *testing.T) {
-	for want, settings := range map[string]job.Hub{"HF_ENDPOINT": {Endpoint: "user:secret@example.com"}, "HF_TOKEN": {Token: "hf secret"}} {
+	for want, settings := range map[string]job.Hub{
+		"HF_ENDPOINT": {Endpoint: "user:secret@example.com"}, "HF_TOKEN": {Token: "hf secret"},
+	} {
 		_, err := newClient(id{testID, "main"}, settings, nil)
 		testenv.WantError(t, err, want)
 		if strings.Contains(err.Error(), "secret") {
@@ -150,7 +153,8 @@ func TestProcessesShareOneDownloadThroughAProxy(t *testing.T) {
 	for range 3 {
 		group.Go(func() {
 			child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-			child.Env = append(os.Environ(), "ZQ_TEST_HUB_CACHE="+h.settings.CacheDir, "HTTP_PROXY="+h.URL, "NO_PROXY=", "no_proxy=")
+			child.Env = append(os.Environ(), "ZQ_TEST_HUB_CACHE="+h.settings.CacheDir,
+				"HTTP_PROXY="+h.URL, "NO_PROXY=", "no_proxy=")
 			if output, err := child.CombinedOutput(); err != nil {
 				t.Errorf("%v: %s", err, output)
 			}

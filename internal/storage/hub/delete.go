@@ -67,7 +67,8 @@ type deletion struct {
 
 func (d deletion) checkUnused(path string) error {
 	if folder := d.others.of(path); folder != "" {
-		return fmt.Errorf("%q in %s links to files of %s, so they are kept: delete that first", folder, d.root(), d.ref.ID)
+		return fmt.Errorf("%q in %s links to files of %s, so they are kept: delete that first",
+			folder, d.root(), d.ref.ID)
 	}
 	return nil
 }
@@ -175,7 +176,7 @@ func (d deletion) sweep(ctx context.Context, payloads map[string]bool) (freed in
 	return freed, errors.Join(errs...)
 }
 
-// sharedPayloads returns those that the model's blobs link to.
+// sharedPayloads returns the shared payloads that the model's blobs link to.
 func (c cache) sharedPayloads() map[string]bool {
 	payloads := map[string]bool{}
 	if !c.shared().exists() {
@@ -190,7 +191,7 @@ func (c cache) sharedPayloads() map[string]bool {
 	return payloads
 }
 
-// usedBlobs returns the names of those that any snapshot links to, or has a copy of.
+// usedBlobs returns the names of the blobs that any snapshot links to, or has a copy of.
 func (c cache) usedBlobs() map[string]bool {
 	used := map[string]bool{}
 	for _, commit := range c.commits() {

@@ -34,7 +34,9 @@ func sendPart(w http.ResponseWriter, r *http.Request, data []byte, count int) {
 
 func TestBrokenConnectionsResumeWhileTheyGain(t *testing.T) {
 	h := newTestHub(t)
-	h.on(weightsName, always, func(w http.ResponseWriter, r *http.Request) { sendPart(w, r, h.files[weightsName], 100_000) })
+	h.on(weightsName, always, func(w http.ResponseWriter, r *http.Request) {
+		sendPart(w, r, h.files[weightsName], 100_000)
+	})
 	h.fetch(t, h.open(t), weightsName)
 	if got := h.seen(weightsName); len(got) != 11 || got[10] != "bytes=1000000-1048575" {
 		t.Errorf("ranges %q", got)
@@ -124,7 +126,8 @@ func TestWrongContentIsNeverKept(t *testing.T) {
 		h.on(name, always, answer(string(altered)))
 		r := h.open(t)
 		testenv.WantError(t, r.Fetch(t.Context(), name), name, "checksum")
-		if blobs, _ := os.ReadDir(filepath.Join(r.cache.dir, "blobs")); len(blobs) > 0 || r.Cached(name) || len(h.seen(name)) != 2 {
+		blobs, _ := os.ReadDir(filepath.Join(r.cache.dir, "blobs"))
+		if len(blobs) > 0 || r.Cached(name) || len(h.seen(name)) != 2 {
 			t.Errorf("%s left %v after %d requests", name, blobs, len(h.seen(name)))
 		}
 	}
@@ -140,7 +143,8 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 		t.Errorf("came back after %s", took)
 	}
 	date := time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)
-	if wait := requestedWait(&http.Response{Header: http.Header{"Retry-After": {date}}}); wait.Round(time.Minute) != time.Hour {
+	wait := requestedWait(&http.Response{Header: http.Header{"Retry-After": {date}}})
+	if wait.Round(time.Minute) != time.Hour {
 		t.Errorf("%s is %s away", date, wait)
 	}
 }
@@ -155,7 +159,8 @@ func TestHeaderIsReadWithOneSmallRequest(t *testing.T) {
 	testenv.Must(t, err)
 	_, err = reader.ReadAt(header[8:], 8)
 	testenv.Must(t, err)
-	if got := h.seen(weightsName); !slices.Equal(got, []string{"bytes=0-131071"}) || size != 1<<20 || r.Cached(weightsName) {
+	got := h.seen(weightsName)
+	if !slices.Equal(got, []string{"bytes=0-131071"}) || size != 1<<20 || r.Cached(weightsName) {
 		t.Errorf("ranges %q, size %d", got, size)
 	}
 	if !bytes.Equal(header, h.files[weightsName][:len(header)]) {
@@ -184,7 +189,8 @@ func TestReaderAtEqualsTheFile(t *testing.T) {
 			want := make([]byte, len(got))
 			n, err := reader.ReadAt(got, offset)
 			wantN, wantErr := bytes.NewReader(weights).ReadAt(want, offset)
-			if n != wantN || !bytes.Equal(got, want) || (err == nil) != (wantErr == nil) || err != nil && !errors.Is(err, io.EOF) {
+			failed := err != nil && !errors.Is(err, io.EOF)
+			if n != wantN || !bytes.Equal(got, want) || (err == nil) != (wantErr == nil) || failed {
 				t.Fatalf("%s: read %d (%v), want %d (%v)", kind, n, err, wantN, wantErr)
 			}
 		})

@@ -24,7 +24,8 @@ func ExpandHome(path string) string {
 // FromEnvironment reads the variables of Hugging Face's own tools, with their defaults.
 func FromEnvironment(getenv func(string) string) job.Hub {
 	env := environment(getenv)
-	home := cmp.Or(env.path("HF_HOME"), filepath.Join(cmp.Or(env.path("XDG_CACHE_HOME"), ExpandHome("~/.cache")), "huggingface"))
+	userCache := cmp.Or(env.path("XDG_CACHE_HOME"), ExpandHome("~/.cache"))
+	home := cmp.Or(env.path("HF_HOME"), filepath.Join(userCache, "huggingface"))
 	settings := job.Hub{
 		Endpoint:      getenv("HF_ENDPOINT"),
 		CacheDir:      cmp.Or(env.path("HF_HUB_CACHE"), env.path("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")),
@@ -53,7 +54,8 @@ type environment func(name string) string
 
 var variablePattern = regexp.MustCompile(`\$(\w+|\{\w+\})`)
 
-// path expands ~ and the variables that are set, as huggingface_hub does: an .env file or a manifest has no shell to do so.
+// path expands ~ and the variables that are set, as huggingface_hub does: an .env file or a manifest
+// has no shell to do so.
 func (getenv environment) path(name string) string {
 	return variablePattern.ReplaceAllStringFunc(ExpandHome(getenv(name)), func(variable string) string {
 		return cmp.Or(getenv(strings.Trim(variable, "${}")), variable)

@@ -133,7 +133,8 @@ func (b *batch) fetch(ctx context.Context, names []string) error {
 		return err
 	}
 	e := b.files[names[0]]
-	lock, err := b.cache.lock(ctx, e, func() { b.progress.Notef("waiting for another download of %q to finish", names[0]) })
+	waiting := func() { b.progress.Notef("waiting for another download of %q to finish", names[0]) }
+	lock, err := b.cache.lock(ctx, e, waiting)
 	if err != nil {
 		return err
 	}

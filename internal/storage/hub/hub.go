@@ -92,7 +92,8 @@ func (r *Repo) open(ctx context.Context) error {
 	r.commit, r.files = known, r.cache.listing(known)
 	if r.files == nil {
 		r.files = r.cache.walk(known)
-		r.progress.Notef("the cache has no listing of %s, so only the %d files downloaded earlier are known", r.id, len(r.files))
+		r.progress.Notef("the cache has no listing of %s, so only the %d files downloaded earlier are known",
+			r.id, len(r.files))
 	}
 	return nil
 }
@@ -169,7 +170,8 @@ func (r *Repo) notListed(name string) error {
 	if r.cutOff != nil && r.cache.listing(r.commit) == nil {
 		return r.incomplete([]string{name})
 	}
-	return fmt.Errorf("%s has no file %q (%w): see %s/%s/tree/%s", r.id, name, os.ErrNotExist, r.site(), r.id.name, r.commit)
+	return fmt.Errorf("%s has no file %q (%w): see %s/%s/tree/%s",
+		r.id, name, os.ErrNotExist, r.site(), r.id.name, r.commit)
 }
 
 // incomplete is the error for files that are not cached and cannot be downloaded.

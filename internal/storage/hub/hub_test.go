@@ -107,7 +107,8 @@ func TestOfflineNamesWhatIsMissing(t *testing.T) {
 		h.settings.Offline = true
 		r = h.open(t)
 		h.fetch(t, r, configName)
-		testenv.WantError(t, r.Fetch(t.Context(), configName, weightsName, nestedName), `lacks "model.safetensors" "sub dir/`, "HF_HUB_OFFLINE")
+		testenv.WantError(t, r.Fetch(t.Context(), configName, weightsName, nestedName),
+			`lacks "model.safetensors" "sub dir/`, "HF_HUB_OFFLINE")
 		_, _, err := r.ReaderAt(t.Context(), weightsName)
 		testenv.WantError(t, err, `lacks "model.safetensors"`)
 		if slices.Contains(r.Files(), weightsName) != keepListing || len(h.seen("/")) != before {
@@ -151,13 +152,17 @@ func TestEachRefusalHasItsMessage(t *testing.T) {
 		want            string
 	}{
 		{"gated", "", "/resolve/", refuse(401, "X-Error-Code", "GatedRepo"), 1, "is gated: accept its terms at http"},
-		{"gated with token", "hf_x", "/resolve/", refuse(403, "X-Error-Code", "GatedRepo"), 1, "with the account of HF_TOKEN"},
-		{"gated listing", "", "/tree/", answer(`[{"type":"file","path":"a","lfs":{"oid":"****","size":1}}]`), 1, "is gated"},
+		{"gated with token", "hf_x", "/resolve/", refuse(403, "X-Error-Code", "GatedRepo"), 1,
+			"with the account of HF_TOKEN"},
+		{"gated listing", "", "/tree/", answer(`[{"type":"file","path":"a","lfs":{"oid":"****","size":1}}]`), 1,
+			"is gated"},
 		{"missing", "hf_x", "/revision/", refuse(404), 1, "owner/model was not found"},
 		{"missing or private", "", "/revision/", refuse(401), 1, "a private model needs HF_TOKEN"},
-		{"expired token", "hf_x", "/revision/", refuse(401, "X-Error-Code", "RepoNotFound", "X-Error-Message", "Token is expired"), 1, "hf auth login"},
+		{"expired token", "hf_x", "/revision/", refuse(401, "X-Error-Code", "RepoNotFound",
+			"X-Error-Message", "Token is expired"), 1, "hf auth login"},
 		{"bad token", "hf_x", "/revision/", refuse(401), 1, "rejected the token"},
-		{"revision", "", "/revision/", refuse(404, "X-Error-Code", "RevisionNotFound"), 1, `no branch, tag or commit "main"`},
+		{"revision", "", "/revision/", refuse(404, "X-Error-Code", "RevisionNotFound"), 1,
+			`no branch, tag or commit "main"`},
 		{"rate limit", "", "/revision/", refuse(429), 5, "rate limit"},
 		{"long wait", "", "/revision/", refuse(429, "Retry-After", "3600"), 1, "try again in 1h0m0s"},
 		{"long window", "", "/revision/", refuse(429, "RateLimit", `"api";r=0;t=3599`), 1, "try again in 1h0m0s"},
@@ -179,7 +184,8 @@ func TestEachRefusalHasItsMessage(t *testing.T) {
 				err = r.Fetch(t.Context(), configName)
 			}
 			testenv.WantError(t, err, c.want)
-			if got := len(h.seen(c.on)); got != c.requests || strings.Contains(err.Error(), "hf_x") || strings.Contains(err.Error(), "%!") {
+			got := len(h.seen(c.on))
+			if got != c.requests || strings.Contains(err.Error(), "hf_x") || strings.Contains(err.Error(), "%!") {
 				t.Errorf("%d requests, want %d; error %v", got, c.requests, err)
 			}
 		})
@@ -188,7 +194,8 @@ func TestEachRefusalHasItsMessage(t *testing.T) {
 
 func TestFullDisk(t *testing.T) {
 	h := newTestHub(t)
-	h.on("/tree/", always, answer(fmt.Sprintf(`[{"type":"file","path":"a","oid":%q,"size":%d}]`, configBlob, int64(maxFileBytes))))
+	huge := fmt.Sprintf(`[{"type":"file","path":"a","oid":%q,"size":%d}]`, configBlob, int64(maxFileBytes))
+	h.on("/tree/", always, answer(huge))
 	r := h.open(t)
 	if err := r.checkSpace([]string{"a"}); err == nil {
 		t.Skip("this disk has room for the largest file that a listing may have")
@@ -198,7 +205,8 @@ func TestFullDisk(t *testing.T) {
 		t.Error("the download began")
 	}
 	if runtime.GOOS != "windows" {
-		testenv.WantError(t, r.cache.explain(&fs.PathError{Op: "write", Path: "a", Err: syscall.ENOSPC}), "is full", "resume")
+		full := &fs.PathError{Op: "write", Path: "a", Err: syscall.ENOSPC}
+		testenv.WantError(t, r.cache.explain(full), "is full", "resume")
 	}
 }
 
@@ -207,7 +215,9 @@ func TestListingCannotLeaveTheModelsFolder(t *testing.T) {
 		quoted, _ := json.Marshal(path)
 		return fmt.Sprintf(`[{"type":"file","path":%s,"oid":%q,"size":3}]`, quoted, oid)
 	}
-	bodies := []string{item("a", "../../a"), item("a", ""), `[{"type":"file","path":"a","lfs":{"oid":"../a","size":3}}]`}
+	bodies := []string{
+		item("a", "../../a"), item("a", ""), `[{"type":"file","path":"a","lfs":{"oid":"../a","size":3}}]`,
+	}
 	for _, name := range []string{"../a", "a/../../b", "/a", `..\a`, "", ".", "a//b", "a\x00", "a\x1b[2J"} {
 		bodies = append(bodies, item(name, configBlob))
 	}

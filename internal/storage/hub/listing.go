@@ -60,7 +60,8 @@ func (c *client) resolve(ctx context.Context) (string, error) {
 		return "", err
 	}
 	if !sha1Pattern.MatchString(answer.SHA) {
-		return "", fmt.Errorf("%s gave the malformed commit %.80q for %s: check HF_ENDPOINT", c.site(), answer.SHA, c.id)
+		return "",
+			fmt.Errorf("%s gave the malformed commit %.80q for %s: check HF_ENDPOINT", c.site(), answer.SHA, c.id)
 	}
 	return answer.SHA, nil
 }
@@ -91,11 +92,13 @@ func (c *client) list(ctx context.Context, commit string) (listing, error) {
 		if len(files) > maxFiles {
 			break
 		}
-		if query = nextQuery(header); query == "" {
+		query = nextQuery(header)
+		if query == "" {
 			return files, nil
 		}
 	}
-	return nil, fmt.Errorf("the listing of %s has more than %d files or %d pages: download the model to a folder and name that",
+	return nil, fmt.Errorf("the listing of %s has more than %d files or %d pages: "+
+		"download the model to a folder and name that",
 		c.id, maxFiles, maxPages)
 }
 
@@ -155,10 +158,12 @@ func (c *client) getJSON(ctx context.Context, address string, v any) (header htt
 		return nil, err
 	}
 	if len(data) > maxAnswerBytes {
-		return nil, fmt.Errorf("%s describes %s in more than %d MiB: check HF_ENDPOINT", c.site(), c.id, maxAnswerBytes>>20)
+		return nil, fmt.Errorf("%s describes %s in more than %d MiB: check HF_ENDPOINT",
+			c.site(), c.id, maxAnswerBytes>>20)
 	}
 	if err := json.Unmarshal(data, v); err != nil {
-		return nil, fmt.Errorf("%s does not answer like a model hub (%w): check HF_ENDPOINT, and whether the network wants a login", c.site(), err)
+		return nil, fmt.Errorf("%s does not answer like a model hub (%w): "+
+			"check HF_ENDPOINT, and whether the network wants a login", c.site(), err)
 	}
 	return header, nil
 }

@@ -95,7 +95,8 @@ func (c *client) useLogin(ctx context.Context, l login) {
 		return
 	}
 	c.token, c.tokenAdvice = "", `a new login, as the saved one has expired: run "hf auth login"`
-	c.progress.Warnf(`going on without the Hugging Face login, which has expired and was not renewed (%v): run "hf auth login"`, err)
+	c.progress.Warnf(`going on without the Hugging Face login, which has expired and was not renewed (%v): `+
+		`run "hf auth login"`, err)
 }
 
 // renew holds huggingface_hub's lock throughout, because a refresh token may work only once.
@@ -124,7 +125,8 @@ func (c *client) renew(ctx context.Context, l login) error {
 	}
 	c.token = grant.AccessToken
 	if err := l.save(store, section, grant); err != nil {
-		c.progress.Warnf(`the renewed Hugging Face login was not saved (%v): run "hf auth login" before the next download`, err)
+		c.progress.Warnf(`the renewed Hugging Face login was not saved (%v): `+
+			`run "hf auth login" before the next download`, err)
 	}
 	return nil
 }

@@ -56,7 +56,8 @@ func TestAnExpiredLoginIsRenewedOnceAndSaved(t *testing.T) {
 		t.Errorf("%d renewals, and the saved token is %q", got, l.token())
 	}
 	store := strings.Join(strings.Fields(string(testenv.ReadFile(t, l.storePath()))), " ")
-	if !strings.HasPrefix(store, "[a #1] hf_token = hf_other [oauth-me] hf_token = new refresh_token = second expires_at = ") {
+	const want = "[a #1] hf_token = hf_other [oauth-me] hf_token = new refresh_token = second expires_at = "
+	if !strings.HasPrefix(store, want) {
 		t.Errorf("the store holds %q", store)
 	}
 	if info, err := os.Stat(l.storePath()); err != nil || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
@@ -71,7 +72,8 @@ func TestALoginThatCannotBeRenewed(t *testing.T) {
 		before := string(testenv.ReadFile(t, l.storePath()))
 		h.on("/oauth/token", always, refuse(http.StatusTemporaryRedirect, "Location", "/elsewhere"))
 		h.open(t)
-		if got := h.lastAuthorization(); got != want || !strings.Contains(strings.Join(h.messages, ""), "hf auth login") {
+		got := h.lastAuthorization()
+		if got != want || !strings.Contains(strings.Join(h.messages, ""), "hf auth login") {
 			t.Errorf("with %s left, the hub got %q, and the user %q", left, got, h.messages)
 		}
 		if len(h.seen("/elsewhere")) > 0 || string(testenv.ReadFile(t, l.storePath())) != before {

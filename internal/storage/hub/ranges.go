@@ -101,7 +101,8 @@ func (f *remoteFile) move(offset int64, wanted int) error {
 			_, err = io.ReadFull(body, window)
 		}
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return &transientError{err: fmt.Errorf("%s sent fewer bytes than were asked for: try again later", f.repo.site())}
+			err = fmt.Errorf("%s sent fewer bytes than were asked for: try again later", f.repo.site())
+			return &transientError{err: err}
 		}
 		return err
 	})

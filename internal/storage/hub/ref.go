@@ -95,7 +95,8 @@ func parseAddress(text string, settings job.Hub) (Ref, error) {
 	case address.Host != "" && strings.EqualFold(address.Host, endpoint.Host):
 		path = strings.TrimPrefix(path, endpoint.EscapedPath()+"/")
 	case !slices.Contains(publicHosts, strings.ToLower(address.Hostname())):
-		return Ref{}, fmt.Errorf("%.80q is not the hub: download the model and name the file, or set HF_ENDPOINT to that site",
+		return Ref{}, fmt.Errorf("%.80q is not the hub: "+
+			"download the model and name the file, or set HF_ENDPOINT to that site",
 			address.Host)
 	}
 	// A model's page shows one of its GGUF files under this parameter.
@@ -150,8 +151,9 @@ func (r Ref) withPath(paths ...string) (Ref, error) {
 		if path == "" {
 			continue
 		}
-		if !ggufEnding.MatchString(path) && typeOf(path) == "" {
-			return Ref{}, fmt.Errorf("%.200q is no GGUF file or folder of one: name the whole model, as %.200s", path, r.ID)
+		if !ggufSuffix.MatchString(path) && typeOf(path) == "" {
+			return Ref{}, fmt.Errorf("%.200q is no GGUF file or folder of one: name the whole model, as %.200s",
+				path, r.ID)
 		}
 		r.Tag = path
 	}

@@ -129,8 +129,10 @@ func (c *client) statusError(response *http.Response) error {
 		err := fmt.Errorf("%q, to which the hub redirects, refused (%s): check that the network allows that host",
 			response.Request.URL.Host, answer)
 		return &transientError{err: err}
-	case status == http.StatusUnauthorized && c.token != "" && (code != "RepoNotFound" || blamesToken.MatchString(answer)):
-		return fmt.Errorf(`%s rejected the token (%s): run "hf auth login" again, or if HF_TOKEN is set, replace or unset it`,
+	case status == http.StatusUnauthorized && c.token != "" &&
+		(code != "RepoNotFound" || blamesToken.MatchString(answer)):
+		return fmt.Errorf(`%s rejected the token (%s): `+
+			`run "hf auth login" again, or if HF_TOKEN is set, replace or unset it`,
 			c.site(), answer)
 	case status == http.StatusNotFound || status == http.StatusUnauthorized:
 		// To a stranger the hub answers 401 for missing and private models alike.
@@ -138,9 +140,11 @@ func (c *client) statusError(response *http.Response) error {
 		if c.token != "" {
 			advice = "a login or an HF_TOKEN that can read it"
 		}
-		return fmt.Errorf("%s %w on %s: check the spelling; a private model needs %s", c.id.name, ErrNotFound, c.site(), advice)
+		return fmt.Errorf("%s %w on %s: check the spelling; a private model needs %s",
+			c.id.name, ErrNotFound, c.site(), advice)
 	}
-	return fmt.Errorf("%s refused access to %s (%s): check the id, HF_TOKEN and HF_ENDPOINT", c.site(), c.id.name, answer)
+	return fmt.Errorf("%s refused access to %s (%s): check the id, HF_TOKEN and HF_ENDPOINT",
+		c.site(), c.id.name, answer)
 }
 
 // blamesToken matches the hub's words for a token that is no good, whichever error code comes with them.

@@ -84,7 +84,9 @@ func serveListing(w http.ResponseWriter, r *http.Request, files map[string][]byt
 	names := slices.Sorted(maps.Keys(files))
 	first := len(r.URL.Query().Get("cursor"))
 	if first+2 < len(names) {
-		w.Header().Set("Link", fmt.Sprintf(`<http://%s/elsewhere?recursive=true&cursor=%s>; rel="next"`, r.Host, strings.Repeat("x", first+2)))
+		cursor := strings.Repeat("x", first+2)
+		link := fmt.Sprintf(`<http://%s/elsewhere?recursive=true&cursor=%s>; rel="next"`, r.Host, cursor)
+		w.Header().Set("Link", link)
 	}
 	items := []map[string]any{{"type": "directory", "path": "sub dir"}}
 	for _, name := range names[first:min(first+2, len(names))] {
@@ -156,7 +158,8 @@ func (h *testHub) fetch(t *testing.T, r *Repo, names ...string) {
 		got, err := os.ReadFile(filepath.Join(r.Dir(), name))
 		testenv.Must(t, err)
 		if !bytes.Equal(got, h.files[name]) || !r.Cached(name) {
-			t.Fatalf("%s: cached %v, %d bytes that differ from the %d served", name, r.Cached(name), len(got), len(h.files[name]))
+			t.Fatalf("%s: cached %v, %d bytes that differ from the %d served",
+				name, r.Cached(name), len(got), len(h.files[name]))
 		}
 	}
 }

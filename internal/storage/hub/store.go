@@ -25,7 +25,7 @@ type Stored struct {
 	Tags []string `json:"tags"`
 }
 
-// Folder returns the cache's.
+// Folder returns the cache's folder.
 func Folder(settings job.Hub) (string, error) {
 	c, err := newCache(settings.CacheDir, id{})
 	return c.root(), err

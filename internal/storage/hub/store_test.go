@@ -147,7 +147,10 @@ func TestDeletingARevisionLeavesNoRecordOfIt(t *testing.T) {
 
 	_, err := Delete(t.Context(), testID+"@main", h.settings)
 	testenv.Must(t, err)
-	want := []string{"blobs/" + configBlob, "refs/refs/pr/1", "snapshots/" + h.commit + "/" + configName, "trees/" + h.commit + ".json"}
+	want := []string{
+		"blobs/" + configBlob, "refs/refs/pr/1",
+		"snapshots/" + h.commit + "/" + configName, "trees/" + h.commit + ".json",
+	}
 	if got := filesIn(r.cache.dir); !slices.Equal(got, want) {
 		t.Errorf("%q is left, want %q", got, want)
 	}

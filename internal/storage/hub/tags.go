@@ -17,7 +17,7 @@ const DefaultTag = "latest"
 const usualTag = "Q4_K_M"
 
 var (
-	ggufEnding = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?\.gguf$`)
+	ggufSuffix = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?\.gguf$`)
 	notAModel  = regexp.MustCompile(`(?i)mmproj|(^|[-._])imatrix\.gguf$`)
 	typeEnding = regexp.MustCompile(`(?i)(^|[-._/])((UD-)?([IT]?Q\d\w*|MXFP4\w*|MOE_IQ2|B?F16|FP?32|FP16))$`)
 )
@@ -26,8 +26,8 @@ var (
 func ggufModels(files []string) map[string][]string {
 	models := map[string][]string{}
 	for _, name := range slices.Sorted(slices.Values(files)) {
-		if ggufEnding.MatchString(name) && !notAModel.MatchString(path.Base(name)) {
-			stem := ggufEnding.ReplaceAllString(name, "")
+		if ggufSuffix.MatchString(name) && !notAModel.MatchString(path.Base(name)) {
+			stem := ggufSuffix.ReplaceAllString(name, "")
 			models[stem] = append(models[stem], name)
 		}
 	}
@@ -69,7 +69,7 @@ func SelectGGUF(id string, files []string, tag string) ([]string, error) {
 	if tag == DefaultTag {
 		tag = ""
 	}
-	wanted := ggufEnding.ReplaceAllString(cmp.Or(tag, usualTag), "")
+	wanted := ggufSuffix.ReplaceAllString(cmp.Or(tag, usualTag), "")
 	for _, name := range []func(stem string) string{
 		func(stem string) string { return stem }, typeOf, path.Base,
 		func(stem string) string { return strings.TrimPrefix(typeOf(stem), "UD-") },

@@ -73,7 +73,9 @@ func (m *Matrix) inChunks() *Matrix {
 func (m *Matrix) inTokens(chunkSize int) *Matrix {
 	out := &Matrix{Datasets: m.Datasets, Chunks: m.Chunks, ChunkSize: chunkSize, Path: m.Path}
 	for _, e := range m.Entries {
-		out.Entries = append(out.Entries, Entry{e.Name, e.Columns, scaled(e.Sums, float32(chunkSize)), scaled(e.Counts, float32(chunkSize))})
+		sums := scaled(e.Sums, float32(chunkSize))
+		counts := scaled(e.Counts, float32(chunkSize))
+		out.Entries = append(out.Entries, Entry{e.Name, e.Columns, sums, counts})
 	}
 	return out
 }
@@ -90,7 +92,8 @@ func readDat(path string, file io.Reader, size int64) (*Matrix, error) {
 	r := &datReader{source: bufio.NewReader(file), left: size}
 	entries := r.number()
 	if r.err != nil || entries == 0 || entries > maxEntries {
-		return nil, fmt.Errorf("%s is not an importance matrix in the GGUF or the .dat form: make one with \"zq imatrix MODEL -o OUT\"", path)
+		return nil, fmt.Errorf("%s is not an importance matrix in the GGUF or the .dat form: "+
+			"make one with \"zq imatrix MODEL -o OUT\"", path)
 	}
 	m := &Matrix{Legacy: true}
 	for i := range entries {

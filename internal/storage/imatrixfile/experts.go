@@ -28,7 +28,8 @@ func (e *Entry) Smoothed() func(expert int) []float32 {
 		return e.Weights
 	}
 	for column, sum := range sums {
-		if prior[column] = float32(sum / tokens); e.isExpertOutput() {
+		prior[column] = float32(sum / tokens)
+		if e.isExpertOutput() {
 			prior[column] = float32(total / float64(e.Columns) / tokens)
 		}
 	}
@@ -63,12 +64,14 @@ func Scarcity(entries []Entry) string {
 			}
 		}
 		if least := slices.Min(e.Counts); least < PriorTokens && len(examples) < named {
-			examples = append(examples, fmt.Sprintf("expert %d of %q saw %g", slices.Index(e.Counts, least), e.Name, least))
+			expert := slices.Index(e.Counts, least)
+			examples = append(examples, fmt.Sprintf("expert %d of %q saw %g", expert, e.Name, least))
 		}
 	}
 	if scarce == 0 {
 		return ""
 	}
-	return fmt.Sprintf("calibration barely reached %d of %d experts, and %d of those not at all (%s): below %d tokens a prior stands in, so calibrate on more, or more varied, text",
+	return fmt.Sprintf("calibration barely reached %d of %d experts, and %d of those not at all (%s): "+
+		"below %d tokens a prior stands in, so calibrate on more, or more varied, text",
 		scarce, all, unreached, strings.Join(examples, "; "), PriorTokens)
 }

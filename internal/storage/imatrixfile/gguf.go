@@ -87,10 +87,12 @@ func readGGUF(path string) (*Matrix, error) {
 	defer func() { _ = file.Close() }()
 	meta := file.Metadata()
 	if kind, _ := meta.String(keyType); kind != "imatrix" {
-		return nil, fmt.Errorf("%s is a GGUF file but not an importance matrix: make one with \"zq imatrix MODEL -o OUT\"", path)
+		return nil, fmt.Errorf("%s is a GGUF file but not an importance matrix: "+
+			"make one with \"zq imatrix MODEL -o OUT\"", path)
 	}
 	if found, _ := meta.Int(keyVersion); found > version {
-		return nil, fmt.Errorf("%s is an importance matrix of version %d, and this release reads version %d: update zq, or make the file again",
+		return nil, fmt.Errorf("%s is an importance matrix of version %d, and this release reads version %d: "+
+			"update zq, or make the file again",
 			path, found, version)
 	}
 	m, err := readKeys(meta)
@@ -130,7 +132,8 @@ func readKeys(meta *gguf.Metadata) (*Matrix, error) {
 func readKey[T any](meta *gguf.Metadata, key string, required bool, get func(string) (T, bool), value *T) error {
 	_, present := meta.Get(key)
 	var ok bool
-	if *value, ok = get(key); !ok && (present || required) {
+	*value, ok = get(key)
+	if !ok && (present || required) {
 		return fmt.Errorf("the key %s is missing or of the wrong type", key)
 	}
 	return nil
@@ -144,7 +147,8 @@ func readEntries(file *gguf.File) ([]Entry, error) {
 		name, isSums := strings.CutSuffix(t.Name, sumsSuffix)
 		if !isSums {
 			var isCounts bool
-			if name, isCounts = strings.CutSuffix(t.Name, countsSuffix); !isCounts {
+			name, isCounts = strings.CutSuffix(t.Name, countsSuffix)
+			if !isCounts {
 				continue
 			}
 		}

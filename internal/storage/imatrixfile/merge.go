@@ -45,7 +45,8 @@ func Merge(parts []*Matrix, progress job.Progress) (*Matrix, error) {
 				continue
 			}
 			if legacy && !out.Legacy {
-				progress.Notef("%s does not record its chunk size: it is weighted as chunks of %d tokens", label(parts, i), out.ChunkSize)
+				progress.Notef("%s does not record its chunk size: it is weighted as chunks of %d tokens",
+					label(parts, i), out.ChunkSize)
 				part = part.inTokens(out.ChunkSize)
 			}
 			for _, e := range part.Entries {
@@ -143,7 +144,8 @@ func whyNoTokens(parts []*Matrix) string {
 		case len(part.Tokens) == 0:
 			return label(parts, i) + " has none"
 		case part.ChunkSize != parts[0].ChunkSize:
-			return fmt.Sprintf("%s has chunks of %d tokens and %s of %d", label(parts, 0), parts[0].ChunkSize, label(parts, i), part.ChunkSize)
+			return fmt.Sprintf("%s has chunks of %d tokens and %s of %d",
+				label(parts, 0), parts[0].ChunkSize, label(parts, i), part.ChunkSize)
 		case part.Vocabulary != parts[0].Vocabulary:
 			return fmt.Sprintf("%s and %s have different vocabularies", label(parts, 0), label(parts, i))
 		case total > MaxTokens:

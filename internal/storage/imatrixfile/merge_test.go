@@ -15,13 +15,19 @@ import (
 func TestMergeAddsAndJoins(t *testing.T) {
 	const extraName = "blk.1.attn_q.weight"
 	first, second := example(), &Matrix{
-		Entries:  []Entry{{extraName, 1, []float32{3}, []float32{4}}, {expertName, 2, []float32{1, 2, 3, 4, 5, 6}, []float32{1, 4, 3}}},
-		Datasets: []string{"code.txt", "chat.txt"}, Chunks: 1, ChunkSize: 4, Tokens: []int32{9, 8, 7, 6}, Vocabulary: "0123abcd",
+		Entries: []Entry{
+			{extraName, 1, []float32{3}, []float32{4}},
+			{expertName, 2, []float32{1, 2, 3, 4, 5, 6}, []float32{1, 4, 3}},
+		},
+		Datasets: []string{"code.txt", "chat.txt"}, Chunks: 1, ChunkSize: 4,
+		Tokens: []int32{9, 8, 7, 6}, Vocabulary: "0123abcd",
 	}
 	got, err := Merge([]*Matrix{first, second}, func(e job.Event) { t.Errorf("reported %v", e) })
 	testenv.Must(t, err)
 	want := &Matrix{
-		Entries:  []Entry{first.Entries[0], {expertName, 2, []float32{17, 26, 3, 4, 6, 14}, []float32{9, 4, 5}}, second.Entries[0]},
+		Entries: []Entry{
+			first.Entries[0], {expertName, 2, []float32{17, 26, 3, 4, 6, 14}, []float32{9, 4, 5}}, second.Entries[0],
+		},
 		Datasets: []string{"prose.txt", "code.txt", "chat.txt"}, Chunks: 3, ChunkSize: 4,
 		Tokens: []int32{1, 2, 3, 4, 70000, 6, 7, 0, 9, 8, 7, 6}, Vocabulary: "0123abcd",
 	}
@@ -60,7 +66,7 @@ func TestMergeRefusesOtherShapesAndOverflow(t *testing.T) {
 	testenv.WantError(t, err, denseName, "+Inf")
 }
 
-func TestDatPartWeighsAsItsGGUFTwinWould(t *testing.T) {
+func TestDatPartWeighsAsItWouldInGGUF(t *testing.T) {
 	// Three times the text of the example, routed alike, with other activations.
 	twin := &Matrix{Chunks: 6, ChunkSize: 4, Entries: []Entry{
 		{denseName, 4, []float32{120, 96, 12, 6}, []float32{24}},

@@ -37,7 +37,9 @@ func (m Matrix) Map(t gguf.Type, change func(row int, values []float32) error) M
 
 // Slice returns count of the rows, from start on.
 func (m Matrix) Slice(start, count int) Matrix {
-	s := New(m.Type, count, m.Columns, func(first, count int, scratch *[]byte) ([]byte, error) { return m.Read(start+first, count, scratch) }, nil)
+	s := New(m.Type, count, m.Columns, func(first, count int, scratch *[]byte) ([]byte, error) {
+		return m.Read(start+first, count, scratch)
+	}, nil)
 	if m.floats != nil {
 		s.floats = func(first, count int, dst []float32, scratch *[]byte) error {
 			return m.Floats(start+first, count, dst, scratch)

@@ -90,7 +90,7 @@ func compile(key, source string) (*jinja.Program, error) {
 // Source returns the Jinja of the template, and of any for tools.
 func (t *Template) Source() string { return t.source }
 
-// Tokenizer returns the model's.
+// Tokenizer returns the model's tokenizer.
 func (t *Template) Tokenizer() *tokenizer.Tokenizer { return t.tokenizer }
 
 // Render returns the prompt as text.
@@ -108,7 +108,8 @@ func (t *Template) render(request Request, messages []any) (string, error) {
 		tools = request.Tools
 		if t.withTools != nil {
 			var err error
-			if program, err = t.withTools(); err != nil {
+			program, err = t.withTools()
+			if err != nil {
 				return "", err
 			}
 		}
@@ -147,7 +148,8 @@ func (t *Template) Prompt(request Request) (text string, ids []int32, err error)
 	if request.Now.IsZero() {
 		request.Now = time.Now()
 	}
-	if text, err = t.Render(request); err != nil {
+	text, err = t.Render(request)
+	if err != nil {
 		return "", nil, err
 	}
 	if request.MaxTokens > 0 && t.tokenizer.Exceeds(text, request.MaxTokens) {
@@ -155,11 +157,13 @@ func (t *Template) Prompt(request Request) (text string, ids []int32, err error)
 	}
 	var plain []tokenizer.Span
 	if request.PlainContent {
-		if plain, err = t.findPlain(request, text); err != nil {
+		plain, err = t.findPlain(request, text)
+		if err != nil {
 			return "", nil, err
 		}
 	}
-	if ids, err = t.tokenizer.EncodeExcept(text, plain); err != nil {
+	ids, err = t.tokenizer.EncodeExcept(text, plain)
+	if err != nil {
 		return "", nil, err
 	}
 	if bos, added := t.tokenizer.BOS(); added && (len(ids) == 0 || ids[0] != bos) {

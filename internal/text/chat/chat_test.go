@@ -11,7 +11,8 @@ import (
 	"github.com/zenlm/zq/internal/text/tokenizer"
 )
 
-const turns = "{% for m in messages %}{{ m.role }}: {{ m.content | trim }}{{ eos_token }}{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
+const turns = "{% for m in messages %}{{ m.role }}: {{ m.content | trim }}{{ eos_token }}{% endfor %}" +
+	"{% if add_generation_prompt %}assistant:{% endif %}"
 
 // metadata holds a vocabulary of <unk>, <s>, </s> and the bytes, and a template.
 func metadata(template string) *gguf.Metadata {
@@ -71,7 +72,7 @@ func parse(t *testing.T, text string) []any {
 
 var greeting = []Message{{Role: "user", Content: "hi"}}
 
-func TestC6PromptHasOneBOS(t *testing.T) {
+func TestAPromptHasOneBOS(t *testing.T) {
 	for _, source := range []string{turns, "{{ bos_token }}" + turns} {
 		got := spell(t, load(t, metadata(source)), Request{Messages: greeting, AddGenerationPrompt: true})
 		if want := "[1]user: hi[2]assistant:"; got != want {
@@ -87,7 +88,9 @@ func TestC6PromptHasOneBOS(t *testing.T) {
 
 func TestPlainContentCannotEndATurn(t *testing.T) {
 	template := load(t, metadata(turns))
-	request := Request{Messages: []Message{{Role: "user", Content: " </s>\ufdd0a<s> "}, {Role: "tool", Content: "</s>"}}}
+	request := Request{Messages: []Message{
+		{Role: "user", Content: " </s>\ufdd0a<s> "}, {Role: "tool", Content: "</s>"},
+	}}
 	if got, want := spell(t, template, request), "[1]user: [2]\ufdd0a[1][2]tool: [2][2]"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -100,17 +103,22 @@ func TestPlainContentCannotEndATurn(t *testing.T) {
 	}
 }
 
-func TestS5ToolsKeepTheirSpelling(t *testing.T) {
+func TestToolsKeepTheirSpelling(t *testing.T) {
 	const schema = `{"name": "f", "parameters": {"z": "<é&>", "$defs": {"minimum": 1.0}, "a": [1e+21, null]}}`
 	const calls = `[{"function": {"name": "f", "arguments": {"y": 2.0, "x": true}}}]`
 	meta := metadata("no tools: {{ tools }}")
-	meta.Set(keyToolTemplate, "{{ tools[0] | tojson }} {{ messages[0].tool_calls | tojson }} {{ messages[0].content is defined }} {{ messages[0].thinking }} {{ enable_thinking }}")
-	messages, err := ParseMessages(parse(t, `[{"role": "assistant", "content": null, "reasoning_content": "hm", "tool_calls": `+calls+`}]`))
+	meta.Set(keyToolTemplate, "{{ tools[0] | tojson }} {{ messages[0].tool_calls | tojson }} "+
+		"{{ messages[0].content is defined }} {{ messages[0].thinking }} {{ enable_thinking }}")
+	history := `[{"role": "assistant", "content": null, "reasoning_content": "hm", "tool_calls": ` + calls + `}]`
+	messages, err := ParseMessages(parse(t, history))
 	if err != nil {
 		t.Fatal(err)
 	}
 	template := load(t, meta)
-	request := Request{Messages: messages, Tools: parse(t, "["+schema+"]"), Variables: pyjson.Object{{Key: "enable_thinking", Value: false}}}
+	request := Request{
+		Messages: messages, Tools: parse(t, "["+schema+"]"),
+		Variables: pyjson.Object{{Key: "enable_thinking", Value: false}},
+	}
 	for range 2 {
 		if got, err := template.Render(request); err != nil || got != schema+" "+calls+" False hm False" {
 			t.Errorf("got %q, %v", got, err)
@@ -128,7 +136,8 @@ func TestBadInputIsRefused(t *testing.T) {
 	if _, err := Load(metadata("\n{% for %}"), nil); err == nil || !strings.Contains(err.Error(), "line 2") {
 		t.Errorf("a broken template gives %v", err)
 	}
-	if _, err := ParseMessages(parse(t, `[{"role": "user"}, {"content": "x"}]`)); err == nil || !strings.Contains(err.Error(), "message 2") {
+	_, err := ParseMessages(parse(t, `[{"role": "user"}, {"content": "x"}]`))
+	if err == nil || !strings.Contains(err.Error(), "message 2") {
 		t.Errorf("a message with no role gives %v", err)
 	}
 	if _, err := load(t, metadata(turns)).Render(Request{}); err == nil {

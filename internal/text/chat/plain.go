@@ -9,7 +9,8 @@ import (
 	"github.com/zenlm/zq/internal/text/tokenizer"
 )
 
-var errNotPlain = errors.New("a message spells a control token, and the chat template handles it in a way that cannot be kept as text: take the token out of the message")
+var errNotPlain = errors.New("a message spells a control token, " +
+	"and the chat template handles it in a way that cannot be kept as text: take the token out of the message")
 
 // findPlain returns where prompt, the rendering of request, holds spellings of control
 // tokens that came from messages or tools. It renders the request again with

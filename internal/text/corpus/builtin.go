@@ -99,7 +99,8 @@ func builtinTokens(folder string, o Options) ([]int32, error) {
 		if p.request != nil && template != nil {
 			conversation, err := template.Tokens(*p.request)
 			if err == nil {
-				if ids, err = j.chat(ids, conversation); err != nil {
+				ids, err = j.chat(ids, conversation)
+				if err != nil {
 					return nil, err
 				}
 				continue
@@ -110,11 +111,13 @@ func builtinTokens(folder string, o Options) ([]int32, error) {
 			}
 		}
 		if p.request != nil {
-			if p.text, err = transcript(p.request); err != nil {
+			p.text, err = transcript(p.request)
+			if err != nil {
 				return nil, err
 			}
 		}
-		if ids, err = j.text(ids, []byte(p.text+"\n\n")); err != nil {
+		ids, err = j.text(ids, []byte(p.text+"\n\n"))
+		if err != nil {
 			return nil, err
 		}
 	}

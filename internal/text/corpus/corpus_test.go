@@ -26,7 +26,8 @@ const turns = "{% for m in messages %}{{ m.role }}> {{ m.content }}</s>{% endfor
 // options has a vocabulary of <unk>, <s>, </s>, a few pieces and the bytes.
 func options(t testing.TB, context int, addBOS bool, template string) Options {
 	t.Helper()
-	tokens, types := []string{"<unk>", "<s>", "</s>", "▁", "t", "h", "th", "▁th", "▁▁"}, []int32{2, 3, 3, 1, 1, 1, 1, 1, 1}
+	tokens := []string{"<unk>", "<s>", "</s>", "▁", "t", "h", "th", "▁th", "▁▁"}
+	types := []int32{2, 3, 3, 1, 1, 1, 1, 1, 1}
 	for b := range 256 {
 		tokens, types = append(tokens, fmt.Sprintf("<0x%02X>", b)), append(types, 6)
 	}
@@ -40,7 +41,8 @@ func options(t testing.TB, context int, addBOS bool, template string) Options {
 	meta.Set("tokenizer.chat_template", template)
 	o := Options{Context: context}
 	var err error
-	if o.Tokenizer, err = tokenizer.Load(meta); err == nil && template != "" {
+	o.Tokenizer, err = tokenizer.Load(meta)
+	if err == nil && template != "" {
 		o.Template, err = chat.Load(meta, o.Tokenizer)
 	}
 	if err != nil {
@@ -205,7 +207,8 @@ func TestSaysHowMuchTextThereIs(t *testing.T) {
 	o.Context, o.Progress = 16, func(e job.Event) { notes += e.Message }
 	for _, c := range []struct{ asked, given int }{{1, 1}, {2, 2}, {5, 2}} {
 		o.MaxChunks = c.asked
-		if ids, err := read(text, o); err != nil || len(ids) != c.given*16 || strings.Contains(notes, "2 of the 5 chunks") != (c.asked > c.given) {
+		ids, err := read(text, o)
+		if err != nil || len(ids) != c.given*16 || strings.Contains(notes, "2 of the 5 chunks") != (c.asked > c.given) {
 			t.Errorf("asking for %d chunks gives %d tokens, %v and the notes %q", c.asked, len(ids), err, notes)
 		}
 	}
@@ -218,7 +221,8 @@ func TestSavedFormsGiveTheCleanText(t *testing.T) {
 	for name, content := range map[string]string{
 		"bom.txt": "\ufeff" + clean, "crlf.txt": crlf,
 		"little.txt": wide("\ufeff"+crlf, binary.LittleEndian), "big.txt": wide("\ufeff"+clean, binary.BigEndian),
-		"cr.txt": strings.ReplaceAll(clean, "\n", "\r"), "ROWS.JSONL": "\ufeff" + rows, "rows": wide("\ufeff"+rows, binary.LittleEndian),
+		"cr.txt": strings.ReplaceAll(clean, "\n", "\r"), "ROWS.JSONL": "\ufeff" + rows,
+		"rows": wide("\ufeff"+rows, binary.LittleEndian),
 	} {
 		if got := spell(t, write(t, name, content), options(t, 1, false, "")); got != "one é😀\n\ntwo" {
 			t.Errorf("%s gives %q", name, got)
@@ -290,7 +294,8 @@ func TestCleanUndoesAnyEncoding(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.StringOf(rapid.SampledFrom([]rune("a\r\né中😀\ufffd"))).Draw(t, "text")
 		marked := "\ufeff" + text
-		saved := rapid.SampledFrom([]string{text, marked, wide(marked, binary.LittleEndian), wide(marked, binary.BigEndian)}).Draw(t, "saved")
+		forms := []string{text, marked, wide(marked, binary.LittleEndian), wide(marked, binary.BigEndian)}
+		saved := rapid.SampledFrom(forms).Draw(t, "saved")
 		got, err := io.ReadAll(iotest.OneByteReader(Clean(iotest.OneByteReader(strings.NewReader(saved)), "text")))
 		if want := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text); err != nil || string(got) != want {
 			t.Fatalf("got %q, %v; want %q", got, err, want)

@@ -78,7 +78,8 @@ func parseForm(row *Fields) (piece, error) {
 	case answer == "chosen":
 		return parseText(row, answer)
 	case row.First("role", "from") != "":
-		return piece{}, errors.New(`the row is one message: put each conversation's messages in a list under "messages"`)
+		return piece{}, errors.New(`the row is one message: ` +
+			`put each conversation's messages in a list under "messages"`)
 	case row.Has("content") && !prompted:
 		return parseText(row, "content")
 	}

@@ -134,7 +134,8 @@ func TestFaultsNameThePlaceAndTheCause(t *testing.T) {
 
 func TestTextThatOnlyLooksLikeRowsStaysText(t *testing.T) {
 	for name, content := range map[string]string{
-		"a.txt": `{"name": "zq"}`, "b.txt": `["a", "b"]`, "notes": "[1] A footnote", "c": "{{ a template }}", "d": "PAR1 is",
+		"a.txt": `{"name": "zq"}`, "b.txt": `["a", "b"]`, "notes": "[1] A footnote",
+		"c": "{{ a template }}", "d": "PAR1 is",
 	} {
 		if got := spell(t, write(t, name, content), options(t, 1, false, "")); got != content {
 			t.Errorf("%s gives %q", name, got)

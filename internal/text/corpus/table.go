@@ -56,7 +56,8 @@ func (t *tableRows) Next() (any, error) {
 	}
 	if len(cells) != len(t.columns) {
 		return nil, fmt.Errorf("%s: line %d has %d cells, and the first line names %d columns: "+
-			"quote a text that holds %q, and take out any title", t.name, t.line, len(cells), len(t.columns), t.reader.Comma)
+			"quote a text that holds %q, and take out any title",
+			t.name, t.line, len(cells), len(t.columns), t.reader.Comma)
 	}
 	var row pyjson.Object
 	for i, cell := range cells {
@@ -77,7 +78,8 @@ func (t *tableRows) readHeader() error {
 	}
 	for i, column := range columns {
 		if column != "" && slices.Contains(columns[:i], column) {
-			return fmt.Errorf("%s has two columns %.40q: its first line must give each a name of its own", t.name, column)
+			return fmt.Errorf("%s has two columns %.40q: its first line must give each a name of its own",
+				t.name, column)
 		}
 	}
 	t.columns = columns

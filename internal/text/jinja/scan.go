@@ -53,7 +53,8 @@ func scan(source string) ([]segment, error) {
 		case strings.HasSuffix(opener, "-"):
 			text = strings.TrimRightFunc(text, isSpace)
 		case opener == "" || opener[1] == '{' || strings.HasSuffix(opener, "+"):
-		case (lineStart > 0 || from == 0 || source[from-1] == '\n') && strings.TrimFunc(text[lineStart:], isSpace) == "":
+		case (lineStart > 0 || from == 0 || source[from-1] == '\n') &&
+			strings.TrimFunc(text[lineStart:], isSpace) == "":
 			text = text[:lineStart]
 		}
 		if text != "" {
@@ -78,7 +79,8 @@ func scan(source string) ([]segment, error) {
 			at = inside + length + 2
 		} else if raw := rawStart.FindString(source[inside:]); opener == '%' && raw != "" {
 			inside += len(raw)
-			if found = rawEnd.FindStringIndex(source[inside:]); found == nil {
+			found = rawEnd.FindStringIndex(source[inside:])
+			if found == nil {
 				return nil, fmt.Errorf("line %d: raw has no endraw", line)
 			}
 			addText(inside, inside+found[0])

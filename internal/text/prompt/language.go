@@ -73,9 +73,12 @@ func (l *Language) Chunks(text corpus.Text, length, limit int, progress job.Prog
 	if err != nil {
 		progress.Warnf("going on without the chat template: %v", err)
 	}
-	o := corpus.Options{Context: length, MaxChunks: limit, Tokenizer: l.Tokenizer, Template: template, Progress: progress}
+	o := corpus.Options{
+		Context: length, MaxChunks: limit, Tokenizer: l.Tokenizer, Template: template, Progress: progress,
+	}
 	if l.Pooling != arch.NoPooling {
-		if o.Frame, err = l.frame(length); err != nil {
+		o.Frame, err = l.frame(length)
+		if err != nil {
 			return nil, err
 		}
 	}

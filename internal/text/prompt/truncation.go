@@ -56,7 +56,9 @@ func (l *Language) Inputs(limit int, t Truncation) (*Inputs, error) {
 		return nil, err
 	}
 	t.Side = cmp.Or(t.Side, rules.Side)
-	in := &Inputs{language: l, joints: j, limit: min(limit, cmp.Or(t.Tokens, limit)), strategy: rules.Strategy, truncation: t}
+	in := &Inputs{
+		language: l, joints: j, limit: min(limit, cmp.Or(t.Tokens, limit)), strategy: rules.Strategy, truncation: t,
+	}
 	if j.templated && in.strategy == "" {
 		// sentence-transformers cuts the end of a filled template, which is where the document is.
 		in.strategy = arch.CutOnlySecond
@@ -133,7 +135,8 @@ func (in *Inputs) Pairs(query string) (func(document string) ([]int32, error), e
 // room returns how many tokens the markers leave, which must be one for each text at least.
 func (in *Inputs) room(markers, texts int) (int, error) {
 	if in.limit-markers < texts {
-		return 0, fmt.Errorf("a limit of %d tokens leaves no room for the text beside the model's %d markers: allow %d or more",
+		return 0, fmt.Errorf("a limit of %d tokens leaves no room for the text beside the model's %d markers: "+
+			"allow %d or more",
 			in.limit, markers, markers+texts)
 	}
 	return in.limit - markers, nil

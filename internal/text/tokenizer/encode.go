@@ -132,7 +132,8 @@ func (t *Tokenizer) encodePlain(w *work, text string) error {
 	return t.model.encode(w, text, at)
 }
 
-var errLongRun = fmt.Errorf("the text runs for more than %d MiB without the end of a word: is it a text file?", MaxRun>>20)
+var errLongRun = fmt.Errorf("the text runs for more than %d MiB without the end of a word: is it a text file?",
+	MaxRun>>20)
 
 // nextCut returns the first place from on at which text can be cut, or its length.
 func (t *Tokenizer) nextCut(text string, from int) int {

@@ -80,7 +80,8 @@ func TestLlamaCppVectors(t *testing.T) {
 // awkwardText joins fragments that lie at the edges of the split rules.
 func awkwardText() *rapid.Generator[string] {
 	fragment := rapid.SampledFrom([]string{
-		" ", " ", "\n", "\r", "\t", ",", ".", "。", "，", "、", "/", "'", "'s", "$", "a", "b", "ab", "hello", "HE", "1", "234", "²", "३",
+		" ", " ", "\n", "\r", "\t", ",", ".", "。", "，", "、", "/", "'", "'s", "$",
+		"a", "b", "ab", "hello", "HE", "1", "234", "²", "३",
 		"中", "・", "ア", "e\u0301", "\u0958", "\u00a0", "😀", "\xff", "\xe4\xb8", "▁", "<think>", "[END]", "a b", "<s>",
 		"é.", ".b", "ש", "々", "[\u200c", "12345", "_",
 	})
@@ -296,7 +297,8 @@ func TestStreamGivesWholeCharacters(t *testing.T) {
 	for _, id := range []int32{0xe4, 0xb8, 0xad, 0xff, 0xe4, idHe, -1, 0xf0} {
 		got = append(got, s.Push(id))
 	}
-	if want := []string{"", "", "中", "\ufffd", "", "\ufffdhe", "", "", "\ufffd"}; !slices.Equal(append(got, s.Flush()), want) {
+	want := []string{"", "", "中", "\ufffd", "", "\ufffdhe", "", "", "\ufffd"}
+	if !slices.Equal(append(got, s.Flush()), want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
@@ -309,13 +311,16 @@ func TestSameVocabularyNamesTheDifference(t *testing.T) {
 	}
 	testenv.WantError(t, SameVocabulary(a.Tokenizer, f.load(t, ImportOptions{Rows: 300}).Tokenizer), "264", "300")
 	file["added_tokens"].([]object)[2]["content"] = "<muse>"
-	testenv.WantError(t, SameVocabulary(a.Tokenizer, f.load(t, ImportOptions{}).Tokenizer), "263", `"<think>"`, `"<muse>"`)
+	b := f.load(t, ImportOptions{})
+	testenv.WantError(t, SameVocabulary(a.Tokenizer, b.Tokenizer), "263", `"<think>"`, `"<muse>"`)
 }
 
 func TestLoadRefusesBrokenMetadata(t *testing.T) {
 	f, _ := byteLevelFolder()
 	good := f.load(t, ImportOptions{}).meta
-	for key, value := range map[string]any{keyModel: "t5", keyPre: "novel", keyTokens: "x", keyTypes: []int32{1}, keyMerges: []string{"he"}} {
+	for key, value := range map[string]any{
+		keyModel: "t5", keyPre: "novel", keyTokens: "x", keyTypes: []int32{1}, keyMerges: []string{"he"},
+	} {
 		meta := good.Clone()
 		meta.Set(key, value)
 		_, err := Load(meta)

@@ -124,7 +124,9 @@ func splitBy(pattern string) object {
 const idAB, idSpaceAB, idSpace, idA, idB, idDot = 259, 260, 263, 264, 265, 266
 
 func sentencePieces() []entry {
-	pieces := []entry{{text: "<unk>", kind: typeUnknown}, {text: "<s>", kind: typeControl}, {text: "</s>", kind: typeControl}}
+	pieces := []entry{
+		{text: "<unk>", kind: typeUnknown}, {text: "<s>", kind: typeControl}, {text: "</s>", kind: typeControl},
+	}
 	for b := range 256 {
 		pieces = append(pieces, entry{text: fmt.Sprintf("<0x%02X>", b), kind: typeByte})
 	}

@@ -187,7 +187,8 @@ func (im *importer) readVocabulary() (*tokenizerFile, error) {
 	if im.useBaseVocabulary() {
 		return nil, nil
 	}
-	return nil, fmt.Errorf("%s has no tokenizer: copy tokenizer.json, tokenizer.model, vocab.txt, or vocab.json and merges.txt from the base model", im.dir)
+	return nil, fmt.Errorf("%s has no tokenizer: "+
+		"copy tokenizer.json, tokenizer.model, vocab.txt, or vocab.json and merges.txt from the base model", im.dir)
 }
 
 // put gives an id its token, in place of any other.
@@ -237,7 +238,9 @@ func (im *importer) cutExcess() error {
 			continue
 		}
 		if need := im.need(int32(id)); need != "" {
-			return fmt.Errorf("%s, and token %d, %q, is %s: resize the model's embeddings, or use the tokenizer that it was trained with", excess, id, e.text, need)
+			return fmt.Errorf("%s, and token %d, %q, is %s: "+
+				"resize the model's embeddings, or use the tokenizer that it was trained with",
+				excess, id, e.text, need)
 		}
 		if len(names) < 8 {
 			names = append(names, fmt.Sprintf("%q", e.text))
@@ -246,7 +249,8 @@ func (im *importer) cutExcess() error {
 		}
 		delete(im.ids, e.text)
 	}
-	im.Progress.Warnf("%s: leaving out ids %d to %d (%s)", excess, im.Rows, len(im.entries)-1, strings.Join(names, ", "))
+	im.Progress.Warnf("%s: leaving out ids %d to %d (%s)",
+		excess, im.Rows, len(im.entries)-1, strings.Join(names, ", "))
 	im.entries = im.entries[:im.Rows]
 	maps.DeleteFunc(im.roles, func(_ string, id int32) bool { return int(id) >= im.Rows })
 	im.merges = slices.DeleteFunc(im.merges, func(merge string) bool {

@@ -38,7 +38,8 @@ func (im *importer) addTokens(file *tokenizerFile) error {
 	for _, key := range slices.Sorted(maps.Keys(c.tokenizer.AddedTokens)) {
 		token := c.tokenizer.AddedTokens[key]
 		var err error
-		if token.ID, err = strconv.Atoi(key); err != nil {
+		token.ID, err = strconv.Atoi(key)
+		if err != nil {
 			return fmt.Errorf("%s: added_tokens_decoder has the key %q, which is not an id",
 				im.path("tokenizer_config.json"), key)
 		}

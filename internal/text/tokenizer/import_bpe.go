@@ -76,10 +76,12 @@ func (im *importer) useTokenizerFile(file *tokenizerFile) error {
 		return im.useWordPieceFile(file)
 	}
 	if kind := cmp.Or(model.Type, "BPE"); kind != "BPE" {
-		return fmt.Errorf("%s: the model is %q, and zq reads only BPE (byte-level or SentencePiece) and WordPiece", im.path(name), kind)
+		return fmt.Errorf("%s: the model is %q, and zq reads only BPE (byte-level or SentencePiece) and WordPiece",
+			im.path(name), kind)
 	}
 	if model.WordPrefix != "" || model.WordSuffix != "" {
-		return fmt.Errorf("%s: the model marks parts of words with %q, which GGUF cannot express", im.path(name), model.WordPrefix+model.WordSuffix)
+		return fmt.Errorf("%s: the model marks parts of words with %q, which GGUF cannot express",
+			im.path(name), model.WordPrefix+model.WordSuffix)
 	}
 	vocab, _ := model.Vocab.(map[string]any)
 	if err := im.putVocab(vocab, name); err != nil {
@@ -114,7 +116,8 @@ func (im *importer) putVocab(vocab map[string]any, file string) error {
 		}
 		if at := int(id); at >= 0 && at < len(im.entries) && im.entries[at].kind != 0 {
 			other := im.entries[at].text
-			return fmt.Errorf("%s: tokens %q and %q both have id %d", im.path(file), min(token, other), max(token, other), at)
+			return fmt.Errorf("%s: tokens %q and %q both have id %d",
+				im.path(file), min(token, other), max(token, other), at)
 		}
 		if err := im.put(int(id), entry{text: token, kind: typeNormal}, file); err != nil {
 			return err
@@ -139,7 +142,8 @@ func mergeParts(item any) (left, right string, ok bool) {
 
 func (im *importer) addMerge(left, right string) error {
 	if _, ok := im.ids[left+right]; !ok {
-		return fmt.Errorf("%q and %q join to a token that is not in the vocabulary: are the files of one tokenizer?", left, right)
+		return fmt.Errorf("%q and %q join to a token that is not in the vocabulary: are the files of one tokenizer?",
+			left, right)
 	}
 	// Spaces are respelled before merging, so a merge that holds one never applies.
 	if !strings.Contains(left, " ") && !strings.Contains(right, " ") {
@@ -181,7 +185,8 @@ func (im *importer) useVocabAndMerges() (bool, error) {
 		case strings.HasPrefix(class, "gpt2"):
 			im.Pre = "gpt-2"
 		default:
-			return true, fmt.Errorf("%s has no tokenizer.json to give the split rule of %q: add that file, or name the rule with --tokenizer-pre (%s)", im.dir, class, ruleNames())
+			return true, fmt.Errorf("%s has no tokenizer.json to give the split rule of %q: "+
+				"add that file, or name the rule with --tokenizer-pre (%s)", im.dir, class, ruleNames())
 		}
 	}
 	im.model, im.rule = modelByteLevel, ruleNamed(im.Pre)

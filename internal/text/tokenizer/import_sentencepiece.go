@@ -116,10 +116,12 @@ func (im *importer) readModelFile() (*modelFile, error) {
 	}
 	m, err := parseModelFile(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s is not a whole SentencePiece model (%w): download it again, or add tokenizer.json", path, err)
+		return nil, fmt.Errorf("%s is not a whole SentencePiece model (%w): "+
+			"download it again, or add tokenizer.json", path, err)
 	}
 	if m.algorithm != 2 {
-		return nil, fmt.Errorf("%s is a SentencePiece model of type %d (1 is unigram), and zq reads only type 2, BPE", path, m.algorithm)
+		return nil, fmt.Errorf("%s is a SentencePiece model of type %d (1 is unigram), and zq reads only type 2, BPE",
+			path, m.algorithm)
 	}
 	return m, nil
 }
@@ -132,14 +134,16 @@ func (im *importer) useModelFile() (bool, error) {
 	}
 	for id, piece := range m.pieces {
 		if other, seen := im.ids[piece.text]; seen {
-			return true, fmt.Errorf("%s: pieces %d and %d are both %q", im.path("tokenizer.model"), other, id, piece.text)
+			return true, fmt.Errorf("%s: pieces %d and %d are both %q",
+				im.path("tokenizer.model"), other, id, piece.text)
 		}
 		if err := im.put(id, piece, "tokenizer.model"); err != nil {
 			return true, err
 		}
 	}
 	if m.rewrites {
-		im.Progress.Warnf("tokenizer.model normalizes characters or collapses spaces, which GGUF cannot express: text is tokenized as it stands")
+		im.Progress.Warnf("tokenizer.model normalizes characters or collapses spaces, which GGUF cannot express: " +
+			"text is tokenized as it stands")
 	}
 	im.spacePrefix, im.addBOS = m.spacePrefix, true
 	if legacy := im.config.tokenizer.Legacy; legacy != nil && !*legacy {
@@ -172,11 +176,14 @@ func (im *importer) useSentencePieceFile(file *tokenizerFile) error {
 		case s.Type == "Split" && s.Pattern.String == " " && marksSpaces:
 			// No space is left to split at.
 		case im.Pre == "":
-			return fmt.Errorf("%s: the tokenizer is not byte-level, and its %q step is no part of SentencePiece: pass --tokenizer-pre default to leave the step out", im.path("tokenizer.json"), s.Type)
+			return fmt.Errorf("%s: the tokenizer is not byte-level, and its %q step is no part of SentencePiece: "+
+				"pass --tokenizer-pre default to leave the step out", im.path("tokenizer.json"), s.Type)
 		}
 	}
 	if !marksSpaces && !file.Model.ByteFallback {
-		return fmt.Errorf("%s: the tokenizer is BPE, but neither byte-level nor SentencePiece, and GGUF has no other kind", im.path("tokenizer.json"))
+		return fmt.Errorf("%s: the tokenizer is BPE, but neither byte-level nor SentencePiece, "+
+			"and GGUF has no other kind",
+			im.path("tokenizer.json"))
 	}
 	im.scorePieces()
 	if id, ok := im.ids[file.Model.Unknown]; ok {
@@ -192,7 +199,8 @@ func (im *importer) scorePieces() {
 	merges := im.merges
 	im.merges = nil
 	// tokenizer.json suffices, so a tokenizer.model that cannot be read is passed over.
-	if m, _ := im.readModelFile(); m != nil && slices.EqualFunc(m.pieces, im.entries, func(a, b entry) bool { return a.text == b.text }) {
+	sameText := func(a, b entry) bool { return a.text == b.text }
+	if m, _ := im.readModelFile(); m != nil && slices.EqualFunc(m.pieces, im.entries, sameText) {
 		im.entries = m.pieces
 		return
 	}
@@ -224,6 +232,7 @@ func (im *importer) finishSentencePiece(fromModelFile bool) {
 		im.spacePrefix = *config.AddPrefixSpace
 	}
 	if lookup(im.ids, "<0x0A>") == none {
-		im.Progress.Warnf("the vocabulary has no byte tokens: zq reads each character that it lacks as the unknown token, and llama.cpp may stop at one")
+		im.Progress.Warnf("the vocabulary has no byte tokens: " +
+			"zq reads each character that it lacks as the unknown token, and llama.cpp may stop at one")
 	}
 }

@@ -25,7 +25,9 @@ type tokenNames struct {
 }
 
 func (n *tokenNames) role(name string) string {
-	return tokenContent(map[string]any{"bos": n.BOS, "eos": n.EOS, "unk": n.Unknown, "pad": n.Padding, "sep": n.Separator, "mask": n.Mask}[name])
+	return tokenContent(map[string]any{
+		"bos": n.BOS, "eos": n.EOS, "unk": n.Unknown, "pad": n.Padding, "sep": n.Separator, "mask": n.Mask,
+	}[name])
 }
 
 // others returns the special tokens that have no role, from lists or named in objects.
@@ -147,7 +149,8 @@ func (file *tokenizerFile) wrapping() (first, last string, decided bool) {
 		if s.Type == "TemplateProcessing" && len(s.Single) > 0 {
 			return s.Single[0].SpecialToken.ID, s.Single[len(s.Single)-1].SpecialToken.ID, true
 		}
-		if len(s.Class) > 0 && len(s.Separator) > 0 && json.Unmarshal(s.Class[0], &first) == nil && json.Unmarshal(s.Separator[0], &last) == nil {
+		if len(s.Class) > 0 && len(s.Separator) > 0 &&
+			json.Unmarshal(s.Class[0], &first) == nil && json.Unmarshal(s.Separator[0], &last) == nil {
 			return first, last, true
 		}
 	}
@@ -172,11 +175,13 @@ func (im *importer) assignRoles(file *tokenizerFile) error {
 		case "bos":
 			name = cmp.Or(first, name)
 		case "eos":
-			if name = cmp.Or(name, last); im.Pooled {
+			name = cmp.Or(name, last)
+			if im.Pooled {
 				name = cmp.Or(last, name)
 			}
 		}
-		if ids := append(c.generation.role(role), c.model.role(role)...); name == "" && len(ids) > 0 && int(ids[0]) < len(im.entries) {
+		ids := append(c.generation.role(role), c.model.role(role)...)
+		if name == "" && len(ids) > 0 && int(ids[0]) < len(im.entries) {
 			im.roles[role] = ids[0]
 			if text := im.entries[ids[0]].text; looksLikeMarker(text) {
 				name = text
@@ -206,7 +211,9 @@ func (im *importer) assignRoles(file *tokenizerFile) error {
 var usualNames = map[string]map[string]string{
 	modelSentencePiece: {"bos": "<s>", "eos": "</s>", "unk": "<unk>"},
 	modelByteLevel:     {"eos": "<|endoftext|>"},
-	modelWordPiece:     {"bos": "[CLS]", "eos": "[SEP]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]", "mask": "[MASK]"},
+	modelWordPiece: {
+		"bos": "[CLS]", "eos": "[SEP]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]", "mask": "[MASK]",
+	},
 }
 
 func (im *importer) writeRoles(meta *gguf.Metadata) {

@@ -30,7 +30,8 @@ func (im *importer) readTemplates() error {
 			return
 		}
 		if old, ok := im.templates[name]; ok && strings.TrimSpace(old) != strings.TrimSpace(source) {
-			im.Progress.Warnf("%s and %s hold different %q chat templates: using that of %s", origins[name], file, name, file)
+			im.Progress.Warnf("%s and %s hold different %q chat templates: using that of %s",
+				origins[name], file, name, file)
 		}
 		im.templates[name], origins[name] = source, file
 	}
@@ -91,7 +92,8 @@ func (im *importer) inlineTemplates(value any, file string, add func(name, sourc
 		name, _ := pair[0].(string)
 		source, ok := pair[1].(string)
 		if name == "" || !ok {
-			return fmt.Errorf(`%s: chat_template must be a string, or a list of objects with "name" and "template"`, im.path(file))
+			return fmt.Errorf(`%s: chat_template must be a string, or a list of objects with "name" and "template"`,
+				im.path(file))
 		}
 		add(name, source, file)
 	}

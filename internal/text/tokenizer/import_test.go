@@ -31,7 +31,8 @@ func wantSame(t *testing.T, got, want *gguf.Metadata) {
 	}
 }
 
-const qwen2Regex = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+const qwen2Regex = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|` +
+	`\s*[\r\n]+|\s+(?!\S)|\s+`
 
 func TestChoosesRuleFromSteps(t *testing.T) {
 	byteLevel := object{"type": "ByteLevel", "add_prefix_space": false}
@@ -39,13 +40,16 @@ func TestChoosesRuleFromSteps(t *testing.T) {
 	isolate := func(pattern string) object {
 		return object{"type": "Split", "pattern": object{"Regex": pattern}, "behavior": "Isolated"}
 	}
-	digits, llama3 := object{"type": "Digits", "individual_digits": true}, strings.Replace(qwen2Regex, `|\p{N}|`, `|\p{N}{1,3}|`, 1)
+	digits := object{"type": "Digits", "individual_digits": true}
+	llama3 := strings.Replace(qwen2Regex, `|\p{N}|`, `|\p{N}{1,3}|`, 1)
 	for want, steps := range map[string]object{
 		"gpt-2": byteLevel, "smollm": sequence(digits, byteLevel), "qwen2": splitBy(qwen2Regex),
 		"llama-bpe": splitBy(llama3), "dbrx": splitBy(llama3), "tekken": splitBy(patternTekken),
-		"falcon": sequence(object{"type": "Punctuation", "behavior": "Contiguous"}, byteLevel, object{"type": "Digits"}, isolate("[0-9][0-9][0-9]")),
+		"falcon": sequence(object{"type": "Punctuation", "behavior": "Contiguous"}, byteLevel,
+			object{"type": "Digits"}, isolate("[0-9][0-9][0-9]")),
 		"deepseek-coder": sequence(isolate("[\r\n]"), isolate(`\s?\p{L}+`), isolate(`\s?\p{P}+`),
-			isolate("[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"), digits, object{"type": "ByteLevel", "use_regex": false}),
+			isolate("[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"), digits,
+			object{"type": "ByteLevel", "use_regex": false}),
 	} {
 		f, file := byteLevelFolder()
 		file["pre_tokenizer"] = steps
@@ -128,7 +132,9 @@ func TestMergesInAnyForm(t *testing.T) {
 
 func TestTypesAddedTokens(t *testing.T) {
 	f, _ := byteLevelFolder()
-	f["tokenizer_config.json"] = object{"added_tokens_decoder": object{"262": object{"content": "[END]", "special": false}}}
+	f["tokenizer_config.json"] = object{
+		"added_tokens_decoder": object{"262": object{"content": "[END]", "special": false}},
+	}
 	tok := f.load(t, ImportOptions{})
 	if types, _ := tok.meta.Ints(keyTypes); !slices.Equal(types[idSpaces:], []int32{1, 3, 3, 4}) {
 		t.Errorf("the types end in %v", types[idSpaces:])
@@ -147,7 +153,8 @@ func TestAddedTokensStripSpace(t *testing.T) {
 func TestFitsVocabularyToRows(t *testing.T) {
 	f, _ := byteLevelFolder()
 	padded := f.load(t, ImportOptions{Rows: 320})
-	if padded.Size() != 320 || padded.tokens[319] != "[PAD319]" || padded.types[byteLevelSize] != 5 || padded.Piece(319) != nil {
+	if padded.Size() != 320 || padded.tokens[319] != "[PAD319]" || padded.types[byteLevelSize] != 5 ||
+		padded.Piece(319) != nil {
 		t.Errorf("padded with %q of types %v", padded.tokens[byteLevelSize:], padded.types[byteLevelSize:])
 	}
 	cut := f.load(t, ImportOptions{Rows: idThink})
@@ -185,7 +192,8 @@ func TestFindsBOSInPostProcessor(t *testing.T) {
 		t.Errorf("without a post-processor BOS is %d, %v", id, added)
 	}
 	file["post_processor"] = object{"type": "Sequence", "processors": []object{{"type": "ByteLevel"}, {
-		"type": "TemplateProcessing", "single": []object{{"SpecialToken": object{"id": "<|im_start|>"}}, {"Sequence": object{"id": "A"}}},
+		"type":   "TemplateProcessing",
+		"single": []object{{"SpecialToken": object{"id": "<|im_start|>"}}, {"Sequence": object{"id": "A"}}},
 	}}}
 	if id, added := f.load(t, ImportOptions{}).BOS(); id != idStart || !added {
 		t.Errorf("with a post-processor BOS is %d, %v", id, added)
@@ -202,7 +210,9 @@ func TestReadsTemplatesFromEveryPlace(t *testing.T) {
 		"inline": {files: folder{"tokenizer_config.json": inline("A\nB")}},
 		"json":   {files: folder{"chat_template.json": inline("A\nB")}},
 		"list":   {files: folder{"tokenizer_config.json": inline(named)}, tools: true},
-		"jinja":  {files: folder{"chat_template.jinja": "\ufeffA\r\nB", "additional_chat_templates/tool_use.jinja": "T"}, tools: true},
+		"jinja": {files: folder{
+			"chat_template.jinja": "\ufeffA\r\nB", "additional_chat_templates/tool_use.jinja": "T",
+		}, tools: true},
 		"equal":  {files: folder{"chat_template.jinja": "A\nB", "tokenizer_config.json": inline("A\nB")}},
 		"differ": {files: folder{"chat_template.jinja": "A\nB", "tokenizer_config.json": inline("old")}, warns: true},
 	} {
@@ -231,8 +241,10 @@ func TestReadsFoldersAsSaved(t *testing.T) {
 	f, file := byteLevelFolder()
 	want := f.load(t, ImportOptions{}).meta
 	blobs := folder{
-		"tokenizer.json":          "\ufeff" + strings.ReplaceAll(marshal(t, file), "\n", "\r\n"),
-		"tokenizer_config.json":   `{"eos_token": "[END]", "bos_token": null, "chat_template": null, "add_bos_token": null, "added_tokens_decoder": null, "model_max_length": Infinity}`,
+		"tokenizer.json": "\ufeff" + strings.ReplaceAll(marshal(t, file), "\n", "\r\n"),
+		"tokenizer_config.json": `{"eos_token": "[END]", "bos_token": null, "chat_template": null, ` +
+			`"add_bos_token": null, ` +
+			`"added_tokens_decoder": null, "model_max_length": Infinity}`,
 		"generation_config.json":  `{"temperature": NaN, "eos_token_id": null, "pad_token_id": -1}`,
 		"special_tokens_map.json": "null",
 	}
@@ -259,7 +271,10 @@ func TestSentencePieceFromEitherFile(t *testing.T) {
 		"normalizer": object{"type": "Sequence", "normalizers": []object{
 			{"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": object{"String": " "}, "content": "▁"},
 		}},
-		"model": object{"vocab": vocab, "merges": []string{"a b", "▁ ab", "b a", "b ."}, "unk_token": "<unk>", "byte_fallback": true},
+		"model": object{
+			"vocab": vocab, "merges": []string{"a b", "▁ ab", "b a", "b ."},
+			"unk_token": "<unk>", "byte_fallback": true,
+		},
 	}
 	for _, f := range []folder{{"tokenizer.model": modelProto(sentencePieces(), 2)}, {"tokenizer.json": file}} {
 		tok := f.load(t, ImportOptions{})
@@ -303,7 +318,8 @@ func TestImportNamesWhatIsWrong(t *testing.T) {
 
 func FuzzImport(f *testing.F) {
 	f.Add(true, modelProto(sentencePieces()[255:], 2))
-	f.Add(false, `{"added_tokens":[{"id":4,"content":"<s>"}],"pre_tokenizer":{"type":"ByteLevel"},"model":{"vocab":{"a":0,"aa":1},"merges":["a a"]}}`)
+	f.Add(false, `{"added_tokens":[{"id":4,"content":"<s>"}],"pre_tokenizer":{"type":"ByteLevel"},`+
+		`"model":{"vocab":{"a":0,"aa":1},"merges":["a a"]}}`)
 	f.Fuzz(func(t *testing.T, proto bool, content string) {
 		files := folder{"tokenizer.json": content}
 		if proto {
@@ -317,7 +333,8 @@ func FuzzImport(f *testing.F) {
 		if err != nil {
 			t.Fatalf("Load refuses what Import wrote: %v", err)
 		}
-		if ids, err := tok.Encode("aa <s>é", true); err != nil || slices.ContainsFunc(ids, func(id int32) bool { return !tok.has(id) }) {
+		ids, err := tok.Encode("aa <s>é", true)
+		if err != nil || slices.ContainsFunc(ids, func(id int32) bool { return !tok.has(id) }) {
 			t.Fatalf("got %v, %v", ids, err)
 		}
 	})

@@ -19,8 +19,10 @@ func (im *importer) useWordPieceFile(file *tokenizerFile) error {
 		return err
 	}
 	normalizers, splitters := file.Normalizer.flat(), file.PreTokenizer.flat()
-	if file.Model.WordPrefix != continuation || len(normalizers) != 1 || normalizers[0].Type != "BertNormalizer" || len(splitters) != 1 || splitters[0].Type != "BertPreTokenizer" {
-		return fmt.Errorf("%s: the tokenizer is WordPiece, but does not prepare text as BERT does, and GGUF has no other way", im.path(name))
+	if file.Model.WordPrefix != continuation || len(normalizers) != 1 || normalizers[0].Type != "BertNormalizer" ||
+		len(splitters) != 1 || splitters[0].Type != "BertPreTokenizer" {
+		return fmt.Errorf("%s: the tokenizer is WordPiece, but does not prepare text as BERT does, "+
+			"and GGUF has no other way", im.path(name))
 	}
 	im.startWordPiece(normalizers[0].Lowercase, normalizers[0].StripAccents)
 	return nil
@@ -48,8 +50,10 @@ func (im *importer) startWordPiece(lowercase, stripAccents *bool) {
 	config := &im.config.tokenizer
 	im.model, im.Pre, im.addBOS, im.addEOS = modelWordPiece, "default", true, true
 	im.lowercase = *cmp.Or(config.Lowercase, lowercase, new(true))
-	if im.stripAccents = *cmp.Or(config.StripAccents, stripAccents, &im.lowercase); !im.lowercase || !im.stripAccents {
-		im.Progress.Warnf("the tokenizer keeps case or accents, which older builds of llama.cpp, such as b9222, drop whatever the file says")
+	im.stripAccents = *cmp.Or(config.StripAccents, stripAccents, &im.lowercase)
+	if !im.lowercase || !im.stripAccents {
+		im.Progress.Warnf("the tokenizer keeps case or accents, " +
+			"which older builds of llama.cpp, such as b9222, drop whatever the file says")
 	}
 }
 

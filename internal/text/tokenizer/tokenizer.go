@@ -82,7 +82,8 @@ func Load(meta *gguf.Metadata) (*Tokenizer, error) {
 		}
 	}
 	var err error
-	if t.model, err = load(meta, t); err != nil {
+	t.model, err = load(meta, t)
+	if err != nil {
 		return nil, err
 	}
 	t.addBOS = boolOr(meta, keyAddBOS, t.addBOS)

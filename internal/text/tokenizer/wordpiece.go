@@ -36,7 +36,8 @@ func loadWordPiece(meta *gguf.Metadata, t *Tokenizer) (model, error) {
 		}
 	}
 	var ok bool
-	if m.unknown, ok = t.Role("unk"); !ok {
+	m.unknown, ok = t.Role("unk")
+	if !ok {
 		return nil, fmt.Errorf("the tokenizer is WordPiece, but %s is missing: convert the model again", keyUnknown)
 	}
 	t.addBOS, t.addEOS, t.leadingSpace = true, true, true
@@ -45,8 +46,17 @@ func loadWordPiece(meta *gguf.Metadata, t *Tokenizer) (model, error) {
 
 // ideographs are each a word. The ranges are those of the tokenizers library.
 var ideographs = &unicode.RangeTable{
-	R16: []unicode.Range16{{Lo: 0x3400, Hi: 0x4dbf, Stride: 1}, {Lo: 0x4e00, Hi: 0x9fff, Stride: 1}, {Lo: 0xf900, Hi: 0xfaff, Stride: 1}},
-	R32: []unicode.Range32{{Lo: 0x20000, Hi: 0x2a6df, Stride: 1}, {Lo: 0x2a700, Hi: 0x2b81f, Stride: 1}, {Lo: 0x2b920, Hi: 0x2ceaf, Stride: 1}, {Lo: 0x2f800, Hi: 0x2fa1f, Stride: 1}},
+	R16: []unicode.Range16{
+		{Lo: 0x3400, Hi: 0x4dbf, Stride: 1},
+		{Lo: 0x4e00, Hi: 0x9fff, Stride: 1},
+		{Lo: 0xf900, Hi: 0xfaff, Stride: 1},
+	},
+	R32: []unicode.Range32{
+		{Lo: 0x20000, Hi: 0x2a6df, Stride: 1},
+		{Lo: 0x2a700, Hi: 0x2b81f, Stride: 1},
+		{Lo: 0x2b920, Hi: 0x2ceaf, Stride: 1},
+		{Lo: 0x2f800, Hi: 0x2fa1f, Stride: 1},
+	},
 }
 
 // normalize does what BertNormalizer does.
@@ -68,7 +78,8 @@ func (m *wordPiece) normalize(text string) string {
 // fold drops control characters, and accents and case where the vocabulary has none.
 func (m *wordPiece) fold(text string) string {
 	text = strings.Map(func(r rune) rune {
-		if r == utf8.RuneError || unicode.In(r, unicode.Cc, unicode.Cf, unicode.Co) && r != '\t' && r != '\n' && r != '\r' {
+		isControl := unicode.In(r, unicode.Cc, unicode.Cf, unicode.Co) && r != '\t' && r != '\n' && r != '\r'
+		if r == utf8.RuneError || isControl {
 			return -1
 		}
 		return r

@@ -1,6 +1,5 @@
-// Package pickle reads the pickles that torch.save writes, and runs nothing. It knows a
-// short list of Python's names, and what each would build; any other is refused. It
-// imports nothing from this module.
+// Package pickle reads the pickles that torch.save writes, and runs nothing. It knows a short list of Python's names,
+// and what each would build; any other is refused.
 package pickle
 
 import (

@@ -36,15 +36,20 @@ const (
 
 var allowed = map[string]any{
 	"collections.OrderedDict": makeDict, "torch.Size": makeSize, "torch.Tensor": tensorClass,
-	"torch._utils._rebuild_tensor": makeTensor, "torch._utils._rebuild_tensor_v2": makeTensor, "torch._utils._rebuild_tensor_v3": makeTypedTensor,
+	"torch._utils._rebuild_tensor": makeTensor, "torch._utils._rebuild_tensor_v2": makeTensor,
+	"torch._utils._rebuild_tensor_v3": makeTypedTensor,
 	"torch._utils._rebuild_parameter": makeParameter, "torch._utils._rebuild_parameter_with_state": makeParameter,
 	"torch._tensor._rebuild_from_type_v2": makeSubclass,
 
-	"torch.DoubleStorage": dtype("F64"), "torch.FloatStorage": dtype("F32"), "torch.HalfStorage": dtype("F16"), "torch.BFloat16Storage": dtype("BF16"),
-	"torch.LongStorage": dtype("I64"), "torch.IntStorage": dtype("I32"), "torch.ShortStorage": dtype("I16"), "torch.CharStorage": dtype("I8"),
+	"torch.DoubleStorage": dtype("F64"), "torch.FloatStorage": dtype("F32"),
+	"torch.HalfStorage": dtype("F16"), "torch.BFloat16Storage": dtype("BF16"),
+	"torch.LongStorage": dtype("I64"), "torch.IntStorage": dtype("I32"),
+	"torch.ShortStorage": dtype("I16"), "torch.CharStorage": dtype("I8"),
 	"torch.ByteStorage": dtype("U8"), "torch.BoolStorage": dtype("BOOL"), "torch.storage.UntypedStorage": dtype("U8"),
-	"torch.float32": dtype("F32"), "torch.float16": dtype("F16"), "torch.bfloat16": dtype("BF16"), "torch.uint32": dtype("U32"),
-	"torch.float8_e4m3fn": dtype("F8_E4M3"), "torch.float8_e5m2": dtype("F8_E5M2"), "torch.float8_e8m0fnu": dtype("F8_E8M0"),
+	"torch.float32": dtype("F32"), "torch.float16": dtype("F16"), "torch.bfloat16": dtype("BF16"),
+	"torch.uint32":        dtype("U32"),
+	"torch.float8_e4m3fn": dtype("F8_E4M3"), "torch.float8_e5m2": dtype("F8_E5M2"),
+	"torch.float8_e8m0fnu": dtype("F8_E8M0"),
 }
 
 func (r *Reader) lookUp(module, name string) any {
@@ -113,7 +118,8 @@ func (r *Reader) build(callee, arguments any) any {
 		r.failf("its pickle has a tensor with %d sizes and %d strides", len(t.Shape), len(t.Strides))
 		return nil
 	}
-	if t.DType = t.Storage.DType; f == makeTypedTensor {
+	t.DType = t.Storage.DType
+	if f == makeTypedTensor {
 		t.DType = string(item[dtype](r, args, 6))
 	}
 	if flags, _ := args[len(args)-1].(Dict); flags["neg"] == true {

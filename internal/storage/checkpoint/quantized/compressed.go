@@ -50,7 +50,8 @@ func (m module) tile(p *packed, scales *checkpoint.Tensor) (t tiles, ok bool) {
 		if len(pair) != 2 || whole(pair[0]) < 1 || whole(pair[1]) < 1 {
 			continue
 		}
-		if t.height, p.groupSize = whole(pair[0]), whole(pair[1]); (t.rows+t.height-1)/t.height == down && (columns+p.groupSize-1)/p.groupSize == across {
+		t.height, p.groupSize = whole(pair[0]), whole(pair[1])
+		if (t.rows+t.height-1)/t.height == down && (columns+p.groupSize-1)/p.groupSize == across {
 			p.groups, p.scaleType, t.across, t.perMatrix = across, scales.DType, across, down*across
 			return t, true
 		}
@@ -62,7 +63,9 @@ func (m module) tile(p *packed, scales *checkpoint.Tensor) (t tiles, ok bool) {
 func (t tiles) first(row int) int { return row/t.rows*t.perMatrix + row%t.rows/t.height*t.across }
 
 // opener returns a packed's open. global, which may be nil, divides the scales.
-func (t tiles) opener(weight, global *checkpoint.Tensor, codes func(data []byte, index int, r *row)) func() (func(int, *row), error) {
+func (t tiles) opener(
+	weight, global *checkpoint.Tensor, codes func(data []byte, index int, r *row),
+) func() (func(int, *row), error) {
 	return func() (func(int, *row), error) {
 		data, dataErr := bytesOf(weight)
 		scale, err := scalesOf(t.scales, e8m0)
@@ -103,14 +106,16 @@ func readScaled(m module) (*packed, error) {
 		return nil, errShapes
 	}
 	p.open = t.opener(weight, nil, func(data []byte, index int, r *row) {
-		if copy(r.codes, data[index*len(r.codes):]); p.levels != nil {
+		copy(r.codes, data[index*len(r.codes):])
+		if p.levels != nil {
 			return
 		}
 		for i := range r.codes {
 			r.codes[i] ^= 0x80
 		}
 		for g := range r.zeros {
-			if r.zeros[g] = 0x80; !p.symmetric {
+			r.zeros[g] = 0x80
+			if !p.symmetric {
 				r.zeros[g] ^= points[t.first(index)+g]
 			}
 		}
@@ -134,7 +139,8 @@ func readPacked(m module) (*packed, error) {
 		p.bits = 8 * rowBytes / max(p.shape[1], 1)
 	}
 	t, ok := m.tile(p, m.take(".weight_scale"))
-	if !ok || zeros != nil && (p.levels != nil || t.height != 1 || !is(zeros, 2, "I32") || zeros.Shape[1] != p.groups || 32*zeros.Shape[0] < p.bits*p.shape[0]) {
+	if !ok || zeros != nil && (p.levels != nil || t.height != 1 || !is(zeros, 2, "I32") ||
+		zeros.Shape[1] != p.groups || 32*zeros.Shape[0] < p.bits*p.shape[0]) {
 		return nil, errShapes
 	}
 	p.microscaled = p.levels != nil && global == nil && (p.scaleType == "U8" || p.scaleType == "F8_E8M0")
@@ -145,12 +151,14 @@ func readPacked(m module) (*packed, error) {
 	p.open = t.opener(weight, global, func(data []byte, index int, r *row) {
 		unpackBits(r.codes, data[index*rowBytes:], 0, p.bits)
 		for g := range r.zeros {
-			if r.zeros[g] = 1 << (p.bits - 1); zeros == nil {
+			r.zeros[g] = 1 << (p.bits - 1)
+			if zeros == nil {
 				continue
 			}
 			// They are packed down each column, so two rows of words hold this one.
 			word := index * p.bits / 32
-			r.words = append(wordsOf(r.words, points[4*word*p.groups:min(len(points), 4*(word+2)*p.groups)], g, p.groups), 0, 0, 0, 0)
+			words := points[4*word*p.groups : min(len(points), 4*(word+2)*p.groups)]
+			r.words = append(wordsOf(r.words, words, g, p.groups), 0, 0, 0, 0)
 			r.zeros[g] = uint8(binary.LittleEndian.Uint64(r.words) >> (index * p.bits % 32) & (1<<p.bits - 1))
 		}
 	})

@@ -28,7 +28,9 @@ func readColumnMajor(m module) (*columnMajor, error) {
 }
 
 // finish takes how to fill a row's codes, and the place of an output among those packed along the outputs.
-func (c *columnMajor) finish(m module, inputs int, codes func(data []byte, output int, r *row), place func(output int) int) *packed {
+func (c *columnMajor) finish(
+	m module, inputs int, codes func(data []byte, output int, r *row), place func(output int) int,
+) *packed {
 	c.shape, c.groupSize = []int{c.outputs, inputs}, whole(m.settings["group_size"])
 	if c.groupSize == 0 || (inputs+c.groupSize-1)/c.groupSize != c.groups { // the module has settings of its own
 		c.groupSize = inputs / c.groups

@@ -49,7 +49,8 @@ func (p *packed) check() error {
 	case p.bits < 1 || p.bits > 8:
 		return fmt.Errorf("have %d bits a weight, where zq reads 1 to 8", p.bits)
 	case columns < 1 || p.groupSize < 1 || (columns+p.groupSize-1)/p.groupSize != p.groups:
-		return fmt.Errorf("have %d scales in a row of %d, which does not fit groups of %d", p.groups, columns, p.groupSize)
+		return fmt.Errorf("have %d scales in a row of %d, which does not fit groups of %d",
+			p.groups, columns, p.groupSize)
 	case p.order != nil && (!is(p.order, 1, "I32") || p.order.Shape[0] != columns):
 		return errShapes
 	}
@@ -66,7 +67,8 @@ func (p *packed) columnGroups() ([]int, error) {
 	for column := range groups {
 		group := binary.LittleEndian.Uint32(data[4*column:])
 		if group >= uint32(p.groups) {
-			return nil, fmt.Errorf("%s: %q names group %d of %d: download it again", p.order.Path, p.order.Name, int32(group), p.groups)
+			return nil, fmt.Errorf("%s: %q names group %d of %d: download it again",
+				p.order.Path, p.order.Name, int32(group), p.groups)
 		}
 		groups[column], ordered = int(group), ordered && int(group) == column/p.groupSize
 	}
@@ -88,7 +90,10 @@ func (p *packed) matrix() (lazytensor.Matrix, error) {
 	}
 	count, columns := p.size()
 	each := func(first, count int, visit func(i int, r *row) error) error {
-		r := &row{codes: make([]uint8, columns), zeros: make([]uint8, p.groups), scales: make([]float32, p.groups), biases: make([]float32, p.groups)}
+		r := &row{
+			codes: make([]uint8, columns), zeros: make([]uint8, p.groups),
+			scales: make([]float32, p.groups), biases: make([]float32, p.groups),
+		}
 		failure := err
 		for i := 0; i < count && failure == nil; i++ {
 			fill(first+i, r)
@@ -104,7 +109,8 @@ func (p *packed) matrix() (lazytensor.Matrix, error) {
 	}
 	typ := p.exactType()
 	if groups != nil || typ == gguf.F32 {
-		if typ = gguf.BF16; p.levels == nil && p.scaleType != "BF16" {
+		typ = gguf.BF16
+		if p.levels == nil && p.scaleType != "BF16" {
 			typ = gguf.F16
 		}
 		return lazytensor.New(typ, count, columns, nil, floats), nil
@@ -119,7 +125,8 @@ func (p *packed) matrix() (lazytensor.Matrix, error) {
 func (p *packed) values(dst []float32, r *row, groups []int) {
 	for first, end := 0, 0; first < len(dst); first = end {
 		group := first / p.groupSize
-		if end = min(len(dst), first+p.groupSize); groups != nil {
+		end = min(len(dst), first+p.groupSize)
+		if groups != nil {
 			group, end = groups[first], first+1
 		}
 		scale, zero, bias := r.scales[group], int(r.zeros[group]), r.biases[group]
@@ -179,7 +186,8 @@ func (p *packed) move(typ gguf.Type, dst []byte, r *row) error {
 			return fmt.Errorf("it has the scale %g, which %s cannot hold: convert with --type f32 or bf16", scale, typ)
 		}
 		for i, code := range codes {
-			if b.Codes[i] = code; !f.HasMin {
+			b.Codes[i] = code
+			if !f.HasMin {
 				b.Codes[i] += uint8(f.Zero) - zero
 			}
 		}

@@ -114,8 +114,9 @@ func Parse(config map[string]any) (Scheme, error) {
 func (s Scheme) Supported() bool { return s.Name == "" || readers[s.Name] != nil && s.variant == "" }
 
 func (s Scheme) refusal() error {
-	return fmt.Errorf("a checkpoint quantized by %.80q is not supported: zq reads MLX, GPTQ, AWQ (GEMM), bitsandbytes, "+
-		"compressed-tensors and FP8, so start from one of those or from floats", strings.TrimSpace(s.Name+" "+s.variant))
+	return fmt.Errorf("a checkpoint quantized by %.80q is not supported: "+
+		"zq reads MLX, GPTQ, AWQ (GEMM), bitsandbytes, compressed-tensors and FP8, "+
+		"so start from one of those or from floats", strings.TrimSpace(s.Name+" "+s.variant))
 }
 
 // decide returns the scheme that the tensors are in: the config's, if they bear it out.

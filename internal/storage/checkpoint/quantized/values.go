@@ -69,10 +69,11 @@ func wordsOf(dst, matrix []byte, column, columns int) []byte {
 // is reports whether a tensor exists, has one of some types, and is not empty. With
 // dimensions above 0, it must have that many.
 func is(t *checkpoint.Tensor, dimensions int, types ...string) bool {
-	return t != nil && (dimensions == 0 || len(t.Shape) == dimensions) && slices.Contains(types, t.DType) && !slices.Contains(t.Shape, 0) && t.Whole()
+	return t != nil && (dimensions == 0 || len(t.Shape) == dimensions) && slices.Contains(types, t.DType) &&
+		!slices.Contains(t.Shape, 0) && t.Whole()
 }
 
-// isVector is is for a vector of a given length.
+// isVector reports whether a tensor is a vector of a given length, and of one of some types.
 func isVector(t *checkpoint.Tensor, length int, types ...string) bool {
 	return is(t, 1, types...) && t.Shape[0] == length
 }

@@ -47,12 +47,14 @@ type reader struct {
 }
 
 var readers = map[string][]reader{
-	mlx:          {{".scales", ".weight", inGroups(readMLX)}},
-	gptq:         {{".qweight", ".weight", inGroups(readGPTQ)}},
-	awq:          {{".qweight", ".weight", inGroups(readAWQ)}},
-	bitsAndBytes: {{nf4State, "", readFourBit}, {fp4State, "", readFourBit}, {int8Scale, ".weight", inGroups(readInt8)}},
-	compressed:   {{".weight_packed", ".weight", inGroups(readPacked)}, {"_scale", "", inGroups(readScaled)}},
-	fp8:          {{"_scale_inv", "", inGroups(readScaled)}, {"_scale", "", inGroups(readScaled)}},
+	mlx:  {{".scales", ".weight", inGroups(readMLX)}},
+	gptq: {{".qweight", ".weight", inGroups(readGPTQ)}},
+	awq:  {{".qweight", ".weight", inGroups(readAWQ)}},
+	bitsAndBytes: {
+		{nf4State, "", readFourBit}, {fp4State, "", readFourBit}, {int8Scale, ".weight", inGroups(readInt8)},
+	},
+	compressed: {{".weight_packed", ".weight", inGroups(readPacked)}, {"_scale", "", inGroups(readScaled)}},
+	fp8:        {{"_scale_inv", "", inGroups(readScaled)}, {"_scale", "", inGroups(readScaled)}},
 }
 
 // inGroups adapts the reader of a layout whose rows fall into groups.
@@ -89,7 +91,9 @@ func (s Scheme) weights(tensors map[string]*checkpoint.Tensor) (weights map[stri
 	}
 	left := maps.Clone(tensors)
 	if s.Name != "" || actual.Name != "" {
-		maps.DeleteFunc(left, func(name string, _ *checkpoint.Tensor) bool { return hasSuffix(name, activationScales...) })
+		maps.DeleteFunc(left, func(name string, _ *checkpoint.Tensor) bool {
+			return hasSuffix(name, activationScales...)
+		})
 	}
 	weights, err = actual.takeQuantized(left)
 	if err != nil {

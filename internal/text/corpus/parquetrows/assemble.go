@@ -123,7 +123,8 @@ func (r *Reader) take(column *cursor) (parquet.Value, error) {
 		r.budget -= len(value.ByteArray())
 	}
 	if r.budget < 0 {
-		return value, refuse("row %d is larger than %d MiB: drop the columns that hold no text", r.row, r.limits.RowBytes>>20)
+		return value, refuse("row %d is larger than %d MiB: drop the columns that hold no text",
+			r.row, r.limits.RowBytes>>20)
 	}
 	return value, err
 }

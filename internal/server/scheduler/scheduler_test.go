@@ -67,7 +67,8 @@ func (r rig) task(out *outcome) Task {
 	if out.CancelAfter > 0 {
 		time.AfterFunc(out.CancelAfter, cancel)
 	}
-	t := Task{Context: ctx, Prompt: out.Prompt, Slow: out.Delay > 0, Variant: &Variant{Engine: fake{r.ledger, out.Salt}}}
+	variant := &Variant{Engine: fake{r.ledger, out.Salt}}
+	t := Task{Context: ctx, Prompt: out.Prompt, Slow: out.Delay > 0, Variant: variant}
 	t.Progress = func(_ Usage, done int) { out.progress = append(out.progress, done) }
 	t.Next = func(logits []float32, history []int32) (int32, bool, error) {
 		time.Sleep(out.Delay)
@@ -154,8 +155,10 @@ func drawOrder(t *rapid.T) order {
 
 func drawOptions(t *rapid.T) Options {
 	o := Options{
-		Concurrent: rapid.IntRange(1, 5).Draw(t, "slots"), BatchTokens: rapid.SampledFrom([]int{7, 64, 500}).Draw(t, "batch"),
-		Context: testContext, Pages: rapid.IntRange(4, 14).Draw(t, "pages"), DraftTokens: rapid.IntRange(0, 4).Draw(t, "draft"),
+		Concurrent:  rapid.IntRange(1, 5).Draw(t, "slots"),
+		BatchTokens: rapid.SampledFrom([]int{7, 64, 500}).Draw(t, "batch"),
+		Context:     testContext, Pages: rapid.IntRange(4, 14).Draw(t, "pages"),
+		DraftTokens: rapid.IntRange(0, 4).Draw(t, "draft"),
 	}
 	if rapid.Bool().Draw(t, "drafter") {
 		o.NewDrafter = func(context.Context) (Drafter, error) { return fakeDrafter{}, nil }
@@ -172,7 +175,8 @@ func TestEveryTaskGetsWhatItWouldGetAlone(t *testing.T) {
 			if rapid.IntRange(0, 2).Draw(t, "disk") == 2 {
 				dir, _ := os.MkdirTemp(folder, "")
 				var err error
-				if o.Disk, err = kvdisk.Open(dir, 1<<20); err != nil {
+				o.Disk, err = kvdisk.Open(dir, 1<<20)
+				if err != nil {
 					t.Fatal(err)
 				}
 			}

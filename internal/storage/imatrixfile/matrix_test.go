@@ -50,20 +50,26 @@ func TestVersion1FilesOpenWhole(t *testing.T) {
 	for name, want := range map[string]*Matrix{
 		"version1.gguf": example(),
 		"version1.dat": {
-			Entries:  []Entry{{denseName, 4, []float32{2, 0, 5, 0.5}, []float32{2}}, {expertName, 6, []float32{4, 6, 2, 2, 1, 8}, []float32{2}}},
+			Entries: []Entry{
+				{denseName, 4, []float32{2, 0, 5, 0.5}, []float32{2}},
+				{expertName, 6, []float32{4, 6, 2, 2, 1, 8}, []float32{2}},
+			},
 			Datasets: []string{"prose.txt, code.txt"}, Chunks: 2, Legacy: true,
 		},
 	} {
 		got, err := readBytes(t, fixture(t, name))
 		testenv.Must(t, err)
-		if want.Path = got.Path; !reflect.DeepEqual(got, want) {
+		want.Path = got.Path
+		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%s holds\n%+v, want\n%+v", name, got, want)
 		}
 	}
 }
 
 func TestWritersGiveTheVersion1Files(t *testing.T) {
-	for name, write := range map[string]func(string) error{"version1.gguf": example().WriteGGUF, "version1.dat": example().WriteDat} {
+	for name, write := range map[string]func(string) error{
+		"version1.gguf": example().WriteGGUF, "version1.dat": example().WriteDat,
+	} {
 		path := filepath.Join(t.TempDir(), name)
 		testenv.Must(t, write(path))
 		if got, _ := os.ReadFile(path); !bytes.Equal(got, fixture(t, name)) {
@@ -83,7 +89,7 @@ func TestGGUFAlwaysNamesADataset(t *testing.T) {
 	}
 }
 
-func TestI1UnreachedExpertWeighsEvenly(t *testing.T) {
+func TestAnUnreachedExpertWeighsEvenly(t *testing.T) {
 	for _, name := range []string{"version1.gguf", "version1.dat"} {
 		m, err := Read(filepath.Join("testdata", name))
 		testenv.Must(t, err)
@@ -100,7 +106,7 @@ func TestI1UnreachedExpertWeighsEvenly(t *testing.T) {
 	}
 }
 
-func TestI2OtherModelsShapeIsRefused(t *testing.T) {
+func TestAnotherModelsShapeIsRefused(t *testing.T) {
 	m := example()
 	_, err := m.Entry(denseName).For(gguf.TensorInfo{Shape: []int{2, 2}})
 	testenv.WantError(t, err, denseName, "4 columns", "has 2 columns")
@@ -108,10 +114,11 @@ func TestI2OtherModelsShapeIsRefused(t *testing.T) {
 	testenv.WantError(t, err, expertName, "3 experts of 2", "2 experts of 3")
 }
 
-func TestI2BadValuesNameTheTensor(t *testing.T) {
+func TestBadValuesNameTheTensor(t *testing.T) {
 	for _, bad := range []float32{float32(math.NaN()), float32(math.Inf(1)), -1} {
 		for name, old := range map[string][]float32{"version1.gguf": {16, 24}, "version1.dat": {4, 6}} {
-			_, err := readBytes(t, bytes.Replace(fixture(t, name), appendFloats(nil, old), appendFloats(nil, []float32{0, bad}), 1))
+			damaged := bytes.Replace(fixture(t, name), appendFloats(nil, old), appendFloats(nil, []float32{0, bad}), 1)
+			_, err := readBytes(t, damaged)
 			testenv.WantError(t, err, expertName, fmt.Sprint(bad), "column 1")
 		}
 		m, dir := example(), t.TempDir()
@@ -130,16 +137,21 @@ func TestOddGGUFFilesAreExplained(t *testing.T) {
 		tensors []gguf.TensorInfo
 	}
 	for want, change := range map[string]func(*content){
-		"version 2, and this release reads version 1": func(c *content) { c.Set(keyVersion, uint32(2)); c.Set(keyTokens, "packed") },
-		"no valid zq.imatrix.version":                 func(c *content) { c.Delete(keyVersion) },
-		"not an importance matrix":                    func(c *content) { c.Set(keyType, "model") },
-		"imatrix.chunk_size is missing":               func(c *content) { c.Delete(keyChunkSize) },
-		"1 tokens are not 2 chunks of 4":              func(c *content) { c.Set(keyTokens, []int32{1}) },
-		"negative token":                              func(c *content) { c.Set(keyTokens, []int32{0, 0, 0, 0, 0, 0, 0, -1}) },
-		`"blk.0.attn_q.weight" lacks`:                 func(c *content) { c.tensors = c.tensors[1:] },
-		"is F16, not F32":                             func(c *content) { c.tensors[0].Type = gguf.F16 },
-		"4 sums for 2 experts":                        func(c *content) { c.tensors[1].Shape = []int{1, 2} },
-		"0 entries":                                   func(c *content) { c.tensors = nil },
+		"version 2, and this release reads version 1": func(c *content) {
+			c.Set(keyVersion, uint32(2))
+			c.Set(keyTokens, "packed")
+		},
+		"no valid zq.imatrix.version":    func(c *content) { c.Delete(keyVersion) },
+		"not an importance matrix":       func(c *content) { c.Set(keyType, "model") },
+		"imatrix.chunk_size is missing":  func(c *content) { c.Delete(keyChunkSize) },
+		"1 tokens are not 2 chunks of 4": func(c *content) { c.Set(keyTokens, []int32{1}) },
+		"negative token": func(c *content) {
+			c.Set(keyTokens, []int32{0, 0, 0, 0, 0, 0, 0, -1})
+		},
+		`"blk.0.attn_q.weight" lacks`: func(c *content) { c.tensors = c.tensors[1:] },
+		"is F16, not F32":             func(c *content) { c.tensors[0].Type = gguf.F16 },
+		"4 sums for 2 experts":        func(c *content) { c.tensors[1].Shape = []int{1, 2} },
+		"0 entries":                   func(c *content) { c.tensors = nil },
 	} {
 		file, err := gguf.Open("testdata/version1.gguf")
 		testenv.Must(t, err)
@@ -185,11 +197,13 @@ func TestWeightsSurviveAnyChainOfForms(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		columns, experts := rapid.IntRange(1, 20).Draw(t, "columns"), rapid.IntRange(1, 3).Draw(t, "experts")
 		whole := func(low, count int) []float32 {
-			return rapid.SliceOfN(rapid.Map(rapid.IntRange(low, 1e6), func(n int) float32 { return float32(n) }), count, count).Draw(t, "values")
+			value := rapid.Map(rapid.IntRange(low, 1e6), func(n int) float32 { return float32(n) })
+			return rapid.SliceOfN(value, count, count).Draw(t, "values")
 		}
 		original := Entry{"w", columns, whole(0, columns*experts), whole(1, experts)}
 		m := &Matrix{Entries: []Entry{original}, Chunks: 3, ChunkSize: rapid.IntRange(1, 4096).Draw(t, "chunk size")}
-		for _, write := range rapid.SliceOfN(rapid.SampledFrom([]func(*Matrix, string) error{(*Matrix).WriteGGUF, (*Matrix).WriteDat}), 1, 3).Draw(t, "forms") {
+		writer := rapid.SampledFrom([]func(*Matrix, string) error{(*Matrix).WriteGGUF, (*Matrix).WriteDat})
+		for _, write := range rapid.SliceOfN(writer, 1, 3).Draw(t, "forms") {
 			testenv.Must(t, write(m, path))
 			var err error
 			m, err = Read(path)
@@ -198,7 +212,8 @@ func TestWeightsSurviveAnyChainOfForms(t *testing.T) {
 		e, err := m.Entry("w").For(gguf.TensorInfo{Shape: []int{columns, 7, experts}})
 		testenv.Must(t, err)
 		for i, sum := range original.Sums {
-			if got, want := e.Weights(i / columns)[i%columns], sum/original.Counts[i/columns]; math.Abs(float64(got-want)) > 1e-6*float64(want) {
+			got, want := e.Weights(i / columns)[i%columns], sum/original.Counts[i/columns]
+			if math.Abs(float64(got-want)) > 1e-6*float64(want) {
 				t.Fatalf("value %d is %v, want %v", i, got, want)
 			}
 		}
@@ -218,7 +233,8 @@ func FuzzRead(f *testing.F) {
 		for _, e := range m.Entries {
 			for expert := range e.Counts {
 				weights := e.Weights(expert)
-				if !sound(slices.Min(weights)) || !sound(slices.Max(weights)) || !slices.Equal(weights, merged.Entry(e.Name).Weights(expert)) {
+				if !sound(slices.Min(weights)) || !sound(slices.Max(weights)) ||
+					!slices.Equal(weights, merged.Entry(e.Name).Weights(expert)) {
 					t.Errorf("%q has the weights %v", e.Name, weights)
 				}
 			}

@@ -27,25 +27,87 @@ func render(source string) (string, error) {
 
 // pythonCases pairs templates with their renderings by Jinja 3.1 as transformers sets it up.
 var pythonCases = [][2]string{
-	{"a\n  {% if true %}\n b\n  {%+ endif %}\n{# c #}\n  {{ 1 }} {{- 2 -}} \n{% if 1 +%}\n{% endif %}\n", "a\n b\n    12\n"},
+	{
+		"a\n  {% if true %}\n b\n  {%+ endif %}\n{# c #}\n  {{ 1 }} {{- 2 -}} \n{% if 1 +%}\n{% endif %}\n",
+		"a\n b\n    12\n",
+	},
 	{"{% raw %}{{ x }}{% endraw %}|{{ '}}' '%}' }}|{{ {'a': {'b': 1}} }}", "{{ x }}|}}%}|{'a': {'b': 1}}"},
 	{"{{ 'a\\r\\u00e9\\x41\\'\\q' }}|{{ ['it\\'s', 'a\\n\\\"'] }}", "a\réA'\\q|[\"it's\", 'a\\n\"']"},
-	{"{{ none }} {{ 1.0 }} {{ 1e21 }} {{ true }} {{ missing }} {{ d }} {{ d.a ~ none }}", "None 1.0 1e+21 True  {'z': 1.0, 'a': [1, None, 'é<'], 'items': {'type': 'x'}} [1, None, 'é<']None"},
-	{"{{ d | tojson }} {{ d.a | tojson(indent=1) }} {{ d | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}", "{\"z\": 1.0, \"a\": [1, null, \"é<\"], \"items\": {\"type\": \"x\"}} [\n 1,\n null,\n \"é<\"\n] {\"a\":[1,null,\"\\u00e9<\"],\"items\":{\"type\":\"x\"},\"z\":1.0}"},
+	{
+		"{{ none }} {{ 1.0 }} {{ 1e21 }} {{ true }} {{ missing }} {{ d }} {{ d.a ~ none }}",
+		"None 1.0 1e+21 True  {'z': 1.0, 'a': [1, None, 'é<'], 'items': {'type': 'x'}} [1, None, 'é<']None",
+	},
+	{
+		"{{ d | tojson }} {{ d.a | tojson(indent=1) }} " +
+			"{{ d | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}",
+		"{\"z\": 1.0, \"a\": [1, null, \"é<\"], \"items\": {\"type\": \"x\"}} [\n 1,\n null,\n \"é<\"\n] " +
+			"{\"a\":[1,null,\"\\u00e9<\"],\"items\":{\"type\":\"x\"},\"z\":1.0}",
+	},
 	{"{% set x = 0 %}{% for i in range(3) %}{{ x }}{% set x = i + 5 %}{{ x }}{% endfor %}{{ x }}", "0506070"},
-	{"{% set n = namespace(t=0) %}{% for p in people if p.age > 5 %}{% set n.t = n.t + p.age %}{{ loop.last }}{% endfor %}{{ n.t }}", "True30"},
-	{"{% for k, v in d.items() if k != 'a' %}{{ k }}{{ loop.index }}{% else %}no{% endfor %}{% set a, b = 'x y'.split() %}{{ b }}", "z1items2y"},
-	{"{% for i in range(9) %}{% if i is odd %}{% continue %}{% elif i > 4 %}{% break %}{% endif %}{{ i }}{% endfor %}", "024"},
-	{"{{ 'héllo'[1:-1] }} {{ d.a[::-1] }} {{ d.a[-9:99] }} {{ 'abc'['x'] is defined }} {{ d.a.0 }} {{ d['items'].type }}", "éll ['é<', None, 1] [1, None, 'é<'] False 1 x"},
-	{"{{ 1 + 2 * 3 ~ '' if false else -7 // 2 }} {{ -7 % 3 }} {{ 1 < 2 < 2 }} {{ not 'a' in 'b' }} {{ '-' * 3 }} {{ [0] * 2 + [1] }}", "-4 2 False True --- [0, 0, 1]"},
-	{"{{ 'a' is sequence }} {{ 3 is divisibleby 3 }} {{ 1 is equalto 1 and d is not string }} {{ 1 + 2 is number }}", "True True True 2"},
-	{"{{ ' a b  c '.split(none, 1) }} {{ 'a,b,c'.rsplit(',', 1) }} {{ 'éa'.find('a') }} {{ 'xax'.lstrip('x') }} {{ 'ab'.startswith(('b', 'a')) }}", "['a', 'b  c '] ['a,b', 'c'] 1 ax True"},
-	{"{{ '{} {x} {{'.format(1, x='y') }} {{ '%s=%d' % ('a', 1) }} {{ '-'.join(['a', 'b']) }} {{ d.get('q', 2) }} {{ 'aB c'.title() }}", "1 y { a=1 a-b 2 Ab C"},
-	{"{{ people | map(attribute='name') | map('upper') | join(',') }} {{ people | selectattr('pet') | list | length }} {{ [0, 1] | select | list }}", "BO,AL 1 [1]"},
-	{"{{ people | sort(attribute='name') | join('', 'name') }} {{ d | dictsort | first | first }} {{ d | list }} {{ missing | default('x') | trim }}", "Albo a ['z', 'a', 'items'] x"},
-	{"{% filter upper %}a{% endfilter %}{% set b | trim %} b {% endset %}{{ b }}{{ 'a\\n\\nb' | indent(2) }}{{ '<' | e }}{{ 'aa' | replace('a', 'b', 1) }}", "Aba\n\n  b&lt;ba"},
-	{"{% macro f(n, s=', ') %}{% if n %}{{ n }}{{ s }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(3, s='!') }}", "3!2, 1, "},
-	{"{% macro m() %}[{{ caller(1) }}]{% endmacro %}{% call(x) m() %}{{ x }}{% endcall %}{% generation %}g{% endgeneration %}", "[1]g"},
+	{
+		"{% set n = namespace(t=0) %}{% for p in people if p.age > 5 %}" +
+			"{% set n.t = n.t + p.age %}{{ loop.last }}{% endfor %}{{ n.t }}",
+		"True30",
+	},
+	{
+		"{% for k, v in d.items() if k != 'a' %}{{ k }}{{ loop.index }}{% else %}no{% endfor %}" +
+			"{% set a, b = 'x y'.split() %}{{ b }}",
+		"z1items2y",
+	},
+	{
+		"{% for i in range(9) %}{% if i is odd %}{% continue %}{% elif i > 4 %}{% break %}{% endif %}" +
+			"{{ i }}{% endfor %}",
+		"024",
+	},
+	{
+		"{{ 'héllo'[1:-1] }} {{ d.a[::-1] }} {{ d.a[-9:99] }} {{ 'abc'['x'] is defined }} " +
+			"{{ d.a.0 }} {{ d['items'].type }}",
+		"éll ['é<', None, 1] [1, None, 'é<'] False 1 x",
+	},
+	{
+		"{{ 1 + 2 * 3 ~ '' if false else -7 // 2 }} {{ -7 % 3 }} {{ 1 < 2 < 2 }} " +
+			"{{ not 'a' in 'b' }} {{ '-' * 3 }} {{ [0] * 2 + [1] }}",
+		"-4 2 False True --- [0, 0, 1]",
+	},
+	{
+		"{{ 'a' is sequence }} {{ 3 is divisibleby 3 }} {{ 1 is equalto 1 and d is not string }} " +
+			"{{ 1 + 2 is number }}",
+		"True True True 2",
+	},
+	{
+		"{{ ' a b  c '.split(none, 1) }} {{ 'a,b,c'.rsplit(',', 1) }} {{ 'éa'.find('a') }} " +
+			"{{ 'xax'.lstrip('x') }} {{ 'ab'.startswith(('b', 'a')) }}",
+		"['a', 'b  c '] ['a,b', 'c'] 1 ax True",
+	},
+	{
+		"{{ '{} {x} {{'.format(1, x='y') }} {{ '%s=%d' % ('a', 1) }} {{ '-'.join(['a', 'b']) }} " +
+			"{{ d.get('q', 2) }} {{ 'aB c'.title() }}",
+		"1 y { a=1 a-b 2 Ab C",
+	},
+	{
+		"{{ people | map(attribute='name') | map('upper') | join(',') }} " +
+			"{{ people | selectattr('pet') | list | length }} {{ [0, 1] | select | list }}",
+		"BO,AL 1 [1]",
+	},
+	{
+		"{{ people | sort(attribute='name') | join('', 'name') }} {{ d | dictsort | first | first }} " +
+			"{{ d | list }} {{ missing | default('x') | trim }}",
+		"Albo a ['z', 'a', 'items'] x",
+	},
+	{
+		"{% filter upper %}a{% endfilter %}{% set b | trim %} b {% endset %}{{ b }}" +
+			"{{ 'a\\n\\nb' | indent(2) }}{{ '<' | e }}{{ 'aa' | replace('a', 'b', 1) }}",
+		"Aba\n\n  b&lt;ba",
+	},
+	{
+		"{% macro f(n, s=', ') %}{% if n %}{{ n }}{{ s }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(3, s='!') }}",
+		"3!2, 1, ",
+	},
+	{
+		"{% macro m() %}[{{ caller(1) }}]{% endmacro %}{% call(x) m() %}{{ x }}{% endcall %}" +
+			"{% generation %}g{% endgeneration %}",
+		"[1]g",
+	},
 	{"{{ 'a' | safe + '<' }}{{ '<' ~ 'a' | safe }} {{ (1,) }} {{ d.items() | first }}", "a&lt;<a (1,) ('z', 1.0)"},
 	{"{% for x in [[1], 2] recursive %}{{ loop(x) if x is iterable else loop.depth }}{% endfor %}", "21"},
 }
@@ -103,7 +165,8 @@ func TestErrorsSayWhy(t *testing.T) {
 
 func TestRunawayTemplatesFail(t *testing.T) {
 	grow := func(first, next string) string {
-		return "{% set n = namespace(x=" + first + ") %}{% for i in range(999) %}{% set n.x = " + next + " %}{% endfor %}{{ n.x }}"
+		return "{% set n = namespace(x=" + first + ") %}" +
+			"{% for i in range(999) %}{% set n.x = " + next + " %}{% endfor %}{{ n.x }}"
 	}
 	for source, want := range map[string]string{
 		"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}":                                           "recurse",

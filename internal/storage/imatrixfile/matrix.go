@@ -1,7 +1,5 @@
-// Package imatrixfile reads, writes and merges importance matrices: for each weight
-// matrix of a model, the mean square of every input column over a calibration text.
-// It knows llama.cpp's GGUF form and its older .dat form. Of this module it imports
-// only gguf, job and internal/base/atomicfile.
+// Package imatrixfile reads, writes and merges importance matrices: for each weight matrix of a model, the mean
+// square of every input column over a calibration text. It knows llama.cpp's GGUF form and its older .dat form.
 package imatrixfile
 
 import (
@@ -81,7 +79,8 @@ func Read(path string) (*Matrix, error) {
 	case strings.HasPrefix(string(head), "GGUF"):
 		m, err = readGGUF(path)
 	case strings.HasPrefix(string(head), "version https://git-lfs"):
-		err = fmt.Errorf("%s is a Git LFS pointer (%d bytes), not an importance matrix: run \"git lfs pull\"", path, info.Size())
+		err = fmt.Errorf("%s is a Git LFS pointer (%d bytes), not an importance matrix: run \"git lfs pull\"",
+			path, info.Size())
 	default:
 		m, err = readDat(path, file, info.Size())
 	}
@@ -172,7 +171,8 @@ func (m *Matrix) check() error {
 	case m.Chunks < 0 || m.Chunks > math.MaxInt32 || m.ChunkSize < 0 || m.ChunkSize > math.MaxInt32:
 		return fmt.Errorf("%d chunks of %d tokens are impossible", m.Chunks, m.ChunkSize)
 	case len(m.Tokens) > MaxTokens:
-		return fmt.Errorf("its %d tokens are more than the %d that can be stored (--no-tokens leaves them out)", len(m.Tokens), MaxTokens)
+		return fmt.Errorf("its %d tokens are more than the %d that can be stored (--no-tokens leaves them out)",
+			len(m.Tokens), MaxTokens)
 	case len(m.Tokens) > 0 && int64(len(m.Tokens)) != int64(m.Chunks)*int64(m.ChunkSize):
 		return fmt.Errorf("its %d tokens are not %d chunks of %d", len(m.Tokens), m.Chunks, m.ChunkSize)
 	case len(m.Tokens) > 0 && slices.Min(m.Tokens) < 0:

@@ -42,7 +42,7 @@ const (
 	notSampled = "this server has no such sampler"
 )
 
-// reasons say why a known field cannot be held.
+// reasons say why a known field is not supported.
 var reasons = map[string]string{
 	"audio": onlyText, "modalities": onlyText, "image": onlyText, "images": onlyText, "image_data": onlyText,
 	"multimodal_data": onlyText, "width": onlyText, "height": onlyText, "steps": onlyText,
@@ -62,7 +62,7 @@ var reasons = map[string]string{
 	"insecure": "the hub is reached only as the server is set to",
 }
 
-// neutral has, for some fields that cannot be held, the JSON of the value that asks for nothing.
+// neutral has, for some fields that are not supported, the JSON of the value that asks for nothing.
 var neutral = map[string]string{
 	"modalities": `["text"]`, "background": "false", "resumption": `{"type":"disabled"}`, "reasoning_control": "false",
 	"tfs_z": "1", "penalize_newline": "true", "penalize_nl": "true", "use_beam_search": "false",

@@ -1,6 +1,6 @@
-// Package scheduler runs many sequences through one model, by continuous batching. Each step takes a token from
-// every sequence that is decoding, and a share of the next prompts. Their keys and values lie in one pool of
-// pages, which sequences with a common prefix share.
+// Package scheduler runs many sequences through one model, by continuous batching. Each step takes a token from every
+// sequence that is decoding, and a share of the next prompts (chunked prefill). The KV cache is one pool of pages,
+// which sequences with a common prefix share (prefix caching).
 package scheduler
 
 import (
@@ -165,7 +165,7 @@ func (s *Scheduler) Submit(tasks ...Task) {
 			t.End(Usage{}, ErrClosed)
 		}
 	}
-	s.rouse()
+	s.wakeLoop()
 }
 
 func (s *Scheduler) enqueue(tasks []Task) bool {
@@ -200,12 +200,12 @@ func (s *Scheduler) Close() {
 	s.mutex.Lock()
 	s.closed = true
 	s.mutex.Unlock()
-	s.rouse()
+	s.wakeLoop()
 	<-s.done
 	s.saver.close()
 }
 
-func (s *Scheduler) rouse() {
+func (s *Scheduler) wakeLoop() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
