@@ -131,9 +131,6 @@ func (h *Host) reserved() (total int64, oldest *entry) {
 	return total, oldest
 }
 
-// Unload frees a model: now if it is idle, and otherwise once its last request ends.
-func (h *Host) Unload(name string) error { return h.KeepAlive(name, 0) }
-
 // KeepAlive has a model unloaded once it has been idle for some time, or for a negative time never.
 // It does not load the model.
 func (h *Host) KeepAlive(name string, idle time.Duration) error {
