@@ -76,7 +76,8 @@ func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptio
 		Native: n, options: o, tape: autograd.New(n.runner), repacker: autograd.NewRepacker(n.Pool(), o.Fast),
 		streams: make([][][]float32, n.Spec.Layers+1),
 	}
-	states, err := n.Sweep(ctx, chunks, SweepOptions{Observe: o.Observe, Step: o.Step, Entering: b.save, repacker: b.repacker})
+	forward := SweepOptions{Observe: o.Observe, Step: o.Step, Entering: b.save, repacker: b.repacker}
+	states, err := n.Sweep(ctx, chunks, forward)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +95,9 @@ func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptio
 		}
 	}
 	for i, g := range gradients {
-		pass := autograd.Pass{Weights: n.embedding.Block, IDs: chunks[i], Separator: n.separator, Observe: b.observer(i)}
+		pass := autograd.Pass{
+			Weights: n.embedding.Block, IDs: chunks[i], Separator: n.separator, Observe: b.observer(i),
+		}
 		if err := b.tape.Backward(pass, g); err != nil {
 			return nil, err
 		}
@@ -118,7 +121,8 @@ func (b *backward) throughLoss(ctx context.Context) ([][]float32, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := b.tape.Backward(autograd.Pass{Weights: b.final.Block, Rows: stream, Observe: b.observer(i)}, g); err != nil {
+		pass := autograd.Pass{Weights: b.final.Block, Rows: stream, Observe: b.observer(i)}
+		if err := b.tape.Backward(pass, g); err != nil {
 			return nil, err
 		}
 		streams[i] = g

@@ -42,12 +42,14 @@ func (b *backward) loadHeadPieces() (*headPieces, error) {
 	return h, nil
 }
 
-// gradient returns that of a chunk's loss at its final states.
+// gradient returns the gradient of a chunk's loss at its final states.
 func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error) {
 	result, width := &h.results[chunk], h.Spec.Width
-	tokens, together := len(result.States)/width, min(batchTokens, max(1, maxLogits/h.Spec.Vocabulary))
+	tokens := len(result.States) / width
+	together := min(batchTokens, max(1, maxLogits/h.Spec.Vocabulary))
 	result.Head = make([]float32, tokens)
-	g, label := matmul.Grow(nil, len(result.States)), h.labeller(chunk, tokens)
+	g := matmul.Grow(nil, len(result.States))
+	label := h.labeller(chunk, tokens)
 	for first := 0; first < tokens; first += together {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -66,14 +68,16 @@ func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error)
 			}
 		})
 		for i, piece := range h.pieces {
-			h.Multiplier().Multiply(h.logits[i], matmul.Product{Matrix: piece.Transposed, Out: g[first*width:], Add: i > 0})
+			product := matmul.Product{Matrix: piece.Transposed, Out: g[first*width:], Add: i > 0}
+			h.Multiplier().Multiply(h.logits[i], product)
 		}
 	}
 	if err := h.Err(); err != nil {
 		return nil, err
 	}
 	if math.IsNaN(float64(simd.Sum(result.Head))) {
-		return nil, fmt.Errorf("the logits of %s are not finite: %s is damaged or overflows, so fetch or convert it again",
+		return nil, fmt.Errorf("the logits of %s are not finite: "+
+			"%s is damaged or overflows, so fetch or convert it again",
 			h.Source.Name, h.HeadName())
 	}
 	return g, nil

@@ -9,7 +9,7 @@ import (
 	"github.com/zenlm/zq/internal/model/arch"
 )
 
-// poolingGradient returns that of a chunk's loss at its final states, for a model that embeds or ranks.
+// poolingGradient returns the gradient of a chunk's loss at its final states, for a model that embeds or ranks.
 func (b *backward) poolingGradient(_ context.Context, chunk int) ([]float32, error) {
 	width, all := b.Spec.Width, b.results[chunk].States
 	states := b.pooled(all)

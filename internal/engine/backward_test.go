@@ -43,8 +43,9 @@ func stretch(column int) float64 { return math.Sin(float64(column * column)) }
 func plainSlopes(o testmodel.Options, spec *arch.Spec, tokens []int32) map[string]float64 {
 	p := plain{testmodel.Weights(o), spec, o.Architecture == "gpt2"}
 	embedding, layers, roles := "embed_tokens", "layers", map[string]string{
-		"attn_q": "self_attn.q_proj", "attn_k": "self_attn.k_proj", "attn_v": "self_attn.v_proj", "attn_output": "self_attn.o_proj",
-		"ffn_gate": "mlp.gate_proj", "ffn_up": "mlp.up_proj", "ffn_down": "mlp.down_proj",
+		"attn_q": "self_attn.q_proj", "attn_k": "self_attn.k_proj", "attn_v": "self_attn.v_proj",
+		"attn_output": "self_attn.o_proj",
+		"ffn_gate":    "mlp.gate_proj", "ffn_up": "mlp.up_proj", "ffn_down": "mlp.down_proj",
 	}
 	if p.gpt2 {
 		embedding, layers, roles = "wte", "h", map[string]string{
@@ -78,7 +79,8 @@ func plainSlopes(o testmodel.Options, spec *arch.Spec, tokens []int32) map[strin
 	slopes := map[string]float64{arch.Embedding: slope(table, false)}
 	for layer := range spec.Layers {
 		for role, name := range roles {
-			slopes[fmt.Sprintf("blk.%d.%s.weight", layer, role)] = slope(p.tensor(fmt.Sprintf("%s.%d.%s.weight", layers, layer, name)), p.gpt2)
+			stored := fmt.Sprintf("%s.%d.%s.weight", layers, layer, name)
+			slopes[fmt.Sprintf("blk.%d.%s.weight", layer, role)] = slope(p.tensor(stored), p.gpt2)
 		}
 	}
 	return slopes
@@ -164,11 +166,13 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 	} {
 		t.Run(o.Architecture, func(t *testing.T) {
 			m := open(t, testmodel.Write(t, o), 2)
-			slopes, logits := plainSlopes(o, m.Spec, tokens), plainLogits(testmodel.Weights(o), o.Architecture, m.Spec, tokens)
+			slopes := plainSlopes(o, m.Spec, tokens)
+			logits := plainLogits(testmodel.Weights(o), o.Architecture, m.Spec, tokens)
 			simdtest.EachLevel(t, func(t *testing.T) {
 				r := traceBackward(t, m, tokens, false)
 				if len(r.gradients) != len(slopes) || len(r.Outputs) != len(slopes)-1 {
-					t.Errorf("got %d gradients and %d outputs for %d tensors", len(r.gradients), len(r.Outputs), len(slopes))
+					t.Errorf("got %d gradients and %d outputs for %d tensors",
+						len(r.gradients), len(r.Outputs), len(slopes))
 				}
 				for name, want := range slopes {
 					if got, size := r.slope(t, m, name, tokens); !(math.Abs(got-want) < 1e-3*size) {
@@ -201,7 +205,8 @@ func TestRoundedGradientsAreClose(t *testing.T) {
 		runs := map[string]trace{"fast": traceBackward(t, open(t, dir, 2), tokens, true)}
 		if o.FeedForward == 0 {
 			m := open(t, quantized(t, dir, gguf.Q8_0), 2)
-			runs["from Q8_0"], runs["fast from Q8_0"] = traceBackward(t, m, tokens, false), traceBackward(t, m, tokens, true)
+			runs["from Q8_0"] = traceBackward(t, m, tokens, false)
+			runs["fast from Q8_0"] = traceBackward(t, m, tokens, true)
 		}
 		for kind, r := range runs {
 			for name, want := range exact.gradients {
@@ -223,16 +228,19 @@ func TestSensitivityDoesNotDependOnThreadsOrGrouping(t *testing.T) {
 	chunks := [][]int32{long[:50], long, long[:1], long[:50]}
 	for _, fast := range []bool{false, true} {
 		steps := 0
-		all := must(open(t, dir, 1).Native().Backward(t.Context(), chunks, BackwardOptions{Seed: 5, Fast: fast, Step: func() error {
+		options := BackwardOptions{Seed: 5, Fast: fast, Step: func() error {
 			steps++
 			return nil
-		}}))
+		}}
+		all := must(open(t, dir, 1).Native().Backward(t.Context(), chunks, options))
 		if want := 2 * 2 * len(chunks); steps != want {
 			t.Errorf("got %d steps, want %d", steps, want)
 		}
 		m := open(t, dir, 3)
 		for i := range chunks {
-			if alone := must(m.Native().Backward(t.Context(), chunks[i:i+1], BackwardOptions{Seed: 5, FirstChunk: i, Fast: fast})); !reflect.DeepEqual(alone[0], all[i]) {
+			options := BackwardOptions{Seed: 5, FirstChunk: i, Fast: fast}
+			alone := must(m.Native().Backward(t.Context(), chunks[i:i+1], options))
+			if !reflect.DeepEqual(alone[0], all[i]) {
 				t.Errorf("fast %v: chunk %d differs when it runs alone on three threads", fast, i)
 			}
 		}
@@ -248,11 +256,12 @@ func TestSampledGradientsAverageToZero(t *testing.T) {
 	m := open(t, testmodel.Write(t, testmodel.Options{Width: 32, Layers: 1}), 1)
 	chunks := slices.Repeat([][]int32{{7}}, 2000)
 	sum, squares := make([]float64, m.Spec.Width), 0.0
-	for _, s := range must(m.Native().Backward(t.Context(), chunks, BackwardOptions{Gradient: func(_ int, name string, g []float32) {
+	options := BackwardOptions{Gradient: func(_ int, name string, g []float32) {
 		for i := 0; name == "blk.0.ffn_down.weight" && i < len(g); i++ {
 			sum[i] += float64(g[i])
 		}
-	}})) {
+	}}
+	for _, s := range must(m.Native().Backward(t.Context(), chunks, options)) {
 		squares += float64(s.Outputs["blk.0.ffn_down.weight"][0])
 	}
 	var drift float64
@@ -267,8 +276,10 @@ func TestSampledGradientsAverageToZero(t *testing.T) {
 func TestPredictionsBeforeFromDoNotCount(t *testing.T) {
 	const from, name = 5, "blk.1.ffn_down.weight" // the last matrix, whose output reaches no other token
 	m, chunks := open(t, testmodel.Write(t, testmodel.Options{}), 1), [][]int32{randomTokens(12)}
-	all, late := must(m.Native().Backward(t.Context(), chunks, BackwardOptions{}))[0], must(m.Native().Backward(t.Context(), chunks, BackwardOptions{From: from}))[0]
-	if !slices.Equal(late.Outputs[name], append(make([]float32, from), all.Outputs[name][from:]...)) || slices.Max(late.Head[:from]) != 0 || !(late.Embedding[0] > 0) {
+	all := must(m.Native().Backward(t.Context(), chunks, BackwardOptions{}))[0]
+	late := must(m.Native().Backward(t.Context(), chunks, BackwardOptions{From: from}))[0]
+	want := append(make([]float32, from), all.Outputs[name][from:]...)
+	if !slices.Equal(late.Outputs[name], want) || slices.Max(late.Head[:from]) != 0 || !(late.Embedding[0] > 0) {
 		t.Errorf("the squared gradients are %v, and with every prediction %v", late.Outputs[name], all.Outputs[name])
 	}
 }
@@ -296,7 +307,9 @@ func TestBackwardRefusals(t *testing.T) {
 		refuses(m, chunks, BackwardOptions{Labels: labels}, want)
 	}
 	for _, fast := range []bool{false, true} {
-		for name, want := range map[string]string{"lm_head.weight": arch.Output, "model.layers.1.mlp.up_proj.weight": "blk.1."} {
+		for name, want := range map[string]string{
+			"lm_head.weight": arch.Output, "model.layers.1.mlp.up_proj.weight": "blk.1.",
+		} {
 			refuses(open(t, testmodel.Write(t, testmodel.Options{Edit: func(tensors map[string]*testmodel.Tensor) {
 				tensors[name].Values[3] = float32(math.Inf(1))
 			}}), 1), chunks, BackwardOptions{Fast: fast}, want)
@@ -305,7 +318,8 @@ func TestBackwardRefusals(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	if _, err := m.Native().Backward(ctx, chunks, BackwardOptions{Gradient: func(int, string, []float32) { cancel() }}); !errors.Is(err, context.Canceled) {
+	options := BackwardOptions{Gradient: func(int, string, []float32) { cancel() }}
+	if _, err := m.Native().Backward(ctx, chunks, options); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v after a cancel on the way back", err)
 	}
 	var stop error

@@ -53,7 +53,7 @@ func (n *Native) inputsOf(site *graph.Site, x []float32) []Input {
 
 // Block runs parts of one layer on whole chunks, for the methods that change its matrices in between.
 // Their hidden is the residual stream as the sublayer finds it. What they return is valid until the
-// model next runs. A Twin's block takes the original's sublayers and sites too.
+// model next runs. A Student's block takes the original's sublayers and sites too.
 type Block struct {
 	Graph     *graph.Block
 	Sublayers []*graph.Sublayer

@@ -32,7 +32,8 @@ type Route struct {
 func RouteOf(s job.Settings) (r Route, err error) {
 	device, err := gpu.Parse(s)
 	name, nameErr := usageerr.Choice("--engine", cmp.Or(s.Engine, "auto"), "auto", Own, Llama)
-	switch r.Engine = name; {
+	r.Engine = name
+	switch {
 	case err != nil || nameErr != nil:
 		return r, cmp.Or(err, nameErr)
 	case name == Own && device.Kind == "metal" || name == Llama && device.Kind == "cuda":
@@ -74,20 +75,24 @@ func Choose(src *source.Model, s job.Settings) (c Choice, err error) {
 	if spec, err := Check(src); err == nil && typesTokens(src, spec) {
 		s = OwnFirst(s)
 	}
-	if c.Route, err = RouteOf(s); err != nil {
+	c.Route, err = RouteOf(s)
+	if err != nil {
 		return c, err
 	}
 	if c.Engine != Llama {
 		c.Spec, err = Check(src)
-		if kind, _ := src.Meta.String("general.type"); c.Engine == Own || !errors.Is(err, arch.ErrUnsupported) || kind != "" && kind != "model" {
+		kind, _ := src.Meta.String("general.type")
+		if c.Engine == Own || !errors.Is(err, arch.ErrUnsupported) || kind != "" && kind != "model" {
 			c.Engine = Own
 			return c, err
-		} else if !llamacpp.Built {
+		}
+		if !llamacpp.Built {
 			return c, fmt.Errorf("%w; llama.cpp may run it, but %w", err, llamacpp.ErrNotBuilt)
 		}
 		c.Engine, c.passedOver = Llama, err
 	}
-	if c.Spec, err = arch.Outline(src.Meta, src.Infos()); err == nil && src.Stored() != "" {
+	c.Spec, err = arch.Outline(src.Meta, src.Infos())
+	if err == nil && src.Stored() != "" {
 		err = llamacpp.Try(src.Stored(), llamacpp.Options{Pooling: int(c.Spec.Pooling)})
 	}
 	if err != nil && c.passedOver != nil {

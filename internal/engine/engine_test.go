@@ -121,7 +121,8 @@ func TestLogitsDoNotDependOnThreadsBatchOrCache(t *testing.T) {
 			const from = 3
 			want := sweepLogits(t, open(t, path, 1), tokens, from)
 			session := must(open(t, path, 3).NewSession(t.Context()))
-			for _, end := range []int{len(tokens), 4, 5, 6, 9, 40, 40, 33, 300, batchTokens, batchTokens + 1, len(tokens)} {
+			ends := []int{len(tokens), 4, 5, 6, 9, 40, 40, 33, 300, batchTokens, batchTokens + 1, len(tokens)}
+			for _, end := range ends {
 				if end == 300 { // a history that changes in its middle
 					must(session.Next(t.Context(), slices.Concat(tokens[:20], tokens[100:180])))
 				}
@@ -134,13 +135,15 @@ func TestLogitsDoNotDependOnThreadsBatchOrCache(t *testing.T) {
 }
 
 func TestSessionsInOneBatchGetTheLogitsTheyWouldAlone(t *testing.T) {
-	m := open(t, quantized(t, testmodel.Write(t, testmodel.Options{Architecture: "qwen3", Width: 64, Heads: 4, KVHeads: 2}), gguf.Q4_0), 2)
+	o := testmodel.Options{Architecture: "qwen3", Width: 64, Heads: 4, KVHeads: 2}
+	m := open(t, quantized(t, testmodel.Write(t, o), gguf.Q4_0), 2)
 	random, tokens := rand.New(rand.NewPCG(2, 2)), randomTokens(200)
 	for _, m.CacheType = range matmul.CacheTypes {
 		var sessions []*Session
 		var wants [][][]float32
 		for i := range 4 {
-			sessions, wants = append(sessions, must(m.NewSession(t.Context()))), append(wants, sweepLogits(t, m, tokens[i:], 0))
+			sessions = append(sessions, must(m.NewSession(t.Context())))
+			wants = append(wants, sweepLogits(t, m, tokens[i:], 0))
 		}
 		for range 8 {
 			var steps []Step
@@ -148,7 +151,8 @@ func TestSessionsInOneBatchGetTheLogitsTheyWouldAlone(t *testing.T) {
 			for i, s := range sessions {
 				seen, count := len(s.Tokens()), 1+random.IntN(20)*random.IntN(2)
 				step := Step{Session: s, Tokens: tokens[i+seen:][:count], Wanted: random.IntN(count + 1)}
-				steps, want = append(steps, step), append(want, slices.Concat(wants[i][seen+count-step.Wanted:seen+count]...)...)
+				steps = append(steps, step)
+				want = append(want, slices.Concat(wants[i][seen+count-step.Wanted:seen+count]...)...)
 			}
 			got := make([]float32, len(want))
 			if err := m.Logits(must(m.Advance(t.Context(), steps...)), got); err != nil || !slices.Equal(got, want) {
@@ -175,10 +179,13 @@ func TestATokenAllocatesNothing(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	gpt2 := must(Open(t.Context(), testmodel.Write(t, testmodel.Options{Architecture: "gpt2", Tied: true, Context: 16}), job.Settings{Engine: testenv.Engine()}))
+	dir := testmodel.Write(t, testmodel.Options{Architecture: "gpt2", Tied: true, Context: 16})
+	gpt2 := must(Open(t.Context(), dir, job.Settings{Engine: testenv.Engine()}))
 	defer gpt2.Close()
 	session := must(gpt2.NewSession(t.Context()))
-	for want, tokens := range map[string][]int32{"no tokens": nil, "16 positions": randomTokens(17), "token 9999": {9999}} {
+	for want, tokens := range map[string][]int32{
+		"no tokens": nil, "16 positions": randomTokens(17), "token 9999": {9999},
+	} {
 		if _, err := session.Next(t.Context(), tokens); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
@@ -192,7 +199,8 @@ func TestRefusals(t *testing.T) {
 	broken := open(t, testmodel.Write(t, testmodel.Options{Edit: func(tensors map[string]*testmodel.Tensor) {
 		tensors["model.layers.1.mlp.down_proj.weight"].Values[3] = float32(math.Inf(1))
 	}}), 1)
-	if _, err := broken.Sweep(t.Context(), [][]int32{randomTokens(4)}, SweepOptions{}); err == nil || !strings.Contains(err.Error(), "blk.1.") {
+	_, err := broken.Sweep(t.Context(), [][]int32{randomTokens(4)}, SweepOptions{})
+	if err == nil || !strings.Contains(err.Error(), "blk.1.") {
 		t.Errorf("got %v, want the broken block's name", err)
 	}
 }

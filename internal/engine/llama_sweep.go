@@ -9,13 +9,13 @@ import (
 
 // SharedInputs lists the tensors that llama.cpp multiplies, in its order, and together those that have the same input.
 func (m *Model) SharedInputs(ctx context.Context) ([][]string, error) {
-	g := m.llama()
-	if g.inputs != nil {
-		return g.inputs, nil
+	l := m.llama()
+	if l.inputs != nil {
+		return l.inputs, nil
 	}
 	var names []string
 	origins := map[string][]uintptr{}
-	_, err := g.whole(ctx, make([]int32, min(4, m.Spec.Context)), &llamacpp.Watcher{
+	_, err := l.whole(ctx, make([]int32, min(4, m.Spec.Context)), &llamacpp.Watcher{
 		Wants: func(name string) bool { return m.Source.Tensor(name) != nil },
 		See: func(p llamacpp.Product) bool {
 			origins[p.Weights] = append(origins[p.Weights], p.Origin)
@@ -29,23 +29,26 @@ func (m *Model) SharedInputs(ctx context.Context) ([][]string, error) {
 		return nil, err
 	}
 	places := map[string]int{}
-	g.uses = map[string]int{}
+	l.uses = map[string]int{}
 	for _, name := range names {
 		t := m.Source.Tensor(name)
 		key := fmt.Sprint(origins[name], t.Shape[min(2, len(t.Shape)):])
 		if _, seen := places[key]; !seen {
-			places[key], g.inputs = len(g.inputs), append(g.inputs, nil)
+			places[key] = len(l.inputs)
+			l.inputs = append(l.inputs, nil)
 		}
-		g.inputs[places[key]], g.uses[name] = append(g.inputs[places[key]], name), len(origins[name])
+		l.inputs[places[key]] = append(l.inputs[places[key]], name)
+		l.uses[name] = len(origins[name])
 	}
-	return g.inputs, nil
+	return l.inputs, nil
 }
 
 // Watch runs a chunk in llama.cpp as far as it takes to show some of the SharedInputs.
 func (m *Model) Watch(ctx context.Context, tokens []int32, sets [][]string, observe Observer) error {
 	byFirst, left := map[string][]string{}, 0
 	for _, names := range sets {
-		byFirst[names[0]], left = names, left+m.llama().uses[names[0]]
+		byFirst[names[0]] = names
+		left += m.llama().uses[names[0]]
 	}
 	var inputs []Input
 	_, err := m.llama().whole(ctx, tokens, &llamacpp.Watcher{

@@ -101,12 +101,12 @@ func (n *Native) loadEnds() error {
 	return err
 }
 
-// Twin returns an engine on the same threads that runs an overlay of the source as it would a quantized
+// Student returns an engine on the same threads that runs an overlay of the source as it would a quantized
 // file. It needs no Close.
-func (n *Native) Twin(overlay *source.Model) (*Native, error) {
-	twin := n.fork(overlay)
-	twin.CacheType = gguf.F16
-	return twin, twin.loadEnds()
+func (n *Native) Student(overlay *source.Model) (*Native, error) {
+	student := n.fork(overlay)
+	student.CacheType = gguf.F16
+	return student, student.loadEnds()
 }
 
 func (n *Native) fork(src *source.Model) *Native {
@@ -119,7 +119,7 @@ func (n *Native) fork(src *source.Model) *Native {
 	return fork
 }
 
-// loader returns one for a GPU, or with nil for the CPU.
+// loader returns a loader for a GPU, or with nil for the CPU.
 func (n *Native) loader(d *device) weights.Loader {
 	l := weights.Loader{Source: n.Source, Pool: n.Pool(), Precision: n.Precision, Ropes: n.ropes, Shared: n.shared}
 	if d != nil {

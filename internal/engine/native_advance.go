@@ -35,7 +35,7 @@ func (n *Native) start(ctx context.Context, s *Session) error {
 	return nil
 }
 
-// hostCaches returns a new one for each block whose keys and values lie on the CPU, and nil for one that has none.
+// hostCaches returns a new KV cache for each block that keeps it on the CPU, and nil for one without attention.
 func (n *Native) hostCaches() []*matmul.Cache {
 	caches := make([]*matmul.Cache, n.hostBlocks())
 	for index := range caches {
@@ -147,7 +147,9 @@ func (n *Native) advanceOnGPUs(steps []Step) []float32 {
 		for i, span := range n.spans {
 			if span.Tokens > 0 {
 				pages := steps[i].Session.gpuPages[share]
-				pass.Spans = append(pass.Spans, gpu.Span{Pages: pages, Position: span.Position, Tokens: span.Tokens, Long: span.Long})
+				pass.Spans = append(pass.Spans, gpu.Span{
+					Pages: pages, Position: span.Position, Tokens: span.Tokens, Long: span.Long,
+				})
 			}
 		}
 		if d.end == len(n.resident) {

@@ -7,7 +7,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/matmul"
 )
 
-// Page is the keys and values of matmul.PagePositions tokens, on whichever devices run the blocks.
+// Page is the KV cache of matmul.PagePositions tokens, on whichever devices run the blocks.
 // Save and Load may be called from any goroutine, on a page that no pass is writing to.
 type Page struct {
 	host   []byte

@@ -33,12 +33,12 @@ type device struct {
 	room       int64 // what was free when it was opened
 }
 
-func openDevice(card *cuda.GPU) (*device, error) {
-	q, err := gpu.Open(card)
+func openDevice(hardware *cuda.GPU) (*device, error) {
+	q, err := gpu.Open(hardware)
 	if err != nil {
 		return nil, err
 	}
-	room, err := card.FreeBytes()
+	room, err := hardware.FreeBytes()
 	if err != nil {
 		q.Close()
 		return nil, err
@@ -46,7 +46,7 @@ func openDevice(card *cuda.GPU) (*device, error) {
 	return &device{Device: offload.NewDevice(q), room: room}, nil
 }
 
-// GPUs returns those that the settings choose and that work. With "auto" there may be none.
+// GPUs returns the GPUs that the settings choose and that work. With "auto" there may be none.
 func GPUs(s job.Settings) ([]gpu.Share, error) { return workingGPUs(s, nil) }
 
 // Kernels returns "cpu", "cuda" or "metal", and a name for the arithmetic of calibration under some settings.
@@ -72,7 +72,8 @@ func Kernels(s job.Settings) (device, kernels string, err error) {
 // workingGPUs also checks the products of some tensors' types.
 func workingGPUs(s job.Settings, tensors []*source.Tensor) ([]gpu.Share, error) {
 	choice, err := gpu.Parse(s)
-	if err != nil || choice.Kind != "cuda" && (choice.Kind != "auto" || !cuda.Built) || s.GPULayers != nil && *s.GPULayers == 0 {
+	wantsCUDA := choice.Kind == "cuda" || choice.Kind == "auto" && cuda.Built
+	if err != nil || !wantsCUDA || s.GPULayers != nil && *s.GPULayers == 0 {
 		return nil, err
 	}
 	shares, err := choice.GPUs()
@@ -107,7 +108,8 @@ func (n *Native) place(s job.Settings) error {
 	if err != nil {
 		return err
 	}
-	end, fit := n.Spec.Layers, s.CPUOffload || strings.EqualFold(strings.TrimSpace(s.Device), "auto")
+	end := n.Spec.Layers
+	fit := s.CPUOffload || strings.EqualFold(strings.TrimSpace(s.Device), "auto")
 	for i, d := range slices.Backward(n.devices) {
 		d.first, d.end = end-counts[i], end
 		for fit && d.first < end && n.gpuBytes(d) > d.room {
@@ -146,17 +148,20 @@ func (m *Model) gpuPageBytes(d *device) int {
 	return (d.end - d.first) * m.gpuCache().PageBytes()
 }
 
-// blockCounts returns each GPU's, before any are left out for lack of room.
+// blockCounts returns how many blocks each GPU gets, before any are left out for lack of room.
 func (m *Model) blockCounts(s job.Settings, shares []gpu.Share) (counts []int, err error) {
 	blocks, given, room := m.Spec.Layers, 0, int64(1)
 	if s.GPULayers != nil {
 		blocks = min(blocks, *s.GPULayers)
 	}
 	for i, share := range shares {
-		counts, given, room = append(counts, share.Layers), given+share.Layers, room+m.devices[i].room
+		counts = append(counts, share.Layers)
+		given += share.Layers
+		room += m.devices[i].room
 	}
 	if given > blocks {
-		return nil, usageerr.Errorf("--device-map gives out %d blocks, but there are only %d for the cards", given, blocks)
+		return nil, usageerr.Errorf("--device-map gives out %d blocks, but there are only %d for the GPUs",
+			given, blocks)
 	}
 	m.streamed = m.Spec.Layers - cmp.Or(given, blocks)
 	if given > 0 {
@@ -185,7 +190,8 @@ func (m *Model) gpuBytes(d *device) (bytes int64) {
 		}
 	}
 	spec := m.Spec
-	rowFloats := 4*spec.Width + 4*spec.Heads*spec.HeadWidth + 3*spec.FeedForward + 3*spec.Experts.Used*(spec.Experts.FeedForward+spec.Width) + spec.Vocabulary/4
+	rowFloats := 4*spec.Width + 4*spec.Heads*spec.HeadWidth + 3*spec.FeedForward +
+		3*spec.Experts.Used*(spec.Experts.FeedForward+spec.Width) + spec.Vocabulary/4
 	return bytes + 5*batchTokens*int64(rowFloats) + contextPages*int64(m.gpuPageBytes(d))
 }
 
@@ -193,7 +199,8 @@ func (m *Model) gpuBytes(d *device) (bytes int64) {
 func (m *Model) checkRoom() error {
 	for _, d := range m.devices {
 		if need := m.gpuBytes(d); need > d.room {
-			return fmt.Errorf("%s is out of memory: %d blocks of %s need %s, and %s are free: try --cpu-offload, a lower --gpu-layers, or --device-map",
+			return fmt.Errorf("%s is out of memory: %d blocks of %s need %s, and %s are free: "+
+				"try --cpu-offload, a lower --gpu-layers, or --device-map",
 				d.GPU, d.end-d.first, m.Source.Name, gpu.Megabytes(need), gpu.Megabytes(d.room))
 		}
 	}
@@ -211,7 +218,7 @@ func (m *Model) GPUPages() int {
 	return int(pages)
 }
 
-// deviceOf returns that of a block, or nil for the CPU.
+// deviceOf returns the GPU of a block, or nil for the CPU.
 func (m *Model) deviceOf(block int, resident bool) *device {
 	for _, d := range m.devices {
 		if block >= d.first && block < d.end {
@@ -246,7 +253,7 @@ func (m *Model) closeGPUs() {
 	m.placement = placement{}
 }
 
-// Queue returns that of the head's GPU, for work between the model's passes, or nil.
+// Queue returns the queue of the head's GPU, for work between the model's passes, or nil.
 func (m *Model) Queue() *gpu.Queue {
 	if d := m.headDevice(); d != nil {
 		return d.Queue

@@ -145,7 +145,9 @@ func (p plain) gpt2Block(at string, stream [][]float64) {
 	}
 }
 
-func plainLogits(tensors map[string]*testmodel.Tensor, architecture string, spec *arch.Spec, tokens []int32) [][]float64 {
+func plainLogits(
+	tensors map[string]*testmodel.Tensor, architecture string, spec *arch.Spec, tokens []int32,
+) [][]float64 {
 	p := plain{tensors, spec, architecture == "gpt2"}
 	embedding, layers, block, final := "embed_tokens", "layers", p.llamaBlock, "norm"
 	if p.gpt2 {

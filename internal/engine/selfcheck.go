@@ -22,13 +22,13 @@ import (
 )
 
 // selfCheck compares a GPU with the CPU: on a small random block, and on the products of some tensors' types.
-func selfCheck(card *cuda.GPU, tensors []*source.Tensor) error {
-	d, err := openDevice(card)
+func selfCheck(hardware *cuda.GPU, tensors []*source.Tensor) error {
+	d, err := openDevice(hardware)
 	if err != nil {
 		return err
 	}
 	defer d.Close()
-	err = gpu.Once(card, "block", func() error { return checkBlock(d) })
+	err = gpu.Once(hardware, "block", func() error { return checkBlock(d) })
 	for _, t := range tensors {
 		if err == nil && len(t.Shape) > 1 {
 			err = d.Check(t.Type)
@@ -63,7 +63,8 @@ func checkBlock(d *device) error {
 
 	cache := matmul.NewCache(gguf.F16, checkedShape.KVHeads, checkedShape.KeyWidth, checkedShape.ValueWidth)
 	cpu.NewRunner(pool).Run(cpu.Compile(lower.Whole(g), cpu.Options{}), cpu.Pass{
-		Weights: randomWeights(g, pool, nil), Rows: want, Spans: []cpu.Span{{Span: matmul.Span{Cache: cache, Tokens: tokens}}},
+		Weights: randomWeights(g, pool, nil), Rows: want,
+		Spans: []cpu.Span{{Span: matmul.Span{Cache: cache, Tokens: tokens}}},
 	})
 	loaded, err := d.Load(randomWeights(g, pool, d))
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/matmul"
 )
 
-// Session is one sequence, with the keys and values of the tokens it has seen.
+// Session is one sequence, with the KV cache of the tokens it has seen.
 type Session struct {
 	model  *Model
 	tokens []int32
@@ -72,7 +72,8 @@ func (s *Session) Next(ctx context.Context, sequence []int32) ([]float32, error)
 	}
 	s.Truncate(shared)
 	for len(sequence)-len(s.tokens) > batchTokens {
-		if _, err := s.model.Advance(ctx, Step{Session: s, Tokens: sequence[len(s.tokens):][:batchTokens]}); err != nil {
+		batch := sequence[len(s.tokens):][:batchTokens]
+		if _, err := s.model.Advance(ctx, Step{Session: s, Tokens: batch}); err != nil {
 			return nil, err
 		}
 	}

@@ -76,7 +76,7 @@ type sweeper struct {
 	pages map[*device][]gpu.Memory
 }
 
-// block takes all chunks through one.
+// block takes all chunks through one block.
 func (s *sweeper) block(ctx context.Context, index int, states [][]float32) error {
 	l := s.streamingLoader(index)
 	l.KeepDeltas = s.keepsDeltas() && s.Observe == nil
@@ -117,7 +117,7 @@ func (m *Model) notFinite(what string, block int) error {
 		"its weights are damaged or overflow, so fetch or convert it again", what, block, m.Source.Name)
 }
 
-// chunk takes one through a block, a batch at a time.
+// chunk takes one chunk through a block, a batch at a time.
 func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden []float32) error {
 	width := s.Spec.Width
 	tokens := len(hidden) / width
@@ -128,7 +128,8 @@ func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden []float
 		end := min(tokens, first+s.batchLength())
 		rows := hidden[first*width : end*width]
 		if l.offloaded != nil {
-			s.onGPU(s.deviceOf(index, false), l, gpu.Span{Position: first, Tokens: end - first, Long: s.IsLong(tokens)}, rows)
+			span := gpu.Span{Position: first, Tokens: end - first, Long: s.IsLong(tokens)}
+			s.onGPU(s.deviceOf(index, false), l, span, rows)
 			continue
 		}
 		pass := cpu.Pass{Weights: l.Block, Rows: rows, Spans: s.alone(s.cacheFor(l.Graph), first, end-first, tokens)}
@@ -150,5 +151,7 @@ func (s *sweeper) onGPU(d *device, l *layer, span gpu.Span, rows []float32) {
 		s.pages[d] = append(s.pages[d], d.Zeros(s.gpuCache().PageBytes()))
 	}
 	span.Pages = s.pages[d]
-	d.Run(offload.Pass{Blocks: []*offload.Block{l.offloaded}, CacheType: s.CacheType, Spans: []gpu.Span{span}, Stream: rows})
+	d.Run(offload.Pass{
+		Blocks: []*offload.Block{l.offloaded}, CacheType: s.CacheType, Spans: []gpu.Span{span}, Stream: rows,
+	})
 }

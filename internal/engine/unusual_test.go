@@ -33,17 +33,20 @@ func TestAnEmbeddingsGradientIsItsSlope(t *testing.T) {
 	const token, column, step = 300, 5, 0.01
 	tokens := append(slices.DeleteFunc(randomTokens(40), func(id int32) bool { return id == token }), token)
 	moved := func(by float32) *Model {
-		return open(t, testmodel.Write(t, testmodel.Options{Architecture: "bert", Edit: func(tensors map[string]*testmodel.Tensor) {
+		edit := func(tensors map[string]*testmodel.Tensor) {
 			tensors["embeddings.word_embeddings.weight"].Values[token*64+column] += by
-		}}), 2)
+		}
+		return open(t, testmodel.Write(t, testmodel.Options{Architecture: "bert", Edit: edit}), 2)
 	}
 	loss := func(m *Model) float64 {
-		return float64(simd.Dot(must(must(m.NewSession(t.Context())).Summarize(t.Context(), tokens)), projection(0, 0, 64)))
+		embedding := must(must(m.NewSession(t.Context())).Summarize(t.Context(), tokens))
+		return float64(simd.Dot(embedding, projection(0, 0, 64)))
 	}
 	var got float32
-	must(moved(0).Native().Backward(t.Context(), [][]int32{tokens}, BackwardOptions{Gradient: func(_ int, _ string, g []float32) {
+	options := BackwardOptions{Gradient: func(_ int, _ string, g []float32) {
 		got = g[len(g)-64+column] // the embedding comes last
-	}}))
+	}}
+	must(moved(0).Native().Backward(t.Context(), [][]int32{tokens}, options))
 	if want := (loss(moved(step)) - loss(moved(-step))) / (2 * step); math.Abs(want) < 1e-3 || !near(got, want, 0.02) {
 		t.Errorf("the gradient is %g, and the slope %g", got, want)
 	}

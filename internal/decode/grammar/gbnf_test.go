@@ -14,7 +14,8 @@ import (
 var gbnfExamples = []example{
 	{`root ::= "yes" | "no"`, texts{"yes", "no"}, texts{"", "yesno"}},
 	{
-		"# sums\r\nroot ::=\n  sum # the whole\nsum ::= a-term (\n \"+\" a-term\n)*\na-term ::= [0-9]+ |\n \"(\" sum \")\"\n",
+		"# sums\r\nroot ::=\n  sum # the whole\nsum ::= a-term (\n \"+\" a-term\n)*\n" +
+			"a-term ::= [0-9]+ |\n \"(\" sum \")\"\n",
 		texts{"1+(23+(4))"}, texts{"1+", "(1"},
 	},
 	{`root ::= [^a-c\]] . "\x41\u00e9\U0001F600\n\"" [+-] []?`, texts{"é\nAé😀\n\"-"}, texts{"]\nAé😀\n\"-"}},

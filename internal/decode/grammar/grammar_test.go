@@ -119,7 +119,9 @@ func TestUntilEndsAtTheFirstMarker(t *testing.T) {
 }
 
 func TestAChoiceIsOverOnlyWhenNothingLongerIsLeft(t *testing.T) {
-	g := mustBuild(t, func(b *grammar.Builder) grammar.Place { return b.Choice(texts{"no", "none", "a.b"}, grammar.End) })
+	g := mustBuild(t, func(b *grammar.Builder) grammar.Place {
+		return b.Choice(texts{"no", "none", "a.b"}, grammar.End)
+	})
 	example{"the choice", texts{"no", "none", "a.b"}, texts{"", "non", "axb"}}.check(t, g)
 	m := g.Start()
 	m.Take("no")

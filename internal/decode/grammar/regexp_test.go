@@ -36,7 +36,8 @@ func TestPatternSyntax(t *testing.T) {
 
 func TestPatternsThatCannotBeHeldAreRefused(t *testing.T) {
 	for source, want := range map[string]string{
-		`(a`: "not closed", `a)`: "closes no group", `*a`: "nothing to repeat", `a{3,2}`: "out of order", `[a`: "too early",
+		`(a`: "not closed", `a)`: "closes no group", `*a`: "nothing to repeat",
+		`a{3,2}`: "out of order", `[a`: "too early",
 		`(?<=a)b`: "lookbehind", `(?>a)`: "not supported", `\p{Nope}`: "no Unicode property", `[[:alpha:]]`: "POSIX",
 		`a(?=b)c`: "matches no text", strings.Repeat("(", 300): "nest",
 	} {
@@ -48,7 +49,8 @@ func TestPatternsThatCannotBeHeldAreRefused(t *testing.T) {
 func randomPattern(t *rapid.T, groups texts, depth int) string {
 	var source string
 	for range rapid.IntRange(0, 3).Draw(t, "parts") {
-		atom := rapid.SampledFrom(texts{"a", "b", ".", "[^a]", `\w`, `\s`, "(", "(", "^", "$", `\b`, `\B`}).Draw(t, "atom")
+		atoms := texts{"a", "b", ".", "[^a]", `\w`, `\s`, "(", "(", "^", "$", `\b`, `\B`}
+		atom := rapid.SampledFrom(atoms).Draw(t, "atom")
 		switch {
 		case strings.Contains(`^ $ \b \B`, atom) && atom != "b":
 			source += atom
@@ -86,7 +88,8 @@ func checkPattern(t *rapid.T, source string, compile func(string) func(string) b
 	}
 	if err == nil {
 		text, complete, err := writer.Draw(g, rand.New(rand.NewPCG(1, 1)), 20)
-		if err != nil || complete && !whole(text) && !strings.ContainsFunc(text, func(r rune) bool { return r > '~' || r < ' ' }) {
+		if err != nil || complete && !whole(text) &&
+			!strings.ContainsFunc(text, func(r rune) bool { return r > '~' || r < ' ' }) {
 			t.Fatalf("%s allows %q: %v", source, text, err)
 		}
 	}

@@ -21,7 +21,8 @@ import (
 var schemaExamples = []example{
 	{`{}`, texts{`{"a": [1.5e3, null, "é\n\u00e9\ud83d\ude00"], "": {}}`}, texts{`{"a": 1, "a": 2}`, `"\ud83d"`, `01`}},
 	{
-		`{"properties": {"b": {"type": "integer", "minimum": -12, "exclusiveMaximum": 305}, "a\"": {"enum": ["x", 1.0]}},
+		`{"properties": {"b": {"type": "integer", "minimum": -12, "exclusiveMaximum": 305},
+			"a\"": {"enum": ["x", 1.0]}},
 			"required": ["a\""]}`,
 		texts{"{\n  \"b\": 304,\n  \"a\\\"\": \"x\"\n}", `{"a\"":1.0}`},
 		texts{`{"b": 305, "a\"": 1}`, `{"a\"": 1, "b": 1}`, `{"a\"": 1, "c": 1}`, `"text"`},
@@ -46,9 +47,15 @@ var schemaExamples = []example{
 	{`{"pattern": "^(ab)+$", "minLength": 3, "maxLength": 5}`, texts{`"abab"`}, texts{`"ab"`, `"ababab"`}},
 	{`{"format": "date", "pattern": "-02-29"}`, texts{`"2024-02-29"`, `"2000-02-29"`}, texts{`"1900-02-29"`}},
 	{`{"format": "email"}`, texts{`"port.of.call@sea-side.example"`}, texts{`"a..b@c.de"`, `"a@b"`}},
-	{`{"format": "ipv6"}`, texts{`"::"`, `"1:2:3::4:5:6:7"`, `"::ffff:1.2.3.4"`}, texts{`"1:2:3:4::5:6:7:8"`, `"1::2::3"`}},
+	{
+		`{"format": "ipv6"}`,
+		texts{`"::"`, `"1:2:3::4:5:6:7"`, `"::ffff:1.2.3.4"`}, texts{`"1:2:3:4::5:6:7:8"`, `"1::2::3"`},
+	},
 	{`{"maxLength": 100000, "minLength": 2}`, texts{`"é😀"`}, texts{`"😀"`, `"\n"`}},
-	{`{"multipleOf": 0.25, "exclusiveMinimum": -1, "maximum": 1}`, texts{`-0.75`, `1`, `0.50`}, texts{`-1`, `0.3`, `-0`}},
+	{
+		`{"multipleOf": 0.25, "exclusiveMinimum": -1, "maximum": 1}`,
+		texts{`-0.75`, `1`, `0.50`}, texts{`-1`, `0.3`, `-0`},
+	},
 	{`{"exclusiveMinimum": 0, "maximum": 1}`, texts{`1e-05`, `0.1234567890123456`}, texts{`0`, `1e1`, `1.1`}},
 	{`{"minimum": 0.2, "maximum": 0.4}`, texts{`0.2`, `0.39`}, texts{`0.41`, `0`}},
 	{
@@ -56,7 +63,10 @@ var schemaExamples = []example{
 		texts{`["a", "b", ""]`}, texts{`["a", "b", "a"]`, `["é", "\u00e9"]`},
 	},
 	{`{"items": {"enum": [1, 12, true]}, "uniqueItems": true}`, texts{`[12,1,true]`}, texts{`[1,12,1]`, `[12,12]`}},
-	{`{"items": {"type": "number"}, "uniqueItems": true}`, texts{`[1, 1.5]`}, texts{`[1, 1.0]`, `[0, -0]`, `[10, 1e1]`}},
+	{
+		`{"items": {"type": "number"}, "uniqueItems": true}`,
+		texts{`[1, 1.5]`}, texts{`[1, 1.0]`, `[0, -0]`, `[10, 1e1]`},
+	},
 	{
 		`{"items": {"items": {"type": "boolean"}, "uniqueItems": true}, "uniqueItems": true, "minItems": 5}`,
 		texts{`[[], [true], [false], [true, false], [false, true]]`}, texts{`[[], [true], [false], [true, false], []]`},
@@ -65,7 +75,10 @@ var schemaExamples = []example{
 		`{"contains": {"const": 1}, "minContains": 2, "maxContains": 2, "items": {"type": "integer"}, "maxItems": 3}`,
 		texts{`[1, 5, 1]`, `[1, 1]`}, texts{`[1, 1, 1]`, `[5, 5, 1]`},
 	},
-	{`{"prefixItems": [{"const": 1}, {"type": "null"}], "items": false}`, texts{`[]`, `[1, null]`}, texts{`[1, null, 1]`}},
+	{
+		`{"prefixItems": [{"const": 1}, {"type": "null"}], "items": false}`,
+		texts{`[]`, `[1, null]`}, texts{`[1, null, 1]`},
+	},
 	{
 		`{"propertyNames": {"enum": ["a", "b"]}, "additionalProperties": {"type": "null"}, "minProperties": 2}`,
 		texts{`{"b": null, "a": null}`}, texts{`{"a": null}`, `{"a": null, "a": null}`, `{"a": null, "c": null}`},
@@ -151,7 +164,8 @@ func TestARangeHasExactlyItsMultiples(t *testing.T) {
 		low, high, step := min(a, b), max(a, b), rapid.Int64Range(1, 700).Draw(t, "step")
 		text := func(n int64) string { return big.NewRat(n, 100).FloatString(2) }
 		valid := func(n int64) bool { return low < n && n <= high && n%step == 0 }
-		g, err := build(schema(fmt.Sprintf(`{"type": "number", "exclusiveMinimum": %s, "maximum": %s, "multipleOf": %s}`,
+		g, err := build(schema(fmt.Sprintf(
+			`{"type": "number", "exclusiveMinimum": %s, "maximum": %s, "multipleOf": %s}`,
 			text(low), text(high), text(step))))
 		if (err == nil) != (valid(high/step*step) || valid(high/step*step-step)) {
 			t.Fatalf("the error is %v", err)
@@ -197,7 +211,8 @@ func randomSchema(r *rand.Rand, depth int) string {
 	pick := func(options ...string) string { return options[r.IntN(len(options))] }
 	sub := func() string {
 		if depth == 0 {
-			return pick(`true`, `false`, `{"type": "integer"}`, `{"type": "string"}`, `{"const": 1}`, `{"enum": ["a", null]}`)
+			return pick(`true`, `false`, `{"type": "integer"}`, `{"type": "string"}`,
+				`{"const": 1}`, `{"enum": ["a", null]}`)
 		}
 		return randomSchema(r, depth-1)
 	}
@@ -213,7 +228,8 @@ func randomSchema(r *rand.Rand, depth int) string {
 		names string
 		value func() string
 	}{
-		{"type", kind}, {"type", kind}, {"allOf anyOf oneOf", list}, {"prefixItems", list}, {"not", sub}, {"if then else", sub},
+		{"type", kind}, {"type", kind}, {"allOf anyOf oneOf", list}, {"prefixItems", list},
+		{"not", sub}, {"if then else", sub},
 		{"const", func() string { return randomValue(r, 1) }},
 		{"enum", func() string { return "[" + randomValue(r, 1) + ", " + randomValue(r, 2) + "]" }},
 		{"minimum maximum exclusiveMinimum exclusiveMaximum", bound},

@@ -100,7 +100,8 @@ func RequestOf(row chat.Request) Request {
 	for _, m := range row.Messages {
 		message := Message{
 			Role: m.Role, Content: m.Content, CallID: textAt(m.Raw, "tool_call_id"), Name: textAt(m.Raw, "name"),
-			Reasoning: cmp.Or(textAt(m.Raw, "reasoning_content"), textAt(m.Raw, "thinking"), textAt(m.Raw, "reasoning")),
+			Reasoning: cmp.Or(
+				textAt(m.Raw, "reasoning_content"), textAt(m.Raw, "thinking"), textAt(m.Raw, "reasoning")),
 		}
 		calls, _ := m.Raw.Get("tool_calls").([]any)
 		for _, item := range calls {

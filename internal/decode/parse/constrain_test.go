@@ -77,7 +77,8 @@ func checkForcedCalls(t *testing.T, f *Format, parameters string, count int) {
 		}
 		for _, call := range m.Calls {
 			var arguments any
-			if err = json.Unmarshal([]byte(call.Arguments), &arguments); err == nil {
+			err = json.Unmarshal([]byte(call.Arguments), &arguments)
+			if err == nil {
 				err = validator.Validate(arguments)
 			}
 			if err != nil {

@@ -68,7 +68,8 @@ func (d dialect) request(r Request) chat.Request {
 	}
 	ids := callIDs{dialect: d, given: map[string]string{}}
 	for _, m := range r.Messages {
-		request.Messages = append(request.Messages, chat.Message{Role: m.Role, Content: m.Content, Raw: d.message(m, &ids)})
+		message := chat.Message{Role: m.Role, Content: m.Content, Raw: d.message(m, &ids)}
+		request.Messages = append(request.Messages, message)
 	}
 	if offersInSystem {
 		functions := make([]any, len(r.Tools))

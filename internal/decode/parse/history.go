@@ -177,7 +177,8 @@ func userFirst(messages []Message) []Message {
 func merge(messages []Message, separator string, joins func(last, next Message) bool) (merged []Message) {
 	for len(messages) > 0 {
 		count := 1
-		for count < len(messages) && messages[count].Role == messages[0].Role && joins(messages[count-1], messages[count]) {
+		for count < len(messages) && messages[count].Role == messages[0].Role &&
+			joins(messages[count-1], messages[count]) {
 			count++
 		}
 		contents, reasonings := make([]string, count), make([]string, count)

@@ -12,7 +12,8 @@ import (
 
 func TestStopStringsEndPlainText(t *testing.T) {
 	for text, want := range map[string]string{
-		"an END? the END! more": "an END? the ", "pending EN": "pending EN", "xabcd": "xa", " <think> é ": " <think> é ",
+		"an END? the END! more": "an END? the ", "pending EN": "pending EN", "xabcd": "xa",
+		" <think> é ": " <think> é ",
 	} {
 		for _, size := range []int{1, 3, 100} {
 			if got := read(t, NewParser([]string{"END!", "abcd", "bc"}), text, size).Content; got != want {
@@ -36,10 +37,12 @@ var written = []struct {
 	{"envelope", false, " <pond", "|<pond|"},
 	{"envelope", true, "cut </pond", "cut </pond||"},
 	{"envelope", false, "a STOP! b", "|a |"},
-	{"envelope", false, `Sure. <use>{"name":"f","arguments":{"s":"</use>"}}</use> and <use>{"name":"f2"}</use> done`, `|Sure.anddone|f{"s":"</use>"}f2{}`},
+	{"envelope", false, `Sure. <use>{"name":"f","arguments":{"s":"</use>"}}</use> and <use>{"name":"f2"}</use> done`,
+		`|Sure.anddone|f{"s":"</use>"}f2{}`},
 	{"envelope", false, `<use>{"arguments": {"n": 1}, "name": "f"}`, `||f{"n": 1}`},
 	{"envelope", false, `<use>{"name": "f", "arguments": "{\"n\": 1}"}</use>`, `||f{"n": 1}`},
-	{"envelope", false, `<use>{"name": "f", "parameters": {'s': 'it\'s\d', b: True,}</use>`, `||f{"s": "it's\\d", "b": true}`},
+	{"envelope", false, `<use>{"name": "f", "parameters": {'s': 'it\'s\d', b: True,}</use>`,
+		`||f{"s": "it's\\d", "b": true}`},
 	{"envelope", false, "<use>{\"name\": \"f\", \"arguments\": {\"s\": \"a\nb\"}}</use>", `||f{"s": "a\nb"}`},
 	{"envelope", false, `<use>{"name": "g", "arguments": {}}</use>`, `|<use>{"name": "g", "arguments": {}}</use>|`},
 	{"envelope", false, `the tag <use> is <use>`, `|the tag <use> is <use>|`},
@@ -51,7 +54,8 @@ var written = []struct {
 
 	{"envelope", true, "so " + hermesCall("f", "{}"), "so||f{}"},
 	{"envelope", true, "so " + hermesCall("f", "{}") + "</ponder>", "so " + hermesCall("f", "{}") + "||f{}"},
-	{"envelope", true, hermesCall("f", "{}") + "? no</ponder>" + hermesCall("f2", "{}"), hermesCall("f", "{}") + "? no||f2{}"},
+	{"envelope", true, hermesCall("f", "{}") + "? no</ponder>" + hermesCall("f2", "{}"),
+		hermesCall("f", "{}") + "? no||f2{}"},
 	{"envelope", true, `so <use></ponder>{"name": "f"}</use>`, "so||f{}"},
 	{"envelope", true, `so <use>{"name": "g"} is none`, `so <use>{"name": "g"} is none||`},
 
@@ -60,18 +64,24 @@ var written = []struct {
 	{"bare", false, `{"answer": 1} or {"name": "f"}`, `|{"answer": 1} or {"name": "f"}|`},
 	{"bare", false, `{"name": "Ann"}`, `|{"name": "Ann"}|`},
 	{"bare", false, `say {"name": "f"}`, `|say {"name": "f"}|`},
-	{"list", false, `[USE] [{"tool": "f", "input": {}}, {"id": "1", "tool": "f2", "input": {"b": []}}]`, `||f{}f2{"b": []}`},
+	{"list", false, `[USE] [{"tool": "f", "input": {}}, {"id": "1", "tool": "f2", "input": {"b": []}}]`,
+		`||f{}f2{"b": []}`},
 
 	{"tagged", false, "<use=f><arg=s>1</arg><arg=n> 1 </arg></use>", `||f{"s": "1", "n": 1}`},
 	{"tagged", false, "<use=f>\n<arg=s>\n\n  a</arg> b\n\n</arg>\n</use>", `||f{"s": "\n  a</arg> b\n"}`},
-	{"tagged", false, "<use=f><arg=n>many</arg><arg=maybe>None</arg><arg=b>True</arg></use>", `||f{"n": "many", "maybe": null, "b": true}`},
-	{"tagged", false, "<use=f><arg=maybe>12</arg><arg=new>[1]</arg><arg=other>x</arg></use>", `||f{"maybe": "12", "new": [1], "other": "x"}`},
+	{"tagged", false, "<use=f><arg=n>many</arg><arg=maybe>None</arg><arg=b>True</arg></use>",
+		`||f{"n": "many", "maybe": null, "b": true}`},
+	{"tagged", false, "<use=f><arg=maybe>12</arg><arg=new>[1]</arg><arg=other>x</arg></use>",
+		`||f{"maybe": "12", "new": [1], "other": "x"}`},
 	{"tagged", false, "<use=f><arg=s>cut", `||f{"s": "cut`},
 	{"tagged", false, "<use=f><arg=n>1</arg>", `||f{"n": 1`},
-	{"typed", false, `<use name="f"><arg name="n" type="text">1</arg><arg name="s" type="int">1</arg></use>`, `||f{"n": "1", "s": 1}`},
-	{"python", false, `<|uses|>[f(s='a\n', list=['x'], b=False), f2()]<|used|>`, `||f{"s": "a\n", "list": ["x"], "b": false}f2{}`},
+	{"typed", false, `<use name="f"><arg name="n" type="text">1</arg><arg name="s" type="int">1</arg></use>`,
+		`||f{"n": "1", "s": 1}`},
+	{"python", false, `<|uses|>[f(s='a\n', list=['x'], b=False), f2()]<|used|>`,
+		`||f{"s": "a\n", "list": ["x"], "b": false}f2{}`},
 
-	{"channels", false, "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Yes", "hm|Yes|"},
+	{"channels", false, "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Yes",
+		"hm|Yes|"},
 	{"channels", false, `<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant` +
 		`<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"n":1}`, `|Wait.|f{"n":1}`},
 }
@@ -84,7 +94,9 @@ func TestPartsDoNotDependOnHowTheTextIsCut(t *testing.T) {
 
 func TestWhatATemplatePrintsIsReadBack(t *testing.T) {
 	text := rapid.Custom(func(t *rapid.T) string {
-		pieces := []string{"a", "é🌊", " ", "\n", `"`, "'", `\`, "<", "</b>", ",", ")", "{", "}", "1", "true", "null", "\x01"}
+		pieces := []string{
+			"a", "é🌊", " ", "\n", `"`, "'", `\`, "<", "</b>", ",", ")", "{", "}", "1", "true", "null", "\x01",
+		}
 		return strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 12).Draw(t, "pieces"), "")
 	})
 	for name := range styles {
@@ -92,13 +104,15 @@ func TestWhatATemplatePrintsIsReadBack(t *testing.T) {
 			f := style(t, name)
 			arguments := object("s", text.Draw(t, "s"), "n", rapid.Int64().Draw(t, "n"), "b", rapid.Bool().Draw(t, "b"),
 				"list", []any{"1", "a, b"}, "r", object("r", object("s", "2"), "s", "1"))
-			calls := []Call{{Name: "f", Arguments: dump(arguments[:rapid.IntRange(0, len(arguments)).Draw(t, "count")])}}
+			count := rapid.IntRange(0, len(arguments)).Draw(t, "count")
+			calls := []Call{{Name: "f", Arguments: dump(arguments[:count])}}
 			if name != "channels" && rapid.Bool().Draw(t, "two") {
 				calls = append(calls, Call{Name: "f2", Arguments: "{}"})
 			}
 			want := Message{Reasoning: rapid.SampledFrom([]string{"", "Hm, <b>."}).Draw(t, "reasoning"), Calls: calls}
 			printed := spoken(t, f, want)
-			got := read(t, render(t, f, Request{Tools: tools}).NewParser(nil), printed, rapid.IntRange(1, 200).Draw(t, "size"))
+			size := rapid.IntRange(1, 200).Draw(t, "size")
+			got := read(t, render(t, f, Request{Tools: tools}).NewParser(nil), printed, size)
 			same := slices.EqualFunc(got.Calls, calls, func(a, b Call) bool { return a.Meaning() == b.Meaning() })
 			if !same || got.Reasoning != want.Reasoning || got.Content != "" || !f.Summary().Learned {
 				t.Fatalf("%q gives %q, want %q", printed, show(got), show(want))
@@ -130,7 +144,8 @@ func TestArgumentsComeBeforeTheirCallEnds(t *testing.T) {
 
 func TestOneCallEndsTheTurn(t *testing.T) {
 	p := render(t, style(t, "plain"), Request{Tools: tools, OneCall: true}).NewParser(nil)
-	if got := show(read(t, p, hermesCall("f", "{}")+hermesCall("f2", "{}"), 5)); got != "||f{}" || !p.Done || p.Calls != 1 {
+	got := show(read(t, p, hermesCall("f", "{}")+hermesCall("f2", "{}"), 5))
+	if got != "||f{}" || !p.Done || p.Calls != 1 {
 		t.Errorf("got %q, done %t", got, p.Done)
 	}
 }
@@ -145,7 +160,8 @@ func TestRawReasoningKeepsItsMarkers(t *testing.T) {
 func TestOnlyTheEndOfATurnStopsTheModel(t *testing.T) {
 	f := style(t, "channels")
 	for piece, want := range map[string][2]bool{
-		"<|eos|>": {true, false}, "<|wait|>": {true, false}, "<|end|>": {false, true}, "<|channel|>": {false, true}, "<s>": {},
+		"<|eos|>": {true, false}, "<|wait|>": {true, false},
+		"<|end|>": {false, true}, "<|channel|>": {false, true}, "<s>": {},
 	} {
 		ids, _ := f.template.Tokenizer().Encode(piece, true)
 		if got := [2]bool{f.Ends(ids[0]), f.Sees(ids[0])}; got != want {
@@ -185,7 +201,8 @@ func BenchmarkParser(b *testing.B) {
 			b.Run(fmt.Sprint(name, lines), func(b *testing.B) {
 				f := style(b, name)
 				arguments := dump(object("s", strings.Repeat("if a < b {\n\treturn \"<p>\"\n}\n", lines)))
-				text, prompt := spoken(b, f, Message{Calls: []Call{{Name: "f", Arguments: arguments}}}), render(b, f, Request{Tools: tools})
+				text := spoken(b, f, Message{Calls: []Call{{Name: "f", Arguments: arguments}}})
+				prompt := render(b, f, Request{Tools: tools})
 				b.SetBytes(int64(len(text)))
 				for b.Loop() {
 					p := prompt.NewParser(nil)

@@ -206,7 +206,8 @@ func (p *prober) learnTurn(signs string) {
 	if ok {
 		p.space, p.contentOpen = strings.TrimSuffix(lead, trimLeft(lead)), p.withoutMarkers(lead)
 	}
-	if ending = trim(ending); strings.HasPrefix(ending, "<") || strings.HasPrefix(ending, "[") {
+	ending = trim(ending)
+	if strings.HasPrefix(ending, "<") || strings.HasPrefix(ending, "[") {
 		p.ending = ending
 	}
 	p.contentAfterReasoning = p.contentOpen

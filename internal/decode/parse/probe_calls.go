@@ -147,7 +147,8 @@ func (p *prober) learnLiterals(k *keyed) {
 	for _, value := range []any{true, nil, []any{probeValue}, object(probeOtherKey, probeValue)} {
 		_, text, _ := strings.Cut(p.calling(object(probeKey, value)), probeKey)
 		k.python = k.python || strings.Contains(text, "None") || strings.Contains(text, "True")
-		k.elements = k.elements || strings.Contains(k.other.close, "</") && strings.Contains(text, "</"+probeOtherKey+">")
+		k.elements = k.elements ||
+			strings.Contains(k.other.close, "</") && strings.Contains(text, "</"+probeOtherKey+">")
 		// Where one word differs from a number's marker, it names the type.
 		own, same := atoms(text), len(atoms(commonStart(middle, text)))
 		if same < len(open) && len(open) <= len(own) && slices.Equal(open[same+1:], own[same+1:len(open)]) {
@@ -173,7 +174,8 @@ func (p *prober) readsBack(s *syntax) bool {
 		parser := prompt.NewParser(nil)
 		parts := parser.Push(p.withoutMarkers(p.spoken(Message{Calls: []Call{call}}), p.contentOpens...))
 		parts = append(parts, parser.End()...)
-		if !slices.ContainsFunc(parts, func(part Part) bool { return part.Call != nil && part.Call.Meaning() == call.Meaning() }) {
+		isCall := func(part Part) bool { return part.Call != nil && part.Call.Meaning() == call.Meaning() }
+		if !slices.ContainsFunc(parts, isCall) {
 			return false
 		}
 	}

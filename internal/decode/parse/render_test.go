@@ -33,24 +33,28 @@ func TestHistoryIsReshapedUntilTheTemplateTakesIt(t *testing.T) {
 	for name, c := range map[string]struct{ template, want string }{
 		"one call in a message": {
 			withCalls(`{% if m.tool_calls | length > 1 %}`+refuse+`{% endif %}`, call, "", ""),
-			`Wait.<use>f{"s": "x"}</use><|end|><|tool|>one<|end|><|assistant|><use>f2{}</use><|end|><|tool|>two<|end|><|assistant|>`,
+			`Wait.<use>f{"s": "x"}</use><|end|><|tool|>one<|end|><|assistant|>` +
+				`<use>f2{}</use><|end|><|tool|>two<|end|><|assistant|>`,
 		},
 		"calls only without content": {
 			withCalls(`{% if not m.content %}`, call, "", `{% endif %}`),
-			`Wait.<|end|><|assistant|><use>f{"s": "x"}</use><use>f2{}</use><|end|><|tool|>two<|end|><|tool|>one<|end|><|assistant|>`,
+			`Wait.<|end|><|assistant|><use>f{"s": "x"}</use><use>f2{}</use><|end|>` +
+				`<|tool|>two<|end|><|tool|>one<|end|><|assistant|>`,
 		},
 		"ids of nine letters": {
 			withCalls("", `{% if c.id | length != 9 %}`+refuse+`{% endif %}`+call, "", ""),
 			`<use>f2{}</use><|end|><|tool|>two<|end|><|tool|>one<|end|><|assistant|>`,
 		},
 		"results with names": {
-			strings.Replace(withCalls("", call, "", ""), "{{ m.content }}", "{{ m.name + ':' if m.role == 'tool' }}{{ m.content }}", 1),
+			strings.Replace(withCalls("", call, "", ""), "{{ m.content }}",
+				"{{ m.name + ':' if m.role == 'tool' }}{{ m.content }}", 1),
 			`<|tool|>f2:two<|end|><|tool|>f:one<|end|><|assistant|>`,
 		},
 		"no tools, and roles by turns": {
 			plain,
 			"Go.<|end|><|assistant|>Wait.\n" + hermesCall("f", `{"s": "x"}`) + "\n" + hermesCall("f2", "{}") +
-				"<|end|><|user|><tool_response>\ntwo\n</tool_response>\n<tool_response>\none\n</tool_response><|end|><|assistant|>",
+				"<|end|><|user|><tool_response>\ntwo\n</tool_response>\n" +
+				"<tool_response>\none\n</tool_response><|end|><|assistant|>",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -64,9 +68,12 @@ func TestHistoryIsReshapedUntilTheTemplateTakesIt(t *testing.T) {
 }
 
 func TestACallThatWasCutOffIsAcceptedAsHistory(t *testing.T) {
-	messages := []Message{ask[0], {Role: "assistant", Calls: []Call{{Name: "f", Arguments: `{"s": "cu`}}}, {Role: "tool", Content: "bad"}}
+	messages := []Message{
+		ask[0], {Role: "assistant", Calls: []Call{{Name: "f", Arguments: `{"s": "cu`}}}, {Role: "tool", Content: "bad"},
+	}
 	for name := range styles {
-		if text := render(t, style(t, name), Request{Messages: messages, Tools: tools}).Text; !strings.Contains(text, "bad") {
+		text := render(t, style(t, name), Request{Messages: messages, Tools: tools}).Text
+		if !strings.Contains(text, "bad") {
 			t.Errorf("%s renders %q", name, text)
 		}
 	}
@@ -92,7 +99,8 @@ func TestAModelIsTaughtTheSyntaxThatItsVocabularyHas(t *testing.T) {
 	prompt := render(t, f, Request{Messages: []Message{{Role: "user", Content: "<|tool_call|>"}}, Tools: tools})
 	const token = 4
 	isToken := func(id int32) bool { return id == token }
-	if count := len(prompt.Tokens) - len(slices.DeleteFunc(slices.Clone(prompt.Tokens), isToken)); count != 1 || !f.Sees(token) {
+	count := len(prompt.Tokens) - len(slices.DeleteFunc(slices.Clone(prompt.Tokens), isToken))
+	if count != 1 || !f.Sees(token) {
 		t.Errorf("the token is there %d times, and should be in the example but not in the user's text", count)
 	}
 	wantRead(t, prompt, `<|tool_call|>[{"name": "f", "arguments": {}}]<|/tool_call|>`, "||f{}")
@@ -105,10 +113,12 @@ func TestAListOfCallsInHermesTagsIsReadFromAnyModel(t *testing.T) {
 }
 
 func TestToolsGoIntoTheSystemMessageOfATemplateThatReadsThemThere(t *testing.T) {
-	const likePhi4Mini = `{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% if m.role == 'system' and 'tools' in m %}` +
+	const likePhi4Mini = `{% for m in messages %}<|{{ m.role }}|>{{ m.content }}` +
+		`{% if m.role == 'system' and 'tools' in m %}` +
 		`{{ '<|tool|>' + m.tools + '<|/tool|>' }}{% endif %}<|end|>{% endfor %}<|assistant|>`
 	f := learn(t, likePhi4Mini, "<|tool_call|>", "<|/tool_call|>")
-	const offer = `<|tool|>[{"name": "f2", "description": "", "parameters": null}]<|/tool|><|end|><|user|>Go.<|end|><|assistant|>`
+	const offer = `<|tool|>[{"name": "f2", "description": "", "parameters": null}]<|/tool|>` +
+		`<|end|><|user|>Go.<|end|><|assistant|>`
 	for system, messages := range map[string][]Message{"": ask, "Hi.": {{Role: "system", Content: "Hi."}, ask[0]}} {
 		prompt := render(t, f, Request{Messages: messages, Tools: tools[1:]})
 		if want := "<|system|>" + system + offer; prompt.Text != want {
@@ -129,7 +139,8 @@ func TestOnlyToolsThatMayBeCalledAreShown(t *testing.T) {
 			t.Errorf("the prompt is %q", text)
 		}
 	}
-	if _, err := f.Render(Request{Messages: ask, Tools: tools, MustCall: true, Only: "g"}); !errors.Is(err, ErrToolChoice) {
+	_, err := f.Render(Request{Messages: ask, Tools: tools, MustCall: true, Only: "g"})
+	if !errors.Is(err, ErrToolChoice) {
 		t.Errorf("an unknown tool gives %v", err)
 	}
 }
@@ -152,7 +163,8 @@ func TestAPrefillIsContinued(t *testing.T) {
 		{"plain", Message{Content: "It"}, "<|assistant|>It", " is", "| is|"},
 	} {
 		c.last.Role = "assistant"
-		prompt := render(t, style(t, c.style), Request{Messages: []Message{ask[0], c.last}, Tools: tools, Prefill: true})
+		messages := []Message{ask[0], c.last}
+		prompt := render(t, style(t, c.style), Request{Messages: messages, Tools: tools, Prefill: true})
 		wantEnding(t, prompt, c.ending)
 		wantRead(t, prompt, c.text, c.want)
 	}

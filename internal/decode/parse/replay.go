@@ -33,7 +33,8 @@ func (j *rendering) recall() ([]Message, *replay) {
 			ordered[i].Calls[k].Arguments, marked[i].Calls[k].Arguments = sampled.Arguments, standIn
 			if sampled.Text != "" {
 				for _, key := range []string{"arguments", "parameters"} {
-					swaps = append(swaps, fmt.Sprintf(`{"name": %s, "%s": %s}`, quoted(call.Name), key, standIn), sampled.Text)
+					rendered := fmt.Sprintf(`{"name": %s, "%s": %s}`, quoted(call.Name), key, standIn)
+					swaps = append(swaps, rendered, sampled.Text)
 				}
 			}
 			swaps = append(swaps, standIn, sampled.Arguments)

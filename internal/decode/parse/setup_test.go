@@ -19,7 +19,8 @@ import (
 func withCalls(start, call, between, end string) string {
 	return `{% if tools %}<|tools|>{{ tools | tojson }}<|end|>{% endif %}{% for m in messages %}<|{{ m.role }}|>` +
 		`{% if m.reasoning_content %}<ponder>{{ m.reasoning_content }}</ponder>{% endif %}{{ m.content }}` +
-		`{% if m.tool_calls %}` + start + `{% for c in m.tool_calls %}{% set n, a = c.function.name, c.function.arguments %}` +
+		`{% if m.tool_calls %}` + start +
+		`{% for c in m.tool_calls %}{% set n, a = c.function.name, c.function.arguments %}` +
 		call + `{% if not loop.last %}` + between + `{% endif %}{% endfor %}` + end + `{% endif %}<|end|>{% endfor %}` +
 		`{% if add_generation_prompt %}<|assistant|>{% if enable_thinking %}<ponder>{% endif %}{% endif %}`
 }
@@ -47,32 +48,43 @@ var styles = map[string]string{
 	"as text":  withCalls("", `{{ '<use ' + n + '>' + a }}</use>`, "", ""),
 	"tagged": withCalls("", `<use={{ n }}>`+newline+
 		eachArgument(`<arg={{ k }}>{{ '\n' ~ v }}`+newline+`</arg>`+newline, "")+`</use>`, newline, ""),
-	"paired": withCalls("<uses>", `<use>{{ n }}`+eachArgument(`<k>{{ k }}</k><v>`+textOrJSON+`</v>`, "")+`</use>`, "", "</uses>"),
+	"paired": withCalls("<uses>", `<use>{{ n }}`+eachArgument(`<k>{{ k }}</k><v>`+textOrJSON+`</v>`, "")+`</use>`,
+		"", "</uses>"),
 	"typed": withCalls("", `<use name="{{ n }}">`+eachArgument(
-		`<arg name="{{ k }}" type="{{ 'text' if v is string else 'map' if v is mapping else 'other' }}">`+textOrJSON+`</arg>`, "")+`</use>`, "", ""),
+		`<arg name="{{ k }}" type="{{ 'text' if v is string else 'map' if v is mapping else 'other' }}">`+
+			textOrJSON+`</arg>`, "")+`</use>`, "", ""),
 	"wrapped": withCalls("", `<use name="{{ n }}">`+eachArgument(`<arg name="{{ k }}">`+
 		`{% if v is string and '<' in v %}<![CDATA[{{ v }}]]>{% else %}{{ v }}{% endif %}</arg>`, "")+`</use>`, "", ""),
-	"python":   withCalls("<|uses|>[", `{{ n }}(`+eachArgument(`{{ k }}={{ v | tojson }}`, ", ")+`)`, ", ", "]<|used|>"),
-	"unquoted": withCalls("<|uses|>[", `{{ n }}(`+eachArgument(`{{ k }}={{ "'" ~ v ~ "'" if v is string else v }}`, ", ")+`)`, ", ", "]<|used|>"),
-	"quoted": `{% macro x(v) %}{% if v is string %}<|q|>{{ v }}<|q|>{% elif v is mapping %}{{ '{' }}{% for k in v %}{{ k }}:{{ x(v[k]) }}` +
+	"python": withCalls("<|uses|>[", `{{ n }}(`+eachArgument(`{{ k }}={{ v | tojson }}`, ", ")+`)`,
+		", ", "]<|used|>"),
+	"unquoted": withCalls("<|uses|>[",
+		`{{ n }}(`+eachArgument(`{{ k }}={{ "'" ~ v ~ "'" if v is string else v }}`, ", ")+`)`,
+		", ", "]<|used|>"),
+	"quoted": `{% macro x(v) %}{% if v is string %}<|q|>{{ v }}<|q|>` +
+		`{% elif v is mapping %}{{ '{' }}{% for k in v %}{{ k }}:{{ x(v[k]) }}` +
 		`{{ '' if loop.last else ',' }}{% endfor %}}{% else %}{{ v | tojson }}{% endif %}{% endmacro %}` +
 		withCalls("", `<|use|>{{ n }}{{ x(a) }}<|used|>`, "", ""),
 	"elements": `{% macro x(v) %}{% if v is mapping %}{% for k in v %}§<{{ k }}>{{ x(v[k]) }}§</{{ k }}>{% endfor %}` +
-		`{% elif v is sequence and v is not string %}{% for i in v %}§<item>{{ x(i) }}§</item>{% endfor %}{% else %}` + textOrJSON +
+		`{% elif v is sequence and v is not string %}{% for i in v %}§<item>{{ x(i) }}§</item>{% endfor %}` +
+		`{% else %}` + textOrJSON +
 		`{% endif %}{% endmacro %}` + withCalls("", `§<use name="{{ n }}">{{ x(a) }}§</use>`, "", ""),
 	// Here the end of reasoning, and a call after content, begin with the same text.
 	"recipients": `{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}<|start|>{{ m.role }}` +
-		`{% if m.reasoning_content %} to=self<|message|>{{ m.reasoning_content }}<|next|><|start|>assistant{% endif %}` +
+		`{% if m.reasoning_content %} to=self<|message|>{{ m.reasoning_content }}` +
+		`<|next|><|start|>assistant{% endif %}` +
 		`{% if m.content %} to=user<|message|>{{ m.content }}{% endif %}{% for c in m.tool_calls or [] %}` +
-		`{% if m.content or not loop.first %}<|next|><|start|>assistant{% endif %} to={{ c.function.name }}<|message|>` +
+		`{% if m.content or not loop.first %}<|next|><|start|>assistant{% endif %}` +
+		` to={{ c.function.name }}<|message|>` +
 		`<use>{{ c.function.arguments | tojson }}</use>{% endfor %}<|end|>{% endfor %}` +
 		`{% if add_generation_prompt %}<|start|>assistant{% endif %}`,
 	"channels": `{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}` +
-		`{% if m.thinking %}<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}<|start|>{{ m.role }}` +
+		`{% if m.thinking %}<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}` +
+		`<|start|>{{ m.role }}` +
 		`{% if m.tool_calls %} to=functions.{{ m.tool_calls[0].function.name }}<|channel|>commentary json<|message|>` +
 		`{{ m.tool_calls[0].function.arguments | tojson }}<|wait|>` +
 		`{% elif m.role == 'assistant' %}<|channel|>final<|message|>{{ m.content }}{{ eos_token }}` +
-		`{% else %}<|message|>{{ m.content }}<|end|>{% endif %}{% endfor %}{% if add_generation_prompt %}<|start|>assistant{% endif %}`,
+		`{% else %}<|message|>{{ m.content }}<|end|>{% endif %}{% endfor %}` +
+		`{% if add_generation_prompt %}<|start|>assistant{% endif %}`,
 }
 
 // learn makes a vocabulary of the bytes, with a control token for each <|word|> of the template and any others.
@@ -125,7 +137,8 @@ func parse(text string) any {
 
 var tools = []Tool{
 	NewTool("f", "", parse(`{"type": "object", "properties": {"s": {"type": "string"}, "n": {"type": "integer"},
-		"b": {"type": "boolean"}, "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "r": {"$ref": "#/$defs/r"},
+		"b": {"type": "boolean"}, "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+		"r": {"$ref": "#/$defs/r"},
 		"list": {"type": "array", "items": {"type": "string"}}},
 		"$defs": {"r": {"type": "object", "properties": {"r": {"$ref": "#/$defs/r"}, "s": {"enum": ["1", "2"]}}}}}`)),
 	NewTool("f2", "", nil),
@@ -148,7 +161,8 @@ func spoken(t testenv.Failer, f *Format, m Message) string {
 	t.Helper()
 	m.Role = "assistant"
 	before := render(t, f, Request{Tools: tools}).Text
-	text := strings.TrimPrefix(render(t, f, Request{Messages: append(ask[:1:1], m), Tools: tools, NoOpening: true}).Text, before)
+	after := render(t, f, Request{Messages: append(ask[:1:1], m), Tools: tools, NoOpening: true}).Text
+	text := strings.TrimPrefix(after, before)
 	for id := range int32(f.template.Tokenizer().Size()) {
 		if f.Ends(id) {
 			text, _, _ = strings.Cut(text, string(f.template.Tokenizer().Piece(id)))

@@ -1,5 +1,5 @@
 // Package reply answers a text on a session of its own: with a continuation, the next turn of a chat, an embedding
-// or scores. It serves one user, where package host serves many. Both leave generation to package decode.
+// or scores. It serves one user, where the server has many. Both leave generation to package decode.
 package reply
 
 import (

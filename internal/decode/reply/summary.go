@@ -48,7 +48,8 @@ func NewSummarizer(ctx context.Context, m *engine.Model, o SummaryOptions) (*Sum
 		return nil, err
 	}
 	if o.Context > limit && o.Context <= m.Spec.Context {
-		o.Progress.Warnf("a context of %d tokens is longer than the %d that %s is meant for", o.Context, limit, m.Source.Name)
+		o.Progress.Warnf("a context of %d tokens is longer than the %d that %s is meant for",
+			o.Context, limit, m.Source.Name)
 	}
 	if o.Context > 0 {
 		limit, err = m.ChunkLength(o.Context, o.Progress)

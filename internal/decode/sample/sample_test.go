@@ -80,7 +80,8 @@ func plainProbabilities(o Plain, logits []float32, history []int32) []float64 {
 	}
 	p, sum := softmax(1), 0.0
 	for i, id := range order {
-		if sum += p[id]; sum >= o.TopP && o.TopP < 1 {
+		sum += p[id]
+		if sum >= o.TopP && o.TopP < 1 {
 			order = order[:i+1]
 			break
 		}
@@ -99,9 +100,11 @@ func TestEqualsThePlainMethod(t *testing.T) {
 		// Top-p is irrational, or a run of ties could end exactly on it.
 		o := Plain{
 			Temperature: rapid.Float64Range(0.05, 3).Draw(t, "temperature"), TopK: rapid.IntRange(0, 500).Draw(t, "k"),
-			TopP: rapid.SampledFrom([]float64{1, 3 / math.Pi, 1 / math.E, 1e-9}).Draw(t, "p"), MinP: rapid.SampledFrom([]float64{0, 0.05, 1}).Draw(t, "min"),
-			RepeatPenalty: rapid.SampledFrom([]float64{1, 1.25, 0.5}).Draw(t, "penalty"), RepeatLastN: new(rapid.IntRange(0, 8).Draw(t, "n")),
-			Seed: new(rapid.Uint64().Draw(t, "seed")),
+			TopP:          rapid.SampledFrom([]float64{1, 3 / math.Pi, 1 / math.E, 1e-9}).Draw(t, "p"),
+			MinP:          rapid.SampledFrom([]float64{0, 0.05, 1}).Draw(t, "min"),
+			RepeatPenalty: rapid.SampledFrom([]float64{1, 1.25, 0.5}).Draw(t, "penalty"),
+			RepeatLastN:   new(rapid.IntRange(0, 8).Draw(t, "n")),
+			Seed:          new(rapid.Uint64().Draw(t, "seed")),
 		}
 		before, p, random := slices.Clone(logits), plainProbabilities(o, logits, history), splitMix(*o.Seed)
 		for _, got := range draws(t, o, logits, history, 50) {
@@ -141,7 +144,8 @@ func TestFrequencies(t *testing.T) {
 		for _, id := range draws(t, c.o, logits, nil, count) {
 			got[id] += 1.0 / count
 		}
-		if !slices.EqualFunc(got, c.want, func(a, b float64) bool { return math.Abs(a-b) < 0.012 && (a == 0) == (b == 0) }) {
+		near := func(a, b float64) bool { return math.Abs(a-b) < 0.012 && (a == 0) == (b == 0) }
+		if !slices.EqualFunc(got, c.want, near) {
 			t.Errorf("%+v: %.3f, want %.3f", c.o, got, c.want)
 		}
 	}
@@ -162,7 +166,8 @@ func TestGreedyAndRepeatPenalty(t *testing.T) {
 		{[]float32{1, 5, 2}, []int32{1, 1, 1}, 64, 1},
 		{[]float32{-3, -2}, []int32{1}, 64, 0},
 	} {
-		if got := draws(t, Plain{RepeatPenalty: 2, RepeatLastN: &c.lastN, TopP: 0.1}, c.logits, c.history, 1)[0]; got != c.want {
+		got := draws(t, Plain{RepeatPenalty: 2, RepeatLastN: &c.lastN, TopP: 0.1}, c.logits, c.history, 1)[0]
+		if got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
 	}

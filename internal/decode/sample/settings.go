@@ -95,7 +95,9 @@ func LlamaDefaults() Settings {
 
 // OllamaDefaults returns those that Ollama documents.
 func OllamaDefaults() Settings {
-	return Settings{Temperature: new(0.8), TopK: new(40), TopP: new(0.9), RepeatPenalty: new(1.1), CountRecent: new(true)}
+	return Settings{
+		Temperature: new(0.8), TopK: new(40), TopP: new(0.9), RepeatPenalty: new(1.1), CountRecent: new(true),
+	}
 }
 
 // Over returns s, with each field that it lacks taken from the first of the others that has it.
@@ -135,7 +137,8 @@ const (
 // Check returns a *SettingError for the first setting that is out of range.
 func (s Settings) Check() error {
 	for _, err := range []error{
-		within("temperature", s.Temperature, 0, math.MaxFloat64, "a finite number above 0, or 0 for the likeliest token"),
+		within("temperature", s.Temperature, 0, math.MaxFloat64,
+			"a finite number above 0, or 0 for the likeliest token"),
 		within("dynatemp_range", s.DynatempRange, 0, largest, "a number above 0 (0 turns it off)"),
 		within("dynatemp_exponent", s.DynatempExponent, 0, largest, "a number that is not negative"),
 		within("top_k", s.TopK, -1, math.MaxInt, "a number of tokens (0 turns it off)"),
@@ -177,7 +180,8 @@ func within[T int | float64](name string, value *T, low, high T, wanted string) 
 func (s Settings) checkLists() error {
 	tooLong := func(breaker string) bool { return len(breaker) > maxBreakerBytes }
 	if len(s.DryBreakers) > maxBreakers || slices.ContainsFunc(s.DryBreakers, tooLong) {
-		return &SettingError{"dry_sequence_breakers", fmt.Sprintf("may have %d texts of %d bytes", maxBreakers, maxBreakerBytes)}
+		problem := fmt.Sprintf("may have %d texts of %d bytes", maxBreakers, maxBreakerBytes)
+		return &SettingError{"dry_sequence_breakers", problem}
 	}
 	if len(s.Samplers) > maxSteps {
 		return &SettingError{"samplers", fmt.Sprintf("has %d steps: give at most %d", len(s.Samplers), maxSteps)}

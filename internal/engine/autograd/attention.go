@@ -79,7 +79,8 @@ func (a *attentionTiles) weigh(query, keys int, means []float32, scale float32) 
 	}
 	a.start.reset(1, 1)
 	for row := range min(tileSide, len(means)-query*tileSide) {
-		scores, token := simd.Runs{Data: a.weights.data[row*tileSide:], Count: keys, Stride: tileFloats}, query*tileSide+row
+		scores := simd.Runs{Data: a.weights.data[row*tileSide:], Count: keys, Stride: tileFloats}
+		token := query*tileSide + row
 		first, end := a.sight(token, len(means))
 		for _, hidden := range [][2]int{{0, first}, {end, keys * tileSide}} {
 			for key := hidden[0]; key < hidden[1]; key++ {

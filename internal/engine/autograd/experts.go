@@ -11,7 +11,8 @@ import (
 func (t *Tape) throughCombine(n *graph.Node) {
 	down, route := n.Inputs[0], n.Inputs[1]
 	input := down.Inputs[0]
-	g, atOutput, atInput := t.take(n), t.bufferFor(down), t.bufferFor(input)
+	g := t.take(n)
+	atOutput, atInput := t.bufferFor(down), t.bufferFor(input)
 	t.Routing.Dispatch(atOutput, g, n.Width)
 	t.release(g)
 	t.multiplyTransposed(down, atOutput, atInput, false)
@@ -29,7 +30,8 @@ func (t *Tape) throughCombine(n *graph.Node) {
 }
 
 func (t *Tape) throughDispatch(n *graph.Node) {
-	g, r := t.take(n), &t.Routing
+	g := t.take(n)
+	r := &t.Routing
 	t.eachRow(t.soFar(n.Inputs[0]), n.Width, func(_ int, sum []float32, token int) {
 		for _, pair := range r.Pairs[token*r.Used:][:r.Used] {
 			simd.Add(sum, g[int(pair)*n.Width:])
@@ -40,7 +42,9 @@ func (t *Tape) throughDispatch(n *graph.Node) {
 
 // throughRoute goes through the weights alone: which experts are chosen has no gradient.
 func (t *Tape) throughRoute(n *graph.Node) {
-	atWeights, atLogits, r := t.take(n), t.bufferFor(n), &t.Routing
+	atWeights := t.take(n)
+	atLogits := t.bufferFor(n)
+	r := &t.Routing
 	t.eachRow(atLogits, r.Count, func(_ int, logits []float32, token int) {
 		first, end := token*r.Used, (token+1)*r.Used
 		var shared float32 // what comes back through the sum that the weights are divided by

@@ -55,7 +55,9 @@ func (r *Repacker) Pack(w *weights.Linear, t *source.Tensor, first, count int, e
 
 // stage decodes count rows of t in strips of tileSide, and has encode turn each
 // strip, which it finds in w.values, into stripBytes bytes of r.staged.
-func (r *Repacker) stage(t *source.Tensor, first, count, stripBytes int, encode func(w *repackBuffers, dst []byte) error) error {
+func (r *Repacker) stage(
+	t *source.Tensor, first, count, stripBytes int, encode func(w *repackBuffers, dst []byte) error,
+) error {
 	size := tilesFor(count) * stripBytes
 	r.staged = slices.Grow(r.staged[:0], size)[:size]
 	r.pool.Ranges(count, tileSide, func(worker, row, end int) {

@@ -19,7 +19,8 @@ func TestQuickRoundingMatchesTheEncoder(t *testing.T) {
 				x[i] = float32(scale * math.Sin(float64(i*i)))
 			}
 			got, want := make([]byte, gguf.Q8_0.RowBytes(len(x))), make([]byte, gguf.Q8_0.RowBytes(len(x)))
-			if err := errors.Join(quantblock.Encode(gguf.Q8_0, x, len(x), nil, want), encodeQuickly(gguf.Q8_0, x, got)); err != nil || !slices.Equal(got, want) {
+			err := errors.Join(quantblock.Encode(gguf.Q8_0, x, len(x), nil, want), encodeQuickly(gguf.Q8_0, x, got))
+			if err != nil || !slices.Equal(got, want) {
 				t.Errorf("at a scale of %g: got %v and %v, want %v", scale, got, err, want)
 			}
 		}

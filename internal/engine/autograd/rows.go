@@ -52,7 +52,8 @@ func (t *Tape) throughMul(n *graph.Node) {
 
 // throughActivation is for a node that is an activation, times up unless that is nil.
 func (t *Tape) throughActivation(n, activation, up *graph.Node) {
-	gate, g := activation.Inputs[0], t.take(n)
+	gate := activation.Inputs[0]
+	g := t.take(n)
 	arguments, atGate := t.Value(gate), t.bufferFor(gate)
 	t.eachRow(atGate, n.Width, func(thread int, x []float32, row int) {
 		y, g := t.Scratch(thread, n.Width), g[row*n.Width:][:n.Width]
@@ -105,7 +106,8 @@ func toSigmoidSlopes(x, y []float32, linear, cubic float32) {
 }
 
 func (t *Tape) throughSlice(n *graph.Node, op graph.Slice) {
-	g, offset := t.take(n), 0
+	g := t.take(n)
+	offset := 0
 	for i, input := range n.Inputs {
 		part := op.Ranges[i]
 		t.eachRow(t.soFar(input), input.Width/op.Heads, func(_ int, x []float32, head int) {

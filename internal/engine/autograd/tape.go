@@ -53,7 +53,9 @@ type Gradient struct {
 
 // New returns a tape that runs blocks on a runner.
 func New(r *cpu.Runner) *Tape {
-	return &Tape{Runner: r, caches: map[graph.HeadShape]*matmul.Cache{}, tiles: make([]attentionTiles, r.Pool.Threads())}
+	return &Tape{
+		Runner: r, caches: map[graph.HeadShape]*matmul.Cache{}, tiles: make([]attentionTiles, r.Pool.Threads()),
+	}
 }
 
 // Backward replaces g, the gradient at a block's output, with that at its input if it has one.

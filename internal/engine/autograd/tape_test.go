@@ -64,7 +64,9 @@ var operations = map[string]func(b nn.Scope, x nn.Value) nn.Value{
 	"scale":      func(_ nn.Scope, x nn.Value) nn.Value { return x.Scale(-1.7) },
 	"add":        func(b nn.Scope, x nn.Value) nn.Value { return x.Add(x).Add(linear(b, x, "w", testWidth)) },
 	"mul":        func(b nn.Scope, x nn.Value) nn.Value { return x.Mul(linear(b, x, "w", testWidth)) },
-	"gated":      func(b nn.Scope, x nn.Value) nn.Value { return nn.GLU(b, x, nn.FeedForward{Width: 20, Bias: nn.Bias}) },
+	"gated": func(b nn.Scope, x nn.Value) nn.Value {
+		return nn.GLU(b, x, nn.FeedForward{Width: 20, Bias: nn.Bias})
+	},
 	"slice": func(b nn.Scope, x nn.Value) nn.Value {
 		return nn.Join(3, nn.Part{Of: x, First: 9, Width: 7}, nn.Part{Of: x, First: 6, Width: 5},
 			nn.Part{Of: linear(b, x, "w", 15), First: 1, Width: 4})
@@ -103,7 +105,8 @@ func blocksUnderTest(random *rand.Rand) map[string]*graph.Block {
 	}
 	plain := blocks["linear"]
 	blocks["shift"] = plain.Insert(plain.Output, graph.Shift{Vector: simdtest.Bell(random, testWidth)})
-	blocks["ablate"] = plain.Insert(plain.Output, graph.Ablate{Direction: simdtest.Bell(random, testWidth), Scale: 0.03})
+	blocks["ablate"] = plain.Insert(plain.Output,
+		graph.Ablate{Direction: simdtest.Bell(random, testWidth), Scale: 0.03})
 	return blocks
 }
 
@@ -131,12 +134,14 @@ func randomWeights(t *testing.T, g *graph.Block, pool *parallel.Pool, random *ra
 					transposed[i%op.Columns*op.Rows+i/op.Columns] = values[i]
 				}
 				w.Matrices = append(w.Matrices, &weights.Linear{
-					Matrix: pack(values, op.Columns), Transposed: pack(transposed, op.Rows), Bias: vector(op.Bias, op.Rows),
+					Matrix: pack(values, op.Columns), Transposed: pack(transposed, op.Rows),
+					Bias: vector(op.Bias, op.Rows),
 				})
 			}
 		case graph.Norm:
 			w.Norm = &weights.Norm{
-				Weight: vector(op.Weight, op.Width), Bias: vector(op.Bias, op.Width), Epsilon: op.Epsilon, Centered: op.Centered,
+				Weight: vector(op.Weight, op.Width), Bias: vector(op.Bias, op.Width),
+				Epsilon: op.Epsilon, Centered: op.Centered,
 			}
 		case graph.RoPE:
 			w.Rope = weights.NewRopeTable(op.Rope, nil)
@@ -180,7 +185,8 @@ func TestEachOperationsGradientMatchesFiniteDifferences(t *testing.T) {
 					for i, v := range direction {
 						moved[i] += move * v
 					}
-					slope += dot(forward(runner, w, lower.Whole(block), cpu.Options{}, moved), atOutput) / float64(2*move)
+					output := forward(runner, w, lower.Whole(block), cpu.Options{}, moved)
+					slope += dot(output, atOutput) / float64(2*move)
 					sameExperts = sameExperts && slices.Equal(chosen, runner.Routing.Chosen)
 				}
 				if !sameExperts { // the function jumps here

@@ -118,7 +118,8 @@ func (b *Builder[K]) Finish() *Program[K] {
 		for j := range step.Writes {
 			w := &step.Writes[j]
 			switch {
-			case w.From != nil && p.last[w.From.ID] == i && held[w.From.ID] != none && !slices.Contains(step.Reads, w.From):
+			case w.From != nil && p.last[w.From.ID] == i && held[w.From.ID] != none &&
+				!slices.Contains(step.Reads, w.From):
 				w.Buffer = TakenOver
 				held[w.Node.ID], held[w.From.ID] = held[w.From.ID], none
 				continue

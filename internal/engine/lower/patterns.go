@@ -34,7 +34,7 @@ func newPatterns(part Part) Patterns {
 
 func (p Patterns) computes(n *graph.Node) bool { return p.needed[n.ID] && !p.given[n.ID] }
 
-// Readers returns those of a node's that the part computes.
+// Readers returns the node's readers that the part computes.
 func (p Patterns) Readers(n *graph.Node) []*graph.Node {
 	return slices.DeleteFunc(slices.Clone(n.Readers), func(reader *graph.Node) bool { return !p.computes(reader) })
 }
@@ -55,7 +55,7 @@ type Feed struct {
 	Value, Norm, Dispatch *graph.Node
 }
 
-// Feed returns that of the Linears that read x. Each product applies the norm anew, which costs
+// Feed returns the feed of the Linears that read x. Each product applies the norm anew, which costs
 // less than a pass over memory.
 func (p Patterns) Feed(x *graph.Node) Feed {
 	var f Feed
@@ -144,7 +144,7 @@ type Placed struct {
 	Value, Norm, RoPE *graph.Node
 }
 
-// Placed returns that of an Attention's input, which has some heads.
+// Placed peels the QK-norm and RoPE off an Attention's input, which has some heads.
 func (p Patterns) Placed(x *graph.Node, heads int) Placed {
 	var placed Placed
 	if op, ok := x.Op.(graph.RoPE); ok && op.Heads == heads {

@@ -158,7 +158,9 @@ func (c *compiler) takeTerms(k *residual) bool {
 		case term.Scale != k.scale || !c.Private(term.Node) || c.Done(term.Node):
 			return false
 		case isLinear && op.Groups() == 0 && k.dense == nil:
-			k.dense = &multiply{input: c.input(term.Node), linears: []*graph.Node{term.Node}, outputs: []*graph.Node{k.branch}}
+			k.dense = &multiply{
+				input: c.input(term.Node), linears: []*graph.Node{term.Node}, outputs: []*graph.Node{k.branch},
+			}
 		case graph.Is[graph.Combine](term.Node) && k.combine == nil:
 			k.combine = term.Node
 		default:

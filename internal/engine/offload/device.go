@@ -72,7 +72,9 @@ func (d *Device) Load(w *weights.Block) (*Block, error) {
 
 func (d *Device) rope(t *weights.RopeTable) gpu.Rope {
 	if !d.ropes[t].Frequencies.Exists() {
-		d.ropes[t] = gpu.Rope{Frequencies: d.Constant(t.Frequencies), Magnitude: t.Magnitude, Pairs: int32(len(t.Frequencies))}
+		d.ropes[t] = gpu.Rope{
+			Frequencies: d.Constant(t.Frequencies), Magnitude: t.Magnitude, Pairs: int32(len(t.Frequencies)),
+		}
 	}
 	return d.ropes[t]
 }

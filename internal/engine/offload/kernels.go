@@ -50,7 +50,9 @@ func (k *multiply) launch(d *Device) {
 	var outputs []gpu.Output
 	for i, n := range k.linears {
 		w := d.block.weights.Linear(n)
-		out := gpu.Output{Weights: gpu.Of(w.Matrix), Bias: d.constantsOf(n).bias, Rows: d.rows(k.outputs[i]), Add: k.add}
+		out := gpu.Output{
+			Weights: gpu.Of(w.Matrix), Bias: d.constantsOf(n).bias, Rows: d.rows(k.outputs[i]), Add: k.add,
+		}
 		if op.Heads > 0 {
 			in.GroupStride, out.GroupStride = w.Matrix.Columns, w.Matrix.Rows
 		}

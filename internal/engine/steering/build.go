@@ -46,7 +46,8 @@ func Build(ctx context.Context, o Options) (r Result, err error) {
 	if err := cmp.Or(towardErr, awayErr); err != nil {
 		return r, err
 	}
-	if ctx, err = outputs.Declare(ctx, []string{o.Model, o.Toward, o.Away}, outputs.Main(o.Output)...); err != nil {
+	ctx, err = outputs.Declare(ctx, []string{o.Model, o.Toward, o.Away}, outputs.Main(o.Output)...)
+	if err != nil {
 		return r, err
 	}
 	m, err := engine.Open(ctx, o.Model, engine.OwnFirst(o.Settings))
@@ -63,7 +64,8 @@ func Build(ctx context.Context, o Options) (r Result, err error) {
 	}
 	layers, width := m.Spec.Layers, m.Spec.Width
 	all, step := make([]float32, layers*width), make([]float32, width)
-	directions, first, done := slices.Collect(slices.Chunk(all, width)), 0, int64(0)
+	directions := slices.Collect(slices.Chunk(all, width))
+	first, done := 0, int64(0)
 	sweep := engine.SweepOptions{Step: func() error {
 		done++
 		o.Progress.Steps("reading prompts", done, int64(layers*len(prompts)))
@@ -73,7 +75,8 @@ func Build(ctx context.Context, o Options) (r Result, err error) {
 		if first+chunk >= len(toward) {
 			weight = -1 / float32(len(away))
 		}
-		if simd.Affine(step, hidden[len(hidden)-width:], 0, weight); layer > 0 {
+		simd.Affine(step, hidden[len(hidden)-width:], 0, weight)
+		if layer > 0 {
 			simd.Add(directions[layer-1], step)
 		}
 	}}
@@ -102,7 +105,8 @@ func share(directions [][]float32) {
 	first := max(1, len(directions)/3)
 	end := max(first+1, 3*len(directions)/4)
 	for layer, direction := range directions {
-		if simd.Affine(direction, direction, 0, 1/float32(end-first)); layer < first || layer >= end {
+		simd.Affine(direction, direction, 0, 1/float32(end-first))
+		if layer < first || layer >= end {
 			clear(direction)
 		}
 	}
@@ -130,10 +134,15 @@ func tokenize(m *engine.Model, lines []string, raw bool) (prompts [][]int32, err
 		if template == nil {
 			tokens, err = lang.Prompt(lines[i], true)
 		} else {
-			tokens, err = template.Tokens(chat.Request{Messages: []chat.Message{{Role: "user", Content: lines[i]}}, AddGenerationPrompt: true, PlainContent: true})
+			tokens, err = template.Tokens(chat.Request{
+				Messages:            []chat.Message{{Role: "user", Content: lines[i]}},
+				AddGenerationPrompt: true, PlainContent: true,
+			})
 		}
-		if prompts = append(prompts, tokens); err == nil && (len(tokens) == 0 || len(tokens) > m.Spec.Context) {
-			err = fmt.Errorf("the prompt %.40q has %d tokens, and the model takes 1 to %d", lines[i], len(tokens), m.Spec.Context)
+		prompts = append(prompts, tokens)
+		if err == nil && (len(tokens) == 0 || len(tokens) > m.Spec.Context) {
+			err = fmt.Errorf("the prompt %.40q has %d tokens, and the model takes 1 to %d",
+				lines[i], len(tokens), m.Spec.Context)
 		}
 	}
 	return prompts, err

@@ -27,7 +27,8 @@ func (g ggml) names() (device, kernels string) { return cmp.Or(g.metal, "cpu"), 
 
 func (g ggml) raise(l *Limits) error {
 	for _, tokens := range []int{1, 512} {
-		row, _, _, err := g.time(gguf.F16, size{4096, 4096}, quantblock.Random(rand.New(rand.NewPCG(1, 1)), gguf.F16, 1, 4096), tokens)
+		stored := quantblock.Random(rand.New(rand.NewPCG(1, 1)), gguf.F16, 1, 4096)
+		row, _, _, err := g.time(gguf.F16, size{4096, 4096}, stored, tokens)
 		if err != nil {
 			return err
 		}
@@ -40,7 +41,8 @@ func (g ggml) raise(l *Limits) error {
 func (g ggml) time(t gguf.Type, s size, stored []byte, tokens int) (row Row, x, out []float32, err error) {
 	bytes := s.rows * t.RowBytes(s.columns)
 	p := llamacpp.Problem{
-		Metal: g.metal != "", Threads: g.Threads, Type: t, Rows: s.rows, Columns: s.columns, Weights: stored, X: gpu.ExactInputs(g.random, tokens*s.columns),
+		Metal: g.metal != "", Threads: g.Threads, Type: t, Rows: s.rows, Columns: s.columns, Weights: stored,
+		X:      gpu.ExactInputs(g.random, tokens*s.columns),
 		Copies: min(1+g.Footprint/tokens/(bytes+4*tokens*s.rows), maxCopies), // a batch is not held back by memory
 	}
 	m, err := llamacpp.Multiply(p)
@@ -65,14 +67,17 @@ func (g ggml) measure(ctx context.Context, t gguf.Type, s size) (rows []Row, err
 	for i := 0; err == nil && i < len(g.Tokens); i++ {
 		var row Row
 		var x, out []float32
-		if row, x, out, err = g.time(t, s, stored, g.Tokens[i]); errors.Is(err, llamacpp.ErrNoKernel) {
+		row, x, out, err = g.time(t, s, stored, g.Tokens[i])
+		if errors.Is(err, llamacpp.ErrNoKernel) {
 			g.Progress.Notef("%v", err)
 			return nil, nil
 		} else if err != nil {
 			break
 		}
-		if wrong := compare(out, g.twinProduct(distinct, append(matmul.Grow(nil, len(x))[:0], x...)), s.rows, distinctRows, ggmlTolerance); wrong != nil {
-			return nil, fmt.Errorf("ggml's kernel for %s is wrong on this machine, so use another --engine or --device: %w", t, wrong)
+		want := g.referenceProduct(distinct, append(matmul.Grow(nil, len(x))[:0], x...))
+		if wrong := compare(out, want, s.rows, distinctRows, ggmlTolerance); wrong != nil {
+			return nil, fmt.Errorf("ggml's kernel for %s is wrong on this machine, "+
+				"so use another --engine or --device: %w", t, wrong)
 		}
 		rows, err = append(rows, row), ctx.Err()
 	}

@@ -5,20 +5,20 @@ import (
 	"github.com/zenlm/zq/internal/compute/matmul"
 )
 
-// cardFootprint is well beyond any card's cache.
-const cardFootprint = 1 << 30
+// gpuFootprint is well beyond any GPU's cache.
+const gpuFootprint = 1 << 30
 
-// card is a GPU.
-type card struct {
+// gpuPlace is a place on a GPU.
+type gpuPlace struct {
 	*gpu.Queue
 	footprint int
 	memory    gpu.Memory
 	x, out    gpu.Buffer
 }
 
-func (c *card) names() (device, kernels string) { return c.GPU.String(), gpu.Arithmetic(c.GPU) }
+func (c *gpuPlace) names() (device, kernels string) { return c.GPU.String(), gpu.Arithmetic(c.GPU) }
 
-func (c *card) raise(l *Limits) error {
+func (c *gpuPlace) raise(l *Limits) error {
 	const spells = 3
 	if !c.memory.Exists() {
 		c.memory = c.Zeros(c.footprint)
@@ -38,13 +38,15 @@ func (c *card) raise(l *Limits) error {
 	return c.Err()
 }
 
-func (c *card) hold(m *matmul.Matrix) { c.Take(m) }
+func (c *gpuPlace) hold(m *matmul.Matrix) { c.Take(m) }
 
-// rate times graphs of products whose inputs are on the card, as a step's are.
-func (c *card) rate(copies []*matmul.Matrix, x, out []float32, spells int) (float64, error) {
+// rate times graphs of products whose inputs are on the GPU, as a step's are.
+func (c *gpuPlace) rate(copies []*matmul.Matrix, x, out []float32, spells int) (float64, error) {
 	const most = 256
 	copies = copies[:min(len(copies), most)]
-	in := gpu.Input{Rows: gpu.Rows{Memory: c.Fill(&c.x, x), Stride: copies[0].Columns}, Tokens: len(x) / copies[0].Columns}
+	in := gpu.Input{
+		Rows: gpu.Rows{Memory: c.Fill(&c.x, x), Stride: copies[0].Columns}, Tokens: len(x) / copies[0].Columns,
+	}
 	rows := gpu.Rows{Memory: c.Grow(&c.out, len(out)), Stride: copies[0].Rows}
 	all := func() {
 		c.Repeat(nil, func() {

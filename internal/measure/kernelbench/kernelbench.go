@@ -1,5 +1,5 @@
 // Package kernelbench times matrix products, and sets each beside the limit of the
-// machine that holds it back. It imports job, engine and the kernels.
+// machine that holds it back.
 package kernelbench
 
 import (
@@ -104,17 +104,18 @@ func (b *bench) open() (device, error) {
 		b.Footprint = cmp.Or(b.Footprint, footprint())
 		return ggml{b, route.Metal}, err
 	}
-	cards, cardErr := engine.GPUs(b.Settings)
-	if err = cmp.Or(err, cardErr); err != nil {
+	gpus, gpuErr := engine.GPUs(b.Settings)
+	err = cmp.Or(err, gpuErr)
+	if err != nil {
 		return nil, err
 	}
-	if cards == nil {
+	if gpus == nil {
 		b.Footprint = cmp.Or(b.Footprint, footprint())
 		return own{b, &processor{b.pool, b.multiplier, newMemory(b.Footprint)}}, nil
 	}
-	q, err := gpu.Open(cards[0].GPU)
-	b.Footprint = cmp.Or(b.Footprint, cardFootprint)
-	return own{b, &card{Queue: q, footprint: b.Footprint}}, err
+	q, err := gpu.Open(gpus[0].GPU)
+	b.Footprint = cmp.Or(b.Footprint, gpuFootprint)
+	return own{b, &gpuPlace{Queue: q, footprint: b.Footprint}}, err
 }
 
 type size struct{ rows, columns int }
@@ -128,7 +129,8 @@ func (o *Options) settle() (types []gguf.Type, shapes []size, err error) {
 	}
 	for _, name := range o.Types {
 		t, err := gguf.ParseType(strings.TrimSpace(name))
-		if err = cmp.Or(err, quantblock.Supported(t)); err != nil {
+		err = cmp.Or(err, quantblock.Supported(t))
+		if err != nil {
 			return nil, nil, usageerr.Errorf("--type takes tensor types, such as Q4_K: %w", err)
 		}
 		types = append(types, t)
@@ -164,18 +166,19 @@ func parseSize(text string, types []gguf.Type, tokens int) (size, error) {
 	}
 	for _, t := range types {
 		if columns%t.BlockSize() != 0 {
-			return size{}, fmt.Errorf("the columns are no multiple of the %d in a block of %s: change them, or --type", t.BlockSize(), t)
+			return size{}, fmt.Errorf("the columns are no multiple of the %d in a block of %s: change them, or --type",
+				t.BlockSize(), t)
 		}
 	}
 	return size{rows, columns}, nil
 }
 
-// compare checks a product of weights that repeat some rows against the twin's product of those.
+// compare checks a product of weights that repeat some rows against the reference's product of those.
 func compare(got, want []float32, rows, distinct int, share float64) error {
 	tolerance := share * float64(simd.Magnitude(want))
 	for i, v := range got {
-		if twin := want[i/rows*distinct+i%rows%distinct]; !(math.Abs(float64(v-twin)) <= tolerance) {
-			return fmt.Errorf("token %d, row %d is %g, but the plain Go kernel gives %g", i/rows, i%rows, v, twin)
+		if reference := want[i/rows*distinct+i%rows%distinct]; !(math.Abs(float64(v-reference)) <= tolerance) {
+			return fmt.Errorf("token %d, row %d is %g, but the plain Go kernel gives %g", i/rows, i%rows, v, reference)
 		}
 	}
 	return nil

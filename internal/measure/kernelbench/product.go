@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// distinctRows repeat down a matrix, so that the slow twin has little to do.
+	// distinctRows repeat down a matrix, so that the slow reference has little to do.
 	distinctRows = 37
 	maxCopies    = 4096
 )
@@ -38,7 +38,7 @@ type device interface {
 	Close()
 }
 
-// place is a processor or a card, for zq's own kernels.
+// place is a processor or a GPU, for zq's own kernels.
 type place interface {
 	names() (device, kernels string)
 	raise(*Limits) error
@@ -69,7 +69,8 @@ func (b *bench) repeated(t gguf.Type, stored []byte, s size) (*matmul.Matrix, er
 func newRow(device string, t gguf.Type, s size, tokens, bytes int, products float64) Row {
 	return Row{
 		Device: device, Type: t.String(), Rows: s.rows, Columns: s.columns, Tokens: tokens,
-		BytesPerSecond: products * float64(bytes), OperationsPerSecond: products * 2 * float64(s.rows) * float64(tokens*s.columns),
+		BytesPerSecond:      products * float64(bytes),
+		OperationsPerSecond: products * 2 * float64(s.rows) * float64(tokens*s.columns),
 	}
 }
 
@@ -97,20 +98,21 @@ func (b own) measure(ctx context.Context, t gguf.Type, s size) (rows []Row, err 
 		x, out := matmul.Grow(nil, tokens*s.columns), matmul.Grow(nil, tokens*s.rows)
 		copy(x, gpu.ExactInputs(b.random, len(x)))
 		b.multiplier.Multiply(x, matmul.Product{Matrix: copies[0], Out: out})
-		wrong := compare(out, b.twinProduct(distinct, x), s.rows, distinctRows, 1e-4)
+		wrong := compare(out, b.referenceProduct(distinct, x), s.rows, distinctRows, 1e-4)
 		products, err := b.rate(copies, x, out, b.Repetitions)
 		if err != nil {
 			return nil, err
 		}
 		if wrong != nil {
-			return nil, fmt.Errorf("the %s kernel for %s is wrong on this machine, so use another --kernels or --device, and report it: %w", kernels, t, wrong)
+			return nil, fmt.Errorf("the %s kernel for %s is wrong on this machine, "+
+				"so use another --kernels or --device, and report it: %w", kernels, t, wrong)
 		}
 		rows = append(rows, newRow(device, t, s, tokens, whole.Bytes(), products))
 	}
 	return rows, nil
 }
 
-func (b *bench) twinProduct(m *matmul.Matrix, x []float32) []float32 {
+func (b *bench) referenceProduct(m *matmul.Matrix, x []float32) []float32 {
 	defer simd.Use(simd.Current())
 	simd.Use(simd.Go)
 	out := make([]float32, len(x)/m.Columns*m.Rows)

@@ -25,7 +25,8 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 		return nil, err
 	}
 	if m.Spec.Layers != base.Spec.Layers || width != base.Spec.Width {
-		return nil, fmt.Errorf("%s and its base differ in depth or width, so --by-layer cannot compare them", m.Source.Name)
+		return nil, fmt.Errorf("%s and its base differ in depth or width, so --by-layer cannot compare them",
+			m.Source.Name)
 	}
 	var wanted, actual [][]float32
 	for i, s := range samples {
@@ -52,7 +53,8 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 			return nil, err
 		}
 		if len(own.Sublayers) != len(original.Sublayers) {
-			return nil, fmt.Errorf("%s and its base differ in block %d, so --by-layer cannot compare them", m.Source.Name, layer)
+			return nil, fmt.Errorf("%s and its base differ in block %d, so --by-layer cannot compare them",
+				m.Source.Name, layer)
 		}
 		// A block's first sublayer is its attention, and the rest its feed-forward network.
 		part := func(first, end int) float64 {
@@ -83,7 +85,8 @@ func relativeError(wanted, actual [][]float32, width int) float64 {
 			state := wanted[i][at:][:width]
 			simd.Affine(difference, state, 0, -1)
 			simd.Add(difference, actual[i][at:])
-			sum, count = sum+float64(simd.Dot(difference, difference))/max(float64(simd.Dot(state, state)), 1e-30), count+1
+			sum += float64(simd.Dot(difference, difference)) / max(float64(simd.Dot(state, state)), 1e-30)
+			count++
 		}
 	}
 	return math.Sqrt(sum / count)

@@ -52,7 +52,9 @@ func (l *live) prepareSteps(ctx context.Context, group []Sample, step func() err
 			for run < len(scored) && scored[run] == scored[run-1]+1 {
 				run++
 			}
-			logits, err := l.Advance(ctx, engine.Step{Session: session, Tokens: s.Tokens[len(session.Tokens()) : scored[run-1]+1], Wanted: run})
+			unseen := s.Tokens[len(session.Tokens()) : scored[run-1]+1]
+			step := engine.Step{Session: session, Tokens: unseen, Wanted: run}
+			logits, err := l.Advance(ctx, step)
 			if err != nil {
 				return err
 			}

@@ -17,7 +17,8 @@ import (
 func Prepare(models []*engine.Model, base *engine.Model) error {
 	precision, all := weights.BF16Inputs, models
 	if base != nil {
-		if all = append([]*engine.Model{base}, models...); !base.Quantized() && slices.ContainsFunc(models, func(m *engine.Model) bool { return !m.Quantized() }) {
+		all = append([]*engine.Model{base}, models...)
+		if !base.Quantized() && slices.ContainsFunc(models, func(m *engine.Model) bool { return !m.Quantized() }) {
 			precision = weights.Exact
 		}
 	}
@@ -26,9 +27,11 @@ func Prepare(models []*engine.Model, base *engine.Model) error {
 		m.Precision = precision
 		switch {
 		case base == nil && m.HeadName() == "":
-			return usageerr.Errorf("%s embeds or ranks texts, so it has no perplexity: give --base, the model to compare it with", m.Source.Name)
+			return usageerr.Errorf("%s embeds or ranks texts, so it has no perplexity: "+
+				"give --base, the model to compare it with", m.Source.Name)
 		case m.Spec.Pooling != first.Spec.Pooling || m.HeadName() == "" && m.Spec.Width != first.Spec.Width:
-			return fmt.Errorf("%s and %s do not give the same kind of result: give the model that it was made from as --base", m.Source.Name, first.Source.Name)
+			return fmt.Errorf("%s and %s do not give the same kind of result: "+
+				"give the model that it was made from as --base", m.Source.Name, first.Source.Name)
 		case m != first:
 			if err := sameVocabulary(m, first.Source.Name, first.Source.Meta, first.Spec.Vocabulary); err != nil {
 				return err
@@ -55,7 +58,8 @@ func sameVocabulary(m *engine.Model, name string, meta *gguf.Metadata, rows int)
 		err = fmt.Errorf("they predict %d and %d tokens", m.Spec.Vocabulary, rows)
 	}
 	if err != nil {
-		return fmt.Errorf("%s and its base %s have different vocabularies, so give the model that it was made from as --base: %w", m.Source.Name, name, err)
+		return fmt.Errorf("%s and its base %s have different vocabularies, "+
+			"so give the model that it was made from as --base: %w", m.Source.Name, name, err)
 	}
 	return nil
 }

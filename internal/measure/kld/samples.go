@@ -75,11 +75,13 @@ func Open(m *engine.Model, text corpus.Text, o Reading) (*Samples, error) {
 		return nil, err
 	}
 	s := &Samples{Name: text.Name()}
-	if s.Context, err = m.ChunkLength(o.Context, o.Progress); err != nil {
+	s.Context, err = m.ChunkLength(o.Context, o.Progress)
+	if err != nil {
 		return nil, err
 	}
 	if s.Context < MinContext {
-		return nil, fmt.Errorf("a context of %d tokens leaves none to score: use --ctx %d or more", s.Context, MinContext)
+		return nil, fmt.Errorf("a context of %d tokens leaves none to score: use --ctx %d or more",
+			s.Context, MinContext)
 	}
 	// A pipe is read once to see whether it holds conversations, and then again.
 	text, s.release, err = text.Literal().Keep()
@@ -131,14 +133,17 @@ func (s *Samples) addChats(conversations []chat.Request, template *chat.Template
 			before.Messages, after.Messages, after.NoOpening = whole.Messages[:i], whole.Messages[:i+1], true
 			prompt, promptErr := format.Render(before)
 			answered, err := format.Render(after)
-			if err = cmp.Or(promptErr, err); err != nil {
+			err = cmp.Or(promptErr, err)
+			if err != nil {
 				return fmt.Errorf("%s: conversation %d: %w", s.Name, row+1, err)
 			}
 			s.addTurn(prompt.Tokens, answered.Tokens, t)
 		}
 	}
-	if s.Count = len(s.held); s.Count == 0 {
-		return fmt.Errorf("%s has no turn of the assistant within %d tokens: give other conversations, or a larger --ctx", s.Name, s.Context)
+	s.Count = len(s.held)
+	if s.Count == 0 {
+		return fmt.Errorf("%s has no turn of the assistant within %d tokens: "+
+			"give other conversations, or a larger --ctx", s.Name, s.Context)
 	}
 	return nil
 }
@@ -156,7 +161,8 @@ func (s *Samples) addTurn(prompt, tokens []int32, t *tokenizer.Tokenizer) {
 	own := Sample{Tokens: tokens[:min(end, s.Context)], Scored: between(first-1, min(end, s.Context)-1)}
 	if last := len(s.held) - 1; own.Scored == nil {
 		return
-	} else if last >= 0 && len(s.held[last].Tokens) <= first && shared(s.held[last].Tokens, own.Tokens) == len(s.held[last].Tokens) {
+	} else if last >= 0 && len(s.held[last].Tokens) <= first &&
+		shared(s.held[last].Tokens, own.Tokens) == len(s.held[last].Tokens) {
 		own.Scored, s.held = slices.Concat(s.held[last].Scored, own.Scored), s.held[:last]
 	}
 	s.held = append(s.held, own)

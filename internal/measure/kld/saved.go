@@ -21,11 +21,11 @@ import (
 // A saved base is a GGUF. It has the base's head and its final states, which are far smaller
 // than its logits and give those back exactly. docs/files.md lists the keys.
 const (
-	savedType    = "zq-base"
-	savedVersion = 1
-	versionKey   = "zq.base.version"
-	textsKey     = "zq.base.texts"
-	briefKey     = "zq.base.bfloat16_inputs"
+	savedType     = "zq-base"
+	savedVersion  = 1
+	versionKey    = "zq.base.version"
+	textsKey      = "zq.base.texts"
+	bf16InputsKey = "zq.base.bfloat16_inputs"
 
 	headName, checksumName = "head.weight", "checksum"
 )
@@ -47,12 +47,13 @@ func NewSaver(path string, base *engine.Model, texts []*Samples) (*Saver, error)
 	}
 	head, meta := base.Source.Tensor(base.HeadName()), &gguf.Metadata{}
 	if head == nil {
-		return nil, fmt.Errorf("%s embeds or ranks, and its pass cannot be saved: leave out --save-base", base.Source.Name)
+		return nil, fmt.Errorf("%s embeds or ranks, and its pass cannot be saved: leave out --save-base",
+			base.Source.Name)
 	}
 	meta.Set("general.type", savedType)
 	meta.Set("general.name", base.Source.Name)
 	meta.Set(versionKey, uint32(savedVersion))
-	meta.Set(briefKey, base.Precision != weights.Exact && head.Type == gguf.BF16)
+	meta.Set(bf16InputsKey, base.Precision != weights.Exact && head.Type == gguf.BF16)
 	for _, key := range base.Source.Meta.Keys() {
 		if value, _ := base.Source.Meta.Get(key); strings.HasPrefix(key, "tokenizer.") {
 			meta.Set(key, value)
@@ -67,17 +68,23 @@ func NewSaver(path string, base *engine.Model, texts []*Samples) (*Saver, error)
 		}
 		var tokens, scored, sizes []int32
 		for _, s := range all {
-			tokens, scored, sizes = append(tokens, s.Tokens...), append(scored, s.Scored...), append(sizes, int32(len(s.Tokens)), int32(len(s.Scored)))
+			tokens = append(tokens, s.Tokens...)
+			scored = append(scored, s.Scored...)
+			sizes = append(sizes, int32(len(s.Tokens)), int32(len(s.Scored)))
 		}
 		meta.Set(textKey(i, "tokens"), tokens)
 		meta.Set(textKey(i, "scored"), scored)
 		meta.Set(textKey(i, "sizes"), sizes)
 		meta.Set(textKey(i, "context"), uint32(text.Context))
 		meta.Set(textKey(i, "chats"), text.Chats)
-		names, infos = append(names, text.Name), append(infos, gguf.TensorInfo{Name: statesName(i), Type: gguf.F32, Shape: []int{base.Spec.Width, len(scored)}})
+		names = append(names, text.Name)
+		infos = append(infos, gguf.TensorInfo{
+			Name: statesName(i), Type: gguf.F32, Shape: []int{base.Spec.Width, len(scored)},
+		})
 	}
 	meta.Set(textsKey, names)
-	file, err := gguf.Create(path, meta, append(infos, gguf.TensorInfo{Name: checksumName, Type: gguf.I32, Shape: []int{1}}))
+	checksum := gguf.TensorInfo{Name: checksumName, Type: gguf.I32, Shape: []int{1}}
+	file, err := gguf.Create(path, meta, append(infos, checksum))
 	if err != nil {
 		return nil, err
 	}
@@ -183,7 +190,7 @@ func openStates(path string, m *engine.Model) (saved *Saved, vocabulary int, err
 		return saved, 0, err
 	}
 	pack, head := matmul.Pack, infos[0]
-	if brief, _ := meta.Bool(briefKey); brief {
+	if bf16Inputs, _ := meta.Bool(bf16InputsKey); bf16Inputs {
 		pack = matmul.PackBF16
 	}
 	stored := lazytensor.Stored(head.Type, head.Rows(), head.Columns(), parts[0])
@@ -193,7 +200,9 @@ func openStates(path string, m *engine.Model) (saved *Saved, vocabulary int, err
 		if text == nil || len(parts[1+i]) != 4*scored*head.Columns() {
 			return saved, 0, damaged(path)
 		}
-		saved.Texts, saved.References = append(saved.Texts, text), append(saved.References, &states{head: packed, multiplier: m.Multiplier(), rest: parts[1+i]})
+		saved.Texts = append(saved.Texts, text)
+		reference := &states{head: packed, multiplier: m.Multiplier(), rest: parts[1+i]}
+		saved.References = append(saved.References, reference)
 	}
 	return saved, head.Rows(), err
 }

@@ -78,9 +78,11 @@ func (f *logitsFile) logits(sample, first int, out []float32) error {
 		if _, err := f.ReadAt(f.row, f.starts[sample]+int64(first)*int64(f.rowBytes)); err != nil {
 			return err
 		}
-		scale, least := math.Float32frombits(binary.LittleEndian.Uint32(f.row)), math.Float32frombits(binary.LittleEndian.Uint32(f.row[4:]))
+		scale := math.Float32frombits(binary.LittleEndian.Uint32(f.row))
+		least := math.Float32frombits(binary.LittleEndian.Uint32(f.row[4:]))
 		for id := range f.vocabulary {
-			if out[id] = scale*float32(binary.LittleEndian.Uint16(f.row[8+2*id:])) + least; out[id] <= unlikely && int32(id) != s.Tokens[s.Scored[first]+1] {
+			out[id] = scale*float32(binary.LittleEndian.Uint16(f.row[8+2*id:])) + least
+			if out[id] <= unlikely && int32(id) != s.Tokens[s.Scored[first]+1] {
 				out[id] = negligible
 			}
 		}

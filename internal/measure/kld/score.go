@@ -1,6 +1,5 @@
 // Package kld measures models on a text: their perplexity, and their KL divergence
-// from a base. All run side by side, so no logits are stored. It imports gguf, engine,
-// corpus, language and the packages below those.
+// from a base. All run side by side, so no logits are stored.
 package kld
 
 import (
@@ -74,7 +73,7 @@ type run struct {
 	base               Reference
 	summaries          []Summary
 	logits, baseLogits []float32
-	cardBase           gpu.Buffer
+	gpuBase            gpu.Buffer
 	scorers            []scorer
 	step               func() error
 }
@@ -84,8 +83,11 @@ func Run(ctx context.Context, o Options) ([]Summary, error) {
 	r := &run{Options: o, base: o.Saved, summaries: make([]Summary, len(o.Models))}
 	perSample, done := 1, int64(0) // scoring one counts as a step, like taking it through a block
 	for i, m := range o.Models {
-		r.models, perSample, r.summaries[i].divergences = append(r.models, &live{Model: m}), perSample+m.Spec.Layers, histogram{}
-		if r.scorers = make([]scorer, m.Pool().Threads()); m.HeadName() == "" {
+		r.models = append(r.models, &live{Model: m})
+		perSample += m.Spec.Layers
+		r.summaries[i].divergences = histogram{}
+		r.scorers = make([]scorer, m.Pool().Threads())
+		if m.HeadName() == "" {
 			r.summaries[i].Pooled = &Pooled{Ranks: m.Spec.Pooling == arch.Rank, LeastCosine: 1}
 		}
 	}
@@ -111,7 +113,8 @@ func Run(ctx context.Context, o Options) ([]Summary, error) {
 	}
 	for i := range r.summaries {
 		s := &r.summaries[i]
-		if s.KLD99 = s.divergences.quantile(0.99, s.Tokens); s.Pooled != nil {
+		s.KLD99 = s.divergences.quantile(0.99, s.Tokens)
+		if s.Pooled != nil {
 			s.Pooled.finish()
 		}
 	}
@@ -178,14 +181,17 @@ func (r *run) sample(ctx context.Context, index int, s Sample) error {
 			if mean.loss-mean.loss == 0 {
 				broken, head = "the base", "its head"
 			}
-			return fmt.Errorf("the logits of %s are not finite in chunk %d: %s or the final norm is damaged, so fetch or convert it again", broken, summary.Chunks+1, head)
+			return fmt.Errorf("the logits of %s are not finite in chunk %d: "+
+				"%s or the final norm is damaged, so fetch or convert it again", broken, summary.Chunks+1, head)
 		}
 		if i == 0 {
 			lead = mean
 		}
 		for sum, value := range map[*Mean]float64{
-			&summary.Loss: mean.loss, &summary.BaseLoss: mean.baseLoss, &summary.KLD: mean.divergence, &summary.SameTop: same,
-			&summary.Rise: mean.loss - mean.baseLoss, &summary.LossLead: mean.loss - lead.loss, &summary.KLDLead: mean.divergence - lead.divergence,
+			&summary.Loss: mean.loss, &summary.BaseLoss: mean.baseLoss,
+			&summary.KLD: mean.divergence, &summary.SameTop: same,
+			&summary.Rise:     mean.loss - mean.baseLoss,
+			&summary.LossLead: mean.loss - lead.loss, &summary.KLDLead: mean.divergence - lead.divergence,
 		} {
 			sum.addWeighted(value, count)
 		}
@@ -196,11 +202,12 @@ func (r *run) sample(ctx context.Context, index int, s Sample) error {
 
 // slice sets each model's scores for some targets of a sample, from its row first on.
 func (r *run) slice(index, first int, targets []int32, scores [][]tokenScore) error {
-	if q := r.card(); q != nil {
-		return r.sliceOnCard(q, index, first, targets, scores)
+	if q := r.sharedQueue(); q != nil {
+		return r.sliceOnGPU(q, index, first, targets, scores)
 	}
 	vocabulary := r.models[0].Spec.Vocabulary
-	if r.logits = matmul.Grow(r.logits, len(targets)*vocabulary); r.base != nil {
+	r.logits = matmul.Grow(r.logits, len(targets)*vocabulary)
+	if r.base != nil {
 		r.baseLogits = matmul.Grow(r.baseLogits, len(r.logits))
 		if err := r.base.logits(index, first, r.baseLogits); err != nil {
 			return err
@@ -229,17 +236,26 @@ func (r *run) tally(summary *Summary, s Sample, scores []tokenScore) (mean token
 	for row, t := range scores {
 		position := int(s.Scored[row])
 		sums[bits.Len(uint(position))] += t.divergence
-		if counts[bits.Len(uint(position))]++; row < s.uncounted {
+		counts[bits.Len(uint(position))]++
+		if row < s.uncounted {
 			continue
 		}
-		mean.loss, mean.baseLoss, mean.divergence = mean.loss+t.loss, mean.baseLoss+t.baseLoss, mean.divergence+t.divergence
+		mean.loss += t.loss
+		mean.baseLoss += t.baseLoss
+		mean.divergence += t.divergence
 		if t.sameTop {
 			same++
 		}
 		summary.divergences.add(t.divergence)
 		summary.MaxKLD = max(summary.MaxKLD, t.divergence)
-		if place, _ := slices.BinarySearchFunc(summary.Worst, t.divergence, func(m Moved, v float64) int { return cmp.Compare(v, m.KLD) }); place < r.Worst {
-			moved := Moved{t.divergence, summary.Chunks + 1, s.Tokens[max(0, position+1-shown) : position+1], s.Tokens[position+1], int32(t.top), int32(t.baseTop)}
+		place, _ := slices.BinarySearchFunc(summary.Worst, t.divergence, func(m Moved, v float64) int {
+			return cmp.Compare(v, m.KLD)
+		})
+		if place < r.Worst {
+			moved := Moved{
+				t.divergence, summary.Chunks + 1, s.Tokens[max(0, position+1-shown) : position+1],
+				s.Tokens[position+1], int32(t.top), int32(t.baseTop),
+			}
 			summary.Worst = slices.Insert(summary.Worst, place, moved)[:min(r.Worst, len(summary.Worst)+1)]
 		}
 	}
@@ -249,5 +265,6 @@ func (r *run) tally(summary *Summary, s Sample, scores []tokenScore) (mean token
 		}
 		summary.Positions[i].addWeighted(sums[i]/counts[i], counts[i])
 	}
-	return tokenScore{loss: mean.loss / count, baseLoss: mean.baseLoss / count, divergence: mean.divergence / count}, same / count
+	mean = tokenScore{loss: mean.loss / count, baseLoss: mean.baseLoss / count, divergence: mean.divergence / count}
+	return mean, same / count
 }

@@ -33,12 +33,16 @@ func TestTokenScoreMatchesItsDefinition(t *testing.T) {
 				simd.Affine(logits, logits, 0, noise)
 				simd.Add(logits, base)
 				p, q := logSoftmax(base), logSoftmax(logits)
-				want := tokenScore{loss: -q[3], baseLoss: -p[3], sameTop: slices.Index(p, slices.Max(p)) == slices.Index(q, slices.Max(q))}
+				want := tokenScore{
+					loss: -q[3], baseLoss: -p[3],
+					sameTop: slices.Index(p, slices.Max(p)) == slices.Index(q, slices.Max(q)),
+				}
 				for i := range p {
 					want.divergence += math.Exp(p[i]) * (p[i] - q[i])
 				}
 				got := s.score(logits, base, 3)
-				if math.Abs(got.loss-want.loss) > 1e-5 || math.Abs(got.baseLoss-want.baseLoss) > 1e-5 || got.sameTop != want.sameTop ||
+				if math.Abs(got.loss-want.loss) > 1e-5 || math.Abs(got.baseLoss-want.baseLoss) > 1e-5 ||
+					got.sameTop != want.sameTop ||
 					!(math.Abs(got.divergence-want.divergence) <= min(float64(noise), 1e-6*(1+want.divergence))) {
 					t.Errorf("%d logits, noise %g: got %+v, want %+v", size, noise, got, want)
 				}
@@ -52,7 +56,8 @@ func TestTokenScoreMatchesItsDefinition(t *testing.T) {
 
 func TestMeanAndQuantile(t *testing.T) {
 	var m Mean
-	if m.add(2); m.StandardError() != nil {
+	m.add(2)
+	if m.StandardError() != nil {
 		t.Error("one chunk has a standard error")
 	}
 	m.add(4)

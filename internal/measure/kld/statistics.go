@@ -26,7 +26,11 @@ func (m *Mean) addWeighted(v, weight float64) {
 	step, s := (v-m.Value)*weight/m.weight, m.squares
 	m.Value += step
 	own, square := v-m.Value, weight*weight
-	m.squares = [3]float64{s[0] + square, s[1] - step*s[0] + square*own, s[2] - 2*step*s[1] + step*step*s[0] + square*own*own}
+	m.squares = [3]float64{
+		s[0] + square,
+		s[1] - step*s[0] + square*own,
+		s[2] - 2*step*s[1] + step*step*s[0] + square*own*own,
+	}
 }
 
 // StandardError returns the error of Value, or nil when one chunk cannot tell it.
@@ -57,7 +61,8 @@ func (h histogram) add(v float64) { h[math.Float32bits(float32(v))>>droppedBits]
 func (h histogram) quantile(share float64, total int) float64 {
 	rank := int(math.Ceil(share * float64(total)))
 	for _, bin := range slices.Sorted(maps.Keys(h)) {
-		if rank -= h[bin]; rank <= 0 {
+		rank -= h[bin]
+		if rank <= 0 {
 			return float64(math.Float32frombits(bin << droppedBits))
 		}
 	}

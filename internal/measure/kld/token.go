@@ -77,7 +77,8 @@ func (s *scorer) score(logits, base []float32, target int32) tokenScore {
 		weighted += float64(simd.Dot(s.base.values[first:end], s.difference[first:end]))
 	}
 	return tokenScore{
-		loss: s.model.loss, baseLoss: s.base.loss, sameTop: s.model.top == s.base.top, top: s.model.top, baseTop: s.base.top,
+		loss: s.model.loss, baseLoss: s.base.loss,
+		sameTop: s.model.top == s.base.top, top: s.model.top, baseTop: s.base.top,
 		divergence: max(0, weighted/math.Exp(s.base.logTotal)+(s.model.logTotal-s.base.logTotal)),
 	}
 }

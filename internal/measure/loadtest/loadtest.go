@@ -1,5 +1,5 @@
 // Package loadtest measures any server that has OpenAI's chat route, under some clients
-// that each send a request as soon as their last is answered. It imports job and usage.
+// that each send a request as soon as their last is answered.
 package loadtest
 
 import (
@@ -79,14 +79,16 @@ type tester struct {
 
 // Run sends one request that is not timed, and then the tests.
 func Run(ctx context.Context, o Options) (rows []Row, err error) {
-	if address, err := url.Parse(o.URL); err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
+	address, err := url.Parse(o.URL)
+	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 		return nil, usageerr.Errorf("%q is not a server's URL, such as http://127.0.0.1:3690", o.URL)
 	}
 	if slices.Min(o.Clients) < 1 || slices.Max(o.Clients) > 4096 || min(o.Requests, o.PromptWords, o.OutputTokens) < 1 {
 		return nil, usageerr.Errorf("--clients must be from 1 to 4096, and -r, -p and -n at least 1")
 	}
 	o.URL = strings.TrimSuffix(strings.TrimSuffix(o.URL, "/"), "/v1") + "/v1"
-	t := &tester{o, &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: slices.Max(o.Clients), Proxy: http.ProxyFromEnvironment}}}
+	transport := &http.Transport{MaxIdleConnsPerHost: slices.Max(o.Clients), Proxy: http.ProxyFromEnvironment}
+	t := &tester{o, &http.Client{Transport: transport}}
 	defer t.client.CloseIdleConnections()
 	if t.Model == "" {
 		t.Model = t.firstModel(ctx)
@@ -96,7 +98,8 @@ func Run(ctx context.Context, o Options) (rows []Row, err error) {
 	}
 	for _, clients := range o.Clients {
 		row, err := t.test(ctx, clients)
-		if rows = append(rows, row); row.Failed == row.Requests || ctx.Err() != nil {
+		rows = append(rows, row)
+		if row.Failed == row.Requests || ctx.Err() != nil {
 			return nil, cmp.Or(ctx.Err(), err)
 		} else if err != nil {
 			o.Progress.Warnf("%d of %d requests failed, such as with: %v", row.Failed, row.Requests, err)
@@ -117,11 +120,15 @@ func (t *tester) test(ctx context.Context, clients int) (row Row, failure error)
 			for range t.Requests {
 				a, err := t.ask(ctx, t.PromptWords, t.OutputTokens)
 				mutex.Lock()
-				if t.Progress.Steps(fmt.Sprintf("%d clients", clients), done.Add(1), int64(row.Requests)); err != nil {
+				t.Progress.Steps(fmt.Sprintf("%d clients", clients), done.Add(1), int64(row.Requests))
+				if err != nil {
 					row.Failed, failure = row.Failed+1, err
 				} else {
-					row.PromptTokens, row.OutputTokens = row.PromptTokens+a.Prompt, row.OutputTokens+cmp.Or(a.Output, len(a.gaps))
-					first, between, whole = append(first, a.gaps[0]), append(between, a.gaps[1:]...), append(whole, a.whole)
+					row.PromptTokens += a.Prompt
+					row.OutputTokens += cmp.Or(a.Output, len(a.gaps))
+					first = append(first, a.gaps[0])
+					between = append(between, a.gaps[1:]...)
+					whole = append(whole, a.whole)
 				}
 				mutex.Unlock()
 			}
@@ -139,7 +146,8 @@ func (t *tester) send(ctx context.Context, method, path string, body []byte) (io
 	if err != nil {
 		return nil, err
 	}
-	if request.Header.Set("Content-Type", "application/json"); t.Key != "" {
+	request.Header.Set("Content-Type", "application/json")
+	if t.Key != "" {
 		request.Header.Set("Authorization", "Bearer "+t.Key)
 	}
 	response, err := t.client.Do(request)
@@ -165,7 +173,8 @@ func (t *tester) firstModel(ctx context.Context) string {
 }
 
 // words are drawn afresh for each prompt, so that no cache has it.
-var words = strings.Fields("time year people way day man thing woman life child world school state family student group country problem hand part place case week water")
+var words = strings.Fields("time year people way day man thing woman life child world school " +
+	"state family student group country problem hand part place case week water")
 
 type counts struct {
 	Prompt int `json:"prompt_tokens"`
@@ -184,7 +193,8 @@ func (t *tester) ask(ctx context.Context, promptWords, tokens int) (a answered, 
 		prompt.WriteString(" " + words[rand.IntN(len(words))])
 	}
 	request, _ := json.Marshal(map[string]any{ // it is only text and numbers
-		"model": t.Model, "messages": []any{map[string]string{"role": "user", "content": prompt.String()}}, "max_tokens": tokens, "ignore_eos": true,
+		"model": t.Model, "messages": []any{map[string]string{"role": "user", "content": prompt.String()}},
+		"max_tokens": tokens, "ignore_eos": true,
 		"temperature": 0, "stream": true, "stream_options": map[string]bool{"include_usage": true},
 	})
 	began := time.Now()
@@ -203,7 +213,8 @@ func (t *tester) ask(ctx context.Context, promptWords, tokens int) (a answered, 
 		if data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:")); !ok || json.Unmarshal(data, &chunk) != nil {
 			continue
 		}
-		if a.counts = *cmp.Or(chunk.Usage, &a.counts); chunk.Error != nil {
+		a.counts = *cmp.Or(chunk.Usage, &a.counts)
+		if chunk.Error != nil {
 			return a, fmt.Errorf("%.300v", chunk.Error)
 		}
 		for _, choice := range chunk.Choices {
@@ -212,7 +223,8 @@ func (t *tester) ask(ctx context.Context, promptWords, tokens int) (a answered, 
 			}
 		}
 	}
-	if a.whole = time.Since(began); a.gaps == nil {
+	a.whole = time.Since(began)
+	if a.gaps == nil {
 		a.gaps = []time.Duration{a.whole}
 	}
 	return a, lines.Err()

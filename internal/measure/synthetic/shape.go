@@ -1,5 +1,5 @@
 // Package synthetic writes models of well-known sizes with random weights, which run as
-// fast as the real ones and need no download. It imports gguf, job, block and mix.
+// fast as the real ones and need no download.
 package synthetic
 
 import (
@@ -40,7 +40,8 @@ var shapes = map[string]Shape{
 func Parse(name string) (Shape, error) {
 	s, ok := shapes[strings.ToLower(name)]
 	if !ok {
-		return s, fmt.Errorf("%q is not a shape: use one of %s", name, strings.Join(slices.Sorted(maps.Keys(shapes)), ", "))
+		names := slices.Sorted(maps.Keys(shapes))
+		return s, fmt.Errorf("%q is not a shape: use one of %s", name, strings.Join(names, ", "))
 	}
 	s.name = strings.ToLower(name)
 	return s, nil
@@ -53,12 +54,15 @@ func (s Shape) metadata(m mix.Mix) *gguf.Metadata {
 	meta.Set("general.file_type", m.FileType)
 	meta.Set("general.quantization_version", uint32(2))
 	sizes := map[string]int{
-		"context_length": s.context, "embedding_length": s.width, "block_count": s.layers, "feed_forward_length": s.feedForward,
+		"context_length": s.context, "embedding_length": s.width, "block_count": s.layers,
+		"feed_forward_length":  s.feedForward,
 		"attention.head_count": s.heads, "attention.head_count_kv": s.kvHeads, "vocab_size": s.vocabulary,
 		"attention.key_length": headWidth, "attention.value_length": headWidth, "rope.dimension_count": headWidth,
 	}
 	if s.experts > 0 {
-		sizes["expert_count"], sizes["expert_used_count"], sizes["expert_feed_forward_length"] = s.experts, s.used, s.feedForward
+		sizes["expert_count"] = s.experts
+		sizes["expert_used_count"] = s.used
+		sizes["expert_feed_forward_length"] = s.feedForward
 	}
 	for _, key := range slices.Sorted(maps.Keys(sizes)) {
 		meta.Set(s.architecture+"."+key, uint32(sizes[key]))

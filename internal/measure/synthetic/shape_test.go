@@ -12,7 +12,9 @@ import (
 )
 
 func TestShapesHaveThePublishedParameters(t *testing.T) {
-	for name, want := range map[string]int64{"Qwen3-0.6B": 596_049_920, "qwen3-4b": 4_022_468_096, "llama3-8b": 8_030_261_248} {
+	for name, want := range map[string]int64{
+		"Qwen3-0.6B": 596_049_920, "qwen3-4b": 4_022_468_096, "llama3-8b": 8_030_261_248,
+	} {
 		s, err := Parse(name)
 		testenv.Must(t, err)
 		var count int64
@@ -30,7 +32,10 @@ func TestShapesHaveThePublishedParameters(t *testing.T) {
 func TestRandomModelsRun(t *testing.T) {
 	for _, architecture := range []string{"llama", "qwen3"} {
 		for _, name := range []string{"Q4_K_M", "IQ2_XXS", "F16"} {
-			s := Shape{architecture: architecture, width: 256, layers: 1, heads: 2, kvHeads: 1, feedForward: 256, vocabulary: 100, context: 64}
+			s := Shape{
+				architecture: architecture, width: 256, layers: 1, heads: 2, kvHeads: 1,
+				feedForward: 256, vocabulary: 100, context: 64,
+			}
 			types, err := mix.Parse(name)
 			testenv.Must(t, err)
 			path := filepath.Join(t.TempDir(), "random.gguf")

@@ -29,7 +29,8 @@ func Inspect(m *engine.Model, base *gguf.Metadata) ([]Finding, error) {
 	}
 	var other *prompt.Language
 	if base != nil {
-		if other, err = prompt.Load(base); err != nil {
+		other, err = prompt.Load(base)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -136,8 +137,10 @@ func (r *Runner) Stops(ctx context.Context) ([]Finding, error) {
 	if !chats(r.language) {
 		return nil, nil
 	}
-	for _, question := range []string{"Hello!", "What is the capital of France? Answer in one word.", "Is ice cold? Say yes or no."} {
-		if _, stopped, err := r.reply(ctx, chat.Request{Messages: []chat.Message{{Role: "user", Content: question}}}, stopTokens); stopped || err != nil {
+	questions := []string{"Hello!", "What is the capital of France? Answer in one word.", "Is ice cold? Say yes or no."}
+	for _, question := range questions {
+		request := chat.Request{Messages: []chat.Message{{Role: "user", Content: question}}}
+		if _, stopped, err := r.reply(ctx, request, stopTokens); stopped || err != nil {
 			return []Finding{{Name: "stops"}}, err
 		}
 	}

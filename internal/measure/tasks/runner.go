@@ -68,7 +68,8 @@ func (r *Runner) pick(ctx context.Context, item Item, perToken bool) (int, error
 	for i, text := range item.Contexts {
 		before, beforeErr := r.language.Prompt(text, false)
 		whole, err := r.language.Prompt(text+item.Endings[i], false)
-		if err = cmp.Or(beforeErr, err); err == nil && (len(whole) > r.model.Spec.Context || len(whole) < 2) {
+		err = cmp.Or(beforeErr, err)
+		if err == nil && (len(whole) > r.model.Spec.Context || len(whole) < 2) {
 			err = fmt.Errorf("it has %d tokens, and the model takes 2 to %d", len(whole), r.model.Spec.Context)
 		}
 		if err != nil {
@@ -87,7 +88,8 @@ func (r *Runner) pick(ctx context.Context, item Item, perToken bool) (int, error
 		if err != nil {
 			return 0, err
 		}
-		if scores[i] = sum; perToken {
+		scores[i] = sum
+		if perToken {
 			scores[i] /= float64(len(whole) - start)
 		}
 	}
@@ -109,7 +111,8 @@ func (r *Runner) logProbability(ctx context.Context, tokens []int32, start int) 
 	s, width, vocabulary := r.session, r.model.StateWidth(), r.model.Spec.Vocabulary
 	s.Expect(len(tokens))
 	s.Truncate(shared(s.Tokens(), tokens[:start-1]))
-	states, err := r.model.Advance(ctx, engine.Step{Session: s, Tokens: tokens[len(s.Tokens()) : len(tokens)-1], Wanted: len(tokens) - start})
+	step := engine.Step{Session: s, Tokens: tokens[len(s.Tokens()) : len(tokens)-1], Wanted: len(tokens) - start}
+	states, err := r.model.Advance(ctx, step)
 	if err != nil {
 		return 0, err
 	}
@@ -125,7 +128,8 @@ func (r *Runner) logProbability(ctx context.Context, tokens []int32, start int) 
 				padded[i] = float32(math.Inf(-1))
 			}
 			largest := runs.Maximum()
-			sum, start = sum+float64(row[tokens[start]]-largest)-math.Log(float64(runs.Exponentiate(-largest, 1))), start+1
+			sum = sum + float64(row[tokens[start]]-largest) - math.Log(float64(runs.Exponentiate(-largest, 1)))
+			start++
 		}
 	}
 	return sum, nil
@@ -157,7 +161,8 @@ const callTokens = 256
 func (r *Runner) Calls(ctx context.Context, conversations []chat.Request) (made []string, err error) {
 	for row, whole := range conversations {
 		for end := 1; end <= len(whole.Messages); end++ {
-			if end < len(whole.Messages) && whole.Messages[end].Raw.Get("tool_calls") == nil || end == len(whole.Messages) && whole.Messages[end-1].Role != "user" {
+			if end < len(whole.Messages) && whole.Messages[end].Raw.Get("tool_calls") == nil ||
+				end == len(whole.Messages) && whole.Messages[end-1].Role != "user" {
 				continue
 			}
 			request := whole

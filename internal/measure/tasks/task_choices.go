@@ -105,7 +105,8 @@ func listedChoices(key string, value any) (choices, error) {
 		spelled, _ := corpus.Spell(item)
 		spelled = strings.TrimSpace(spelled)
 		if spelled == "" || c.labels != nil && len(c.labels) != i+1 {
-			return choices{}, fmt.Errorf("choice %d is empty, or no text like the others: fill it in or take it out", i+1)
+			return choices{}, fmt.Errorf("choice %d is empty, or no text like the others: fill it in or take it out",
+				i+1)
 		}
 		_, isString := item.(string)
 		c.numbers = c.numbers || !isString

@@ -136,7 +136,8 @@ func truthOf(row *corpus.Fields) int {
 }
 
 func isYesOrNo(row *corpus.Fields) bool {
-	return truthOf(row) != noChoice && !slices.ContainsFunc(choiceColumns, func(c columnForm) bool { return c.fits(row) })
+	fits := func(c columnForm) bool { return c.fits(row) }
+	return truthOf(row) != noChoice && !slices.ContainsFunc(choiceColumns, fits)
 }
 
 func parseBoolQ(row *corpus.Fields) (question, error) {

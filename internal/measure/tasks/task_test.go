@@ -83,7 +83,8 @@ func newItemWithGold(context string, gold int, endings ...string) Item {
 }
 
 func TestHellaSwagFromTheHubEqualsItsSixLines(t *testing.T) {
-	want := Task{Items: []Item{newItemWithGold("Tea: How to brew. Boil it.", 2, "a", "b", "c", "Pour.")}, PerToken: true}
+	item := newItemWithGold("Tea: How to brew. Boil it.", 2, "a", "b", "c", "Pour.")
+	want := Task{Items: []Item{item}, PerToken: true}
 	for name, content := range map[string]string{
 		"a.txt": "Tea: How to brew. Boil it.\r\n2\r\na\r\nb\r\nc\r\nPour.\r\n\r\n",
 		"a.json": `[{"ind": 4, "activity_label": "Tea", "ctx_a": "[header] How to brew [title] Boil it.", "ctx_b": "",
@@ -146,8 +147,10 @@ func TestRowsPastTheLimitAreCheckedToo(t *testing.T) {
 }
 
 func FuzzQuestion(f *testing.F) {
-	f.Add([]byte(`{"question": {"stem": "q", "choices": [{"text": "x", "label": "A"}, {"text": 2}]}, "answerKey": "A"}`))
-	f.Add([]byte(`{"context": "c", "query": "q", "choices": {"text": ["1", "2"], "label": [1, 2]}, "gold": [1], "label": "1"}`))
+	f.Add([]byte(`{"question": {"stem": "q", "choices": [{"text": "x", "label": "A"}, {"text": 2}]}, ` +
+		`"answerKey": "A"}`))
+	f.Add([]byte(`{"context": "c", "query": "q", "choices": {"text": ["1", "2"], "label": [1, 2]}, ` +
+		`"gold": [1], "label": "1"}`))
 	f.Add([]byte(`{"sentence": "_ is.", "option1": "a", "option2": "b", "answer": "1"}`))
 	f.Add([]byte(`{"goal": "q", "answerA": "x", "answerB": "y", "label": "2"}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -157,7 +160,8 @@ func FuzzQuestion(f *testing.F) {
 			return
 		}
 		item := r.task.Items[0]
-		if len(item.Contexts) < 2 || len(item.Endings) != len(item.Contexts) || item.Gold < 0 || item.Gold >= len(item.Endings) {
+		if len(item.Contexts) < 2 || len(item.Endings) != len(item.Contexts) ||
+			item.Gold < 0 || item.Gold >= len(item.Endings) {
 			t.Fatalf("the item is %+v", item)
 		}
 	})

@@ -18,8 +18,10 @@ var bert = architecture{
 	},
 	fixed:     Spec{Encoder: true, Pooling: Mean},
 	layerNorm: true,
-	keys:      func(s *Spec, k keys) { k.count("tokenizer.ggml.token_type_count", &own[bertSettings](s).tokenTypes, 1) },
-	build:     buildBERT,
+	keys: func(s *Spec, k keys) {
+		k.count("tokenizer.ggml.token_type_count", &own[bertSettings](s).tokenTypes, 1)
+	},
+	build: buildBERT,
 }
 
 type bertSettings struct{ tokenTypes int }
@@ -30,8 +32,10 @@ const bertRanker = "BertForSequenceClassification"
 func readBERT(c *config, v *Conversion) {
 	s := &v.Spec
 	s.Vocabulary, s.Context = c.size("vocab_size", 30522), c.size("max_position_embeddings", 512)
-	s.Width, s.FeedForward = c.size("hidden_size", c.size("dim", 768)), c.size("intermediate_size", c.size("hidden_dim", 3072))
-	s.Layers, s.Heads = c.size("num_hidden_layers", c.size("n_layers", 12)), c.size("num_attention_heads", c.size("n_heads", 12))
+	s.Width = c.size("hidden_size", c.size("dim", 768))
+	s.FeedForward = c.size("intermediate_size", c.size("hidden_dim", 3072))
+	s.Layers = c.size("num_hidden_layers", c.size("n_layers", 12))
+	s.Heads = c.size("num_attention_heads", c.size("n_heads", 12))
 	s.KVHeads, s.HeadWidth = s.Heads, s.Width/s.Heads
 	own[bertSettings](s).tokenTypes = c.size("type_vocab_size", 2)
 	s.Epsilon = float32(c.positive("layer_norm_eps", 1e-12))

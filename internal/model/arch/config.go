@@ -117,13 +117,15 @@ func (c *config) nullableSize(key string, absent, null int) int {
 // requireFlag refuses a switch that changes the arithmetic in a way that GGUF cannot express.
 func (c *config) requireFlag(key string, only bool) {
 	if c.flag(key, only) != only {
-		c.fail(fmt.Errorf("%s%s = %t is %w: a GGUF of this architecture cannot express it", c.path, key, !only, ErrUnsupported))
+		c.fail(fmt.Errorf("%s%s = %t is %w: a GGUF of this architecture cannot express it",
+			c.path, key, !only, ErrUnsupported))
 	}
 }
 
 // requireText is requireFlag for a name; the first allowed one is the default.
 func (c *config) requireText(key string, allowed ...string) {
 	if value := c.text(key, allowed[0]); !slices.Contains(allowed, value) {
-		c.fail(fmt.Errorf("%s%s %.60q is %w: a GGUF of this architecture always runs with %s", c.path, key, value, ErrUnsupported, allowed[0]))
+		c.fail(fmt.Errorf("%s%s %.60q is %w: a GGUF of this architecture always runs with %s",
+			c.path, key, value, ErrUnsupported, allowed[0]))
 	}
 }

@@ -35,7 +35,8 @@ func FromConfig(values map[string]any) (*Conversion, error) {
 		return nil, err
 	}
 	v := &Conversion{Spec: a.newSpec(), architecture: a}
-	if f.read(c, v); err != nil {
+	f.read(c, v)
+	if err != nil {
 		return nil, err
 	}
 	if err := v.Spec.check(a); err != nil {
@@ -81,7 +82,8 @@ func findFamily(c *config) (*architecture, *family) {
 	case modelType == "" && len(classes) == 0:
 		c.fail(errors.New("it has neither model_type nor architectures, so it describes no transformers model"))
 	case found == nil || len(classes) > 0 && !knownClass:
-		c.fail(fmt.Errorf("architecture %.80q is %w: zq converts %s", append(classes, modelType)[0], ErrUnsupported, strings.Join(supported, ", ")))
+		c.fail(fmt.Errorf("architecture %.80q is %w: zq converts %s",
+			append(classes, modelType)[0], ErrUnsupported, strings.Join(supported, ", ")))
 	}
 	return found, foundFamily
 }

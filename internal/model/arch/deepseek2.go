@@ -65,7 +65,9 @@ func readDeepSeekV2(c *config, v *Conversion) {
 func readDeepSeekV3(c *config, v *Conversion) {
 	readDeepSeek(c, v, Spec{
 		Vocabulary: 129280, Width: 7168, FeedForward: 18432, Layers: 61, Heads: 128, Context: 4096,
-		Experts: Experts{Router: graph.Router{Count: 256, Used: 8, Scale: 2.5}, Shared: 1, FeedForward: 2048, DenseLayers: 3},
+		Experts: Experts{
+			Router: graph.Router{Count: 256, Used: 8, Scale: 2.5}, Shared: 1, FeedForward: 2048, DenseLayers: 3,
+		},
 	})
 	c.requireText("scoring_func", "sigmoid")
 	e := &v.Spec.Experts

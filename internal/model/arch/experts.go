@@ -31,8 +31,10 @@ func (e Experts) check() error {
 		return fmt.Errorf("%d experts are past the limit of %d", max(e.Count, e.Shared), maxExperts)
 	case e.Used < 1 || e.Used > e.Count || e.FeedForward < 1:
 		return fmt.Errorf("a token cannot use %d of %d experts of width %d", e.Used, e.Count, e.FeedForward)
-	case e.Groups > 1 && (e.Count%e.Groups != 0 || e.Count < 2*e.Groups || e.GroupsUsed > e.Groups || e.GroupsUsed*e.Count/e.Groups < e.Used):
-		return fmt.Errorf("a token cannot use %d of %d experts from %d of %d equal groups", e.Used, e.Count, e.GroupsUsed, e.Groups)
+	case e.Groups > 1 && (e.Count%e.Groups != 0 || e.Count < 2*e.Groups || e.GroupsUsed > e.Groups ||
+		e.GroupsUsed*e.Count/e.Groups < e.Used):
+		return fmt.Errorf("a token cannot use %d of %d experts from %d of %d equal groups",
+			e.Used, e.Count, e.GroupsUsed, e.Groups)
 	}
 	return nil
 }

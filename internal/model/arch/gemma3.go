@@ -30,7 +30,10 @@ var gemma3 = architecture{
 func readGemma3(c *config, v *Conversion) {
 	s := &v.Spec
 	v.Tied, s.Rope.Base = true, 1e6
-	readSizes(c, v, Spec{Vocabulary: 262208, Width: 2304, FeedForward: 9216, Layers: 26, Heads: 8, KVHeads: 4, HeadWidth: 256, Context: 131072})
+	readSizes(c, v, Spec{
+		Vocabulary: 262208, Width: 2304, FeedForward: 9216, Layers: 26,
+		Heads: 8, KVHeads: 4, HeadWidth: 256, Context: 131072,
+	})
 	c.requireText("hidden_activation", "gelu_pytorch_tanh")
 	c.requireFlag("attention_bias", false)
 	if c.has("final_logit_softcapping") || c.has("attn_logit_softcapping") {

@@ -98,8 +98,10 @@ func (k *keyReader) count(key string, value *int, absent int) {
 	_, present := k.meta.Get(k.take(key))
 	if n, ok := k.meta.Int(fullKey(k.prefix, key)); ok && n == 0 {
 		*value = 0
-	} else if *value = absent; present {
+	} else if present {
 		*value = k.size(key, 0)
+	} else {
+		*value = absent
 	}
 }
 

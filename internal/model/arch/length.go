@@ -39,7 +39,8 @@ func (r LengthRules) Check() error {
 		return fmt.Errorf("the truncation side is %.40q, and must be left or right", r.Side)
 	}
 	if !slices.Contains([]string{"", CutLongestFirst, CutOnlyFirst, CutOnlySecond}, r.Strategy) {
-		return fmt.Errorf("the truncation strategy is %.40q, and must be longest_first, only_first or only_second", r.Strategy)
+		return fmt.Errorf("the truncation strategy is %.40q, and must be longest_first, only_first or only_second",
+			r.Strategy)
 	}
 	return nil
 }

@@ -20,11 +20,15 @@ var llama = architecture{
 			s := &v.Spec
 			s.Rope.Base = 1e6
 			readDecoder(c, v, Spec{Vocabulary: 32000, FeedForward: 14336, Context: 131072, KVHeads: 8, Epsilon: 1e-5})
-			s.Experts.Count, s.Experts.Used, s.Experts.FeedForward = c.size("num_local_experts", 8), c.size("num_experts_per_tok", 2), s.FeedForward
+			s.Experts.Count = c.size("num_local_experts", 8)
+			s.Experts.Used = c.size("num_experts_per_tok", 2)
+			s.Experts.FeedForward = s.FeedForward
 			v.setWindow(c.size("sliding_window", s.Context), nil)
 		}},
 	},
-	fixed:        Spec{Rope: graph.Rope{Kind: graph.RopeAdjacent}, Experts: normalizedSoftmax, factors: []string{ropeFactors}},
+	fixed: Spec{
+		Rope: graph.Rope{Kind: graph.RopeAdjacent}, Experts: normalizedSoftmax, factors: []string{ropeFactors},
+	},
 	mayUseWindow: true,
 	keys: func(s *Spec, k keys) {
 		if k.has(keyExperts, s.Experts.Count > 0) {

@@ -21,11 +21,13 @@ func shortName(name string) string { return oldNormNames.Replace(wrappers.Replac
 
 var (
 	// buffers matches the short names that hold no weights.
-	buffers = regexp.MustCompile(`(rotary_emb\w*\.(inv_freq|cos_cached|sin_cached)|\.attn\.(masked_)?bias|^embeddings\.(position|token_type)_ids)$`)
+	buffers = regexp.MustCompile(`(rotary_emb\w*\.(inv_freq|cos_cached|sin_cached)|` +
+		`\.attn\.(masked_)?bias|^embeddings\.(position|token_type)_ids)$`)
 	// otherParts matches those of parts that a model of text does without: for images and
 	// sound, and the heads of an encoder's pretraining.
-	otherParts = regexp.MustCompile(`^(vision_tower|vision_model|visual|multi_modal_projector|audio_tower|image_newline|pooler|cls\.(predictions|seq_relationship)|vocab_(transform|layer_norm|projector))\b`)
-	layerName  = regexp.MustCompile(`^layers\.(\d+)\.`)
+	otherParts = regexp.MustCompile(`^(vision_tower|vision_model|visual|multi_modal_projector|audio_tower|` +
+		`image_newline|pooler|cls\.(predictions|seq_relationship)|vocab_(transform|layer_norm|projector))\b`)
+	layerName = regexp.MustCompile(`^layers\.(\d+)\.`)
 )
 
 // Stored describes a checkpoint's tensor.
@@ -70,9 +72,13 @@ func (m *matcher) bind(tensor nn.Tensor) (b nn.Binding, found bool, err error) {
 		b = nn.Binding{Tensor: tensor, Form: form}
 		for i := range max(form.Count, 1) {
 			name := m.names[shortName(form.NameOf(i))]
-			b.Sources, found, m.used[name] = append(b.Sources, name), found || name != "", true
-			if shape := m.stored[name].Shape; name != "" && !m.stored[name].AnyShape && !slices.Equal(shape, form.Shape) {
-				return b, found, fmt.Errorf("tensor %q has shape %v, but the model's config calls for %v", name, shape, form.Shape)
+			b.Sources = append(b.Sources, name)
+			found = found || name != ""
+			m.used[name] = true
+			stored := m.stored[name]
+			if name != "" && !stored.AnyShape && !slices.Equal(stored.Shape, form.Shape) {
+				return b, found, fmt.Errorf("tensor %q has shape %v, but the model's config calls for %v",
+					name, stored.Shape, form.Shape)
 			}
 		}
 		if found {
@@ -84,7 +90,9 @@ func (m *matcher) bind(tensor nn.Tensor) (b nn.Binding, found bool, err error) {
 
 // unused returns, sorted, the stored names that nothing took.
 func (m *matcher) unused() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Values(m.names)), func(name string) bool { return m.used[name] || m.stored[name].Spare })
+	return slices.DeleteFunc(slices.Sorted(maps.Values(m.names)), func(name string) bool {
+		return m.used[name] || m.stored[name].Spare
+	})
 }
 
 // Match pairs the model's tensors, in the order to write them, with those of a
@@ -97,7 +105,8 @@ func (v *Conversion) Match(stored map[string]Stored) (bindings []nn.Binding, lef
 		return nil, nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(v.factors)) {
-		bindings = append(bindings, nn.Binding{Tensor: nn.Tensor{Name: name, Shape: []int{len(v.factors[name])}, Float32: true, Values: v.factors[name]}})
+		tensor := nn.Tensor{Name: name, Shape: []int{len(v.factors[name])}, Float32: true, Values: v.factors[name]}
+		bindings = append(bindings, nn.Binding{Tensor: tensor})
 	}
 	var absent []nn.Tensor
 	for _, tensor := range v.architecture.tensors(&v.Spec) {
@@ -126,13 +135,15 @@ func (v *Conversion) Match(stored map[string]Stored) (bindings []nn.Binding, lef
 		}
 	}
 	unknown := slices.DeleteFunc(m.unused(), func(name string) bool {
-		if v.doesWithout(shortName(name)) {
+		needless := v.doesWithout(shortName(name))
+		if needless {
 			leftOut = append(leftOut, name)
 		}
-		return v.doesWithout(shortName(name))
+		return needless
 	})
 	if len(unknown) > 0 {
-		return nil, nil, fmt.Errorf("tensor %.120q%s is %w: a %s model of %d layers has no place for it, and leaving it out could change the results",
+		return nil, nil, fmt.Errorf("tensor %.120q%s is %w: a %s model of %d layers has no place for it, "+
+			"and leaving it out could change the results",
 			unknown[0], andMore(len(unknown)-1), ErrUnsupported, v.Spec.Architecture, v.Spec.Layers)
 	}
 	return bindings, leftOut, v.checkAbsent(absent, bindings)
@@ -155,12 +166,17 @@ func (v *Conversion) checkAbsent(absent []nn.Tensor, present []nn.Binding) error
 	for _, b := range present {
 		roles[role(b.Tensor)] = true
 	}
-	needed := slices.DeleteFunc(slices.Clone(absent), func(tensor nn.Tensor) bool { return tensor.Optional && !roles[role(tensor)] })
+	needed := slices.DeleteFunc(slices.Clone(absent), func(tensor nn.Tensor) bool {
+		return tensor.Optional && !roles[role(tensor)]
+	})
 	if len(needed) > 0 {
 		return missing(needed[0].Forms[0].NameOf(0), len(needed)-1)
 	}
-	if slices.ContainsFunc(absent, func(tensor nn.Tensor) bool { return tensor.Name == Output }) && !v.Tied && v.Spec.Pooling == NoPooling {
-		return fmt.Errorf("tensor %q is missing, and the embeddings are not tied: save the model with its head, or set tie_word_embeddings in config.json if they are", "lm_head.weight")
+	lacksHead := slices.ContainsFunc(absent, func(tensor nn.Tensor) bool { return tensor.Name == Output })
+	if lacksHead && !v.Tied && v.Spec.Pooling == NoPooling {
+		return fmt.Errorf("tensor %q is missing, and the embeddings are not tied: "+
+			"save the model with its head, or set tie_word_embeddings in config.json if they are",
+			"lm_head.weight")
 	}
 	return nil
 }

@@ -122,7 +122,8 @@ func TestWarnsOfWhatLlamaCppIgnores(t *testing.T) {
 		qwen + `, "layer_types": ["full_attention"]`:        "",
 		`"rope_scaling": {"type": "yarn", "beta_fast": 16}`: "--yarn-beta-fast 16",
 	} {
-		if got := strings.Join(accepted(t, fields).Warnings, " "); !strings.Contains(got, want) || (got == "") != (want == "") {
+		got := strings.Join(accepted(t, fields).Warnings, " ")
+		if !strings.Contains(got, want) || (got == "") != (want == "") {
 			t.Errorf("%s warns %q, want %q", fields, got, want)
 		}
 	}
@@ -136,16 +137,29 @@ func TestFrequenciesAreThoseOfTransformers(t *testing.T) {
 		magnitude float32
 	}{
 		{`{"rope_theta": 100000.0}`,
-			[]float32{1.0, 0.23713736, 0.05623413, 0.013335215, 0.0031622779, 0.0007498942, 0.00017782794, 4.2169653e-05}, 1.0},
+			[]float32{
+				1.0, 0.23713736, 0.05623413, 0.013335215, 0.0031622779, 0.0007498942, 0.00017782794, 4.2169653e-05,
+			}, 1.0},
 		{`{"type": "linear", "factor": 3}`,
-			[]float32{0.33333334, 0.10540926, 0.033333335, 0.010540926, 0.0033333332, 0.0010540927, 0.00033333336, 0.000105409265}, 1.0},
-		{`{"type": "llama3", "rope_theta": 500, "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 256}`,
-			[]float32{1.0, 0.45986328, 0.21147424, 0.09617964, 0.016313579, 0.002570714, 0.001182177, 0.0005436398}, 1.0},
+			[]float32{
+				0.33333334, 0.10540926, 0.033333335, 0.010540926,
+				0.0033333332, 0.0010540927, 0.00033333336, 0.000105409265,
+			}, 1.0},
+		{`{"type": "llama3", "rope_theta": 500, "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, ` +
+			`"original_max_position_embeddings": 256}`,
+			[]float32{
+				1.0, 0.45986328, 0.21147424, 0.09617964, 0.016313579, 0.002570714, 0.001182177, 0.0005436398,
+			}, 1.0},
 		{`{"type": "yarn", "factor": 4, "original_max_position_embeddings": 128}`,
-			[]float32{1.0, 0.23717082, 0.049999997, 0.007905695, 0.0025, 0.00079056947, 0.00025, 7.905695e-05}, 1.1386294},
+			[]float32{
+				1.0, 0.23717082, 0.049999997, 0.007905695, 0.0025, 0.00079056947, 0.00025, 7.905695e-05,
+			}, 1.1386294},
 		{`{"type": "yarn", "factor": 3, "attention_factor": 0.8}`,
-			[]float32{1.0, 0.26352313, 0.06666667, 0.015811387, 0.0033333334, 0.0010540927, 0.00033333333, 0.00010540926}, 0.8},
-		{`{"type": "yarn", "factor": 5, "beta_fast": 8, "beta_slow": 2, "truncate": false, "mscale": 1, "mscale_all_dim": 0.5}`,
+			[]float32{
+				1.0, 0.26352313, 0.06666667, 0.015811387, 0.0033333334, 0.0010540927, 0.00033333333, 0.00010540926,
+			}, 0.8},
+		{`{"type": "yarn", "factor": 5, "beta_fast": 8, "beta_slow": 2, "truncate": false, ` +
+			`"mscale": 1, "mscale_all_dim": 0.5}`,
 			[]float32{1.0, 0.31622776, 0.1, 0.010949221, 0.002, 0.0006324556, 0.0002, 6.3245556e-05}, 1.0744785},
 	} {
 		v := accepted(t, `"head_dim": 16, "max_position_embeddings": 512, "rope_parameters": `+c.rope)
@@ -159,7 +173,9 @@ func TestFrequenciesAreThoseOfTransformers(t *testing.T) {
 		if v.factors[ropeFactors] != nil {
 			tolerance = 0x1p-22
 		}
-		equal := slices.EqualFunc(inverse, c.inverse, func(a, b float32) bool { return math.Abs(float64(a)/float64(b)-1) <= tolerance })
+		equal := slices.EqualFunc(inverse, c.inverse, func(a, b float32) bool {
+			return math.Abs(float64(a)/float64(b)-1) <= tolerance
+		})
 		if !equal || math.Abs(float64(magnitude-c.magnitude)) > 0x1p-22 {
 			t.Errorf("%s gives\n%v × %v, want\n%v × %v", c.rope, inverse, magnitude, c.inverse, c.magnitude)
 		}
@@ -167,14 +183,18 @@ func TestFrequenciesAreThoseOfTransformers(t *testing.T) {
 }
 
 func TestWritesTheKeysThatLlamaCppReads(t *testing.T) {
-	meta, _ := asGGUF(accepted(t, `"model_type": "qwen3", "rope_theta": 1e6, "hidden_size": 1024, "num_key_value_heads": 8,
+	meta, _ := asGGUF(accepted(t, `"model_type": "qwen3", "rope_theta": 1e6, "hidden_size": 1024,
+		"num_key_value_heads": 8,
 		"rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 8192}`))
 	for key, want := range map[string]any{
-		"block_count": uint32(32), "context_length": uint32(32768), "embedding_length": uint32(1024), "feed_forward_length": uint32(22016),
+		"block_count": uint32(32), "context_length": uint32(32768), "embedding_length": uint32(1024),
+		"feed_forward_length":  uint32(22016),
 		"attention.head_count": uint32(32), "attention.head_count_kv": uint32(8), "attention.key_length": uint32(128),
-		"attention.value_length": uint32(128), "attention.layer_norm_rms_epsilon": float32(1e-6), "rope.freq_base": float32(1e6),
-		"rope.scaling.type": "yarn", "rope.scaling.factor": float32(4), "rope.scaling.original_context_length": uint32(8192),
-		"rope.scaling.attn_factor": nil,
+		"attention.value_length": uint32(128), "attention.layer_norm_rms_epsilon": float32(1e-6),
+		"rope.freq_base":    float32(1e6),
+		"rope.scaling.type": "yarn", "rope.scaling.factor": float32(4),
+		"rope.scaling.original_context_length": uint32(8192),
+		"rope.scaling.attn_factor":             nil,
 	} {
 		if got, _ := meta.Get("qwen3." + key); got != want {
 			t.Errorf("%s = %#v, want %#v", key, got, want)
@@ -199,9 +219,11 @@ func TestReadRefuses(t *testing.T) {
 		{set("llama.attention.head_count_kv", []uint32{8, 8}), "each layer", true},
 		{set("llama.attention.causal", false), "causal", true},
 		{func(_ *gguf.Metadata, ts *tensors) { (*ts)[2].Name = "blk.0.novel.weight" }, "blk.0.novel.weight", true},
-		{func(_ *gguf.Metadata, ts *tensors) { *ts = slices.Delete(*ts, 2, 3) }, "blk.0.attn_norm.weight is missing", false},
+		{func(_ *gguf.Metadata, ts *tensors) { *ts = slices.Delete(*ts, 2, 3) },
+			"blk.0.attn_norm.weight is missing", false},
 		{func(_ *gguf.Metadata, ts *tensors) { *ts = nil }, "no weights", false},
-		{func(meta *gguf.Metadata, _ *tensors) { meta.Delete("llama.block_count") }, "llama.block_count is missing", false},
+		{func(meta *gguf.Metadata, _ *tensors) { meta.Delete("llama.block_count") },
+			"llama.block_count is missing", false},
 		{set("llama.feed_forward_length", uint32(64)), "blk.0.ffn_gate.weight has shape", false},
 		{set("llama.attention.head_count", uint32(0)), "head_count", false},
 		{set("llama.rope.freq_base", float32(math.NaN())), "freq_base", false},
@@ -242,16 +264,24 @@ func TestAcceptedConfigsReadBack(t *testing.T) {
 		return rapid.MapOfN(rapid.SampledFrom(strings.Fields(names)), value, 0, 3)
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		rope := keys("rope_theta factor attention_factor beta_fast beta_slow mscale mscale_all_dim truncate original_max_position_embeddings").Draw(t, "rope")
+		rope := keys("rope_theta factor attention_factor beta_fast beta_slow mscale "+
+			"mscale_all_dim truncate original_max_position_embeddings").Draw(t, "rope")
 		rope["type"] = rapid.SampledFrom([]string{"default", "linear", "yarn", "llama3"}).Draw(t, "type")
-		values := map[string]any{"rope_scaling": rope, "model_type": rapid.SampledFrom([]string{"llama", "mistral", "qwen2", "qwen3", "gpt2", "mixtral", "gemma3_text", "phi3", "deepseek_v2", "deepseek_v3", "bert", "smollm3", "granite", "granitemoe"}).Draw(t, "family")}
-		maps.Copy(values, keys("hidden_size num_attention_heads num_key_value_heads head_dim num_hidden_layers max_position_embeddings").Draw(t, "sizes"))
+		families := []string{
+			"llama", "mistral", "qwen2", "qwen3", "gpt2", "mixtral", "gemma3_text", "phi3",
+			"deepseek_v2", "deepseek_v3", "bert", "smollm3", "granite", "granitemoe",
+		}
+		values := map[string]any{"rope_scaling": rope, "model_type": rapid.SampledFrom(families).Draw(t, "family")}
+		sizes := keys("hidden_size num_attention_heads num_key_value_heads head_dim " +
+			"num_hidden_layers max_position_embeddings")
+		maps.Copy(values, sizes.Draw(t, "sizes"))
 		checkReadsBack(t, values)
 	})
 }
 
 func FuzzFromConfig(f *testing.F) {
-	f.Add([]byte(`{"model_type":"llama","num_hidden_layers":1,"head_dim":8,"rope_scaling":{"type":"yarn","factor":2,"mscale":1,"mscale_all_dim":2}}`))
+	f.Add([]byte(`{"model_type":"llama","num_hidden_layers":1,"head_dim":8,` +
+		`"rope_scaling":{"type":"yarn","factor":2,"mscale":1,"mscale_all_dim":2}}`))
 	f.Add([]byte(`{"architectures":["GPT2Model"],"n_embd":8,"n_head":2,"n_layer":1}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var values map[string]any

@@ -11,9 +11,13 @@ func Outline(meta *gguf.Metadata, tensors []gguf.TensorInfo) (*Spec, error) {
 	s := &Spec{Pooling: PoolingOf(meta)}
 	s.Architecture, _ = meta.String("general.architecture")
 	k := &keyReader{meta: meta, prefix: s.Architecture + "."}
-	s.Layers, s.Context, s.Width, s.Encoder = k.size(keyLayers, 0), k.size(keyContext, 0), k.size(keyWidth, 0), isEncoder(meta, s.Architecture)
+	s.Layers = k.size(keyLayers, 0)
+	s.Context = k.size(keyContext, 0)
+	s.Width = k.size(keyWidth, 0)
+	s.Encoder = isEncoder(meta, s.Architecture)
 	tokens, _ := meta.Strings("tokenizer.ggml.tokens")
-	if s.Vocabulary = len(tokens); tokens == nil {
+	s.Vocabulary = len(tokens)
+	if tokens == nil {
 		s.Vocabulary = k.size(keyVocabulary, 0)
 	}
 	for _, t := range tensors {

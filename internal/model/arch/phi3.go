@@ -15,7 +15,8 @@ var phi3 = architecture{
 			readDecoder(c, v, Spec{Vocabulary: 32064, Width: 3072, FeedForward: 8192, Context: 4096, Epsilon: 1e-5})
 			s := &v.Spec
 			if s.Heads*s.HeadWidth != s.Width {
-				c.fail(fmt.Errorf("%d heads of %d in a width of %d are %w: llama.cpp loads no such Phi-3", s.Heads, s.HeadWidth, s.Width, ErrUnsupported))
+				c.fail(fmt.Errorf("%d heads of %d in a width of %d are %w: llama.cpp loads no such Phi-3",
+					s.Heads, s.HeadWidth, s.Width, ErrUnsupported))
 			}
 			v.setWindow(c.size("sliding_window", s.Context), nil)
 		}},

@@ -15,7 +15,8 @@ var qwen2 = architecture{
 		{"qwen2", []string{"Qwen2ForCausalLM", "Qwen2Model"}, func(c *config, v *Conversion) {
 			readQwen(c, v, 0)
 			if s := v.Spec; s.Heads*s.HeadWidth != s.Width {
-				c.fail(fmt.Errorf("%d heads of %d in a width of %d are %w: llama.cpp loads no such Qwen2", s.Heads, s.HeadWidth, s.Width, ErrUnsupported))
+				c.fail(fmt.Errorf("%d heads of %d in a width of %d are %w: llama.cpp loads no such Qwen2",
+					s.Heads, s.HeadWidth, s.Width, ErrUnsupported))
 			}
 		}},
 	},

@@ -5,7 +5,7 @@ import (
 	"github.com/zenlm/zq/internal/model/nn"
 )
 
-// qwen3 is Qwen2 with a norm on each head of Q and K, and a head width that
+// qwen3 is Qwen2 with QK-norm, a norm on each head of Q and K, and a head width that
 // need not follow from the model's.
 var qwen3 = architecture{
 	name: "qwen3",
@@ -28,7 +28,9 @@ var qwen3 = architecture{
 var RankingLabels = []string{"yes", "no"}
 
 // RankingTemplate is the prompt that its model card prescribes, with the places that llama.cpp fills.
-const RankingTemplate = "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct provided. " +
+const RankingTemplate = "<|im_start|>system\n" +
+	"Judge whether the Document meets the requirements based on the Query and the Instruct provided. " +
 	"Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n" +
-	"<Instruct>: Given a web search query, retrieve relevant passages that answer the query\n<Query>: {query}\n<Document>: {document}<|im_end|>\n" +
+	"<Instruct>: Given a web search query, retrieve relevant passages that answer the query\n" +
+	"<Query>: {query}\n<Document>: {document}<|im_end|>\n" +
 	"<|im_start|>assistant\n<think>\n\n</think>\n\n"

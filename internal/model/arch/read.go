@@ -17,7 +17,8 @@ func Read(meta *gguf.Metadata, tensors []gguf.TensorInfo) (*Spec, error) {
 		return nil, errors.New("the file has no general.architecture, so it is not a model")
 	}
 	if kind, _ := meta.String("general.type"); kind == "adapter" || kind == "imatrix" || kind == "mmproj" {
-		return nil, fmt.Errorf("running a file of type %s is %w: give the model that it belongs to", kind, ErrUnsupported)
+		return nil, fmt.Errorf("running a file of type %s is %w: give the model that it belongs to",
+			kind, ErrUnsupported)
 	}
 	a, err := findArchitecture(name)
 	if err != nil {

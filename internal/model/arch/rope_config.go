@@ -29,12 +29,14 @@ func ropeSettings(c *config) *config {
 func readRope(c, p *config, v *Conversion) {
 	for _, layerKind := range []string{"full_attention", "sliding_attention"} {
 		if p.has(layerKind) {
-			c.fail(fmt.Errorf("%s%s: rope settings by kind of layer are %w for this architecture", p.path, layerKind, ErrUnsupported))
+			c.fail(fmt.Errorf("%s%s: rope settings by kind of layer are %w for this architecture",
+				p.path, layerKind, ErrUnsupported))
 		}
 	}
 	part := p.positive("partial_rotary_factor", c.positive("partial_rotary_factor", 1))
 	if part > 1 || part < 1 && !v.architecture.partialRope {
-		c.fail(fmt.Errorf("partial_rotary_factor %g is %w: this architecture rotates whole heads", part, ErrUnsupported))
+		c.fail(fmt.Errorf("partial_rotary_factor %g is %w: this architecture rotates whole heads",
+			part, ErrUnsupported))
 	}
 	r := &v.Spec.Rope
 	r.Width = int(min(part, 1) * float64(v.Spec.HeadWidth))
@@ -46,8 +48,10 @@ func readRope(c, p *config, v *Conversion) {
 	if p.has("long_factor") && (kind == "su" || kind == "yarn") { // Phi-3's older names
 		kind = "longrope"
 	}
-	if needs := map[string]string{"llama3": ropeFactors, "longrope": longRopeFactors}[kind]; needs != "" && !slices.Contains(v.Spec.factors, needs) {
-		c.fail(fmt.Errorf("rope type %s is %w for %s, where llama.cpp would not load it", kind, ErrUnsupported, v.Spec.Architecture))
+	needs := map[string]string{"llama3": ropeFactors, "longrope": longRopeFactors}[kind]
+	if needs != "" && !slices.Contains(v.Spec.factors, needs) {
+		c.fail(fmt.Errorf("rope type %s is %w for %s, where llama.cpp would not load it",
+			kind, ErrUnsupported, v.Spec.Architecture))
 	}
 	switch kind {
 	case "default":
@@ -60,7 +64,8 @@ func readRope(c, p *config, v *Conversion) {
 	case "longrope":
 		readLongRope(p, v, original)
 	default:
-		c.fail(fmt.Errorf("rope type %.60q is %w: zq knows default, linear, llama3, longrope and yarn", kind, ErrUnsupported))
+		c.fail(fmt.Errorf("rope type %.60q is %w: zq knows default, linear, llama3, longrope and yarn",
+			kind, ErrUnsupported))
 	}
 }
 
@@ -73,9 +78,14 @@ func required(p *config, key string) float64 {
 
 func readLongRope(p *config, v *Conversion, original int) {
 	r := &v.Spec.Rope
-	v.factors = map[string][]float32{shortRopeFactors: p.positives("short_factor", r.Width/2), longRopeFactors: p.positives("long_factor", r.Width/2)}
+	v.factors = map[string][]float32{
+		shortRopeFactors: p.positives("short_factor", r.Width/2),
+		longRopeFactors:  p.positives("long_factor", r.Width/2),
+	}
 	stretch := max(p.positive("factor", float64(v.Spec.Context)/float64(original)), 1)
-	r.ShortContext, r.Gain = original, float32(p.positive("attention_factor", math.Sqrt(1+math.Log(stretch)/math.Log(float64(max(original, 2))))))
+	gain := math.Sqrt(1 + math.Log(stretch)/math.Log(float64(max(original, 2))))
+	r.ShortContext = original
+	r.Gain = float32(p.positive("attention_factor", gain))
 }
 
 func readYaRN(p *config, v *Conversion, original int) {
@@ -95,7 +105,8 @@ func readYaRN(p *config, v *Conversion, original int) {
 	// llama.cpp always applies the usual magnitude, so another one is stored as a ratio to it.
 	r.Gain = float32(p.positive("attention_factor", magnitude) / graph.YaRNMagnitude(factor, 1))
 	if y.BetaFast != defaultBetaFast || y.BetaSlow != defaultBetaSlow {
-		v.warnf("llama.cpp does not read YaRN's betas from the file: run it with --yarn-beta-fast %g --yarn-beta-slow %g", y.BetaFast, y.BetaSlow)
+		v.warnf("llama.cpp does not read YaRN's betas from the file: "+
+			"run it with --yarn-beta-fast %g --yarn-beta-slow %g", y.BetaFast, y.BetaSlow)
 	}
 	if !y.Truncate {
 		v.warnf("llama.cpp ignores YaRN's truncate = false, so its results will differ slightly from the original's")

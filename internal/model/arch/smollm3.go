@@ -38,7 +38,8 @@ func readSmolLM3(c *config, v *Conversion) {
 			rotates = layer < len(listed) && listed[layer] != 0.0 && listed[layer] != false
 		}
 		if rotates != smolLM3Rotates(layer) {
-			c.fail(fmt.Errorf("no_rope_layers other than every fourth are %w: GGUF cannot express them", ErrUnsupported))
+			c.fail(fmt.Errorf("no_rope_layers other than every fourth are %w: GGUF cannot express them",
+				ErrUnsupported))
 		}
 		sliding[layer] = !rotates
 		if kinds != nil {

@@ -55,7 +55,8 @@ func (s *Spec) refuseUnapplied(k *keyReader) error {
 		case known && fmt.Sprint(value) == fmt.Sprint(neutral):
 		case reflect.ValueOf(value).IsZero() && neutral != true: // llama.cpp takes 0 for an absent key
 		default:
-			k.fail(fmt.Errorf(`key %.80s = %.40s is %w: zq would not apply it. If it changes nothing, remove it with "zq edit --delete"`,
+			k.fail(fmt.Errorf(`key %.80s = %.40s is %w: zq would not apply it. `+
+				`If it changes nothing, remove it with "zq edit --delete"`,
 				key, fmt.Sprint(value), ErrUnsupported))
 		}
 	}

@@ -12,7 +12,7 @@ type Fold struct {
 	Output func(column int) int
 }
 
-// Folds returns the model's. Each comes before any that scales the columns of its maker.
+// Folds returns all the folds that the model allows. Each comes before any that scales the columns of its maker.
 func (m *Model) Folds() []Fold {
 	var folds []Fold
 	for _, block := range m.Layers {

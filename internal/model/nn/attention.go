@@ -35,7 +35,7 @@ func Attention(b Scope, x Value, h Heads) Value {
 	return b.Linear(h.Attend(q, k, v), "attn_output", "o_proj", x.Width(), Matrix{Bias: h.OutputBias})
 }
 
-// Widths returns those of the queries, the keys and the values.
+// Widths returns the widths of the queries, the keys and the values.
 func (h Heads) Widths() []int {
 	return []int{h.Heads * h.KeyWidth, h.KVHeads * h.KeyWidth, h.KVHeads * h.ValueWidth}
 }

@@ -18,7 +18,10 @@ type FeedForward struct {
 func GLU(b Scope, x Value, f FeedForward) Value {
 	gateMatrix, upMatrix, downModule := Matrix{Bias: f.Bias}, Matrix{Bias: f.Bias}, "down_proj"
 	if f.GateUp != "" {
-		half := Form{Name: f.GateUp + ".weight", Shape: []int{2 * f.Width, x.Width()}, Period: 2 * f.Width, Take: f.Width}
+		half := Form{
+			Name: f.GateUp + ".weight", Shape: []int{2 * f.Width, x.Width()},
+			Period: 2 * f.Width, Take: f.Width,
+		}
 		gateMatrix.Forms = []Form{half}
 		half.First = f.Width
 		upMatrix.Forms = []Form{half}

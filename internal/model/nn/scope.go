@@ -23,12 +23,12 @@ func (s Scope) In(module string) Scope {
 	return s
 }
 
-// stored returns all the spellings of a module, each with an ending.
-func (s Scope) stored(module, ending string) []string {
+// stored returns all the spellings of a module, each with a suffix.
+func (s Scope) stored(module, suffix string) []string {
 	var names []string
 	for _, start := range s.modules {
 		for name := range strings.SplitSeq(module, "|") {
-			names = append(names, start+name+ending)
+			names = append(names, start+name+suffix)
 		}
 	}
 	return names

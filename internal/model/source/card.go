@@ -36,7 +36,8 @@ func OriginOf(ctx context.Context, ref string, o Options) (origin Origin, err er
 		origin.Revision = filepath.Base(f.dir)
 	}
 	isCard := func(name string) bool { return strings.EqualFold(name, "README.md") }
-	if err := f.fetch(ctx, func(name string) bool { return isCard(name) || licenseFile.MatchString(name) }); err != nil {
+	wanted := func(name string) bool { return isCard(name) || licenseFile.MatchString(name) }
+	if err := f.fetch(ctx, wanted); err != nil {
 		return origin, err
 	}
 	read := func(wanted func(string) bool) []byte {

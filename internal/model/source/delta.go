@@ -17,12 +17,14 @@ func (m *Model) applyDelta(ctx context.Context, path string, o Options) error {
 	}
 	m.closers, m.Paths = append(m.closers, f.Close), append(m.Paths, path)
 	if m.fingerprint == "" && !o.HeadersOnly {
-		if m.fingerprint, err = m.Fingerprint(ctx, o.Threads); err != nil {
+		m.fingerprint, err = m.Fingerprint(ctx, o.Threads)
+		if err != nil {
 			return err
 		}
 	}
 	if m.fingerprint != f.Base && !o.HeadersOnly {
-		return fmt.Errorf("it was made against other weights than those of %s: give its base, %.100q, in the type that it had", m.Name, f.BaseName)
+		return fmt.Errorf("it was made against other weights than those of %s: "+
+			"give its base, %.100q, in the type that it had", m.Name, f.BaseName)
 	}
 	meta, err := f.Keys(m.Meta)
 	if err != nil {
@@ -36,7 +38,9 @@ func (m *Model) applyDelta(ctx context.Context, path string, o Options) error {
 		}
 		fine.add(t)
 	}
-	m.Name, m.Meta, m.Tensors, m.byName, m.fingerprint = notInNames.ReplaceAllString(f.Name, "_"), meta, fine.Tensors, fine.byName, ""
+	m.Name = notInNames.ReplaceAllString(f.Name, "_")
+	m.Meta, m.Tensors, m.byName = meta, fine.Tensors, fine.byName
+	m.fingerprint = ""
 	return nil
 }
 
@@ -56,7 +60,10 @@ func (m *Model) underDelta(f *deltafile.File, e *deltafile.Entry) (*Tensor, erro
 		t.Compose(base.root(), e.Added, f.CodeType(), e.Codes)
 		return t, nil
 	case fits && e.Codes == nil && base.Rows() == e.Rows() && base.Type == e.Type:
-		return &Tensor{TensorInfo: e.TensorInfo, Parts: &Parts{Base: base.root()}, values: base.values, unreadable: base.unreadable}, nil
+		return &Tensor{
+			TensorInfo: e.TensorInfo, Parts: &Parts{Base: base.root()},
+			values: base.values, unreadable: base.unreadable,
+		}, nil
 	}
 	return nil, errors.New("it does not fit the base's: create the delta again")
 }

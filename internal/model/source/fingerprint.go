@@ -46,7 +46,8 @@ func (t *Tensor) digest(ctx context.Context) ([]byte, error) {
 	digest := sha256.New()
 	for first := 0; first < t.Rows(); first += rows {
 		data, err := t.Read(first, min(rows, t.Rows()-first), &scratch)
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		err = cmp.Or(err, ctx.Err())
+		if err != nil {
 			return nil, err
 		}
 		digest.Write(data)

@@ -68,7 +68,9 @@ func among(names ...string) func(string) bool {
 }
 
 // openWeights downloads the weights unless headersOnly, and reads their headers.
-func (f *folder) openWeights(ctx context.Context, layout *checkpoint.Layout, headersOnly bool) (*checkpoint.Checkpoint, error) {
+func (f *folder) openWeights(
+	ctx context.Context, layout *checkpoint.Layout, headersOnly bool,
+) (*checkpoint.Checkpoint, error) {
 	if f.repo == nil {
 		return layout.Open(ctx, nil)
 	}
@@ -100,7 +102,8 @@ func (f *folder) modelName() string {
 		dir = f.dir
 	}
 	parent := filepath.Dir(dir)
-	if repo := filepath.Base(filepath.Dir(parent)); filepath.Base(parent) == "snapshots" && strings.HasPrefix(repo, "models--") {
+	repo := filepath.Base(filepath.Dir(parent))
+	if filepath.Base(parent) == "snapshots" && strings.HasPrefix(repo, "models--") {
 		return repo[strings.LastIndex(repo, "--")+2:]
 	}
 	if parent == dir {

@@ -18,7 +18,8 @@ const (
 
 // fileTypes holds the values of general.file_type for the types that a checkpoint's tensors can have.
 var fileTypes = map[gguf.Type]uint32{
-	gguf.F32: 0, gguf.F16: 1, gguf.BF16: 32, gguf.Q4_0: 2, gguf.Q4_1: 3, gguf.Q8_0: 7, gguf.Q5_0: 8, gguf.Q5_1: 9, gguf.MXFP4: 38,
+	gguf.F32: 0, gguf.F16: 1, gguf.BF16: 32,
+	gguf.Q4_0: 2, gguf.Q4_1: 3, gguf.Q8_0: 7, gguf.Q5_0: 8, gguf.Q5_1: 9, gguf.MXFP4: 38,
 }
 
 // MainType returns the type that holds the most values; of equals, the first to get there.
@@ -26,7 +27,8 @@ func (m *Model) MainType() gguf.Type {
 	counts := map[gguf.Type]int64{}
 	main := gguf.F32
 	for _, t := range m.Tensors {
-		if counts[t.Type] += t.Elements(); counts[t.Type] > counts[main] {
+		counts[t.Type] += t.Elements()
+		if counts[t.Type] > counts[main] {
 			main = t.Type
 		}
 	}

@@ -36,13 +36,19 @@ func serve(t *testing.T, dir string) (o Options, snapshot string) {
 		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
 		testenv.Must(t, err)
 		blob := sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(data), data))
-		listing = append(listing, map[string]any{"type": "file", "path": entry.Name(), "size": len(data), "oid": fmt.Sprintf("%x", blob)})
-		mux.HandleFunc("/"+testID+"/resolve/"+testCommit+"/"+entry.Name(), func(w http.ResponseWriter, r *http.Request) {
+		listing = append(listing, map[string]any{
+			"type": "file", "path": entry.Name(), "size": len(data), "oid": fmt.Sprintf("%x", blob),
+		})
+		route := "/" + testID + "/resolve/" + testCommit + "/" + entry.Name()
+		mux.HandleFunc(route, func(w http.ResponseWriter, r *http.Request) {
 			http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(data))
 		})
 	}
-	for path, answer := range map[string]any{"revision/main": map[string]string{"sha": testCommit}, "tree/" + testCommit: listing} {
-		mux.HandleFunc("/api/models/"+testID+"/"+path, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(answer) })
+	answers := map[string]any{"revision/main": map[string]string{"sha": testCommit}, "tree/" + testCommit: listing}
+	for path, answer := range answers {
+		mux.HandleFunc("/api/models/"+testID+"/"+path, func(w http.ResponseWriter, _ *http.Request) {
+			_ = json.NewEncoder(w).Encode(answer)
+		})
 	}
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
@@ -82,11 +88,13 @@ func TestHubIDFetchesOnlyWhatItNeedsAndEqualsItsSnapshot(t *testing.T) {
 	if got := downloaded(t, snapshot); !slices.Equal(got, want) || len(whole.Paths) != len(want) {
 		t.Errorf("downloaded %q and read %q", got, whole.Paths)
 	}
-	if !slices.Equal(values(t, whole, "blk.0.attn_q.weight"), values(t, open(t, dir, Options{}), "blk.0.attn_q.weight")) {
+	local := open(t, dir, Options{})
+	if !slices.Equal(values(t, whole, "blk.0.attn_q.weight"), values(t, local, "blk.0.attn_q.weight")) {
 		t.Error("the downloaded weights differ")
 	}
 	for _, m := range []*Model{headers, open(t, snapshot, Options{})} {
-		if m.Name != "Tiny-1" || m.Tensor(arch.Output) != nil || !reflect.DeepEqual(m.Meta, whole.Meta) || !reflect.DeepEqual(m.Infos(), whole.Infos()) {
+		if m.Name != "Tiny-1" || m.Tensor(arch.Output) != nil ||
+			!reflect.DeepEqual(m.Meta, whole.Meta) || !reflect.DeepEqual(m.Infos(), whole.Infos()) {
 			t.Errorf("%s has other keys or tensors than the downloaded model", m.Name)
 		}
 	}
@@ -103,9 +111,11 @@ func TestRefusesBeforeTheWeightsDownload(t *testing.T) {
 		Edit:   func(s stored) { s["lm_head.weight"].DType = "U8" },
 	})
 	for want, dir := range map[string]string{
-		"MambaForCausalLM": testmodel.Write(t, testmodel.Options{Config: map[string]any{"model_type": "mamba", "architectures": []string{"MambaForCausalLM"}}}),
-		"hqq":              unknownMethod,
-		"tokenizer.json":   unknownRule,
+		"MambaForCausalLM": testmodel.Write(t, testmodel.Options{
+			Config: map[string]any{"model_type": "mamba", "architectures": []string{"MambaForCausalLM"}},
+		}),
+		"hqq":            unknownMethod,
+		"tokenizer.json": unknownRule,
 	} {
 		o, snapshot := serve(t, dir)
 		_, err := Open(t.Context(), testID, o)

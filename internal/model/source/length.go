@@ -56,7 +56,8 @@ func writeLengthRules(ctx context.Context, f *folder, spec *arch.Spec, meta *ggu
 	length := cmp.Or(common.MaxLength, text.MaxLength, sentence.TokenizerArgs.ModelMaxLength,
 		sentence.Processor.ModelMaxLength, sentence.MaxSeqLength, own.ModelMaxLength, own.MaxLen)
 	if length < 0 || length != math.Trunc(length) {
-		return fmt.Errorf("%s limits its inputs to %g tokens: set max_seq_length or model_max_length to a whole number above 0",
+		return fmt.Errorf("%s limits its inputs to %g tokens: "+
+			"set max_seq_length or model_max_length to a whole number above 0",
 			f.label, length)
 	}
 	rules := arch.LengthRules{

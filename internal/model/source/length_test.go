@@ -36,7 +36,8 @@ func TestLengthRulesAreFoundAsSentenceTransformersFindsThem(t *testing.T) {
 	}{
 		{nil, arch.LengthRules{}},
 		{files{settings: `"model_max_length": 1000000000000000019884624838656`}, arch.LengthRules{}},
-		{files{settings: `"model_max_length": 20`, sentence: `"max_seq_length": null`}, arch.LengthRules{MaxLength: 20}},
+		{files{settings: `"model_max_length": 20`, sentence: `"max_seq_length": null`},
+			arch.LengthRules{MaxLength: 20}},
 		{files{settings: `"model_max_length": 20`, sentence: `"max_seq_length": 30`}, arch.LengthRules{MaxLength: 30}},
 		{files{"sentence_roberta_config.json": `"max_seq_length": 30`}, arch.LengthRules{MaxLength: 30}},
 		{files{sentence: `"max_seq_length": 512`}, arch.LengthRules{}},

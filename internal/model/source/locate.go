@@ -120,7 +120,8 @@ func Pull(ctx context.Context, ref string, o Options) (string, error) {
 		return file, err
 	}
 	err = f.fetch(ctx, func(name string) bool {
-		return tokenizer.SourceFiles(name) || isAdapterFile(name) || name == checkpoint.IndexOf(f.names) || isSettings(name)
+		return tokenizer.SourceFiles(name) || isAdapterFile(name) ||
+			name == checkpoint.IndexOf(f.names) || isSettings(name)
 	})
 	if err != nil || f.isAdapter() {
 		return f.dir, err
@@ -138,7 +139,8 @@ func List(settings job.Settings) ([]hub.Stored, error) {
 	entries, _ := os.ReadDir(settings.ModelsDir) // it may be "", or not made yet
 	for _, entry := range entries {
 		path := filepath.Join(settings.ModelsDir, entry.Name())
-		if _, err := os.Stat(filepath.Join(path, configName)); err == nil || strings.EqualFold(filepath.Ext(path), ".gguf") {
+		_, err := os.Stat(filepath.Join(path, configName))
+		if err == nil || strings.EqualFold(filepath.Ext(path), ".gguf") {
 			models = append(models, hub.Stored{Name: entry.Name(), Path: path, Bytes: hub.Size(path), Tags: []string{}})
 		}
 	}

@@ -77,7 +77,8 @@ func (t *Tensor) Compose(base *Tensor, added []byte, codeType gguf.Type, codes [
 	if rest.Rows > 0 {
 		t.Parts.Added = t.part(rest)
 	}
-	t.values = lazytensor.Combine(t.Type, lazytensor.Extend(base.values, rest, t.Rows()), t.Parts.Codes.values, simd.Add)
+	extended := lazytensor.Extend(base.values, rest, t.Rows())
+	t.values = lazytensor.Combine(t.Type, extended, t.Parts.Codes.values, simd.Add)
 }
 
 // Vary returns the model under a delta or an adapter, as a second view whose tensors have Parts

@@ -30,7 +30,8 @@ func Peek(ctx context.Context, path string) (arch.Pooling, error) {
 	// Older files have no type, and of those an image encoder is known by its architecture.
 	kind, _ := meta.String("general.type")
 	architecture, _ := meta.String("general.architecture")
-	if kind != "" && kind != "model" || architecture == "" || architecture == "clip" || architecture == "controlvector" {
+	if kind != "" && kind != "model" ||
+		architecture == "" || architecture == "clip" || architecture == "controlvector" {
 		return 0, ErrNotModel
 	}
 	return arch.PoolingOf(meta), nil

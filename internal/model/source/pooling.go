@@ -47,7 +47,8 @@ func readPooling(ctx context.Context, f *folder, spec *arch.Spec, trainedAs stri
 			// Only a name in the folder's own list is opened, so none leads outside it.
 			name := path.Join(module.Path, configName)
 			if !f.has(name) {
-				return fmt.Errorf("%s has no %.120q, though its %s names it: download that folder too", f.label, name, modulesName)
+				return fmt.Errorf("%s has no %.120q, though its %s names it: download that folder too",
+					f.label, name, modulesName)
 			}
 			if err := readPoolingMode(ctx, f, name, spec); err != nil {
 				return err
@@ -56,7 +57,8 @@ func readPooling(ctx context.Context, f *folder, spec *arch.Spec, trainedAs stri
 			ranks = true
 		case "Transformer", "Normalize":
 		default:
-			return fmt.Errorf("%s of %s has a %.60q step, which is %w: leaving it out would change the results", modulesName, f.label, kind, arch.ErrUnsupported)
+			return fmt.Errorf("%s of %s has a %.60q step, which is %w: "+
+				"leaving it out would change the results", modulesName, f.label, kind, arch.ErrUnsupported)
 		}
 	}
 	if ranks && spec.Architecture == "qwen3" && spec.Pooling == arch.NoPooling {
@@ -85,7 +87,8 @@ func readPoolingMode(ctx context.Context, f *folder, name string, spec *arch.Spe
 		asked = []string{mode}
 	}
 	if len(asked) != 1 || modes[asked[0]] == arch.NoPooling {
-		return fmt.Errorf("%s asks for a pooling that GGUF cannot express: it has mean, cls and lasttoken", f.path(name))
+		return fmt.Errorf("%s asks for a pooling that GGUF cannot express: it has mean, cls and lasttoken",
+			f.path(name))
 	}
 	spec.Pooling = modes[asked[0]]
 	return nil
@@ -99,11 +102,13 @@ func (m *Model) addAnswerRows() error {
 	for _, label := range arch.RankingLabels {
 		id := slices.Index(tokens, label)
 		if id < 0 {
-			return fmt.Errorf("%s is named as a reranker, but has no token %q to answer with: rename it if it is none", m.Name, label)
+			return fmt.Errorf("%s is named as a reranker, but has no token %q to answer with: rename it if it is none",
+				m.Name, label)
 		}
 		answers = append(answers, head.values.Slice(id, 1))
 	}
-	classifier := newTensor(arch.Classifier, []int{head.Columns(), len(answers)}, lazytensor.Stack(answers).As(gguf.F32))
+	values := lazytensor.Stack(answers).As(gguf.F32)
+	classifier := newTensor(arch.Classifier, []int{head.Columns(), len(answers)}, values)
 	classifier.unreadable = head.unreadable
 	m.add(classifier)
 	names, _ := m.Meta.Strings("tokenizer.chat_templates")

@@ -1,7 +1,5 @@
 // Package source is the one view of a model: a GGUF file, a checkpoint folder
-// and a hub id all open as GGUF metadata and lazily read tensors under GGUF
-// names. It may import gguf, job, and the internal packages block, checkpoint,
-// deltafile, dequantize, hub, mapped, model, pyjson, rows and tokenizer.
+// and a hub id all open as GGUF metadata and lazily read tensors under GGUF names.
 package source
 
 import (
@@ -70,13 +68,18 @@ func Open(ctx context.Context, ref string, o Options) (*Model, error) {
 }
 
 func (m *Model) change(ctx context.Context, given job.Adapter, o Options) (err error) {
-	if m.changed = true; given.Delta {
+	m.changed = true
+	if given.Delta {
 		err = m.applyDelta(ctx, given.Path, o)
 	} else {
 		err = m.merge(ctx, given, o)
 	}
 	if err != nil {
-		return fmt.Errorf("%s %s: %w", map[bool]string{false: "--lora", true: "--delta"}[given.Delta], given.Path, err)
+		flag := "--lora"
+		if given.Delta {
+			flag = "--delta"
+		}
+		return fmt.Errorf("%s %s: %w", flag, given.Path, err)
 	}
 	return nil
 }
@@ -105,7 +108,8 @@ func openGGUF(path string) (*Model, error) {
 		return nil, err
 	}
 	if deltafile.Is(file.Metadata()) {
-		return nil, errors.Join(fmt.Errorf("%s is a delta, not a model: give its base, and it as --delta", path), file.Close())
+		err := fmt.Errorf("%s is a delta, not a model: give its base, and it as --delta", path)
+		return nil, errors.Join(err, file.Close())
 	}
 	m := &Model{
 		Name:    cmp.Or(fileSuffix.ReplaceAllString(filepath.Base(path), ""), "model"),

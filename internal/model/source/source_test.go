@@ -65,7 +65,8 @@ func TestEveryArchitectureOpensAsARunnableModel(t *testing.T) {
 		m, _ := openTiny(t, o)
 		spec, err := arch.Read(m.Meta, m.Infos())
 		testenv.Must(t, err)
-		if spec.Layers != 11 || spec.HeadWidth != 8 || spec.Vocabulary != testmodel.Tokens || len(m.Tensors) != len(testmodel.Weights(o)) || m.Name != "tiny-"+architecture {
+		if spec.Layers != 11 || spec.HeadWidth != 8 || spec.Vocabulary != testmodel.Tokens ||
+			len(m.Tensors) != len(testmodel.Weights(o)) || m.Name != "tiny-"+architecture {
 			t.Errorf("%s opens as %s, %+v with %d tensors", architecture, m.Name, spec, len(m.Tensors))
 		}
 		var layers []int
@@ -85,7 +86,9 @@ func TestLlamaInterleavesQueriesAndKeys(t *testing.T) {
 	// Two heads of six rows; the keys have the first head only.
 	order := []int{0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11}
 	for _, architecture := range []string{"llama", "qwen2"} {
-		o := testmodel.Options{Architecture: architecture, Width: 12, Heads: 2, KVHeads: 1, Biases: architecture == "llama", DType: "BF16"}
+		o := testmodel.Options{
+			Architecture: architecture, Width: 12, Heads: 2, KVHeads: 1, Biases: architecture == "llama", DType: "BF16",
+		}
 		m, _ := openTiny(t, o)
 		for _, letter := range []string{"q", "k", "v"} {
 			for part, width := range map[string]int{"weight": 12, "bias": 1} {
@@ -147,17 +150,21 @@ func TestAnyRunOfRowsIsAPartOfTheWhole(t *testing.T) {
 	})
 }
 
-func TestC9TheTensorHeaderDecidesTheType(t *testing.T) {
-	for _, config := range []map[string]any{{}, {"dtype": nil}, {"dtype": nil, "torch_dtype": "bfloat16"}, {"dtype": "float16", "torch_dtype": "float32"}} {
+func TestTheTensorHeaderDecidesTheType(t *testing.T) {
+	for _, config := range []map[string]any{
+		{}, {"dtype": nil}, {"dtype": nil, "torch_dtype": "bfloat16"}, {"dtype": "float16", "torch_dtype": "float32"},
+	} {
 		o := testmodel.Options{DType: "BF16", Config: config}
 		m, _ := openTiny(t, o)
 		fileType, _ := m.Meta.Int("general.file_type")
-		if m.Tensor(arch.Output).Type != gguf.BF16 || m.Tensor("output_norm.weight").Type != gguf.F32 || fileType != 32 ||
+		if m.Tensor(arch.Output).Type != gguf.BF16 || m.Tensor("output_norm.weight").Type != gguf.F32 ||
+			fileType != 32 ||
 			!slices.Equal(values(t, m, arch.Output), testmodel.Weights(o)["lm_head.weight"].Values) {
 			t.Errorf("%v gives %v and file type %d", config, m.Tensor(arch.Output).Type, fileType)
 		}
 	}
-	testenv.WantError(t, refusal(t, testmodel.Options{Edit: func(s stored) { s["lm_head.weight"].DType = "F8_E4M3" }}), "lm_head.weight", "F8_E4M3")
+	toFloat8 := func(s stored) { s["lm_head.weight"].DType = "F8_E4M3" }
+	testenv.WantError(t, refusal(t, testmodel.Options{Edit: toFloat8}), "lm_head.weight", "F8_E4M3")
 }
 
 // copyHead stores the embedding as the head too, with change added to its last value.
@@ -170,26 +177,31 @@ func copyHead(dtype string, change float32) func(stored) {
 	}
 }
 
-func TestC10TiedEmbeddings(t *testing.T) {
+func TestATiedHeadIsKeptOnlyIfItDiffers(t *testing.T) {
 	for name, c := range map[string]struct {
 		edit func(stored)
 		kept bool
 	}{
-		"no head":                 {nil, false},
-		"an equal head":           {copyHead("BF16", 0), false},
-		"equal, in another type":  {copyHead("F32", 0), false},
-		"one value differs":       {copyHead("BF16", 1), true},
-		"only the head is stored": {func(s stored) { copyHead("BF16", 0)(s); delete(s, "model.embed_tokens.weight") }, false},
+		"no head":                {nil, false},
+		"an equal head":          {copyHead("BF16", 0), false},
+		"equal, in another type": {copyHead("F32", 0), false},
+		"one value differs":      {copyHead("BF16", 1), true},
+		"only the head is stored": {func(s stored) {
+			copyHead("BF16", 0)(s)
+			delete(s, "model.embed_tokens.weight")
+		}, false},
 	} {
 		m, warnings := openTiny(t, testmodel.Options{Tied: true, DType: "BF16", Vocabulary: 1100, Edit: c.edit})
-		if (m.Tensor(arch.Output) != nil) != c.kept || strings.Contains(warnings, "lm_head") != c.kept || m.Tensor(arch.Embedding) == nil {
+		if (m.Tensor(arch.Output) != nil) != c.kept || strings.Contains(warnings, "lm_head") != c.kept ||
+			m.Tensor(arch.Embedding) == nil {
 			t.Errorf("%s: the head is %v, with warnings %q", name, m.Tensor(arch.Output), warnings)
 		}
 	}
-	testenv.WantError(t, refusal(t, testmodel.Options{Edit: func(s stored) { delete(s, "lm_head.weight") }}), "lm_head.weight", "not tied")
+	dropHead := func(s stored) { delete(s, "lm_head.weight") }
+	testenv.WantError(t, refusal(t, testmodel.Options{Edit: dropHead}), "lm_head.weight", "not tied")
 }
 
-func TestC17SkipsBuffersAndRefusesUnknownWeights(t *testing.T) {
+func TestSkipsBuffersAndRefusesUnknownWeights(t *testing.T) {
 	add := func(name, dtype string) func(stored) {
 		return func(s stored) { s[name] = &testmodel.Tensor{DType: dtype, Shape: []int{1}, Values: []float32{1}} }
 	}
@@ -202,16 +214,23 @@ func TestC17SkipsBuffersAndRefusesUnknownWeights(t *testing.T) {
 			t.Errorf("%s has %d tensors", o.Architecture, len(m.Tensors))
 		}
 	}
-	for _, name := range []string{"score.weight", "model.layers.2.input_layernorm.weight", "model.layers.0.self_attn.q_norm.weight", "norm.weight"} {
+	for _, name := range []string{
+		"score.weight", "model.layers.2.input_layernorm.weight",
+		"model.layers.0.self_attn.q_norm.weight", "norm.weight",
+	} {
 		testenv.WantError(t, refusal(t, testmodel.Options{Edit: add(name, "F32")}), fmt.Sprintf("%q", name))
 	}
 }
 
 func TestRefusesMissingAndMisshapenTensors(t *testing.T) {
-	for _, name := range []string{"model.layers.1.mlp.up_proj.weight", "model.layers.1.self_attn.k_proj.bias", "model.embed_tokens.weight"} {
-		testenv.WantError(t, refusal(t, testmodel.Options{Architecture: "qwen2", Edit: func(s stored) { delete(s, name) }}), name, "missing")
+	for _, name := range []string{
+		"model.layers.1.mlp.up_proj.weight", "model.layers.1.self_attn.k_proj.bias", "model.embed_tokens.weight",
+	} {
+		o := testmodel.Options{Architecture: "qwen2", Edit: func(s stored) { delete(s, name) }}
+		testenv.WantError(t, refusal(t, o), name, "missing")
 	}
-	testenv.WantError(t, refusal(t, testmodel.Options{Config: map[string]any{"num_key_value_heads": 4}}), "k_proj.weight", "[32 64]", "[64 64]")
+	moreHeads := testmodel.Options{Config: map[string]any{"num_key_value_heads": 4}}
+	testenv.WantError(t, refusal(t, moreHeads), "k_proj.weight", "[32 64]", "[64 64]")
 }
 
 func TestNamesMayLackTheirPrefix(t *testing.T) {
@@ -222,7 +241,8 @@ func TestNamesMayLackTheirPrefix(t *testing.T) {
 		}
 	}}
 	m, _ := openTiny(t, o)
-	if !slices.Equal(values(t, m, "blk.1.attn_k_norm.weight"), testmodel.Weights(o)["layers.1.self_attn.k_norm.weight"].Values) {
+	want := testmodel.Weights(o)["layers.1.self_attn.k_norm.weight"].Values
+	if !slices.Equal(values(t, m, "blk.1.attn_k_norm.weight"), want) {
 		t.Error("the key norm has other values")
 	}
 }
@@ -230,8 +250,10 @@ func TestNamesMayLackTheirPrefix(t *testing.T) {
 func TestCarriesSamplingAndPooling(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{Architecture: "qwen3"})
 	testenv.Must(t, os.CopyFS(dir, fstest.MapFS{
-		generationName:          {Data: []byte(`{"top_k": 20, "temperature": 0.5, "top_p": Infinity, "min_p": null}`)},
-		modulesName:             {Data: []byte(`[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]`)},
+		generationName: {Data: []byte(`{"top_k": 20, "temperature": 0.5, "top_p": Infinity, "min_p": null}`)},
+		modulesName: {
+			Data: []byte(`[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]`),
+		},
 		"1_Pooling/config.json": {Data: []byte(`{"pooling_mode_mean_tokens": false, "pooling_mode_lasttoken": true}`)},
 	}))
 	m := open(t, dir, Options{})
@@ -246,7 +268,9 @@ func TestCarriesSamplingAndPooling(t *testing.T) {
 }
 
 func TestSizeLabel(t *testing.T) {
-	for count, want := range map[int64]string{134515008: "135M", 1711376384: "1.7B", 9700000000: "10B", 115008: "115K"} {
+	for count, want := range map[int64]string{
+		134515008: "135M", 1711376384: "1.7B", 9700000000: "10B", 115008: "115K",
+	} {
 		if got := sizeLabel(count); got != want {
 			t.Errorf("%d is %s, want %s", count, got, want)
 		}
@@ -257,7 +281,8 @@ func TestSaysWhatToGiveInstead(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{})
 	_, err := Open(t.Context(), filepath.Join(dir, "model.safetensors"), Options{})
 	testenv.WantError(t, err, "give its folder")
-	if _, err = Open(t.Context(), filepath.Join(dir, "absent"), Options{}); !errors.Is(err, fs.ErrNotExist) {
+	_, err = Open(t.Context(), filepath.Join(dir, "absent"), Options{})
+	if !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing path: %v", err)
 	}
 	testenv.Must(t, os.Rename(filepath.Join(dir, configName), filepath.Join(dir, "adapter_config.json")))

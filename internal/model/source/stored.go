@@ -22,7 +22,8 @@ func (m *Model) Stored() string {
 	architecture, _ := m.Meta.String("general.architecture")
 	for _, key := range slices.Concat(m.Meta.Keys(), file.Metadata().Keys()) {
 		own, _ := m.Meta.Get(key)
-		if stored, _ := file.Metadata().Get(key); strings.HasPrefix(key, architecture+".") && !reflect.DeepEqual(own, stored) {
+		stored, _ := file.Metadata().Get(key)
+		if strings.HasPrefix(key, architecture+".") && !reflect.DeepEqual(own, stored) {
 			return ""
 		}
 	}

@@ -56,7 +56,8 @@ func Run(ctx context.Context, src *source.Model, o Options) (*source.Model, erro
 
 func (s site) scale(pool *parallel.Pool, view *source.Model, o Options) error {
 	squares := o.Importance[s.Matrices[0]]
-	if squares == nil || !slices.ContainsFunc(s.Matrices, func(name string) bool { return quantblock.Calibrated(o.Types[name]) }) {
+	calibrated := func(name string) bool { return quantblock.Calibrated(o.Types[name]) }
+	if squares == nil || !slices.ContainsFunc(s.Matrices, calibrated) {
 		return nil
 	}
 	if o.Feedback {

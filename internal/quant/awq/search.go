@@ -50,7 +50,9 @@ func search(pool *parallel.Pool, view *source.Model, s site, o Options) ([]float
 	}
 
 	inputSizes, weightSizes := s.logSizes(inputs), s.logSizes(weights)
-	candidates, losses, failures := make([][]float32, len(exponents)), make([]float64, len(exponents)), make([]error, len(exponents))
+	candidates := make([][]float32, len(exponents))
+	losses := make([]float64, len(exponents))
+	failures := make([]error, len(exponents))
 	pool.Run(len(exponents), func(_, i int) {
 		for column := range inputs {
 			scale := math.Exp(exponents[i][0]*inputSizes[column] - exponents[i][1]*weightSizes[column])
@@ -103,7 +105,9 @@ func (m sample) loss(scales, inputs []float32) (float64, error) {
 		return 0, nil
 	}
 	columns := len(scales)
-	scaled, rounded, data := slices.Clone(m.values), make([]float32, len(m.values)), make([]byte, m.typ.RowBytes(len(m.values)))
+	scaled := slices.Clone(m.values)
+	rounded := make([]float32, len(m.values))
+	data := make([]byte, m.typ.RowBytes(len(m.values)))
 	for row := range slices.Chunk(scaled, columns) {
 		simd.Multiply(row, scales)
 	}

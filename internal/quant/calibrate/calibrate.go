@@ -1,6 +1,5 @@
 // Package calibrate runs a model over a text and sums the squares of each
-// matrix's inputs: the importance matrix. It imports engine, corpus, language,
-// importance and the kernels.
+// matrix's inputs: the importance matrix.
 package calibrate
 
 import (
@@ -50,7 +49,8 @@ func Run(ctx context.Context, m *engine.Model, o Options) (*imatrixfile.Matrix, 
 	result := &imatrixfile.Matrix{Datasets: []string{o.Text.Name()}, ChunkSize: length}
 	if o.KeepTokens {
 		if count*length > imatrixfile.MaxTokens {
-			return nil, fmt.Errorf("%d calibration tokens are more than the %d that a file stores: use --no-tokens or --chunks", count*length, imatrixfile.MaxTokens)
+			return nil, fmt.Errorf("%d calibration tokens are more than the %d that a file stores: "+
+				"use --no-tokens or --chunks", count*length, imatrixfile.MaxTokens)
 		}
 		result.Vocabulary = lang.Fingerprint()
 	}
@@ -76,7 +76,9 @@ func Run(ctx context.Context, m *engine.Model, o Options) (*imatrixfile.Matrix, 
 }
 
 // OnChunks is Run for chunks that are at hand, all of one length.
-func OnChunks(ctx context.Context, m *engine.Model, chunks [][]int32, progress job.Progress) (*imatrixfile.Matrix, error) {
+func OnChunks(
+	ctx context.Context, m *engine.Model, chunks [][]int32, progress job.Progress,
+) (*imatrixfile.Matrix, error) {
 	c := newCollector(m, len(chunks), progress)
 	for group := range slices.Chunk(chunks, engine.SweepChunks(len(chunks[0]))) {
 		if _, err := m.Sweep(ctx, group, c.sweep); err != nil {
@@ -93,7 +95,8 @@ func seekShard(text *corpus.Reader, o Options) (int, error) {
 		return total, nil
 	}
 	if total < o.Shards {
-		return 0, fmt.Errorf("%s gives %d chunks, too few for %d shards: use fewer shards or more text", o.Text.Name(), total, o.Shards)
+		return 0, fmt.Errorf("%s gives %d chunks, too few for %d shards: use fewer shards or more text",
+			o.Text.Name(), total, o.Shards)
 	}
 	first, end := o.Shard*total/o.Shards, (o.Shard+1)*total/o.Shards
 	for range first {

@@ -59,8 +59,11 @@ func (c *collector) observe(names []string, inputs []engine.Input) {
 		s.tokens[group] += len(in.X) / s.width
 	}
 	for column, v := range c.batch {
-		if s.columns[column] += float64(v); !(s.columns[column] <= math.MaxFloat32) && c.err == nil {
-			c.err = fmt.Errorf("the input of %s overflows or is not a number, in column %d: the weights before it in %s are damaged, so fetch or convert the model again", names[0], column%s.width, c.model.Source.Name)
+		s.columns[column] += float64(v)
+		if !(s.columns[column] <= math.MaxFloat32) && c.err == nil {
+			c.err = fmt.Errorf("the input of %s overflows or is not a number, in column %d: "+
+				"the weights before it in %s are damaged, so fetch or convert the model again",
+				names[0], column%s.width, c.model.Source.Name)
 		}
 	}
 }

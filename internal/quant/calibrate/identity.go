@@ -28,14 +28,17 @@ type Identity struct {
 // Identify reads all of a model and a text, in which "" stands for the built-in one.
 func Identify(ctx context.Context, src *source.Model, text string, settings job.Settings) (id *Identity, err error) {
 	id = &Identity{Keys: src.KeysDigest(), Text: corpus.Calibration().Digest()}
-	if id.Device, id.Kernels, err = engine.Kernels(settings); err != nil {
+	id.Device, id.Kernels, err = engine.Kernels(settings)
+	if err != nil {
 		return nil, err
 	}
-	if id.stamps, err = filestamp.Take(append(corpus.Inputs(text), src.Paths...)...); err != nil {
+	id.stamps, err = filestamp.Take(append(corpus.Inputs(text), src.Paths...)...)
+	if err != nil {
 		return nil, err
 	}
 	if text != "" {
-		if id.Text, err = corpus.SHA256(text); err != nil {
+		id.Text, err = corpus.SHA256(text)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -29,7 +29,8 @@ func (f Figures) Problem() string {
 	case f.KLD != nil && !(*f.KLD <= maxKLD):
 		return fmt.Sprintf("its KL divergence from the original is %.2f, above %v", *f.KLD, maxKLD)
 	case f.RankCorrelation != nil && !(*f.RankCorrelation >= minRankCorrelation):
-		return fmt.Sprintf("its rank correlation with the original is %.2f, below %v", *f.RankCorrelation, minRankCorrelation)
+		return fmt.Sprintf("its rank correlation with the original is %.2f, below %v",
+			*f.RankCorrelation, minRankCorrelation)
 	}
 	return ""
 }
@@ -44,6 +45,7 @@ func Judge(name string, f Figures, settings job.Settings) error {
 		settings.Progress.Warnf("%s IS BADLY DAMAGED: %s", name, problem)
 		return nil
 	}
-	return fmt.Errorf("%s is %w, so it is kept out: %s: use a larger type or a better --method, or give --allow-damaged",
+	return fmt.Errorf("%s is %w, so it is kept out: %s: "+
+		"use a larger type or a better --method, or give --allow-damaged",
 		name, Err, problem)
 }

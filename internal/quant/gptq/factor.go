@@ -1,6 +1,5 @@
-// Package gptq rounds a matrix with error feedback under the full covariance of
-// its inputs (Frantar et al. 2022), inside the real blocks of any format. It
-// imports block, dense, gpu, parallel and simd.
+// Package gptq is GPTQ (Frantar et al. 2022). It rounds a matrix with error feedback under the
+// Hessian H, which is the full covariance of its inputs, inside the real blocks of any format.
 //
 // With H = UᵀU, the loss of an error E is |E Uᵀ|². The last column's share of that
 // depends on no other, so columns are rounded from the last to the first, and
@@ -52,8 +51,10 @@ type blockFactor struct {
 
 // NewFactor damps and factors a covariance, which is whole (not only its upper half),
 // for blocks whose columns stay together in the given runs. With a queue, which may be nil, the large
-// products of this and of Round are taken on its card.
-func NewFactor(pool *parallel.Pool, q *gpu.Queue, covariance *linalg.Matrix, damping []float32, runs []int) (*Factor, error) {
+// products of this and of Round are taken on its GPU.
+func NewFactor(
+	pool *parallel.Pool, q *gpu.Queue, covariance *linalg.Matrix, damping []float32, runs []int,
+) (*Factor, error) {
 	columns := len(damping)
 	diagonal := covariance.Diagonal(columns)
 	if !(simd.Magnitude(diagonal) <= math.MaxFloat32) {
@@ -95,7 +96,9 @@ func order(diagonal []float32, runs []int) []int {
 			for first := outer; first < outer+span; first += length {
 				inner = append(inner, first)
 			}
-			slices.SortStableFunc(inner[len(inner)-span/length:], func(a, b int) int { return cmp.Compare(totals[b/length], totals[a/length]) })
+			slices.SortStableFunc(inner[len(inner)-span/length:], func(a, b int) int {
+				return cmp.Compare(totals[b/length], totals[a/length])
+			})
 		}
 		firsts, span = inner, length
 	}

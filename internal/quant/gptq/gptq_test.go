@@ -98,7 +98,8 @@ func TestFeedbackBeatsNearestAndKnowsItsLoss(t *testing.T) {
 		}
 		p := Problem{Format: quantblock.Lookup(typ)}
 		result := round(t, one, x, w, p)
-		got, plain := distance(outputs(x, decode(t, typ, result.Data)), want), distance(outputs(x, decode(t, typ, nearest)), want)
+		got := distance(outputs(x, decode(t, typ, result.Data)), want)
+		plain := distance(outputs(x, decode(t, typ, nearest)), want)
 		if !(got < 0.5*plain) || math.Abs(result.Loss/got-1) > 0.1 {
 			t.Errorf("%s: the loss is %g and is said to be %g; without feedback it is %g", typ, got, result.Loss, plain)
 		}
@@ -111,7 +112,9 @@ func TestFeedbackBeatsNearestAndKnowsItsLoss(t *testing.T) {
 			t.Errorf("%s: the bytes depend on the thread count", typ)
 		}
 	}
-	for _, typ := range []gguf.Type{gguf.Q4_0, gguf.Q4_1, gguf.Q5_0, gguf.Q5_1, gguf.Q2_K, gguf.Q3_K, gguf.Q5_K, gguf.Q6_K, gguf.Q8_0} {
+	for _, typ := range []gguf.Type{
+		gguf.Q4_0, gguf.Q4_1, gguf.Q5_0, gguf.Q5_1, gguf.Q2_K, gguf.Q3_K, gguf.Q5_K, gguf.Q6_K, gguf.Q8_0,
+	} {
 		check(t, typ)
 	}
 	simdtest.EachLevel(t, func(t *testing.T) { check(t, gguf.Q4_K) })

@@ -47,7 +47,7 @@ func (f *Factor) Round(ctx context.Context, pool *parallel.Pool, p Problem) (Res
 	result := Result{Data: make([]byte, p.Rows*p.Format.Type.RowBytes(len(f.columns)))}
 	outcomes := make([]outcome, (p.Rows+stripRows-1)/stripRows)
 	if f.cholesky.Queue != nil {
-		f.roundOnCard(ctx, pool, p, result.Data, outcomes)
+		f.roundOnGPU(ctx, pool, p, result.Data, outcomes)
 	} else {
 		f.roundStrips(ctx, pool, p, result.Data, outcomes)
 	}
@@ -77,7 +77,8 @@ func (f *Factor) roundStrips(ctx context.Context, pool *parallel.Pool, p Problem
 			workers[worker] = f.newStrip(p, out)
 		}
 		s, o := workers[worker], &outcomes[first/stripRows]
-		if o.err = ctx.Err(); o.err == nil {
+		o.err = ctx.Err()
+		if o.err == nil {
 			o.err = s.load(first, end-first)
 		}
 		if o.err == nil {
@@ -106,7 +107,8 @@ func (f *Factor) newStrip(p Problem, out []byte) *strip {
 	columns := len(f.columns)
 	return &strip{
 		Factor: f, Problem: p, out: out, values: make([]float32, stripRows*columns),
-		weights: linalg.New(columns, stripRows), owed: linalg.New(columns, stripRows), targets: linalg.New(f.size, stripRows),
+		weights: linalg.New(columns, stripRows), owed: linalg.New(columns, stripRows),
+		targets: linalg.New(f.size, stripRows),
 		rounder: p.Format.NewRounder(), lanes: make([]simd.Lanes, f.size), decoded: make([]float32, f.size),
 	}
 }
@@ -152,7 +154,8 @@ func (s *strip) arrange() error {
 	s.owed.Clear()
 	for row := 0; shortfall != nil && row < rows; row += linalg.Tile {
 		for position, column := range s.columns {
-			simd.Affine(s.owed.Panel(row, position, position+1), shortfall.Panel(offset+row, column, column+1), 0, s.Aim)
+			missed := shortfall.Panel(offset+row, column, column+1)
+			simd.Affine(s.owed.Panel(row, position, position+1), missed, 0, s.Aim)
 		}
 	}
 	if s.Base != nil {
@@ -173,7 +176,8 @@ func (s *strip) multiplyDrift() {
 	s.weights.Clear()
 	for column := 0; column < columns; column += linalg.Tile {
 		for row := 0; row < s.rows; row += linalg.Tile {
-			simd.AddProduct(s.weights.Square(column, row), s.Drift.Panel(column, 0, columns), s.owed.Panel(row, 0, columns), 1)
+			drift := s.Drift.Panel(column, 0, columns)
+			simd.AddProduct(s.weights.Square(column, row), drift, s.owed.Panel(row, 0, columns), 1)
 		}
 	}
 }
@@ -208,7 +212,8 @@ func (s *strip) findTargets(first, stop int, inverse *linalg.Matrix) {
 	end := first + s.size
 	for position := first; position < end; position += linalg.Tile {
 		for row := 0; row < s.rows; row += linalg.Tile {
-			simd.AddProduct(s.owed.Square(position, row), s.cholesky.Upper.Panel(position, end, stop), s.weights.Panel(row, end, stop), 1)
+			upper := s.cholesky.Upper.Panel(position, end, stop)
+			simd.AddProduct(s.owed.Square(position, row), upper, s.weights.Panel(row, end, stop), 1)
 		}
 	}
 	for at := 0; at < s.size; at += linalg.Tile {

@@ -15,8 +15,8 @@ const (
 	stretch = 256
 )
 
-// wave is strips that are rounded side by side, so that a card can take the products over
-// all positions. The threads round one stretch of positions, and the card passes its errors on to the rest.
+// wave is strips that are rounded side by side, so that a GPU can take the products over
+// all positions. The threads round one stretch of positions, and the GPU passes its errors on to the rest.
 type wave struct {
 	*Factor
 	Problem
@@ -29,13 +29,14 @@ type wave struct {
 	errors               gpu.Buffer
 }
 
-// roundOnCard sets each strip's outcome.
-func (f *Factor) roundOnCard(ctx context.Context, pool *parallel.Pool, p Problem, out []byte, outcomes []outcome) {
+// roundOnGPU sets each strip's outcome.
+func (f *Factor) roundOnGPU(ctx context.Context, pool *parallel.Pool, p Problem, out []byte, outcomes []outcome) {
 	w, columns := &wave{Factor: f, Problem: p, pool: pool, queue: f.cholesky.Queue}, len(f.columns)
 	for range min(len(outcomes), waveRows/stripRows) {
 		w.strips = append(w.strips, f.newStrip(p, out))
 	}
-	if w.owed = w.queue.NewPanels(columns, len(w.strips)*stripRows); p.Drift != nil {
+	w.owed = w.queue.NewPanels(columns, len(w.strips)*stripRows)
+	if p.Drift != nil {
 		w.drift, w.weights = p.Drift.CopyOn(w.queue), w.queue.NewPanels(columns, len(w.strips)*stripRows)
 	}
 	for first := 0; first < p.Rows; first += waveRows {
@@ -48,7 +49,8 @@ func (f *Factor) roundOnCard(ctx context.Context, pool *parallel.Pool, p Problem
 		if own[0].err == nil {
 			w.round(own)
 		}
-		if own[0].err = cmp.Or(w.queue.Err(), own[0].err); own[0].err != nil {
+		own[0].err = cmp.Or(w.queue.Err(), own[0].err)
+		if own[0].err != nil {
 			return
 		}
 	}
@@ -60,7 +62,7 @@ func (w *wave) each(body func(s *strip) error) error {
 	return cmp.Or(failures...)
 }
 
-// share returns one strip's part of a matrix on the card.
+// share returns one strip's part of a matrix on the GPU.
 func (w *wave) share(p gpu.Panels, index int) gpu.Panels {
 	return p.Part(0, len(w.columns), index*stripRows, (index+1)*stripRows)
 }
@@ -113,6 +115,7 @@ func (w *wave) round(outcomes []outcome) {
 		})
 		errors := w.queue.Reshape(&w.errors, end-first, rows)
 		w.exchange.Put(w.queue, errors)
-		w.queue.AddProduct(w.owed.Part(0, first, 0, rows), w.cholesky.OnCard.Part(first, end, 0, first), errors, 1, gpu.Whole)
+		factor := w.cholesky.OnCard.Part(first, end, 0, first)
+		w.queue.AddProduct(w.owed.Part(0, first, 0, rows), factor, errors, 1, gpu.Whole)
 	}
 }

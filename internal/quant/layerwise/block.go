@@ -181,7 +181,8 @@ func (q *quantizer) observe(w siteWork, chunk int, s *statistics) error {
 }
 
 func (q *quantizer) states(chunk int) (wanted, actual []float32, err error) {
-	if wanted, err = q.wanted.get(chunk); err == nil {
+	wanted, err = q.wanted.get(chunk)
+	if err == nil {
 		actual, err = q.actual.get(chunk)
 	}
 	return wanted, actual, err

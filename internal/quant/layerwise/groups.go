@@ -51,7 +51,9 @@ type group struct {
 
 func (r *Run) newGroup(names []string, limit float32, drift bool) *group {
 	columns := r.original.Source.Tensor(names[0]).Columns()
-	g := &group{limit: limit, statistics: &statistics{names: names, columns: columns, covariance: linalg.New(columns, columns)}}
+	g := &group{
+		limit: limit, statistics: &statistics{names: names, columns: columns, covariance: linalg.New(columns, columns)},
+	}
 	if drift {
 		g.drift = linalg.New(columns, columns)
 	}
@@ -77,7 +79,8 @@ func (r *Run) addTo(g *group, in engine.Input, original []float32) {
 		}
 		g.scales = append(g.scales, scale)
 	}
-	if g.x, g.tokens = append(g.x, in.X...), g.tokens+rows; g.drift != nil {
+	g.x, g.tokens = append(g.x, in.X...), g.tokens+rows
+	if g.drift != nil {
 		g.errors = append(g.errors, in.X...)
 		r.subtract(original, g.errors[len(g.errors)-len(in.X):])
 	}
@@ -109,12 +112,14 @@ func (r *Run) finishGroup(g *group, prior *statistics) {
 		g.covariance.AddScaled(prior.covariance, float32(imagined*weight/prior.weight))
 		tokens = (seen + imagined) * (seen + imagined) / (seen + imagined*imagined/float64(prior.tokens))
 	} else {
-		flat := float32(imatrixfile.PriorTokens/tokens) * simd.Sum(g.covariance.Diagonal(g.columns)) / float32(g.columns)
+		flat := float32(imatrixfile.PriorTokens/tokens) *
+			simd.Sum(g.covariance.Diagonal(g.columns)) / float32(g.columns)
 		for column := 0; column < g.columns && seen < imatrixfile.PriorTokens; column++ {
 			*g.covariance.At(column, column) += flat
 		}
 	}
-	g.damping = gptq.Damping(g.covariance.Diagonal(g.columns), medianDamping, r.Shrink*float32(float64(g.columns)/tokens))
+	shrink := r.Shrink * float32(float64(g.columns)/tokens)
+	g.damping = gptq.Damping(g.covariance.Diagonal(g.columns), medianDamping, shrink)
 	g.covariance.Mirror(r.original.Pool())
 }
 
@@ -158,7 +163,8 @@ func (q *quantizer) roundGroups(ctx context.Context, w siteWork, names []string,
 		}
 		for chunk := range q.Chunks {
 			wanted, actual, err := q.states(chunk)
-			if err = cmp.Or(err, ctx.Err()); err != nil {
+			err = cmp.Or(err, ctx.Err())
+			if err != nil {
 				return err
 			}
 			inputs := w.student.Inputs(w.Site, actual, first, end, nil)
@@ -178,14 +184,17 @@ func (q *quantizer) roundGroups(ctx context.Context, w siteWork, names []string,
 }
 
 // prior returns the sums over the first chunks of a stream for finishGroup, or nil.
-func (r *Run) prior(ctx context.Context, site *graph.Site, names []string, b *engine.Block, states *stream, chunks int) (*statistics, error) {
+func (r *Run) prior(
+	ctx context.Context, site *graph.Site, names []string, b *engine.Block, states *stream, chunks int,
+) (*statistics, error) {
 	if !site.ReadsDispatch() {
 		return nil, nil
 	}
 	s := r.newStatistics(names)
 	for chunk := range chunks {
 		hidden, err := states.get(chunk)
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		err = cmp.Or(err, ctx.Err())
+		if err != nil {
 			return nil, err
 		}
 		r.add(s, b.TokenInput(site, hidden), nil, nil)

@@ -75,7 +75,8 @@ type journal struct {
 
 // with returns the journal of parts that also depend on something more.
 func (j *journal) with(more ...any) *journal {
-	return &journal{folder: j.folder, parent: j, identity: fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, j.identity, more)))}
+	identity := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, j.identity, more)))
+	return &journal{folder: j.folder, parent: j, identity: identity}
 }
 
 func (j *journal) path(title string) string { return filepath.Join(j.folder, title+partSuffix) }
@@ -139,7 +140,8 @@ func (j *journal) save(title string, records []record) (map[string]record, error
 	}
 	saved := j.load(title)
 	if saved == nil {
-		return nil, fmt.Errorf("%s does not read back as it was written: check the disk, and that no other run has the same output", j.path(title))
+		return nil, fmt.Errorf("%s does not read back as it was written: "+
+			"check the disk, and that no other run has the same output", j.path(title))
 	}
 	return saved, nil
 }

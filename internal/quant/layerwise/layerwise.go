@@ -61,7 +61,7 @@ type Options struct {
 	Bases map[string]*source.Tensor
 	// Folder keeps finished parts, so that a run that was stopped can go on.
 	Folder string
-	// Shared, if not "", keeps the survey and the costs in its place, for other runs too.
+	// Shared, if not "", keeps the sensitivities and the costs in its place, for other runs too.
 	Shared string
 	// Memory is the most bytes of activations to hold. The rest go to Folder, or are computed again.
 	// It also bounds the covariances of the experts that are rounded together.
@@ -81,8 +81,8 @@ type Run struct {
 	// reference runs the original, and student runs quantized. Both are nil if llama.cpp runs the model.
 	reference, student *engine.Native
 	journal, shared    *journal
-	survey             survey // nil until needed
-	width, length      int    // of a token's state, and of a chunk
+	sensitivities      sensitivities // nil until needed
+	width, length      int           // of a token's state, and of a chunk
 	scratch            scratch
 }
 
@@ -94,7 +94,7 @@ func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error)
 	r.reference, r.quantized = original.Native(), original.Source.Overlay()
 	if r.reference != nil {
 		var err error
-		r.student, err = r.reference.Twin(r.quantized)
+		r.student, err = r.reference.Student(r.quantized)
 		if err != nil {
 			return nil, err
 		}
@@ -147,7 +147,7 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 	return r.quantized, nil
 }
 
-// explain returns a card's failure in place of err, which that may have caused.
+// explain returns a GPU's failure in place of err, which that may have caused.
 func (r *Run) explain(err error) error { return cmp.Or(r.original.Err(), err) }
 
 func (r *Run) tied() bool { return r.original.HeadName() == arch.Embedding }
@@ -188,7 +188,8 @@ func (q *quantizer) part(title string, names []string, compute, replay func() er
 			records = append(records, record{gguf.TensorInfo{Name: name, Type: gguf.I8, Shape: []int{len(data)}}, data})
 		}
 		var err error
-		if saved, err = q.journal.save(title, records); err != nil {
+		saved, err = q.journal.save(title, records)
+		if err != nil {
 			return err
 		}
 		replay = nil

@@ -31,7 +31,9 @@ func start(t *testing.T, o testmodel.Options, recipe Recipe, random *rand.Rand) 
 	m, err := engine.Open(t.Context(), testmodel.Write(t, o), job.Settings{})
 	testenv.Must(t, err)
 	t.Cleanup(m.Close)
-	r, err := Start(t.Context(), m, Options{Recipe: recipe, Chunks: randomChunks(random, 32, m.Spec.Vocabulary), Folder: t.TempDir(), Memory: 1 << 30})
+	r, err := Start(t.Context(), m, Options{
+		Recipe: recipe, Chunks: randomChunks(random, 32, m.Spec.Vocabulary), Folder: t.TempDir(), Memory: 1 << 30,
+	})
 	testenv.Must(t, err)
 	t.Cleanup(func() { r.Close(false) })
 	return r
@@ -61,7 +63,9 @@ func TestMeasuredCostsAreNearTheTrueDivergence(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 2))
 		r := start(t, testmodel.Options{Tied: tied}, Best, random)
 		candidates := map[string][]gguf.Type{r.original.HeadName(): {gguf.Q4_0, gguf.Q5_1}}
-		for _, name := range []string{"token_embd", "blk.0.attn_v", "blk.0.ffn_down", "blk.1.attn_q", "blk.1.ffn_gate"} {
+		for _, name := range []string{
+			"token_embd", "blk.0.attn_v", "blk.0.ffn_down", "blk.1.attn_q", "blk.1.ffn_gate",
+		} {
 			candidates[name+".weight"] = []gguf.Type{gguf.Q4_0, gguf.Q5_1}
 		}
 		costs, err := r.Measure(t.Context(), candidates)
@@ -72,14 +76,15 @@ func TestMeasuredCostsAreNearTheTrueDivergence(t *testing.T) {
 			for i, typ := range choices {
 				quantized, err := r.Quantize(t.Context(), map[string]gguf.Type{name: typ}) // the rest are F32
 				testenv.Must(t, err)
-				student, err := r.reference.Twin(quantized)
+				student, err := r.reference.Student(quantized)
 				testenv.Must(t, err)
 				var divergence float64
 				for j, got := range logProbabilities(t, student.Model, text) {
 					divergence += math.Exp(want[j]) * (want[j] - got) / float64(len(text)*testLength)
 				}
 				if ratio := float64(costs[name][i]) / divergence; !(ratio > 0.6 && ratio < 1.6) {
-					t.Errorf("tied %v: %s as %s costs %g, and the estimate is %.2f times that", tied, name, typ, divergence, ratio)
+					t.Errorf("tied %v: %s as %s costs %g, and the estimate is %.2f times that",
+						tied, name, typ, divergence, ratio)
 				}
 			}
 		}

@@ -15,17 +15,21 @@ import (
 // Measure estimates the mean KL divergence that each tensor adds at each of its candidate
 // types, or for a model that embeds or ranks what it adds to the loss of engine.Backward.
 // It rounds some rows for the covariance of some chunks, and tries
-// them on others, whose gradients the survey has.
+// them on others, whose gradients are in the sensitivities.
 func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (map[string][]float32, error) {
 	j := r.shared.with(r.Shrink, r.Relative, r.Sink, candidates)
 	return j.floats("costs-"+j.identity[:8], func() (map[string][]float32, error) {
-		found, err := r.surveyed(ctx)
+		found, err := r.loadSensitivities(ctx)
 		if err != nil {
 			return nil, err
 		}
 		tried, fitted := r.split()
-		m := &measurer{Run: r, found: found, candidates: candidates, costs: map[string][]float32{}, fitted: len(fitted), tried: len(tried)}
-		if m.states, err = r.embedded(r.reference, slices.Concat(fitted, tried), r.Memory); err != nil {
+		m := &measurer{
+			Run: r, found: found, candidates: candidates, costs: map[string][]float32{},
+			fitted: len(fitted), tried: len(tried),
+		}
+		m.states, err = r.embedded(r.reference, slices.Concat(fitted, tried), r.Memory)
+		if err != nil {
 			return nil, err
 		}
 		defer m.states.close()
@@ -42,7 +46,7 @@ func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (m
 
 type measurer struct {
 	*Run
-	found         survey
+	found         sensitivities
 	candidates    map[string][]gguf.Type
 	costs         map[string][]float32
 	states        *stream // the fitted chunks, and then the tried ones
@@ -53,7 +57,8 @@ type measurer struct {
 func (m *measurer) each(ctx context.Context, first, count int, visit func(index int, hidden []float32)) error {
 	for index := range count {
 		hidden, err := m.states.get(first + index)
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		err = cmp.Or(err, ctx.Err())
+		if err != nil {
 			return err
 		}
 		visit(index, hidden)
@@ -150,7 +155,8 @@ func (m *measurer) ends(ctx context.Context) error {
 		return nil
 	}
 	s := m.newStatistics([]string{m.original.HeadName()})
-	if err := m.each(ctx, 0, m.fitted, func(_ int, hidden []float32) { m.add(s, m.reference.HeadInput(hidden), nil, nil) }); err != nil {
+	addHeadInput := func(_ int, hidden []float32) { m.add(s, m.reference.HeadInput(hidden), nil, nil) }
+	if err := m.each(ctx, 0, m.fitted, addHeadInput); err != nil {
 		return err
 	}
 	if spread := simd.Sum(m.found[headWeights]); m.tied() && spread > 0 {

@@ -46,7 +46,10 @@ func (m *measurer) groupedSite(ctx context.Context, b *engine.Block, site *graph
 	probes := make([][]*probe, len(groups))
 	for i, g := range groups {
 		m.finishGroup(g, prior)
-		if probes[i], err = m.probes(ctx, g.statistics, func(p *probe) ([]int, error) { return evenRows(p, chosen[i], t.Shape[1]), nil }); err != nil {
+		probes[i], err = m.probes(ctx, g.statistics, func(p *probe) ([]int, error) {
+			return evenRows(p, chosen[i], t.Shape[1]), nil
+		})
+		if err != nil {
 			return err
 		}
 	}

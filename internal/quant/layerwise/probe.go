@@ -50,7 +50,9 @@ func (m *measurer) probes(ctx context.Context, s *statistics, choose rowChooser)
 	f := factors{}
 	for _, typ := range types {
 		if size := typ.BlockSize(); !quantblock.IsFloat(typ) && f[size] == nil {
-			if f[size], err = gptq.NewFactor(m.original.Pool(), m.original.Queue(), s.covariance, s.damping, sharedRuns(types, size)); err != nil {
+			runs := sharedRuns(types, size)
+			f[size], err = gptq.NewFactor(m.original.Pool(), m.original.Queue(), s.covariance, s.damping, runs)
+			if err != nil {
 				return nil, fmt.Errorf("tensor %q: %w", s.names[0], err)
 			}
 		}
@@ -98,7 +100,8 @@ func (m *measurer) newProbe(ctx context.Context, name string, f factors, choose 
 			return nil, err
 		}
 	}
-	if p.exact, err = m.packProbe(gguf.F32, asBytes(values), columns); err != nil {
+	p.exact, err = m.packProbe(gguf.F32, asBytes(values), columns)
+	if err != nil {
 		return nil, err
 	}
 	for _, typ := range m.candidates[name] {
@@ -137,10 +140,12 @@ func (m *measurer) chooseRows(p *probe) (rows []int, err error) {
 	}
 	first, other := m.found[p.name+firstRows], m.found[p.name+otherRows]
 	share := func(part float32, whole float64) float64 { return float64(part) / max(whole, 1e-300) }
-	firstCost, otherCost, firstSum, otherSum := dot(first, sizes), dot(other, sizes), float64(simd.Sum(first)), float64(simd.Sum(other))
+	firstCost, otherCost := dot(first, sizes), dot(other, sizes)
+	firstSum, otherSum := float64(simd.Sum(first)), float64(simd.Sum(other))
 	chances, total := make([]float64, len(sizes)), 0.0
 	for row, size := range sizes {
-		chances[row] = float64(size)*(share(first[row], firstCost)+2*share(other[row], otherCost)) + 0.1/float64(len(sizes))
+		chances[row] = float64(size)*(share(first[row], firstCost)+2*share(other[row], otherCost)) +
+			0.1/float64(len(sizes))
 		total += chances[row]
 	}
 	row, passed := 0, chances[0]
@@ -150,7 +155,8 @@ func (m *measurer) chooseRows(p *probe) (rows []int, err error) {
 		}
 		standsFor := total / (chances[row] * probeRows)
 		rows = append(rows, row)
-		p.first, p.other = append(p.first, float32(standsFor*share(first[row], firstSum))), append(p.other, float32(standsFor*share(other[row], otherSum)))
+		p.first = append(p.first, float32(standsFor*share(first[row], firstSum)))
+		p.other = append(p.other, float32(standsFor*share(other[row], otherSum)))
 	}
 	p.gradients = m.found[p.name]
 	return rows, nil
@@ -162,10 +168,12 @@ func (m *measurer) roundProbe(ctx context.Context, typ gguf.Type, values []float
 		data := make([]byte, typ.RowBytes(len(values)))
 		return data, quantblock.Encode(typ, values, columns, nil, data)
 	}
-	result, err := f.Round(ctx, m.original.Pool(), gptq.Problem{Format: quantblock.Lookup(typ), Rows: probeRows, Read: func(first, _ int, dst []float32) error {
+	read := func(first, _ int, dst []float32) error {
 		copy(dst, values[first*columns:])
 		return nil
-	}})
+	}
+	problem := gptq.Problem{Format: quantblock.Lookup(typ), Rows: probeRows, Read: read}
+	result, err := f.Round(ctx, m.original.Pool(), problem)
 	return result.Data, err
 }
 

@@ -33,7 +33,8 @@ func (q *quantizer) replace(ctx context.Context, names []string, rounded map[str
 			t.Source = t.Source.Less(base)
 		}
 		if data == nil {
-			if data, err = write.Bytes(ctx, t, q.original.Pool().Threads(), q.Progress); err != nil {
+			data, err = write.Bytes(ctx, t, q.original.Pool().Threads(), q.Progress)
+			if err != nil {
 				return err
 			}
 		}
@@ -80,7 +81,9 @@ func (r *Run) aim(s *statistics) float32 {
 	return r.Aim
 }
 
-func (q *quantizer) roundWithFeedback(ctx context.Context, name string, group int, factor *gptq.Factor, s *statistics) ([]byte, error) {
+func (q *quantizer) roundWithFeedback(
+	ctx context.Context, name string, group int, factor *gptq.Factor, s *statistics,
+) ([]byte, error) {
 	t, typ := q.original.Source.Tensor(name), q.types[name]
 	rows := t.Shape[1]
 	reader := func(t *source.Tensor) func(int, int, []float32) error {
@@ -90,7 +93,8 @@ func (q *quantizer) roundWithFeedback(ctx context.Context, name string, group in
 		return func(first, count int, dst []float32) error { return t.Floats(group*rows+first, count, dst, nil) }
 	}
 	result, err := factor.Round(ctx, q.original.Pool(), gptq.Problem{
-		Format: quantblock.Lookup(typ), Rows: rows, Shortfall: s.shortfall, Drift: s.drift, Aim: q.aim(s), Read: reader(t), Base: reader(q.Bases[name]),
+		Format: quantblock.Lookup(typ), Rows: rows, Shortfall: s.shortfall, Drift: s.drift, Aim: q.aim(s),
+		Read: reader(t), Base: reader(q.Bases[name]),
 	})
 	if result.Clipped {
 		write.WarnClipped(q.Progress, name, typ)

@@ -62,7 +62,7 @@ func (r *Run) sinkWeight(ctx context.Context, s *statistics, feedsSink bool) (fl
 	if r.Sink != Gradient {
 		return guess, nil
 	}
-	found, err := r.surveyed(ctx)
+	found, err := r.loadSensitivities(ctx)
 	if err != nil {
 		return 0, err
 	}

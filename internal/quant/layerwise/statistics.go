@@ -87,7 +87,8 @@ func (r *Run) finish(s *statistics, sinkWeight float64) {
 	if importance := r.Importance[s.names[0]]; importance != nil {
 		s.blend(importance, importanceShare)
 	}
-	s.damping = gptq.Damping(s.covariance.Diagonal(s.columns), medianDamping, r.Shrink*float32(s.columns)/float32(s.tokens))
+	shrink := r.Shrink * float32(s.columns) / float32(s.tokens)
+	s.damping = gptq.Damping(s.covariance.Diagonal(s.columns), medianDamping, shrink)
 	if sinkWeight > 0 {
 		r.addSink(s, sinkWeight)
 		s.settle()

@@ -91,7 +91,8 @@ func (r *Run) embedded(m *engine.Native, chunks [][]int32, budget int64) (*strea
 		if chunk < len(s.resident) {
 			hidden = s.resident[chunk]
 		}
-		if err = m.Embed(tokens, hidden); err == nil {
+		err = m.Embed(tokens, hidden)
+		if err == nil {
 			err = s.keep(chunk)
 		}
 		if err != nil {
@@ -104,12 +105,15 @@ func (r *Run) embedded(m *engine.Native, chunks [][]int32, budget int64) (*strea
 
 func (q *quantizer) openStreams() (err error) {
 	spec, chunks := q.original.Spec, int64(len(q.Chunks))
-	spare, inputBytes := q.Memory-2*chunks*int64(4*q.length*q.width), int64(4*q.length*max(spec.FeedForward, spec.Heads*spec.HeadWidth))
+	spare := q.Memory - 2*chunks*int64(4*q.length*q.width)
+	inputBytes := int64(4 * q.length * max(spec.FeedForward, spec.Heads*spec.HeadWidth))
 	q.kept = make([][]float32, min(chunks, max(0, spare/inputBytes)))
-	if q.wanted, err = q.embedded(q.reference, q.Chunks, q.Memory/2); err != nil {
+	q.wanted, err = q.embedded(q.reference, q.Chunks, q.Memory/2)
+	if err != nil {
 		return err
 	}
-	if q.actual, err = q.embedded(q.student, q.Chunks, q.Memory/2); err != nil {
+	q.actual, err = q.embedded(q.student, q.Chunks, q.Memory/2)
+	if err != nil {
 		q.wanted.close()
 	}
 	return err

@@ -33,7 +33,8 @@ func (q *quantizer) unitBytes(u unit) int64 {
 func (q *quantizer) fitting(units []unit) (runs [][]unit) {
 	var used int64
 	for _, u := range units {
-		if used += q.unitBytes(u); runs == nil || used > q.Memory {
+		used += q.unitBytes(u)
+		if runs == nil || used > q.Memory {
 			runs, used = append(runs, nil), q.unitBytes(u)
 		}
 		runs[len(runs)-1] = append(runs[len(runs)-1], u)
@@ -86,7 +87,8 @@ func (q *quantizer) watch(ctx context.Context, run []unit) (sums []*group, err e
 	var sets [][]string
 	byName := map[string][]int{}
 	for i, u := range run {
-		if byName[u.names[0]] = append(byName[u.names[0]], i); len(byName[u.names[0]]) == 1 {
+		byName[u.names[0]] = append(byName[u.names[0]], i)
+		if len(byName[u.names[0]]) == 1 {
 			sets = append(sets, u.names)
 		}
 		sums = append(sums, q.newGroup(u.names, 0, false))

@@ -34,7 +34,8 @@ var (
 	inklingParts       = []string{"_conv.weight", "_clip.weight", "_res_query.weight", "attn_rel_bias.weight", ".loop_"}
 	keptByArchitecture = map[string][]string{
 		"glm5-next": {
-			"hc_", "indexer.attn_q_b", "indexer.attn_k", "indexer.proj", "indexer_compressor_gate", "indexer_compressor_ape",
+			"hc_", "indexer.attn_q_b", "indexer.attn_k", "indexer.proj",
+			"indexer_compressor_gate", "indexer_compressor_ape",
 			"ssm_f_a.weight", "ssm_f_b.weight", "ssm_g_a.weight", "ssm_g_b.weight", "ssm_beta.weight",
 			"attn_kv_a_mqa.weight", "attn_k_b.weight", "attn_v_b.weight",
 		},

@@ -25,7 +25,8 @@ func TestTensorsThatLlamaQuantizeLeavesAloneAreCopied(t *testing.T) {
 	} {
 		meta := &gguf.Metadata{}
 		meta.Set("general.architecture", c.architecture)
-		choices, err := m.Plan(meta, []gguf.TensorInfo{{Name: c.name, Type: gguf.F32, Shape: []int{256, 64}}}, Options{})
+		tensors := []gguf.TensorInfo{{Name: c.name, Type: gguf.F32, Shape: []int{256, 64}}}
+		choices, err := m.Plan(meta, tensors, Options{})
 		testenv.Must(t, err)
 		if (choices[0].Type == gguf.F32) != c.copied {
 			t.Errorf("%s of %s becomes %v", c.name, c.architecture, choices[0].Type)

@@ -1,6 +1,6 @@
 // Package mix chooses a type for each tensor of a model as llama.cpp's named mixes
 // (Q4_K_M and the rest, as of b9222) do. It works from names, shapes and metadata
-// alone, for any architecture. Of this module it imports only gguf.
+// alone, for any architecture.
 package mix
 
 import (

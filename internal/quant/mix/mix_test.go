@@ -43,7 +43,9 @@ func (s shape) build() (*gguf.Metadata, []gguf.TensorInfo) {
 	add := func(wanted bool, columns int, kinds ...string) {
 		for _, kind := range kinds {
 			if wanted {
-				tensors = append(tensors, gguf.TensorInfo{Name: prefix + kind + ".weight", Type: gguf.F16, Shape: []int{columns, 64}})
+				tensors = append(tensors, gguf.TensorInfo{
+					Name: prefix + kind + ".weight", Type: gguf.F16, Shape: []int{columns, 64},
+				})
 			}
 		}
 	}
@@ -70,7 +72,9 @@ type fataler interface {
 	Fatal(...any)
 }
 
-func plan(t fataler, name string, meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options, overrides ...string) map[string]Choice {
+func plan(
+	t fataler, name string, meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options, overrides ...string,
+) map[string]Choice {
 	t.Helper()
 	m, err := Parse(name)
 	if err != nil {
@@ -99,9 +103,12 @@ func stockNames() []string {
 }
 
 func TestPlansEqualThoseOfLlamaQuantize(t *testing.T) {
-	types := map[byte]gguf.Type{'2': gguf.Q2_K, '3': gguf.Q3_K, '4': gguf.Q4_K, '5': gguf.Q5_K, '6': gguf.Q6_K, '8': gguf.Q8_0,
+	types := map[byte]gguf.Type{
+		'2': gguf.Q2_K, '3': gguf.Q3_K, '4': gguf.Q4_K, '5': gguf.Q5_K, '6': gguf.Q6_K, '8': gguf.Q8_0,
 		'a': gguf.Q4_0, 'b': gguf.Q4_1, 'c': gguf.Q5_0, 'd': gguf.Q5_1, 'h': gguf.F16, 'B': gguf.BF16, 'f': gguf.F32,
-		'i': gguf.IQ1_S, 'j': gguf.IQ1_M, 'k': gguf.IQ2_XXS, 'l': gguf.IQ2_XS, 'm': gguf.IQ2_S, 'n': gguf.IQ3_XXS, 'o': gguf.IQ3_S, 'p': gguf.IQ4_XS, 'q': gguf.IQ4_NL}
+		'i': gguf.IQ1_S, 'j': gguf.IQ1_M, 'k': gguf.IQ2_XXS, 'l': gguf.IQ2_XS, 'm': gguf.IQ2_S,
+		'n': gguf.IQ3_XXS, 'o': gguf.IQ3_S, 'p': gguf.IQ4_XS, 'q': gguf.IQ4_NL,
+	}
 	data, err := os.ReadFile("testdata/llama-quantize.txt")
 	if err != nil {
 		t.Fatal(err)
@@ -135,21 +142,27 @@ func TestPlansEqualThoseOfLlamaQuantize(t *testing.T) {
 }
 
 func TestParse(t *testing.T) {
-	for name, want := range map[string]uint32{"f32": 0, "F16": 1, "Q4_0": 2, "Q4_1": 3, "Q8_0": 7, "Q5_0": 8, "Q5_1": 9, "Q2_K": 10,
-		"Q3_K_S": 11, "q3_k": 12, "Q3_K_L": 13, "Q4_K_S": 14, "Q4_K": 15, " q4_K_m": 15, "Q5_K_S": 16, "Q5_K": 17, "Q6_K": 18, "Q2_K_S": 21, "bf16": 32,
-		"IQ2_XXS": 19, "IQ2_XS": 20, "IQ3_XS": 22, "IQ3_XXS": 23, "IQ1_S": 24, "IQ4_NL": 25, "IQ3_S": 26, "IQ3_M": 27, "IQ2_S": 28, "IQ2_M": 29, "iq4_xs": 30, "IQ1_M": 31} {
+	for name, want := range map[string]uint32{
+		"f32": 0, "F16": 1, "Q4_0": 2, "Q4_1": 3, "Q8_0": 7, "Q5_0": 8, "Q5_1": 9, "Q2_K": 10,
+		"Q3_K_S": 11, "q3_k": 12, "Q3_K_L": 13, "Q4_K_S": 14, "Q4_K": 15, " q4_K_m": 15,
+		"Q5_K_S": 16, "Q5_K": 17, "Q6_K": 18, "Q2_K_S": 21, "bf16": 32,
+		"IQ2_XXS": 19, "IQ2_XS": 20, "IQ3_XS": 22, "IQ3_XXS": 23, "IQ1_S": 24, "IQ4_NL": 25,
+		"IQ3_S": 26, "IQ3_M": 27, "IQ2_S": 28, "IQ2_M": 29, "iq4_xs": 30, "IQ1_M": 31,
+	} {
 		if m, err := Parse(name); err != nil || m.FileType != want {
 			t.Errorf("%q: file type %d (%v), want %d", name, m.FileType, err, want)
 		}
 	}
-	for name, want := range map[string]string{"tq1_0": "TQ1_0 is not supported by this release", "Q4": `unknown type "Q4"`, "": "Q4_K_M"} {
+	for name, want := range map[string]string{
+		"tq1_0": "TQ1_0 is not supported by this release", "Q4": `unknown type "Q4"`, "": "Q4_K_M",
+	} {
 		if _, err := Parse(name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: error %v, want %q", name, err, want)
 		}
 	}
 }
 
-func TestQ1OddRowsFallBack(t *testing.T) {
+func TestOddRowsFallBack(t *testing.T) {
 	fallbacks := map[string]gguf.Type{"Q2_K": gguf.Q4_0, "Q3_K_S": gguf.Q4_0, "Q4_K_M": gguf.Q5_0, "Q5_K_M": gguf.Q5_1,
 		"Q6_K": gguf.Q8_0, "Q4_0": gguf.Q4_0, "Q8_0": gguf.Q8_0, "IQ2_XXS": gguf.IQ4_NL, "IQ4_XS": gguf.IQ4_NL}
 	for _, columns := range []int{288, 896, 14} {
@@ -160,7 +173,8 @@ func TestQ1OddRowsFallBack(t *testing.T) {
 			}
 			m, _ := Parse(name)
 			for _, pure := range []bool{false, true} {
-				if got := plan(t, name, meta, tensors, Options{Pure: pure})["blk.0.attn_q.weight"]; got != (Choice{want, m.Base, true}) {
+				got := plan(t, name, meta, tensors, Options{Pure: pure})["blk.0.attn_q.weight"]
+				if got != (Choice{want, m.Base, true}) {
 					t.Errorf("%s, rows of %d, pure %v: %v, want %s", name, columns, pure, got, want)
 				}
 			}
@@ -168,7 +182,7 @@ func TestQ1OddRowsFallBack(t *testing.T) {
 	}
 }
 
-func TestQ6OverridesWin(t *testing.T) {
+func TestOverridesWin(t *testing.T) {
 	meta, tensors := shapes["smollm2-135m"].build()
 	for _, name := range []string{"Q4_K_M", "F16"} {
 		for _, pure := range []bool{false, true} {
@@ -176,7 +190,8 @@ func TestQ6OverridesWin(t *testing.T) {
 			want["blk.1.ffn_down.weight"] = Choice{gguf.Q2_K, gguf.Q2_K, true}
 			want["blk.2.ffn_down.weight"] = Choice{gguf.BF16, gguf.BF16, true}
 			want["blk.0.attn_v.weight"] = Choice{gguf.Q5_1, gguf.Q5_K, true}
-			got := plan(t, name, meta, tensors, Options{Pure: pure}, `\.1\.ffn_down=q2_k`, `\.[12]\.ffn_down=bf16`, `^blk\.0\.attn_(v|norm)=Q5_K`)
+			got := plan(t, name, meta, tensors, Options{Pure: pure},
+				`\.1\.ffn_down=q2_k`, `\.[12]\.ffn_down=bf16`, `^blk\.0\.attn_(v|norm)=Q5_K`)
 			for tensor := range want {
 				if got[tensor] != want[tensor] {
 					t.Errorf("%s, pure %v: %s is %v, want %v", name, pure, tensor, got[tensor], want[tensor])
@@ -186,12 +201,14 @@ func TestQ6OverridesWin(t *testing.T) {
 	}
 }
 
-func TestQ6UselessOverrideIsAnError(t *testing.T) {
+func TestUselessOverrideIsAnError(t *testing.T) {
 	meta, tensors := shapes["gpt2"].build()
 	m, _ := Parse("Q4_K_M")
 	for text, want := range map[string]string{
-		"attn_z=Q8_0": "matches no tensor", "norm|position=Q8_0": "never quantized", "attn": "REGEX=TYPE", "=Q8_0": "REGEX=TYPE",
-		"(=Q8_0": "missing closing )", "attn=Q4_K_M": "write Q4_K", "attn=Q9": `unknown type "Q9"`, "attn=mxfp4": "not supported by this release",
+		"attn_z=Q8_0": "matches no tensor", "norm|position=Q8_0": "never quantized",
+		"attn": "REGEX=TYPE", "=Q8_0": "REGEX=TYPE",
+		"(=Q8_0": "missing closing )", "attn=Q4_K_M": "write Q4_K", "attn=Q9": `unknown type "Q9"`,
+		"attn=mxfp4": "not supported by this release",
 	} {
 		override, err := ParseOverride(text)
 		if err == nil {
@@ -232,14 +249,19 @@ func TestMalformedCountIsNamed(t *testing.T) {
 func TestChoicesFitTheirRowsInAnyOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		width := rapid.SampledFrom([]int{14, 32, 288, 512})
-		meta, tensors := shape{rapid.SampledFrom([]string{"llama", "falcon", "novel"}).Draw(t, "architecture"), rapid.IntRange(1, 20).Draw(t, "layers"),
-			width.Draw(t, "width"), 8, rapid.IntRange(0, 8).Draw(t, "kvHeads"), width.Draw(t, "feedForward"), rapid.IntRange(0, 9).Draw(t, "experts"),
-			rapid.Bool().Draw(t, "tied"), rapid.Bool().Draw(t, "fused")}.build()
+		meta, tensors := shape{
+			rapid.SampledFrom([]string{"llama", "falcon", "novel"}).Draw(t, "architecture"),
+			rapid.IntRange(1, 20).Draw(t, "layers"),
+			width.Draw(t, "width"), 8, rapid.IntRange(0, 8).Draw(t, "kvHeads"),
+			width.Draw(t, "feedForward"), rapid.IntRange(0, 9).Draw(t, "experts"),
+			rapid.Bool().Draw(t, "tied"), rapid.Bool().Draw(t, "fused"),
+		}.build()
 		name := rapid.SampledFrom(stockNames()).Draw(t, "mix")
 		want := plan(t, name, meta, tensors, Options{})
 		got := plan(t, name, meta, rapid.Permutation(tensors).Draw(t, "order"), Options{})
 		for _, tensor := range tensors {
-			if choice := got[tensor.Name]; choice != want[tensor.Name] || tensor.Columns()%choice.Type.BlockSize() != 0 {
+			choice := got[tensor.Name]
+			if choice != want[tensor.Name] || tensor.Columns()%choice.Type.BlockSize() != 0 {
 				t.Fatalf("%v is %v, and %v in order", tensor, choice, want[tensor.Name])
 			}
 		}

@@ -32,7 +32,8 @@ func ParseOverride(text string) (Override, error) {
 	t, err := gguf.ParseType(name)
 	if err != nil {
 		if m, err := Parse(name); err == nil {
-			return Override{}, fmt.Errorf("--tensor-type %q: %s is a mix, not the type of one tensor: write %s", text, m.Name, m.Base)
+			return Override{}, fmt.Errorf("--tensor-type %q: %s is a mix, not the type of one tensor: write %s",
+				text, m.Name, m.Base)
 		}
 		return Override{}, fmt.Errorf("--tensor-type %q: unknown type %q: choose one of %s", text, name, typeNames())
 	}
@@ -50,7 +51,8 @@ func (o Override) checkType() error {
 	if slices.ContainsFunc(mixes, func(m Mix) bool { return m.Base == o.Type }) {
 		return nil
 	}
-	return fmt.Errorf("--tensor-type %q: the type %s is not supported by this release: choose one of %s", o, o.Type, typeNames())
+	return fmt.Errorf("--tensor-type %q: the type %s is not supported by this release: choose one of %s",
+		o, o.Type, typeNames())
 }
 
 // check refuses an override that could have no effect, as it is most likely mistyped.
@@ -71,7 +73,8 @@ func (o Override) check(architecture string, tensors []gguf.TensorInfo) error {
 		}
 	}
 	if kept != "" {
-		return fmt.Errorf("--tensor-type %q matches only tensors that are never quantized, such as %q: change or remove it", o, kept)
+		return fmt.Errorf("--tensor-type %q matches only tensors that are never quantized, such as %q: "+
+			"change or remove it", o, kept)
 	}
 	return fmt.Errorf("--tensor-type %q matches no tensor: --dry-run without it lists their names", o)
 }

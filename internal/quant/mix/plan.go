@@ -49,7 +49,8 @@ func (m Mix) Plan(meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options) ([]
 		}
 	}
 	if m.others != 0 && model.experts < 2 {
-		return nil, fmt.Errorf("%s is for a mixture of experts, and this model has none: choose another type, such as IQ2_M", m.Name)
+		return nil, fmt.Errorf("%s is for a mixture of experts, and this model has none: "+
+			"choose another type, such as IQ2_M", m.Name)
 	}
 	model.importance = o.Importance
 	choices := make([]Choice, len(tensors))

@@ -1,5 +1,4 @@
-// Package allocate spends a budget of bytes where it lowers a cost most. It imports
-// nothing from this module.
+// Package allocate spends a budget of bytes where it lowers a cost most.
 package allocate
 
 import "math"

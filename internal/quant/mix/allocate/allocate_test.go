@@ -31,7 +31,8 @@ func TestSolveIsWithinOneUpgradeOfTheBest(t *testing.T) {
 		for i := range items {
 			size, weight := 1+random.Int64N(4), math.Exp(4*random.Float64())
 			for _, bits := range random.Perm(4)[:1+random.IntN(4)] {
-				items[i] = append(items[i], Option{size * int64(2+bits), weight * math.Pow(3+random.Float64(), -float64(bits))})
+				cost := weight * math.Pow(3+random.Float64(), -float64(bits))
+				items[i] = append(items[i], Option{size * int64(2+bits), cost})
 			}
 		}
 		budget := Least(items) + random.Int64N(50)

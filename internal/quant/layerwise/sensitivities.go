@@ -11,12 +11,12 @@ import (
 	"github.com/zenlm/zq/internal/model/arch"
 )
 
-// survey is what one backward pass through the original tells of some chunks, by name.
+// sensitivities are the squared gradients from one backward pass of the original over some chunks, by name.
 // A matrix has the squared norm of the loss gradient at its output, for each token; so
 // has the embedding.
-type survey map[string][]float32
+type sensitivities map[string][]float32
 
-// The other entries of a survey. The first two follow a matrix's name.
+// The other entries of sensitivities. The first two follow a matrix's name.
 const (
 	firstRows      = ".first"          // each output's squared gradient, summed over first tokens
 	otherRows      = ".other"          // and over the rest
@@ -24,37 +24,38 @@ const (
 	headCovariance = "head.covariance" // of its inputs under those weights, row-major, on and above the diagonal
 )
 
-// surveyChunks is enough to tell matrices apart. A gradient for every token of the text
+// sensitivityChunks is enough to tell matrices apart. A gradient for every token of the text
 // would take half as long as all the rest, and gains about 1% as a weight.
-const surveyChunks = 16
+const sensitivityChunks = 16
 
-// split returns the chunks to survey, and others to try roundings on, both spread over the text.
-func (r *Run) split() (surveyed, others [][]int32) {
-	count := min(surveyChunks, len(r.Chunks)/2)
+// split returns the chunks to take gradients on, and others to try roundings on, both spread over the text.
+func (r *Run) split() (measured, others [][]int32) {
+	count := min(sensitivityChunks, len(r.Chunks)/2)
 	if r.original.HeadName() == "" { // such a chunk is short, and has one label
-		count = min(2*surveyChunks, len(r.Chunks)/2)
+		count = min(2*sensitivityChunks, len(r.Chunks)/2)
 	}
 	if count == 0 {
 		return r.Chunks, r.Chunks
 	}
 	for i := range count {
-		surveyed, others = append(surveyed, r.Chunks[2*i*len(r.Chunks)/(2*count)]), append(others, r.Chunks[(2*i+1)*len(r.Chunks)/(2*count)])
+		measured = append(measured, r.Chunks[2*i*len(r.Chunks)/(2*count)])
+		others = append(others, r.Chunks[(2*i+1)*len(r.Chunks)/(2*count)])
 	}
-	return surveyed, others
+	return measured, others
 }
 
-// surveyed returns the survey, and makes it if it is not saved.
-func (r *Run) surveyed(ctx context.Context) (survey, error) {
-	if r.survey != nil {
-		return r.survey, nil
+// loadSensitivities returns the saved sensitivities, or else computes and saves them.
+func (r *Run) loadSensitivities(ctx context.Context) (sensitivities, error) {
+	if r.sensitivities != nil {
+		return r.sensitivities, nil
 	}
 	var err error
-	r.survey, err = r.shared.floats("survey", func() (map[string][]float32, error) { return r.backward(ctx) })
-	return r.survey, err
+	r.sensitivities, err = r.shared.floats("survey", func() (map[string][]float32, error) { return r.backward(ctx) })
+	return r.sensitivities, err
 }
 
-func (r *Run) backward(ctx context.Context) (survey, error) {
-	found, head := survey{}, r.newStatistics([]string{arch.Embedding})
+func (r *Run) backward(ctx context.Context) (sensitivities, error) {
+	found, head := sensitivities{}, r.newStatistics([]string{arch.Embedding})
 	all, _ := r.split()
 	done, steps := int64(0), int64(2*r.original.Spec.Layers*len(all))
 	// Nobody asks what follows the first few tokens of a prompt.
@@ -89,7 +90,7 @@ func (r *Run) backward(ctx context.Context) (survey, error) {
 }
 
 // addRows takes in one chunk's gradient at a matrix's output, [tokens][rows].
-func (s survey) addRows(name string, g []float32, rows int) {
+func (s sensitivities) addRows(name string, g []float32, rows int) {
 	if s[name+firstRows] == nil {
 		s[name+firstRows], s[name+otherRows] = make([]float32, rows), make([]float32, rows)
 	}
@@ -101,7 +102,7 @@ func (s survey) addRows(name string, g []float32, rows int) {
 
 // addLookups adds to a tied embedding's covariance the cost of its errors as an
 // embedding, where they meet a gradient that may point anywhere.
-func (s survey) addLookups(to *statistics, scale float32) {
+func (s sensitivities) addLookups(to *statistics, scale float32) {
 	energy := scale * simd.Sum(s[arch.Embedding]) / float32(to.columns)
 	for column := range to.columns {
 		*to.covariance.At(column, column) += energy
@@ -112,7 +113,7 @@ func (s survey) addLookups(to *statistics, scale float32) {
 func (r *Run) tiedStatistics(ctx context.Context) (*statistics, error) {
 	s := r.newStatistics([]string{arch.Embedding})
 	if r.Sink == Gradient {
-		found, err := r.surveyed(ctx)
+		found, err := r.loadSensitivities(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -165,7 +166,8 @@ func (j *journal) floats(title string, compute func() (map[string][]float32, err
 	var records []record
 	for _, name := range slices.Sorted(maps.Keys(vectors)) {
 		if v := vectors[name]; len(v) > 0 {
-			records = append(records, record{gguf.TensorInfo{Name: name, Type: gguf.F32, Shape: []int{len(v)}}, asBytes(v)})
+			info := gguf.TensorInfo{Name: name, Type: gguf.F32, Shape: []int{len(v)}}
+			records = append(records, record{info, asBytes(v)})
 		}
 	}
 	_, err = j.save(title, records)

@@ -1,6 +1,6 @@
 // Package steering builds, writes and reads directions in a model's residual stream: as
 // llama.cpp's control vectors, which are added, and as ds4's raw files, which are taken
-// off. It imports gguf, job, engine, source, language and the packages below those.
+// off.
 package steering
 
 import (
@@ -26,9 +26,12 @@ func Apply(m *engine.Model, choice job.Steering) error {
 	if choice.Path == "" {
 		return nil
 	}
-	s := engine.Steering{Directions: make([][]float32, m.Spec.Layers), Scale: float32(choice.Scale), Attention: choice.Attention}
+	s := engine.Steering{
+		Directions: make([][]float32, m.Spec.Layers), Scale: float32(choice.Scale), Attention: choice.Attention,
+	}
 	data, err := pyjson.ReadBytes(choice.Path, maxFileBytes)
-	if s.Remove = !bytes.HasPrefix(data, []byte("GGUF")); err == nil && s.Remove {
+	s.Remove = !bytes.HasPrefix(data, []byte("GGUF"))
+	if err == nil && s.Remove {
 		err = readRaw(data, s.Directions, m.Spec.Width)
 	} else if err == nil {
 		err = readVectors(choice.Path, s.Directions, m.Spec.Width)
@@ -47,7 +50,8 @@ func Apply(m *engine.Model, choice job.Steering) error {
 
 func readRaw(data []byte, directions [][]float32, width int) error {
 	if len(data) != 4*len(directions)*width {
-		return fmt.Errorf("it has %d bytes, and %d blocks of width %d need %d", len(data), len(directions), width, 4*len(directions)*width)
+		return fmt.Errorf("it has %d bytes, and %d blocks of width %d need %d",
+			len(data), len(directions), width, 4*len(directions)*width)
 	}
 	for layer := range directions {
 		directions[layer] = make([]float32, width)
@@ -70,7 +74,8 @@ func readVectors(path string, directions [][]float32, width int) error {
 	for _, t := range file.Tensors() {
 		layer, err := strconv.Atoi(strings.TrimPrefix(t.Name, directionPrefix))
 		if err != nil || layer < 0 || layer >= len(directions) || t.Elements() != int64(width) {
-			return fmt.Errorf("its tensor %.80q is no direction for one of %d blocks of width %d", t.Name, len(directions), width)
+			return fmt.Errorf("its tensor %.80q is no direction for one of %d blocks of width %d",
+				t.Name, len(directions), width)
 		}
 		data, err := file.Data(t.Name)
 		if err != nil {
@@ -91,7 +96,9 @@ func writeVectors(path, architecture string, directions [][]float32) error {
 	meta.Set("controlvector.layer_count", int32(len(directions)-1))
 	var infos []gguf.TensorInfo
 	for layer := 1; layer < len(directions); layer++ { // llama.cpp steers no first block
-		infos = append(infos, gguf.TensorInfo{Name: directionPrefix + strconv.Itoa(layer), Type: gguf.F32, Shape: []int{len(directions[layer])}})
+		infos = append(infos, gguf.TensorInfo{
+			Name: directionPrefix + strconv.Itoa(layer), Type: gguf.F32, Shape: []int{len(directions[layer])},
+		})
 	}
 	file, err := gguf.Create(path, &meta, infos)
 	if err != nil {
