@@ -97,6 +97,9 @@ func TestMergingEqualsConvertingTheMergedCheckpoint(t *testing.T) {
 				merged[name] = own[name]
 				continue
 			}
+			if len(tensor.Shape) > 2 { // a stack of experts is not a matrix
+				continue
+			}
 			left, right := wave(float64(i), tensor.Shape[0], 1), wave(float64(-i), 1, tensor.Shape[1])
 			for at := range tensor.Values {
 				tensor.Values[at] += 2 * left.Values[at/tensor.Shape[1]] * right.Values[at%tensor.Shape[1]]
