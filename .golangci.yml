@@ -2,7 +2,7 @@ version: "2"
 
 linters:
   default: none
-  enable: [depguard, errcheck, errorlint, forbidigo, govet, ineffassign, revive, staticcheck, unused]
+  enable: [depguard, errcheck, errorlint, forbidigo, govet, ineffassign, lll, revive, staticcheck, unused]
 
   settings:
     depguard:
@@ -159,6 +159,10 @@ linters:
           files: [$all, "!$test", "!${base-path}/internal/testkit/**"]
           deny:
             - { pkg: github.com/zenlm/zq/internal/testkit, desc: only tests import it }
+
+    lll:
+      line-length: 120
+      tab-width: 4
 
     forbidigo:
       analyze-types: true
