@@ -27,6 +27,7 @@ func short(o testmodel.Options) testmodel.Options {
 func TestGPTQLosesLessOnHeldOutText(t *testing.T) {
 	for _, o := range []testmodel.Options{
 		{}, {Architecture: "qwen2", Tied: true}, {Architecture: "qwen3"}, {Architecture: "gpt2", Tied: true},
+		{Architecture: "granite", Tied: true},
 	} {
 		task := Options{Model: testmodel.Write(t, short(o)), Type: "Q4_0", Mix: "stock", Chunks: 24, Method: "rtn"}
 		plain := quantize(t, task)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/zenlm/zq/internal/base/pyjson"
 	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/quant/mix"
@@ -102,8 +103,8 @@ type Sampling struct {
 	Seed                                             *int64
 }
 
-func (s Sampling) forHost() (host.Sampling, error) {
-	own := host.Sampling{
+func (s Sampling) forHost() (decode.Sampling, error) {
+	own := decode.Sampling{
 		Temperature: s.Temperature, TopP: s.TopP, MinP: s.MinP, TypicalP: s.TypicalP, TopK: s.TopK, Seed: s.Seed,
 		RepeatPenalty: s.RepeatPenalty, RepeatLastN: s.RepeatLastN,
 		Presence: s.PresencePenalty, Frequency: s.FrequencyPenalty,

@@ -84,5 +84,5 @@ func unheld(field string, err error) error {
 	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	return invalid(field, "%s cannot be held: %w", field, err)
+	return invalid(field, "%s cannot be enforced: %w", field, err)
 }

@@ -89,7 +89,7 @@ type Request struct {
 	Echo, ReturnTokens, ReportProgress bool
 }
 
-// Message, Call and Tool are what a chat is made of.
+// These are what a chat is made of.
 type (
 	Message = parse.Message
 	Call    = parse.Call

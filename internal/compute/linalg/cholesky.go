@@ -14,9 +14,9 @@ type Cholesky struct {
 	Upper    *Matrix
 	inverses *Matrix // of U's diagonal squares, one under another
 
-	// With a Queue, OnCard is a copy of Upper.
-	Queue               *gpu.Queue
-	OnCard, gpuInverses gpu.Panels
+	// With a Queue, OnGPU is a copy of Upper.
+	Queue              *gpu.Queue
+	OnGPU, gpuInverses gpu.Panels
 }
 
 // Factor factors m in place, from its squares on and above the diagonal. It

@@ -46,12 +46,12 @@ func (m *Matrix) Settle() {
 // factorOnGPU is Factor with all but the diagonal squares worked on a GPU.
 func (c *Cholesky) factorOnGPU(pool *parallel.Pool, q *gpu.Queue) bool {
 	m, size, square := c.Upper, c.Upper.Rows, New(Tile, Tile)
-	c.Queue, c.OnCard, c.gpuInverses = q, m.CopyOn(q), q.NewPanels(size, Tile)
+	c.Queue, c.OnGPU, c.gpuInverses = q, m.CopyOn(q), q.NewPanels(size, Tile)
 	for row := 0; row < size; row += Tile {
 		next := row + Tile
-		diagonal := c.OnCard.Part(row, next, row, next)
+		diagonal := c.OnGPU.Part(row, next, row, next)
 		inverse := c.gpuInverses.Part(row, next, 0, Tile)
-		rest := c.OnCard.Part(row, next, next, size)
+		rest := c.OnGPU.Part(row, next, next, size)
 		square.Get(q, diagonal)
 		copy(m.Square(row, row), square.Square(0, 0))
 		if !c.factorDiagonal(row) {
@@ -62,20 +62,20 @@ func (c *Cholesky) factorOnGPU(pool *parallel.Pool, q *gpu.Queue) bool {
 		copy(square.Square(0, 0), c.inverses.Square(row, 0))
 		square.Put(q, inverse)
 		q.AddProduct(rest, inverse, rest, 1, gpu.Replaced)
-		q.AddProduct(c.OnCard.Part(next, size, next, size), rest, rest, -1, gpu.Upper)
+		q.AddProduct(c.OnGPU.Part(next, size, next, size), rest, rest, -1, gpu.Upper)
 	}
-	m.Get(q, c.OnCard)
+	m.Get(q, c.OnGPU)
 	m.Mirror(pool)
-	m.Put(q, c.OnCard)
+	m.Put(q, c.OnGPU)
 	return true
 }
 
-// SolveOnCard is SolveTransposed for some columns of b.
-func (c *Cholesky) SolveOnCard(b gpu.Panels, columns int) {
+// SolveOnGPU is SolveTransposed for some columns of b.
+func (c *Cholesky) SolveOnGPU(b gpu.Panels, columns int) {
 	for row, size := 0, c.Upper.Rows; row < size; row += Tile {
 		next := row + Tile
 		solved := b.Part(row, next, 0, columns)
 		c.Queue.AddProduct(solved, c.gpuInverses.Part(row, next, 0, Tile), solved, 1, gpu.Replaced)
-		c.Queue.AddProduct(b.Part(next, size, 0, columns), c.OnCard.Part(row, next, next, size), solved, -1, gpu.Whole)
+		c.Queue.AddProduct(b.Part(next, size, 0, columns), c.OnGPU.Part(row, next, next, size), solved, -1, gpu.Whole)
 	}
 }

@@ -1,8 +1,6 @@
 package autograd
 
 import (
-	"slices"
-
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/model/graph"
@@ -12,10 +10,7 @@ import (
 // then sums their transposed products in order.
 func (t *Tape) throughLinears(n *graph.Node) {
 	op, input := n.Op.(graph.Linear), n.Inputs[0]
-	linears := slices.DeleteFunc(slices.Clone(input.Readers), func(reader *graph.Node) bool {
-		other, ok := reader.Op.(graph.Linear)
-		return !ok || other.Groups() != op.Groups() || other.Router != op.Router
-	})
+	linears := n.Siblings()
 	if n != linears[0] {
 		return
 	}

@@ -217,5 +217,9 @@ func TestFusionChangesNoBit(t *testing.T) {
 		if !slices.Equal(forward(runner, w, unfused, cpu.Options{}, x), want) {
 			t.Errorf("%s differs with nothing fused", name)
 		}
+		hasStacks := slices.ContainsFunc(block.Sites(), func(s *graph.Site) bool { return s.Groups() > 0 })
+		if !hasStacks && !slices.Equal(forward(runner, w, lower.Whole(block), cpu.Options{Deltas: true}, x), want) {
+			t.Errorf("%s differs when it is compiled for deltas", name)
+		}
 	}
 }

@@ -201,19 +201,9 @@ func (c *compiler) sum(n *graph.Node) {
 
 // attention stores keys and values in the round that normalizes and rotates them.
 func (c *compiler) attention(n *graph.Node) {
-	op := n.Op.(graph.Attention)
-	s := &store{node: n, queries: c.Placed(n.Inputs[0], op.Heads), keys: c.Placed(n.Inputs[1], op.KVHeads)}
-	c.Need(s.queries.Value, s.keys.Value)
-	reads := slices.Clone(n.Inputs[2:])
-	var writes []lower.Write
-	for i, placed := range []lower.Placed{s.queries, s.keys} {
-		if placed.Value == n.Inputs[i] {
-			reads = append(reads, placed.Value)
-		} else {
-			writes = append(writes, lower.Write{Node: n.Inputs[i], From: placed.Value})
-		}
-	}
-	c.Emit(s, reads, writes...)
+	in := c.AttentionInputs(n)
+	c.Need(in.Queries.Value, in.Keys.Value)
+	c.Emit(&store{node: n, queries: in.Queries, keys: in.Keys}, in.Reads, in.Writes...)
 	if c.block.Route == nil || !c.Done(c.block.Route) { // a routing cannot be trimmed
 		c.emitTrim()
 	}

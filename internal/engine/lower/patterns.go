@@ -88,13 +88,9 @@ func (f Feed) Reads() []*graph.Node {
 	return []*graph.Node{f.Value}
 }
 
-// Siblings returns the Linears of the part that read what n does in the same way, n among them.
+// Siblings returns those of a Linear's that the part computes.
 func (p Patterns) Siblings(n *graph.Node) []*graph.Node {
-	own := n.Op.(graph.Linear)
-	return slices.DeleteFunc(p.Readers(n.Inputs[0]), func(reader *graph.Node) bool {
-		op, ok := reader.Op.(graph.Linear)
-		return !ok || op.Groups() != own.Groups() || op.Router != own.Router
-	})
+	return slices.DeleteFunc(n.Siblings(), func(sibling *graph.Node) bool { return !p.computes(sibling) })
 }
 
 // Gated is Activation(Gate) × Up. Up is nil for a network without a gate.
@@ -144,8 +140,30 @@ type Placed struct {
 	Value, Norm, RoPE *graph.Node
 }
 
-// Placed peels the QK-norm and RoPE off an Attention's input, which has some heads.
-func (p Patterns) Placed(x *graph.Node, heads int) Placed {
+// AttentionInputs is what a kernel takes that normalizes and rotates an Attention's queries and keys in place.
+type AttentionInputs struct {
+	Queries, Keys Placed
+	Reads         []*graph.Node
+	Writes        []Write
+}
+
+// AttentionInputs returns those of a node.
+func (p Patterns) AttentionInputs(n *graph.Node) AttentionInputs {
+	op := n.Op.(graph.Attention)
+	in := AttentionInputs{Queries: p.placed(n.Inputs[0], op.Heads), Keys: p.placed(n.Inputs[1], op.KVHeads)}
+	for i, placed := range []Placed{in.Queries, in.Keys} {
+		if placed.Value == n.Inputs[i] {
+			in.Reads = append(in.Reads, placed.Value)
+		} else {
+			in.Writes = append(in.Writes, Write{Node: n.Inputs[i], From: placed.Value})
+		}
+	}
+	in.Reads = append(in.Reads, n.Inputs[2:]...)
+	return in
+}
+
+// placed peels the QK-norm and RoPE off an Attention's input, which has some heads.
+func (p Patterns) placed(x *graph.Node, heads int) Placed {
 	var placed Placed
 	if op, ok := x.Op.(graph.RoPE); ok && op.Heads == heads {
 		placed.RoPE, x = Peel[graph.RoPE](p, x)

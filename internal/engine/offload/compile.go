@@ -80,22 +80,13 @@ func (c *compiler) input(linear *graph.Node) input {
 }
 
 func (c *compiler) attention(n *graph.Node) {
-	op := n.Op.(graph.Attention)
-	k := &attend{node: n, queries: c.Placed(n.Inputs[0], op.Heads), keys: c.Placed(n.Inputs[1], op.KVHeads)}
-	if ropeOf(k.queries) != ropeOf(k.keys) || len(n.Inputs) > 2 && op.ValueWidth != op.KeyWidth {
+	op, in := n.Op.(graph.Attention), c.AttentionInputs(n)
+	if ropeOf(in.Queries) != ropeOf(in.Keys) || len(n.Inputs) > 2 && op.ValueWidth != op.KeyWidth {
 		c.refuse(n)
 		return
 	}
-	reads, writes := slices.Clone(n.Inputs[2:]), []lower.Write{{Node: n}}
-	for i, placed := range []lower.Placed{k.queries, k.keys} {
-		if placed.Value == n.Inputs[i] {
-			reads = append(reads, placed.Value)
-		} else {
-			writes = append(writes, lower.Write{Node: n.Inputs[i], From: placed.Value})
-		}
-	}
-	c.Need(k.queries.Value, k.keys.Value)
-	c.Emit(k, reads, writes...)
+	c.Need(in.Queries.Value, in.Keys.Value)
+	c.Emit(&attend{node: n, queries: in.Queries, keys: in.Keys}, in.Reads, append(in.Writes, lower.Write{Node: n})...)
 }
 
 // ropeOf leaves out the number of heads.

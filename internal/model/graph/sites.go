@@ -44,20 +44,23 @@ func (s *Site) ReadsDispatch() bool { return Is[Dispatch](s.Input) }
 // ReadsActivations reports whether the site is the down projection of a feed-forward network.
 func (s *Site) ReadsActivations() bool { return Is[Activation](s.Input) || Is[Mul](s.Input) }
 
+// Siblings returns the Linears that read what a Linear does in the same way, itself among them.
+func (n *Node) Siblings() []*Node {
+	own := n.Op.(Linear)
+	return slices.DeleteFunc(slices.Clone(n.Inputs[0].Readers), func(reader *Node) bool {
+		op, ok := reader.Op.(Linear)
+		return !ok || op.Groups() != own.Groups() || op.Router != own.Router
+	})
+}
+
 // Sites returns the block's sites, each after those that it depends on.
 func (b *Block) Sites() []*Site {
 	var sites []*Site
 	for _, n := range b.Nodes {
 		op, ok := n.Op.(Linear)
-		if !ok || op.Router {
-			continue
+		if ok && !op.Router && n == n.Siblings()[0] {
+			sites = append(sites, &Site{Input: n.Inputs[0], Linears: n.Siblings()})
 		}
-		at := slices.IndexFunc(sites, func(s *Site) bool { return s.Input == n.Inputs[0] && s.Groups() == op.Groups() })
-		if at < 0 {
-			at = len(sites)
-			sites = append(sites, &Site{Input: n.Inputs[0]})
-		}
-		sites[at].Linears = append(sites[at].Linears, n)
 	}
 	return sites
 }

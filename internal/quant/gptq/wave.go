@@ -91,7 +91,7 @@ func (w *wave) load(first int) error {
 		s.owed.Put(w.queue, w.share(w.owed, i))
 	}
 	if w.Drift != nil || w.Shortfall != nil {
-		w.cholesky.SolveOnCard(w.owed, len(w.strips)*stripRows)
+		w.cholesky.SolveOnGPU(w.owed, len(w.strips)*stripRows)
 	}
 	return nil
 }
@@ -115,7 +115,7 @@ func (w *wave) round(outcomes []outcome) {
 		})
 		errors := w.queue.Reshape(&w.errors, end-first, rows)
 		w.exchange.Put(w.queue, errors)
-		factor := w.cholesky.OnCard.Part(first, end, 0, first)
+		factor := w.cholesky.OnGPU.Part(first, end, 0, first)
 		w.queue.AddProduct(w.owed.Part(0, first, 0, rows), factor, errors, 1, gpu.Whole)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"maps"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
@@ -37,25 +38,27 @@ type messenger struct {
 	send    func(kind string, value object)
 }
 
-func anthropicUsage(u host.Usage) object {
+func anthropicUsage(u decode.Usage) object {
 	return object{
 		"input_tokens": u.Prompt - u.Cached, "output_tokens": u.Output,
 		"cache_read_input_tokens": u.Cached, "cache_creation_input_tokens": 0,
 	}
 }
 
-var stopReasons = map[host.Finish]string{host.Stopped: "end_turn", host.Cut: "max_tokens", host.Called: "tool_use"}
+var stopReasons = map[decode.Finish]string{
+	decode.Stopped: "end_turn", decode.Cut: "max_tokens", decode.Called: "tool_use",
+}
 
 func (m *messenger) run(x *exchange) error {
 	m.send = x.sender(m.streams, func(f *host.Fault) { x.event("error", anthropicError(f)) })
 	whole := object{
 		"id": "msg_" + rand.Text(), "type": "message", "role": "assistant", "model": x.stream.Model,
 		"content": []object{}, "stop_reason": nil, "stop_sequence": nil,
-		"usage": anthropicUsage(host.Usage{Prompt: x.stream.PromptTokens}),
+		"usage": anthropicUsage(decode.Usage{Prompt: x.stream.PromptTokens}),
 	}
 	m.send("message_start", object{"message": whole})
 	parts := blocks{opened: m.opened, grew: m.grew, closed: m.closed}
-	err := x.events(silence, func(e host.Event) {
+	err := x.events(silence, func(e decode.Event) {
 		parts.add(e)
 		if e.Idle() {
 			m.send("ping", object{})
@@ -65,7 +68,7 @@ func (m *messenger) run(x *exchange) error {
 		return err
 	}
 	end := object{"stop_reason": stopReasons[parts.end.Finish], "stop_sequence": nil}
-	if parts.end.Stop != "" && parts.end.Finish == host.Stopped {
+	if parts.end.Stop != "" && parts.end.Finish == decode.Stopped {
 		end["stop_reason"], end["stop_sequence"] = "stop_sequence", parts.end.Stop
 	}
 	whole["content"], whole["usage"] = m.content, anthropicUsage(x.stream.Usage())
@@ -103,7 +106,7 @@ func (m *messenger) opened(b *block) {
 	m.send("content_block_start", object{"index": b.index, "content_block": described})
 }
 
-func (m *messenger) grew(b *block, text string, _ []host.Logprob) {
+func (m *messenger) grew(b *block, text string, _ []decode.Logprob) {
 	switch {
 	case b.kind == textBlock:
 		m.delta(b, "text_delta", "text", text)

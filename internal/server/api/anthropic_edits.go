@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/zenlm/zq/internal/server/host"
+	"github.com/zenlm/zq/internal/decode"
 )
 
 // clearing is Anthropic's edit that drops the results of old calls, once a conversation has grown.
@@ -60,7 +60,7 @@ func (f *fields) clearing() *clearing {
 }
 
 // apply edits a request, if its time has come. The receiver may be nil.
-func (c *clearing) apply(x *exchange, r *host.Request) error {
+func (c *clearing) apply(x *exchange, r *decode.Request) error {
 	if c == nil {
 		return nil
 	}
@@ -82,7 +82,7 @@ func (c *clearing) apply(x *exchange, r *host.Request) error {
 }
 
 // cleared returns a copy without the results of so many of the first calls.
-func (c *clearing) cleared(messages []host.Message, count int) []host.Message {
+func (c *clearing) cleared(messages []decode.Message, count int) []decode.Message {
 	messages = slices.Clone(messages)
 	old := map[string]bool{}
 	for i := range messages {

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zenlm/zq/internal/server/host"
+	"github.com/zenlm/zq/internal/decode"
 )
 
 // conversation is a request of Anthropic's Messages API.
 type conversation struct {
-	host.Request
+	decode.Request
 	tools   toolset
 	streams bool
 	// sealed hides the reasoning in the signature of its block.
@@ -27,7 +27,7 @@ func (f *fields) conversation() *conversation {
 	c := &conversation{Request: f.generation()}
 	c.streams = f.get("stream").is(false)
 	if system := f.get("system").content("\n"); system != "" {
-		c.Messages = []host.Message{{Role: "system", Content: system}}
+		c.Messages = []decode.Message{{Role: "system", Content: system}}
 	}
 	for definition := range f.get("tools").objects() {
 		c.addTool(definition)
@@ -99,7 +99,7 @@ func (c *conversation) addTool(f *fields) {
 
 // addMessage makes a message of each tool's result, and one of the rest.
 func (c *conversation) addMessage(f *fields) {
-	own := host.Message{Role: f.role()}
+	own := decode.Message{Role: f.role()}
 	f.get("output_config").object().get("effort").level(&c.Request)
 	if own.Role == "user" {
 		for _, place := range slices.Backward(c.passing) {
@@ -119,7 +119,7 @@ func (c *conversation) addMessage(f *fields) {
 			thoughts = append(thoughts, block.thought())
 		case "tool_use":
 			block.past = true
-			call := host.Call{
+			call := decode.Call{
 				ID:        block.get("id").text(),
 				Name:      block.get("name").needed(),
 				Arguments: block.get("input").json(),
@@ -176,7 +176,7 @@ func (f *fields) thought() string {
 }
 
 // result reads a tool's result. A template has no mark for a call that failed or goes on, so the text says that.
-func (c *conversation) result(f *fields) host.Message {
+func (c *conversation) result(f *fields) decode.Message {
 	f.past = true
 	var texts []string
 	if content := f.get("content"); !content.isList() {
@@ -192,7 +192,7 @@ func (c *conversation) result(f *fields) host.Message {
 	} else if status == "running" {
 		text = "The call is still running: " + text
 	}
-	return host.Message{Role: "tool", CallID: f.get("tool_use_id").text(), Content: text}
+	return decode.Message{Role: "tool", CallID: f.get("tool_use_id").text(), Content: text}
 }
 
 func (c *conversation) resultPart(f *fields) string {

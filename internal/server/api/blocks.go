@@ -4,7 +4,7 @@ import (
 	"crypto/rand"
 	"strings"
 
-	"github.com/zenlm/zq/internal/server/host"
+	"github.com/zenlm/zq/internal/decode"
 )
 
 type blockKind int
@@ -21,25 +21,25 @@ type block struct {
 	index int
 	id    string
 	text  strings.Builder // for a call, its arguments
-	call  *host.Call
+	call  *decode.Call
 	// logprobs are those of a block of text.
-	logprobs []host.Logprob
+	logprobs []decode.Logprob
 }
 
 // blocks cuts an answer up, for the protocols that announce each part's start and end.
 type blocks struct {
 	opened, closed func(*block)
-	grew           func(b *block, text string, logprobs []host.Logprob)
+	grew           func(b *block, text string, logprobs []decode.Logprob)
 
 	open  *block // or nil
 	count int
 	// pending are the log probabilities of tokens whose text has not come yet.
-	pending []host.Logprob
+	pending []decode.Logprob
 	// end is the event that finished the answer.
-	end host.Event
+	end decode.Event
 }
 
-func (s *blocks) add(e host.Event) {
+func (s *blocks) add(e decode.Event) {
 	s.pending = append(s.pending, e.Logprobs...)
 	switch {
 	case e.Finish != "":
@@ -58,7 +58,7 @@ func (s *blocks) add(e host.Event) {
 	}
 }
 
-func (s *blocks) begin(kind blockKind, call *host.Call) {
+func (s *blocks) begin(kind blockKind, call *decode.Call) {
 	s.close()
 	s.open = &block{kind: kind, index: s.count, id: rand.Text(), call: call}
 	s.count++

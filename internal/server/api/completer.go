@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
@@ -16,15 +17,15 @@ type completer struct {
 	prefix, kind, chunkKind string
 	// whole and delta make a choice without its index. delta is told of the first event of a choice,
 	// and may return nil.
-	whole func(a host.Answer) object
-	delta func(e host.Event, first bool) object
+	whole func(a decode.Answer) object
+	delta func(e decode.Event, first bool) object
 	// best, if not 0, is how many of each prompt's answers are returned.
 	best int
 	// mirrored adds llama-server's own fields for the text and its end.
 	mirrored bool
 }
 
-func openAIUsage(u host.Usage) object {
+func openAIUsage(u decode.Usage) object {
 	return object{
 		"prompt_tokens": u.Prompt, "completion_tokens": u.Output, "total_tokens": u.Prompt + u.Output,
 		"prompt_tokens_details":     object{"cached_tokens": u.Cached},
@@ -32,7 +33,7 @@ func openAIUsage(u host.Usage) object {
 	}
 }
 
-func (c completer) action(r host.Request) action {
+func (c completer) action(r decode.Request) action {
 	return func(x *exchange) error {
 		if err := x.generate(r); err != nil {
 			return err
@@ -84,7 +85,7 @@ func (c completer) body(head object, choices []object) object {
 func (c completer) stream(x *exchange, head object) error {
 	x.begin(eventStream, func(f *host.Fault) { x.data(openAIError(f)) })
 	begun := make([]bool, x.stream.Choices)
-	err := x.events(c.pause, func(e host.Event) {
+	err := x.events(c.pause, func(e decode.Event) {
 		if e.Idle() {
 			x.write(heartbeat)
 			return
@@ -111,15 +112,15 @@ func (c completer) stream(x *exchange, head object) error {
 }
 
 // likeliest keeps, of each prompt's answers, those with the highest log probability for a token.
-func likeliest(answers []host.Answer, each, keep int) (kept []host.Answer) {
-	mean := func(a host.Answer) (sum float64) {
+func likeliest(answers []decode.Answer, each, keep int) (kept []decode.Answer) {
+	mean := func(a decode.Answer) (sum float64) {
 		for _, l := range a.Logprobs {
 			sum += l.Value
 		}
 		return sum / float64(max(len(a.Logprobs), 1))
 	}
 	for group := range slices.Chunk(answers, each) {
-		slices.SortStableFunc(group, func(a, b host.Answer) int { return cmp.Compare(mean(b), mean(a)) })
+		slices.SortStableFunc(group, func(a, b decode.Answer) int { return cmp.Compare(mean(b), mean(a)) })
 		kept = append(kept, group[:keep]...)
 	}
 	return kept

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
@@ -19,7 +20,7 @@ type delivery struct {
 }
 
 // delivery reads those settings, and also how many answers there are, and what is told of their tokens.
-func (f *fields) delivery(r *host.Request) delivery {
+func (f *fields) delivery(r *decode.Request) delivery {
 	r.Choices = orZero(f.get("n", "n_cmpl").integer(1, host.MaxChoices))
 	r.ReturnTokens = f.get("return_tokens").is(false)
 	r.AfterSampling = f.get("post_sampling_probs").is(false)
@@ -66,7 +67,7 @@ func (d delivery) pick(reply object) object {
 }
 
 // timings is llama-server's account of a request's time.
-func timings(u host.Usage) object {
+func timings(u decode.Usage) object {
 	t := object{"cache_n": u.Cached}
 	add := func(phase string, tokens int, spent time.Duration) {
 		perToken, perSecond := 0.0, 0.0
@@ -87,7 +88,7 @@ func timings(u host.Usage) object {
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
 // annotate adds to the chunk of an event what llama-server tells of the work.
-func (d delivery) annotate(chunk object, e host.Event, stream *host.Stream) {
+func (d delivery) annotate(chunk object, e decode.Event, stream *host.Stream) {
 	if e.Usage != nil {
 		chunk["timings"] = timings(*e.Usage)
 	} else if d.timed {

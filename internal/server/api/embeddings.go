@@ -7,13 +7,14 @@ import (
 	"math"
 	"slices"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
 // inputs reads the texts to embed.
-func (v field) inputs() []host.Prompt {
+func (v field) inputs() []decode.Prompt {
 	prompts := v.prompts()
-	mixed := slices.ContainsFunc(prompts, func(p host.Prompt) bool { return p.Parts != nil })
+	mixed := slices.ContainsFunc(prompts, func(p decode.Prompt) bool { return p.Parts != nil })
 	v.must(!mixed, "text or tokens, and not a mix of both in one input")
 	return prompts
 }

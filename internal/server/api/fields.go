@@ -61,8 +61,8 @@ type field struct {
 	place int
 }
 
-// parse checks a body, and returns its object.
-func parse(data []byte, ignorable []string) (*fields, error) {
+// parseBody checks a body, and returns its object.
+func parseBody(data []byte, ignorable []string) (*fields, error) {
 	data, err := pyjson.Text(data)
 	if err == nil {
 		err = pyjson.Unmarshal(data, &struct{}{})

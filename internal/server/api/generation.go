@@ -6,14 +6,14 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/internal/base/pyjson"
-	"github.com/zenlm/zq/internal/server/host"
+	"github.com/zenlm/zq/internal/decode"
 )
 
 // generation reads the settings that OpenAI's, Anthropic's and llama-server's routes all take. Most are
 // llama-server's and vLLM's additions, which clients of the first two send beside the official fields.
-func (f *fields) generation() host.Request {
+func (f *fields) generation() decode.Request {
 	f.add(f.get("extra_params"))
-	r := host.Request{
+	r := decode.Request{
 		Model:            f.get("model").text(),
 		Sampling:         f.sampling(),
 		Stop:             append(f.get("stop").texts(), f.get("stop_sequences").texts()...),
@@ -36,7 +36,7 @@ func (f *fields) generation() host.Request {
 }
 
 // limitTokens applies one more limit on the answer. A negative one is none, and 0 asks only for the prompt.
-func limitTokens(r *host.Request, limit *int) {
+func limitTokens(r *decode.Request, limit *int) {
 	switch {
 	case limit == nil || *limit < 0:
 	case *limit == 0:
@@ -47,10 +47,10 @@ func limitTokens(r *host.Request, limit *int) {
 }
 
 // sampling reads the settings whose names all protocols share. The host checks their ranges.
-func (f *fields) sampling() host.Sampling {
+func (f *fields) sampling() decode.Sampling {
 	number := func(keys ...string) *float64 { return f.get(keys...).number(-unbounded, unbounded) }
 	integer := func(key string) *int { return f.get(key).integer(-unbounded, unbounded) }
-	return host.Sampling{
+	return decode.Sampling{
 		Temperature: number("temperature"), DynatempRange: number("dynatemp_range"),
 		DynatempExponent: number("dynatemp_exponent"),
 		TopK:             integer("top_k"), TopP: number("top_p"), MinP: number("min_p"), MinKeep: integer("min_keep"),
@@ -81,7 +81,7 @@ func (v field) seed() *int64 {
 }
 
 // biases reads OpenAI's object, or llama-server's list of pairs. A key is a token or a text, and false is a ban.
-func (v field) biases(s *host.Sampling) {
+func (v field) biases(s *decode.Sampling) {
 	if v.empty() || !v.count(v.raw) {
 		return
 	}
@@ -123,7 +123,7 @@ func (v field) biases(s *host.Sampling) {
 var anyObject = pyjson.Object{{Key: "type", Value: "object"}}
 
 // constraints reads the fields that limit the answer's form.
-func (f *fields) constraints(r *host.Request) {
+func (f *fields) constraints(r *decode.Request) {
 	structured := f.get("structured_outputs").object()
 	for _, v := range []field{f.get("json_schema", "guided_json"), structured.get("json")} {
 		if v.given() && v.constrains(r) {
@@ -152,9 +152,9 @@ func (f *fields) constraints(r *host.Request) {
 }
 
 // constrains makes the value the request's one constraint.
-func (v field) constrains(r *host.Request) bool {
+func (v field) constrains(r *decode.Request) bool {
 	if r.ConstraintField != "" {
-		v.fail("cannot be held together with %s: send one of them", r.ConstraintField)
+		v.fail("cannot be enforced together with %s: send one of them", r.ConstraintField)
 		return false
 	}
 	r.ConstraintField = v.name()
@@ -176,7 +176,7 @@ func (v field) schema() any {
 }
 
 // format reads the kind of answer that is wanted. Its schema is beside its type, or in json_schema.
-func (v field) format(r *host.Request) {
+func (v field) format(r *decode.Request) {
 	format := v.object()
 	kind := format.get("type").oneOf("text", "json_object", "json_schema")
 	if kind == "text" || kind == "" {
@@ -216,9 +216,9 @@ func (v field) tokens() []int32 {
 }
 
 // prompts reads one prompt, or a list of them. A list that has a number is one prompt.
-func (v field) prompts() (prompts []host.Prompt) {
+func (v field) prompts() (prompts []decode.Prompt) {
 	if v.isList() && v.hasItem(field.isNumber) {
-		return []host.Prompt{v.prompt()}
+		return []decode.Prompt{v.prompt()}
 	}
 	for item := range v.each() {
 		if item.enter() {
@@ -241,28 +241,28 @@ func (v field) hasItem(wanted func(field) bool) bool {
 }
 
 // prompt reads a string, a list of tokens, or llama-server's forms: a mix of both, or an object.
-func (v field) prompt() host.Prompt {
+func (v field) prompt() decode.Prompt {
 	switch {
 	case v.isObject():
-		return host.Prompt{Text: v.object().get("prompt_string", "content").content("")}
+		return decode.Prompt{Text: v.object().get("prompt_string", "content").content("")}
 	case !v.isList():
-		return host.Prompt{Text: v.text()}
+		return decode.Prompt{Text: v.text()}
 	case !strings.Contains(v.raw, `"`):
-		return host.Prompt{Tokens: v.tokens()}
+		return decode.Prompt{Tokens: v.tokens()}
 	}
-	var parts []host.Prompt
+	var parts []decode.Prompt
 	for item := range v.items() {
 		last := len(parts) - 1
 		switch {
 		case item.isText():
 			item.enter()
-			parts = append(parts, host.Prompt{Text: item.text()})
+			parts = append(parts, decode.Prompt{Text: item.text()})
 		case last >= 0 && parts[last].Tokens != nil:
 			parts[last].Tokens = append(parts[last].Tokens, item.token())
 		default:
 			item.enter()
-			parts = append(parts, host.Prompt{Tokens: []int32{item.token()}})
+			parts = append(parts, decode.Prompt{Tokens: []int32{item.token()}})
 		}
 	}
-	return host.Prompt{Parts: parts}
+	return decode.Prompt{Parts: parts}
 }

@@ -4,18 +4,20 @@ import (
 	"encoding/json"
 	"maps"
 
+	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
 // llamaRequest is a request to llama-server's own routes for text.
 type llamaRequest struct {
-	host.Request
+	decode.Request
 	delivery
 }
 
 func (f *fields) llamaRequest() *llamaRequest {
 	r := &llamaRequest{Request: f.generation()}
-	r.Defaults = host.LlamaDefaults()
+	r.Defaults = sample.LlamaDefaults()
 	r.delivery = f.delivery(&r.Request)
 	if top := f.get("logprobs").integer(0, host.MaxLogprobs); orZero(top) > 0 && r.Logprobs == nil {
 		r.Logprobs = top
@@ -32,16 +34,16 @@ func llamaCompletion(f *fields) action {
 
 func infill(f *fields) action {
 	r := f.llamaRequest()
-	gap := &host.Infill{Prefix: f.get("input_prefix").text(), Suffix: f.get("input_suffix").text()}
+	gap := &decode.Infill{Prefix: f.get("input_prefix").text(), Suffix: f.get("input_suffix").text()}
 	for _, key := range []string{"input_prefix", "input_suffix"} {
 		if !f.has(key) {
 			f.get(key).fail("is missing")
 		}
 	}
 	for extra := range f.get("input_extra").objects() {
-		gap.Files = append(gap.Files, host.File{Name: extra.get("filename").text(), Text: extra.get("text").text()})
+		gap.Files = append(gap.Files, decode.File{Name: extra.get("filename").text(), Text: extra.get("text").text()})
 	}
-	r.Prompts = []host.Prompt{{Text: f.get("prompt").text(), Infill: gap}}
+	r.Prompts = []decode.Prompt{{Text: f.get("prompt").text(), Infill: gap}}
 	return r.answer
 }
 
@@ -71,7 +73,7 @@ func (r *llamaRequest) answer(x *exchange) error {
 	}
 	var results []object
 	for i, a := range answers {
-		e := host.Event{
+		e := decode.Event{
 			Choice: i, Content: a.Content, Tokens: a.Tokens, Logprobs: a.Logprobs,
 			Finish: a.Finish, Stop: a.Stop, Full: a.Full, Usage: &a.Usage,
 		}
@@ -85,7 +87,7 @@ func (r *llamaRequest) answer(x *exchange) error {
 
 func (r *llamaRequest) stream(x *exchange, promptOf func(choice int) string) error {
 	x.begin(eventStream, func(f *host.Fault) { x.data(openAIError(f)) })
-	return x.events(r.pause, func(e host.Event) {
+	return x.events(r.pause, func(e decode.Event) {
 		switch {
 		case e.Idle():
 			x.write(heartbeat)
@@ -98,7 +100,7 @@ func (r *llamaRequest) stream(x *exchange, promptOf func(choice int) string) err
 }
 
 // part is what every chunk has.
-func (r *llamaRequest) part(x *exchange, e host.Event) object {
+func (r *llamaRequest) part(x *exchange, e decode.Event) object {
 	part := object{"index": e.Choice, "content": e.Content, "tokens": orEmpty(e.Tokens), "stop": false, "id_slot": -1}
 	if e.Logprobs != nil {
 		part["completion_probabilities"] = entryForm{ids: true, probabilities: r.AfterSampling}.entries(e.Logprobs)
@@ -108,9 +110,9 @@ func (r *llamaRequest) part(x *exchange, e host.Event) object {
 }
 
 // result is the end of one answer.
-func (r *llamaRequest) result(x *exchange, e host.Event, prompt string) object {
+func (r *llamaRequest) result(x *exchange, e decode.Event, prompt string) object {
 	kind := "eos"
-	if e.Finish == host.Cut {
+	if e.Finish == decode.Cut {
 		kind = "limit"
 	} else if e.Stop != "" {
 		kind = "word"
@@ -135,7 +137,7 @@ func (r *llamaRequest) result(x *exchange, e host.Event, prompt string) object {
 }
 
 // samplingObject has the settings under llama-server's names. The biases are left out, since there may be very many.
-func samplingObject(s host.Sampling) object {
+func samplingObject(s decode.Sampling) object {
 	s.Bias, s.TextBias = nil, nil
 	var raw map[string]json.RawMessage
 	_ = json.Unmarshal([]byte(encode(s)), &raw) // It was just written.

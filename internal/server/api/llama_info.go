@@ -6,11 +6,13 @@ import (
 	"unicode/utf8"
 
 	"github.com/zenlm/zq/internal/base/version"
+	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
 func (x *exchange) properties() (host.Properties, error) {
-	return x.Host.Properties(x.ctx, x.r.URL.Query().Get("model"), host.LlamaDefaults())
+	return x.Host.Properties(x.ctx, x.r.URL.Query().Get("model"), sample.LlamaDefaults())
 }
 
 // props gives the model's name for its path, since a client has no business with the server's folders.
@@ -69,7 +71,7 @@ const maxListed = 1 << 18
 
 // tokenize takes llama-server's request, and vLLM's.
 func tokenize(f *fields) action {
-	var r host.Request
+	var r decode.Request
 	text, parses := "", true
 	addsSpecial := f.get("add_special", "add_special_tokens").is(f.has("prompt"))
 	if f.has("messages") {
@@ -80,7 +82,7 @@ func tokenize(f *fields) action {
 	}
 	withPieces, withStrings := f.get("with_pieces").is(false), f.get("return_token_strs").is(false)
 	return func(x *exchange) error {
-		p, err := x.Host.Properties(x.ctx, r.Model, host.Sampling{})
+		p, err := x.Host.Properties(x.ctx, r.Model, decode.Sampling{})
 		if err != nil {
 			return err
 		}

@@ -6,11 +6,12 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
 // logprobs reads the switch and the count of chats and of Ollama.
-func (f *fields) logprobs(r *host.Request) {
+func (f *fields) logprobs(r *decode.Request) {
 	count := f.get("top_logprobs")
 	top := orZero(count.integer(0, host.MaxLogprobs))
 	if f.get("logprobs").is(top > 0) {
@@ -58,7 +59,7 @@ type tokenEntry struct {
 // entryForm says what a tokenEntry has.
 type entryForm struct{ ids, probabilities bool }
 
-func (form entryForm) entry(l host.Logprob) tokenEntry {
+func (form entryForm) entry(l decode.Logprob) tokenEntry {
 	e := tokenEntry{Token: spelling(l.Bytes), Bytes: byteList(l.Bytes)}
 	if form.ids {
 		e.ID = new(l.Token)
@@ -71,7 +72,7 @@ func (form entryForm) entry(l host.Logprob) tokenEntry {
 	return e
 }
 
-func (form entryForm) entries(logprobs []host.Logprob) []tokenEntry {
+func (form entryForm) entries(logprobs []decode.Logprob) []tokenEntry {
 	entries := make([]tokenEntry, len(logprobs))
 	for i, l := range logprobs {
 		top := make([]tokenEntry, len(l.Likeliest))
@@ -100,7 +101,7 @@ func newColumns() *columns {
 	return &columns{[]string{}, []*float64{}, []map[string]float64{}, []int{}}
 }
 
-func (c *columns) add(l host.Logprob, offset int) {
+func (c *columns) add(l decode.Logprob, offset int) {
 	top := make(map[string]float64, len(l.Likeliest))
 	for _, other := range l.Likeliest {
 		// Two tokens may have one spelling, and the likelier comes first.
@@ -117,7 +118,7 @@ func (c *columns) add(l host.Logprob, offset int) {
 
 // addPrompt adds an echoed prompt, whose first token has no probability. A token that the text does not spell,
 // such as BOS, takes no room in it.
-func (c *columns) addPrompt(text string, logprobs []host.Logprob) {
+func (c *columns) addPrompt(text string, logprobs []decode.Logprob) {
 	offset := 0
 	for i, l := range logprobs {
 		c.add(l, offset)

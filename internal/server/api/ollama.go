@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
@@ -28,9 +29,9 @@ func (x *exchange) beginLines() {
 }
 
 // ollamaShape makes the fields of a reply that have a part of the answer, or all of it.
-type ollamaShape func(m host.Message, firstCall int) object
+type ollamaShape func(m decode.Message, firstCall int) object
 
-func ollamaMessage(m host.Message, firstCall int) object {
+func ollamaMessage(m decode.Message, firstCall int) object {
 	message := object{"role": "assistant", "content": m.Content}
 	if m.Reasoning != "" {
 		message["thinking"] = m.Reasoning
@@ -46,7 +47,7 @@ func ollamaMessage(m host.Message, firstCall int) object {
 	return object{"message": message}
 }
 
-func ollamaResponse(m host.Message, _ int) object {
+func ollamaResponse(m decode.Message, _ int) object {
 	if m.Reasoning != "" {
 		return object{"response": m.Content, "thinking": m.Reasoning}
 	}
@@ -113,7 +114,7 @@ type ollamaWriter struct {
 	shape ollamaShape
 }
 
-func (w ollamaWriter) body(m host.Message, firstCall int, logprobs []host.Logprob) object {
+func (w ollamaWriter) body(m decode.Message, firstCall int, logprobs []decode.Logprob) object {
 	body := w.shape(m, firstCall)
 	body["model"], body["created_at"], body["done"] = w.Model, time.Now().UTC(), false
 	if logprobs != nil {
@@ -124,7 +125,7 @@ func (w ollamaWriter) body(m host.Message, firstCall int, logprobs []host.Logpro
 
 // load answers a request without a prompt, which is how a client asks for a model to be loaded or unloaded.
 func (w ollamaWriter) load() error {
-	body := w.body(host.Message{}, 0, nil)
+	body := w.body(decode.Message{}, 0, nil)
 	body["done"], body["done_reason"] = true, "unload"
 	if w.keepAlive == nil || *w.keepAlive != 0 {
 		body["done_reason"] = "load"
@@ -143,12 +144,12 @@ func (w ollamaWriter) answer() error {
 	if w.streams {
 		x.beginLines()
 	}
-	var joiner host.Joiner
-	err := x.events(silence, func(e host.Event) {
+	var joiner decode.Joiner
+	err := x.events(silence, func(e decode.Event) {
 		joiner.Add(e)
-		part := host.Message{Reasoning: e.Reasoning, Content: e.Content}
+		part := decode.Message{Reasoning: e.Reasoning, Content: e.Content}
 		if e.Call != nil {
-			part.Calls = []host.Call{*e.Call}
+			part.Calls = []decode.Call{*e.Call}
 		}
 		if w.streams && (e.Reasoning != "" || e.Content != "" || e.Call != nil || e.Logprobs != nil || e.Idle()) {
 			x.line(w.body(part, e.CallIndex, e.Logprobs))
@@ -161,13 +162,13 @@ func (w ollamaWriter) answer() error {
 		return err
 	}
 	whole, u := joiner.Answer(), stream.Usage()
-	end := w.body(host.Message{}, 0, nil)
+	end := w.body(decode.Message{}, 0, nil)
 	if !w.streams {
 		end = w.body(whole.Message, 0, whole.Logprobs)
 	}
-	end["done"], end["done_reason"] = true, host.Stopped
-	if whole.Finish == host.Cut {
-		end["done_reason"] = host.Cut
+	end["done"], end["done_reason"] = true, decode.Stopped
+	if whole.Finish == decode.Cut {
+		end["done_reason"] = decode.Cut
 	}
 	end["total_duration"], end["load_duration"] = u.Total, u.Load
 	end["prompt_eval_count"], end["prompt_cached_count"], end["prompt_eval_duration"] = u.Prompt, u.Cached, u.PromptTime

@@ -5,12 +5,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zenlm/zq/internal/server/host"
+	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/decode/sample"
 )
 
 // ollamaRequest is a request to /api/chat or /api/generate.
 type ollamaRequest struct {
-	host.Request
+	decode.Request
 	streams bool
 	// window, if not 0, limits the prompt and the answer together. truncates lets old turns go to fit.
 	window    int
@@ -25,7 +26,7 @@ func (f *fields) ollamaOptions() *ollamaRequest {
 	options := f.get("options").object()
 	r := &ollamaRequest{keepAlive: f.get("keep_alive").duration()}
 	r.Model = f.get("model").text()
-	r.Sampling, r.Defaults = options.sampling(), host.OllamaDefaults()
+	r.Sampling, r.Defaults = options.sampling(), sample.OllamaDefaults()
 	r.Stop = options.get("stop").texts()
 	r.MaxTokens = max(0, orZero(options.get("num_predict").integer(-2, unbounded)))
 	r.window = max(0, orZero(options.get("num_ctx").integer(-1, unbounded)))
@@ -92,22 +93,22 @@ func ollamaGenerate(f *fields) action {
 	switch {
 	case !suffix.empty():
 		unused("suffix", system, template, context)
-		r.Prompts = []host.Prompt{{Text: prompt}}
+		r.Prompts = []decode.Prompt{{Text: prompt}}
 		suffix.suffix(&r.Request)
 	case prompt == "":
 	case raw:
 		unused("raw", system, template, context)
-		r.Prompts = []host.Prompt{{Text: prompt}}
+		r.Prompts = []decode.Prompt{{Text: prompt}}
 	case !template.empty():
-		r.Prompts, r.returnsContext = []host.Prompt{{Text: template.fill(prompt, system.text())}}, true
+		r.Prompts, r.returnsContext = []decode.Prompt{{Text: template.fill(prompt, system.text())}}, true
 		if !context.empty() {
-			r.Prompts[0] = host.Prompt{Parts: []host.Prompt{{Tokens: context.tokens()}, r.Prompts[0]}}
+			r.Prompts[0] = decode.Prompt{Parts: []decode.Prompt{{Tokens: context.tokens()}, r.Prompts[0]}}
 		}
 	default:
 		if !system.empty() {
-			r.Messages = []host.Message{{Role: "system", Content: system.text()}}
+			r.Messages = []decode.Message{{Role: "system", Content: system.text()}}
 		}
-		r.Messages = append(r.Messages, host.Message{Role: "user", Content: prompt})
+		r.Messages = append(r.Messages, decode.Message{Role: "user", Content: prompt})
 		r.Before, r.returnsContext = context.tokens(), true
 	}
 	r.ReturnTokens = r.returnsContext

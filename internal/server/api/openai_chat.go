@@ -1,6 +1,6 @@
 package api
 
-import "github.com/zenlm/zq/internal/server/host"
+import "github.com/zenlm/zq/internal/decode"
 
 func chatCompletion(f *fields) action {
 	c := f.chat()
@@ -14,7 +14,7 @@ func chatCompletion(f *fields) action {
 }
 
 // promptOfChat reads a whole request for a chat, of which only the prompt is wanted.
-func (f *fields) promptOfChat() host.Request {
+func (f *fields) promptOfChat() decode.Request {
 	c := f.chat()
 	f.delivery(&c.Request)
 	f.logprobs(&c.Request)
@@ -26,7 +26,7 @@ func countChat(f *fields) action {
 	return func(x *exchange) error { return x.replyCount(r) }
 }
 
-func (x *exchange) replyCount(r host.Request) error {
+func (x *exchange) replyCount(r decode.Request) error {
 	tokens, _, err := x.Host.Tokenize(x.ctx, r)
 	if err != nil {
 		return err
@@ -41,18 +41,18 @@ type chatWriter struct {
 	streaming map[int]bool
 }
 
-func (w chatWriter) choice(key string, message object, logprobs []host.Logprob, finish host.Finish) object {
+func (w chatWriter) choice(key string, message object, logprobs []decode.Logprob, finish decode.Finish) object {
 	choice := object{key: message, "logprobs": nil, "finish_reason": orNull(finish)}
 	if logprobs != nil {
 		choice["logprobs"] = object{"content": entryForm{}.entries(logprobs), "refusal": nil}
 	}
-	if w.legacy && finish == host.Called {
+	if w.legacy && finish == decode.Called {
 		choice["finish_reason"] = "function_call"
 	}
 	return choice
 }
 
-func (w chatWriter) call(c host.Call) object {
+func (w chatWriter) call(c decode.Call) object {
 	if w.tools.called(c.Name).kind == "custom" {
 		return object{"id": c.ID, "type": "custom", "custom": object{"name": c.Name, "input": customInput(c.Arguments)}}
 	}
@@ -67,7 +67,7 @@ func (w chatWriter) setCalls(message object, calls ...object) {
 	}
 }
 
-func (w chatWriter) whole(a host.Answer) object {
+func (w chatWriter) whole(a decode.Answer) object {
 	message := object{"role": "assistant", "content": a.Content, "refusal": nil}
 	if a.Reasoning != "" {
 		message["reasoning_content"] = a.Reasoning
@@ -83,7 +83,7 @@ func (w chatWriter) whole(a host.Answer) object {
 	return w.choice("message", message, a.Logprobs, a.Finish)
 }
 
-func (w chatWriter) delta(e host.Event, first bool) object {
+func (w chatWriter) delta(e decode.Event, first bool) object {
 	delta := object{}
 	if call := w.callDelta(e); call != nil {
 		call["index"] = e.CallIndex
@@ -104,12 +104,12 @@ func (w chatWriter) delta(e host.Event, first bool) object {
 
 // callDelta returns what an event adds to a call, or nil. A custom tool's input is sent whole, since it is
 // known only once the arguments have parsed.
-func (w chatWriter) callDelta(e host.Event) object {
+func (w chatWriter) callDelta(e decode.Event) object {
 	streaming := w.streaming[e.Choice]
 	switch {
 	case e.Opened != nil && w.tools.called(e.Opened.Name).kind == "function":
 		w.streaming[e.Choice] = true
-		return w.call(host.Call{ID: e.Opened.ID, Name: e.Opened.Name})
+		return w.call(decode.Call{ID: e.Opened.ID, Name: e.Opened.Name})
 	case e.Arguments != "" && streaming:
 		return object{"function": object{"arguments": e.Arguments}}
 	case e.Call != nil && streaming:

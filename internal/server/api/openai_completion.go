@@ -3,6 +3,7 @@ package api
 import (
 	"unicode/utf8"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
@@ -48,7 +49,7 @@ func (f *fields) completion(mirrored bool) action {
 }
 
 // suffix makes each prompt the start of a text whose middle is to be filled in.
-func (v field) suffix(r *host.Request) {
+func (v field) suffix(r *decode.Request) {
 	suffix := v.text()
 	if suffix == "" {
 		return
@@ -61,7 +62,7 @@ func (v field) suffix(r *host.Request) {
 		if p.Tokens != nil || p.Parts != nil {
 			v.fail("needs a prompt that is text")
 		}
-		r.Prompts[i] = host.Prompt{Infill: &host.Infill{Prefix: p.Text, Suffix: suffix}, NoBOS: p.NoBOS}
+		r.Prompts[i] = decode.Prompt{Infill: &decode.Infill{Prefix: p.Text, Suffix: suffix}, NoBOS: p.NoBOS}
 	}
 }
 
@@ -72,18 +73,18 @@ type textWriter struct {
 	offsets map[int]int
 }
 
-func (w textWriter) whole(a host.Answer) object {
-	choice, _ := w.choice(host.Event{Prompt: a.Prompt, Content: a.Content, Logprobs: a.Logprobs, Finish: a.Finish}, 0)
+func (w textWriter) whole(a decode.Answer) object {
+	choice, _ := w.choice(decode.Event{Prompt: a.Prompt, Content: a.Content, Logprobs: a.Logprobs, Finish: a.Finish}, 0)
 	return choice
 }
 
-func (w textWriter) delta(e host.Event, _ bool) (choice object) {
+func (w textWriter) delta(e decode.Event, _ bool) (choice object) {
 	choice, w.offsets[e.Choice] = w.choice(e, w.offsets[e.Choice])
 	return choice
 }
 
 // choice is given the offset of the event's text, and returns that of the next.
-func (w textWriter) choice(e host.Event, offset int) (object, int) {
+func (w textWriter) choice(e decode.Event, offset int) (object, int) {
 	text, table := e.Content, newColumns()
 	if e.Prompt != nil {
 		text = e.Prompt.Text + text

@@ -3,7 +3,7 @@ package api
 import (
 	"cmp"
 
-	"github.com/zenlm/zq/internal/server/host"
+	"github.com/zenlm/zq/internal/decode"
 )
 
 // role reads a message's role. What the model or a tool said is marked as past.
@@ -20,9 +20,9 @@ func (f *fields) role() string {
 
 // chatMessages reads messages in the form that OpenAI's and Ollama's chats share. It reports whether the last is
 // marked to be continued, in the way of DeepSeek and Mistral, or of Moonshot.
-func (v field) chatMessages() (messages []host.Message, unfinished bool) {
+func (v field) chatMessages() (messages []decode.Message, unfinished bool) {
 	for m := range v.objects() {
-		own := host.Message{Role: m.role()}
+		own := decode.Message{Role: m.role()}
 		m.get("type").oneOf("message", "text")
 		own.Content = m.get("content").content("")
 		own.Content += m.get("refusal").text()
@@ -37,7 +37,7 @@ func (v field) chatMessages() (messages []host.Message, unfinished bool) {
 			own.Calls = append(own.Calls, call.chatCall())
 		}
 		if call := m.get("function_call"); !call.empty() && own.Calls == nil {
-			own.Calls = []host.Call{call.object().functionCall("")}
+			own.Calls = []decode.Call{call.object().functionCall("")}
 		}
 		unfinished = m.get("prefix", "partial").is(false)
 		messages = append(messages, own)
@@ -45,22 +45,23 @@ func (v field) chatMessages() (messages []host.Message, unfinished bool) {
 	return messages, unfinished
 }
 
-func (f *fields) chatCall() host.Call {
+func (f *fields) chatCall() decode.Call {
 	id := f.get("id").text()
 	if f.get("type").text() != "custom" {
 		return f.get("function").object().functionCall(id)
 	}
 	custom := f.get("custom").object()
-	return host.Call{ID: id, Name: custom.get("name").needed(), Arguments: customArguments(custom.get("input").text())}
+	name := custom.get("name").needed()
+	return decode.Call{ID: id, Name: name, Arguments: customArguments(custom.get("input").text())}
 }
 
-func (f *fields) functionCall(id string) host.Call {
-	return host.Call{ID: id, Name: f.get("name").needed(), Arguments: f.get("arguments").json()}
+func (f *fields) functionCall(id string) decode.Call {
+	return decode.Call{ID: id, Name: f.get("name").needed(), Arguments: f.get("arguments").json()}
 }
 
 // chat is a request of OpenAI's chat completions.
 type chat struct {
-	host.Request
+	decode.Request
 	tools toolset
 	// legacy is set if the tools came as "functions", whose one call is returned as "function_call".
 	legacy bool
@@ -92,7 +93,7 @@ func (f *fields) chat() *chat {
 }
 
 // continuation reads whether the model goes on from the last message. As at OpenAI, it otherwise begins a new one.
-func (f *fields) continuation(r *host.Request) {
+func (f *fields) continuation(r *decode.Request) {
 	v := f.get("continue_final_message")
 	if v.isText() { // llama-server also lets a client name the part that goes on, which the message itself shows.
 		r.Prefill = v.oneOf("auto", "content", "reasoning_content", "none") != "none"

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 	"github.com/zenlm/zq/internal/server/scheduler"
 )
@@ -128,7 +129,7 @@ func (x *exchange) serve(read route) {
 
 // prepare reads a request, and accounts for all its fields and for the memory that they take.
 func (x *exchange) prepare(read route, data []byte) (action, error) {
-	body, err := parse(data, x.Ignore)
+	body, err := parseBody(data, x.Ignore)
 	if err != nil {
 		return nil, err
 	}
@@ -147,13 +148,13 @@ func (x *exchange) prepare(read route, data []byte) (action, error) {
 }
 
 // generate starts a request.
-func (x *exchange) generate(r host.Request) (err error) {
+func (x *exchange) generate(r decode.Request) (err error) {
 	x.stream, err = x.Host.Generate(x.ctx, r)
 	return err
 }
 
 // events calls handle for each event, and with an idle event after each pause, until the client has gone.
-func (x *exchange) events(pause time.Duration, handle func(host.Event)) error {
+func (x *exchange) events(pause time.Duration, handle func(decode.Event)) error {
 	for e, err := range x.stream.Events(pause) {
 		if err != nil {
 			return err

@@ -15,6 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 	"github.com/zenlm/zq/internal/testkit/testenv"
 )
@@ -34,7 +35,7 @@ var readers = func() map[string]route {
 
 // check reads a request as the server does before it asks a model for anything.
 func check(path, body string, ignorable ...string) (ignored []string, err error) {
-	f, err := parse([]byte(body), ignorable)
+	f, err := parseBody([]byte(body), ignorable)
 	if err != nil {
 		return nil, err
 	}
@@ -161,7 +162,7 @@ func TestStringsAreReadAsEncodingJSONReadsThem(t *testing.T) {
 		quoted := `"` + strings.Join(rapid.SliceOf(escapes).Draw(t, "pieces"), "") + `"`
 		var wanted string
 		testenv.Must(t, json.Unmarshal([]byte(quoted), &wanted))
-		f, err := parse([]byte(`{"a": [`+quoted+`, "end"]}`), nil)
+		f, err := parseBody([]byte(`{"a": [`+quoted+`, "end"]}`), nil)
 		testenv.Must(t, err)
 		if got := f.get("a").texts(); !slices.Equal(got, []string{wanted, "end"}) {
 			t.Fatalf("%s is read as %q", quoted, got)
@@ -235,7 +236,7 @@ func TestTheManualListsEachHarmlessField(t *testing.T) {
 }
 
 func TestTheTurnsOfAResponseAreJoined(t *testing.T) {
-	f, err := parse([]byte(`{"input": [{"role": "user", "content": "q"},
+	f, err := parseBody([]byte(`{"input": [{"role": "user", "content": "q"},
 		{"type": "reasoning", "content": [{"type": "reasoning_text", "text": "hm"}]},
 		{"role": "assistant", "content": "so"},
 		{"type": "function_call", "call_id": "1", "namespace": "b", "name": "f", "arguments": "{}"},
@@ -244,9 +245,9 @@ func TestTheTurnsOfAResponseAreJoined(t *testing.T) {
 		"tools": [{"type": "function", "name": "f"},
 			{"type": "namespace", "name": "b", "tools": [{"type": "function", "name": "f"}]}]}`), nil)
 	testenv.Must(t, err)
-	wanted := []host.Message{
+	wanted := []decode.Message{
 		{Role: "user", Content: "q"},
-		{Role: "assistant", Reasoning: "hm", Content: "so", Calls: []host.Call{
+		{Role: "assistant", Reasoning: "hm", Content: "so", Calls: []decode.Call{
 			{ID: "1", Name: "b__f", Arguments: "{}"}, {ID: "2", Name: "g", Arguments: `{"input": "x\n"}`},
 		}},
 		{Role: "tool", CallID: "1", Content: "r"},

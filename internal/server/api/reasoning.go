@@ -6,11 +6,11 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/internal/base/pyjson"
-	"github.com/zenlm/zq/internal/server/host"
+	"github.com/zenlm/zq/internal/decode"
 )
 
 // templateSettings reads what llama-server and vLLM let a chat tell the template, and the parser of reasoning.
-func (f *fields) templateSettings(r *host.Request) {
+func (f *fields) templateSettings(r *decode.Request) {
 	f.get("reasoning_effort").effort(r)
 	f.get("verbosity").variable(r, "verbosity")
 	r.Thinking = cmp.Or(f.get("enable_thinking").flag(), r.Thinking)
@@ -30,7 +30,7 @@ var plainWord = regexp.MustCompile(`^[\w -]{0,64}$`)
 
 // variable sets a variable of the chat template. Anything but a number or a few words could put control tokens, or
 // other messages, in the prompt.
-func (v field) variable(r *host.Request, name string) {
+func (v field) variable(r *decode.Request, name string) {
 	if !v.given() {
 		return
 	}
@@ -43,7 +43,7 @@ func (v field) variable(r *host.Request, name string) {
 }
 
 // effort turns reasoning on or off, and gives the level to the templates that have levels.
-func (v field) effort(r *host.Request) {
+func (v field) effort(r *decode.Request) {
 	if level := v.text(); level == "none" || level == "minimal" {
 		r.Thinking, r.Effort = new(false), ""
 	} else if level != "" {
@@ -53,21 +53,21 @@ func (v field) effort(r *host.Request) {
 }
 
 // level is for Anthropic's effort, which does not turn reasoning on.
-func (v field) level(r *host.Request) {
+func (v field) level(r *decode.Request) {
 	if level := v.text(); level != "" && v.must(plainWord.MatchString(level), "a word such as low or high") {
 		r.Effort = level
 	}
 }
 
 // budget limits the tokens of reasoning. -1 is no limit.
-func (v field) budget(r *host.Request) {
+func (v field) budget(r *decode.Request) {
 	if tokens := v.integer(-1, unbounded); tokens != nil && *tokens >= 0 {
 		r.ReasoningBudget = tokens
 	}
 }
 
 // thinking reads Anthropic's object of that name, which DeepSeek's clients send with a chat too.
-func (f *fields) thinking(r *host.Request) {
+func (f *fields) thinking(r *decode.Request) {
 	if kind := f.get("type").oneOf("enabled", "adaptive", "between_tools", "disabled"); kind != "" {
 		r.Thinking = new(kind != "disabled")
 	}
@@ -75,7 +75,7 @@ func (f *fields) thinking(r *host.Request) {
 }
 
 // reasoningOptions reads the Responses API's object "reasoning", with what OpenRouter's clients add to it in a chat.
-func (f *fields) reasoningOptions(r *host.Request) {
+func (f *fields) reasoningOptions(r *decode.Request) {
 	f.get("effort").effort(r)
 	r.Thinking = cmp.Or(f.get("enabled").flag(), r.Thinking)
 	f.get("max_tokens").budget(r)
@@ -85,7 +85,7 @@ func (f *fields) reasoningOptions(r *host.Request) {
 }
 
 // forgetReasoning keeps only the reasoning since the user's last message, and that of so many turns before it.
-func forgetReasoning(messages []host.Message, turns int) {
+func forgetReasoning(messages []decode.Message, turns int) {
 	for i := len(messages) - 1; i >= 0; i-- {
 		if messages[i].Role == "user" {
 			turns--
@@ -97,7 +97,7 @@ func forgetReasoning(messages []host.Message, turns int) {
 }
 
 // endsWithAnswer reports whether the last message is the assistant's, and could go on.
-func endsWithAnswer(messages []host.Message) bool {
+func endsWithAnswer(messages []decode.Message) bool {
 	last := len(messages) - 1
 	return last >= 0 && messages[last].Role == "assistant" && messages[last].Calls == nil
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
@@ -63,7 +64,7 @@ func (r *responder) run(x *exchange) error {
 	r.event("created", object{"response": start})
 	r.event("in_progress", object{"response": start})
 	parts := blocks{opened: r.opened, grew: r.grew, closed: r.closed}
-	err := x.events(silence, func(e host.Event) {
+	err := x.events(silence, func(e decode.Event) {
 		parts.add(e)
 		if e.Idle() { // Codex does not count a comment as a sign of life.
 			r.event("in_progress", object{"response": start})
@@ -73,7 +74,7 @@ func (r *responder) run(x *exchange) error {
 		return err
 	}
 	u, status := x.stream.Usage(), "completed"
-	if parts.end.Finish == host.Cut && !r.PromptOnly {
+	if parts.end.Finish == decode.Cut && !r.PromptOnly {
 		status, whole["incomplete_details"] = "incomplete", object{"reason": "max_output_tokens"}
 	}
 	whole["status"], whole["output"] = status, r.output
@@ -183,7 +184,7 @@ func (r *responder) opened(b *block) {
 	}
 }
 
-func (r *responder) grew(b *block, text string, logprobs []host.Logprob) {
+func (r *responder) grew(b *block, text string, logprobs []decode.Logprob) {
 	switch {
 	case b.kind == reasoningBlock:
 		r.about(b, "reasoning_text.delta", object{"delta": text})

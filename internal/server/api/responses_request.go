@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
 // response is a request of OpenAI's Responses API.
 type response struct {
-	host.Request
+	decode.Request
 	tools              toolset
 	streams, truncates bool
 }
@@ -23,7 +24,7 @@ func (f *fields) response() *response {
 		v.refuse("this server stores no prompts: send the text as instructions")
 	}
 	if instructions := f.get("instructions").text(); instructions != "" {
-		r.Messages = []host.Message{{Role: "system", Content: instructions}}
+		r.Messages = []decode.Message{{Role: "system", Content: instructions}}
 	}
 	f.templateSettings(&r.Request)
 	r.readText(f.get("text").object())
@@ -34,7 +35,7 @@ func (f *fields) response() *response {
 	reasoning.get("effort").effort(&r.Request)
 	input := f.get("input")
 	if input.isText() {
-		r.Messages = append(r.Messages, host.Message{Role: "user", Content: input.text()})
+		r.Messages = append(r.Messages, decode.Message{Role: "user", Content: input.text()})
 	} else {
 		r.addItems(input)
 	}
@@ -79,7 +80,7 @@ func (r *response) addItems(input field) {
 	var thoughts []string
 	think := func() {
 		if thoughts != nil {
-			r.Messages = append(r.Messages, host.Message{Role: "assistant", Reasoning: strings.Join(thoughts, "")})
+			r.Messages = append(r.Messages, decode.Message{Role: "assistant", Reasoning: strings.Join(thoughts, "")})
 			thoughts = nil
 		}
 	}
@@ -96,13 +97,13 @@ func (r *response) addItems(input field) {
 }
 
 // turn returns the assistant's message that is to take its next text or call.
-func (r *response) turn(forCall bool) *host.Message {
+func (r *response) turn(forCall bool) *decode.Message {
 	if last := len(r.Messages) - 1; last >= 0 && r.Messages[last].Role == "assistant" {
 		if m := &r.Messages[last]; forCall || m.Content == "" && m.Calls == nil {
 			return m
 		}
 	}
-	r.Messages = append(r.Messages, host.Message{Role: "assistant"})
+	r.Messages = append(r.Messages, decode.Message{Role: "assistant"})
 	return &r.Messages[len(r.Messages)-1]
 }
 
@@ -119,7 +120,7 @@ func (r *response) addItem(f *fields) {
 		if role == "assistant" {
 			r.turn(false).Content = f.get("content").content("")
 		} else {
-			r.Messages = append(r.Messages, host.Message{Role: role, Content: f.get("content").content("\n")})
+			r.Messages = append(r.Messages, decode.Message{Role: role, Content: f.get("content").content("\n")})
 		}
 	case "function_call":
 		r.addCall(f, r.calledName(f), f.get("arguments").json())
@@ -147,7 +148,7 @@ func (r *response) addItem(f *fields) {
 		r.update(f)
 	case "current_time_reminder":
 		now := "The time is now " + f.get("current_time").text() + "."
-		r.Messages = append(r.Messages, host.Message{Role: "system", Content: now})
+		r.Messages = append(r.Messages, decode.Message{Role: "system", Content: now})
 	case "web_search_call", "file_search_call", "code_interpreter_call", "clock_call", "clock_call_output",
 		"mcp_list_tools", "mcp_approval_request", "mcp_approval_response":
 		// The work of a hosted tool, in a conversation that began elsewhere. The message after it has what came of it.
@@ -169,12 +170,12 @@ func (f *fields) callID() string { return cmp.Or(f.get("call_id").text(), f.get(
 func (r *response) addCall(f *fields, name, arguments string) {
 	f.past = true
 	m := r.turn(true)
-	m.Calls = append(m.Calls, host.Call{ID: f.callID(), Name: name, Arguments: arguments})
+	m.Calls = append(m.Calls, decode.Call{ID: f.callID(), Name: name, Arguments: arguments})
 }
 
 func (r *response) addResult(f *fields, content string) {
 	f.past = true
-	r.Messages = append(r.Messages, host.Message{Role: "tool", CallID: f.callID(), Content: content})
+	r.Messages = append(r.Messages, decode.Message{Role: "tool", CallID: f.callID(), Content: content})
 }
 
 // addFound offers the tools that a search found, and returns its result for the model.

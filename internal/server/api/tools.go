@@ -7,7 +7,8 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/internal/base/pyjson"
-	"github.com/zenlm/zq/internal/server/host"
+	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/decode/parse"
 )
 
 // maxTools limits the tools of one request.
@@ -15,7 +16,7 @@ const maxTools = 2048
 
 // tool is a tool that the client runs. To the model each is a function, whatever its kind is in the protocol.
 type tool struct {
-	host.Tool
+	decode.Tool
 	// kind is OpenAI's type of tool, such as function, custom or apply_patch.
 	kind string
 	toolName
@@ -84,7 +85,7 @@ func (s *toolset) add(f *fields, kind string, name toolName, description string,
 	if callers := f.get("allowed_callers"); !callers.empty() && !slices.Contains(callers.texts(), "direct") {
 		callers.refuse("this server runs no code that could call the tool: allow direct calls")
 	}
-	t := &tool{Tool: host.NewTool(shown, description, parameters), kind: kind, toolName: name}
+	t := &tool{Tool: parse.NewTool(shown, description, parameters), kind: kind, toolName: name}
 	t.Strict = f.get("strict").is(false)
 	t.hidden = f.get("defer_loading").is(false)
 	s.tools = append(s.tools, t)
@@ -128,7 +129,7 @@ func (s *toolset) addCustom(f *fields, namespace, preface string) {
 			var err error
 			pattern, err = larkPattern(pattern)
 			if err != nil {
-				definition.fail("cannot be held: %v", err)
+				definition.fail("cannot be enforced: %v", err)
 			}
 			definition.charge(len(pattern) / valueBytes) // A short grammar may give a long pattern.
 		}
@@ -232,7 +233,7 @@ func (s *toolset) addChat(f *fields) {
 }
 
 // choose reads OpenAI's tool_choice, in the forms of chats and of responses.
-func (s *toolset) choose(v field, r *host.Request) {
+func (s *toolset) choose(v field, r *decode.Request) {
 	if v.isText() {
 		mode := v.oneOf("none", "auto", "required", "any")
 		r.NoCalls, r.MustCall = mode == "none", mode == "required" || mode == "any"
@@ -279,7 +280,7 @@ func (s *toolset) chosen(f *fields) string {
 }
 
 // offer gives a request the tools. A hosted one is refused, unless the choice of tool rules it out anyway.
-func (s *toolset) offer(r *host.Request) {
+func (s *toolset) offer(r *decode.Request) {
 	for _, t := range s.tools {
 		if !t.hidden || s.searched {
 			r.Tools = append(r.Tools, t.Tool)

@@ -5,12 +5,13 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
 // measure returns how many tokens a request's prompt has, and the model's context. A prompt that is refused as
 // too long before it is tokenized has unbounded tokens.
-func (x *exchange) measure(r host.Request) (tokens, context int, err error) {
+func (x *exchange) measure(r decode.Request) (tokens, context int, err error) {
 	prompt, context, err := x.Host.Tokenize(x.ctx, r)
 	if fault, ok := errors.AsType[*host.Fault](err); ok && fault.Code == "context_length_exceeded" {
 		return unbounded, 0, nil
@@ -20,7 +21,7 @@ func (x *exchange) measure(r host.Request) (tokens, context int, err error) {
 
 // dropOldTurns is for a client that asks to have a conversation cut to fit a window, or the model's context.
 // The system's messages and the last turn stay. Once any must go, enough go to leave the answer a quarter of the room.
-func (x *exchange) dropOldTurns(r *host.Request, window int) error {
+func (x *exchange) dropOldTurns(r *decode.Request, window int) error {
 	tokens, context, err := x.measure(*r)
 	if err != nil || tokens < min(window, context) {
 		return err
@@ -34,9 +35,9 @@ func (x *exchange) dropOldTurns(r *host.Request, window int) error {
 	if len(starts) < 2 {
 		return nil
 	}
-	from := func(start int) host.Request {
+	from := func(start int) decode.Request {
 		shorter := *r
-		shorter.Messages = slices.DeleteFunc(slices.Clone(r.Messages[:start]), func(m host.Message) bool {
+		shorter.Messages = slices.DeleteFunc(slices.Clone(r.Messages[:start]), func(m decode.Message) bool {
 			return m.Role != "system" && m.Role != "developer"
 		})
 		shorter.Messages = append(shorter.Messages, r.Messages[start:]...)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/source"
@@ -84,12 +85,12 @@ type Properties struct {
 	Name, Template, BOS, EOS string
 	Context, Slots           int
 	// Sampling is what a request gets that sets nothing.
-	Sampling Sampling
+	Sampling decode.Sampling
 }
 
 // Properties returns how a model is served, and loads it if need be. defaults are the sampling settings of the
 // protocol that asks.
-func (h *Host) Properties(ctx context.Context, name string, defaults Sampling) (p Properties, err error) {
+func (h *Host) Properties(ctx context.Context, name string, defaults decode.Sampling) (p Properties, err error) {
 	err = h.use(ctx, name, func(m *loaded) error {
 		t := m.language.Tokenizer
 		bos, _ := t.BOS()
@@ -100,7 +101,7 @@ func (h *Host) Properties(ctx context.Context, name string, defaults Sampling) (
 		}
 		if m.decoder != nil {
 			p.Template = m.template.Source()
-			p.Sampling = m.decoder.Sampling(Request{Defaults: defaults}).Over(sample.Neutral())
+			p.Sampling = m.decoder.Sampling(decode.Request{Defaults: defaults}).Over(sample.Neutral())
 		}
 		return nil
 	})

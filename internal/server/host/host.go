@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/kvdisk"
 	"github.com/zenlm/zq/job"
 )
@@ -37,7 +38,7 @@ type Options struct {
 	Rope         Rope
 	Steering     job.Steering
 	// Sampling goes before the models' own settings, for what a request does not set.
-	Sampling Sampling
+	Sampling decode.Sampling
 	// Toolbox, if not nil, has tools that the host offers and runs itself.
 	Toolbox *Toolbox
 	Log     *slog.Logger

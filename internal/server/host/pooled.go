@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/text/prompt"
@@ -27,7 +28,7 @@ type Summaries struct {
 // Embedding asks for vectors of length 1.
 type Embedding struct {
 	Model string
-	Texts []Prompt
+	Texts []decode.Prompt
 	// Dimensions, if not 0, keeps only so many values.
 	Dimensions int
 	Truncation Truncation

@@ -8,8 +8,6 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/internal/decode"
-	"github.com/zenlm/zq/internal/decode/parse"
-	"github.com/zenlm/zq/internal/decode/sample"
 )
 
 // The limits of a request.
@@ -18,46 +16,7 @@ const (
 	MaxLogprobs = 100
 )
 
-// Request and the other types here are the decoder's.
-type (
-	Request  = decode.Request
-	Message  = decode.Message
-	Call     = decode.Call
-	Tool     = decode.Tool
-	Prompt   = decode.Prompt
-	Infill   = decode.Infill
-	File     = decode.File
-	Sampling = decode.Sampling
-
-	Event    = decode.Event
-	Finish   = decode.Finish
-	Logprob  = decode.Logprob
-	Echoed   = decode.Echoed
-	Progress = decode.Progress
-	Usage    = decode.Usage
-	Answer   = decode.Answer
-	Joiner   = decode.Joiner
-)
-
-// The reasons for which an answer ends.
-const (
-	Stopped = decode.Stopped
-	Cut     = decode.Cut
-	Called  = decode.Called
-)
-
-// NewTool returns a tool with its definition.
-func NewTool(name, description string, parameters any) Tool {
-	return parse.NewTool(name, description, parameters)
-}
-
-// LlamaDefaults returns the sampling settings of llama-server.
-func LlamaDefaults() Sampling { return sample.LlamaDefaults() }
-
-// OllamaDefaults returns the sampling settings of Ollama.
-func OllamaDefaults() Sampling { return sample.OllamaDefaults() }
-
-func (h *Host) plan(ctx context.Context, m *loaded, r Request) (*decode.Plan, error) {
+func (h *Host) plan(ctx context.Context, m *loaded, r decode.Request) (*decode.Plan, error) {
 	if m.decoder == nil {
 		const format = "%s embeds or ranks, and writes no text: use /v1/embeddings or /v1/rerank"
 		return nil, Invalid("model", format, m.entry.name)
@@ -105,7 +64,7 @@ func (m *loaded) fits(param string, tokens []int32) error {
 }
 
 // Tokenize returns the prompt of a request, or its first, even if that is longer than the model's context.
-func (h *Host) Tokenize(ctx context.Context, r Request) (tokens []int32, context int, err error) {
+func (h *Host) Tokenize(ctx context.Context, r decode.Request) (tokens []int32, context int, err error) {
 	err = h.use(ctx, r.Model, func(m *loaded) (err error) {
 		context = m.context
 		tokens, _, err = h.prompt(m, r)
@@ -115,7 +74,7 @@ func (h *Host) Tokenize(ctx context.Context, r Request) (tokens []int32, context
 }
 
 // ApplyTemplate returns the prompt of a chat as text.
-func (h *Host) ApplyTemplate(ctx context.Context, r Request) (text string, err error) {
+func (h *Host) ApplyTemplate(ctx context.Context, r decode.Request) (text string, err error) {
 	err = h.use(ctx, r.Model, func(m *loaded) (err error) {
 		_, text, err = h.prompt(m, r)
 		return err
@@ -124,7 +83,7 @@ func (h *Host) ApplyTemplate(ctx context.Context, r Request) (text string, err e
 }
 
 // prompt renders a prompt that the model will not be given, so that it need not fit the context.
-func (h *Host) prompt(m *loaded, r Request) (tokens []int32, text string, err error) {
+func (h *Host) prompt(m *loaded, r decode.Request) (tokens []int32, text string, err error) {
 	r.Recall = h.calls.find
 	limit := max(m.context, maxCounted)
 	switch {

@@ -15,7 +15,7 @@ type sequence struct {
 	stream *Stream
 	index  int
 
-	usage Usage
+	usage decode.Usage
 	// started is when the scheduler took it up, and first and last are the times of those tokens.
 	started, first, last time.Time
 }
@@ -33,7 +33,7 @@ func (s *Stream) task(ctx context.Context, m *loaded, p *decode.Plan, index int)
 	return t
 }
 
-func (q *sequence) send(events ...Event) { q.stream.push(q.index, q.usage, events...) }
+func (q *sequence) send(events ...decode.Event) { q.stream.push(q.index, q.usage, events...) }
 
 func (q *sequence) progress(u scheduler.Usage, done int) {
 	if q.started.IsZero() {
@@ -41,8 +41,8 @@ func (q *sequence) progress(u scheduler.Usage, done int) {
 	}
 	q.usage.Prompt, q.usage.Cached = u.Prompt, u.Memory+u.Disk
 	if q.plan.ReportProgress {
-		progress := &Progress{Total: u.Prompt, Cached: q.usage.Cached, Done: done, Time: time.Since(q.started)}
-		q.send(Event{Choice: q.index, Progress: progress})
+		progress := &decode.Progress{Total: u.Prompt, Cached: q.usage.Cached, Done: done, Time: time.Since(q.started)}
+		q.send(decode.Event{Choice: q.index, Progress: progress})
 	}
 }
 
@@ -72,7 +72,7 @@ func (q *sequence) next(ctx context.Context, logits []float32, history []int32) 
 func (q *sequence) end(u scheduler.Usage, err error) {
 	q.usage.Prompt, q.usage.Cached = u.Prompt, u.Memory+u.Disk
 	q.usage.Drafted, q.usage.Accepted, q.usage.Total = u.Drafted, u.Accepted, time.Since(q.stream.began)
-	var events []Event
+	var events []decode.Event
 	if err == nil {
 		events = q.End()
 		events[len(events)-1].Usage = new(q.usage)

@@ -18,7 +18,7 @@ type Stream struct {
 	Choices, PromptTokens int
 	Prompts               [][]int32
 	// Sampling is the settings in force.
-	Sampling Sampling
+	Sampling decode.Sampling
 
 	host  *Host
 	began time.Time
@@ -28,9 +28,9 @@ type Stream struct {
 	release func()
 
 	mutex  sync.Mutex
-	events []Event
+	events []decode.Event
 	// usages has one for each answer, and each is the number of answers to one prompt.
-	usages []Usage
+	usages []decode.Usage
 	each   int
 	// load is the wait for the model, and total the time until the last answer ended.
 	load, total time.Duration
@@ -40,7 +40,7 @@ type Stream struct {
 }
 
 // Generate checks a request and starts it. The stream must be closed.
-func (h *Host) Generate(ctx context.Context, r Request) (*Stream, error) {
+func (h *Host) Generate(ctx context.Context, r decode.Request) (*Stream, error) {
 	if h.options.Toolbox != nil && r.Prompts == nil && r.Choices <= 1 && !r.NoCalls && !r.MustCall {
 		return h.generateWithTools(ctx, r)
 	}
@@ -50,11 +50,11 @@ func (h *Host) Generate(ctx context.Context, r Request) (*Stream, error) {
 func (h *Host) newStream(name string, choices int, cancel, release func()) *Stream {
 	return &Stream{
 		Model: name, Choices: choices, host: h, began: time.Now(), cancel: cancel, release: release,
-		usages: make([]Usage, choices), each: 1, open: choices, changed: make(chan struct{}, 1),
+		usages: make([]decode.Usage, choices), each: 1, open: choices, changed: make(chan struct{}, 1),
 	}
 }
 
-func (h *Host) generate(ctx context.Context, r Request) (*Stream, error) {
+func (h *Host) generate(ctx context.Context, r decode.Request) (*Stream, error) {
 	began, each := time.Now(), max(r.Choices, 1)
 	done, err := h.admit(each * max(len(r.Prompts), 1))
 	if err != nil {
@@ -102,7 +102,7 @@ func (s *Stream) update(change func()) {
 }
 
 // push adds events of one answer, with its usage so far.
-func (s *Stream) push(choice int, u Usage, events ...Event) {
+func (s *Stream) push(choice int, u decode.Usage, events ...decode.Event) {
 	s.update(func() {
 		s.usages[choice] = u
 		s.events = append(s.events, events...)
@@ -120,8 +120,8 @@ func (s *Stream) end(err error) {
 
 // Events yields the stream's events as they come, and an Idle one after each silence of the given length. An error is
 // the last.
-func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
-	return func(yield func(Event, error) bool) {
+func (s *Stream) Events(silence time.Duration) iter.Seq2[decode.Event, error] {
+	return func(yield func(decode.Event, error) bool) {
 		timer := time.NewTimer(silence)
 		defer timer.Stop()
 		for {
@@ -139,7 +139,7 @@ func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
 				}
 			}
 			if err != nil {
-				yield(Event{}, err)
+				yield(decode.Event{}, err)
 			}
 			if err != nil || over {
 				return
@@ -148,7 +148,7 @@ func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
 			case <-s.changed:
 			case <-timer.C:
 				timer.Reset(silence)
-				if !yield(Event{}, nil) {
+				if !yield(decode.Event{}, nil) {
 					return
 				}
 			}
@@ -157,10 +157,10 @@ func (s *Stream) Events(silence time.Duration) iter.Seq2[Event, error] {
 }
 
 // Usage returns the token counts and times, which are final once the events have ended.
-func (s *Stream) Usage() Usage {
+func (s *Stream) Usage() decode.Usage {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	sum := Usage{Load: s.load, Total: s.total}
+	sum := decode.Usage{Load: s.load, Total: s.total}
 	for i, u := range s.usages {
 		if i%s.each > 0 {
 			u.Prompt, u.Cached = 0, 0
@@ -187,8 +187,8 @@ func (s *Stream) Close() {
 }
 
 // Answers waits until every answer has ended, and returns them.
-func (s *Stream) Answers() ([]Answer, error) {
-	joiners, listed := make([]Joiner, s.Choices), 0
+func (s *Stream) Answers() ([]decode.Answer, error) {
+	joiners, listed := make([]decode.Joiner, s.Choices), 0
 	for e, err := range s.Events(time.Hour) {
 		if err != nil {
 			return nil, err
@@ -201,7 +201,7 @@ func (s *Stream) Answers() ([]Answer, error) {
 		}
 		joiners[e.Choice].Add(e)
 	}
-	answers := make([]Answer, s.Choices)
+	answers := make([]decode.Answer, s.Choices)
 	for i := range answers {
 		answers[i] = joiners[i].Answer()
 	}

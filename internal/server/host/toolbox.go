@@ -4,23 +4,25 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/zenlm/zq/internal/decode"
 )
 
 // Toolbox is the tools that the host runs itself.
 type Toolbox struct {
-	Tools []Tool
+	Tools []decode.Tool
 	// Run returns a call's result, or what went wrong, for the model to read.
-	Run func(ctx context.Context, call Call) string
+	Run func(ctx context.Context, call decode.Call) string
 	// Rounds is the most times in one request that the model is run again on results.
 	Rounds int
 }
 
 // generateWithTools hides the toolbox's calls and their results from the client.
-func (h *Host) generateWithTools(ctx context.Context, r Request) (*Stream, error) {
+func (h *Host) generateWithTools(ctx context.Context, r decode.Request) (*Stream, error) {
 	box, own := h.options.Toolbox, map[string]bool{}
 	r.Messages, r.Tools = slices.Clip(r.Messages), slices.Clip(r.Tools)
 	for _, tool := range box.Tools {
-		if !slices.ContainsFunc(r.Tools, func(other Tool) bool { return other.Name == tool.Name }) {
+		if !slices.ContainsFunc(r.Tools, func(other decode.Tool) bool { return other.Name == tool.Name }) {
 			r.Tools = append(r.Tools, tool)
 			own[tool.Name] = true
 		}
@@ -42,10 +44,10 @@ func (h *Host) generateWithTools(ctx context.Context, r Request) (*Stream, error
 // toolRounds is a request that goes on for as long as the model calls only the host's own tools.
 type toolRounds struct {
 	host    *Host
-	request Request
+	request decode.Request
 	own     map[string]bool
 	outer   *Stream
-	usage   Usage
+	usage   decode.Usage
 }
 
 func (t *toolRounds) run(ctx context.Context, inner *Stream) error {
@@ -55,14 +57,14 @@ func (t *toolRounds) run(ctx context.Context, inner *Stream) error {
 		if err != nil {
 			return err
 		}
-		callsClient := slices.ContainsFunc(whole.Calls, func(c Call) bool { return !t.own[c.Name] })
-		again := whole.Finish == Called && !callsClient
+		callsClient := slices.ContainsFunc(whole.Calls, func(c decode.Call) bool { return !t.own[c.Name] })
+		again := whole.Finish == decode.Called && !callsClient
 		isSpent := round >= box.Rounds || r.MaxTokens > 0 && whole.Usage.Output >= r.MaxTokens
 		if again && isSpent {
-			again, whole.Finish = false, Cut
+			again, whole.Finish = false, decode.Cut
 		}
 		if !again {
-			end := Event{Finish: whole.Finish, Stop: whole.Stop, Full: whole.Full, Usage: new(t.usage)}
+			end := decode.Event{Finish: whole.Finish, Stop: whole.Stop, Full: whole.Full, Usage: new(t.usage)}
 			t.outer.push(0, t.usage, end)
 			return nil
 		}
@@ -75,7 +77,8 @@ func (t *toolRounds) run(ctx context.Context, inner *Stream) error {
 		r.Messages = append(r.Messages, whole.Message)
 		for _, call := range whole.Calls {
 			result := box.Run(ctx, call)
-			r.Messages = append(r.Messages, Message{Role: "tool", CallID: call.ID, Name: call.Name, Content: result})
+			message := decode.Message{Role: "tool", CallID: call.ID, Name: call.Name, Content: result}
+			r.Messages = append(r.Messages, message)
 		}
 		inner, err = t.host.generate(ctx, *r)
 		if err != nil {
@@ -85,7 +88,7 @@ func (t *toolRounds) run(ctx context.Context, inner *Stream) error {
 }
 
 // relay passes on all of an answer but its end, and its calls of the host's own tools. It closes the stream.
-func (t *toolRounds) relay(inner *Stream) (Answer, error) {
+func (t *toolRounds) relay(inner *Stream) (decode.Answer, error) {
 	defer func() {
 		inner.Close()
 		u := inner.Usage()
@@ -94,11 +97,11 @@ func (t *toolRounds) relay(inner *Stream) (Answer, error) {
 		t.usage.OutputTime += u.OutputTime
 		t.outer.push(0, t.usage)
 	}()
-	var joiner Joiner
+	var joiner decode.Joiner
 	calls, hidden := 0, false
 	for e, err := range inner.Events(time.Hour) {
 		if err != nil {
-			return Answer{}, err
+			return decode.Answer{}, err
 		}
 		joiner.Add(e)
 		if e.Opened != nil {

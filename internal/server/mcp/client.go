@@ -15,6 +15,8 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/decode/parse"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
@@ -96,12 +98,12 @@ func (c *client) add(ctx context.Context, server string, raw json.RawMessage) er
 		text, _ := json.Marshal(tool.InputSchema) // it was parsed
 		schema, _ := pyjson.Parse(text)
 		c.remotes[name] = remote{session, tool.Name}
-		c.Tools = append(c.Tools, host.NewTool(name, tool.Description, schema))
+		c.Tools = append(c.Tools, parse.NewTool(name, tool.Description, schema))
 	}
 	return nil
 }
 
-func (c *client) run(ctx context.Context, call host.Call) string {
+func (c *client) run(ctx context.Context, call decode.Call) string {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	r := c.remotes[call.Name]

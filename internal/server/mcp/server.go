@@ -11,6 +11,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/zenlm/zq/internal/base/version"
+	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
@@ -51,16 +52,16 @@ func (t tools) generate(
 	_ *sdk.CallToolRequest,
 	in generation,
 ) (*sdk.CallToolResult, generated, error) {
-	r := host.Request{
+	r := decode.Request{
 		Model:     in.Model,
 		MaxTokens: cmp.Or(int(in.MaxTokens), 1024),
-		Sampling:  host.Sampling{Temperature: in.Temperature},
+		Sampling:  decode.Sampling{Temperature: in.Temperature},
 		NoCalls:   true,
 	}
 	if in.System != "" {
-		r.Messages = []host.Message{{Role: "system", Content: in.System}}
+		r.Messages = []decode.Message{{Role: "system", Content: in.System}}
 	}
-	r.Messages = append(r.Messages, host.Message{Role: "user", Content: in.Prompt})
+	r.Messages = append(r.Messages, decode.Message{Role: "user", Content: in.Prompt})
 	stream, err := t.host.Generate(ctx, r)
 	if err != nil {
 		return nil, generated{}, err
@@ -78,7 +79,7 @@ func (t tools) generate(
 func (t tools) embed(ctx context.Context, _ *sdk.CallToolRequest, in embedding) (*sdk.CallToolResult, embedded, error) {
 	r := host.Embedding{Model: in.Model, Truncation: host.Truncation{Allowed: in.Truncate}}
 	for _, text := range in.Texts {
-		r.Texts = append(r.Texts, host.Prompt{Text: text})
+		r.Texts = append(r.Texts, decode.Prompt{Text: text})
 	}
 	s, err := t.host.Embed(ctx, r)
 	return nil, embedded{s.Values}, err

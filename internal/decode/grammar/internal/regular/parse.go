@@ -45,7 +45,7 @@ func (t *Table) Parse(pattern string, reading Reading) *Expr {
 
 func (p *parser) fail(format string, args ...any) {
 	at := len(p.source) - len(p.rest)
-	work.Fail("the pattern %.80q cannot be held: %s, near byte %d", p.source, fmt.Sprintf(format, args...), at)
+	work.Fail("the pattern %.80q cannot be enforced: %s, near byte %d", p.source, fmt.Sprintf(format, args...), at)
 }
 
 func (p *parser) at(prefix string) bool { return strings.HasPrefix(p.rest, prefix) }

@@ -88,8 +88,8 @@ func (c *Compiler) listItems(a *array, index int, m manner) []listItem {
 
 func (l *list) checkUnique(t *term.Table) {
 	if !l.canFinish(t, position{}) {
-		work.Fail("the keyword uniqueItems cannot be held, since the list needs more items than are sure to differ, "+
-			"at %.200s", l.place)
+		work.Fail("the keyword uniqueItems cannot be enforced, "+
+			"since the list needs more items than are sure to differ, at %.200s", l.place)
 	}
 }
 

@@ -1,0 +1,32 @@
+package offload
+
+import (
+	"testing"
+
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/nn"
+	"github.com/zenlm/zq/internal/testkit/testenv"
+)
+
+// The engine leaves such a block to the CPU.
+func TestABlockThatTheKernelsLackIsRefused(t *testing.T) {
+	shape := graph.HeadShape{Heads: 2, KVHeads: 1, KeyWidth: 16, ValueWidth: 16}
+	heads := nn.Heads{Attention: graph.Attention{HeadShape: shape}}
+	wider := heads
+	wider.ValueWidth = 24
+	for want, branch := range map[string]func(b nn.Scope, x nn.Value) nn.Value{
+		"without attention": func(b nn.Scope, x nn.Value) nn.Value { return nn.GLU(b, x, nn.FeedForward{Width: 8}) },
+		"for attention":     func(b nn.Scope, x nn.Value) nn.Value { return nn.Attention(b, x, wider) },
+		"for add":           func(b nn.Scope, x nn.Value) nn.Value { return nn.Attention(b, x, heads).Mul(x) },
+		"for scale":         func(b nn.Scope, x nn.Value) nn.Value { return nn.Attention(b, x.Scale(2), heads) },
+	} {
+		m := nn.New(nn.Options{Layers: 1, Width: 32})
+		h := m.Embed("")
+		for b := range m.Blocks("") {
+			h = h.Add(branch(b, h))
+		}
+		m.States(h)
+		_, err := Compile(m.Graph().Layers[0])
+		testenv.WantError(t, err, want)
+	}
+}
