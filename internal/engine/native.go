@@ -24,6 +24,7 @@ type Native struct {
 	*Model
 
 	ropes            weights.RopeTables
+	programs         map[string]*programs // by the signature of their graph
 	embedding, final *layer
 	// separator ends a ranker's query, or is -1. The tokens after it are of the second type.
 	separator int32
@@ -51,20 +52,35 @@ type cacheKey struct {
 	gguf.Type
 }
 
-// layer is a block's weights, with the programs that have been needed so far.
+// layer is a block's weights, and what runs them.
 type layer struct {
 	*weights.Block
-	fused, withDeltas *cpu.Program
-	offloaded         *offload.Block // nil unless a GPU runs all of it
+	*programs
+	offloaded *offload.Block // nil unless a GPU runs all of it
 }
 
-func (l *layer) program(deltas bool) *cpu.Program {
-	program := &l.fused
+// programs are compiled when first needed. Layers that differ only in their weights share them,
+// so the steps stay in cache while the weights stream past.
+type programs struct {
+	part              lower.Part
+	fused, withDeltas *cpu.Program
+}
+
+func (n *Native) newLayer(w *weights.Block) *layer {
+	signature := w.Graph.Signature()
+	if n.programs[signature] == nil {
+		n.programs[signature] = &programs{part: lower.Whole(w.Graph)}
+	}
+	return &layer{Block: w, programs: n.programs[signature]}
+}
+
+func (p *programs) program(deltas bool) *cpu.Program {
+	program := &p.fused
 	if deltas {
-		program = &l.withDeltas
+		program = &p.withDeltas
 	}
 	if *program == nil {
-		*program = cpu.Compile(lower.Whole(l.Graph), cpu.Options{Deltas: deltas})
+		*program = cpu.Compile(p.part, cpu.Options{Deltas: deltas})
 	}
 	return *program
 }
@@ -75,9 +91,17 @@ func (m *Model) Native() *Native {
 	return n
 }
 
-func (m *Model) openNative(settings job.Settings) error {
-	n := &Native{Model: m, ropes: weights.RopeTables{}, caches: map[cacheKey]*matmul.Cache{}, separator: -1}
+func newNative(m *Model) *Native {
+	n := &Native{
+		Model: m, separator: -1,
+		ropes: weights.RopeTables{}, programs: map[string]*programs{}, caches: map[cacheKey]*matmul.Cache{},
+	}
 	m.backend = n
+	return n
+}
+
+func (m *Model) openNative(settings job.Settings) error {
+	n := newNative(m)
 	if id, ok := m.Source.Meta.Int("tokenizer.ggml.seperator_token_id"); ok && typesTokens(m.Source, m.Spec) {
 		n.separator = int32(id)
 	}
@@ -97,7 +121,7 @@ func (n *Native) loadEnds() error {
 		return err
 	}
 	final, err := n.loader(nil).Block(n.Spec.Graph.Final)
-	n.embedding, n.final = &layer{Block: embedding}, &layer{Block: final}
+	n.embedding, n.final = n.newLayer(embedding), n.newLayer(final)
 	return err
 }
 
@@ -114,8 +138,8 @@ func (n *Native) fork(src *source.Model) *Native {
 		Source: src, Spec: n.Spec, Precision: n.Precision, CacheType: n.CacheType,
 		placement: n.placement, runner: n.runner.Fork(),
 	}
-	fork := &Native{Model: m, ropes: n.ropes, caches: map[cacheKey]*matmul.Cache{}, separator: n.separator}
-	m.backend = fork
+	fork := newNative(m)
+	fork.ropes, fork.separator = n.ropes, n.separator
 	return fork
 }
 
@@ -138,7 +162,7 @@ func (n *Native) streamingLoader(index int) weights.Loader {
 // load reads a layer. With a device, that is to run all of it.
 func (n *Native) load(l weights.Loader, index int, d *device) (*layer, error) {
 	block, err := l.Block(n.Steering.apply(n.Spec.Graph.Layers[index], index))
-	loaded := &layer{Block: block}
+	loaded := n.newLayer(block)
 	if err == nil && d != nil {
 		loaded.offloaded, err = d.Load(block)
 	}

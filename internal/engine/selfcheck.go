@@ -97,7 +97,7 @@ func randomWeights(g *graph.Block, pool *parallel.Pool, d *device) *weights.Bloc
 			if d != nil {
 				d.Take(packed)
 			}
-			w.Matrices = []*weights.Linear{{Matrix: packed}}
+			w.Matrices = []weights.Linear{{Matrix: packed}}
 		case graph.Norm:
 			w.Norm = &weights.Norm{Weight: slices.Repeat([]float32{0.25}, op.Width), Epsilon: op.Epsilon}
 		case graph.RoPE:

@@ -133,7 +133,7 @@ func randomWeights(t *testing.T, g *graph.Block, pool *parallel.Pool, random *ra
 					values[i] /= float32(math.Sqrt(float64(op.Columns)))
 					transposed[i%op.Columns*op.Rows+i/op.Columns] = values[i]
 				}
-				w.Matrices = append(w.Matrices, &weights.Linear{
+				w.Matrices = append(w.Matrices, weights.Linear{
 					Matrix: pack(values, op.Columns), Transposed: pack(transposed, op.Rows),
 					Bias: vector(op.Bias, op.Rows),
 				})

@@ -60,13 +60,13 @@ func (k *multiply) run(r *Runner) {
 
 // of returns the product of one matrix of a stack.
 func (p product) of(r *Runner, group int) matmul.Product {
-	w := r.pass.Weights.Of(p.linear).Matrices[group]
+	w := &r.pass.Weights.Of(p.linear).Matrices[group]
 	product := matmul.Product{Matrix: w.Matrix, Bias: w.Bias, Out: r.Value(p.out), Scale: p.scale, Add: p.add}
 	if p.activation != nil {
 		product.Activation = activations[p.activation.Op.(graph.Activation)]
 	}
 	if p.factor != nil {
-		factor := r.pass.Weights.Of(p.factor).Matrices[group]
+		factor := &r.pass.Weights.Of(p.factor).Matrices[group]
 		product.Factor, product.FactorBias = factor.Matrix, factor.Bias
 	}
 	return product

@@ -84,7 +84,7 @@ func (l Loader) Reload(b *Block, nodes []*graph.Node) error {
 // Linear loads a matrix that belongs to no block, such as a head.
 func (l Loader) Linear(op graph.Linear) (*Linear, error) {
 	matrices := l.matrices(op)
-	return matrices[0], l.err
+	return &matrices[0], l.err
 }
 
 // Vector returns all the values of a tensor, or nil for the name "".
@@ -115,10 +115,10 @@ func (l *Loader) rope(rope graph.Rope, factors string) *RopeTable {
 	return l.Ropes[key]
 }
 
-func (l *Loader) matrices(op graph.Linear) []*Linear {
-	stack := make([]*Linear, max(op.Groups(), 1))
+func (l *Loader) matrices(op graph.Linear) []Linear {
+	stack := make([]Linear, max(op.Groups(), 1))
 	for group := range stack {
-		stack[group] = l.linear(op, op.First+group*op.Rows)
+		l.linear(&stack[group], op, op.First+group*op.Rows)
 	}
 	if l.Move == nil || l.err != nil {
 		return stack
@@ -141,10 +141,10 @@ func (l *Loader) move(stack ...*matmul.Matrix) {
 	}
 }
 
-func (l *Loader) linear(op graph.Linear, first int) *Linear {
-	w := &Linear{Bias: l.vector(op.Bias)}
+func (l *Loader) linear(w *Linear, op graph.Linear, first int) {
+	w.Bias = l.vector(op.Bias)
 	if l.err != nil {
-		return w
+		return
 	}
 	if w.Bias != nil {
 		w.Bias = w.Bias[first:][:op.Rows]
@@ -162,7 +162,6 @@ func (l *Loader) linear(op graph.Linear, first int) *Linear {
 	default:
 		w.Matrix = l.pack(t, first, op.Rows, precision)
 	}
-	return w
 }
 
 // parts loads some rows of each. Only a head has added rows, and it is loaded whole.

@@ -22,7 +22,7 @@ type Block struct {
 // Node is the weights of one operation. Each kind has one of the fields, or none.
 type Node struct {
 	// Matrices has one for each expert or head of a stack, and else one.
-	Matrices []*Linear
+	Matrices []Linear
 	Norm     *Norm
 	// Bias is that of a Route.
 	Bias []float32
@@ -39,7 +39,7 @@ func (b *Block) Of(n *graph.Node) *Node { return &b.Nodes[n.ID] }
 func (b *Block) Has(n *graph.Node) bool { return n.ID < len(b.Nodes) }
 
 // Linear returns the matrix of a node that has only one.
-func (b *Block) Linear(n *graph.Node) *Linear { return b.Nodes[n.ID].Matrices[0] }
+func (b *Block) Linear(n *graph.Node) *Linear { return &b.Nodes[n.ID].Matrices[0] }
 
 // RopeFor returns the table for a long or a short sequence.
 func (n *Node) RopeFor(long bool) *RopeTable {

@@ -2,9 +2,6 @@ package arch
 
 import (
 	"fmt"
-	"strings"
-
-	"github.com/zenlm/zq/internal/model/graph"
 )
 
 // CanRepeat returns an error unless a model with the same keys, whose layers are copies of the
@@ -24,18 +21,9 @@ func (s *Spec) CanRepeat(origins []int) error {
 		if origin >= s.Layers {
 			return fmt.Errorf("it names layer %d of %d", origin, s.Layers)
 		}
-		if operations(after[layer], layer) != operations(before[origin], origin) {
+		if after[layer].Signature() != before[origin].Signature() {
 			return fmt.Errorf("it puts layer %d where GGUF has one of another kind", origin)
 		}
 	}
 	return nil
-}
-
-// operations spells out a layer, without its number.
-func operations(b *graph.Block, layer int) string {
-	var text strings.Builder
-	for _, n := range b.Nodes {
-		fmt.Fprintf(&text, "%T%v\n", n.Op, n.Op)
-	}
-	return strings.ReplaceAll(text.String(), fmt.Sprintf("blk.%d.", layer), "")
 }

@@ -137,6 +137,25 @@ func (b *Block) add(n *Node) {
 	*only = n
 }
 
+// Signature is the same for two blocks that differ only in the names of their tensors.
+func (b *Block) Signature() string {
+	var text strings.Builder
+	for _, n := range b.Nodes {
+		line := fmt.Sprintf("%d %d %T%v", n.ID, n.Width, n.Op, n.Op)
+		for _, name := range n.Op.tensors() {
+			if name != "" {
+				line = strings.Replace(line, name, "tensor", 1)
+			}
+		}
+		text.WriteString(line)
+		for _, input := range n.Inputs {
+			fmt.Fprintf(&text, " %d", input.ID)
+		}
+		text.WriteString("\n")
+	}
+	return text.String()
+}
+
 // Insert returns a copy of the block in which an operation of one input follows a node, and takes its place
 // for all readers. The copy's other nodes have the IDs of the originals, so weights fit both.
 func (b *Block) Insert(after *Node, op Op) *Block {
