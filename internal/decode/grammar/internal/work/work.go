@@ -19,7 +19,7 @@ const (
 	// heavy is the work past which a job needs one of the heavySlots.
 	heavy = 1 << 19
 	// checkEvery is the work between two looks at the context.
-	checkEvery = 1 << 14
+	checkEvery = 1 << 12
 	maxDepth   = 5000
 )
 
