@@ -89,12 +89,14 @@ type Request struct {
 	Echo, ReturnTokens, ReportProgress bool
 }
 
-// These are what a chat is made of.
-type (
-	Message = parse.Message
-	Call    = parse.Call
-	Tool    = parse.Tool
-)
+// Message is one turn of a chat.
+type Message = parse.Message
+
+// Call is a tool call in a message.
+type Call = parse.Call
+
+// Tool is a function on offer.
+type Tool = parse.Tool
 
 // Prompt is what to continue: Tokens or Parts if one of them is not nil, and otherwise Text.
 type Prompt struct {
