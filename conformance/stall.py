@@ -10,9 +10,10 @@ import threading
 import time
 from pathlib import Path
 
-import gguf
 import httpx
 import numpy as np
+from gguf.gguf_reader import GGUFReader
+from gguf.gguf_writer import GGUFWriter
 
 from programs import Zq
 
@@ -26,7 +27,7 @@ COSTLY = [
 
 def write_model(vocabulary: Path, path: Path) -> None:
     """The model is one tiny random block, so that the constraints' work is all there is to see."""
-    fields, writer = gguf.GGUFReader(vocabulary).fields, gguf.GGUFWriter(path, "llama")
+    fields, writer = GGUFReader(vocabulary).fields, GGUFWriter(path, "llama")
     for key, field in fields.items():
         if key.startswith("tokenizer."):
             writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
