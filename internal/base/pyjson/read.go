@@ -173,6 +173,7 @@ func standardize(data []byte, nan string) ([]byte, error) {
 				// The space keeps what follows from joining the number.
 				out = append(append(append(out, data[copied:at]...), standard...), ' ')
 				copied = at + len(word)
+				at = copied - 1 // the last letter of NaN could begin another
 			}
 		}
 	}
