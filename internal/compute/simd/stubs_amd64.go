@@ -63,6 +63,18 @@ func rotateHalvesAVX2(x *float32, y *float32, cos *float32, sin *float32, n int)
 func rotateHalvesAVX512(x *float32, y *float32, cos *float32, sin *float32, n int)
 
 //go:noescape
+func butterflyAVX2(x *float32, y *float32, n int)
+
+//go:noescape
+func butterflyAVX512(x *float32, y *float32, n int)
+
+//go:noescape
+func hadamardAVX2(x *float32, n int)
+
+//go:noescape
+func hadamardAVX512(x *float32, n int)
+
+//go:noescape
 func maximumAVX2(x *float32, runs int, stride int) float32
 
 //go:noescape

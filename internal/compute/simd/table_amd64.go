@@ -79,6 +79,22 @@ func rotateHalvesVector(x, y, cos, sin *float32, n int) {
 	}
 }
 
+func butterflyVector(x, y *float32, n int) {
+	if current == AVX512 {
+		butterflyAVX512(x, y, n)
+	} else {
+		butterflyAVX2(x, y, n)
+	}
+}
+
+func hadamardVector(x *float32, n int) {
+	if current == AVX512 {
+		hadamardAVX512(x, n)
+	} else {
+		hadamardAVX2(x, n)
+	}
+}
+
 func maximumVector(x *float32, runs, stride int) float32 {
 	if current == AVX512 {
 		return maximumAVX512(x, runs, stride)

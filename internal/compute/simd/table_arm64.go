@@ -33,6 +33,12 @@ func rotateAdjacentVector(x, cos, sin *float32, n int)
 func rotateHalvesVector(x, y, cos, sin *float32, n int)
 
 //go:noescape
+func butterflyVector(x, y *float32, n int)
+
+//go:noescape
+func hadamardVector(x *float32, n int)
+
+//go:noescape
 func maximumVector(x *float32, runs, stride int) float32
 
 //go:noescape

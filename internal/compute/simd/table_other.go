@@ -44,6 +44,14 @@ func rotateHalvesVector(x, y, cos, sin *float32, n int) {
 	panic("simd: this processor has no such kernel")
 }
 
+func butterflyVector(x, y *float32, n int) {
+	panic("simd: this processor has no such kernel")
+}
+
+func hadamardVector(x *float32, n int) {
+	panic("simd: this processor has no such kernel")
+}
+
 func maximumVector(x *float32, runs, stride int) float32 {
 	panic("simd: this processor has no such kernel")
 }

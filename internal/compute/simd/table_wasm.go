@@ -84,6 +84,22 @@ func rotateHalvesVector(x, y, cos, sin *float32, n int) {
 	rotateHalvesVectorImport(x, y, cos, sin, int32(n))
 }
 
+//go:wasmimport zq butterflyVector
+//go:noescape
+func butterflyVectorImport(x *float32, y *float32, n int32)
+
+func butterflyVector(x, y *float32, n int) {
+	butterflyVectorImport(x, y, int32(n))
+}
+
+//go:wasmimport zq hadamardVector
+//go:noescape
+func hadamardVectorImport(x *float32, n int32)
+
+func hadamardVector(x *float32, n int) {
+	hadamardVectorImport(x, int32(n))
+}
+
 //go:wasmimport zq maximumVector
 //go:noescape
 func maximumVectorImport(x *float32, runs int32, stride int32) float32

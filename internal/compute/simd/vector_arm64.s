@@ -465,6 +465,106 @@ loop1:
 	BGT loop1
 	RET
 
+TEXT ·butterflyVector(SB), NOSPLIT, $0-24
+	MOVD x+0(FP), R0
+	MOVD y+8(FP), R1
+	MOVD n+16(FP), R2
+loop1:
+	FMOVQ 0(R0), F1
+	FMOVQ 0(R1), F2
+	WORD $0x4ea11c20 // orr 0 [1 1]
+	WORD $0x4e22d401 // fadd 1 [0 2]
+	WORD $0x4ea2d402 // fsub 2 [0 2]
+	FMOVQ F1, 0(R0)
+	FMOVQ F2, 0(R1)
+	FMOVQ 16(R0), F1
+	FMOVQ 16(R1), F2
+	WORD $0x4ea11c20 // orr 0 [1 1]
+	WORD $0x4e22d401 // fadd 1 [0 2]
+	WORD $0x4ea2d402 // fsub 2 [0 2]
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 16(R1)
+	FMOVQ 32(R0), F1
+	FMOVQ 32(R1), F2
+	WORD $0x4ea11c20 // orr 0 [1 1]
+	WORD $0x4e22d401 // fadd 1 [0 2]
+	WORD $0x4ea2d402 // fsub 2 [0 2]
+	FMOVQ F1, 32(R0)
+	FMOVQ F2, 32(R1)
+	FMOVQ 48(R0), F1
+	FMOVQ 48(R1), F2
+	WORD $0x4ea11c20 // orr 0 [1 1]
+	WORD $0x4e22d401 // fadd 1 [0 2]
+	WORD $0x4ea2d402 // fsub 2 [0 2]
+	FMOVQ F1, 48(R0)
+	FMOVQ F2, 48(R1)
+	ADD $64, R0
+	ADD $64, R1
+	SUBS $16, R2
+	BGT loop1
+	RET
+
+TEXT ·hadamardVector(SB), NOSPLIT, $0-16
+	MOVD $0x3f800000, R17
+	VMOV R17, V0.S[0]
+	MOVD $0xbf800000, R17
+	VMOV R17, V0.S[1]
+	MOVD $0x3f800000, R17
+	VMOV R17, V0.S[2]
+	MOVD $0xbf800000, R17
+	VMOV R17, V0.S[3]
+	MOVD $0x3f800000, R17
+	VMOV R17, V1.S[0]
+	MOVD $0x3f800000, R17
+	VMOV R17, V1.S[1]
+	MOVD $0xbf800000, R17
+	VMOV R17, V1.S[2]
+	MOVD $0xbf800000, R17
+	VMOV R17, V1.S[3]
+	MOVD x+0(FP), R0
+	MOVD n+8(FP), R1
+loop1:
+	FMOVQ 0(R0), F2
+	WORD $0x4ea00846 // rev64 6 [2]
+	WORD $0x4e20cc46 // fmla 6 [2 0]
+	WORD $0x6e0640c2 // ext.8 2 [6 6]
+	WORD $0x4e21ccc2 // fmla 2 [6 1]
+	FMOVQ 16(R0), F3
+	WORD $0x4ea00866 // rev64 6 [3]
+	WORD $0x4e20cc66 // fmla 6 [3 0]
+	WORD $0x6e0640c3 // ext.8 3 [6 6]
+	WORD $0x4e21ccc3 // fmla 3 [6 1]
+	FMOVQ 32(R0), F4
+	WORD $0x4ea00886 // rev64 6 [4]
+	WORD $0x4e20cc86 // fmla 6 [4 0]
+	WORD $0x6e0640c4 // ext.8 4 [6 6]
+	WORD $0x4e21ccc4 // fmla 4 [6 1]
+	FMOVQ 48(R0), F5
+	WORD $0x4ea008a6 // rev64 6 [5]
+	WORD $0x4e20cca6 // fmla 6 [5 0]
+	WORD $0x6e0640c5 // ext.8 5 [6 6]
+	WORD $0x4e21ccc5 // fmla 5 [6 1]
+	WORD $0x4ea21c46 // orr 6 [2 2]
+	WORD $0x4e23d4c2 // fadd 2 [6 3]
+	WORD $0x4ea3d4c3 // fsub 3 [6 3]
+	WORD $0x4ea41c86 // orr 6 [4 4]
+	WORD $0x4e25d4c4 // fadd 4 [6 5]
+	WORD $0x4ea5d4c5 // fsub 5 [6 5]
+	WORD $0x4ea21c46 // orr 6 [2 2]
+	WORD $0x4e24d4c2 // fadd 2 [6 4]
+	WORD $0x4ea4d4c4 // fsub 4 [6 4]
+	WORD $0x4ea31c66 // orr 6 [3 3]
+	WORD $0x4e25d4c3 // fadd 3 [6 5]
+	WORD $0x4ea5d4c5 // fsub 5 [6 5]
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	FMOVQ F4, 32(R0)
+	FMOVQ F5, 48(R0)
+	ADD $64, R0
+	SUBS $16, R1
+	BGT loop1
+	RET
+
 TEXT ·maximumVector(SB), NOSPLIT, $0-28
 	MOVD $0xff800000, R17
 	VDUP R17, V0.S4

@@ -25,6 +25,7 @@ var (
 	ORR      = Op{"orr", 0x4ea01c00}
 	SUBBytes = Op{"sub.16b", 0x6e208400}
 	TBL      = Op{"tbl", 0x4e000000}
+	EXT8     = Op{"ext.8", 0x6e004000} // the first source's high half, and then the second's low one
 )
 
 // For Do, with one source. One that widens reads the low half, and one that narrows

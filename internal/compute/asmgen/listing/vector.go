@@ -14,6 +14,8 @@ var VectorSignatures = map[string]string{
 	"sigmoidGate":    "(x *float32, n int, linear, cubic float32)",
 	"rotateAdjacent": "(x, cos, sin *float32, n int)",
 	"rotateHalves":   "(x, y, cos, sin *float32, n int)",
+	"butterfly":      "(x, y *float32, n int)",
+	"hadamard":       "(x *float32, n int)",
 	"maximum":        "(x *float32, runs, stride int) float32",
 	"exponentiate":   "(x *float32, runs, stride int, shift, scale float32) float32",
 	"fromHalves":     "(dst *float32, x *byte, n int)",

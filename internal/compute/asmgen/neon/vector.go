@@ -28,6 +28,8 @@ var vectorKernels = []struct {
 	{"sigmoidGate", sigmoidGate},
 	{"rotateAdjacent", rotateAdjacent},
 	{"rotateHalves", rotateHalves},
+	{"butterfly", butterfly},
+	{"hadamard", hadamard},
 	{"maximum", maximum},
 	{"exponentiate", exponentiate},
 	{"fromHalves", widen(gguf.F16)},

@@ -29,6 +29,8 @@ var vectorKernels = []struct {
 	{"sigmoidGate", sigmoidGate},
 	{"rotateAdjacent", rotateAdjacent},
 	{"rotateHalves", rotateHalves},
+	{"butterfly", butterfly},
+	{"hadamard", hadamard},
 	{"maximum", maximum},
 	{"exponentiate", exponentiate},
 }

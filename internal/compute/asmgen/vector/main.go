@@ -38,6 +38,8 @@ var kernels = []kernel{
 	shared("sigmoidGate", sigmoidGate),
 	shared("rotateAdjacent", rotateAdjacent),
 	shared("rotateHalves", rotateHalves),
+	shared("butterfly", butterfly),
+	shared("hadamard", hadamard),
 	shared("maximum", maximum),
 	shared("exponentiate", exponentiate),
 	shared("fromHalves", widen(VCVTPH2PS)),
