@@ -22,6 +22,8 @@ type Sensitivity struct {
 	Embedding []float32 // [tokens]: the squared norm of the gradient at the embedding's output
 	Head      []float32 // [tokens]: 1 - Σ p², or nil for a model that embeds or ranks
 	States    []float32 // [tokens][Width]: the head's input
+	// Divergence is [tokens]: the KL divergence from a Teacher. It takes the place of Head.
+	Divergence []float32
 }
 
 // BackwardOptions adjusts Backward.
@@ -33,6 +35,14 @@ type BackwardOptions struct {
 	FirstChunk int
 	// Labels, if not nil, is [chunks][tokens], and is used in place of sampling.
 	Labels [][]int32
+	// Teacher, if not nil, makes the loss the KL divergence from its predictions.
+	Teacher *Teacher
+	// LossOnly stops the pass once it has the Divergence.
+	LossOnly bool
+	// Learn, if not nil, sees what the weights' gradients are made from, for each chunk in turn. The layer of
+	// the final norm is Spec.Layers. Learned follows a layer's last chunk, and may change that layer's tensors.
+	Learn   func(layer int, f autograd.Factors)
+	Learned func(layer int) error
 	// From is the first position whose prediction counts in the loss.
 	From int
 	// Fast rounds the matrices whose shape allows it to Q8_0, and so runs them on the
@@ -84,10 +94,10 @@ func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptio
 	for _, own := range states {
 		b.results = append(b.results, Sensitivity{Outputs: map[string][]float32{}, States: own})
 	}
-	b.repacker.Transposes = true
+	b.repacker.Transposes = !o.LossOnly
 	gradients, err := b.throughLoss(ctx)
-	if err != nil {
-		return nil, err
+	if err != nil || o.LossOnly {
+		return b.results, err
 	}
 	for index := n.Spec.Layers - 1; index >= 0; index-- {
 		if err := b.throughLayer(ctx, index, gradients); err != nil {
@@ -121,13 +131,32 @@ func (b *backward) throughLoss(ctx context.Context) ([][]float32, error) {
 		if err != nil {
 			return nil, err
 		}
-		pass := autograd.Pass{Weights: b.final.Block, Rows: stream, Observe: b.observer(i)}
+		if b.options.LossOnly {
+			continue
+		}
+		pass := autograd.Pass{
+			Weights: b.final.Block, Rows: stream, Observe: b.observer(i), Learn: b.learner(b.Spec.Layers),
+		}
 		if err := b.tape.Backward(pass, g); err != nil {
 			return nil, err
 		}
 		streams[i] = g
 	}
-	return streams, nil
+	return streams, b.learned(b.Spec.Layers)
+}
+
+func (b *backward) learner(layer int) func(autograd.Factors) {
+	if b.options.Learn == nil {
+		return nil
+	}
+	return func(f autograd.Factors) { b.options.Learn(layer, f) }
+}
+
+func (b *backward) learned(layer int) error {
+	if b.options.Learned == nil {
+		return nil
+	}
+	return b.options.Learned(layer)
 }
 
 func (m *Model) checkLabels(chunks, labels [][]int32) error {
@@ -168,7 +197,7 @@ func (b *backward) throughLayer(ctx context.Context, index int, gradients [][]fl
 	if err != nil {
 		return err
 	}
-	pass := autograd.Pass{Weights: l.Block}
+	pass := autograd.Pass{Weights: l.Block, Learn: b.learner(index)}
 	if d := b.deviceOf(index, false); d != nil {
 		pass.Queue = d.Queue
 	}
@@ -191,7 +220,7 @@ func (b *backward) throughLayer(ctx context.Context, index int, gradients [][]fl
 		}
 	}
 	b.streams[index] = nil
-	return nil
+	return b.learned(index)
 }
 
 // observer shows one chunk's gradients to the caller, and records each token's squared norm.

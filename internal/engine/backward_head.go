@@ -24,12 +24,22 @@ type headPieces struct {
 	*backward
 	pieces []*weights.Linear
 	logits [][]float32 // for each piece
+	// teacher is the Teacher's head, without a transpose, or nil.
+	teacher *headPieces
 }
 
 func (b *backward) loadHeadPieces() (*headPieces, error) {
-	loader, op := b.loader(b.headDevice()), *b.Spec.Graph.Head
+	loader := b.loader(b.headDevice())
 	loader.Pack = b.repacker.Pack
-	h := &headPieces{backward: b}
+	h, err := b.loadPieces(loader)
+	if err == nil && b.options.Teacher != nil {
+		h.teacher, err = b.loadPieces(b.options.Teacher.Model.loader(b.headDevice()))
+	}
+	return h, err
+}
+
+func (b *backward) loadPieces(loader weights.Loader) (*headPieces, error) {
+	h, op := &headPieces{backward: b}, *b.Spec.Graph.Head
 	for op.First = 0; op.First < b.Spec.Vocabulary; op.First += headRows {
 		op.Rows = min(headRows, b.Spec.Vocabulary-op.First)
 		piece, err := loader.Linear(op)
@@ -47,7 +57,12 @@ func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error)
 	result, width := &h.results[chunk], h.Spec.Width
 	tokens := len(result.States) / width
 	together := min(batchTokens, max(1, maxLogits/h.Spec.Vocabulary))
-	result.Head = make([]float32, tokens)
+	figures := make([]float32, tokens)
+	if h.teacher == nil {
+		result.Head = figures
+	} else {
+		result.Divergence = figures
+	}
 	g := matmul.Grow(nil, len(result.States))
 	label := h.labeller(chunk, tokens)
 	for first := 0; first < tokens; first += together {
@@ -56,17 +71,28 @@ func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error)
 		}
 		count := min(together, tokens-first)
 		h.multiply(result.States[first*width:][:count*width], count)
+		if h.teacher != nil {
+			h.teacher.multiply(h.options.Teacher.States[chunk][first*width:][:count*width], count)
+		}
 		h.Pool().Run(count, func(thread, token int) {
-			p := h.probabilities(thread, token)
-			result.Head[first+token] = toLogitGradient(p, label(first+token, p))
-			if first+token < h.options.From {
+			padded := (h.Spec.Vocabulary + simd.RunWidth - 1) / simd.RunWidth * simd.RunWidth
+			buffer := h.runner.Scratch(thread, 2*padded)
+			p := h.probabilities(buffer[:padded], token)
+			switch {
+			case first+token < h.options.From:
 				clear(p)
-				result.Head[first+token] = 0
+			case h.teacher != nil:
+				figures[first+token] = toDivergenceGradient(p, h.teacher.probabilities(buffer[padded:], token))
+			default:
+				figures[first+token] = toLogitGradient(p, label(first+token, p))
 			}
 			for piece := range h.pieces {
 				p = p[copy(h.row(piece, token), p):]
 			}
 		})
+		if h.options.LossOnly {
+			continue
+		}
 		for i, piece := range h.pieces {
 			product := matmul.Product{Matrix: piece.Transposed, Out: g[first*width:], Add: i > 0}
 			h.Multiplier().Multiply(h.logits[i], product)
@@ -75,7 +101,7 @@ func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error)
 	if err := h.Err(); err != nil {
 		return nil, err
 	}
-	if math.IsNaN(float64(simd.Sum(result.Head))) {
+	if math.IsNaN(float64(simd.Sum(figures))) {
 		return nil, fmt.Errorf("the logits of %s are not finite: "+
 			"%s is damaged or overflows, so fetch or convert it again",
 			h.Source.Name, h.HeadName())
@@ -97,10 +123,8 @@ func (h *headPieces) row(piece, token int) []float32 {
 	return h.logits[piece][token*rows:][:rows]
 }
 
-// probabilities returns the softmax of one token's logits, in the thread's buffer.
-func (h *headPieces) probabilities(thread, token int) []float32 {
-	runs := (h.Spec.Vocabulary + simd.RunWidth - 1) / simd.RunWidth
-	p := h.runner.Scratch(thread, runs*simd.RunWidth)
+// probabilities returns the softmax of one token's logits, in a buffer of whole runs.
+func (h *headPieces) probabilities(p []float32, token int) []float32 {
 	rest := p
 	for piece := range h.pieces {
 		rest = rest[copy(rest, h.row(piece, token)):]
@@ -108,7 +132,7 @@ func (h *headPieces) probabilities(thread, token int) []float32 {
 	for i := range rest {
 		rest[i] = float32(math.Inf(-1))
 	}
-	logits := simd.Runs{Data: p, Count: runs, Stride: simd.RunWidth}
+	logits := simd.Runs{Data: p, Count: len(p) / simd.RunWidth, Stride: simd.RunWidth}
 	simd.Affine(p, p, 0, 1/logits.Exponentiate(-logits.Maximum(), 1))
 	return p[:h.Spec.Vocabulary]
 }

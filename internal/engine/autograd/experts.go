@@ -24,6 +24,7 @@ func (t *Tape) throughCombine(n *graph.Node) {
 		simd.Affine(output, output, 0, weight)
 	})
 	t.show(down, atOutput)
+	t.showFactors(down, atOutput)
 	t.release(atOutput)
 	t.accumulate(input, atInput)
 	t.gradients[route.ID] = atWeights

@@ -20,6 +20,9 @@ func (t *Tape) throughLinears(n *graph.Node) {
 	sum := t.bufferFor(input)
 	for i, linear := range linears {
 		g := t.take(linear)
+		if !op.Router {
+			t.showFactors(linear, g)
+		}
 		t.multiplyTransposed(linear, g, sum, i > 0)
 		t.release(g)
 	}

@@ -40,6 +40,23 @@ type Pass struct {
 	Queue *gpu.Queue
 	// Observe sees the gradient at the output of each matrix but a router, and of the tokens' embedding.
 	Observe func(Gradient)
+	// Learn, if not nil, sees what the gradients of the weights are made from: those of each norm,
+	// and of each matrix but a router.
+	Learn func(Factors)
+}
+
+// Factors are a node's first input, and the gradient at its output. They may be neither kept nor changed.
+type Factors struct {
+	Node            *graph.Node
+	Input, AtOutput []float32
+	// Starts has, for a Routed node, each expert's first row, and then the number of rows.
+	Starts []int
+}
+
+func (t *Tape) showFactors(n *graph.Node, g []float32) {
+	if t.pass.Learn != nil {
+		t.pass.Learn(Factors{n, t.Value(n.Inputs[0]), g, t.Routing.Starts})
+	}
 }
 
 // Gradient is that at the output of one tensor. It may be neither kept nor changed.
@@ -89,6 +106,9 @@ func (t *Tape) recompute(block *graph.Block) error {
 	}
 	for _, n := range block.Nodes {
 		part.Wanted = append(part.Wanted, neededBy(n)...)
+		if t.pass.Learn != nil && graph.Is[graph.Linear](n) {
+			part.Wanted = append(part.Wanted, n.Inputs[0])
+		}
 	}
 	span := cpu.Span{Span: matmul.Span{Tokens: t.tokens}, Long: t.pass.Long}
 	if block.Attention != nil {
@@ -139,7 +159,11 @@ func (t *Tape) through(n *graph.Node) {
 		t.accumulate(n.Inputs[0], t.take(n))
 	case graph.Ablate: // it is its own transpose
 		t.inPlace(n, func(thread int, g []float32, _ int) { t.Ablate(thread, g, op) })
+	case graph.Hadamard: // its transpose is its inverse
+		op.Inverse = !op.Inverse
+		t.inPlace(n, func(_ int, g []float32, _ int) { op.Apply(g) })
 	case graph.Norm:
+		t.showFactors(n, t.gradients[n.ID])
 		t.throughNorm(n, op)
 	case graph.Activation:
 		t.throughActivation(n, n, nil)

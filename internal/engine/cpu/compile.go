@@ -93,6 +93,8 @@ func (c *compiler) lower(n *graph.Node) {
 		c.inPlace(n, rotate{n})
 	case graph.Norm:
 		c.inPlace(n, &byRow{n, normalize{n}})
+	case graph.Hadamard:
+		c.inPlace(n, &byRow{n, hadamard{n}})
 	case graph.Shift:
 		c.inPlace(n, &byRow{n, shift{n}})
 	case graph.Ablate:

@@ -56,6 +56,9 @@ func Read(meta *gguf.Metadata, tensors []gguf.TensorInfo) (*Spec, error) {
 	if err := checkShapes(m.Tensors, shapes); err != nil {
 		return nil, err
 	}
+	if err := s.applyRotation(meta, tensors); err != nil {
+		return nil, err
+	}
 	return &s, nil
 }
 

@@ -51,8 +51,9 @@ type Spec struct {
 	Pooling Pooling
 	// Labels name the outputs of Classifier.
 	Labels []string
-	// Graph is set by Read alone.
-	Graph *graph.Model
+	// Graph and Rotation are set by Read alone. Rotation is nil in most models.
+	Graph    *graph.Model
+	Rotation *Rotation
 
 	// valueWidth, if not 0, is that of a head's values where it differs from HeadWidth.
 	valueWidth int

@@ -9,9 +9,6 @@ import (
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
-// rotationPrefix begins the keys of a file whose matrices expect rotated inputs.
-const rotationPrefix = "prism."
-
 // inertKeys are those of an architecture that change nothing where they are not read. They
 // describe the model, repeat the shapes of tensors, or tune something that another key turns on.
 var inertKeys = []string{
@@ -48,9 +45,6 @@ func (s *Spec) refuseUnapplied(k *keyReader) error {
 		name, own := strings.CutPrefix(key, k.prefix)
 		neutral, known := implied[name]
 		switch {
-		case strings.HasPrefix(key, rotationPrefix):
-			k.fail(fmt.Errorf("key %.80s is %w: the matrices expect rotated inputs, so start from the original model",
-				key, ErrUnsupported))
 		case !own || k.applied[key] || slices.Contains(inertKeys, name):
 		case known && fmt.Sprint(value) == fmt.Sprint(neutral):
 		case reflect.ValueOf(value).IsZero() && neutral != true: // llama.cpp takes 0 for an absent key

@@ -16,7 +16,7 @@ func TestAKeyThatIsNotAppliedIsRefusedByName(t *testing.T) {
 		value   any
 		refused bool
 	}{
-		{"prism.hadamard.version", uint32(1), true},
+		{"prism.other.version", uint32(1), true},
 		{"llama.attention.max_alibi_bias", float32(8), true},
 		{"llama.attention.clamp_kqv", float32(8), true},
 		{"llama.attention.scale", float32(0.5), true},

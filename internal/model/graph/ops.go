@@ -1,6 +1,6 @@
 package graph
 
-// Op is one of the operations in this file, or RoPE. Their strings name tensors, and are "" for
+// Op is one of the operations in this file, RoPE or Hadamard. Their strings name tensors, and are "" for
 // one that the model lacks.
 type Op interface {
 	tensors() []string

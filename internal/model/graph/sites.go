@@ -12,6 +12,9 @@ type Site struct {
 	Stream *Node
 	// StreamScale is not 0 if the sublayer does no more than add that times the site's output to the stream.
 	StreamScale float32
+	// ExpertScale is not 0 if the site's experts are combined, and that times the result is one of
+	// the terms that the sublayer adds to the stream.
+	ExpertScale float32
 }
 
 // Tensors returns the names of the site's matrices. The parts of a fused one share a name.
@@ -42,7 +45,13 @@ func (s *Site) MakesKeys(b *Block) bool {
 func (s *Site) ReadsDispatch() bool { return Is[Dispatch](s.Input) }
 
 // ReadsActivations reports whether the site is the down projection of a feed-forward network.
-func (s *Site) ReadsActivations() bool { return Is[Activation](s.Input) || Is[Mul](s.Input) }
+func (s *Site) ReadsActivations() bool {
+	x := s.Input
+	if Is[Hadamard](x) {
+		x = x.Inputs[0]
+	}
+	return Is[Activation](x) || Is[Mul](x)
+}
 
 // Siblings returns the Linears that read what a Linear does in the same way, itself among them.
 func (n *Node) Siblings() []*Node {
@@ -94,6 +103,9 @@ func (b *Block) Sublayers() []*Sublayer {
 			rest = rest[1:]
 		}
 		site.Stream, site.StreamScale = rest[0].In, rest[0].scaleOf(site)
+		if Is[Add](rest[0].Out) {
+			site.ExpertScale = expertScale(rest[0].Branch, site)
+		}
 		rest[0].Sites = append(rest[0].Sites, site)
 	}
 	return sublayers
@@ -101,6 +113,21 @@ func (b *Block) Sublayers() []*Sublayer {
 
 func (b *Block) isBefore(first, second *Node) bool {
 	return slices.Index(b.Nodes, first) < slices.Index(b.Nodes, second)
+}
+
+// expertScale returns the factor on a site's combined experts in a sum, or 0.
+func expertScale(sum *Node, site *Site) float32 {
+	switch op := sum.Op.(type) {
+	case Add:
+		return expertScale(sum.Inputs[0], site) + expertScale(sum.Inputs[1], site)
+	case Scale:
+		return op.Factor * expertScale(sum.Inputs[0], site)
+	case Combine:
+		if slices.Equal(site.Linears, sum.Inputs[:1]) {
+			return 1
+		}
+	}
+	return 0
 }
 
 func (s *Sublayer) scaleOf(site *Site) float32 {

@@ -42,6 +42,11 @@ func (m *Model) merge(ctx context.Context, given job.Adapter, o Options) error {
 	if err := m.checkBasis(); err != nil {
 		return err
 	}
+	return m.inOriginalBasis(func() error { return m.mergeAny(ctx, given, o) })
+}
+
+// mergeAny takes an adapter's folder or its GGUF.
+func (m *Model) mergeAny(ctx context.Context, given job.Adapter, o Options) error {
 	f, file, err := locate(ctx, given.Path, o)
 	if err != nil {
 		return err
