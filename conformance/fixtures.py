@@ -20,6 +20,7 @@ from auto_round_extension.torch import qlinear_torch, qlinear_torch_zp
 from compressed_tensors import quantization
 from compressed_tensors.compressors import ModelCompressor
 from compressed_tensors.quantization.utils import calculate_qparams
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from programs import ROOT
 
@@ -96,6 +97,13 @@ def compressed(**settings: Any) -> Quantized:
     return model[0].state_dict(), config, values
 
 
+def gpt_oss() -> Quantized:
+    blocks = torch.randint(256, (3, 6, 2, 16), dtype=torch.uint8)
+    scales = torch.randint(118, 126, (3, 6, 2), dtype=torch.uint8)
+    values = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32).transpose(1, 2)
+    return {"_blocks": blocks, "_scales": scales}, {"quantization_config": {"quant_method": "mxfp4"}}, values
+
+
 QUANTIZED: dict[str, Callable[[], Quantized]] = {
     "nf4": lambda: four_bit(weight(), quant_type="nf4"),
     "nf4-odd-shape": lambda: four_bit(weight(5, 37), quant_type="nf4"),
@@ -113,6 +121,7 @@ QUANTIZED: dict[str, Callable[[], Quantized]] = {
     "mlx-mxfp4": lambda: mlx(4, 32, "mxfp4"),
     "mlx-nvfp4": lambda: mlx(4, 16, "nvfp4"),
     "mlx-mxfp8": lambda: mlx(8, 32, "mxfp8"),
+    "gpt-oss": gpt_oss,
     "gptq-4": lambda: gptq(4, "gptq"),
     "gptq-3-v2": lambda: gptq(3, "gptq_v2"),
     "awq": awq,
@@ -130,7 +139,7 @@ def write_quantized(folder: Path) -> None:
             continue
         torch.manual_seed(1)
         parts, config, values = make()
-        tensors = {f"layer.{part}": tensor for part, tensor in parts.items()}
+        tensors = {"layer" + (part if part.startswith("_") else f".{part}"): tensor for part, tensor in parts.items()}
         tensors |= {"wanted": values, "config": torch.tensor(list(json.dumps(config).encode()), dtype=torch.uint8)}
         safetensors.torch.save_file({key: tensor.contiguous().clone() for key, tensor in tensors.items()}, path)
 

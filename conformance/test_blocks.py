@@ -7,7 +7,7 @@ import pytest
 TYPES = [
     *["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"],
     *["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS"],
-    *["MXFP4", "TQ1_0", "TQ2_0"],
+    *["MXFP4", "NVFP4", "TQ1_0", "TQ2_0"],
 ]
 
 
@@ -36,3 +36,13 @@ def test_encoder_gives_the_same_bytes(probe, name):
 
     wanted = gguf.quantize(values, gguf.GGMLQuantizationType[name])
     np.testing.assert_array_equal(np.frombuffer(probe.encode(name, values), np.uint8), wanted.view(np.uint8))
+
+
+def test_mxfp4_loses_less_than_the_reference_rounding(probe):
+    kind, values = gguf.GGMLQuantizationType.MXFP4, np.random.default_rng(3).normal(size=2**16).astype(np.float32)
+
+    def losses(blocks):
+        return ((gguf.dequantize(blocks, kind) - values) ** 2).reshape(-1, 32).mean(axis=1)
+
+    ours, theirs = losses(np.frombuffer(probe.encode("MXFP4", values), np.uint8)), losses(gguf.quantize(values, kind))
+    assert ours.mean() < 0.97 * theirs.mean()

@@ -57,6 +57,21 @@ def test_mix_has_stock_types_and_generates(zq, llama, reciter, tmp_path, mix):
     assert layout(ours) == layout(llama.quantize(model, mix, tmp_path / "theirs.gguf", importance))
 
 
+@pytest.mark.parametrize("method", ["rtn", "gptq"])
+def test_mxfp4_experts_have_stock_types_and_one_perplexity(zq, llama, tiny, tmp_path, method):
+    converted, ours = zq.convert(tiny("qwen3_moe"), tmp_path / "f32.gguf"), tmp_path / "ours.gguf"
+    flags = ["--method", method, "--mix", "stock", "--chunks", 2, "--no-eval"]
+    zq("quantize", converted, "--type", "MXFP4_MOE", *flags, "-o", ours)
+    assert layout(ours) == layout(llama.quantize(converted, "MXFP4_MOE", tmp_path / "theirs.gguf"))
+    compare_perplexity(zq, llama, ours, context=256, chunks=16)
+
+
+def test_one_bit_file_of_llama_cpp_has_one_perplexity(zq, llama, tiny, tmp_path):
+    theirs = llama.quantize(zq.convert(tiny("llama"), tmp_path / "f32.gguf"), "Q1_0", tmp_path / "theirs.gguf")
+    assert "Q1_0" in layout(theirs)[1].values()
+    compare_perplexity(zq, llama, theirs, context=256, chunks=4)
+
+
 @pytest.mark.parametrize(("mix", "method"), [("Q4_0", "awq"), ("Q3_K_M", "gptq"), ("IQ3_XXS", "best")])
 def test_calibrated_method_writes_a_stock_file(zq, llama, reciter, tmp_path, mix, method):
     model, imatrix = reciter

@@ -1,7 +1,7 @@
 // Package kernels encodes, decodes and multiplies GGUF tensors on the CPU: F32,
-// F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K to Q6_K, and the IQ types from
-// IQ1_S to IQ4_XS. It also decodes and multiplies MXFP4, TQ1_0 and TQ2_0. It is a
-// facade over the internal packages.
+// F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K to Q6_K, the IQ types from
+// IQ1_S to IQ4_XS, and MXFP4. It also decodes and multiplies TQ1_0, TQ2_0, Q1_0, Q2_0,
+// NVFP4 and F8_E4M3. It is a facade over the internal packages.
 package kernels
 
 import (

@@ -39,7 +39,23 @@ func Pack(pool *parallel.Pool, t gguf.Type, rows, columns int, read ReadRows) (*
 		return nil, fmt.Errorf("%d rows of %d columns are not a matrix of whole %s blocks of %d",
 			rows, columns, t, t.BlockSize())
 	}
+	if quantblock.RunsAsBF16(t) {
+		return packAs(pool, formats[gguf.BF16], rows, columns, widened(t, columns, read))
+	}
 	return packAs(pool, formats[t], rows, columns, read)
+}
+
+// widened reads rows of a type that has no kernels of its own as BF16.
+func widened(t gguf.Type, columns int, read ReadRows) ReadRows {
+	return func(first, count int, scratch *[]byte) ([]byte, error) {
+		src, err := read(first, count, new([]byte))
+		if err != nil {
+			return nil, err
+		}
+		*scratch = grow(*scratch, count*gguf.BF16.RowBytes(columns))
+		quantblock.WidenToBF16(t, src[:count*t.RowBytes(columns)], *scratch)
+		return *scratch, nil
+	}
 }
 
 func packAs(pool *parallel.Pool, f *format, rows, columns int, read ReadRows) (*Matrix, error) {
@@ -96,7 +112,7 @@ func (m *Matrix) packPanel(dst, src []byte, rows int) {
 		var b quantblock.Block
 		for index := range m.blocks {
 			for row := range rows {
-				f.codec.Unpack(src[row*rowBytes+index*blockBytes:], &b)
+				f.codec.UnpackAt(src[row*rowBytes:], index, &b)
 				f.packBlock(dst[index*f.blockBytes:], row, &b)
 			}
 		}

@@ -15,7 +15,8 @@ import (
 )
 
 func allTypes() []gguf.Type {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(formats)), func(t gguf.Type) bool { return t == gguf.I8 })
+	own := slices.DeleteFunc(slices.Sorted(maps.Keys(formats)), func(t gguf.Type) bool { return t == gguf.I8 })
+	return append(own, gguf.NVFP4, gguf.F8_E4M3)
 }
 
 // randomWeights is quantblock.Random. With extreme, all codes are the largest, which is
@@ -101,7 +102,10 @@ func TestProductsMatchDecodedWeightsInFloat64(t *testing.T) {
 				if err := quantblock.Decode(typ, data, weights); err != nil {
 					t.Fatal(err)
 				}
-				input := roundInput(x, typ.BlockSize())
+				input := roundInput(x, 1)
+				if f := quantblock.Lookup(typ); f != nil {
+					input = roundInput(x, f.Size)
+				}
 				for i, got := range multiply(t, m, pack(t, pool, typ, data, columns), x) {
 					var want, size float64
 					for column, w := range weights[i%rows*columns:][:columns] {

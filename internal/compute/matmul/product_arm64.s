@@ -30969,6 +30969,1950 @@ loop4:
 	BGT loop1
 	RET
 
+TEXT ·quantizeQ10(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD stride+24(FP), R2
+	MOVD $0xda24260, R17
+	VDUP R17, V0.S4
+	MOVD $0x42fe0000, R17
+	VDUP R17, V1.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0x4ea01c03 // orr 3 [0 0]
+	MOVD R1, R4
+	MOVD $2, R5
+loop2:
+	FMOVQ 0(R4), F7
+	WORD $0x4ea0f8e7 // fabs 7 [7]
+	WORD $0x4ea76463 // smax 3 [3 7]
+	FMOVQ 16(R4), F8
+	WORD $0x4ea0f908 // fabs 8 [8]
+	WORD $0x4ea86463 // smax 3 [3 8]
+	FMOVQ 32(R4), F9
+	WORD $0x4ea0f929 // fabs 9 [9]
+	WORD $0x4ea96463 // smax 3 [3 9]
+	FMOVQ 48(R4), F10
+	WORD $0x4ea0f94a // fabs 10 [10]
+	WORD $0x4eaa6463 // smax 3 [3 10]
+	ADD $64, R4
+	SUBS $1, R5
+	BGT loop2
+	WORD $0x4eb0a863 // smaxv 3 [3]
+	VDUP V3.S[0], V3.S4
+	WORD $0x6e21fc64 // fdiv 4 [3 1]
+	WORD $0x6e23fc25 // fdiv 5 [1 3]
+	FMOVS F4, 32(R0)
+	MOVD R0, R6
+	MOVD R0, R7
+	MOVD $1, R8
+loop3:
+	VMOVI $0, V6.B16
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
+	WORD $0x4eb1b8c6 // addv 6 [6]
+	SUBS $1, R8
+	BGT loop3
+	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productQ10x1(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x1010101, R17
+	VDUP R17, V1.S4
+	MOVD $0x1ff, R17
+	VMOV R17, V2.S[0]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[3]
+	MOVD $1, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 64(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e263 // sdot.lane0 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e264 // sdot.lane0 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e265 // sdot.lane0 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e266 // sdot.lane0 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e267 // sdot.lane0 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e268 // sdot.lane0 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e269 // sdot.lane0 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e26a // sdot.lane0 10 [19 0]
+	FMOVQ 64(R7), F19
+	WORD $0x6f0f0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e263 // sdot.lane1 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x6f0f0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e264 // sdot.lane1 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x6f0f0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e265 // sdot.lane1 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x6f0f0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e266 // sdot.lane1 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x6f0f0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e267 // sdot.lane1 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x6f0f0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e268 // sdot.lane1 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x6f0f0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e269 // sdot.lane1 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x6f0f0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e26a // sdot.lane1 10 [19 0]
+	FMOVQ 64(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea63 // sdot.lane2 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea64 // sdot.lane2 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea65 // sdot.lane2 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea66 // sdot.lane2 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea67 // sdot.lane2 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea68 // sdot.lane2 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea69 // sdot.lane2 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea6a // sdot.lane2 10 [19 0]
+	FMOVQ 64(R7), F19
+	WORD $0x6f0d0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea63 // sdot.lane3 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x6f0d0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea64 // sdot.lane3 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x6f0d0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea65 // sdot.lane3 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x6f0d0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea66 // sdot.lane3 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x6f0d0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea67 // sdot.lane3 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x6f0d0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea68 // sdot.lane3 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x6f0d0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea69 // sdot.lane3 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x6f0d0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea6a // sdot.lane3 10 [19 0]
+	FMOVQ 16(R5), F0
+	FMOVQ 64(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e263 // sdot.lane0 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e264 // sdot.lane0 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e265 // sdot.lane0 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e266 // sdot.lane0 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e267 // sdot.lane0 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e268 // sdot.lane0 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e269 // sdot.lane0 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e26a // sdot.lane0 10 [19 0]
+	FMOVQ 64(R7), F19
+	WORD $0x6f0b0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e263 // sdot.lane1 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x6f0b0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e264 // sdot.lane1 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x6f0b0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e265 // sdot.lane1 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x6f0b0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e266 // sdot.lane1 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x6f0b0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e267 // sdot.lane1 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x6f0b0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e268 // sdot.lane1 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x6f0b0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e269 // sdot.lane1 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x6f0b0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e26a // sdot.lane1 10 [19 0]
+	FMOVQ 64(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea63 // sdot.lane2 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea64 // sdot.lane2 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea65 // sdot.lane2 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea66 // sdot.lane2 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea67 // sdot.lane2 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea68 // sdot.lane2 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea69 // sdot.lane2 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea6a // sdot.lane2 10 [19 0]
+	FMOVQ 64(R7), F19
+	WORD $0x6f090673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea63 // sdot.lane3 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x6f090673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea64 // sdot.lane3 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x6f090673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea65 // sdot.lane3 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x6f090673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea66 // sdot.lane3 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x6f090673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea67 // sdot.lane3 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x6f090673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea68 // sdot.lane3 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x6f090673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea69 // sdot.lane3 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x6f090673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea6a // sdot.lane3 10 [19 0]
+	FMOVD 32(R5), F0
+	FMOVD 0(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d863 // scvtf 3 [3]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34cc6b // fmla 11 [3 20]
+	FMOVD 8(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34cc8c // fmla 12 [4 20]
+	FMOVD 16(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34ccad // fmla 13 [5 20]
+	FMOVD 24(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34ccce // fmla 14 [6 20]
+	FMOVD 32(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34ccef // fmla 15 [7 20]
+	FMOVD 40(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34cd10 // fmla 16 [8 20]
+	FMOVD 48(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34cd31 // fmla 17 [9 20]
+	FMOVD 56(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34cd52 // fmla 18 [10 20]
+	ADD $192, R4
+	ADD $192, R6
+	ADD $192, R7
+	ADD $40, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F11, 0(R9)
+	FMOVQ F12, 16(R9)
+	FMOVQ F13, 32(R9)
+	FMOVQ F14, 48(R9)
+	FMOVQ F15, 64(R9)
+	FMOVQ F16, 80(R9)
+	FMOVQ F17, 96(R9)
+	FMOVQ F18, 112(R9)
+	ADD $32, R0
+	ADD $128, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productQ10x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x1010101, R17
+	VDUP R17, V4.S4
+	MOVD $0x1ff, R17
+	VMOV R17, V5.S[0]
+	MOVD $0x0, R17
+	VMOV R17, V5.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V5.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V5.S[3]
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	FMOVQ 64(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0f06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0f06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0d06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0d06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	FMOVQ 64(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0b06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0b06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0906d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0906d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccce // fmla 14 [6 23]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd10 // fmla 16 [8 23]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd52 // fmla 18 [10 23]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cd94 // fmla 20 [12 23]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccef // fmla 15 [7 23]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd31 // fmla 17 [9 23]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd73 // fmla 19 [11 23]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cdb5 // fmla 21 [13 23]
+	ADD $192, R4
+	ADD $192, R6
+	ADD $192, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F20, 0(R9)
+	FMOVQ F21, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ10x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	FMOVQ 64(R7), F20
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
+	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
+	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
+	FMOVQ 80(R7), F20
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
+	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
+	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
+	FMOVQ 192(R7), F20
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
+	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
+	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
+	FMOVQ 208(R7), F20
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
+	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
+	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
+	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
+	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
+	FMOVQ 336(R7), F20
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
+	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
+	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
+	FMOVQ 448(R7), F20
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
+	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
+	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
+	FMOVQ 464(R7), F20
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
+	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
+	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	FMOVQ 576(R7), F20
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
+	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
+	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
+	FMOVQ 592(R7), F20
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
+	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
+	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
+	FMOVQ 704(R7), F20
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
+	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
+	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
+	FMOVQ 720(R7), F20
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
+	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
+	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
+	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
+	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
+	FMOVQ 848(R7), F20
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
+	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
+	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
+	FMOVQ 960(R7), F20
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
+	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
+	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
+	FMOVQ 976(R7), F20
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
+	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
+	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809295 // fmul.lane0 21 [20 0]
+	WORD $0x4e35cc8c // fmla 12 [4 21]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819295 // fmul.lane0 21 [20 1]
+	WORD $0x4e35ccce // fmla 14 [6 21]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829295 // fmul.lane0 21 [20 2]
+	WORD $0x4e35cd10 // fmla 16 [8 21]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839295 // fmul.lane0 21 [20 3]
+	WORD $0x4e35cd52 // fmla 18 [10 21]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f809295 // fmul.lane0 21 [20 0]
+	WORD $0x4e35ccad // fmla 13 [5 21]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819295 // fmul.lane0 21 [20 1]
+	WORD $0x4e35ccef // fmla 15 [7 21]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f829295 // fmul.lane0 21 [20 2]
+	WORD $0x4e35cd31 // fmla 17 [9 21]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839295 // fmul.lane0 21 [20 3]
+	WORD $0x4e35cd73 // fmla 19 [11 21]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenQ10(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x1010101, R17
+	VDUP R17, V0.S4
+	MOVD $0x1ff, R17
+	VMOV R17, V1.S[0]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0f0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 128(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0e0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 256(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0d0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 384(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 512(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0b0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 640(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0a0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 768(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f090442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $0, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·quantizeQ20(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD stride+24(FP), R2
+	MOVD $0xda24260, R17
+	VDUP R17, V0.S4
+	MOVD $0x42fe0000, R17
+	VDUP R17, V1.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0x4ea01c03 // orr 3 [0 0]
+	MOVD R1, R4
+	MOVD $2, R5
+loop2:
+	FMOVQ 0(R4), F7
+	WORD $0x4ea0f8e7 // fabs 7 [7]
+	WORD $0x4ea76463 // smax 3 [3 7]
+	FMOVQ 16(R4), F8
+	WORD $0x4ea0f908 // fabs 8 [8]
+	WORD $0x4ea86463 // smax 3 [3 8]
+	FMOVQ 32(R4), F9
+	WORD $0x4ea0f929 // fabs 9 [9]
+	WORD $0x4ea96463 // smax 3 [3 9]
+	FMOVQ 48(R4), F10
+	WORD $0x4ea0f94a // fabs 10 [10]
+	WORD $0x4eaa6463 // smax 3 [3 10]
+	ADD $64, R4
+	SUBS $1, R5
+	BGT loop2
+	WORD $0x4eb0a863 // smaxv 3 [3]
+	VDUP V3.S[0], V3.S4
+	WORD $0x6e21fc64 // fdiv 4 [3 1]
+	WORD $0x6e23fc25 // fdiv 5 [1 3]
+	FMOVS F4, 32(R0)
+	MOVD R0, R6
+	MOVD R0, R7
+	MOVD $1, R8
+loop3:
+	VMOVI $0, V6.B16
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
+	FMOVQ 0(R1), F7
+	WORD $0x6e25dce7 // fmul 7 [7 5]
+	WORD $0x4e21a8e7 // fcvtns 7 [7]
+	FMOVQ 16(R1), F8
+	WORD $0x6e25dd08 // fmul 8 [8 5]
+	WORD $0x4e21a908 // fcvtns 8 [8]
+	FMOVQ 32(R1), F9
+	WORD $0x6e25dd29 // fmul 9 [9 5]
+	WORD $0x4e21a929 // fcvtns 9 [9]
+	FMOVQ 48(R1), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x0e6148e7 // sqxtn.4h 7 [7]
+	WORD $0x4e614907 // sqxtn.4h.high 7 [8]
+	WORD $0x0e614929 // sqxtn.4h 9 [9]
+	WORD $0x4e614949 // sqxtn.4h.high 9 [10]
+	WORD $0x0e2148e7 // sqxtn.8b 7 [7]
+	WORD $0x4e214927 // sqxtn.8b.high 7 [9]
+	FMOVQ F7, 0(R6)
+	WORD $0x4e8294e6 // sdot 6 [7 2]
+	ADD $64, R1
+	ADD $16, R6
+	WORD $0x4eb1b8c6 // addv 6 [6]
+	SUBS $1, R8
+	BGT loop3
+	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productQ20x1(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V1.S4
+	MOVD $0x20100ff, R17
+	VMOV R17, V2.S[0]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[3]
+	MOVD $1, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 64(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e263 // sdot.lane0 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e264 // sdot.lane0 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e265 // sdot.lane0 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e266 // sdot.lane0 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e267 // sdot.lane0 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e268 // sdot.lane0 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e269 // sdot.lane0 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e26a // sdot.lane0 10 [19 0]
+	FMOVQ 64(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e263 // sdot.lane1 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e264 // sdot.lane1 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e265 // sdot.lane1 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e266 // sdot.lane1 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e267 // sdot.lane1 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e268 // sdot.lane1 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e269 // sdot.lane1 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e26a // sdot.lane1 10 [19 0]
+	FMOVQ 64(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea63 // sdot.lane2 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea64 // sdot.lane2 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea65 // sdot.lane2 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea66 // sdot.lane2 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea67 // sdot.lane2 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea68 // sdot.lane2 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea69 // sdot.lane2 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea6a // sdot.lane2 10 [19 0]
+	FMOVQ 64(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea63 // sdot.lane3 3 [19 0]
+	FMOVQ 80(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea64 // sdot.lane3 4 [19 0]
+	FMOVQ 96(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea65 // sdot.lane3 5 [19 0]
+	FMOVQ 112(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea66 // sdot.lane3 6 [19 0]
+	FMOVQ 128(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea67 // sdot.lane3 7 [19 0]
+	FMOVQ 144(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea68 // sdot.lane3 8 [19 0]
+	FMOVQ 160(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea69 // sdot.lane3 9 [19 0]
+	FMOVQ 176(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea6a // sdot.lane3 10 [19 0]
+	FMOVQ 16(R5), F0
+	FMOVQ 192(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e263 // sdot.lane0 3 [19 0]
+	FMOVQ 208(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e264 // sdot.lane0 4 [19 0]
+	FMOVQ 224(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e265 // sdot.lane0 5 [19 0]
+	FMOVQ 240(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e266 // sdot.lane0 6 [19 0]
+	FMOVQ 256(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e267 // sdot.lane0 7 [19 0]
+	FMOVQ 272(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e268 // sdot.lane0 8 [19 0]
+	FMOVQ 288(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e269 // sdot.lane0 9 [19 0]
+	FMOVQ 304(R7), F19
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80e26a // sdot.lane0 10 [19 0]
+	FMOVQ 192(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e263 // sdot.lane1 3 [19 0]
+	FMOVQ 208(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e264 // sdot.lane1 4 [19 0]
+	FMOVQ 224(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e265 // sdot.lane1 5 [19 0]
+	FMOVQ 240(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e266 // sdot.lane1 6 [19 0]
+	FMOVQ 256(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e267 // sdot.lane1 7 [19 0]
+	FMOVQ 272(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e268 // sdot.lane1 8 [19 0]
+	FMOVQ 288(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e269 // sdot.lane1 9 [19 0]
+	FMOVQ 304(R7), F19
+	WORD $0x6f0e0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0e26a // sdot.lane1 10 [19 0]
+	FMOVQ 192(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea63 // sdot.lane2 3 [19 0]
+	FMOVQ 208(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea64 // sdot.lane2 4 [19 0]
+	FMOVQ 224(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea65 // sdot.lane2 5 [19 0]
+	FMOVQ 240(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea66 // sdot.lane2 6 [19 0]
+	FMOVQ 256(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea67 // sdot.lane2 7 [19 0]
+	FMOVQ 272(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea68 // sdot.lane2 8 [19 0]
+	FMOVQ 288(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea69 // sdot.lane2 9 [19 0]
+	FMOVQ 304(R7), F19
+	WORD $0x6f0c0673 // ushr 19 [19]
+	WORD $0x4e211e73 // and 19 [19 1]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4f80ea6a // sdot.lane2 10 [19 0]
+	FMOVQ 192(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea63 // sdot.lane3 3 [19 0]
+	FMOVQ 208(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea64 // sdot.lane3 4 [19 0]
+	FMOVQ 224(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea65 // sdot.lane3 5 [19 0]
+	FMOVQ 240(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea66 // sdot.lane3 6 [19 0]
+	FMOVQ 256(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea67 // sdot.lane3 7 [19 0]
+	FMOVQ 272(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea68 // sdot.lane3 8 [19 0]
+	FMOVQ 288(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea69 // sdot.lane3 9 [19 0]
+	FMOVQ 304(R7), F19
+	WORD $0x6f0a0673 // ushr 19 [19]
+	WORD $0x4e130053 // tbl 19 [2 19]
+	WORD $0x4fa0ea6a // sdot.lane3 10 [19 0]
+	FMOVD 32(R5), F0
+	FMOVD 0(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d863 // scvtf 3 [3]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34cc6b // fmla 11 [3 20]
+	FMOVD 8(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34cc8c // fmla 12 [4 20]
+	FMOVD 16(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34ccad // fmla 13 [5 20]
+	FMOVD 24(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34ccce // fmla 14 [6 20]
+	FMOVD 32(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34ccef // fmla 15 [7 20]
+	FMOVD 40(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34cd10 // fmla 16 [8 20]
+	FMOVD 48(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34cd31 // fmla 17 [9 20]
+	FMOVD 56(R6), F19
+	WORD $0x0e217a73 // fcvtl 19 [19]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f809274 // fmul.lane0 20 [19 0]
+	WORD $0x4e34cd52 // fmla 18 [10 20]
+	ADD $320, R4
+	ADD $320, R6
+	ADD $320, R7
+	ADD $40, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F11, 0(R9)
+	FMOVQ F12, 16(R9)
+	FMOVQ F13, 32(R9)
+	FMOVQ F14, 48(R9)
+	FMOVQ F15, 64(R9)
+	FMOVQ F16, 80(R9)
+	FMOVQ F17, 96(R9)
+	FMOVQ F18, 112(R9)
+	ADD $32, R0
+	ADD $128, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productQ20x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3030303, R17
+	VDUP R17, V4.S4
+	MOVD $0x20100ff, R17
+	VMOV R17, V5.S[0]
+	MOVD $0x0, R17
+	VMOV R17, V5.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V5.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V5.S[3]
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	FMOVQ 64(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 64(R7), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 80(R7), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	FMOVQ 192(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c6 // sdot.lane0 6 [22 0]
+	WORD $0x4f81e2c8 // sdot.lane0 8 [22 1]
+	WORD $0x4f82e2ca // sdot.lane0 10 [22 2]
+	WORD $0x4f83e2cc // sdot.lane0 12 [22 3]
+	FMOVQ 208(R7), F22
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80e2c7 // sdot.lane0 7 [22 0]
+	WORD $0x4f81e2c9 // sdot.lane0 9 [22 1]
+	WORD $0x4f82e2cb // sdot.lane0 11 [22 2]
+	WORD $0x4f83e2cd // sdot.lane0 13 [22 3]
+	FMOVQ 192(R7), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c6 // sdot.lane1 6 [22 0]
+	WORD $0x4fa1e2c8 // sdot.lane1 8 [22 1]
+	WORD $0x4fa2e2ca // sdot.lane1 10 [22 2]
+	WORD $0x4fa3e2cc // sdot.lane1 12 [22 3]
+	FMOVQ 208(R7), F22
+	WORD $0x6f0e06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0e2c7 // sdot.lane1 7 [22 0]
+	WORD $0x4fa1e2c9 // sdot.lane1 9 [22 1]
+	WORD $0x4fa2e2cb // sdot.lane1 11 [22 2]
+	WORD $0x4fa3e2cd // sdot.lane1 13 [22 3]
+	FMOVQ 192(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac6 // sdot.lane2 6 [22 0]
+	WORD $0x4f81eac8 // sdot.lane2 8 [22 1]
+	WORD $0x4f82eaca // sdot.lane2 10 [22 2]
+	WORD $0x4f83eacc // sdot.lane2 12 [22 3]
+	FMOVQ 208(R7), F22
+	WORD $0x6f0c06d6 // ushr 22 [22]
+	WORD $0x4e241ed6 // and 22 [22 4]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4f80eac7 // sdot.lane2 7 [22 0]
+	WORD $0x4f81eac9 // sdot.lane2 9 [22 1]
+	WORD $0x4f82eacb // sdot.lane2 11 [22 2]
+	WORD $0x4f83eacd // sdot.lane2 13 [22 3]
+	FMOVQ 192(R7), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac6 // sdot.lane3 6 [22 0]
+	WORD $0x4fa1eac8 // sdot.lane3 8 [22 1]
+	WORD $0x4fa2eaca // sdot.lane3 10 [22 2]
+	WORD $0x4fa3eacc // sdot.lane3 12 [22 3]
+	FMOVQ 208(R7), F22
+	WORD $0x6f0a06d6 // ushr 22 [22]
+	WORD $0x4e1600b6 // tbl 22 [5 22]
+	WORD $0x4fa0eac7 // sdot.lane3 7 [22 0]
+	WORD $0x4fa1eac9 // sdot.lane3 9 [22 1]
+	WORD $0x4fa2eacb // sdot.lane3 11 [22 2]
+	WORD $0x4fa3eacd // sdot.lane3 13 [22 3]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccce // fmla 14 [6 23]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd10 // fmla 16 [8 23]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd52 // fmla 18 [10 23]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cd94 // fmla 20 [12 23]
+	FMOVD 8(R6), F22
+	WORD $0x0e217ad6 // fcvtl 22 [22]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f8092d7 // fmul.lane0 23 [22 0]
+	WORD $0x4e37ccef // fmla 15 [7 23]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f8192d7 // fmul.lane0 23 [22 1]
+	WORD $0x4e37cd31 // fmla 17 [9 23]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f8292d7 // fmul.lane0 23 [22 2]
+	WORD $0x4e37cd73 // fmla 19 [11 23]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x4f8392d7 // fmul.lane0 23 [22 3]
+	WORD $0x4e37cdb5 // fmla 21 [13 23]
+	ADD $320, R4
+	ADD $320, R6
+	ADD $320, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F20, 0(R9)
+	FMOVQ F21, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productWideQ20x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	FMOVQ 64(R7), F20
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
+	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
+	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
+	FMOVQ 80(R7), F20
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
+	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
+	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
+	FMOVQ 192(R7), F20
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
+	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
+	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
+	FMOVQ 208(R7), F20
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
+	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
+	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
+	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
+	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
+	FMOVQ 336(R7), F20
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
+	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
+	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
+	FMOVQ 448(R7), F20
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
+	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
+	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
+	FMOVQ 464(R7), F20
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
+	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
+	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	FMOVQ 576(R7), F20
+	WORD $0x4f80e284 // sdot.lane0 4 [20 0]
+	WORD $0x4f81e286 // sdot.lane0 6 [20 1]
+	WORD $0x4f82e288 // sdot.lane0 8 [20 2]
+	WORD $0x4f83e28a // sdot.lane0 10 [20 3]
+	FMOVQ 592(R7), F20
+	WORD $0x4f80e285 // sdot.lane0 5 [20 0]
+	WORD $0x4f81e287 // sdot.lane0 7 [20 1]
+	WORD $0x4f82e289 // sdot.lane0 9 [20 2]
+	WORD $0x4f83e28b // sdot.lane0 11 [20 3]
+	FMOVQ 704(R7), F20
+	WORD $0x4fa0e284 // sdot.lane1 4 [20 0]
+	WORD $0x4fa1e286 // sdot.lane1 6 [20 1]
+	WORD $0x4fa2e288 // sdot.lane1 8 [20 2]
+	WORD $0x4fa3e28a // sdot.lane1 10 [20 3]
+	FMOVQ 720(R7), F20
+	WORD $0x4fa0e285 // sdot.lane1 5 [20 0]
+	WORD $0x4fa1e287 // sdot.lane1 7 [20 1]
+	WORD $0x4fa2e289 // sdot.lane1 9 [20 2]
+	WORD $0x4fa3e28b // sdot.lane1 11 [20 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4f80ea84 // sdot.lane2 4 [20 0]
+	WORD $0x4f81ea86 // sdot.lane2 6 [20 1]
+	WORD $0x4f82ea88 // sdot.lane2 8 [20 2]
+	WORD $0x4f83ea8a // sdot.lane2 10 [20 3]
+	FMOVQ 848(R7), F20
+	WORD $0x4f80ea85 // sdot.lane2 5 [20 0]
+	WORD $0x4f81ea87 // sdot.lane2 7 [20 1]
+	WORD $0x4f82ea89 // sdot.lane2 9 [20 2]
+	WORD $0x4f83ea8b // sdot.lane2 11 [20 3]
+	FMOVQ 960(R7), F20
+	WORD $0x4fa0ea84 // sdot.lane3 4 [20 0]
+	WORD $0x4fa1ea86 // sdot.lane3 6 [20 1]
+	WORD $0x4fa2ea88 // sdot.lane3 8 [20 2]
+	WORD $0x4fa3ea8a // sdot.lane3 10 [20 3]
+	FMOVQ 976(R7), F20
+	WORD $0x4fa0ea85 // sdot.lane3 5 [20 0]
+	WORD $0x4fa1ea87 // sdot.lane3 7 [20 1]
+	WORD $0x4fa2ea89 // sdot.lane3 9 [20 2]
+	WORD $0x4fa3ea8b // sdot.lane3 11 [20 3]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809295 // fmul.lane0 21 [20 0]
+	WORD $0x4e35cc8c // fmla 12 [4 21]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819295 // fmul.lane0 21 [20 1]
+	WORD $0x4e35ccce // fmla 14 [6 21]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829295 // fmul.lane0 21 [20 2]
+	WORD $0x4e35cd10 // fmla 16 [8 21]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839295 // fmul.lane0 21 [20 3]
+	WORD $0x4e35cd52 // fmla 18 [10 21]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f809295 // fmul.lane0 21 [20 0]
+	WORD $0x4e35ccad // fmla 13 [5 21]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819295 // fmul.lane0 21 [20 1]
+	WORD $0x4e35ccef // fmla 15 [7 21]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4f829295 // fmul.lane0 21 [20 2]
+	WORD $0x4e35cd31 // fmla 17 [9 21]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839295 // fmul.lane0 21 [20 3]
+	WORD $0x4e35cd73 // fmla 19 [11 21]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenQ20(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x20100ff, R17
+	VMOV R17, V1.S[0]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 0(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0e0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 128(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 256(R0)
+	FMOVQ 0(R1), F2
+	WORD $0x6f0a0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 384(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 512(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0e0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 640(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 768(R0)
+	FMOVQ 128(R1), F2
+	WORD $0x6f0a0442 // ushr 2 [2]
+	WORD $0x4e020022 // tbl 2 [1 2]
+	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $128, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
 TEXT ·quantizeDELTA1(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1

@@ -69,6 +69,12 @@ func quantizeTQ10AVX2(dst *byte, x *float32, blocks int, stride int)
 func quantizeTQ20AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
+func quantizeQ10AVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func quantizeQ20AVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
 func quantizeDELTA1AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
@@ -379,6 +385,30 @@ func productWideTQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32,
 
 //go:noescape
 func widenTQ20AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productQ10x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func widenQ10AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productQ20x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func widenQ20AVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
 func productDELTA1x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -853,6 +883,42 @@ func productWideTQ20x6AVX512(weights *byte, input *byte, blocks int, out *float3
 
 //go:noescape
 func widenTQ20AVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productQ10x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ10x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ10x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ10x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ10x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func widenQ10AVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productQ20x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ20x2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ20x4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productQ20x8AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideQ20x6AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func widenQ20AVX512(dst *byte, src *byte, blocks int)
 
 //go:noescape
 func productDELTA1x1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)

@@ -369,6 +369,36 @@ func productWideTQ20x4(weights, input *byte, blocks int, out *float32, stride, a
 func widenTQ20(dst, src *byte, blocks int)
 
 //go:noescape
+func quantizeQ10(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func productQ10x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productQ10x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productWideQ10x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ10(dst, src *byte, blocks int)
+
+//go:noescape
+func quantizeQ20(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func productQ20x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productQ20x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productWideQ20x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenQ20(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeDELTA1(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -426,6 +456,8 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 		gguf.MXFP4:        {tiles: []tile{{1, productMXFP4x1}, {4, productMXFP4x4}}, wide: tile{4, productWideMXFP4x4}, widen: widenMXFP4, quantize: quantizeMXFP4},
 		gguf.TQ1_0:        {tiles: []tile{{1, productTQ10x1}, {4, productTQ10x4}}, wide: tile{4, productWideTQ10x4}, widen: widenTQ10, quantize: quantizeTQ10},
 		gguf.TQ2_0:        {tiles: []tile{{1, productTQ20x1}, {4, productTQ20x4}}, wide: tile{4, productWideTQ20x4}, widen: widenTQ20, quantize: quantizeTQ20},
+		gguf.Q1_0:         {tiles: []tile{{1, productQ10x1}, {4, productQ10x4}}, wide: tile{4, productWideQ10x4}, widen: widenQ10, quantize: quantizeQ10},
+		gguf.Q2_0:         {tiles: []tile{{1, productQ20x1}, {4, productQ20x4}}, wide: tile{4, productWideQ20x4}, widen: widenQ20, quantize: quantizeQ20},
 		quantblock.Delta1: {tiles: []tile{{1, productDELTA1x1}, {4, productDELTA1x4}}, wide: tile{4, productWideDELTA1x4}, widen: widenDELTA1, quantize: quantizeDELTA1},
 		quantblock.Delta2: {tiles: []tile{{1, productDELTA2x1}, {4, productDELTA2x4}}, wide: tile{4, productWideDELTA2x4}, widen: widenDELTA2, quantize: quantizeDELTA2},
 	},

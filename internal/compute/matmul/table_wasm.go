@@ -634,6 +634,54 @@ func productTQ20x4(weights, input *byte, blocks int, out *float32, stride, ahead
 	productTQ20x4Import(weights, input, int32(blocks), out, int32(stride), int32(ahead), &scratch[0])
 }
 
+//go:wasmimport zq quantizeQ10
+//go:noescape
+func quantizeQ10Import(dst *byte, x *float32, blocks int32, stride int32)
+
+func quantizeQ10(dst *byte, x *float32, blocks, stride int) {
+	quantizeQ10Import(dst, x, int32(blocks), int32(stride))
+}
+
+//go:wasmimport zq productQ10x1
+//go:noescape
+func productQ10x1Import(weights *byte, input *byte, blocks int32, out *float32, stride int32, ahead int32, scratch *byte)
+
+func productQ10x1(weights, input *byte, blocks int, out *float32, stride, ahead int) {
+	productQ10x1Import(weights, input, int32(blocks), out, int32(stride), int32(ahead), &scratch[0])
+}
+
+//go:wasmimport zq productQ10x4
+//go:noescape
+func productQ10x4Import(weights *byte, input *byte, blocks int32, out *float32, stride int32, ahead int32, scratch *byte)
+
+func productQ10x4(weights, input *byte, blocks int, out *float32, stride, ahead int) {
+	productQ10x4Import(weights, input, int32(blocks), out, int32(stride), int32(ahead), &scratch[0])
+}
+
+//go:wasmimport zq quantizeQ20
+//go:noescape
+func quantizeQ20Import(dst *byte, x *float32, blocks int32, stride int32)
+
+func quantizeQ20(dst *byte, x *float32, blocks, stride int) {
+	quantizeQ20Import(dst, x, int32(blocks), int32(stride))
+}
+
+//go:wasmimport zq productQ20x1
+//go:noescape
+func productQ20x1Import(weights *byte, input *byte, blocks int32, out *float32, stride int32, ahead int32, scratch *byte)
+
+func productQ20x1(weights, input *byte, blocks int, out *float32, stride, ahead int) {
+	productQ20x1Import(weights, input, int32(blocks), out, int32(stride), int32(ahead), &scratch[0])
+}
+
+//go:wasmimport zq productQ20x4
+//go:noescape
+func productQ20x4Import(weights *byte, input *byte, blocks int32, out *float32, stride int32, ahead int32, scratch *byte)
+
+func productQ20x4(weights, input *byte, blocks int, out *float32, stride, ahead int) {
+	productQ20x4Import(weights, input, int32(blocks), out, int32(stride), int32(ahead), &scratch[0])
+}
+
 //go:wasmimport zq quantizeDELTA1
 //go:noescape
 func quantizeDELTA1Import(dst *byte, x *float32, blocks int32, stride int32)
@@ -713,6 +761,8 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 		gguf.MXFP4:        {tiles: []tile{{1, productMXFP4x1}, {4, productMXFP4x4}}, quantize: quantizeMXFP4},
 		gguf.TQ1_0:        {tiles: []tile{{1, productTQ10x1}, {4, productTQ10x4}}, quantize: quantizeTQ10},
 		gguf.TQ2_0:        {tiles: []tile{{1, productTQ20x1}, {4, productTQ20x4}}, quantize: quantizeTQ20},
+		gguf.Q1_0:         {tiles: []tile{{1, productQ10x1}, {4, productQ10x4}}, quantize: quantizeQ10},
+		gguf.Q2_0:         {tiles: []tile{{1, productQ20x1}, {4, productQ20x4}}, quantize: quantizeQ20},
 		quantblock.Delta1: {tiles: []tile{{1, productDELTA1x1}, {4, productDELTA1x4}}, quantize: quantizeDELTA1},
 		quantblock.Delta2: {tiles: []tile{{1, productDELTA2x1}, {4, productDELTA2x4}}, quantize: quantizeDELTA2},
 	},

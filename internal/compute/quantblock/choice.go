@@ -3,18 +3,18 @@ package quantblock
 import "github.com/zenlm/zq/internal/compute/simd"
 
 // candidate moves a fitted grid to one that a block can store: the step by shift
-// notches and then times sign, and the minimum by minShift notches from the one
+// notches and then times factor, and the minimum by minShift notches from the one
 // that suits that step. A notch is one integer of a group's scale or minimum.
-type candidate struct{ sign, shift, minShift float32 }
+type candidate struct{ factor, shift, minShift float32 }
 
 // What a notch is where scales are floats: a share of the step.
 const stepNotch, minNotch = 0.025, 0.125
 
-func combine(signs, shifts, minShifts []float32) (all []candidate) {
-	for _, sign := range signs {
+func combine(factors, shifts, minShifts []float32) (all []candidate) {
+	for _, factor := range factors {
 		for _, shift := range shifts {
 			for _, minShift := range minShifts {
-				all = append(all, candidate{sign, shift, minShift})
+				all = append(all, candidate{factor, shift, minShift})
 			}
 		}
 	}
@@ -30,9 +30,11 @@ var (
 	wideOffset      = combine(one, nearby, nearby)
 )
 
-// nearbyCandidates only make up for the rounding of the scales, so float scales need none.
+// nearbyCandidates only make up for the rounding of the scales, so half-precision scales need none.
 func (g *Grid) nearbyCandidates() []candidate {
 	switch {
+	case g.BF16Scale:
+		return octaves
 	case g.Groups() == 1:
 		return nil
 	case g.HasMin:
@@ -43,7 +45,10 @@ func (g *Grid) nearbyCandidates() []candidate {
 
 // wideCandidates are for error feedback, which the fit knows nothing of.
 func (g *Grid) wideCandidates() []candidate {
-	if g.HasMin {
+	switch {
+	case g.BF16Scale:
+		return octaves
+	case g.HasMin:
 		return wideOffset
 	}
 	return wideSymmetric
@@ -58,9 +63,11 @@ func (e *Encoder) propose(fitted *fit, c candidate, scales, mins *simd.Lanes) {
 	trial.Min = simd.Lanes{}
 	if f.Groups() == 1 {
 		for lane, step := range &fitted.step {
-			trial.Step[lane] = c.sign * step * (1 + c.shift*stepNotch)
+			trial.Step[lane] = c.factor * step * (1 + c.shift*stepNotch)
 		}
-		trial.Step = toHalfPrecision(trial.Step)
+		if !f.BF16Scale {
+			trial.Step = toHalfPrecision(trial.Step)
+		}
 		if f.HasMin {
 			for lane, step := range &trial.Step {
 				trial.Min[lane] = suitedMin(lane) + c.minShift*minNotch*step
@@ -71,7 +78,7 @@ func (e *Encoder) propose(fitted *fit, c candidate, scales, mins *simd.Lanes) {
 	}
 	low, high := float32(f.ScaleLow), float32(f.ScaleHigh)
 	for lane, step := range &fitted.step {
-		scales[lane] = simd.Nearest(c.sign*(float32(step*e.perD[lane])+c.shift), low, high)
+		scales[lane] = simd.Nearest(c.factor*(float32(step*e.perD[lane])+c.shift), low, high)
 		trial.Step[lane] = float32(e.d[lane] * scales[lane])
 		if f.HasMin {
 			mins[lane] = simd.Nearest(float32(suitedMin(lane)*e.perDMin[lane])+c.minShift, 0, high)

@@ -12,7 +12,7 @@ import (
 
 // Supported returns an error unless Decode takes t.
 func Supported(t gguf.Type) error {
-	if IsFloat(t) || Lookup(t) != nil {
+	if IsFloat(t) || RunsAsBF16(t) || Lookup(t) != nil {
 		return nil
 	}
 	return fmt.Errorf("this release cannot decode or encode %s: "+
@@ -21,7 +21,7 @@ func Supported(t gguf.Type) error {
 
 // Encodable returns an error unless Encode takes t.
 func Encodable(t gguf.Type) error {
-	if slices.Contains(readOnly, Lookup(t)) {
+	if RunsAsBF16(t) || slices.Contains(readOnly, Lookup(t)) {
 		return fmt.Errorf("this release can decode %s but not encode it: choose a Q or IQ type", t)
 	}
 	return Supported(t)
@@ -49,14 +49,18 @@ func Decode(t gguf.Type, src []byte, dst []float32) error {
 		return err
 	}
 	f := Lookup(t)
-	if f == nil {
+	switch {
+	case f == nil && RunsAsBF16(t):
+		miniFloats[t](dst, src)
+		return nil
+	case f == nil:
 		floatFormats[t].decode(dst, src)
 		return nil
 	}
 	b := spareBlocks.Get().(*Block)
 	defer spareBlocks.Put(b)
-	for blockBytes := t.BlockBytes(); len(dst) > 0; src, dst = src[blockBytes:], dst[f.Size:] {
-		f.Unpack(src, b)
+	for index := 0; len(dst) > 0; index, dst = index+1, dst[f.Size:] {
+		f.UnpackAt(src, index, b)
 		d, dMin := f.Step(b.D), simd.FromHalf(b.DMin)
 		for g := range f.Groups() {
 			step, minimum := d*float32(b.Scales[g]), float32(dMin*float32(b.Mins[g]))

@@ -1,6 +1,10 @@
 package quantblock
 
-import "github.com/zenlm/zq/internal/compute/simd"
+import (
+	"math"
+
+	"github.com/zenlm/zq/internal/compute/simd"
+)
 
 // Encoder rounds one block in each of simd.Width rows, a row to a lane. Its
 // steps are separate so that a caller may change the values between them, as
@@ -37,6 +41,11 @@ type groupGrid struct {
 // Begin starts a block, and fixes its half-precision scales.
 func (e *Encoder) Begin(x, weights []simd.Lanes) {
 	f := e.Format
+	if f.BF16Scale {
+		e.d = octaveSteps(x[:f.Size])
+		e.fits[0].step = e.d
+		return
+	}
 	groups := f.Groups()
 	for g := range groups {
 		e.fitter.fitGroup(f, x[g*f.Group:][:f.Group], weights[g*f.Group:][:f.Group])
@@ -105,6 +114,11 @@ func (e *Encoder) Round(column int, x *simd.Lanes) {
 			q, codes[lane] = f.ladder.Nearest(v * grid.inverse[lane])
 			x[lane] = v - float32(q*grid.step[lane])
 		}
+		if f.rungCodes != nil {
+			for lane, rung := range codes {
+				codes[lane] = f.rungCodes[rung]
+			}
+		}
 		return
 	}
 	low, high := f.reach()
@@ -136,6 +150,9 @@ func (e *Encoder) Pack(lane int, dst []byte) {
 
 func (e *Encoder) gatherBlock(lane int, b *Block) {
 	b.D, b.DMin = simd.ToHalf(e.d[lane]), simd.ToHalf(e.dMin[lane])
+	if e.Format.BF16Scale {
+		b.D = uint16(math.Float32bits(e.d[lane]) >> 16)
+	}
 	for g := range e.Format.Groups() {
 		b.Scales[g], b.Mins[g] = int8(e.scales[g][lane]), uint8(e.mins[g][lane])
 	}

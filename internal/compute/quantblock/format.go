@@ -17,9 +17,9 @@ import (
 var (
 	formats = []*Format{
 		q8_0, q4_0, q4_1, q5_0, q5_1, q2K, q3K, q4K, q5K, q6K,
-		iq4NL, iq4XS, iq3XXS, iq3S, iq2XXS, iq2XS, iq2S, iq1S, iq1M,
+		iq4NL, iq4XS, iq3XXS, iq3S, iq2XXS, iq2XS, iq2S, iq1S, iq1M, mxfp4,
 	}
-	readOnly = []*Format{mxfp4, tq1_0, tq2_0}
+	readOnly = []*Format{tq1_0, tq2_0, q1_0, q2_0}
 	readable = tabulate(slices.Concat(formats, readOnly, deltas))
 )
 
@@ -71,7 +71,7 @@ type Grid struct {
 	// Levels, if not nil, is what each code stands for, in place of code - Zero.
 	Levels    []int8
 	Shift     int  // D counts for 2^-Shift of its value
-	BF16Scale bool // D is a bfloat16
+	BF16Scale bool // D is a bfloat16, and a power of two
 	HasMin    bool
 	// The range of Scales, where a block has several groups. Mins share it.
 	ScaleLow, ScaleHigh int
@@ -124,8 +124,10 @@ type Format struct {
 
 	ladder *simd.Ladder // Levels, where each column is rounded to them alone
 	book   *codebook    // or where columns are rounded together
-	flips  flips
-	effort effort
+	// rungCodes has the code of each of the ladder's rungs, where Levels do not rise.
+	rungCodes []uint8
+	flips     flips
+	effort    effort
 
 	values [256]float32 // Value, by code
 }
@@ -136,7 +138,16 @@ const (
 )
 
 // Unpack reads the block at the start of src.
-func (f *Format) Unpack(src []byte, b *Block) {
+func (f *Format) Unpack(src []byte, b *Block) { f.unpackPart(src, 0, b) }
+
+// UnpackAt reads the Block of a row that starts at column index × Size. In most formats that is one
+// stored block, and in Q1_0 and Q2_0 a part of one.
+func (f *Format) UnpackAt(row []byte, index int, b *Block) {
+	parts := f.Type.BlockSize() / f.Size
+	f.unpackPart(row[index/parts*f.Type.BlockBytes():], index%parts, b)
+}
+
+func (f *Format) unpackPart(src []byte, part int, b *Block) {
 	if f.d != elsewhere {
 		b.D = binary.LittleEndian.Uint16(src[f.d:])
 	}
@@ -151,7 +162,7 @@ func (f *Format) Unpack(src []byte, b *Block) {
 	}
 	codes := b.Codes[:f.Size]
 	if f.codes != nil {
-		readPlanes(f.codes, src, codes)
+		readPlanes(f.codes, src[part*f.Size*f.Bits/8:], codes)
 	}
 	if f.signed {
 		flipSigns(codes)

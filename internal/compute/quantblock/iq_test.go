@@ -22,10 +22,11 @@ var ggmlErrors = map[gguf.Type]float64{
 	gguf.IQ2_S:   0.0622,
 	gguf.IQ1_S:   0.237,
 	gguf.IQ1_M:   0.206,
+	gguf.MXFP4:   0.0132,
 }
 
-// The digests are of what gguf.dequantize, in Python, makes of the same bytes. They
-// are enough blocks to use every entry of every codebook.
+// The digests are of what gguf.dequantize, in Python, makes of the same bytes, and for the last four
+// types of what ggml does. They are enough blocks to use every entry of every codebook.
 func TestDecodersEqualThoseOfTheGGUFPackage(t *testing.T) {
 	const blocks = 1024
 	var data []byte
@@ -46,6 +47,10 @@ func TestDecodersEqualThoseOfTheGGUFPackage(t *testing.T) {
 		gguf.MXFP4:   "ac8852e865d29597",
 		gguf.TQ1_0:   "161be1f34aa94200",
 		gguf.TQ2_0:   "b5a523c611a91fae",
+		gguf.Q1_0:    "f1721ef67f7ad097",
+		gguf.Q2_0:    "f82986a7f28e1a8b",
+		gguf.NVFP4:   "c5148fb83a08c04a",
+		gguf.F8_E4M3: "7eea450e440f9403",
 	} {
 		values := make([]float32, blocks*typ.BlockSize())
 		if err := Decode(typ, data[:blocks*typ.BlockBytes()], values); err != nil {
@@ -74,7 +79,7 @@ func TestHugeImportanceSparesOtherColumns(t *testing.T) {
 		importance[column], huge[column], others[column] = 1e6, 1, 0
 	}
 	for _, f := range formats {
-		if f.Levels == nil {
+		if f.Levels == nil || f == mxfp4 { // MXFP4's scale is too coarse to suit one column
 			continue
 		}
 		_, plain := roundTrip(t, f.Type, x, columns, nil)

@@ -14,6 +14,12 @@ const eachByte = 0x0101010101010101
 // readPlanes assembles values from their planes, lowest bits first.
 func readPlanes(planes []plane, src, values []byte) {
 	clear(values)
+	if p := planes[0]; len(planes) == 1 && p.run == 1 { // the general loop takes several times as long
+		for i := range values {
+			values[i] = src[p.offset+i*p.bits>>3] >> (i * p.bits & 7) & (1<<p.bits - 1)
+		}
+		return
+	}
 	place := 0
 	for _, p := range planes {
 		mask := uint64(1<<p.bits-1) * eachByte

@@ -79,12 +79,16 @@ func TestErrorIsBelowTheBestFixedGrid(t *testing.T) {
 		if f.book != nil {
 			bound = ggmlErrors[f.Type]
 		}
+		gain := 0.9
+		if f == mxfp4 { // its scale is too coarse for importance to move it often
+			bound, gain = ggmlErrors[f.Type], 0.99
+		}
 		if got := relativeError(x, plain, nil); !(got < bound) {
 			t.Errorf("%s: error %g, want under %g", f.Type, got, bound)
 		}
 		_, weighted := roundTrip(t, f.Type, x, 512, importance)
 		with, without := relativeError(x, weighted, importance), relativeError(x, plain, importance)
-		if f.Bits < 8 && !(with < 0.9*without) {
+		if f.Bits < 8 && !(with < gain*without) {
 			t.Errorf("%s: importance takes the weighted error only from %g to %g", f.Type, without, with)
 		}
 	}
@@ -94,7 +98,8 @@ func TestErrorIsBelowTheBestFixedGrid(t *testing.T) {
 // processor agrees: "make cross" runs it where multiply and add are fused.
 func TestEncodersWriteTheSameBytesEverywhere(t *testing.T) {
 	t.Run("uniform", func(t *testing.T) { checkDigest(t, formats[:10], "d15d4db50778109ee1486533") })
-	t.Run("IQ", func(t *testing.T) { checkDigest(t, formats[10:], "01e85d24181e681348065eaa") })
+	t.Run("IQ", func(t *testing.T) { checkDigest(t, formats[10:19], "01e85d24181e681348065eaa") })
+	t.Run("MXFP4", func(t *testing.T) { checkDigest(t, formats[19:], "215463e60715d60b1200e855") })
 }
 
 func checkDigest(t *testing.T, formats []*Format, want string) {
@@ -148,6 +153,9 @@ func TestHardBlocksStayFinite(t *testing.T) {
 				if f.book != nil { // with no level for 0, the outlier's neighbours hold it back
 					tolerance = 0.1
 				}
+				if f == mxfp4 { // a value has two significant bits, whatever the scale
+					tolerance = 0.2
+				}
 				if importance == nil && math.Abs(float64(decoded[outlier]/x[outlier]-1)) > tolerance {
 					t.Errorf("%s turns the outlier %g into %g", f.Type, x[outlier], decoded[outlier])
 				}
@@ -199,6 +207,23 @@ func TestEncoderCanBeDrivenColumnByColumn(t *testing.T) {
 	}
 }
 
+func TestMXFP4KeepsValuesThatItHoldsAlready(t *testing.T) {
+	const rows, columns = 40, 256
+	random, x := rand.New(rand.NewPCG(7, 7)), make([]float32, rows*columns)
+	for block := range slices.Chunk(x, mxfp4.Size) {
+		step, magnitudes := float32(math.Ldexp(1, -random.IntN(20))), 1+random.IntN(8)
+		for i := range block {
+			block[i] = step * float32(fp4Levels[random.IntN(magnitudes)+8*random.IntN(2)])
+		}
+	}
+	simdtest.EachLevel(t, func(t *testing.T) {
+		_, decoded := roundTrip(t, gguf.MXFP4, x, columns, unevenImportance(random, columns))
+		if !slices.Equal(decoded, x) {
+			t.Error("the values changed")
+		}
+	})
+}
+
 func TestEncodeRefuses(t *testing.T) {
 	nan := float32(math.NaN())
 	for want, c := range map[string]struct {
@@ -211,7 +236,8 @@ func TestEncodeRefuses(t *testing.T) {
 		"not whole":        {gguf.Q4_K, make([]float32, 288), nil},
 		"another model":    {gguf.Q4_0, make([]float32, 32), make([]float32, 64)},
 		"column 31":        {gguf.Q4_0, make([]float32, 32), append(make([]float32, 31), nan)},
-		"decode MXFP4 but": {gguf.MXFP4, make([]float32, 32), nil},
+		"decode NVFP4 but": {gguf.NVFP4, make([]float32, 64), nil},
+		"decode Q1_0 but":  {gguf.Q1_0, make([]float32, 128), nil},
 		"decode TQ1_0 but": {gguf.TQ1_0, make([]float32, 256), nil},
 		"I32":              {gguf.I32, make([]float32, 32), nil},
 	} {

@@ -12,6 +12,15 @@ import (
 // scale, and its values are of moderate size.
 func Random(random *rand.Rand, t gguf.Type, rows, columns int) []byte {
 	data, f := make([]byte, rows*t.RowBytes(columns)), Lookup(t)
+	if RunsAsBF16(t) {
+		for i := range data {
+			data[i] = byte(random.Uint32())
+			if t == gguf.F8_E4M3 || i%t.BlockBytes() < 4 { // an 8-bit float, which this keeps below 2
+				data[i] &^= 0x40
+			}
+		}
+		return data
+	}
 	if f == nil {
 		values := make([]float32, rows*columns)
 		for i := range values {

@@ -51,10 +51,20 @@ var (
 	integerTypes = []gguf.Type{gguf.I8, gguf.I16, gguf.I32, gguf.I64}
 )
 
+// eightBitsByArchitecture names the matrices that are Q8_0 in every mix.
+var eightBitsByArchitecture = map[string][]string{
+	"glm5-next":  {"attn_q_a", "attn_q_b", "nextn.eh_proj"},
+	"muse-spark": {"ffn_latent", "attn_gate.weight"},
+}
+
+// inName returns a test of whether a name has a part.
+func inName(name string) func(part string) bool {
+	return func(part string) bool { return strings.Contains("^"+name, part) }
+}
+
 func quantizable(architecture string, t gguf.TensorInfo) bool {
-	inName := func(part string) bool { return strings.Contains("^"+t.Name, part) }
 	isMatrix := len(t.Shape) > 1 && t.Rows() > 1 && !slices.Contains(integerTypes, t.Type)
-	kept := slices.Contains(keptNames, t.Name) || slices.ContainsFunc(keptParts, inName) ||
-		slices.ContainsFunc(keptByArchitecture[architecture], inName)
+	kept := slices.Contains(keptNames, t.Name) || slices.ContainsFunc(keptParts, inName(t.Name)) ||
+		slices.ContainsFunc(keptByArchitecture[architecture], inName(t.Name))
 	return isMatrix && strings.HasSuffix(t.Name, "weight") && !kept
 }

@@ -1,5 +1,5 @@
 // Package mix chooses a type for each tensor of a model as llama.cpp's named mixes
-// (Q4_K_M and the rest, as of b9222) do. It works from names, shapes and metadata
+// (Q4_K_M and the rest, as of 1.0.0) do. It works from names, shapes and metadata
 // alone, for any architecture.
 package mix
 
@@ -26,6 +26,8 @@ type Mix struct {
 	alone bool // sharedRules do not hold
 	// others, if not 0, is the type of all but routed experts, which a measured mix keeps too.
 	others gguf.Type
+	// forDense is then a mix of a like size, for a model without experts.
+	forDense string
 }
 
 // mixes is ordered as Names lists it. Of the rules that apply to a tensor, the
@@ -90,16 +92,23 @@ var mixes = append([]Mix{
 		give(down, gguf.Q6_K, favoured),
 	}},
 	{Name: "Q6_K", FileType: 18, Base: gguf.Q6_K},
-}, append(iqMixes, expertsMix)...)
+}, append(iqMixes, microscaledMix, expertsMix)...)
+
+// microscaledMix has the types in which gpt-oss was released.
+var microscaledMix = Mix{
+	Name: "MXFP4_MOE", FileType: 38, Base: gguf.MXFP4, alone: true, others: gguf.Q8_0, forDense: "IQ4_XS",
+}
 
 // expertsMix is zq's own. It spends the loss where most of the bytes are.
 var expertsMix = Mix{
 	Name: "MOE_IQ2", FileType: 19, Base: gguf.IQ2_XXS, NeedsImportance: true, alone: true, others: gguf.Q8_0,
-	rules: []rule{give(down, gguf.Q2_K)},
+	forDense: "IQ2_M", rules: []rule{give(down, gguf.Q2_K)},
 }
 
 // Keeps reports whether the mix fixes a tensor's type, whatever is measured.
-func (m Mix) Keeps(name string) bool { return m.others != 0 && !strings.Contains(name, "_exps.") }
+func (m Mix) Keeps(name string) bool {
+	return m.others != 0 && !strings.Contains(name, "_exps.") && !strings.Contains(name, "_chexps.")
+}
 
 var eightExpertsOutput = give(attentionOutput, gguf.Q5_K, notFalcon, eightExperts)
 
@@ -116,7 +125,7 @@ var sharedRules = []rule{
 var aliases = map[string]string{"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
 
 // unsupported are llama.cpp's other mixes.
-var unsupported = []string{"TQ1_0", "TQ2_0", "Q1_0", "MXFP4_MOE"}
+var unsupported = []string{"TQ1_0", "TQ2_0", "Q1_0", "Q2_0"}
 
 // Names lists the mixes that Parse accepts, without aliases.
 func Names() []string {

@@ -98,8 +98,11 @@ func plan(
 	return byName
 }
 
+// stockNames are those of llama.cpp's mixes that suit any model.
 func stockNames() []string {
-	return slices.DeleteFunc(Names(), func(name string) bool { return name == expertsMix.Name })
+	return slices.DeleteFunc(Names(), func(name string) bool {
+		return name == expertsMix.Name || name == microscaledMix.Name
+	})
 }
 
 func TestPlansEqualThoseOfLlamaQuantize(t *testing.T) {
@@ -147,7 +150,7 @@ func TestParse(t *testing.T) {
 		"Q3_K_S": 11, "q3_k": 12, "Q3_K_L": 13, "Q4_K_S": 14, "Q4_K": 15, " q4_K_m": 15,
 		"Q5_K_S": 16, "Q5_K": 17, "Q6_K": 18, "Q2_K_S": 21, "bf16": 32,
 		"IQ2_XXS": 19, "IQ2_XS": 20, "IQ3_XS": 22, "IQ3_XXS": 23, "IQ1_S": 24, "IQ4_NL": 25,
-		"IQ3_S": 26, "IQ3_M": 27, "IQ2_S": 28, "IQ2_M": 29, "iq4_xs": 30, "IQ1_M": 31,
+		"IQ3_S": 26, "IQ3_M": 27, "IQ2_S": 28, "IQ2_M": 29, "iq4_xs": 30, "IQ1_M": 31, "mxfp4_moe": 38,
 	} {
 		if m, err := Parse(name); err != nil || m.FileType != want {
 			t.Errorf("%q: file type %d (%v), want %d", name, m.FileType, err, want)
@@ -208,7 +211,7 @@ func TestUselessOverrideIsAnError(t *testing.T) {
 		"attn_z=Q8_0": "matches no tensor", "norm|position=Q8_0": "never quantized",
 		"attn": "REGEX=TYPE", "=Q8_0": "REGEX=TYPE",
 		"(=Q8_0": "missing closing )", "attn=Q4_K_M": "write Q4_K", "attn=Q9": `unknown type "Q9"`,
-		"attn=mxfp4": "not supported by this release",
+		"attn=nvfp4": "not supported by this release",
 	} {
 		override, err := ParseOverride(text)
 		if err == nil {

@@ -50,7 +50,7 @@ func (m Mix) Plan(meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options) ([]
 	}
 	if m.others != 0 && model.experts < 2 {
 		return nil, fmt.Errorf("%s is for a mixture of experts, and this model has none: "+
-			"choose another type, such as IQ2_M", m.Name)
+			"choose another type, such as %s", m.Name, m.forDense)
 	}
 	model.importance = o.Importance
 	choices := make([]Choice, len(tensors))

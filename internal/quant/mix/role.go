@@ -31,6 +31,7 @@ var roleParts = []struct {
 	{"attn_k.weight", key},
 	{"attn_v.weight", value},
 	{"attn_qkv.weight", value},
+	{"attn_qkv_gate.weight", value},
 	{"attn_kv_b.weight", value},
 	{"attn_output.weight", attentionOutput},
 	{"ffn_up", up},

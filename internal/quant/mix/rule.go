@@ -37,6 +37,8 @@ func (m Mix) choose(p place, name string) gguf.Type {
 		return m.others
 	case p.role == pooler: // it is small, and nothing after it could make up for its error
 		return gguf.Q8_0
+	case slices.ContainsFunc(eightBitsByArchitecture[p.architecture], inName(name)):
+		return gguf.Q8_0
 	}
 	p.chosen = m.Base
 	lists := [][]rule{m.rules, sharedRules}

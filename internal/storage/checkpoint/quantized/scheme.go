@@ -1,5 +1,5 @@
 // Package quantized reads the weights of quantized checkpoints: MLX, GPTQ, AWQ, bitsandbytes,
-// compressed-tensors and FP8. A weight gives its exact values, and where its integers fit a GGUF
+// compressed-tensors, FP8 and MXFP4. A weight gives its exact values, and where its integers fit a GGUF
 // type, also blocks of that type.
 package quantized
 
@@ -33,6 +33,7 @@ const (
 	bitsAndBytes = "bitsandbytes"
 	compressed   = "compressed-tensors"
 	fp8          = "fp8"
+	mxfp4        = "mxfp4"
 )
 
 // settings is a JSON object, in which a value of the wrong type counts as absent. What
@@ -115,7 +116,7 @@ func (s Scheme) Supported() bool { return s.Name == "" || readers[s.Name] != nil
 
 func (s Scheme) refusal() error {
 	return fmt.Errorf("a checkpoint quantized by %.80q is not supported: "+
-		"zq reads MLX, GPTQ, AWQ (GEMM), bitsandbytes, compressed-tensors and FP8, "+
+		"zq reads MLX, GPTQ, AWQ (GEMM), bitsandbytes, compressed-tensors, FP8 and MXFP4, "+
 		"so start from one of those or from floats", strings.TrimSpace(s.Name+" "+s.variant))
 }
 
@@ -125,7 +126,7 @@ func (s Scheme) decide(tensors map[string]*checkpoint.Tensor) (Scheme, error) {
 	switch {
 	case example == nil:
 		return Scheme{}, nil
-	case found == bitsAndBytes: // its tensors hold all their settings
+	case found == bitsAndBytes || found == mxfp4: // their tensors hold all the settings
 		return Scheme{Name: found}, nil
 	case !s.Supported():
 		return s, s.refusal()
@@ -168,6 +169,8 @@ func methodOfTensor(name string, tensors map[string]*checkpoint.Tensor) string {
 	switch {
 	case hasSuffix(name, nf4State, fp4State, int8Scale):
 		return bitsAndBytes
+	case t.DType == "U8" && hasSuffix(name, "_blocks") && tensors[strings.TrimSuffix(name, "blocks")+"scales"] != nil:
+		return mxfp4
 	case hasSuffix(name, ".weight_packed"):
 		return compressed
 	case hasSuffix(name, ".qweight") && is(t, 2, "I32") && is(scales, 2, floatNames...):

@@ -54,6 +54,7 @@ var readers = map[string][]reader{
 		{nf4State, "", readFourBit}, {fp4State, "", readFourBit}, {int8Scale, ".weight", inGroups(readInt8)},
 	},
 	compressed: {{".weight_packed", ".weight", inGroups(readPacked)}, {"_scale", "", inGroups(readScaled)}},
+	mxfp4:      {{"_blocks", ".weight", inGroups(readMXFP4)}},
 	fp8:        {{"_scale_inv", "", inGroups(readScaled)}, {"_scale", "", inGroups(readScaled)}},
 }
 

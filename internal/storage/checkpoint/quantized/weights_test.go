@@ -37,6 +37,7 @@ var fixtures = map[string]struct {
 	"mlx-mxfp4":                {mlx, gguf.MXFP4},
 	"mlx-nvfp4":                {mlx, gguf.BF16},
 	"mlx-mxfp8":                {mlx, gguf.BF16},
+	"gpt-oss":                  {mxfp4, gguf.MXFP4},
 	"gptq-4":                   {gptq, gguf.Q4_1},
 	"gptq-3-v2":                {gptq, gguf.Q4_0},
 	"awq":                      {awq, gguf.Q4_1},
