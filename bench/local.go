@@ -105,6 +105,12 @@ func (l *local) warmUp(ctx context.Context, row *Row) error {
 		for i := range sequence {
 			sequence[i] = l.random.Int32N(int32(vocabulary))
 		}
+		if row.Depth > 0 { // a recurrent state must be able to go back there
+			if _, err := session.Next(ctx, sequence[:row.Depth]); err != nil {
+				return err
+			}
+			session.Mark()
+		}
 		if _, err := session.Next(ctx, sequence); err != nil {
 			return err
 		}

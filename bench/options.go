@@ -20,7 +20,8 @@ type Options struct {
 	job.Settings
 	// Model is a GGUF file, a checkpoint folder or a hub id.
 	Model string
-	// Shape, in place of Model, is "qwen3-0.6b", "qwen3-4b", "qwen3-moe" or "llama3-8b": a model of
+	// Shape, in place of Model, is "qwen3-0.6b", "qwen3-4b", "qwen3-moe", "qwen3.5-0.8b", "qwen3.5-4b",
+	// "qwen3.5-moe" or "llama3-8b": a model of
 	// that size with random weights, in the named mix Type ("" means Q4_K_M), or in each
 	// of several with commas between them. It is kept as the GGUF file Save, if that is set.
 	Shape, Type, Save string

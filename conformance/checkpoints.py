@@ -48,6 +48,60 @@ LONG_ROPE = {
     "short_factor": [1 + i / 50 for i in range(24)],
     "long_factor": [1 + i / 3 for i in range(24)],
 }
+DELTA_NET = {
+    "num_hidden_layers": 4,
+    "head_dim": 64,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 8,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+}
+QWEN_EXPERTS = EXPERTS | {"num_experts": 11, "shared_expert_intermediate_size": 512}
+SHORT_CONV = {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"], "tie_word_embeddings": True}
+GRANITE_4 = GRANITE | {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "position_embedding_type": "nope",
+    "mamba_n_heads": 8,
+    "mamba_d_state": 16,
+    "mamba_chunk_size": 32,
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "shared_intermediate_size": 512,
+}
+NEMOTRON = {
+    "num_hidden_layers": 4,
+    "head_dim": 32,
+    "mamba_num_heads": 16,
+    "mamba_head_dim": 48,
+    "ssm_state_size": 32,
+    "n_groups": 4,
+    "chunk_size": 32,
+}
+HYBRIDS: dict[str, tuple[str, dict[str, Any]]] = {
+    "qwen3_5": ("qwen3_5_text", DELTA_NET),
+    "qwen3_5_moe": ("qwen3_5_moe_text", DELTA_NET | QWEN_EXPERTS),
+    "qwen3_next": ("qwen3_next", DELTA_NET | QWEN_EXPERTS),
+    "lfm2": ("lfm2", SHORT_CONV | {"intermediate_size": 700}),
+    "lfm2_moe": ("lfm2_moe", SHORT_CONV | EXPERTS | {"num_experts": 11, "num_dense_layers": 1}),
+    "granite_hybrid": ("granitemoehybrid", GRANITE_4),
+    "granite_hybrid_moe": (
+        "granitemoehybrid",
+        GRANITE_4 | {"num_local_experts": 5, "num_experts_per_tok": 2, "shared_intermediate_size": 256},
+    ),
+    "granite_4_without_mamba": (
+        "granitemoehybrid",
+        GRANITE_4 | {"layer_types": ["full_attention"] * 3, "position_embedding_type": "rope"},
+    ),
+    "nemotron_h": ("nemotron_h", NEMOTRON | {"hybrid_override_pattern": "M-*M"}),
+    "nemotron_h_moe": (
+        "nemotron_h",
+        NEMOTRON
+        | EXPERTS
+        | {"hybrid_override_pattern": "ME*M", "n_routed_experts": 11, "routed_scaling_factor": 2.5}
+        | {"moe_shared_expert_intermediate_size": 512, "moe_latent_size": 128},
+    ),
+}
 # Models that differ from Llama in more than their sizes: the model_type, and its settings.
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "mixtral": ("mixtral", {"num_local_experts": 4, "num_experts_per_tok": 2}),
@@ -79,6 +133,7 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
         | {"q_lora_rank": 64, "n_group": 4, "topk_group": 2}
         | {"rope_parameters": DEEPSEEK_YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}},
     ),
+    **HYBRIDS,
 }
 # llama.cpp stops on some tokens because of their spelling. These are not among them.
 SPECIAL = ["<|first|>", "<|second|>", "<|third|>"]
@@ -128,12 +183,16 @@ def scramble(model: Any) -> Any:
     """The default weights would hide mistakes: norms of 1, biases of 0 and uniform attention."""
     torch.manual_seed(1)
     for name, weight in model.named_parameters():
-        if weight.ndim > 1:
+        if name.endswith("A_log"):  # some heads remember for a token, and some for hundreds
+            weight.data.normal_(-2.5, 1.5)
+        elif name.endswith(("conv1d.weight", "conv.conv.weight")):
+            weight.data.normal_(0, 0.4)
+        elif weight.ndim > 1:
             weight.data.normal_(0, 0.08)
         else:
             weight.data.normal_(0 if name.endswith("bias") else 1, 0.2)
     for name, buffer in model.named_buffers():
-        if name.endswith("e_score_correction_bias"):
+        if name.endswith(("e_score_correction_bias", "expert_bias")):
             buffer.normal_(0, 0.1)
     return model.eval()
 

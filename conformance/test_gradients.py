@@ -30,6 +30,32 @@ ROLES = {
     "mlp.shared_experts.up_proj": "ffn_up_shexp",
     "mlp.shared_experts.down_proj": "ffn_down_shexp",
     "shared_mlp.output_linear": "ffn_down_shexp",
+    "mlp.shared_expert.down_proj": "ffn_down_shexp",
+    "linear_attn.in_proj_qkv": "attn_qkv",
+    "linear_attn.in_proj_z": "attn_gate",
+    "linear_attn.in_proj_b": "ssm_beta",
+    "linear_attn.in_proj_a": "ssm_alpha",
+    "linear_attn.in_proj_ba": "ssm_ba",
+    "linear_attn.out_proj": "ssm_out",
+    "mamba.in_proj": "ssm_in",
+    "mamba.out_proj": "ssm_out",
+    "conv.in_proj": "shortconv.in_proj",
+    "conv.out_proj": "shortconv.out_proj",
+    "self_attn.out_proj": "attn_output",
+    "feed_forward.w1": "ffn_gate",
+    "feed_forward.w3": "ffn_up",
+    "feed_forward.w2": "ffn_down",
+    "mixer.in_proj": "ssm_in",
+    "mixer.out_proj": "ssm_out",
+    "mixer.q_proj": "attn_q",
+    "mixer.k_proj": "attn_k",
+    "mixer.v_proj": "attn_v",
+    "mixer.o_proj": "attn_output",
+    "mixer.up_proj": "ffn_up",
+    "mixer.down_proj": "ffn_down",
+    "mixer.fc1_latent_proj": "ffn_latent_down",
+    "mixer.fc2_latent_proj": "ffn_latent_up",
+    "mixer.shared_experts.down_proj": "ffn_down_shexp",
     "attn.c_attn": "attn_qkv",
     "attn.c_proj": "attn_output",
     "mlp.c_fc": "ffn_up",
@@ -57,6 +83,8 @@ def autograd(folder, tokens):
         parts = name.split(".", 3)
         if parts[-1] in ROLES:
             tensor = f"blk.{parts[2]}.{ROLES[parts[3]]}.weight"
+            if getattr(model.config, "num_local_experts", None) == 0:  # Granite 4's one network is its shared expert
+                tensor = tensor.replace("_shexp", "")
             module.register_forward_hook(lambda _module, _x, y, tensor=tensor: outputs.update({tensor: y}))
     log_p = model(inputs_embeds=outputs["embedding"]).logits[0].double().log_softmax(-1)
     p = log_p.detach().exp()
@@ -75,7 +103,10 @@ def compare(got, wanted):
     # transformers has no module for these. What lies before them shows their gradients.
     unseen = got.keys() - wanted.keys()
     assert wanted.keys() <= got.keys()
-    assert all(re.search("_exps|attn_[kv]_b|ffn_(gate|up)_shexp", n) for n in unseen)
+    fused = [name.replace("ssm_ba", part) for name in wanted if "ssm_ba" in name for part in ("attn_qkv", "attn_gate")]
+    if not any("ffn_up" in name for name in wanted):
+        fused += [name for name in unseen if re.search("ffn_(gate|up)", name)]
+    assert all(re.search("_exps|attn_[kv]_b|ffn_(gate|up)_shexp", n) or n in fused for n in unseen)
     for name, squares in wanted.items():
         # The first query has one key to attend to, so its gradient is nothing but rounding.
         np.testing.assert_allclose(got[name], squares, rtol=TOLERANCE, atol=1e-6 * squares.mean(), err_msg=name)

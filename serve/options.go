@@ -67,7 +67,7 @@ type Options struct {
 	Reuse string
 	// Concurrent sequences share a step (32), with BatchTokens of prompts (256). Queue more may wait (256).
 	Concurrent, BatchTokens, Queue int
-	// Draft is a small model that guesses DraftTokens (4) at a time for the first. Lookup
+	// Draft is a small model that guesses DraftTokens (4) at a time for the first, or "mtp" for its MTP head. Lookup
 	// guesses from earlier text. Neither changes an answer.
 	Draft       string
 	Lookup      bool

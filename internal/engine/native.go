@@ -13,6 +13,7 @@ import (
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/offload"
+	"github.com/zenlm/zq/internal/engine/recurrent"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/source"
@@ -27,16 +28,19 @@ type Native struct {
 	programs         map[string]*programs // by the signature of their graph
 	embedding, final *layer
 	// separator ends a ranker's query, or is -1. The tokens after it are of the second type.
-	separator int32
-	ranker    *ranker         // loaded when first needed
-	head      *weights.Linear // loaded by the first Logits
-	resident  []*layer        // loaded by the first Session
-	shared    weights.Shared  // nil without variants
+	separator  int32
+	ranker     *ranker         // loaded when first needed
+	head       *weights.Linear // loaded by the first Logits
+	resident   []*layer        // loaded by the first Session
+	shared     weights.Shared  // nil without variants
+	draft      *draftHead      // nil unless UseDraft was called
+	freeStates [][]float32
 	// caches are for a block that is held on its own.
 	caches map[cacheKey]*matmul.Cache
 
 	// These are reused from step to step.
-	stream               []float32
+	stream, lastGuessed  []float32
+	replayer             recurrent.Runner
 	spans                []cpu.Span
 	gpuSpans             []gpu.Span
 	offloaded            []*offload.Block
@@ -159,9 +163,17 @@ func (n *Native) streamingLoader(index int) weights.Loader {
 	return n.loader(n.deviceOf(index, false))
 }
 
+// graphOf returns a layer's graph. The one after the last is the MTP head's, which is not steered.
+func (n *Native) graphOf(index int) *graph.Block {
+	if index == n.Spec.Layers {
+		return n.Spec.Graph.Draft.Layer
+	}
+	return n.Steering.apply(n.Spec.Graph.Layers[index], index)
+}
+
 // load reads a layer. With a device, that is to run all of it.
 func (n *Native) load(l weights.Loader, index int, d *device) (*layer, error) {
-	block, err := l.Block(n.Steering.apply(n.Spec.Graph.Layers[index], index))
+	block, err := l.Block(n.graphOf(index))
 	loaded := n.newLayer(block)
 	if err == nil && d != nil {
 		loaded.offloaded, err = d.Load(block)
@@ -293,9 +305,8 @@ func (n *Native) LogitsOnGPU(states []float32) (gpu.Memory, error) {
 	return out.Memory, n.Err()
 }
 
-// zq's own engine keeps nothing outside the pages, and holds no files.
+// zq's own engine has no cache of its own beside the session's, and holds no files.
 func (*Native) paged() bool        { return true }
 func (*Native) assumed(*Session)   {}
 func (*Native) seal(*Session, int) {}
-func (*Native) cleared(*Session)   {}
 func (*Native) close()             {}

@@ -7,6 +7,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/offload"
+	"github.com/zenlm/zq/internal/engine/recurrent"
 )
 
 func (n *Native) start(ctx context.Context, s *Session) error {
@@ -32,6 +33,9 @@ func (n *Native) start(ctx context.Context, s *Session) error {
 		n.resident = append(n.resident, loaded)
 	}
 	s.caches = n.hostCaches()
+	if n.stateSize() > 0 {
+		s.recurrence = &recurrence{memories: make([]recurrent.Memory, n.Spec.Layers), before: -1}
+	}
 	return nil
 }
 
@@ -40,6 +44,9 @@ func (n *Native) hostCaches() []*matmul.Cache {
 	caches := make([]*matmul.Cache, n.hostBlocks())
 	for index := range caches {
 		caches[index] = n.newCache(n.Spec.Graph.Layers[index])
+	}
+	if n.draft != nil {
+		caches = append(caches, n.newCache(n.draft.layer.Graph))
 	}
 	return caches
 }
@@ -57,7 +64,7 @@ func (n *Native) hostPageBytes() int {
 // Unload frees the blocks, after which no session may be used.
 func (m *Model) Unload() {
 	if n := m.Native(); n != nil {
-		n.resident, n.shared = nil, nil
+		n.resident, n.shared, n.freeStates = nil, nil, nil
 	}
 	for _, d := range m.devices {
 		d.ForgetGraphs()
@@ -78,9 +85,12 @@ func (n *Native) advance(ctx context.Context, steps []Step) ([]float32, error) {
 		for i, s := range steps {
 			span := &n.spans[i]
 			span.Cache, span.Weights = s.Session.caches[index], s.Session.model.Native().resident[index].Block
+			if r := s.Session.recurrence; r != nil {
+				span.Memory = &r.memories[index]
+			}
 			deltas = deltas || span.Weights != l.Block
 		}
-		if index == len(n.resident)-1 {
+		if index == len(n.resident)-1 && n.draft == nil {
 			n.markUnwanted(steps)
 		}
 		states = n.runner.Run(l.program(deltas), cpu.Pass{Weights: l.Block, Rows: n.stream, Spans: n.spans})
@@ -91,6 +101,9 @@ func (n *Native) advance(ctx context.Context, steps []Step) ([]float32, error) {
 	if err := n.Err(); err != nil {
 		return nil, err
 	}
+	if n.draft != nil {
+		return n.finishWithDraft(steps)
+	}
 	rest := states
 	for _, s := range steps {
 		size := s.Wanted * n.Spec.Width
@@ -98,6 +111,16 @@ func (n *Native) advance(ctx context.Context, steps []Step) ([]float32, error) {
 		rest = rest[size:]
 	}
 	return states, nil
+}
+
+// finishWithDraft needs the final states of all tokens, wanted or not.
+func (n *Native) finishWithDraft(steps []Step) ([]float32, error) {
+	n.finish(n.stream)
+	if err := n.follow(steps); err != nil {
+		return nil, err
+	}
+	n.markUnwanted(steps)
+	return cpu.GatherWanted(n.stream, n.Spec.Width, n.spans), nil
 }
 
 // embedSteps fills the spans and the stream, and gives the sessions the pages that they lack.

@@ -29,7 +29,8 @@ func (m *Model) PageBytes() int {
 	return bytes
 }
 
-// Paged is false if a state sums up all tokens. Pages are then empty, and a session that is truncated starts again.
+// Paged is false for a recurrent model in llama.cpp, which shows no state. Pages are then empty, and a session
+// that is truncated starts again.
 func (m *Model) Paged() bool { return m.backend.paged() }
 
 // NewPage returns one of zeros. A GPU's failure shows in Err.
@@ -127,7 +128,8 @@ func (s *Session) Replace(depth int, p *Page) {
 	}
 }
 
-// Assume says that the session's pages hold the keys and values of these tokens.
+// Assume says that the session's pages hold the keys and values of these tokens, and its State what follows them.
+// It comes before the first step.
 func (s *Session) Assume(tokens []int32) {
 	s.tokens = append(s.tokens[:0], tokens...)
 	s.model.backend.assumed(s)

@@ -17,8 +17,9 @@ type Session struct {
 	long   bool
 	step   [1]Step // for Next, which must allocate nothing
 
-	caches   []*matmul.Cache // for zq's engine: see hostCaches
-	sequence llamacpp.Sequence
+	caches     []*matmul.Cache // for zq's engine: see hostCaches
+	recurrence *recurrence     // nil without a recurrent state
+	sequence   llamacpp.Sequence
 
 	pages     []*Page
 	hostPages [][]byte
@@ -39,8 +40,18 @@ func (m *Model) NewSession(ctx context.Context) (*Session, error) {
 // Tokens returns what the session has seen. The caller must not change it.
 func (s *Session) Tokens() []int32 { return s.tokens }
 
-// Truncate forgets all but the given number of tokens.
-func (s *Session) Truncate(tokens int) { s.tokens = s.tokens[:min(tokens, len(s.tokens))] }
+// Truncate forgets all but the given number of tokens. A recurrent state may have to go back further, which Tokens
+// then shows. It can stop where the last step began, within that step if it was short and all Wanted, at a Mark,
+// and at the places that Next keeps.
+func (s *Session) Truncate(tokens int) {
+	if tokens >= len(s.tokens) {
+		return
+	}
+	if s.recurrence != nil {
+		tokens = s.rewind(tokens)
+	}
+	s.tokens = s.tokens[:tokens]
+}
 
 // Clear forgets all. A session that is no longer needed must be cleared, since llama.cpp keeps its cache until then.
 func (s *Session) Clear() {
@@ -55,7 +66,8 @@ func (s *Session) Clear() {
 // forgets all, since every key changes.
 func (s *Session) Expect(tokens int) {
 	if long := s.model.IsLong(tokens); long != s.long {
-		s.long, s.tokens = long, s.tokens[:0]
+		s.long = long
+		s.Truncate(0)
 	}
 }
 
@@ -66,24 +78,46 @@ func (s *Session) Next(ctx context.Context, sequence []int32) ([]float32, error)
 		return nil, errNoTokens
 	}
 	s.Expect(len(sequence))
-	shared := 0
-	for shared < min(len(s.tokens), len(sequence)-1) && s.tokens[shared] == sequence[shared] {
-		shared++
-	}
+	shared := commonPrefix(s.tokens, sequence[:len(sequence)-1])
 	s.Truncate(shared)
-	for len(sequence)-len(s.tokens) > batchTokens {
-		batch := sequence[len(s.tokens):][:batchTokens]
-		if _, err := s.model.Advance(ctx, Step{Session: s, Tokens: batch}); err != nil {
+	var points SnapshotPoints
+	if s.recurrence != nil && len(s.tokens) < len(sequence)-1 {
+		points = PointsOf(len(sequence), shared)
+	}
+	for {
+		end := points.Cut(len(s.tokens), min(len(sequence), len(s.tokens)+batchTokens))
+		s.step[0] = Step{Session: s, Tokens: sequence[len(s.tokens):end]}
+		if end == len(sequence) {
+			s.step[0].Wanted = 1
+			return s.finish(ctx, s.step[:])
+		}
+		if _, err := s.model.Advance(ctx, s.step[:]...); err != nil {
 			return nil, err
 		}
+		if points.Has(end) {
+			s.Mark()
+		}
 	}
-	s.step[0] = Step{Session: s, Tokens: sequence[len(s.tokens):], Wanted: 1}
-	state, err := s.model.Advance(ctx, s.step[:]...)
+}
+
+// finish takes the session's one step, and returns its logits.
+func (s *Session) finish(ctx context.Context, step []Step) ([]float32, error) {
+	if s.recurrence != nil && len(s.tokens)%matmul.PagePositions == 0 && len(step[0].Tokens) == step[0].Wanted {
+		s.keep(&s.recurrence.recent, RecentSnapshots)
+	}
+	states, err := s.model.Advance(ctx, step...)
 	if err != nil {
 		return nil, err
 	}
-	s.logits = matmul.Grow(s.logits, s.model.Spec.Vocabulary)
-	return s.logits, s.model.Logits(state, s.logits)
+	s.logits = matmul.Grow(s.logits, step[0].Wanted*s.model.Spec.Vocabulary)
+	return s.logits, s.model.Logits(states, s.logits)
+}
+
+func commonPrefix(a, b []int32) (count int) {
+	for count < min(len(a), len(b)) && a[count] == b[count] {
+		count++
+	}
+	return count
 }
 
 // Step is tokens to add to a session.
@@ -99,11 +133,15 @@ type Step struct {
 // Logits; they are valid until the model next runs. After an error the sessions are
 // as they were.
 func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
+	for _, s := range steps {
+		s.Session.beginStep(s)
+	}
 	states, err := m.backend.advance(ctx, steps)
 	if err != nil {
 		return nil, err
 	}
 	for _, s := range steps {
+		s.Session.endStep(s)
 		s.Session.tokens = append(s.Session.tokens, s.Tokens...)
 	}
 	return states, nil

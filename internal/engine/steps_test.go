@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,17 +26,25 @@ func TestEachArchitectureLowersToTheRecordedSteps(t *testing.T) {
 		testenv.Must(t, err)
 		testenv.Must(t, src.Close())
 		var text strings.Builder
-		last := spec.Graph.Layers[spec.Layers-1]
-		onGPU, err := offload.Compile(last)
-		testenv.Must(t, err)
-		fmt.Fprintf(&text, "# CPU\n%s\n# GPU\n%s", cpu.Compile(lower.Whole(last), cpu.Options{}), onGPU)
+		blocks := spec.Graph.Layers[spec.Layers-1:]
+		if slices.Contains(testmodel.Hybrids, o.Architecture) {
+			blocks = spec.Graph.Layers
+		}
+		for _, b := range blocks {
+			fmt.Fprintf(&text, "# CPU\n%s\n# GPU\n", cpu.Compile(lower.Whole(b), cpu.Options{}))
+			if onGPU, err := offload.Compile(b); err != nil {
+				fmt.Fprintln(&text, err)
+			} else {
+				fmt.Fprint(&text, onGPU)
+			}
+		}
 
 		path := filepath.Join("testdata", "steps", o.Architecture+".txt")
 		if *update {
 			testenv.Must(t, os.WriteFile(path, []byte(text.String()), 0o644))
 		}
 		if want := string(testenv.ReadFile(t, path)); text.String() != want {
-			t.Errorf("the last block of %s lowers to\n%s\nwant\n%s", o.Architecture, &text, want)
+			t.Errorf("%s lowers to\n%s\nwant\n%s", o.Architecture, &text, want)
 		}
 	}
 }

@@ -25,6 +25,8 @@ type SweepOptions struct {
 	From int
 	// Observe, if not nil, sees every matrix's input, the head's too.
 	Observe Observer
+	// Draft lets Observe see the matrices of an MTP head too, if From is 0.
+	Draft bool
 	// Step, if not nil, is called when a chunk has passed a block. An error stops the sweep.
 	Step func() error
 	// Entering, if not nil, sees the residual stream before each block, and last before the final norm.
@@ -65,7 +67,24 @@ func (n *Native) sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([
 			o.Observe([]string{n.HeadName()}, []Input{{X: states[i]}})
 		}
 	}
+	if o.Draft && o.Observe != nil && o.From == 0 && n.Spec.Graph.Draft != nil {
+		return states, s.draftHead(ctx, chunks, states)
+	}
 	return states, nil
+}
+
+// draft shows the inputs of the MTP head's matrices. Its layer is no step, and no stream enters it.
+func (s *sweeper) draftHead(ctx context.Context, chunks [][]int32, finals [][]float32) error {
+	streams, err := s.DraftStreams(chunks, finals, s.Observe)
+	if err != nil {
+		return err
+	}
+	s.Step, s.Entering = nil, nil
+	return s.block(ctx, s.Spec.Layers, streams)
+}
+
+func (n *Native) observing(observe Observer) func(*graph.Site, []float32) {
+	return func(site *graph.Site, x []float32) { observe(site.Tensors(), n.inputsOf(site, x)) }
 }
 
 // sweeper is one call of Sweep.
@@ -140,7 +159,7 @@ func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden []float
 			s.runner.Run(l.program(l.HasDeltas), pass)
 			continue
 		}
-		pass.Observe = func(site *graph.Site, x []float32) { s.Observe(site.Tensors(), s.inputsOf(site, x)) }
+		pass.Observe = s.observing(s.Observe)
 		s.runner.Run(cpu.Compile(lower.Whole(l.Graph), cpu.Options{Observed: l.Graph.Sites()}), pass)
 	}
 	return s.Err()

@@ -30,6 +30,9 @@ func (m *Model) Variant(ctx context.Context, view *source.Model) (*Model, error)
 	if err := m.NeedsOwn("sharing a base"); err != nil {
 		return nil, err
 	}
+	if m.Drafts() {
+		return nil, errors.New("a fine-tune cannot share a base that drafts with its MTP head: leave out --draft")
+	}
 	spec, err := Check(view)
 	if err != nil {
 		return nil, err

@@ -75,6 +75,18 @@ func hadamardAVX2(x *float32, n int)
 func hadamardAVX512(x *float32, n int)
 
 //go:noescape
+func scanAVX2(out *float32, next *float32, state *float32, query *float32, key *float32, value *float32, factors *float32, rows int)
+
+//go:noescape
+func scanAVX512(out *float32, next *float32, state *float32, query *float32, key *float32, value *float32, factors *float32, rows int)
+
+//go:noescape
+func scanDeltaAVX2(out *float32, next *float32, state *float32, query *float32, key *float32, value *float32, factors *float32, rows int)
+
+//go:noescape
+func scanDeltaAVX512(out *float32, next *float32, state *float32, query *float32, key *float32, value *float32, factors *float32, rows int)
+
+//go:noescape
 func maximumAVX2(x *float32, runs int, stride int) float32
 
 //go:noescape

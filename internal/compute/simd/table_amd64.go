@@ -95,6 +95,22 @@ func hadamardVector(x *float32, n int) {
 	}
 }
 
+func scanVector(out, next, state, query, key, value, factors *float32, rows int) {
+	if current == AVX512 {
+		scanAVX512(out, next, state, query, key, value, factors, rows)
+	} else {
+		scanAVX2(out, next, state, query, key, value, factors, rows)
+	}
+}
+
+func scanDeltaVector(out, next, state, query, key, value, factors *float32, rows int) {
+	if current == AVX512 {
+		scanDeltaAVX512(out, next, state, query, key, value, factors, rows)
+	} else {
+		scanDeltaAVX2(out, next, state, query, key, value, factors, rows)
+	}
+}
+
 func maximumVector(x *float32, runs, stride int) float32 {
 	if current == AVX512 {
 		return maximumAVX512(x, runs, stride)

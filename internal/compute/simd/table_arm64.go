@@ -39,6 +39,12 @@ func butterflyVector(x, y *float32, n int)
 func hadamardVector(x *float32, n int)
 
 //go:noescape
+func scanVector(out, next, state, query, key, value, factors *float32, rows int)
+
+//go:noescape
+func scanDeltaVector(out, next, state, query, key, value, factors *float32, rows int)
+
+//go:noescape
 func maximumVector(x *float32, runs, stride int) float32
 
 //go:noescape

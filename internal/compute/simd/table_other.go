@@ -52,6 +52,14 @@ func hadamardVector(x *float32, n int) {
 	panic("simd: this processor has no such kernel")
 }
 
+func scanVector(out, next, state, query, key, value, factors *float32, rows int) {
+	panic("simd: this processor has no such kernel")
+}
+
+func scanDeltaVector(out, next, state, query, key, value, factors *float32, rows int) {
+	panic("simd: this processor has no such kernel")
+}
+
 func maximumVector(x *float32, runs, stride int) float32 {
 	panic("simd: this processor has no such kernel")
 }

@@ -100,6 +100,22 @@ func hadamardVector(x *float32, n int) {
 	hadamardVectorImport(x, int32(n))
 }
 
+//go:wasmimport zq scanVector
+//go:noescape
+func scanVectorImport(out *float32, next *float32, state *float32, query *float32, key *float32, value *float32, factors *float32, rows int32)
+
+func scanVector(out, next, state, query, key, value, factors *float32, rows int) {
+	scanVectorImport(out, next, state, query, key, value, factors, int32(rows))
+}
+
+//go:wasmimport zq scanDeltaVector
+//go:noescape
+func scanDeltaVectorImport(out *float32, next *float32, state *float32, query *float32, key *float32, value *float32, factors *float32, rows int32)
+
+func scanDeltaVector(out, next, state, query, key, value, factors *float32, rows int) {
+	scanDeltaVectorImport(out, next, state, query, key, value, factors, int32(rows))
+}
+
 //go:wasmimport zq maximumVector
 //go:noescape
 func maximumVectorImport(x *float32, runs int32, stride int32) float32

@@ -42,6 +42,17 @@ func AddSquares(dst, x []float32) {
 	}
 }
 
+// AddProducts adds x × y to dst. It rounds each product first.
+func AddProducts(dst, x, y []float32) {
+	var buffer [256]float32
+	for first := 0; first < len(dst); first += len(buffer) {
+		products := buffer[:min(len(buffer), len(dst)-first)]
+		copy(products, x[first:][:len(products)])
+		Multiply(products, y[first:])
+		Add(dst[first:][:len(products)], products)
+	}
+}
+
 // Affine sets dst to (x + shift) × scale.
 func Affine(dst, x []float32, shift, scale float32) {
 	x = x[:len(dst)]
@@ -96,6 +107,27 @@ func Magnitude(x []float32) float32 {
 
 // SiLU replaces x with x × sigmoid(x).
 func SiLU(x []float32) { sigmoidGate(x, 1, 0) }
+
+// Sigmoid sets dst, which may not be x, to the sigmoid of x. Dividing SiLU is several times faster than math.Exp.
+func Sigmoid(dst, x []float32) {
+	x = x[:len(dst)]
+	copy(dst, x)
+	SiLU(dst)
+	for i, v := range x {
+		dst[i] /= v
+		if v*v < 0x1p-60 {
+			dst[i] = 0.5
+		}
+	}
+}
+
+// SquaredReLU replaces x with the square of its positive part. It has no branch to guess wrong, and keeps NaN.
+func SquaredReLU(x []float32) {
+	for i, v := range x {
+		x[i] = (v + math.Float32frombits(math.Float32bits(v)&^(1<<31))) / 2
+	}
+	Multiply(x, x)
+}
 
 // GELU applies the tanh form of GELU, using (1 + tanh u) / 2 = sigmoid(2u).
 func GELU(x []float32) {

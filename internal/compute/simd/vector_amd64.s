@@ -856,6 +856,301 @@ DATA words_3f800000_3f800000_3f800000_3f800000_3f800000_3f800000_3f800000_3f8000
 DATA words_3f800000_3f800000_3f800000_3f800000_3f800000_3f800000_3f800000_3f800000_bf800000_bf800000_bf800000_bf800000_bf800000_bf800000_bf800000_bf800000<>+56(SB)/8, $0xbf800000bf800000
 GLOBL words_3f800000_3f800000_3f800000_3f800000_3f800000_3f800000_3f800000_3f800000_bf800000_bf800000_bf800000_bf800000_bf800000_bf800000_bf800000_bf800000<>(SB), RODATA|NOPTR, $64
 
+// func scanAVX2(out *float32, next *float32, state *float32, query *float32, key *float32, value *float32, factors *float32, rows int)
+// Requires: AVX, FMA3
+TEXT ·scanAVX2(SB), NOSPLIT, $0-64
+	MOVQ         factors+48(FP), AX
+	MOVQ         value+40(FP), CX
+	VBROADCASTSS 4(AX), Y8
+	VMULPS       (CX), Y8, Y4
+	VMULPS       32(CX), Y8, Y5
+	VMULPS       64(CX), Y8, Y6
+	VMULPS       96(CX), Y8, Y7
+	MOVQ         state+16(FP), DX
+	MOVQ         next+8(FP), BX
+	MOVQ         key+32(FP), SI
+	MOVQ         query+24(FP), DI
+	VBROADCASTSS (AX), Y8
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	MOVQ         rows+56(FP), R8
+
+loop1:
+	VBROADCASTSS (SI), Y9
+	VBROADCASTSS (DI), Y10
+	VMULPS       (DX), Y8, Y11
+	VFMADD231PS  Y4, Y9, Y11
+	VMOVUPS      Y11, (BX)
+	VFMADD231PS  Y11, Y10, Y0
+	VMULPS       32(DX), Y8, Y11
+	VFMADD231PS  Y5, Y9, Y11
+	VMOVUPS      Y11, 32(BX)
+	VFMADD231PS  Y11, Y10, Y1
+	VMULPS       64(DX), Y8, Y11
+	VFMADD231PS  Y6, Y9, Y11
+	VMOVUPS      Y11, 64(BX)
+	VFMADD231PS  Y11, Y10, Y2
+	VMULPS       96(DX), Y8, Y11
+	VFMADD231PS  Y7, Y9, Y11
+	VMOVUPS      Y11, 96(BX)
+	VFMADD231PS  Y11, Y10, Y3
+	ADDQ         $+128, DX
+	ADDQ         $+128, BX
+	ADDQ         $+4, SI
+	ADDQ         $+4, DI
+	SUBQ         $+1, R8
+	JG           loop1
+	MOVQ         out+0(FP), DX
+	VBROADCASTSS 12(AX), Y8
+	VBROADCASTSS 16(AX), Y9
+	VMULPS       Y0, Y8, Y11
+	VFMADD231PS  (CX), Y9, Y11
+	VMOVUPS      Y11, (DX)
+	VMULPS       Y1, Y8, Y11
+	VFMADD231PS  32(CX), Y9, Y11
+	VMOVUPS      Y11, 32(DX)
+	VMULPS       Y2, Y8, Y11
+	VFMADD231PS  64(CX), Y9, Y11
+	VMOVUPS      Y11, 64(DX)
+	VMULPS       Y3, Y8, Y11
+	VFMADD231PS  96(CX), Y9, Y11
+	VMOVUPS      Y11, 96(DX)
+	VZEROUPPER
+	RET
+
+// func scanAVX512(out *float32, next *float32, state *float32, query *float32, key *float32, value *float32, factors *float32, rows int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·scanAVX512(SB), NOSPLIT, $0-64
+	MOVQ         factors+48(FP), AX
+	MOVQ         value+40(FP), CX
+	VBROADCASTSS 4(AX), Z6
+	VMULPS       (CX), Z6, Z4
+	VMULPS       64(CX), Z6, Z5
+	MOVQ         state+16(FP), DX
+	MOVQ         next+8(FP), BX
+	MOVQ         key+32(FP), SI
+	MOVQ         query+24(FP), DI
+	VBROADCASTSS (AX), Z6
+	VXORPS       Z0, Z0, Z0
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z3, Z3, Z3
+	MOVQ         rows+56(FP), R8
+
+loop1:
+	VBROADCASTSS (SI), Z7
+	VBROADCASTSS (DI), Z8
+	VMULPS       (DX), Z6, Z9
+	VFMADD231PS  Z4, Z7, Z9
+	VMOVUPS      Z9, (BX)
+	VFMADD231PS  Z9, Z8, Z0
+	VMULPS       64(DX), Z6, Z9
+	VFMADD231PS  Z5, Z7, Z9
+	VMOVUPS      Z9, 64(BX)
+	VFMADD231PS  Z9, Z8, Z1
+	VBROADCASTSS 4(SI), Z7
+	VBROADCASTSS 4(DI), Z8
+	VMULPS       128(DX), Z6, Z9
+	VFMADD231PS  Z4, Z7, Z9
+	VMOVUPS      Z9, 128(BX)
+	VFMADD231PS  Z9, Z8, Z2
+	VMULPS       192(DX), Z6, Z9
+	VFMADD231PS  Z5, Z7, Z9
+	VMOVUPS      Z9, 192(BX)
+	VFMADD231PS  Z9, Z8, Z3
+	ADDQ         $+256, DX
+	ADDQ         $+256, BX
+	ADDQ         $+8, SI
+	ADDQ         $+8, DI
+	SUBQ         $+2, R8
+	JG           loop1
+	VADDPS       Z2, Z0, Z0
+	VADDPS       Z3, Z1, Z1
+	MOVQ         out+0(FP), DX
+	VBROADCASTSS 12(AX), Z6
+	VBROADCASTSS 16(AX), Z7
+	VMULPS       Z0, Z6, Z9
+	VFMADD231PS  (CX), Z7, Z9
+	VMOVUPS      Z9, (DX)
+	VMULPS       Z1, Z6, Z9
+	VFMADD231PS  64(CX), Z7, Z9
+	VMOVUPS      Z9, 64(DX)
+	VZEROUPPER
+	RET
+
+// func scanDeltaAVX2(out *float32, next *float32, state *float32, query *float32, key *float32, value *float32, factors *float32, rows int)
+// Requires: AVX, FMA3
+TEXT ·scanDeltaAVX2(SB), NOSPLIT, $0-64
+	MOVQ         factors+48(FP), AX
+	MOVQ         value+40(FP), CX
+	VBROADCASTSS 4(AX), Y8
+	VMULPS       (CX), Y8, Y4
+	VMULPS       32(CX), Y8, Y5
+	VMULPS       64(CX), Y8, Y6
+	VMULPS       96(CX), Y8, Y7
+	MOVQ         state+16(FP), DX
+	MOVQ         key+32(FP), BX
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	MOVQ         rows+56(FP), SI
+
+loop1:
+	VBROADCASTSS (BX), Y9
+	VFMADD231PS  (DX), Y9, Y0
+	VFMADD231PS  32(DX), Y9, Y1
+	VFMADD231PS  64(DX), Y9, Y2
+	VFMADD231PS  96(DX), Y9, Y3
+	ADDQ         $+128, DX
+	ADDQ         $+4, BX
+	SUBQ         $+1, SI
+	JG           loop1
+	VBROADCASTSS 8(AX), Y8
+	VFNMADD231PS Y0, Y8, Y4
+	VFNMADD231PS Y1, Y8, Y5
+	VFNMADD231PS Y2, Y8, Y6
+	VFNMADD231PS Y3, Y8, Y7
+	MOVQ         state+16(FP), DX
+	MOVQ         next+8(FP), BX
+	MOVQ         key+32(FP), SI
+	MOVQ         query+24(FP), DI
+	VBROADCASTSS (AX), Y8
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	MOVQ         rows+56(FP), R8
+
+loop2:
+	VBROADCASTSS (SI), Y9
+	VBROADCASTSS (DI), Y10
+	VMULPS       (DX), Y8, Y11
+	VFMADD231PS  Y4, Y9, Y11
+	VMOVUPS      Y11, (BX)
+	VFMADD231PS  Y11, Y10, Y0
+	VMULPS       32(DX), Y8, Y11
+	VFMADD231PS  Y5, Y9, Y11
+	VMOVUPS      Y11, 32(BX)
+	VFMADD231PS  Y11, Y10, Y1
+	VMULPS       64(DX), Y8, Y11
+	VFMADD231PS  Y6, Y9, Y11
+	VMOVUPS      Y11, 64(BX)
+	VFMADD231PS  Y11, Y10, Y2
+	VMULPS       96(DX), Y8, Y11
+	VFMADD231PS  Y7, Y9, Y11
+	VMOVUPS      Y11, 96(BX)
+	VFMADD231PS  Y11, Y10, Y3
+	ADDQ         $+128, DX
+	ADDQ         $+128, BX
+	ADDQ         $+4, SI
+	ADDQ         $+4, DI
+	SUBQ         $+1, R8
+	JG           loop2
+	MOVQ         out+0(FP), DX
+	VBROADCASTSS 12(AX), Y8
+	VBROADCASTSS 16(AX), Y9
+	VMULPS       Y0, Y8, Y11
+	VFMADD231PS  (CX), Y9, Y11
+	VMOVUPS      Y11, (DX)
+	VMULPS       Y1, Y8, Y11
+	VFMADD231PS  32(CX), Y9, Y11
+	VMOVUPS      Y11, 32(DX)
+	VMULPS       Y2, Y8, Y11
+	VFMADD231PS  64(CX), Y9, Y11
+	VMOVUPS      Y11, 64(DX)
+	VMULPS       Y3, Y8, Y11
+	VFMADD231PS  96(CX), Y9, Y11
+	VMOVUPS      Y11, 96(DX)
+	VZEROUPPER
+	RET
+
+// func scanDeltaAVX512(out *float32, next *float32, state *float32, query *float32, key *float32, value *float32, factors *float32, rows int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·scanDeltaAVX512(SB), NOSPLIT, $0-64
+	MOVQ         factors+48(FP), AX
+	MOVQ         value+40(FP), CX
+	VBROADCASTSS 4(AX), Z6
+	VMULPS       (CX), Z6, Z4
+	VMULPS       64(CX), Z6, Z5
+	MOVQ         state+16(FP), DX
+	MOVQ         key+32(FP), BX
+	VXORPS       Z0, Z0, Z0
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z3, Z3, Z3
+	MOVQ         rows+56(FP), SI
+
+loop1:
+	VBROADCASTSS (BX), Z7
+	VFMADD231PS  (DX), Z7, Z0
+	VFMADD231PS  64(DX), Z7, Z1
+	VBROADCASTSS 4(BX), Z7
+	VFMADD231PS  128(DX), Z7, Z2
+	VFMADD231PS  192(DX), Z7, Z3
+	ADDQ         $+256, DX
+	ADDQ         $+8, BX
+	SUBQ         $+2, SI
+	JG           loop1
+	VADDPS       Z2, Z0, Z0
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS 8(AX), Z6
+	VFNMADD231PS Z0, Z6, Z4
+	VFNMADD231PS Z1, Z6, Z5
+	MOVQ         state+16(FP), DX
+	MOVQ         next+8(FP), BX
+	MOVQ         key+32(FP), SI
+	MOVQ         query+24(FP), DI
+	VBROADCASTSS (AX), Z6
+	VXORPS       Z0, Z0, Z0
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z3, Z3, Z3
+	MOVQ         rows+56(FP), R8
+
+loop2:
+	VBROADCASTSS (SI), Z7
+	VBROADCASTSS (DI), Z8
+	VMULPS       (DX), Z6, Z9
+	VFMADD231PS  Z4, Z7, Z9
+	VMOVUPS      Z9, (BX)
+	VFMADD231PS  Z9, Z8, Z0
+	VMULPS       64(DX), Z6, Z9
+	VFMADD231PS  Z5, Z7, Z9
+	VMOVUPS      Z9, 64(BX)
+	VFMADD231PS  Z9, Z8, Z1
+	VBROADCASTSS 4(SI), Z7
+	VBROADCASTSS 4(DI), Z8
+	VMULPS       128(DX), Z6, Z9
+	VFMADD231PS  Z4, Z7, Z9
+	VMOVUPS      Z9, 128(BX)
+	VFMADD231PS  Z9, Z8, Z2
+	VMULPS       192(DX), Z6, Z9
+	VFMADD231PS  Z5, Z7, Z9
+	VMOVUPS      Z9, 192(BX)
+	VFMADD231PS  Z9, Z8, Z3
+	ADDQ         $+256, DX
+	ADDQ         $+256, BX
+	ADDQ         $+8, SI
+	ADDQ         $+8, DI
+	SUBQ         $+2, R8
+	JG           loop2
+	VADDPS       Z2, Z0, Z0
+	VADDPS       Z3, Z1, Z1
+	MOVQ         out+0(FP), DX
+	VBROADCASTSS 12(AX), Z6
+	VBROADCASTSS 16(AX), Z7
+	VMULPS       Z0, Z6, Z9
+	VFMADD231PS  (CX), Z7, Z9
+	VMOVUPS      Z9, (DX)
+	VMULPS       Z1, Z6, Z9
+	VFMADD231PS  64(CX), Z7, Z9
+	VMOVUPS      Z9, 64(DX)
+	VZEROUPPER
+	RET
+
 // func maximumAVX2(x *float32, runs int, stride int) float32
 // Requires: AVX
 TEXT ·maximumAVX2(SB), NOSPLIT, $0-28

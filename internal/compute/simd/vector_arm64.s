@@ -565,6 +565,288 @@ loop1:
 	BGT loop1
 	RET
 
+TEXT ·scanVector(SB), NOSPLIT, $0-64
+	MOVD factors+48(FP), R0
+	MOVD value+40(FP), R1
+	FMOVQ 0(R1), F16
+	FMOVQ 16(R1), F17
+	FMOVQ 32(R1), F18
+	FMOVQ 48(R1), F19
+	FMOVQ 64(R1), F20
+	FMOVQ 80(R1), F21
+	FMOVQ 96(R1), F22
+	FMOVQ 112(R1), F23
+	FMOVS 4(R0), F24
+	WORD $0x4f989208 // fmul.lane0 8 [16 24]
+	WORD $0x4f989229 // fmul.lane0 9 [17 24]
+	WORD $0x4f98924a // fmul.lane0 10 [18 24]
+	WORD $0x4f98926b // fmul.lane0 11 [19 24]
+	WORD $0x4f98928c // fmul.lane0 12 [20 24]
+	WORD $0x4f9892ad // fmul.lane0 13 [21 24]
+	WORD $0x4f9892ce // fmul.lane0 14 [22 24]
+	WORD $0x4f9892ef // fmul.lane0 15 [23 24]
+	MOVD state+16(FP), R2
+	MOVD next+8(FP), R3
+	MOVD key+32(FP), R4
+	MOVD query+24(FP), R5
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	FMOVS 0(R0), F24
+	MOVD rows+56(FP), R6
+loop1:
+	FMOVS 0(R4), F25
+	FMOVS 0(R5), F26
+	FMOVQ 0(R2), F16
+	FMOVQ 16(R2), F17
+	FMOVQ 32(R2), F18
+	FMOVQ 48(R2), F19
+	FMOVQ 64(R2), F20
+	FMOVQ 80(R2), F21
+	FMOVQ 96(R2), F22
+	FMOVQ 112(R2), F23
+	WORD $0x4f989210 // fmul.lane0 16 [16 24]
+	WORD $0x4f989231 // fmul.lane0 17 [17 24]
+	WORD $0x4f989252 // fmul.lane0 18 [18 24]
+	WORD $0x4f989273 // fmul.lane0 19 [19 24]
+	WORD $0x4f989294 // fmul.lane0 20 [20 24]
+	WORD $0x4f9892b5 // fmul.lane0 21 [21 24]
+	WORD $0x4f9892d6 // fmul.lane0 22 [22 24]
+	WORD $0x4f9892f7 // fmul.lane0 23 [23 24]
+	WORD $0x4f991110 // fmla.lane0 16 [8 25]
+	WORD $0x4f991131 // fmla.lane0 17 [9 25]
+	WORD $0x4f991152 // fmla.lane0 18 [10 25]
+	WORD $0x4f991173 // fmla.lane0 19 [11 25]
+	WORD $0x4f991194 // fmla.lane0 20 [12 25]
+	WORD $0x4f9911b5 // fmla.lane0 21 [13 25]
+	WORD $0x4f9911d6 // fmla.lane0 22 [14 25]
+	WORD $0x4f9911f7 // fmla.lane0 23 [15 25]
+	FMOVQ F16, 0(R3)
+	FMOVQ F17, 16(R3)
+	FMOVQ F18, 32(R3)
+	FMOVQ F19, 48(R3)
+	FMOVQ F20, 64(R3)
+	FMOVQ F21, 80(R3)
+	FMOVQ F22, 96(R3)
+	FMOVQ F23, 112(R3)
+	WORD $0x4f9a1200 // fmla.lane0 0 [16 26]
+	WORD $0x4f9a1221 // fmla.lane0 1 [17 26]
+	WORD $0x4f9a1242 // fmla.lane0 2 [18 26]
+	WORD $0x4f9a1263 // fmla.lane0 3 [19 26]
+	WORD $0x4f9a1284 // fmla.lane0 4 [20 26]
+	WORD $0x4f9a12a5 // fmla.lane0 5 [21 26]
+	WORD $0x4f9a12c6 // fmla.lane0 6 [22 26]
+	WORD $0x4f9a12e7 // fmla.lane0 7 [23 26]
+	ADD $128, R2
+	ADD $128, R3
+	ADD $4, R4
+	ADD $4, R5
+	SUBS $1, R6
+	BGT loop1
+	FMOVQ 0(R1), F16
+	FMOVQ 16(R1), F17
+	FMOVQ 32(R1), F18
+	FMOVQ 48(R1), F19
+	FMOVQ 64(R1), F20
+	FMOVQ 80(R1), F21
+	FMOVQ 96(R1), F22
+	FMOVQ 112(R1), F23
+	FMOVS 16(R0), F24
+	WORD $0x4f989210 // fmul.lane0 16 [16 24]
+	WORD $0x4f989231 // fmul.lane0 17 [17 24]
+	WORD $0x4f989252 // fmul.lane0 18 [18 24]
+	WORD $0x4f989273 // fmul.lane0 19 [19 24]
+	WORD $0x4f989294 // fmul.lane0 20 [20 24]
+	WORD $0x4f9892b5 // fmul.lane0 21 [21 24]
+	WORD $0x4f9892d6 // fmul.lane0 22 [22 24]
+	WORD $0x4f9892f7 // fmul.lane0 23 [23 24]
+	FMOVS 12(R0), F24
+	WORD $0x4f981010 // fmla.lane0 16 [0 24]
+	WORD $0x4f981031 // fmla.lane0 17 [1 24]
+	WORD $0x4f981052 // fmla.lane0 18 [2 24]
+	WORD $0x4f981073 // fmla.lane0 19 [3 24]
+	WORD $0x4f981094 // fmla.lane0 20 [4 24]
+	WORD $0x4f9810b5 // fmla.lane0 21 [5 24]
+	WORD $0x4f9810d6 // fmla.lane0 22 [6 24]
+	WORD $0x4f9810f7 // fmla.lane0 23 [7 24]
+	MOVD out+0(FP), R7
+	FMOVQ F16, 0(R7)
+	FMOVQ F17, 16(R7)
+	FMOVQ F18, 32(R7)
+	FMOVQ F19, 48(R7)
+	FMOVQ F20, 64(R7)
+	FMOVQ F21, 80(R7)
+	FMOVQ F22, 96(R7)
+	FMOVQ F23, 112(R7)
+	RET
+
+TEXT ·scanDeltaVector(SB), NOSPLIT, $0-64
+	MOVD factors+48(FP), R0
+	MOVD value+40(FP), R1
+	FMOVQ 0(R1), F16
+	FMOVQ 16(R1), F17
+	FMOVQ 32(R1), F18
+	FMOVQ 48(R1), F19
+	FMOVQ 64(R1), F20
+	FMOVQ 80(R1), F21
+	FMOVQ 96(R1), F22
+	FMOVQ 112(R1), F23
+	FMOVS 4(R0), F24
+	WORD $0x4f989208 // fmul.lane0 8 [16 24]
+	WORD $0x4f989229 // fmul.lane0 9 [17 24]
+	WORD $0x4f98924a // fmul.lane0 10 [18 24]
+	WORD $0x4f98926b // fmul.lane0 11 [19 24]
+	WORD $0x4f98928c // fmul.lane0 12 [20 24]
+	WORD $0x4f9892ad // fmul.lane0 13 [21 24]
+	WORD $0x4f9892ce // fmul.lane0 14 [22 24]
+	WORD $0x4f9892ef // fmul.lane0 15 [23 24]
+	MOVD state+16(FP), R2
+	MOVD key+32(FP), R3
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVD rows+56(FP), R4
+loop1:
+	FMOVS 0(R3), F25
+	FMOVQ 0(R2), F16
+	FMOVQ 16(R2), F17
+	FMOVQ 32(R2), F18
+	FMOVQ 48(R2), F19
+	FMOVQ 64(R2), F20
+	FMOVQ 80(R2), F21
+	FMOVQ 96(R2), F22
+	FMOVQ 112(R2), F23
+	WORD $0x4f991200 // fmla.lane0 0 [16 25]
+	WORD $0x4f991221 // fmla.lane0 1 [17 25]
+	WORD $0x4f991242 // fmla.lane0 2 [18 25]
+	WORD $0x4f991263 // fmla.lane0 3 [19 25]
+	WORD $0x4f991284 // fmla.lane0 4 [20 25]
+	WORD $0x4f9912a5 // fmla.lane0 5 [21 25]
+	WORD $0x4f9912c6 // fmla.lane0 6 [22 25]
+	WORD $0x4f9912e7 // fmla.lane0 7 [23 25]
+	ADD $128, R2
+	ADD $4, R3
+	SUBS $1, R4
+	BGT loop1
+	FMOVS 8(R0), F24
+	WORD $0x4f985008 // fmls.lane0 8 [0 24]
+	WORD $0x4f985029 // fmls.lane0 9 [1 24]
+	WORD $0x4f98504a // fmls.lane0 10 [2 24]
+	WORD $0x4f98506b // fmls.lane0 11 [3 24]
+	WORD $0x4f98508c // fmls.lane0 12 [4 24]
+	WORD $0x4f9850ad // fmls.lane0 13 [5 24]
+	WORD $0x4f9850ce // fmls.lane0 14 [6 24]
+	WORD $0x4f9850ef // fmls.lane0 15 [7 24]
+	MOVD state+16(FP), R5
+	MOVD next+8(FP), R6
+	MOVD key+32(FP), R7
+	MOVD query+24(FP), R8
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	FMOVS 0(R0), F24
+	MOVD rows+56(FP), R9
+loop2:
+	FMOVS 0(R7), F25
+	FMOVS 0(R8), F26
+	FMOVQ 0(R5), F16
+	FMOVQ 16(R5), F17
+	FMOVQ 32(R5), F18
+	FMOVQ 48(R5), F19
+	FMOVQ 64(R5), F20
+	FMOVQ 80(R5), F21
+	FMOVQ 96(R5), F22
+	FMOVQ 112(R5), F23
+	WORD $0x4f989210 // fmul.lane0 16 [16 24]
+	WORD $0x4f989231 // fmul.lane0 17 [17 24]
+	WORD $0x4f989252 // fmul.lane0 18 [18 24]
+	WORD $0x4f989273 // fmul.lane0 19 [19 24]
+	WORD $0x4f989294 // fmul.lane0 20 [20 24]
+	WORD $0x4f9892b5 // fmul.lane0 21 [21 24]
+	WORD $0x4f9892d6 // fmul.lane0 22 [22 24]
+	WORD $0x4f9892f7 // fmul.lane0 23 [23 24]
+	WORD $0x4f991110 // fmla.lane0 16 [8 25]
+	WORD $0x4f991131 // fmla.lane0 17 [9 25]
+	WORD $0x4f991152 // fmla.lane0 18 [10 25]
+	WORD $0x4f991173 // fmla.lane0 19 [11 25]
+	WORD $0x4f991194 // fmla.lane0 20 [12 25]
+	WORD $0x4f9911b5 // fmla.lane0 21 [13 25]
+	WORD $0x4f9911d6 // fmla.lane0 22 [14 25]
+	WORD $0x4f9911f7 // fmla.lane0 23 [15 25]
+	FMOVQ F16, 0(R6)
+	FMOVQ F17, 16(R6)
+	FMOVQ F18, 32(R6)
+	FMOVQ F19, 48(R6)
+	FMOVQ F20, 64(R6)
+	FMOVQ F21, 80(R6)
+	FMOVQ F22, 96(R6)
+	FMOVQ F23, 112(R6)
+	WORD $0x4f9a1200 // fmla.lane0 0 [16 26]
+	WORD $0x4f9a1221 // fmla.lane0 1 [17 26]
+	WORD $0x4f9a1242 // fmla.lane0 2 [18 26]
+	WORD $0x4f9a1263 // fmla.lane0 3 [19 26]
+	WORD $0x4f9a1284 // fmla.lane0 4 [20 26]
+	WORD $0x4f9a12a5 // fmla.lane0 5 [21 26]
+	WORD $0x4f9a12c6 // fmla.lane0 6 [22 26]
+	WORD $0x4f9a12e7 // fmla.lane0 7 [23 26]
+	ADD $128, R5
+	ADD $128, R6
+	ADD $4, R7
+	ADD $4, R8
+	SUBS $1, R9
+	BGT loop2
+	FMOVQ 0(R1), F16
+	FMOVQ 16(R1), F17
+	FMOVQ 32(R1), F18
+	FMOVQ 48(R1), F19
+	FMOVQ 64(R1), F20
+	FMOVQ 80(R1), F21
+	FMOVQ 96(R1), F22
+	FMOVQ 112(R1), F23
+	FMOVS 16(R0), F24
+	WORD $0x4f989210 // fmul.lane0 16 [16 24]
+	WORD $0x4f989231 // fmul.lane0 17 [17 24]
+	WORD $0x4f989252 // fmul.lane0 18 [18 24]
+	WORD $0x4f989273 // fmul.lane0 19 [19 24]
+	WORD $0x4f989294 // fmul.lane0 20 [20 24]
+	WORD $0x4f9892b5 // fmul.lane0 21 [21 24]
+	WORD $0x4f9892d6 // fmul.lane0 22 [22 24]
+	WORD $0x4f9892f7 // fmul.lane0 23 [23 24]
+	FMOVS 12(R0), F24
+	WORD $0x4f981010 // fmla.lane0 16 [0 24]
+	WORD $0x4f981031 // fmla.lane0 17 [1 24]
+	WORD $0x4f981052 // fmla.lane0 18 [2 24]
+	WORD $0x4f981073 // fmla.lane0 19 [3 24]
+	WORD $0x4f981094 // fmla.lane0 20 [4 24]
+	WORD $0x4f9810b5 // fmla.lane0 21 [5 24]
+	WORD $0x4f9810d6 // fmla.lane0 22 [6 24]
+	WORD $0x4f9810f7 // fmla.lane0 23 [7 24]
+	MOVD out+0(FP), R10
+	FMOVQ F16, 0(R10)
+	FMOVQ F17, 16(R10)
+	FMOVQ F18, 32(R10)
+	FMOVQ F19, 48(R10)
+	FMOVQ F20, 64(R10)
+	FMOVQ F21, 80(R10)
+	FMOVQ F22, 96(R10)
+	FMOVQ F23, 112(R10)
+	RET
+
 TEXT ·maximumVector(SB), NOSPLIT, $0-28
 	MOVD $0xff800000, R17
 	VDUP R17, V0.S4

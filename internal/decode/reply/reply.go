@@ -28,8 +28,10 @@ type Options struct {
 	// much as the model was trained on.
 	MaxTokens, Context int
 	// Stop are texts that end a reply, and are left out of it.
-	Stop     []string
-	Progress job.Progress
+	Stop []string
+	// DraftTokens, if not 0, is how many tokens the model's MTP head guesses at a time. That changes no reply.
+	DraftTokens int
+	Progress    job.Progress
 }
 
 // Reply is one finished turn.
@@ -54,6 +56,8 @@ type Conversation struct {
 	Options
 	decoder *decode.Decoder
 	session *engine.Session
+	// source is the session, or else speculation on it.
+	source  decode.Session
 	chats   bool
 	history []decode.Message
 }
@@ -87,7 +91,16 @@ func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, erro
 		}
 	}
 	c.Reset()
+	if o.DraftTokens > 0 {
+		if err := m.UseDraft(); err != nil {
+			return nil, err
+		}
+	}
 	c.session, err = m.NewSession(ctx)
+	c.source = c.session
+	if o.DraftTokens > 0 {
+		c.source = &engine.Speculation{Session: c.session, Tokens: o.DraftTokens}
+	}
 	return c, err
 }
 
@@ -139,7 +152,7 @@ func (c *Conversation) Logits(ctx context.Context, text string) ([]float32, erro
 	} else if len(prompt) > c.Context {
 		return nil, fmt.Errorf("the text has %d tokens, and the context holds %d: shorten it", len(prompt), c.Context)
 	}
-	return c.session.Next(ctx, prompt)
+	return c.source.Next(ctx, prompt)
 }
 
 func (c *Conversation) generate(ctx context.Context, r decode.Request, emit Emit) (Reply, error) {
@@ -153,7 +166,7 @@ func (c *Conversation) generate(ctx context.Context, r decode.Request, emit Emit
 		return Reply{}, err
 	}
 	tokens := []int32{}
-	whole, err := plan.Run(ctx, c.session, func(e decode.Event) error {
+	whole, err := plan.Run(ctx, c.source, func(e decode.Event) error {
 		if e.Finish != "" {
 			return nil
 		}

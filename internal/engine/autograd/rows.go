@@ -6,29 +6,33 @@ import (
 
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/cpu"
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
 func (t *Tape) throughNorm(n *graph.Node, op graph.Norm) {
 	norm, inputs := t.pass.Weights.Of(n).Norm, t.Value(n.Inputs[0])
-	stride, perWidth := n.Width/op.Heads, 1/float32(op.Width)
-	all := t.take(n)
+	stride, all := n.Width/op.Heads, t.take(n)
 	t.eachRow(all, stride, func(thread int, g []float32, head int) {
-		g = g[:op.Width]
-		x, scratch := inputs[head*stride:][:op.Width], t.Scratch(thread, op.Width)
-		simd.Multiply(g, norm.Weight)
-		if op.Centered {
-			simd.Affine(g, g, -simd.Sum(g)*perWidth, 1)
-			simd.Affine(scratch, x, -simd.Sum(x)*perWidth, 1)
-			x = scratch
-		}
-		// The output does not change with the length of x, so g loses its part along x.
-		variance := simd.Dot(x, x)*perWidth + op.Epsilon
-		simd.Affine(scratch, x, 0, -simd.Dot(g, x)*perWidth/variance)
-		simd.Add(g, scratch)
-		simd.Affine(g, g, 0, float32(1/math.Sqrt(float64(variance))))
+		throughOneNorm(norm, g[:op.Width], inputs[head*stride:][:op.Width], t.Scratch(thread, op.Width))
 	})
 	t.accumulate(n.Inputs[0], all)
+}
+
+// throughOneNorm takes g back through the norm of one vector x.
+func throughOneNorm(norm *weights.Norm, g, x, scratch []float32) {
+	perWidth := 1 / float32(len(x))
+	simd.Multiply(g, norm.Weight)
+	if norm.Centered {
+		simd.Affine(g, g, -simd.Sum(g)*perWidth, 1)
+		simd.Affine(scratch, x, -simd.Sum(x)*perWidth, 1)
+		x = scratch
+	}
+	// The output does not change with the length of x, so g loses its part along x.
+	variance := simd.Dot(x, x)*perWidth + norm.Epsilon
+	simd.Affine(scratch, x, 0, -simd.Dot(g, x)*perWidth/variance)
+	simd.Add(g, scratch)
+	simd.Affine(g, g, 0, float32(1/math.Sqrt(float64(variance))))
 }
 
 // isGated reports whether a Mul's first input is an activation that nothing else reads. Its value is then not kept.
@@ -83,6 +87,10 @@ func toSlopes(f graph.Activation, x, y []float32) {
 	case graph.GELU:
 		linear := float32(2 * math.Sqrt2 / math.SqrtPi)
 		toSigmoidSlopes(x, y, linear, linear*0.044715)
+	case graph.SquaredReLU:
+		for i, v := range x {
+			x[i] = 2 * max(v, 0)
+		}
 	case graph.ExactGELU:
 		for i, v := range x {
 			z := float64(v) / math.Sqrt2

@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/engine/recurrent"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
 )
@@ -25,6 +26,7 @@ type Tape struct {
 	free      [][]float32
 	caches    map[graph.HeadShape]*matmul.Cache
 	tiles     []attentionTiles // for each thread
+	scan      recurrent.ScanGradient
 }
 
 // Pass is one chunk at one block.
@@ -127,7 +129,7 @@ func (t *Tape) recompute(block *graph.Block) error {
 // neededBy returns the values that a node's gradient is made from.
 func neededBy(n *graph.Node) []*graph.Node {
 	switch n.Op.(type) {
-	case graph.Norm, graph.Activation:
+	case graph.Norm, graph.GroupNorm, graph.Activation, graph.Gate, graph.Scan:
 		return n.Inputs
 	case graph.Mul:
 		if isGated(n) {
@@ -169,6 +171,14 @@ func (t *Tape) through(n *graph.Node) {
 		t.throughActivation(n, n, nil)
 	case graph.Mul:
 		t.throughMul(n)
+	case graph.Gate:
+		t.throughGate(n)
+	case graph.GroupNorm:
+		t.throughGroupNorm(n, op)
+	case graph.Conv:
+		t.throughConv(n)
+	case graph.Scan:
+		t.throughScan(n)
 	case graph.Slice:
 		t.throughSlice(n, op)
 	case graph.RoPE:

@@ -39,6 +39,13 @@ func expertsWith(r graph.Router) func(b nn.Scope, x nn.Value) nn.Value {
 	return func(b nn.Scope, x nn.Value) nn.Value { return nn.MoE(b, x, nn.Experts{Router: r, Width: 20}) }
 }
 
+func deltaNet(grouped bool) func(b nn.Scope, x nn.Value) nn.Value {
+	sizes := nn.StateSpace{Heads: 6, Inner: 6 * 34, KeyHeads: 2, KeyWidth: 34, Taps: 4}
+	return func(b nn.Scope, x nn.Value) nn.Value {
+		return nn.GatedDeltaNet(b, x, nn.DeltaNet{StateSpace: sizes, Grouped: grouped})
+	}
+}
+
 func rope(kind graph.RopeKind, offset, width int) graph.RoPE {
 	return graph.RoPE{Rope: graph.Rope{Kind: kind, Width: width, Base: 50}, Offset: offset}
 }
@@ -85,6 +92,15 @@ var operations = map[string]func(b nn.Scope, x nn.Value) nn.Value{
 		h := nn.Heads{Attention: graph.Attention{HeadShape: shape, Scale: 0.2}}
 		return h.Attend(linear(b, x, "q", 60), linear(b, x, "kv", 20), nn.Value{})
 	},
+	"squared ReLU":       func(_ nn.Scope, x nn.Value) nn.Value { return x.Activate(graph.SquaredReLU) },
+	"gated attention":    attentionWith(func(h *nn.Heads) { h.Gated = true }),
+	"one gate for a row": func(b nn.Scope, x nn.Value) nn.Value { return nn.GateShared(b, x, x, "g") },
+	"short convolution":  func(b nn.Scope, x nn.Value) nn.Value { return nn.ShortConv(b, x, 3) },
+	"Mamba-2": func(b nn.Scope, x nn.Value) nn.Value {
+		return nn.Mamba2(b, x, nn.StateSpace{Heads: 6, Inner: 6 * 40, KeyHeads: 2, KeyWidth: 10, Taps: 4})
+	},
+	"gated DeltaNet":     deltaNet(false),
+	"grouped DeltaNet":   deltaNet(true),
 	"softmax experts":    expertsWith(graph.Router{Count: 5, Used: 2, Scale: 1.5}),
 	"normalized experts": expertsWith(graph.Router{Count: 5, Used: 2, Scale: 1, Normalized: true}),
 	"sigmoid experts": expertsWith(graph.Router{
@@ -95,7 +111,7 @@ var operations = map[string]func(b nn.Scope, x nn.Value) nn.Value{
 func blocksUnderTest(random *rand.Rand) map[string]*graph.Block {
 	blocks := map[string]*graph.Block{}
 	for name, operation := range operations {
-		m := nn.New(nn.Options{Layers: 1, Width: testWidth, Epsilon: 1e-5})
+		m := nn.New(nn.Options{Layers: 1, Width: testWidth, Epsilon: 1e-5, Has: func(string) bool { return true }})
 		h := m.Embed("")
 		for b := range m.Blocks("") {
 			h = operation(b, h)
@@ -142,6 +158,18 @@ func randomWeights(t *testing.T, g *graph.Block, pool *parallel.Pool, random *ra
 			w.Norm = &weights.Norm{
 				Weight: vector(op.Weight, op.Width), Bias: vector(op.Bias, op.Width),
 				Epsilon: op.Epsilon, Centered: op.Centered,
+			}
+		case graph.GroupNorm:
+			for range op.Groups {
+				norm := weights.Norm{Weight: vector(op.Weight, n.Width/op.Groups), Epsilon: op.Epsilon}
+				w.GroupNorms = append(w.GroupNorms, norm)
+			}
+		case graph.Conv:
+			w.Recurrence = &weights.Recurrence{Taps: vector(op.Weight, op.Taps*n.Width), Bias: vector(op.Bias, n.Width)}
+		case graph.Scan:
+			w.Recurrence = &weights.Recurrence{Bias: vector(op.StepBias, op.Heads), Skip: vector(op.Skip, op.Heads)}
+			for head := range op.Heads {
+				w.Recurrence.Decay = append(w.Recurrence.Decay, -0.02*float32(1+head*head))
 			}
 		case graph.RoPE:
 			w.Rope = weights.NewRopeTable(op.Rope, nil)

@@ -81,6 +81,12 @@ func (c *compiler) lower(n *graph.Node) {
 		c.sum(n)
 	case graph.Attention:
 		c.attention(n)
+	case graph.Conv, graph.Scan:
+		c.recurrence(n)
+	case graph.Gate:
+		c.inPlace(n, &byRow{n, gate{n}})
+	case graph.GroupNorm:
+		c.inPlace(n, &byRow{n, normalizeGroups{n}})
 	case graph.Embed:
 		c.Emit(lookUp{n}, nil, lower.Write{Node: n})
 	case graph.Slice:
@@ -198,6 +204,15 @@ func (c *compiler) sum(n *graph.Node) {
 		}
 		c.Emit(k, reads[i], writes...)
 		writes = nil
+	}
+}
+
+// recurrence needs all of a span's tokens, so the unwanted ones go only after the block's last.
+func (c *compiler) recurrence(n *graph.Node) {
+	index := slices.Index(c.block.Recurrent, n)
+	c.Emit(recur{c.block, index}, n.Inputs, lower.Write{Node: n})
+	if index == len(c.block.Recurrent)-1 && (c.block.Route == nil || !c.Done(c.block.Route)) {
+		c.emitTrim()
 	}
 }
 

@@ -74,7 +74,9 @@ func (k normalize) row(_ *Runner, x []float32, at place) {
 	}
 }
 
-var activations = [...]func([]float32){graph.SiLU: simd.SiLU, graph.GELU: simd.GELU, graph.ExactGELU: simd.ExactGELU}
+var activations = [...]func([]float32){
+	graph.SiLU: simd.SiLU, graph.GELU: simd.GELU, graph.ExactGELU: simd.ExactGELU, graph.SquaredReLU: simd.SquaredReLU,
+}
 
 // Activate applies the nonlinearity of a node to x.
 func Activate(n *graph.Node, x []float32) { activations[n.Op.(graph.Activation)](x) }

@@ -7,6 +7,7 @@ import (
 	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/engine/recurrent"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
 )
@@ -19,10 +20,12 @@ type Runner struct {
 	// Routing is what the last Route chose.
 	Routing Routing
 
-	attender *matmul.Attender
-	workers  []worker
-	buffers  [][]float32
-	scratch  scratch
+	attender  *matmul.Attender
+	workers   []worker
+	buffers   [][]float32
+	scratch   scratch
+	recurrent recurrent.Runner
+	memory    recurrent.Memory // for a span that has none
 
 	// These belong to the current pass.
 	pass    Pass
@@ -75,7 +78,10 @@ type Pass struct {
 // Span is consecutive tokens of one sequence.
 type Span struct {
 	matmul.Span
-	// Unwanted leading tokens only leave their keys and values: nothing reads their outputs from the last block.
+	// Memory is the sequence's recurrent state. A pass of one span can do without: the runner then keeps
+	// the state, and the next pass may go on from it.
+	Memory *recurrent.Memory
+	// Unwanted leading tokens only leave their keys, values and state: nothing reads their outputs from the last block.
 	Unwanted int
 	// Long says that the sequence is past the short context of a LongRoPE.
 	Long bool

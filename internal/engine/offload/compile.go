@@ -73,7 +73,7 @@ func (c *compiler) lower(n *graph.Node) {
 func (c *compiler) input(linear *graph.Node) input {
 	x := linear.Inputs[0]
 	gated, ok := c.Gated(x)
-	if ok && c.Private(x) && linear.Op.(graph.Linear).Heads == 0 {
+	if ok && gated.Activation.Op != graph.SquaredReLU && c.Private(x) && linear.Op.(graph.Linear).Heads == 0 {
 		return input{Feed: lower.Feed{Value: gated.Gate}, activation: gated.Activation, factor: gated.Up}
 	}
 	return input{Feed: c.Feed(x)}

@@ -3,6 +3,7 @@ package weights
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/parallel"
@@ -69,6 +70,15 @@ func (l Loader) Reload(b *Block, nodes []*graph.Node) error {
 			b.HasDeltas = b.HasDeltas || w.Matrices[0].Delta != Delta{}
 		case graph.Norm:
 			w.Norm = &Norm{l.vector(op.Weight), l.vector(op.Bias), op.Epsilon, op.Centered}
+		case graph.GroupNorm:
+			w.GroupNorms = nil
+			for group := range slices.Chunk(l.vector(op.Weight), n.Width/op.Groups) {
+				w.GroupNorms = append(w.GroupNorms, Norm{Weight: group, Epsilon: op.Epsilon})
+			}
+		case graph.Conv:
+			w.Recurrence = &Recurrence{Taps: transposed(l.vector(op.Weight), op.Taps), Bias: l.vector(op.Bias)}
+		case graph.Scan:
+			w.Recurrence = &Recurrence{Bias: l.vector(op.StepBias), Decay: l.vector(op.Decay), Skip: l.vector(op.Skip)}
 		case graph.Route:
 			w.Bias = l.vector(op.Bias)
 		case graph.RoPE:
@@ -101,6 +111,14 @@ func (l *Loader) vector(name string) []float32 {
 	values := make([]float32, t.Elements())
 	l.err = t.Floats(0, t.Rows(), values, nil)
 	return values
+}
+
+func transposed(values []float32, columns int) []float32 {
+	turned, rows := make([]float32, len(values)), len(values)/columns
+	for i, v := range values {
+		turned[i%columns*rows+i/columns] = v
+	}
+	return turned
 }
 
 func (l *Loader) rope(rope graph.Rope, factors string) *RopeTable {

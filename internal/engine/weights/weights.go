@@ -22,8 +22,10 @@ type Block struct {
 // Node is the weights of one operation. Each kind has one of the fields, or none.
 type Node struct {
 	// Matrices has one for each expert or head of a stack, and else one.
-	Matrices []Linear
-	Norm     *Norm
+	Matrices   []Linear
+	Norm       *Norm
+	GroupNorms []Norm
+	Recurrence *Recurrence
 	// Bias is that of a Route.
 	Bias []float32
 	// Rope is for short sequences, and LongRope for those past a LongRoPE's short context.
@@ -69,6 +71,12 @@ func (l *Linear) Rows() int {
 		return l.Matrix.Rows + l.Added.Rows
 	}
 	return l.Matrix.Rows
+}
+
+// Recurrence is the weights of a graph.Conv, which has Taps and perhaps a Bias, or of a graph.Scan.
+type Recurrence struct {
+	Taps              []float32 // [taps][channels]
+	Bias, Decay, Skip []float32
 }
 
 // Norm is the weights of a graph.Norm.

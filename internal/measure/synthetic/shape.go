@@ -12,6 +12,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/quant/mix"
 	"github.com/zenlm/zq/job"
 )
@@ -24,23 +25,29 @@ type Shape struct {
 	// With experts, each has the feed-forward width.
 	experts, used int
 	name          string
+	// conversion, if not nil, describes the model in place of the sizes.
+	conversion *arch.Conversion
 }
 
 const headWidth = 128
 
 // The sizes are those in each model's config.json. qwen3-moe is an eighth of Qwen3-30B-A3B's blocks.
 var shapes = map[string]Shape{
-	"qwen3-0.6b": {"qwen3", 1024, 28, 16, 8, 3072, 151936, 40960, true, 0, 0, ""},
-	"qwen3-4b":   {"qwen3", 2560, 36, 32, 8, 9728, 151936, 40960, true, 0, 0, ""},
-	"qwen3-moe":  {"qwen3moe", 2048, 6, 32, 4, 768, 151936, 40960, false, 128, 8, ""},
-	"llama3-8b":  {"llama", 4096, 32, 32, 8, 14336, 128256, 8192, false, 0, 0, ""},
+	"qwen3-0.6b": {"qwen3", 1024, 28, 16, 8, 3072, 151936, 40960, true, 0, 0, "", nil},
+	"qwen3-4b":   {"qwen3", 2560, 36, 32, 8, 9728, 151936, 40960, true, 0, 0, "", nil},
+	"qwen3-moe":  {"qwen3moe", 2048, 6, 32, 4, 768, 151936, 40960, false, 128, 8, "", nil},
+	"llama3-8b":  {"llama", 4096, 32, 32, 8, 14336, 128256, 8192, false, 0, 0, "", nil},
 }
 
 // Parse finds a shape by name, in any letter case.
 func Parse(name string) (Shape, error) {
+	if config := configs[strings.ToLower(name)]; config != "" {
+		return fromConfig(strings.ToLower(name), config)
+	}
 	s, ok := shapes[strings.ToLower(name)]
 	if !ok {
-		names := slices.Sorted(maps.Keys(shapes))
+		names := slices.AppendSeq(slices.Collect(maps.Keys(shapes)), maps.Keys(configs))
+		slices.Sort(names)
 		return s, fmt.Errorf("%q is not a shape: use one of %s", name, strings.Join(names, ", "))
 	}
 	s.name = strings.ToLower(name)
@@ -53,6 +60,11 @@ func (s Shape) metadata(m mix.Mix) *gguf.Metadata {
 	meta.Set("general.name", s.name+" with random weights")
 	meta.Set("general.file_type", m.FileType)
 	meta.Set("general.quantization_version", uint32(2))
+	meta.Set("tokenizer.ggml.model", "none")
+	if s.conversion != nil {
+		s.conversion.Spec.WriteKeys(meta)
+		return meta
+	}
 	sizes := map[string]int{
 		"context_length": s.context, "embedding_length": s.width, "block_count": s.layers,
 		"feed_forward_length":  s.feedForward,
@@ -69,12 +81,14 @@ func (s Shape) metadata(m mix.Mix) *gguf.Metadata {
 	}
 	meta.Set(s.architecture+".attention.layer_norm_rms_epsilon", float32(1e-6))
 	meta.Set(s.architecture+".rope.freq_base", float32(1e6))
-	meta.Set("tokenizer.ggml.model", "none")
 	return meta
 }
 
 // tensors returns them all as F32.
 func (s Shape) tensors() (all []gguf.TensorInfo) {
+	if s.conversion != nil {
+		return s.convertedTensors()
+	}
 	add := func(name string, shape ...int) {
 		all = append(all, gguf.TensorInfo{Name: name + ".weight", Type: gguf.F32, Shape: shape})
 	}
@@ -139,9 +153,13 @@ func (s Shape) Write(ctx context.Context, path string, m mix.Mix, progress job.P
 
 // fill encodes a few rows and repeats them, which no kernel can tell from fresh ones.
 func fill(file *gguf.Writer, t gguf.TensorInfo, random *rand.Rand) error {
-	const distinctRows = 131 // more than a router has
+	const distinctRows = 263 // more than a router has
 	values := slices.Repeat([]float32{1}, min(distinctRows, t.Rows())*t.Columns())
-	for i := 0; t.Rows() > 1 && i < len(values); i++ {
+	if strings.HasSuffix(t.Name, ".ssm_a") { // a state must decay
+		values = slices.Repeat([]float32{-0.1}, len(values))
+	}
+	isMatrix := t.Rows() > 1 || strings.Contains(t.Name, "ffn_gate_inp")
+	for i := 0; isMatrix && i < len(values); i++ {
 		values[i] = float32(0.02 * random.NormFloat64())
 	}
 	data := make([]byte, t.Type.RowBytes(len(values)))

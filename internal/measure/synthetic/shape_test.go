@@ -14,6 +14,7 @@ import (
 func TestShapesHaveThePublishedParameters(t *testing.T) {
 	for name, want := range map[string]int64{
 		"Qwen3-0.6B": 596_049_920, "qwen3-4b": 4_022_468_096, "llama3-8b": 8_030_261_248,
+		"qwen3.5-0.8b": 752_393_024, "qwen3.5-4b": 4_205_751_296,
 	} {
 		s, err := Parse(name)
 		testenv.Must(t, err)

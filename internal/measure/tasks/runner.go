@@ -111,6 +111,14 @@ func (r *Runner) logProbability(ctx context.Context, tokens []int32, start int) 
 	s, width, vocabulary := r.session, r.model.StateWidth(), r.model.Spec.Vocabulary
 	s.Expect(len(tokens))
 	s.Truncate(shared(s.Tokens(), tokens[:start-1]))
+	// The next choice will go on from the same context, to which a recurrent state can return only by a mark.
+	if r.model.StateBytes() > 0 && len(s.Tokens()) < start-1 {
+		shared := engine.Step{Session: s, Tokens: tokens[len(s.Tokens()) : start-1]}
+		if _, err := r.model.Advance(ctx, shared); err != nil {
+			return 0, err
+		}
+		s.Mark()
+	}
 	step := engine.Step{Session: s, Tokens: tokens[len(s.Tokens()) : len(tokens)-1], Wanted: len(tokens) - start}
 	states, err := r.model.Advance(ctx, step)
 	if err != nil {

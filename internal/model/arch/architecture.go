@@ -17,12 +17,20 @@ var architectures = []*architecture{
 	&qwen2,
 	&qwen3,
 	&qwen3MoE,
+	&qwen35,
+	&qwen35MoE,
+	&qwen3Next,
 	&gemma3,
 	&phi3,
 	&deepSeek2,
 	&smolLM3,
 	&granite,
 	&graniteMoE,
+	&graniteHybrid,
+	&nemotronH,
+	&nemotronHMoE,
+	&lfm2,
+	&lfm2MoE,
 	&gpt2,
 	&bert,
 }
@@ -67,6 +75,10 @@ type architecture struct {
 	check func(s *Spec) error
 	// hasDraftLayer says that a checkpoint may have a layer past the last, to draft tokens. It is left out.
 	hasDraftLayer bool
+	// draftTensor, if not "", is the stored tensor that shows that a checkpoint has an MTP head, which is converted.
+	draftTensor string
+	// layerKeys are the sizes that a file may list by layer, with 0 for a layer that lacks the part.
+	layerKeys []string
 	// build is the forward pass.
 	build func(m *nn.Model, s *Spec)
 }

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/zenlm/zq/internal/model/nn"
 )
 
 // Conversion is what a checkpoint's config.json says about its GGUF form.
@@ -20,6 +22,8 @@ type Conversion struct {
 	factors      map[string][]float32 // of the rope, by tensor
 	// queryScale, if not 0, goes into the norms of queries.
 	queryScale float32
+	// ropeShare, if not 0, is the family's default for partial_rotary_factor.
+	ropeShare float64
 }
 
 // FromConfig reads a decoded config.json. The error wraps ErrUnsupported for a
@@ -39,11 +43,14 @@ func FromConfig(values map[string]any) (*Conversion, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := v.Spec.check(a); err != nil {
+	if err := v.Spec.check(v.architecture); err != nil {
 		return nil, err
 	}
 	return v, nil
 }
+
+// Tensors lists all that the model may have, in the order of a GGUF.
+func (v *Conversion) Tensors() []nn.Tensor { return v.architecture.tensors(&v.Spec) }
 
 // textPart returns the config of the language model within one that also sees or hears.
 func textPart(whole, text *config) *config {

@@ -122,19 +122,9 @@ func deepSeekKeys(s *Spec, k keys) {
 	expertKeys(s, k)
 	k.count("expert_shared_count", &e.Shared, 0)
 	k.count("leading_dense_block_count", &e.DenseLayers, 0)
-	k.amount("expert_weights_scale", &e.Scale, 1)
-	k.flag("expert_weights_norm", &e.Normalized)
-	const softmax, sigmoid = 1, 2
-	gating := softmax
-	if e.Sigmoid {
-		gating = sigmoid
-	}
-	k.count("expert_gating_func", &gating, softmax)
-	e.Sigmoid = gating == sigmoid
-	if k.has("expert_group_count", e.Groups > 0) {
-		k.count("expert_group_count", &e.Groups, 0)
-		k.count("expert_group_used_count", &e.GroupsUsed, 0)
-	}
+	expertWeightKeys(e, k)
+	gatingKey(e, k)
+	expertGroupKeys(e, k)
 }
 
 func buildDeepSeek(m *nn.Model, s *Spec) {

@@ -45,3 +45,25 @@ func expertKeys(s *Spec, k keys) {
 	k.count("expert_used_count", &e.Used, 0)
 	k.count("expert_feed_forward_length", &e.FeedForward, s.FeedForward)
 }
+
+func expertWeightKeys(e *Experts, k keys) {
+	k.amount("expert_weights_scale", &e.Scale, 1)
+	k.flag("expert_weights_norm", &e.Normalized)
+}
+
+func expertGroupKeys(e *Experts, k keys) {
+	if k.has("expert_group_count", e.Groups > 0) {
+		k.count("expert_group_count", &e.Groups, 0)
+		k.count("expert_group_used_count", &e.GroupsUsed, 0)
+	}
+}
+
+func gatingKey(e *Experts, k keys) {
+	const softmax, sigmoid = 1, 2
+	gating := softmax
+	if e.Sigmoid {
+		gating = sigmoid
+	}
+	k.count("expert_gating_func", &gating, softmax)
+	e.Sigmoid = gating == sigmoid
+}

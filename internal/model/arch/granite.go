@@ -12,18 +12,9 @@ var granite = architecture{
 	fixed:    Spec{Rope: graph.Rope{Kind: graph.RopeAdjacent}, factors: []string{ropeFactors}},
 	keys: func(s *Spec, k keys) {
 		graniteKeys(s, k)
-		const switchKey = "rope.scaling.finetuned" // llama.cpp turns this architecture's RoPE off with it
-		if g := own[graniteSettings](s); k.has(switchKey, g.noRope) {
-			rotates := !g.noRope
-			k.flag(switchKey, &rotates)
-			g.noRope = !rotates
-		}
+		graniteRopeKey(s, k)
 	},
-	build: func(m *nn.Model, s *Spec) {
-		buildGranite(m, s, func(b nn.Scope, x nn.Value) nn.Value {
-			return nn.GLU(b.In("mlp"), x, nn.FeedForward{Width: s.FeedForward, Bias: nn.OptionalBias})
-		})
-	},
+	build: buildDenseGranite,
 }
 
 type graniteSettings struct {
@@ -48,6 +39,24 @@ func graniteKeys(s *Spec, k keys) {
 	k.amount("embedding_scale", &g.embeddingScale, 1)
 	k.amount("residual_scale", &g.residualScale, 1)
 	k.amount("logit_scale", &g.logitScale, 1)
+	k.passOver(stateSpaceKeyNames...) // a Granite 4 has them even without a layer of Mamba
+}
+
+func graniteRopeKey(s *Spec, k keys) {
+	if g := own[graniteSettings](s); k.has(keyRopeSwitch, g.noRope) {
+		rotates := !g.noRope
+		k.flag(keyRopeSwitch, &rotates)
+		g.noRope = !rotates
+	}
+}
+
+// buildDenseGranite also takes the names of Granite 4, whose network is a shared expert without the others.
+func buildDenseGranite(m *nn.Model, s *Spec) {
+	network := nn.FeedForward{
+		Width: s.FeedForward, Bias: nn.OptionalBias,
+		Gate: "gate_proj", Up: "up_proj", GateUp: "input_linear", Down: "down_proj|output_linear",
+	}
+	buildGranite(m, s, func(b nn.Scope, x nn.Value) nn.Value { return nn.GLU(b.In("mlp|shared_mlp"), x, network) })
 }
 
 func buildGranite(m *nn.Model, s *Spec, feedForward func(b nn.Scope, x nn.Value) nn.Value) {
@@ -58,7 +67,12 @@ func buildGranite(m *nn.Model, s *Spec, feedForward func(b nn.Scope, x nn.Value)
 		heads.Scale, heads.NoRope = g.attentionScale, g.noRope
 		heads.InputBias, heads.OutputBias = nn.OptionalBias, nn.OptionalBias
 		x := b.RMSNorm(h, "attn_norm", "input_layernorm")
-		h = h.Add(nn.Attention(b, x, heads).Scale(g.residualScale))
+		if s.Attends(b.Index) {
+			x = nn.Attention(b, x, heads)
+		} else {
+			x = nn.Mamba2(b.In("mamba"), x, *own[nn.StateSpace](s))
+		}
+		h = h.Add(x.Scale(g.residualScale))
 		x = b.RMSNorm(h, "ffn_norm", "post_attention_layernorm")
 		h = h.Add(feedForward(b, x).Scale(g.residualScale))
 	}

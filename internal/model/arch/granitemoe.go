@@ -15,14 +15,7 @@ var graniteMoE = architecture{
 		{"granitemoeshared", []string{"GraniteMoeSharedForCausalLM", "GraniteMoeSharedModel"}, readGraniteMoE},
 	},
 	fixed: Spec{Rope: graph.Rope{Kind: graph.RopeAdjacent}, Experts: normalizedSoftmax, factors: []string{ropeFactors}},
-	keys: func(s *Spec, k keys) {
-		graniteKeys(s, k)
-		expertKeys(s, k)
-		const sharedKey = "expert_shared_feed_forward_length"
-		if shared := own[graniteSharedExpert](s); k.has(sharedKey, shared.width > 0) {
-			k.count(sharedKey, &shared.width, 0)
-		}
-	},
+	keys:  graniteMoEKeys,
 	check: func(s *Spec) error {
 		if s.Experts.Count == 0 {
 			return fmt.Errorf("a granitemoe model without experts is %w", ErrUnsupported)
@@ -33,6 +26,14 @@ var graniteMoE = architecture{
 }
 
 type graniteSharedExpert struct{ width int }
+
+func graniteMoEKeys(s *Spec, k keys) {
+	graniteKeys(s, k)
+	expertKeys(s, k)
+	if shared := own[graniteSharedExpert](s); k.has(keySharedWidth, shared.width > 0) {
+		k.count(keySharedWidth, &shared.width, 0)
+	}
+}
 
 func readGraniteMoE(c *config, v *Conversion) {
 	readGranite(c, v)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
@@ -15,6 +16,13 @@ type keys interface {
 	count(key string, value *int, absent int)
 	amount(key string, value *float32, absent float32)
 	flag(key string, value *bool)
+	numbers(key string, values *[]int32)
+	// layerSizes is for a size that only some layers have, and that is 0 in the rest. An MTP head has it.
+	layerSizes(key string, s *Spec, size int, has *[]bool)
+	// layerFlags leaves the flags as they are for an absent key. That of an MTP head is false.
+	layerFlags(key string, s *Spec, flags []bool)
+	// passOver is for keys that llama.cpp's converter writes, and that its graph does not use.
+	passOver(keys ...string)
 	// has returns whether a file has a key, or else whether the Spec needs it.
 	has(key string, needed bool) bool
 }
@@ -40,6 +48,24 @@ func (k keyWriter) amount(key string, value *float32, _ float32) { k.meta.Set(k.
 
 func (k keyWriter) flag(key string, value *bool) { k.meta.Set(k.prefix+key, *value) }
 
+func (k keyWriter) numbers(key string, values *[]int32) { k.meta.Set(k.prefix+key, *values) }
+
+func (k keyWriter) layerSizes(key string, s *Spec, size int, has *[]bool) {
+	sizes := slices.Repeat([]int32{int32(size)}, s.Layers+s.DraftLayers)
+	for layer, present := range *has {
+		if !present {
+			sizes[layer] = 0
+		}
+	}
+	k.meta.Set(k.prefix+key, sizes)
+}
+
+func (k keyWriter) layerFlags(key string, s *Spec, flags []bool) {
+	k.meta.Set(k.prefix+key, slices.Concat(flags, make([]bool, s.DraftLayers)))
+}
+
+func (keyWriter) passOver(...string) {}
+
 func (keyWriter) has(_ string, needed bool) bool { return needed }
 
 // keyReader keeps the first error, and returns harmless values after it.
@@ -49,6 +75,8 @@ type keyReader struct {
 	err    error
 	// applied has the keys that have been read.
 	applied map[string]bool
+	// layerKeys are the architecture's.
+	layerKeys []string
 }
 
 // take returns a key's whole name, and notes that it is applied.
@@ -65,9 +93,13 @@ func (k *keyReader) fail(err error) { k.err = cmp.Or(k.err, err) }
 
 // size returns a whole number above 0. The key is required if fallback is 0.
 func (k *keyReader) size(key string, fallback int) int {
+	byLayer := slices.Contains(k.layerKeys, key)
 	key = k.take(key)
 	value, present := k.meta.Get(key)
 	size, _ := k.meta.Int(key)
+	if sizes, _ := k.meta.Ints(key); len(sizes) > 0 && (byLayer || slices.Min(sizes) == slices.Max(sizes)) {
+		size = int(slices.Max(sizes))
+	}
 	switch {
 	case size >= 1 && size <= maxSize:
 		return size
@@ -110,6 +142,35 @@ func (k *keyReader) amount(key string, value *float32, absent float32) {
 }
 
 func (k *keyReader) flag(key string, value *bool) { *value, _ = k.meta.Bool(k.take(key)) }
+
+func (k *keyReader) numbers(key string, values *[]int32) { *values, _ = k.meta.Ints(k.take(key)) }
+
+func (k *keyReader) layerSizes(key string, s *Spec, size int, has *[]bool) {
+	sizes, listed := k.meta.Ints(k.take(key))
+	isOther := func(own int32) bool { return own != 0 && int(own) != size }
+	if listed && (len(sizes) != s.Layers+s.DraftLayers || slices.ContainsFunc(sizes, isOther)) {
+		k.fail(fmt.Errorf("key %s%s is %w unless it has either 0 or one size for each of the %d blocks",
+			k.prefix, key, ErrUnsupported, s.Layers+s.DraftLayers))
+		listed = false
+	}
+	*has = s.eachLayer(func(layer int) bool { return !listed || sizes[layer] != 0 })
+}
+
+func (k *keyReader) layerFlags(key string, s *Spec, flags []bool) {
+	value, present := k.meta.Get(k.take(key))
+	listed, _ := value.([]bool)
+	if present && len(listed) != s.Layers+s.DraftLayers {
+		k.fail(fmt.Errorf("key %s%s must list true or false for each of the %d blocks",
+			k.prefix, key, s.Layers+s.DraftLayers))
+	}
+	copy(flags, listed)
+}
+
+func (k *keyReader) passOver(keys ...string) {
+	for _, key := range keys {
+		k.take(key)
+	}
+}
 
 func (k *keyReader) has(key string, _ bool) bool {
 	_, present := k.meta.Get(k.prefix + key)

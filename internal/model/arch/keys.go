@@ -49,7 +49,10 @@ func (a *architecture) epsilonKey() string {
 func (s *Spec) WriteKeys(meta *gguf.Metadata) {
 	a, _ := findArchitecture(s.Architecture) // a Spec is made from one
 	set := func(key string, value any) { meta.Set(s.Architecture+"."+key, value) }
-	set(keyLayers, uint32(s.Layers))
+	set(keyLayers, uint32(s.Layers+s.DraftLayers))
+	if s.DraftLayers > 0 {
+		set(keyDraftLayers, uint32(s.DraftLayers))
+	}
 	set(keyContext, uint32(s.Context))
 	set(keyWidth, uint32(s.Width))
 	set(keyFeedForward, uint32(s.FeedForward))
@@ -119,10 +122,19 @@ func (s *Spec) readKeys(a *architecture, k *keyReader) error {
 	if stated && causal == s.Encoder {
 		return fmt.Errorf("%s%s = %t is %w", k.prefix, keyCausal, causal, ErrUnsupported)
 	}
-	s.Layers = k.size(keyLayers, 0)
+	k.layerKeys = a.layerKeys
+	if a.draftTensor != "" {
+		k.count(keyDraftLayers, &s.DraftLayers, 0)
+	}
+	s.Layers = k.size(keyLayers, 0) - s.DraftLayers
+	if s.DraftLayers > 1 || s.Layers < 1 {
+		return cmp.Or(k.err, fmt.Errorf("%d MTP layers after %d others are %w",
+			s.DraftLayers, s.Layers, ErrUnsupported))
+	}
 	s.Context = k.size(keyContext, 0)
 	s.Width = k.size(keyWidth, 0)
-	s.FeedForward = k.size(keyFeedForward, 0)
+	expertWidth, _ := meta.Int(k.prefix + "expert_feed_forward_length") // a model with only experts may have no other
+	s.FeedForward = k.size(keyFeedForward, min(expertWidth, maxSize))
 	s.Heads = k.size(keyHeads, 0)
 	s.KVHeads = k.size(keyKVHeads, s.Heads)
 	s.HeadWidth = k.size(keyKeyWidth, s.Width/s.Heads)

@@ -12,7 +12,7 @@ import (
 )
 
 // wrappers matches what comes before a name, or not, by which class saved the model.
-var wrappers = regexp.MustCompile(`^((base_model|model|language_model|transformer|bert|distilbert)\.)+`)
+var wrappers = regexp.MustCompile(`^((base_model|model|language_model|transformer|bert|distilbert|roberta)\.)+`)
 
 var oldNormNames = strings.NewReplacer("LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias")
 
@@ -26,7 +26,8 @@ var (
 	// otherParts matches those of parts that a model of text does without: for images and
 	// sound, and the heads of an encoder's pretraining.
 	otherParts = regexp.MustCompile(`^(vision_tower|vision_model|visual|multi_modal_projector|audio_tower|` +
-		`image_newline|pooler|cls\.(predictions|seq_relationship)|vocab_(transform|layer_norm|projector))\b`)
+		`image_newline|pooler|cls\.(predictions|seq_relationship)|vocab_(transform|layer_norm|projector)|` +
+		`lm_head\.(dense|layer_norm|decoder))\b`)
 	layerName = regexp.MustCompile(`^layers\.(\d+)\.`)
 )
 
@@ -98,7 +99,7 @@ func (m *matcher) unused() []string {
 // Match pairs the model's tensors, in the order to write them, with those of a
 // checkpoint. Every stored tensor must be used, be a known buffer, or be among those
 // that it returns as left out. A tied model's stored head is among the bindings: only
-// its values can tell whether it is needed.
+// its values can tell whether it is needed. It sets the Spec's DraftLayers.
 func (v *Conversion) Match(stored map[string]Stored) (bindings []nn.Binding, leftOut []string, err error) {
 	m, err := newMatcher(stored)
 	if err != nil {
@@ -108,8 +109,12 @@ func (v *Conversion) Match(stored map[string]Stored) (bindings []nn.Binding, lef
 		tensor := nn.Tensor{Name: name, Shape: []int{len(v.factors[name])}, Float32: true, Values: v.factors[name]}
 		bindings = append(bindings, nn.Binding{Tensor: tensor})
 	}
+	// Many checkpoints have lost the head that their config announces, and some have one that it does not.
+	if m.names[v.architecture.draftTensor] != "" {
+		v.Spec.DraftLayers = 1
+	}
 	var absent []nn.Tensor
-	for _, tensor := range v.architecture.tensors(&v.Spec) {
+	for _, tensor := range v.Tensors() {
 		if tensor.Name == Embedding && v.Tied { // saving a tied pair once may keep either name
 			tensor.Forms = append(tensor.Forms, nn.Form{Name: "lm_head.weight", Shape: tensor.Forms[0].Shape})
 		}
@@ -154,7 +159,8 @@ func (v *Conversion) doesWithout(short string) bool {
 		layer, _ := strconv.Atoi(match[1])
 		return layer == v.Spec.Layers
 	}
-	return otherParts.MatchString(short)
+	// Beside RoBERTa's head of pretraining lies its bias. In a decoder that would change the logits.
+	return otherParts.MatchString(short) || short == "lm_head.bias" && v.Spec.Encoder
 }
 
 // checkAbsent allows an optional tensor to be absent only from all layers at once.

@@ -216,7 +216,7 @@ func TestReadRefuses(t *testing.T) {
 		{set("llama.expert_count", uint32(8)), "0 of 8 experts", false},
 		{set("llama.rope.scaling.type", "longrope"), "longrope", true},
 		{set("llama.rope.dimension_count", uint32(64)), "64 of a head's 128", true},
-		{set("llama.attention.head_count_kv", []uint32{8, 8}), "each layer", true},
+		{set("llama.attention.head_count_kv", []uint32{8, 4}), "each layer", true},
 		{set("llama.attention.causal", false), "causal", true},
 		{func(_ *gguf.Metadata, ts *tensors) { (*ts)[2].Name = "blk.0.novel.weight" }, "blk.0.novel.weight", true},
 		{func(_ *gguf.Metadata, ts *tensors) { *ts = slices.Delete(*ts, 2, 3) },

@@ -22,10 +22,7 @@ var qwen3MoE = architecture{
 				c.fail(fmt.Errorf("norm_topk_prob = false is %w: "+
 					"llama.cpp always normalizes the weights of a Qwen3's experts", ErrUnsupported))
 			}
-			if len(lookup[[]any](c, "mlp_only_layers", nil, "a list")) > 0 || c.size("decoder_sparse_step", 1) != 1 {
-				c.fail(fmt.Errorf("layers without experts (mlp_only_layers, decoder_sparse_step) are %w: "+
-					"llama.cpp loads no such Qwen3", ErrUnsupported))
-			}
+			requireExpertsInAllLayers(c)
 			if c.flag("use_sliding_window", false) {
 				v.setWindow(c.nullableSize("sliding_window", 4096, v.Spec.Context), nil)
 			}
@@ -35,4 +32,11 @@ var qwen3MoE = architecture{
 	keys:         expertKeys,
 	mayUseWindow: true,
 	build:        decoder{qkNorm: true}.build,
+}
+
+func requireExpertsInAllLayers(c *config) {
+	if len(lookup[[]any](c, "mlp_only_layers", nil, "a list")) > 0 || c.size("decoder_sparse_step", 1) != 1 {
+		c.fail(fmt.Errorf("layers without experts (mlp_only_layers, decoder_sparse_step) are %w: "+
+			"llama.cpp loads no such Qwen3", ErrUnsupported))
+	}
 }

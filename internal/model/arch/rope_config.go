@@ -33,7 +33,7 @@ func readRope(c, p *config, v *Conversion) {
 				p.path, layerKind, ErrUnsupported))
 		}
 	}
-	part := p.positive("partial_rotary_factor", c.positive("partial_rotary_factor", 1))
+	part := p.positive("partial_rotary_factor", c.positive("partial_rotary_factor", cmp.Or(v.ropeShare, 1)))
 	if part > 1 || part < 1 && !v.architecture.partialRope {
 		c.fail(fmt.Errorf("partial_rotary_factor %g is %w: this architecture rotates whole heads",
 			part, ErrUnsupported))

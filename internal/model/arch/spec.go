@@ -49,6 +49,8 @@ type Spec struct {
 	Window  Window
 	Experts Experts
 	Pooling Pooling
+	// DraftLayers is 1 for a model whose keys announce an MTP head. Layers does not count it, but block_count does.
+	DraftLayers int
 	// Labels name the outputs of Classifier.
 	Labels []string
 	// Graph and Rotation are set by Read alone. Rotation is nil in most models.
@@ -57,6 +59,8 @@ type Spec struct {
 
 	// valueWidth, if not 0, is that of a head's values where it differs from HeadWidth.
 	valueWidth int
+	// attends says which layers of a hybrid have attention, and is nil in other models.
+	attends []bool
 	// factors are the tensors of rope factors that llama.cpp loads for the architecture.
 	factors []string
 	own     map[reflect.Type]any
@@ -87,6 +91,9 @@ func (s *Spec) check(a *architecture) error {
 	if err := s.Experts.check(); err != nil {
 		return err
 	}
+	if s.Layers > maxLayers {
+		return fmt.Errorf("%d layers are past the limit of %d", s.Layers, maxLayers)
+	}
 	if a.check != nil {
 		if err := a.check(s); err != nil {
 			return err
@@ -94,8 +101,6 @@ func (s *Spec) check(a *architecture) error {
 	}
 	r := s.Rope
 	switch {
-	case s.Layers > maxLayers:
-		return fmt.Errorf("%d layers are past the limit of %d", s.Layers, maxLayers)
 	case s.HeadWidth < 1 || s.HeadWidth > maxHeadWidth:
 		return fmt.Errorf("a head width of %d is outside the limits of 1 and %d", s.HeadWidth, maxHeadWidth)
 	case s.Heads > maxHeads:

@@ -21,9 +21,10 @@ var inertKeys = []string{
 
 // impliedValues returns what the engine computes as if each key said, where that is not 0 or false.
 func (s *Spec) impliedValues() map[string]any {
+	attending := s.Graph.Layers[max(0, slices.Index(s.attends, true))]
 	return map[string]any{
 		"embedding_length_out":         s.Width,
-		"attention.scale":              s.Graph.Layers[0].Attention.Op.(graph.Attention).Scale,
+		"attention.scale":              attending.Attention.Op.(graph.Attention).Scale,
 		"embedding_scale":              1,
 		"residual_scale":               1,
 		"logit_scale":                  1,

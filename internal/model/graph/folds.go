@@ -23,8 +23,9 @@ func (m *Model) Folds() []Fold {
 			}
 		}
 	}
-	// A tied head must stay the embedding.
-	if m.Head != nil && !slices.ContainsFunc(m.Embedding.Nodes, func(n *Node) bool { return n.reads(m.Head.Weight) }) {
+	// A tied head must stay the embedding. A draft reads both the final states and the head.
+	tied := func(n *Node) bool { return n.reads(m.Head.Weight) }
+	if m.Head != nil && m.Draft == nil && !slices.ContainsFunc(m.Embedding.Nodes, tied) {
 		folds = appendFold(folds, []string{m.Head.Weight}, m.Final.Output)
 	}
 	return folds
@@ -60,6 +61,8 @@ func makerOf(n *Node) (maker Op, output func(column int) int) {
 				return maker, output
 			}
 		}
+	case Gate:
+		return privateMakerOf(n.Inputs[0])
 	case Attention:
 		if len(n.Inputs) == 3 {
 			maker, output := privateMakerOf(n.Inputs[2])

@@ -1,8 +1,8 @@
 // Package graph describes what a model computes, as a small static graph for each block.
 // The back ends, calibration, folding and gradients all follow from it.
 //
-// A value has one row of floats for each token. Operations are coarse, and only Attention
-// looks at other tokens than its own.
+// A value has one row of floats for each token. Operations are coarse, and only Attention,
+// Conv and Scan look at other tokens than their own.
 package graph
 
 import (
@@ -23,6 +23,8 @@ type Model struct {
 	Head *Linear
 	// Ranker scores a text's pooled state. It is nil in any model that does not rank.
 	Ranker *Ranker
+	// Draft is nil in a model without an MTP head.
+	Draft *Draft
 }
 
 // Ranker names the tensors of a classification head. Pooler, which a tanh follows, and the biases may be "".
@@ -34,7 +36,7 @@ type Ranker struct {
 // Tensors returns the names of all the tensors that the model reads.
 func (m *Model) Tensors() map[string]bool {
 	var names []string
-	for _, block := range slices.Concat([]*Block{m.Embedding, m.Final}, m.Layers) {
+	for _, block := range slices.Concat([]*Block{m.Embedding, m.Final}, m.Layers, m.Draft.Blocks()) {
 		for _, n := range block.Nodes {
 			names = append(names, n.Op.tensors()...)
 		}
@@ -94,6 +96,8 @@ type Block struct {
 	Input, Output *Node
 	// A block has at most one Attention and one Route. Each is nil where it has none.
 	Attention, Route *Node
+	// Recurrent are its Conv and Scan nodes. A block with Attention has none.
+	Recurrent []*Node
 }
 
 // NewBlock makes a block of those nodes that the output depends on, and of an Input if there is one.
@@ -128,6 +132,9 @@ func (b *Block) add(n *Node) {
 		only = &b.Attention
 	case Route:
 		only = &b.Route
+	case Conv, Scan:
+		b.Recurrent = append(b.Recurrent, n)
+		return
 	default:
 		return
 	}

@@ -38,6 +38,13 @@ func (m *Model) Rotate(names map[string]bool, rotation func(width int) Hadamard)
 			return err
 		}
 	}
+	if m.Draft != nil {
+		var err error
+		m.Draft.Layer, err = m.Draft.Layer.rotated(names, rotation)
+		if err != nil {
+			return err
+		}
+	}
 	for _, n := range m.Embedding.Nodes {
 		if op, ok := n.Op.(Embed); ok && names[op.Table] {
 			back := rotation(n.Width)
@@ -48,6 +55,9 @@ func (m *Model) Rotate(names map[string]bool, rotation func(width int) Hadamard)
 	}
 	if m.Head != nil && names[m.Head.Weight] {
 		m.Final = m.Final.Insert(m.Final.Output, rotation(m.Head.Columns))
+		if m.Draft != nil {
+			m.Draft.rotateStates(rotation(m.Head.Columns))
+		}
 	}
 	return nil
 }

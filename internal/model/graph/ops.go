@@ -1,7 +1,7 @@
 package graph
 
-// Op is one of the operations in this file, RoPE or Hadamard. Their strings name tensors, and are "" for
-// one that the model lacks.
+// Op is one of the operations in this file, RoPE, Hadamard, Conv or Scan. Their strings name tensors, and are ""
+// for one that the model lacks.
 type Op interface {
 	tensors() []string
 }
@@ -50,6 +50,13 @@ type Norm struct {
 	Centered     bool
 }
 
+// GroupNorm is an RMS norm of each of a row's Groups, which unlike a Norm's heads have weights of their own.
+type GroupNorm struct {
+	Weight  string
+	Groups  int
+	Epsilon float32
+}
+
 // Activation is a nonlinearity of each value.
 type Activation int
 
@@ -58,6 +65,7 @@ const (
 	SiLU Activation = iota
 	GELU
 	ExactGELU
+	SquaredReLU
 )
 
 // Add is the sum of two inputs. Where one is the residual stream, it is the first.
@@ -65,6 +73,9 @@ type Add struct{}
 
 // Mul is the product of two inputs, value by value.
 type Mul struct{}
+
+// Gate multiplies its first input by the sigmoid of its second, which has as many values or else one.
+type Gate struct{}
 
 // Scale multiplies by a constant.
 type Scale struct{ Factor float32 }
@@ -141,6 +152,9 @@ func (n Norm) tensors() []string   { return []string{n.Weight, n.Bias} }
 func (r RoPE) tensors() []string   { return []string{r.Factors, r.LongFactors} }
 func (r Route) tensors() []string  { return []string{r.Bias} }
 
+func (g GroupNorm) tensors() []string { return []string{g.Weight} }
+
+func (Gate) tensors() []string       { return nil }
 func (Input) tensors() []string      { return nil }
 func (Activation) tensors() []string { return nil }
 func (Add) tensors() []string        { return nil }

@@ -3,6 +3,7 @@ package nn
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/storage/lazytensor"
@@ -22,6 +23,8 @@ type Tensor struct {
 	Float32 bool
 	// Shift is added to each stored value, and the sum is multiplied by Scale unless that is 0.
 	Shift, Scale float32
+	// NegativeExp says that each stored value x stands for -exp(x).
+	NegativeExp bool
 	// Values, if not nil, are computed from the config and have no Forms.
 	Values []float32
 	// A model may lack an Optional tensor. It may have a Spare one although the graph does not read it.
@@ -40,6 +43,7 @@ type Form struct {
 	Period, First, Take int
 	// Transposed says that the rows that are taken together, or else all, are columns.
 	Transposed bool
+	Order      Order
 }
 
 // NameOf returns the name of one of the stored tensors.
@@ -63,7 +67,7 @@ func (b Binding) Arrange(sources []lazytensor.Matrix) lazytensor.Matrix {
 	var pieces []lazytensor.Matrix
 	for _, source := range sources {
 		for start := 0; start < source.Rows; start += cmp.Or(f.Period, source.Rows) {
-			piece := source
+			piece := f.Order.apply(source)
 			if f.Period > 0 {
 				piece = source.Slice(start+f.First, f.Take)
 			}
@@ -88,7 +92,15 @@ func (b Binding) Fill(sources []lazytensor.Matrix) lazytensor.Matrix {
 	if b.Values != nil {
 		return lazytensor.Of(b.Values, b.Shape[0])
 	}
-	m := b.Arrange(sources)
+	m := reshaped(b.Arrange(sources), b.Shape[0])
+	if b.NegativeExp {
+		m = m.Map(gguf.F32, func(_ int, values []float32) error {
+			for i, v := range values {
+				values[i] = float32(-math.Exp(float64(v)))
+			}
+			return nil
+		})
+	}
 	if b.Shift != 0 || b.Scale != 0 {
 		m = m.Map(gguf.F32, func(_ int, values []float32) error {
 			for i, v := range values {

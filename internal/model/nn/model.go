@@ -182,7 +182,7 @@ func (m *Model) declare(t Tensor) string {
 		m.declared[t.Name] = true
 		m.Tensors = append(m.Tensors, t)
 	}
-	if t.Optional && !m.Has(t.Name) {
+	if t.Optional && !m.Options.Has(t.Name) {
 		return ""
 	}
 	return t.Name

@@ -23,6 +23,9 @@ func (s Scope) In(module string) Scope {
 	return s
 }
 
+// Has reports whether the model has a weight of the scope. In a conversion it has all that it may.
+func (s Scope) Has(name string) bool { return s.model.Options.Has(s.prefix + name + ".weight") }
+
 // stored returns all the spellings of a module, each with a suffix.
 func (s Scope) stored(module, suffix string) []string {
 	var names []string
@@ -63,9 +66,11 @@ func (s Scope) module(weight Tensor, module string, bias Presence) (weightName, 
 		Name: name + ".bias", Shape: weight.Shape[len(weight.Shape)-1:], Interleave: weight.Interleave,
 		Float32: true, Optional: bias == OptionalBias,
 	}
-	isConv1D := len(weight.Forms) > 0 && weight.StoredTransposed()
+	// A form that is the module's own weight takes the place of the plain one.
+	isOwn := func(f Form) bool { return f.Name == s.stored(module, ".weight")[0] }
+	plain := module != "" && !slices.ContainsFunc(weight.Forms, isOwn)
 	for _, stored := range s.stored(module, "") {
-		if module != "" && !isConv1D {
+		if plain {
 			weight.Forms = append(weight.Forms, Form{Name: stored + ".weight", Shape: reversed(weight.Shape)})
 		}
 		offset.Forms = append(offset.Forms, Form{Name: stored + ".bias", Shape: offset.Shape})
@@ -108,6 +113,8 @@ type Matrix struct {
 	Bias Presence
 	// Interleave is as in Tensor.
 	Interleave int
+	// Order is that of the module's rows or columns.
+	Order Order
 	// Conv1D says that a checkpoint has a row for each input, as GPT-2's has.
 	Conv1D bool
 	// Heads, if not 0, gives each of so many parts of a row its own matrix.
@@ -133,6 +140,9 @@ func (s Scope) FusedLinear(x Value, name, module string, outputs []int, m Matrix
 	}
 	if m.Conv1D {
 		t.Forms = s.forms(Form{Name: module + ".weight", Shape: t.Shape, Transposed: true})
+	}
+	if m.Order.Runs != nil {
+		t.Forms = s.forms(Form{Name: module + ".weight", Shape: reversed(t.Shape), Order: m.Order})
 	}
 	for _, form := range m.Forms {
 		t.Forms = append(t.Forms, s.forms(form)...)

@@ -21,6 +21,9 @@ func (b Binding) Unarrange(m lazytensor.Matrix) []lazytensor.Matrix {
 	if b.Form.Period > 0 {
 		return []lazytensor.Matrix{b.Form.spread(m)}
 	}
+	if shape := b.Form.Shape; !b.Form.Transposed {
+		m = b.Form.Order.inverse(shape).apply(reshaped(m, shape[len(shape)-1]))
+	}
 	sources := make([]lazytensor.Matrix, max(b.Form.Count, 1))
 	each := m.Rows / len(sources)
 	for i := range sources {

@@ -34,6 +34,9 @@ func (v Value) binary(op graph.Op, x Value) Value {
 	return v.model.add(op, v.Width(), v, x)
 }
 
+// Gate returns v × sigmoid(x). x has as many values as v, or one.
+func (v Value) Gate(x Value) Value { return v.model.add(graph.Gate{}, v.Width(), v, x) }
+
 // Scale returns v times a constant.
 func (v Value) Scale(factor float32) Value {
 	if factor == 1 {

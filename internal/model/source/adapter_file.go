@@ -180,6 +180,9 @@ func (m *Model) takeAdapter(a *adapter.Adapter, spec *arch.Spec) error {
 		}
 		x, shapeA := lazytensor.Stack(as), slices.Concat([]int{b.Shape[0], rank}, b.Shape[2:])
 		y, shapeB := b.Arrange(bs), slices.Concat([]int{rank}, b.Shape[1:])
+		if b.Form.Order.Across { // the columns are A's
+			x, y = b.Arrange(as), lazytensor.Stack(bs)
+		}
 		if b.Name == arch.Embedding {
 			x, y = y, x.Transposed()
 			shapeA, shapeB = shapeB, []int{rank, b.Shape[0]}

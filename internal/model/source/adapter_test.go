@@ -87,7 +87,8 @@ func sameTensors(t *testing.T, got, want *Model) {
 // The adapter changes every matrix by a product and replaces every vector. The oracle is a checkpoint
 // in which that has been done.
 func TestMergingEqualsConvertingTheMergedCheckpoint(t *testing.T) {
-	for _, architecture := range append([]string{"llama", "gpt2", "bert"}, testmodel.Unusual...) {
+	all := slices.Concat([]string{"llama", "gpt2", "bert"}, testmodel.Unusual, testmodel.Hybrids)
+	for _, architecture := range all {
 		o := testmodel.Options{Architecture: architecture, Biases: architecture == "llama", Context: 32}
 		own, merged := stored{}, testmodel.Weights(o)
 		for i, name := range slices.Sorted(maps.Keys(merged)) {

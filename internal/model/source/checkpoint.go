@@ -192,6 +192,9 @@ func (m *Model) bind(ctx context.Context, f *folder, conversion *arch.Conversion
 	if err != nil {
 		return fmt.Errorf("%s: %w", f.label, err)
 	}
+	if conversion.Spec.DraftLayers > 0 { // only the tensors have shown that
+		conversion.Spec.WriteKeys(m.Meta)
+	}
 	if len(leftOut) > 0 {
 		o.Progress.Notef("%d tensors that are no part of the model of text are left out, such as %.120q",
 			len(leftOut), leftOut[len(leftOut)-1])

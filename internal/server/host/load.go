@@ -22,6 +22,9 @@ import (
 
 const templateKey = "tokenizer.chat_template"
 
+// OwnDraft, as Options.Draft, names the model's own MTP head.
+const OwnDraft = "mtp"
+
 // loaded is a model in memory.
 type loaded struct {
 	entry    *entry
@@ -122,7 +125,12 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		Disk: h.disk, DraftTokens: o.DraftTokens, Turn: &h.turn, Log: o.Log,
 	}
 	weights := weightBytes(src) + m.variantBytes()
-	if o.Draft != "" && h.isFirst(m.entry) {
+	if o.Draft == OwnDraft && h.isFirst(m.entry) {
+		if err := m.engine.UseDraft(); err != nil {
+			return fmt.Errorf("--draft %s: %w", OwnDraft, err)
+		}
+		plan.MTP = true
+	} else if o.Draft != "" && h.isFirst(m.entry) {
 		draft, err := h.openDraft(m)
 		if err != nil {
 			return err
@@ -130,6 +138,10 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		weights += weightBytes(draft.Source)
 		plan.NewDrafter = func(ctx context.Context) (scheduler.Drafter, error) { return draft.NewSession(ctx) }
 	}
+	// Recurrent states have a budget of their own, so the pool sees them as weights.
+	stateBytes := int64(m.engine.StateBytes())
+	plan.Snapshots = h.snapshotCount(stateBytes, weights)
+	weights += int64(2*o.Concurrent+plan.Snapshots) * stateBytes
 	if err := h.size(m, weights); err != nil {
 		return err
 	}

@@ -57,6 +57,16 @@ func (h *Host) defaultPoolBytes(weights int64) int64 {
 	return min(bytes, max(h.modelShare()-weights, h.limit/16))
 }
 
+// snapshotCount returns how many recurrent states to keep: what half of the pool's limit holds, but enough for one
+// conversation, and no more than a few turns of each that can run.
+func (h *Host) snapshotCount(stateBytes, weights int64) int {
+	if stateBytes == 0 {
+		return 0
+	}
+	budget := cmp.Or(h.options.CacheBytes, h.defaultPoolBytes(weights)) / 2
+	return int(max(5, min(budget/stateBytes, 16*int64(h.options.Concurrent))))
+}
+
 // size fits the context length and the KV cache's pool of pages to each other.
 func (h *Host) size(m *loaded, weights int64) (err error) {
 	o := h.options

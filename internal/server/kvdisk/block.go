@@ -29,17 +29,23 @@ type Block struct {
 	Tokens []int32
 	// Label names the model, for people.
 	Label string
+	// Snapshot says that it holds, in place of the page, a hybrid model's recurrent state after that page.
+	Snapshot bool
 }
 
 // Key returns the block's own key, a hash of its parent's key and its tokens.
 func (b Block) Key() Key {
 	data, _ := binary.Append(b.Parent[:], binary.LittleEndian, b.Tokens) // they have a fixed size
+	if b.Snapshot {
+		data = append(data, snapshotVersion)
+	}
 	return sha256.Sum256(data)
 }
 
 const (
-	magic   = "zqkv"
-	version = 1
+	magic = "zqkv"
+	// A page is still written as version 1, which all releases read. Version 2 differs only in being a snapshot.
+	pageVersion, snapshotVersion = 1, 2
 
 	maxTokens, maxLabel = 1 << 12, 1 << 8
 )
@@ -65,8 +71,12 @@ func (b Block) front(pageBytes int, checksum uint32) []byte {
 	label := b.Label[:min(len(b.Label), maxLabel)]
 	var data bytes.Buffer
 	h := header{
-		Magic: [4]byte([]byte(magic)), Version: version, Checksum: checksum, Parent: b.Parent, Depth: uint32(b.Depth),
-		Tokens: uint32(len(b.Tokens)), LabelBytes: uint32(len(label)), PageBytes: uint64(pageBytes),
+		Magic: [4]byte([]byte(magic)), Version: pageVersion, Checksum: checksum, Parent: b.Parent,
+		Depth: uint32(b.Depth), Tokens: uint32(len(b.Tokens)), LabelBytes: uint32(len(label)),
+		PageBytes: uint64(pageBytes),
+	}
+	if b.Snapshot {
+		h.Version = snapshotVersion
 	}
 	for _, part := range []any{h, b.Tokens, []byte(label)} {
 		_ = binary.Write(&data, binary.LittleEndian, part) // each has a fixed size
@@ -82,12 +92,14 @@ func readFront(in io.Reader) (b Block, h header, err error) {
 	switch err := binary.Read(in, binary.LittleEndian, &h); {
 	case err != nil || string(h.Magic[:]) != magic:
 		return b, h, errDamaged
-	case h.Version > version && h.Version < 1<<7: // any larger is a flipped bit
+	case h.Version > snapshotVersion && h.Version < 1<<7: // any larger is a flipped bit
 		return b, h, errNewer
-	case h.Version != version || h.Tokens == 0 || h.Tokens > maxTokens || h.LabelBytes > maxLabel:
+	case h.Version < pageVersion || h.Version > snapshotVersion ||
+		h.Tokens == 0 || h.Tokens > maxTokens || h.LabelBytes > maxLabel:
 		return b, h, errDamaged
 	}
 	b = Block{Parent: h.Parent, Depth: int(h.Depth), Tokens: make([]int32, h.Tokens)}
+	b.Snapshot = h.Version == snapshotVersion
 	label := make([]byte, h.LabelBytes)
 	if binary.Read(in, binary.LittleEndian, b.Tokens) != nil || binary.Read(in, binary.LittleEndian, label) != nil {
 		return b, h, errDamaged

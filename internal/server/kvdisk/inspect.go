@@ -29,6 +29,9 @@ func (s *Store) List() []Share {
 		if err != nil {
 			b = Block{}
 		}
+		if b.Snapshot { // its page has counted them
+			b.Tokens = nil
+		}
 		sum := byLabel[b.Label]
 		byLabel[b.Label] = Share{b.Label, sum.Blocks + 1, sum.Tokens + len(b.Tokens), sum.Bytes + e.bytes, e.used}
 	}

@@ -18,7 +18,7 @@ const pageBytes = 1000
 func chain(first int32, count int) (blocks []Block) {
 	key := Root("fixture")
 	for depth := range count {
-		blocks = append(blocks, Block{key, depth, []int32{first, int32(depth)}, "model"})
+		blocks = append(blocks, Block{Parent: key, Depth: depth, Tokens: []int32{first, int32(depth)}, Label: "model"})
 		key = blocks[depth].Key()
 	}
 	return blocks
@@ -112,6 +112,18 @@ func TestVersion1StillOpens(t *testing.T) {
 	err := readWhole(bytes.NewReader(file), b.Key(), page)
 	if err != nil || !bytes.Equal(page, pageOf(b)) {
 		t.Errorf("the block does not read back: %v", err)
+	}
+}
+
+func TestVersion2StillOpens(t *testing.T) {
+	b := chain(7, 1)[0]
+	page, file := make([]byte, pageBytes), testenv.ReadFile(t, filepath.Join("testdata", "version-2.kv"))
+	if readWhole(bytes.NewReader(file), b.Key(), page) == nil {
+		t.Error("a snapshot passes for its page")
+	}
+	b.Snapshot = true
+	if err := readWhole(bytes.NewReader(file), b.Key(), page); err != nil || !bytes.Equal(page, pageOf(b)) {
+		t.Errorf("the snapshot does not read back: %v", err)
 	}
 }
 

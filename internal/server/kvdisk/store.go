@@ -60,11 +60,11 @@ func (s *Store) Has(b Block) bool {
 	return err == nil
 }
 
-// Children returns the blocks that follow a key.
+// Children returns the pages' blocks that follow a key.
 func (s *Store) Children(parent Key) (children []Block) {
 	entries, _ := os.ReadDir(s.folder(parent)) // most blocks have none
 	for _, entry := range entries {
-		if b, err := s.describe(filepath.Join(s.folder(parent), entry.Name())); err == nil {
+		if b, err := s.describe(filepath.Join(s.folder(parent), entry.Name())); err == nil && !b.Snapshot {
 			children = append(children, b)
 		}
 	}

@@ -61,6 +61,10 @@ func (s *Scheduler) findRoom(q *sequence) (shared []*page, fits bool) {
 			break
 		}
 		shared = append(shared, p)
+	}
+	q.common = len(shared) * PageTokens
+	shared = s.resumable(shared)
+	for _, p := range shared {
 		if p.users > 0 {
 			needed--
 		}

@@ -3,9 +3,11 @@ package scheduler
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/server/kvdisk"
 )
 
@@ -16,6 +18,9 @@ const readers = 4
 type loaded struct {
 	memory, disk int
 	spoiled      []*page // by a read that failed
+	// snapshot, if not nil, was to be filled with the state after the last block.
+	snapshot      *page
+	snapshotBlock kvdisk.Block
 }
 
 // startLoading reads, in the background, the blocks that hold more of a sequence than the count that memory
@@ -31,6 +36,9 @@ func (s *Scheduler) startLoading(q *sequence, count int) bool {
 			break
 		}
 		blocks, key = append(blocks, b), b.Key()
+	}
+	if s.snapshots != nil {
+		return s.startResuming(q, count, blocks)
 	}
 	whole, start := len(blocks), reach
 	for _, b := range disk.Children(key) {
@@ -49,7 +57,29 @@ func (s *Scheduler) startLoading(q *sequence, count int) bool {
 		if good < len(blocks) {
 			reach = (first + good) * PageTokens
 		}
-		result <- loaded{min(count, reach), reach - min(count, reach), pages[good:]}
+		result <- loaded{memory: min(count, reach), disk: reach - min(count, reach), spoiled: pages[good:]}
+		s.wakeLoop()
+	}()
+	return true
+}
+
+// startResuming is the rest of startLoading for a hybrid. Its blocks are of use only all together with a snapshot.
+func (s *Scheduler) startResuming(q *sequence, count int, blocks []kvdisk.Block) bool {
+	blocks, state := s.resumableOnDisk(q, blocks)
+	if state == nil {
+		return false
+	}
+	pages, result := q.pages[q.published:][:len(blocks)], make(chan loaded, 1)
+	all := loaded{memory: count, snapshot: state, snapshotBlock: snapshotAfter(blocks[len(blocks)-1])}
+	all.snapshotBlock.Label, all.snapshotBlock.Tokens = q.Label, slices.Clone(all.snapshotBlock.Tokens)
+	q.loading = result
+	go func() {
+		if s.read(append(blocks, all.snapshotBlock), append(slices.Clip(pages), state)) > len(pages) {
+			all.disk = len(pages) * PageTokens
+		} else {
+			all.spoiled = pages
+		}
+		result <- all
 		s.wakeLoop()
 	}()
 	return true
@@ -82,6 +112,10 @@ func (s *Scheduler) takeLoaded(q *sequence, result loaded) {
 	for _, p := range result.spoiled {
 		p.data.Set(nil)
 	}
+	if result.snapshot != nil {
+		s.takeLoadedSnapshot(q, result)
+	}
+	q.points = engine.PointsOf(q.usage.Prompt, q.common)
 	q.session.Assume(q.tokens[:result.memory+result.disk])
 	q.loading = nil
 	if !q.started {
@@ -106,7 +140,7 @@ func newSaver(o Options) *saver {
 	if o.Disk == nil {
 		return nil
 	}
-	s := &saver{make(chan saving, 16*o.Pages), make(chan struct{})}
+	s := &saver{make(chan saving, 16*(o.Pages+o.Snapshots)), make(chan struct{})}
 	go func() {
 		defer close(s.done)
 		var warned time.Time

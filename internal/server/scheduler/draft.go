@@ -30,12 +30,21 @@ func (p *speculation) learn(drafted, accepted int) {
 func (s *Scheduler) withDraft(q *sequence) []int32 {
 	last := q.tokens[len(q.tokens)-1:]
 	count := min(s.options.DraftTokens, s.options.Context-len(q.tokens)-1)
+	if s.snapshots != nil { // the step ends with its page, so that a snapshot can follow that
+		count = min(count, pagesFor(len(q.tokens))*PageTokens-len(q.tokens))
+	}
 	if q.rest > 0 {
 		q.rest--
 		return last
 	}
 	if count <= 0 || len(s.running) > draftingSequences || q.Engine.Root(len(q.tokens)+count) != q.root {
 		return last
+	}
+	if s.options.MTP {
+		s.options.Turn.Lock()
+		defer s.options.Turn.Unlock()
+		tokens, _ := q.session.Guess(slices.Clone(last), count) // after a failure there are merely fewer
+		return tokens
 	}
 	if s.options.NewDrafter == nil {
 		return slices.Concat(last, lookUp(q.tokens, count))

@@ -21,9 +21,11 @@ type Engine interface {
 	// Root names all that the state of a sequence of some length depends on, besides its tokens. Pages pass only
 	// between sequences of one root, and a sequence whose root changes as it grows starts again.
 	Root(tokens int) kvdisk.Key
-	// Paged reports whether pages hold the whole state of a sequence, position by position. If not, as in a
-	// recurrent model, the scheduler shares no page, drafts no token, and never takes a session back.
+	// Paged reports whether pages and State together hold all that a session knows. If not, as for a recurrent
+	// model in llama.cpp, the scheduler shares no page, drafts no token, and never takes a session back.
 	Paged() bool
+	// StateBytes is the size of a session's State, which is 0 but in a hybrid.
+	StateBytes() int
 	// NewPage returns a page of zeros.
 	NewPage() Page
 	// NewSession starts an empty sequence under Root(tokens).
@@ -50,9 +52,13 @@ type Session interface {
 	Tokens() []int32
 	// Add gives it the next page, before any step reaches that. Other sessions may have a full page too.
 	Add(Page)
+	// State is the recurrent state after its tokens. The scheduler reads it, and may fill it before Assume.
+	State() []byte
+	// Guess appends to the token that comes next at most count more, by the model's MTP head.
+	Guess(tokens []int32, count int) ([]int32, error)
 	// Assume says that the pages already hold these tokens. It comes once, before the first step.
 	Assume(tokens []int32)
-	// Truncate forgets all but so many tokens, and never goes back into a sealed page.
+	// Truncate forgets all but so many tokens, and goes back only into the last step, all of which was Wanted.
 	Truncate(tokens int)
 	// Seal makes a page complete up to the session's last token. The session then writes to it no more.
 	Seal(depth int)

@@ -85,11 +85,17 @@ type fakeSession struct {
 	sealed int
 	// recurrent is the whole state of a model that is not paged.
 	recurrent uint64
+	// state is a hybrid's, which must be that of its last position. lastStep is where it can go back to.
+	state    [8]byte
+	lastStep int
 }
 
 func (f fake) Vocabulary() int            { return fakeVocabulary }
 func (f fake) Root(tokens int) kvdisk.Key { return kvdisk.Root(seedOf(f.salt, tokens)) }
 func (f fake) Paged() bool                { return f.paged }
+
+// StateBytes makes a hybrid of a model whose scheduler has snapshots.
+func (f fake) StateBytes() int { return 8 * min(f.options.Snapshots, 1) }
 
 func (f fake) NewPage() Page {
 	f.pages++
@@ -127,8 +133,10 @@ func (f fake) Step(ctx context.Context, steps []Step, logits []float32) error {
 	f.require(tokens <= o.BatchTokens+len(steps)*(1+o.DraftTokens), "a step has %d tokens", tokens)
 	f.computed.Add(int64(tokens))
 	for _, step := range steps {
+		session := step.Session.(*fakeSession)
+		session.lastStep = len(session.tokens) + len(step.Tokens) - step.Wanted
 		for i, token := range step.Tokens {
-			state := step.Session.(*fakeSession).add(token)
+			state := session.add(token)
 			if i >= len(step.Tokens)-step.Wanted {
 				logits = logits[copy(logits, rowOf(state)):]
 			}
@@ -158,7 +166,10 @@ func (s *fakeSession) add(token int32) uint64 {
 			break
 		}
 	}
+	carried := binary.LittleEndian.Uint64(s.state[:])
+	s.require(s.StateBytes() == 0 || position == 0 || carried == state, "position %d has a wrong snapshot", position)
 	*s.slot(position) = mix(state, token)
+	binary.LittleEndian.PutUint64(s.state[:], *s.slot(position))
 	return *s.slot(position)
 }
 
@@ -166,6 +177,12 @@ func (s *fakeSession) Tokens() []int32           { return s.tokens }
 func (s *fakeSession) Add(p Page)                { s.pages = append(s.pages, p.(*fakePage)) }
 func (s *fakeSession) Replace(depth int, p Page) { s.pages[depth] = p.(*fakePage) }
 func (s *fakeSession) Clear()                    { s.live-- }
+
+func (s *fakeSession) State() []byte { return s.state[:] }
+
+func (s *fakeSession) Guess(tokens []int32, count int) ([]int32, error) {
+	return append(tokens, make([]int32, count)...), nil
+}
 
 func (s *fakeSession) Seal(depth int) {
 	s.require(s.paged, "a page of a recurrent model is shared")
@@ -179,7 +196,9 @@ func (s *fakeSession) Assume(tokens []int32) {
 
 func (s *fakeSession) Truncate(tokens int) {
 	s.require(s.paged && tokens >= s.sealed*PageTokens, "a session is taken back to %d tokens", tokens)
+	s.require(tokens > s.lastStep, "a session is taken back past its last step")
 	s.tokens = s.tokens[:tokens]
+	binary.LittleEndian.PutUint64(s.state[:], *s.slot(tokens - 1))
 }
 
 func (p *fakePage) Set(from Page) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/recurrent"
 	"github.com/zenlm/zq/internal/server/kvdisk"
 )
 
@@ -46,7 +47,11 @@ func (m *Model) Variant(variant *engine.Model, identity string) *Model {
 func newModel(m, base *engine.Model, identity string) *Model {
 	// Blocks on disk are named by these values, in this order.
 	root := func(long bool) kvdisk.Key {
-		return kvdisk.Root(identity, base.CacheType.String(), base.Arithmetic(), matmul.PageLayout, long)
+		values := []any{identity, base.CacheType.String(), base.Arithmetic(), matmul.PageLayout, long}
+		if base.StateBytes() > 0 {
+			values = append(values, recurrent.Layout, base.Drafts())
+		}
+		return kvdisk.Root(values...)
 	}
 	return &Model{model: m, base: base, short: root(false), long: root(true)}
 }
@@ -64,6 +69,9 @@ func (m *Model) Root(tokens int) kvdisk.Key {
 
 // Paged implements Engine.
 func (m *Model) Paged() bool { return m.base.Paged() }
+
+// StateBytes implements Engine.
+func (m *Model) StateBytes() int { return m.base.StateBytes() }
 
 // NewPage implements Engine.
 func (m *Model) NewPage() Page {

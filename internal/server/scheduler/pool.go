@@ -14,6 +14,8 @@ type page struct {
 	key   kvdisk.Key
 	users int
 	idle  *list.Element
+	// lasting says of a snapshot that later sequences are likely to want it.
+	lasting bool
 
 	// The saver holds mutex while it reads data, which is nil once the page is evicted.
 	mutex sync.Mutex
@@ -22,7 +24,7 @@ type page struct {
 
 // pool has a limited number of pages, which it makes when first needed. Published pages form a tree.
 type pool struct {
-	engine      Engine
+	newPage     func() Page
 	limit, made int
 	free        []Page
 	byKey       map[kvdisk.Key]*page
@@ -30,8 +32,8 @@ type pool struct {
 	idle        list.List // published and not in use, the next to go first
 }
 
-func newPool(e Engine, limit int) *pool {
-	return &pool{engine: e, limit: limit, byKey: map[kvdisk.Key]*page{}, children: map[kvdisk.Key][]*page{}}
+func newPool(newPage func() Page, limit int) *pool {
+	return &pool{newPage: newPage, limit: limit, byKey: map[kvdisk.Key]*page{}, children: map[kvdisk.Key][]*page{}}
 }
 
 func (p *pool) available() int { return p.limit - p.made + len(p.free) + p.idle.Len() }
@@ -40,7 +42,7 @@ func (p *pool) available() int { return p.limit - p.made + len(p.free) + p.idle.
 func (p *pool) take(from Page) *page {
 	if len(p.free) == 0 && p.made < p.limit {
 		p.made++
-		data := p.engine.NewPage()
+		data := p.newPage()
 		if from != nil {
 			data.Set(from)
 		}

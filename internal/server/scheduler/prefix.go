@@ -30,8 +30,11 @@ func (s *Scheduler) lendPages(q *sequence, shared []*page) int {
 	q.published = len(shared)
 	var start Page
 	longest, rest := 0, q.reusable()[len(shared)*PageTokens:]
+	if s.snapshots != nil && len(shared) > 0 {
+		s.resume(q, s.snapshotOf(shared[len(shared)-1]))
+	}
 	for _, p := range s.pool.children[q.after(len(shared))] {
-		if count := common(p.Tokens, rest); count > longest {
+		if count := common(p.Tokens, rest); count > longest && s.snapshots == nil {
 			longest, start = count, p.data
 		}
 	}
@@ -49,9 +52,10 @@ func (s *Scheduler) publish(q *sequence, end bool) {
 	}
 	computed := q.session.Tokens()
 	count := len(computed) / PageTokens
-	if end {
+	if end && s.snapshots == nil { // no snapshot follows a part of a page
 		count = pagesFor(len(computed))
 	}
+	filled := q.published < count && len(computed)%PageTokens == 0
 	for ; q.published < count; q.published++ {
 		depth := q.published
 		tokens := slices.Clone(computed[depth*PageTokens : min(len(computed), (depth+1)*PageTokens)])
@@ -63,6 +67,9 @@ func (s *Scheduler) publish(q *sequence, end bool) {
 			s.saver.add(q.pages[depth], q.admitted)
 		}
 	}
+	if filled && s.snapshots != nil {
+		s.takeSnapshot(q)
+	}
 }
 
 // release gives up a sequence's slot and pages, if it runs. The last pages are the first to be evicted.
@@ -71,6 +78,7 @@ func (s *Scheduler) release(q *sequence) {
 		return
 	}
 	s.publish(q, true)
+	s.keepRecent(q)
 	q.session.Clear()
 	for _, p := range slices.Backward(q.pages) {
 		s.pool.drop(p)

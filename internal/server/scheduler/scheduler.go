@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/server/kvdisk"
 )
 
@@ -24,9 +25,12 @@ type Options struct {
 	Concurrent, BatchTokens int
 	// Pages is the size of the pool. It must hold Context tokens, the most in a sequence.
 	Pages, Context int
-	Disk           *kvdisk.Store // or nil
-	// DraftTokens are guessed at a time: by a session of NewDrafter, or if that is nil from earlier text.
+	// Snapshots is how many recurrent states are kept, for a model that has one.
+	Snapshots int
+	Disk      *kvdisk.Store // or nil
+	// DraftTokens are guessed at a time: by the MTP head, by a session of NewDrafter, or else from earlier text.
 	DraftTokens int
+	MTP         bool
 	NewDrafter  func(context.Context) (Drafter, error)
 	// Turn is held while the model runs, so that several do not fight over the processors.
 	Turn *sync.Mutex
@@ -91,10 +95,11 @@ var ErrClosed = errors.New("the server is shutting down")
 
 // Scheduler is safe for concurrent use.
 type Scheduler struct {
-	options Options
-	engine  Engine
-	pool    *pool
-	saver   *saver
+	options   Options
+	engine    Engine
+	pool      *pool
+	snapshots *pool // nil without a recurrent state
+	saver     *saver
 	// slowLane has a place for each request that may run a Next that has proved slow.
 	slowLane chan struct{}
 
@@ -132,6 +137,10 @@ type sequence struct {
 	pages     []*page
 	published int // of the pages
 	next      Step
+	// For a hybrid, common is how many of its tokens the cache had pages of. recent are its latest snapshots.
+	common int
+	points engine.SnapshotPoints
+	recent []*page
 
 	// One of these is not nil while work for the sequence goes on beside the loop.
 	loading  chan loaded
@@ -150,7 +159,8 @@ func New(o Options) *Scheduler {
 		o.DraftTokens = 0
 	}
 	s := &Scheduler{
-		options: o, engine: o.Engine, pool: newPool(o.Engine, o.Pages), saver: newSaver(o),
+		options: o, engine: o.Engine, pool: newPool(o.Engine.NewPage, o.Pages),
+		snapshots: newSnapshots(o), saver: newSaver(o),
 		slowLane: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/4)),
 		wake:     make(chan struct{}, 1), done: make(chan struct{}),
 	}

@@ -158,7 +158,7 @@ func drawOptions(t *rapid.T) Options {
 		Concurrent:  rapid.IntRange(1, 5).Draw(t, "slots"),
 		BatchTokens: rapid.SampledFrom([]int{7, 64, 500}).Draw(t, "batch"),
 		Context:     testContext, Pages: rapid.IntRange(4, 14).Draw(t, "pages"),
-		DraftTokens: rapid.IntRange(0, 4).Draw(t, "draft"),
+		DraftTokens: rapid.IntRange(0, 4).Draw(t, "draft"), MTP: rapid.Bool().Draw(t, "MTP"),
 	}
 	if rapid.Bool().Draw(t, "drafter") {
 		o.NewDrafter = func(context.Context) (Drafter, error) { return fakeDrafter{}, nil }
@@ -172,6 +172,9 @@ func TestEveryTaskGetsWhatItWouldGetAlone(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			o, paged := drawOptions(t), rapid.IntRange(0, 4).Draw(t, "recurrent") < 4
+			if paged {
+				o.Snapshots = rapid.SampledFrom([]int{0, 0, 0, 1, 3, 20}).Draw(t, "snapshots")
+			}
 			if rapid.IntRange(0, 2).Draw(t, "disk") == 2 {
 				dir, _ := os.MkdirTemp(folder, "")
 				var err error

@@ -57,7 +57,11 @@ func (s *Scheduler) stepOf(q *sequence, left *budget) Step {
 		tokens := s.withDraft(q)
 		return Step{q.session, tokens, len(tokens)}
 	}
-	end, wanted := min(len(q.tokens), start+left.tokens), 0
+	most := min(len(q.tokens), start+left.tokens)
+	end, wanted := s.cutForSnapshot(q, start, most), 0
+	if end < most { // the next sequence waits, so that it finds this one's snapshot
+		left.tokens = end - start
+	}
 	switch {
 	case q.scoring():
 		end = min(end, q.unscored+left.rows)

@@ -9,13 +9,14 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
 
 // Options describes a model. Zero values give a small default.
 type Options struct {
-	// Architecture is llama (the default), mistral, qwen2, qwen3, gpt2, or one of Unusual.
+	// Architecture is llama (the default), mistral, qwen2, qwen3, gpt2, or one of Unusual or Hybrids.
 	Architecture string
 	// The defaults are 64, 2, 4, 2 and twice the width. GPT-2 ignores KVHeads.
 	Width, Layers, Heads, KVHeads, FeedForward int
@@ -49,6 +50,9 @@ func (o Options) withDefaults() Options {
 	if o.Architecture == "smollm3" { // its fourth layer differs
 		o.Layers = cmp.Or(o.Layers, 4)
 	}
+	if slices.Contains(Hybrids, o.Architecture) {
+		o.Layers = 3
+	}
 	o.Layers = cmp.Or(o.Layers, 2)
 	o.Heads = cmp.Or(o.Heads, 4)
 	o.KVHeads = cmp.Or(o.KVHeads, 2-o.Heads%2)
@@ -66,6 +70,8 @@ var classes = map[string]string{
 	"deepseek_v3": "DeepseekV3ForCausalLM", "gemma3_text": "Gemma3ForCausalLM",
 	"phi3": "Phi3ForCausalLM", "bert": "BertModel",
 	"smollm3": "SmolLM3ForCausalLM", "granite": "GraniteForCausalLM", "granitemoe": "GraniteMoeForCausalLM",
+	"qwen3_5_text": "Qwen3_5ForCausalLM", "qwen3_next": "Qwen3NextForCausalLM", "lfm2": "Lfm2ForCausalLM",
+	"granitemoehybrid": "GraniteMoeHybridForCausalLM", "nemotron_h": "NemotronHForCausalLM",
 }
 
 // Write saves a checkpoint in a temporary folder named tiny-ARCHITECTURE: a
@@ -109,6 +115,7 @@ func (o Options) config() map[string]any {
 		})
 	}
 	maps.Copy(config, unusualConfigs[o.Architecture])
+	maps.Copy(config, hybridConfigs[o.Architecture])
 	if o.Biases {
 		config["attention_bias"], config["mlp_bias"] = true, true
 	}

@@ -3,6 +3,7 @@ package testmodel
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 )
 
@@ -18,7 +19,7 @@ func EachArchitecture() []Options {
 		{Architecture: "gpt2", Tied: true},
 		{Architecture: "bert"},
 	}
-	for _, architecture := range Unusual {
+	for _, architecture := range slices.Concat(Unusual, Hybrids) {
 		all = append(all, Options{Architecture: architecture})
 	}
 	return all

@@ -27,10 +27,12 @@ type Tensor struct {
 func Weights(o Options) map[string]*Tensor {
 	o = o.withDefaults()
 	g := &generator{random: rand.New(rand.NewPCG(o.Seed, 1)), dtype: o.DType, tensors: map[string]*Tensor{}}
-	switch o.Architecture {
-	case "gpt2":
+	switch {
+	case slices.Contains(Hybrids, o.Architecture):
+		g.hybrid(o)
+	case o.Architecture == "gpt2":
 		g.gpt2(o)
-	case "bert":
+	case o.Architecture == "bert":
 		g.bert(o)
 	default:
 		g.decoder(o)

@@ -16,6 +16,8 @@ var VectorSignatures = map[string]string{
 	"rotateHalves":   "(x, y, cos, sin *float32, n int)",
 	"butterfly":      "(x, y *float32, n int)",
 	"hadamard":       "(x *float32, n int)",
+	"scan":           scanSignature,
+	"scanDelta":      scanSignature,
 	"maximum":        "(x *float32, runs, stride int) float32",
 	"exponentiate":   "(x *float32, runs, stride int, shift, scale float32) float32",
 	"fromHalves":     "(dst *float32, x *byte, n int)",
@@ -26,6 +28,21 @@ var VectorSignatures = map[string]string{
 	"spinIntegers":   "(turns int)",
 	"spinFloats":     "(turns int)",
 }
+
+// The number of rows is even.
+const scanSignature = "(out, next, state, query, key, value, factors *float32, rows int)"
+
+// ScanStrip is simd's constant of that name.
+const ScanStrip = 32
+
+// These are the offsets in bytes of a scan's factors.
+const (
+	ScanDecay = 4 * iota
+	ScanRate
+	ScanErase
+	ScanGain
+	ScanSkip
+)
 
 // SpinRegisters is how many independent products a turn of a spin kernel makes. It is
 // simd's constant of that name.

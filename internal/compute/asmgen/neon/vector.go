@@ -30,6 +30,8 @@ var vectorKernels = []struct {
 	{"rotateHalves", rotateHalves},
 	{"butterfly", butterfly},
 	{"hadamard", hadamard},
+	{"scan", scan(false)},
+	{"scanDelta", scan(true)},
 	{"maximum", maximum},
 	{"exponentiate", exponentiate},
 	{"fromHalves", widen(gguf.F16)},

@@ -40,6 +40,8 @@ var kernels = []kernel{
 	shared("rotateHalves", rotateHalves),
 	shared("butterfly", butterfly),
 	shared("hadamard", hadamard),
+	shared("scan", scan(false)),
+	shared("scanDelta", scan(true)),
 	shared("maximum", maximum),
 	shared("exponentiate", exponentiate),
 	shared("fromHalves", widen(VCVTPH2PS)),

@@ -68,6 +68,17 @@ func TestEachArchitectureMatchesTheCPU(t *testing.T) {
 	}
 }
 
+// The GPU has no recurrent kernels, so it only multiplies.
+func TestHybridsMatchTheCPU(t *testing.T) {
+	for _, architecture := range []string{"qwen3_next", "nemotron_h"} {
+		path, tokens := testmodel.Write(t, testmodel.Options{Architecture: architecture}), randomTokens(12)
+		m := open(t, path, onGPU)
+		got := sweepLogits(t, m, tokens)
+		agree(t, "the logits", got, sweepLogits(t, open(t, path, onCPU), tokens), 1e-3)
+		decodesAsItSweeps(t, m, tokens, got)
+	}
+}
+
 func TestLongContextsInEachCacheType(t *testing.T) {
 	path := testmodel.Write(t, testmodel.Options{Layers: 1, Heads: 2, KVHeads: 1, FeedForward: 32})
 	tokens := randomTokens(259)

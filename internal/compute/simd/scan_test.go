@@ -1,0 +1,44 @@
+package simd_test
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/compute/simd/simdtest"
+)
+
+func TestScanFollowsItsFormula(t *testing.T) {
+	simdtest.EachLevel(t, func(t *testing.T) {
+		random := rand.New(rand.NewPCG(1, 1))
+		for _, c := range []struct {
+			rows, columns int
+			erase         float32
+		}{{2, 32, 0}, {128, 32, 0.1}, {16, 7, 0.3}, {5, 32, 0.3}, {64, 16, 0}} {
+			f := simd.ScanFactors{Decay: 0.9, Rate: 0.4, Erase: c.erase, Gain: 0.2, Skip: 1.5}
+			state := simdtest.Bell(random, c.rows*simd.ScanStrip)
+			query, key := simdtest.Bell(random, c.rows), simdtest.Bell(random, c.rows)
+			value := simdtest.Bell(random, c.columns)
+			out, next := make([]float32, c.columns), make([]float32, len(state))
+			simd.Scan(out, next, state, query, key, value, f)
+			for column, v := range value {
+				change, want := float64(f.Rate*v), float64(f.Skip*v)
+				for row, k := range key {
+					change -= float64(f.Erase * k * state[row*simd.ScanStrip+column])
+				}
+				for row, k := range key {
+					at := row*simd.ScanStrip + column
+					cell := float64(f.Decay*state[at]) + float64(k)*change
+					want += float64(f.Gain*query[row]) * cell
+					if !(math.Abs(float64(next[at])-cell) < 1e-4) {
+						t.Fatalf("%v: the state has %g at %d, want %g", c, next[at], at, cell)
+					}
+				}
+				if !(math.Abs(float64(out[column])-want) < 1e-4) {
+					t.Fatalf("%v: output %d is %g, want %g", c, column, out[column], want)
+				}
+			}
+		}
+	})
+}

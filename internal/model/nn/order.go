@@ -1,0 +1,101 @@
+package nn
+
+import (
+	"slices"
+
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/storage/lazytensor"
+)
+
+// Order makes a tensor of runs of the stored rows, such as heads. The zero value takes all as they lie.
+type Order struct {
+	// Runs are the numbers of the stored runs to take, each of Size rows.
+	Runs []int
+	Size int
+	// Across says that they are runs of columns, or of a vector's values. All of them are then taken.
+	Across bool
+}
+
+// apply also takes the run -1, which is zeros.
+func (o Order) apply(m lazytensor.Matrix) lazytensor.Matrix {
+	if o.Runs == nil {
+		return m
+	}
+	if o.Across {
+		return o.applyAcross(m)
+	}
+	var pieces []lazytensor.Matrix
+	for _, run := range o.Runs {
+		if run >= 0 {
+			pieces = append(pieces, m.Slice(run*o.Size, o.Size))
+			continue
+		}
+		pieces = append(pieces, m.Slice(0, o.Size).Map(m.Type, func(_ int, values []float32) error {
+			clear(values)
+			return nil
+		}))
+	}
+	return lazytensor.Stack(pieces)
+}
+
+// applyAcross keeps the integers of a quantized checkpoint, where a run is whole blocks.
+func (o Order) applyAcross(m lazytensor.Matrix) lazytensor.Matrix {
+	if o.Size%m.Type.BlockSize() != 0 {
+		m = m.As(m.FloatType())
+	}
+	bytes := func(first, count int, scratch *[]byte) ([]byte, error) {
+		data, err := m.Read(first, count, nil)
+		if err != nil {
+			return nil, err
+		}
+		return gather(lazytensor.Grow(scratch, len(data)), data, o.Runs, m.Type.RowBytes(o.Size)), nil
+	}
+	floats := func(first, count int, dst []float32, scratch *[]byte) error {
+		dst = dst[:count*m.Columns]
+		err := m.Floats(first, count, dst, scratch)
+		gather(dst, slices.Clone(dst), o.Runs, o.Size)
+		return err
+	}
+	return lazytensor.New(m.Type, m.Rows, m.Columns, bytes, floats)
+}
+
+// gather puts the runs of each row in order.
+func gather[T any](dst, src []T, runs []int, size int) []T {
+	for row := 0; row < len(src); row += len(runs) * size {
+		for i, run := range runs {
+			copy(dst[row+i*size:][:size], src[row+run*size:])
+		}
+	}
+	return dst
+}
+
+// inverse returns the order that undoes o, for a stored tensor of some shape.
+func (o Order) inverse(shape []int) Order {
+	if o.Runs == nil {
+		return o
+	}
+	count := len(o.Runs)
+	if !o.Across {
+		count = shape[0] / o.Size
+	}
+	back := Order{Runs: slices.Repeat([]int{-1}, count), Size: o.Size, Across: o.Across}
+	for i, run := range o.Runs {
+		back.Runs[run] = i
+	}
+	return back
+}
+
+// reshaped returns the values of a small matrix in rows of another length.
+func reshaped(m lazytensor.Matrix, columns int) lazytensor.Matrix {
+	if m.Columns == columns {
+		return m
+	}
+	floats := func(first, count int, dst []float32, _ *[]byte) error {
+		values, err := m.All()
+		if err == nil {
+			copy(dst, values[first*columns:][:count*columns])
+		}
+		return err
+	}
+	return lazytensor.New(gguf.F32, m.Rows*m.Columns/columns, columns, nil, floats)
+}
