@@ -25,6 +25,8 @@ type Options struct {
 	// HeadersOnly downloads no weights for a hub id. Reading a tensor that is not
 	// cached then fails.
 	HeadersOnly bool
+	// AsStored leaves the scales of a GGUF's NVFP4 and F8_E4M3 matrices as tensors of their own.
+	AsStored bool
 }
 
 // Model is an open model. Its tensors may be read concurrently until Close.
@@ -58,6 +60,9 @@ func Open(ctx context.Context, ref string, o Options) (*Model, error) {
 	m, err := openPlain(ctx, ref, o)
 	if err != nil {
 		return nil, err
+	}
+	if !o.AsStored || len(o.Adapters) > 0 {
+		m.foldScales()
 	}
 	for _, given := range o.Adapters {
 		if err := m.change(ctx, given, o); err != nil {

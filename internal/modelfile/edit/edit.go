@@ -51,7 +51,7 @@ func Run(ctx context.Context, o Options) (write.Written, error) {
 		}
 		defer release()
 	}
-	m, err := source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: true})
+	m, err := source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: true, AsStored: true})
 	if err != nil {
 		return write.Written{}, err
 	}
