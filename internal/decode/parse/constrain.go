@@ -34,6 +34,10 @@ func (p *Prompt) Constrain(b *grammar.Builder, content func(next grammar.Place) 
 	})
 	closer := trim(p.reason.close)
 	firstCall, reasonedCall := calls.start(calls.first), calls.start(cmp.Or(calls.afterReasoning, calls.first))
+	if strings.Contains(calls.first, harmonyChannel) {
+		usual := calls.start(harmonyCall)
+		firstCall, reasonedCall = b.Either(firstCall, usual), b.Either(reasonedCall, usual)
+	}
 	if f.manyMessages && content == nil {
 		// A model may open a message to the user, which must then stay empty.
 		afterMessage := b.Text(f.contentOpen+closer, reasonedCall)

@@ -65,6 +65,13 @@ var harmonyOpenings = []string{
 // harmonyType is a control token that the model writes where its template does not.
 const harmonyType = "<|constrain|>"
 
+// Harmony's template prints a call's recipient before the channel, but the models put it after, as in
+// harmonyCall. A forced call may be written either way.
+const (
+	harmonyChannel = "<|channel|>commentary"
+	harmonyCall    = harmonyChannel + " to=functions." + holeName + " " + harmonyType + "json<|message|>"
+)
+
 // thinkingSwitch is a template's variable, with the values that turn reasoning on and off.
 type thinkingSwitch struct {
 	name    string
