@@ -23,7 +23,8 @@ TEXTS = [
     "New York City is famous for the Metropolitan Museum of Art.",
     PROSE.read_text("utf-8")[:900].replace("\n", " "),
 ]
-
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+LANGUAGES = [*TEXTS[:4], "Привет,  мир! مرحبا بالعالم", "नमस्ते दुनिया; ﬁve ① 안녕하세요 🙂", TEXTS[4][:400]]
 
 WORDS = PROSE.read_text("utf-8")[:20000].split()
 
@@ -34,6 +35,13 @@ def words(first, count):
 
 def scores(zq, model, *flags, query=QUERY, texts=TEXTS):
     return zq("run", model, "-p", query, *flags, *(word for text in texts for word in ("--document", text)))["scores"]
+
+
+def compare_embeddings(zq, llama, model, wanted):
+    ours = [np.dot(zq("run", model, "-p", text)["embedding"], e) for text, e in zip(LANGUAGES, wanted, strict=True)]
+    theirs = [np.dot(llama.embed(model, text), e) for text, e in zip(LANGUAGES, wanted, strict=True)]
+    print(f"the least cosine is {min(ours):.7f} in zq, and {min(theirs):.7f} in llama.cpp")
+    assert min(ours + theirs) > 0.9999
 
 
 def test_minilm_embeds_as_sentence_transformers(zq, llama, download, tmp_path):
@@ -55,6 +63,41 @@ def test_minilm_ranks_as_sentence_transformers(zq, llama, download, tmp_path):
     ids = transformers.AutoTokenizer.from_pretrained(folder)(QUERY, TEXTS[0], return_tensors="pt")["input_ids"]
     wanted = transformers.AutoModelForSequenceClassification.from_pretrained(folder)(ids).logits.item()
     assert llama.rank(converted, QUERY, TEXTS[0]) == pytest.approx(wanted, abs=2e-2)
+
+
+@pytest.mark.slow
+def test_multilingual_minilm_embeds_as_sentence_transformers(zq, llama, download, tmp_path):
+    folder = download(MULTILINGUAL)
+    encoder, converted = sentence_transformers.SentenceTransformer(str(folder)), zq.convert(folder, tmp_path / "m.gguf")
+    compare_embeddings(zq, llama, converted, encoder.encode(LANGUAGES, normalize_embeddings=True))
+
+
+@pytest.mark.slow
+def test_xlm_roberta_embeds_as_transformers(zq, llama, download, tmp_path):
+    folder = download("FacebookAI/xlm-roberta-base")
+    wanted = sentence_transformers.SentenceTransformer(str(folder)).encode(LANGUAGES, normalize_embeddings=True)
+    compare_embeddings(zq, llama, zq.convert(folder, tmp_path / "model.gguf"), wanted)
+
+
+@pytest.mark.parametrize("family", [pytest.param("XLMRoberta", marks=pytest.mark.slow), "Roberta"])
+def test_roberta_ranks_as_transformers(zq, llama, download, tmp_path, family):
+    """These count positions from 2, and put two separators between the query and the document."""
+    if family == "Roberta":
+        tokenizer = transformers.RobertaTokenizer.from_pretrained(download("openai-community/gpt2"), unk_token="<unk>")
+    else:
+        tokenizer = transformers.XLMRobertaTokenizer.from_pretrained(download(MULTILINGUAL))
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 2}
+    config = getattr(transformers, f"{family}Config")(
+        vocab_size=len(tokenizer), type_vocab_size=1, num_labels=1, initializer_range=0.3, **sizes
+    )
+    torch.manual_seed(1)
+    model = getattr(transformers, f"{family}ForSequenceClassification")(config).eval()
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    wanted = [model(**tokenizer(QUERY, text, return_tensors="pt")).logits.item() for text in TEXTS[:2]]
+    converted = zq.convert(tmp_path, tmp_path / "model.gguf")
+    np.testing.assert_allclose(scores(zq, converted, texts=TEXTS[:2]), wanted, atol=1e-3)
+    assert llama.rank(converted, QUERY, TEXTS[0]) == pytest.approx(wanted[0], abs=2e-2)
 
 
 def test_a_long_text_is_refused_or_cut_as_sentence_transformers_cuts_it(zq, download, tmp_path):

@@ -44,12 +44,15 @@ def assert_same(got, wanted, show=repr):
         pytest.fail(f"at {at}: {show(got[start : at + 10])} for {show(wanted[start : at + 10])}")
 
 
-def convert(zq, folder, rows):
-    """Puts a model of one small block beside a tokenizer, and returns its GGUF."""
+def convert(zq, folder, rows, within=None):
+    """Puts a model of one small block beside a tokenizer, and returns its GGUF. It may be the text part of
+    a model of another type, which the tokenizer's import goes by."""
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1, "num_key_value_heads": 1}
     none = {"bos_token_id": None, "eos_token_id": None}
     config = transformers.MistralConfig(vocab_size=rows, num_hidden_layers=1, tie_word_embeddings=True, **sizes, **none)
     transformers.MistralForCausalLM(config).save_pretrained(folder)
+    if within:
+        (folder / "config.json").write_text(json.dumps({"model_type": within, "text_config": config.to_dict()}))
     assert zq("convert", folder, "--verify", "-o", folder / "model.gguf")["verdict"] == "pass"
     return folder / "model.gguf"
 

@@ -4,17 +4,20 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/nn"
 )
 
-// bert is an encoder, to embed or to rank. It covers MiniLM, E5, BGE and DistilBERT.
+// bert is an encoder, to embed or to rank. It covers MiniLM, E5, BGE, DistilBERT, RoBERTa and XLM-RoBERTa.
 var bert = architecture{
 	name: "bert",
 	families: []family{
-		{"bert", []string{"BertModel", "BertForMaskedLM", "BertForPreTraining", bertRanker}, readBERT},
+		{"bert", []string{"BertModel", "BertForMaskedLM", "BertForPreTraining", "Bert" + ranker}, readBERT},
 		{"distilbert", []string{"DistilBertModel", "DistilBertForMaskedLM"}, readBERT},
+		{"roberta", []string{"RobertaModel", "RobertaForMaskedLM", "Roberta" + ranker}, readRoBERTa},
+		{"xlm-roberta", []string{"XLMRobertaModel", "XLMRobertaForMaskedLM", "XLMRoberta" + ranker}, readRoBERTa},
 	},
 	fixed:     Spec{Encoder: true, Pooling: Mean},
 	layerNorm: true,
@@ -24,9 +27,26 @@ var bert = architecture{
 	build: buildBERT,
 }
 
-type bertSettings struct{ tokenTypes int }
+type bertSettings struct {
+	tokenTypes int
+	// firstPosition is the checkpoint's row for position 0. A GGUF has no rows before it.
+	firstPosition int
+}
 
-const bertRanker = "BertForSequenceClassification"
+// ranker ends the name of a class that has a classification head.
+const ranker = "ForSequenceClassification"
+
+// readRoBERTa reads a BERT whose positions are counted from the one after the padding token's id.
+func readRoBERTa(c *config, v *Conversion) {
+	readBERT(c, v)
+	first := 1 + c.count("pad_token_id", 1)
+	if first >= v.Spec.Context {
+		c.fail(fmt.Errorf("max_position_embeddings is %d, but positions start at %d, after pad_token_id",
+			v.Spec.Context, first))
+	}
+	own[bertSettings](&v.Spec).firstPosition = first
+	v.Spec.Context -= first
+}
 
 // readBERT takes DistilBERT's names for the keys too.
 func readBERT(c *config, v *Conversion) {
@@ -46,7 +66,8 @@ func readBERT(c *config, v *Conversion) {
 	c.requireText("activation", "gelu")
 	c.requireText("position_embedding_type", "absolute")
 	c.requireFlag("is_decoder", false)
-	if !slices.Contains(c.texts("architectures"), bertRanker) {
+	ranks := func(class string) bool { return strings.HasSuffix(class, ranker) }
+	if !slices.ContainsFunc(c.texts("architectures"), ranks) {
 		return
 	}
 	labels := c.object("id2label")
@@ -60,12 +81,17 @@ func readBERT(c *config, v *Conversion) {
 	}
 }
 
-// buildBERT gives each module's name in BERT, and then in DistilBERT.
+// buildBERT gives each module's name in BERT, and then in DistilBERT or RoBERTa.
 func buildBERT(m *nn.Model, s *Spec) {
 	biased := nn.Matrix{Bias: nn.Bias}
 	h := m.Embed("embeddings.word_embeddings")
 	h = h.Add(m.EmbedSegments("embeddings.token_type_embeddings", own[bertSettings](s).tokenTypes))
 	h = h.Add(m.EmbedPositions("embeddings.position_embeddings", s.Context))
+	if first := own[bertSettings](s).firstPosition; first > 0 {
+		form := &m.Tensors[len(m.Tensors)-1].Forms[0]
+		form.Shape = []int{first + s.Context, s.Width}
+		form.Period, form.First, form.Take = first+s.Context, first, s.Context
+	}
 	h = m.LayerNorm(h, "token_embd_norm", "embeddings.LayerNorm")
 	for b := range m.Blocks("encoder.layer|layer") {
 		heads := s.heads(m, b.Index)
@@ -82,6 +108,6 @@ func buildBERT(m *nn.Model, s *Spec) {
 	}
 	m.States(h)
 	if s.Pooling == Rank {
-		m.Classify("pooler.dense", "classifier", max(len(s.Labels), 1))
+		m.Classify("pooler.dense|classifier.dense", "classifier|classifier.out_proj", max(len(s.Labels), 1))
 	}
 }

@@ -30,6 +30,9 @@ func (l *Language) joints() (j joints, err error) {
 	}
 	if l.Pooling == arch.Rank {
 		j.between = j.after
+		if separator, added := l.Tokenizer.Separator(); added {
+			j.between = append(slices.Clone(j.after), separator)
+		}
 	}
 	return j, nil
 }

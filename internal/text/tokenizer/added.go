@@ -14,12 +14,13 @@ import (
 type flag uint8
 
 const (
-	stripLeft  flag = 1 << iota // it swallows the white space before it
-	stripRight                  // and after it
-	singleWord                  // it is not matched within a word
-	normalized                  // it is matched after the others, in the normalized text
-	alsoAdded                   // it is matched whole, though its type is that of an ordinary token
-	unmerged                    // it is no part of the base vocabulary, so no merge makes it
+	stripLeft   flag = 1 << iota // it swallows the white space before it
+	stripRight                   // and after it
+	singleWord                   // it is not matched within a word
+	normalized                   // it is matched after the others, in the normalized text
+	alsoAdded                    // it is matched whole, though its type is that of an ordinary token
+	unmerged                     // it is no part of the base vocabulary, so no merge makes it
+	alsoControl                  // it is a control token, though its type is user-defined
 )
 
 // flagKeys has the key that lists the tokens with each flag.
@@ -28,7 +29,7 @@ var flagKeys = []struct {
 	key  string
 }{
 	{stripLeft, keyStripLeft}, {stripRight, keyStripRight}, {singleWord, keySingleWord},
-	{normalized, keyNormalized}, {alsoAdded, keyAlsoAdded}, {unmerged, keyUnmerged},
+	{normalized, keyNormalized}, {alsoAdded, keyAlsoAdded}, {unmerged, keyUnmerged}, {alsoControl, keyAlsoControl},
 }
 
 // tokenFlags holds the flags of the tokens that have any.

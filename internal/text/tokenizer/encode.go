@@ -37,8 +37,10 @@ type work struct {
 	control func(Span) bool
 	// alwaysPrefix puts SentencePiece's leading space wherever llama.cpp does.
 	alwaysPrefix bool
-	words        wordCache
-	merger       merger
+	// normalized says that the model gets text which its normalize has returned.
+	normalized bool
+	words      wordCache
+	merger     merger
 }
 
 // Encode returns the ids of text, without BOS or EOS. The spelling of a control
@@ -97,7 +99,8 @@ func (t *Tokenizer) encode(w *work, text string) error {
 
 // encodeWindow appends the ids of a part of text that holds no added token of the first pass.
 func (t *Tokenizer) encodeWindow(w *work, text string, part Span) error {
-	if t.added.normal.empty() {
+	w.normalized = !t.added.normal.empty()
+	if !w.normalized {
 		return t.encodePlain(w, text[part.Start:part.End])
 	}
 	// A space that the normalizer puts first goes before the whole part, and not after each token in it.

@@ -319,7 +319,7 @@ func TestLoadRefusesBrokenMetadata(t *testing.T) {
 	f, _ := byteLevelFolder()
 	good := f.load(t, ImportOptions{}).meta
 	for key, value := range map[string]any{
-		keyModel: "t5", keyPre: "novel", keyTokens: "x", keyTypes: []int32{1}, keyMerges: []string{"he"},
+		keyModel: "rwkv", keyPre: "novel", keyTokens: "x", keyTypes: []int32{1}, keyMerges: []string{"he"},
 	} {
 		meta := good.Clone()
 		meta.Set(key, value)

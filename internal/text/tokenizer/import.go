@@ -38,6 +38,7 @@ type ImportOptions struct {
 func SourceFiles(name string) bool {
 	switch name {
 	case "tokenizer.json", "tokenizer.model", "vocab.txt", "vocab.json", "merges.txt",
+		tekkenName, tiktokenName, fairseqModelName,
 		"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
 		"generation_config.json", "config.json", "chat_template.jinja", "chat_template.json":
 		return true
@@ -68,12 +69,16 @@ type importer struct {
 	normalizesSpaces bool
 	// doublesSpace is the value of keyDoublesSpace.
 	doublesSpace bool
+	// How a Unigram vocabulary normalizes.
+	characterMap   []byte
+	collapseSpaces bool
 	// How a WordPiece vocabulary normalizes.
 	lowercase, stripAccents bool
 
 	roles          map[string]int32 // by the names in roleKeys
 	stops          []int32          // the EOS token first
 	addBOS, addEOS bool
+	addSeparator   bool
 	templates      map[string]string // by name
 }
 
@@ -123,6 +128,9 @@ func Import(dir string, meta *gguf.Metadata, o ImportOptions) error {
 		return err
 	}
 	im.settleAdded()
+	if im.model == modelGemma4 {
+		im.settleGemma4()
+	}
 	im.stopAtTurnEnd()
 	im.warnOfLimits()
 	if o.OverBase {
@@ -175,20 +183,18 @@ func (im *importer) readVocabulary() (*tokenizerFile, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if found, err := im.useVocabAndMerges(); found || err != nil {
-		return nil, err
-	}
-	if found, err := im.useModelFile(); found || err != nil {
-		return nil, err
-	}
-	if found, err := im.useWordList(); found || err != nil {
-		return nil, err
+	for _, use := range []func() (bool, error){
+		im.useTekken, im.useTiktoken, im.useVocabAndMerges, im.useModelFile, im.useFairseqModel, im.useWordList,
+	} {
+		if found, err := use(); found || err != nil {
+			return nil, err
+		}
 	}
 	if im.useBaseVocabulary() {
 		return nil, nil
 	}
-	return nil, fmt.Errorf("%s has no tokenizer: "+
-		"copy tokenizer.json, tokenizer.model, vocab.txt, or vocab.json and merges.txt from the base model", im.dir)
+	return nil, fmt.Errorf("%s has no tokenizer: copy tokenizer.json, tokenizer.model, %s, %s, "+
+		"vocab.txt, or vocab.json and merges.txt from the base model", im.dir, tekkenName, tiktokenName)
 }
 
 // put gives an id its token, in place of any other.
@@ -204,6 +210,14 @@ func (im *importer) put(id int, e entry, file string) error {
 	}
 	im.entries[id], im.ids[e.text] = e, int32(id)
 	return nil
+}
+
+// putPiece gives the next id to a token, which must be new.
+func (im *importer) putPiece(e entry, file string) error {
+	if other, seen := im.ids[e.text]; seen {
+		return fmt.Errorf("%s: pieces %d and %d are both %.80q", im.path(file), other, len(im.entries), e.text)
+	}
+	return im.put(len(im.entries), e, file)
 }
 
 // fitRows makes the vocabulary as long as the embedding, and fills its gaps.
@@ -265,6 +279,9 @@ func (im *importer) need(id int32) string {
 	if slices.Contains(im.stops, id) {
 		return "a stop token"
 	}
+	if im.model == modelUnigram && lookup(im.roles, "unk") == id {
+		return "what unknown characters become"
+	}
 	if im.addBOS && lookup(im.roles, "bos") == id {
 		return "put before every text"
 	}
@@ -312,6 +329,19 @@ func (im *importer) write(meta *gguf.Metadata) {
 		}
 		if im.trainedSplit {
 			meta.Set(keyTrainedSplit, true)
+		}
+	case modelGemma4:
+		meta.Delete(keyPre) // the model implies it
+		meta.Set(keyScores, scores)
+		meta.Set(keyMerges, append([]string{}, im.merges...))
+		meta.Set(keySpacePrefix, false)
+	case modelUnigram:
+		meta.Set(keyScores, scores)
+		meta.Set(keySpacePrefix, im.spacePrefix)
+		meta.Set(keyCollapseSpaces, im.collapseSpaces)
+		meta.Set(keyTrainedSplit, im.trainedSplit)
+		if len(im.characterMap) > 0 {
+			meta.Set(keyCharacterMap, im.characterMap)
 		}
 	default:
 		meta.Set(keyScores, scores)

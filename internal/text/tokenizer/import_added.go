@@ -11,6 +11,9 @@ import (
 	"github.com/zenlm/zq/gguf"
 )
 
+// addedScore is what llama.cpp's files have for a token whose score means nothing.
+const addedScore = -1000
+
 // addedToken is a token that is matched whole.
 type addedToken struct {
 	ID         int    `json:"id"`
@@ -66,7 +69,7 @@ func (im *importer) addToken(token addedToken, file string) error {
 		return nil
 	}
 	// A spelling that has an id keeps it, as in transformers.
-	e := entry{text: token.Content, score: -1000, flags: unmerged}
+	e := entry{text: token.Content, score: addedScore, flags: unmerged}
 	if id, ok := im.ids[token.Content]; ok {
 		token.ID, e = int(id), im.entries[id]
 	}
@@ -127,7 +130,8 @@ func (im *importer) settleAdded() {
 		}
 		if e.kind == typeUserDefined && !respelled && im.isEncoded(e) {
 			e.kind = typeNormal
-			if _, isByte := parseByteToken(e.text); isByte && im.model == modelSentencePiece {
+			_, isByte := parseByteToken(e.text)
+			if isByte && (im.model == modelSentencePiece || im.model == modelGemma4) {
 				e.kind = typeByte
 			}
 			e.flags |= alsoAdded
@@ -149,6 +153,9 @@ func (im *importer) respell(e *entry) bool {
 	switch {
 	case im.nfc && e.flags&unmerged != 0:
 		printed = compose(e.text)
+	case im.model == modelUnigram && e.flags&unmerged != 0:
+		characters, _ := parseCharacterMap(im.characterMap) // finishUnigram has checked it
+		printed = characters.replaceGraphemes(e.text)
 	case im.normalizesSpaces && im.spacePrefix && im.prepend == "" && !im.doublesSpace:
 		printed = " " + unmarkSpaces(e.text)
 	case im.normalizesSpaces:
@@ -169,8 +176,10 @@ func (im *importer) isEncoded(e *entry) bool {
 	switch im.model {
 	case modelWordPiece:
 		return inBase
-	case modelSentencePiece:
+	case modelSentencePiece, modelGemma4:
 		return string(unmark(e.text)) != e.text
+	case modelUnigram:
+		return strings.Contains(e.text, spaceMark)
 	}
 	// The library turns an added "café" into bytes that are no text. It is better left as it is.
 	piece, spelled := spelledBytes(e.text)

@@ -21,6 +21,7 @@ type tokenizerFile struct {
 		Vocab        any    `json:"vocab"`
 		Merges       []any  `json:"merges"`
 		Unknown      string `json:"unk_token"`
+		UnknownID    *int   `json:"unk_id"`
 		ByteFallback bool   `json:"byte_fallback"`
 		IgnoreMerges bool   `json:"ignore_merges"`
 		WordPrefix   string `json:"continuing_subword_prefix"`
@@ -44,14 +45,20 @@ type step struct {
 	UseRegex         *bool                          `json:"use_regex"`
 	AddPrefixSpace   *bool                          `json:"add_prefix_space"`
 	PrependScheme    string                         `json:"prepend_scheme"`
+	Split            *bool                          `json:"split"`
+	CharacterMap     string                         `json:"precompiled_charsmap"`
 	Lowercase        *bool                          `json:"lowercase"`
 	StripAccents     *bool                          `json:"strip_accents"`
-	Single           []struct {
-		SpecialToken struct{ ID string }
-	} `json:"single"`
+	Single           []templateItem                 `json:"single"`
+	Pair             []templateItem                 `json:"pair"`
 	// Class and Separator are a token and its id.
 	Class     []json.RawMessage `json:"cls"`
 	Separator []json.RawMessage `json:"sep"`
+}
+
+// templateItem is a special token, or else the place of a text.
+type templateItem struct {
+	SpecialToken struct{ ID string }
 }
 
 // flat returns the steps in the order that they run.
@@ -75,8 +82,11 @@ func (im *importer) useTokenizerFile(file *tokenizerFile) error {
 	if model.Type == "WordPiece" || model.Type == "" && model.WordPrefix == continuation {
 		return im.useWordPieceFile(file)
 	}
+	if _, isList := model.Vocab.([]any); model.Type == "Unigram" || model.Type == "" && isList {
+		return im.useUnigramFile(file)
+	}
 	if kind := cmp.Or(model.Type, "BPE"); kind != "BPE" {
-		return fmt.Errorf("%s: the model is %q, and zq reads only BPE (byte-level or SentencePiece) and WordPiece",
+		return fmt.Errorf("%s: the model is %q, and zq reads only BPE, Unigram and WordPiece",
 			im.path(name), kind)
 	}
 	if model.WordPrefix != "" || model.WordSuffix != "" {
@@ -101,7 +111,13 @@ func (im *importer) useTokenizerFile(file *tokenizerFile) error {
 		return im.useSentencePieceFile(file)
 	}
 	im.model, im.wholeWords = modelByteLevel, model.IgnoreMerges
-	return im.chooseRule(file)
+	var patterns []string
+	im.nfc, patterns = file.splitting()
+	if err := im.chooseRule(patterns, name); err != nil {
+		return err
+	}
+	im.warnOfTekken()
+	return nil
 }
 
 func (im *importer) putVocab(vocab map[string]any, file string) error {

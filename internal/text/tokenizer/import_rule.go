@@ -6,10 +6,8 @@ import (
 	"strings"
 )
 
-// chooseRule finds the split rule that does what a tokenizer.json's steps do.
-func (im *importer) chooseRule(file *tokenizerFile) error {
-	var patterns []string
-	im.nfc, patterns = file.splitting()
+// chooseRule finds the split rule that does what a file's patterns do.
+func (im *importer) chooseRule(patterns []string, file string) error {
 	im.rule = fittingRule(patterns, im.wholeWords)
 	switch {
 	case im.Pre != "":
@@ -20,7 +18,7 @@ func (im *importer) chooseRule(file *tokenizerFile) error {
 		nearest := nearestRule(patterns)
 		return fmt.Errorf("%s: the split rule %.400q is not one that zq and llama.cpp both know. The nearest is %s: "+
 			"pass --tokenizer-pre %s to use it, though some text will then get other tokens than in training",
-			im.path("tokenizer.json"), patterns, nearest, nearest)
+			im.path(file), patterns, nearest, nearest)
 	}
 	im.trainedSplit = im.rule.trained != nil && slices.Equal(im.rule.trained, patterns)
 	return nil

@@ -16,12 +16,15 @@ import (
 
 // modelFile is what matters of SentencePiece's ModelProto.
 type modelFile struct {
-	pieces      []entry
-	algorithm   uint64 // 1 is unigram, 2 is BPE
-	spacePrefix bool
-	// rewrites is set if the model maps characters or collapses spaces.
-	rewrites bool
+	pieces                 []entry
+	algorithm              uint64
+	spacePrefix, collapses bool
+	characterMap           []byte
 }
+
+const algorithmUnigram, algorithmBPE = 1, 2
+
+const modelFileName = "tokenizer.model"
 
 // field is one field of a protocol buffer: a number, or the bytes of a string or message.
 type field struct {
@@ -62,8 +65,7 @@ func eachField(data []byte, visit func(field) error) error {
 }
 
 func parseModelFile(data []byte) (*modelFile, error) {
-	m := &modelFile{algorithm: 1, spacePrefix: true}
-	collapses := true
+	m := &modelFile{algorithm: algorithmUnigram, spacePrefix: true, collapses: true}
 	err := eachField(data, func(outer field) error {
 		// Fields 1 to 3 are a piece, the trainer's settings and the normalizer's.
 		if outer.tag > 3 {
@@ -89,11 +91,11 @@ func parseModelFile(data []byte) (*modelFile, error) {
 			case [2]protowire.Number{2, 3}:
 				m.algorithm = f.number
 			case [2]protowire.Number{3, 2}:
-				m.rewrites = len(f.bytes) > 0
+				m.characterMap = f.bytes
 			case [2]protowire.Number{3, 3}:
 				m.spacePrefix = f.number != 0
 			case [2]protowire.Number{3, 4}:
-				collapses = f.number != 0
+				m.collapses = f.number != 0
 			}
 			return nil
 		})
@@ -101,13 +103,12 @@ func parseModelFile(data []byte) (*modelFile, error) {
 	if err == nil && len(m.pieces) == 0 {
 		err = errors.New("no pieces")
 	}
-	m.rewrites = m.rewrites || collapses
 	return m, err
 }
 
-// readModelFile returns tokenizer.model, or nil if the folder has none.
-func (im *importer) readModelFile() (*modelFile, error) {
-	path := im.path("tokenizer.model")
+// readModelFile returns a SentencePiece model, or nil if the folder has none of that name.
+func (im *importer) readModelFile(name string) (*modelFile, error) {
+	path := im.path(name)
 	data, err := pyjson.ReadBytes(path, pyjson.MaxBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -119,8 +120,8 @@ func (im *importer) readModelFile() (*modelFile, error) {
 		return nil, fmt.Errorf("%s is not a whole SentencePiece model (%w): "+
 			"download it again, or add tokenizer.json", path, err)
 	}
-	if m.algorithm != 2 {
-		return nil, fmt.Errorf("%s is a SentencePiece model of type %d (1 is unigram), and zq reads only type 2, BPE",
+	if m.algorithm != algorithmUnigram && m.algorithm != algorithmBPE {
+		return nil, fmt.Errorf("%s is a SentencePiece model of type %d, and zq reads only Unigram (1) and BPE (2)",
 			path, m.algorithm)
 	}
 	return m, nil
@@ -128,20 +129,20 @@ func (im *importer) readModelFile() (*modelFile, error) {
 
 // useModelFile takes the vocabulary from tokenizer.model alone, if the folder has it.
 func (im *importer) useModelFile() (bool, error) {
-	m, err := im.readModelFile()
+	m, err := im.readModelFile(modelFileName)
 	if m == nil {
 		return false, err
 	}
-	for id, piece := range m.pieces {
-		if other, seen := im.ids[piece.text]; seen {
-			return true, fmt.Errorf("%s: pieces %d and %d are both %q",
-				im.path("tokenizer.model"), other, id, piece.text)
-		}
-		if err := im.put(id, piece, "tokenizer.model"); err != nil {
+	if m.algorithm == algorithmUnigram {
+		im.addBOS = true
+		return true, im.useUnigramModel(m, modelFileName)
+	}
+	for _, piece := range m.pieces {
+		if err := im.putPiece(piece, modelFileName); err != nil {
 			return true, err
 		}
 	}
-	if m.rewrites {
+	if m.collapses || len(m.characterMap) > 0 {
 		im.Progress.Warnf("tokenizer.model normalizes characters or collapses spaces, which GGUF cannot express: " +
 			"text is tokenized as it stands")
 	}
@@ -185,6 +186,10 @@ func (im *importer) useSentencePieceFile(file *tokenizerFile) error {
 			"and GGUF has no other kind",
 			im.path("tokenizer.json"))
 	}
+	if im.isGemma4() {
+		im.startGemma4()
+		return nil
+	}
 	im.scorePieces()
 	if id, ok := im.ids[file.Model.Unknown]; ok {
 		im.entries[id].kind = typeUnknown
@@ -200,7 +205,8 @@ func (im *importer) scorePieces() {
 	im.merges = nil
 	// tokenizer.json suffices, so a tokenizer.model that cannot be read is passed over.
 	sameText := func(a, b entry) bool { return a.text == b.text }
-	if m, _ := im.readModelFile(); m != nil && slices.EqualFunc(m.pieces, im.entries, sameText) {
+	m, _ := im.readModelFile(modelFileName)
+	if m != nil && m.algorithm == algorithmBPE && slices.EqualFunc(m.pieces, im.entries, sameText) {
 		im.entries = m.pieces
 		return
 	}

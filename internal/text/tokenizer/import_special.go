@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/zenlm/zq/gguf"
 )
@@ -157,6 +158,21 @@ func (file *tokenizerFile) wrapping() (first, last string, decided bool) {
 	return "", "", false
 }
 
+// separatesTwice reports whether two tokens stand between a pair of texts, as in RoBERTa.
+func (file *tokenizerFile) separatesTwice() bool {
+	return file != nil && slices.ContainsFunc(file.PostProcessor.flat(), func(s *step) bool {
+		var shape strings.Builder
+		for _, item := range s.Pair {
+			if item.SpecialToken.ID == "" {
+				shape.WriteString("text ")
+			} else {
+				shape.WriteString("token ")
+			}
+		}
+		return s.Type == "RobertaProcessing" || strings.Contains(shape.String(), "text token token text")
+	})
+}
+
 // assignRoles finds BOS, EOS and the like: by name where the tokenizer names them,
 // else by the model's ids.
 func (im *importer) assignRoles(file *tokenizerFile) error {
@@ -203,6 +219,10 @@ func (im *importer) assignRoles(file *tokenizerFile) error {
 	}
 	im.addBOS = im.addBOS && lookup(im.roles, "bos") != none
 	im.addEOS = im.addEOS && (last == "" || lookup(im.ids, last) == lookup(im.roles, "eos"))
+	im.addSeparator = im.addEOS && im.Pooled && (im.addSeparator || file.separatesTwice())
+	if eos, ok := im.roles["eos"]; ok && im.addSeparator && lookup(im.roles, "sep") == none {
+		im.roles["sep"] = eos
+	}
 	im.gatherStops()
 	return nil
 }
@@ -210,6 +230,8 @@ func (im *importer) assignRoles(file *tokenizerFile) error {
 // usualNames are the spellings that transformers' classes assume where no file gives one.
 var usualNames = map[string]map[string]string{
 	modelSentencePiece: {"bos": "<s>", "eos": "</s>", "unk": "<unk>"},
+	modelUnigram:       {"bos": "<s>", "eos": "</s>", "pad": "<pad>", "mask": "<mask>"},
+	modelGemma4:        {"bos": "<bos>", "eos": "<eos>", "unk": "<unk>", "pad": "<pad>"},
 	modelByteLevel:     {"eos": "<|endoftext|>"},
 	modelWordPiece: {
 		"bos": "[CLS]", "eos": "[SEP]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]", "mask": "[MASK]",
@@ -227,4 +249,7 @@ func (im *importer) writeRoles(meta *gguf.Metadata) {
 	}
 	meta.Set(keyAddBOS, im.addBOS)
 	meta.Set(keyAddEOS, im.addEOS)
+	if im.addSeparator {
+		meta.Set(keyAddSeparator, true)
+	}
 }

@@ -15,6 +15,11 @@ func (im *importer) gatherStops() {
 	if ids == nil {
 		ids = im.config.model.role("eos")
 	}
+	for _, spelling := range glmStopSpellings {
+		if id, ok := im.ids[spelling]; ok && isGLM(im.ids) {
+			ids = append(ids, id)
+		}
+	}
 	for _, id := range ids {
 		if int(id) >= max(len(im.entries), im.Rows) {
 			im.Progress.Warnf("stop id %d of the model's configuration is outside the vocabulary, and is left out", id)

@@ -302,9 +302,10 @@ func TestImportNamesWhatIsWrong(t *testing.T) {
 	for want, f := range map[string]folder{
 		"has no tokenizer":          {},
 		"not a whole SentencePiece": {"tokenizer.model": proto[:len(proto)/2+1]},
-		"unigram":                   {"tokenizer.model": modelProto(sentencePieces(), 1)},
+		"byte fallback":             {"tokenizer.model": modelProto(sentencePieces(), 1)},
+		"of type 3":                 {"tokenizer.model": modelProto(sentencePieces(), 3)},
 		"git lfs pull":              {"tokenizer.model": "version https://git-lfs.github.com/spec/v1\n"},
-		`"Unigram"`:                 {"tokenizer.json": `{"model": {"type": "Unigram"}}`},
+		`"WordLevel"`:               {"tokenizer.json": `{"model": {"type": "WordLevel"}}`},
 		"tokenizer.json: line 2":    {"tokenizer.json": "{\n\"model\": {"},
 		"both have id 0":            {"vocab.json": `{"a": 0, "b": 0}`, "merges.txt": "#version"},
 		"has id 2000000000":         {"vocab.json": `{"a": 2000000000}`, "merges.txt": "#version"},

@@ -52,6 +52,10 @@ func (o *Original) CheckPieces(t *Tokenizer) error {
 			tokens[int(id)] = token
 		}
 	}
+	pieces, _ := o.file.Model.Vocab.([]any)
+	for id, item := range pieces[:min(len(pieces), len(tokens))] {
+		tokens[id], _, _ = scoredPiece(item)
+	}
 	inBase := slices.Clone(tokens)
 	for _, token := range o.file.AddedTokens {
 		if id := int32(token.ID); t.has(id) && vocab[token.Content] == nil {

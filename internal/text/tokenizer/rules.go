@@ -145,7 +145,7 @@ var rules = []rule{
 	// What llama.cpp does with a file that names no rule.
 	{names: list("default"), patterns: list(`[\p{P}\$\+<=>\^~\|]+`, patternGPT2, `\p{N}+`, `[0-9][0-9][0-9]`)},
 
-	// The vocabularies of the remaining rules are not byte-level. Import never writes them.
+	// The vocabularies of the remaining rules are not byte-level. Import writes only the first.
 	{
 		names: list(ruleGemma4, "granite-embed-multi-311m"), patterns: list(patternLines),
 		alphabet: markedCharacters, wholeNewlines: true, addBOS: true, spans: separators,

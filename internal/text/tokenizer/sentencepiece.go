@@ -38,14 +38,10 @@ func loadSentencePiece(meta *gguf.Metadata, t *Tokenizer) (model, error) {
 		marksEarly: boolOr(meta, keyNormalizesSpaces, false),
 	}
 	m.prepend, _ = meta.String(keyPrepend)
-	m.scores, _ = meta.Floats(keyScores)
-	if whole, ok := meta.Ints(keyScores); ok {
-		for _, score := range whole {
-			m.scores = append(m.scores, float32(score))
-		}
-	}
-	if len(m.scores) < len(t.tokens) {
-		return nil, fmt.Errorf("%s has %d numbers for %d tokens", keyScores, len(m.scores), len(t.tokens))
+	var err error
+	m.scores, err = readScores(meta, len(t.tokens))
+	if err != nil {
+		return nil, err
 	}
 	t.addBOS, t.leadingSpace = true, m.prefix
 	t.doublesSpace = m.marksEarly && m.prefix && boolOr(meta, keyDoublesSpace, false)
@@ -71,6 +67,19 @@ func loadSentencePiece(meta *gguf.Metadata, t *Tokenizer) (model, error) {
 		m.pairs.addAll(token)
 	}
 	return m, nil
+}
+
+func readScores(meta *gguf.Metadata, tokens int) ([]float32, error) {
+	scores, _ := meta.Floats(keyScores)
+	if whole, ok := meta.Ints(keyScores); ok {
+		for _, score := range whole {
+			scores = append(scores, float32(score))
+		}
+	}
+	if len(scores) < tokens {
+		return nil, fmt.Errorf("%s has %d numbers for %d tokens", keyScores, len(scores), tokens)
+	}
+	return scores, nil
 }
 
 // parseByteToken reads a token such as <0x0A>.

@@ -17,6 +17,13 @@ var stopSpellings = []string{
 // recentStopSpellings are those that older builds of llama.cpp, such as b9222, do not stop at.
 var recentStopSpellings = []string{"[e~[", "<|ifm|im_end|>"}
 
+// glmStopSpellings open the next turn, which is how GLM ends its own: the second follows a call.
+var glmStopSpellings = []string{"<|user|>", "<|observation|>"}
+
+func isGLM(ids map[string]int32) bool {
+	return lookup(ids, "[gMASK]") != none && lookup(ids, "<|observation|>") != none
+}
+
 // infillRoles are the tokens for filling in the middle, with llama.cpp's keys and, for a file
 // that has none, its spellings.
 var infillRoles = []struct {
@@ -71,8 +78,8 @@ func (t *Tokenizer) loadStops(meta *gguf.Metadata) {
 	listed, _ := meta.Ints(keyStops)
 	t.stops = slices.Concat(listed, []int32{lookup(t.roles, "eos"), t.idOf(meta, keyEOT), t.idOf(meta, keyEOM)})
 	spellings := stopSpellings
-	if pre, _ := meta.String(keyPre); pre == "flint" {
-		spellings = slices.Concat(spellings, list("<|user|>", "<|observation|>"))
+	if pre, _ := meta.String(keyPre); pre == "flint" || isGLM(ids) {
+		spellings = slices.Concat(spellings, glmStopSpellings)
 	}
 	for _, spelling := range spellings {
 		id, ok := ids[spelling]

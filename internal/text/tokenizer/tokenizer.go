@@ -26,6 +26,7 @@ type Tokenizer struct {
 	roles          map[string]int32 // by the names in roleKeys and infillRoles
 	stops          []int32          // sorted
 	addBOS, addEOS bool
+	addSeparator   bool
 	// leadingSpace says that the model puts a space before a text.
 	leadingSpace bool
 	// normalPrefix is that space if the normalizer puts it there, and so before normalized added tokens too.
@@ -56,6 +57,7 @@ var models = map[string]func(*gguf.Metadata, *Tokenizer) (model, error){
 	modelWhitespace:    loadBPE,
 	modelSentencePiece: loadSentencePiece,
 	modelWordPiece:     loadWordPiece,
+	modelUnigram:       loadUnigram,
 }
 
 // Load builds the tokenizer that a model's metadata describes.
@@ -68,8 +70,8 @@ func Load(meta *gguf.Metadata) (*Tokenizer, error) {
 	if load == nil {
 		load = func(meta *gguf.Metadata, t *Tokenizer) (model, error) {
 			return borrow(meta, t, fmt.Errorf("%s is %q: "+
-				"zq tokenizes only with BPE (%q), SentencePiece (%q) and WordPiece (%q)",
-				keyModel, name, modelByteLevel, modelSentencePiece, modelWordPiece))
+				"zq tokenizes only with BPE (%q), SentencePiece (%q), Unigram (%q) and WordPiece (%q)",
+				keyModel, name, modelByteLevel, modelSentencePiece, modelUnigram, modelWordPiece))
 		}
 	}
 	t := &Tokenizer{roles: map[string]int32{}, flags: readFlags(meta)}
@@ -91,6 +93,8 @@ func Load(meta *gguf.Metadata) (*Tokenizer, error) {
 		t.addBOS = true // as in llama.cpp, because early files say otherwise by mistake
 	}
 	t.addEOS = t.addEOS || boolOr(meta, keyAddEOS, false)
+	// In a WordPiece file the key means the one separator that is also the EOS.
+	t.addSeparator = name != modelWordPiece && boolOr(meta, keyAddSeparator, false)
 	t.loadStops(meta)
 	t.loadAdded(meta)
 	return t, nil
@@ -118,6 +122,11 @@ func (t *Tokenizer) loadTokens(meta *gguf.Metadata) error {
 		return fmt.Errorf("%s has %d integers for %d tokens", keyTypes, len(types), len(t.tokens))
 	}
 	t.types = slices.Clone(types[:len(t.tokens)])
+	for id := range t.flags {
+		if t.has(id) && t.flags.has(id, alsoControl) {
+			t.types[id] = typeControl
+		}
+	}
 	return nil
 }
 
@@ -137,6 +146,12 @@ func (t *Tokenizer) BOS() (id int32, added bool) {
 func (t *Tokenizer) EOS() (id int32, added bool) {
 	id, ok := t.Role("eos")
 	return id, ok && t.addEOS
+}
+
+// Separator is BOS for the id that follows the EOS of a ranker's query, as in RoBERTa.
+func (t *Tokenizer) Separator() (id int32, added bool) {
+	id, ok := t.Role("sep")
+	return id, ok && t.addSeparator
 }
 
 // Role returns the id of the "bos", "eos", "unk", "pad", "sep" or "mask" token, or of "fim_pre",
