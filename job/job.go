@@ -31,6 +31,8 @@ type Settings struct {
 	TokenizerPre string
 	// Adapters are merged into the job's model, in order.
 	Adapters []Adapter
+	// NoMTP leaves out a model's head for multi-token prediction, which only guesses tokens.
+	NoMTP bool
 	// ModelsDir, if not "", is a folder in which a model's name is looked for before the hub.
 	ModelsDir string
 	// AllowDamaged lets a job keep a quantized file that its check finds badly damaged.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/zenlm/zq/internal/testkit/testenv"
@@ -87,6 +88,27 @@ func TestAnAgentsTurnsPrefillOnlyWhatIsNew(t *testing.T) {
 		call := object{"id": "c", "type": "function", "function": object{"name": "look", "arguments": "{}"}}
 		messages = append(messages, object{"role": "assistant", "content": "", "tool_calls": []object{call}},
 			object{"role": "tool", "tool_call_id": "c", "content": digits(3+turn, 50+13*turn)})
+	}
+}
+
+// Here each prompt has all of the last answer, and every turn follows a restart.
+func TestAHybridDoesNotPrefillItsOwnAnswerAgain(t *testing.T) {
+	skipLlama(t)
+	model := testmodel.Write(t, testmodel.Options{Architecture: "granitemoehybrid", Context: 4096})
+	o, prompt := Options{DiskFolder: t.TempDir()}, slices.Repeat([]any{7.0}, 100)
+	for turn := range 4 {
+		s, history := start(t, o, model), len(prompt)
+		prompt = append(prompt, slices.Repeat([]any{float64(turn)}, 30)...)
+		request := object{"prompt": prompt, "n_predict": 200, "ignore_eos": true, "return_tokens": true, "seed": 1}
+		answer, _ := s.call("/completion", request).is(http.StatusOK).get("tokens").([]any)
+		if again := history - s.metric(`zq_cached_tokens_total{tier="disk"}`); turn > 0 && again > 64 {
+			t.Errorf("turn %d prefills %d tokens of its history again", turn, again)
+		}
+		if len(answer) != 200 {
+			t.Fatalf("the answer has %d tokens", len(answer))
+		}
+		prompt = append(prompt, answer...)
+		s.stop()
 	}
 }
 

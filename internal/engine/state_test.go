@@ -9,8 +9,11 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/testkit/testenv"
 	"github.com/zenlm/zq/internal/testkit/testmodel"
+	"github.com/zenlm/zq/job"
 )
 
 // Sessions share steps of any size, go back, and fail part of the way through the blocks.
@@ -119,6 +122,33 @@ func TestSpeculationChangesNoLogit(t *testing.T) {
 	err := open(t, testmodel.Write(t, testmodel.Options{Architecture: "lfm2"}), 1).UseDraft()
 	if err == nil || !strings.Contains(err.Error(), "no MTP head") {
 		t.Errorf("got %v for a model without a head", err)
+	}
+}
+
+func TestRotationKeepsAHybridsLogitsAndGuesses(t *testing.T) {
+	dir, tokens := testmodel.Write(t, testmodel.Options{Architecture: "qwen3_5_text"}), randomTokens(40)
+	src := must(source.Open(t.Context(), dir, source.Options{}))
+	defer func() { testenv.Must(t, src.Close()) }()
+	rotation := &arch.Rotation{Block: 32}
+	for _, tensor := range src.Tensors {
+		if arch.IsRotatable(tensor.Name) {
+			rotation.Tensors = append(rotation.Tensors, tensor.Name)
+		}
+	}
+	src.Rotate(rotation)
+	rotated := must(New(t.Context(), src, job.Settings{Threads: 1}))
+	defer rotated.Close()
+	var logits [2][]float32
+	var guesses [2][]int32
+	for i, m := range []*Model{open(t, dir, 1), rotated} {
+		testenv.Must(t, m.UseDraft())
+		s := must(m.NewSession(t.Context()))
+		logits[i] = must(s.Next(t.Context(), tokens))
+		guesses[i] = must(s.Guess([]int32{5}, 6))
+	}
+	isClose := func(a, b float32) bool { return max(a-b, b-a) < 1e-3 }
+	if !slices.EqualFunc(logits[0], logits[1], isClose) || !slices.Equal(guesses[0], guesses[1]) {
+		t.Errorf("the logits differ, or the guesses %v", guesses)
 	}
 }
 

@@ -3,6 +3,7 @@ package simd_test
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/zenlm/zq/internal/compute/simd"
@@ -37,6 +38,27 @@ func TestScanFollowsItsFormula(t *testing.T) {
 				}
 				if !(math.Abs(float64(out[column])-want) < 1e-4) {
 					t.Fatalf("%v: output %d is %g, want %g", c, column, out[column], want)
+				}
+			}
+		}
+	})
+}
+
+func TestTheElementwiseKernelsOfHybrids(t *testing.T) {
+	simdtest.EachLevel(t, func(t *testing.T) {
+		random := rand.New(rand.NewPCG(1, 1))
+		x := append([]float32{0, 1e-30, -200, 200}, simdtest.Bell(random, 33)...)
+		y, sigmoids := simdtest.Bell(random, len(x)), make([]float32, len(x))
+		sums, squares := slices.Clone(y), slices.Clone(x)
+		simd.MultiplyAdd(sums, x, y)
+		simd.Sigmoid(sigmoids, x)
+		simd.SquaredReLU(squares)
+		for i, v := range x {
+			got := []float32{sums[i], sigmoids[i], squares[i]}
+			sigmoid := float32(1 / (1 + math.Exp(float64(-v))))
+			for kernel, want := range []float32{y[i] + v*y[i], sigmoid, max(v, 0) * v} {
+				if !(math.Abs(float64(got[kernel]-want)) < 1e-6*max(1, math.Abs(float64(want)))) {
+					t.Errorf("kernel %d gives %g for %g, want %g", kernel, got[kernel], v, want)
 				}
 			}
 		}

@@ -21,6 +21,12 @@ func addSquaresAVX2(dst *float32, x *float32, n int)
 func addSquaresAVX512(dst *float32, x *float32, n int)
 
 //go:noescape
+func multiplyAddAVX2(dst *float32, x *float32, y *float32, n int)
+
+//go:noescape
+func multiplyAddAVX512(dst *float32, x *float32, y *float32, n int)
+
+//go:noescape
 func affineAVX2(dst *float32, x *float32, n int, shift float32, scale float32)
 
 //go:noescape

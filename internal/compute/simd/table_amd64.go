@@ -26,6 +26,14 @@ func addSquaresVector(dst, x *float32, n int) {
 	}
 }
 
+func multiplyAddVector(dst, x, y *float32, n int) {
+	if current == AVX512 {
+		multiplyAddAVX512(dst, x, y, n)
+	} else {
+		multiplyAddAVX2(dst, x, y, n)
+	}
+}
+
 func affineVector(dst, x *float32, n int, shift, scale float32) {
 	if current == AVX512 {
 		affineAVX512(dst, x, n, shift, scale)

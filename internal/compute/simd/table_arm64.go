@@ -12,6 +12,9 @@ func multiplyVector(dst, x *float32, n int)
 func addSquaresVector(dst, x *float32, n int)
 
 //go:noescape
+func multiplyAddVector(dst, x, y *float32, n int)
+
+//go:noescape
 func affineVector(dst, x *float32, n int, shift, scale float32)
 
 //go:noescape

@@ -16,6 +16,10 @@ func addSquaresVector(dst, x *float32, n int) {
 	panic("simd: this processor has no such kernel")
 }
 
+func multiplyAddVector(dst, x, y *float32, n int) {
+	panic("simd: this processor has no such kernel")
+}
+
 func affineVector(dst, x *float32, n int, shift, scale float32) {
 	panic("simd: this processor has no such kernel")
 }

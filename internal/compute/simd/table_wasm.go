@@ -28,6 +28,14 @@ func addSquaresVector(dst, x *float32, n int) {
 	addSquaresVectorImport(dst, x, int32(n))
 }
 
+//go:wasmimport zq multiplyAddVector
+//go:noescape
+func multiplyAddVectorImport(dst *float32, x *float32, y *float32, n int32)
+
+func multiplyAddVector(dst, x, y *float32, n int) {
+	multiplyAddVectorImport(dst, x, y, int32(n))
+}
+
 //go:wasmimport zq affineVector
 //go:noescape
 func affineVectorImport(dst *float32, x *float32, n int32, shift float32, scale float32)

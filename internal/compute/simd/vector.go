@@ -42,14 +42,15 @@ func AddSquares(dst, x []float32) {
 	}
 }
 
-// AddProducts adds x × y to dst. It rounds each product first.
-func AddProducts(dst, x, y []float32) {
-	var buffer [256]float32
-	for first := 0; first < len(dst); first += len(buffer) {
-		products := buffer[:min(len(buffer), len(dst)-first)]
-		copy(products, x[first:][:len(products)])
-		Multiply(products, y[first:])
-		Add(dst[first:][:len(products)], products)
+// MultiplyAdd adds x × y to dst.
+func MultiplyAdd(dst, x, y []float32) {
+	x, y = x[:len(dst)], y[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		multiplyAddVector(&dst[0], &x[0], &y[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] += x[i] * y[i]
 	}
 }
 

@@ -36,7 +36,7 @@ func (s *Span) convolve(op graph.Conv, first int) {
 			copy(out, s.Weights.Bias[first:])
 		}
 		for tap := range op.Taps {
-			simd.AddProducts(out, input(token-before+tap), rowOf(s.Weights.Taps, tap))
+			simd.MultiplyAdd(out, input(token-before+tap), rowOf(s.Weights.Taps, tap))
 		}
 	}
 	for row := range before {
@@ -54,7 +54,7 @@ func ConvGradient(pool *parallel.Pool, n *graph.Node, w *weights.Recurrence, atI
 			g := atInput[token*width:][:width]
 			clear(g)
 			for later := range min(taps, tokens-token) {
-				simd.AddProducts(g, atOutput[(token+later)*width:], w.Taps[(taps-1-later)*width:])
+				simd.MultiplyAdd(g, atOutput[(token+later)*width:], w.Taps[(taps-1-later)*width:])
 			}
 		}
 	})

@@ -77,6 +77,8 @@ type architecture struct {
 	hasDraftLayer bool
 	// draftTensor, if not "", is the stored tensor that shows that a checkpoint has an MTP head, which is converted.
 	draftTensor string
+	// newDraft says that older builds of llama.cpp, such as b9222, load no file with that head.
+	newDraft bool
 	// layerKeys are the sizes that a file may list by layer, with 0 for a layer that lacks the part.
 	layerKeys []string
 	// build is the forward pass.

@@ -49,6 +49,12 @@ func FromConfig(values map[string]any) (*Conversion, error) {
 	return v, nil
 }
 
+// DraftNeedsNewRuntime reports whether the model has an MTP head that older builds of llama.cpp refuse.
+// It follows Match.
+func (v *Conversion) DraftNeedsNewRuntime() bool {
+	return v.Spec.DraftLayers > 0 && v.architecture.newDraft
+}
+
 // Tensors lists all that the model may have, in the order of a GGUF.
 func (v *Conversion) Tensors() []nn.Tensor { return v.architecture.tensors(&v.Spec) }
 

@@ -17,6 +17,8 @@ const (
 	keySharedWidth = "expert_shared_feed_forward_length"
 
 	maxTaps, maxStateWidth = 64, 1 << 12
+	// maxState is the most numbers in one layer's state. The largest released models have a thirtieth of it.
+	maxState = 1 << 26
 )
 
 // Attends reports whether a layer has attention. That of an MTP head has.
@@ -80,20 +82,21 @@ func checkStateSpace(s *Spec) error {
 	case min(z.Heads, z.KeyHeads, z.KeyWidth, z.Inner) < 1 || z.Heads%z.KeyHeads != 0 || z.Inner%z.Heads != 0:
 		return fmt.Errorf("a recurrent layer cannot share out %d values among %d heads with %d keys of width %d",
 			z.Inner, z.Heads, z.KeyHeads, z.KeyWidth)
-	case z.Heads > maxHeads || max(z.KeyWidth, z.Inner/z.Heads) > maxStateWidth:
-		return fmt.Errorf("%d recurrent heads of %d by %d are past the limits of %d heads and a width of %d",
-			z.Heads, z.KeyWidth, z.Inner/z.Heads, maxHeads, maxStateWidth)
+	case z.Heads > maxHeads || max(z.KeyWidth, z.Inner/z.Heads) > maxStateWidth || z.Inner*z.KeyWidth > maxState:
+		return fmt.Errorf("%d recurrent heads of %d by %d are past the limits of %d heads, a width of %d "+
+			"and %d numbers in all", z.Heads, z.KeyWidth, z.Inner/z.Heads, maxHeads, maxStateWidth, maxState)
 	}
 	return cmp.Or(checkTaps(z.Taps), checkHybrid(s))
 }
 
-// requireFreeStep refuses limits on Mamba's step. transformers writes infinity bare, or in an object.
+// requireFreeStep refuses limits on Mamba's step. Infinity is written bare, in an object, or as a huge number.
 func requireFreeStep(c *config, key string) {
 	limits := lookup(c, key, []any{0.0, math.Inf(1)}, "a list")
 	free := len(limits) == 2 && limits[0] == 0.0
 	if free {
 		wrapped, _ := limits[1].(map[string]any)
-		free = limits[1] == math.Inf(1) || wrapped["__float__"] == "Infinity"
+		upper, _ := limits[1].(float64)
+		free = upper >= math.MaxFloat32 || wrapped["__float__"] == "Infinity"
 	}
 	if !free {
 		c.fail(fmt.Errorf("a %s%s other than 0 to infinity is %w: GGUF cannot express it", c.path, key, ErrUnsupported))

@@ -23,7 +23,7 @@ type nemotronSettings struct {
 
 func nemotron(name, draftTensor string, families ...family) architecture {
 	return architecture{
-		name: name, families: families, draftTensor: draftTensor,
+		name: name, families: families, draftTensor: draftTensor, newDraft: true,
 		fixed:     Spec{Experts: Experts{Router: graph.Router{Sigmoid: true, Scale: 1}}},
 		layerNorm: true, layerKeys: []string{keyKVHeads, keyFeedForward},
 		keys: nemotronKeys, check: checkNemotron, build: buildNemotron,

@@ -33,7 +33,7 @@ func qwenHybrid(name string, f family) architecture {
 	return architecture{
 		name: name, families: []family{f},
 		fixed:       Spec{Rope: graph.Rope{Kind: graph.RopeHalves}, Experts: normalizedSoftmax},
-		partialRope: true, draftTensor: "mtp.fc.weight",
+		partialRope: true, draftTensor: "mtp.fc.weight", newDraft: name == qwen3NextName,
 		keys: qwenHybridKeys, check: checkQwenHybrid, build: buildQwenHybrid,
 	}
 }

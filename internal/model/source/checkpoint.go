@@ -195,6 +195,10 @@ func (m *Model) bind(ctx context.Context, f *folder, conversion *arch.Conversion
 	if conversion.Spec.DraftLayers > 0 { // only the tensors have shown that
 		conversion.Spec.WriteKeys(m.Meta)
 	}
+	if conversion.DraftNeedsNewRuntime() && !o.NoMTP {
+		o.Progress.Warnf("older builds of llama.cpp, such as b9222, do not load a %s file with its MTP head: "+
+			"--no-mtp leaves that out", conversion.Spec.Architecture)
+	}
 	if len(leftOut) > 0 {
 		o.Progress.Notef("%d tensors that are no part of the model of text are left out, such as %.120q",
 			len(leftOut), leftOut[len(leftOut)-1])

@@ -69,6 +69,9 @@ func Open(ctx context.Context, ref string, o Options) (*Model, error) {
 			return nil, errors.Join(err, m.Close())
 		}
 	}
+	if o.NoMTP {
+		m.dropDraft()
+	}
 	return m, nil
 }
 

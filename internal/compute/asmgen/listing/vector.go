@@ -7,6 +7,7 @@ var VectorSignatures = map[string]string{
 	"add":            "(dst, x *float32, n int)",
 	"multiply":       "(dst, x *float32, n int)",
 	"addSquares":     "(dst, x *float32, n int)",
+	"multiplyAdd":    "(dst, x, y *float32, n int)",
 	"affine":         "(dst, x *float32, n int, shift, scale float32)",
 	"dot":            "(x, y *float32, n int) float32",
 	"sum":            "(x *float32, n int) float32",

@@ -21,6 +21,7 @@ var vectorKernels = []struct {
 	{"add", update(func(k *Kernel, dst, x V) { k.Do(FADD, dst, dst, x) })},
 	{"multiply", update(func(k *Kernel, dst, x V) { k.Do(FMUL, dst, dst, x) })},
 	{"addSquares", update(func(k *Kernel, dst, x V) { k.Do(FMLA, dst, x, x) })},
+	{"multiplyAdd", multiplyAdd},
 	{"affine", affine},
 	{"dot", total(func(k *Kernel, sum V, v []V) { k.Do(FMLA, sum, v[0], v[1]) }, "x", "y")},
 	{"sum", total(func(k *Kernel, sum V, v []V) { k.Do(FADD, sum, sum, v[0]) }, "x")},
@@ -67,6 +68,10 @@ func each(k *Kernel, stored int, names []string, body func(v []V, place int)) {
 
 func update(operation func(k *Kernel, dst, x V)) func(*Kernel) {
 	return func(k *Kernel) { each(k, 1, []string{"dst", "x"}, func(v []V, _ int) { operation(k, v[0], v[1]) }) }
+}
+
+func multiplyAdd(k *Kernel) {
+	each(k, 1, []string{"dst", "x", "y"}, func(v []V, _ int) { k.Do(FMLA, v[0], v[1], v[2]) })
 }
 
 func affine(k *Kernel) {

@@ -22,6 +22,7 @@ var vectorKernels = []struct {
 	{"add", update(func(dst, x Local) Code { return FAdd(dst, x) })},
 	{"multiply", update(func(dst, x Local) Code { return FMultiply(dst, x) })},
 	{"addSquares", update(func(dst, x Local) Code { return FAdd(dst, FMultiply(x, x)) })},
+	{"multiplyAdd", multiplyAdd},
 	{"affine", affine},
 	{"dot", total(FAdd, FMultiply, "x", "y")},
 	{"sum", total(FAdd, func(v ...Code) Code { return v[0] }, "x")},
@@ -59,6 +60,10 @@ func update(operation func(dst, x Local) Code) func(kernel) {
 	return func(k kernel) {
 		k.each([]string{"dst", "x"}, func(v []Local) []Code { return []Code{operation(v[0], v[1])} })
 	}
+}
+
+func multiplyAdd(k kernel) {
+	k.each([]string{"dst", "x", "y"}, func(v []Local) []Code { return []Code{FAdd(v[0], FMultiply(v[1], v[2]))} })
 }
 
 func affine(k kernel) {

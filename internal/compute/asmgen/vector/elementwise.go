@@ -48,6 +48,16 @@ func addSquares(f *Kernel) {
 	})
 }
 
+func multiplyAdd(f *Kernel) {
+	sum, v := f.Vector(), f.Vector()
+	each(f, []string{"dst", "x", "y"}, func(at []Mem) {
+		VMOVUPS(at[0], sum)
+		VMOVUPS(at[1], v)
+		VFMADD231PS(at[2], v, sum)
+		VMOVUPS(sum, at[0])
+	})
+}
+
 func affine(f *Kernel) {
 	shift, scale, v := f.Broadcast("shift"), f.Broadcast("scale"), f.Vector()
 	each(f, []string{"dst", "x"}, func(at []Mem) {

@@ -31,6 +31,7 @@ var kernels = []kernel{
 	shared("add", combine(VADDPS)),
 	shared("multiply", combine(VMULPS)),
 	shared("addSquares", addSquares),
+	shared("multiplyAdd", multiplyAdd),
 	shared("affine", affine),
 	shared("dot", dot),
 	shared("sum", sum),
