@@ -7,7 +7,7 @@ export async function link(go, program, kernels) {
   const zq = {};
   const binders = WebAssembly.Module.exports(kernels).map(({ name }) => {
     let kernel;
-    zq[name] = (a, b, c, d, e, f, g) => kernel(a, b, c, d, e, f, g);
+    zq[name] = (a, b, c, d, e, f, g, h) => kernel(a, b, c, d, e, f, g, h);
     return (exports) => (kernel = exports[name]);
   });
   const instance = await WebAssembly.instantiate(program, { ...go.importObject, zq });
