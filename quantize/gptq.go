@@ -23,7 +23,10 @@ const (
 // roundWithGPTQ runs gptq or best, which both use GPTQ's error feedback, and writes the file.
 func (r *run) roundWithGPTQ(ctx context.Context, given *imatrixfile.Matrix) (err error) {
 	o, folder := r.options, r.Output+workSuffix
-	room := 2 * r.MaxBytes // for the finished blocks, and the file
+	room := 2 * r.MaxBytes    // for the finished blocks, and the file
+	if r.Text.Distilled > 0 { // the optimizer's state is nearly as large under the legacy types
+		room += r.MaxBytes
+	}
 	if _, err := os.Stat(folder); err == nil {
 		room = r.MaxBytes
 	}
@@ -61,6 +64,7 @@ func (r *run) roundWithGPTQ(ctx context.Context, given *imatrixfile.Matrix) (err
 		return err
 	}
 	r.noteScarcity(work.Reach)
+	r.Distillation = (*Distillation)(work.Distillation)
 	for i, t := range quantized.Tensors {
 		r.tensors[i].Source = t
 	}
@@ -73,13 +77,12 @@ func (r *run) prepareGPTQ(
 	ctx context.Context, given *imatrixfile.Matrix,
 ) (*engine.Model, layerwise.Options, error) {
 	o, src := r.options, r.source
-	task := layerwise.Options{Recipe: layerwise.Feedback, Memory: cmp.Or(o.Memory, defaultMemory), Progress: o.Progress}
-	if r.Method == methodBest {
-		task.Recipe = layerwise.Best
+	task := layerwise.Options{
+		Gradients: r.Method == methodBest, Memory: cmp.Or(o.Memory, defaultMemory), Progress: o.Progress,
 	}
 	var err error
-	task.Chunks, err = r.calibrationChunks(given)
-	if err == nil && r.Folded && given == nil {
+	task.Chunks = r.chunks
+	if r.Folded && given == nil {
 		err = r.calibrate(ctx, task.Chunks[:min(len(task.Chunks), foldChunks)])
 	}
 	if err == nil && r.Folded {
@@ -88,7 +91,8 @@ func (r *run) prepareGPTQ(
 	if err != nil {
 		return nil, task, err
 	}
-	src.Meta.Set("quantize.imatrix.chunks_count", uint32(len(task.Chunks)))
+	r.addEffort(&task, src)
+	src.Meta.Set("quantize.imatrix.chunks_count", uint32(len(task.Chunks)+task.Written))
 	if given != nil && !r.storedTokens {
 		task.Importance = r.importanceByName()
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -39,6 +40,23 @@ func TestGPTQLosesLessOnHeldOutText(t *testing.T) {
 					o.Architecture, out.Method, out.Check.KLDMean, out.Bytes, plain.Check.KLDMean, plain.Bytes)
 			}
 		}
+	}
+}
+
+func TestAnMTPHeadIsCalibratedAndKeepsItsStockTypes(t *testing.T) {
+	o := Options{Model: testmodel.Write(t, short(testmodel.Options{Architecture: "qwen3_5_text"})), Type: "Q5_1", Chunks: 6}
+	best := quantize(t, o)
+	o.Method = "rtn"
+	plain := quantize(t, o)
+	layers, _ := plain.meta.Int("qwen35.block_count")
+	for _, name := range []string{"nextn.eh_proj", "ffn_down"} {
+		name = fmt.Sprintf("blk.%d.%s.weight", layers-1, name)
+		if best.typeOf(name) != plain.typeOf(name) || bytes.Equal(best.data[name], plain.data[name]) {
+			t.Errorf("%s is %s, or is rounded as under rtn", name, best.typeOf(name))
+		}
+	}
+	if strings.Contains(plain.said, "no entry") || !(best.Check.KLDMean < plain.Check.KLDMean) {
+		t.Errorf("the KLD is %g, and under rtn %g: %s", best.Check.KLDMean, plain.Check.KLDMean, plain.Notes)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/quantblock"
-	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/modelfile/write"
 	"github.com/zenlm/zq/internal/quant/layerwise"
 	"github.com/zenlm/zq/internal/quant/mix"
@@ -19,17 +18,30 @@ import (
 var (
 	legacyFamily = []gguf.Type{gguf.Q4_0, gguf.Q4_1, gguf.Q5_0, gguf.Q5_1, gguf.Q8_0}
 	kFamily      = []gguf.Type{gguf.Q2_K, gguf.Q3_K, gguf.Q4_K, gguf.Q5_K, gguf.Q6_K, gguf.Q8_0}
-	iqFamily     = slices.Concat(kFamily, []gguf.Type{
+	// These need no codebook, and so run at about the speed of K types. The last two round their inputs
+	// in blocks of 32, which can matter more than the weights' error where some channels are huge.
+	besideK  = []gguf.Type{gguf.IQ4_XS, gguf.IQ4_NL, gguf.Q5_0}
+	iqFamily = slices.Concat(kFamily, besideK, []gguf.Type{
 		gguf.IQ1_S, gguf.IQ1_M, gguf.IQ2_XXS, gguf.IQ2_XS, gguf.IQ2_S,
-		gguf.IQ3_XXS, gguf.IQ3_S, gguf.IQ4_NL, gguf.IQ4_XS,
+		gguf.IQ3_XXS, gguf.IQ3_S,
 	})
 )
 
-func family(base gguf.Type) []gguf.Type {
-	for _, types := range [][]gguf.Type{legacyFamily, kFamily} {
-		if slices.Contains(types, base) {
-			return types
-		}
+// isRepacked reports whether people choose a type for llama.cpp's repacked ARM and x86 kernels.
+func isRepacked(base gguf.Type) bool { return base == gguf.Q4_0 || base == gguf.IQ4_NL }
+
+// family returns the types that a named mix may give a matrix with rows of some length.
+func family(base gguf.Type, columns int) []gguf.Type {
+	switch {
+	case isRepacked(base): // a fallback would bring in a type without such kernels
+		misfits := func(t gguf.Type) bool { return columns%t.BlockSize() != 0 }
+		return slices.DeleteFunc([]gguf.Type{base, gguf.Q5_K, gguf.Q6_K, gguf.Q8_0}, misfits)
+	case base == gguf.MXFP4:
+		return []gguf.Type{base}
+	case slices.Contains(legacyFamily, base):
+		return legacyFamily
+	case slices.Contains(kFamily, base):
+		return slices.Concat(kFamily, besideK)
 	}
 	return iqFamily
 }
@@ -57,18 +69,21 @@ func (r *run) planBudget(choices []mix.Choice) error {
 	if !ok {
 		alignment = 32
 	}
-	fixed, header := r.MaxBytes, r.MaxBytes
+	fixed, header, measurable := r.MaxBytes, r.MaxBytes, layerwise.Measurable(r.engine.Spec)
 	for i, choice := range choices {
 		t := r.source.Tensors[i]
 		padded := func(typ gguf.Type) int64 { return (bytesAs(t, typ) + int64(alignment) - 1) &^ int64(alignment-1) }
 		header -= padded(choice.Type)
-		types := []gguf.Type{choice.Type}
-		for _, typ := range slices.Concat(family(r.mix.Base), r.allowed) {
+		var types []gguf.Type
+		for _, typ := range slices.Concat(family(r.mix.Base, t.Columns()), r.allowed) {
 			types = append(types, mix.Fit(typ, t.Columns()))
+		}
+		if types == nil || !isRepacked(r.mix.Base) {
+			types = append(types, choice.Type)
 		}
 		slices.Sort(types)
 		types = slices.Compact(types)
-		pinned := !choice.Quantized || r.overridden(t.Name) || t.Name == arch.Pooler || r.mix.Keeps(t.Name)
+		pinned := !choice.Quantized || r.overridden(t.Name) || !measurable[t.Name] || r.mix.Keeps(t.Name)
 		if pinned || !slices.ContainsFunc(types, quantblock.Calibrated) {
 			continue
 		}

@@ -21,9 +21,9 @@ func (r *run) runnable() (err error) {
 // lowerForLlama leaves out what needs zq's own engine.
 func (r *run) lowerForLlama() error {
 	o := r.options
-	if o.Method == methodBest || o.Fold || o.wantsMeasuring() {
-		return errors.New("llama.cpp runs it, and best, awq, --fold and a measured mix need zq's own engine: " +
-			"use --method gptq or rtn, with --mix stock")
+	if o.Method == methodBest || o.Fold || o.Rotate || o.wantsMeasuring() {
+		return errors.New("llama.cpp runs it, and best, awq, --fold, --rotate and a measured mix " +
+			"need zq's own engine: use --method gptq or rtn, with --mix stock")
 	}
 	if r.Method == methodBest {
 		r.Method = methodGPTQ
@@ -44,7 +44,7 @@ func (r *run) chooseMethod(given *imatrixfile.Matrix) error {
 		}
 	}
 	var cannotRun error
-	if r.Method != methodRTN || o.Fold || given == nil && !o.NoCalibration {
+	if r.Method != methodRTN || o.Fold || (given == nil || o.Rotate) && !o.NoCalibration {
 		cannotRun = r.runnable()
 	}
 	if cannotRun != nil {
@@ -68,8 +68,12 @@ func (r *run) chooseMethod(given *imatrixfile.Matrix) error {
 	}
 
 	switch {
-	case r.Method != methodRTN:
+	case r.Method != methodRTN || o.Rotate && given != nil:
 		r.chooseText(given)
+		if o.Rotate && given != nil && !r.storedTokens {
+			return fmt.Errorf("%s is of the inputs before rotation, so --rotate can use only its tokens, "+
+				"which are of another vocabulary or give way to --calibration: leave it out", o.Imatrix)
+		}
 	case given != nil:
 		r.Importance = o.Imatrix
 		if cannotRun != nil {

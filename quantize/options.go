@@ -28,6 +28,12 @@ type Options struct {
 	// Fold first scales the matrices' input channels, and divides the scales out of the
 	// tensors before them. Adapters made for the original do not fit the result.
 	Fold bool
+	// Rotate stores the matrices in a basis without huge channels. Such a file loses less,
+	// but runs only in what RotationNeeds names.
+	Rotate bool
+	// Effort is "quick", "normal" (also "") or "max": how much calibration text the model writes for best.
+	// The last also distils the scales and norms.
+	Effort string
 	// Mix is "stock" for llama.cpp's table, "measured" to spend the bytes where they
 	// lower the loss most, or "auto" (also "") for the method's own.
 	Mix string
@@ -94,10 +100,14 @@ type settled struct {
 	overrides []mix.Override
 	allowed   []gguf.Type
 	saved     *planFile // or nil
+	// effortGiven says that the Effort is not the default.
+	effortGiven bool
 }
 
 func (o Options) settle() (s settled, err error) {
-	var methodErr, mixErr, typeErr error
+	var methodErr, mixErr, effortErr, typeErr error
+	s.effortGiven = o.Effort != ""
+	o.Effort, effortErr = usageerr.Choice("--effort", o.Effort, effortNormal, effortQuick, effortMax)
 	o.Method, methodErr = usageerr.Choice("--method", o.Method, auto, methodRTN, methodAWQ, methodGPTQ, methodBest)
 	o.Mix, mixErr = usageerr.Choice("--mix", o.Mix, auto, stock, measured)
 	if o.Method == methodAWQ {
@@ -111,9 +121,12 @@ func (o Options) settle() (s settled, err error) {
 		}
 		o.Type = cmp.Or(o.Type, s.saved.Type)
 	}
+	if s.effortGiven && (o.NoCalibration || o.Method == methodRTN || o.Method == methodGPTQ) {
+		return s, usageerr.Errorf("--effort is for --method best: leave it out, or --method and --no-calibration")
+	}
 	s.mix, typeErr = mix.Parse(cmp.Or(o.Type, "Q4_K_M"))
 	chunksErr := usageerr.NotNegative("--chunks", o.Chunks)
-	if err := cmp.Or(usageerr.Mark(typeErr), methodErr, mixErr, chunksErr, o.contradiction()); err != nil {
+	if err := cmp.Or(usageerr.Mark(typeErr), methodErr, mixErr, effortErr, chunksErr, o.contradiction()); err != nil {
 		return s, err
 	}
 	for _, text := range o.TensorTypes {
@@ -167,6 +180,8 @@ func (o Options) contradiction() error {
 	case o.wantsMeasuring() && (o.Method == methodRTN || o.Mix == stock || o.Pure || o.PlanFile != ""):
 		return usageerr.Errorf("%s let zq choose the types, which --method rtn or awq, "+
 			"--mix stock, --pure and --plan fix: give one kind", measuring)
+	case o.Rotate && o.Fold:
+		return usageerr.Errorf("--rotate and --fold (or --method awq) both tame huge channels: give one")
 	case o.PlanFile != "" && (o.Pure || o.Mix == stock):
 		return usageerr.Errorf("--plan gives every tensor's type: leave out --pure and --mix")
 	}

@@ -24,6 +24,11 @@ type Plan struct {
 	Mix    string `json:"mix"`
 	// Folded says that channel scales are folded in. Method "awq" is reported as "rtn" with it.
 	Folded bool `json:"folded"`
+	// Rotation is nil unless the file is rotated.
+	Rotation *Rotation `json:"rotation,omitempty"`
+	// Effort is that of best. Text is nil under rtn.
+	Effort string `json:"effort,omitempty"`
+	Text   *Text  `json:"text,omitempty"`
 	// Importance names the importance matrix file or the calibration text; "" for none.
 	Importance string `json:"importance"`
 	// MaxBytes bounds the file's size. If Exact, the plan is final and this is the size.
@@ -55,6 +60,14 @@ type Tensor struct {
 func (r *run) plan(given *imatrixfile.Matrix) error {
 	o := r.options
 	r.Plan = Plan{Model: o.Model, Type: r.mix.Name, Method: methodRTN, Mix: stock, Exact: true, Notes: []string{}}
+	if o.Rotate {
+		if err := r.rotate(given); err != nil {
+			return fmt.Errorf("--rotate cannot be applied: %w: leave it out", err)
+		}
+	}
+	if err := r.noteRotation(); err != nil {
+		return err
+	}
 	choices, err := r.choose(true)
 	if err != nil {
 		return err
@@ -80,8 +93,19 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 		return err
 	}
 
+	if r.Method != methodRTN {
+		if err := r.planText(given); err != nil {
+			return err
+		}
+	}
+	if r.effortGiven && r.Effort == "" {
+		r.notef("--effort changes nothing, since the method is %s", r.Method)
+	}
+
 	r.describeFile()
-	if given != nil {
+	if given != nil && o.Rotate { // only its tokens are used
+		r.recordImportance(given)
+	} else if given != nil {
 		if err := r.useImportance(given); err != nil {
 			return err
 		}
@@ -140,6 +164,9 @@ func (r *run) adopt(choices []mix.Choice) error {
 			if err := cmp.Or(quantblock.Supported(t.Type), quantblock.Encodable(choice.Type)); err != nil {
 				return fmt.Errorf("tensor %q: %w", t.Name, err)
 			}
+		}
+		if choice.Type == gguf.MXFP4 && t.Type == gguf.MXFP4 { // some models are released in it, and are copied
+			choices[i].Quantized, choice.Quantized = false, false
 		}
 		if choice.Quantized && !quantblock.IsFloat(t.Type) && !r.options.AllowRequantize {
 			return fmt.Errorf("tensor %q is already %s, and rounding twice loses more than once: "+

@@ -27,6 +27,8 @@ type Result struct {
 	Bytes  int64  `json:"bytes"`
 	// Check is nil if the closing check was not run.
 	Check *Check `json:"eval"`
+	// Distillation is nil if there was none.
+	Distillation *Distillation `json:"distillation,omitempty"`
 	// Tries are the files that a search for TargetKLD made, in order.
 	Tries []Try `json:"tries,omitempty"`
 }
@@ -40,6 +42,7 @@ type run struct {
 	budget  *budget        // of a measured mix
 	// storedTokens says that the text to calibrate on is the one in the imatrix.
 	storedTokens bool
+	chunks       [][]int32 // of that text, unless the method is rtn
 	Result
 }
 
@@ -83,10 +86,10 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return search(ctx, o)
 	}
 
-	r.Output = cmp.Or(o.Output, r.source.Name+"-"+r.mix.Name+".gguf")
 	if err := r.plan(given); err != nil {
 		return Result{}, fmt.Errorf("%s: %w", o.Model, err)
 	}
+	r.Output = cmp.Or(o.Output, r.defaultOutput())
 	if o.DryRun {
 		return r.Result, r.savePlan()
 	}
@@ -120,8 +123,8 @@ func (r *run) roundToNearest(ctx context.Context, given *imatrixfile.Matrix) err
 	if err := r.savePlan(); err != nil {
 		return err
 	}
-	if given == nil && r.Importance != "" {
-		chunks, err := r.calibrationChunks(nil)
+	if (given == nil || r.storedTokens) && r.Importance != "" {
+		chunks, err := r.calibrationChunks(given)
 		if err == nil {
 			err = r.calibrate(ctx, chunks)
 		}

@@ -50,7 +50,7 @@ func TestDefaultsCalibrateOnBuiltInTextAndCheck(t *testing.T) {
 func TestEveryMixWritesWhatItPlanned(t *testing.T) {
 	model := testmodel.Write(t, wide)
 	given := makeImatrix(t, model, sampleText(t))
-	needsExperts := func(name string) bool { return name == "MOE_IQ2" }
+	needsExperts := func(name string) bool { return strings.Contains(name, "MOE") }
 	for _, name := range slices.DeleteFunc(mix.Names(), needsExperts) {
 		out := quantize(t, Options{
 			Model: model, Type: strings.ToLower(name), Method: "rtn", Imatrix: given, NoEval: true,

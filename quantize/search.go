@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/zenlm/zq/imatrix"
 	"github.com/zenlm/zq/internal/base/atomicfile"
@@ -86,7 +87,8 @@ func search(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	if o.Output == "" {
-		plan.Output = plan.Output[:len(plan.Output)-len(plan.Type+".gguf")] + s.best.Type + ".gguf"
+		at := strings.LastIndex(plan.Output, plan.Type)
+		plan.Output = plan.Output[:at] + s.best.Type + plan.Output[at+len(plan.Type):]
 	}
 	r := &run{settled: settled{options: o}, Result: *s.best}
 	r.Output, r.Tries = plan.Output, s.tries

@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/text/chat"
 	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/internal/text/prompt"
+	"github.com/zenlm/zq/quantize"
 )
 
 // card returns the model card. texts has the release's other small files.
@@ -33,8 +34,12 @@ func (r *run) card(passed []*part, figures eval.Result, texts map[string]string)
 		write("base_model: %q\nbase_model_relation: quantized\n", r.origin.Repository)
 	}
 	write("tags:\n- gguf\n- imatrix\n---\n\n# %s, as GGUF\n\n", htmlpage.Literal(r.Name))
-	write("Quantized files of %s, which unmodified llama.cpp and Ollama load. %s\n\n",
-		htmlpage.Literal(m.Source.Name), verdictOf(passed))
+	runtimes := "which unmodified llama.cpp and Ollama load."
+	if r.rotated() {
+		runtimes = "with rotated matrices. **They need " + quantize.RotationNeeds + ".** " +
+			"An older runtime, or a program that is built on one, refuses them or prints nonsense."
+	}
+	write("Quantized files of %s, %s %s\n\n", htmlpage.Literal(m.Source.Name), runtimes, verdictOf(passed))
 	if spec, err := engine.Check(r.source); err == nil && spec.Window.IgnoredByLlamaCpp() {
 		write("The original attends to a sliding window of %d tokens, which llama.cpp ignores for this architecture. "+
 			"In a longer context its results differ from the original's.\n\n", spec.Window.Size)
@@ -56,6 +61,9 @@ func (r *run) card(passed []*part, figures eval.Result, texts map[string]string)
 	write("## How they were made\n\nzq %s made them with its %s kernels, calibrating on %s. "+
 		"`%s` has the source's revision, the plans and the checksums.\n",
 		htmlpage.Literal(m.ZQ), m.Kernels, htmlpage.Literal(m.Calibration.Name), manifestName)
+	if slices.ContainsFunc(passed, func(p *part) bool { return p.Plan.Text != nil && p.Plan.Text.Written > 0 }) {
+		write("The model wrote a part of its calibration text itself.\n")
+	}
 	if texts[modelfileName] != "" {
 		write("\nFor Ollama, run `ollama create NAME` in this folder.\n")
 	}
@@ -88,10 +96,11 @@ func (r *run) texts(passed []*part, rivals []eval.Result) map[string]string {
 	return texts
 }
 
-// modelfile returns Ollama's, for Q4_K_M or else the first type, or "" if all are in shards, which it does not read.
+// modelfile returns Ollama's, for Q4_K_M or else the first type, or "" if all are in shards
+// or rotated, which it does not read.
 func (r *run) modelfile(passed []*part) string {
 	passed = slices.DeleteFunc(slices.Clone(passed), func(p *part) bool { return len(p.Files) > 1 })
-	if len(passed) == 0 {
+	if len(passed) == 0 || r.rotated() {
 		return ""
 	}
 	index := slices.IndexFunc(passed, func(p *part) bool { return p.Type == "Q4_K_M" })

@@ -105,7 +105,7 @@ func (r *run) checkFolder(ctx context.Context) error {
 		names = append(names, licenseFileName)
 	}
 	for _, m := range r.mixes {
-		names = slices.Concat(names, []string{r.Name + "-" + m.Name + ".gguf"}, r.filesOfType(r.dir, m.Name))
+		names = slices.Concat(names, []string{r.stem(m.Name) + ".gguf"}, r.filesOfType(r.dir, m.Name))
 	}
 	for name := range held.own {
 		if !r.isInput(filepath.Join(r.dir, name)) {
@@ -117,7 +117,7 @@ func (r *run) checkFolder(ctx context.Context) error {
 
 // filesOfType returns the names in a folder that a type's file or shards could have.
 func (r *run) filesOfType(folder, mixName string) (names []string) {
-	pattern := regexp.MustCompile(`^` + regexp.QuoteMeta(r.Name+"-"+mixName) + `(-\d{5}-of-\d{5})?\.gguf$`)
+	pattern := regexp.MustCompile(`^` + regexp.QuoteMeta(r.stem(mixName)) + `(-\d{5}-of-\d{5})?\.gguf$`)
 	entries, _ := os.ReadDir(folder) // it may not be there yet
 	for _, entry := range entries {
 		if pattern.MatchString(entry.Name()) {

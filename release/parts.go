@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/imatrix"
 	"github.com/zenlm/zq/internal/base/outputs"
 	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/quant/mix"
 	"github.com/zenlm/zq/internal/storage/imatrixfile"
 	"github.com/zenlm/zq/job"
@@ -119,11 +120,28 @@ func withoutNotes(progress job.Progress) job.Progress {
 }
 
 func (r *run) quantization(m mix.Mix) quantize.Options {
-	return quantize.Options{
+	o := quantize.Options{
 		Settings: r.Settings, Model: r.Model, Type: m.Name, Method: r.Method, Imatrix: r.matrixPath(),
-		ShardBytes: r.ShardBytes, NoEval: true,
-		Output: filepath.Join(r.work, r.Name+"-"+m.Name+".gguf"), SharedWork: filepath.Join(r.work, "measurements"),
+		Effort: r.Effort, Rotate: r.Rotate, ShardBytes: r.ShardBytes, NoEval: true,
+		Output: filepath.Join(r.work, r.stem(m.Name)+".gguf"), SharedWork: filepath.Join(r.work, "measurements"),
 	}
+	if r.Method != "rtn" && r.Method != "awq" { // it bounds the text that the model writes, too
+		o.Chunks = r.Chunks
+	}
+	return o
+}
+
+// stem is what the names of a type's files begin with.
+func (r *run) stem(mixName string) string {
+	if r.rotated() {
+		return strings.TrimSuffix(r.Name, quantize.RotatedMark) + "-" + mixName + quantize.RotatedMark
+	}
+	return r.Name + "-" + mixName
+}
+
+func (r *run) rotated() bool {
+	rotation, _ := arch.ReadRotation(r.source.Meta, r.source.Infos()) // choosing the engine has checked it
+	return r.Rotate || rotation != nil
 }
 
 // find returns the folder that has all of some files unchanged, or "" if none has.
@@ -157,7 +175,7 @@ func (r *run) readRecord(name string) (own record) {
 
 // make returns a type's files, which it makes unless they are there and up to date.
 func (r *run) make(ctx context.Context, m mix.Mix) (*part, error) {
-	key := digest(r.manifest.inputs, r.matrix, r.Name, m.Name, r.Method, r.ShardBytes)
+	key := digest(r.manifest.inputs, r.matrix, r.Name, m.Name, r.Method, r.Effort, r.Rotate, r.ShardBytes)
 	earlier := r.readRecord(m.Name)
 	if earlier.Made == key {
 		if folder := r.find(earlier.Files); folder != "" {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/internal/base/filestamp"
@@ -35,9 +36,10 @@ type Options struct {
 	Name, License string
 	// Types are named mixes; nil means Q8_0, Q6_K, Q5_K_M, Q4_K_M and Q3_K_M.
 	Types []string
-	// Method, Calibration and Chunks are as in package quantize.
-	Method, Calibration string
-	Chunks              int
+	// Method, Effort, Calibration, Chunks and Rotate are as in package quantize.
+	Method, Effort, Calibration string
+	Chunks                      int
+	Rotate                      bool
 	// PublishCalibration leaves the calibration tokens in the importance matrix.
 	PublishCalibration bool
 	// ShardBytes is the most in one file; 0 means the hub's limit.
@@ -79,6 +81,8 @@ type Quant struct {
 	// Reused says that an earlier run had made it.
 	Reused     bool        `json:"reused"`
 	Evaluation eval.Result `json:"evaluation"`
+	// Rotated says that it runs only in what quantize.RotationNeeds names.
+	Rotated bool `json:"rotated,omitempty"`
 }
 
 // File is one file of a release.
@@ -195,7 +199,8 @@ func (r *run) finish(ctx context.Context, parts []*part) (Result, error) {
 		}
 	}
 	for _, p := range parts {
-		result.Quants = append(result.Quants, Quant{p.Type, p.Files, p.paths()[0], p.reused, p.Evaluation})
+		result.Quants = append(result.Quants,
+			Quant{p.Type, p.Files, p.paths()[0], p.reused, p.Evaluation, p.Plan.Rotation != nil})
 	}
 	return result, nil
 }
@@ -252,6 +257,7 @@ func (r *run) settle() error {
 	e.Model, e.Models, e.SaveBase, e.Adapters = "", nil, "", nil
 	method, methodErr := usageerr.Choice("--method", r.Method, "auto", "rtn", "awq", "gptq", "best")
 	r.Method = method
+	r.Effort = strings.ToLower(r.Effort) // the first dry run checks it
 	chunksErr := usageerr.NotNegative("--chunks", r.Chunks)
 	if err := cmp.Or(methodErr, chunksErr, corpus.Check(r.Calibration), e.Validate()); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/zenlm/zq/internal/report"
 	"github.com/zenlm/zq/internal/report/htmlpage"
+	"github.com/zenlm/zq/quantize"
 	"github.com/zenlm/zq/release"
 )
 
@@ -16,6 +17,8 @@ type releaseCommand struct {
 	Output             string   `short:"o" placeholder:"DIR" help:"Folder to fill. The work is kept in DIR.zq-work."`
 	Types              []string `sep:"none" placeholder:"MIX,..." help:"Named mixes (default: Q8_0,Q6_K,Q5_K_M,Q4_K_M,Q3_K_M)."`
 	Method             string   `default:"auto" help:"As in quantize."`
+	Effort             string   `placeholder:"LEVEL" help:"As in quantize."`
+	Rotate             bool     `help:"Rotate the matrices, which loses less. The files need zq, or llama.cpp b11556 or later."`
 	Calibration        string   `placeholder:"TEXT" help:"Text to calibrate on (default: the built-in text)."`
 	Chunks             int      `placeholder:"N" help:"Calibrate on at most this many chunks (default: all)."`
 	PublishCalibration bool     `help:"Leave the calibration tokens, from which the text can be read, in the importance matrix."`
@@ -42,7 +45,7 @@ func (c *releaseCommand) Run(in *invocation) error {
 	evaluation.Chunks = c.EvalChunks
 	o := release.Options{
 		Settings: in.settings, Model: c.model(), Folder: c.Output, Name: c.Name, License: c.License,
-		Method: c.Method, Calibration: c.Calibration, Chunks: c.Chunks,
+		Method: c.Method, Effort: c.Effort, Rotate: c.Rotate, Calibration: c.Calibration, Chunks: c.Chunks,
 		PublishCalibration: c.PublishCalibration, ShardBytes: int64(c.SplitMaxSize),
 		Evaluation: evaluation, Shards: c.Shards, Prepare: c.Prepare, Only: c.Only,
 	}
@@ -87,6 +90,9 @@ func releaseText(r release.Result) (text string) {
 	}
 	for _, q := range r.Quants {
 		text += report.Printable(fmt.Sprintf("%-8s %s  %s", q.Type, q.Evaluation.Verdict, q.Path)) + "\n"
+	}
+	if slices.ContainsFunc(r.Quants, func(q release.Quant) bool { return q.Rotated }) {
+		text += "The files are rotated, so they need " + quantize.RotationNeeds + ".\n"
 	}
 	return report.Eval(r.Evaluation) + text
 }

@@ -26,6 +26,8 @@ type runCommand struct {
 	System        string   `allow:"empty" placeholder:"TEXT" help:"System prompt."`
 	Raw           bool     `help:"Continue the text as it is, without the chat template."`
 	RawReasoning  bool     `help:"Leave reasoning in the answer, with its markers, in place of showing it on standard error."`
+	Draft         string   `placeholder:"mtp" help:"Guess tokens with the model's MTP head."`
+	DraftTokens   int      `default:"4" help:"Tokens guessed at a time."`
 	MaxTokens     int      `short:"n" placeholder:"N" help:"Most tokens in a reply (default: until the context is full)."`
 	Ctx           int      `placeholder:"N" help:"Most tokens in the conversation (default: what the model was trained on)."`
 	Temperature   *float64 `placeholder:"X" help:"0 always takes the likeliest token (default: the model's, or 0.8)."`
@@ -51,6 +53,19 @@ func (c *runCommand) sampling() (sample.Settings, error) {
 	return s, nil
 }
 
+// draftTokens returns 0 without --draft.
+func (c *runCommand) draftTokens() (int, error) {
+	switch {
+	case c.Draft == "":
+		return 0, nil
+	case !strings.EqualFold(c.Draft, "mtp"):
+		return 0, usageerr.Errorf("--draft takes only mtp here: for a second model, use zq serve --draft")
+	case c.DraftTokens < 1:
+		return 0, usageerr.Errorf("--draft-tokens must be at least 1")
+	}
+	return c.DraftTokens, nil
+}
+
 func (c *runCommand) Run(in *invocation) error {
 	sampling, err := c.sampling()
 	cache, cacheErr := engine.ParseCacheType(c.KVType)
@@ -63,6 +78,10 @@ func (c *runCommand) Run(in *invocation) error {
 	if c.Raw && c.System != "" {
 		return usageerr.Errorf("--raw uses no chat template, so it has no place for --system: " +
 			"put that text in the prompt")
+	}
+	draftTokens, err := c.draftTokens()
+	if err != nil {
+		return err
 	}
 	m, err := engine.Open(in.ctx, c.model(), in.settings)
 	if err != nil {
@@ -78,7 +97,7 @@ func (c *runCommand) Run(in *invocation) error {
 	}
 	conversation, err := reply.Start(in.ctx, m, reply.Options{
 		Sampling: sampling, Raw: c.Raw, RawReasoning: c.RawReasoning, System: c.System,
-		MaxTokens: c.MaxTokens, Context: c.Ctx, Progress: in.settings.Progress,
+		MaxTokens: c.MaxTokens, Context: c.Ctx, DraftTokens: draftTokens, Progress: in.settings.Progress,
 	})
 	if err != nil {
 		return err

@@ -40,7 +40,7 @@ type hostFlags struct {
 	MaxConcurrent int       `default:"32" help:"Sequences that run together."`
 	Queue         int       `default:"256" help:"Sequences that may wait. More get 429."`
 	BatchSize     int       `default:"256" help:"Tokens of prompts in one step."`
-	Draft         string    `placeholder:"MODEL" help:"A small model that guesses tokens for the first."`
+	Draft         string    `placeholder:"MODEL" help:"A small model that guesses tokens for the first, or mtp for its own MTP head."`
 	Lookup        bool      `help:"Guess tokens from earlier text."`
 	DraftTokens   int       `default:"4" help:"Tokens guessed at a time."`
 	ChatTemplate  string    `placeholder:"FILE" help:"A Jinja file in place of the models' own template."`

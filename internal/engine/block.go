@@ -125,9 +125,5 @@ func (b *Block) Complete(s *graph.Sublayer, hidden []float32) {
 	b.run(lower.Part{Given: []*graph.Node{s.In}, Wanted: []*graph.Node{s.Out}, InPlace: true}, hidden)
 }
 
-// AddReach adds to each expert's count the tokens that the last pass sent it.
-func (b *Block) AddReach(counts []float32) {
-	for _, expert := range b.engine.runner.Routing.Chosen {
-		counts[expert]++
-	}
-}
+// Routing returns where the last pass sent its tokens.
+func (b *Block) Routing() *cpu.Routing { return &b.engine.runner.Routing }

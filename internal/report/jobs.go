@@ -66,11 +66,18 @@ func Quantize(r quantize.Result) string {
 	if r.Folded {
 		method += " with folded scales"
 	}
+	if r.Effort != "" {
+		method += ", effort " + r.Effort
+	}
 	p.field("type", "%s (method %s, mix %s)", r.Type, method, r.Mix)
+	if r.Rotation != nil {
+		p.field("rotated", "%d tensors, in blocks of %d", r.Rotation.Tensors, r.Rotation.Block)
+	}
 	p.field("tensors", "%s", shares(inspect.Shares(tensors)))
 	if r.Importance != "" {
 		p.field("importance", "%s", r.Importance)
 	}
+	p.text(r)
 	for _, note := range r.Notes {
 		p.field("note", "%s", note)
 	}
@@ -90,6 +97,27 @@ func Quantize(r quantize.Result) string {
 		}
 	}
 	return p.String()
+}
+
+// text shows how much a run reads, and what distillation made of it.
+func (p *page) text(r quantize.Result) {
+	if r.Text == nil {
+		return
+	}
+	amount := grouped(r.Text.Given) + " tokens"
+	if r.Text.Written > 0 {
+		amount += ", and " + grouped(r.Text.Written) + " that the model writes"
+	}
+	p.field("calibration", "%s", amount)
+	switch d := r.Distillation; {
+	case d != nil && d.After < d.Before:
+		p.field("distillation", "%s tokens: held-out KL divergence from %.6f to %.6f",
+			grouped(r.Text.Distilled), d.Before, d.After)
+	case d != nil:
+		p.field("distillation", "left out, since it did not lower the held-out KL divergence of %.6f", d.Before)
+	case r.Bytes == 0 && r.Text.Distilled > 0:
+		p.field("distillation", "%s tokens", grouped(r.Text.Distilled))
+	}
 }
 
 func shares(types []inspect.TypeShare) string {

@@ -83,7 +83,7 @@ func (r *run) round(ctx context.Context) error {
 		return fmt.Errorf("%s cannot be calibrated: %w: use --lossless", r.fine.Name, err)
 	}
 	task := layerwise.Options{
-		Recipe: layerwise.Feedback, Folder: r.Output + ".zq-work",
+		Folder: r.Output + ".zq-work",
 		Memory: cmp.Or(r.Memory, 2e9), Progress: r.Progress,
 	}
 	task.Chunks, err = r.chunks(m)

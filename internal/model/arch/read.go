@@ -50,7 +50,7 @@ func Read(meta *gguf.Metadata, tensors []gguf.TensorInfo) (*Spec, error) {
 	if s.Pooling == Rank && shapes[Classifier] == nil {
 		return nil, fmt.Errorf("a ranking model without %s is %w", Classifier, ErrUnsupported)
 	}
-	if err := s.refuseUnread(m, tensors); err != nil {
+	if err := s.refuseUnread(m, withoutRotationGuard(tensors)); err != nil {
 		return nil, err
 	}
 	if err := checkShapes(m.Tensors, shapes); err != nil {

@@ -30,6 +30,8 @@ const (
 
 	sylvester = "normalized-sylvester-walsh-hadamard"
 	inputAxis = "input-last-dimension"
+
+	guardSuffix = ".attn_k.k_scale"
 )
 
 var (
@@ -68,6 +70,22 @@ func CheckRotatable(architecture string) error {
 
 // IsRotatable reports whether llama.cpp lets a tensor be rotated.
 func IsRotatable(name string) bool { return name == Embedding || rotatableMatrix.MatchString(name) }
+
+// RotationGuard returns the name of a tensor that makes an older llama.cpp refuse a rotated file, given that
+// of a key matrix, or else "". Such a build ignores the keys, but not a tensor that it does not know. It is the
+// scale of an FP8 KV cache, and at 1 changes nothing.
+func RotationGuard(name string) string {
+	if block, ok := strings.CutSuffix(name, ".attn_k.weight"); ok {
+		return block + guardSuffix
+	}
+	return ""
+}
+
+func withoutRotationGuard(tensors []gguf.TensorInfo) []gguf.TensorInfo {
+	return slices.DeleteFunc(slices.Clone(tensors), func(t gguf.TensorInfo) bool {
+		return strings.HasSuffix(t.Name, guardSuffix) && t.Elements() == 1
+	})
+}
 
 // Write sets the keys. tied says that the embedding is also the head.
 func (r *Rotation) Write(meta *gguf.Metadata, tied bool) {

@@ -17,6 +17,14 @@ func (m *Model) Rotate(r *arch.Rotation) {
 		t.rotate(r.For(t.Columns()))
 	}
 	r.Write(m.Meta, m.Tensor(arch.Output) == nil)
+	for _, t := range m.Tensors {
+		if name := arch.RotationGuard(t.Name); name != "" {
+			if m.Tensor(name) == nil {
+				m.insertAfter(t, newTensor(name, []int{1}, lazytensor.Of([]float32{1}, 1)))
+			}
+			break
+		}
+	}
 }
 
 func (t *Tensor) rotate(op graph.Hadamard) {

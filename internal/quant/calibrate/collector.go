@@ -31,7 +31,7 @@ type collector struct {
 func newCollector(m *engine.Model, chunks int, progress job.Progress) *collector {
 	m.Precision = max(m.Precision, weights.RoundedBF16)
 	c, done := &collector{model: m, byName: map[string]*sums{}}, int64(0)
-	c.sweep = engine.SweepOptions{Observe: c.observe, Step: func() error {
+	c.sweep = engine.SweepOptions{Observe: c.observe, Draft: true, Step: func() error {
 		done++
 		progress.Steps("calibrating", done, int64(chunks*m.Spec.Layers))
 		return c.err

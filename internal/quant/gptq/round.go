@@ -2,9 +2,11 @@ package gptq
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"math"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/linalg"
 	"github.com/zenlm/zq/internal/compute/quantblock"
@@ -18,12 +20,11 @@ const stripRows = 2 * linalg.Tile
 // already partly quantized, the outputs XWᵀ fall short of the original's by some R.
 // Given XᵀR in either form, the rounding makes up for part of that.
 type Problem struct {
+	// Format is nil for no rounding. The result is then the best weights, in F32.
 	Format *quantblock.Format
 	Rows   int
 	// Read decodes some rows of W. It is called concurrently.
 	Read func(first, count int, dst []float32) error
-	// Base, if not nil, decodes rows of a matrix B like Read. W - B is then what is rounded.
-	Base func(first, count int, dst []float32) error
 
 	// Shortfall is XᵀR, [columns][rows], or nil.
 	Shortfall *linalg.Matrix
@@ -31,6 +32,13 @@ type Problem struct {
 	Drift *linalg.Matrix
 	// Aim is the share of the shortfall to make up for.
 	Aim float32
+}
+
+func (p Problem) resultType() gguf.Type {
+	if p.Format == nil {
+		return gguf.F32
+	}
+	return p.Format.Type
 }
 
 // Result is a rounded matrix.
@@ -44,7 +52,7 @@ type Result struct {
 
 // Round rounds a matrix in a format that the factor was made for.
 func (f *Factor) Round(ctx context.Context, pool *parallel.Pool, p Problem) (Result, error) {
-	result := Result{Data: make([]byte, p.Rows*p.Format.Type.RowBytes(len(f.columns)))}
+	result := Result{Data: make([]byte, p.Rows*p.resultType().RowBytes(len(f.columns)))}
 	outcomes := make([]outcome, (p.Rows+stripRows-1)/stripRows)
 	if f.cholesky.Queue != nil {
 		f.roundOnGPU(ctx, pool, p, result.Data, outcomes)
@@ -105,15 +113,18 @@ type strip struct {
 
 func (f *Factor) newStrip(p Problem, out []byte) *strip {
 	columns := len(f.columns)
-	return &strip{
+	s := &strip{
 		Factor: f, Problem: p, out: out, values: make([]float32, stripRows*columns),
 		weights: linalg.New(columns, stripRows), owed: linalg.New(columns, stripRows),
-		targets: linalg.New(f.size, stripRows),
-		rounder: p.Format.NewRounder(), lanes: make([]simd.Lanes, f.size), decoded: make([]float32, f.size),
+		targets: linalg.New(f.size, stripRows), lanes: make([]simd.Lanes, f.size), decoded: make([]float32, f.size),
 	}
+	if p.Format != nil {
+		s.rounder = p.Format.NewRounder()
+	}
+	return s
 }
 
-func (s *strip) clips() bool { return quantblock.Clips(s.Format.Type, s.values) }
+func (s *strip) clips() bool { return quantblock.Clips(s.resultType(), s.values) }
 
 func (s *strip) load(first, rows int) error {
 	if err := s.read(first, rows); err != nil {
@@ -122,11 +133,11 @@ func (s *strip) load(first, rows int) error {
 	if s.Drift != nil {
 		s.multiplyDrift()
 	}
-	err := s.arrange()
+	s.arrange()
 	if s.Drift != nil || s.Shortfall != nil {
 		s.cholesky.SolveTransposed(s.owed)
 	}
-	return err
+	return nil
 }
 
 // read takes some rows of W. With a Drift, s.owed gets them too, in the matrix's own column order.
@@ -145,7 +156,7 @@ func (s *strip) read(first, rows int) error {
 }
 
 // arrange puts the weights and the shortfall in the order of positions.
-func (s *strip) arrange() error {
+func (s *strip) arrange() {
 	first, rows := s.first, s.rows
 	shortfall, offset := s.Shortfall, first
 	if s.Drift != nil {
@@ -158,16 +169,7 @@ func (s *strip) arrange() error {
 			simd.Affine(s.owed.Panel(row, position, position+1), missed, 0, s.Aim)
 		}
 	}
-	if s.Base != nil {
-		base := make([]float32, len(s.values))
-		if err := s.Base(first, rows, base); err != nil {
-			return err
-		}
-		simd.Affine(base, base, 0, -1)
-		simd.Add(s.values, base)
-	}
 	s.transposeInto(s.weights, func(position int) int { return s.columns[position] })
-	return nil
 }
 
 // multiplyDrift leaves XᵀR in s.weights, in the matrix's own column order.
@@ -200,6 +202,10 @@ func (s *strip) round(start, stop int) (loss float64) {
 	for index := stop/s.size - 1; index >= start/s.size; index-- {
 		first := index * s.size
 		s.findTargets(first, stop, s.blocks[index].inverse)
+		if s.Format == nil {
+			s.keepBlock(first)
+			continue
+		}
 		for row := 0; row < s.rows; row += simd.Width {
 			s.roundBlock(first, row, &s.blocks[index].metric)
 		}
@@ -222,6 +228,21 @@ func (s *strip) findTargets(first, stop int, inverse *linalg.Matrix) {
 			copy(targets, s.weights.Square(first+at, row))
 			simd.AddProduct(targets, inverse.Panel(at, at, s.size), s.owed.Panel(row, first+at, end), 1)
 		}
+	}
+}
+
+// keepBlock takes one block's targets as they are.
+func (s *strip) keepBlock(first int) {
+	for row := 0; row < s.rows; row += linalg.Tile {
+		targets := s.targets.Panel(row, 0, s.size)
+		for lane := range min(linalg.Tile, s.rows-row) {
+			out := s.out[4*(s.first+row+lane)*len(s.columns):]
+			for at, column := range s.columns[first:][:s.size] {
+				binary.LittleEndian.PutUint32(out[4*column:], math.Float32bits(targets[at*linalg.Tile+lane]))
+			}
+		}
+		simd.Affine(targets, targets, 0, -1)
+		simd.Add(s.weights.Panel(row, first, first+s.size), targets)
 	}
 }
 

@@ -84,9 +84,7 @@ func (w *wave) load(first int) error {
 			s.weights.Get(w.queue, w.share(w.owed, i))
 		}
 	}
-	if err := w.each((*strip).arrange); err != nil {
-		return err
-	}
+	w.pool.Run(len(w.strips), func(_, i int) { w.strips[i].arrange() })
 	for i, s := range w.strips {
 		s.owed.Put(w.queue, w.share(w.owed, i))
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/linalg"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/compute/simd"
@@ -25,12 +26,12 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 		return err
 	}
 	for _, sublayer := range original.Sublayers {
-		for _, site := range sublayer.Sites {
+		for _, site := range q.withRouter(original.Graph, sublayer.Sites) {
 			step := q.site
 			if site.Groups() > 0 {
 				step = q.groupedSite
 			}
-			if err := step(ctx, siteWork{site, original, student, fresh}); err != nil {
+			if err := step(ctx, siteWork{site, sublayer, original, student, fresh}); err != nil {
 				return err
 			}
 		}
@@ -46,6 +47,7 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 // siteWork is one site of one block.
 type siteWork struct {
 	*graph.Site
+	sublayer          *graph.Sublayer
 	original, student *engine.Block
 	fresh             bool
 }
@@ -56,6 +58,10 @@ func (q *quantizer) site(ctx context.Context, w siteWork) error {
 	if w.fresh {
 		sums = q.siteStatistics(adds, w.Tensors())
 	}
+	if w.fresh && isRouter(w.Site) {
+		sums = q.newStatistics(w.Tensors())
+		sums.drift = linalg.New(sums.columns, sums.columns)
+	}
 	for chunk := range q.Chunks {
 		if err := q.observe(w, chunk, sums); err != nil {
 			return err
@@ -63,7 +69,9 @@ func (q *quantizer) site(ctx context.Context, w siteWork) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		q.step(1)
+		if !isRouter(w.Site) {
+			q.step(1)
+		}
 	}
 	if sums != nil {
 		if err := q.finishSite(ctx, sums, feedsSinkToken(w.original.Graph, w.Site)); err != nil {
@@ -87,7 +95,7 @@ func (q *quantizer) site(ctx context.Context, w siteWork) error {
 // step counts some chunks' passage through a site.
 func (q *quantizer) step(chunks float64) {
 	q.done += chunks
-	q.Progress.Steps("quantizing", int64(q.done+0.5), q.steps)
+	q.Progress.Steps("quantizing", min(int64(q.done+0.5), q.steps), q.steps)
 }
 
 // complete takes both streams through a sublayer that does more than add a site's output.
@@ -104,10 +112,14 @@ func (q *quantizer) complete(ctx context.Context, sublayer *graph.Sublayer, orig
 		if err != nil {
 			return err
 		}
-		original.Complete(sublayer, wanted)
+		if !q.wantedIsPast {
+			original.Complete(sublayer, wanted)
+		}
 		student.Complete(sublayer, actual)
 		if reach != nil {
-			student.AddReach(reach)
+			for _, expert := range student.Routing().Chosen {
+				reach[expert]++
+			}
 		}
 		if err := q.wanted.keep(chunk); err != nil {
 			return err
@@ -116,6 +128,7 @@ func (q *quantizer) complete(ctx context.Context, sublayer *graph.Sublayer, orig
 			return err
 		}
 	}
+	q.wantedIsPast = false
 	return nil
 }
 
@@ -136,7 +149,10 @@ func (q *quantizer) siteStatistics(addsToStream bool, names []string) *statistic
 }
 
 func (q *quantizer) withFeedback(names []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return quantblock.IsFloat(q.types[name]) })
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		copied := q.types[name] == gguf.MXFP4 && q.original.Source.Tensor(name).Type == gguf.MXFP4
+		return copied || quantblock.IsFloat(q.types[name])
+	})
 }
 
 // observe adds one chunk to a site's sums, which may be nil, and takes the original's
@@ -152,17 +168,13 @@ func (q *quantizer) observe(w siteWork, chunk int, s *statistics) error {
 	}
 	target := original.Input(site, wanted)
 	if site.StreamScale == 0 {
-		q.addWithDrift(s, target, student.Input(site, actual))
+		q.addWithDrift(s, chunk, target, student.Input(site, actual))
 		return nil
 	}
 
 	// The shortfall is the original's stream after the site, less what the original
 	// matrix makes of the student's stream and input.
-	start := wanted
-	if q.MendStream {
-		start = actual
-	}
-	shortfall := append(q.scratch.difference[:0], start...)
+	shortfall := append(q.scratch.difference[:0], actual...)
 	q.scratch.difference = shortfall
 	original.AddOutput(site, target, wanted)
 	if s != nil {
@@ -172,7 +184,7 @@ func (q *quantizer) observe(w siteWork, chunk int, s *statistics) error {
 		if site.StreamScale != 1 { // the matrix mends it before that scale
 			simd.Affine(shortfall, shortfall, 0, 1/site.StreamScale)
 		}
-		q.add(s, x, shortfall, q.relativeWeights(wanted))
+		q.take(s, chunk, x, shortfall, q.relativeWeights(wanted))
 		if chunk < len(q.kept) {
 			q.kept[chunk] = append(q.kept[chunk][:0], x...)
 		}
@@ -188,12 +200,9 @@ func (q *quantizer) states(chunk int) (wanted, actual []float32, err error) {
 	return wanted, actual, err
 }
 
-// relativeWeights returns 1 over each state's mean square, or nil. All that follows
+// relativeWeights returns 1 over each state's mean square. All that follows
 // sees a state through a norm, so an error counts by its share of the state.
 func (r *Run) relativeWeights(states []float32) (weights []float32) {
-	if !r.Relative {
-		return nil
-	}
 	for state := range slices.Chunk(states, r.width) {
 		weights = append(weights, 1/(simd.Dot(state, state)/float32(r.width)+r.original.Spec.Epsilon+1e-12))
 	}
@@ -201,10 +210,10 @@ func (r *Run) relativeWeights(states []float32) (weights []float32) {
 }
 
 // addWithDrift adds the student's inputs x, and how far they are from the original's.
-func (q *quantizer) addWithDrift(s *statistics, original, x []float32) {
+func (q *quantizer) addWithDrift(s *statistics, chunk int, original, x []float32) {
 	q.scratch.difference = append(q.scratch.difference[:0], x...)
 	q.subtract(original, q.scratch.difference)
-	q.add(s, x, q.scratch.difference, nil)
+	q.take(s, chunk, x, q.scratch.difference, nil)
 }
 
 // advance takes the student's stream past a site that adds to it. observed says that

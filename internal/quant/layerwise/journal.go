@@ -23,16 +23,17 @@ const (
 	identityKey = "zq.work.identity"
 	checksumKey = "zq.work.crc32"
 	// revision must change with anything that changes the bytes of a part.
-	revision = 6
+	revision = 7
 )
 
-// identity is a digest of all that the run's results depend on, but for the recipe and the types.
+// identity is a digest of all that the run's results depend on, but for the method and the types.
 func (r *Run) identity(ctx context.Context) (string, error) {
 	src, digest := r.original.Source, sha256.New()
 	describe := func(values ...any) { _, _ = fmt.Fprintln(digest, values...) } // a hash cannot fail
-	describe(revision, r.original.Arithmetic(), simd.HasPairs(), r.Chunks)
+	describe(revision, r.original.Arithmetic(), simd.HasPairs(), r.Chunks, r.Written, r.Distilled)
 	for _, key := range src.Meta.Keys() {
-		if strings.HasPrefix(key, r.original.Spec.Architecture+".") {
+		writes := r.Written+r.Distilled > 0 && strings.HasPrefix(key, "tokenizer.")
+		if writes || strings.HasPrefix(key, r.original.Spec.Architecture+".") || strings.HasPrefix(key, "prism.") {
 			value, _ := src.Meta.Get(key)
 			describe(key, value)
 		}
@@ -69,8 +70,28 @@ type record struct {
 // journal is the parts that share an identity.
 type journal struct {
 	folder, identity string
-	parent           *journal // which owns the files, if not this one
-	files            []*gguf.File
+	parent           *journal                // which owns the files, if not this one
+	files            map[string][]*gguf.File // by title
+}
+
+func (j *journal) owner() *journal {
+	for j.parent != nil {
+		j = j.parent
+	}
+	return j
+}
+
+// release closes a part whose tensors are no longer read, so that it can be saved again.
+func (j *journal) release(title string) {
+	files := j.owner().files
+	for _, file := range files[title] {
+		_ = file.Close() // it was only read
+	}
+	delete(files, title)
+}
+
+func floatRecord(name string, values []float32) record {
+	return record{gguf.TensorInfo{Name: name, Type: gguf.F32, Shape: []int{len(values)}}, asBytes(values)}
 }
 
 // with returns the journal of parts that also depend on something more.
@@ -105,11 +126,8 @@ func (j *journal) load(title string) map[string]record {
 		_ = file.Close() // it was only read
 		return nil
 	}
-	owner := j
-	for owner.parent != nil {
-		owner = owner.parent
-	}
-	owner.files = append(owner.files, file)
+	files := j.owner().files
+	files[title] = append(files[title], file)
 	return byName
 }
 
@@ -148,8 +166,8 @@ func (j *journal) save(title string, records []record) (map[string]record, error
 
 // close removes only what a run puts in the folder, and the folder if that empties it.
 func (j *journal) close(keep bool) (kept bool) {
-	for _, file := range j.files {
-		_ = file.Close() // it was only read
+	for title := range j.files {
+		j.release(title)
 	}
 	entries, _ := os.ReadDir(j.folder) // there may be none
 	for _, entry := range entries {

@@ -7,53 +7,28 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/storage/imatrixfile"
 	"github.com/zenlm/zq/job"
 )
 
-// Recipe holds the method's settings. docs/quantization.md says what each adds.
-type Recipe struct {
-	// Shrink, times the columns over the tokens, is how far a covariance is drawn
-	// toward its diagonal. The fewer tokens a column has, the more of it is noise.
-	Shrink float32
-	// Aim is the share of the outputs' error so far that a matrix makes up for, and
-	// StreamAim that for one that adds to the residual stream. The second is small: each
-	// fit leaves its noise in the stream, and what it does not mend the next can.
-	Aim, StreamAim float32
-	// MendStream counts the residual stream's error in, for those matrices.
-	MendStream bool
-	// Relative makes a token count less for those matrices, the larger its stream is.
-	Relative bool
-	Sink     SinkWeight
-}
-
-// SinkWeight is how much the first token of a chunk counts in a covariance.
-type SinkWeight int
-
-// The weights of the first token.
-const (
-	Ordinary SinkWeight = iota // as any other
-	Guessed                    // as all the others together, for keys, values and the down matrix
-	Gradient                   // more than that, wherever the loss gradient says so
-)
-
-// The recipes of the methods gptq and best. Only tools/ablation changes one.
-var (
-	Feedback = Recipe{Shrink: 2, Aim: 0.7, StreamAim: 0.4, MendStream: true, Relative: true, Sink: Guessed}
-	Best     = Recipe{Shrink: 2, Aim: 0.7, StreamAim: 0.4, MendStream: true, Relative: true, Sink: Gradient}
-)
-
 // Options says what to calibrate on.
 type Options struct {
-	Recipe
+	// Gradients weighs tokens by the loss gradient, which is what the method best adds to gptq.
+	Gradients bool
 	// Chunks are all of one length.
 	Chunks [][]int32
+	// Write returns Written more of them, and then Distilled that only distillation reads.
+	// It is not called if they are saved.
+	Written, Distilled int
+	Write              func(ctx context.Context, chunks int) ([][]int32, error)
 	// Importance has some matrices' mean squared inputs from another calibration,
 	// which are blended into the covariance's diagonal.
 	Importance map[string][]float32
@@ -74,6 +49,8 @@ type Run struct {
 	Options
 	// Reach has, after Quantize, the Counts of the tokens that each layer's experts saw.
 	Reach []imatrixfile.Entry
+	// Distillation is nil unless Quantize has distilled.
+	Distillation *Distillation
 
 	original *engine.Model
 	// quantized is a view of the original with the tensors that are rounded so far.
@@ -83,7 +60,11 @@ type Run struct {
 	journal, shared    *journal
 	sensitivities      sensitivities // nil until needed
 	width, length      int           // of a token's state, and of a chunk
-	scratch            scratch
+	// fitted is how many of the Chunks the matrices are fitted to. The rest are held out, to check them on.
+	fitted int
+	// unseen are the chunks for distillation.
+	unseen  [][]int32
+	scratch scratch
 }
 
 // Start prepares a run. It reads every weight once, to know the model again on a resume.
@@ -100,9 +81,42 @@ func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error)
 		}
 	}
 	identity, err := r.identity(ctx)
-	r.journal = &journal{folder: o.Folder, identity: identity}
+	r.journal = &journal{folder: o.Folder, identity: identity, files: map[string][]*gguf.File{}}
 	r.shared = &journal{folder: cmp.Or(o.Shared, o.Folder), identity: identity, parent: r.journal}
-	return r, err
+	if err == nil && r.Written+r.Distilled > 0 {
+		err = r.addWrittenText(ctx)
+	}
+	if err != nil {
+		r.Close(true)
+		return nil, err
+	}
+	r.Chunks, r.fitted = holdOut(r.Chunks)
+	return r, nil
+}
+
+func (r *Run) addWrittenText(ctx context.Context) error {
+	const name = "tokens"
+	saved, err := r.shared.floats("text", func() (map[string][]float32, error) {
+		chunks, err := r.Write(ctx, r.Written+r.Distilled)
+		var tokens []float32 // which are exact for any vocabulary that zq takes
+		for _, token := range slices.Concat(chunks...) {
+			tokens = append(tokens, float32(token))
+		}
+		return map[string][]float32{name: tokens}, err
+	})
+	if err != nil {
+		return err
+	}
+	var written [][]int32
+	for tokens := range slices.Chunk(saved[name], r.length) {
+		chunk := make([]int32, r.length)
+		for i, token := range tokens {
+			chunk[i] = int32(token)
+		}
+		written = append(written, chunk)
+	}
+	r.Chunks, r.unseen = slices.Concat(r.Chunks, written[:r.Written]), written[r.Written:]
+	return nil
 }
 
 // Close releases the quantized tensors, and removes the saved parts unless they are to be kept.
@@ -112,7 +126,7 @@ func (r *Run) Close(keep bool) bool { return r.journal.close(keep) }
 // Quantize returns a view of the model in which the matrices that the engine
 // multiplies, and the embedding, have the given types. It is valid until Close.
 func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source.Model, error) {
-	q := &quantizer{Run: r, types: types, journal: r.journal.with(r.Recipe, types)}
+	q := &quantizer{Run: r, types: types, journal: r.journal.with(r.Gradients, types)}
 	if r.reference == nil {
 		return r.quantized, q.watched(ctx)
 	}
@@ -129,11 +143,7 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 		q.steps += int64(len(block.Sites()) * len(r.Chunks))
 	}
 	for layer, block := range layers {
-		var names []string
-		for _, site := range block.Sites() {
-			names = append(names, site.Tensors()...)
-		}
-		err := q.part(fmt.Sprintf("block-%d", layer), names,
+		err := q.part(fmt.Sprintf("block-%d", layer), q.tensorsOf(block),
 			func() error { return q.block(ctx, layer, true) }, func() error { return q.block(ctx, layer, false) })
 		if err != nil {
 			return nil, err
@@ -144,7 +154,21 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 			return nil, err
 		}
 	}
-	return r.quantized, nil
+	if r.original.HeadName() == "" {
+		return r.quantized, nil
+	}
+	if err := q.distill(ctx); err != nil || r.original.Spec.Graph.Draft == nil {
+		return r.quantized, err
+	}
+	return r.quantized, q.draft(ctx)
+}
+
+// tensorsOf returns those that quantizing a block changes.
+func (q *quantizer) tensorsOf(b *graph.Block) (names []string) {
+	for _, site := range q.withRouter(b, b.Sites()) {
+		names = append(names, site.Tensors()...)
+	}
+	return names
 }
 
 // explain returns a GPU's failure in place of err, which that may have caused.
@@ -159,6 +183,8 @@ type quantizer struct {
 	journal *journal
 	// The residual streams: the original's, and that of the model quantized so far.
 	wanted, actual *stream
+	// wantedIsPast says that the first is already past the current sublayer.
+	wantedIsPast bool
 	// kept has the student's inputs to a site, for as many chunks as there is room, so
 	// that they need not be computed again once the site is rounded.
 	kept    [][]float32

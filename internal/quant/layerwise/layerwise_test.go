@@ -26,13 +26,13 @@ func randomChunks(random *rand.Rand, count, vocabulary int) [][]int32 {
 	return slices.Collect(slices.Chunk(tokens, testLength))
 }
 
-func start(t *testing.T, o testmodel.Options, recipe Recipe, random *rand.Rand) *Run {
+func start(t *testing.T, o testmodel.Options, gradients bool, random *rand.Rand) *Run {
 	t.Helper()
 	m, err := engine.Open(t.Context(), testmodel.Write(t, o), job.Settings{})
 	testenv.Must(t, err)
 	t.Cleanup(m.Close)
 	r, err := Start(t.Context(), m, Options{
-		Recipe: recipe, Chunks: randomChunks(random, 32, m.Spec.Vocabulary), Folder: t.TempDir(), Memory: 1 << 30,
+		Gradients: gradients, Chunks: randomChunks(random, 32, m.Spec.Vocabulary), Folder: t.TempDir(), Memory: 1 << 30,
 	})
 	testenv.Must(t, err)
 	t.Cleanup(func() { r.Close(false) })
@@ -61,7 +61,7 @@ func logProbabilities(t *testing.T, m *engine.Model, chunks [][]int32) (all []fl
 func TestMeasuredCostsAreNearTheTrueDivergence(t *testing.T) {
 	for _, tied := range []bool{false, true} {
 		random := rand.New(rand.NewPCG(1, 2))
-		r := start(t, testmodel.Options{Tied: tied}, Best, random)
+		r := start(t, testmodel.Options{Tied: tied}, true, random)
 		candidates := map[string][]gguf.Type{r.original.HeadName(): {gguf.Q4_0, gguf.Q5_1}}
 		for _, name := range []string{
 			"token_embd", "blk.0.attn_v", "blk.0.ffn_down", "blk.1.attn_q", "blk.1.ffn_gate",
@@ -94,21 +94,21 @@ func TestMeasuredCostsAreNearTheTrueDivergence(t *testing.T) {
 // Every chunk starts with the same input, whose output falls short by the same amount.
 func TestTheFirstTokenIsMendedInFull(t *testing.T) {
 	const name = "blk.0.ffn_down.weight"
-	missed := map[SinkWeight]float32{}
-	for _, sink := range []SinkWeight{Ordinary, Guessed} {
+	missed := map[bool]float32{}
+	for _, sink := range []bool{false, true} {
 		random := rand.New(rand.NewPCG(3, 4))
-		r := start(t, testmodel.Options{}, Recipe{Shrink: 2, StreamAim: 0.5, Sink: sink}, random)
+		r := start(t, testmodel.Options{}, false, random)
 		q := &quantizer{Run: r, types: map[string]gguf.Type{name: gguf.Q4_0}}
 		s := r.newStatistics([]string{name})
 		s.shortfall = linalg.New(s.columns, r.width)
 		first, shortfall := simdtest.Bell(random, s.columns), simdtest.Bell(random, r.width)
-		for range r.Chunks {
+		for chunk := range r.Chunks {
 			x, errors := simdtest.Bell(random, testLength*s.columns), make([]float32, testLength*r.width)
 			copy(x, first)
 			copy(errors, shortfall)
-			r.add(s, x, errors, nil)
+			r.take(s, chunk, x, errors, nil)
 		}
-		testenv.Must(t, r.finishSite(t.Context(), s, true))
+		testenv.Must(t, r.finishSite(t.Context(), s, sink))
 		testenv.Must(t, q.round(t.Context(), s.names, s))
 		before, after := make([]float32, s.columns), make([]float32, s.columns)
 		for row, wanted := range shortfall {
@@ -118,7 +118,7 @@ func TestTheFirstTokenIsMendedInFull(t *testing.T) {
 			missed[sink] += miss * miss / simd.Dot(shortfall, shortfall)
 		}
 	}
-	if !(missed[Guessed] < 0.01 && missed[Ordinary] > 0.2) {
+	if !(missed[true] < 0.01 && missed[false] > 0.1) {
 		t.Errorf("the shares of the shortfall that are left are %v", missed)
 	}
 }

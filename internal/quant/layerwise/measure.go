@@ -17,7 +17,7 @@ import (
 // It rounds some rows for the covariance of some chunks, and tries
 // them on others, whose gradients are in the sensitivities.
 func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (map[string][]float32, error) {
-	j := r.shared.with(r.Shrink, r.Relative, r.Sink, candidates)
+	j := r.shared.with(r.Gradients, candidates)
 	return j.floats("costs-"+j.identity[:8], func() (map[string][]float32, error) {
 		found, err := r.loadSensitivities(ctx)
 		if err != nil {
@@ -26,7 +26,7 @@ func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (m
 		tried, fitted := r.split()
 		m := &measurer{
 			Run: r, found: found, candidates: candidates, costs: map[string][]float32{},
-			fitted: len(fitted), tried: len(tried),
+			summed: len(fitted), tried: len(tried),
 		}
 		m.states, err = r.embedded(r.reference, slices.Concat(fitted, tried), r.Memory)
 		if err != nil {
@@ -44,13 +44,26 @@ func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (m
 	})
 }
 
+// Measurable returns the tensors whose costs Measure can tell. An MTP head, for one, has no part in the logits.
+func Measurable(spec *arch.Spec) map[string]bool {
+	names := map[string]bool{arch.Embedding: true, arch.Output: true}
+	for _, block := range spec.Graph.Layers {
+		for _, site := range block.Sites() {
+			for _, name := range site.Tensors() {
+				names[name] = true
+			}
+		}
+	}
+	return names
+}
+
 type measurer struct {
 	*Run
 	found         sensitivities
 	candidates    map[string][]gguf.Type
 	costs         map[string][]float32
-	states        *stream // the fitted chunks, and then the tried ones
-	fitted, tried int
+	states        *stream // the chunks that are summed, and then those that are tried
+	summed, tried int
 }
 
 // each visits the states of count chunks, and keeps what visit makes of them.
@@ -85,7 +98,7 @@ func (m *measurer) block(ctx context.Context, layer int) error {
 			}
 		}
 		if !sublayer.AddsLastSite() {
-			err := m.each(ctx, 0, m.fitted+m.tried, func(_ int, hidden []float32) { b.Complete(sublayer, hidden) })
+			err := m.each(ctx, 0, m.summed+m.tried, func(_ int, hidden []float32) { b.Complete(sublayer, hidden) })
 			if err != nil {
 				return err
 			}
@@ -104,7 +117,7 @@ func (m *measurer) site(ctx context.Context, b *engine.Block, site *graph.Site) 
 		return x, weights
 	}
 	s := m.newStatistics(site.Tensors())
-	if err := m.each(ctx, 0, m.fitted, func(_ int, hidden []float32) {
+	if err := m.each(ctx, 0, m.summed, func(_ int, hidden []float32) {
 		x, weights := pass(hidden)
 		m.add(s, x, nil, weights)
 	}); err != nil {
@@ -125,7 +138,7 @@ func (m *measurer) site(ctx context.Context, b *engine.Block, site *graph.Site) 
 
 // try runs the probes on the tried chunks, and records their costs.
 func (m *measurer) try(ctx context.Context, probes []*probe, input func(hidden []float32) []float32) error {
-	err := m.each(ctx, m.fitted, m.tried, func(index int, hidden []float32) {
+	err := m.each(ctx, m.summed, m.tried, func(index int, hidden []float32) {
 		x := input(hidden)
 		for _, p := range probes {
 			p.try(m.original.Multiplier(), x, p.gradients[index*m.length:][:m.length])
@@ -156,7 +169,7 @@ func (m *measurer) ends(ctx context.Context) error {
 	}
 	s := m.newStatistics([]string{m.original.HeadName()})
 	addHeadInput := func(_ int, hidden []float32) { m.add(s, m.reference.HeadInput(hidden), nil, nil) }
-	if err := m.each(ctx, 0, m.fitted, addHeadInput); err != nil {
+	if err := m.each(ctx, 0, m.summed, addHeadInput); err != nil {
 		return err
 	}
 	if spread := simd.Sum(m.found[headWeights]); m.tied() && spread > 0 {

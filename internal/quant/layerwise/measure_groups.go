@@ -9,90 +9,128 @@ import (
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
-// probedGroups of a tensor's experts or heads stand for them all.
-const probedGroups = 4
+const (
+	// groupDraws is how many times a tensor's experts or heads are drawn, each as often as it is likely to cost.
+	// So one that makes that share of the cost is always probed.
+	groupDraws = 16
+	// drawChunks tell how much each is likely to cost.
+	drawChunks = 2
+)
+
+// drawn is a group that is probed, and the number of groups that it stands for.
+type drawn struct {
+	*group
+	index     int
+	standsFor float64
+	probes    []*probe
+}
 
 // groupedSite is site for experts or heads. The probes give the mean squared error of an
 // output under the gradients' weights, and a tensor's cost is that times all its gradient.
 func (m *measurer) groupedSite(ctx context.Context, b *engine.Block, site *graph.Site) error {
-	names := site.Tensors()
-	t := m.original.Source.Tensor(names[0])
-	inputs := func(hidden []float32) []engine.Input { return b.Inputs(site, hidden, 0, t.Rows()/t.Shape[1], nil) }
-	prior, err := m.prior(ctx, site, names, b, m.states, m.fitted)
+	names, op := site.Tensors(), site.Linears[0].Op.(graph.Linear)
+	inputs := func(hidden []float32) []engine.Input { return b.Inputs(site, hidden, 0, op.Groups(), nil) }
+	prior, err := m.prior(ctx, site, names, b, m.states, m.summed)
 	if err != nil {
 		return err
 	}
-	var chosen []int
-	var limit float32
-	err = m.each(ctx, m.fitted, 1, func(_ int, hidden []float32) {
+	firstWeight, err := m.firstTokenRatio(ctx, names)
+	if err != nil {
+		return err
+	}
+	groups, err := m.drawGroups(ctx, names, inputs)
+	if err != nil {
+		return err
+	}
+	err = m.each(ctx, 0, m.summed, func(_ int, hidden []float32) {
 		all := inputs(hidden)
-		chosen, limit = typicalGroups(all), inputLimit(all, t.Columns())
+		for _, g := range groups {
+			m.addTo(g.group, false, all[g.index], nil, nil)
+		}
 	})
 	if err != nil {
 		return err
 	}
-	groups := make([]*group, len(chosen))
-	for i := range groups {
-		groups[i] = m.newGroup(names, limit, false)
-	}
-	if err := m.each(ctx, 0, m.fitted, func(_ int, hidden []float32) {
-		all := inputs(hidden)
-		for i, g := range groups {
-			m.addTo(g, all[chosen[i]], nil)
-		}
-	}); err != nil {
-		return err
-	}
-	probes := make([][]*probe, len(groups))
-	for i, g := range groups {
-		m.finishGroup(g, prior)
-		probes[i], err = m.probes(ctx, g.statistics, func(p *probe) ([]int, error) {
-			return evenRows(p, chosen[i], t.Shape[1]), nil
+	for _, g := range groups {
+		m.finishGroup(g.group, prior, firstWeight)
+		g.probes, err = m.probes(ctx, g.statistics, func(p *probe) ([]int, error) {
+			return evenRows(p, g.index, m.original.Source.Tensor(p.name).Shape[1]), nil
 		})
 		if err != nil {
 			return err
 		}
+		g.group = nil
 	}
-	tried := map[string]float64{} // the gradient that the probes met
-	err = m.each(ctx, m.fitted, m.tried, func(index int, hidden []float32) {
+	return m.tryGroups(ctx, groups, inputs)
+}
+
+// drawGroups is systematic sampling by the squared gradient times the squared input.
+func (m *measurer) drawGroups(
+	ctx context.Context, names []string, inputs func(hidden []float32) []engine.Input,
+) ([]*drawn, error) {
+	var masses []float64
+	var total float64
+	var limit float32
+	columns := m.original.Source.Tensor(names[0]).Columns()
+	err := m.each(ctx, m.summed, min(drawChunks, m.tried), func(index int, hidden []float32) {
 		all := inputs(hidden)
-		for i, own := range probes {
-			for _, p := range own {
-				weights := rowGradients(all[chosen[i]], m.found[p.name][index*m.length:][:m.length])
-				p.try(m.original.Multiplier(), all[chosen[i]].X, weights)
-				tried[p.name] += float64(simd.Sum(weights))
+		if index == 0 {
+			masses, limit = make([]float64, len(all)), inputLimit(all, columns)
+		}
+		for i, in := range all {
+			for row, gradient := range rowGradients(in, m.found[names[0]][index*m.length:][:m.length]) {
+				x := in.X[row*columns:][:columns]
+				mass := float64(gradient) * float64(simd.Dot(x, x))
+				masses[i], total = masses[i]+mass, total+mass
 			}
 		}
 	})
-	for _, p := range slices.Concat(probes...) {
-		m.costs[p.name] = append(m.costs[p.name], make([]float32, len(p.candidates)-len(m.costs[p.name]))...)
-		scale := float64(simd.Sum(m.found[p.name])) / max(tried[p.name], 1e-300) / float64(2*m.tried*m.length)
-		for j, c := range p.candidates {
-			m.costs[p.name][j] += float32(c.loss * scale)
+	var groups []*drawn
+	passed := 0.5
+	for i, mass := range masses {
+		// A tenth of the draws go to all alike, since a few chunks miss some.
+		expected := groupDraws * (0.9*mass/max(total, 1e-300) + 0.1/float64(len(masses)))
+		draws := int(passed+expected) - int(passed)
+		passed += expected
+		if draws > 0 {
+			groups = append(groups, &drawn{group: m.newGroup(names, limit), index: i, standsFor: max(1, 1/expected)})
+		}
+	}
+	return groups, err
+}
+
+// tryGroups runs the probes on the tried chunks, and records their costs.
+func (m *measurer) tryGroups(ctx context.Context, groups []*drawn, inputs func([]float32) []engine.Input) error {
+	met := map[string]float64{} // the gradient that the probes stand for
+	err := m.each(ctx, m.summed, m.tried, func(index int, hidden []float32) {
+		all := inputs(hidden)
+		for _, g := range groups {
+			for _, p := range g.probes {
+				weights := rowGradients(all[g.index], m.found[p.name][index*m.length:][:m.length])
+				p.try(m.original.Multiplier(), all[g.index].X, weights)
+				met[p.name] += g.standsFor * float64(simd.Sum(weights))
+			}
+		}
+	})
+	for _, g := range groups {
+		for _, p := range g.probes {
+			if m.costs[p.name] == nil {
+				m.costs[p.name] = make([]float32, len(p.candidates))
+			}
+			scale := float64(simd.Sum(m.found[p.name])) / max(met[p.name], 1e-300) / float64(2*m.tried*m.length)
+			for j, c := range p.candidates {
+				m.costs[p.name][j] += float32(c.loss * g.standsFor * scale)
+			}
 		}
 	}
 	return err
 }
 
-// typicalGroups draws groups as often as tokens go to them.
-func typicalGroups(inputs []engine.Input) (chosen []int) {
-	total, passed := 0, 0
-	for _, in := range inputs {
-		total += len(in.X)
-	}
-	for _, in := range inputs {
-		for passed += len(in.X); len(chosen) < probedGroups && 2*probedGroups*passed > (2*len(chosen)+1)*total; {
-			chosen = append(chosen, in.Group)
-		}
-	}
-	return slices.Compact(chosen)
-}
-
 func evenRows(p *probe, group, height int) (rows []int) {
-	for i := range probeRows {
-		rows = append(rows, group*height+i*height/probeRows)
+	for i := range groupProbeRows {
+		rows = append(rows, group*height+i*height/groupProbeRows)
 	}
-	p.first = slices.Repeat([]float32{1.0 / probeRows}, probeRows)
+	p.first = slices.Repeat([]float32{1.0 / groupProbeRows}, groupProbeRows)
 	p.other = p.first
 	return rows
 }

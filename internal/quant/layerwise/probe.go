@@ -13,7 +13,11 @@ import (
 	"github.com/zenlm/zq/internal/quant/gptq"
 )
 
-const probeRows = 128
+// A probe has probeRows of a matrix, or groupProbeRows of an expert or a head.
+const (
+	probeRows      = 128
+	groupProbeRows = 32
+)
 
 // probe is some rows of a matrix, exact and at each candidate type. The kernels multiply
 // them, so their errors include the rounding of the inputs to 8 bits, which under a K
@@ -94,21 +98,21 @@ func (m *measurer) newProbe(ctx context.Context, name string, f factors, choose 
 		return nil, err
 	}
 	columns := t.Columns()
-	values := make([]float32, probeRows*columns)
+	values := make([]float32, len(rows)*columns)
 	for i, row := range rows {
 		if err := t.Floats(row, 1, values[i*columns:], nil); err != nil {
 			return nil, err
 		}
 	}
-	p.exact, err = m.packProbe(gguf.F32, asBytes(values), columns)
+	p.exact, err = m.pack(gguf.F32, asBytes(values), columns)
 	if err != nil {
 		return nil, err
 	}
 	for _, typ := range m.candidates[name] {
 		var c candidate
-		data, err := m.roundProbe(ctx, typ, values, f[typ.BlockSize()])
+		data, err := m.roundRows(ctx, typ, values, columns, f[typ.BlockSize()])
 		if err == nil {
-			c.matrix, err = m.packProbe(typ, data, columns)
+			c.matrix, err = m.pack(typ, data, columns)
 		}
 		if err == nil && name == arch.Embedding {
 			c.loss, err = m.lookupLoss(typ, data, values)
@@ -162,27 +166,6 @@ func (m *measurer) chooseRows(p *probe) (rows []int, err error) {
 	return rows, nil
 }
 
-func (m *measurer) roundProbe(ctx context.Context, typ gguf.Type, values []float32, f *gptq.Factor) ([]byte, error) {
-	columns := len(values) / probeRows
-	if f == nil {
-		data := make([]byte, typ.RowBytes(len(values)))
-		return data, quantblock.Encode(typ, values, columns, nil, data)
-	}
-	read := func(first, _ int, dst []float32) error {
-		copy(dst, values[first*columns:])
-		return nil
-	}
-	problem := gptq.Problem{Format: quantblock.Lookup(typ), Rows: probeRows, Read: read}
-	result, err := f.Round(ctx, m.original.Pool(), problem)
-	return result.Data, err
-}
-
-func (m *measurer) packProbe(typ gguf.Type, data []byte, columns int) (*matmul.Matrix, error) {
-	return matmul.Pack(m.original.Pool(), typ, probeRows, columns, func(first, _ int, _ *[]byte) ([]byte, error) {
-		return data[first*typ.RowBytes(columns):], nil
-	})
-}
-
 // lookupLoss is the loss from the errors of an embedding's rows, which meet a gradient
 // that may point anywhere.
 func (m *measurer) lookupLoss(typ gguf.Type, data []byte, values []float32) (float64, error) {
@@ -194,7 +177,8 @@ func (m *measurer) lookupLoss(typ gguf.Type, data []byte, values []float32) (flo
 
 // try adds one chunk to each candidate's loss.
 func (p *probe) try(multiplier *matmul.Multiplier, x, gradients []float32) {
-	p.want, p.got = matmul.Grow(p.want, len(gradients)*probeRows), matmul.Grow(p.got, len(gradients)*probeRows)
+	rows := p.exact.Rows
+	p.want, p.got = matmul.Grow(p.want, len(gradients)*rows), matmul.Grow(p.got, len(gradients)*rows)
 	multiplier.Multiply(x, matmul.Product{Matrix: p.exact, Out: p.want})
 	simd.Affine(p.want, p.want, 0, -1)
 	for i := range p.candidates {
@@ -202,9 +186,9 @@ func (p *probe) try(multiplier *matmul.Multiplier, x, gradients []float32) {
 		multiplier.Multiply(x, matmul.Product{Matrix: c.matrix, Out: p.got})
 		simd.Add(p.got, p.want)
 		for token, square := range gradients {
-			errors := p.got[token*probeRows:][:probeRows]
+			errors := p.got[token*rows:][:rows]
 			if p.centred {
-				simd.Affine(errors, errors, -simd.Sum(errors)/probeRows, 1)
+				simd.Affine(errors, errors, -simd.Sum(errors)/float32(rows), 1)
 			}
 			simd.Multiply(errors, errors)
 			c.loss += float64(square) * float64(simd.Dot(errors, shares))

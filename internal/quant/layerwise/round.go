@@ -2,15 +2,11 @@ package layerwise
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/model/arch"
-	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/modelfile/write"
-	"github.com/zenlm/zq/internal/quant/gptq"
 )
 
 // round gives the student the named matrices: with feedback those that s, which may be
@@ -18,7 +14,7 @@ import (
 func (q *quantizer) round(ctx context.Context, names []string, s *statistics) error {
 	rounded := map[string][]byte{}
 	if s != nil {
-		if err := q.roundGroup(ctx, s, 0, rounded); err != nil {
+		if err := q.roundGroup(ctx, s, 0, settings{}, rounded); err != nil {
 			return err
 		}
 	}
@@ -53,55 +49,6 @@ func (q *quantizer) set(name string, data []byte) {
 	}
 }
 
-// roundGroup appends to each of the tensors of s one of its matrices, rounded with feedback.
-func (q *quantizer) roundGroup(ctx context.Context, s *statistics, group int, rounded map[string][]byte) (err error) {
-	var factor *gptq.Factor
-	var runs []int // that factor is for
-	for _, name := range s.names {
-		if own := quantblock.Lookup(q.types[name]).Runs(); !slices.Equal(runs, own) {
-			runs = own
-			factor, err = gptq.NewFactor(q.original.Pool(), q.original.Queue(), s.covariance, s.damping, runs)
-		}
-		var data []byte
-		if err == nil {
-			data, err = q.roundWithFeedback(ctx, name, group, factor, s)
-		}
-		if err != nil {
-			return fmt.Errorf("tensor %q: %w", name, err)
-		}
-		rounded[name] = append(rounded[name], data...)
-	}
-	return nil
-}
-
-func (r *Run) aim(s *statistics) float32 {
-	if s.shortfall != nil {
-		return r.StreamAim
-	}
-	return r.Aim
-}
-
-func (q *quantizer) roundWithFeedback(
-	ctx context.Context, name string, group int, factor *gptq.Factor, s *statistics,
-) ([]byte, error) {
-	t, typ := q.original.Source.Tensor(name), q.types[name]
-	rows := t.Shape[1]
-	reader := func(t *source.Tensor) func(int, int, []float32) error {
-		if t == nil {
-			return nil
-		}
-		return func(first, count int, dst []float32) error { return t.Floats(group*rows+first, count, dst, nil) }
-	}
-	result, err := factor.Round(ctx, q.original.Pool(), gptq.Problem{
-		Format: quantblock.Lookup(typ), Rows: rows, Shortfall: s.shortfall, Drift: s.drift, Aim: q.aim(s),
-		Read: reader(t), Base: reader(q.Bases[name]),
-	})
-	if result.Clipped {
-		write.WarnClipped(q.Progress, name, typ)
-	}
-	return result.Data, err
-}
-
 // embedding quantizes the embedding before any block, so that the blocks can mend
 // its error. One that is also the head is rounded for the original's final states.
 func (q *quantizer) embedding(ctx context.Context) error {
@@ -129,7 +76,7 @@ func (q *quantizer) head(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		q.addWithDrift(s, q.reference.HeadInput(wanted), q.student.HeadInput(actual))
+		q.addWithDrift(s, chunk, q.reference.HeadInput(wanted), q.student.HeadInput(actual))
 	}
 	q.finish(s, 0)
 	return q.round(ctx, names, s)

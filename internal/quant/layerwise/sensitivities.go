@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/arch"
@@ -112,7 +111,7 @@ func (s sensitivities) addLookups(to *statistics, scale float32) {
 // tiedStatistics returns the covariance for an embedding that is also the head.
 func (r *Run) tiedStatistics(ctx context.Context) (*statistics, error) {
 	s := r.newStatistics([]string{arch.Embedding})
-	if r.Sink == Gradient {
+	if r.Gradients {
 		found, err := r.loadSensitivities(ctx)
 		if err != nil {
 			return nil, err
@@ -166,8 +165,7 @@ func (j *journal) floats(title string, compute func() (map[string][]float32, err
 	var records []record
 	for _, name := range slices.Sorted(maps.Keys(vectors)) {
 		if v := vectors[name]; len(v) > 0 {
-			info := gguf.TensorInfo{Name: name, Type: gguf.F32, Shape: []int{len(v)}}
-			records = append(records, record{info, asBytes(v)})
+			records = append(records, floatRecord(name, v))
 		}
 	}
 	_, err = j.save(title, records)

@@ -3,6 +3,7 @@ package layerwise
 import (
 	"context"
 	"math"
+	"slices"
 
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/graph"
@@ -14,9 +15,12 @@ import (
 // text. So its mean can be given its full weight, and be mended in full, without the
 // risk of fitting noise.
 type sink struct {
+	// inputs and errors are sums. Run.addSink makes them means, times the root of their weight.
 	inputs, errors []float32
+	errorSquares   float64
 	chunks         int
 	weight         float64 // as an ordinary token
+	counts         bool    // set by Run.addSink
 }
 
 func (s *sink) add(x, errors []float32, weight float32) {
@@ -25,15 +29,30 @@ func (s *sink) add(x, errors []float32, weight float32) {
 	}
 	simd.Add(s.inputs, x)
 	simd.Add(s.errors, errors)
+	s.errorSquares += float64(simd.Dot(errors, errors))
 	s.chunks, s.weight = s.chunks+1, s.weight+float64(weight)
 }
 
-// addSink adds the mean first token to the sums, with the given weight.
+// addSink adds the mean first token to the covariance, with the given weight. Of its mean error,
+// it keeps the share that stands out from the spread between chunks (James and Stein's estimate).
 func (r *Run) addSink(s *statistics, weight float64) {
-	if aim := r.aim(s); aim > 0 { // the rounding makes up for only this share of what it is shown
-		simd.Affine(s.sink.errors, s.sink.errors, 0, 1/aim)
+	k := &s.sink
+	if !(weight > 0) || k.chunks == 0 {
+		return
 	}
-	r.accumulate(s, s.sink.inputs, s.sink.errors, []float32{float32(math.Sqrt(weight)) / float32(s.sink.chunks)})
+	k.counts = true
+	scale, count := math.Sqrt(weight)/float64(k.chunks), float64(k.chunks)
+	square := float64(simd.Dot(k.errors, k.errors))
+	var share float64
+	if square > 0 && k.chunks > 1 {
+		share = max(0, count*(square-k.errorSquares)/(count-1)/square)
+	}
+	simd.Affine(k.inputs, k.inputs, 0, float32(scale))
+	simd.Affine(k.errors, k.errors, 0, float32(scale*min(share, 1)))
+	b := &r.scratch.inputs
+	b.Set(r.original.Pool(), k.inputs, s.columns, []float32{1})
+	s.covariance.AddGram(r.original.Pool(), b)
+	s.covariance.Settle()
 }
 
 // feedsSinkToken reports whether a site makes the first token's keys and values, or its huge activations.
@@ -56,10 +75,10 @@ func (r *Run) sinkWeight(ctx context.Context, s *statistics, feedsSink bool) (fl
 	if r.original.Spec.Encoder { // its first token takes in the whole text
 		return 0, nil
 	}
-	if r.Sink != Ordinary && feedsSink {
+	if feedsSink {
 		guess = s.sink.weight * float64(r.length)
 	}
-	if r.Sink != Gradient {
+	if !r.Gradients {
 		return guess, nil
 	}
 	found, err := r.loadSensitivities(ctx)
@@ -100,4 +119,23 @@ func dot(a, b []float32) (sum float64) {
 		sum += float64(v) * float64(b[i])
 	}
 	return sum
+}
+
+// firstTokenRatio returns how many times an ordinary token's squared gradient that of a chunk's first is,
+// at the outputs of some experts. It is 0 without gradients.
+func (r *Run) firstTokenRatio(ctx context.Context, names []string) (float64, error) {
+	if !r.Gradients || r.original.Spec.Encoder {
+		return 0, nil
+	}
+	found, err := r.loadSensitivities(ctx)
+	var first, rest float64
+	for _, name := range names {
+		for chunk := range slices.Chunk(found[name], r.length) {
+			first, rest = first+float64(chunk[0]), rest+float64(simd.Sum(chunk[1:]))
+		}
+	}
+	if !(rest > 0) {
+		return 0, err
+	}
+	return first / rest * float64(r.length-1), err
 }

@@ -14,7 +14,10 @@ import (
 const (
 	// importanceShare is how much another calibration counts, beside the full covariance of ours.
 	importanceShare = 0.05
-	medianDamping   = 0.1
+	// The damping that a matrix's search starts from is medianDamping times the median diagonal, and
+	// shrinkage × columns / tokens times each entry: the fewer tokens a column has, the more of it is noise.
+	medianDamping = 0.1
+	shrinkage     = 2
 )
 
 // statistics are sums over tokens for the matrices that share them. With X the
@@ -25,6 +28,7 @@ type statistics struct {
 	covariance, shortfall, drift *linalg.Matrix
 	weight                       float64 // of all tokens
 	sink                         sink
+	held                         heldOut
 	damping                      []float32 // set by finish
 }
 
@@ -38,6 +42,19 @@ func (r *Run) newStatistics(names []string) *statistics {
 	runtime.GC() // or the last sums would pile up to the size of all the activations
 	columns := r.original.Source.Tensor(names[0]).Columns()
 	return &statistics{names: names, columns: columns, covariance: linalg.New(columns, columns)}
+}
+
+// take is add for a chunk that is fitted to, and holds any other out.
+func (r *Run) take(s *statistics, chunk int, x, errors, weights []float32) {
+	if chunk < r.fitted {
+		r.add(s, x, errors, weights)
+		return
+	}
+	scales := slices.Repeat([]float32{1}, r.length)
+	for token, weight := range weights {
+		scales[token] = float32(math.Sqrt(float64(weight)))
+	}
+	s.held.add(x, errors, scales)
 }
 
 // add takes in one chunk's inputs, and its errors if s has a place for them.
@@ -87,12 +104,14 @@ func (r *Run) finish(s *statistics, sinkWeight float64) {
 	if importance := r.Importance[s.names[0]]; importance != nil {
 		s.blend(importance, importanceShare)
 	}
-	shrink := r.Shrink * float32(s.columns) / float32(s.tokens)
+	r.damp(s, float64(s.tokens), sinkWeight)
+}
+
+// damp ends the sums. They have as much noise as those of some number of tokens.
+func (r *Run) damp(s *statistics, tokens, sinkWeight float64) {
+	shrink := shrinkage * float32(float64(s.columns)/tokens)
 	s.damping = gptq.Damping(s.covariance.Diagonal(s.columns), medianDamping, shrink)
-	if sinkWeight > 0 {
-		r.addSink(s, sinkWeight)
-		s.settle()
-	}
+	r.addSink(s, sinkWeight)
 	s.covariance.Mirror(r.original.Pool())
 }
 

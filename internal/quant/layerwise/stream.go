@@ -51,6 +51,10 @@ func asBytes(x []float32) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(x))), 4*len(x))
 }
 
+func asFloats(data []byte) []float32 {
+	return unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/4)
+}
+
 // get returns a chunk's states, which are valid until the next get.
 func (s *stream) get(chunk int) ([]float32, error) {
 	if chunk < len(s.resident) {
@@ -62,7 +66,15 @@ func (s *stream) get(chunk int) ([]float32, error) {
 	return s.buffer, nil
 }
 
-// keep stores the changes to what get last returned.
+// fresh is get for a chunk that has no states yet.
+func (s *stream) fresh(chunk int) []float32 {
+	if chunk < len(s.resident) {
+		return s.resident[chunk]
+	}
+	return s.buffer
+}
+
+// keep stores the changes to what get or fresh last returned.
 func (s *stream) keep(chunk int) error {
 	if chunk < len(s.resident) {
 		return nil
@@ -87,11 +99,7 @@ func (r *Run) embedded(m *engine.Native, chunks [][]int32, budget int64) (*strea
 		return nil, err
 	}
 	for chunk, tokens := range chunks {
-		hidden := s.buffer
-		if chunk < len(s.resident) {
-			hidden = s.resident[chunk]
-		}
-		err = m.Embed(tokens, hidden)
+		err = m.Embed(tokens, s.fresh(chunk))
 		if err == nil {
 			err = s.keep(chunk)
 		}
@@ -103,11 +111,15 @@ func (r *Run) embedded(m *engine.Native, chunks [][]int32, budget int64) (*strea
 	return s, nil
 }
 
+// spareMemory is what the two residual streams leave.
+func (q *quantizer) spareMemory() int64 {
+	return max(0, q.Memory-2*int64(len(q.Chunks))*int64(4*q.length*q.width))
+}
+
 func (q *quantizer) openStreams() (err error) {
 	spec, chunks := q.original.Spec, int64(len(q.Chunks))
-	spare := q.Memory - 2*chunks*int64(4*q.length*q.width)
 	inputBytes := int64(4 * q.length * max(spec.FeedForward, spec.Heads*spec.HeadWidth))
-	q.kept = make([][]float32, min(chunks, max(0, spare/inputBytes)))
+	q.kept = make([][]float32, min(chunks, q.spareMemory()/inputBytes))
 	q.wanted, err = q.embedded(q.reference, q.Chunks, q.Memory/2)
 	if err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 // This file is for a model that llama.cpp runs. That cannot take in rounded weights on the way, so
 // each matrix is rounded for the original's inputs, and mends no error but its own.
 
-// sinkTensors matches the tensors whose first token is Guessed.
+// sinkTensors matches the tensors that make the first token's keys and values, or its huge activations.
 var sinkTensors = regexp.MustCompile(`\.(attn_q|attn_k|attn_v|attn_qkv|ffn_down)\.weight$`)
 
 // unit is the covariance of one expert or head of some tensors, or of whole ones.
@@ -26,7 +26,7 @@ type unit struct {
 
 func (q *quantizer) unitBytes(u unit) int64 {
 	columns := int64(q.original.Source.Tensor(u.names[0]).Columns())
-	return 4 * columns * (columns + pendingRows)
+	return 4 * columns * (columns + pendingRows + heldOutTokens)
 }
 
 // fitting cuts units into runs that the memory has room for, each of at least one.
@@ -91,10 +91,10 @@ func (q *quantizer) watch(ctx context.Context, run []unit) (sums []*group, err e
 		if len(byName[u.names[0]]) == 1 {
 			sets = append(sets, u.names)
 		}
-		sums = append(sums, q.newGroup(u.names, 0, false))
+		sums = append(sums, q.newGroup(u.names, 0))
 	}
-	for _, chunk := range q.Chunks {
-		err := q.original.Watch(ctx, chunk, sets, func(names []string, inputs []engine.Input) {
+	for chunk, tokens := range q.Chunks {
+		err := q.original.Watch(ctx, tokens, sets, func(names []string, inputs []engine.Input) {
 			own := byName[names[0]]
 			if first := sums[own[0]]; first.limit == 0 {
 				limit := inputLimit(inputs, first.columns)
@@ -104,9 +104,9 @@ func (q *quantizer) watch(ctx context.Context, run []unit) (sums []*group, err e
 			}
 			for _, i := range own {
 				if in := inputs[run[i].index]; len(inputs) == 1 && len(in.X) == q.length*sums[i].columns {
-					q.add(sums[i].statistics, in.X, nil, nil)
+					q.take(sums[i].statistics, chunk, in.X, nil, nil)
 				} else {
-					q.addTo(sums[i], in, nil)
+					q.addTo(sums[i], chunk >= q.fitted, in, nil, nil)
 				}
 			}
 		})
@@ -121,8 +121,8 @@ func (q *quantizer) watch(ctx context.Context, run []unit) (sums []*group, err e
 // roundUnit adds to rounded, and moves to the journal what that makes whole.
 func (q *quantizer) roundUnit(ctx context.Context, u unit, g *group, rounded map[string][]byte) error {
 	switch {
-	case g.sink.chunks == 0:
-		q.finishGroup(g, nil)
+	case g.apart:
+		q.finishGroup(g, nil, 0)
 	case slices.Contains(u.names, arch.Embedding):
 		g.allowForLookups()
 		q.finish(g.statistics, 0)
@@ -131,7 +131,7 @@ func (q *quantizer) roundUnit(ctx context.Context, u unit, g *group, rounded map
 	default:
 		q.finish(g.statistics, 0)
 	}
-	if err := q.roundGroup(ctx, g.statistics, u.index, rounded); err != nil {
+	if err := q.roundGroup(ctx, g.statistics, u.index, settings{}, rounded); err != nil {
 		return err
 	}
 	q.step(1)
