@@ -82,7 +82,7 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	src, err := onload.Open(ctx, name, o.Quantization, o.Settings)
+	src, err := onload.Open(ctx, name, onload.Recipe{Mix: o.Quantization}, o.Settings)
 	if err != nil {
 		return nil, err
 	}

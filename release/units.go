@@ -32,6 +32,9 @@ func (r *run) units() *Work {
 				arguments = append(arguments, "--"+flag[0]+"="+flag[1])
 			}
 		}
+		if r.NoMTP {
+			arguments = append(arguments, "--no-mtp")
+		}
 		for _, adapter := range r.Adapters {
 			flag := fmt.Sprintf("--lora=%s:%g", adapter.Path, adapter.Scale)
 			if adapter.Delta {

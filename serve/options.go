@@ -16,7 +16,7 @@ import (
 	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/quant/mix"
+	"github.com/zenlm/zq/internal/quant/onload"
 	"github.com/zenlm/zq/internal/server/api"
 	"github.com/zenlm/zq/internal/server/host"
 	"github.com/zenlm/zq/job"
@@ -75,6 +75,8 @@ type Options struct {
 
 	// Quantization, if not "", is the named mix that a model in floats is rounded to when it is loaded.
 	Quantization string
+	// Calibrate quantizes with package quantize's default method in place of rtn, and Rotate is as there.
+	Calibrate, Rotate bool
 	// ChatTemplate is a Jinja file, and RopeScaling "none", "linear:FACTOR" or "yarn:FACTOR". Both replace the models'
 	// own.
 	ChatTemplate, RopeScaling string
@@ -132,7 +134,8 @@ func (o *Options) settle() (h host.Options, err error) {
 		Settings: o.Settings, Models: o.Models, Alias: o.Alias, Folder: o.Folder, Memory: o.Memory, Context: o.Context,
 		CacheBytes: o.KVBytes, DiskFolder: o.DiskFolder, DiskBytes: cmp.Or(o.DiskBytes, 4096<<20),
 		Concurrent: cmp.Or(o.Concurrent, 32), BatchTokens: cmp.Or(o.BatchTokens, 256), Queue: cmp.Or(o.Queue, 256),
-		Draft: o.Draft, Quantization: o.Quantization, Steering: o.Steering, Log: o.Log,
+		Draft: o.Draft, Steering: o.Steering, Log: o.Log,
+		Quantization: onload.Recipe{Mix: o.Quantization, Calibrate: o.Calibrate, Rotate: o.Rotate},
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Variants)) {
 		h.Variants = append(h.Variants, host.Variant{Name: name, Adapter: o.Variants[name]})
@@ -170,11 +173,7 @@ func (o *Options) parse(h *host.Options) (err error) {
 	}
 	reuse, err := usageerr.Choice("--kv-reuse", o.Reuse, "tokens", "bytes")
 	h.ReuseBytes = reuse == "bytes"
-	if err != nil || o.Quantization == "" {
-		return err
-	}
-	_, err = mix.Parse(o.Quantization)
-	return usageerr.Mark(err)
+	return cmp.Or(err, h.Quantization.Check())
 }
 
 func readTemplate(path string) (string, error) {

@@ -28,6 +28,7 @@ type globalFlags struct {
 	DeviceMap    []string     `placeholder:"CARD[:BLOCKS]" help:"Split the blocks over several GPUs: auto, 0,1 or 0:20,1:12."`
 	Kernels      string       `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
 	TokenizerPre string       `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
+	NoMTP        bool         `name:"no-mtp" help:"Leave out the model's head for multi-token prediction."`
 	Lora         []string     `sep:"none" placeholder:"DIR[:SCALE]" help:"Merge a LoRA adapter into the model: from PEFT or MLX, or a GGUF. May be repeated."`
 	Deltas       []string     `name:"delta" sep:"none" placeholder:"FILE" help:"Lay a delta over the model. serve takes NAME=FILE, and NAME=DIR for --lora, to offer many."`
 	ModelsPath   string       `placeholder:"DIR" help:"Folder in which to look for models by name, and to keep downloads."`
@@ -58,7 +59,7 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 		adapters = slices.Insert(adapters, i, job.Adapter{Path: path, Delta: true})
 	}
 	s := job.Settings{
-		Threads: threads, TokenizerPre: g.TokenizerPre, Hub: hub.FromEnvironment(getenv),
+		Threads: threads, TokenizerPre: g.TokenizerPre, NoMTP: g.NoMTP, Hub: hub.FromEnvironment(getenv),
 		Adapters: adapters, ModelsDir: hub.ExpandHome(g.ModelsPath),
 	}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, hub.ExpandHome(g.CacheDir), s.Hub.CacheDir)

@@ -51,7 +51,7 @@ func (c *infoCommand) Run(in *invocation) error {
 
 // withHeaders opens a model without downloading its weights.
 func (in *invocation) withHeaders(ref string, use func(*source.Model) error) error {
-	src, err := source.Open(in.ctx, ref, source.Options{Settings: in.settings, HeadersOnly: true})
+	src, err := source.Open(in.ctx, ref, source.Options{Settings: in.settings, HeadersOnly: true, AsStored: true})
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,8 @@ type hostFlags struct {
 	ModelsDir string    `placeholder:"DIR" help:"Also serve the GGUF files and checkpoints in this folder."`
 	Memory    byteCount `placeholder:"BYTES" help:"Unload idle models to stay within this (default: no limit)."`
 	ISQ       string    `name:"isq" placeholder:"TYPE" help:"Quantize a model in floats as it loads, and keep the result."`
+	Calibrate bool      `help:"Let --isq use quantize's default method, which takes far longer, once, and loses far less."`
+	Rotate    bool      `help:"Let --isq rotate the matrices, which loses less."`
 	NoEval    bool      `help:"Skip the check of --isq for a badly damaged result."`
 	damageFlag
 	Ctx int `placeholder:"N" help:"Most tokens in one request (default: the model's, or what --kv-memory holds)."`
@@ -76,7 +78,8 @@ func (f *hostFlags) options(in *invocation) (serve.Options, error) {
 	}
 	o := serve.Options{
 		Settings: in.settings, Models: append(f.Arguments, f.Model...), Alias: f.Alias,
-		Folder: hub.ExpandHome(f.ModelsDir), Memory: int64(f.Memory), Quantization: f.ISQ,
+		Folder: hub.ExpandHome(f.ModelsDir), Memory: int64(f.Memory),
+		Quantization: f.ISQ, Calibrate: f.Calibrate, Rotate: f.Rotate,
 		Context: f.Ctx, KVType: f.KVType, KVBytes: int64(f.KVMemory), Reuse: f.KVReuse,
 		DiskFolder: hub.ExpandHome(f.KVDiskDir), DiskBytes: int64(f.KVDiskSpaceMB) << 20,
 		Concurrent: f.MaxConcurrent, Queue: f.Queue, BatchTokens: f.BatchSize,

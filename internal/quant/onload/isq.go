@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/internal/base/filestamp"
+	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/quant/mix"
@@ -21,13 +22,50 @@ import (
 	"github.com/zenlm/zq/quantize"
 )
 
+// Recipe says how to quantize. The zero value leaves a model as it is.
+type Recipe struct {
+	// Mix is a named one.
+	Mix string
+	// Calibrate takes quantize's default method in place of rtn. Rotate is as there.
+	Calibrate, Rotate bool
+}
+
+// Check refuses a recipe that no model could follow.
+func (r Recipe) Check() error {
+	if r.Mix != "" {
+		_, err := mix.Parse(r.Mix)
+		return usageerr.Mark(err)
+	}
+	if r.Calibrate || r.Rotate {
+		return usageerr.Errorf("--calibrate and --rotate say how to quantize: give --isq too")
+	}
+	return nil
+}
+
+// options returns those of package quantize, and the end of the result's name.
+func (r Recipe) options(named mix.Mix) (o quantize.Options, suffix string) {
+	o, suffix = quantize.Options{Type: named.Name, Rotate: r.Rotate}, named.Name
+	if r.Calibrate {
+		suffix += "-calibrated"
+	} else {
+		o.Method, o.NoCalibration = "rtn", !named.NeedsImportance
+	}
+	if r.Rotate {
+		suffix += quantize.RotatedMark
+	}
+	return o, suffix + ".gguf"
+}
+
 // Open opens a model, in the named mix if there is one and the model is in floats.
 // A result that is badly damaged is refused. With AllowDamaged it is not even checked.
-func Open(ctx context.Context, ref, mixName string, s job.Settings) (*source.Model, error) {
-	if mixName == "" {
+func Open(ctx context.Context, ref string, r Recipe, s job.Settings) (*source.Model, error) {
+	if err := r.Check(); err != nil {
+		return nil, err
+	}
+	if r.Mix == "" {
 		return source.Open(ctx, ref, source.Options{Settings: s})
 	}
-	named, err := mix.Parse(mixName)
+	named, err := mix.Parse(r.Mix)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +82,8 @@ func Open(ctx context.Context, ref, mixName string, s job.Settings) (*source.Mod
 	if err != nil {
 		return nil, err
 	}
-	path := filepath.Join(folder, "zq-isq", fmt.Sprintf("%s-%s-%s.gguf", src.Name, keyOf(stamps, s), named.Name))
+	o, suffix := r.options(named)
+	path := filepath.Join(folder, "zq-isq", fmt.Sprintf("%s-%s-%s", src.Name, keyOf(stamps, s), suffix))
 	if kept, err := source.Open(ctx, path, source.Options{}); err == nil {
 		return kept, nil
 	}
@@ -52,11 +91,8 @@ func Open(ctx context.Context, ref, mixName string, s job.Settings) (*source.Mod
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, fmt.Errorf("--isq cannot keep its result: %w: name another --cache-dir", err)
 	}
-	_, err = quantize.Run(ctx, quantize.Options{
-		Settings: s, Model: ref, Output: path, Type: named.Name, Method: "rtn",
-		NoCalibration: !named.NeedsImportance, NoEval: s.AllowDamaged,
-	})
-	if err != nil {
+	o.Settings, o.Model, o.Output, o.NoEval = s, ref, path, s.AllowDamaged
+	if _, err := quantize.Run(ctx, o); err != nil {
 		return nil, fmt.Errorf("--isq %s: %w", named.Name, err)
 	}
 	if err := stamps.Check(); err != nil {
@@ -73,6 +109,6 @@ func keyOf(stamps filestamp.Set, s job.Settings) string {
 	for i := range files {
 		files[i].Device = 0 // it may change at each mount
 	}
-	digest := sha256.Sum256(fmt.Appendln(nil, s.Adapters, s.TokenizerPre, s.AllowDamaged, files))
+	digest := sha256.Sum256(fmt.Appendln(nil, s.Adapters, s.TokenizerPre, s.NoMTP, s.AllowDamaged, files))
 	return fmt.Sprintf("%x", digest[:8])
 }

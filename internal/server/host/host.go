@@ -12,6 +12,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/quant/onload"
 	"github.com/zenlm/zq/internal/server/kvdisk"
 	"github.com/zenlm/zq/job"
 )
@@ -33,7 +34,7 @@ type Options struct {
 	Draft                          string
 	DraftTokens                    int
 
-	Quantization string
+	Quantization onload.Recipe
 	Template     string // its source
 	Rope         Rope
 	Steering     job.Steering
