@@ -21,7 +21,7 @@ type Options struct {
 	// Model is a GGUF file, a checkpoint folder or a hub id.
 	Model string
 	// Shape, in place of Model, is "qwen3-0.6b", "qwen3-4b", "qwen3-moe", "qwen3.5-0.8b", "qwen3.5-4b",
-	// "qwen3.5-moe" or "llama3-8b": a model of
+	// "qwen3.5-moe", "gemma4-e2b", "gemma4-moe", "gpt-oss" or "llama3-8b": a model of
 	// that size with random weights, in the named mix Type ("" means Q4_K_M), or in each
 	// of several with commas between them. It is kept as the GGUF file Save, if that is set.
 	Shape, Type, Save string

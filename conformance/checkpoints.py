@@ -102,6 +102,58 @@ HYBRIDS: dict[str, tuple[str, dict[str, Any]]] = {
         | {"moe_shared_expert_intermediate_size": 512, "moe_latent_size": 128},
     ),
 }
+SLIDING, FULL = "sliding_attention", "full_attention"
+GEMMA_4 = {
+    "head_dim": 32,
+    "global_head_dim": 64,
+    "sliding_window": 37,
+    "final_logit_softcapping": 4.0,
+    "tie_word_embeddings": True,
+    "layer_types": [SLIDING, FULL],
+    "rope_parameters": {
+        FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 5e4},
+        SLIDING: {"rope_type": "default", "rope_theta": 3e3},
+    },
+}
+KEY_IS_VALUE = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+GLM = {"n_routed_experts": 12, "n_shared_experts": 2, "routed_scaling_factor": 1.5, "pad_token_id": 0}
+# The families of today whose layers all have attention.
+DECODERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "gemma4": (
+        "gemma4_text",
+        GEMMA_4
+        | {"num_hidden_layers": 6, "layer_types": [FULL, SLIDING, FULL, SLIDING, SLIDING, FULL]}
+        | {"num_kv_shared_layers": 3, "use_double_wide_mlp": True}
+        | {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": VOCABULARY},
+    ),
+    "gemma4_moe": (
+        "gemma4_text",
+        GEMMA_4
+        | KEY_IS_VALUE
+        | {"hidden_size_per_layer_input": 0, "enable_moe_block": True}
+        | {"num_experts": 11, "top_k_experts": 3, "moe_intermediate_size": 256},
+    ),
+    "gemma4_unified": ("gemma4_unified_text", GEMMA_4 | KEY_IS_VALUE),
+    "gpt_oss": (
+        "gpt_oss",
+        {"head_dim": 32, "sliding_window": 37, "num_local_experts": 11, "num_experts_per_tok": 3}
+        | {"intermediate_size": 288, "rope_parameters": DEEPSEEK_YARN | {"beta_fast": 32.0, "beta_slow": 1.0}},
+    ),
+    "glm4_moe": (
+        "glm4_moe",
+        EXPERTS | GLM | {"head_dim": 32, "attention_bias": True, "use_qk_norm": True, "n_group": 3, "topk_group": 2},
+    ),
+    "glm4_moe_lite": ("glm4_moe_lite", LATENT | GLM | {"q_lora_rank": 64, "rms_norm_eps": 1e-6}),
+    "ministral3": (
+        "ministral3",
+        {
+            "head_dim": 32,
+            "rope_parameters": DEEPSEEK_YARN
+            | {"original_max_position_embeddings": 48, "beta_fast": 4.0, "beta_slow": 1.0}
+            | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3},
+        },
+    ),
+}
 # Models that differ from Llama in more than their sizes: the model_type, and its settings.
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "mixtral": ("mixtral", {"num_local_experts": 4, "num_experts_per_tok": 2}),
@@ -134,6 +186,7 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
         | {"rope_parameters": DEEPSEEK_YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}},
     ),
     **HYBRIDS,
+    **DECODERS,
 }
 # llama.cpp stops on some tokens because of their spelling. These are not among them.
 SPECIAL = ["<|first|>", "<|second|>", "<|third|>"]
@@ -187,6 +240,12 @@ def scramble(model: Any) -> Any:
             weight.data.normal_(-2.5, 1.5)
         elif name.endswith(("conv1d.weight", "conv.conv.weight")):
             weight.data.normal_(0, 0.4)
+        elif name.endswith("q_norm.weight") and "gemma4" in model.config.model_type:  # its scores have no scale
+            weight.data.normal_(0.25, 0.05)
+        elif name.endswith("gate_up_proj_bias"):  # some reach gpt-oss's clamps
+            weight.data.normal_(0, 3)
+        elif name.endswith("experts.down_proj") and model.config.model_type == "gpt_oss":
+            weight.data.normal_(0, 0.02)
         elif weight.ndim > 1:
             weight.data.normal_(0, 0.08)
         else:
@@ -194,6 +253,8 @@ def scramble(model: Any) -> Any:
     for name, buffer in model.named_buffers():
         if name.endswith(("e_score_correction_bias", "expert_bias")):
             buffer.normal_(0, 0.1)
+        elif name.endswith("layer_scalar"):
+            buffer.uniform_(0.5, 1)
     return model.eval()
 
 

@@ -56,6 +56,8 @@ ROLES = {
     "mixer.fc1_latent_proj": "ffn_latent_down",
     "mixer.fc2_latent_proj": "ffn_latent_up",
     "mixer.shared_experts.down_proj": "ffn_down_shexp",
+    "per_layer_input_gate": "inp_gate",
+    "per_layer_projection": "proj",
     "attn.c_attn": "attn_qkv",
     "attn.c_proj": "attn_output",
     "mlp.c_fc": "ffn_up",
@@ -106,7 +108,7 @@ def compare(got, wanted):
     fused = [name.replace("ssm_ba", part) for name in wanted if "ssm_ba" in name for part in ("attn_qkv", "attn_gate")]
     if not any("ffn_up" in name for name in wanted):
         fused += [name for name in unseen if re.search("ffn_(gate|up)", name)]
-    assert all(re.search("_exps|attn_[kv]_b|ffn_(gate|up)_shexp", n) or n in fused for n in unseen)
+    assert all(re.search("_exps|^per_layer|attn_[kv]_b|ffn_(gate|up)_shexp", n) or n in fused for n in unseen)
     for name, squares in wanted.items():
         # The first query has one key to attend to, so its gradient is nothing but rounding.
         np.testing.assert_allclose(got[name], squares, rtol=TOLERANCE, atol=1e-6 * squares.mean(), err_msg=name)

@@ -41,7 +41,7 @@ def test_scaled_rope_at_long_positions(probe, tiny, architecture, rope):
     compare(probe, scaled, tokens, probe.levels())
 
 
-@pytest.mark.parametrize("architecture", ["gemma3", "phi3_long", "deepseek_v3"])
+@pytest.mark.parametrize("architecture", ["gemma3", "phi3_long", "deepseek_v3", "gemma4", "gpt_oss"])
 def test_windows_and_ropes_at_long_positions(probe, tiny, architecture):
     compare(probe, tiny(architecture), random_tokens(600), probe.levels()[-1:])
 
@@ -76,7 +76,7 @@ def test_llama_cpp_predicts_the_same_from_the_converted_file(zq, llama, tiny, ar
     wanted = torch.from_numpy(checkpoints.logits(folder, tokens)[128:-1]).log_softmax(-1).numpy()
     stored = wanted > wanted.max(-1, keepdims=True) - 15  # its file keeps no more
     # Its GELU is a table of F16 values.
-    tolerance = 30 * TOLERANCE if architecture in ("gpt2", "gemma3") else TOLERANCE
+    tolerance = 30 * TOLERANCE if architecture.startswith(("gpt2", "gemma")) else TOLERANCE
     np.testing.assert_allclose(got[stored], wanted[stored], rtol=0, atol=tolerance)
 
 

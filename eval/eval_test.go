@@ -220,3 +220,14 @@ func TestMemoryDoesNotGrowWithTheTextAndNoFileIsWritten(t *testing.T) {
 		t.Errorf("the heap went from %d to %d bytes", early, late)
 	}
 }
+
+func TestASavedBaseKeepsTheCapOnItsLogits(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Options{Architecture: "gemma4_text"})
+	saved, text := filepath.Join(t.TempDir(), "base.gguf"), testenv.WriteFile(t, "a.txt", digits(100))
+	live := run(t, Options{Model: model, Base: model, SaveBase: saved, Text: text, Context: 50, ByLayer: true})
+	again := run(t, Options{Model: model, Base: saved})
+	if *again.KLDMean > 1e-7 || *again.BasePPL != *live.BasePPL {
+		t.Errorf("the model is %g from its own saved pass, whose perplexity is %g and not %g",
+			*again.KLDMean, *again.BasePPL, *live.BasePPL)
+	}
+}

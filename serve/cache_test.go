@@ -27,7 +27,11 @@ func blockFiles(dir string) (paths []string) {
 }
 
 func TestACachedAnswerEqualsAColdOneAfterARestart(t *testing.T) {
-	for _, architecture := range append([]string{"llama"}, testmodel.Unusual...) {
+	all := append([]string{"llama"}, testmodel.Unusual...)
+	if testenv.Engine() != "llama" {
+		all = append(all, testmodel.Recent...)
+	}
+	for _, architecture := range all {
 		model := testmodel.Write(t, testmodel.ForLlama(architecture))
 		o := Options{DiskFolder: t.TempDir(), KVType: "q8_0"}
 		request := greedy(digits(1, 300), 20)

@@ -9,6 +9,7 @@ package decode
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/zenlm/zq/gguf"
@@ -29,6 +30,8 @@ type Decoder struct {
 	// size is the number of logits, which may be more than the tokenizer has tokens.
 	size     int
 	sampling sample.Settings
+	// suppressed are the tokens that the model must never write, such as those that stand for an image.
+	suppressed []int32
 	// unusable has an error for each of the model's own settings that is out of range.
 	unusable []error
 
@@ -55,6 +58,8 @@ func New(meta *gguf.Metadata, size int, sampling sample.Settings) (*Decoder, err
 	}
 	recommended, unusable := sample.Recommended(meta)
 	d := &Decoder{Language: l, unusable: unusable, size: size, sampling: sampling.Over(recommended)}
+	suppressed, _ := meta.Ints("tokenizer.ggml.suppress_tokens")
+	d.suppressed = slices.DeleteFunc(slices.Clone(suppressed), func(token int32) bool { return !d.has([]int32{token}) })
 	d.chat = sync.OnceValues(d.learnChat)
 	d.plain = sync.OnceValue(func() *vocabulary {
 		return d.newVocabulary(l.Tokenizer.IsStop, func(int32) bool { return false })

@@ -118,6 +118,16 @@ func TestEachLimitEndsTheAnswerInItsPlace(t *testing.T) {
 	}
 }
 
+func TestASuppressedTokenIsNeverPicked(t *testing.T) {
+	b := int32(len(markers) + 1 + 'b')
+	d := newDecoder(t, Sampling{}, map[string]any{"tokenizer.ggml.suppress_tokens": []int32{b, 1 << 20}})
+	request := Request{}
+	request.Bias = map[int32]float32{b: 50}
+	if got := run(t, d, request, "abc", nil).Content; got != "azc" || request.Bias[b] != 50 {
+		t.Errorf("the answer is %q, and the request's bias %g", got, request.Bias[b])
+	}
+}
+
 func TestArgumentsStreamBetweenTheOpeningAndTheWholeCall(t *testing.T) {
 	const call = `<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>`
 	var log strings.Builder

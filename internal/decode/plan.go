@@ -3,6 +3,7 @@ package decode
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/zenlm/zq/internal/decode/grammar"
@@ -60,7 +61,16 @@ func (p *Plan) Slow() bool { return p.start != nil || !p.chain.Quick() }
 
 func (p *Plan) settleSampling() (err error) {
 	d := p.decoder
-	p.chain, err = sample.NewChain(d.Sampling(p.Request), d.Language.Tokenizer, d.size)
+	settings := d.Sampling(p.Request)
+	if len(d.suppressed) > 0 {
+		asked := settings.Bias
+		settings.Bias = map[int32]float32{}
+		maps.Copy(settings.Bias, asked)
+		for _, token := range d.suppressed {
+			settings.Bias[token] = sample.Banned
+		}
+	}
+	p.chain, err = sample.NewChain(settings, d.Language.Tokenizer, d.size)
 	if wrong, ok := errors.AsType[*sample.SettingError](err); ok {
 		return &RequestError{wrong.Name, err}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/autograd"
 	"github.com/zenlm/zq/internal/engine/cpu"
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/arch"
 )
 
@@ -68,6 +69,8 @@ type backward struct {
 	results  []Sensitivity
 	// streams[layer][chunk] is the residual stream before a block, or before the final norm.
 	streams [][][]float32
+	// These have each chunk's carried floats, and the gradient at them.
+	carried, atCarried [][]float32
 }
 
 // Backward finds, for each of some independent chunks, the gradients of its loss:
@@ -84,9 +87,10 @@ func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptio
 	}
 	b := &backward{
 		Native: n, options: o, tape: autograd.New(n.runner), repacker: autograd.NewRepacker(n.Pool(), o.Fast),
-		streams: make([][][]float32, n.Spec.Layers+1),
+		streams: make([][][]float32, n.Spec.Layers+1), carried: make([][]float32, len(chunks)),
 	}
 	forward := SweepOptions{Observe: o.Observe, Step: o.Step, Entering: b.save, repacker: b.repacker}
+	forward.carried = b.carried
 	states, err := n.Sweep(ctx, chunks, forward)
 	if err != nil {
 		return nil, err
@@ -99,20 +103,38 @@ func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptio
 	if err != nil || o.LossOnly {
 		return b.results, err
 	}
+	for _, own := range b.carried {
+		b.atCarried = append(b.atCarried, make([]float32, len(own)))
+	}
 	for index := n.Spec.Layers - 1; index >= 0; index-- {
 		if err := b.throughLayer(ctx, index, gradients); err != nil {
 			return nil, err
 		}
 	}
+	embedding, err := b.withTransposes(n.embedding)
+	if err != nil {
+		return nil, err
+	}
 	for i, g := range gradients {
 		pass := autograd.Pass{
-			Weights: n.embedding.Block, IDs: chunks[i], Separator: n.separator, Observe: b.observer(i),
+			Weights: embedding, IDs: chunks[i], Separator: n.separator, Observe: b.observer(i),
+			Carried: b.carried[i], AtCarried: b.atCarried[i],
 		}
 		if err := b.tape.Backward(pass, g); err != nil {
 			return nil, err
 		}
 	}
 	return b.results, nil
+}
+
+// withTransposes returns the weights of a block at one of the model's ends, which is read again if it has matrices.
+func (b *backward) withTransposes(end *layer) (*weights.Block, error) {
+	if len(end.Graph.Sites()) == 0 {
+		return end.Block, nil
+	}
+	loader := b.loader(nil)
+	loader.Pack = b.repacker.Pack
+	return loader.Block(end.Graph)
 }
 
 // throughLoss replaces each chunk's stream after the last block with the gradient there, and returns them.
@@ -125,6 +147,10 @@ func (b *backward) throughLoss(ctx context.Context) ([][]float32, error) {
 		}
 		atStates = head.gradient
 	}
+	final, err := b.withTransposes(b.final)
+	if err != nil {
+		return nil, err
+	}
 	streams := b.streams[b.Spec.Layers]
 	for i, stream := range streams {
 		g, err := atStates(ctx, i)
@@ -135,7 +161,7 @@ func (b *backward) throughLoss(ctx context.Context) ([][]float32, error) {
 			continue
 		}
 		pass := autograd.Pass{
-			Weights: b.final.Block, Rows: stream, Observe: b.observer(i), Learn: b.learner(b.Spec.Layers),
+			Weights: final, Rows: stream, Observe: b.observer(i), Learn: b.learner(b.Spec.Layers),
 		}
 		if err := b.tape.Backward(pass, g); err != nil {
 			return nil, err
@@ -206,6 +232,7 @@ func (b *backward) throughLayer(ctx context.Context, index int, gradients [][]fl
 			return err
 		}
 		pass.Rows, pass.Long, pass.Observe = b.streams[index][i], b.IsLong(len(g)/b.Spec.Width), b.observer(i)
+		pass.Carried, pass.AtCarried = b.carried[i], b.atCarried[i]
 		err := b.tape.Backward(pass, g)
 		if err := cmp.Or(b.Err(), err); err != nil {
 			return err

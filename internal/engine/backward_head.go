@@ -87,7 +87,9 @@ func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error)
 				figures[first+token] = toLogitGradient(p, label(first+token, p))
 			}
 			for piece := range h.pieces {
-				p = p[copy(h.row(piece, token), p):]
+				row := h.row(piece, token)
+				throughCap(p, row, h.Spec.Graph.LogitCap)
+				p = p[copy(row, p):]
 			}
 		})
 		if h.options.LossOnly {
@@ -116,6 +118,20 @@ func (h *headPieces) multiply(states []float32, tokens int) {
 		products = append(products, matmul.Product{Matrix: piece.Matrix, Out: h.logits[i]})
 	}
 	h.Multiplier().Multiply(states, products...)
+	for _, logits := range h.logits {
+		h.SoftCap(logits, h.Spec.Graph.LogitCap)
+	}
+}
+
+// throughCap takes the start of g from some capped logits back to the head's outputs. A limit of 0 is no cap.
+func throughCap(g, logits []float32, limit float32) {
+	if limit == 0 {
+		return
+	}
+	inverse := 1 / (limit * limit)
+	for i, logit := range logits {
+		g[i] *= 1 - logit*logit*inverse
+	}
 }
 
 func (h *headPieces) row(piece, token int) []float32 {

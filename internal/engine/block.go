@@ -52,7 +52,7 @@ func (n *Native) inputsOf(site *graph.Site, x []float32) []Input {
 }
 
 // Block runs parts of one layer on whole chunks, for the methods that change its matrices in between.
-// Their hidden is the residual stream as the sublayer finds it. What they return is valid until the
+// Their hidden is as the sublayer finds it: see HiddenWidth. What they return is valid until the
 // model next runs. A Student's block takes the original's sublayers and sites too.
 type Block struct {
 	Graph     *graph.Block
@@ -77,10 +77,11 @@ func (b *Block) Reload(site *graph.Site) error {
 
 func (b *Block) run(part lower.Part, hidden []float32) []float32 {
 	n := b.engine
-	tokens := len(hidden) / n.Spec.Width
+	tokens := len(hidden) / n.HiddenWidth()
+	pass := cpu.Pass{Weights: b.weights, Spans: n.alone(n.cacheFor(b.Graph), 0, tokens, tokens)}
+	pass.Rows, pass.Carried = n.Split(hidden)
 	part.Block = b.Graph
-	return n.runner.Run(cpu.Compile(part, cpu.Options{}),
-		cpu.Pass{Weights: b.weights, Rows: hidden, Spans: n.alone(n.cacheFor(b.Graph), 0, tokens, tokens)})
+	return n.runner.Run(cpu.Compile(part, cpu.Options{}), pass)
 }
 
 func (b *Block) compute(wanted *graph.Node, hidden []float32, given ...*graph.Node) []float32 {

@@ -141,6 +141,9 @@ func (m *Model) Pool() *parallel.Pool { return m.runner.Pool }
 // Multiplier returns the model's products, for work between its passes.
 func (m *Model) Multiplier() *matmul.Multiplier { return m.runner.Multiplier }
 
+// SoftCap makes each logit x into limit × tanh(x / limit), on the model's threads. A limit of 0 changes nothing.
+func (m *Model) SoftCap(logits []float32, limit float32) { m.runner.SoftCap(logits, limit) }
+
 // Close stops the model's threads, and closes the source if Open opened it.
 func (m *Model) Close() {
 	m.Pool().Close()

@@ -39,16 +39,16 @@ type Native struct {
 	caches map[cacheKey]*matmul.Cache
 
 	// These are reused from step to step.
-	stream, lastGuessed  []float32
-	replayer             recurrent.Runner
-	spans                []cpu.Span
-	gpuSpans             []gpu.Span
-	offloaded            []*offload.Block
-	terms                []cpu.Term
-	inputs               []Input
-	byHead               []float32
-	hostLogits           []float32
-	gpuStates, gpuLogits gpu.Buffer
+	stream, carried, lastGuessed []float32
+	replayer                     recurrent.Runner
+	spans                        []cpu.Span
+	gpuSpans                     []gpu.Span
+	offloaded                    []*offload.Block
+	terms                        []cpu.Term
+	inputs                       []Input
+	byHead                       []float32
+	hostLogits                   []float32
+	gpuStates, gpuLogits         gpu.Buffer
 }
 
 type cacheKey struct {
@@ -207,18 +207,29 @@ func (n *Native) alone(cache *matmul.Cache, position, tokens, length int) []cpu.
 	return []cpu.Span{{Span: matmul.Span{Cache: cache, Position: position, Tokens: tokens}, Long: n.IsLong(length)}}
 }
 
-// Embed fills hidden, [tokens][Width], with the residual stream before the first block.
+// HiddenWidth returns how many floats cross from block to block for each token. A chunk's hidden floats are its
+// residual stream, [tokens][Width], and after that the floats that its tokens carry, if the model has any.
+func (n *Native) HiddenWidth() int { return n.Spec.Width + n.Spec.Graph.Carried }
+
+// Split returns the two parts of a chunk's hidden floats.
+func (n *Native) Split(hidden []float32) (stream, carried []float32) {
+	size := len(hidden) / n.HiddenWidth() * n.Spec.Width
+	return hidden[:size], hidden[size:]
+}
+
+// Embed fills hidden with what enters the first block.
 func (n *Native) Embed(tokens []int32, hidden []float32) error {
-	return n.embed(tokens, n.alone(nil, 0, len(tokens), 0), hidden)
+	stream, carried := n.Split(hidden[:len(tokens)*n.HiddenWidth()])
+	return n.embed(tokens, n.alone(nil, 0, len(tokens), 0), stream, carried)
 }
 
 // embed is for the tokens of one span.
-func (n *Native) embed(tokens []int32, span []cpu.Span, hidden []float32) error {
+func (n *Native) embed(tokens []int32, span []cpu.Span, stream, carried []float32) error {
 	if err := n.checkTokens(tokens, span[0].Position); err != nil {
 		return err
 	}
-	pass := cpu.Pass{Weights: n.embedding.Block, IDs: tokens, Separator: n.separator, Spans: span}
-	copy(hidden, n.runner.Run(n.embedding.program(false), pass))
+	pass := cpu.Pass{Weights: n.embedding.Block, IDs: tokens, Carried: carried, Separator: n.separator, Spans: span}
+	copy(stream, n.runner.Run(n.embedding.program(false), pass))
 	return n.runner.Err()
 }
 
@@ -227,10 +238,11 @@ func (n *Native) finish(hidden []float32) {
 	n.runner.Run(n.final.program(false), cpu.Pass{Weights: n.final.Block, Rows: hidden})
 }
 
-// HeadInput returns what the head multiplies, given the stream after the last block.
+// HeadInput returns what the head multiplies, given the hidden floats after the last block.
 // It is valid until the model next runs.
 func (n *Native) HeadInput(hidden []float32) []float32 {
-	n.stream = append(n.stream[:0], hidden...)
+	stream, _ := n.Split(hidden)
+	n.stream = append(n.stream[:0], stream...)
 	n.finish(n.stream)
 	return n.stream
 }
@@ -269,6 +281,9 @@ func (n *Native) logits(steps []Step, states, logits []float32) error {
 		states, logits = states[s.Wanted*n.Spec.Width:], logits[s.Wanted*own.Spec.Vocabulary:]
 	}
 	n.runner.MultiplyTerms(n.terms)
+	for _, t := range n.terms {
+		n.SoftCap(t.Out[:t.Tokens*t.Rows()], n.Spec.Graph.LogitCap)
+	}
 	return n.Err()
 }
 
@@ -292,7 +307,7 @@ func (n *Native) LogitsOnGPU(states []float32) (gpu.Memory, error) {
 	}
 	q, width, vocabulary := n.Queue(), n.Spec.Width, n.Spec.Vocabulary
 	tokens := len(states) / width
-	if n.head.Delta != (weights.Delta{}) {
+	if n.head.Delta != (weights.Delta{}) || n.Spec.Graph.LogitCap != 0 {
 		n.hostLogits = matmul.Grow(n.hostLogits, tokens*vocabulary)
 		if err := n.Logits(states, n.hostLogits); err != nil {
 			return gpu.Memory{}, err

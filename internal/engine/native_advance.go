@@ -39,11 +39,14 @@ func (n *Native) start(ctx context.Context, s *Session) error {
 	return nil
 }
 
-// hostCaches returns a new KV cache for each block that keeps it on the CPU, and nil for one without attention.
+// hostCaches returns a new KV cache for each block that keeps it on the CPU, and nil for one that has no
+// attention, or shares another's cache.
 func (n *Native) hostCaches() []*matmul.Cache {
 	caches := make([]*matmul.Cache, n.hostBlocks())
 	for index := range caches {
-		caches[index] = n.newCache(n.Spec.Graph.Layers[index])
+		if n.Spec.Graph.CacheLayer(index) == index {
+			caches[index] = n.newCache(n.Spec.Graph.Layers[index])
+		}
 	}
 	if n.draft != nil {
 		caches = append(caches, n.newCache(n.draft.layer.Graph))
@@ -76,24 +79,28 @@ func (n *Native) advance(ctx context.Context, steps []Step) ([]float32, error) {
 	if err := n.embedSteps(steps); err != nil {
 		return nil, err
 	}
-	states := n.stream
+	states, carried, lastWriter := n.stream, n.carried, n.Spec.Graph.LastWriter()
 	for index, l := range n.resident[:n.hostBlocks()] {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		deltas := l.HasDeltas
+		if index == lastWriter+1 {
+			carried = n.dropUnwanted(carried)
+		}
+		deltas, cache := l.HasDeltas, n.Spec.Graph.CacheLayer(index)
 		for i, s := range steps {
 			span := &n.spans[i]
-			span.Cache, span.Weights = s.Session.caches[index], s.Session.model.Native().resident[index].Block
+			span.Cache, span.Weights = s.Session.caches[cache], s.Session.model.Native().resident[index].Block
 			if r := s.Session.recurrence; r != nil {
 				span.Memory = &r.memories[index]
 			}
 			deltas = deltas || span.Weights != l.Block
 		}
-		if index == len(n.resident)-1 && n.draft == nil {
+		if index == lastWriter && n.draft == nil {
 			n.markUnwanted(steps)
 		}
-		states = n.runner.Run(l.program(deltas), cpu.Pass{Weights: l.Block, Rows: n.stream, Spans: n.spans})
+		pass := cpu.Pass{Weights: l.Block, Rows: states, Carried: carried, Spans: n.spans}
+		states = n.runner.Run(l.program(deltas), pass)
 	}
 	if n.hostBlocks() < len(n.resident) {
 		states = n.advanceOnGPUs(steps)
@@ -136,15 +143,29 @@ func (n *Native) embedSteps(steps []Step) error {
 		}
 	}
 	n.stream = matmul.Grow(n.stream, tokens*n.Spec.Width)
-	rest := n.stream
+	n.carried = matmul.Grow(n.carried, tokens*n.Spec.Graph.Carried)
+	rest, carried := n.stream, n.carried
 	for i, s := range steps {
-		size := len(s.Tokens) * n.Spec.Width
-		if err := s.Session.model.Native().embed(s.Tokens, n.spans[i:i+1], rest[:size]); err != nil {
+		size, carriedSize := len(s.Tokens)*n.Spec.Width, len(s.Tokens)*n.Spec.Graph.Carried
+		err := s.Session.model.Native().embed(s.Tokens, n.spans[i:i+1], rest[:size], carried[:carriedSize])
+		if err != nil {
 			return err
 		}
-		rest = rest[size:]
+		rest, carried = rest[size:], carried[carriedSize:]
 	}
 	return nil
+}
+
+// dropUnwanted narrows the spans to the tokens that the stream still has, and returns their carried floats.
+func (n *Native) dropUnwanted(carried []float32) []float32 {
+	carried = cpu.GatherWanted(carried, n.Spec.Graph.Carried, n.spans)
+	for i := range n.spans {
+		s := &n.spans[i]
+		s.Position += s.Unwanted
+		s.Tokens -= s.Unwanted
+		s.Unwanted = 0
+	}
+	return carried
 }
 
 func (n *Native) markUnwanted(steps []Step) {

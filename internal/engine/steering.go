@@ -39,7 +39,7 @@ func (s Steering) apply(b *graph.Block, index int) *graph.Block {
 		return b.Insert(b.Output, graph.Shift{Vector: vector})
 	}
 	sublayers := b.Sublayers()
-	sublayer := sublayers[len(sublayers)-1]
+	sublayer := sublayers[min(1, len(sublayers)-1)] // a third one adds a per-layer input
 	if s.Attention {
 		sublayer = sublayers[0]
 	}

@@ -27,7 +27,7 @@ func TestEachArchitectureLowersToTheRecordedSteps(t *testing.T) {
 		testenv.Must(t, src.Close())
 		var text strings.Builder
 		blocks := spec.Graph.Layers[spec.Layers-1:]
-		if slices.Contains(testmodel.Hybrids, o.Architecture) {
+		if slices.Contains(testmodel.Hybrids, o.Architecture) || spec.Graph.Carried > 0 {
 			blocks = spec.Graph.Layers
 		}
 		for _, b := range blocks {

@@ -32,7 +32,9 @@ type SweepOptions struct {
 	// Entering, if not nil, sees the residual stream before each block, and last before the final norm.
 	Entering func(layer, chunk int, hidden []float32)
 
-	repacker *autograd.Repacker // for the backward pass
+	// These are for the backward pass. carried, if not nil, is given each chunk's carried floats.
+	repacker *autograd.Repacker
+	carried  [][]float32
 }
 
 // Sweep runs independent chunks, and returns each one's final states, [tokens
@@ -45,9 +47,13 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 func (n *Native) sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([][]float32, error) {
 	width := n.Spec.Width
 	states := make([][]float32, len(chunks))
+	if o.carried == nil {
+		o.carried = make([][]float32, len(chunks))
+	}
 	for i, tokens := range chunks {
 		states[i] = matmul.Grow(nil, len(tokens)*width)
-		if err := n.Embed(tokens, states[i]); err != nil {
+		o.carried[i] = matmul.Grow(nil, len(tokens)*n.Spec.Graph.Carried)
+		if err := n.embed(tokens, n.alone(nil, 0, len(tokens), 0), states[i], o.carried[i]); err != nil {
 			return nil, err
 		}
 	}
@@ -114,7 +120,7 @@ func (s *sweeper) block(ctx context.Context, index int, states [][]float32) erro
 		if s.Entering != nil {
 			s.Entering(index, i, hidden)
 		}
-		if err := s.chunk(ctx, index, loaded, hidden); err != nil {
+		if err := s.chunk(ctx, index, loaded, hidden, s.SweepOptions.carried[i]); err != nil {
 			return err
 		}
 		if s.Step != nil {
@@ -137,7 +143,7 @@ func (m *Model) notFinite(what string, block int) error {
 }
 
 // chunk takes one chunk through a block, a batch at a time.
-func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden []float32) error {
+func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden, carried []float32) error {
 	width := s.Spec.Width
 	tokens := len(hidden) / width
 	for first := 0; first < tokens; first += s.batchLength() {
@@ -152,6 +158,7 @@ func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden []float
 			continue
 		}
 		pass := cpu.Pass{Weights: l.Block, Rows: rows, Spans: s.alone(s.cacheFor(l.Graph), first, end-first, tokens)}
+		pass.Carried = carried[first*s.Spec.Graph.Carried : end*s.Spec.Graph.Carried]
 		if index == s.Spec.Layers-1 {
 			pass.Spans[0].Unwanted = min(max(s.From, first), end) - first
 		}

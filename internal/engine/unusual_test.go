@@ -11,7 +11,7 @@ import (
 
 func TestUnusualBlocksDoNotDependOnThreadsOrBatch(t *testing.T) {
 	tokens := randomTokens(300)
-	for _, architecture := range testmodel.Unusual {
+	for _, architecture := range slices.Concat(testmodel.Unusual, testmodel.Recent) {
 		dir := testmodel.Write(t, testmodel.Options{Architecture: architecture})
 		want, session := sweepLogits(t, open(t, dir, 1), tokens, 0), must(open(t, dir, 3).NewSession(t.Context()))
 		for _, end := range []int{1, 2, 9, 40, 41, 270, 271, 300} {

@@ -21,9 +21,11 @@ type Attention struct {
 	// Scale multiplies the scores.
 	Scale float32
 	// A token sees itself and those before it: no more than Window, unless that is 0.
-	// With Bidirectional it sees the rest of its span too.
+	// With Bidirectional it sees as far into the rest of its span.
 	Window        int
 	Bidirectional bool
+	// Sinks, if not nil, has a further score for each query head. It is not scaled, and has no value.
+	Sinks []float32
 }
 
 // Attender computes attention on a pool, a segment of positions at a time, so its
@@ -120,12 +122,21 @@ func (a *Attender) split() bool {
 
 // sight returns the first position that a team's query sees, and the one after the last.
 func (o *Attention) sight(t *team, query int) (first, end int) {
-	end = t.span.Position + (t.first+query)/o.Group + 1
-	if o.Bidirectional {
-		end = t.span.Position + t.span.Tokens
+	position := t.span.Position + (t.first+query)/o.Group
+	return Sight(position, t.span.Position+t.span.Tokens, o.Window, o.Bidirectional)
+}
+
+// Sight returns the first of some positions that one of them sees, and the one after the last.
+func Sight(position, positions, window int, bidirectional bool) (first, end int) {
+	end = min(position+1, positions)
+	if window > 0 {
+		first = max(0, end-window)
 	}
-	if o.Window > 0 {
-		first = max(0, end-o.Window)
+	switch {
+	case bidirectional && window > 0:
+		end = min(position+window, positions)
+	case bidirectional:
+		end = positions
 	}
 	return first, end
 }

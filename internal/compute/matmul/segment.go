@@ -57,9 +57,17 @@ func (p partials) merge(next partials, count int, scale float32) {
 
 func (p partials) finish(o *Attention, t *team) {
 	for query := range t.count {
-		sum, _, weight := p.of(query)
+		sum, largest, weight := p.of(query)
+		if o.Sinks != nil {
+			*weight += SinkWeight(o.Sinks[t.head*o.Group+(t.first+query)%o.Group], *largest, o.Scale)
+		}
 		simd.Affine(o.vector(o.Out, t.span.Cache.value, t, query), sum, 0, 1 / *weight)
 	}
+}
+
+// SinkWeight returns what a sink adds to a softmax's sum, in which the largest score has the weight 1.
+func SinkWeight(sink, largest, scale float32) float32 {
+	return float32(math.Exp(float64(sink - float32(largest*scale))))
 }
 
 // segmenter is one thread's buffers for attention.

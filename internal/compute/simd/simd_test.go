@@ -31,6 +31,18 @@ func TestElementwiseKernelsMatchTheirDefinitions(t *testing.T) {
 			func(x, _ []float32) { simd.SiLU(x) },
 			func(x, _ float64) float64 { return x / (1 + math.Exp(-x)) },
 		},
+		"ClampedSiLU": {
+			func(x, _ []float32) { simd.ClampedSiLU(x) },
+			func(x, _ float64) float64 { return min(x, 7) / (1 + math.Exp(-1.702*min(x, 7))) },
+		},
+		"ClampedPlusOne": {
+			func(x, _ []float32) { simd.ClampedPlusOne(x) },
+			func(x, _ float64) float64 { return max(-7, min(x, 7)) + 1 },
+		},
+		"SoftCap": {
+			func(x, _ []float32) { simd.SoftCap(x, 3, make([]float32, simd.SoftCapScratch)) },
+			func(x, _ float64) float64 { return 3 * math.Tanh(x/3) },
+		},
 		"GELU": {func(x, _ []float32) { simd.GELU(x) }, func(x, _ float64) float64 {
 			return 0.5 * x * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
 		}},

@@ -130,6 +130,50 @@ func SquaredReLU(x []float32) {
 	Multiply(x, x)
 }
 
+// The constants of gpt-oss's SwiGLU.
+const (
+	SwiGLULimit = 7
+	SwiGLUAlpha = 1.702
+)
+
+// ClampedSiLU replaces x with y × sigmoid(SwiGLUAlpha × y), where y is x but at most SwiGLULimit.
+func ClampedSiLU(x []float32) {
+	for i, v := range x {
+		if v > SwiGLULimit {
+			x[i] = SwiGLULimit
+		}
+	}
+	sigmoidGate(x, SwiGLUAlpha, 0)
+}
+
+// ClampedPlusOne brings x within SwiGLULimit of 0, and adds 1.
+func ClampedPlusOne(x []float32) {
+	for i, v := range x {
+		if v*v > SwiGLULimit*SwiGLULimit {
+			x[i] = float32(math.Copysign(SwiGLULimit, float64(v)))
+		}
+	}
+	Affine(x, x, 1, 1)
+}
+
+// SoftCapScratch is the length of the buffer that SoftCap needs.
+const SoftCapScratch = 512
+
+// SoftCap replaces x with limit × tanh(x / limit). A value's bits do not depend on its place, since all go
+// through whole vectors.
+func SoftCap(x []float32, limit float32, scratch []float32) {
+	arguments, sigmoids := scratch[:SoftCapScratch/2], scratch[SoftCapScratch/2:SoftCapScratch]
+	for len(x) > 0 {
+		count := copy(arguments, x)
+		clear(arguments[count:])
+		Affine(arguments, arguments, 0, 2/limit)
+		Sigmoid(sigmoids, arguments)
+		Affine(sigmoids, sigmoids, -0.5, 2*limit)
+		copy(x, sigmoids[:count])
+		x = x[count:]
+	}
+}
+
 // GELU applies the tanh form of GELU, using (1 + tanh u) / 2 = sigmoid(2u).
 func GELU(x []float32) {
 	const linear = 2 * math.Sqrt2 / math.SqrtPi

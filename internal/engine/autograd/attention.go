@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/graph"
 )
@@ -20,18 +21,12 @@ type attentionTiles struct {
 	// As in matmul.Attention.
 	window int
 	whole  bool
+	sink   []float32 // the head's one, or nil
 }
 
 // sight returns the first of some tokens that one sees, and that after the last.
 func (a *attentionTiles) sight(token, tokens int) (first, end int) {
-	end = min(token+1, tokens)
-	if a.whole {
-		end = tokens
-	}
-	if a.window > 0 {
-		first = max(0, end-a.window)
-	}
-	return first, end
+	return matmul.Sight(token, tokens, a.window, a.whole)
 }
 
 // differentiate fills dQueries, dKeys and dValues, given queries, keys, values and
@@ -87,7 +82,12 @@ func (a *attentionTiles) weigh(query, keys int, means []float32, scale float32) 
 				scores.Run(key / tileSide)[key%tileSide] = float32(math.Inf(-1))
 			}
 		}
-		inverse := 1 / scores.Exponentiate(-scores.Maximum(), scale)
+		largest := scores.Maximum()
+		sum := scores.Exponentiate(-largest, scale)
+		if a.sink != nil {
+			sum += matmul.SinkWeight(a.sink[0], largest, scale)
+		}
+		inverse := 1 / sum
 		start := a.start.data[row*tileSide:][:tileSide]
 		simd.Affine(start, start, -means[token], inverse)
 		for unit := range a.dOut.columns {
@@ -104,7 +104,7 @@ func (a *attentionTiles) weigh(query, keys int, means []float32, scale float32) 
 type attention struct {
 	graph.Attention
 	queries, keys, values, out  []float32
-	atOut                       []float32
+	atOut, sinks                []float32
 	atQueries, atKeys, atValues []float32
 	// valueStride is the distance between two heads' values, and between their gradients.
 	valueStride int
@@ -119,7 +119,8 @@ func (t *Tape) throughAttention(n *graph.Node, op graph.Attention) {
 	}
 	a.atQueries, a.atKeys = t.bufferFor(queries), t.bufferFor(queries)
 	a.atValues = t.buffer(t.tokens * op.Heads * a.valueStride)
-	if t.pass.Queue != nil && a.valueStride == op.KeyWidth {
+	a.sinks = t.pass.Weights.Of(n).Sinks
+	if t.pass.Queue != nil && a.valueStride == op.KeyWidth && a.sinks == nil && (!op.Bidirectional || op.Window == 0) {
 		t.pass.Queue.Differentiate(gpu.Gradients{
 			Cache:   gpu.Cache{Heads: op.KVHeads, Group: op.Group(), KeyWidth: op.KeyWidth, ValueWidth: op.ValueWidth},
 			Queries: a.queries, Keys: a.keys, Values: a.values, Out: a.out, AtOut: a.atOut,
@@ -152,7 +153,10 @@ func (t *Tape) throughAttention(n *graph.Node, op graph.Attention) {
 func (t *Tape) throughHead(a *attention, thread, head int) {
 	tiles, shared := &t.tiles[thread], head/a.Group()
 	queryStride, outStride := a.Heads*a.KeyWidth, a.Heads*a.ValueWidth
-	tiles.window, tiles.whole = a.Window, a.Bidirectional
+	tiles.window, tiles.whole, tiles.sink = a.Window, a.Bidirectional, nil
+	if a.sinks != nil {
+		tiles.sink = a.sinks[head:]
+	}
 	tiles.queries.load(a.queries[head*a.KeyWidth:], t.tokens, a.KeyWidth, queryStride)
 	tiles.keys.load(a.keys[shared*a.KeyWidth:], t.tokens, a.KeyWidth, a.KVHeads*a.KeyWidth)
 	tiles.values.load(a.values[shared*a.valueStride:], t.tokens, a.ValueWidth, a.KVHeads*a.valueStride)

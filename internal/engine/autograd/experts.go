@@ -1,6 +1,8 @@
 package autograd
 
 import (
+	"sort"
+
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/graph"
 )
@@ -16,10 +18,14 @@ func (t *Tape) throughCombine(n *graph.Node) {
 	t.Routing.Dispatch(atOutput, g, n.Width)
 	t.release(g)
 	t.multiplyTransposed(down, atOutput, atInput, false)
-	atWeights := t.buffer(len(t.Routing.Tokens))
+	atWeights, stack := t.buffer(len(t.Routing.Tokens)), t.pass.Weights.Of(down).Matrices
 	t.eachRow(atInput, input.Width, func(_ int, slopes []float32, pair int) {
 		output, weight := atOutput[pair*n.Width:][:n.Width], t.Routing.PairWeights[pair]
 		atWeights[pair] = simd.Dot(t.Value(input)[pair*input.Width:][:input.Width], slopes)
+		if stack[0].Bias != nil {
+			expert := sort.SearchInts(t.Routing.Starts[:len(stack)], pair+1) - 1
+			atWeights[pair] += simd.Dot(output, stack[expert].Bias)
+		}
 		simd.Affine(slopes, slopes, 0, weight)
 		simd.Affine(output, output, 0, weight)
 	})
@@ -45,21 +51,28 @@ func (t *Tape) throughDispatch(n *graph.Node) {
 func (t *Tape) throughRoute(n *graph.Node) {
 	atWeights := t.take(n)
 	atLogits := t.bufferFor(n)
-	r := &t.Routing
+	r, scaled := &t.Routing, t.pass.Weights.Of(n).Scales != nil
 	t.eachRow(atLogits, r.Count, func(_ int, logits []float32, token int) {
 		first, end := token*r.Used, (token+1)*r.Used
+		scores := t.Value(n)[token*r.Count:][:r.Count]
+		var chosen float32 // the sum of the chosen experts' scores
 		var shared float32 // what comes back through the sum that the weights are divided by
 		for i := first; i < end && r.Normalized; i++ {
 			shared += r.Weights[i] * atWeights[r.Pairs[i]] / r.Scale
+			chosen += scores[r.Chosen[i]]
 		}
 		// First comes the gradient at the logarithms of the scores.
 		clear(logits)
 		var total float32
 		for i := first; i < end; i++ {
 			logits[r.Chosen[i]] = r.Weights[i] * (atWeights[r.Pairs[i]] - shared)
+			if scaled && r.Normalized { // an expert's own factor has no part in that sum
+				share := scores[r.Chosen[i]] / chosen * r.Scale
+				logits[r.Chosen[i]] = r.Weights[i]*atWeights[r.Pairs[i]] - share*shared
+			}
 			total += logits[r.Chosen[i]]
 		}
-		for expert, score := range t.Value(n)[token*r.Count:][:r.Count] {
+		for expert, score := range scores {
 			if r.Sigmoid {
 				logits[expert] *= 1 - score
 			} else {

@@ -87,6 +87,20 @@ func toSlopes(f graph.Activation, x, y []float32) {
 	case graph.GELU:
 		linear := float32(2 * math.Sqrt2 / math.SqrtPi)
 		toSigmoidSlopes(x, y, linear, linear*0.044715)
+	case graph.ClampedSiLU:
+		for i, v := range x {
+			toSigmoidSlopes(x[i:i+1], y[i:], simd.SwiGLUAlpha, 0)
+			if v > simd.SwiGLULimit {
+				x[i] = 0
+			}
+		}
+	case graph.ClampedPlusOne:
+		for i, v := range x {
+			x[i] = 1
+			if v*v > simd.SwiGLULimit*simd.SwiGLULimit {
+				x[i] = 0
+			}
+		}
 	case graph.SquaredReLU:
 		for i, v := range x {
 			x[i] = 2 * max(v, 0)

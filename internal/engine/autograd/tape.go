@@ -38,6 +38,8 @@ type Pass struct {
 	IDs       []int32
 	Separator int32
 	Long      bool
+	// Carried are the floats of Keep and Recall after the last block. AtCarried is the gradient at them so far.
+	Carried, AtCarried []float32
 	// Queue, if not nil, takes the gradients of attention.
 	Queue *gpu.Queue
 	// Observe sees the gradient at the output of each matrix but a router, and of the tokens' embedding.
@@ -121,8 +123,10 @@ func (t *Tape) recompute(block *graph.Block) error {
 		span.Cache = t.caches[shape]
 	}
 	p := t.pass
-	t.Run(cpu.Compile(part, cpu.Options{}),
-		cpu.Pass{Weights: p.Weights, Rows: p.Rows, IDs: p.IDs, Separator: p.Separator, Spans: []cpu.Span{span}})
+	t.Run(cpu.Compile(part, cpu.Options{}), cpu.Pass{
+		Weights: p.Weights, Rows: p.Rows, IDs: p.IDs, Carried: p.Carried, Separator: p.Separator,
+		Spans: []cpu.Span{span},
+	})
 	return t.Err()
 }
 
@@ -157,6 +161,13 @@ func (t *Tape) through(n *graph.Node) {
 		t.accumulate(n.Inputs[0], g)
 	case graph.Scale:
 		t.inPlace(n, func(_ int, g []float32, _ int) { simd.Affine(g, g, 0, op.Factor) })
+	case graph.Gain:
+		factor := t.pass.Weights.Of(n).Scales[0]
+		t.inPlace(n, func(_ int, g []float32, _ int) { simd.Affine(g, g, 0, factor) })
+	case graph.Keep:
+		t.throughKeep(n, op)
+	case graph.Recall:
+		t.throughRecall(n, op)
 	case graph.Shift:
 		t.accumulate(n.Inputs[0], t.take(n))
 	case graph.Ablate: // it is its own transpose

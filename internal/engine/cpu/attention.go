@@ -122,17 +122,25 @@ func (k rotate) String() string { return lower.Describe("rotate", k.node.Inputs.
 
 func (k rotate) run(r *Runner) {
 	r.cutPieces(k.node)
-	width := k.node.Width / k.node.Op.(graph.RoPE).Heads
-	r.Pool.Run(len(r.scratch.pieces), func(_, index int) {
-		p := &r.scratch.pieces[index]
-		placer := p.placer(lower.Placed{RoPE: k.node})
-		for i := range p.Tokens {
-			for head := range slices.Chunk(r.rowOf(k.node, p.token+i), width) {
-				placer.place(head, p.Position+i)
-			}
-		}
-	})
+	r.scratch.rotation = rotateRound{k.node, r}
+	r.Pool.Do(len(r.scratch.pieces), &r.scratch.rotation)
 	clear(r.scratch.pieces)
+}
+
+// rotateRound has a task for each piece.
+type rotateRound struct {
+	node   *graph.Node
+	runner *Runner
+}
+
+func (t *rotateRound) Task(_, index int) {
+	p, width := &t.runner.scratch.pieces[index], t.node.Width/t.node.Op.(graph.RoPE).Heads
+	placer := p.placer(lower.Placed{RoPE: t.node})
+	for i := range p.Tokens {
+		for head := range slices.Chunk(t.runner.rowOf(t.node, p.token+i), width) {
+			placer.place(head, p.Position+i)
+		}
+	}
 }
 
 // trim drops the unwanted tokens from all the values that are still needed.
@@ -180,5 +188,6 @@ func (k attend) run(r *Runner) {
 	r.attender.Attend(matmul.Attention{
 		Queries: r.Value(k.node.Inputs[0]), Out: r.Value(k.node), Spans: spans,
 		Heads: op.KVHeads, Group: op.Group(), Scale: op.Scale, Window: op.Window, Bidirectional: op.Bidirectional,
+		Sinks: r.pass.Weights.Of(k.node).Sinks,
 	})
 }

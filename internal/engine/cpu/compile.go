@@ -89,6 +89,12 @@ func (c *compiler) lower(n *graph.Node) {
 		c.inPlace(n, &byRow{n, normalizeGroups{n}})
 	case graph.Embed:
 		c.Emit(lookUp{n}, nil, lower.Write{Node: n})
+	case graph.Keep:
+		c.inPlace(n, keep{n})
+	case graph.Recall:
+		c.Emit(recall{n}, nil, lower.Write{Node: n})
+	case graph.Gain:
+		c.inPlace(n, &byRow{n, gain{n}})
 	case graph.Slice:
 		c.Emit(&byRow{n, slice{n}}, n.Inputs, lower.Write{Node: n})
 	case graph.Dispatch:

@@ -23,8 +23,8 @@ type Routing struct {
 	Tokens      []int32
 	PairWeights []float32
 
-	scores, bias []float32
-	merits       [][]float32 // for each thread
+	scores, bias, scales []float32
+	merits               [][]float32 // for each thread
 }
 
 // route turns a router's logits into scores, and chooses by them.
@@ -36,6 +36,7 @@ func (k route) run(r *Runner) {
 	routing := &r.Routing
 	routing.Router = k.node.Op.(graph.Route).Router
 	routing.scores, routing.bias = r.Value(k.node), r.pass.Weights.Of(k.node).Bias
+	routing.scales = r.pass.Weights.Of(k.node).Scales
 	routing.merits = resize(routing.merits, r.Pool.Threads())
 	routing.Chosen = resize(routing.Chosen, r.tokens*routing.Used)
 	routing.Weights = resize(routing.Weights, r.tokens*routing.Used)
@@ -155,6 +156,9 @@ func (r *choosing) Task(thread, token int) {
 			weights[i] /= total + 1e-20
 		}
 		weights[i] *= r.Scale
+		if r.scales != nil {
+			weights[i] *= r.scales[r.Chosen[token*r.Used+i]]
+		}
 	}
 }
 

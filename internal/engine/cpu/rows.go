@@ -76,6 +76,7 @@ func (k normalize) row(_ *Runner, x []float32, at place) {
 
 var activations = [...]func([]float32){
 	graph.SiLU: simd.SiLU, graph.GELU: simd.GELU, graph.ExactGELU: simd.ExactGELU, graph.SquaredReLU: simd.SquaredReLU,
+	graph.ClampedSiLU: simd.ClampedSiLU, graph.ClampedPlusOne: simd.ClampedPlusOne,
 }
 
 // Activate applies the nonlinearity of a node to x.
@@ -105,6 +106,14 @@ type scale struct{ factor float32 }
 func (k scale) String() string { return "scale" }
 
 func (k scale) row(_ *Runner, x []float32, _ place) { simd.Affine(x, x, 0, k.factor) }
+
+type gain struct{ node *graph.Node }
+
+func (gain) String() string { return "gain" }
+
+func (k gain) row(_ *Runner, x []float32, at place) {
+	simd.Affine(x, x, 0, at.weights.Of(k.node).Scales[0])
+}
 
 type add struct{ term lower.Term }
 

@@ -28,11 +28,12 @@ type Runner struct {
 	memory    recurrent.Memory // for a span that has none
 
 	// These belong to the current pass.
-	pass    Pass
-	values  [][]float32 // by node ID
-	tokens  int
-	trimmed bool // the values have only the wanted tokens' rows
-	runs    []run
+	pass         Pass
+	values       [][]float32 // by node ID
+	tokens       int
+	carriedWidth int
+	trimmed      bool // the values have only the wanted tokens' rows
+	runs         []run
 
 	err error
 }
@@ -53,6 +54,8 @@ type scratch struct {
 	raw             []byte
 	rows            rowRound
 	store           storeRound
+	capping         capRound
+	rotation        rotateRound
 }
 
 // run is consecutive tokens of a pass that have the same weights.
@@ -67,6 +70,8 @@ type Pass struct {
 	// Rows are those of the program's first given value. An embedding has IDs in their place.
 	Rows []float32
 	IDs  []int32
+	// Carried has each token's floats for Keep and Recall, which need the Spans.
+	Carried []float32
 	// Separator is the token after which the second segment begins, or -1.
 	Separator int32
 	// Spans cover the tokens in order. A program that needs no positions can do without.
@@ -150,6 +155,7 @@ func (r *Runner) begin(p *Program, pass Pass) {
 		r.values[p.Given[0].ID] = pass.Rows
 		r.tokens = len(pass.Rows) / p.Given[0].Width
 	}
+	r.carriedWidth = len(pass.Carried) / max(r.tokens, 1)
 	r.findRuns()
 }
 

@@ -62,6 +62,9 @@ func (c *compiler) lower(n *graph.Node) {
 	case graph.Route:
 		c.Emit(route{n}, nil, lower.Write{Node: n, From: n.Inputs[0]})
 	case graph.Slice:
+		if n.Routed {
+			c.refuse(n)
+		}
 		c.Emit(slice{n}, n.Inputs, lower.Write{Node: n})
 	default:
 		c.residual(n)
@@ -73,15 +76,20 @@ func (c *compiler) lower(n *graph.Node) {
 func (c *compiler) input(linear *graph.Node) input {
 	x := linear.Inputs[0]
 	gated, ok := c.Gated(x)
-	if ok && gated.Activation.Op != graph.SquaredReLU && c.Private(x) && linear.Op.(graph.Linear).Heads == 0 {
+	if ok && hasKernel(gated.Activation) && c.Private(x) && linear.Op.(graph.Linear).Heads == 0 {
 		return input{Feed: lower.Feed{Value: gated.Gate}, activation: gated.Activation, factor: gated.Up}
 	}
 	return input{Feed: c.Feed(x)}
 }
 
+func hasKernel(activation *graph.Node) bool {
+	return int(activation.Op.(graph.Activation)) < len(activations)
+}
+
 func (c *compiler) attention(n *graph.Node) {
 	op, in := n.Op.(graph.Attention), c.AttentionInputs(n)
-	if ropeOf(in.Queries) != ropeOf(in.Keys) || len(n.Inputs) > 2 && op.ValueWidth != op.KeyWidth {
+	unusual := op.Sinks != "" || op.Shared || op.Bidirectional && op.Window > 0
+	if unusual || ropeOf(in.Queries) != ropeOf(in.Keys) || len(n.Inputs) > 2 && op.ValueWidth != op.KeyWidth {
 		c.refuse(n)
 		return
 	}

@@ -70,6 +70,13 @@ func (l Loader) Reload(b *Block, nodes []*graph.Node) error {
 			b.HasDeltas = b.HasDeltas || w.Matrices[0].Delta != Delta{}
 		case graph.Norm:
 			w.Norm = &Norm{l.vector(op.Weight), l.vector(op.Bias), op.Epsilon, op.Centered}
+			if op.Weight == "" {
+				w.Norm.Weight = slices.Repeat([]float32{1}, op.Width)
+			}
+		case graph.Gain:
+			w.Scales = l.vector(op.Weight)
+		case graph.Attention:
+			w.Sinks = l.vector(op.Sinks)
 		case graph.GroupNorm:
 			w.GroupNorms = nil
 			for group := range slices.Chunk(l.vector(op.Weight), n.Width/op.Groups) {
@@ -80,7 +87,7 @@ func (l Loader) Reload(b *Block, nodes []*graph.Node) error {
 		case graph.Scan:
 			w.Recurrence = &Recurrence{Bias: l.vector(op.StepBias), Decay: l.vector(op.Decay), Skip: l.vector(op.Skip)}
 		case graph.Route:
-			w.Bias = l.vector(op.Bias)
+			w.Bias, w.Scales = l.vector(op.Bias), l.vector(op.Scales)
 		case graph.RoPE:
 			w.Rope = l.rope(op.Rope, op.Factors)
 			w.LongRope = l.rope(op.Rope, cmp.Or(op.LongFactors, op.Factors))
@@ -134,9 +141,9 @@ func (l *Loader) rope(rope graph.Rope, factors string) *RopeTable {
 }
 
 func (l *Loader) matrices(op graph.Linear) []Linear {
-	stack := make([]Linear, max(op.Groups(), 1))
+	stack, biases := make([]Linear, max(op.Groups(), 1)), l.vector(op.Bias)
 	for group := range stack {
-		l.linear(&stack[group], op, op.First+group*op.Rows)
+		l.linear(&stack[group], op, op.First+group*op.Rows, biases)
 	}
 	if l.Move == nil || l.err != nil {
 		return stack
@@ -159,13 +166,12 @@ func (l *Loader) move(stack ...*matmul.Matrix) {
 	}
 }
 
-func (l *Loader) linear(w *Linear, op graph.Linear, first int) {
-	w.Bias = l.vector(op.Bias)
+func (l *Loader) linear(w *Linear, op graph.Linear, first int, biases []float32) {
 	if l.err != nil {
 		return
 	}
-	if w.Bias != nil {
-		w.Bias = w.Bias[first:][:op.Rows]
+	if biases != nil {
+		w.Bias = biases[first:][:op.Rows]
 	}
 	precision := l.Precision
 	if op.Router || l.Move != nil {

@@ -13,9 +13,10 @@ type RopeTable struct {
 	Frequencies []float32
 	Magnitude   float32
 
-	kind     graph.RopeKind
-	width    int       // of one position's share of a table
-	cos, sin []float32 // in the form that package simd takes for the kind
+	kind        graph.RopeKind
+	temperature graph.Temperature
+	width       int       // of one position's share of a table
+	cos, sin    []float32 // in the form that package simd takes for the kind
 }
 
 // RopeTables are those of a model, which its layers share.
@@ -28,7 +29,7 @@ type ropeKey struct {
 
 // NewRopeTable returns one without positions. factors may be nil.
 func NewRopeTable(rope graph.Rope, factors []float32) *RopeTable {
-	t := &RopeTable{kind: rope.Kind, width: rope.Width}
+	t := &RopeTable{kind: rope.Kind, temperature: rope.Temperature, width: rope.Width}
 	t.Frequencies, t.Magnitude = rope.Frequencies(factors)
 	if rope.Kind == graph.RopeHalves {
 		t.width /= 2
@@ -39,10 +40,11 @@ func NewRopeTable(rope graph.Rope, factors []float32) *RopeTable {
 // Reserve must come before Rotate, and beside no other call.
 func (t *RopeTable) Reserve(positions int) {
 	for position := len(t.cos) / t.width; position < positions; position++ {
+		magnitude := t.Magnitude * t.temperature.At(position)
 		for _, frequency := range t.Frequencies {
 			// The angle is rounded to float32, as it was in training.
 			sin, cos := math.Sincos(float64(float32(position) * frequency))
-			s, c := float32(sin)*t.Magnitude, float32(cos)*t.Magnitude
+			s, c := float32(sin)*magnitude, float32(cos)*magnitude
 			if t.kind == graph.RopeAdjacent {
 				t.cos, t.sin = append(t.cos, c), append(t.sin, -s)
 			}

@@ -26,8 +26,8 @@ type Node struct {
 	Norm       *Norm
 	GroupNorms []Norm
 	Recurrence *Recurrence
-	// Bias is that of a Route.
-	Bias []float32
+	// Bias is that of a Route. Scales are a Route's too, or the one of a Gain. Sinks are an Attention's.
+	Bias, Scales, Sinks []float32
 	// Rope is for short sequences, and LongRope for those past a LongRoPE's short context.
 	Rope, LongRope *RopeTable
 	// Table is an Embed's, and is read a row at a time.

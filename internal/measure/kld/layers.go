@@ -20,11 +20,11 @@ type LayerError struct {
 
 // ByLayer returns the error before the first block, and then that of each.
 func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]LayerError, error) {
-	width := m.Spec.Width
 	if err := cmp.Or(m.NeedsOwn("--by-layer"), base.NeedsOwn("--by-layer")); err != nil {
 		return nil, err
 	}
-	if m.Spec.Layers != base.Spec.Layers || width != base.Spec.Width {
+	width := m.Native().HiddenWidth()
+	if m.Spec.Layers != base.Spec.Layers || m.Spec.Width != base.Spec.Width || width != base.Native().HiddenWidth() {
 		return nil, fmt.Errorf("%s and its base differ in depth or width, so --by-layer cannot compare them",
 			m.Source.Name)
 	}
@@ -39,7 +39,7 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 			return nil, err
 		}
 	}
-	errors := []LayerError{{Total: relativeError(wanted, actual, width)}}
+	errors := []LayerError{{Total: relativeError(m.Native(), wanted, actual)}}
 	for layer := range m.Spec.Layers {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -67,21 +67,23 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 					own.Complete(own.Sublayers[sublayer], actual[i])
 				}
 			}
-			return relativeError(wanted, alone, width)
+			return relativeError(m.Native(), wanted, alone)
 		}
 		e := LayerError{Attention: part(0, 1)}
 		e.FeedForward = part(1, len(own.Sublayers))
-		e.Total = relativeError(wanted, actual, width)
+		e.Total = relativeError(m.Native(), wanted, actual)
 		errors = append(errors, e)
 	}
 	return errors, cmp.Or(m.Err(), base.Err())
 }
 
-func relativeError(wanted, actual [][]float32, width int) float64 {
+func relativeError(m *engine.Native, wanted, actual [][]float32) float64 {
 	var sum, count float64
+	width := m.Spec.Width
 	difference := make([]float32, width)
 	for i := range wanted {
-		for at := 0; at < len(wanted[i]); at += width {
+		stream, _ := m.Split(wanted[i])
+		for at := 0; at < len(stream); at += width {
 			state := wanted[i][at:][:width]
 			simd.Affine(difference, state, 0, -1)
 			simd.Add(difference, actual[i][at:])

@@ -22,7 +22,8 @@ import (
 // than its logits and give those back exactly. docs/files.md lists the keys.
 const (
 	savedType     = "zq-base"
-	savedVersion  = 1
+	savedVersion  = 2 // only a file with capKey has it, so that an older zq reads the rest
+	capKey        = "zq.base.logit_cap"
 	versionKey    = "zq.base.version"
 	textsKey      = "zq.base.texts"
 	bf16InputsKey = "zq.base.bfloat16_inputs"
@@ -52,7 +53,11 @@ func NewSaver(path string, base *engine.Model, texts []*Samples) (*Saver, error)
 	}
 	meta.Set("general.type", savedType)
 	meta.Set("general.name", base.Source.Name)
-	meta.Set(versionKey, uint32(savedVersion))
+	meta.Set(versionKey, uint32(1))
+	if limit := base.Spec.Graph.LogitCap; limit != 0 {
+		meta.Set(versionKey, uint32(savedVersion))
+		meta.Set(capKey, limit)
+	}
 	meta.Set(bf16InputsKey, base.Precision != weights.Exact && head.Type == gguf.BF16)
 	for _, key := range base.Source.Meta.Keys() {
 		if value, _ := base.Source.Meta.Get(key); strings.HasPrefix(key, "tokenizer.") {
@@ -193,6 +198,7 @@ func openStates(path string, m *engine.Model) (saved *Saved, vocabulary int, err
 	if bf16Inputs, _ := meta.Bool(bf16InputsKey); bf16Inputs {
 		pack = matmul.PackBF16
 	}
+	limit, _ := meta.Float(capKey)
 	stored := lazytensor.Stored(head.Type, head.Rows(), head.Columns(), parts[0])
 	packed, err := pack(m.Pool(), head.Type, head.Rows(), head.Columns(), stored.Read)
 	for i := 0; err == nil && i < len(names); i++ {
@@ -201,7 +207,7 @@ func openStates(path string, m *engine.Model) (saved *Saved, vocabulary int, err
 			return saved, 0, damaged(path)
 		}
 		saved.Texts = append(saved.Texts, text)
-		reference := &states{head: packed, multiplier: m.Multiplier(), rest: parts[1+i]}
+		reference := &states{head: packed, limit: float32(limit), runner: m, rest: parts[1+i]}
 		saved.References = append(saved.References, reference)
 	}
 	return saved, head.Rows(), err
@@ -249,11 +255,12 @@ func (s *Samples) Limit(count int) {
 
 // states is the Reference of zq's own file.
 type states struct {
-	head       *matmul.Matrix
-	multiplier *matmul.Multiplier
-	rest       []byte
-	group      [][]byte
-	values     []float32
+	head   *matmul.Matrix
+	limit  float32       // of the logits, or 0
+	runner *engine.Model // lends its threads
+	rest   []byte
+	group  [][]byte
+	values []float32
 }
 
 func (s *states) prepare(_ context.Context, group []Sample, _ func() error) error {
@@ -269,6 +276,7 @@ func (s *states) logits(sample, first int, out []float32) error {
 	s.values = matmul.Grow(s.values, len(out)/s.head.Rows*s.head.Columns)
 	data := s.group[sample][4*first*s.head.Columns:][:4*len(s.values)]
 	err := lazytensor.Stored(gguf.F32, 1, len(s.values), data).Floats(0, 1, s.values, nil)
-	s.multiplier.Multiply(s.values, matmul.Product{Matrix: s.head, Out: out})
+	s.runner.Multiplier().Multiply(s.values, matmul.Product{Matrix: s.head, Out: out})
+	s.runner.SoftCap(out, s.limit)
 	return err
 }

@@ -21,6 +21,11 @@ var architectures = []*architecture{
 	&qwen35MoE,
 	&qwen3Next,
 	&gemma3,
+	&gemmaEmbedding,
+	&gemma4,
+	&gptOSS,
+	&glm4MoE,
+	&mistral3,
 	&phi3,
 	&deepSeek2,
 	&smolLM3,
@@ -44,6 +49,8 @@ const (
 	Embedding = nn.Embedding
 	Positions = nn.Positions
 	Output    = nn.Output
+	// PerLayerEmbedding is a second table of tokens, which only Gemma 4 has.
+	PerLayerEmbedding = nn.PerLayerEmbedding
 	// Classifier makes a ranking model's scores, from the output of Pooler if there is one.
 	Classifier = "cls.output.weight"
 	Pooler     = "cls.weight"
@@ -73,9 +80,10 @@ type architecture struct {
 	keys func(s *Spec, k keys)
 	// check, if not nil, refuses the values of those keys that build cannot take.
 	check func(s *Spec) error
-	// hasDraftLayer says that a checkpoint may have a layer past the last, to draft tokens. It is left out.
-	hasDraftLayer bool
+	// readsBetas says that llama.cpp takes YaRN's betas from the file.
+	readsBetas bool
 	// draftTensor, if not "", is the stored tensor that shows that a checkpoint has an MTP head, which is converted.
+	// A %d in it stands for the number of layers.
 	draftTensor string
 	// newDraft says that older builds of llama.cpp, such as b9222, load no file with that head.
 	newDraft bool

@@ -2,6 +2,7 @@ package arch
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 )
@@ -25,6 +26,13 @@ func (c *config) reject(key, want string) {
 }
 
 func (c *config) has(key string) bool { return c.values[key] != nil }
+
+// without returns a copy that lacks a key.
+func (c *config) without(key string) *config {
+	values := maps.Clone(c.values)
+	delete(values, key)
+	return &config{values: values, path: c.path, err: c.err}
+}
 
 func lookup[T any](c *config, key string, fallback T, want string) T {
 	if value, ok := c.values[key].(T); ok {
@@ -70,6 +78,14 @@ func (c *config) positive(key string, fallback float64) float64 {
 		return fallback
 	}
 	return value
+}
+
+// amount is positive for a key that may be 0, as it is when absent.
+func (c *config) amount(key string) float32 {
+	if c.number(key, 0) == 0 {
+		return 0
+	}
+	return float32(c.positive(key, 0))
 }
 
 // positives returns a list of so many positive numbers.

@@ -24,6 +24,8 @@ type Conversion struct {
 	queryScale float32
 	// ropeShare, if not 0, is the family's default for partial_rotary_factor.
 	ropeShare float64
+	// leavesDraft says that a layer past the last, which drafts tokens, is left out.
+	leavesDraft bool
 }
 
 // FromConfig reads a decoded config.json. The error wraps ErrUnsupported for a
@@ -71,6 +73,10 @@ func textPart(whole, text *config) *config {
 	return &config{values: values, path: text.path, err: text.err}
 }
 
+const throughLlamaCpp = "convert it with llama.cpp's convert_hf_to_gguf.py, and give zq the GGUF. " +
+	"Any build of zq quantizes that by rounding to nearest, with your --imatrix if you have one; " +
+	"to calibrate, evaluate, run or serve it takes a build that includes llama.cpp"
+
 // findFamily goes by model_type, as transformers does, and without a known one
 // by the class. Either way a class with some other head or code is refused.
 func findFamily(c *config) (*architecture, *family) {
@@ -95,8 +101,8 @@ func findFamily(c *config) (*architecture, *family) {
 	case modelType == "" && len(classes) == 0:
 		c.fail(errors.New("it has neither model_type nor architectures, so it describes no transformers model"))
 	case found == nil || len(classes) > 0 && !knownClass:
-		c.fail(fmt.Errorf("architecture %.80q is %w: zq converts %s",
-			append(classes, modelType)[0], ErrUnsupported, strings.Join(supported, ", ")))
+		c.fail(fmt.Errorf("architecture %.80q is %w: %s. zq itself converts %s",
+			append(classes, modelType)[0], ErrUnsupported, throughLlamaCpp, strings.Join(supported, ", ")))
 	}
 	return found, foundFamily
 }

@@ -59,6 +59,8 @@ type decoder struct {
 	inputBias nn.Presence // of the queries, keys and values
 	otherBias nn.Presence // of attention's output and the feed-forward matrices
 	qkNorm    bool
+	// adjust, if not nil, changes each layer's attention.
+	adjust func(h *nn.Heads)
 }
 
 func (d decoder) build(m *nn.Model, s *Spec) {
@@ -66,6 +68,9 @@ func (d decoder) build(m *nn.Model, s *Spec) {
 	for b := range m.Blocks("model.layers") {
 		heads := s.heads(m, b.Index)
 		heads.InputBias, heads.OutputBias, heads.QKNorm = d.inputBias, d.otherBias, d.qkNorm
+		if d.adjust != nil {
+			d.adjust(&heads)
+		}
 		x := b.RMSNorm(h, "attn_norm", "input_layernorm")
 		h = h.Add(nn.Attention(b, x, heads))
 		x = b.RMSNorm(h, "ffn_norm", "post_attention_layernorm")

@@ -7,19 +7,21 @@ import (
 	"github.com/zenlm/zq/internal/model/nn"
 )
 
-// deepSeek2 covers DeepSeek V2 and V3.
+// deepSeek2 covers DeepSeek V2 and V3, Kimi K2, whose class is V3's, and GLM-4.7-Flash.
 var deepSeek2 = architecture{
 	name: "deepseek2",
 	families: []family{
 		{"deepseek_v2", []string{"DeepseekV2ForCausalLM", "DeepseekV2Model"}, readDeepSeekV2},
 		{"deepseek_v3", []string{"DeepseekV3ForCausalLM", "DeepseekV3Model"}, readDeepSeekV3},
+		{"glm4_moe_lite", []string{"Glm4MoeLiteForCausalLM", "Glm4MoeLiteModel"}, readGLMLite},
 	},
-	fixed:         Spec{Rope: graph.Rope{Kind: graph.RopeAdjacent}},
-	partialRope:   true,
-	hasDraftLayer: true,
-	keys:          deepSeekKeys,
-	check:         checkLatent,
-	build:         buildDeepSeek,
+	fixed:       Spec{Rope: graph.Rope{Kind: graph.RopeAdjacent}},
+	partialRope: true,
+	draftTensor: draftInLayers,
+	newDraft:    true,
+	keys:        deepSeekKeys,
+	check:       checkLatent,
+	build:       buildDeepSeek,
 }
 
 // latent describes multi-head latent attention. All heads share one key and one value, a vector of
@@ -33,6 +35,9 @@ type latent struct {
 	keyWidth, valueWidth int
 }
 
+// deepSeekLatent has the defaults of a config, in which keyWidth leaves out the rotated values.
+var deepSeekLatent = latent{queryRank: 1536, keyWidth: 128, valueWidth: 128}
+
 func checkLatent(s *Spec) error {
 	l := own[latent](s)
 	shared := l.rank > 0 && s.KVHeads == 1 && s.HeadWidth == l.rank+s.Rope.Width
@@ -44,7 +49,7 @@ func checkLatent(s *Spec) error {
 }
 
 func readDeepSeekV2(c *config, v *Conversion) {
-	readDeepSeek(c, v, Spec{
+	readDeepSeek(c, v, deepSeekLatent, Spec{
 		Vocabulary: 102400, FeedForward: 11008, Context: 2048,
 		Experts: Experts{Router: graph.Router{Count: 64, Used: 6, Scale: 1}, Shared: 2, FeedForward: 1407},
 	})
@@ -63,20 +68,18 @@ func readDeepSeekV2(c *config, v *Conversion) {
 }
 
 func readDeepSeekV3(c *config, v *Conversion) {
-	readDeepSeek(c, v, Spec{
+	readDeepSeek(c, v, deepSeekLatent, Spec{
 		Vocabulary: 129280, Width: 7168, FeedForward: 18432, Layers: 61, Heads: 128, Context: 4096,
 		Experts: Experts{
 			Router: graph.Router{Count: 256, Used: 8, Scale: 2.5}, Shared: 1, FeedForward: 2048, DenseLayers: 3,
 		},
 	})
-	c.requireText("scoring_func", "sigmoid")
-	e := &v.Spec.Experts
-	e.Sigmoid, e.Normalized = true, c.flag("norm_topk_prob", true)
-	e.Groups, e.GroupsUsed = c.size("n_group", 8), c.size("topk_group", 4)
+	readSigmoidRouter(c, &v.Spec.Experts, 8, 4)
 }
 
-func readDeepSeek(c *config, v *Conversion, defaults Spec) {
+func readDeepSeek(c *config, v *Conversion, usual latent, defaults Spec) {
 	s := &v.Spec
+	v.leavesDraft = true // as llama.cpp's converter does
 	readSizes(c, v, defaults)
 	c.requireText("hidden_act", "silu", "swish")
 	c.requireFlag("attention_bias", false)
@@ -93,20 +96,11 @@ func readDeepSeek(c *config, v *Conversion, defaults Spec) {
 		}
 	}
 	l := own[latent](s)
-	l.rank, l.queryRank = c.size("kv_lora_rank", 512), c.nullableSize("q_lora_rank", 1536, 0)
-	l.keyWidth, l.valueWidth = c.size("qk_nope_head_dim", 128)+s.Rope.Width, c.size("v_head_dim", 128)
+	l.rank, l.queryRank = c.size("kv_lora_rank", 512), c.nullableSize("q_lora_rank", usual.queryRank, 0)
+	l.keyWidth = c.size("qk_nope_head_dim", usual.keyWidth) + s.Rope.Width
+	l.valueWidth = c.size("v_head_dim", usual.valueWidth)
 	s.KVHeads, s.HeadWidth, s.valueWidth = 1, l.rank+s.Rope.Width, l.rank
-
-	e, usual := &s.Experts, defaults.Experts
-	e.Count = c.size("n_routed_experts", usual.Count)
-	e.Used = c.size("num_experts_per_tok", usual.Used)
-	e.Shared = c.size("n_shared_experts", usual.Shared)
-	e.FeedForward = c.size("moe_intermediate_size", usual.FeedForward)
-	e.DenseLayers = c.count("first_k_dense_replace", usual.DenseLayers)
-	e.Scale = float32(c.positive("routed_scaling_factor", float64(usual.Scale)))
-	if c.size("moe_layer_freq", 1) != 1 {
-		c.fail(fmt.Errorf("a moe_layer_freq other than 1 is %w", ErrUnsupported))
-	}
+	readDeepSeekExperts(c, s, defaults.Experts)
 }
 
 func deepSeekKeys(s *Spec, k keys) {
@@ -119,23 +113,21 @@ func deepSeekKeys(s *Spec, k keys) {
 	if y := s.Rope.YaRN; y != nil {
 		k.amount("rope.scaling.yarn_log_multiplier", &y.ScoreGrowth, 0)
 	}
-	expertKeys(s, k)
-	k.count("expert_shared_count", &e.Shared, 0)
-	k.count("leading_dense_block_count", &e.DenseLayers, 0)
-	expertWeightKeys(e, k)
-	gatingKey(e, k)
-	expertGroupKeys(e, k)
+	// The converter's GLM-4.7-Flash does not state its sigmoid, so llama.cpp knows it by its sizes.
+	if !k.has(keyGating, true) && (s.Layers == 47 || s.Layers == 48) {
+		k.count(keyVocabulary, &s.Vocabulary, 0)
+		e.Sigmoid = s.Vocabulary == 154880
+	}
+	deepSeekExpertKeys(s, k)
 }
 
 func buildDeepSeek(m *nn.Model, s *Spec) {
-	h := m.Embed("model.embed_tokens")
-	for b := range m.Blocks("model.layers") {
+	buildWithDraft(m, s, func(b nn.Scope, h nn.Value) nn.Value {
 		x := b.RMSNorm(h, "attn_norm", "input_layernorm")
 		h = h.Add(latentAttention(b.In("self_attn"), x, s, s.heads(m, b.Index)))
 		x = b.RMSNorm(h, "ffn_norm", "post_attention_layernorm")
-		h = h.Add(deepSeekFeedForward(b.In("mlp"), x, s))
-	}
-	m.Head(m.RMSNorm(h, "output_norm", "model.norm"))
+		return h.Add(deepSeekFeedForward(b.In("mlp"), x, s))
+	})
 }
 
 func latentAttention(b nn.Scope, x nn.Value, s *Spec, heads nn.Heads) nn.Value {
@@ -167,19 +159,4 @@ func latentAttention(b nn.Scope, x nn.Value, s *Spec, heads nn.Heads) nn.Value {
 	x = heads.Attend(q, kv, nn.Value{})
 	x = b.Linear(x, "attn_v_b", "unembed_out", l.valueWidth, nn.Matrix{Heads: s.Heads, Forms: []nn.Form{values}})
 	return b.Linear(x, "attn_output", "o_proj", s.Width, nn.Matrix{})
-}
-
-func deepSeekFeedForward(b nn.Scope, x nn.Value, s *Spec) nn.Value {
-	e := s.Experts
-	if !e.In(b.Index) {
-		return nn.GLU(b, x, nn.FeedForward{Width: s.FeedForward})
-	}
-	experts := e.routed()
-	experts.ScoreBias = "gate.e_score_correction_bias"
-	routed := nn.MoE(b, x, experts)
-	if e.Shared == 0 {
-		return routed
-	}
-	shared := nn.GLU(b.In("shared_experts"), x, nn.FeedForward{Width: e.Shared * e.FeedForward, Suffix: "_shexp"})
-	return shared.Add(routed)
 }

@@ -58,12 +58,14 @@ func expertGroupKeys(e *Experts, k keys) {
 	}
 }
 
+const keyGating = "expert_gating_func"
+
 func gatingKey(e *Experts, k keys) {
 	const softmax, sigmoid = 1, 2
 	gating := softmax
 	if e.Sigmoid {
 		gating = sigmoid
 	}
-	k.count("expert_gating_func", &gating, softmax)
+	k.count(keyGating, &gating, softmax)
 	e.Sigmoid = gating == sigmoid
 }

@@ -14,23 +14,26 @@ var gemma3 = architecture{
 	name:     "gemma3",
 	families: []family{{"gemma3_text", []string{"Gemma3ForCausalLM", "Gemma3TextModel"}, readGemma3}},
 	fixed:    Spec{Rope: graph.Rope{Kind: graph.RopeHalves}},
-	keys: func(s *Spec, k keys) {
-		if w := &s.Window; k.has(keyWindow, w.Size > 0) {
-			k.count(keyWindow, &w.Size, 0)
-			k.count("attention.sliding_window_pattern", &w.Period, 6)
-			k.amount("rope.freq_base_swa", &w.RopeBase, defaultRopeBase)
-			if w.Period == 0 { // every layer
-				w.Period = s.Layers + 1
-			}
-		}
-	},
-	build: buildGemma3,
+	keys:     gemma3Keys,
+	build:    func(m *nn.Model, s *Spec) { m.Head(gemma3States(m, s)) },
+}
+
+func gemma3Keys(s *Spec, k keys) {
+	if w := &s.Window; k.has(keyWindow, w.Size > 0) {
+		k.count(keyWindow, &w.Size, 0)
+		w.periodKey(s, k, 6)
+		k.amount(keySlidingRopeBase, &w.RopeBase, defaultRopeBase)
+	}
 }
 
 func readGemma3(c *config, v *Conversion) {
+	if c.flag("use_bidirectional_attention", false) {
+		v.architecture, v.Spec = &gemmaEmbedding, gemmaEmbedding.newSpec()
+		c = c.without("is_causal")
+	}
 	s := &v.Spec
 	v.Tied, s.Rope.Base = true, 1e6
-	readSizes(c, v, Spec{
+	readSizes(c.without("use_bidirectional_attention"), v, Spec{
 		Vocabulary: 262208, Width: 2304, FeedForward: 9216, Layers: 26,
 		Heads: 8, KVHeads: 4, HeadWidth: 256, Context: 131072,
 	})
@@ -49,7 +52,7 @@ func readGemma3(c *config, v *Conversion) {
 		Size: c.size("sliding_window", 4096), Period: slidingPeriod(c, s.Layers),
 		RopeBase: float32(sliding.positive("rope_theta", c.positive("rope_local_base_freq", defaultRopeBase))),
 	}
-	if s.Window.Period == 1 {
+	if s.Window.Period == 1 && !s.Encoder {
 		s.Window = Window{}
 	}
 	// GGUF has no key for the scale of the scores, so any other than llama.cpp's goes into the queries.
@@ -77,13 +80,13 @@ func slidingPeriod(c *config, layers int) int {
 }
 
 func gemma3ScoreScale(s *Spec) float32 {
-	if s.Layers == 62 { // llama.cpp knows the 27B by its depth
+	if s.Layers == 62 && !s.Encoder { // llama.cpp knows the 27B by its depth
 		return s.scoreScale(s.Width / s.Heads)
 	}
 	return s.scoreScale(s.HeadWidth)
 }
 
-func buildGemma3(m *nn.Model, s *Spec) {
+func gemma3States(m *nn.Model, s *Spec) nn.Value {
 	m.NormShift = 1
 	h := m.Embed("model.embed_tokens").Scale(float32(math.Sqrt(float64(s.Width))))
 	for b := range m.Blocks("model.layers") {
@@ -92,6 +95,9 @@ func buildGemma3(m *nn.Model, s *Spec) {
 		if s.Window.Slides(b.Index) { // its positions are not stretched
 			heads.Rope.Rope = graph.Rope{Kind: s.Rope.Kind, Width: s.Rope.Width, Base: s.Window.RopeBase}
 		}
+		if s.Encoder && heads.Window > 0 { // half of it lies on each side
+			heads.Window = heads.Window/2 + 1
+		}
 		x := nn.Attention(b, b.RMSNorm(h, "attn_norm", "input_layernorm"), heads)
 		h = h.Add(b.RMSNorm(x, "post_attention_norm", "post_attention_layernorm"))
 
@@ -99,5 +105,5 @@ func buildGemma3(m *nn.Model, s *Spec) {
 		x = nn.GLU(b.In("mlp"), x, nn.FeedForward{Width: s.FeedForward, Activation: graph.GELU})
 		h = h.Add(b.RMSNorm(x, "post_ffw_norm", "post_feedforward_layernorm"))
 	}
-	m.Head(m.RMSNorm(h, "output_norm", "model.norm"))
+	return m.RMSNorm(h, "output_norm", "model.norm")
 }

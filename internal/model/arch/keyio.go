@@ -19,6 +19,10 @@ type keys interface {
 	numbers(key string, values *[]int32)
 	// layerSizes is for a size that only some layers have, and that is 0 in the rest. An MTP head has it.
 	layerSizes(key string, s *Spec, size int, has *[]bool)
+	// sizes is for a size that each layer has. A file lists them only if they differ. usual is the Spec's own.
+	sizes(key string, s *Spec, sizes *[]int32, usual int)
+	// exactly is for a size that follows from others, and may be absent.
+	exactly(key string, size int)
 	// layerFlags leaves the flags as they are for an absent key. That of an MTP head is false.
 	layerFlags(key string, s *Spec, flags []bool)
 	// passOver is for keys that llama.cpp's converter writes, and that its graph does not use.
@@ -59,6 +63,16 @@ func (k keyWriter) layerSizes(key string, s *Spec, size int, has *[]bool) {
 	}
 	k.meta.Set(k.prefix+key, sizes)
 }
+
+func (k keyWriter) sizes(key string, _ *Spec, sizes *[]int32, _ int) {
+	if slices.Min(*sizes) == slices.Max(*sizes) {
+		k.exactly(key, int((*sizes)[0]))
+	} else {
+		k.numbers(key, sizes)
+	}
+}
+
+func (k keyWriter) exactly(key string, size int) { k.count(key, &size, 0) }
 
 func (k keyWriter) layerFlags(key string, s *Spec, flags []bool) {
 	k.meta.Set(k.prefix+key, slices.Concat(flags, make([]bool, s.DraftLayers)))
@@ -154,6 +168,22 @@ func (k *keyReader) layerSizes(key string, s *Spec, size int, has *[]bool) {
 		listed = false
 	}
 	*has = s.eachLayer(func(layer int) bool { return !listed || sizes[layer] != 0 })
+}
+
+func (k *keyReader) sizes(key string, s *Spec, sizes *[]int32, usual int) {
+	listed, ok := k.meta.Ints(k.take(key))
+	*sizes = slices.Repeat([]int32{int32(usual)}, min(s.Layers, maxLayers))
+	if ok && (len(listed) != s.Layers || slices.Min(listed) < 1) {
+		k.fail(fmt.Errorf("key %s%s must list a size above 0 for each of the %d blocks", k.prefix, key, s.Layers))
+		return
+	}
+	copy(*sizes, listed)
+}
+
+func (k *keyReader) exactly(key string, size int) {
+	if stated := k.size(key, max(size, 1)); stated != size {
+		k.fail(fmt.Errorf("key %s%s = %d is %w: it must be %d", k.prefix, key, stated, ErrUnsupported, size))
+	}
 }
 
 func (k *keyReader) layerFlags(key string, s *Spec, flags []bool) {

@@ -19,6 +19,8 @@ const (
 	keyPooling         = "pooling_type"
 	keyLabels          = "classifier.output_labels"
 	keyWindow          = "attention.sliding_window"
+	keyWindowPattern   = "attention.sliding_window_pattern"
+	keySlidingRopeBase = "rope.freq_base_swa"
 	keyHeads           = "attention.head_count"
 	keyKVHeads         = "attention.head_count_kv"
 	keyKeyWidth        = "attention.key_length"

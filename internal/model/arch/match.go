@@ -26,7 +26,8 @@ var (
 	// otherParts matches those of parts that a model of text does without: for images and
 	// sound, and the heads of an encoder's pretraining.
 	otherParts = regexp.MustCompile(`^(vision_tower|vision_model|visual|multi_modal_projector|audio_tower|` +
-		`image_newline|pooler|cls\.(predictions|seq_relationship)|vocab_(transform|layer_norm|projector)|` +
+		`embed_(vision|audio)|vision_embedder|mm_projector|image_newline|` +
+		`pooler|cls\.(predictions|seq_relationship)|vocab_(transform|layer_norm|projector)|` +
 		`lm_head\.(dense|layer_norm|decoder))\b`)
 	layerName = regexp.MustCompile(`^layers\.(\d+)\.`)
 )
@@ -110,7 +111,8 @@ func (v *Conversion) Match(stored map[string]Stored) (bindings []nn.Binding, lef
 		bindings = append(bindings, nn.Binding{Tensor: tensor})
 	}
 	// Many checkpoints have lost the head that their config announces, and some have one that it does not.
-	if m.names[v.architecture.draftTensor] != "" {
+	draft := strings.Replace(v.architecture.draftTensor, "%d", strconv.Itoa(v.Spec.Layers), 1)
+	if m.names[draft] != "" && !v.leavesDraft {
 		v.Spec.DraftLayers = 1
 	}
 	var absent []nn.Tensor
@@ -131,6 +133,10 @@ func (v *Conversion) Match(stored map[string]Stored) (bindings []nn.Binding, lef
 		switch gap := slices.Index(b.Sources, ""); {
 		case err != nil:
 			return nil, nil, fmt.Errorf("%w: use the config.json that was saved with these weights", err)
+		case tensor.LeftOut:
+			if found {
+				leftOut = append(leftOut, b.Sources...)
+			}
 		case found && gap >= 0:
 			return nil, nil, missing(b.Form.NameOf(gap), 0)
 		case found:
@@ -155,7 +161,7 @@ func (v *Conversion) Match(stored map[string]Stored) (bindings []nn.Binding, lef
 }
 
 func (v *Conversion) doesWithout(short string) bool {
-	if match := layerName.FindStringSubmatch(short); match != nil && v.architecture.hasDraftLayer {
+	if match := layerName.FindStringSubmatch(short); match != nil && v.leavesDraft {
 		layer, _ := strconv.Atoi(match[1])
 		return layer == v.Spec.Layers
 	}
@@ -211,9 +217,14 @@ func (s *Spec) MatchSome(stored map[string]Stored, upright bool) (bindings []nn.
 	}
 	m.upright = upright
 	for _, tensor := range a.tensors(s) {
-		if b, found, err := m.bind(tensor); err != nil {
+		b, found, err := m.bind(tensor)
+		switch {
+		case err != nil:
 			return nil, err
-		} else if found {
+		case found && tensor.NoAdapters:
+			return nil, fmt.Errorf("an adapter on %.120q is %w: merge it with PEFT, and convert the result",
+				b.Sources[0], ErrUnsupported)
+		case found && !tensor.LeftOut:
 			bindings = append(bindings, b)
 		}
 	}

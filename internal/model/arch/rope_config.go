@@ -24,6 +24,24 @@ func ropeSettings(c *config) *config {
 	return c.object("rope_parameters")
 }
 
+// withRope returns the config, or if that has no rope settings a copy with a family's own.
+func (c *config) withRope(defaults map[string]any) *config {
+	if len(ropeSettings(c).values) > 0 {
+		return c
+	}
+	c = c.without("rope_scaling")
+	c.values["rope_parameters"] = defaults
+	return c
+}
+
+// yarnBetaKeys is for an architecture whose files state even the usual betas.
+func yarnBetaKeys(s *Spec, k keys) {
+	if y := s.Rope.YaRN; y != nil {
+		k.amount(keyBetaFast, &y.BetaFast, defaultBetaFast)
+		k.amount(keyBetaSlow, &y.BetaSlow, defaultBetaSlow)
+	}
+}
+
 // readRope reads the settings p of a config. It needs the context and the head width to
 // have been read, and takes the base so far as the default.
 func readRope(c, p *config, v *Conversion) {
@@ -104,7 +122,7 @@ func readYaRN(p *config, v *Conversion, original int) {
 	r.Factor, r.YaRN = float32(factor), y
 	// llama.cpp always applies the usual magnitude, so another one is stored as a ratio to it.
 	r.Gain = float32(p.positive("attention_factor", magnitude) / graph.YaRNMagnitude(factor, 1))
-	if y.BetaFast != defaultBetaFast || y.BetaSlow != defaultBetaSlow {
+	if !v.architecture.readsBetas && (y.BetaFast != defaultBetaFast || y.BetaSlow != defaultBetaSlow) {
 		v.warnf("llama.cpp does not read YaRN's betas from the file: "+
 			"run it with --yarn-beta-fast %g --yarn-beta-slow %g", y.BetaFast, y.BetaSlow)
 	}

@@ -16,7 +16,7 @@ var inertKeys = []string{
 	"attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon",
 	"expert_feed_forward_length", "expert_shared_feed_forward_length", "expert_used_count", "expert_group_used_count",
 	keyOriginalContext, keyBetaFast, keyBetaSlow, keyTruncate,
-	"rope.freq_base_swa", "attention.temperature_length",
+	keySlidingRopeBase, "attention.temperature_length",
 }
 
 // impliedValues returns what the engine computes as if each key said, where that is not 0 or false.

@@ -22,6 +22,8 @@ type Window struct {
 	// Layers says which ones slide, and nil means all.
 	Period int
 	Layers []bool
+	// Listed says that Layers is among the architecture's own keys.
+	Listed bool
 	// RopeBase is that of the sliding layers, in an architecture that gives them their own.
 	RopeBase float32
 }
@@ -35,8 +37,15 @@ func (w Window) Slides(layer int) bool {
 }
 
 // IgnoredByLlamaCpp reports whether llama.cpp lets each token see all positions instead.
-// Of zq's architectures it applies only Gemma's window, which has a period.
-func (w Window) IgnoredByLlamaCpp() bool { return w.Size > 0 && w.Period == 0 }
+// It applies only a window that has a Period or is Listed.
+func (w Window) IgnoredByLlamaCpp() bool { return w.Size > 0 && w.Period == 0 && !w.Listed }
+
+func (w *Window) periodKey(s *Spec, k keys, absent int) {
+	k.count(keyWindowPattern, &w.Period, absent)
+	if w.Period == 0 { // every layer
+		w.Period = s.Layers + 1
+	}
+}
 
 // setWindow gives the model a window that llama.cpp ignores, unless the context fits in it.
 func (v *Conversion) setWindow(size int, layers []bool) {

@@ -47,7 +47,7 @@ func makerOf(n *Node) (maker Op, output func(column int) int) {
 	same := func(column int) int { return column }
 	switch op := n.Op.(type) {
 	case Norm:
-		if op.Width == n.Width {
+		if op.Width == n.Width && op.Weight != "" {
 			return op, same
 		}
 	case Linear:

@@ -6,13 +6,14 @@
 package graph
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 )
 
-// Model is the blocks of a model, in the order in which a token passes them. All that crosses
-// from one block to the next is one row for each token: the residual stream.
+// Model is the blocks of a model, in the order in which a token passes them. What crosses
+// from one block to the next is one row for each token, the residual stream, and any Carried floats.
 type Model struct {
 	// Embedding makes the stream from token ids, and has no Input.
 	Embedding *Block
@@ -21,6 +22,10 @@ type Model struct {
 	Final *Block
 	// Head makes the logits from the final states. It is nil in a model that embeds or ranks.
 	Head *Linear
+	// LogitCap, if not 0, makes each logit x into LogitCap × tanh(x / LogitCap).
+	LogitCap float32
+	// Carried is the number of floats that Keep and Recall have for each token.
+	Carried int
 	// Ranker scores a text's pooled state. It is nil in any model that does not rank.
 	Ranker *Ranker
 	// Draft is nil in a model without an MTP head.
@@ -83,8 +88,8 @@ func (n *Node) String() string {
 	name := strings.ToLower(strings.TrimPrefix(fmt.Sprintf("%T", n.Op), "graph."))
 	switch n.Op.(type) {
 	case Embed, Linear, Norm:
-		name = strings.TrimSuffix(n.Op.tensors()[0], ".weight")
-		return name[strings.LastIndex(name, ".")+1:]
+		tensor := strings.TrimSuffix(n.Op.tensors()[0], ".weight")
+		return cmp.Or(tensor[strings.LastIndex(tensor, ".")+1:], name)
 	}
 	return name
 }

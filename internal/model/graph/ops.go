@@ -1,7 +1,7 @@
 package graph
 
-// Op is one of the operations in this file, RoPE, Hadamard, Conv or Scan. Their strings name tensors, and are ""
-// for one that the model lacks.
+// Op is one of the operations in this file, RoPE, Hadamard, Conv, Scan, Keep or Recall.
+// Their strings name tensors, and are "" for one that the model lacks.
 type Op interface {
 	tensors() []string
 }
@@ -42,7 +42,7 @@ type Linear struct {
 func (l Linear) Groups() int { return l.Heads + l.Experts }
 
 // Norm is an RMS norm, or if Centered a layer norm. It applies to the first Width values of each of a
-// row's Heads, and leaves the rest as they are. With several heads it is a QK-norm.
+// row's Heads, and leaves the rest as they are. With several heads it is a QK-norm. It may lack a Weight.
 type Norm struct {
 	Weight, Bias string
 	Heads, Width int
@@ -60,12 +60,14 @@ type GroupNorm struct {
 // Activation is a nonlinearity of each value.
 type Activation int
 
-// GELU is the tanh form.
+// GELU is the tanh form. gpt-oss multiplies ClampedSiLU by ClampedPlusOne: see package simd.
 const (
 	SiLU Activation = iota
 	GELU
 	ExactGELU
 	SquaredReLU
+	ClampedSiLU
+	ClampedPlusOne
 )
 
 // Add is the sum of two inputs. Where one is the residual stream, it is the first.
@@ -79,6 +81,9 @@ type Gate struct{}
 
 // Scale multiplies by a constant.
 type Scale struct{ Factor float32 }
+
+// Gain multiplies by a tensor of one value.
+type Gain struct{ Weight string }
 
 // Slice makes each of Heads from a range of that head in each input, one after another.
 type Slice struct {
@@ -97,8 +102,13 @@ type Attention struct {
 	Scale float32
 	// Window, if not 0, is how many positions a token sees, its own among them.
 	Window int
-	// Bidirectional lets a token see those after it too.
+	// Bidirectional lets a token see those after it too, as far as those before it.
 	Bidirectional bool
+	// Sinks has a score for each head, which takes part in the softmax but has no value.
+	Sinks string
+	// Shared says that the keys and values are those of the layer Source, and so lie in its KV cache.
+	Shared bool
+	Source int
 }
 
 // HeadShape is the number and size of an Attention's heads. Heads queries share KVHeads keys and values.
@@ -115,6 +125,8 @@ type Route struct {
 	Router
 	// Bias is added to the scores for the choice, but not for the weights.
 	Bias string
+	// Scales has a factor on each expert's weight.
+	Scales string
 }
 
 // Router is the rule of a Route.
@@ -134,7 +146,7 @@ type Router struct {
 type Dispatch struct{}
 
 // Combine sums each token's rows of its first input under the weights of its second, a Route.
-// The first is a Linear by expert without a bias, which nothing else reads.
+// The first is a Linear by expert, which nothing else reads.
 type Combine struct{}
 
 // Shift adds a constant vector to each row.
@@ -150,9 +162,11 @@ func (e Embed) tensors() []string  { return []string{e.Table} }
 func (l Linear) tensors() []string { return []string{l.Weight, l.Bias} }
 func (n Norm) tensors() []string   { return []string{n.Weight, n.Bias} }
 func (r RoPE) tensors() []string   { return []string{r.Factors, r.LongFactors} }
-func (r Route) tensors() []string  { return []string{r.Bias} }
+func (r Route) tensors() []string  { return []string{r.Bias, r.Scales} }
 
 func (g GroupNorm) tensors() []string { return []string{g.Weight} }
+func (g Gain) tensors() []string      { return []string{g.Weight} }
+func (a Attention) tensors() []string { return []string{a.Sinks} }
 
 func (Gate) tensors() []string       { return nil }
 func (Input) tensors() []string      { return nil }
@@ -161,7 +175,6 @@ func (Add) tensors() []string        { return nil }
 func (Mul) tensors() []string        { return nil }
 func (Scale) tensors() []string      { return nil }
 func (Slice) tensors() []string      { return nil }
-func (Attention) tensors() []string  { return nil }
 func (Dispatch) tensors() []string   { return nil }
 func (Combine) tensors() []string    { return nil }
 func (Shift) tensors() []string      { return nil }

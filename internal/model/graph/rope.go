@@ -39,6 +39,22 @@ type Rope struct {
 	Gain float32
 	// ShortContext is the longest sequence that takes LongRoPE's short factors, or 0.
 	ShortContext int
+	// Temperature is for queries alone.
+	Temperature Temperature
+}
+
+// Temperature sharpens attention far into a text, by a factor on the cosines and sines. The zero value is none.
+type Temperature struct {
+	Growth float32
+	Period int
+}
+
+// At returns the factor at a position.
+func (t Temperature) At(position int) float32 {
+	if t.Growth == 0 {
+		return 1
+	}
+	return 1 + float32(t.Growth*float32(math.Log1p(float64(position/t.Period))))
 }
 
 // YaRN holds the settings of Peng et al.'s context extension. A pair that turns

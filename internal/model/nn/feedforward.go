@@ -69,6 +69,12 @@ type Experts struct {
 	GateUp, Down string
 	// ScoreBias, if not "", is the stored name of an optional bias on the choice.
 	ScoreBias string
+	// Scales, if not "", is the stored name of an optional factor on each expert's output.
+	Scales string
+	// Fused says that conversion keeps the gate and the up matrix in one tensor. Either form is always read.
+	Fused bool
+	// Clamped experts are gpt-oss's. They and their router have biases.
+	Clamped bool
 	// Ungated experts are down(Activation(up(x))).
 	Ungated    bool
 	Activation graph.Activation
@@ -82,26 +88,35 @@ func MoE(b Scope, x Value, e Experts) Value {
 	if e.RouterModule == "" {
 		e.RouterModule = "gate"
 	}
-	router, _ := b.module(Tensor{Name: "ffn_gate_inp", Shape: []int{width, e.Count}, Float32: true},
-		e.RouterModule, NoBias)
-	logits := m.add(graph.Linear{Weight: router, Rows: e.Count, Columns: width, Router: true}, e.Count, x)
-	route := m.add(graph.Route{Router: e.Router}, e.Count, logits)
+	router, bias := graph.Linear{Rows: e.Count, Columns: width, Router: true}, NoBias
+	if e.Clamped {
+		bias = Bias
+	}
+	router.Weight, router.Bias = b.module(Tensor{Name: "ffn_gate_inp", Shape: []int{width, e.Count}, Float32: true},
+		e.RouterModule, bias)
+	rule := graph.Route{Router: e.Router}
+	route := m.add(rule, e.Count, m.add(router, e.Count, x))
 	if e.Input.node != nil {
 		x, width = e.Input, e.Input.Width()
 	}
 	x = m.add(graph.Dispatch{}, width, x, route)
 
-	down := Form{Name: either("experts.down_proj", e.Down), Shape: []int{e.Count, width, e.Width}}
-	outputs := e.linear(b, e.activations(b, x), "down", "w2", width, down)
-
-	if e.ScoreBias != "" { // a GGUF has it after the experts
-		shape := []int{e.Count}
-		bias := m.declare(Tensor{
-			Name: b.prefix + "exp_probs_b.bias", Shape: shape, Forms: b.forms(Form{Name: e.ScoreBias, Shape: shape}),
-			Float32: true, Optional: true,
-		})
-		route.node.Op = graph.Route{Router: e.Router, Bias: bias}
+	var outputs Value
+	if e.Clamped {
+		outputs = e.clampedExperts(b, x)
+	} else {
+		down := Form{Name: either("experts.down_proj", e.Down), Shape: []int{e.Count, width, e.Width}}
+		outputs = e.linear(b, e.activations(b, x), "down", "w2", width, down)
 	}
+
+	// A GGUF has these after the experts.
+	if e.ScoreBias != "" {
+		rule.Bias = b.bare("exp_probs_b.bias", e.ScoreBias, e.Count, true)
+	}
+	if e.Scales != "" {
+		rule.Scales = b.bare("ffn_down_exps.scale", e.Scales, e.Count, true)
+	}
+	route.node.Op = rule
 	return m.add(graph.Combine{}, width, outputs, route)
 }
 
@@ -113,6 +128,15 @@ func (e Experts) activations(b Scope, x Value) Value {
 	gateUp := Form{
 		Name:  either("experts.gate_up_proj", e.GateUp),
 		Shape: []int{e.Count, 2 * e.Width, x.Width()}, Period: 2 * e.Width, Take: e.Width,
+	}
+	if b.Has("ffn_gate_up_exps") && (e.Fused || !b.Has("ffn_gate_exps")) {
+		t := Tensor{Name: "ffn_gate_up_exps", Shape: []int{x.Width(), 2 * e.Width, e.Count}}
+		t.Forms = b.forms(Form{Name: gateUp.Name, Shape: gateUp.Shape})
+		op := graph.Linear{Rows: 2 * e.Width, Columns: x.Width(), Experts: e.Count}
+		op.Weight, _ = b.module(t, "", NoBias)
+		both := b.model.add(op, op.Rows, x)
+		gate, up := Join(1, Part{Of: both, Width: e.Width}), Join(1, Part{Of: both, First: e.Width, Width: e.Width})
+		return gate.Activate(e.Activation).Mul(up)
 	}
 	gate := e.linear(b, x, "gate", "w1", e.Width, gateUp)
 	gateUp.First = e.Width

@@ -29,6 +29,10 @@ type Tensor struct {
 	Values []float32
 	// A model may lack an Optional tensor. It may have a Spare one although the graph does not read it.
 	Optional, Spare bool
+	// LeftOut says that conversion drops a Spare tensor.
+	LeftOut bool
+	// NoAdapters says that no adapter may change the tensor, since it is not known how one would lie.
+	NoAdapters bool
 }
 
 // Form is one way in which a checkpoint stores a tensor.
@@ -44,6 +48,8 @@ type Form struct {
 	// Transposed says that the rows that are taken together, or else all, are columns.
 	Transposed bool
 	Order      Order
+	// Alternation applies last, to the rows, or to the values of a bias.
+	Alternation Alternation
 }
 
 // NameOf returns the name of one of the stored tensors.
@@ -78,6 +84,10 @@ func (b Binding) Arrange(sources []lazytensor.Matrix) lazytensor.Matrix {
 		}
 	}
 	switch m := lazytensor.Stack(pieces); {
+	case f.Alternation != AllRows && m.Columns != b.Shape[0]:
+		return f.Alternation.apply(m.Transposed()).Transposed()
+	case f.Alternation != AllRows:
+		return f.Alternation.apply(m)
 	case b.Interleave == 0:
 		return m
 	case len(b.Shape) > 1:

@@ -43,12 +43,15 @@ type Options struct {
 	Epsilon                   float32
 	// Pools says that the model embeds or ranks, and so does not use its head.
 	Pools bool
-	// Has reports whether an optional tensor is present.
+	// Has reports whether an optional tensor is present. If it is nil, none is.
 	Has func(name string) bool
 }
 
 // New returns a model without nodes.
 func New(o Options) *Model {
+	if o.Has == nil {
+		o.Has = func(string) bool { return false }
+	}
 	m := &Model{Options: o, declared: map[string]bool{}}
 	m.Scope = Scope{model: m, modules: []string{""}}
 	return m
@@ -102,7 +105,7 @@ func (m *Model) add(op graph.Op, width int, inputs ...Value) Value {
 	switch op.(type) {
 	case graph.Dispatch:
 		n.Routed = true
-	case graph.Combine, graph.Embed:
+	case graph.Combine, graph.Embed, graph.Recall:
 	default:
 		n.Routed = n.Inputs[0].Routed
 	}

@@ -85,6 +85,43 @@ func (o Order) inverse(shape []int) Order {
 	return back
 }
 
+// Alternation takes one of two tensors whose rows take turns.
+type Alternation int
+
+// The first row is even.
+const (
+	AllRows Alternation = iota
+	EvenRows
+	OddRows
+)
+
+// apply keeps the rows' bytes, so that quantized ones are not rounded again.
+func (a Alternation) apply(m lazytensor.Matrix) lazytensor.Matrix {
+	offset := int(a - EvenRows)
+	bytes := func(first, count int, scratch *[]byte) ([]byte, error) {
+		data, err := m.Read(2*first+offset, 2*count-1, nil)
+		if err != nil {
+			return nil, err
+		}
+		size := m.Type.RowBytes(m.Columns)
+		return everyOther(lazytensor.Grow(scratch, count*size), data, size), nil
+	}
+	floats := func(first, count int, dst []float32, scratch *[]byte) error {
+		values := make([]float32, (2*count-1)*m.Columns)
+		err := m.Floats(2*first+offset, 2*count-1, values, scratch)
+		everyOther(dst, values, m.Columns)
+		return err
+	}
+	return lazytensor.New(m.Type, m.Rows/2, m.Columns, bytes, floats)
+}
+
+func everyOther[T any](dst, src []T, size int) []T {
+	for at := 0; at < len(dst); at += size {
+		copy(dst[at:][:size], src[2*at:])
+	}
+	return dst
+}
+
 // reshaped returns the values of a small matrix in rows of another length.
 func reshaped(m lazytensor.Matrix, columns int) lazytensor.Matrix {
 	if m.Columns == columns {

@@ -108,6 +108,36 @@ func (s Scope) Norm(x Value, name, module string, op graph.Norm) Value {
 	return s.model.add(op, x.Width(), x)
 }
 
+// bare declares a vector that is no module's weight, under its whole names. It returns "" if that is absent.
+func (s Scope) bare(name, stored string, width int, optional bool) string {
+	shape := []int{width}
+	return s.model.declare(Tensor{
+		Name: s.prefix + name, Shape: shape, Forms: s.forms(Form{Name: stored, Shape: shape}),
+		Float32: true, Optional: optional,
+	})
+}
+
+// BareRMSNorm is RMSNorm for weights whose names do not end in ".weight".
+func (s Scope) BareRMSNorm(x Value, name, stored string) Value {
+	op := graph.Norm{Weight: s.bare(name, stored, x.Width(), false), Heads: 1, Width: x.Width()}
+	op.Epsilon = s.model.Epsilon
+	return s.model.add(op, x.Width(), x)
+}
+
+// Gain multiplies by a stored number, if the model has it.
+func (s Scope) Gain(x Value, name, stored string) Value {
+	weight := s.bare(name+".weight", stored, 1, true)
+	if weight == "" {
+		return x
+	}
+	return s.model.add(graph.Gain{Weight: weight}, x.Width(), x)
+}
+
+// Unused declares a weight that a file may have, but that nothing needs. Conversion leaves it out.
+func (s Scope) Unused(name, module string, shape ...int) {
+	s.module(Tensor{Name: name, Shape: shape, Optional: true, Spare: true, LeftOut: true}, module, NoBias)
+}
+
 // Matrix is what is unusual about a Linear. The zero value is a plain matrix without a bias.
 type Matrix struct {
 	Bias Presence

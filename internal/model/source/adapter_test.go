@@ -87,7 +87,7 @@ func sameTensors(t *testing.T, got, want *Model) {
 // The adapter changes every matrix by a product and replaces every vector. The oracle is a checkpoint
 // in which that has been done.
 func TestMergingEqualsConvertingTheMergedCheckpoint(t *testing.T) {
-	all := slices.Concat([]string{"llama", "gpt2", "bert"}, testmodel.Unusual, testmodel.Hybrids)
+	all := slices.Concat([]string{"llama", "gpt2", "bert"}, testmodel.Unusual, testmodel.Recent, testmodel.Hybrids)
 	for _, architecture := range all {
 		o := testmodel.Options{Architecture: architecture, Biases: architecture == "llama", Context: 32}
 		own, merged := stored{}, testmodel.Weights(o)
@@ -98,7 +98,7 @@ func TestMergingEqualsConvertingTheMergedCheckpoint(t *testing.T) {
 				merged[name] = own[name]
 				continue
 			}
-			if len(tensor.Shape) > 2 { // a stack of experts is not a matrix
+			if len(tensor.Shape) > 2 || strings.HasSuffix(name, "_bias") { // a stack of experts is not a matrix
 				continue
 			}
 			left, right := wave(float64(i), tensor.Shape[0], 1), wave(float64(-i), 1, tensor.Shape[1])

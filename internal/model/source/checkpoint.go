@@ -60,6 +60,9 @@ func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
 		o.Progress.Warnf("%s does not list %d of the shards' tensors, such as %.120q: they are left out",
 			layout.Index, n, stored.Unlisted[0])
 	}
+	if err := m.addDenseSteps(ctx, f, stored, o); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
 	if err := m.takeTensors(ctx, f, conversion, scheme, stored.Tensors, o); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}

@@ -82,5 +82,18 @@ func readSampling(f *folder, meta *gguf.Metadata, progress job.Progress) error {
 			meta.Set("general.sampling."+key.to, float32(value))
 		}
 	}
+	listed, _ := settings["suppress_tokens"].([]any)
+	var suppressed []int32
+	for _, item := range listed {
+		id, ok := item.(float64)
+		if !ok || id < 0 || id > math.MaxInt32 || id != math.Trunc(id) {
+			return fmt.Errorf("%s: suppress_tokens has %.40q: list only tokens' ids",
+				f.path(generationName), fmt.Sprint(item))
+		}
+		suppressed = append(suppressed, int32(id))
+	}
+	if suppressed != nil {
+		meta.Set("tokenizer.ggml.suppress_tokens", suppressed)
+	}
 	return nil
 }

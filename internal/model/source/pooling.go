@@ -10,6 +10,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/storage/checkpoint"
 	"github.com/zenlm/zq/internal/storage/checkpoint/quantized"
 	"github.com/zenlm/zq/internal/storage/lazytensor"
 )
@@ -41,6 +42,8 @@ func readPooling(ctx context.Context, f *folder, spec *arch.Spec, trainedAs stri
 		return err
 	}
 	ranks := strings.Contains(strings.ToLower(f.modelName()+path.Base(trainedAs)), "rerank")
+	var dense []arch.Dense
+	normalized := false
 	for _, module := range modules {
 		switch kind := module.Type[strings.LastIndex(module.Type, ".")+1:]; kind {
 		case "Pooling":
@@ -55,7 +58,21 @@ func readPooling(ctx context.Context, f *folder, spec *arch.Spec, trainedAs stri
 			}
 		case "LogitScore":
 			ranks = true
-		case "Transformer", "Normalize":
+		case "Dense":
+			name := path.Join(module.Path, configName)
+			if normalized || !f.has(name) {
+				return fmt.Errorf(`%s of %s has a "Dense" step, which is %w after Normalize or without its %s`,
+					modulesName, f.label, arch.ErrUnsupported, configName)
+			}
+			step := arch.Dense{Bias: true}
+			if err := f.readJSON(ctx, name, &step); err != nil {
+				return err
+			}
+			step.Path = module.Path
+			dense = append(dense, step)
+		case "Normalize":
+			normalized = true
+		case "Transformer":
 		default:
 			return fmt.Errorf("%s of %s has a %.60q step, which is %w: "+
 				"leaving it out would change the results", modulesName, f.label, kind, arch.ErrUnsupported)
@@ -63,6 +80,40 @@ func readPooling(ctx context.Context, f *folder, spec *arch.Spec, trainedAs stri
 	}
 	if ranks && spec.Architecture == "qwen3" && spec.Pooling == arch.NoPooling {
 		spec.Pooling, spec.Labels = arch.Rank, arch.RankingLabels
+	}
+	if dense == nil {
+		return nil
+	}
+	if err := spec.SetDense(dense); err != nil {
+		return fmt.Errorf("%s of %s: %w", modulesName, f.label, err)
+	}
+	return nil
+}
+
+// addDenseSteps adds to the stored tensors those of the "Dense" steps, each of which has a file of its own.
+func (m *Model) addDenseSteps(ctx context.Context, f *folder, stored *checkpoint.Checkpoint, o Options) error {
+	modules, err := readModules(ctx, f)
+	if err != nil {
+		return err
+	}
+	for _, module := range modules {
+		if !strings.HasSuffix("."+module.Type, ".Dense") {
+			continue
+		}
+		name := path.Join(module.Path, "model.safetensors")
+		if !f.has(name) {
+			return fmt.Errorf("%s has no %.120q, though its %s names that step: download that folder too",
+				f.label, name, modulesName)
+		}
+		own, err := f.openWeights(ctx, checkpoint.Single(f.dir, name), o.HeadersOnly)
+		if err != nil {
+			return err
+		}
+		m.closers = append(m.closers, own.Close)
+		stored.Paths = append(stored.Paths, own.Paths...)
+		for name, tensor := range own.Tensors {
+			stored.Tensors[module.Path+"."+name] = tensor
+		}
 	}
 	return nil
 }

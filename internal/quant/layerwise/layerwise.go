@@ -60,6 +60,8 @@ type Run struct {
 	journal, shared    *journal
 	sensitivities      sensitivities // nil until needed
 	width, length      int           // of a token's state, and of a chunk
+	// carried is how many floats a token has beside its state: see engine.Native.HiddenWidth.
+	carried int
 	// fitted is how many of the Chunks the matrices are fitted to. The rest are held out, to check them on.
 	fitted int
 	// unseen are the chunks for distillation.
@@ -74,6 +76,7 @@ func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error)
 	original.Precision = weights.RoundedFloats
 	r.reference, r.quantized = original.Native(), original.Source.Overlay()
 	if r.reference != nil {
+		r.carried = original.Spec.Graph.Carried
 		var err error
 		r.student, err = r.reference.Student(r.quantized)
 		if err != nil {
@@ -134,6 +137,9 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 	if err := q.part("embedding", []string{arch.Embedding}, func() error { return q.embedding(ctx) }, nil); err != nil {
 		return nil, err
 	}
+	if err := q.perLayerEmbedding(ctx); err != nil {
+		return nil, err
+	}
 	if err := q.openStreams(); err != nil {
 		return nil, err
 	}
@@ -161,6 +167,15 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 		return r.quantized, err
 	}
 	return r.quantized, q.draft(ctx)
+}
+
+// perLayerEmbedding rounds that table, if the model has one, so that the blocks can mend its error.
+func (q *quantizer) perLayerEmbedding(ctx context.Context) error {
+	names := []string{arch.PerLayerEmbedding}
+	if _, planned := q.types[names[0]]; !planned {
+		return nil
+	}
+	return q.part("per-layer-embedding", names, func() error { return q.round(ctx, names, nil) }, nil)
 }
 
 // tensorsOf returns those that quantizing a block changes.

@@ -18,7 +18,7 @@ type stream struct {
 }
 
 func (r *Run) newStream(chunks int, budget int64) (*stream, error) {
-	size := r.length * r.width
+	size := r.hiddenSize()
 	s := &stream{resident: make([][]float32, min(int64(chunks), budget/int64(4*size)))}
 	for i := range s.resident {
 		s.resident[i] = matmul.Grow(nil, size)
@@ -37,6 +37,9 @@ func (r *Run) newStream(chunks int, budget int64) (*stream, error) {
 	_ = os.Remove(s.spill.Name()) // where an open file can lose its name, a kill then leaves nothing
 	return s, nil
 }
+
+// hiddenSize returns the number of floats that cross from block to block for one chunk.
+func (r *Run) hiddenSize() int { return r.length * (r.width + r.carried) }
 
 func spillError(err error) error {
 	return fmt.Errorf("cannot keep activations on disk: %w: free some space, or raise --memory", err)
@@ -113,7 +116,7 @@ func (r *Run) embedded(m *engine.Native, chunks [][]int32, budget int64) (*strea
 
 // spareMemory is what the two residual streams leave.
 func (q *quantizer) spareMemory() int64 {
-	return max(0, q.Memory-2*int64(len(q.Chunks))*int64(4*q.length*q.width))
+	return max(0, q.Memory-2*int64(len(q.Chunks))*int64(4*q.hiddenSize()))
 }
 
 func (q *quantizer) openStreams() (err error) {

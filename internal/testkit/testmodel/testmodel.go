@@ -16,7 +16,7 @@ import (
 
 // Options describes a model. Zero values give a small default.
 type Options struct {
-	// Architecture is llama (the default), mistral, qwen2, qwen3, gpt2, or one of Unusual or Hybrids.
+	// Architecture is llama (the default), mistral, qwen2, qwen3, gpt2, or one of Unusual, Recent or Hybrids.
 	Architecture string
 	// The defaults are 64, 2, 4, 2 and twice the width. GPT-2 ignores KVHeads.
 	Width, Layers, Heads, KVHeads, FeedForward int
@@ -53,6 +53,9 @@ func (o Options) withDefaults() Options {
 	if slices.Contains(Hybrids, o.Architecture) {
 		o.Layers = 3
 	}
+	if o.Architecture == "gemma4_text" {
+		o.Layers = gemma4Layers
+	}
 	o.Layers = cmp.Or(o.Layers, 2)
 	o.Heads = cmp.Or(o.Heads, 4)
 	o.KVHeads = cmp.Or(o.KVHeads, 2-o.Heads%2)
@@ -72,6 +75,8 @@ var classes = map[string]string{
 	"smollm3": "SmolLM3ForCausalLM", "granite": "GraniteForCausalLM", "granitemoe": "GraniteMoeForCausalLM",
 	"qwen3_5_text": "Qwen3_5ForCausalLM", "qwen3_next": "Qwen3NextForCausalLM", "lfm2": "Lfm2ForCausalLM",
 	"granitemoehybrid": "GraniteMoeHybridForCausalLM", "nemotron_h": "NemotronHForCausalLM",
+	"gemma4_text": "Gemma4ForCausalLM", "gpt_oss": "GptOssForCausalLM", "glm4_moe": "Glm4MoeForCausalLM",
+	"ministral3": "Ministral3ForCausalLM",
 }
 
 // Write saves a checkpoint in a temporary folder named tiny-ARCHITECTURE: a
@@ -116,6 +121,7 @@ func (o Options) config() map[string]any {
 	}
 	maps.Copy(config, unusualConfigs[o.Architecture])
 	maps.Copy(config, hybridConfigs[o.Architecture])
+	maps.Copy(config, recentConfigs[o.Architecture])
 	if o.Biases {
 		config["attention_bias"], config["mlp_bias"] = true, true
 	}

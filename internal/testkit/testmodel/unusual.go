@@ -19,7 +19,7 @@ func EachArchitecture() []Options {
 		{Architecture: "gpt2", Tied: true},
 		{Architecture: "bert"},
 	}
-	for _, architecture := range slices.Concat(Unusual, Hybrids) {
+	for _, architecture := range slices.Concat(Unusual, Recent, Hybrids) {
 		all = append(all, Options{Architecture: architecture})
 	}
 	return all
@@ -78,6 +78,16 @@ func (g *generator) vary(o Options) {
 		case "gemma3_text":
 			g.norm(layer+"pre_feedforward_layernorm", o.Width, false)
 			g.norm(layer+"post_feedforward_layernorm", o.Width, false)
+		case "gemma4_text":
+			g.gemma4Layer(i, o)
+		case "gpt_oss":
+			drop("mlp.")
+			g.gptOSSLayer(layer, o)
+		case "glm4_moe":
+			if i > 0 {
+				drop("mlp.")
+				g.deepSeekExperts(layer+"mlp.", o.Width)
+			}
 		case "phi3":
 			for _, start := range []string{"self_attn.q", "self_attn.k", "self_attn.v", "mlp.gate", "mlp.up"} {
 				drop(start)
@@ -98,9 +108,7 @@ func (g *generator) vary(o Options) {
 			g.latent(layer+"self_attn.", o)
 			if i > 0 {
 				drop("mlp.")
-				g.experts(layer+"mlp.", o.Width)
-				g.network(layer+"mlp.shared_experts.", o.Width)
-				g.add(layer+"mlp.gate.e_score_correction_bias", 0, 0.05, Experts)
+				g.deepSeekExperts(layer+"mlp.", o.Width)
 			}
 		}
 	}
@@ -111,6 +119,12 @@ func (g *generator) experts(prefix string, width int) {
 	for expert := range Experts {
 		g.network(fmt.Sprintf("%sexperts.%d.", prefix, expert), width)
 	}
+}
+
+func (g *generator) deepSeekExperts(prefix string, width int) {
+	g.experts(prefix, width)
+	g.network(prefix+"shared_experts.", width)
+	g.add(prefix+"gate.e_score_correction_bias", 0, 0.05, Experts)
 }
 
 func (g *generator) network(prefix string, width int) {

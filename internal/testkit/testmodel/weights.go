@@ -97,14 +97,15 @@ func (g *generator) norm(name string, width int, bias bool) {
 
 func (g *generator) decoder(o Options) {
 	g.add("model.embed_tokens.weight", 0, 2*spread(o.Width), o.Vocabulary, o.Width)
-	inputBias := o.Biases || o.Architecture == "qwen2"
+	outputBias := o.Biases || o.Architecture == "gpt_oss"
+	inputBias := outputBias || o.Architecture == "qwen2"
 	for i := range o.Layers {
 		layer := fmt.Sprintf("model.layers.%d.", i)
 		g.norm(layer+"input_layernorm", o.Width, false)
 		g.linear(layer+"self_attn.q_proj", o.Heads*o.HeadWidth, o.Width, inputBias)
 		g.linear(layer+"self_attn.k_proj", o.KVHeads*o.HeadWidth, o.Width, inputBias)
 		g.linear(layer+"self_attn.v_proj", o.KVHeads*o.HeadWidth, o.Width, inputBias)
-		g.linear(layer+"self_attn.o_proj", o.Width, o.Heads*o.HeadWidth, o.Biases)
+		g.linear(layer+"self_attn.o_proj", o.Width, o.Heads*o.HeadWidth, outputBias)
 		if strings.HasPrefix(o.Architecture, "qwen3") || o.Architecture == "gemma3_text" {
 			g.norm(layer+"self_attn.q_norm", o.HeadWidth, false)
 			g.norm(layer+"self_attn.k_norm", o.HeadWidth, false)

@@ -46,7 +46,7 @@ func TestEachArchitectureMatchesTheCPU(t *testing.T) {
 		{Architecture: "llama", Biases: true, Tied: true, Width: 72, Heads: 6, KVHeads: 3, FeedForward: 50},
 		{Architecture: "qwen3", HeadWidth: 48, DType: "BF16"}, {Architecture: "gpt2", DType: "F16"},
 	}
-	for _, architecture := range testmodel.Unusual {
+	for _, architecture := range append([]string{"glm4_moe"}, testmodel.Unusual...) {
 		models = append(models, testmodel.Options{Architecture: architecture})
 	}
 	models = append(models, testmodel.Options{
@@ -68,9 +68,9 @@ func TestEachArchitectureMatchesTheCPU(t *testing.T) {
 	}
 }
 
-// The GPU has no recurrent kernels, so it only multiplies.
-func TestHybridsMatchTheCPU(t *testing.T) {
-	for _, architecture := range []string{"qwen3_next", "nemotron_h"} {
+// The GPU has no kernels for recurrence, sinks, shared keys or a temperature, so it only multiplies.
+func TestModelsThatItOnlyMultipliesForMatchTheCPU(t *testing.T) {
+	for _, architecture := range []string{"qwen3_next", "nemotron_h", "gemma4_text", "gpt_oss", "ministral3"} {
 		path, tokens := testmodel.Write(t, testmodel.Options{Architecture: architecture}), randomTokens(12)
 		m := open(t, path, onGPU)
 		got := sweepLogits(t, m, tokens)
