@@ -54,12 +54,12 @@ type settings map[string]setting
 
 // choose finds the matrix's setting.
 func (m *matrix) choose(ctx context.Context, known settings, group int) error {
-	last, seen := known[m.name]
-	m.setting = last
 	if m.held.tokens < fewestHeld {
-		m.aim = blindAim
+		m.setting = setting{aim: blindAim}
 		return nil
 	}
+	last, seen := known[m.name]
+	m.setting = last
 	m.holdFirstToken()
 	count := min(trialRows, m.height)
 	rows := make([]int, count)

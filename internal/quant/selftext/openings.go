@@ -86,5 +86,5 @@ func (o *opener) seedRun(count int) []int32 {
 }
 
 func (o *opener) excerpt(tokens int) string {
-	return strings.ToValidUTF8(o.words.DecodeText(o.seedRun(tokens)), "")
+	return strings.Trim(o.words.DecodeText(o.seedRun(tokens)), "\ufffd") // a run may begin or end within a character
 }
