@@ -71,6 +71,24 @@ func TestBudgetsFamiliesAndOverrides(t *testing.T) {
 	}
 }
 
+func TestExpertsInMXFP4AreCopiedUnderAnyMix(t *testing.T) {
+	released := quantize(t, Options{
+		Model: testmodel.Write(t, short(testmodel.Options{Architecture: "gpt_oss"})), Type: "F32",
+		TensorTypes: []string{"_exps.weight=mxfp4"}, NoCalibration: true, NoEval: true,
+	})
+	const experts = "blk.0.ffn_down_exps.weight"
+	o := Options{Model: released.Output, Type: "Q5_1", Chunks: 4, Effort: "max"}
+	out := quantize(t, o)
+	out.wantSaid(t, "MXFP4 of 6 tensors is copied")
+	if !slices.Equal(out.data[experts], released.data[experts]) || out.typeOf("blk.0.attn_q.weight") == gguf.F32 {
+		t.Errorf("the file has %v", out.Tensors)
+	}
+	o.AllowRequantize, o.Effort = true, ""
+	if again := quantize(t, o); again.typeOf(experts) == gguf.MXFP4 {
+		t.Error("--allow-requantize leaves them as they are")
+	}
+}
+
 func TestPlanOfVersion1Replays(t *testing.T) {
 	const fixture = "testdata/plan-version1.json"
 	model := testmodel.Write(t, testmodel.Options{Layers: 1, Tied: true})

@@ -92,6 +92,7 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 	if err := r.adopt(choices); err != nil {
 		return err
 	}
+	r.noteMXFP4(choices)
 
 	if r.Method != methodRTN {
 		if err := r.planText(given); err != nil {
@@ -129,7 +130,31 @@ func (r *run) choose(withImportance bool) ([]mix.Choice, error) {
 	if err == nil && r.options.PlanFile != "" {
 		err = r.replayPlan(choices)
 	}
+	for i := range choices {
+		if r.keepsMXFP4(r.source.Tensors[i], choices[i]) {
+			choices[i] = mix.Choice{Type: gguf.MXFP4, Wanted: gguf.MXFP4}
+		}
+	}
 	return choices, err
+}
+
+// keepsMXFP4 reports whether a tensor is copied. Some models are released with their experts in MXFP4,
+// so there is no original to start from, and any other type would lose more or only be larger.
+func (r *run) keepsMXFP4(t *source.Tensor, choice mix.Choice) bool {
+	asked := r.options.AllowRequantize || r.overridden(t.Name) || quantblock.IsFloat(r.mix.Base)
+	return t.Type == gguf.MXFP4 && (choice.Type == gguf.MXFP4 || !asked)
+}
+
+func (r *run) noteMXFP4(choices []mix.Choice) {
+	var count int
+	for _, choice := range choices {
+		if choice.Type == gguf.MXFP4 && !choice.Quantized {
+			count++
+		}
+	}
+	if count > 0 && r.mix.Base != gguf.MXFP4 {
+		r.notef("the MXFP4 of %s is copied: --allow-requantize would round it again", countTensors(count))
+	}
 }
 
 func (r *run) overridden(name string) bool {
@@ -164,9 +189,6 @@ func (r *run) adopt(choices []mix.Choice) error {
 			if err := cmp.Or(quantblock.Supported(t.Type), quantblock.Encodable(choice.Type)); err != nil {
 				return fmt.Errorf("tensor %q: %w", t.Name, err)
 			}
-		}
-		if choice.Type == gguf.MXFP4 && t.Type == gguf.MXFP4 { // some models are released in it, and are copied
-			choices[i].Quantized, choice.Quantized = false, false
 		}
 		if choice.Quantized && !quantblock.IsFloat(t.Type) && !r.options.AllowRequantize {
 			return fmt.Errorf("tensor %q is already %s, and rounding twice loses more than once: "+

@@ -18,7 +18,7 @@ import (
 type benchCommand struct {
 	modelFlags
 	flashFlag
-	Shape         string        `placeholder:"NAME" help:"A random model in place of MODEL: qwen3-0.6b, qwen3-4b, qwen3-moe, qwen3.5-0.8b, qwen3.5-4b, qwen3.5-moe or llama3-8b."`
+	Shape         string        `placeholder:"NAME" help:"A random model in place of MODEL: qwen3-0.6b, qwen3-4b, qwen3-moe, qwen3.5-0.8b, qwen3.5-4b, qwen3.5-moe, gemma4-e2b, gemma4-moe, gpt-oss or llama3-8b."`
 	Type          string        `placeholder:"MIX" help:"The named mixes of --shape (default: Q4_K_M), or the tensor types of \"bench kernels\" (default: all)."`
 	Save          string        `placeholder:"FILE" help:"Keep the model of --shape as a GGUF file."`
 	Prompts       []int         `name:"n-prompt" short:"p" default:"512" help:"Prompt lengths; 0 skips the test."`

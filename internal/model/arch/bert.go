@@ -95,10 +95,10 @@ func buildBERT(m *nn.Model, s *Spec) {
 	h = m.LayerNorm(h, "token_embd_norm", "embeddings.LayerNorm")
 	for b := range m.Blocks("encoder.layer|layer") {
 		heads := s.heads(m, b.Index)
-		widths := heads.Widths()
-		q := b.Linear(h, "attn_q", "attention.self.query|attention.q_lin", widths[0], biased)
-		k := b.Linear(h, "attn_k", "attention.self.key|attention.k_lin", widths[1], biased)
-		v := b.Linear(h, "attn_v", "attention.self.value|attention.v_lin", widths[2], biased)
+		q, k, v := nn.QKV(b, h, heads.Widths(), [3]string{
+			"attention.self.query|attention.q_lin", "attention.self.key|attention.k_lin",
+			"attention.self.value|attention.v_lin",
+		}, nn.Bias, 0)
 		x := b.Linear(heads.Attend(q, k, v), "attn_output", "attention.output.dense|attention.out_lin", s.Width, biased)
 		h = b.LayerNorm(h.Add(x), "attn_output_norm", "attention.output.LayerNorm|sa_layer_norm")
 
