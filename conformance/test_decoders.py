@@ -236,7 +236,7 @@ def test_calibration_beats_rtn_and_runs_in_llama_cpp(zq, llama, tiny, architectu
         return zq("quantize", tiny(architecture), "--type", "Q3_K_M", "-o", output, *flags)["eval"]
 
     rtn = loss("--method", "rtn", "--chunks", 4)["kld_mean"]
-    assert loss("--chunks", 16)["kld_mean"] < rtn
+    assert loss("--chunks", 4)["kld_mean"] < rtn
     assert loss("--effort", "max", "--chunks", 4)["kld_mean"] < rtn
     ours = zq("eval", output, "-f", PROSE, "--ctx", 256, "--chunks", 4)["ppl"]
     assert llama.perplexity(output, PROSE, 256, 4) == pytest.approx(ours, rel=0.03)

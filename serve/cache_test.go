@@ -63,6 +63,36 @@ func TestACachedAnswerEqualsAColdOneAfterARestart(t *testing.T) {
 	}
 }
 
+// The pool holds half of the context in whole pages.
+func TestSlidingLayersKeepOnlyTheirWindow(t *testing.T) {
+	if testenv.Engine() == "llama" {
+		t.Skip("llama.cpp's pages have no part for the sliding layers")
+	}
+	const fullBytes, windowBytes = 32 << 10, 64 << 10 // of a page
+	model := testmodel.Write(t, testmodel.Options{Architecture: "gemma4_text", Context: 2048})
+	folder, long := t.TempDir(), digits(1, 1900)
+	requests := []object{greedy(long, 70), greedy(long[:1880]+"other", 9), greedy(long[:500]+"other", 9)}
+	ample := start(t, Options{DiskFolder: folder}, model)
+	var cold []reply
+	for _, request := range requests {
+		cold = append(cold, ample.call(completions, request))
+	}
+	ample.stop()
+	check := func(o Options, cached ...int) {
+		o.Context, o.KVBytes, o.Lookup = 2048, 32*fullBytes+8*windowBytes, true
+		s := start(t, o, model)
+		for i, index := range []int{0, 0, 1, 2} {
+			got := s.call(completions, requests[index])
+			if got.bits() != cold[index].bits() || got.cached() != cached[i] {
+				t.Errorf("request %d has %d tokens cached, want %d, or its answer differs", i, got.cached(), cached[i])
+			}
+		}
+		s.stop()
+	}
+	check(Options{}, 0, 1899, 1880, 0) // the last parts from the others where the window is gone
+	check(Options{DiskFolder: folder}, 1899, 1899, 1882, 502)
+}
+
 func TestNothingIsReusedUnderAnotherState(t *testing.T) {
 	model, folder, request := testmodel.Write(t, testmodel.Options{}), t.TempDir(), greedy(digits(1, 200), 2)
 	directions := testenv.WriteFile(t, "directions", strings.Repeat("\x00\x00\x00\x3e", 2*64))

@@ -35,6 +35,7 @@ type Native struct {
 	shared     weights.Shared  // nil without variants
 	draft      *draftHead      // nil unless UseDraft was called
 	freeStates [][]float32
+	layout     *pageLayout // see Model.pages
 	// caches are for a block that is held on its own.
 	caches map[cacheKey]*matmul.Cache
 

@@ -32,7 +32,7 @@ func (n *Native) start(ctx context.Context, s *Session) error {
 		}
 		n.resident = append(n.resident, loaded)
 	}
-	s.caches = n.hostCaches()
+	s.caches, s.layout = n.hostCaches(), n.pages()
 	if n.stateSize() > 0 {
 		s.recurrence = &recurrence{memories: make([]recurrent.Memory, n.Spec.Layers), before: -1}
 	}
@@ -138,9 +138,7 @@ func (n *Native) embedSteps(steps []Step) error {
 		span := matmul.Span{Position: len(s.Session.tokens), Tokens: len(s.Tokens)}
 		n.spans = append(n.spans, cpu.Span{Span: span, Long: s.Session.long})
 		tokens += span.Tokens
-		for len(s.Session.pages)*matmul.PagePositions < span.Position+span.Tokens {
-			s.Session.Add(n.NewPage())
-		}
+		s.Session.slide(span.Position + span.Tokens)
 	}
 	n.stream = matmul.Grow(n.stream, tokens*n.Spec.Width)
 	n.carried = matmul.Grow(n.carried, tokens*n.Spec.Graph.Carried)

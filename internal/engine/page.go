@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/zenlm/zq/internal/compute/gpu"
@@ -10,8 +11,10 @@ import (
 // Page is the KV cache of matmul.PagePositions tokens, on whichever devices run the blocks.
 // Save and Load may be called from any goroutine, on a page that no pass is writing to.
 type Page struct {
-	host   []byte
-	shares []pageShare
+	layout *pageLayout
+	// window is the part of the sliding layers on the CPU, and host that of the others there.
+	host, window []byte
+	shares       []pageShare
 }
 
 type pageShare struct {
@@ -36,9 +39,11 @@ func (m *Model) Paged() bool { return m.backend.paged() }
 // NewPage returns one of zeros. A GPU's failure shows in Err.
 func (m *Model) NewPage() *Page {
 	if !m.Paged() {
-		return &Page{}
+		return &Page{layout: &pageLayout{}}
 	}
-	p := &Page{host: matmul.Allocate(m.backend.hostPageBytes())}
+	p := &Page{layout: m.pages()}
+	p.host = matmul.Allocate(p.layout.hostBytes)
+	p.Equip()
 	for _, d := range m.devices {
 		if bytes := m.gpuPageBytes(d); bytes > 0 {
 			p.shares = append(p.shares, pageShare{d.Queue, d.Zeros(bytes), bytes})
@@ -55,8 +60,10 @@ func (p *Page) Set(from *Page) {
 	}
 	if from == nil {
 		clear(p.host)
+		clear(p.window)
 	} else {
 		copy(p.host, from.host)
+		copy(p.window, from.window)
 	}
 	for i, share := range p.shares {
 		if from == nil {
@@ -70,7 +77,14 @@ func (p *Page) Set(from *Page) {
 
 // Save gives write the page's bytes.
 func (p *Page) Save(write func([]byte) error) error {
+	if p.lacksWindow() {
+		return errors.New("a page that has shed its window part cannot be saved")
+	}
 	data := slices.Clip(p.host)
+	if p.window != nil {
+		data = make([]byte, len(p.host)+len(p.window))
+		p.eachPiece(data, func(own, saved []byte) { copy(saved, own) })
+	}
 	for _, share := range p.shares {
 		data = append(data, make([]byte, share.bytes)...)
 		if err := share.Read(data[len(data)-share.bytes:], share.memory); err != nil {
@@ -82,6 +96,12 @@ func (p *Page) Save(write func([]byte) error) error {
 
 // Load has read fill the page's bytes. After an error the page needs a Set.
 func (p *Page) Load(read func([]byte) error) error {
+	if p.layout.windowBytes > 0 {
+		data := make([]byte, p.layout.hostBytes+p.layout.windowBytes)
+		err := read(data)
+		p.eachPiece(data, func(own, saved []byte) { copy(own, saved) })
+		return err
+	}
 	if p.shares == nil {
 		return read(p.host)
 	}
@@ -104,6 +124,7 @@ func (p *Page) Load(read func([]byte) error) error {
 // Add gives the session its next page, which others may have too. It writes only at the positions of new tokens.
 func (s *Session) Add(p *Page) {
 	s.pages, s.hostPages = append(s.pages, nil), append(s.hostPages, nil)
+	s.windowPages = append(s.windowPages, nil)
 	if s.gpuPages == nil {
 		s.gpuPages = make([][]gpu.Memory, len(p.shares))
 	}
@@ -116,12 +137,17 @@ func (s *Session) Add(p *Page) {
 // Replace puts a page with the same contents in the place of one of the session's.
 func (s *Session) Replace(depth int, p *Page) {
 	s.pages[depth], s.hostPages[depth] = p, p.host
-	offset := 0
+	pieces := p.layout.pieces
 	for _, cache := range s.caches {
-		if cache != nil {
-			cache.Borrow(s.hostPages, offset)
-			offset += cache.PageBytes()
+		if cache == nil {
+			continue
 		}
+		if pieces[0].slides { // each step fills in the parts that it needs
+			cache.Borrow(s.windowPages, pieces[0].offset)
+		} else {
+			cache.Borrow(s.hostPages, pieces[0].offset)
+		}
+		pieces = pieces[1:]
 	}
 	for i, share := range p.shares {
 		s.gpuPages[i][depth] = share.memory

@@ -21,9 +21,13 @@ type Session struct {
 	recurrence *recurrence     // nil without a recurrent state
 	sequence   llamacpp.Sequence
 
-	pages     []*Page
-	hostPages [][]byte
-	gpuPages  [][]gpu.Memory // for each GPU that has a share
+	pages                  []*Page
+	hostPages, windowPages [][]byte
+	gpuPages               [][]gpu.Memory // for each GPU that has a share
+	// layout is for zq's engine. If the session sheds, its first pages have no window part: shed counts those.
+	layout *pageLayout
+	sheds  bool
+	shed   int
 }
 
 var errNoTokens = errors.New("the prompt has no tokens: give some text")
@@ -42,7 +46,7 @@ func (s *Session) Tokens() []int32 { return s.tokens }
 
 // Truncate forgets all but the given number of tokens. A recurrent state may have to go back further, which Tokens
 // then shows. It can stop where the last step began, within that step if it was short and all Wanted, at a Mark,
-// and at the places that Next keeps.
+// and at the places that Next keeps. See also KeepOnlyWindow.
 func (s *Session) Truncate(tokens int) {
 	if tokens >= len(s.tokens) {
 		return
@@ -50,7 +54,7 @@ func (s *Session) Truncate(tokens int) {
 	if s.recurrence != nil {
 		tokens = s.rewind(tokens)
 	}
-	s.tokens = s.tokens[:tokens]
+	s.tokens = s.tokens[:s.rewindWindow(tokens)]
 }
 
 // Clear forgets all. A session that is no longer needed must be cleared, since llama.cpp keeps its cache until then.

@@ -98,6 +98,9 @@ func (w *segmenter) takeQueries(o *Attention, t *team) {
 // the memory of the next, since pages lie anywhere.
 func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) {
 	c, head, firstPage := t.span.Cache, t.head, segment*segmentPages
+	// The pages before the window would add only zeros, and may be gone.
+	first, _ := o.sight(t, 0)
+	seen := max(0, first/PagePositions-firstPage)
 	_, end := o.sight(t, t.count-1)
 	positions := end - segment*segmentPositions
 	blocks, tileFloats := ceilDivide(min(positions, segmentPositions), panel.Rows), t.keys.tokens*panel.Rows
@@ -106,8 +109,8 @@ func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) 
 	clear(w.scores)
 	clear(result.data)
 
-	for page := range pages {
-		keys, next := c.keysOf(head, firstPage+page), c.valuesOf(head, firstPage)
+	for page := seen; page < pages; page++ {
+		keys, next := c.keysOf(head, firstPage+page), c.valuesOf(head, firstPage+seen)
 		if page+1 < pages {
 			next = c.keysOf(head, firstPage+page+1)
 		}
@@ -122,8 +125,8 @@ func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) 
 		first, end := o.sight(t, query)
 		*largest, *weight = weigh(scores, first-segment*segmentPositions, end-segment*segmentPositions, o.Scale)
 	}
-	for page := range pages {
-		values, next := c.valuesOf(head, firstPage+page), c.keysOf(min(head+1, c.heads-1), 0)
+	for page := seen; page < pages; page++ {
+		values, next := c.valuesOf(head, firstPage+page), c.keysOf(min(head+1, c.heads-1), first/PagePositions)
 		if page+1 < pages {
 			next = c.valuesOf(head, firstPage+page+1)
 		} else if positions > segmentPositions {

@@ -97,11 +97,15 @@ func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, erro
 		}
 	}
 	c.session, err = m.NewSession(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c.session.KeepOnlyWindow()
 	c.source = c.session
 	if o.DraftTokens > 0 {
 		c.source = &engine.Speculation{Session: c.session, Tokens: o.DraftTokens}
 	}
-	return c, err
+	return c, nil
 }
 
 // Reset forgets all but the system prompt.

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/quant/mix"
 	"github.com/zenlm/zq/internal/testkit/testenv"
 	"github.com/zenlm/zq/job"
@@ -50,6 +51,18 @@ func TestRandomModelsRun(t *testing.T) {
 				t.Errorf("%s at %s: the logits span %g (%v)", architecture, name, spread, err)
 			}
 			m.Close()
+		}
+	}
+}
+
+func TestEachShapeFromAConfigIsAWholeModel(t *testing.T) {
+	types, err := mix.Parse("Q4_K_M")
+	testenv.Must(t, err)
+	for name := range configs {
+		s, err := Parse(name)
+		testenv.Must(t, err)
+		if _, err := arch.Read(s.metadata(types), s.tensors()); err != nil {
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }

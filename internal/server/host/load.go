@@ -39,6 +39,8 @@ type loaded struct {
 	template         *chat.Template
 	decoder          *decode.Decoder
 	pages, pageBytes int
+	// If windows is not 0, only so many pages have their part for the sliding layers, which pageBytes leaves out.
+	windows, windowBytes int
 
 	// A base has variants, by name, and each of those has its variant in the base's scheduler.
 	views    []view
@@ -145,7 +147,7 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 	if err := h.size(m, weights); err != nil {
 		return err
 	}
-	if err := h.reserve(m.entry, weights+int64(m.pages)*int64(m.pageBytes)); err != nil {
+	if err := h.reserve(m.entry, weights+m.poolBytes()); err != nil {
 		return err
 	}
 	var identity, steered string
@@ -169,6 +171,8 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		return err
 	}
 	plan.Engine, plan.Spell, plan.Context, plan.Pages = base, h.speller(m), m.context, m.pages
+	plan.Window, _ = m.engine.Window()
+	plan.Windows = m.windows
 	m.scheduler = scheduler.New(plan)
 	m.closers = append(m.closers, m.scheduler.Close)
 	for _, v := range m.views {

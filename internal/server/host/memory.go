@@ -16,6 +16,7 @@ import (
 const (
 	// defaultCacheBytes is the most that a pool takes unless the context is asked for.
 	defaultCacheBytes = 4 << 30
+	maxPages          = 1 << 20
 	// roomPatience is how long a model waits for busy ones to leave it memory.
 	roomPatience = 2 * time.Minute
 )
@@ -79,7 +80,9 @@ func (h *Host) size(m *loaded, weights int64) (err error) {
 	m.pageBytes = m.engine.PageBytes()
 	pageBytes := int64(m.pageBytes)
 	contextPages := (m.context + scheduler.PageTokens - 1) / scheduler.PageTokens
-	contextBytes := int64(contextPages) * pageBytes
+	window, windowBytes := m.engine.Window()
+	leastWindows := min(contextPages, scheduler.LeastWindows(window, max(o.BatchTokens, o.DraftTokens+1)))
+	contextBytes := int64(contextPages)*pageBytes - int64(contextPages-leastWindows)*int64(windowBytes)
 	budget := o.CacheBytes
 	if budget == 0 {
 		useful := min(contextPages*o.Concurrent, m.engine.GPUPages())
@@ -88,7 +91,16 @@ func (h *Host) size(m *loaded, weights int64) (err error) {
 			budget = max(budget, contextBytes)
 		}
 	}
-	m.pages = int(min(budget/pageBytes, 1<<20))
+	m.pages = int(min(budget/pageBytes, maxPages))
+	if m.pages < contextPages && windowBytes > 0 && leastWindows <= m.pages {
+		ofContext := int64(contextPages) * (pageBytes - int64(windowBytes))
+		fullBytes := min(budget/2, ofContext*int64(o.Concurrent))
+		if o.Context > 0 {
+			fullBytes = max(fullBytes, ofContext)
+		}
+		m.shedWindows(budget, fullBytes, leastWindows, windowBytes)
+		m.pages = min(m.pages, contextPages*o.Concurrent)
+	}
 	switch room := m.pages * scheduler.PageTokens; {
 	case room == 0 || room < o.Context:
 		return fmt.Errorf("--kv-memory holds %d tokens of %s, and a request may have %d: give %d bytes or more, "+
@@ -99,6 +111,21 @@ func (h *Host) size(m *loaded, weights int64) (err error) {
 		m.context = room
 	}
 	return nil
+}
+
+// shedWindows shares out a budget that is too small for a context of whole pages. The layers that see all
+// positions get fullBytes of it, if that leaves the sliding ones their least.
+func (m *loaded) shedWindows(budget, fullBytes int64, leastWindows, windowBytes int) {
+	m.windowBytes, m.pageBytes = windowBytes, m.pageBytes-windowBytes
+	m.windows = max(leastWindows, min(m.pages, int((budget-fullBytes)/int64(windowBytes))))
+	m.pages = maxPages // where all layers slide, a page is no more than its tokens
+	if m.pageBytes > 0 {
+		m.pages = int(min((budget-int64(m.windows)*int64(windowBytes))/int64(m.pageBytes), maxPages))
+	}
+}
+
+func (m *loaded) poolBytes() int64 {
+	return int64(m.pages)*int64(m.pageBytes) + int64(m.windows)*int64(m.windowBytes)
 }
 
 // reserve makes room for a model by unloading those that have been idle longest. It holds to --memory. The

@@ -59,9 +59,9 @@ func (h *Host) load() (sum load) {
 		status := m.scheduler.Status()
 		sum.running += len(status.Running)
 		sum.waiting += status.Waiting
-		sum.usedBytes += status.PagesInUse * m.pageBytes
-		sum.cachedBytes += status.PagesCached * m.pageBytes
-		sum.poolBytes += m.pages * m.pageBytes
+		sum.usedBytes += status.PagesInUse*m.pageBytes + status.WindowsInUse*m.windowBytes
+		sum.cachedBytes += status.PagesCached*m.pageBytes + status.WindowsCached*m.windowBytes
+		sum.poolBytes += int(m.poolBytes())
 	}
 	return sum
 }

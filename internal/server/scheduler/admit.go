@@ -69,7 +69,7 @@ func (s *Scheduler) findRoom(q *sequence) (shared []*page, fits bool) {
 			needed--
 		}
 	}
-	return shared, needed <= s.pool.available()
+	return shared, needed <= s.pool.available() && s.hasRoomFor(q)
 }
 
 // admit starts the candidate on what the cache has of it, if there is room.
@@ -119,8 +119,8 @@ func (s *Scheduler) preempt(index int) {
 // makeRoom gives a running sequence pages for some tokens, by preempting younger ones. It reports false if the
 // sequence itself had to be preempted.
 func (s *Scheduler) makeRoom(index, tokens int) bool {
-	for q := s.running[index]; len(q.pages) < pagesFor(tokens); {
-		if s.pool.available() > 0 {
+	for q := s.running[index]; len(q.pages) < pagesFor(tokens) || !s.pool.windows.slide(q, tokens); {
+		if len(q.pages) < pagesFor(tokens) && s.pool.available() > 0 {
 			q.add(s.pool.take(nil))
 			continue
 		}

@@ -52,8 +52,13 @@ func (s *Scheduler) startLoading(q *sequence, count int) bool {
 	}
 	pages, result := q.pages[first:][:len(blocks)], make(chan loaded, 1)
 	q.loading = result
+	w := s.pool.windows
+	w.add(q, w.before(q.pages, reach))
 	go func() {
 		good := s.read(blocks, pages)
+		if good < len(blocks) && w != nil { // only the last pages have their part for the sliding layers
+			good = 0
+		}
 		if good < len(blocks) {
 			reach = (first + good) * PageTokens
 		}
@@ -158,6 +163,10 @@ func (s saving) save(disk *kvdisk.Store) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if s.data == nil {
+		return nil
+	}
+	if s.shed {
+		disk.Touch(s.Block, s.used)
 		return nil
 	}
 	return s.data.Save(func(data []byte) error { return disk.Save(s.Block, data, s.used) })

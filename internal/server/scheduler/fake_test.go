@@ -52,13 +52,13 @@ func plainRows(salt uint64, tokens []int32) (rows [][]float32) {
 
 // ledger is what a fake's variants share. It notes each breach of the contract.
 type ledger struct {
-	options        *Options
-	paged          bool
-	pages, live    int
-	computed       atomic.Int64
-	mutex          sync.Mutex
-	breaches       []string
-	beforeEachStep func()
+	options              *Options
+	paged                bool
+	pages, live, windows int
+	computed             atomic.Int64
+	mutex                sync.Mutex
+	breaches             []string
+	beforeEachStep       func()
 }
 
 func (l *ledger) require(holds bool, format string, args ...any) {
@@ -75,7 +75,12 @@ type fake struct {
 	salt uint64
 }
 
-type fakePage struct{ states [PageTokens]uint64 }
+type fakePage struct {
+	*ledger
+	states [PageTokens]uint64
+	// window has the same states, for the sliding layers. It is nil once it is shed.
+	window *[PageTokens]uint64
+}
 
 type fakeSession struct {
 	fake
@@ -100,7 +105,8 @@ func (f fake) StateBytes() int { return 8 * min(f.options.Snapshots, 1) }
 func (f fake) NewPage() Page {
 	f.pages++
 	f.require(f.pages <= f.options.Pages, "%d pages were made", f.pages)
-	return &fakePage{}
+	f.windows++
+	return &fakePage{ledger: f.ledger, window: new([PageTokens]uint64)}
 }
 
 func (f fake) NewSession(tokens int) Session {
@@ -131,6 +137,7 @@ func (f fake) Step(ctx context.Context, steps []Step, logits []float32) error {
 	}
 	o := f.options
 	f.require(tokens <= o.BatchTokens+len(steps)*(1+o.DraftTokens), "a step has %d tokens", tokens)
+	f.require(o.Windows == 0 || f.windows <= o.Windows, "%d pages have their window part", f.windows)
 	f.computed.Add(int64(tokens))
 	for _, step := range steps {
 		session := step.Session.(*fakeSession)
@@ -161,7 +168,9 @@ func (s *fakeSession) add(token int32) uint64 {
 	state := s.seed
 	for earlier := range position {
 		state = mix(state, s.tokens[earlier])
-		if *s.slot(earlier) != state {
+		window := s.pages[earlier/PageTokens].window
+		seen := s.options.Windows == 0 || position-earlier < s.options.Window
+		if *s.slot(earlier) != state || seen && (window == nil || window[earlier%PageTokens] != state) {
 			s.require(false, "position %d has another's state", earlier)
 			break
 		}
@@ -169,6 +178,7 @@ func (s *fakeSession) add(token int32) uint64 {
 	carried := binary.LittleEndian.Uint64(s.state[:])
 	s.require(s.StateBytes() == 0 || position == 0 || carried == state, "position %d has a wrong snapshot", position)
 	*s.slot(position) = mix(state, token)
+	s.pages[position/PageTokens].window[position%PageTokens] = *s.slot(position)
 	binary.LittleEndian.PutUint64(s.state[:], *s.slot(position))
 	return *s.slot(position)
 }
@@ -203,13 +213,31 @@ func (s *fakeSession) Truncate(tokens int) {
 
 func (p *fakePage) Set(from Page) {
 	if from == nil {
-		from = &fakePage{}
+		from = &fakePage{window: new([PageTokens]uint64)}
 	}
-	*p = *from.(*fakePage)
+	p.states = from.(*fakePage).states
+	if p.window != nil {
+		*p.window = *from.(*fakePage).window
+	}
+}
+
+func (p *fakePage) Shed() {
+	p.window = nil
+	p.windows--
+}
+
+func (p *fakePage) Equip() {
+	p.require(p.window == nil, "a page gets a second window part")
+	p.window = new([PageTokens]uint64)
+	p.windows++
+}
+
+func (p *fakePage) TakeWindow(from Page) {
+	p.window, from.(*fakePage).window = from.(*fakePage).window, nil
 }
 
 func (p *fakePage) Save(write func([]byte) error) error {
-	data, _ := binary.Append(nil, binary.LittleEndian, p.states)
+	data, _ := binary.Append(nil, binary.LittleEndian, p.window)
 	return write(data)
 }
 
@@ -217,6 +245,9 @@ func (p *fakePage) Load(read func([]byte) error) error {
 	data := make([]byte, 8*PageTokens)
 	err := read(data)
 	_, _ = binary.Decode(data, binary.LittleEndian, &p.states)
+	if p.window != nil {
+		*p.window = p.states
+	}
 	return err
 }
 

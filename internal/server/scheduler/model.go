@@ -30,7 +30,8 @@ func Load(ctx context.Context, m *engine.Model, identity string, pages int) (*Mo
 	}
 	loaded := newModel(m, m, identity)
 	// A GPU gets all its pages at once, so that it runs out of memory now or never.
-	for m.Queue() != nil && len(loaded.spare) < pages {
+	window, _ := m.Window() // pages with a window part lie on no GPU
+	for m.Queue() != nil && window == 0 && len(loaded.spare) < pages {
 		loaded.spare = append(loaded.spare, m.NewPage())
 		if err := m.Err(); err != nil {
 			return nil, err
@@ -116,6 +117,8 @@ func (s modelSession) Add(p Page)                { s.Session.Add(p.(modelPage).P
 func (s modelSession) Replace(depth int, p Page) { s.Session.Replace(depth, p.(modelPage).Page) }
 
 type modelPage struct{ *engine.Page }
+
+func (p modelPage) TakeWindow(from Page) { p.Page.TakeWindow(from.(modelPage).Page) }
 
 func (p modelPage) Set(from Page) {
 	source, _ := from.(modelPage) // nil gives nil

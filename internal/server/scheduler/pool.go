@@ -16,10 +16,16 @@ type page struct {
 	idle  *list.Element
 	// lasting says of a snapshot that later sequences are likely to want it.
 	lasting bool
+	// viewers are the sequences that need its part for the sliding layers. With none, unviewed is its place
+	// among those that still have the part.
+	viewers  int
+	unviewed *list.Element
 
 	// The saver holds mutex while it reads data, which is nil once the page is evicted.
 	mutex sync.Mutex
 	data  Page
+	// shed says that data lacks the part for the sliding layers.
+	shed bool
 }
 
 // pool has a limited number of pages, which it makes when first needed. Published pages form a tree.
@@ -30,6 +36,7 @@ type pool struct {
 	byKey       map[kvdisk.Key]*page
 	children    map[kvdisk.Key][]*page
 	idle        list.List // published and not in use, the next to go first
+	windows     *windows  // nil unless pages shed the part for the sliding layers
 }
 
 func newPool(newPage func() Page, limit int) *pool {
@@ -46,7 +53,10 @@ func (p *pool) take(from Page) *page {
 		if from != nil {
 			data.Set(from)
 		}
-		return &page{users: 1, data: data}
+		if p.windows != nil {
+			data.(SlidingPage).Shed()
+		}
+		return &page{users: 1, data: data, shed: p.windows != nil}
 	}
 	if len(p.free) == 0 {
 		p.evict(p.idle.Front().Value.(*page))
@@ -54,10 +64,11 @@ func (p *pool) take(from Page) *page {
 	data := p.free[len(p.free)-1]
 	p.free = p.free[:len(p.free)-1]
 	data.Set(from)
-	return &page{users: 1, data: data}
+	return &page{users: 1, data: data, shed: p.windows != nil}
 }
 
 func (p *pool) evict(old *page) {
+	p.windows.shed(old)
 	p.idle.Remove(old.idle)
 	delete(p.byKey, old.key)
 	p.children[old.Parent] = slices.DeleteFunc(p.children[old.Parent], func(other *page) bool { return other == old })
@@ -82,6 +93,7 @@ func (p *pool) drop(held *page) {
 	held.users--
 	switch {
 	case held.Tokens == nil:
+		p.windows.shed(held)
 		p.free = append(p.free, held.data)
 	case held.users == 0:
 		held.idle = p.idle.PushBack(held)
@@ -89,10 +101,15 @@ func (p *pool) drop(held *page) {
 }
 
 // publish returns the page that now stands for a block: own, or one that already had as much.
-func (p *pool) publish(own *page, b kvdisk.Block) *page {
+// q is the sequence that has own, and may be nil in a pool without windows.
+func (p *pool) publish(q *sequence, own *page, b kvdisk.Block) *page {
 	for _, other := range slices.Clone(p.children[b.Parent]) {
 		switch common(other.Tokens, b.Tokens) {
 		case len(b.Tokens):
+			if len(other.Tokens) > len(b.Tokens) && !p.windows.whole(other) { // own's part would be too short for it
+				continue
+			}
+			p.windows.passOn(q, own, other)
 			p.drop(own)
 			return p.hold(other)
 		case len(other.Tokens):

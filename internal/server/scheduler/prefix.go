@@ -28,21 +28,45 @@ func (s *Scheduler) lendPages(q *sequence, shared []*page) int {
 		s.saver.add(p, q.admitted)
 	}
 	q.published = len(shared)
-	var start Page
+	w := s.pool.windows
+	w.add(q, w.before(shared, len(shared)*PageTokens))
+	var start *page
 	longest, rest := 0, q.reusable()[len(shared)*PageTokens:]
 	if s.snapshots != nil && len(shared) > 0 {
 		s.resume(q, s.snapshotOf(shared[len(shared)-1]))
 	}
 	for _, p := range s.pool.children[q.after(len(shared))] {
-		if count := common(p.Tokens, rest); count > longest && s.snapshots == nil {
-			longest, start = count, p.data
+		if count := common(p.Tokens, rest); count > longest && s.snapshots == nil && w.whole(p) {
+			longest, start = count, p
 		}
 	}
+	if start != nil && !s.addCopy(q, start) {
+		longest = 0
+	}
 	for len(q.pages) < pagesFor(len(q.tokens)) {
-		q.add(s.pool.take(start))
-		start = nil
+		q.add(s.pool.take(nil))
 	}
 	return len(shared)*PageTokens + longest
+}
+
+// addCopy gives a sequence a copy of a published page. It reports false if there was no room for both.
+func (s *Scheduler) addCopy(q *sequence, from *page) bool {
+	w := s.pool.windows
+	if w == nil {
+		q.add(s.pool.take(from.data))
+		return true
+	}
+	if s.pool.available() < 2 {
+		return false
+	}
+	w.view(s.pool.hold(from))
+	own := s.pool.take(nil)
+	q.add(own)
+	w.add(q, []*page{own})
+	own.data.Set(from.data)
+	w.unview(from)
+	s.pool.drop(from)
+	return true
 }
 
 // publish offers a sequence's full pages to others, and at its end the last one too.
@@ -61,7 +85,7 @@ func (s *Scheduler) publish(q *sequence, end bool) {
 		tokens := slices.Clone(computed[depth*PageTokens : min(len(computed), (depth+1)*PageTokens)])
 		q.session.Seal(depth)
 		block := kvdisk.Block{Parent: q.after(depth), Depth: depth, Tokens: tokens, Label: q.Label}
-		q.pages[depth] = s.pool.publish(q.pages[depth], block)
+		q.pages[depth] = s.pool.publish(q, q.pages[depth], block)
 		q.session.Replace(depth, q.pages[depth].data)
 		if len(computed) >= PageTokens { // less is not worth a file
 			s.saver.add(q.pages[depth], q.admitted)
@@ -80,6 +104,7 @@ func (s *Scheduler) release(q *sequence) {
 	s.publish(q, true)
 	s.keepRecent(q)
 	q.session.Clear()
+	s.pool.windows.keepOnly(q, nil)
 	for _, p := range slices.Backward(q.pages) {
 		s.pool.drop(p)
 	}

@@ -25,6 +25,9 @@ type Options struct {
 	Concurrent, BatchTokens int
 	// Pages is the size of the pool. It must hold Context tokens, the most in a sequence.
 	Pages, Context int
+	// Windows, if not 0, is how many of the pages have their part for the sliding layers, which see Window tokens.
+	// It is at least LeastWindows, and each page is then a SlidingPage.
+	Window, Windows int
 	// Snapshots is how many recurrent states are kept, for a model that has one.
 	Snapshots int
 	Disk      *kvdisk.Store // or nil
@@ -80,6 +83,8 @@ type Usage struct {
 type Status struct {
 	Running                          []Slot
 	Waiting, PagesInUse, PagesCached int
+	// These count the parts for the sliding layers, under Options.Windows.
+	WindowsInUse, WindowsCached int
 }
 
 // Slot is a running sequence.
@@ -135,7 +140,8 @@ type sequence struct {
 	root      kvdisk.Key
 	admitted  time.Time
 	pages     []*page
-	published int // of the pages
+	published int     // of the pages
+	viewed    []*page // those whose part for the sliding layers it needs
 	next      Step
 	// For a hybrid, common is how many of its tokens the cache had pages of. recent are its latest snapshots.
 	common int
@@ -164,6 +170,7 @@ func New(o Options) *Scheduler {
 		slowLane: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/4)),
 		wake:     make(chan struct{}, 1), done: make(chan struct{}),
 	}
+	s.pool.windows = newWindows(o)
 	go s.loop()
 	return s
 }
@@ -250,7 +257,13 @@ func (s *Scheduler) noteStatus() {
 	for _, q := range s.running {
 		slots = append(slots, Slot{q.number, q.usage, len(q.tokens) - q.usage.Prompt})
 	}
-	s.status = Status{slots, len(s.waiting), s.pool.limit - s.pool.available(), s.pool.idle.Len()}
+	s.status = Status{
+		Running: slots, Waiting: len(s.waiting),
+		PagesInUse: s.pool.limit - s.pool.available(), PagesCached: s.pool.idle.Len(),
+	}
+	if w := s.pool.windows; w != nil {
+		s.status.WindowsInUse, s.status.WindowsCached = w.made-w.idle.Len(), w.idle.Len()
+	}
 }
 
 // retire takes in the work that was done beside the loop, and ends the sequences that are finished or no longer wanted.

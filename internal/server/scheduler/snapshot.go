@@ -43,7 +43,7 @@ func (s *Scheduler) resumable(pages []*page) []*page {
 	for s.snapshots != nil && len(pages) > 0 && s.snapshotOf(pages[len(pages)-1]) == nil {
 		pages = pages[:len(pages)-1]
 	}
-	return pages
+	return s.pool.windows.resumable(pages)
 }
 
 // snapshotOf returns the one in memory that follows a page, or nil.
@@ -75,7 +75,7 @@ func (s *Scheduler) takeSnapshot(q *sequence) {
 			return
 		}
 		taken = s.snapshots.take(snapshot(q.session.State()))
-		taken = s.snapshots.publish(taken, snapshotAfter(last.Block))
+		taken = s.snapshots.publish(nil, taken, snapshotAfter(last.Block))
 		s.snapshots.drop(taken)
 		if !isPoint {
 			q.recent = append(q.recent, taken)
@@ -133,7 +133,7 @@ func (s *Scheduler) takeLoadedSnapshot(q *sequence, result loaded) {
 		s.snapshots.drop(result.snapshot)
 		return
 	}
-	published := s.snapshots.publish(result.snapshot, result.snapshotBlock)
+	published := s.snapshots.publish(nil, result.snapshot, result.snapshotBlock)
 	s.snapshots.drop(published)
 	s.resume(q, published)
 }
