@@ -86,6 +86,8 @@ var operations = map[string]func(b nn.Scope, x nn.Value) nn.Value{
 	}),
 	"sliding attention":       attentionWith(func(h *nn.Heads) { h.Window = 5 }),
 	"bidirectional attention": attentionWith(func(h *nn.Heads) { h.Bidirectional = true }),
+	"a window on both sides":  attentionWith(func(h *nn.Heads) { h.Bidirectional, h.Window = true, 5 }),
+	"attention with sinks":    attentionWith(func(h *nn.Heads) { h.HasSinks = true }),
 	"wider values than keys":  attentionWith(func(h *nn.Heads) { h.ValueWidth = 20 }),
 	"latent attention": func(b nn.Scope, x nn.Value) nn.Value {
 		shape := graph.HeadShape{Heads: 3, KVHeads: 1, KeyWidth: 20, ValueWidth: 16}
