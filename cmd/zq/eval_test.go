@@ -57,12 +57,15 @@ func TestSeveralCandidatesAndTextsEqualEachAloneAndASavedBase(t *testing.T) {
 	}
 }
 
-func TestASavedBaseOfVersion1StillOpens(t *testing.T) {
-	o := testmodel.Options{Width: 8, Heads: 1, Layers: 1}
-	saved := filepath.Join("testdata", "base-version1.gguf")
-	r := result[eval.Result](zq(t, "eval --json --base", saved, testmodel.Write(t, o)))
-	if *r.KLDMean > 1e-5 || r.Tokens != 14 {
-		t.Errorf("got %+v", r.Row)
+func TestASavedBaseOfEachVersionStillOpens(t *testing.T) {
+	for name, o := range map[string]testmodel.Options{
+		"base-version1.gguf": {Width: 8, Heads: 1, Layers: 1},
+		"base-version2.gguf": {Architecture: "gemma4_text", Width: 16, Heads: 2}, // its logits are capped
+	} {
+		r := result[eval.Result](zq(t, "eval --json --base", filepath.Join("testdata", name), testmodel.Write(t, o)))
+		if *r.KLDMean > 1e-5 || r.Tokens != 14 {
+			t.Errorf("%s gives %+v", name, r.Row)
+		}
 	}
 }
 
