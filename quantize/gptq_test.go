@@ -44,7 +44,8 @@ func TestGPTQLosesLessOnHeldOutText(t *testing.T) {
 }
 
 func TestAnMTPHeadIsCalibratedAndKeepsItsStockTypes(t *testing.T) {
-	o := Options{Model: testmodel.Write(t, short(testmodel.Options{Architecture: "qwen3_5_text"})), Type: "Q5_1", Chunks: 6}
+	model := testmodel.Write(t, short(testmodel.Options{Architecture: "qwen3_5_text"}))
+	o := Options{Model: model, Type: "Q5_1", Chunks: 6}
 	best := quantize(t, o)
 	o.Method = "rtn"
 	plain := quantize(t, o)

@@ -73,7 +73,7 @@ func (s *stack) roundAll(ctx context.Context) (err error) {
 	if s.ExpertScale != 0 {
 		return s.mendStream(ctx)
 	}
-	s.prior, err = s.Run.prior(ctx, s.Site, s.names, s.siteWork.student, s.actual, s.fitted)
+	s.prior, err = s.Run.prior(ctx, s.Site, s.names, s.student, s.actual, s.fitted)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (s *stack) op() graph.Linear { return s.Linears[0].Op.(graph.Linear) }
 
 // inputs returns those of some of the student's groups.
 func (s *stack) inputs(hidden []float32, first, end int) []engine.Input {
-	return s.siteWork.student.Inputs(s.Site, hidden, first, end, nil)
+	return s.student.Inputs(s.Site, hidden, first, end, nil)
 }
 
 // roundGroups rounds some groups, as many at a time as the memory has room for.
@@ -147,7 +147,7 @@ func (s *stack) observeGroups(chunk, first int, groups []*group) error {
 	if err != nil {
 		return err
 	}
-	for i, original := range s.siteWork.original.Inputs(s.Site, wanted, first, first+len(groups), s.siteWork.student) {
+	for i, original := range s.original.Inputs(s.Site, wanted, first, first+len(groups), s.student) {
 		drift := append(s.scratch.difference[:0], inputs[i].X...)
 		s.scratch.difference = drift
 		s.subtract(original.X, drift)

@@ -63,10 +63,10 @@ func (s *stack) findMissing(chunk int) error {
 	if !s.wantedIsPast {
 		wanted = slices.Clone(wanted)
 	}
-	s.siteWork.original.Complete(s.sublayer, wanted)
+	s.original.Complete(s.sublayer, wanted)
 	missing := s.mending.missing.fresh(chunk)
 	copy(missing, actual)
-	s.siteWork.student.Complete(s.sublayer, missing)
+	s.student.Complete(s.sublayer, missing)
 	// A token that is huge in either model counts little, or it would rule its experts' sums.
 	relative := s.relativeWeights(wanted)
 	for token, weight := range s.relativeWeights(missing) {
@@ -84,7 +84,7 @@ func (s *stack) findMissing(chunk int) error {
 // observeShortfall shares out what each token lacks among its experts in the wave, by the squares of
 // their weights. That is the least change to their outputs that would make up for it.
 func (s *stack) observeShortfall(chunk int, inputs []engine.Input, groups []*group) error {
-	m, routing := s.mending, s.siteWork.student.Routing()
+	m, routing := s.mending, s.student.Routing()
 	missing, err := m.missing.get(chunk)
 	if err != nil {
 		return err

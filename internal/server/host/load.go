@@ -22,7 +22,7 @@ import (
 
 const templateKey = "tokenizer.chat_template"
 
-// OwnDraft, as Options.Draft, names the model's own MTP head.
+// OwnDraft is the Options.Draft that names the model's own MTP head.
 const OwnDraft = "mtp"
 
 // loaded is a model in memory.

@@ -112,12 +112,12 @@ func TestDamagedRanksAreRefused(t *testing.T) {
 	short := tekkenOf(rankedTokens(), 3)
 	short["vocab"] = short["vocab"].([]object)[:100]
 	for want, files := range map[string]folder{
-		"line 258":                  {tiktokenName: whole + "YWJj 300\n"},
-		"in base64":                 {tiktokenName: whole + "a!b 257\n"},
-		"are both":                  {tiktokenName: whole + "YWI= 257\n"},
+		"line 258":                   {tiktokenName: whole + "YWJj 300\n"},
+		"in base64":                  {tiktokenName: whole + "a!b 257\n"},
+		"are both":                   {tiktokenName: whole + "YWI= 257\n"},
 		"no token for the byte 0x01": {tiktokenName: "AA== 0\n"},
-		"--tokenizer-pre":           {tiktokenName: whole},
-		"but it lists 100":          {tekkenName: short},
+		"--tokenizer-pre":            {tiktokenName: whole},
+		"but it lists 100":           {tekkenName: short},
 	} {
 		_, err := files.try(t, ImportOptions{})
 		testenv.WantError(t, err, want)
