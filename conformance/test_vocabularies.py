@@ -11,6 +11,7 @@ import gguf
 import pytest
 import sentencepiece
 import transformers
+from sentencepiece import sentencepiece_model_pb2
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from programs import PROSE
@@ -75,7 +76,7 @@ def test_unigram_equals_tokenizers(zq, unigram_model, tmp_path, form):
 
 @pytest.mark.parametrize("collapses", [True, False])
 def test_unigram_file_of_llama_cpp_equals_llama_cpp(zq, llama, unigram_model, tmp_path, collapses):
-    proto = transformers.convert_slow_tokenizer.import_protobuf().ModelProto.FromString(unigram_model.read_bytes())
+    proto = sentencepiece_model_pb2.ModelProto.FromString(unigram_model.read_bytes())
     model = tmp_path / "vocabulary.gguf"
     writer = gguf.GGUFWriter(model, "bert")
     writer.add_tokenizer_model("t5")

@@ -97,13 +97,16 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		b.options = append(b.options, options)
 	}
 
+	least := fixed + allocate.Least(b.options)
 	switch o := r.options; {
 	case o.MaxBytes != 0:
 		r.MaxBytes = o.MaxBytes
 	case o.BitsPerWeight != 0:
 		r.MaxBytes = header + int64(o.BitsPerWeight*float64(r.Parameters)/8)
+	case r.MaxBytes-r.rotationBytes >= least: // so the file is no larger than the stock mix without rotation
+		r.MaxBytes -= r.rotationBytes
 	}
-	if least := fixed + allocate.Least(b.options); r.MaxBytes < least {
+	if r.MaxBytes < least {
 		err := fmt.Errorf("the budget is %d bytes, and the smallest file of the types of %s has %d: "+
 			"raise it, or add smaller types with --type or --allow-types", r.MaxBytes, r.mix.Name, least)
 		return tooSmall{err, least}

@@ -43,6 +43,8 @@ type run struct {
 	// storedTokens says that the text to calibrate on is the one in the imatrix.
 	storedTokens bool
 	chunks       [][]int32 // of that text, unless the method is rtn
+	// rotationBytes is what rotation adds to the file.
+	rotationBytes int64
 	Result
 }
 

@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/source"
@@ -48,8 +50,23 @@ func (r *run) rotate(given *imatrixfile.Matrix) error {
 	if rotation == nil {
 		return fmt.Errorf("no matrix has rows of whole blocks of %d", smallestBlock)
 	}
+	before, err := r.headerBytes()
+	if err != nil {
+		return err
+	}
 	r.source.Rotate(rotation)
-	return nil
+	after, err := r.headerBytes()
+	r.rotationBytes = after - before
+	return err
+}
+
+// headerBytes returns the size of a file with the source's keys and tensors, if each tensor had one value.
+func (r *run) headerBytes() (int64, error) {
+	infos := r.source.Infos()
+	for i := range infos {
+		infos[i].Type, infos[i].Shape = gguf.F32, slices.Repeat([]int{1}, len(infos[i].Shape))
+	}
+	return gguf.Size(r.source.Meta, infos)
 }
 
 // chooseRotation takes every tensor that llama.cpp allows. All share one size of block, so that is

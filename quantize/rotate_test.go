@@ -75,6 +75,12 @@ func TestRotationIsNamedOrRefused(t *testing.T) {
 	if err != nil || !strings.HasSuffix(plan.Output, "-Q4_0-rotated.gguf") {
 		t.Errorf("the file is called %s: %v", plan.Output, err)
 	}
+	stock, err := Run(t.Context(), Options{Model: model, Type: "Q5_1", Method: "rtn", DryRun: true})
+	testenv.Must(t, err)
+	plan, err = Run(t.Context(), Options{Model: model, Type: "Q5_1", Rotate: true, DryRun: true})
+	if err != nil || plan.MaxBytes > stock.MaxBytes {
+		t.Errorf("the budget is %d bytes, and the stock mix has %d: %v", plan.MaxBytes, stock.MaxBytes, err)
+	}
 	granite := testmodel.Write(t, testmodel.Options{Architecture: "granite"})
 	refused(t, Options{Model: granite, Rotate: true}, "--rotate", "llama.cpp refuses", "granite")
 	refused(t, Options{Model: model, Rotate: true, Fold: true}, "--rotate", "--fold")
