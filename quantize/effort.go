@@ -24,7 +24,7 @@ const (
 )
 
 // efforts has the text that the model writes, over that which is given: to calibrate on, and to distil on.
-// For its time the first gains several times as much.
+// For its time the first gains more.
 var efforts = map[string]struct{ written, distilled float64 }{
 	effortQuick:  {0, 0},
 	effortNormal: {0.35, 0},
