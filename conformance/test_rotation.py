@@ -1,8 +1,5 @@
 """A rotated file computes what the checkpoint does, in zq and in today's llama.cpp. An older llama.cpp refuses it."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -10,6 +7,7 @@ import torch
 import checkpoints
 from checkpoints import VOCABULARY
 from programs import PROSE, Llama
+from test_hybrids import peer
 
 TOLERANCE = 1e-3
 ROTATABLE = ["llama", "mixtral", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe", "qwen3_next"]
@@ -30,9 +28,7 @@ def test_zq_computes_the_checkpoints_logits(zq, probe, tiny, architecture, tmp_p
 
 @pytest.mark.parametrize("architecture", ROTATABLE)
 def test_todays_llama_cpp_does_too(zq, tiny, architecture, tmp_path):
-    if not os.environ.get("ZQ_TEST_LLAMA_NATIVE"):
-        pytest.skip("b9222 does not rotate: set ZQ_TEST_LLAMA_NATIVE to the programs of llama.cpp 1.0")
-    native, folder = Llama(Path(os.environ["ZQ_TEST_LLAMA_NATIVE"])), tiny(architecture)
+    native, folder = Llama(peer("ZQ_TEST_LLAMA_NATIVE")), tiny(architecture)
     tokens, got = native.log_probabilities(rotate(zq, folder, tmp_path), PROSE, 256, tmp_path)
     wanted = torch.from_numpy(checkpoints.logits(folder, tokens)[128:-1]).log_softmax(-1).numpy()
     stored = wanted > wanted.max(-1, keepdims=True) - 15  # its file keeps no more

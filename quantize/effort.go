@@ -73,7 +73,10 @@ func (r *run) planText(given *imatrixfile.Matrix) (err error) {
 	if len(r.chunks) > 1 { // one is held out, to check it on
 		distilled = int(efforts[r.Effort].distilled * float64(len(r.chunks)))
 	}
-	if needed, has := selftext.Bytes(r.source), machineMemory(); written+distilled > 0 && needed > has/4*3 {
+	if written+distilled == 0 {
+		return nil
+	}
+	if needed, has := selftext.Bytes(r.source), machineMemory(); needed > has/4*3 {
 		problem := fmt.Sprintf("writing calibration text takes %.1f GB, and this machine has %.1f",
 			float64(needed)/1e9, float64(has)/1e9)
 		if r.effortGiven {

@@ -20,7 +20,7 @@ const (
 	// RotationNeeds says what a rotated file runs in.
 	RotationNeeds = "zq, or llama.cpp b11556 or later"
 
-	// A larger block spreads a huge channel further. One past largestBlock gains nothing more.
+	// A larger block spreads a huge channel further. Blocks past largestBlock have not been tried.
 	smallestBlock, largestBlock = 32, 1024
 )
 

@@ -52,12 +52,12 @@ func (t *Tensor) named(err error) error {
 	return nil
 }
 
-// SampleRows returns count rows, at most Rows, spread over the tensor. Their gaps are
+// SampleRows returns count rows, at most height, spread over a matrix. Their gaps are
 // uneven, so that they do not all fall on one place in a head.
-func (t *Tensor) SampleRows(count int) []int {
-	rows, gap := make([]int, count), t.Rows()/count
+func SampleRows(height, count int) []int {
+	rows, gap := make([]int, count), height/count
 	for i := range rows {
-		rows[i] = i*t.Rows()/count + i*37%gap
+		rows[i] = i*height/count + i*37%gap
 	}
 	return rows
 }

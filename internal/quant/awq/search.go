@@ -40,7 +40,7 @@ func search(pool *parallel.Pool, view *source.Model, s site, o Options) ([]float
 		t := view.Tensor(name)
 		rows := min(sampledRows, t.Rows())
 		values := make([]float32, rows*len(inputs))
-		for i, row := range t.SampleRows(rows) {
+		for i, row := range source.SampleRows(t.Rows(), rows) {
 			if err := t.Floats(row, 1, values[i*len(inputs):], nil); err != nil {
 				return nil, err
 			}

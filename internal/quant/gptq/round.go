@@ -46,8 +46,6 @@ type Result struct {
 	Data []byte
 	// Loss is the squared error of the outputs, under the damped covariance.
 	Loss float64
-	// Clipped says that some weight is beyond the format's range.
-	Clipped bool
 }
 
 // Round rounds a matrix in a format that the factor was made for.
@@ -63,7 +61,7 @@ func (f *Factor) Round(ctx context.Context, pool *parallel.Pool, p Problem) (Res
 		if o.err != nil {
 			return Result{}, o.err
 		}
-		result.Loss, result.Clipped = result.Loss+o.loss, result.Clipped || o.clipped
+		result.Loss += o.loss
 	}
 	if math.IsNaN(result.Loss) {
 		return Result{}, errors.New("the error feedback overflowed: use --method rtn")
@@ -73,9 +71,8 @@ func (f *Factor) Round(ctx context.Context, pool *parallel.Pool, p Problem) (Res
 
 // outcome is one strip's share of a Result.
 type outcome struct {
-	loss    float64
-	clipped bool
-	err     error
+	loss float64
+	err  error
 }
 
 func (f *Factor) roundStrips(ctx context.Context, pool *parallel.Pool, p Problem, out []byte, outcomes []outcome) {
@@ -90,7 +87,7 @@ func (f *Factor) roundStrips(ctx context.Context, pool *parallel.Pool, p Problem
 			o.err = s.load(first, end-first)
 		}
 		if o.err == nil {
-			o.loss, o.clipped = s.round(0, len(f.columns)), s.clips()
+			o.loss = s.round(0, len(f.columns))
 		}
 	})
 }
@@ -123,8 +120,6 @@ func (f *Factor) newStrip(p Problem, out []byte) *strip {
 	}
 	return s
 }
-
-func (s *strip) clips() bool { return quantblock.Clips(s.resultType(), s.values) }
 
 func (s *strip) load(first, rows int) error {
 	if err := s.read(first, rows); err != nil {

@@ -109,7 +109,6 @@ func (w *wave) round(outcomes []outcome) {
 			for row := 0; row < stripRows; row += linalg.Tile {
 				copy(w.exchange.Panel(i*stripRows+row, 0, end-first), s.weights.Panel(row, first, end))
 			}
-			outcomes[i].clipped = first == 0 && s.clips()
 		})
 		errors := w.queue.Reshape(&w.errors, end-first, rows)
 		w.exchange.Put(w.queue, errors)

@@ -8,6 +8,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/linalg"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/model/source"
 )
 
 // This file checks a matrix on the held-out tokens: before it is rounded, to choose its setting,
@@ -61,12 +62,7 @@ func (m *matrix) choose(ctx context.Context, known settings, group int) error {
 	last, seen := known[m.name]
 	m.setting = last
 	m.holdFirstToken()
-	count := min(trialRows, m.height)
-	rows := make([]int, count)
-	for i := range rows { // uneven gaps, so that they do not all fall on one place in a head
-		rows[i] = i*m.height/count + i*37%(m.height/count)
-	}
-	s, err := m.read(rows)
+	s, err := m.read(source.SampleRows(m.height, min(trialRows, m.height)))
 	if err != nil {
 		return err
 	}

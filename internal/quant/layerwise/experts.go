@@ -81,7 +81,7 @@ func (s *stack) roundAll(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.limit = inputLimit(s.inputs(hidden, 0, s.count), s.Input.Width/max(1, s.op().Heads))
+	s.limit = inputLimit(s.inputs(hidden, 0, s.count), s.op().Columns)
 	return s.roundGroups(ctx, 0, s.count)
 }
 

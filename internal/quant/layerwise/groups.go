@@ -67,13 +67,15 @@ func (r *Run) addTo(g *group, held bool, in engine.Input, errors, relative []flo
 		g.sink.add(in.X[:g.columns], errors[:len(errors)/rows], scales[0]*scales[0])
 	}
 	for row := range scales {
+		if relative != nil {
+			scales[row] *= float32(math.Sqrt(float64(relative[in.Tokens[row]])))
+			continue
+		}
 		size := norm(in.X[row*g.columns:][:g.columns])
 		if g.drift != nil {
 			size = max(size, norm(errors[row*g.columns:][:g.columns]))
 		}
-		if relative != nil {
-			scales[row] *= float32(math.Sqrt(float64(relative[in.Tokens[row]])))
-		} else if size > g.limit {
+		if size > g.limit {
 			scales[row] *= g.limit / size
 		}
 	}
