@@ -69,7 +69,7 @@ func (s *Search) Nearest(c *Codebook, t *Target, q *[Cell]Lanes, sums *[3]Lanes)
 	for at := 0; at < Cell; at += c.columns {
 		x, weights, signs := &t.X[at][0], &t.Weights[at][0], &t.Signs[at][0]
 		switch {
-		case !hasEncoders():
+		case !isNative():
 			s.tabulate(c, t, at)
 			first, second := s.scan(c)
 			c.expand(t, at, &first, q, sums)
@@ -187,7 +187,7 @@ func Signs(signs, x, weights *[Cell]Lanes, even bool) {
 	if even {
 		flip = signBit
 	}
-	if hasEncoders() {
+	if isNative() {
 		signsVector(&signs[0][0], &x[0][0], &weights[0][0], math.Float32frombits(flip))
 		return
 	}
@@ -209,7 +209,7 @@ func Signs(signs, x, weights *[Cell]Lanes, even bool) {
 // KeepBetter copies other to best in the lanes where its first element is less.
 func KeepBetter(best, other []Lanes) {
 	other = other[:len(best)]
-	if loss := &best[0]; hasEncoders() {
+	if loss := &best[0]; isNative() {
 		keepBetterVector(&loss[0], &other[0][0], len(best))
 		return
 	}

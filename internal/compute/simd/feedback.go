@@ -7,7 +7,7 @@ package simd
 // was when it was rounded, and sets Loss, alone of the sums, to Σ weights × error².
 func (t *Trial) Feed(x []Lanes, weights, spread []float32, stride int, low, high float32) {
 	weights, spread = weights[:len(x)], spread[:(len(x)-1)*stride+len(x)]
-	if hasEncoders() {
+	if isNative() {
 		_ = x[1]
 		if t.Ladder != nil {
 			feedLadderVector(&x[0][0], len(x), &weights[0], &spread[0], stride, &t.Step[0], &t.Ladder.rungs[0])
@@ -39,7 +39,7 @@ func (t *Trial) Feed(x []Lanes, weights, spread []float32, stride int, low, high
 // to all of x, and adds Σ weights × error² to loss.
 func Settle(x []Lanes, q *[Cell]Lanes, step *Lanes, weights, spread []float32, stride int, loss *Lanes) {
 	_, weights, spread = x[Cell-1], weights[:Cell], spread[:(Cell-1)*stride+len(x)]
-	if hasEncoders() {
+	if isNative() {
 		settleVector(&x[0][0], len(x), &q[0][0], &step[0], &weights[0], &spread[0], stride, &loss[0])
 		return
 	}
@@ -55,7 +55,7 @@ func Settle(x []Lanes, q *[Cell]Lanes, step *Lanes, weights, spread []float32, s
 // Spread subtracts errors × factors[i] from each x[i].
 func Spread(x []Lanes, errors *Lanes, factors []float32) {
 	factors = factors[:len(x)]
-	if hasEncoders() && len(x) > 0 {
+	if isNative() && len(x) > 0 {
 		spreadVector(&x[0][0], len(x), &errors[0], &factors[0])
 		return
 	}

@@ -12,7 +12,7 @@ type StepFit struct {
 // Refit moves each step of a trial to the least loss for its integers, and keeps it
 // where that beats the best.
 func (best *StepFit) Refit(t *Trial) {
-	if hasEncoders() {
+	if isNative() {
 		refitStepVector(&best.Loss[0], &t.Step[0])
 		return
 	}
@@ -35,7 +35,7 @@ type Summary struct {
 // Of sums up one or more columns.
 func (s *Summary) Of(x, weights []Lanes) {
 	weights = weights[:len(x)]
-	if hasEncoders() {
+	if isNative() {
 		summarizeVector(&s.Smallest[0], &x[0][0], &weights[0][0], len(x))
 		return
 	}
@@ -56,7 +56,7 @@ func (s *Summary) Of(x, weights []Lanes) {
 // Weigh clips x to ±limit, and sets weights to importance × sqrt(share × Σx² + x²).
 func Weigh(weights, x []Lanes, importance []float32, limit, share float32) {
 	weights, importance = weights[:len(x)], importance[:len(x)]
-	if hasEncoders() {
+	if isNative() {
 		weighVector(&weights[0][0], &x[0][0], &importance[0], len(x), limit, share)
 		return
 	}

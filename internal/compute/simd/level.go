@@ -49,10 +49,7 @@ func ParseLevel(name string) (Level, error) {
 	return Levels()[index], nil
 }
 
-// hasEncoders reports whether the level has the encoders' kernels, and not only those that run a model.
-func hasEncoders() bool { return current == AVX2 || current == AVX512 }
-
-// isNative reports whether the level has the kernels for dense algebra and for timing a processor.
+// isNative reports whether the level has the kernels for the encoders, dense algebra and timing a processor.
 func isNative() bool { return current != Go && current != SIMD128 }
 
 // vectorPart returns how many of n leading elements the assembly handles.

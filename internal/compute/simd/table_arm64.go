@@ -73,3 +73,42 @@ func spinIntegersVector(turns int)
 
 //go:noescape
 func spinFloatsVector(turns int)
+
+//go:noescape
+func tryVector(x, weights *float32, n int, trial *float32, low, high float32)
+
+//go:noescape
+func tryLadderVector(x, weights *float32, n int, trial, ladder *float32)
+
+//go:noescape
+func feedVector(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32)
+
+//go:noescape
+func feedLadderVector(x *float32, n int, weights, spread *float32, stride int, trial, ladder *float32)
+
+//go:noescape
+func refitStepVector(best, trial *float32)
+
+//go:noescape
+func summarizeVector(out, x, weights *float32, n int)
+
+//go:noescape
+func weighVector(weights, x, importance *float32, n int, limit, share float32)
+
+//go:noescape
+func spreadVector(x *float32, n int, errors, factors *float32)
+
+//go:noescape
+func nearestOfEightVector(x, weights, signs, step, levels *float32, runs *uint16, count int, tables, q, sums *float32)
+
+//go:noescape
+func nearestOfFourVector(x, weights, signs, step, levels *float32, runs *uint16, count int, tables, q, sums *float32)
+
+//go:noescape
+func signsVector(signs, x, weights *float32, flip float32)
+
+//go:noescape
+func keepBetterVector(best, other *float32, n int)
+
+//go:noescape
+func settleVector(x *float32, n int, q, step, weights, spread *float32, stride int, loss *float32)

@@ -22,7 +22,7 @@ type Trial struct {
 // bits at every level and on every processor, for none fuses a multiply and an add.
 func (t *Trial) Run(x, weights []Lanes, low, high float32) {
 	weights = weights[:len(x)]
-	if hasEncoders() {
+	if isNative() {
 		if t.Ladder != nil {
 			tryLadderVector(&x[0][0], &weights[0][0], len(x), &t.Step[0], &t.Ladder.rungs[0])
 		} else {

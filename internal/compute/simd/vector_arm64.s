@@ -1498,3 +1498,1936 @@ loop1:
 	SUBS $1, R0
 	BGT loop1
 	RET
+
+TEXT ·tryVector(SB), NOSPLIT, $0-40
+	FMOVS low+32(FP), F0
+	VDUP V0.S[0], V0.S4
+	FMOVS high+36(FP), F1
+	VDUP V1.S[0], V1.S4
+	MOVD $0, R0
+	MOVD $4, R1
+loop1:
+	MOVD trial+24(FP), R2
+	ADD R0<<0, R2
+	MOVD x+0(FP), R3
+	ADD R0<<0, R3
+	MOVD weights+8(FP), R4
+	ADD R0<<0, R4
+	MOVD $0x17800000, R17
+	VDUP R17, V5.S4
+	FMOVQ 0(R2), F2
+	FMOVQ 64(R2), F3
+	MOVD $0x3f800000, R17
+	VDUP R17, V7.S4
+	WORD $0x6e22fce4 // fdiv 4 [7 2]
+	WORD $0x6e22dc46 // fmul 6 [2 2]
+	WORD $0x6ea6e4a5 // fcmgt 5 [5 6]
+	WORD $0x4e651c84 // bic 4 [4 5]
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	MOVD n+16(FP), R5
+loop2:
+	FMOVQ 0(R3), F5
+	WORD $0x4e23d4a5 // fadd 5 [5 3]
+	WORD $0x6e24dca6 // fmul 6 [5 4]
+	WORD $0x4e20f4c6 // fmax 6 [6 0]
+	WORD $0x4ea1f4c6 // fmin 6 [6 1]
+	WORD $0x4e2188c6 // frintn 6 [6]
+	WORD $0x6e22dcc9 // fmul 9 [6 2]
+	WORD $0x4ea9d4a5 // fsub 5 [5 9]
+	FMOVQ 0(R4), F7
+	WORD $0x6e25dce8 // fmul 8 [7 5]
+	WORD $0x6e25dd09 // fmul 9 [8 5]
+	WORD $0x4e29d54a // fadd 10 [10 9]
+	WORD $0x6e26dd09 // fmul 9 [8 6]
+	WORD $0x4e29d56b // fadd 11 [11 9]
+	WORD $0x4e28d58c // fadd 12 [12 8]
+	WORD $0x6e26dce8 // fmul 8 [7 6]
+	WORD $0x6e26dd09 // fmul 9 [8 6]
+	WORD $0x4e29d5ad // fadd 13 [13 9]
+	WORD $0x4e28d5ce // fadd 14 [14 8]
+	ADD $64, R3
+	ADD $64, R4
+	SUBS $1, R5
+	BGT loop2
+	FMOVQ F10, 128(R2)
+	FMOVQ F11, 192(R2)
+	FMOVQ F12, 256(R2)
+	FMOVQ F13, 320(R2)
+	FMOVQ F14, 384(R2)
+	ADD $16, R0
+	SUBS $1, R1
+	BGT loop1
+	RET
+
+TEXT ·tryLadderVector(SB), NOSPLIT, $0-40
+	MOVD ladder+32(FP), R0
+	FMOVQ 0(R0), F0
+	FMOVQ 16(R0), F1
+	FMOVQ 32(R0), F2
+	FMOVQ 48(R0), F3
+	FMOVQ 64(R0), F4
+	FMOVQ 80(R0), F5
+	FMOVQ 96(R0), F6
+	FMOVQ 112(R0), F7
+	MOVD $0x3020100, R17
+	VDUP R17, V8.S4
+	MOVD $0x20202020, R17
+	VDUP R17, V11.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V12.S4
+	MOVD $0x8080808, R17
+	VDUP R17, V13.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V14.S4
+	MOVD $0, R1
+	MOVD $4, R2
+loop1:
+	MOVD trial+24(FP), R3
+	ADD R1<<0, R3
+	MOVD x+0(FP), R4
+	ADD R1<<0, R4
+	MOVD weights+8(FP), R5
+	ADD R1<<0, R5
+	MOVD $0x17800000, R17
+	VDUP R17, V18.S4
+	FMOVQ 0(R3), F15
+	FMOVQ 64(R3), F16
+	MOVD $0x3f800000, R17
+	VDUP R17, V20.S4
+	WORD $0x6e2ffe91 // fdiv 17 [20 15]
+	WORD $0x6e2fddf3 // fmul 19 [15 15]
+	WORD $0x6eb3e652 // fcmgt 18 [18 19]
+	WORD $0x4e721e31 // bic 17 [17 18]
+	VMOVI $0, V23.B16
+	VMOVI $0, V24.B16
+	VMOVI $0, V25.B16
+	VMOVI $0, V26.B16
+	VMOVI $0, V27.B16
+	MOVD n+16(FP), R6
+loop2:
+	FMOVQ 0(R4), F18
+	WORD $0x4e30d652 // fadd 18 [18 16]
+	WORD $0x6e31de53 // fmul 19 [18 17]
+	WORD $0x4ea81d09 // orr 9 [8 8]
+	WORD $0x4eab8536 // add 22 [9 11]
+	WORD $0x4e16608a // tbl.4 10 [4 22]
+	WORD $0x6eaae66a // fcmgt 10 [19 10]
+	WORD $0x6eaa1ec9 // bit 9 [22 10]
+	WORD $0x4eac8536 // add 22 [9 12]
+	WORD $0x4e16608a // tbl.4 10 [4 22]
+	WORD $0x6eaae66a // fcmgt 10 [19 10]
+	WORD $0x6eaa1ec9 // bit 9 [22 10]
+	WORD $0x4ead8536 // add 22 [9 13]
+	WORD $0x4e16608a // tbl.4 10 [4 22]
+	WORD $0x6eaae66a // fcmgt 10 [19 10]
+	WORD $0x6eaa1ec9 // bit 9 [22 10]
+	WORD $0x4eae8536 // add 22 [9 14]
+	WORD $0x4e16608a // tbl.4 10 [4 22]
+	WORD $0x6eaae66a // fcmgt 10 [19 10]
+	WORD $0x6eaa1ec9 // bit 9 [22 10]
+	WORD $0x4e096013 // tbl.4 19 [0 9]
+	WORD $0x6e2fde76 // fmul 22 [19 15]
+	WORD $0x4eb6d652 // fsub 18 [18 22]
+	FMOVQ 0(R5), F20
+	WORD $0x6e32de95 // fmul 21 [20 18]
+	WORD $0x6e32deb6 // fmul 22 [21 18]
+	WORD $0x4e36d6f7 // fadd 23 [23 22]
+	WORD $0x6e33deb6 // fmul 22 [21 19]
+	WORD $0x4e36d718 // fadd 24 [24 22]
+	WORD $0x4e35d739 // fadd 25 [25 21]
+	WORD $0x6e33de95 // fmul 21 [20 19]
+	WORD $0x6e33deb6 // fmul 22 [21 19]
+	WORD $0x4e36d75a // fadd 26 [26 22]
+	WORD $0x4e35d77b // fadd 27 [27 21]
+	ADD $64, R4
+	ADD $64, R5
+	SUBS $1, R6
+	BGT loop2
+	FMOVQ F23, 128(R3)
+	FMOVQ F24, 192(R3)
+	FMOVQ F25, 256(R3)
+	FMOVQ F26, 320(R3)
+	FMOVQ F27, 384(R3)
+	ADD $16, R1
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·feedVector(SB), NOSPLIT, $0-56
+	FMOVS low+48(FP), F0
+	VDUP V0.S[0], V0.S4
+	FMOVS high+52(FP), F1
+	VDUP V1.S[0], V1.S4
+	MOVD $0, R0
+	MOVD $4, R1
+loop1:
+	MOVD trial+40(FP), R2
+	ADD R0<<0, R2
+	MOVD x+0(FP), R3
+	ADD R0<<0, R3
+	MOVD weights+16(FP), R4
+	MOVD spread+24(FP), R5
+	MOVD stride+32(FP), R6
+	MOVD n+8(FP), R7
+	MOVD $0x17800000, R17
+	VDUP R17, V5.S4
+	FMOVQ 0(R2), F2
+	FMOVQ 64(R2), F3
+	MOVD $0x3f800000, R17
+	VDUP R17, V7.S4
+	WORD $0x6e22fce4 // fdiv 4 [7 2]
+	WORD $0x6e22dc46 // fmul 6 [2 2]
+	WORD $0x6ea6e4a5 // fcmgt 5 [5 6]
+	WORD $0x4e651c84 // bic 4 [4 5]
+	VMOVI $0, V7.B16
+	ADD $-1, R7
+loop2:
+	FMOVQ 0(R3), F6
+	WORD $0x4e23d4c6 // fadd 6 [6 3]
+	WORD $0x6e24dcc5 // fmul 5 [6 4]
+	WORD $0x4e20f4a5 // fmax 5 [5 0]
+	WORD $0x4ea1f4a5 // fmin 5 [5 1]
+	WORD $0x4e2188a5 // frintn 5 [5]
+	WORD $0x6e22dca8 // fmul 8 [5 2]
+	WORD $0x4ea8d4c6 // fsub 6 [6 8]
+	FMOVS 0(R4), F8
+	WORD $0x4f8890c8 // fmul.lane0 8 [6 8]
+	WORD $0x4e26cd07 // fmla 7 [8 6]
+	ADD $64, R3
+	ADD $4, R4
+	ADD $4, R5
+	MOVD R3, R8
+	MOVD R5, R9
+	MOVD R7, R10
+loop3:
+	FMOVS 0(R9), F5
+	FMOVQ 0(R8), F8
+	WORD $0x4f8550c8 // fmls.lane0 8 [6 5]
+	FMOVQ F8, 0(R8)
+	ADD $64, R8
+	ADD $4, R9
+	SUBS $1, R10
+	BGT loop3
+	ADD R6<<2, R5
+	SUBS $1, R7
+	BGT loop2
+	FMOVQ 0(R3), F6
+	WORD $0x4e23d4c6 // fadd 6 [6 3]
+	WORD $0x6e24dcc5 // fmul 5 [6 4]
+	WORD $0x4e20f4a5 // fmax 5 [5 0]
+	WORD $0x4ea1f4a5 // fmin 5 [5 1]
+	WORD $0x4e2188a5 // frintn 5 [5]
+	WORD $0x6e22dca8 // fmul 8 [5 2]
+	WORD $0x4ea8d4c6 // fsub 6 [6 8]
+	FMOVS 0(R4), F8
+	WORD $0x4f8890c8 // fmul.lane0 8 [6 8]
+	WORD $0x4e26cd07 // fmla 7 [8 6]
+	FMOVQ F7, 128(R2)
+	ADD $16, R0
+	SUBS $1, R1
+	BGT loop1
+	RET
+
+TEXT ·feedLadderVector(SB), NOSPLIT, $0-56
+	MOVD ladder+48(FP), R0
+	FMOVQ 0(R0), F0
+	FMOVQ 16(R0), F1
+	FMOVQ 32(R0), F2
+	FMOVQ 48(R0), F3
+	FMOVQ 64(R0), F4
+	FMOVQ 80(R0), F5
+	FMOVQ 96(R0), F6
+	FMOVQ 112(R0), F7
+	MOVD $0x3020100, R17
+	VDUP R17, V8.S4
+	MOVD $0x20202020, R17
+	VDUP R17, V11.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V12.S4
+	MOVD $0x8080808, R17
+	VDUP R17, V13.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V14.S4
+	MOVD $0, R1
+	MOVD $4, R2
+loop1:
+	MOVD trial+40(FP), R3
+	ADD R1<<0, R3
+	MOVD x+0(FP), R4
+	ADD R1<<0, R4
+	MOVD weights+16(FP), R5
+	MOVD spread+24(FP), R6
+	MOVD stride+32(FP), R7
+	MOVD n+8(FP), R8
+	MOVD $0x17800000, R17
+	VDUP R17, V18.S4
+	FMOVQ 0(R3), F15
+	FMOVQ 64(R3), F16
+	MOVD $0x3f800000, R17
+	VDUP R17, V20.S4
+	WORD $0x6e2ffe91 // fdiv 17 [20 15]
+	WORD $0x6e2fddf3 // fmul 19 [15 15]
+	WORD $0x6eb3e652 // fcmgt 18 [18 19]
+	WORD $0x4e721e31 // bic 17 [17 18]
+	VMOVI $0, V20.B16
+	ADD $-1, R8
+loop2:
+	FMOVQ 0(R4), F19
+	WORD $0x4e30d673 // fadd 19 [19 16]
+	WORD $0x6e31de72 // fmul 18 [19 17]
+	WORD $0x4ea81d09 // orr 9 [8 8]
+	WORD $0x4eab8535 // add 21 [9 11]
+	WORD $0x4e15608a // tbl.4 10 [4 21]
+	WORD $0x6eaae64a // fcmgt 10 [18 10]
+	WORD $0x6eaa1ea9 // bit 9 [21 10]
+	WORD $0x4eac8535 // add 21 [9 12]
+	WORD $0x4e15608a // tbl.4 10 [4 21]
+	WORD $0x6eaae64a // fcmgt 10 [18 10]
+	WORD $0x6eaa1ea9 // bit 9 [21 10]
+	WORD $0x4ead8535 // add 21 [9 13]
+	WORD $0x4e15608a // tbl.4 10 [4 21]
+	WORD $0x6eaae64a // fcmgt 10 [18 10]
+	WORD $0x6eaa1ea9 // bit 9 [21 10]
+	WORD $0x4eae8535 // add 21 [9 14]
+	WORD $0x4e15608a // tbl.4 10 [4 21]
+	WORD $0x6eaae64a // fcmgt 10 [18 10]
+	WORD $0x6eaa1ea9 // bit 9 [21 10]
+	WORD $0x4e096012 // tbl.4 18 [0 9]
+	WORD $0x6e2fde55 // fmul 21 [18 15]
+	WORD $0x4eb5d673 // fsub 19 [19 21]
+	FMOVS 0(R5), F21
+	WORD $0x4f959275 // fmul.lane0 21 [19 21]
+	WORD $0x4e33ceb4 // fmla 20 [21 19]
+	ADD $64, R4
+	ADD $4, R5
+	ADD $4, R6
+	MOVD R4, R9
+	MOVD R6, R10
+	MOVD R8, R11
+loop3:
+	FMOVS 0(R10), F18
+	FMOVQ 0(R9), F21
+	WORD $0x4f925275 // fmls.lane0 21 [19 18]
+	FMOVQ F21, 0(R9)
+	ADD $64, R9
+	ADD $4, R10
+	SUBS $1, R11
+	BGT loop3
+	ADD R7<<2, R6
+	SUBS $1, R8
+	BGT loop2
+	FMOVQ 0(R4), F19
+	WORD $0x4e30d673 // fadd 19 [19 16]
+	WORD $0x6e31de72 // fmul 18 [19 17]
+	WORD $0x4ea81d09 // orr 9 [8 8]
+	WORD $0x4eab8535 // add 21 [9 11]
+	WORD $0x4e15608a // tbl.4 10 [4 21]
+	WORD $0x6eaae64a // fcmgt 10 [18 10]
+	WORD $0x6eaa1ea9 // bit 9 [21 10]
+	WORD $0x4eac8535 // add 21 [9 12]
+	WORD $0x4e15608a // tbl.4 10 [4 21]
+	WORD $0x6eaae64a // fcmgt 10 [18 10]
+	WORD $0x6eaa1ea9 // bit 9 [21 10]
+	WORD $0x4ead8535 // add 21 [9 13]
+	WORD $0x4e15608a // tbl.4 10 [4 21]
+	WORD $0x6eaae64a // fcmgt 10 [18 10]
+	WORD $0x6eaa1ea9 // bit 9 [21 10]
+	WORD $0x4eae8535 // add 21 [9 14]
+	WORD $0x4e15608a // tbl.4 10 [4 21]
+	WORD $0x6eaae64a // fcmgt 10 [18 10]
+	WORD $0x6eaa1ea9 // bit 9 [21 10]
+	WORD $0x4e096012 // tbl.4 18 [0 9]
+	WORD $0x6e2fde55 // fmul 21 [18 15]
+	WORD $0x4eb5d673 // fsub 19 [19 21]
+	FMOVS 0(R5), F21
+	WORD $0x4f959275 // fmul.lane0 21 [19 21]
+	WORD $0x4e33ceb4 // fmla 20 [21 19]
+	FMOVQ F20, 128(R3)
+	ADD $16, R1
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·refitStepVector(SB), NOSPLIT, $0-16
+	MOVD $0x0, R17
+	VDUP R17, V0.S4
+	MOVD $0, R0
+	MOVD $4, R1
+loop1:
+	MOVD trial+8(FP), R2
+	ADD R0<<0, R2
+	MOVD best+0(FP), R3
+	ADD R0<<0, R3
+	FMOVQ 128(R2), F3
+	FMOVQ 0(R2), F4
+	FMOVQ 320(R2), F5
+	FMOVQ 192(R2), F6
+	WORD $0x6e25fcc1 // fdiv 1 [6 5]
+	WORD $0x6ea0e4a2 // fcmgt 2 [5 0]
+	WORD $0x4e221c21 // and 1 [1 2]
+	WORD $0x6e26dc26 // fmul 6 [1 6]
+	WORD $0x4ea6d463 // fsub 3 [3 6]
+	WORD $0x4e21d484 // fadd 4 [4 1]
+	FMOVQ 0(R3), F7
+	FMOVQ 64(R3), F8
+	FMOVQ 128(R3), F9
+	WORD $0x6ea3e4e2 // fcmgt 2 [7 3]
+	WORD $0x6ea21c67 // bit 7 [3 2]
+	WORD $0x6ea21c88 // bit 8 [4 2]
+	WORD $0x6ea21ca9 // bit 9 [5 2]
+	FMOVQ F7, 0(R3)
+	FMOVQ F8, 64(R3)
+	FMOVQ F9, 128(R3)
+	ADD $16, R0
+	SUBS $1, R1
+	BGT loop1
+	RET
+
+TEXT ·summarizeVector(SB), NOSPLIT, $0-32
+	MOVD $0, R0
+	MOVD $4, R1
+loop1:
+	MOVD x+8(FP), R2
+	ADD R0<<0, R2
+	MOVD weights+16(FP), R3
+	ADD R0<<0, R3
+	FMOVQ 0(R2), F2
+	FMOVQ 0(R2), F3
+	FMOVQ 0(R2), F4
+	VMOVI $0, V4.B16
+	MOVD n+24(FP), R4
+loop2:
+	FMOVQ 0(R2), F0
+	WORD $0x6ea0e441 // fcmgt 1 [2 0]
+	WORD $0x6ea11c02 // bit 2 [0 1]
+	WORD $0x6ea3e401 // fcmgt 1 [0 3]
+	WORD $0x6ea11c03 // bit 3 [0 1]
+	FMOVQ 0(R3), F0
+	WORD $0x4e20d484 // fadd 4 [4 0]
+	ADD $64, R2
+	ADD $64, R3
+	SUBS $1, R4
+	BGT loop2
+	MOVD out+0(FP), R5
+	ADD R0<<0, R5
+	FMOVQ F2, 0(R5)
+	FMOVQ F3, 64(R5)
+	FMOVQ F4, 128(R5)
+	ADD $16, R0
+	SUBS $1, R1
+	BGT loop1
+	RET
+
+TEXT ·weighVector(SB), NOSPLIT, $0-40
+	FMOVS limit+32(FP), F0
+	VDUP V0.S[0], V0.S4
+	FMOVS share+36(FP), F1
+	VDUP V1.S[0], V1.S4
+	MOVD $0x21800000, R17
+	VDUP R17, V2.S4
+	WORD $0x6ea0f803 // fneg 3 [0]
+	MOVD $0, R0
+	MOVD $4, R1
+loop1:
+	MOVD x+8(FP), R2
+	ADD R0<<0, R2
+	VMOVI $0, V4.B16
+	MOVD n+24(FP), R3
+loop2:
+	FMOVQ 0(R2), F5
+	WORD $0x4e23f4a5 // fmax 5 [5 3]
+	WORD $0x4ea0f4a5 // fmin 5 [5 0]
+	FMOVQ F5, 0(R2)
+	WORD $0x6e25dca5 // fmul 5 [5 5]
+	WORD $0x4e25d484 // fadd 4 [4 5]
+	ADD $64, R2
+	SUBS $1, R3
+	BGT loop2
+	WORD $0x6e21dc84 // fmul 4 [4 1]
+	WORD $0x4e22d484 // fadd 4 [4 2]
+	MOVD x+8(FP), R4
+	ADD R0<<0, R4
+	MOVD weights+0(FP), R5
+	ADD R0<<0, R5
+	MOVD importance+16(FP), R6
+	MOVD n+24(FP), R7
+loop3:
+	FMOVQ 0(R4), F5
+	WORD $0x6e25dca5 // fmul 5 [5 5]
+	WORD $0x4e25d485 // fadd 5 [4 5]
+	WORD $0x6ea1f8a5 // fsqrt 5 [5]
+	FMOVS 0(R6), F6
+	WORD $0x4f8690a5 // fmul.lane0 5 [5 6]
+	FMOVQ F5, 0(R5)
+	ADD $64, R4
+	ADD $64, R5
+	ADD $4, R6
+	SUBS $1, R7
+	BGT loop3
+	ADD $16, R0
+	SUBS $1, R1
+	BGT loop1
+	RET
+
+TEXT ·spreadVector(SB), NOSPLIT, $0-32
+	MOVD errors+16(FP), R0
+	FMOVQ 0(R0), F0
+	FMOVQ 16(R0), F1
+	FMOVQ 32(R0), F2
+	FMOVQ 48(R0), F3
+	MOVD x+0(FP), R1
+	MOVD factors+24(FP), R2
+	MOVD n+8(FP), R3
+loop1:
+	FMOVS 0(R2), F4
+	FMOVQ 0(R1), F5
+	WORD $0x4f845005 // fmls.lane0 5 [0 4]
+	FMOVQ F5, 0(R1)
+	FMOVQ 16(R1), F5
+	WORD $0x4f845025 // fmls.lane0 5 [1 4]
+	FMOVQ F5, 16(R1)
+	FMOVQ 32(R1), F5
+	WORD $0x4f845045 // fmls.lane0 5 [2 4]
+	FMOVQ F5, 32(R1)
+	FMOVQ 48(R1), F5
+	WORD $0x4f845065 // fmls.lane0 5 [3 4]
+	FMOVQ F5, 48(R1)
+	ADD $64, R1
+	ADD $4, R2
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·nearestOfEightVector(SB), NOSPLIT, $0-80
+	MOVD levels+32(FP), R0
+	FMOVQ 0(R0), F0
+	FMOVQ 16(R0), F1
+	MOVD $0, R1
+	MOVD $4, R2
+loop1:
+	MOVD tables+56(FP), R3
+	MOVD x+0(FP), R4
+	ADD R1<<0, R4
+	MOVD weights+8(FP), R5
+	ADD R1<<0, R5
+	MOVD signs+16(FP), R6
+	ADD R1<<0, R6
+	MOVD step+24(FP), R7
+	ADD R1<<0, R7
+	FMOVQ 0(R7), F2
+	FMOVQ 128(R6), F17
+	FMOVQ 128(R4), F18
+	FMOVQ 128(R5), F19
+	WORD $0x6e22de31 // fmul 17 [17 2]
+	WORD $0x4f80922e // fmul.lane0 14 [17 0]
+	WORD $0x4eaed64e // fsub 14 [18 14]
+	WORD $0x6e2eddce // fmul 14 [14 14]
+	WORD $0x6e33ddce // fmul 14 [14 19]
+	WORD $0x4fa0922f // fmul.lane1 15 [17 0]
+	WORD $0x4eafd64f // fsub 15 [18 15]
+	WORD $0x6e2fddef // fmul 15 [15 15]
+	WORD $0x6e33ddef // fmul 15 [15 19]
+	WORD $0x4f809a30 // fmul.lane2 16 [17 0]
+	WORD $0x4eb0d650 // fsub 16 [18 16]
+	WORD $0x6e30de10 // fmul 16 [16 16]
+	WORD $0x6e33de10 // fmul 16 [16 19]
+	WORD $0x4eae1dd1 // orr 17 [14 14]
+	WORD $0x4eaff631 // fmin 17 [17 15]
+	WORD $0x4eb0f631 // fmin 17 [17 16]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x4eb1d5ef // fsub 15 [15 17]
+	WORD $0x4eb1d610 // fsub 16 [16 17]
+	FMOVQ 192(R6), F20
+	FMOVQ 192(R4), F21
+	FMOVQ 192(R5), F22
+	WORD $0x6e22de94 // fmul 20 [20 2]
+	WORD $0x4f809291 // fmul.lane0 17 [20 0]
+	WORD $0x4eb1d6b1 // fsub 17 [21 17]
+	WORD $0x6e31de31 // fmul 17 [17 17]
+	WORD $0x6e36de31 // fmul 17 [17 22]
+	WORD $0x4fa09292 // fmul.lane1 18 [20 0]
+	WORD $0x4eb2d6b2 // fsub 18 [21 18]
+	WORD $0x6e32de52 // fmul 18 [18 18]
+	WORD $0x6e36de52 // fmul 18 [18 22]
+	WORD $0x4f809a93 // fmul.lane2 19 [20 0]
+	WORD $0x4eb3d6b3 // fsub 19 [21 19]
+	WORD $0x6e33de73 // fmul 19 [19 19]
+	WORD $0x6e36de73 // fmul 19 [19 22]
+	WORD $0x4eb11e34 // orr 20 [17 17]
+	WORD $0x4eb2f694 // fmin 20 [20 18]
+	WORD $0x4eb3f694 // fmin 20 [20 19]
+	WORD $0x4eb4d631 // fsub 17 [17 20]
+	WORD $0x4eb4d652 // fsub 18 [18 20]
+	WORD $0x4eb4d673 // fsub 19 [19 20]
+	WORD $0x4e31d5c5 // fadd 5 [14 17]
+	WORD $0x4e31d5e6 // fadd 6 [15 17]
+	WORD $0x4e31d607 // fadd 7 [16 17]
+	WORD $0x4e32d5c8 // fadd 8 [14 18]
+	WORD $0x4e32d5e9 // fadd 9 [15 18]
+	WORD $0x4e32d60a // fadd 10 [16 18]
+	WORD $0x4e33d5cb // fadd 11 [14 19]
+	WORD $0x4e33d5ec // fadd 12 [15 19]
+	WORD $0x4e33d60d // fadd 13 [16 19]
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 64(R3)
+	FMOVQ F7, 128(R3)
+	FMOVQ F8, 192(R3)
+	FMOVQ F9, 256(R3)
+	FMOVQ F10, 320(R3)
+	FMOVQ F11, 384(R3)
+	FMOVQ F12, 448(R3)
+	FMOVQ F13, 512(R3)
+	FMOVQ 0(R6), F17
+	FMOVQ 0(R4), F18
+	FMOVQ 0(R5), F19
+	WORD $0x6e22de31 // fmul 17 [17 2]
+	WORD $0x4f80922e // fmul.lane0 14 [17 0]
+	WORD $0x4eaed64e // fsub 14 [18 14]
+	WORD $0x6e2eddce // fmul 14 [14 14]
+	WORD $0x6e33ddce // fmul 14 [14 19]
+	WORD $0x4fa0922f // fmul.lane1 15 [17 0]
+	WORD $0x4eafd64f // fsub 15 [18 15]
+	WORD $0x6e2fddef // fmul 15 [15 15]
+	WORD $0x6e33ddef // fmul 15 [15 19]
+	WORD $0x4f809a30 // fmul.lane2 16 [17 0]
+	WORD $0x4eb0d650 // fsub 16 [18 16]
+	WORD $0x6e30de10 // fmul 16 [16 16]
+	WORD $0x6e33de10 // fmul 16 [16 19]
+	WORD $0x4eae1dd1 // orr 17 [14 14]
+	WORD $0x4eaff631 // fmin 17 [17 15]
+	WORD $0x4eb0f631 // fmin 17 [17 16]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x4eb1d5ef // fsub 15 [15 17]
+	WORD $0x4eb1d610 // fsub 16 [16 17]
+	FMOVQ 64(R6), F20
+	FMOVQ 64(R4), F21
+	FMOVQ 64(R5), F22
+	WORD $0x6e22de94 // fmul 20 [20 2]
+	WORD $0x4f809291 // fmul.lane0 17 [20 0]
+	WORD $0x4eb1d6b1 // fsub 17 [21 17]
+	WORD $0x6e31de31 // fmul 17 [17 17]
+	WORD $0x6e36de31 // fmul 17 [17 22]
+	WORD $0x4fa09292 // fmul.lane1 18 [20 0]
+	WORD $0x4eb2d6b2 // fsub 18 [21 18]
+	WORD $0x6e32de52 // fmul 18 [18 18]
+	WORD $0x6e36de52 // fmul 18 [18 22]
+	WORD $0x4f809a93 // fmul.lane2 19 [20 0]
+	WORD $0x4eb3d6b3 // fsub 19 [21 19]
+	WORD $0x6e33de73 // fmul 19 [19 19]
+	WORD $0x6e36de73 // fmul 19 [19 22]
+	WORD $0x4eb11e34 // orr 20 [17 17]
+	WORD $0x4eb2f694 // fmin 20 [20 18]
+	WORD $0x4eb3f694 // fmin 20 [20 19]
+	WORD $0x4eb4d631 // fsub 17 [17 20]
+	WORD $0x4eb4d652 // fsub 18 [18 20]
+	WORD $0x4eb4d673 // fsub 19 [19 20]
+	WORD $0x4e31d5c5 // fadd 5 [14 17]
+	WORD $0x4e31d5e6 // fadd 6 [15 17]
+	WORD $0x4e31d607 // fadd 7 [16 17]
+	WORD $0x4e32d5c8 // fadd 8 [14 18]
+	WORD $0x4e32d5e9 // fadd 9 [15 18]
+	WORD $0x4e32d60a // fadd 10 [16 18]
+	WORD $0x4e33d5cb // fadd 11 [14 19]
+	WORD $0x4e33d5ec // fadd 12 [15 19]
+	WORD $0x4e33d60d // fadd 13 [16 19]
+	MOVD $0x0, R17
+	VDUP R17, V16.S4
+	MOVD $0x1, R17
+	VDUP R17, V17.S4
+	MOVD $0x7f, R17
+	VDUP R17, V18.S4
+	MOVD R3, R8
+	MOVD R3, R9
+	MOVD $9, R10
+loop2:
+	FMOVQ 0(R8), F14
+	WORD $0x4e2ed4af // fadd 15 [5 14]
+	WORD $0x6eb21e0f // bit 15 [16 18]
+	WORD $0x4eb18610 // add 16 [16 17]
+	FMOVQ F15, 2304(R9)
+	WORD $0x4e2ed4cf // fadd 15 [6 14]
+	WORD $0x6eb21e0f // bit 15 [16 18]
+	WORD $0x4eb18610 // add 16 [16 17]
+	FMOVQ F15, 2368(R9)
+	WORD $0x4e2ed4ef // fadd 15 [7 14]
+	WORD $0x6eb21e0f // bit 15 [16 18]
+	WORD $0x4eb18610 // add 16 [16 17]
+	FMOVQ F15, 2432(R9)
+	WORD $0x4e2ed50f // fadd 15 [8 14]
+	WORD $0x6eb21e0f // bit 15 [16 18]
+	WORD $0x4eb18610 // add 16 [16 17]
+	FMOVQ F15, 2496(R9)
+	WORD $0x4e2ed52f // fadd 15 [9 14]
+	WORD $0x6eb21e0f // bit 15 [16 18]
+	WORD $0x4eb18610 // add 16 [16 17]
+	FMOVQ F15, 2560(R9)
+	WORD $0x4e2ed54f // fadd 15 [10 14]
+	WORD $0x6eb21e0f // bit 15 [16 18]
+	WORD $0x4eb18610 // add 16 [16 17]
+	FMOVQ F15, 2624(R9)
+	WORD $0x4e2ed56f // fadd 15 [11 14]
+	WORD $0x6eb21e0f // bit 15 [16 18]
+	WORD $0x4eb18610 // add 16 [16 17]
+	FMOVQ F15, 2688(R9)
+	WORD $0x4e2ed58f // fadd 15 [12 14]
+	WORD $0x6eb21e0f // bit 15 [16 18]
+	WORD $0x4eb18610 // add 16 [16 17]
+	FMOVQ F15, 2752(R9)
+	WORD $0x4e2ed5af // fadd 15 [13 14]
+	WORD $0x6eb21e0f // bit 15 [16 18]
+	WORD $0x4eb18610 // add 16 [16 17]
+	FMOVQ F15, 2816(R9)
+	ADD $64, R8
+	ADD $576, R9
+	SUBS $1, R10
+	BGT loop2
+	FMOVQ 384(R6), F17
+	FMOVQ 384(R4), F18
+	FMOVQ 384(R5), F19
+	WORD $0x6e22de31 // fmul 17 [17 2]
+	WORD $0x4f80922e // fmul.lane0 14 [17 0]
+	WORD $0x4eaed64e // fsub 14 [18 14]
+	WORD $0x6e2eddce // fmul 14 [14 14]
+	WORD $0x6e33ddce // fmul 14 [14 19]
+	WORD $0x4fa0922f // fmul.lane1 15 [17 0]
+	WORD $0x4eafd64f // fsub 15 [18 15]
+	WORD $0x6e2fddef // fmul 15 [15 15]
+	WORD $0x6e33ddef // fmul 15 [15 19]
+	WORD $0x4f809a30 // fmul.lane2 16 [17 0]
+	WORD $0x4eb0d650 // fsub 16 [18 16]
+	WORD $0x6e30de10 // fmul 16 [16 16]
+	WORD $0x6e33de10 // fmul 16 [16 19]
+	WORD $0x4eae1dd1 // orr 17 [14 14]
+	WORD $0x4eaff631 // fmin 17 [17 15]
+	WORD $0x4eb0f631 // fmin 17 [17 16]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x4eb1d5ef // fsub 15 [15 17]
+	WORD $0x4eb1d610 // fsub 16 [16 17]
+	FMOVQ 448(R6), F20
+	FMOVQ 448(R4), F21
+	FMOVQ 448(R5), F22
+	WORD $0x6e22de94 // fmul 20 [20 2]
+	WORD $0x4f809291 // fmul.lane0 17 [20 0]
+	WORD $0x4eb1d6b1 // fsub 17 [21 17]
+	WORD $0x6e31de31 // fmul 17 [17 17]
+	WORD $0x6e36de31 // fmul 17 [17 22]
+	WORD $0x4fa09292 // fmul.lane1 18 [20 0]
+	WORD $0x4eb2d6b2 // fsub 18 [21 18]
+	WORD $0x6e32de52 // fmul 18 [18 18]
+	WORD $0x6e36de52 // fmul 18 [18 22]
+	WORD $0x4f809a93 // fmul.lane2 19 [20 0]
+	WORD $0x4eb3d6b3 // fsub 19 [21 19]
+	WORD $0x6e33de73 // fmul 19 [19 19]
+	WORD $0x6e36de73 // fmul 19 [19 22]
+	WORD $0x4eb11e34 // orr 20 [17 17]
+	WORD $0x4eb2f694 // fmin 20 [20 18]
+	WORD $0x4eb3f694 // fmin 20 [20 19]
+	WORD $0x4eb4d631 // fsub 17 [17 20]
+	WORD $0x4eb4d652 // fsub 18 [18 20]
+	WORD $0x4eb4d673 // fsub 19 [19 20]
+	WORD $0x4e31d5c5 // fadd 5 [14 17]
+	WORD $0x4e31d5e6 // fadd 6 [15 17]
+	WORD $0x4e31d607 // fadd 7 [16 17]
+	WORD $0x4e32d5c8 // fadd 8 [14 18]
+	WORD $0x4e32d5e9 // fadd 9 [15 18]
+	WORD $0x4e32d60a // fadd 10 [16 18]
+	WORD $0x4e33d5cb // fadd 11 [14 19]
+	WORD $0x4e33d5ec // fadd 12 [15 19]
+	WORD $0x4e33d60d // fadd 13 [16 19]
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 64(R3)
+	FMOVQ F7, 128(R3)
+	FMOVQ F8, 192(R3)
+	FMOVQ F9, 256(R3)
+	FMOVQ F10, 320(R3)
+	FMOVQ F11, 384(R3)
+	FMOVQ F12, 448(R3)
+	FMOVQ F13, 512(R3)
+	FMOVQ 256(R6), F17
+	FMOVQ 256(R4), F18
+	FMOVQ 256(R5), F19
+	WORD $0x6e22de31 // fmul 17 [17 2]
+	WORD $0x4f80922e // fmul.lane0 14 [17 0]
+	WORD $0x4eaed64e // fsub 14 [18 14]
+	WORD $0x6e2eddce // fmul 14 [14 14]
+	WORD $0x6e33ddce // fmul 14 [14 19]
+	WORD $0x4fa0922f // fmul.lane1 15 [17 0]
+	WORD $0x4eafd64f // fsub 15 [18 15]
+	WORD $0x6e2fddef // fmul 15 [15 15]
+	WORD $0x6e33ddef // fmul 15 [15 19]
+	WORD $0x4f809a30 // fmul.lane2 16 [17 0]
+	WORD $0x4eb0d650 // fsub 16 [18 16]
+	WORD $0x6e30de10 // fmul 16 [16 16]
+	WORD $0x6e33de10 // fmul 16 [16 19]
+	WORD $0x4eae1dd1 // orr 17 [14 14]
+	WORD $0x4eaff631 // fmin 17 [17 15]
+	WORD $0x4eb0f631 // fmin 17 [17 16]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x4eb1d5ef // fsub 15 [15 17]
+	WORD $0x4eb1d610 // fsub 16 [16 17]
+	FMOVQ 320(R6), F20
+	FMOVQ 320(R4), F21
+	FMOVQ 320(R5), F22
+	WORD $0x6e22de94 // fmul 20 [20 2]
+	WORD $0x4f809291 // fmul.lane0 17 [20 0]
+	WORD $0x4eb1d6b1 // fsub 17 [21 17]
+	WORD $0x6e31de31 // fmul 17 [17 17]
+	WORD $0x6e36de31 // fmul 17 [17 22]
+	WORD $0x4fa09292 // fmul.lane1 18 [20 0]
+	WORD $0x4eb2d6b2 // fsub 18 [21 18]
+	WORD $0x6e32de52 // fmul 18 [18 18]
+	WORD $0x6e36de52 // fmul 18 [18 22]
+	WORD $0x4f809a93 // fmul.lane2 19 [20 0]
+	WORD $0x4eb3d6b3 // fsub 19 [21 19]
+	WORD $0x6e33de73 // fmul 19 [19 19]
+	WORD $0x6e36de73 // fmul 19 [19 22]
+	WORD $0x4eb11e34 // orr 20 [17 17]
+	WORD $0x4eb2f694 // fmin 20 [20 18]
+	WORD $0x4eb3f694 // fmin 20 [20 19]
+	WORD $0x4eb4d631 // fsub 17 [17 20]
+	WORD $0x4eb4d652 // fsub 18 [18 20]
+	WORD $0x4eb4d673 // fsub 19 [19 20]
+	WORD $0x4e31d5c5 // fadd 5 [14 17]
+	WORD $0x4e31d5e6 // fadd 6 [15 17]
+	WORD $0x4e31d607 // fadd 7 [16 17]
+	WORD $0x4e32d5c8 // fadd 8 [14 18]
+	WORD $0x4e32d5e9 // fadd 9 [15 18]
+	WORD $0x4e32d60a // fadd 10 [16 18]
+	WORD $0x4e33d5cb // fadd 11 [14 19]
+	WORD $0x4e33d5ec // fadd 12 [15 19]
+	WORD $0x4e33d60d // fadd 13 [16 19]
+	MOVD $0x0, R17
+	VDUP R17, V16.S4
+	MOVD $0x1, R17
+	VDUP R17, V17.S4
+	MOVD $0x7f, R17
+	VDUP R17, V18.S4
+	MOVD R3, R8
+	MOVD R3, R9
+	MOVD $9, R10
+loop3:
+	FMOVQ 0(R8), F14
+	WORD $0x4e2ed4af // fadd 15 [5 14]
+	FMOVQ F15, 7488(R9)
+	WORD $0x4e2ed4cf // fadd 15 [6 14]
+	FMOVQ F15, 7552(R9)
+	WORD $0x4e2ed4ef // fadd 15 [7 14]
+	FMOVQ F15, 7616(R9)
+	WORD $0x4e2ed50f // fadd 15 [8 14]
+	FMOVQ F15, 7680(R9)
+	WORD $0x4e2ed52f // fadd 15 [9 14]
+	FMOVQ F15, 7744(R9)
+	WORD $0x4e2ed54f // fadd 15 [10 14]
+	FMOVQ F15, 7808(R9)
+	WORD $0x4e2ed56f // fadd 15 [11 14]
+	FMOVQ F15, 7872(R9)
+	WORD $0x4e2ed58f // fadd 15 [12 14]
+	FMOVQ F15, 7936(R9)
+	WORD $0x4e2ed5af // fadd 15 [13 14]
+	FMOVQ F15, 8000(R9)
+	ADD $64, R8
+	ADD $576, R9
+	SUBS $1, R10
+	BGT loop3
+	MOVD $0x7f7fffff, R17
+	VDUP R17, V5.S4
+	MOVD $0x7fffffff, R17
+	VDUP R17, V6.S4
+	MOVD runs+40(FP), R8
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	MOVD count+48(FP), R12
+loop4:
+	MOVHU.P 2(R8), R9
+	MOVHU.P 2(R8), R10
+	WORD $0x4ea61cc7 // orr 7 [6 6]
+loop5:
+	MOVHU.P 2(R8), R11
+	ADD R3<<0, R11
+	FMOVQ 2304(R11), F8
+	MOVHU.P 2(R8), R11
+	ADD R3<<0, R11
+	FMOVQ 2304(R11), F9
+	MOVHU.P 2(R8), R11
+	ADD R3<<0, R11
+	FMOVQ 2304(R11), F10
+	MOVHU.P 2(R8), R11
+	ADD R3<<0, R11
+	FMOVQ 2304(R11), F11
+	WORD $0x4ea96d08 // smin 8 [8 9]
+	WORD $0x4eab6d4a // smin 10 [10 11]
+	WORD $0x4eaa6d08 // smin 8 [8 10]
+	WORD $0x4ea86ce7 // smin 7 [7 8]
+	SUBS $1, R9
+	BGT loop5
+	VDUP R10, V9.S4
+	ADD R3<<0, R10
+	FMOVQ 7488(R10), F8
+	WORD $0x4e27d508 // fadd 8 [8 7]
+	WORD $0x6ea8e4aa // fcmgt 10 [5 8]
+	WORD $0x6eaa1d05 // bit 5 [8 10]
+	WORD $0x6eaa1ce3 // bit 3 [7 10]
+	WORD $0x6eaa1d24 // bit 4 [9 10]
+	SUBS $1, R12
+	BGT loop4
+	MOVD $0x7f, R17
+	VDUP R17, V12.S4
+	WORD $0x4e2c1c63 // and 3 [3 12]
+	WORD $0x6f3a0484 // ushr 4 [4]
+	MOVD q+64(FP), R8
+	ADD R1<<0, R8
+	MOVD sums+72(FP), R9
+	ADD R1<<0, R9
+	FMOVQ 0(R9), F5
+	FMOVQ 64(R9), F6
+	FMOVQ 128(R9), F7
+	MOVD $0x3, R17
+	VDUP R17, V8.S4
+	MOVD $0xab, R17
+	VDUP R17, V9.S4
+	MOVD $0x3020100, R17
+	VDUP R17, V10.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V11.S4
+	WORD $0x4ea99c6c // mul 12 [3 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89583 // mls 3 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab946d // mla 13 [3 11]
+	WORD $0x4eac1d83 // orr 3 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 0(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 0(R8)
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	WORD $0x4ea99c6c // mul 12 [3 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89583 // mls 3 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab946d // mla 13 [3 11]
+	WORD $0x4eac1d83 // orr 3 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 64(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 64(R8)
+	FMOVQ 64(R4), F14
+	FMOVQ 64(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	WORD $0x4ea99c6c // mul 12 [3 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89583 // mls 3 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab946d // mla 13 [3 11]
+	WORD $0x4eac1d83 // orr 3 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 128(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 128(R8)
+	FMOVQ 128(R4), F14
+	FMOVQ 128(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	WORD $0x4ea99c6c // mul 12 [3 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89583 // mls 3 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab946d // mla 13 [3 11]
+	WORD $0x4eac1d83 // orr 3 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 192(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 192(R8)
+	FMOVQ 192(R4), F14
+	FMOVQ 192(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	WORD $0x4ea99c8c // mul 12 [4 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89584 // mls 4 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab948d // mla 13 [4 11]
+	WORD $0x4eac1d84 // orr 4 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 256(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 256(R8)
+	FMOVQ 256(R4), F14
+	FMOVQ 256(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	WORD $0x4ea99c8c // mul 12 [4 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89584 // mls 4 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab948d // mla 13 [4 11]
+	WORD $0x4eac1d84 // orr 4 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 320(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 320(R8)
+	FMOVQ 320(R4), F14
+	FMOVQ 320(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	WORD $0x4ea99c8c // mul 12 [4 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89584 // mls 4 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab948d // mla 13 [4 11]
+	WORD $0x4eac1d84 // orr 4 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 384(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 384(R8)
+	FMOVQ 384(R4), F14
+	FMOVQ 384(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	WORD $0x4ea99c8c // mul 12 [4 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89584 // mls 4 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab948d // mla 13 [4 11]
+	WORD $0x4eac1d84 // orr 4 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 448(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 448(R8)
+	FMOVQ 448(R4), F14
+	FMOVQ 448(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	FMOVQ F5, 0(R9)
+	FMOVQ F6, 64(R9)
+	FMOVQ F7, 128(R9)
+	ADD $16, R1
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·nearestOfFourVector(SB), NOSPLIT, $0-80
+	MOVD levels+32(FP), R0
+	FMOVQ 0(R0), F0
+	FMOVQ 16(R0), F1
+	MOVD $0, R1
+	MOVD $4, R2
+loop1:
+	MOVD tables+56(FP), R3
+	MOVD x+0(FP), R4
+	ADD R1<<0, R4
+	MOVD weights+8(FP), R5
+	ADD R1<<0, R5
+	MOVD signs+16(FP), R6
+	ADD R1<<0, R6
+	MOVD step+24(FP), R7
+	ADD R1<<0, R7
+	FMOVQ 0(R7), F2
+	FMOVQ 64(R6), F13
+	FMOVQ 64(R4), F14
+	FMOVQ 64(R5), F15
+	WORD $0x6e22ddad // fmul 13 [13 2]
+	WORD $0x4f8091a5 // fmul.lane0 5 [13 0]
+	WORD $0x4ea5d5c5 // fsub 5 [14 5]
+	WORD $0x6e25dca5 // fmul 5 [5 5]
+	WORD $0x6e2fdca5 // fmul 5 [5 15]
+	WORD $0x4fa091a6 // fmul.lane1 6 [13 0]
+	WORD $0x4ea6d5c6 // fsub 6 [14 6]
+	WORD $0x6e26dcc6 // fmul 6 [6 6]
+	WORD $0x6e2fdcc6 // fmul 6 [6 15]
+	WORD $0x4f8099a7 // fmul.lane2 7 [13 0]
+	WORD $0x4ea7d5c7 // fsub 7 [14 7]
+	WORD $0x6e27dce7 // fmul 7 [7 7]
+	WORD $0x6e2fdce7 // fmul 7 [7 15]
+	WORD $0x4fa099a8 // fmul.lane3 8 [13 0]
+	WORD $0x4ea8d5c8 // fsub 8 [14 8]
+	WORD $0x6e28dd08 // fmul 8 [8 8]
+	WORD $0x6e2fdd08 // fmul 8 [8 15]
+	WORD $0x4f8191a9 // fmul.lane0 9 [13 1]
+	WORD $0x4ea9d5c9 // fsub 9 [14 9]
+	WORD $0x6e29dd29 // fmul 9 [9 9]
+	WORD $0x6e2fdd29 // fmul 9 [9 15]
+	WORD $0x4fa191aa // fmul.lane1 10 [13 1]
+	WORD $0x4eaad5ca // fsub 10 [14 10]
+	WORD $0x6e2add4a // fmul 10 [10 10]
+	WORD $0x6e2fdd4a // fmul 10 [10 15]
+	WORD $0x4f8199ab // fmul.lane2 11 [13 1]
+	WORD $0x4eabd5cb // fsub 11 [14 11]
+	WORD $0x6e2bdd6b // fmul 11 [11 11]
+	WORD $0x6e2fdd6b // fmul 11 [11 15]
+	WORD $0x4fa199ac // fmul.lane3 12 [13 1]
+	WORD $0x4eacd5cc // fsub 12 [14 12]
+	WORD $0x6e2cdd8c // fmul 12 [12 12]
+	WORD $0x6e2fdd8c // fmul 12 [12 15]
+	WORD $0x4ea51cad // orr 13 [5 5]
+	WORD $0x4ea6f5ad // fmin 13 [13 6]
+	WORD $0x4ea7f5ad // fmin 13 [13 7]
+	WORD $0x4ea8f5ad // fmin 13 [13 8]
+	WORD $0x4ea9f5ad // fmin 13 [13 9]
+	WORD $0x4eaaf5ad // fmin 13 [13 10]
+	WORD $0x4eabf5ad // fmin 13 [13 11]
+	WORD $0x4eacf5ad // fmin 13 [13 12]
+	WORD $0x4eadd4a5 // fsub 5 [5 13]
+	WORD $0x4eadd4c6 // fsub 6 [6 13]
+	WORD $0x4eadd4e7 // fsub 7 [7 13]
+	WORD $0x4eadd508 // fsub 8 [8 13]
+	WORD $0x4eadd529 // fsub 9 [9 13]
+	WORD $0x4eadd54a // fsub 10 [10 13]
+	WORD $0x4eadd56b // fsub 11 [11 13]
+	WORD $0x4eadd58c // fsub 12 [12 13]
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 64(R3)
+	FMOVQ F7, 128(R3)
+	FMOVQ F8, 192(R3)
+	FMOVQ F9, 256(R3)
+	FMOVQ F10, 320(R3)
+	FMOVQ F11, 384(R3)
+	FMOVQ F12, 448(R3)
+	FMOVQ 0(R6), F13
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	WORD $0x6e22ddad // fmul 13 [13 2]
+	WORD $0x4f8091a5 // fmul.lane0 5 [13 0]
+	WORD $0x4ea5d5c5 // fsub 5 [14 5]
+	WORD $0x6e25dca5 // fmul 5 [5 5]
+	WORD $0x6e2fdca5 // fmul 5 [5 15]
+	WORD $0x4fa091a6 // fmul.lane1 6 [13 0]
+	WORD $0x4ea6d5c6 // fsub 6 [14 6]
+	WORD $0x6e26dcc6 // fmul 6 [6 6]
+	WORD $0x6e2fdcc6 // fmul 6 [6 15]
+	WORD $0x4f8099a7 // fmul.lane2 7 [13 0]
+	WORD $0x4ea7d5c7 // fsub 7 [14 7]
+	WORD $0x6e27dce7 // fmul 7 [7 7]
+	WORD $0x6e2fdce7 // fmul 7 [7 15]
+	WORD $0x4fa099a8 // fmul.lane3 8 [13 0]
+	WORD $0x4ea8d5c8 // fsub 8 [14 8]
+	WORD $0x6e28dd08 // fmul 8 [8 8]
+	WORD $0x6e2fdd08 // fmul 8 [8 15]
+	WORD $0x4f8191a9 // fmul.lane0 9 [13 1]
+	WORD $0x4ea9d5c9 // fsub 9 [14 9]
+	WORD $0x6e29dd29 // fmul 9 [9 9]
+	WORD $0x6e2fdd29 // fmul 9 [9 15]
+	WORD $0x4fa191aa // fmul.lane1 10 [13 1]
+	WORD $0x4eaad5ca // fsub 10 [14 10]
+	WORD $0x6e2add4a // fmul 10 [10 10]
+	WORD $0x6e2fdd4a // fmul 10 [10 15]
+	WORD $0x4f8199ab // fmul.lane2 11 [13 1]
+	WORD $0x4eabd5cb // fsub 11 [14 11]
+	WORD $0x6e2bdd6b // fmul 11 [11 11]
+	WORD $0x6e2fdd6b // fmul 11 [11 15]
+	WORD $0x4fa199ac // fmul.lane3 12 [13 1]
+	WORD $0x4eacd5cc // fsub 12 [14 12]
+	WORD $0x6e2cdd8c // fmul 12 [12 12]
+	WORD $0x6e2fdd8c // fmul 12 [12 15]
+	WORD $0x4ea51cad // orr 13 [5 5]
+	WORD $0x4ea6f5ad // fmin 13 [13 6]
+	WORD $0x4ea7f5ad // fmin 13 [13 7]
+	WORD $0x4ea8f5ad // fmin 13 [13 8]
+	WORD $0x4ea9f5ad // fmin 13 [13 9]
+	WORD $0x4eaaf5ad // fmin 13 [13 10]
+	WORD $0x4eabf5ad // fmin 13 [13 11]
+	WORD $0x4eacf5ad // fmin 13 [13 12]
+	WORD $0x4eadd4a5 // fsub 5 [5 13]
+	WORD $0x4eadd4c6 // fsub 6 [6 13]
+	WORD $0x4eadd4e7 // fsub 7 [7 13]
+	WORD $0x4eadd508 // fsub 8 [8 13]
+	WORD $0x4eadd529 // fsub 9 [9 13]
+	WORD $0x4eadd54a // fsub 10 [10 13]
+	WORD $0x4eadd56b // fsub 11 [11 13]
+	WORD $0x4eadd58c // fsub 12 [12 13]
+	MOVD $0x0, R17
+	VDUP R17, V15.S4
+	MOVD $0x1, R17
+	VDUP R17, V16.S4
+	MOVD $0x7f, R17
+	VDUP R17, V17.S4
+	MOVD R3, R8
+	MOVD R3, R9
+	MOVD $8, R10
+loop2:
+	FMOVQ 0(R8), F13
+	WORD $0x4e2dd4ae // fadd 14 [5 13]
+	WORD $0x6eb11dee // bit 14 [15 17]
+	WORD $0x4eb085ef // add 15 [15 16]
+	FMOVQ F14, 2304(R9)
+	WORD $0x4e2dd4ce // fadd 14 [6 13]
+	WORD $0x6eb11dee // bit 14 [15 17]
+	WORD $0x4eb085ef // add 15 [15 16]
+	FMOVQ F14, 2368(R9)
+	WORD $0x4e2dd4ee // fadd 14 [7 13]
+	WORD $0x6eb11dee // bit 14 [15 17]
+	WORD $0x4eb085ef // add 15 [15 16]
+	FMOVQ F14, 2432(R9)
+	WORD $0x4e2dd50e // fadd 14 [8 13]
+	WORD $0x6eb11dee // bit 14 [15 17]
+	WORD $0x4eb085ef // add 15 [15 16]
+	FMOVQ F14, 2496(R9)
+	WORD $0x4e2dd52e // fadd 14 [9 13]
+	WORD $0x6eb11dee // bit 14 [15 17]
+	WORD $0x4eb085ef // add 15 [15 16]
+	FMOVQ F14, 2560(R9)
+	WORD $0x4e2dd54e // fadd 14 [10 13]
+	WORD $0x6eb11dee // bit 14 [15 17]
+	WORD $0x4eb085ef // add 15 [15 16]
+	FMOVQ F14, 2624(R9)
+	WORD $0x4e2dd56e // fadd 14 [11 13]
+	WORD $0x6eb11dee // bit 14 [15 17]
+	WORD $0x4eb085ef // add 15 [15 16]
+	FMOVQ F14, 2688(R9)
+	WORD $0x4e2dd58e // fadd 14 [12 13]
+	WORD $0x6eb11dee // bit 14 [15 17]
+	WORD $0x4eb085ef // add 15 [15 16]
+	FMOVQ F14, 2752(R9)
+	ADD $64, R8
+	ADD $512, R9
+	SUBS $1, R10
+	BGT loop2
+	FMOVQ 192(R6), F13
+	FMOVQ 192(R4), F14
+	FMOVQ 192(R5), F15
+	WORD $0x6e22ddad // fmul 13 [13 2]
+	WORD $0x4f8091a5 // fmul.lane0 5 [13 0]
+	WORD $0x4ea5d5c5 // fsub 5 [14 5]
+	WORD $0x6e25dca5 // fmul 5 [5 5]
+	WORD $0x6e2fdca5 // fmul 5 [5 15]
+	WORD $0x4fa091a6 // fmul.lane1 6 [13 0]
+	WORD $0x4ea6d5c6 // fsub 6 [14 6]
+	WORD $0x6e26dcc6 // fmul 6 [6 6]
+	WORD $0x6e2fdcc6 // fmul 6 [6 15]
+	WORD $0x4f8099a7 // fmul.lane2 7 [13 0]
+	WORD $0x4ea7d5c7 // fsub 7 [14 7]
+	WORD $0x6e27dce7 // fmul 7 [7 7]
+	WORD $0x6e2fdce7 // fmul 7 [7 15]
+	WORD $0x4fa099a8 // fmul.lane3 8 [13 0]
+	WORD $0x4ea8d5c8 // fsub 8 [14 8]
+	WORD $0x6e28dd08 // fmul 8 [8 8]
+	WORD $0x6e2fdd08 // fmul 8 [8 15]
+	WORD $0x4f8191a9 // fmul.lane0 9 [13 1]
+	WORD $0x4ea9d5c9 // fsub 9 [14 9]
+	WORD $0x6e29dd29 // fmul 9 [9 9]
+	WORD $0x6e2fdd29 // fmul 9 [9 15]
+	WORD $0x4fa191aa // fmul.lane1 10 [13 1]
+	WORD $0x4eaad5ca // fsub 10 [14 10]
+	WORD $0x6e2add4a // fmul 10 [10 10]
+	WORD $0x6e2fdd4a // fmul 10 [10 15]
+	WORD $0x4f8199ab // fmul.lane2 11 [13 1]
+	WORD $0x4eabd5cb // fsub 11 [14 11]
+	WORD $0x6e2bdd6b // fmul 11 [11 11]
+	WORD $0x6e2fdd6b // fmul 11 [11 15]
+	WORD $0x4fa199ac // fmul.lane3 12 [13 1]
+	WORD $0x4eacd5cc // fsub 12 [14 12]
+	WORD $0x6e2cdd8c // fmul 12 [12 12]
+	WORD $0x6e2fdd8c // fmul 12 [12 15]
+	WORD $0x4ea51cad // orr 13 [5 5]
+	WORD $0x4ea6f5ad // fmin 13 [13 6]
+	WORD $0x4ea7f5ad // fmin 13 [13 7]
+	WORD $0x4ea8f5ad // fmin 13 [13 8]
+	WORD $0x4ea9f5ad // fmin 13 [13 9]
+	WORD $0x4eaaf5ad // fmin 13 [13 10]
+	WORD $0x4eabf5ad // fmin 13 [13 11]
+	WORD $0x4eacf5ad // fmin 13 [13 12]
+	WORD $0x4eadd4a5 // fsub 5 [5 13]
+	WORD $0x4eadd4c6 // fsub 6 [6 13]
+	WORD $0x4eadd4e7 // fsub 7 [7 13]
+	WORD $0x4eadd508 // fsub 8 [8 13]
+	WORD $0x4eadd529 // fsub 9 [9 13]
+	WORD $0x4eadd54a // fsub 10 [10 13]
+	WORD $0x4eadd56b // fsub 11 [11 13]
+	WORD $0x4eadd58c // fsub 12 [12 13]
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 64(R3)
+	FMOVQ F7, 128(R3)
+	FMOVQ F8, 192(R3)
+	FMOVQ F9, 256(R3)
+	FMOVQ F10, 320(R3)
+	FMOVQ F11, 384(R3)
+	FMOVQ F12, 448(R3)
+	FMOVQ 128(R6), F13
+	FMOVQ 128(R4), F14
+	FMOVQ 128(R5), F15
+	WORD $0x6e22ddad // fmul 13 [13 2]
+	WORD $0x4f8091a5 // fmul.lane0 5 [13 0]
+	WORD $0x4ea5d5c5 // fsub 5 [14 5]
+	WORD $0x6e25dca5 // fmul 5 [5 5]
+	WORD $0x6e2fdca5 // fmul 5 [5 15]
+	WORD $0x4fa091a6 // fmul.lane1 6 [13 0]
+	WORD $0x4ea6d5c6 // fsub 6 [14 6]
+	WORD $0x6e26dcc6 // fmul 6 [6 6]
+	WORD $0x6e2fdcc6 // fmul 6 [6 15]
+	WORD $0x4f8099a7 // fmul.lane2 7 [13 0]
+	WORD $0x4ea7d5c7 // fsub 7 [14 7]
+	WORD $0x6e27dce7 // fmul 7 [7 7]
+	WORD $0x6e2fdce7 // fmul 7 [7 15]
+	WORD $0x4fa099a8 // fmul.lane3 8 [13 0]
+	WORD $0x4ea8d5c8 // fsub 8 [14 8]
+	WORD $0x6e28dd08 // fmul 8 [8 8]
+	WORD $0x6e2fdd08 // fmul 8 [8 15]
+	WORD $0x4f8191a9 // fmul.lane0 9 [13 1]
+	WORD $0x4ea9d5c9 // fsub 9 [14 9]
+	WORD $0x6e29dd29 // fmul 9 [9 9]
+	WORD $0x6e2fdd29 // fmul 9 [9 15]
+	WORD $0x4fa191aa // fmul.lane1 10 [13 1]
+	WORD $0x4eaad5ca // fsub 10 [14 10]
+	WORD $0x6e2add4a // fmul 10 [10 10]
+	WORD $0x6e2fdd4a // fmul 10 [10 15]
+	WORD $0x4f8199ab // fmul.lane2 11 [13 1]
+	WORD $0x4eabd5cb // fsub 11 [14 11]
+	WORD $0x6e2bdd6b // fmul 11 [11 11]
+	WORD $0x6e2fdd6b // fmul 11 [11 15]
+	WORD $0x4fa199ac // fmul.lane3 12 [13 1]
+	WORD $0x4eacd5cc // fsub 12 [14 12]
+	WORD $0x6e2cdd8c // fmul 12 [12 12]
+	WORD $0x6e2fdd8c // fmul 12 [12 15]
+	WORD $0x4ea51cad // orr 13 [5 5]
+	WORD $0x4ea6f5ad // fmin 13 [13 6]
+	WORD $0x4ea7f5ad // fmin 13 [13 7]
+	WORD $0x4ea8f5ad // fmin 13 [13 8]
+	WORD $0x4ea9f5ad // fmin 13 [13 9]
+	WORD $0x4eaaf5ad // fmin 13 [13 10]
+	WORD $0x4eabf5ad // fmin 13 [13 11]
+	WORD $0x4eacf5ad // fmin 13 [13 12]
+	WORD $0x4eadd4a5 // fsub 5 [5 13]
+	WORD $0x4eadd4c6 // fsub 6 [6 13]
+	WORD $0x4eadd4e7 // fsub 7 [7 13]
+	WORD $0x4eadd508 // fsub 8 [8 13]
+	WORD $0x4eadd529 // fsub 9 [9 13]
+	WORD $0x4eadd54a // fsub 10 [10 13]
+	WORD $0x4eadd56b // fsub 11 [11 13]
+	WORD $0x4eadd58c // fsub 12 [12 13]
+	MOVD $0x0, R17
+	VDUP R17, V15.S4
+	MOVD $0x1, R17
+	VDUP R17, V16.S4
+	MOVD $0x7f, R17
+	VDUP R17, V17.S4
+	MOVD R3, R8
+	MOVD R3, R9
+	MOVD $8, R10
+loop3:
+	FMOVQ 0(R8), F13
+	WORD $0x4e2dd4ae // fadd 14 [5 13]
+	FMOVQ F14, 7488(R9)
+	WORD $0x4e2dd4ce // fadd 14 [6 13]
+	FMOVQ F14, 7552(R9)
+	WORD $0x4e2dd4ee // fadd 14 [7 13]
+	FMOVQ F14, 7616(R9)
+	WORD $0x4e2dd50e // fadd 14 [8 13]
+	FMOVQ F14, 7680(R9)
+	WORD $0x4e2dd52e // fadd 14 [9 13]
+	FMOVQ F14, 7744(R9)
+	WORD $0x4e2dd54e // fadd 14 [10 13]
+	FMOVQ F14, 7808(R9)
+	WORD $0x4e2dd56e // fadd 14 [11 13]
+	FMOVQ F14, 7872(R9)
+	WORD $0x4e2dd58e // fadd 14 [12 13]
+	FMOVQ F14, 7936(R9)
+	ADD $64, R8
+	ADD $512, R9
+	SUBS $1, R10
+	BGT loop3
+	MOVD $0x7f7fffff, R17
+	VDUP R17, V5.S4
+	MOVD $0x7fffffff, R17
+	VDUP R17, V6.S4
+	MOVD runs+40(FP), R8
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	MOVD count+48(FP), R12
+loop4:
+	MOVHU.P 2(R8), R9
+	MOVHU.P 2(R8), R10
+	WORD $0x4ea61cc7 // orr 7 [6 6]
+loop5:
+	MOVHU.P 2(R8), R11
+	ADD R3<<0, R11
+	FMOVQ 2304(R11), F8
+	MOVHU.P 2(R8), R11
+	ADD R3<<0, R11
+	FMOVQ 2304(R11), F9
+	MOVHU.P 2(R8), R11
+	ADD R3<<0, R11
+	FMOVQ 2304(R11), F10
+	MOVHU.P 2(R8), R11
+	ADD R3<<0, R11
+	FMOVQ 2304(R11), F11
+	WORD $0x4ea96d08 // smin 8 [8 9]
+	WORD $0x4eab6d4a // smin 10 [10 11]
+	WORD $0x4eaa6d08 // smin 8 [8 10]
+	WORD $0x4ea86ce7 // smin 7 [7 8]
+	SUBS $1, R9
+	BGT loop5
+	VDUP R10, V9.S4
+	ADD R3<<0, R10
+	FMOVQ 7488(R10), F8
+	WORD $0x4e27d508 // fadd 8 [8 7]
+	WORD $0x6ea8e4aa // fcmgt 10 [5 8]
+	WORD $0x6eaa1d05 // bit 5 [8 10]
+	WORD $0x6eaa1ce3 // bit 3 [7 10]
+	WORD $0x6eaa1d24 // bit 4 [9 10]
+	SUBS $1, R12
+	BGT loop4
+	MOVD $0x7f, R17
+	VDUP R17, V12.S4
+	WORD $0x4e2c1c63 // and 3 [3 12]
+	WORD $0x6f3a0484 // ushr 4 [4]
+	MOVD q+64(FP), R8
+	ADD R1<<0, R8
+	MOVD sums+72(FP), R9
+	ADD R1<<0, R9
+	FMOVQ 0(R9), F5
+	FMOVQ 64(R9), F6
+	FMOVQ 128(R9), F7
+	MOVD $0x8, R17
+	VDUP R17, V8.S4
+	MOVD $0x40, R17
+	VDUP R17, V9.S4
+	MOVD $0x3020100, R17
+	VDUP R17, V10.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V11.S4
+	WORD $0x4ea99c6c // mul 12 [3 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89583 // mls 3 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab946d // mla 13 [3 11]
+	WORD $0x4eac1d83 // orr 3 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 0(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 0(R8)
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	WORD $0x4ea99c6c // mul 12 [3 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89583 // mls 3 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab946d // mla 13 [3 11]
+	WORD $0x4eac1d83 // orr 3 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 64(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 64(R8)
+	FMOVQ 64(R4), F14
+	FMOVQ 64(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	WORD $0x4ea99c8c // mul 12 [4 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89584 // mls 4 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab948d // mla 13 [4 11]
+	WORD $0x4eac1d84 // orr 4 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 128(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 128(R8)
+	FMOVQ 128(R4), F14
+	FMOVQ 128(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	WORD $0x4ea99c8c // mul 12 [4 9]
+	WORD $0x6f37058c // ushr 12 [12]
+	WORD $0x6ea89584 // mls 4 [12 8]
+	WORD $0x4eaa1d4d // orr 13 [10 10]
+	WORD $0x4eab948d // mla 13 [4 11]
+	WORD $0x4eac1d84 // orr 4 [12 12]
+	WORD $0x4e0d200d // tbl.2 13 [0 13]
+	FMOVQ 192(R6), F17
+	WORD $0x6e31ddad // fmul 13 [13 17]
+	FMOVQ F13, 192(R8)
+	FMOVQ 192(R4), F14
+	FMOVQ 192(R5), F15
+	WORD $0x6e2ddc51 // fmul 17 [2 13]
+	WORD $0x4eb1d5ce // fsub 14 [14 17]
+	WORD $0x6e2eddf0 // fmul 16 [15 14]
+	WORD $0x6e2ede11 // fmul 17 [16 14]
+	WORD $0x4e31d4a5 // fadd 5 [5 17]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4c6 // fadd 6 [6 17]
+	WORD $0x6e2dddf0 // fmul 16 [15 13]
+	WORD $0x6e2dde11 // fmul 17 [16 13]
+	WORD $0x4e31d4e7 // fadd 7 [7 17]
+	FMOVQ F5, 0(R9)
+	FMOVQ F6, 64(R9)
+	FMOVQ F7, 128(R9)
+	ADD $16, R1
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·signsVector(SB), NOSPLIT, $0-28
+	FMOVS flip+24(FP), F0
+	VDUP V0.S[0], V0.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V1.S4
+	MOVD $0x80000000, R17
+	VDUP R17, V2.S4
+	MOVD $0x7ffffff8, R17
+	VDUP R17, V3.S4
+	MOVD $0, R0
+	MOVD $4, R1
+loop1:
+	MOVD x+8(FP), R2
+	ADD R0<<0, R2
+	FMOVQ 0(R2), F6
+	FMOVQ 64(R2), F7
+	FMOVQ 128(R2), F8
+	FMOVQ 192(R2), F9
+	FMOVQ 256(R2), F10
+	FMOVQ 320(R2), F11
+	FMOVQ 384(R2), F12
+	FMOVQ 448(R2), F13
+	MOVD weights+16(FP), R3
+	ADD R0<<0, R3
+	FMOVQ 0(R3), F14
+	FMOVQ 64(R3), F15
+	FMOVQ 128(R3), F16
+	FMOVQ 192(R3), F17
+	FMOVQ 256(R3), F18
+	FMOVQ 320(R3), F19
+	FMOVQ 384(R3), F20
+	FMOVQ 448(R3), F21
+	MOVD $0x7fffffff, R17
+	VDUP R17, V22.S4
+	VMOVI $0, V4.B16
+	WORD $0x6e261c84 // eor 4 [4 6]
+	WORD $0x6e26ddce // fmul 14 [14 6]
+	WORD $0x4e231dce // and 14 [14 3]
+	MOVD $0x0, R17
+	VDUP R17, V23.S4
+	WORD $0x4eb71dce // orr 14 [14 23]
+	WORD $0x4eae6ed6 // smin 22 [22 14]
+	WORD $0x6e271c84 // eor 4 [4 7]
+	WORD $0x6e27ddef // fmul 15 [15 7]
+	WORD $0x4e231def // and 15 [15 3]
+	MOVD $0x1, R17
+	VDUP R17, V23.S4
+	WORD $0x4eb71def // orr 15 [15 23]
+	WORD $0x4eaf6ed6 // smin 22 [22 15]
+	WORD $0x6e281c84 // eor 4 [4 8]
+	WORD $0x6e28de10 // fmul 16 [16 8]
+	WORD $0x4e231e10 // and 16 [16 3]
+	MOVD $0x2, R17
+	VDUP R17, V23.S4
+	WORD $0x4eb71e10 // orr 16 [16 23]
+	WORD $0x4eb06ed6 // smin 22 [22 16]
+	WORD $0x6e291c84 // eor 4 [4 9]
+	WORD $0x6e29de31 // fmul 17 [17 9]
+	WORD $0x4e231e31 // and 17 [17 3]
+	MOVD $0x3, R17
+	VDUP R17, V23.S4
+	WORD $0x4eb71e31 // orr 17 [17 23]
+	WORD $0x4eb16ed6 // smin 22 [22 17]
+	WORD $0x6e2a1c84 // eor 4 [4 10]
+	WORD $0x6e2ade52 // fmul 18 [18 10]
+	WORD $0x4e231e52 // and 18 [18 3]
+	MOVD $0x4, R17
+	VDUP R17, V23.S4
+	WORD $0x4eb71e52 // orr 18 [18 23]
+	WORD $0x4eb26ed6 // smin 22 [22 18]
+	WORD $0x6e2b1c84 // eor 4 [4 11]
+	WORD $0x6e2bde73 // fmul 19 [19 11]
+	WORD $0x4e231e73 // and 19 [19 3]
+	MOVD $0x5, R17
+	VDUP R17, V23.S4
+	WORD $0x4eb71e73 // orr 19 [19 23]
+	WORD $0x4eb36ed6 // smin 22 [22 19]
+	WORD $0x6e2c1c84 // eor 4 [4 12]
+	WORD $0x6e2cde94 // fmul 20 [20 12]
+	WORD $0x4e231e94 // and 20 [20 3]
+	MOVD $0x6, R17
+	VDUP R17, V23.S4
+	WORD $0x4eb71e94 // orr 20 [20 23]
+	WORD $0x4eb46ed6 // smin 22 [22 20]
+	WORD $0x6e2d1c84 // eor 4 [4 13]
+	WORD $0x6e2ddeb5 // fmul 21 [21 13]
+	WORD $0x4e231eb5 // and 21 [21 3]
+	MOVD $0x7, R17
+	VDUP R17, V23.S4
+	WORD $0x4eb71eb5 // orr 21 [21 23]
+	WORD $0x4eb56ed6 // smin 22 [22 21]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6eb68dc5 // cmeq 5 [14 22]
+	WORD $0x4e241ca5 // and 5 [5 4]
+	WORD $0x6e261ca5 // eor 5 [5 6]
+	WORD $0x4e221ca5 // and 5 [5 2]
+	WORD $0x4ea11cae // orr 14 [5 1]
+	WORD $0x6eb68de5 // cmeq 5 [15 22]
+	WORD $0x4e241ca5 // and 5 [5 4]
+	WORD $0x6e271ca5 // eor 5 [5 7]
+	WORD $0x4e221ca5 // and 5 [5 2]
+	WORD $0x4ea11caf // orr 15 [5 1]
+	WORD $0x6eb68e05 // cmeq 5 [16 22]
+	WORD $0x4e241ca5 // and 5 [5 4]
+	WORD $0x6e281ca5 // eor 5 [5 8]
+	WORD $0x4e221ca5 // and 5 [5 2]
+	WORD $0x4ea11cb0 // orr 16 [5 1]
+	WORD $0x6eb68e25 // cmeq 5 [17 22]
+	WORD $0x4e241ca5 // and 5 [5 4]
+	WORD $0x6e291ca5 // eor 5 [5 9]
+	WORD $0x4e221ca5 // and 5 [5 2]
+	WORD $0x4ea11cb1 // orr 17 [5 1]
+	WORD $0x6eb68e45 // cmeq 5 [18 22]
+	WORD $0x4e241ca5 // and 5 [5 4]
+	WORD $0x6e2a1ca5 // eor 5 [5 10]
+	WORD $0x4e221ca5 // and 5 [5 2]
+	WORD $0x4ea11cb2 // orr 18 [5 1]
+	WORD $0x6eb68e65 // cmeq 5 [19 22]
+	WORD $0x4e241ca5 // and 5 [5 4]
+	WORD $0x6e2b1ca5 // eor 5 [5 11]
+	WORD $0x4e221ca5 // and 5 [5 2]
+	WORD $0x4ea11cb3 // orr 19 [5 1]
+	WORD $0x6eb68e85 // cmeq 5 [20 22]
+	WORD $0x4e241ca5 // and 5 [5 4]
+	WORD $0x6e2c1ca5 // eor 5 [5 12]
+	WORD $0x4e221ca5 // and 5 [5 2]
+	WORD $0x4ea11cb4 // orr 20 [5 1]
+	WORD $0x6eb68ea5 // cmeq 5 [21 22]
+	WORD $0x4e241ca5 // and 5 [5 4]
+	WORD $0x6e2d1ca5 // eor 5 [5 13]
+	WORD $0x4e221ca5 // and 5 [5 2]
+	WORD $0x4ea11cb5 // orr 21 [5 1]
+	MOVD signs+0(FP), R4
+	ADD R0<<0, R4
+	FMOVQ F14, 0(R4)
+	FMOVQ F15, 64(R4)
+	FMOVQ F16, 128(R4)
+	FMOVQ F17, 192(R4)
+	FMOVQ F18, 256(R4)
+	FMOVQ F19, 320(R4)
+	FMOVQ F20, 384(R4)
+	FMOVQ F21, 448(R4)
+	ADD $16, R0
+	SUBS $1, R1
+	BGT loop1
+	RET
+
+TEXT ·keepBetterVector(SB), NOSPLIT, $0-24
+	MOVD $0, R0
+	MOVD $4, R1
+loop1:
+	MOVD best+0(FP), R2
+	ADD R0<<0, R2
+	MOVD other+8(FP), R3
+	ADD R0<<0, R3
+	FMOVQ 0(R2), F0
+	FMOVQ 0(R3), F1
+	WORD $0x6ea1e402 // fcmgt 2 [0 1]
+	MOVD n+16(FP), R4
+loop2:
+	FMOVQ 0(R2), F0
+	FMOVQ 0(R3), F1
+	WORD $0x6ea21c20 // bit 0 [1 2]
+	FMOVQ F0, 0(R2)
+	ADD $64, R2
+	ADD $64, R3
+	SUBS $1, R4
+	BGT loop2
+	ADD $16, R0
+	SUBS $1, R1
+	BGT loop1
+	RET
+
+TEXT ·settleVector(SB), NOSPLIT, $0-64
+	MOVD stride+48(FP), R0
+	MOVD $0, R1
+	MOVD $4, R2
+loop1:
+	MOVD x+0(FP), R3
+	ADD R1<<0, R3
+	MOVD q+16(FP), R4
+	ADD R1<<0, R4
+	MOVD spread+40(FP), R5
+	MOVD weights+32(FP), R6
+	FMOVQ 0(R3), F2
+	FMOVQ 64(R3), F3
+	FMOVQ 128(R3), F4
+	FMOVQ 192(R3), F5
+	FMOVQ 256(R3), F6
+	FMOVQ 320(R3), F7
+	FMOVQ 384(R3), F8
+	FMOVQ 448(R3), F9
+	MOVD step+24(FP), R7
+	ADD R1<<0, R7
+	FMOVQ 0(R7), F10
+	MOVD loss+56(FP), R9
+	ADD R1<<0, R9
+	FMOVQ 0(R9), F11
+	FMOVQ 0(R4), F0
+	WORD $0x4eaacc02 // fmls 2 [0 10]
+	MOVD R5, R8
+	FMOVS 0(R6), F1
+	WORD $0x4f819040 // fmul.lane0 0 [2 1]
+	WORD $0x4e22cc0b // fmla 11 [0 2]
+	FMOVQ 64(R4), F0
+	WORD $0x4eaacc03 // fmls 3 [0 10]
+	MOVD R5, R8
+	FMOVS 4(R8), F1
+	WORD $0x4f815043 // fmls.lane0 3 [2 1]
+	ADD R0<<2, R8
+	FMOVS 4(R6), F1
+	WORD $0x4f819060 // fmul.lane0 0 [3 1]
+	WORD $0x4e23cc0b // fmla 11 [0 3]
+	FMOVQ 128(R4), F0
+	WORD $0x4eaacc04 // fmls 4 [0 10]
+	MOVD R5, R8
+	FMOVS 8(R8), F1
+	WORD $0x4f815044 // fmls.lane0 4 [2 1]
+	ADD R0<<2, R8
+	FMOVS 8(R8), F1
+	WORD $0x4f815064 // fmls.lane0 4 [3 1]
+	ADD R0<<2, R8
+	FMOVS 8(R6), F1
+	WORD $0x4f819080 // fmul.lane0 0 [4 1]
+	WORD $0x4e24cc0b // fmla 11 [0 4]
+	FMOVQ 192(R4), F0
+	WORD $0x4eaacc05 // fmls 5 [0 10]
+	MOVD R5, R8
+	FMOVS 12(R8), F1
+	WORD $0x4f815045 // fmls.lane0 5 [2 1]
+	ADD R0<<2, R8
+	FMOVS 12(R8), F1
+	WORD $0x4f815065 // fmls.lane0 5 [3 1]
+	ADD R0<<2, R8
+	FMOVS 12(R8), F1
+	WORD $0x4f815085 // fmls.lane0 5 [4 1]
+	ADD R0<<2, R8
+	FMOVS 12(R6), F1
+	WORD $0x4f8190a0 // fmul.lane0 0 [5 1]
+	WORD $0x4e25cc0b // fmla 11 [0 5]
+	FMOVQ 256(R4), F0
+	WORD $0x4eaacc06 // fmls 6 [0 10]
+	MOVD R5, R8
+	FMOVS 16(R8), F1
+	WORD $0x4f815046 // fmls.lane0 6 [2 1]
+	ADD R0<<2, R8
+	FMOVS 16(R8), F1
+	WORD $0x4f815066 // fmls.lane0 6 [3 1]
+	ADD R0<<2, R8
+	FMOVS 16(R8), F1
+	WORD $0x4f815086 // fmls.lane0 6 [4 1]
+	ADD R0<<2, R8
+	FMOVS 16(R8), F1
+	WORD $0x4f8150a6 // fmls.lane0 6 [5 1]
+	ADD R0<<2, R8
+	FMOVS 16(R6), F1
+	WORD $0x4f8190c0 // fmul.lane0 0 [6 1]
+	WORD $0x4e26cc0b // fmla 11 [0 6]
+	FMOVQ 320(R4), F0
+	WORD $0x4eaacc07 // fmls 7 [0 10]
+	MOVD R5, R8
+	FMOVS 20(R8), F1
+	WORD $0x4f815047 // fmls.lane0 7 [2 1]
+	ADD R0<<2, R8
+	FMOVS 20(R8), F1
+	WORD $0x4f815067 // fmls.lane0 7 [3 1]
+	ADD R0<<2, R8
+	FMOVS 20(R8), F1
+	WORD $0x4f815087 // fmls.lane0 7 [4 1]
+	ADD R0<<2, R8
+	FMOVS 20(R8), F1
+	WORD $0x4f8150a7 // fmls.lane0 7 [5 1]
+	ADD R0<<2, R8
+	FMOVS 20(R8), F1
+	WORD $0x4f8150c7 // fmls.lane0 7 [6 1]
+	ADD R0<<2, R8
+	FMOVS 20(R6), F1
+	WORD $0x4f8190e0 // fmul.lane0 0 [7 1]
+	WORD $0x4e27cc0b // fmla 11 [0 7]
+	FMOVQ 384(R4), F0
+	WORD $0x4eaacc08 // fmls 8 [0 10]
+	MOVD R5, R8
+	FMOVS 24(R8), F1
+	WORD $0x4f815048 // fmls.lane0 8 [2 1]
+	ADD R0<<2, R8
+	FMOVS 24(R8), F1
+	WORD $0x4f815068 // fmls.lane0 8 [3 1]
+	ADD R0<<2, R8
+	FMOVS 24(R8), F1
+	WORD $0x4f815088 // fmls.lane0 8 [4 1]
+	ADD R0<<2, R8
+	FMOVS 24(R8), F1
+	WORD $0x4f8150a8 // fmls.lane0 8 [5 1]
+	ADD R0<<2, R8
+	FMOVS 24(R8), F1
+	WORD $0x4f8150c8 // fmls.lane0 8 [6 1]
+	ADD R0<<2, R8
+	FMOVS 24(R8), F1
+	WORD $0x4f8150e8 // fmls.lane0 8 [7 1]
+	ADD R0<<2, R8
+	FMOVS 24(R6), F1
+	WORD $0x4f819100 // fmul.lane0 0 [8 1]
+	WORD $0x4e28cc0b // fmla 11 [0 8]
+	FMOVQ 448(R4), F0
+	WORD $0x4eaacc09 // fmls 9 [0 10]
+	MOVD R5, R8
+	FMOVS 28(R8), F1
+	WORD $0x4f815049 // fmls.lane0 9 [2 1]
+	ADD R0<<2, R8
+	FMOVS 28(R8), F1
+	WORD $0x4f815069 // fmls.lane0 9 [3 1]
+	ADD R0<<2, R8
+	FMOVS 28(R8), F1
+	WORD $0x4f815089 // fmls.lane0 9 [4 1]
+	ADD R0<<2, R8
+	FMOVS 28(R8), F1
+	WORD $0x4f8150a9 // fmls.lane0 9 [5 1]
+	ADD R0<<2, R8
+	FMOVS 28(R8), F1
+	WORD $0x4f8150c9 // fmls.lane0 9 [6 1]
+	ADD R0<<2, R8
+	FMOVS 28(R8), F1
+	WORD $0x4f8150e9 // fmls.lane0 9 [7 1]
+	ADD R0<<2, R8
+	FMOVS 28(R8), F1
+	WORD $0x4f815109 // fmls.lane0 9 [8 1]
+	ADD R0<<2, R8
+	FMOVS 28(R6), F1
+	WORD $0x4f819120 // fmul.lane0 0 [9 1]
+	WORD $0x4e29cc0b // fmla 11 [0 9]
+	FMOVQ F2, 0(R3)
+	FMOVQ F3, 64(R3)
+	FMOVQ F4, 128(R3)
+	FMOVQ F5, 192(R3)
+	FMOVQ F6, 256(R3)
+	FMOVQ F7, 320(R3)
+	FMOVQ F8, 384(R3)
+	FMOVQ F9, 448(R3)
+	FMOVQ F11, 0(R9)
+	MOVD n+8(FP), R10
+	ADD $-8, R10
+	CBZ R10, done
+loop2:
+	FMOVQ 512(R3), F0
+	MOVD R5, R8
+	FMOVS 32(R8), F1
+	WORD $0x4f815040 // fmls.lane0 0 [2 1]
+	ADD R0<<2, R8
+	FMOVS 32(R8), F1
+	WORD $0x4f815060 // fmls.lane0 0 [3 1]
+	ADD R0<<2, R8
+	FMOVS 32(R8), F1
+	WORD $0x4f815080 // fmls.lane0 0 [4 1]
+	ADD R0<<2, R8
+	FMOVS 32(R8), F1
+	WORD $0x4f8150a0 // fmls.lane0 0 [5 1]
+	ADD R0<<2, R8
+	FMOVS 32(R8), F1
+	WORD $0x4f8150c0 // fmls.lane0 0 [6 1]
+	ADD R0<<2, R8
+	FMOVS 32(R8), F1
+	WORD $0x4f8150e0 // fmls.lane0 0 [7 1]
+	ADD R0<<2, R8
+	FMOVS 32(R8), F1
+	WORD $0x4f815100 // fmls.lane0 0 [8 1]
+	ADD R0<<2, R8
+	FMOVS 32(R8), F1
+	WORD $0x4f815120 // fmls.lane0 0 [9 1]
+	ADD R0<<2, R8
+	FMOVQ F0, 512(R3)
+	ADD $64, R3
+	ADD $4, R5
+	SUBS $1, R10
+	BGT loop2
+	done:
+	ADD $16, R1
+	SUBS $1, R2
+	BGT loop1
+	RET

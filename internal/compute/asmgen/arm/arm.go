@@ -115,6 +115,13 @@ func (k *Kernel) Vectors(count int) []V {
 	return vectors
 }
 
+// Scope runs body, and frees the registers that it took.
+func (k *Kernel) Scope(body func()) {
+	generals, vectors := k.generals, k.vectors
+	body()
+	k.generals, k.vectors = generals, vectors
+}
+
 // Integer loads a pointer or integer argument.
 func (k *Kernel) Integer(name string) R {
 	r := k.General()

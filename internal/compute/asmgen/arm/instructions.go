@@ -17,14 +17,24 @@ var (
 	FMAX     = Op{"fmax", 0x4e20f400}
 	FMIN     = Op{"fmin", 0x4ea0f400}
 	FADDP    = Op{"faddp", 0x6e20d400}
+	FCMGT    = Op{"fcmgt", 0x6ea0e400}
+	CMEQ     = Op{"cmeq", 0x6ea08c00}
+	MUL      = Op{"mul", 0x4ea09c00}
+	MLS      = Op{"mls", 0x6ea09400}
+	SMIN     = Op{"smin", 0x4ea06c00}
 	ADD      = Op{"add", 0x4ea08400}
 	MLA      = Op{"mla", 0x4ea09400}
 	SMAX     = Op{"smax", 0x4ea06400}
 	SDOT     = Op{"sdot", 0x4e809400}
 	AND      = Op{"and", 0x4e201c00}
 	ORR      = Op{"orr", 0x4ea01c00}
+	EOR      = Op{"eor", 0x6e201c00}
+	BIC      = Op{"bic", 0x4e601c00}
+	BIT      = Op{"bit", 0x6ea01c00} // takes the first source's bits where the second's are set
 	SUBBytes = Op{"sub.16b", 0x6e208400}
 	TBL      = Op{"tbl", 0x4e000000}
+	TBL2     = Op{"tbl.2", 0x4e002000} // whose table is so many registers in a row
+	TBL4     = Op{"tbl.4", 0x4e006000}
 	EXT8     = Op{"ext.8", 0x6e004000} // the first source's high half, and then the second's low one
 )
 
@@ -35,6 +45,8 @@ var (
 	FCVTNS     = Op{"fcvtns", 0x4e21a800}
 	FRINTN     = Op{"frintn", 0x4e218800}
 	FABS       = Op{"fabs", 0x4ea0f800}
+	FNEG       = Op{"fneg", 0x6ea0f800}
+	FSQRT      = Op{"fsqrt", 0x6ea1f800}
 	REV64      = Op{"rev64", 0x4ea00800}
 	ADDV       = Op{"addv", 0x4eb1b800}
 	SMAXV      = Op{"smaxv", 0x4eb0a800}

@@ -14,11 +14,35 @@ import (
 
 var root = flag.String("root", "..", "the folder that holds the two packages")
 
+type kernel struct {
+	name string
+	body func(*Kernel)
+}
+
+var encoderKernels = []kernel{
+	{"try", try(newRange)},
+	{"tryLadder", try(newLadder)},
+	{"feed", feed(newRange)},
+	{"feedLadder", feed(newLadder)},
+	{"refitStep", refitStep},
+	{"summarize", summarize},
+	{"weigh", weigh},
+	{"spread", spread},
+	{"nearestOfEight", nearest(8, 3)},
+	{"nearestOfFour", nearest(4, 8)},
+	{"signs", signs},
+	{"keepBetter", keepBetter},
+	{"settle", settle},
+}
+
 func main() {
 	flag.Parse()
 	var vectors File
 	for _, k := range vectorKernels {
 		vectors.Function(k.name+"Vector", listing.VectorSignatures[k.name], k.body)
+	}
+	for _, k := range encoderKernels {
+		vectors.Function(k.name+"Vector", listing.EncoderSignatures[k.name], k.body)
 	}
 	simd, matmul := filepath.Join(*root, "simd"), filepath.Join(*root, "matmul")
 	vectors.Write("simd", filepath.Join(simd, "vector_arm64.s"), filepath.Join(simd, "table_arm64.go"), "", "")

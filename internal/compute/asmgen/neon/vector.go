@@ -14,10 +14,7 @@ const (
 )
 
 // The kernels that running a model takes. They mean what those of command vector do.
-var vectorKernels = []struct {
-	name string
-	body func(*Kernel)
-}{
+var vectorKernels = []kernel{
 	{"add", update(func(k *Kernel, dst, x V) { k.Do(FADD, dst, dst, x) })},
 	{"multiply", update(func(k *Kernel, dst, x V) { k.Do(FMUL, dst, dst, x) })},
 	{"addSquares", update(func(k *Kernel, dst, x V) { k.Do(FMLA, dst, x, x) })},

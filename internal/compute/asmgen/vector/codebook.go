@@ -7,20 +7,13 @@ import (
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 
+	"github.com/zenlm/zq/internal/compute/asmgen/listing"
 	. "github.com/zenlm/zq/internal/compute/asmgen/x86"
 )
 
 const (
-	cell     = 8   // simd.Cell
-	halfMask = 127 // the bits of a loss that hold a first half's number
-	signBit  = 1 << 31
-
-	// Offsets in a simd.Search.
-	quarterBytes = 9 * lanesBytes
-	halvesAt     = 4 * quarterBytes
-	halfBytes    = 81 * lanesBytes
-
-	nearestSignature = "(x, weights, signs, step, levels *float32, runs *uint16, count int, tables, q, sums *float32)"
+	cell    = listing.Cell
+	signBit = 1 << 31
 )
 
 // search is simd.Search.Nearest for one entry, operation for operation: nothing
@@ -79,7 +72,7 @@ func (s *search) quarters() {
 		}
 	}
 	for quarter := range 4 {
-		table, low := At(s.tables, quarter*quarterBytes), s.v[4:][:s.base]
+		table, low := At(s.tables, quarter*listing.QuarterBytes), s.v[4:][:s.base]
 		if s.columns == 4 {
 			losses(quarter, low)
 			for i, loss := range low {
@@ -104,15 +97,15 @@ func (s *search) halves() {
 	}
 	high, sum, number, mask, one, low := s.v[0], s.v[1], s.v[2], s.v[3], s.v[4], s.v[5:][:size]
 	Zero(number)
-	VMOVUPS(Words(^uint32(halfMask)), mask)
+	VMOVUPS(Words(^uint32(listing.HalfMask)), mask)
 	VMOVUPS(Words(1), one)
 	for half := range 2 {
 		for i, v := range low {
-			VMOVUPS(At(s.tables, 2*half*quarterBytes+i*lanesBytes), v)
+			VMOVUPS(At(s.tables, 2*half*listing.QuarterBytes+i*lanesBytes), v)
 		}
 		from, to := Copy(s.tables), Copy(s.tables)
 		s.Repeat(size, func() {
-			VMOVUPS(At(from, (2*half+1)*quarterBytes), high)
+			VMOVUPS(At(from, (2*half+1)*listing.QuarterBytes), high)
 			for i, v := range low {
 				VADDPS(v, high, sum)
 				if half == 0 {
@@ -124,7 +117,7 @@ func (s *search) halves() {
 					}
 					VPADDD(one, number, number)
 				}
-				VMOVUPS(sum, At(to, halvesAt+half*halfBytes+i*lanesBytes))
+				VMOVUPS(sum, At(to, listing.HalvesAt+half*listing.HalfBytes+i*lanesBytes))
 			}
 			Advance(lanesBytes, from)
 			Advance(size*lanesBytes, to)
@@ -141,7 +134,7 @@ func (s *search) scan(first, second reg.VecPhysical, v []reg.VecPhysical) {
 	entry := func(at, half int) Mem {
 		offset := GP64()
 		MOVWQZX(At(runs, at), offset)
-		return At(s.tables, halvesAt+half*halfBytes).Idx(offset, 1)
+		return At(s.tables, listing.HalvesAt+half*listing.HalfBytes).Idx(offset, 1)
 	}
 	s.Loop(Integer("count"), 1, func() {
 		fours, run := GP64(), Copy(runs)
@@ -164,7 +157,7 @@ func (s *search) scan(first, second reg.VecPhysical, v []reg.VecPhysical) {
 		s.Choose(mask, least, first)
 		s.Choose(mask, b, second)
 	})
-	VANDPS(Words(halfMask), first, first)
+	VANDPS(Words(listing.HalfMask), first, first)
 	VPSRLD(U8(16+6), second, second) // past the count of fours, and from bytes to Lanes
 }
 

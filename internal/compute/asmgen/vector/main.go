@@ -54,29 +54,24 @@ var kernels = []kernel{
 	shared("spinFloats", spinFloats),
 }
 
-// Unlike those above, these have no counterpart in command neon.
+func encoder(name string, body func(*Kernel)) kernel {
+	return kernel{name, listing.EncoderSignatures[name], body}
+}
+
 var encoderKernels = []kernel{
-	{"try", "(x, weights *float32, n int, trial *float32, low, high float32)", try(newRange)},
-	{"tryLadder", "(x, weights *float32, n int, trial, ladder *float32)", try(newLadder)},
-	{
-		"feed",
-		"(x *float32, n int, weights, spread *float32, stride int, trial *float32, low, high float32)",
-		feed(newRange),
-	},
-	{
-		"feedLadder",
-		"(x *float32, n int, weights, spread *float32, stride int, trial, ladder *float32)",
-		feed(newLadder),
-	},
-	{"refitStep", "(best, trial *float32)", refitStep},
-	{"summarize", "(out, x, weights *float32, n int)", summarize},
-	{"weigh", "(weights, x, importance *float32, n int, limit, share float32)", weigh},
-	{"spread", "(x *float32, n int, errors, factors *float32)", spread},
-	{"nearestOfEight", nearestSignature, nearest(8, 3)},
-	{"nearestOfFour", nearestSignature, nearest(4, 8)},
-	{"signs", "(signs, x, weights *float32, flip float32)", signs},
-	{"keepBetter", "(best, other *float32, n int)", keepBetter},
-	{"settle", "(x *float32, n int, q, step, weights, spread *float32, stride int, loss *float32)", settle},
+	encoder("try", try(newRange)),
+	encoder("tryLadder", try(newLadder)),
+	encoder("feed", feed(newRange)),
+	encoder("feedLadder", feed(newLadder)),
+	encoder("refitStep", refitStep),
+	encoder("summarize", summarize),
+	encoder("weigh", weigh),
+	encoder("spread", spread),
+	encoder("nearestOfEight", nearest(8, 3)),
+	encoder("nearestOfFour", nearest(4, 8)),
+	encoder("signs", signs),
+	encoder("keepBetter", keepBetter),
+	encoder("settle", settle),
 }
 
 // These have no counterpart at the other levels. Those for AVX-512 need BF16.
@@ -101,7 +96,8 @@ func main() {
 	const absent = " {\npanic(\"simd: this processor has no such kernel\")\n}\n"
 	native := "package simd\n"
 	plain := "//go:build !amd64 && !arm64 && !simd128\n\npackage simd\n"
-	other := "//go:build !amd64\n\npackage simd\n"
+	encoders := "//go:build !amd64 && !arm64\n\npackage simd\n"
+	pairs := "//go:build !amd64\n\npackage simd\n"
 	for i, k := range slices.Concat(kernels, encoderKernels) {
 		for _, level := range Levels {
 			f, _ := level.Begin(k.name, "func"+k.signature)
@@ -122,7 +118,7 @@ func main() {
 		if stub := "\nfunc " + k.name + "Vector" + k.signature + absent; i < len(kernels) {
 			plain += stub
 		} else {
-			other += stub
+			encoders += stub
 		}
 	}
 	for _, level := range Levels {
@@ -130,11 +126,12 @@ func main() {
 			f, name := level.Begin(k.name, "func"+k.signature)
 			k.body(f)
 			f.End()
-			other += "\nfunc " + name + k.signature + absent
+			pairs += "\nfunc " + name + k.signature + absent
 		}
 	}
 	Generate()
 	WriteTable(*table, native)
 	WriteTable(strings.Replace(*table, "_amd64", "_other", 1), plain)
-	WriteTable(strings.Replace(*table, "_amd64", "_encoders_other", 1), other)
+	WriteTable(strings.Replace(*table, "_amd64", "_encoders_other", 1), encoders)
+	WriteTable(strings.Replace(*table, "_amd64", "_pairs_other", 1), pairs)
 }
