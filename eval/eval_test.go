@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -138,6 +139,35 @@ func TestGateVerdicts(t *testing.T) {
 	}})
 	_, err = Run(t.Context(), o)
 	testenv.WantError(t, err, "not finite", "output.weight")
+}
+
+func TestThePercentileGateCatchesATailThatTheMeanHides(t *testing.T) {
+	model, predict := bigram(t, 1)
+	base, predictBase := bigram(t, 2)
+	var divergences []float64
+	for _, digit := range []byte("0123456789") {
+		q, p := predict(digit), predictBase(digit)
+		var divergence float64
+		for id := range p {
+			divergence += math.Exp(p[id]) * (p[id] - q[id])
+		}
+		divergences = append(divergences, divergence)
+	}
+	// A tenth of the tokens have the largest divergence, so it is the percentile too.
+	tail := slices.Max(divergences)
+	o := Options{Model: model, Base: base, Text: testenv.WriteFile(t, "a.txt", digits(404)), Context: 202}
+	o.MaxKLD, o.MaxKLDP99 = new(0.99*tail), new(0.99*tail)
+	r := run(t, o)
+	if r.Verdict != "fail" || len(r.Failures) != 1 || !strings.Contains(r.Failures[0], "above --max-kld-p99") {
+		t.Errorf("just below the tail, the verdict is %q: %q", r.Verdict, r.Failures)
+	}
+	o.MaxKLDP99 = new(1.01 * tail)
+	if r := run(t, o); r.Verdict != "pass" {
+		t.Errorf("just above the tail, the verdict is %q: %q", r.Verdict, r.Failures)
+	}
+	o.Base, o.MaxKLD = "", nil
+	_, err := Run(t.Context(), o)
+	testenv.WantError(t, err, "--max-kld-p99", "--base")
 }
 
 func TestOtherVocabularyIsRefused(t *testing.T) {

@@ -32,6 +32,8 @@ func ofRows(of func(Row) *float64) func(Result) []figure {
 func (o Options) gates() (set []gate) {
 	for _, g := range []gate{
 		{"--max-kld", "mean KL divergence", o.MaxKLD, ofRows(func(r Row) *float64 { return r.KLDMean })},
+		{"--max-kld-p99", "99th percentile of the KL divergence", o.MaxKLDP99,
+			ofRows(func(r Row) *float64 { return r.KLDP99 })},
 		{"--max-ppl-increase", "rise in perplexity", o.MaxPPLIncrease, ofRows(func(r Row) *float64 {
 			if r.PPLIncrease == nil {
 				return nil

@@ -63,6 +63,8 @@ type Options struct {
 	CrossCheck bool
 	// The other gates are off if nil. MaxPPLIncrease and MaxAccuracyDrop are shares: 0.01 is 1%, or 1 point.
 	MaxKLD, MaxPPLIncrease, MinTop1, MaxAccuracyDrop, MinToolAgreement *float64
+	// MaxKLDP99 limits the 99th percentile of the tokens' KL divergences, which a mean can hide.
+	MaxKLDP99 *float64
 	// MinCosine and MinRankCorrelation are for models that embed or rank.
 	MinCosine, MinRankCorrelation *float64
 }

@@ -20,7 +20,7 @@ func TestShellsComplete(t *testing.T) {
 			}
 			script := zq(t, "completion "+name).exits(0).stdout
 			for line, want := range map[string]string{
-				"zq qua": "quantize", "zq -q eval m --max-k": "--max-kld", "zq run --thr": "--threads",
+				"zq qua": "quantize", "zq -q eval m --min-c": "--min-cosine", "zq run --thr": "--threads",
 				"zq run --max-kld": "", "zq run qua": "",
 			} {
 				got, err := exec.Command(name, "-c", script+strings.Replace(probe, "LINE", line, 1)).Output()

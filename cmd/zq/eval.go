@@ -24,6 +24,7 @@ type measureFlags struct {
 	Items              int      `placeholder:"N" help:"Take at most this many items of each task (default: all)."`
 	Rival              []string `sep:"none" placeholder:"MODEL" help:"Another's file, to measure on the same axes. No gate applies to it."`
 	MaxKLD             *float64 `placeholder:"X" help:"Exit with 3 if the mean KL divergence is above this."`
+	MaxKLDP99          *float64 `name:"max-kld-p99" placeholder:"X" help:"The same if the 99th percentile of the tokens' KL divergences is above this."`
 	MaxPPLIncrease     *string  `name:"max-ppl-increase" placeholder:"N%" help:"The same if perplexity is further above the base's."`
 	MinTop1            *string  `name:"min-top1" placeholder:"SHARE" help:"The same if top-1 agreement is below this, such as 0.9 or 90%."`
 	MaxAccuracyDrop    *string  `placeholder:"N%" help:"The same if a task's accuracy is more points below the base's."`
@@ -47,7 +48,7 @@ func parseShare(flag string, text *string) (*float64, error) {
 func (f measureFlags) evaluation() (o eval.Options, err error) {
 	o = eval.Options{
 		Texts: f.File, Context: f.Ctx, Tasks: f.Task, ToolCalls: f.ToolCalls, Items: f.Items, Rivals: f.Rival,
-		MaxKLD: f.MaxKLD, MinCosine: f.MinCosine, MinRankCorrelation: f.MinRankCorrelation,
+		MaxKLD: f.MaxKLD, MaxKLDP99: f.MaxKLDP99, MinCosine: f.MinCosine, MinRankCorrelation: f.MinRankCorrelation,
 	}
 	var errs [4]error
 	o.MaxPPLIncrease, errs[0] = parseShare("--max-ppl-increase", f.MaxPPLIncrease)
