@@ -116,8 +116,8 @@ func (l *local) warmUp(ctx context.Context, row *Row) error {
 		}
 		l.steps, l.sequences = append(l.steps, engine.Step{Session: session, Wanted: 1}), append(l.sequences, sequence)
 	}
-	if row.Prompt > 0 {
-		return nil
+	if err := l.model.Settle(); err != nil || row.Prompt > 0 {
+		return err
 	}
 	return l.run(ctx, row, 1)
 }

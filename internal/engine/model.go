@@ -38,6 +38,8 @@ type Model struct {
 	Precision weights.Precision
 	// CacheType is one of matmul.CacheTypes, for the sessions and sweeps begun from now on.
 	CacheType gguf.Type
+	// Repack applies if it is set before the first session and the first logits.
+	Repack weights.Repack
 	// Steering applies to the blocks loaded from now on.
 	Steering Steering
 
@@ -45,6 +47,8 @@ type Model struct {
 	backend    backend
 	runner     *cpu.Runner
 	ownsSource bool
+	residence  *weights.Residence // nil until zq's engine keeps a matrix
+	available  func() int64       // nil, except in tests of scarce memory
 }
 
 // backend is what both engines do. Model's methods of the same names say what each means.

@@ -140,7 +140,7 @@ func (n *Native) Student(overlay *source.Model) (*Native, error) {
 
 func (n *Native) fork(src *source.Model) *Native {
 	m := &Model{
-		Source: src, Spec: n.Spec, Precision: n.Precision, CacheType: n.CacheType,
+		Source: src, Spec: n.Spec, Precision: n.Precision, CacheType: n.CacheType, Repack: n.Repack,
 		placement: n.placement, runner: n.runner.Fork(),
 	}
 	fork := newNative(m)
@@ -154,6 +154,16 @@ func (n *Native) loader(d *device) weights.Loader {
 	if d != nil {
 		l.Move = d.Take
 	}
+	return l
+}
+
+// residentLoader is loader for weights that are kept, and so can stay in the mapped file for now.
+func (n *Native) residentLoader(d *device) weights.Loader {
+	if n.residence == nil {
+		n.residence = weights.NewResidence(n.Source, n.Repack, n.available)
+	}
+	l := n.loader(d)
+	l.KeepDeltas, l.Residence = n.keepsDeltas(), n.residence
 	return l
 }
 
@@ -257,9 +267,7 @@ func (n *Native) loadHead() error {
 	if n.Spec.Graph.Head == nil {
 		return fmt.Errorf("%s embeds or ranks texts, and predicts no tokens: use a language model", n.Source.Name)
 	}
-	l := n.loader(n.headDevice())
-	l.KeepDeltas = n.keepsDeltas()
-	head, err := l.Linear(*n.Spec.Graph.Head)
+	head, err := n.residentLoader(n.headDevice()).Linear(*n.Spec.Graph.Head)
 	if err := cmp.Or(n.Err(), err); err != nil {
 		return err
 	}
@@ -280,6 +288,9 @@ func (n *Native) logits(steps []Step, states, logits []float32) error {
 			return err
 		}
 		states, logits = states[s.Wanted*n.Spec.Width:], logits[s.Wanted*own.Spec.Vocabulary:]
+	}
+	if err := n.residence.Step(n.Pool()); err != nil {
+		return err
 	}
 	n.runner.MultiplyTerms(n.terms)
 	for _, t := range n.terms {

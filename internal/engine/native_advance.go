@@ -21,8 +21,7 @@ func (n *Native) start(ctx context.Context, s *Session) error {
 			return err
 		}
 		d := n.deviceOf(index, true)
-		l := n.loader(d)
-		l.KeepDeltas = n.keepsDeltas()
+		l := n.residentLoader(d)
 		if !n.wholeBlocks {
 			d = nil
 		}
@@ -64,10 +63,14 @@ func (n *Native) hostPageBytes() int {
 	return bytes
 }
 
+// Settle repacks at once the weights that would be repacked as the model runs, so that its speed is steady.
+func (m *Model) Settle() error { return m.residence.Settle(m.Pool()) }
+
 // Unload frees the blocks, after which no session may be used.
 func (m *Model) Unload() {
 	if n := m.Native(); n != nil {
 		n.resident, n.shared, n.freeStates = nil, nil, nil
+		n.residence.Forget()
 	}
 	for _, d := range m.devices {
 		d.ForgetGraphs()
@@ -76,6 +79,9 @@ func (m *Model) Unload() {
 }
 
 func (n *Native) advance(ctx context.Context, steps []Step) ([]float32, error) {
+	if err := n.residence.Step(n.Pool()); err != nil {
+		return nil, err
+	}
 	if err := n.embedSteps(steps); err != nil {
 		return nil, err
 	}

@@ -261,12 +261,13 @@ func (m *Model) Queue() *gpu.Queue {
 	return nil
 }
 
-// Err returns the first failure of a GPU since the last call. What was computed in between is not to be kept.
+// Err returns the first failure of a GPU, or of a mapped file, since the last call. What was computed in between is
+// not to be kept.
 func (m *Model) Err() (err error) {
 	for _, d := range m.devices {
 		err = cmp.Or(err, d.Err())
 	}
-	return err
+	return cmp.Or(err, m.residence.Err())
 }
 
 func (m *Model) describeGPUs() string {

@@ -48,7 +48,7 @@ func (m *Model) Variant(ctx context.Context, view *source.Model) (*Model, error)
 	}
 	m.wholeBlocks = false
 	v := base.fork(view)
-	v.Spec, v.shared = spec, base.shared
+	v.Spec, v.shared, v.residence = spec, base.shared, base.residentLoader(nil).Residence
 	if err := v.loadEnds(); err != nil {
 		return nil, err
 	}

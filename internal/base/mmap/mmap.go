@@ -47,6 +47,10 @@ func search(data []byte) (index int, found bool) {
 func Holding(data []byte) *File {
 	open.Lock()
 	defer open.Unlock()
+	return holding(data)
+}
+
+func holding(data []byte) *File {
 	index, found := search(data)
 	if !found {
 		index--
@@ -127,8 +131,8 @@ func (f *File) Read(use func() error) (err error) {
 			err = changed
 			return
 		}
-		if fault, ok := failure.(interface{ Addr() uintptr }); ok && f.holds(fault.Addr()) {
-			err = fmt.Errorf("%s cannot be read: check its disk", f.file.Name())
+		if f.caused(failure) {
+			err = f.unreadable()
 		} else if failure != nil {
 			panic(failure)
 		}

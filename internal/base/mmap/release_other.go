@@ -3,3 +3,5 @@
 package mmap
 
 func release([]byte) {}
+
+func request([]byte) {}

@@ -6,8 +6,9 @@ import (
 )
 
 type workerBuffers struct {
+	packBuffers
 	row          []float32 // one token's input, normalized
-	wide         []byte    // one widened panel
+	panels       []byte    // those of a mapped matrix
 	band, factor []float32 // [tokens][bandRows]
 }
 
@@ -81,25 +82,39 @@ func (p *Product) finish(result, factors []float32, factorsAt, token, row int) {
 // multiply returns the product of a band, [tokens][bandRows], in out or a larger buffer.
 func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *input, ahead int) []float32 {
 	out = grow(out, in.padded*bandRows)
-	if m.format.codec != nil {
-		for index := first; index < end; index++ {
-			w.multiplyQuantized(out[(index-first)*panel.Rows:], m.panel(index), in, ahead)
-		}
+	if m.format.codec == nil {
+		w.multiplyFloats(out, m, first, end, in, ahead)
 		return out
 	}
+	for index := first; index < end; index++ {
+		if part := out[(index-first)*panel.Rows:]; in.lookups {
+			w.multiplyCodebook(part, m, index, in)
+		} else {
+			packed := w.panelsOf(m, index, index+1)
+			w.multiplyQuantized(part, packed, in, m.ahead(ahead, packed, index+1))
+		}
+	}
+	return out
+}
+
+func (w *workerBuffers) multiplyFloats(out []float32, m *Matrix, first, end int, in *input, ahead int) {
 	clear(out)
-	step := bandBlocks
+	step, together := bandBlocks, end-first
 	if len(in.tiles) == 1 { // nothing is read twice
-		step = in.blocks
+		step, together = in.blocks, 1
 	} else if m.format == int16Format {
 		step = int16BandBlocks
 	}
-	for block := 0; block < in.blocks; block += step {
-		for i := range in.tiles {
-			t := &in.tiles[i]
-			for index := first; index < end; index++ {
-				t.run(&m.panel(index)[block*m.format.blockBytes], &in.of(t, block)[0], min(step, in.blocks-block),
-					&out[t.first*bandRows+(index-first)*panel.Rows], bandRows, ahead)
+	for start := first; start < end; start += together {
+		panels, sums := w.panelsOf(m, start, start+together), out[(start-first)*panel.Rows:]
+		ahead := m.ahead(ahead, panels, start+together)
+		for block := 0; block < in.blocks; block += step {
+			for i := range in.tiles {
+				t := &in.tiles[i]
+				for index := range together {
+					t.run(&panels[index*m.panelBytes+block*m.format.blockBytes], &in.of(t, block)[0],
+						min(step, in.blocks-block), &sums[t.first*bandRows+index*panel.Rows], bandRows, ahead)
+				}
 			}
 		}
 	}
@@ -108,7 +123,6 @@ func (w *workerBuffers) multiply(out []float32, m *Matrix, first, end int, in *i
 			simd.ScaleSums(out[token*bandRows:][:(end-first)*panel.Rows], m.steps[first*panel.Rows:], step)
 		}
 	}
-	return out
 }
 
 func (w *workerBuffers) multiplyQuantized(out []float32, packed []byte, in *input, ahead int) {

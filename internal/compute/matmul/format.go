@@ -30,7 +30,17 @@ type kernels struct {
 	// quantize rounds one token to input blocks, stride bytes apart. The float
 	// formats take their input as it is.
 	quantize func(dst *byte, x *float32, blocks, stride int)
+
+	// The rest read a panel's rows as GGUF stores them, and prefetch ahead bytes further on. A format has transpose,
+	// which makes its panel, or if it has a codebook the others, or none.
+	transpose transposer
+	// expand makes the wide panel, narrow the panel of that, and direct multiplies by one token.
+	expand transposer
+	narrow func(dst, src *byte, blocks int)
+	direct func(out *float32, stored, input *byte, blocks, rowBytes, ahead int)
 }
+
+type transposer func(dst, stored *byte, blocks, rowBytes, ahead int)
 
 // tileFor returns the tile to take next when some tokens are left. It has more than
 // that if padding costs less than smaller tiles would.

@@ -3,11 +3,15 @@ package matmul
 // widenFrom is the number of tokens that repay widening a panel.
 const widenFrom = 32
 
+// expandFrom is the number that repay expanding a codebook's entries.
+const expandFrom = 3
+
 // input is a product's tokens, in the blocks of one format and cut into tiles.
 type input struct {
 	format  *format
 	kernels *kernels
 	blocks  int
+	lookups bool // it is for a codebook format's mapped rows
 	tiles   []placedTile
 	tileOf  []int32   // for each token
 	padded  int       // the number of tokens, with the last tile's padding
@@ -25,14 +29,9 @@ type placedTile struct {
 func (in *input) plan(m *Matrix, tokens int) {
 	k := m.format.kernels()
 	in.format, in.kernels, in.blocks = m.format, k, m.blocks
-	in.tiles, in.tileOf, in.padded = in.tiles[:0], in.tileOf[:0], 0
+	in.tiles, in.tileOf, in.padded, in.lookups = in.tiles[:0], in.tileOf[:0], 0, m.looksUp()
 	for in.padded < tokens {
-		left := tokens - in.padded
-		t := placedTile{tile: k.tileFor(left), first: in.padded}
-		// The first tile reads the packed panel, and so hides the time that memory takes to bring it.
-		if k.widen != nil && tokens >= widenFrom && in.padded > 0 && left >= k.wide.tokens {
-			t.tile, t.wide = k.wide, true
-		}
+		t := in.nextTile(tokens)
 		for range t.tokens {
 			in.tileOf = append(in.tileOf, int32(len(in.tiles)))
 		}
@@ -45,6 +44,22 @@ func (in *input) plan(m *Matrix, tokens int) {
 	if in.padded > tokens { // stale bytes could be slow subnormals
 		clear(in.of(&in.tiles[len(in.tiles)-1], 0))
 	}
+}
+
+// looksUp reports whether a product takes the entries of a codebook itself.
+func (m *Matrix) looksUp() bool { return m.mapped != nil && m.format.kernels().expand != nil }
+
+func (in *input) nextTile(tokens int) placedTile {
+	k, left := in.kernels, tokens-in.padded
+	// The first tile reads the packed panel, and so hides the time that memory takes to bring it.
+	widens := k.widen != nil && tokens >= widenFrom && in.padded > 0 && left >= k.wide.tokens
+	switch {
+	case in.lookups && tokens < expandFrom:
+		return placedTile{tile: tile{tokens: 1}, first: in.padded}
+	case in.lookups || widens:
+		return placedTile{tile: k.wide, first: in.padded, wide: true}
+	}
+	return placedTile{tile: k.tileFor(left), first: in.padded}
 }
 
 // of returns a tile's data from one of its blocks on.

@@ -6,8 +6,8 @@
 package matmul
 
 import (
-	"encoding/binary"
 	"fmt"
+	"sync"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/parallel"
@@ -15,16 +15,19 @@ import (
 	"github.com/zenlm/zq/internal/compute/quantblock"
 )
 
-// Matrix is weights packed into panels. Its values do not change after Pack.
+// Matrix is weights, packed into panels or in a mapped file. Its values never change.
 type Matrix struct {
 	Rows, Columns int
 
 	format     *format
 	blocks     int // in a row, the last padded with zeros
+	rowBytes   int // as stored
 	panelBytes int
 	data       []byte
 	steps      []float32 // of each row, for int16Format
 	remote     Remote    // in place of data
+	mapped     *Mapped   // likewise
+	reads      int
 }
 
 // ReadRows returns count rows in GGUF layout, for which it may use and grow *scratch.
@@ -58,12 +61,18 @@ func widened(t gguf.Type, columns int, read ReadRows) ReadRows {
 	}
 }
 
-func packAs(pool *parallel.Pool, f *format, rows, columns int, read ReadRows) (*Matrix, error) {
+func newMatrix(f *format, rows, columns int) *Matrix {
 	m := &Matrix{Rows: rows, Columns: columns, format: f, blocks: ceilDivide(columns, f.size)}
-	m.panelBytes = m.blocks * f.blockBytes
-	m.data = Allocate(m.panels() * m.panelBytes)
+	m.rowBytes, m.panelBytes = f.typ.RowBytes(columns), m.blocks*f.blockBytes
+	return m
+}
+
+func packAs(pool *parallel.Pool, f *format, rows, columns int, read ReadRows) (*Matrix, error) {
+	m := newMatrix(f, rows, columns)
+	m.data = Allocate(m.PackedBytes())
 
 	workers := make([]struct {
+		packBuffers
 		scratch []byte
 		err     error
 	}, pool.Threads())
@@ -74,7 +83,7 @@ func packAs(pool *parallel.Pool, f *format, rows, columns int, read ReadRows) (*
 			count := min(panel.Rows, rows-index*panel.Rows)
 			src, w.err = read(index*panel.Rows, count, &w.scratch)
 			if w.err == nil {
-				m.packPanel(m.panel(index), src, count)
+				w.pack(m, m.data[index*m.panelBytes:], src[:count*m.rowBytes])
 			}
 		}
 	})
@@ -96,34 +105,77 @@ func (m *Matrix) Clone() *Matrix {
 	return &clone
 }
 
-// Bytes returns the size of the packed weights, all of which a product reads.
-func (m *Matrix) Bytes() int { return len(m.data) }
+// Bytes returns the size of the weights, all of which a product reads.
+func (m *Matrix) Bytes() int {
+	if m.mapped != nil {
+		return len(m.mapped.Data)
+	}
+	return len(m.data)
+}
 
 func (m *Matrix) panels() int { return ceilDivide(m.Rows, panel.Rows) }
 
-func (m *Matrix) panel(index int) []byte { return m.data[index*m.panelBytes:][:m.panelBytes] }
+// packBuffers are one thread's.
+type packBuffers struct {
+	wide   []byte // one widened panel
+	staged []byte // the stored rows of a matrix's last panel
+}
 
-func (m *Matrix) packPanel(dst, src []byte, rows int) {
+// wholePanel returns the start of a panel's stored rows, and zeros for any that are missing.
+func (b *packBuffers) wholePanel(m *Matrix, rows []byte) *byte {
+	if len(rows) == panel.Rows*m.rowBytes {
+		return &rows[0]
+	}
+	b.staged = grow(b.staged, panel.Rows*m.rowBytes)
+	clear(b.staged[copy(b.staged, rows):])
+	return &b.staged[0]
+}
+
+// expand leaves in wide the panel of a codebook format's stored rows.
+func (b *packBuffers) expand(m *Matrix, rows []byte) {
+	b.wide = grow(b.wide, m.blocks*m.format.wideBytes)
+	m.format.kernels().expand(&b.wide[0], b.wholePanel(m, rows), m.blocks, m.rowBytes, panel.Strip*m.rowBytes)
+}
+
+// pack makes a panel of stored rows at the start of dst.
+func (b *packBuffers) pack(m *Matrix, dst, rows []byte) {
+	dst = dst[:m.panelBytes]
+	switch k := m.format.kernels(); {
+	case k.transpose != nil && m.Columns%m.format.size == 0:
+		k.transpose(&dst[0], b.wholePanel(m, rows), m.blocks, m.rowBytes, panel.Strip*m.rowBytes)
+	case k.expand != nil:
+		b.expand(m, rows)
+		k.narrow(&dst[0], &b.wide[0], m.blocks)
+	default:
+		m.packPlainly(dst, rows)
+	}
+}
+
+// packPlainly is the reference of the transposers.
+func (m *Matrix) packPlainly(dst, src []byte) {
 	f := m.format
-	rowBytes, blockBytes := f.typ.RowBytes(m.Columns), f.typ.BlockBytes()
-	src = src[:rows*rowBytes]
+	clear(dst)
 	switch {
 	case f.codec != nil:
-		var b quantblock.Block
+		b := spareBlocks.Get().(*quantblock.Block)
+		defer spareBlocks.Put(b)
 		for index := range m.blocks {
-			for row := range rows {
-				f.codec.UnpackAt(src[row*rowBytes:], index, &b)
-				f.packBlock(dst[index*f.blockBytes:], row, &b)
+			for row := range len(src) / m.rowBytes {
+				f.codec.UnpackAt(src[row*m.rowBytes:], index, b)
+				f.layout.Put(dst[index*f.blockBytes:], row, b, &f.fields)
 			}
 		}
 	case f == paired || f == int16Format:
 		transpose(view[uint32](dst), view[uint32](src), m.Columns/2)
-	case blockBytes == 2:
+	case f.typ.BlockBytes() == 2:
 		transpose(view[uint16](dst), view[uint16](src), m.Columns)
 	default:
 		transpose(view[uint32](dst), view[uint32](src), m.Columns)
 	}
 }
+
+// spareBlocks saves the products of a mapped matrix an allocation.
+var spareBlocks = sync.Pool{New: func() any { return new(quantblock.Block) }}
 
 // transpose copies [row][columns] to [column][panel.Rows], a cache-sized strip at a time.
 func transpose[T any](dst, src []T, columns int) {
@@ -134,37 +186,6 @@ func transpose[T any](dst, src []T, columns int) {
 		for row := range len(src) / columns {
 			for i, v := range src[row*columns+first:][:len(out)] {
 				out[i][row%panel.Rows] = v
-			}
-		}
-	}
-}
-
-func (f *format) packBlock(dst []byte, row int, b *quantblock.Block) {
-	l := &f.layout
-	binary.LittleEndian.PutUint16(dst[2*row:], b.D)
-	if l.HasMin {
-		binary.LittleEndian.PutUint16(dst[l.DMinAt+2*row:], b.DMin)
-	}
-	if l.Size > l.Group {
-		for g := range l.Groups() {
-			if l.Nibbles {
-				dst[l.MinAt(g, row)] = uint8(b.Scales[g]) | b.Mins[g]<<4
-				continue
-			}
-			dst[l.ScaleAt(g, row)] = uint8(b.Scales[g])
-			if l.HasMin {
-				dst[l.MinAt(g, row)] = b.Mins[g]
-			}
-		}
-	}
-	for unit := range l.Size / panel.Unit {
-		codes, vectors := (*[panel.Unit]byte)(b.Codes[unit*panel.Unit:]), dst[l.CodesAt+unit*l.UnitBytes+4*row:]
-		for step, fields := range &f.fields {
-			four := binary.LittleEndian.Uint32(codes[4*step:])
-			for _, field := range fields {
-				lane := vectors[field.Offset:][:4]
-				bits := four & field.Mask >> (field.Place & 7) << (field.Shift & 7)
-				binary.LittleEndian.PutUint32(lane, binary.LittleEndian.Uint32(lane)|bits)
 			}
 		}
 	}

@@ -17,8 +17,10 @@ func Allocate(size int) []byte {
 }
 
 func alignUp(data []byte, alignment uintptr) []byte {
-	return data[-uintptr(unsafe.Pointer(unsafe.SliceData(data)))%alignment:]
+	return data[-address(data)%alignment:]
 }
+
+func address(data []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(data))) }
 
 // Grow returns a buffer of count floats, reusing the given one if it is large
 // enough. The contents are not kept.

@@ -64,6 +64,8 @@ type Multiplier struct {
 	pieces            []feedPiece
 	inputs            []input // for each feed, one for each format among its matrices
 	jobs              []job
+	paged             []*Mapped
+	anyMapped         bool
 	taskPanels, ahead int
 }
 
@@ -134,8 +136,21 @@ func (m *Multiplier) addJob(p Product) {
 	j.Stride = cmp.Or(p.Stride, p.Matrix.Rows)
 	if p.Factor != nil {
 		j.factorInput = m.inputFor(f, p.Factor)
+		m.willRead(p.Factor)
 	}
+	m.willRead(p.Matrix)
 	m.jobs = append(m.jobs, j)
+}
+
+func (m *Multiplier) willRead(matrix *Matrix) {
+	if matrix.mapped == nil {
+		return
+	}
+	matrix.reads++
+	m.anyMapped = true
+	if matrix.mapped.Paged {
+		m.paged = append(m.paged, matrix.mapped)
+	}
 }
 
 func (m *Multiplier) run(n Normalizer) {
@@ -156,6 +171,10 @@ func (m *Multiplier) run(n Normalizer) {
 	}
 	if len(m.pieces) > 0 {
 		m.normalizer = n
+		if m.anyMapped { // its rate says nothing of the panels'
+			bytes = 0
+		}
+		m.pool.Do(len(m.paged), (*requesting)(m))
 		m.pool.Do(len(m.pieces), (*preparing)(m))
 		m.tuning = m.tuners.run(&m.inputs[0], bytes, func(ahead int) {
 			m.ahead = ahead
@@ -164,6 +183,7 @@ func (m *Multiplier) run(n Normalizer) {
 	}
 	clear(m.feeds) // so that the matrices can be freed
 	clear(m.jobs)
+	m.paged, m.anyMapped = m.paged[:0], false
 	m.normalizer, m.feeds, m.pieces, m.inputs, m.jobs = nil, m.feeds[:0], m.pieces[:0], m.inputs[:0], m.jobs[:0]
 }
 
@@ -173,7 +193,7 @@ func (m *Multiplier) Tuning() bool { return m.tuning }
 // inputFor returns the place of the last feed's input for a matrix, and adds it if need be.
 func (m *Multiplier) inputFor(f *feed, matrix *Matrix) int {
 	for i := f.firstInput; i < f.endInput; i++ {
-		if m.inputs[i].format == matrix.format {
+		if m.inputs[i].format == matrix.format && m.inputs[i].lookups == matrix.looksUp() {
 			return i
 		}
 	}

@@ -2,6 +2,219 @@
 
 #include "textflag.h"
 
+TEXT ·transposeF32(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	FMOVQ F8, 0(R7)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	FMOVQ F8, 128(R7)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	FMOVQ F8, 256(R7)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	FMOVQ F8, 384(R7)
+	FMOVQ 16(R8), F4
+	FMOVQ 16(R9), F5
+	FMOVQ 16(R10), F6
+	FMOVQ 16(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4ea41c88 // orr 8 [4 4]
+	FMOVQ F8, 512(R7)
+	WORD $0x4ea51ca8 // orr 8 [5 5]
+	FMOVQ F8, 640(R7)
+	WORD $0x4ea61cc8 // orr 8 [6 6]
+	FMOVQ F8, 768(R7)
+	WORD $0x4ea71ce8 // orr 8 [7 7]
+	FMOVQ F8, 896(R7)
+	FMOVQ 32(R8), F0
+	FMOVQ 32(R9), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 32(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	FMOVQ F8, 1024(R7)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	FMOVQ F8, 1152(R7)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	FMOVQ F8, 1280(R7)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	FMOVQ F8, 1408(R7)
+	FMOVQ 48(R8), F4
+	FMOVQ 48(R9), F5
+	FMOVQ 48(R10), F6
+	FMOVQ 48(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4ea41c88 // orr 8 [4 4]
+	FMOVQ F8, 1536(R7)
+	WORD $0x4ea51ca8 // orr 8 [5 5]
+	FMOVQ F8, 1664(R7)
+	WORD $0x4ea61cc8 // orr 8 [6 6]
+	FMOVQ F8, 1792(R7)
+	WORD $0x4ea71ce8 // orr 8 [7 7]
+	FMOVQ F8, 1920(R7)
+	FMOVQ 64(R8), F0
+	FMOVQ 64(R9), F1
+	FMOVQ 64(R10), F2
+	FMOVQ 64(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	FMOVQ F8, 2048(R7)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	FMOVQ F8, 2176(R7)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	FMOVQ F8, 2304(R7)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	FMOVQ F8, 2432(R7)
+	FMOVQ 80(R8), F4
+	FMOVQ 80(R9), F5
+	FMOVQ 80(R10), F6
+	FMOVQ 80(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4ea41c88 // orr 8 [4 4]
+	FMOVQ F8, 2560(R7)
+	WORD $0x4ea51ca8 // orr 8 [5 5]
+	FMOVQ F8, 2688(R7)
+	WORD $0x4ea61cc8 // orr 8 [6 6]
+	FMOVQ F8, 2816(R7)
+	WORD $0x4ea71ce8 // orr 8 [7 7]
+	FMOVQ F8, 2944(R7)
+	FMOVQ 96(R8), F0
+	FMOVQ 96(R9), F1
+	FMOVQ 96(R10), F2
+	FMOVQ 96(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	FMOVQ F8, 3072(R7)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	FMOVQ F8, 3200(R7)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	FMOVQ F8, 3328(R7)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	FMOVQ F8, 3456(R7)
+	FMOVQ 112(R8), F4
+	FMOVQ 112(R9), F5
+	FMOVQ 112(R10), F6
+	FMOVQ 112(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4ea41c88 // orr 8 [4 4]
+	FMOVQ F8, 3584(R7)
+	WORD $0x4ea51ca8 // orr 8 [5 5]
+	FMOVQ F8, 3712(R7)
+	WORD $0x4ea61cc8 // orr 8 [6 6]
+	FMOVQ F8, 3840(R7)
+	WORD $0x4ea71ce8 // orr 8 [7 7]
+	FMOVQ F8, 3968(R7)
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $4096, R5
+	ADD $4096, R6
+	ADD $4096, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
+	SUBS $1, R3
+	BGT loop1
+	RET
+
 TEXT ·productF32x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
@@ -423,6 +636,187 @@ loop3:
 	FMOVQ F19, 48(R9)
 	ADD $16, R0
 	ADD $64, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·transposeF16(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 64(R6)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 128(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 192(R6)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 256(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 320(R6)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 384(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 448(R6)
+	FMOVQ 16(R8), F4
+	FMOVQ 16(R9), F5
+	FMOVQ 16(R10), F6
+	FMOVQ 16(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4ea41c88 // orr 8 [4 4]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 512(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 576(R6)
+	WORD $0x4ea51ca8 // orr 8 [5 5]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 640(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 704(R6)
+	WORD $0x4ea61cc8 // orr 8 [6 6]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 768(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 832(R6)
+	WORD $0x4ea71ce8 // orr 8 [7 7]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 896(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 960(R6)
+	FMOVQ 32(R8), F0
+	FMOVQ 32(R9), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 32(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1024(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1088(R6)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1152(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1216(R6)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1280(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1344(R6)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1408(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1472(R6)
+	FMOVQ 48(R8), F4
+	FMOVQ 48(R9), F5
+	FMOVQ 48(R10), F6
+	FMOVQ 48(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4ea41c88 // orr 8 [4 4]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1536(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1600(R6)
+	WORD $0x4ea51ca8 // orr 8 [5 5]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1664(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1728(R6)
+	WORD $0x4ea61cc8 // orr 8 [6 6]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1792(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1856(R6)
+	WORD $0x4ea71ce8 // orr 8 [7 7]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1920(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1984(R6)
+	ADD $64, R8
+	ADD $64, R9
+	ADD $64, R10
+	ADD $64, R11
+	ADD $2048, R5
+	ADD $2048, R6
+	ADD $2048, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -888,6 +1282,187 @@ loop3:
 	FMOVQ F19, 48(R9)
 	ADD $16, R0
 	ADD $64, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·transposeBF16(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 64(R6)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 128(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 192(R6)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 256(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 320(R6)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 384(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 448(R6)
+	FMOVQ 16(R8), F4
+	FMOVQ 16(R9), F5
+	FMOVQ 16(R10), F6
+	FMOVQ 16(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4ea41c88 // orr 8 [4 4]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 512(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 576(R6)
+	WORD $0x4ea51ca8 // orr 8 [5 5]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 640(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 704(R6)
+	WORD $0x4ea61cc8 // orr 8 [6 6]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 768(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 832(R6)
+	WORD $0x4ea71ce8 // orr 8 [7 7]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 896(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 960(R6)
+	FMOVQ 32(R8), F0
+	FMOVQ 32(R9), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 32(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1024(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1088(R6)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1152(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1216(R6)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1280(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1344(R6)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1408(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1472(R6)
+	FMOVQ 48(R8), F4
+	FMOVQ 48(R9), F5
+	FMOVQ 48(R10), F6
+	FMOVQ 48(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4ea41c88 // orr 8 [4 4]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1536(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1600(R6)
+	WORD $0x4ea51ca8 // orr 8 [5 5]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1664(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1728(R6)
+	WORD $0x4ea61cc8 // orr 8 [6 6]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1792(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1856(R6)
+	WORD $0x4ea71ce8 // orr 8 [7 7]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 1920(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 1984(R6)
+	ADD $64, R8
+	ADD $64, R9
+	ADD $64, R10
+	ADD $64, R11
+	ADD $2048, R5
+	ADD $2048, R6
+	ADD $2048, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -2127,6 +2702,140 @@ loop3:
 	BGT loop1
 	RET
 
+TEXT ·transposeQ80(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0xffff, R17
+	VDUP R17, V13.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	FMOVQ 2(R8), F4
+	FMOVQ 2(R9), F5
+	FMOVQ 2(R10), F6
+	FMOVQ 2(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4ea41c88 // orr 8 [4 4]
+	MOVD $0x80808080, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	FMOVQ F8, 64(R7)
+	WORD $0x4ea51ca8 // orr 8 [5 5]
+	MOVD $0x80808080, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	FMOVQ F8, 192(R7)
+	WORD $0x4ea61cc8 // orr 8 [6 6]
+	MOVD $0x80808080, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	FMOVQ F8, 320(R7)
+	WORD $0x4ea71ce8 // orr 8 [7 7]
+	MOVD $0x80808080, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	FMOVQ F8, 448(R7)
+	FMOVQ 18(R8), F0
+	FMOVQ 18(R9), F1
+	FMOVQ 18(R10), F2
+	FMOVQ 18(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	MOVD $0x80808080, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	FMOVQ F8, 576(R7)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	MOVD $0x80808080, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	FMOVQ F8, 704(R7)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	MOVD $0x80808080, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	FMOVQ F8, 832(R7)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	MOVD $0x80808080, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	FMOVQ F8, 960(R7)
+	ADD $34, R8
+	ADD $34, R9
+	ADD $34, R10
+	ADD $34, R11
+	ADD $1088, R5
+	ADD $1088, R6
+	ADD $1088, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
+	SUBS $1, R3
+	BGT loop1
+	RET
+
 TEXT ·productQ80x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
@@ -2698,6 +3407,112 @@ loop3:
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·transposeQ40(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0xffff, R17
+	VDUP R17, V13.S4
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V14.S4
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V15.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	FMOVQ 2(R8), F4
+	FMOVQ 2(R9), F5
+	FMOVQ 2(R10), F6
+	FMOVQ 2(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2e1c88 // and 8 [4 14]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 64(R7)
+	WORD $0x4e2e1cc8 // and 8 [6 14]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 192(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x4e2f1ca9 // and 9 [5 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 320(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x4e2f1ce9 // and 9 [7 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 448(R7)
+	ADD $18, R8
+	ADD $18, R9
+	ADD $18, R10
+	ADD $18, R11
+	ADD $576, R5
+	ADD $576, R6
+	ADD $576, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -3604,6 +4419,115 @@ loop3:
 	BGT loop1
 	RET
 
+TEXT ·transposeQ41(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V13.S4
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V14.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	MOVD $0x80000000, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 64(R6)
+	WORD $0x4e2d1c28 // and 8 [1 13]
+	WORD $0x4f245449 // shl 9 [2]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 128(R7)
+	WORD $0x4e2d1c68 // and 8 [3 13]
+	FMOVQ 4(R8), F4
+	FMOVQ 4(R9), F5
+	FMOVQ 4(R10), F6
+	FMOVQ 4(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 256(R7)
+	WORD $0x6f3c0428 // ushr 8 [1]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c49 // and 9 [2 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 384(R7)
+	WORD $0x6f3c0468 // ushr 8 [3]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ce9 // and 9 [7 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 512(R7)
+	ADD $20, R8
+	ADD $20, R9
+	ADD $20, R10
+	ADD $20, R11
+	ADD $640, R5
+	ADD $640, R6
+	ADD $640, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
+	SUBS $1, R3
+	BGT loop1
+	RET
+
 TEXT ·productQ41x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
@@ -4453,6 +5377,284 @@ loop3:
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·transposeQ50(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0xffff, R17
+	VDUP R17, V13.S4
+	MOVD $0x1, R17
+	VDUP R17, V14.S4
+	MOVD $0x100, R17
+	VDUP R17, V15.S4
+	MOVD $0x10000, R17
+	VDUP R17, V16.S4
+	MOVD $0x1000000, R17
+	VDUP R17, V17.S4
+	MOVD $0x2, R17
+	VDUP R17, V18.S4
+	MOVD $0x200, R17
+	VDUP R17, V19.S4
+	MOVD $0x20000, R17
+	VDUP R17, V20.S4
+	MOVD $0x2000000, R17
+	VDUP R17, V21.S4
+	MOVD $0x4, R17
+	VDUP R17, V22.S4
+	MOVD $0x400, R17
+	VDUP R17, V23.S4
+	MOVD $0x40000, R17
+	VDUP R17, V24.S4
+	MOVD $0x4000000, R17
+	VDUP R17, V25.S4
+	MOVD $0x8, R17
+	VDUP R17, V26.S4
+	MOVD $0x800, R17
+	VDUP R17, V27.S4
+	MOVD $0x80000, R17
+	VDUP R17, V28.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	WORD $0x6f300408 // ushr 8 [0]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x6f370409 // ushr 9 [0]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0409 // ushr 9 [0]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f255409 // shl 9 [0]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f2d0409 // ushr 9 [0]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f340409 // ushr 9 [0]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3b0409 // ushr 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225409 // shl 9 [0]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f2a0409 // ushr 9 [0]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f310409 // ushr 9 [0]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f380409 // ushr 9 [0]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f0409 // ushr 9 [0]
+	WORD $0x4e391d29 // and 9 [9 25]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f270409 // ushr 9 [0]
+	WORD $0x4e3a1d29 // and 9 [9 26]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f2e0409 // ushr 9 [0]
+	WORD $0x4e3b1d29 // and 9 [9 27]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f350409 // ushr 9 [0]
+	WORD $0x4e3c1d29 // and 9 [9 28]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3c0409 // ushr 9 [0]
+	MOVD $0x8000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245429 // shl 9 [1]
+	MOVD $0x10, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2b5429 // shl 9 [1]
+	MOVD $0x1000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f325429 // shl 9 [1]
+	MOVD $0x100000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f395429 // shl 9 [1]
+	MOVD $0x10000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f215429 // shl 9 [1]
+	MOVD $0x20, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f285429 // shl 9 [1]
+	MOVD $0x2000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2f5429 // shl 9 [1]
+	MOVD $0x200000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f365429 // shl 9 [1]
+	MOVD $0x20000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0429 // ushr 9 [1]
+	MOVD $0x40, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f255429 // shl 9 [1]
+	MOVD $0x4000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2c5429 // shl 9 [1]
+	MOVD $0x400000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f335429 // shl 9 [1]
+	MOVD $0x40000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3b0429 // ushr 9 [1]
+	MOVD $0x80, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225429 // shl 9 [1]
+	MOVD $0x8000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f295429 // shl 9 [1]
+	MOVD $0x800000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f305429 // shl 9 [1]
+	MOVD $0x80000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 576(R7)
+	FMOVQ 6(R8), F4
+	FMOVQ 6(R9), F5
+	FMOVQ 6(R10), F6
+	FMOVQ 6(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c88 // and 8 [4 10]
+	WORD $0x4f2454a9 // shl 9 [5]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 64(R7)
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1cc8 // and 8 [6 10]
+	WORD $0x4f2454e9 // shl 9 [7]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 192(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1ca9 // and 9 [5 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 320(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1ce9 // and 9 [7 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 448(R7)
+	ADD $22, R8
+	ADD $22, R9
+	ADD $22, R10
+	ADD $22, R11
+	ADD $704, R5
+	ADD $704, R6
+	ADD $704, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -5706,6 +6908,269 @@ loop3:
 	BGT loop1
 	RET
 
+TEXT ·transposeQ51(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V13.S4
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V14.S4
+	MOVD $0x80000001, R17
+	VDUP R17, V15.S4
+	MOVD $0x100, R17
+	VDUP R17, V16.S4
+	MOVD $0x10000, R17
+	VDUP R17, V17.S4
+	MOVD $0x1000000, R17
+	VDUP R17, V18.S4
+	MOVD $0x2, R17
+	VDUP R17, V19.S4
+	MOVD $0x200, R17
+	VDUP R17, V20.S4
+	MOVD $0x20000, R17
+	VDUP R17, V21.S4
+	MOVD $0x2000000, R17
+	VDUP R17, V22.S4
+	MOVD $0x4, R17
+	VDUP R17, V23.S4
+	MOVD $0x400, R17
+	VDUP R17, V24.S4
+	MOVD $0x40000, R17
+	VDUP R17, V25.S4
+	MOVD $0x4000000, R17
+	VDUP R17, V26.S4
+	MOVD $0x8, R17
+	VDUP R17, V27.S4
+	MOVD $0x800, R17
+	VDUP R17, V28.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	MOVD $0x80000000, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 64(R6)
+	WORD $0x4e2d1c48 // and 8 [2 13]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 128(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c69 // and 9 [3 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 384(R7)
+	WORD $0x4e2f1c28 // and 8 [1 15]
+	WORD $0x4f275429 // shl 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2e5429 // shl 9 [1]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f355429 // shl 9 [1]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3d0429 // ushr 9 [1]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2b5429 // shl 9 [1]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f325429 // shl 9 [1]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3a0429 // ushr 9 [1]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f215429 // shl 9 [1]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f285429 // shl 9 [1]
+	WORD $0x4e391d29 // and 9 [9 25]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2f5429 // shl 9 [1]
+	WORD $0x4e3a1d29 // and 9 [9 26]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f370429 // ushr 9 [1]
+	WORD $0x4e3b1d29 // and 9 [9 27]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0429 // ushr 9 [1]
+	WORD $0x4e3c1d29 // and 9 [9 28]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f255429 // shl 9 [1]
+	MOVD $0x80000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2c5429 // shl 9 [1]
+	MOVD $0x8000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f340429 // ushr 9 [1]
+	MOVD $0x10, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3b0429 // ushr 9 [1]
+	MOVD $0x1000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225429 // shl 9 [1]
+	MOVD $0x100000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f295429 // shl 9 [1]
+	MOVD $0x10000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f310429 // ushr 9 [1]
+	MOVD $0x20, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f380429 // ushr 9 [1]
+	MOVD $0x2000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f0429 // ushr 9 [1]
+	MOVD $0x200000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f265429 // shl 9 [1]
+	MOVD $0x20000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f2e0429 // ushr 9 [1]
+	MOVD $0x40, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f350429 // ushr 9 [1]
+	MOVD $0x4000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3c0429 // ushr 9 [1]
+	MOVD $0x400000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f235429 // shl 9 [1]
+	MOVD $0x40000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f2b0429 // ushr 9 [1]
+	MOVD $0x80, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f320429 // ushr 9 [1]
+	MOVD $0x8000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f390429 // ushr 9 [1]
+	MOVD $0x800000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 640(R7)
+	FMOVQ 8(R8), F4
+	FMOVQ 8(R9), F5
+	FMOVQ 8(R10), F6
+	FMOVQ 8(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2d1cc8 // and 8 [6 13]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 256(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ce9 // and 9 [7 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 512(R7)
+	ADD $24, R8
+	ADD $24, R9
+	ADD $24, R10
+	ADD $24, R11
+	ADD $768, R5
+	ADD $768, R6
+	ADD $768, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
+	SUBS $1, R3
+	BGT loop1
+	RET
+
 TEXT ·productQ51x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
@@ -6883,6 +8348,340 @@ loop3:
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·transposeQ2K(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0x3030303, R17
+	VDUP R17, V13.S4
+	MOVD $0xc0c0c0c, R17
+	VDUP R17, V14.S4
+	MOVD $0x30303030, R17
+	VDUP R17, V15.S4
+	MOVD $0xc0c0c0c0, R17
+	VDUP R17, V16.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 128(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 192(R6)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 256(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 320(R6)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 384(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 448(R6)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 512(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 576(R6)
+	FMOVQ 16(R8), F4
+	FMOVQ 16(R9), F5
+	FMOVQ 16(R10), F6
+	FMOVQ 16(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2d1c88 // and 8 [4 13]
+	WORD $0x4f2254a9 // shl 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454c9 // shl 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2654e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 640(R7)
+	WORD $0x6f3e0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ca9 // and 9 [5 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254c9 // shl 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 896(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3e04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e2f1cc9 // and 9 [6 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1152(R7)
+	WORD $0x6f3a0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3c04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04c9 // ushr 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e301ce9 // and 9 [7 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1408(R7)
+	FMOVQ 32(R8), F0
+	FMOVQ 32(R9), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 32(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4f225429 // shl 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245449 // shl 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f265469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 768(R7)
+	WORD $0x6f3e0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c29 // and 9 [1 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1024(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3e0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e2f1c49 // and 9 [2 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1280(R7)
+	WORD $0x6f3a0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3c0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0449 // ushr 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e301c69 // and 9 [3 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1536(R7)
+	FMOVQ 48(R8), F4
+	FMOVQ 48(R9), F5
+	FMOVQ 48(R10), F6
+	FMOVQ 48(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2d1c88 // and 8 [4 13]
+	WORD $0x4f2254a9 // shl 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454c9 // shl 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2654e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1664(R7)
+	WORD $0x6f3e0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ca9 // and 9 [5 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254c9 // shl 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1920(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3e04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e2f1cc9 // and 9 [6 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2176(R7)
+	WORD $0x6f3a0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3c04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04c9 // ushr 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e301ce9 // and 9 [7 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2432(R7)
+	FMOVQ 64(R8), F0
+	FMOVQ 64(R9), F1
+	FMOVQ 64(R10), F2
+	FMOVQ 64(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4f225429 // shl 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245449 // shl 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f265469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1792(R7)
+	WORD $0x6f3e0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c29 // and 9 [1 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2048(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3e0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e2f1c49 // and 9 [2 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2304(R7)
+	WORD $0x6f3a0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3c0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0449 // ushr 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e301c69 // and 9 [3 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2560(R7)
+	FMOVQ 68(R8), F4
+	FMOVQ 68(R9), F5
+	FMOVQ 68(R10), F6
+	FMOVQ 68(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4ea71ce8 // orr 8 [7 7]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 64(R6)
+	ADD $84, R8
+	ADD $84, R9
+	ADD $84, R10
+	ADD $84, R11
+	ADD $2688, R5
+	ADD $2688, R6
+	ADD $2688, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -9313,6 +11112,880 @@ loop3:
 	BGT loop1
 	RET
 
+TEXT ·transposeQ3K(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0x1010101, R17
+	VDUP R17, V13.S4
+	MOVD $0x2020202, R17
+	VDUP R17, V14.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V15.S4
+	MOVD $0x8080808, R17
+	VDUP R17, V16.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V17.S4
+	MOVD $0x20202020, R17
+	VDUP R17, V18.S4
+	MOVD $0x40404040, R17
+	VDUP R17, V19.S4
+	MOVD $0x80808080, R17
+	VDUP R17, V20.S4
+	MOVD $0x3030303, R17
+	VDUP R17, V21.S4
+	MOVD $0xc0c0c0c, R17
+	VDUP R17, V22.S4
+	MOVD $0x30303030, R17
+	VDUP R17, V23.S4
+	MOVD $0xc0c0c0c0, R17
+	VDUP R17, V24.S4
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V25.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4f215429 // shl 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 12(R8), F4
+	FMOVQ 12(R9), F5
+	FMOVQ 12(R10), F6
+	FMOVQ 12(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4f235489 // shl 9 [4]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2554c9 // shl 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2654e9 // shl 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 28(R8), F0
+	FMOVQ 28(R9), F1
+	FMOVQ 28(R10), F2
+	FMOVQ 28(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4f275409 // shl 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 832(R7)
+	FMOVQ 0(R8), F4
+	FMOVQ 0(R9), F5
+	FMOVQ 0(R10), F6
+	FMOVQ 0(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x6f3f0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ca9 // and 9 [5 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2154c9 // shl 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 12(R8), F0
+	FMOVQ 12(R9), F1
+	FMOVQ 12(R10), F2
+	FMOVQ 12(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4f225409 // shl 9 [0]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f235429 // shl 9 [1]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245449 // shl 9 [2]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f255469 // shl 9 [3]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 28(R8), F4
+	FMOVQ 28(R9), F5
+	FMOVQ 28(R10), F6
+	FMOVQ 28(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4f265489 // shl 9 [4]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1216(R7)
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x6f3e0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3f0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e2f1c49 // and 9 [2 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 12(R8), F4
+	FMOVQ 12(R9), F5
+	FMOVQ 12(R10), F6
+	FMOVQ 12(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4f215489 // shl 9 [4]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254a9 // shl 9 [5]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2354c9 // shl 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 28(R8), F0
+	FMOVQ 28(R9), F1
+	FMOVQ 28(R10), F2
+	FMOVQ 28(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4f255409 // shl 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1600(R7)
+	FMOVQ 0(R8), F4
+	FMOVQ 0(R9), F5
+	FMOVQ 0(R10), F6
+	FMOVQ 0(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x6f3d0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3e04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f04c9 // ushr 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 12(R8), F0
+	FMOVQ 12(R9), F1
+	FMOVQ 12(R10), F2
+	FMOVQ 12(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e301c09 // and 9 [0 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f215429 // shl 9 [1]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f235469 // shl 9 [3]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 28(R8), F4
+	FMOVQ 28(R9), F5
+	FMOVQ 28(R10), F6
+	FMOVQ 28(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4f245489 // shl 9 [4]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1984(R7)
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3d0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0449 // ushr 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 12(R8), F4
+	FMOVQ 12(R9), F5
+	FMOVQ 12(R10), F6
+	FMOVQ 12(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x6f3f0489 // ushr 9 [4]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e311ca9 // and 9 [5 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2154c9 // shl 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 28(R8), F0
+	FMOVQ 28(R9), F1
+	FMOVQ 28(R10), F2
+	FMOVQ 28(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4f235409 // shl 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2368(R7)
+	FMOVQ 0(R8), F4
+	FMOVQ 0(R9), F5
+	FMOVQ 0(R10), F6
+	FMOVQ 0(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x6f3b0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3c04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3d04c9 // ushr 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 12(R8), F0
+	FMOVQ 12(R9), F1
+	FMOVQ 12(R10), F2
+	FMOVQ 12(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x6f3e0409 // ushr 9 [0]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f0429 // ushr 9 [1]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e321c49 // and 9 [2 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f215469 // shl 9 [3]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 28(R8), F4
+	FMOVQ 28(R9), F5
+	FMOVQ 28(R10), F6
+	FMOVQ 28(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4f225489 // shl 9 [4]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2752(R7)
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x6f3a0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3b0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3c0449 // ushr 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 12(R8), F4
+	FMOVQ 12(R9), F5
+	FMOVQ 12(R10), F6
+	FMOVQ 12(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x6f3d0489 // ushr 9 [4]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04a9 // ushr 9 [5]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f04c9 // ushr 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e331ce9 // and 9 [7 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 28(R8), F0
+	FMOVQ 28(R9), F1
+	FMOVQ 28(R10), F2
+	FMOVQ 28(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4f215409 // shl 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3136(R7)
+	FMOVQ 0(R8), F4
+	FMOVQ 0(R9), F5
+	FMOVQ 0(R10), F6
+	FMOVQ 0(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x6f390488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3a04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3b04c9 // ushr 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 12(R8), F0
+	FMOVQ 12(R9), F1
+	FMOVQ 12(R10), F2
+	FMOVQ 12(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x6f3c0409 // ushr 9 [0]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3d0429 // ushr 9 [1]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0449 // ushr 9 [2]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f0469 // ushr 9 [3]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 28(R8), F4
+	FMOVQ 28(R9), F5
+	FMOVQ 28(R10), F6
+	FMOVQ 28(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e341c89 // and 9 [4 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3520(R7)
+	WORD $0x4e351ca8 // and 8 [5 21]
+	WORD $0x4f2254c9 // shl 9 [6]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 44(R8), F0
+	FMOVQ 44(R9), F1
+	FMOVQ 44(R10), F2
+	FMOVQ 44(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4f265409 // shl 9 [0]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 576(R7)
+	WORD $0x6f3e04a8 // ushr 8 [5]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x4e361cc9 // and 9 [6 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245409 // shl 9 [0]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 960(R7)
+	WORD $0x6f3c04a8 // ushr 8 [5]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x6f3e04c9 // ushr 9 [6]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e371ce9 // and 9 [7 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225409 // shl 9 [0]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1344(R7)
+	WORD $0x6f3a04a8 // ushr 8 [5]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x6f3c04c9 // ushr 9 [6]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04e9 // ushr 9 [7]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e381c09 // and 9 [0 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1728(R7)
+	WORD $0x4e351c28 // and 8 [1 21]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 60(R8), F4
+	FMOVQ 60(R9), F5
+	FMOVQ 60(R10), F6
+	FMOVQ 60(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4f265489 // shl 9 [4]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 704(R7)
+	WORD $0x6f3e0428 // ushr 8 [1]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x4e361c49 // and 9 [2 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245489 // shl 9 [4]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1088(R7)
+	WORD $0x6f3c0428 // ushr 8 [1]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x6f3e0449 // ushr 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e371c69 // and 9 [3 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225489 // shl 9 [4]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1472(R7)
+	WORD $0x6f3a0428 // ushr 8 [1]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x6f3c0449 // ushr 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0469 // ushr 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e381c89 // and 9 [4 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1856(R7)
+	WORD $0x4e351ca8 // and 8 [5 21]
+	WORD $0x4f2254c9 // shl 9 [6]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 76(R8), F0
+	FMOVQ 76(R9), F1
+	FMOVQ 76(R10), F2
+	FMOVQ 76(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4f265409 // shl 9 [0]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2112(R7)
+	WORD $0x6f3e04a8 // ushr 8 [5]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x4e361cc9 // and 9 [6 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245409 // shl 9 [0]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2496(R7)
+	WORD $0x6f3c04a8 // ushr 8 [5]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x6f3e04c9 // ushr 9 [6]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e371ce9 // and 9 [7 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225409 // shl 9 [0]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2880(R7)
+	WORD $0x6f3a04a8 // ushr 8 [5]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x6f3c04c9 // ushr 9 [6]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04e9 // ushr 9 [7]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e381c09 // and 9 [0 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3264(R7)
+	WORD $0x4e351c28 // and 8 [1 21]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 92(R8), F4
+	FMOVQ 92(R9), F5
+	FMOVQ 92(R10), F6
+	FMOVQ 92(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4f265489 // shl 9 [4]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2240(R7)
+	WORD $0x6f3e0428 // ushr 8 [1]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x4e361c49 // and 9 [2 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245489 // shl 9 [4]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2624(R7)
+	WORD $0x6f3c0428 // ushr 8 [1]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x6f3e0449 // ushr 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e371c69 // and 9 [3 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225489 // shl 9 [4]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3008(R7)
+	WORD $0x6f3a0428 // ushr 8 [1]
+	WORD $0x4e351d08 // and 8 [8 21]
+	WORD $0x6f3c0449 // ushr 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0469 // ushr 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e381c89 // and 9 [4 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3392(R7)
+	WORD $0x4e391ca8 // and 8 [5 25]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2554e9 // shl 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2654e9 // shl 9 [7]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	MOVD $0xe0e0e0e0, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 64(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 96(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 128(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 160(R5)
+	WORD $0x4e391cc8 // and 8 [6 25]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2354e9 // shl 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	MOVD $0xe0e0e0e0, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 192(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 224(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 256(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 288(R5)
+	WORD $0x6f3c04a8 // ushr 8 [5]
+	WORD $0x4e391d08 // and 8 [8 25]
+	WORD $0x4e371ce9 // and 9 [7 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2154e9 // shl 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	MOVD $0xe0e0e0e0, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 320(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 352(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 384(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 416(R5)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e391d08 // and 8 [8 25]
+	WORD $0x6f3e04e9 // ushr 9 [7]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f04e9 // ushr 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e341ce9 // and 9 [7 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	MOVD $0xe0e0e0e0, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 448(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 480(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 512(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 544(R5)
+	FMOVQ 94(R8), F0
+	FMOVQ 94(R9), F1
+	FMOVQ 94(R10), F2
+	FMOVQ 94(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x6f300468 // ushr 8 [3]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	ADD $110, R8
+	ADD $110, R9
+	ADD $110, R10
+	ADD $110, R11
+	ADD $3648, R5
+	ADD $3648, R6
+	ADD $3648, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
+	SUBS $1, R3
+	BGT loop1
+	RET
+
 TEXT ·productQ3Kx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
@@ -10857,6 +13530,375 @@ loop3:
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·transposeQ4K(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0x3f3f3f3f, R17
+	VDUP R17, V13.S4
+	MOVD $0x30303030, R17
+	VDUP R17, V14.S4
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V15.S4
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V16.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 64(R6)
+	WORD $0x4e2d1c28 // and 8 [1 13]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 128(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 160(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 192(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 224(R5)
+	WORD $0x4e2d1c48 // and 8 [2 13]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 384(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 448(R6)
+	WORD $0x6f3e0428 // ushr 8 [1]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x4e2f1c69 // and 9 [3 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 256(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 288(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 320(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 352(R5)
+	WORD $0x6f3e0448 // ushr 8 [2]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x6f3c0469 // ushr 9 [3]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 512(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 576(R6)
+	FMOVQ 16(R8), F4
+	FMOVQ 16(R9), F5
+	FMOVQ 16(R10), F6
+	FMOVQ 16(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2f1c88 // and 8 [4 15]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 640(R7)
+	WORD $0x4e2f1cc8 // and 8 [6 15]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 768(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301ca9 // and 9 [5 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1152(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301ce9 // and 9 [7 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1280(R7)
+	FMOVQ 32(R8), F0
+	FMOVQ 32(R9), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 32(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2f1c08 // and 8 [0 15]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 896(R7)
+	WORD $0x4e2f1c48 // and 8 [2 15]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1024(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301c29 // and 9 [1 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1408(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301c69 // and 9 [3 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1536(R7)
+	FMOVQ 48(R8), F4
+	FMOVQ 48(R9), F5
+	FMOVQ 48(R10), F6
+	FMOVQ 48(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2f1c88 // and 8 [4 15]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1664(R7)
+	WORD $0x4e2f1cc8 // and 8 [6 15]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1792(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301ca9 // and 9 [5 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2176(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301ce9 // and 9 [7 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2304(R7)
+	FMOVQ 64(R8), F0
+	FMOVQ 64(R9), F1
+	FMOVQ 64(R10), F2
+	FMOVQ 64(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2f1c08 // and 8 [0 15]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1920(R7)
+	WORD $0x4e2f1c48 // and 8 [2 15]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2048(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301c29 // and 9 [1 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2432(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301c69 // and 9 [3 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2560(R7)
+	FMOVQ 80(R8), F4
+	FMOVQ 80(R9), F5
+	FMOVQ 80(R10), F6
+	FMOVQ 80(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2f1c88 // and 8 [4 15]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2688(R7)
+	WORD $0x4e2f1cc8 // and 8 [6 15]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2816(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301ca9 // and 9 [5 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3200(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301ce9 // and 9 [7 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3328(R7)
+	FMOVQ 96(R8), F0
+	FMOVQ 96(R9), F1
+	FMOVQ 96(R10), F2
+	FMOVQ 96(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2f1c08 // and 8 [0 15]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2944(R7)
+	WORD $0x4e2f1c48 // and 8 [2 15]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3072(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301c29 // and 9 [1 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3456(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301c69 // and 9 [3 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3584(R7)
+	FMOVQ 112(R8), F4
+	FMOVQ 112(R9), F5
+	FMOVQ 112(R10), F6
+	FMOVQ 112(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2f1c88 // and 8 [4 15]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3712(R7)
+	WORD $0x4e2f1cc8 // and 8 [6 15]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3840(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301ca9 // and 9 [5 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4224(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301ce9 // and 9 [7 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4352(R7)
+	FMOVQ 128(R8), F0
+	FMOVQ 128(R9), F1
+	FMOVQ 128(R10), F2
+	FMOVQ 128(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2f1c08 // and 8 [0 15]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3968(R7)
+	WORD $0x4e2f1c48 // and 8 [2 15]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4096(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301c29 // and 9 [1 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4480(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301c69 // and 9 [3 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4608(R7)
+	ADD $144, R8
+	ADD $144, R9
+	ADD $144, R10
+	ADD $144, R11
+	ADD $4736, R5
+	ADD $4736, R6
+	ADD $4736, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -12544,6 +15586,599 @@ loop3:
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·transposeQ5K(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0x3f3f3f3f, R17
+	VDUP R17, V13.S4
+	MOVD $0x30303030, R17
+	VDUP R17, V14.S4
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V15.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V16.S4
+	MOVD $0x2020202, R17
+	VDUP R17, V17.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V18.S4
+	MOVD $0x8080808, R17
+	VDUP R17, V19.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V20.S4
+	MOVD $0x20202020, R17
+	VDUP R17, V21.S4
+	MOVD $0x40404040, R17
+	VDUP R17, V22.S4
+	MOVD $0x80808080, R17
+	VDUP R17, V23.S4
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V24.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 64(R6)
+	WORD $0x4e2d1c28 // and 8 [1 13]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 128(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 160(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 192(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 224(R5)
+	WORD $0x4e2d1c48 // and 8 [2 13]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 384(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 448(R6)
+	WORD $0x6f3e0428 // ushr 8 [1]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x4e2f1c69 // and 9 [3 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 256(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 288(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 320(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 352(R5)
+	WORD $0x6f3e0448 // ushr 8 [2]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x6f3c0469 // ushr 9 [3]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 512(R6)
+	WORD $0x6e084108 // ext 8 [8 8]
+	FMOVD F8, 576(R6)
+	FMOVQ 16(R8), F4
+	FMOVQ 16(R9), F5
+	FMOVQ 16(R10), F6
+	FMOVQ 16(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e301c88 // and 8 [4 16]
+	WORD $0x4f2154a9 // shl 9 [5]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254c9 // shl 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2354e9 // shl 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ 32(R8), F0
+	FMOVQ 32(R9), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 32(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4f245409 // shl 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f255429 // shl 9 [1]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f265449 // shl 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f275469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1152(R7)
+	WORD $0x6f3f0488 // ushr 8 [4]
+	WORD $0x4e301d08 // and 8 [8 16]
+	WORD $0x4e311ca9 // and 9 [5 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2154c9 // shl 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f235409 // shl 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f255449 // shl 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f265469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1792(R7)
+	WORD $0x6f3e0488 // ushr 8 [4]
+	WORD $0x4e301d08 // and 8 [8 16]
+	WORD $0x6f3f04a9 // ushr 9 [5]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e321cc9 // and 9 [6 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2154e9 // shl 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225409 // shl 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f235429 // shl 9 [1]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245449 // shl 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f255469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2432(R7)
+	WORD $0x6f3d0488 // ushr 8 [4]
+	WORD $0x4e301d08 // and 8 [8 16]
+	WORD $0x6f3e04a9 // ushr 9 [5]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f04c9 // ushr 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e331ce9 // and 9 [7 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f215409 // shl 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225429 // shl 9 [1]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f235449 // shl 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3072(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e301d08 // and 8 [8 16]
+	WORD $0x6f3d04a9 // ushr 9 [5]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04c9 // ushr 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f04e9 // ushr 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e341c09 // and 9 [0 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f215429 // shl 9 [1]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f235469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3712(R7)
+	WORD $0x6f3b0488 // ushr 8 [4]
+	WORD $0x4e301d08 // and 8 [8 16]
+	WORD $0x6f3c04a9 // ushr 9 [5]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3d04c9 // ushr 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04e9 // ushr 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f0409 // ushr 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e351c29 // and 9 [1 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f215449 // shl 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4352(R7)
+	WORD $0x6f3a0488 // ushr 8 [4]
+	WORD $0x4e301d08 // and 8 [8 16]
+	WORD $0x6f3b04a9 // ushr 9 [5]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3c04c9 // ushr 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3d04e9 // ushr 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0409 // ushr 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f0429 // ushr 9 [1]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e361c49 // and 9 [2 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f215469 // shl 9 [3]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4992(R7)
+	WORD $0x6f390488 // ushr 8 [4]
+	WORD $0x4e301d08 // and 8 [8 16]
+	WORD $0x6f3a04a9 // ushr 9 [5]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3b04c9 // ushr 9 [6]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3c04e9 // ushr 9 [7]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3d0409 // ushr 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0429 // ushr 9 [1]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f0449 // ushr 9 [2]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e371c69 // and 9 [3 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5632(R7)
+	FMOVQ 48(R8), F4
+	FMOVQ 48(R9), F5
+	FMOVQ 48(R10), F6
+	FMOVQ 48(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2f1c88 // and 8 [4 15]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 640(R7)
+	WORD $0x4e2f1cc8 // and 8 [6 15]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 768(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381ca9 // and 9 [5 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1280(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381ce9 // and 9 [7 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1408(R7)
+	FMOVQ 64(R8), F0
+	FMOVQ 64(R9), F1
+	FMOVQ 64(R10), F2
+	FMOVQ 64(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2f1c08 // and 8 [0 15]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 896(R7)
+	WORD $0x4e2f1c48 // and 8 [2 15]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1024(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381c29 // and 9 [1 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1536(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381c69 // and 9 [3 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1664(R7)
+	FMOVQ 80(R8), F4
+	FMOVQ 80(R9), F5
+	FMOVQ 80(R10), F6
+	FMOVQ 80(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2f1c88 // and 8 [4 15]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1920(R7)
+	WORD $0x4e2f1cc8 // and 8 [6 15]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2048(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381ca9 // and 9 [5 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2560(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381ce9 // and 9 [7 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2688(R7)
+	FMOVQ 96(R8), F0
+	FMOVQ 96(R9), F1
+	FMOVQ 96(R10), F2
+	FMOVQ 96(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2f1c08 // and 8 [0 15]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2176(R7)
+	WORD $0x4e2f1c48 // and 8 [2 15]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2304(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381c29 // and 9 [1 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2816(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381c69 // and 9 [3 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2944(R7)
+	FMOVQ 112(R8), F4
+	FMOVQ 112(R9), F5
+	FMOVQ 112(R10), F6
+	FMOVQ 112(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2f1c88 // and 8 [4 15]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3200(R7)
+	WORD $0x4e2f1cc8 // and 8 [6 15]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3328(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381ca9 // and 9 [5 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3840(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381ce9 // and 9 [7 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3968(R7)
+	FMOVQ 128(R8), F0
+	FMOVQ 128(R9), F1
+	FMOVQ 128(R10), F2
+	FMOVQ 128(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2f1c08 // and 8 [0 15]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3456(R7)
+	WORD $0x4e2f1c48 // and 8 [2 15]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3584(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381c29 // and 9 [1 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4096(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381c69 // and 9 [3 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4224(R7)
+	FMOVQ 144(R8), F4
+	FMOVQ 144(R9), F5
+	FMOVQ 144(R10), F6
+	FMOVQ 144(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2f1c88 // and 8 [4 15]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4480(R7)
+	WORD $0x4e2f1cc8 // and 8 [6 15]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4608(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381ca9 // and 9 [5 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5120(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381ce9 // and 9 [7 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5248(R7)
+	FMOVQ 160(R8), F0
+	FMOVQ 160(R9), F1
+	FMOVQ 160(R10), F2
+	FMOVQ 160(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2f1c08 // and 8 [0 15]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4736(R7)
+	WORD $0x4e2f1c48 // and 8 [2 15]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4864(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381c29 // and 9 [1 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5376(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e381c69 // and 9 [3 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5504(R7)
+	ADD $176, R8
+	ADD $176, R9
+	ADD $176, R10
+	ADD $176, R11
+	ADD $5760, R5
+	ADD $5760, R6
+	ADD $5760, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -14557,6 +18192,614 @@ loop3:
 	BGT loop1
 	RET
 
+TEXT ·transposeQ6K(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V13.S4
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V14.S4
+	MOVD $0x3030303, R17
+	VDUP R17, V15.S4
+	MOVD $0xc0c0c0c, R17
+	VDUP R17, V16.S4
+	MOVD $0x30303030, R17
+	VDUP R17, V17.S4
+	MOVD $0xc0c0c0c0, R17
+	VDUP R17, V18.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 576(R7)
+	WORD $0x4e2d1c48 // and 8 [2 13]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 704(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c29 // and 9 [1 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2112(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c69 // and 9 [3 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2240(R7)
+	FMOVQ 16(R8), F4
+	FMOVQ 16(R9), F5
+	FMOVQ 16(R10), F6
+	FMOVQ 16(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2d1c88 // and 8 [4 13]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 832(R7)
+	WORD $0x4e2d1cc8 // and 8 [6 13]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 960(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ca9 // and 9 [5 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2368(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ce9 // and 9 [7 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2496(R7)
+	FMOVQ 32(R8), F0
+	FMOVQ 32(R9), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 32(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1344(R7)
+	WORD $0x4e2d1c48 // and 8 [2 13]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1472(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c29 // and 9 [1 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2880(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c69 // and 9 [3 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3008(R7)
+	FMOVQ 48(R8), F4
+	FMOVQ 48(R9), F5
+	FMOVQ 48(R10), F6
+	FMOVQ 48(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2d1c88 // and 8 [4 13]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1600(R7)
+	WORD $0x4e2d1cc8 // and 8 [6 13]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1728(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ca9 // and 9 [5 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3136(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ce9 // and 9 [7 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3264(R7)
+	FMOVQ 64(R8), F0
+	FMOVQ 64(R9), F1
+	FMOVQ 64(R10), F2
+	FMOVQ 64(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3648(R7)
+	WORD $0x4e2d1c48 // and 8 [2 13]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3776(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c29 // and 9 [1 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5184(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c69 // and 9 [3 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5312(R7)
+	FMOVQ 80(R8), F4
+	FMOVQ 80(R9), F5
+	FMOVQ 80(R10), F6
+	FMOVQ 80(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2d1c88 // and 8 [4 13]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3904(R7)
+	WORD $0x4e2d1cc8 // and 8 [6 13]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4032(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ca9 // and 9 [5 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5440(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ce9 // and 9 [7 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5568(R7)
+	FMOVQ 96(R8), F0
+	FMOVQ 96(R9), F1
+	FMOVQ 96(R10), F2
+	FMOVQ 96(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4416(R7)
+	WORD $0x4e2d1c48 // and 8 [2 13]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4544(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c29 // and 9 [1 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5952(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c69 // and 9 [3 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 6080(R7)
+	FMOVQ 112(R8), F4
+	FMOVQ 112(R9), F5
+	FMOVQ 112(R10), F6
+	FMOVQ 112(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2d1c88 // and 8 [4 13]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4672(R7)
+	WORD $0x4e2d1cc8 // and 8 [6 13]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4800(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ca9 // and 9 [5 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 6208(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ce9 // and 9 [7 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 6336(R7)
+	FMOVQ 128(R8), F0
+	FMOVQ 128(R9), F1
+	FMOVQ 128(R10), F2
+	FMOVQ 128(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2f1c08 // and 8 [0 15]
+	WORD $0x4f225429 // shl 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245449 // shl 9 [2]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f265469 // shl 9 [3]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1088(R7)
+	WORD $0x6f3e0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301c29 // and 9 [1 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1856(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x6f3e0429 // ushr 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e311c49 // and 9 [2 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225469 // shl 9 [3]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2624(R7)
+	WORD $0x6f3a0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x6f3c0429 // ushr 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0449 // ushr 9 [2]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e321c69 // and 9 [3 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3392(R7)
+	FMOVQ 144(R8), F4
+	FMOVQ 144(R9), F5
+	FMOVQ 144(R10), F6
+	FMOVQ 144(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2f1c88 // and 8 [4 15]
+	WORD $0x4f2254a9 // shl 9 [5]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454c9 // shl 9 [6]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2654e9 // shl 9 [7]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1216(R7)
+	WORD $0x6f3e0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301ca9 // and 9 [5 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254c9 // shl 9 [6]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1984(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x6f3e04a9 // ushr 9 [5]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e311cc9 // and 9 [6 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2752(R7)
+	WORD $0x6f3a0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x6f3c04a9 // ushr 9 [5]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04c9 // ushr 9 [6]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e321ce9 // and 9 [7 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3520(R7)
+	FMOVQ 160(R8), F0
+	FMOVQ 160(R9), F1
+	FMOVQ 160(R10), F2
+	FMOVQ 160(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2f1c08 // and 8 [0 15]
+	WORD $0x4f225429 // shl 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245449 // shl 9 [2]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f265469 // shl 9 [3]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4160(R7)
+	WORD $0x6f3e0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301c29 // and 9 [1 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4928(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x6f3e0429 // ushr 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e311c49 // and 9 [2 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225469 // shl 9 [3]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5696(R7)
+	WORD $0x6f3a0408 // ushr 8 [0]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x6f3c0429 // ushr 9 [1]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0449 // ushr 9 [2]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e321c69 // and 9 [3 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 6464(R7)
+	FMOVQ 176(R8), F4
+	FMOVQ 176(R9), F5
+	FMOVQ 176(R10), F6
+	FMOVQ 176(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2f1c88 // and 8 [4 15]
+	WORD $0x4f2254a9 // shl 9 [5]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454c9 // shl 9 [6]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2654e9 // shl 9 [7]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4288(R7)
+	WORD $0x6f3e0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x4e301ca9 // and 9 [5 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254c9 // shl 9 [6]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5056(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x6f3e04a9 // ushr 9 [5]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e311cc9 // and 9 [6 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 5824(R7)
+	WORD $0x6f3a0488 // ushr 8 [4]
+	WORD $0x4e2f1d08 // and 8 [8 15]
+	WORD $0x6f3c04a9 // ushr 9 [5]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04c9 // ushr 9 [6]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e321ce9 // and 9 [7 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 6592(R7)
+	FMOVQ 192(R8), F0
+	FMOVQ 192(R9), F1
+	FMOVQ 192(R10), F2
+	FMOVQ 192(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4ea01c08 // orr 8 [0 0]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 64(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 96(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 128(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 160(R5)
+	WORD $0x4ea11c28 // orr 8 [1 1]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 192(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 224(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 256(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 288(R5)
+	WORD $0x4ea21c48 // orr 8 [2 2]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 320(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 352(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 384(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 416(R5)
+	WORD $0x4ea31c68 // orr 8 [3 3]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 448(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 480(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 512(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 544(R5)
+	FMOVQ 194(R8), F4
+	FMOVQ 194(R9), F5
+	FMOVQ 194(R10), F6
+	FMOVQ 194(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x6f3004e8 // ushr 8 [7]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	ADD $210, R8
+	ADD $210, R9
+	ADD $210, R10
+	ADD $210, R11
+	ADD $6720, R5
+	ADD $6720, R6
+	ADD $6720, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
+	SUBS $1, R3
+	BGT loop1
+	RET
+
 TEXT ·productQ6Kx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
@@ -16047,6 +20290,112 @@ loop3:
 	BGT loop1
 	RET
 
+TEXT ·transposeIQ4NL(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0xffff, R17
+	VDUP R17, V13.S4
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V14.S4
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V15.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	FMOVQ 2(R8), F4
+	FMOVQ 2(R9), F5
+	FMOVQ 2(R10), F6
+	FMOVQ 2(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2e1c88 // and 8 [4 14]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 64(R7)
+	WORD $0x4e2e1cc8 // and 8 [6 14]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 192(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x4e2f1ca9 // and 9 [5 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 320(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x4e2f1ce9 // and 9 [7 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 448(R7)
+	ADD $18, R8
+	ADD $18, R9
+	ADD $18, R10
+	ADD $18, R11
+	ADD $576, R5
+	ADD $576, R6
+	ADD $576, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
+	SUBS $1, R3
+	BGT loop1
+	RET
+
 TEXT ·productIQ4NLx1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
@@ -16960,6 +21309,607 @@ loop3:
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·transposeIQ4XS(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0xffff, R17
+	VDUP R17, V13.S4
+	MOVD $0x30, R17
+	VDUP R17, V14.S4
+	MOVD $0x40, R17
+	VDUP R17, V15.S4
+	MOVD $0x80, R17
+	VDUP R17, V16.S4
+	MOVD $0x3000, R17
+	VDUP R17, V17.S4
+	MOVD $0x4000, R17
+	VDUP R17, V18.S4
+	MOVD $0x8000, R17
+	VDUP R17, V19.S4
+	MOVD $0x300000, R17
+	VDUP R17, V20.S4
+	MOVD $0x400000, R17
+	VDUP R17, V21.S4
+	MOVD $0x800000, R17
+	VDUP R17, V22.S4
+	MOVD $0x30000000, R17
+	VDUP R17, V23.S4
+	MOVD $0x40000000, R17
+	VDUP R17, V24.S4
+	MOVD $0x80000000, R17
+	VDUP R17, V25.S4
+	MOVD $0xf, R17
+	VDUP R17, V26.S4
+	MOVD $0xf00, R17
+	VDUP R17, V27.S4
+	MOVD $0xf0000, R17
+	VDUP R17, V28.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	WORD $0x6f340408 // ushr 8 [0]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x6f350409 // ushr 9 [0]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f360409 // ushr 9 [0]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3a0409 // ushr 9 [0]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3b0409 // ushr 9 [0]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3c0409 // ushr 9 [0]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e341c09 // and 9 [0 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f215409 // shl 9 [0]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225409 // shl 9 [0]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f265409 // shl 9 [0]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f275409 // shl 9 [0]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f285409 // shl 9 [0]
+	WORD $0x4e391d29 // and 9 [9 25]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e3a1c29 // and 9 [1 26]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245429 // shl 9 [1]
+	WORD $0x4e3b1d29 // and 9 [9 27]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f285429 // shl 9 [1]
+	WORD $0x4e3c1d29 // and 9 [9 28]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2c5429 // shl 9 [1]
+	MOVD $0xf000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	MOVD $0xe0e0e0e0, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 64(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 96(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 128(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 160(R5)
+	WORD $0x6f2c0408 // ushr 8 [0]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x6f2d0409 // ushr 9 [0]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f2e0409 // ushr 9 [0]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f320409 // ushr 9 [0]
+	WORD $0x4e311d29 // and 9 [9 17]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f330409 // ushr 9 [0]
+	WORD $0x4e321d29 // and 9 [9 18]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f340409 // ushr 9 [0]
+	WORD $0x4e331d29 // and 9 [9 19]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f380409 // ushr 9 [0]
+	WORD $0x4e341d29 // and 9 [9 20]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f390409 // ushr 9 [0]
+	WORD $0x4e351d29 // and 9 [9 21]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3a0409 // ushr 9 [0]
+	WORD $0x4e361d29 // and 9 [9 22]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0409 // ushr 9 [0]
+	WORD $0x4e371d29 // and 9 [9 23]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3f0409 // ushr 9 [0]
+	WORD $0x4e381d29 // and 9 [9 24]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e391c09 // and 9 [0 25]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f300429 // ushr 9 [1]
+	WORD $0x4e3a1d29 // and 9 [9 26]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f340429 // ushr 9 [1]
+	WORD $0x4e3b1d29 // and 9 [9 27]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f380429 // ushr 9 [1]
+	WORD $0x4e3c1d29 // and 9 [9 28]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3c0429 // ushr 9 [1]
+	MOVD $0xf000000, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	MOVD $0xe0e0e0e0, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 192(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 224(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 256(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 288(R5)
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c48 // and 8 [2 10]
+	WORD $0x4f245469 // shl 9 [3]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 320(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c69 // and 9 [3 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 576(R7)
+	FMOVQ 16(R8), F4
+	FMOVQ 16(R9), F5
+	FMOVQ 16(R10), F6
+	FMOVQ 16(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c88 // and 8 [4 10]
+	WORD $0x4f2454a9 // shl 9 [5]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 448(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1ca9 // and 9 [5 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 704(R7)
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1cc8 // and 8 [6 10]
+	WORD $0x4f2454e9 // shl 9 [7]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 832(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1ce9 // and 9 [7 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1088(R7)
+	FMOVQ 32(R8), F0
+	FMOVQ 32(R9), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 32(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c08 // and 8 [0 10]
+	WORD $0x4f245429 // shl 9 [1]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 960(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c29 // and 9 [1 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1216(R7)
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c48 // and 8 [2 10]
+	WORD $0x4f245469 // shl 9 [3]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1344(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c69 // and 9 [3 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1600(R7)
+	FMOVQ 48(R8), F4
+	FMOVQ 48(R9), F5
+	FMOVQ 48(R10), F6
+	FMOVQ 48(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c88 // and 8 [4 10]
+	WORD $0x4f2454a9 // shl 9 [5]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1472(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1ca9 // and 9 [5 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1728(R7)
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1cc8 // and 8 [6 10]
+	WORD $0x4f2454e9 // shl 9 [7]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1856(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1ce9 // and 9 [7 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2112(R7)
+	FMOVQ 64(R8), F0
+	FMOVQ 64(R9), F1
+	FMOVQ 64(R10), F2
+	FMOVQ 64(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c08 // and 8 [0 10]
+	WORD $0x4f245429 // shl 9 [1]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1984(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c29 // and 9 [1 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2240(R7)
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c48 // and 8 [2 10]
+	WORD $0x4f245469 // shl 9 [3]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2368(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c69 // and 9 [3 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2624(R7)
+	FMOVQ 80(R8), F4
+	FMOVQ 80(R9), F5
+	FMOVQ 80(R10), F6
+	FMOVQ 80(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c88 // and 8 [4 10]
+	WORD $0x4f2454a9 // shl 9 [5]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2496(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1ca9 // and 9 [5 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2752(R7)
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1cc8 // and 8 [6 10]
+	WORD $0x4f2454e9 // shl 9 [7]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2880(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1ce9 // and 9 [7 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3136(R7)
+	FMOVQ 96(R8), F0
+	FMOVQ 96(R9), F1
+	FMOVQ 96(R10), F2
+	FMOVQ 96(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c08 // and 8 [0 10]
+	WORD $0x4f245429 // shl 9 [1]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3008(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c29 // and 9 [1 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3264(R7)
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c48 // and 8 [2 10]
+	WORD $0x4f245469 // shl 9 [3]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3392(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c69 // and 9 [3 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3648(R7)
+	FMOVQ 112(R8), F4
+	FMOVQ 112(R9), F5
+	FMOVQ 112(R10), F6
+	FMOVQ 112(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c88 // and 8 [4 10]
+	WORD $0x4f2454a9 // shl 9 [5]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3520(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1ca9 // and 9 [5 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3776(R7)
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1cc8 // and 8 [6 10]
+	WORD $0x4f2454e9 // shl 9 [7]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 3904(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1ce9 // and 9 [7 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4160(R7)
+	FMOVQ 120(R8), F0
+	FMOVQ 120(R9), F1
+	FMOVQ 120(R10), F2
+	FMOVQ 120(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c48 // and 8 [2 10]
+	WORD $0x4f245469 // shl 9 [3]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d29 // and 9 [9 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4032(R7)
+	WORD $0x6f3c0448 // ushr 8 [2]
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1d08 // and 8 [8 10]
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V10.S4
+	WORD $0x4e2a1c69 // and 9 [3 10]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 4288(R7)
+	ADD $136, R8
+	ADD $136, R9
+	ADD $136, R10
+	ADD $136, R11
+	ADD $4416, R5
+	ADD $4416, R6
+	ADD $4416, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
 	SUBS $1, R3
 	BGT loop1
 	RET
@@ -27917,6 +32867,121 @@ loop3:
 	BGT loop1
 	RET
 
+TEXT ·transposeMXFP4(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0xff, R17
+	VDUP R17, V13.S4
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V14.S4
+	MOVD $0xf0f0f0f0, R17
+	VDUP R17, V15.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	MOVD $0xffffffff, R17
+	VDUP R17, V10.S4
+	WORD $0x4eaa8509 // add 9 [8 10]
+	MOVD $0x1, R17
+	VDUP R17, V10.S4
+	WORD $0x4eaa8508 // add 8 [8 10]
+	WORD $0x4f275529 // shl 9 [9]
+	WORD $0x4f255508 // shl 8 [8]
+	WORD $0x4ea96508 // smax 8 [8 9]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	FMOVQ 1(R8), F4
+	FMOVQ 1(R9), F5
+	FMOVQ 1(R10), F6
+	FMOVQ 1(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2e1c88 // and 8 [4 14]
+	WORD $0x4f2454a9 // shl 9 [5]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 64(R7)
+	WORD $0x4e2e1cc8 // and 8 [6 14]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 192(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x4e2f1ca9 // and 9 [5 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 320(R7)
+	WORD $0x6f3c04c8 // ushr 8 [6]
+	WORD $0x4e2e1d08 // and 8 [8 14]
+	WORD $0x4e2f1ce9 // and 9 [7 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 448(R7)
+	ADD $17, R8
+	ADD $17, R9
+	ADD $17, R10
+	ADD $17, R11
+	ADD $576, R5
+	ADD $576, R6
+	ADD $576, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
+	SUBS $1, R3
+	BGT loop1
+	RET
+
 TEXT ·productMXFP4x1(SB), NOSPLIT, $0-48
 	MOVD $0, R0
 	MOVD out+24(FP), R1
@@ -29944,6 +35009,330 @@ loop3:
 	SUBS $1, R8
 	BGT loop3
 	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·transposeTQ20(SB), NOSPLIT, $0-40
+	MOVD $0xc080400, R17
+	VMOV R17, V11.S[0]
+	MOVD $0xd090501, R17
+	VMOV R17, V11.S[1]
+	MOVD $0xe0a0602, R17
+	VMOV R17, V11.S[2]
+	MOVD $0xf0b0703, R17
+	VMOV R17, V11.S[3]
+	MOVD $0x5040100, R17
+	VMOV R17, V12.S[0]
+	MOVD $0xd0c0908, R17
+	VMOV R17, V12.S[1]
+	MOVD $0x7060302, R17
+	VMOV R17, V12.S[2]
+	MOVD $0xf0e0b0a, R17
+	VMOV R17, V12.S[3]
+	MOVD $0x3030303, R17
+	VDUP R17, V13.S4
+	MOVD $0xc0c0c0c, R17
+	VDUP R17, V14.S4
+	MOVD $0x30303030, R17
+	VDUP R17, V15.S4
+	MOVD $0xc0c0c0c0, R17
+	VDUP R17, V16.S4
+	MOVD stored+8(FP), R0
+	MOVD rowBytes+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+loop1:
+	MOVD dst+0(FP), R4
+	MOVD R4, R5
+	ADD R2<<0, R5
+	MOVD R4, R6
+	ADD R2<<1, R6
+	MOVD R4, R7
+	ADD R2<<2, R7
+	MOVD R0, R8
+	ADD R1<<0, R0
+	MOVD R0, R9
+	ADD R1<<0, R0
+	MOVD R0, R10
+	ADD R1<<0, R0
+	MOVD R0, R11
+	ADD R1<<0, R0
+	MOVD blocks+16(FP), R12
+loop2:
+	VMOVI $0, V8.B16
+	MOVD $0x1010101, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 64(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 96(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 128(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 160(R5)
+	VMOVI $0, V8.B16
+	MOVD $0x1010101, R17
+	VDUP R17, V10.S4
+	WORD $0x6e2a1d08 // eor 8 [8 10]
+	WORD $0x4e0b0108 // tbl 8 [8 11]
+	FMOVS F8, 192(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 224(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 256(R5)
+	WORD $0x6e082108 // ext 8 [8 8]
+	FMOVS F8, 288(R5)
+	FMOVQ 0(R8), F0
+	FMOVQ 0(R9), F1
+	FMOVQ 0(R10), F2
+	FMOVQ 0(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4f225429 // shl 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245449 // shl 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f265469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 320(R7)
+	WORD $0x6f3e0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c29 // and 9 [1 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 576(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3e0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e2f1c49 // and 9 [2 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 832(R7)
+	WORD $0x6f3a0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3c0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0449 // ushr 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e301c69 // and 9 [3 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1088(R7)
+	FMOVQ 16(R8), F4
+	FMOVQ 16(R9), F5
+	FMOVQ 16(R10), F6
+	FMOVQ 16(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2d1c88 // and 8 [4 13]
+	WORD $0x4f2254a9 // shl 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454c9 // shl 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2654e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 448(R7)
+	WORD $0x6f3e0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ca9 // and 9 [5 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254c9 // shl 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 704(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3e04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e2f1cc9 // and 9 [6 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 960(R7)
+	WORD $0x6f3a0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3c04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04c9 // ushr 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e301ce9 // and 9 [7 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1216(R7)
+	FMOVQ 32(R8), F0
+	FMOVQ 32(R9), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 32(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x4e2d1c08 // and 8 [0 13]
+	WORD $0x4f225429 // shl 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245449 // shl 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f265469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1344(R7)
+	WORD $0x6f3e0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1c29 // and 9 [1 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225449 // shl 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f245469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1600(R7)
+	WORD $0x6f3c0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3e0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e2f1c49 // and 9 [2 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f225469 // shl 9 [3]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1856(R7)
+	WORD $0x6f3a0408 // ushr 8 [0]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3c0429 // ushr 9 [1]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e0449 // ushr 9 [2]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e301c69 // and 9 [3 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2112(R7)
+	FMOVQ 48(R8), F4
+	FMOVQ 48(R9), F5
+	FMOVQ 48(R10), F6
+	FMOVQ 48(R11), F7
+	WORD $0x4e853889 // zip1 9 [4 5]
+	WORD $0x4e85788a // zip2 10 [4 5]
+	WORD $0x4e8738c5 // zip1 5 [6 7]
+	WORD $0x4e8778c7 // zip2 7 [6 7]
+	WORD $0x4ec53924 // zip1.2d 4 [9 5]
+	WORD $0x4ec57925 // zip2.2d 5 [9 5]
+	WORD $0x4ec73946 // zip1.2d 6 [10 7]
+	WORD $0x4ec77947 // zip2.2d 7 [10 7]
+	WORD $0x4e2d1c88 // and 8 [4 13]
+	WORD $0x4f2254a9 // shl 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454c9 // shl 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2654e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1472(R7)
+	WORD $0x6f3e0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x4e2e1ca9 // and 9 [5 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254c9 // shl 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2454e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1728(R7)
+	WORD $0x6f3c0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3e04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e2f1cc9 // and 9 [6 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4f2254e9 // shl 9 [7]
+	WORD $0x4e301d29 // and 9 [9 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 1984(R7)
+	WORD $0x6f3a0488 // ushr 8 [4]
+	WORD $0x4e2d1d08 // and 8 [8 13]
+	WORD $0x6f3c04a9 // ushr 9 [5]
+	WORD $0x4e2e1d29 // and 9 [9 14]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x6f3e04c9 // ushr 9 [6]
+	WORD $0x4e2f1d29 // and 9 [9 15]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	WORD $0x4e301ce9 // and 9 [7 16]
+	WORD $0x4ea91d08 // orr 8 [8 9]
+	FMOVQ F8, 2240(R7)
+	FMOVQ 50(R8), F0
+	FMOVQ 50(R9), F1
+	FMOVQ 50(R10), F2
+	FMOVQ 50(R11), F3
+	WORD $0x4e813809 // zip1 9 [0 1]
+	WORD $0x4e81780a // zip2 10 [0 1]
+	WORD $0x4e833841 // zip1 1 [2 3]
+	WORD $0x4e837843 // zip2 3 [2 3]
+	WORD $0x4ec13920 // zip1.2d 0 [9 1]
+	WORD $0x4ec17921 // zip2.2d 1 [9 1]
+	WORD $0x4ec33942 // zip1.2d 2 [10 3]
+	WORD $0x4ec37943 // zip2.2d 3 [10 3]
+	WORD $0x6f300468 // ushr 8 [3]
+	WORD $0x4e0c0108 // tbl 8 [8 12]
+	FMOVD F8, 0(R6)
+	ADD $66, R8
+	ADD $66, R9
+	ADD $66, R10
+	ADD $66, R11
+	ADD $2368, R5
+	ADD $2368, R6
+	ADD $2368, R7
+	SUBS $1, R12
+	BGT loop2
+	ADD $4, R2
 	SUBS $1, R3
 	BGT loop1
 	RET

@@ -81,6 +81,120 @@ func quantizeDELTA1AVX2(dst *byte, x *float32, blocks int, stride int)
 func quantizeDELTA2AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
+func transposeF32AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeF16AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeBF16AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeQ80AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeQ40AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeQ41AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeQ50AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeQ51AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeQ2KAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeQ3KAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeQ4KAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeQ5KAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeQ6KAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeIQ4NLAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeIQ4XSAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func expandIQ3XXSAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func narrowIQ3XXSAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func directIQ3XXSAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func expandIQ3SAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func narrowIQ3SAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func directIQ3SAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func expandIQ2XXSAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func narrowIQ2XXSAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func directIQ2XXSAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func expandIQ2XSAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func narrowIQ2XSAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func directIQ2XSAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func expandIQ2SAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func narrowIQ2SAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func directIQ2SAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func expandIQ1SAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func narrowIQ1SAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func directIQ1SAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func expandIQ1MAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func narrowIQ1MAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func directIQ1MAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeMXFP4AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func transposeTQ20AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
 func productF32x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
@@ -135,13 +249,16 @@ func productQ80x1AVX2(weights *byte, input *byte, blocks int, out *float32, stri
 func productQ80x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
+func quantizeInt16Q40AVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
 func productQ40x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func productQ40x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideQ40x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideQ40x3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ40AVX2(dst *byte, src *byte, blocks int)
@@ -153,10 +270,13 @@ func productQ41x1AVX2(weights *byte, input *byte, blocks int, out *float32, stri
 func productQ41x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideQ41x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideQ41x3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ41AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func quantizeInt16Q50AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
 func productQ50x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -165,7 +285,7 @@ func productQ50x1AVX2(weights *byte, input *byte, blocks int, out *float32, stri
 func productQ50x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideQ50x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideQ50x3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ50AVX2(dst *byte, src *byte, blocks int)
@@ -189,10 +309,13 @@ func productQ2Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stri
 func productQ2Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideQ2Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideQ2Kx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ2KAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func quantizeInt16Q3KAVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
 func productQ3Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -201,7 +324,7 @@ func productQ3Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stri
 func productQ3Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideQ3Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideQ3Kx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ3KAVX2(dst *byte, src *byte, blocks int)
@@ -213,7 +336,7 @@ func productQ4Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stri
 func productQ4Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideQ4Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideQ4Kx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ4KAVX2(dst *byte, src *byte, blocks int)
@@ -231,13 +354,16 @@ func productWideQ5Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, 
 func widenQ5KAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
+func quantizeInt16Q6KAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
 func productQ6Kx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func productQ6Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideQ6Kx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideQ6Kx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ6KAVX2(dst *byte, src *byte, blocks int)
@@ -279,13 +405,16 @@ func productWideIQ3XXSx4AVX2(weights *byte, input *byte, blocks int, out *float3
 func widenIQ3XXSAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
+func quantizeInt16IQ3SAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
 func productIQ3Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func productIQ3Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideIQ3Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideIQ3Sx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ3SAVX2(dst *byte, src *byte, blocks int)
@@ -327,16 +456,22 @@ func productWideIQ2Sx4AVX2(weights *byte, input *byte, blocks int, out *float32,
 func widenIQ2SAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
+func quantizeInt16IQ1SAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
 func productIQ1Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func productIQ1Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideIQ1Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideIQ1Sx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ1SAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func quantizeInt16IQ1MAVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
 func productIQ1Mx1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -345,10 +480,13 @@ func productIQ1Mx1AVX2(weights *byte, input *byte, blocks int, out *float32, str
 func productIQ1Mx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideIQ1Mx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideIQ1Mx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ1MAVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func quantizeInt16MXFP4AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
 func productMXFP4x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -357,10 +495,13 @@ func productMXFP4x1AVX2(weights *byte, input *byte, blocks int, out *float32, st
 func productMXFP4x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideMXFP4x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideMXFP4x3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenMXFP4AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func quantizeInt16TQ10AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
 func productTQ10x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -369,10 +510,13 @@ func productTQ10x1AVX2(weights *byte, input *byte, blocks int, out *float32, str
 func productTQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideTQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideTQ10x3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenTQ10AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func quantizeInt16TQ20AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
 func productTQ20x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -381,10 +525,13 @@ func productTQ20x1AVX2(weights *byte, input *byte, blocks int, out *float32, str
 func productTQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideTQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideTQ20x3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenTQ20AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func quantizeInt16Q10AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
 func productQ10x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -393,10 +540,13 @@ func productQ10x1AVX2(weights *byte, input *byte, blocks int, out *float32, stri
 func productQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideQ10x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideQ10x3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ10AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func quantizeInt16Q20AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
 func productQ20x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -405,10 +555,13 @@ func productQ20x1AVX2(weights *byte, input *byte, blocks int, out *float32, stri
 func productQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideQ20x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideQ20x3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenQ20AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func quantizeInt16DELTA1AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
 func productDELTA1x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -417,10 +570,13 @@ func productDELTA1x1AVX2(weights *byte, input *byte, blocks int, out *float32, s
 func productDELTA1x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideDELTA1x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideDELTA1x3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenDELTA1AVX2(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func quantizeInt16DELTA2AVX2(dst *byte, x *float32, blocks int, stride int)
 
 //go:noescape
 func productDELTA2x1AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
@@ -429,7 +585,7 @@ func productDELTA2x1AVX2(weights *byte, input *byte, blocks int, out *float32, s
 func productDELTA2x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideDELTA2x4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideDELTA2x3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenDELTA2AVX2(dst *byte, src *byte, blocks int)

@@ -9,6 +9,9 @@ import (
 )
 
 //go:noescape
+func transposeF32(dst, stored *byte, blocks, rowBytes, ahead int)
+
+//go:noescape
 func productF32x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
@@ -18,6 +21,9 @@ func productF32x2(weights, input *byte, blocks int, out *float32, stride, ahead 
 func productF32x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
+func transposeF16(dst, stored *byte, blocks, rowBytes, ahead int)
+
+//go:noescape
 func productF16x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
@@ -25,6 +31,9 @@ func productF16x2(weights, input *byte, blocks int, out *float32, stride, ahead 
 
 //go:noescape
 func productF16x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func transposeBF16(dst, stored *byte, blocks, rowBytes, ahead int)
 
 //go:noescape
 func productBF16x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
@@ -48,6 +57,9 @@ func productI8x4(weights, input *byte, blocks int, out *float32, stride, ahead i
 func quantizeQ80(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
+func transposeQ80(dst, stored *byte, blocks, rowBytes, ahead int)
+
+//go:noescape
 func productQ80x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
@@ -55,6 +67,9 @@ func productQ80x4(weights, input *byte, blocks int, out *float32, stride, ahead 
 
 //go:noescape
 func quantizeQ40(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func transposeQ40(dst, stored *byte, blocks, rowBytes, ahead int)
 
 //go:noescape
 func productQ40x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
@@ -72,6 +87,9 @@ func widenQ40(dst, src *byte, blocks int)
 func quantizeQ41(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
+func transposeQ41(dst, stored *byte, blocks, rowBytes, ahead int)
+
+//go:noescape
 func productQ41x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
@@ -85,6 +103,9 @@ func widenQ41(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ50(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func transposeQ50(dst, stored *byte, blocks, rowBytes, ahead int)
 
 //go:noescape
 func productQ50x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
@@ -102,6 +123,9 @@ func widenQ50(dst, src *byte, blocks int)
 func quantizeQ51(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
+func transposeQ51(dst, stored *byte, blocks, rowBytes, ahead int)
+
+//go:noescape
 func productQ51x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
@@ -115,6 +139,9 @@ func widenQ51(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ2K(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func transposeQ2K(dst, stored *byte, blocks, rowBytes, ahead int)
 
 //go:noescape
 func productQ2Kx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
@@ -132,6 +159,9 @@ func widenQ2K(dst, src *byte, blocks int)
 func quantizeQ3K(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
+func transposeQ3K(dst, stored *byte, blocks, rowBytes, ahead int)
+
+//go:noescape
 func productQ3Kx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
@@ -145,6 +175,9 @@ func widenQ3K(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ4K(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func transposeQ4K(dst, stored *byte, blocks, rowBytes, ahead int)
 
 //go:noescape
 func productQ4Kx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
@@ -162,6 +195,9 @@ func widenQ4K(dst, src *byte, blocks int)
 func quantizeQ5K(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
+func transposeQ5K(dst, stored *byte, blocks, rowBytes, ahead int)
+
+//go:noescape
 func productQ5Kx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
@@ -175,6 +211,9 @@ func widenQ5K(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ6K(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func transposeQ6K(dst, stored *byte, blocks, rowBytes, ahead int)
 
 //go:noescape
 func productQ6Kx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
@@ -192,6 +231,9 @@ func widenQ6K(dst, src *byte, blocks int)
 func quantizeIQ4NL(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
+func transposeIQ4NL(dst, stored *byte, blocks, rowBytes, ahead int)
+
+//go:noescape
 func productIQ4NLx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
@@ -205,6 +247,9 @@ func widenIQ4NL(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ4XS(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func transposeIQ4XS(dst, stored *byte, blocks, rowBytes, ahead int)
 
 //go:noescape
 func productIQ4XSx1(weights, input *byte, blocks int, out *float32, stride, ahead int)
@@ -327,6 +372,9 @@ func widenIQ1M(dst, src *byte, blocks int)
 func quantizeMXFP4(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
+func transposeMXFP4(dst, stored *byte, blocks, rowBytes, ahead int)
+
+//go:noescape
 func productMXFP4x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
@@ -355,6 +403,9 @@ func widenTQ10(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeTQ20(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func transposeTQ20(dst, stored *byte, blocks, rowBytes, ahead int)
 
 //go:noescape
 func productTQ20x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
@@ -430,22 +481,22 @@ func widenDELTA2(dst, src *byte, blocks int)
 
 var generated = map[simd.Level]map[gguf.Type]kernels{
 	simd.NEON: {
-		gguf.F32:          {tiles: []tile{{1, productF32x1}, {2, productF32x2}, {4, productF32x4}}},
-		gguf.F16:          {tiles: []tile{{1, productF16x1}, {2, productF16x2}, {4, productF16x4}}},
-		gguf.BF16:         {tiles: []tile{{1, productBF16x1}, {2, productBF16x2}, {4, productBF16x4}}},
+		gguf.F32:          {tiles: []tile{{1, productF32x1}, {2, productF32x2}, {4, productF32x4}}, transpose: transposeF32},
+		gguf.F16:          {tiles: []tile{{1, productF16x1}, {2, productF16x2}, {4, productF16x4}}, transpose: transposeF16},
+		gguf.BF16:         {tiles: []tile{{1, productBF16x1}, {2, productBF16x2}, {4, productBF16x4}}, transpose: transposeBF16},
 		gguf.I8:           {tiles: []tile{{1, productI8x1}, {2, productI8x2}, {4, productI8x4}}},
-		gguf.Q8_0:         {tiles: []tile{{1, productQ80x1}, {4, productQ80x4}}, quantize: quantizeQ80},
-		gguf.Q4_0:         {tiles: []tile{{1, productQ40x1}, {4, productQ40x4}}, wide: tile{4, productWideQ40x4}, widen: widenQ40, quantize: quantizeQ40},
-		gguf.Q4_1:         {tiles: []tile{{1, productQ41x1}, {4, productQ41x4}}, wide: tile{4, productWideQ41x4}, widen: widenQ41, quantize: quantizeQ41},
-		gguf.Q5_0:         {tiles: []tile{{1, productQ50x1}, {4, productQ50x4}}, wide: tile{4, productWideQ50x4}, widen: widenQ50, quantize: quantizeQ50},
-		gguf.Q5_1:         {tiles: []tile{{1, productQ51x1}, {4, productQ51x4}}, wide: tile{4, productWideQ51x4}, widen: widenQ51, quantize: quantizeQ51},
-		gguf.Q2_K:         {tiles: []tile{{1, productQ2Kx1}, {4, productQ2Kx4}}, wide: tile{4, productWideQ2Kx4}, widen: widenQ2K, quantize: quantizeQ2K},
-		gguf.Q3_K:         {tiles: []tile{{1, productQ3Kx1}, {4, productQ3Kx4}}, wide: tile{4, productWideQ3Kx4}, widen: widenQ3K, quantize: quantizeQ3K},
-		gguf.Q4_K:         {tiles: []tile{{1, productQ4Kx1}, {4, productQ4Kx4}}, wide: tile{4, productWideQ4Kx4}, widen: widenQ4K, quantize: quantizeQ4K},
-		gguf.Q5_K:         {tiles: []tile{{1, productQ5Kx1}, {4, productQ5Kx4}}, wide: tile{4, productWideQ5Kx4}, widen: widenQ5K, quantize: quantizeQ5K},
-		gguf.Q6_K:         {tiles: []tile{{1, productQ6Kx1}, {4, productQ6Kx4}}, wide: tile{4, productWideQ6Kx4}, widen: widenQ6K, quantize: quantizeQ6K},
-		gguf.IQ4_NL:       {tiles: []tile{{1, productIQ4NLx1}, {4, productIQ4NLx4}}, wide: tile{4, productWideIQ4NLx4}, widen: widenIQ4NL, quantize: quantizeIQ4NL},
-		gguf.IQ4_XS:       {tiles: []tile{{1, productIQ4XSx1}, {4, productIQ4XSx4}}, wide: tile{4, productWideIQ4XSx4}, widen: widenIQ4XS, quantize: quantizeIQ4XS},
+		gguf.Q8_0:         {tiles: []tile{{1, productQ80x1}, {4, productQ80x4}}, quantize: quantizeQ80, transpose: transposeQ80},
+		gguf.Q4_0:         {tiles: []tile{{1, productQ40x1}, {4, productQ40x4}}, wide: tile{4, productWideQ40x4}, widen: widenQ40, quantize: quantizeQ40, transpose: transposeQ40},
+		gguf.Q4_1:         {tiles: []tile{{1, productQ41x1}, {4, productQ41x4}}, wide: tile{4, productWideQ41x4}, widen: widenQ41, quantize: quantizeQ41, transpose: transposeQ41},
+		gguf.Q5_0:         {tiles: []tile{{1, productQ50x1}, {4, productQ50x4}}, wide: tile{4, productWideQ50x4}, widen: widenQ50, quantize: quantizeQ50, transpose: transposeQ50},
+		gguf.Q5_1:         {tiles: []tile{{1, productQ51x1}, {4, productQ51x4}}, wide: tile{4, productWideQ51x4}, widen: widenQ51, quantize: quantizeQ51, transpose: transposeQ51},
+		gguf.Q2_K:         {tiles: []tile{{1, productQ2Kx1}, {4, productQ2Kx4}}, wide: tile{4, productWideQ2Kx4}, widen: widenQ2K, quantize: quantizeQ2K, transpose: transposeQ2K},
+		gguf.Q3_K:         {tiles: []tile{{1, productQ3Kx1}, {4, productQ3Kx4}}, wide: tile{4, productWideQ3Kx4}, widen: widenQ3K, quantize: quantizeQ3K, transpose: transposeQ3K},
+		gguf.Q4_K:         {tiles: []tile{{1, productQ4Kx1}, {4, productQ4Kx4}}, wide: tile{4, productWideQ4Kx4}, widen: widenQ4K, quantize: quantizeQ4K, transpose: transposeQ4K},
+		gguf.Q5_K:         {tiles: []tile{{1, productQ5Kx1}, {4, productQ5Kx4}}, wide: tile{4, productWideQ5Kx4}, widen: widenQ5K, quantize: quantizeQ5K, transpose: transposeQ5K},
+		gguf.Q6_K:         {tiles: []tile{{1, productQ6Kx1}, {4, productQ6Kx4}}, wide: tile{4, productWideQ6Kx4}, widen: widenQ6K, quantize: quantizeQ6K, transpose: transposeQ6K},
+		gguf.IQ4_NL:       {tiles: []tile{{1, productIQ4NLx1}, {4, productIQ4NLx4}}, wide: tile{4, productWideIQ4NLx4}, widen: widenIQ4NL, quantize: quantizeIQ4NL, transpose: transposeIQ4NL},
+		gguf.IQ4_XS:       {tiles: []tile{{1, productIQ4XSx1}, {4, productIQ4XSx4}}, wide: tile{4, productWideIQ4XSx4}, widen: widenIQ4XS, quantize: quantizeIQ4XS, transpose: transposeIQ4XS},
 		gguf.IQ3_XXS:      {tiles: []tile{{1, productIQ3XXSx1}, {4, productIQ3XXSx4}}, wide: tile{4, productWideIQ3XXSx4}, widen: widenIQ3XXS, quantize: quantizeIQ3XXS},
 		gguf.IQ3_S:        {tiles: []tile{{1, productIQ3Sx1}, {4, productIQ3Sx4}}, wide: tile{4, productWideIQ3Sx4}, widen: widenIQ3S, quantize: quantizeIQ3S},
 		gguf.IQ2_XXS:      {tiles: []tile{{1, productIQ2XXSx1}, {4, productIQ2XXSx4}}, wide: tile{4, productWideIQ2XXSx4}, widen: widenIQ2XXS, quantize: quantizeIQ2XXS},
@@ -453,9 +504,9 @@ var generated = map[simd.Level]map[gguf.Type]kernels{
 		gguf.IQ2_S:        {tiles: []tile{{1, productIQ2Sx1}, {4, productIQ2Sx4}}, wide: tile{4, productWideIQ2Sx4}, widen: widenIQ2S, quantize: quantizeIQ2S},
 		gguf.IQ1_S:        {tiles: []tile{{1, productIQ1Sx1}, {4, productIQ1Sx4}}, wide: tile{4, productWideIQ1Sx4}, widen: widenIQ1S, quantize: quantizeIQ1S},
 		gguf.IQ1_M:        {tiles: []tile{{1, productIQ1Mx1}, {4, productIQ1Mx4}}, wide: tile{4, productWideIQ1Mx4}, widen: widenIQ1M, quantize: quantizeIQ1M},
-		gguf.MXFP4:        {tiles: []tile{{1, productMXFP4x1}, {4, productMXFP4x4}}, wide: tile{4, productWideMXFP4x4}, widen: widenMXFP4, quantize: quantizeMXFP4},
+		gguf.MXFP4:        {tiles: []tile{{1, productMXFP4x1}, {4, productMXFP4x4}}, wide: tile{4, productWideMXFP4x4}, widen: widenMXFP4, quantize: quantizeMXFP4, transpose: transposeMXFP4},
 		gguf.TQ1_0:        {tiles: []tile{{1, productTQ10x1}, {4, productTQ10x4}}, wide: tile{4, productWideTQ10x4}, widen: widenTQ10, quantize: quantizeTQ10},
-		gguf.TQ2_0:        {tiles: []tile{{1, productTQ20x1}, {4, productTQ20x4}}, wide: tile{4, productWideTQ20x4}, widen: widenTQ20, quantize: quantizeTQ20},
+		gguf.TQ2_0:        {tiles: []tile{{1, productTQ20x1}, {4, productTQ20x4}}, wide: tile{4, productWideTQ20x4}, widen: widenTQ20, quantize: quantizeTQ20, transpose: transposeTQ20},
 		gguf.Q1_0:         {tiles: []tile{{1, productQ10x1}, {4, productQ10x4}}, wide: tile{4, productWideQ10x4}, widen: widenQ10, quantize: quantizeQ10},
 		gguf.Q2_0:         {tiles: []tile{{1, productQ20x1}, {4, productQ20x4}}, wide: tile{4, productWideQ20x4}, widen: widenQ20, quantize: quantizeQ20},
 		quantblock.Delta1: {tiles: []tile{{1, productDELTA1x1}, {4, productDELTA1x4}}, wide: tile{4, productWideDELTA1x4}, widen: widenDELTA1, quantize: quantizeDELTA1},

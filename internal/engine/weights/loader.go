@@ -6,8 +6,10 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/source"
 )
@@ -27,6 +29,10 @@ const (
 	RoundedFloats
 )
 
+func (p Precision) rounds(t *source.Tensor) bool {
+	return p == RoundedFloats && quantblock.IsFloat(t.Type) || p != Exact && t.Type == gguf.BF16
+}
+
 // Loader reads tensors. A model's graph has been checked against them, so each one that it names exists.
 type Loader struct {
 	Source    *source.Model
@@ -41,6 +47,8 @@ type Loader struct {
 	KeepDeltas bool
 	// Shared, if not nil, has the matrices that a base and its fine-tunes pack only once.
 	Shared Shared
+	// Residence, if not nil, leaves the CPU's matrices in the mapped file where it can.
+	Residence *Residence
 
 	err error // the first one
 }
@@ -93,14 +101,21 @@ func (l Loader) Reload(b *Block, nodes []*graph.Node) error {
 			w.LongRope = l.rope(op.Rope, cmp.Or(op.LongFactors, op.Factors))
 		case graph.Embed:
 			w.Table = l.Source.Tensor(op.Table)
+		case interface{ Vectors() []string }:
+			w.Vectors = nil
+			for _, name := range op.Vectors() {
+				w.Vectors = append(w.Vectors, l.vector(name))
+			}
 		}
 	}
+	l.Residence.endGroup()
 	return l.err
 }
 
 // Linear loads a matrix that belongs to no block, such as a head.
 func (l Loader) Linear(op graph.Linear) (*Linear, error) {
 	matrices := l.matrices(op)
+	l.Residence.endGroup()
 	return &matrices[0], l.err
 }
 
@@ -211,8 +226,13 @@ func (l *Loader) pack(t *source.Tensor, first, count int, precision Precision) *
 	}
 	key := tensorRows{t, first, count}
 	packed := l.Shared[key]
+	if packed == nil && l.Residence != nil && l.Move == nil && !precision.rounds(t) {
+		packed = l.Residence.mapRows(t, first, count)
+	}
 	if packed == nil {
 		packed, l.err = PackRows(l.Pool, t, first, count, precision)
+		stored, _ := t.Values().Mapped(first, count)
+		mmap.ReleasePart(stored)
 	}
 	if l.Shared != nil {
 		l.Shared[key] = packed
@@ -222,11 +242,11 @@ func (l *Loader) pack(t *source.Tensor, first, count int, precision Precision) *
 
 // PackRows lays out some rows of a tensor for the kernels.
 func PackRows(pool *parallel.Pool, t *source.Tensor, first, count int, precision Precision) (*matmul.Matrix, error) {
-	pack, isBF16 := matmul.Pack, t.Type == gguf.BF16
+	pack := matmul.Pack16Bit
 	switch {
-	case precision == RoundedFloats, precision == RoundedBF16 && isBF16:
-		pack = matmul.Pack16Bit
-	case precision == BF16Inputs && isBF16:
+	case !precision.rounds(t):
+		pack = matmul.Pack
+	case precision == BF16Inputs:
 		pack = matmul.PackBF16
 	}
 	return pack(pool, t.Type, count, t.Columns(), func(row, rows int, scratch *[]byte) ([]byte, error) {

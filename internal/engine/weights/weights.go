@@ -30,6 +30,8 @@ type Node struct {
 	Bias, Scales, Sinks []float32
 	// Rope is for short sequences, and LongRope for those past a LongRoPE's short context.
 	Rope, LongRope *RopeTable
+	// Vectors are the values of the tensors that an operation's method of that name lists.
+	Vectors [][]float32
 	// Table is an Embed's, and is read a row at a time.
 	Table *source.Tensor
 }

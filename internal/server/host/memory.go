@@ -9,6 +9,7 @@ import (
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
+	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/server/scheduler"
 )
@@ -34,11 +35,9 @@ func MemoryLimit() int64 {
 // the buffers of a step, and the garbage collector.
 func (h *Host) modelShare() int64 { return h.limit / 8 * 5 }
 
-// weightBytes is what the packed matrices take, with a tenth for their scales and the buffers.
-func weightBytes(src *source.Model) (bytes int64) {
-	for _, t := range src.Tensors {
-		bytes += max(t.Bytes(), t.Elements()*7/16) // codebooks are expanded
-	}
+// weightBytes is what the matrices take, with a tenth for the buffers.
+func weightBytes(src *source.Model) int64 {
+	bytes := weights.RepackAuto.Bytes(src)
 	return bytes + bytes/10
 }
 

@@ -23,8 +23,9 @@ type Matrix struct {
 	// floats the bytes are decoded. With both, the floats may be the more exact.
 	bytes  BytesFunc
 	floats FloatsFunc
-	// file, if not nil, is the mapping that bytes returns a part of.
-	file *mmap.File
+	// file, if not nil, is the mapping that holds stored, of which bytes returns a part.
+	file   *mmap.File
+	stored []byte
 }
 
 // BytesFunc returns rows in GGUF's layout, for which it may use and grow *scratch.
@@ -46,7 +47,7 @@ func Stored(t gguf.Type, rows, columns int, data []byte) Matrix {
 		end := (first + count) * rowBytes
 		return data[first*rowBytes : end : end], nil
 	}, nil)
-	m.file = mmap.Holding(data)
+	m.file, m.stored = mmap.Holding(data), data
 	return m
 }
 
@@ -88,6 +89,16 @@ func (m Matrix) Read(first, count int, scratch *[]byte) ([]byte, error) {
 		return appendFloats(out[:0], values), nil
 	}
 	return out, quantblock.Encode(m.Type, values, m.Columns, nil, out)
+}
+
+// Mapped returns some rows where they lie, and their file, under whose guard they must be read.
+// The file is nil if they lie in none.
+func (m Matrix) Mapped(first, count int) ([]byte, *mmap.File) {
+	if m.file == nil || m.check(first, count) != nil {
+		return nil, nil
+	}
+	rowBytes := m.Type.RowBytes(m.Columns)
+	return m.stored[first*rowBytes:][:count*rowBytes], m.file
 }
 
 // Floats puts the values of count rows from first on into the start of dst.

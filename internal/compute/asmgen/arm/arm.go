@@ -143,6 +143,12 @@ func (k *Kernel) Give(v V) { k.Line("FMOVS F%d, ret+%d(FP)", v, k.offsets["ret"]
 // Words returns a new register that repeats one word, or holds four.
 func (k *Kernel) Words(words ...uint32) V {
 	v := k.Vector()
+	k.Fill(v, words...)
+	return v
+}
+
+// Fill is Words for a register that the function has already.
+func (k *Kernel) Fill(v V, words ...uint32) {
 	for lane, word := range words {
 		k.Line("MOVD $%#x, R%d", word, scratch)
 		if len(words) == 1 {
@@ -151,7 +157,6 @@ func (k *Kernel) Words(words ...uint32) V {
 			k.Line("VMOV R%d, V%d.S[%d]", scratch, v, lane)
 		}
 	}
-	return v
 }
 
 // Float returns a new register with a constant in every lane.

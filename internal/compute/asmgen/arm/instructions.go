@@ -8,34 +8,38 @@ type Op struct {
 
 // For Do, with two sources. They work on 32-bit lanes unless their names say otherwise.
 var (
-	FADD     = Op{"fadd", 0x4e20d400}
-	FSUB     = Op{"fsub", 0x4ea0d400}
-	FMUL     = Op{"fmul", 0x6e20dc00}
-	FDIV     = Op{"fdiv", 0x6e20fc00}
-	FMLA     = Op{"fmla", 0x4e20cc00}
-	FMLS     = Op{"fmls", 0x4ea0cc00}
-	FMAX     = Op{"fmax", 0x4e20f400}
-	FMIN     = Op{"fmin", 0x4ea0f400}
-	FADDP    = Op{"faddp", 0x6e20d400}
-	FCMGT    = Op{"fcmgt", 0x6ea0e400}
-	CMEQ     = Op{"cmeq", 0x6ea08c00}
-	MUL      = Op{"mul", 0x4ea09c00}
-	MLS      = Op{"mls", 0x6ea09400}
-	SMIN     = Op{"smin", 0x4ea06c00}
-	ADD      = Op{"add", 0x4ea08400}
-	MLA      = Op{"mla", 0x4ea09400}
-	SMAX     = Op{"smax", 0x4ea06400}
-	SDOT     = Op{"sdot", 0x4e809400}
-	AND      = Op{"and", 0x4e201c00}
-	ORR      = Op{"orr", 0x4ea01c00}
-	EOR      = Op{"eor", 0x6e201c00}
-	BIC      = Op{"bic", 0x4e601c00}
-	BIT      = Op{"bit", 0x6ea01c00} // takes the first source's bits where the second's are set
-	SUBBytes = Op{"sub.16b", 0x6e208400}
-	TBL      = Op{"tbl", 0x4e000000}
-	TBL2     = Op{"tbl.2", 0x4e002000} // whose table is so many registers in a row
-	TBL4     = Op{"tbl.4", 0x4e006000}
-	EXT8     = Op{"ext.8", 0x6e004000} // the first source's high half, and then the second's low one
+	FADD       = Op{"fadd", 0x4e20d400}
+	FSUB       = Op{"fsub", 0x4ea0d400}
+	FMUL       = Op{"fmul", 0x6e20dc00}
+	FDIV       = Op{"fdiv", 0x6e20fc00}
+	FMLA       = Op{"fmla", 0x4e20cc00}
+	FMLS       = Op{"fmls", 0x4ea0cc00}
+	FMAX       = Op{"fmax", 0x4e20f400}
+	FMIN       = Op{"fmin", 0x4ea0f400}
+	FADDP      = Op{"faddp", 0x6e20d400}
+	FCMGT      = Op{"fcmgt", 0x6ea0e400}
+	CMEQ       = Op{"cmeq", 0x6ea08c00}
+	MUL        = Op{"mul", 0x4ea09c00}
+	MLS        = Op{"mls", 0x6ea09400}
+	SMIN       = Op{"smin", 0x4ea06c00}
+	ADD        = Op{"add", 0x4ea08400}
+	MLA        = Op{"mla", 0x4ea09400}
+	SMAX       = Op{"smax", 0x4ea06400}
+	SDOT       = Op{"sdot", 0x4e809400}
+	AND        = Op{"and", 0x4e201c00}
+	ORR        = Op{"orr", 0x4ea01c00}
+	EOR        = Op{"eor", 0x6e201c00}
+	BIC        = Op{"bic", 0x4e601c00}
+	BIT        = Op{"bit", 0x6ea01c00} // takes the first source's bits where the second's are set
+	ZIP1       = Op{"zip1", 0x4e803800}
+	ZIP2       = Op{"zip2", 0x4e807800}
+	ZIP1Halves = Op{"zip1.2d", 0x4ec03800}
+	ZIP2Halves = Op{"zip2.2d", 0x4ec07800}
+	SUBBytes   = Op{"sub.16b", 0x6e208400}
+	TBL        = Op{"tbl", 0x4e000000}
+	TBL2       = Op{"tbl.2", 0x4e002000} // whose table is so many registers in a row
+	TBL4       = Op{"tbl.4", 0x4e006000}
+	EXT8       = Op{"ext.8", 0x6e004000} // the first source's high half, and then the second's low one
 )
 
 // For Do, with one source. One that widens reads the low half, and one that narrows
@@ -98,6 +102,9 @@ func (k *Kernel) Shift(dst, src V, bits, by int) {
 		k.Move(dst, src)
 	}
 }
+
+// Rotate moves the bytes of v down by some places.
+func (k *Kernel) Rotate(v V, bytes int) { k.Do(Op{"ext", 0x6e000000 | uint32(bytes)<<11}, v, v, v) }
 
 // Move copies a register.
 func (k *Kernel) Move(dst, src V) { k.Do(ORR, dst, src, src) }

@@ -13,6 +13,12 @@ import (
 // ProductSignature is that of matmul's type product.
 const ProductSignature = "(weights, input *byte, blocks int, out *float32, stride, ahead int)"
 
+// The signatures of the kernels that read stored rows: see matmul's type kernels.
+const (
+	TransposeSignature = "(dst, stored *byte, blocks, rowBytes, ahead int)"
+	DirectSignature    = "(out *float32, stored, input *byte, blocks, rowBytes, ahead int)"
+)
+
 // Imports is what Source needs.
 const Imports = `
 import (
@@ -39,7 +45,11 @@ type Kernels struct {
 	Tiles           []Tile
 	Wide            Tile
 	Widen, Quantize string
+	Stored
 }
+
+// Stored names the functions that read a format's stored rows.
+type Stored struct{ Transpose, Expand, Narrow, Direct string }
 
 func (k Kernels) String() string {
 	var tiles []string
@@ -50,8 +60,13 @@ func (k Kernels) String() string {
 	if k.Widen != "" {
 		fields += fmt.Sprintf(", wide: tile%s, widen: %s", k.Wide, k.Widen)
 	}
-	if k.Quantize != "" {
-		fields += ", quantize: " + k.Quantize
+	for _, field := range [][2]string{
+		{"quantize", k.Quantize}, {"transpose", k.Transpose},
+		{"expand", k.Expand}, {"narrow", k.Narrow}, {"direct", k.Direct},
+	} {
+		if field[1] != "" {
+			fields += ", " + field[0] + ": " + field[1]
+		}
 	}
 	return "{" + fields + "}"
 }

@@ -58,7 +58,7 @@ func writeProducts(f *File) (all []listing.Kernels) {
 	single := tile{vectors: panel.Rows / Lanes, tokens: 1}
 	floats, integers := tile{vectors: 4, tokens: 4}, tile{vectors: 2, tokens: 4}
 	for _, t := range listing.FloatTypes {
-		k := listing.Kernels{Type: t}
+		k := listing.Kernels{Type: t, Stored: listing.Stored{Transpose: transposer(f, t)}}
 		for _, shape := range []tile{single, {vectors: single.vectors, tokens: 2}, floats} {
 			k.Tiles = append(k.Tiles, listing.Tile{Tokens: shape.tokens, Name: floatProduct(f, t, shape)})
 		}
@@ -67,6 +67,7 @@ func writeProducts(f *File) (all []listing.Kernels) {
 	for _, format := range quantblock.Readable() {
 		t, layout := format.Type, panel.Of(format.Grid)
 		k := listing.Kernels{Type: t, Quantize: quantizer(f, t, layout)}
+		k.Transpose = transposer(f, t)
 		for _, shape := range []tile{single, integers} {
 			name := integerProduct(f, "product", t, layout, shape)
 			k.Tiles = append(k.Tiles, listing.Tile{Tokens: shape.tokens, Name: name})

@@ -37,13 +37,18 @@ func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile, w
 		kind, layout = "productWide", layout.Wide()
 	}
 	k := &integerKernel{product: beginProduct(level, kind, t, shape), Layout: layout, cached: wide}
-	k.totals, k.spare = k.cells(), k.Vectors(2)
+	k.totals, k.spare = k.cells(), []reg.VecPhysical{k.Vector(), k.broadcast}
+	if !k.staysInt16() { // else the second is never needed beside an input
+		k.spare[1] = k.Vector()
+	}
 	team := *k.product
 	if shape.tokens%teamTokens == 0 {
 		team.tokens = teamTokens
 	}
 	k.group = team.cells()
-	if level == AVX2 {
+	if k.staysInt16() {
+		k.int16s = k.group
+	} else if level == AVX2 {
 		k.int16s = team.cells()
 	}
 	k.codes = newUnpacker(k.Kernel, layout, shape.vectors)
@@ -105,6 +110,9 @@ func (k *integerKernel) plainBlock() {
 	k.groupProduct(k.weights, k.input, k.input, 0)
 	k.outer(k.halves(0), k.inputs(k.input, k.InputScaleAt), func(token, vector int, d, scale reg.VecPhysical) {
 		sum := k.group[token][vector]
+		if k.staysInt16() {
+			VPMADDWD(Words(0x00010001), sum, sum)
+		}
 		VCVTDQ2PS(sum, sum)
 		VMULPS(d, scale, k.spare[0])
 		VFMADD231PS(sum, k.spare[0], k.totals[token][vector])
@@ -144,12 +152,20 @@ func (k *integerKernel) superBlock() {
 }
 
 // depth is how many steps an int16 can add up.
-func (k *integerKernel) depth() int { return max(1, min(k.Group/4, math.MaxInt16/(2*127*k.Largest))) }
+func (k *integerKernel) depth() int {
+	if k.staysInt16() {
+		return k.Group / 4
+	}
+	return max(1, min(k.Group/4, math.MaxInt16/(2*127*k.Largest)))
+}
 
 // staysInt16 reports whether a group's sums stay in int16, so that one product both scales and widens them.
-func (k *integerKernel) staysInt16() bool {
-	return k.Level == AVX2 && k.Sums == panel.Int16Sums && k.depth() == k.Group/4
+// They start from the offsets and may wrap round on the way, so only the true sums of levels must fit.
+func staysInt16(level Level, l panel.Layout) bool {
+	return level == AVX2 && 2*127*max(l.Bias, l.Largest-l.Bias)*l.Group/4 <= math.MaxInt16
 }
+
+func (k *integerKernel) staysInt16() bool { return staysInt16(k.Level, k.Layout) }
 
 // addScaled adds the sums of a unit's group g, times its scale, to the totals.
 func (k *integerKernel) addScaled(scales reg.Register, g int) {
@@ -157,7 +173,7 @@ func (k *integerKernel) addScaled(scales reg.Register, g int) {
 		k.loadScale(scales, g, vector, k.spare[0])
 		if k.staysInt16() {
 			VPSLLD(U8(16), k.spare[0], k.spare[1])
-			VPOR(k.spare[1], k.spare[0], k.spare[0])
+			VPBLENDW(U8(0xaa), k.spare[1], k.spare[0], k.spare[0])
 		}
 		for token := range k.tokens {
 			sum, total := k.group[token][vector], k.totals[token][vector]
@@ -262,7 +278,7 @@ func (k *integerKernel) groupProduct(codes, input, sums reg.Register, g int) {
 				weights, x = k.spare[1], k.spare[0]
 			}
 			short := k.int16s[token][vector]
-			if i%depth == 0 {
+			if i%depth == 0 && (!k.staysInt16() || k.Sums != panel.Offsets) {
 				VPMADDUBSW(x, weights, short)
 			} else {
 				VPMADDUBSW(x, weights, k.spare[0])

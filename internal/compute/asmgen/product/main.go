@@ -9,6 +9,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/asmgen/listing"
+	"github.com/zenlm/zq/internal/compute/asmgen/stock"
 	. "github.com/zenlm/zq/internal/compute/asmgen/x86"
 	"github.com/zenlm/zq/internal/compute/matmul/panel"
 	"github.com/zenlm/zq/internal/compute/quantblock"
@@ -25,6 +26,8 @@ var (
 	}
 	integerTiles = map[Level][]tile{AVX2: {{4, 1}, {1, 4}}, AVX512: {{2, 1}, {2, 2}, {2, 4}, {2, 8}}}
 	wideTiles    = map[Level]tile{AVX2: {1, 4}, AVX512: {2, 6}}
+	// int16WideTile is for the formats that need a register less for each cell: see staysInt16.
+	int16WideTile = tile{2, 3}
 )
 
 func tiles(shapes []tile, write func(tile) string) (all []listing.Tile) {
@@ -34,26 +37,51 @@ func tiles(shapes []tile, write func(tile) string) (all []listing.Tile) {
 	return all
 }
 
+// storedKernels writes those that read GGUF's layouts. They are bound by loads and by memory, so AVX2 serves both levels.
+func storedKernels() map[gguf.Type]listing.Stored {
+	all := map[gguf.Type]listing.Stored{}
+	for _, t := range listing.FloatTypes {
+		all[t] = listing.Stored{Transpose: transposer(t)}
+	}
+	for _, format := range quantblock.Readable() {
+		all[format.Type] = listing.Stored{Transpose: transposer(format.Type)}
+		if stock.IsCodebook(format) {
+			c := newCodebookFormat(format)
+			all[format.Type] = listing.Stored{Expand: c.expander(), Narrow: c.narrower(), Direct: c.direct()}
+		}
+	}
+	return all
+}
+
 func main() {
 	// One instruction set serves both levels for the inputs, which are a small part of the work.
 	quantizers := map[gguf.Type]string{}
 	for _, format := range quantblock.Readable() {
-		quantizers[format.Type] = quantizer(format.Type, panel.Of(format.Grid))
+		quantizers[format.Type] = quantizer(format.Type, panel.Of(format.Grid), false)
 	}
+	stored := storedKernels()
 	var levels []listing.Level
 	for _, level := range Levels {
 		l := listing.Level{Name: level.Name}
 		for _, t := range listing.FloatTypes {
 			product := func(shape tile) string { return floatProduct(level, t, shape) }
-			l.Formats = append(l.Formats, listing.Kernels{Type: t, Tiles: tiles(floatTiles[level], product)})
+			k := listing.Kernels{Type: t, Tiles: tiles(floatTiles[level], product), Stored: stored[t]}
+			l.Formats = append(l.Formats, k)
 		}
 		for _, format := range quantblock.Readable() {
 			t, layout := format.Type, panel.Of(format.Grid)
-			k := listing.Kernels{Type: t, Quantize: quantizers[t]}
+			k := listing.Kernels{Type: t, Quantize: quantizers[t], Stored: stored[t]}
+			shape := wideTiles[level]
+			if staysInt16(level, layout) {
+				shape = int16WideTile
+				if layout.Sums == panel.Offsets {
+					k.Quantize = quantizer(t, layout, true)
+				}
+			}
 			k.Tiles = tiles(integerTiles[level], func(shape tile) string {
 				return integerProduct(level, t, layout, shape, false)
 			})
-			if shape := wideTiles[level]; layout.Bits < 8 {
+			if layout.Bits < 8 {
 				k.Wide = listing.Tile{Tokens: shape.tokens, Name: integerProduct(level, t, layout, shape, true)}
 				k.Widen = widener(level, t, layout)
 			}
@@ -63,6 +91,7 @@ func main() {
 	}
 	paired := listing.Kernels{Tiles: tiles(floatTiles[AVX512], pairProduct), Quantize: pairer()}
 	int16s := listing.Kernels{Tiles: tiles(floatTiles[AVX2], int16Product)}
+	paired.Stored, int16s.Stored = stored[gguf.F32], stored[gguf.F32]
 	Generate()
 	WriteTable(*table, "package matmul\n"+listing.Imports+listing.Source(levels, paired, int16s))
 }

@@ -11,9 +11,14 @@ import (
 	"github.com/zenlm/zq/internal/compute/matmul/panel"
 )
 
-// quantizer rounds one token's input to a layout's input blocks, stride bytes apart.
-func quantizer(t gguf.Type, layout panel.Layout) string {
-	k, name := AVX2.Begin("quantize"+listing.Title(t), "func(dst *byte, x *float32, blocks, stride int)")
+// quantizer rounds one token's input to a layout's input blocks, stride bytes apart. With int16Offsets, a group's
+// offset is two: that of the first two columns of its steps, and that of the other two.
+func quantizer(t gguf.Type, layout panel.Layout, int16Offsets bool) string {
+	kind := "quantize"
+	if int16Offsets {
+		kind = "quantizeInt16"
+	}
+	k, name := AVX2.Begin(kind+listing.Title(t), "func(dst *byte, x *float32, blocks, stride int)")
 	dst, x, stride := Integer("dst"), Integer("x"), Integer("stride")
 	largest, scale, inverse, spare := k.Vector(), k.Vector(), k.Vector(), k.Vector()
 	v := k.Vectors(4)
@@ -43,7 +48,7 @@ func quantizer(t gguf.Type, layout panel.Layout) string {
 			VMOVUPS(Words(0, 4, 1, 5, 2, 6, 3, 7), spare) // packing works within each half
 			VPERMD(v[0], spare, v[0])
 			VMOVUPS(v[0], At(dst, panel.Unit*unit))
-			storeSums(layout, unit, At(dst, layout.SumsAt), v[0], scale, spare)
+			storeSums(layout, int16Offsets, unit, At(dst, layout.SumsAt), v[0], scale, spare)
 		}
 		Advance(4*layout.Size, x)
 		ADDQ(stride, dst)
@@ -53,19 +58,23 @@ func quantizer(t gguf.Type, layout panel.Layout) string {
 }
 
 // storeSums writes the sums of the groups in one unit's codes.
-func storeSums(layout panel.Layout, unit int, at Mem, codes, scale, spare reg.VecPhysical) {
+func storeSums(layout panel.Layout, int16Offsets bool, unit int, at Mem, codes, scale, spare reg.VecPhysical) {
 	VMOVUPS(Words(0x01010101), spare)
 	VPMADDUBSW(codes, spare, codes)
 	factor := uint32(1)
 	if layout.Sums == panel.Offsets {
 		factor = uint32(uint16(-layout.Bias))
 	}
-	VPMADDWD(Words(factor<<16|factor), codes, codes)
-	FoldQuarters(VPADDD, codes, spare)
+	multiply, add := VPMADDWD, VPADDD
+	if int16Offsets {
+		multiply, add = VPMULLW, VPADDW
+	}
+	multiply(Words(factor<<16|factor), codes, codes)
+	FoldQuarters(add, codes, spare)
 	VEXTRACTI128(U8(1), codes, spare.AsX())
 	sums := []reg.Register{codes.AsX(), spare.AsX()}
 	if layout.Group == panel.Unit {
-		VPADDD(sums[1], sums[0], sums[0])
+		add(sums[1], sums[0], sums[0])
 		sums = sums[:1]
 	}
 	for i, sum := range sums {

@@ -54,9 +54,12 @@ func newUnpacker(k *Kernel, layout panel.Layout, vectors int) *unpacker {
 	return u
 }
 
-func (u *unpacker) tableWords() Mem {
+func (u *unpacker) tableWords() Mem { return byteWords(u.table) }
+
+// byteWords returns a table for a byte shuffle.
+func byteWords(table []byte) Mem {
 	var words [4]uint32
-	for code, value := range u.table {
+	for code, value := range table {
 		words[code/4] |= uint32(value) << (code % 4 * 8)
 	}
 	return Words(words[:]...)
@@ -83,6 +86,19 @@ func (u *unpacker) load(p place, at Mem, spare reg.VecPhysical) reg.VecPhysical 
 	return kept.register
 }
 
+// shifted returns v with its 32-bit lanes moved left, or right if by is negative: in dst, unless by is 0.
+func shifted(v, dst reg.VecPhysical, by int) reg.VecPhysical {
+	switch {
+	case by > 0:
+		VPSLLD(U8(by), v, dst)
+	case by < 0:
+		VPSRLD(U8(-by), v, dst)
+	default:
+		return v
+	}
+	return dst
+}
+
 // unpack assembles one step's codes for a vector of rows in dst, from the unit at the
 // given address, and looks them up in the table if there is one.
 func (u *unpacker) unpack(fields []panel.Field, vector int, unit Mem, dst, spare reg.VecPhysical) {
@@ -92,13 +108,7 @@ func (u *unpacker) unpack(fields []panel.Field, vector int, unit Mem, dst, spare
 			part = dst
 		}
 		bits := u.load(place{field.Place, vector}, unit.Offset(field.Offset), part)
-		if shift := field.Shift - field.Place; shift > 0 {
-			VPSRLD(U8(shift), bits, part)
-			bits = part
-		} else if shift < 0 {
-			VPSLLD(U8(-shift), bits, part)
-			bits = part
-		}
+		bits = shifted(bits, part, field.Place-field.Shift)
 		switch mask := u.constant(Words(field.Mask)); {
 		case field.Bits == 8:
 		case i == 0:
@@ -121,6 +131,15 @@ func (u *unpacker) unpack(fields []panel.Field, vector int, unit Mem, dst, spare
 	VPSHUFB(dst, table, dst)
 }
 
+// copyHeader copies what comes before a block's codes, and moves both pointers past it.
+func copyHeader(k *Kernel, layout panel.Layout, dst, src reg.Register, v reg.VecPhysical) {
+	for at := 0; at < layout.CodesAt; at += k.Bytes() {
+		VMOVUPS(At(src, at), v)
+		VMOVUPS(v, At(dst, at))
+	}
+	Advance(layout.CodesAt, src, dst)
+}
+
 // widener copies blocks from a layout to its Wide form.
 func widener(level Level, t gguf.Type, layout panel.Layout) string {
 	k, name := level.Begin("widen"+listing.Title(t), "func(dst, src *byte, blocks int)")
@@ -129,11 +148,7 @@ func widener(level Level, t gguf.Type, layout panel.Layout) string {
 	u := newUnpacker(k, layout, panel.VectorBytes/k.Bytes())
 	k.Loop(Integer("blocks"), 1, func() {
 		prefetch(At(src, panel.Ahead), layout.CodesAt)
-		for at := 0; at < layout.CodesAt; at += k.Bytes() {
-			VMOVUPS(At(src, at), v)
-			VMOVUPS(v, At(dst, at))
-		}
-		Advance(layout.CodesAt, src, dst)
+		copyHeader(k, layout, dst, src, v)
 		k.Repeat(layout.Size/panel.Unit, func() {
 			prefetch(At(src, panel.Ahead), layout.UnitBytes)
 			for step, fields := range layout.Fields() {

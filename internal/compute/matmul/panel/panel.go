@@ -8,6 +8,7 @@
 package panel
 
 import (
+	"encoding/binary"
 	"math"
 
 	"github.com/zenlm/zq/internal/compute/quantblock"
@@ -25,6 +26,8 @@ const (
 	VectorBytes = 4 * Rows
 	// Ahead is how many bytes in advance to ask for weights that stream from memory.
 	Ahead = 2048
+	// Strip is the number of rows that the kernels for stored blocks take together.
+	Strip = 8
 	// LeastInput is the smallest magnitude that an input block is scaled to.
 	LeastInput = 1e-30
 	// ScaledColumnBytes is the size of a column of type I8, which holds attention's
@@ -142,4 +145,35 @@ func (l Layout) Fields() (steps [Steps][]Field) {
 		}
 	}
 	return steps
+}
+
+// Put writes one row of a block, whose codes must still be zero there. steps is what Fields returns.
+func (l *Layout) Put(dst []byte, row int, b *quantblock.Block, steps *[Steps][]Field) {
+	binary.LittleEndian.PutUint16(dst[2*row:], b.D)
+	if l.HasMin {
+		binary.LittleEndian.PutUint16(dst[l.DMinAt+2*row:], b.DMin)
+	}
+	if l.Size > l.Group {
+		for g := range l.Groups() {
+			if l.Nibbles {
+				dst[l.MinAt(g, row)] = uint8(b.Scales[g]) | b.Mins[g]<<4
+				continue
+			}
+			dst[l.ScaleAt(g, row)] = uint8(b.Scales[g])
+			if l.HasMin {
+				dst[l.MinAt(g, row)] = b.Mins[g]
+			}
+		}
+	}
+	for unit := range l.Size / Unit {
+		codes, vectors := (*[Unit]byte)(b.Codes[unit*Unit:]), dst[l.CodesAt+unit*l.UnitBytes+4*row:]
+		for step, fields := range steps {
+			four := binary.LittleEndian.Uint32(codes[4*step:])
+			for _, field := range fields {
+				lane := vectors[field.Offset:][:4]
+				bits := four & field.Mask >> (field.Place & 7) << (field.Shift & 7)
+				binary.LittleEndian.PutUint32(lane, binary.LittleEndian.Uint32(lane)|bits)
+			}
+		}
+	}
 }
