@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -102,6 +103,7 @@ func (r *runner) arguments(kind dialect, row *Row) []string {
 	add(!row.usualCache && kind == zqBench, "--kv-type", row.KeyType)
 	add(kind == zqBench && simd.Current() != slices.Max(simd.Levels()), "--kernels", simd.Current().String())
 	add(kind == zqBench, gpu.Flags(r.Settings)...)
+	add(kind == zqBench && !strings.EqualFold(cmp.Or(r.Repack, "auto"), "auto"), "--repack="+r.Repack)
 	add(kind == zqBench && r.TokenizerPre != "", "--tokenizer-pre="+r.TokenizerPre)
 	return all
 }

@@ -24,6 +24,9 @@ type Settings struct {
 	// Engine is "zq", "llama", or "auto" (or "") for zq's own wherever that can run the model
 	// on the device. Only a build with the tag llama has the second.
 	Engine string
+	// Repack says which of a running model's weights leave the mapped file for the kernels' layout, where
+	// memory allows: "auto" (or "") all, "lean" only those that do not grow by it, or "never".
+	Repack string
 	// Hub says where hub ids are downloaded from and kept.
 	Hub Hub
 	// TokenizerPre names llama.cpp's split rule (tokenizer.ggml.pre) for a

@@ -27,6 +27,7 @@ type globalFlags struct {
 	CPUOffload   bool         `name:"cpu-offload" help:"Leave on the CPU the blocks that a GPU has no room for, as --device auto does."`
 	DeviceMap    []string     `placeholder:"CARD[:BLOCKS]" help:"Split the blocks over several GPUs: auto, 0,1 or 0:20,1:12."`
 	Kernels      string       `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
+	Repack       string       `default:"auto" help:"Which weights leave the mapped file for a faster layout, where memory allows: auto, lean (not those that grow, as the IQ types do) or never."`
 	TokenizerPre string       `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
 	NoMTP        bool         `name:"no-mtp" help:"Leave out the model's head for multi-token prediction."`
 	Lora         []string     `sep:"none" placeholder:"DIR[:SCALE]" help:"Merge a LoRA adapter into the model: from PEFT or MLX, or a GGUF. May be repeated."`
@@ -64,7 +65,7 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, hub.ExpandHome(g.CacheDir), s.Hub.CacheDir)
 	s.Device, s.GPULayers, s.CPUOffload, s.DeviceMap = g.Device, g.GPULayers, g.CPUOffload, g.DeviceMap
-	s.Engine = g.Engine
+	s.Engine, s.Repack = g.Engine, g.Repack
 	if g.Backend != "" {
 		s.Device = strings.Replace(strings.ToLower(g.Backend), "mlx", "metal", 1)
 		// One may be the more exact, as in --backend cuda --device cuda:1.

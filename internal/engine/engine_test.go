@@ -169,6 +169,7 @@ func TestATokenAllocatesNothing(t *testing.T) {
 	}
 	session, tokens := must(open(t, quantized(t, dir, gguf.Q4_0), 2).NewSession(t.Context())), randomTokens(300)
 	must(session.Next(t.Context(), tokens))
+	testenv.Must(t, session.model.Settle())
 	end := 270
 	if count := testing.AllocsPerRun(20, func() {
 		end++

@@ -113,6 +113,13 @@ func New(ctx context.Context, src *source.Model, settings job.Settings) (*Model,
 		return nil, err
 	}
 	m := &Model{Source: src, Spec: choice.Spec, CacheType: gguf.F32}
+	m.Repack, err = weights.ParseRepack(settings.Repack)
+	if err != nil {
+		return nil, err
+	}
+	if choice.Engine == Llama && m.Repack != weights.RepackAuto {
+		return nil, usageerr.Errorf("--repack is for zq's own engine, and llama.cpp runs this model: leave it out")
+	}
 	// A float model is a reference, so nothing of it is rounded. A quantized one
 	// keeps keys and values as llama.cpp does.
 	if m.Quantized() {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/testkit/testenv"
 	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
@@ -19,6 +20,7 @@ func TestUnusualBlocksDoNotDependOnThreadsOrBatch(t *testing.T) {
 				t.Errorf("%s: the logits after %d tokens differ from the sweep's", architecture, end)
 			}
 		}
+		testenv.Must(t, session.model.Settle())
 		end := 270
 		if count := testing.AllocsPerRun(20, func() {
 			end++

@@ -110,7 +110,7 @@ func (h *Host) fill(m *loaded) error {
 		return err
 	}
 	m.session = sync.OnceValues(func() (*engine.Session, error) { return m.engine.NewSession(h.life) })
-	err = h.reserve(m.entry, weightBytes(src))
+	err = h.reserve(m.entry, h.weightBytes(src))
 	if err == nil {
 		_, err = m.session()
 	}
@@ -126,7 +126,7 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		Variant: scheduler.Variant{Label: m.entry.name}, Concurrent: o.Concurrent, BatchTokens: o.BatchTokens,
 		Disk: h.disk, DraftTokens: o.DraftTokens, Turn: &h.turn, Log: o.Log,
 	}
-	weights := weightBytes(src) + m.variantBytes()
+	weights := h.weightBytes(src) + m.variantBytes()
 	if o.Draft == OwnDraft && h.isFirst(m.entry) {
 		if err := m.engine.UseDraft(); err != nil {
 			return fmt.Errorf("--draft %s: %w", OwnDraft, err)
@@ -137,7 +137,7 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		if err != nil {
 			return err
 		}
-		weights += weightBytes(draft.Source)
+		weights += h.weightBytes(draft.Source)
 		plan.NewDrafter = func(ctx context.Context) (scheduler.Drafter, error) { return draft.NewSession(ctx) }
 	}
 	// Recurrent states have a budget of their own, so the pool sees them as weights.

@@ -36,8 +36,9 @@ func MemoryLimit() int64 {
 func (h *Host) modelShare() int64 { return h.limit / 8 * 5 }
 
 // weightBytes is what the matrices take, with a tenth for the buffers.
-func weightBytes(src *source.Model) int64 {
-	bytes := weights.RepackAuto.Bytes(src)
+func (h *Host) weightBytes(src *source.Model) int64 {
+	repack, _ := weights.ParseRepack(h.options.Repack) // the engine reports a wrong one
+	bytes := repack.Bytes(src)
 	return bytes + bytes/10
 }
 
