@@ -33,7 +33,7 @@ linters:
             - "!$test"
             - *commands
             - *reports
-            - &serving "!${base-path}/{zq.go,{bench,serve,internal/server,internal/quant/onload}/**}"
+            - &serving "!${base-path}/{*.go,{bench,serve,internal/server,internal/quant/onload}/**}"
           deny:
             - { pkg: github.com/zenlm/zq$, desc: *up }
             - { pkg: github.com/zenlm/zq/bench, desc: *up }

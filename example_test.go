@@ -52,3 +52,21 @@ func ExampleModel_Embed() {
 	}
 	fmt.Println(len(vector))
 }
+
+func ExampleModel_Complete() {
+	ctx := context.Background()
+	model, err := zq.Open(ctx, "HuggingFaceTB/SmolLM2-135M-Instruct", zq.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = model.Close() }()
+	schema := `{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}`
+	answer, err := model.Complete(ctx, zq.Request{
+		Turns:           []zq.Turn{{Role: "user", Content: "Name the capital of France, as JSON."}},
+		GenerateOptions: zq.GenerateOptions{Schema: []byte(schema), MaxTokens: 32},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(answer.Content, answer.FinishReason, answer.Usage.OutputTokens)
+}

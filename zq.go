@@ -1,4 +1,4 @@
-// Package zq runs a language model in the calling process: it generates, chats and embeds.
+// Package zq runs a language model in the calling process: it generates, chats, calls tools, embeds and ranks.
 // The jobs that make and measure models are in the packages convert, imatrix, quantize, eval,
 // bench and release, and a server for many clients is in serve.
 package zq
@@ -6,6 +6,7 @@ package zq
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -16,7 +17,6 @@ import (
 	"github.com/zenlm/zq/internal/decode/reply"
 	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
-	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/quant/onload"
 	"github.com/zenlm/zq/internal/text/prompt"
 	"github.com/zenlm/zq/job"
@@ -35,7 +35,7 @@ type Options struct {
 	Context int
 	// KVType is "f32", "f16" or "q8_0"; "" means f16 for a quantized model, and else f32.
 	KVType string
-	// Truncate makes Embed cut a text that is longer than the model reads. Otherwise that is an error.
+	// Truncate makes Embed and Rerank cut a text that is longer than the model reads. Otherwise that is an error.
 	Truncate bool
 }
 
@@ -50,6 +50,8 @@ type GenerateOptions struct {
 	Seed *uint64
 	// Stop are texts that end the answer, and are left out of it.
 	Stop []string
+	// Schema, if not nil, is a JSON Schema. An answer that is not cut short is then JSON that fits it.
+	Schema json.RawMessage
 	// Raw makes Generate continue the prompt as it is, without the chat template.
 	Raw bool
 	// ModelSampling takes each setting that is left at zero from the model's general.sampling keys, and else from
@@ -69,6 +71,8 @@ type Model struct {
 	turn    chan struct{} // full while a call uses the fields below
 	engine  *engine.Model // nil once closed
 	options reply.Options
+	// language never changes, so it needs no turn.
+	language *prompt.Language
 	// A model has one of these. idle holds the cache of the last answer, and is nil while that is in use.
 	idle       *reply.Conversation
 	summarizer *reply.Summarizer
@@ -105,6 +109,11 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
+	if m.summarizer != nil {
+		m.language = m.summarizer.Language
+	} else {
+		m.language = m.idle.Language()
+	}
 	return m, nil
 }
 
@@ -138,74 +147,85 @@ func (m *Model) leave() { <-m.turn }
 // Generate answers a prompt, as a user's turn if the model has a chat template. The pieces are
 // whole characters. An error is the last value. Leaving the loop stops the work.
 func (m *Model) Generate(ctx context.Context, prompt string, o GenerateOptions) iter.Seq2[string, error] {
-	return m.pieces(ctx, o, func(c *reply.Conversation, emit reply.Emit) (reply.Reply, error) {
+	return m.pieces(ctx, o, func(c *reply.Conversation) (decode.Request, error) {
 		if o.Raw || !c.Chats() {
-			return c.Continue(ctx, prompt, emit)
+			return decode.Request{Prompts: []decode.Prompt{{Text: prompt}}}, nil
 		}
-		return c.Answer(ctx, []decode.Message{{Role: "user", Content: prompt}}, emit)
+		return decode.Request{Messages: []decode.Message{{Role: "user", Content: prompt}}}, nil
 	})
 }
 
 // Chat is Generate for the assistant's turn after some messages. Pass all of them each time:
-// only what follows the part shared with the last call is computed.
+// only what follows the part shared with the last call is computed. Complete also takes tools.
 func (m *Model) Chat(ctx context.Context, messages []Message, o GenerateOptions) iter.Seq2[string, error] {
 	var turns []decode.Message
 	for _, message := range messages {
 		turns = append(turns, decode.Message{Role: message.Role, Content: message.Content})
 	}
-	return m.pieces(ctx, o, func(c *reply.Conversation, emit reply.Emit) (reply.Reply, error) {
+	return m.pieces(ctx, o, func(*reply.Conversation) (r decode.Request, err error) {
 		if len(turns) == 0 || o.Raw {
-			return reply.Reply{}, usageerr.Errorf("a chat takes at least one message, and cannot be raw")
+			return r, usageerr.Errorf("a chat takes at least one message, and cannot be raw")
 		}
 		for i, turn := range turns {
 			if !slices.Contains([]string{"system", "user", "assistant"}, turn.Role) {
-				return reply.Reply{}, usageerr.Errorf("message %d has the role %q: give system, user or assistant",
-					i+1, turn.Role)
+				return r, usageerr.Errorf("message %d has the role %q: give system, user or assistant", i+1, turn.Role)
 			}
 		}
-		return c.Answer(ctx, turns, emit)
+		return decode.Request{Messages: turns}, nil
 	})
 }
 
-type speech func(c *reply.Conversation, emit reply.Emit) (reply.Reply, error)
+// question returns a request's prompt or messages, which may depend on whether the model chats.
+type question func(*reply.Conversation) (decode.Request, error)
 
 var errLeft = errors.New("the caller left the loop")
 
-func (m *Model) pieces(ctx context.Context, o GenerateOptions, speak speech) iter.Seq2[string, error] {
+func (m *Model) pieces(ctx context.Context, o GenerateOptions, ask question) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		if err := m.answer(ctx, o, speak, yield); err != nil && !errors.Is(err, errLeft) {
+		if _, err := m.answer(ctx, o, ask, yield); err != nil && !errors.Is(err, errLeft) {
 			yield("", err)
 		}
 	}
 }
 
-func (m *Model) answer(ctx context.Context, o GenerateOptions, speak speech, yield func(string, error) bool) error {
+func (m *Model) answer(
+	ctx context.Context, o GenerateOptions, ask question, yield func(string, error) bool,
+) (whole reply.Reply, err error) {
 	sampling := sample.Plain{
 		Temperature: o.Temperature, TopK: o.TopK, TopP: o.TopP, MinP: o.MinP, RepeatPenalty: o.RepeatPenalty,
 		Seed: o.Seed, ModelSampling: o.ModelSampling,
 	}.Settings()
-	err := sampling.Check()
-	if err := cmp.Or(usageerr.Mark(err), usageerr.NotNegative("the limit of tokens", o.MaxTokens)); err != nil {
-		return err
+	err = cmp.Or(usageerr.Mark(sampling.Check()), usageerr.NotNegative("the limit of tokens", o.MaxTokens))
+	if err != nil {
+		return whole, err
 	}
 	if err := m.enter(ctx); err != nil {
-		return err
+		return whole, err
 	}
 	defer m.leave()
 	if m.summarizer != nil {
-		return fmt.Errorf("%s embeds or ranks texts, and generates none: use a language model", m.engine.Source.Name)
+		return whole, fmt.Errorf("%s embeds or ranks texts, and generates none: use a language model",
+			m.engine.Source.Name)
 	}
 	c := m.idle
 	m.idle = nil
 	if c == nil {
 		c, err = reply.Start(ctx, m.engine, m.options)
 		if err != nil {
-			return err
+			return whole, err
 		}
 	}
 	defer m.keep(c)
+	request, err := ask(c)
+	if err == nil && o.Schema != nil {
+		request.ConstraintField = "the schema"
+		request.Schema, err = parseSchema(request.ConstraintField, o.Schema)
+	}
+	if err != nil {
+		return whole, err
+	}
 	c.Sampling, c.MaxTokens, c.Stop, c.RawReasoning = sampling, o.MaxTokens, o.Stop, o.RawReasoning
-	_, err = speak(c, func(piece reply.Piece) error {
+	return c.Ask(ctx, request, func(piece reply.Piece) error {
 		wanted := m.aside(func() bool {
 			if piece.Reasoning != "" && o.OnReasoning != nil {
 				o.OnReasoning(piece.Reasoning)
@@ -219,7 +239,6 @@ func (m *Model) answer(ctx context.Context, o GenerateOptions, speak speech, yie
 		}
 		return ctx.Err()
 	})
-	return err
 }
 
 // aside releases the model while the caller's code runs, since that code may itself use the model.
@@ -236,21 +255,4 @@ func (m *Model) keep(c *reply.Conversation) {
 		m.idle.Close()
 	}
 	m.idle = c
-}
-
-// Embed returns a text's embedding, of length 1. It needs an embedding model.
-func (m *Model) Embed(ctx context.Context, text string) ([]float32, error) {
-	if err := m.enter(ctx); err != nil {
-		return nil, err
-	}
-	defer m.leave()
-	if m.summarizer == nil || m.engine.Spec.Pooling == arch.Rank {
-		return nil, fmt.Errorf("%s is not an embedding model: use one such as sentence-transformers/all-MiniLM-L6-v2",
-			m.engine.Source.Name)
-	}
-	result, err := m.summarizer.Embed(ctx, text)
-	if _, tooLong := errors.AsType[*prompt.TooLongError](err); tooLong {
-		return nil, fmt.Errorf("%w: shorten or split it, or open the model with the option to truncate", err)
-	}
-	return slices.Clone(result.Embedding), err
 }

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/text/chat"
+	"github.com/zenlm/zq/internal/text/prompt"
 	"github.com/zenlm/zq/job"
 )
 
@@ -41,9 +43,18 @@ type Reply struct {
 	// Tokens are those of both, without the stop token.
 	Tokens       []int32 `json:"tokens"`
 	PromptTokens int     `json:"prompt_tokens"`
-	// FinishReason is "stop" for a stop token or text, and "length" for a limit.
-	FinishReason string `json:"finish_reason"`
+	// FinishReason is "stop" for a stop token or text, and "length" for a limit. With tools it may
+	// be "tool_calls", and after ErrStopped it is "interrupted".
+	FinishReason string        `json:"finish_reason"`
+	Calls        []decode.Call `json:"-"`
+	// Usage has the counts, and the PromptTime and OutputTime.
+	Usage decode.Usage `json:"-"`
 }
+
+// ErrStopped, as the cause of a context's end, ends a reply without an error, and keeps what it has so far.
+var ErrStopped = errors.New("the answer was stopped")
+
+const interrupted = "interrupted"
 
 // Piece is the next of a reply. It has at most one of its fields, and neither for a token that is no text yet.
 type Piece struct{ Text, Reasoning string }
@@ -122,14 +133,18 @@ func (c *Conversation) Close() { c.session.Clear() }
 // Chats reports whether there is a chat template in use.
 func (c *Conversation) Chats() bool { return c.chats }
 
-// Say answers text. Raw texts have no history. After an error the history is as it was.
+// Language returns the model's tokenizer and template.
+func (c *Conversation) Language() *prompt.Language { return c.decoder.Language }
+
+// Say answers text. Raw texts have no history. After an error the history is as it was, and so
+// it is after a stop that came before any text.
 func (c *Conversation) Say(ctx context.Context, text string, emit Emit) (Reply, error) {
 	if !c.chats {
 		return c.Continue(ctx, text, emit)
 	}
 	messages := append(slices.Clip(c.history), decode.Message{Role: "user", Content: text})
 	reply, err := c.Answer(ctx, messages, emit)
-	if err == nil {
+	if err == nil && (reply.FinishReason != interrupted || reply.Text != "") {
 		c.history = append(messages, decode.Message{Role: "assistant", Content: reply.Text, Reasoning: reply.Reasoning})
 	}
 	return reply, err
@@ -137,15 +152,12 @@ func (c *Conversation) Say(ctx context.Context, text string, emit Emit) (Reply, 
 
 // Continue goes on from text as it is, apart from the history.
 func (c *Conversation) Continue(ctx context.Context, text string, emit Emit) (Reply, error) {
-	return c.generate(ctx, decode.Request{Prompts: []decode.Prompt{{Text: text}}}, emit)
+	return c.Ask(ctx, decode.Request{Prompts: []decode.Prompt{{Text: text}}}, emit)
 }
 
 // Answer takes the next turn after messages, apart from the history.
 func (c *Conversation) Answer(ctx context.Context, messages []decode.Message, emit Emit) (Reply, error) {
-	if !c.chats {
-		return Reply{}, fmt.Errorf("%w: give it a text to continue", chat.ErrNoTemplate)
-	}
-	return c.generate(ctx, decode.Request{Messages: messages}, emit)
+	return c.Ask(ctx, decode.Request{Messages: messages}, emit)
 }
 
 // Logits returns those of the token after text. They stay valid until the next call.
@@ -159,7 +171,11 @@ func (c *Conversation) Logits(ctx context.Context, text string) ([]float32, erro
 	return c.source.Next(ctx, prompt)
 }
 
-func (c *Conversation) generate(ctx context.Context, r decode.Request, emit Emit) (Reply, error) {
+// Ask answers a request under the conversation's options, apart from the history.
+func (c *Conversation) Ask(ctx context.Context, r decode.Request, emit Emit) (Reply, error) {
+	if r.Prompts == nil && !c.chats {
+		return Reply{}, fmt.Errorf("%w: give it a text to continue", chat.ErrNoTemplate)
+	}
 	r.Sampling, r.Defaults = c.Sampling, sample.LlamaDefaults()
 	r.MaxTokens, r.Stop, r.RawReasoning, r.ReturnTokens = c.MaxTokens, c.Stop, c.RawReasoning, true
 	plan, err := c.decoder.Plan(ctx, r, c.Context)
@@ -170,15 +186,28 @@ func (c *Conversation) generate(ctx context.Context, r decode.Request, emit Emit
 		return Reply{}, err
 	}
 	tokens := []int32{}
-	whole, err := plan.Run(ctx, c.source, func(e decode.Event) error {
+	var joined decode.Joiner // Run returns nothing of an answer that is stopped
+	var promptTime time.Duration
+	began := time.Now()
+	_, err = plan.Run(ctx, c.source, func(e decode.Event) error {
+		joined.Add(e)
+		if promptTime == 0 {
+			promptTime = time.Since(began)
+		}
 		if e.Finish != "" {
 			return nil
 		}
 		tokens = append(tokens, e.Tokens...)
 		return emit(Piece{Text: e.Content, Reasoning: e.Reasoning})
 	})
+	whole := joined.Answer()
+	if err != nil && errors.Is(context.Cause(ctx), ErrStopped) {
+		whole.Finish, err = interrupted, nil
+		whole.Usage = decode.Usage{Prompt: len(plan.Tokens[0]), Output: len(tokens)}
+	}
+	whole.Usage.PromptTime, whole.Usage.OutputTime = promptTime, time.Since(began)-promptTime
 	return Reply{
-		Text: whole.Content, Reasoning: whole.Reasoning, Tokens: tokens,
-		PromptTokens: whole.Usage.Prompt, FinishReason: string(whole.Finish),
+		Text: whole.Content, Reasoning: whole.Reasoning, Tokens: tokens, PromptTokens: whole.Usage.Prompt,
+		FinishReason: string(whole.Finish), Calls: whole.Calls, Usage: whole.Usage,
 	}, err
 }

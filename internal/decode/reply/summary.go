@@ -3,6 +3,7 @@ package reply
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/text/prompt"
@@ -11,9 +12,10 @@ import (
 
 // Summarizer runs a model that embeds or ranks.
 type Summarizer struct {
-	model   *engine.Model
-	inputs  *prompt.Inputs
-	session *engine.Session
+	Language *prompt.Language
+	model    *engine.Model
+	inputs   *prompt.Inputs
+	session  *engine.Session
 }
 
 // SummaryOptions says how long a Summarizer's inputs may be.
@@ -65,17 +67,37 @@ func NewSummarizer(ctx context.Context, m *engine.Model, o SummaryOptions) (*Sum
 	if err != nil {
 		return nil, err
 	}
-	return &Summarizer{model: m, inputs: inputs, session: session}, nil
+	return &Summarizer{Language: l, model: m, inputs: inputs, session: session}, nil
 }
 
 // Embed takes the text as plain.
 func (s *Summarizer) Embed(ctx context.Context, text string) (Embedded, error) {
-	tokens, err := s.inputs.Text(text)
+	all, err := s.EmbedAll(ctx, []string{text})
 	if err != nil {
-		return Embedded{}, fmt.Errorf("the text: %w", err)
+		return Embedded{}, err
 	}
-	embedding, err := s.session.Summarize(ctx, tokens)
-	return Embedded{embedding, len(tokens)}, err
+	return all[0], nil
+}
+
+// EmbedAll checks all the texts before it runs any.
+func (s *Summarizer) EmbedAll(ctx context.Context, texts []string) (all []Embedded, err error) {
+	inputs := make([][]int32, len(texts))
+	for i, text := range texts {
+		inputs[i], err = s.inputs.Text(text)
+		if err != nil && len(texts) == 1 {
+			return nil, fmt.Errorf("the text: %w", err)
+		} else if err != nil {
+			return nil, fmt.Errorf("text %d: %w", i+1, err)
+		}
+	}
+	for _, tokens := range inputs {
+		embedding, err := s.session.Summarize(ctx, tokens)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, Embedded{slices.Clone(embedding), len(tokens)})
+	}
+	return all, nil
 }
 
 // Rank scores documents for a query.
