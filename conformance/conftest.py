@@ -2,13 +2,17 @@
 
 import functools
 import os
+import shutil
 from pathlib import Path
 
 import huggingface_hub
 import pytest
+from playwright.sync_api import sync_playwright
 
 import checkpoints
 from programs import ROOT, Llama, Probe, Zq, run
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="session")
@@ -74,3 +78,12 @@ def outside_texts():
     if not files:
         pytest.skip("text/ is outside data and is not here: set ZQ_TEST_DATA to the folder that holds it")
     return files
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if not chromium:
+        pytest.skip("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)

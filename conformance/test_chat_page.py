@@ -4,13 +4,12 @@ import http.server
 import json
 import queue
 import random
-import shutil
 import socket
 import threading
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import checkpoints
 from checkpoints import EMBEDDER
@@ -24,7 +23,6 @@ TEMPLATE = (
     "{% if 'for ever' in messages[-1].content %}@more{% else %}@go{% endif %}"
 )
 SCRIPTS = [["@go", "Hello ", "**there**."], ["@more", *(f"tick{i} " for i in range(12))]]
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 DROP, END = object(), object()
 
 expect.set_options(timeout=30_000)
@@ -83,15 +81,6 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if step is END:
             self.wfile.write(b"0\r\n\r\n")
         self.connection.shutdown(socket.SHUT_RDWR)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if not chromium:
-        pytest.skip("chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture(scope="module")

@@ -66,6 +66,9 @@ func (o Options) gates() (set []gate) {
 	return set
 }
 
+// HasLimits reports whether a gate limits one of the figures.
+func (o Options) HasLimits() bool { return o.gates() != nil }
+
 func (g gate) isMaximum() bool { return strings.HasPrefix(g.flag, "--max") }
 
 func (o Options) validateGates() error {

@@ -10,12 +10,13 @@ import (
 // nil for a single chunk. What needs a base is nil without one.
 type Row struct {
 	Model string `json:"model"`
-	// Bytes is the size of its tensors.
-	Bytes   int64  `json:"bytes"`
-	Base    string `json:"base,omitempty"`
-	Text    string `json:"text"`
-	Context int    `json:"ctx"`
-	Chunks  int    `json:"chunks"`
+	// Bytes is the size of its tensors, and FileBytes that of the files that it is read from.
+	Bytes     int64  `json:"bytes"`
+	FileBytes int64  `json:"file_bytes,omitempty"`
+	Base      string `json:"base,omitempty"`
+	Text      string `json:"text"`
+	Context   int    `json:"ctx"`
+	Chunks    int    `json:"chunks"`
 	// Tokens is the number scored: the second half of each chunk, or with Chats the assistant's turns.
 	Chats     bool     `json:"chats"`
 	Tokens    int      `json:"tokens"`

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"reflect"
 	"slices"
 
@@ -130,6 +131,11 @@ func (r *evaluation) scoreText(ctx context.Context, task kld.Options) (rows []Ro
 		}
 		for _, t := range m.Source.Tensors {
 			row.Bytes += t.Bytes()
+		}
+		for _, path := range m.Source.Paths {
+			if info, err := os.Stat(path); err == nil {
+				row.FileBytes += info.Size()
+			}
 		}
 		row.fill(summaries[i], i == 0)
 		if r.ByLayer || r.ByPosition || r.Worst > 0 {

@@ -18,7 +18,7 @@ import (
 //nolint:lll // a struct tag cannot be wrapped
 type measureFlags struct {
 	File               []string `short:"f" sep:"none" placeholder:"TEXT" help:"File or folder of text, JSON, CSV or Parquet to score on; may be repeated (default: the built-in held-out text)."`
-	Ctx                int      `placeholder:"N" help:"Tokens in a scored chunk (default: 512)."`
+	Ctx                int      `short:"c" placeholder:"N" help:"Tokens in a scored chunk (default: 512)."`
 	Task               []string `sep:"none" placeholder:"FILE" help:"A multiple-choice task: HellaSwag, WinoGrande, ARC, MMLU or rows of your own. May be repeated."`
 	ToolCalls          string   `placeholder:"FILE" help:"Conversations with tools, on which to compare calls with the base's."`
 	Items              int      `placeholder:"N" help:"Take at most this many items of each task (default: all)."`
@@ -111,9 +111,9 @@ func (c *evalCommand) Run(in *invocation) error {
 		return err
 	}
 	in.json = in.json || format == "json"
-	whole := func() htmlpage.Page { return report.EvalPage(result, c.Rival) }
+	whole := func() htmlpage.Page { return report.EvalPage(result, c.Rival, o.HasLimits()) }
 	err = in.report(result, map[string]func() string{
-		"table":    func() string { return report.Eval(result) },
+		"table":    func() string { return evalText(result, o) },
 		"markdown": func() string { return whole().Markdown() },
 		"junit":    func() string { return report.EvalJUnit(result) },
 	}[format])
@@ -127,4 +127,13 @@ func (c *evalCommand) Run(in *invocation) error {
 		return gateError{errors.New(strings.Join(result.Failures, "; "))}
 	}
 	return nil
+}
+
+// evalText begins with the file to ship, if there are several to choose from.
+func evalText(r eval.Result, o eval.Options) string {
+	advice := report.Advise(r, o.Rivals, o.HasLimits()).String()
+	if advice == "" || len(o.Models) == 0 {
+		return report.Eval(r)
+	}
+	return report.Printable(advice) + "\n\n" + report.Eval(r)
 }

@@ -56,21 +56,12 @@ func (c *releaseCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	var paths, failures, rivals []string
+	var paths, failures []string
 	for _, q := range result.Quants {
 		paths = append(paths, q.Path)
 		failures = append(failures, q.Evaluation.Failures...)
 	}
-	for _, row := range result.Evaluation.Results {
-		if !slices.ContainsFunc(result.Quants, func(q release.Quant) bool { return q.Type == row.Model }) {
-			rivals = append(rivals, row.Model)
-		}
-	}
-	whole := func() htmlpage.Page {
-		p := report.EvalPage(result.Evaluation, rivals)
-		p.Title = "zq release of " + c.model()
-		return p
-	}
+	whole := func() htmlpage.Page { return releasePage(c.model(), result) }
 	if err := in.report(result, func() string { return releaseText(result) }); err != nil {
 		return err
 	}

@@ -3,10 +3,8 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/zenlm/zq/eval"
 	web "github.com/zenlm/zq/internal/report/htmlpage"
@@ -36,6 +34,9 @@ func Eval(r eval.Result) string {
 	}
 	for _, s := range sections {
 		p.linef("%s:", s.Title)
+		if s.Note != "" {
+			p.linef("%s", s.Note)
+		}
 		p.table(s.Table.Alignment, s.Table.Header, s.Table.Rows)
 	}
 	if r.Verdict != "" {
@@ -97,25 +98,31 @@ func EvalSections(r eval.Result) (sections []web.Section) {
 		}
 	}
 	for _, rows := range byText(r) {
-		var cells [][]string
+		var cells, paired [][]string
 		for _, row := range rows {
 			perplexity := ""
 			if row.PPL > 0 {
 				perplexity = fmt.Sprintf("%.3f", row.PPL)
 			}
 			cells = append(cells, []string{
-				row.Model, fmt.Sprintf("%.1f", float64(row.Bytes)/1e6), withError(row.KLDMean, row.KLDStderr, 5),
+				row.Model, megabytes(sizeOf(row)), withError(row.KLDMean, row.KLDStderr, 5),
 				figure(row.KLDP99, "%.3f", 1), percent(row.Top1Agreement), perplexity,
-				interval(row.PPLIncrease, "%+.1f%%", 100), interval(row.KLDDifference, "%+.4f", 1),
-				interval(row.PPLDifference, "%+.1f%%", 100),
+				interval(row.PPLIncrease, "%+.1f%%", 100),
 				withError(row.CosineMean, row.CosineStderr, 6), withError(row.ScoreError, row.ScoreErrorStderr, 4),
 				figure(row.RankCorrelation, "%.4f", 1),
 			})
+			if row.PPLDifference != nil {
+				paired = append(paired, []string{
+					row.Model, interval(row.KLDDifference, "%+.4f", 1), interval(row.PPLDifference, "%+.1f%%", 100),
+				})
+			}
 		}
 		add(fmt.Sprintf("%s, %s tokens", rows[0].Text, grouped(rows[0].Tokens)), 1, []string{
 			"model", "MB", "KLD", "99th percentile", "top-1", "perplexity", "over the base",
-			"KLD over the first", "perplexity over the first", "cosine", "score error", "rank correlation",
+			"cosine", "score error", "rank correlation",
 		}, cells)
+		add(fmt.Sprintf("Over %s, on %s", rows[0].Model, rows[0].Text), 1,
+			[]string{"model", "KLD", "perplexity"}, paired)
 	}
 	var tasks, tools, engines, failed [][]string
 	for _, t := range r.Tasks {
@@ -141,11 +148,12 @@ func EvalSections(r eval.Result) (sections []web.Section) {
 	add("Tool calls", 1, []string{"model", "turns", "the base's calls", "the same"}, tools)
 	add("Between the engines", 2, []string{"model", "figure", "value", "limit"}, engines)
 	add("Failed checks", 3, []string{"model", "check", "problem"}, failed)
+	largest := largestErrors(r)
 	for _, row := range r.Results {
-		var layers, positions, worst [][]string
+		var positions, worst [][]string
 		d, of := cmp.Or(row.Detail, &eval.Detail{}), " of "+row.Model+" on "+row.Text
-		for _, l := range d.Layers {
-			layers = append(layers, []string{l.Name, percent(&l.Attention), percent(&l.FeedForward), percent(&l.Total)})
+		if d.Layers != nil {
+			sections = append(sections, layerSection(row, largest))
 		}
 		for _, p := range d.Positions {
 			span := fmt.Sprintf("%d to %d", p.First, p.Last)
@@ -157,7 +165,6 @@ func EvalSections(r eval.Result) (sections []web.Section) {
 				fmt.Sprintf("%.3f", m.KLD),
 			})
 		}
-		add("The stream's error"+of, 1, []string{"layer", "from attention", "from feed-forward", "so far"}, layers)
 		add("KLD by position"+of, 1, []string{"positions", "KLD"}, positions)
 		add("The worst tokens"+of, 4, []string{"after", "came", "the base's top", "its top", "KLD"}, worst)
 	}
@@ -180,9 +187,9 @@ func LossPlot(r eval.Result, label func(model string) (text string, rival bool))
 	if len(r.Results) == 0 || r.Results[0].Base == "" {
 		return nil
 	}
-	plot := &web.Plot{XLabel: "tensors, MB"}
+	plot := &web.Plot{XLabel: "MB"}
 	for _, row := range byText(r)[0] {
-		point := web.Point{X: float64(row.Bytes) / 1e6}
+		point := web.Point{X: float64(sizeOf(row)) / 1e6}
 		point.Label, point.Rival = label(row.Model)
 		switch {
 		case row.KLDMean != nil:
@@ -197,22 +204,40 @@ func LossPlot(r eval.Result, label func(model string) (text string, rival bool))
 	return plot
 }
 
-// EvalPage has the plot and the tables. rivals are among the models.
-func EvalPage(r eval.Result, rivals []string) web.Page {
-	p := web.Page{Title: "zq eval", Sections: EvalSections(r), Notes: slices.Clone(r.Failures)}
-	if r.Verdict != "" {
-		p.Notes = slices.Insert(p.Notes, 0, "Verdict: "+r.Verdict)
+// EvalPage says which file to ship, and then has the verdicts, the plot and the tables. rivals are among
+// the models, and gated is as in Advise.
+func EvalPage(r eval.Result, rivals []string, gated bool) web.Page {
+	advice := Advise(r, rivals, gated)
+	p := web.Page{Title: "zq eval"}
+	if advice.Model != "" {
+		p.Headlines = []web.Headline{{Text: advice.String(), Tone: web.Good}}
+	} else if advice.Reason != "" {
+		p.Headlines = []web.Headline{{Text: advice.String(), Tone: web.Bad}}
 	}
-	plot := LossPlot(r, func(model string) (string, bool) {
-		return strings.TrimSuffix(filepath.Base(model), ".gguf"), slices.Contains(rivals, model)
-	})
+	switch r.Verdict {
+	case "pass":
+		p.Headlines = append(p.Headlines, web.Headline{Text: "Verdict: pass", Tone: web.Good})
+	case "fail":
+		p.Headlines = append(p.Headlines, web.Headline{Text: "Verdict: fail", Tone: web.Bad})
+	}
+	if t := verdicts(candidates(r, rivals)); t != nil {
+		p.Sections = append(p.Sections, web.Section{Title: "Gates and checks", Table: t})
+	}
+	var models []string
+	for _, row := range r.Results {
+		models = append(models, row.Model)
+	}
+	labels := Labels(models)
+	plot := LossPlot(r, func(model string) (string, bool) { return labels[model], slices.Contains(rivals, model) })
 	if plot != nil {
-		p.Sections = slices.Insert(p.Sections, 0, web.Section{
+		p.Sections = append(p.Sections, web.Section{
 			Title: "Size against loss",
-			Note:  "From the base " + r.Base + ". Lower and further left is better.",
-			Plot:  plot,
+			Note: "From the base " + r.Base + ". Lower and further left is better. " +
+				"MB is a million bytes of a model's files.",
+			Plot: plot,
 		})
 	}
+	p.Sections = append(p.Sections, EvalSections(r)...)
 	return p
 }
 

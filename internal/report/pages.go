@@ -2,66 +2,23 @@ package report
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/zenlm/zq/bench"
 	"github.com/zenlm/zq/internal/measure/kernelbench"
-	"github.com/zenlm/zq/internal/modelfile/inspect"
 	web "github.com/zenlm/zq/internal/report/htmlpage"
 	"github.com/zenlm/zq/quantize"
 )
 
-var blockTensor = regexp.MustCompile(`^(blk\.\d+)\.(.*)$`)
-
-// TensorMap shows each matrix in which a model differs from its base: its type, and its weights' error.
-func TensorMap(model string, d inspect.Difference) web.Section {
-	m, cells, largest := &web.Map{}, map[[2]string]inspect.TensorDifference{}, 0.0
-	var rows []string
-	for _, t := range d.Tensors {
-		if t.Error == nil || len(t.B.Shape) < 2 {
-			continue
-		}
-		place := [2]string{strings.TrimSuffix(t.Name, ".weight"), "whole"}
-		if match := blockTensor.FindStringSubmatch(place[0]); match != nil {
-			place = [2]string(match[1:])
-		}
-		cells[place] = t
-		largest = max(largest, *t.Error)
-		if !slices.Contains(rows, place[0]) {
-			rows = append(rows, place[0])
-		}
-		if !slices.Contains(m.Columns, place[1]) {
-			m.Columns = append(m.Columns, place[1])
-		}
-	}
-	for _, name := range rows {
-		row := web.MapRow{Name: name, Cells: make([]web.Cell, len(m.Columns))}
-		for i, column := range m.Columns {
-			if t, ok := cells[[2]string{name, column}]; ok {
-				row.Cells[i] = web.Cell{
-					Text: t.B.Type, Figure: figure(t.Error, "%.1f%%", 100), Heat: *t.Error / max(largest, 1e-30),
-				}
-			}
-		}
-		m.Rows = append(m.Rows, row)
-	}
-	return web.Section{
-		Title: "Types and errors of " + model, Map: m,
-		Note: "Each figure is the norm of a matrix's change over that of the matrix. " +
-			"Error feedback moves weights further, so that the outputs move less.",
-	}
-}
-
 // QuantizePage has what Quantize says, and the files that a search tried.
 func QuantizePage(r quantize.Result) web.Page {
 	p := web.Page{Title: "zq quantize", Notes: strings.Split(strings.TrimSpace(Quantize(r)), "\n")}
-	plot := &web.Plot{XLabel: "file, MB", YLabel: "mean KL divergence"}
+	plot := &web.Plot{XLabel: "MB", YLabel: "mean KL divergence"}
 	for _, t := range r.Tries {
 		plot.Points = append(plot.Points, web.Point{Label: t.Type, X: float64(t.Bytes) / 1e6, Y: t.KLD})
 	}
-	if r.Tries == nil && r.Check != nil && r.Check.KLDMean > 0 {
+	if r.Tries == nil && r.Check != nil && r.Check.CosineMean == nil && r.Check.ScoreError == nil {
 		plot.Points = []web.Point{{Label: r.Type, X: float64(r.Bytes) / 1e6, Y: r.Check.KLDMean}}
 	}
 	if plot.Points != nil {

@@ -13,10 +13,27 @@ import (
 
 // Page is sections under a title.
 type Page struct {
-	Title    string
-	Notes    []string
-	Sections []Section
+	Title string
+	// Headlines are what a reader has come for.
+	Headlines []Headline
+	Notes     []string
+	Sections  []Section
 }
+
+// Headline is a finding.
+type Headline struct {
+	Text string
+	Tone Tone
+}
+
+// Tone colours what its words already say. The zero value is plain.
+type Tone string
+
+// The tones.
+const (
+	Good Tone = "good"
+	Bad  Tone = "bad"
+)
 
 // Section shows whichever of its parts it has.
 type Section struct {
@@ -32,12 +49,20 @@ type Table struct {
 	Alignment string
 	Header    []string
 	Rows      [][]string
+	// Tones, if not nil, has one for each row, and Shares, from 0 to 1, the length of a bar for each cell.
+	Tones  []Tone
+	Shares [][]float64
 }
+
+// Stacks reports whether the table is too wide for a phone, where each row then becomes a list.
+func (t *Table) Stacks() bool { return t.Shares == nil && len(t.Header) > 3 }
 
 // Map is a grid of labelled cells.
 type Map struct {
 	Columns []string
 	Rows    []MapRow
+	// Coldest and Hottest are the figures of a Heat of 0 and of 1, for the legend.
+	Coldest, Hottest string
 }
 
 // MapRow has a cell for each column.
@@ -64,7 +89,16 @@ var layout string
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"percent": func(share float64) int { return int(100*min(max(share, 0), 1) + 0.5) },
 	"right":   func(t *Table, column int) bool { return t.Alignment[column] == 'r' },
+	"phrases": phrases,
 }).Parse(layout))
+
+// phrases cuts a figure before its interval or its error, where a narrow column may break the line.
+func phrases(figure string) []string {
+	if at := strings.IndexAny(figure, "(±"); at > 0 {
+		return []string{strings.TrimSpace(figure[:at]), figure[at:]}
+	}
+	return []string{figure}
+}
 
 func execute(name string, value any) string {
 	var text strings.Builder
@@ -113,9 +147,12 @@ func (t *Table) Markdown() string {
 	return text.String()
 }
 
-// Markdown returns the page's tables and notes.
+// Markdown returns the page's headlines, tables and notes.
 func (p Page) Markdown() string {
 	var text strings.Builder
+	for _, headline := range p.Headlines {
+		text.WriteString("**" + Literal(headline.Text) + "**\n\n")
+	}
 	for _, s := range p.Sections {
 		if s.Table != nil {
 			text.WriteString("### " + Literal(s.Title) + "\n\n" + s.Table.Markdown() + "\n")

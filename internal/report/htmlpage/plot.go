@@ -7,9 +7,11 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
+	"unicode/utf8"
 )
 
-// Plot has points on a linear X axis and a logarithmic Y axis.
+// Plot has points on a linear X axis and a logarithmic Y axis, which also shows 0.
 type Plot struct {
 	XLabel, YLabel string
 	Points         []Point
@@ -22,63 +24,153 @@ type Point struct {
 	Rival bool
 }
 
-// The frame, in the SVG's units.
-const left, right, top, bottom = 70, 700, 20, 350
-
-type mark struct {
-	X, Y, LabelY int
-	Label        string
-	Rival, Ends  bool // Ends puts the label to the left
+// frame is a drawing's size in pixels. Text has fontSize in each, so a phone gets a drawing of its own,
+// and not a wide one that has shrunk.
+type frame struct {
+	Class         string
+	Width, Height int
 }
 
-// Drawing is a plot in the SVG's units.
+var (
+	wideFrame   = frame{"wide", 680, 400}
+	narrowFrame = frame{"narrow", 340, 360}
+	// A file has to serve both.
+	fileFrame = frame{"", 460, 360}
+)
+
+const (
+	// letterWidth and lineHeight are for the template's font of 13 pixels.
+	letterWidth, lineHeight = 8, 14
+	// smallest is the least Y that has a place on the axis. Smaller ones lie on its floor, with 0.
+	smallest = 1e-9
+)
+
+type mark struct {
+	X, Y, LabelX, LabelY int
+	Label                string
+	Rival                bool
+}
+
+func (m mark) labelEnd() int { return m.LabelX + letterWidth*utf8.RuneCountInString(m.Label) }
+
+// Drawing is a plot in pixels.
 type Drawing struct {
 	*Plot
+	frame
+	Left, Right, Top, Bottom int
+	// MiddleX and MiddleY are where the axes' labels go.
+	MiddleX, MiddleY      int
 	Marks, XTicks, YTicks []mark
 	Line                  string
 	Rivals                bool
 }
 
-// Draw is for the template.
-func (p *Plot) Draw() Drawing {
-	d := Drawing{Plot: p}
-	points := slices.DeleteFunc(slices.Clone(p.Points), func(p Point) bool {
-		return !(p.Y > 1e-12 && p.Y < 1e12 && p.X > 0)
-	})
+// Drawings is for the template.
+func (p *Plot) Drawings() []Drawing { return []Drawing{p.draw(wideFrame), p.draw(narrowFrame)} }
+
+func (p *Plot) draw(f frame) Drawing {
+	d := Drawing{Plot: p, frame: f, Left: 72, Right: f.Width - 12, Top: 20, Bottom: f.Height - 46}
+	d.MiddleX, d.MiddleY = (d.Left+d.Right)/2, (d.Top+d.Bottom)/2
+	points := slices.DeleteFunc(slices.Clone(p.Points), func(p Point) bool { return !(p.Y < 1e12 && p.X > 0) })
 	if len(points) == 0 {
 		return d
 	}
 	slices.SortStableFunc(points, func(a, b Point) int { return cmp.Compare(a.X, b.X) })
-	byY := func(a, b Point) int { return cmp.Compare(a.Y, b.Y) }
-	margin := max(points[len(points)-1].X-points[0].X, points[0].X/10) / 10
-	x0, x1 := points[0].X-margin, points[len(points)-1].X+margin
-	y0, y1 := slices.MinFunc(points, byY).Y/1.6, slices.MaxFunc(points, byY).Y*1.6
-	x := func(v float64) int { return left + int((v-x0)/(x1-x0)*(right-left)) }
-	y := func(v float64) int { return bottom - int(math.Log(v/y0)/math.Log(y1/y0)*(bottom-top)) }
-	for v := range roundNumbers((x1-x0)/8, x1) {
-		for tick := math.Ceil(x0/v) * v; tick <= x1; tick += v {
-			d.XTicks = append(d.XTicks, mark{X: x(tick), Label: short(tick)})
-		}
-		break
-	}
-	for v := range roundNumbers(y0, y1) {
-		d.YTicks = append(d.YTicks, mark{Y: y(v), Label: short(v)})
-	}
+	x, y := d.xAxis(points), d.yAxis(points)
 	for _, point := range points {
-		m := mark{X: x(point.X), Y: y(point.Y), LabelY: y(point.Y) - 8, Label: point.Label, Rival: point.Rival}
-		m.Ends = m.X+7*len(m.Label) > right
-		for slices.ContainsFunc(d.Marks, func(o mark) bool {
-			return m.X-o.X < 7*(len(o.Label)+len(m.Label)/2) && max(o.LabelY-m.LabelY, m.LabelY-o.LabelY) < 13
-		}) {
-			m.LabelY += 13
-		}
+		m := mark{X: x(point.X), Y: y(point.Y), Label: point.Label, Rival: point.Rival}
 		d.Marks = append(d.Marks, m)
 		d.Rivals = d.Rivals || m.Rival
 		if !m.Rival {
 			d.Line += fmt.Sprintf("%d,%d ", m.X, m.Y)
 		}
 	}
+	for i := range d.Marks {
+		d.placeLabel(i)
+	}
 	return d
+}
+
+// xAxis adds the ticks, and returns a value's pixel. The points are sorted.
+func (d *Drawing) xAxis(points []Point) func(float64) int {
+	first, last := points[0].X, points[len(points)-1].X
+	margin := max(last-first, first/10) / 10
+	x0, x1 := first-margin, last+margin
+	x := func(v float64) int { return d.Left + int((v-x0)/(x1-x0)*float64(d.Right-d.Left)) }
+	const tickRoom = 56
+	for step := range roundNumbers((x1-x0)*tickRoom/float64(d.Right-d.Left), math.Inf(1)) {
+		for tick := math.Ceil(max(x0, 0)/step) * step; tick <= x1; tick += step {
+			if x(tick)+letterWidth*len(short(tick))/2 <= d.Width {
+				d.XTicks = append(d.XTicks, mark{X: x(tick), Label: short(tick)})
+			}
+		}
+		break
+	}
+	return x
+}
+
+// yAxis does the same. A logarithm has no place for 0, so if a point needs one, it gets a row below the rest.
+func (d *Drawing) yAxis(points []Point) func(float64) int {
+	least, most, floor := math.Inf(1), 0.0, d.Bottom
+	for _, point := range points {
+		if point.Y >= smallest {
+			least, most = min(least, point.Y), max(most, point.Y)
+		} else if d.YTicks == nil {
+			floor -= 2 * lineHeight
+			d.YTicks = []mark{{Y: d.Bottom, Label: "0"}}
+		}
+	}
+	y0, y1 := least/1.6, most*1.6
+	y := func(v float64) int {
+		if v < smallest {
+			return d.Bottom
+		}
+		return floor - int(math.Log(v/y0)/math.Log(y1/y0)*float64(floor-d.Top))
+	}
+	if most == 0 {
+		return y
+	}
+	crowded := y(y0)-y(2*y0) < lineHeight+2 // then only the powers of ten have room
+	for v := range roundNumbers(y0, y1) {
+		label := strconv.FormatFloat(v, 'g', 4, 64)
+		if !crowded || strings.HasPrefix(strconv.FormatFloat(v, 'e', 0, 64), "1") {
+			d.YTicks = append(d.YTicks, mark{Y: y(v), Label: label})
+		}
+	}
+	return y
+}
+
+// placeLabel finds the nearest place for a mark's label that covers no mark and no earlier label.
+func (d *Drawing) placeLabel(i int) {
+	m := &d.Marks[i]
+	// The end of a file's name has its type, and the start its folder.
+	if letters, room := []rune(m.Label), (d.Right-d.Left)/letterWidth; len(letters) > room {
+		m.Label = string(letters[:room/2-1]) + "…" + string(letters[len(letters)-room/2:])
+	}
+	width := letterWidth * utf8.RuneCountInString(m.Label)
+	covers := func(other mark) bool {
+		return m.LabelX < other.X+5 && other.X-5 < m.labelEnd() && other.Y+5 > m.LabelY-11 && other.Y-5 < m.LabelY+2
+	}
+	overlaps := func(other mark) bool {
+		return m.LabelX < other.labelEnd() && other.LabelX < m.labelEnd() &&
+			max(other.LabelY-m.LabelY, m.LabelY-other.LabelY) < lineHeight
+	}
+	for try := range 2 * d.Height / lineHeight {
+		rows := (try + 1) / 2 // by turns below and above
+		if try%2 == 0 {
+			rows = -rows
+		}
+		m.LabelY = m.Y - 7 + rows*lineHeight
+		for _, m.LabelX = range []int{m.X + 7, m.X - 7 - width, d.Left + 2} {
+			inside := m.LabelX > d.Left && m.labelEnd() <= d.Width && m.LabelY >= lineHeight && m.LabelY < d.Bottom
+			beside := m.labelEnd() >= m.X-7
+			free := !slices.ContainsFunc(d.Marks, covers) && !slices.ContainsFunc(d.Marks[:i], overlaps)
+			if inside && beside && free {
+				return
+			}
+		}
+	}
+	m.LabelX, m.LabelY = min(m.X+7, d.Width-width), m.Y-7
 }
 
 func short(v float64) string {
@@ -99,5 +191,10 @@ func roundNumbers(least, most float64) iter.Seq[float64] {
 	}
 }
 
-// SVG returns the plot as a file.
-func (p *Plot) SVG() string { return execute("plot", p) + "\n" }
+// SVG returns the plot as a file. It is only as wide as it has to be, so that it stays legible on a phone.
+func (p *Plot) SVG() string {
+	const rivalsNote = 25 // the letters that the template may add
+	f := fileFrame
+	f.Width = max(f.Width, letterWidth*(len(p.XLabel)+rivalsNote)+80)
+	return execute("plot", p.draw(f)) + "\n"
+}
