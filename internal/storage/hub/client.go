@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
 	"unicode"
 
+	"github.com/zenlm/zq/internal/base/filestamp"
 	"github.com/zenlm/zq/job"
 )
 
@@ -77,7 +79,10 @@ func isToken(text string) bool {
 	return !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII })
 }
 
-var errRedirectLoop = fmt.Errorf("more than %d redirects", maxRedirects)
+var (
+	errRedirectLoop  = fmt.Errorf("more than %d redirects", maxRedirects)
+	errRedirectDrops = errors.New("a redirect that would drop or expose what is sent")
+)
 
 // checkRedirect removes the token for good once a chain of redirects leaves the
 // endpoint's scheme, host and port. net/http alone would pass it to subdomains, to
@@ -85,6 +90,10 @@ var errRedirectLoop = fmt.Errorf("more than %d redirects", maxRedirects)
 func (c *client) checkRedirect(next *http.Request, via []*http.Request) error {
 	if len(via) > maxRedirects {
 		return errRedirectLoop
+	}
+	// net/http turns a POST or a PUT into a GET after a 301, a 302 or a 303, and its 200 would pass for success.
+	if via[0].Method != http.MethodGet && (next.Method != via[0].Method || !c.isAsSafe(next.URL)) {
+		return errRedirectDrops
 	}
 	left := !sameOrigin(next.URL, c.endpoint)
 	for _, hop := range via {
@@ -94,6 +103,11 @@ func (c *client) checkRedirect(next *http.Request, via []*http.Request) error {
 		next.Header.Del("Authorization")
 	}
 	return nil
+}
+
+// isAsSafe reports whether an address is encrypted, if the endpoint is.
+func (c *client) isAsSafe(address *url.URL) bool {
+	return address.Scheme == "https" || address.Scheme == c.endpoint.Scheme
 }
 
 func sameOrigin(a, b *url.URL) bool {
@@ -129,37 +143,95 @@ func (c *client) fileURL(commit, name string) string {
 	return fmt.Sprintf("%s/%s/resolve/%s/%s", c.endpoint, c.id.name, commit, strings.Join(parts, "/"))
 }
 
-// get makes one request to an address under the endpoint, and returns a 200 or 206
-// answer. Waiting for it, and each read of its body, is limited by the stall timeout.
+// get makes one request to an address under the endpoint, and returns a 200 or 206 answer.
 func (c *client) get(ctx context.Context, address, byteRange string) (*http.Response, error) {
+	r := request{method: http.MethodGet, address: address, header: http.Header{}}
+	if byteRange != "" {
+		r.header.Set("Range", byteRange)
+	}
+	response, err := c.send(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
+		defer closeQuietly(response.Body)
+		return nil, c.statusError(response)
+	}
+	return response, nil
+}
+
+type request struct {
+	method, address string
+	header          http.Header
+	// body, if not nil, gives the length bytes to send, afresh at each call.
+	body   func() io.Reader
+	length int64
+	// signed says that the address carries its own permission, so it gets no token on any host.
+	signed bool
+}
+
+// answerPatience is how many stall timeouts the answer to a body may take: the hub joins a
+// file's parts, or makes a commit, before it says anything.
+const answerPatience = 10
+
+// send makes one request, with the token only if it goes to the endpoint's own scheme, host and port.
+// Waiting for the answer, and each read of either body, is limited by the stall timeout.
+func (c *client) send(ctx context.Context, r request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	outgoing, err := http.NewRequestWithContext(ctx, r.method, r.address, nil)
 	if err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	request.Header.Set("User-Agent", "zq")
-	if c.token != "" {
-		request.Header.Set("Authorization", "Bearer "+c.token)
-	}
-	if byteRange != "" {
-		request.Header.Set("Range", byteRange)
+	maps.Copy(outgoing.Header, r.header)
+	outgoing.Header.Set("User-Agent", "zq")
+	if c.token != "" && !r.signed && sameOrigin(outgoing.URL, c.endpoint) {
+		outgoing.Header.Set("Authorization", "Bearer "+c.token)
 	}
 	stall := c.patience.stall
 	body := &watchedBody{client: c, ctx: ctx, cancel: cancel, stall: stall}
 	body.timer = time.AfterFunc(stall, func() { cancel(fmt.Errorf("nothing arrived for %s", stall)) })
-	response, err := c.http.Do(request)
+	if r.body != nil {
+		outgoing.ContentLength = r.length
+		outgoing.GetBody = func() (io.ReadCloser, error) {
+			return io.NopCloser(&sentBody{Reader: r.body(), left: r.length, watch: body}), nil
+		}
+		outgoing.Body, _ = outgoing.GetBody() // it cannot fail
+	}
+	response, err := c.http.Do(outgoing)
 	body.timer.Stop()
 	if err != nil {
 		defer cancel(nil)
 		return nil, c.networkError(ctx, err)
 	}
 	body.ReadCloser, response.Body = response.Body, body
-	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
-		defer closeQuietly(body)
-		return nil, c.statusError(response)
-	}
 	return response, nil
+}
+
+// sentBody puts off the stall timeout whenever the connection takes more.
+type sentBody struct {
+	io.Reader
+	left  int64
+	watch *watchedBody
+}
+
+func (b *sentBody) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	b.left -= int64(n)
+	wait := b.watch.stall
+	if b.left <= 0 {
+		wait *= answerPatience
+	}
+	b.watch.timer.Reset(wait)
+	return n, err
+}
+
+// quote makes a server's words fit for a message. A server may repeat the token.
+func (c *client) quote(words string) string {
+	if c.token != "" {
+		words = strings.ReplaceAll(words, c.token, "[token]")
+	}
+	return fmt.Sprintf("%.300q", words)
 }
 
 // span is the body of an answer, with the bytes of the file that it stands for: from start, and before end.
@@ -200,7 +272,9 @@ func (c *client) networkError(ctx context.Context, err error) error {
 	switch {
 	case errors.As(err, &certificate):
 		return fmt.Errorf("cannot trust %s (%w): behind a proxy, add its certificate to the system's", c.site(), err)
-	case errors.Is(err, errRedirectLoop):
+	case errors.Is(err, filestamp.ErrChanged):
+		return err
+	case errors.Is(err, errRedirectLoop), errors.Is(err, errRedirectDrops):
 		return fmt.Errorf("%s answered with %w: check HF_ENDPOINT and HTTPS_PROXY", c.site(), err)
 	}
 	err = fmt.Errorf("cannot reach %s (%w): check the network, HTTPS_PROXY and HF_ENDPOINT", c.site(), err)

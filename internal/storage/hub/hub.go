@@ -1,6 +1,6 @@
 // Package hub downloads models from a Hugging Face hub into the cache that
 // huggingface_hub uses, so that either program finds what the other fetched. Any
-// number of processes may share a cache.
+// number of processes may share a cache. It also uploads files, in one commit.
 package hub
 
 import (
@@ -109,10 +109,11 @@ func (r *Repo) openOnline(ctx context.Context, cached bool) (err error) {
 	}
 	r.commit = r.id.revision
 	if !r.id.pinned() {
-		r.commit, err = asker.resolve(ctx)
+		found, err := asker.resolve(ctx)
 		if err != nil {
 			return err
 		}
+		r.commit = found.Commit
 	}
 	// A commit never changes, so its saved listing is never stale.
 	r.files = r.cache.listing(r.commit)
@@ -176,12 +177,7 @@ func (r *Repo) notListed(name string) error {
 
 // incomplete is the error for files that are not cached and cannot be downloaded.
 func (r *Repo) incomplete(names []string) error {
-	const shown = 8
-	list := strings.Trim(fmt.Sprintf("%q", names[:min(len(names), shown)]), "[]")
-	if len(names) > shown {
-		list += fmt.Sprintf(" and %d more files", len(names)-shown)
-	}
-	return fmt.Errorf("the cached copy of %s lacks %s, and %w", r.id, list, r.cutOff)
+	return fmt.Errorf("the cached copy of %s lacks %s, and %w", r.id, quoteNames(names), r.cutOff)
 }
 
 func isDir(path string) bool {

@@ -51,19 +51,22 @@ func (e entry) check(name string) error {
 	return nil
 }
 
+// revision is what the hub says of a branch, a tag or a commit.
+type revision struct {
+	Commit  string `json:"sha"`
+	Private bool   `json:"private"`
+}
+
 // resolve asks which commit the revision names.
-func (c *client) resolve(ctx context.Context) (string, error) {
-	var answer struct {
-		SHA string `json:"sha"`
-	}
+func (c *client) resolve(ctx context.Context) (answer revision, err error) {
 	if _, err := c.getJSON(ctx, c.apiURL("revision", c.id.revision), &answer); err != nil {
-		return "", err
+		return revision{}, err
 	}
-	if !sha1Pattern.MatchString(answer.SHA) {
-		return "",
-			fmt.Errorf("%s gave the malformed commit %.80q for %s: check HF_ENDPOINT", c.site(), answer.SHA, c.id)
+	if !sha1Pattern.MatchString(answer.Commit) {
+		return revision{}, fmt.Errorf("%s gave the malformed commit %s for %s: check HF_ENDPOINT",
+			c.site(), c.quote(answer.Commit), c.id)
 	}
-	return answer.SHA, nil
+	return answer, nil
 }
 
 // treeItem is a row of the hub's listing.
@@ -157,13 +160,17 @@ func (c *client) getJSON(ctx context.Context, address string, v any) (header htt
 	if err != nil {
 		return nil, err
 	}
+	return header, c.decodeAnswer(data, v)
+}
+
+func (c *client) decodeAnswer(data []byte, v any) error {
 	if len(data) > maxAnswerBytes {
-		return nil, fmt.Errorf("%s describes %s in more than %d MiB: check HF_ENDPOINT",
+		return fmt.Errorf("%s describes %s in more than %d MiB: check HF_ENDPOINT",
 			c.site(), c.id, maxAnswerBytes>>20)
 	}
 	if err := json.Unmarshal(data, v); err != nil {
-		return nil, fmt.Errorf("%s does not answer like a model hub (%w): "+
+		return fmt.Errorf("%s does not answer like a model hub (%w): "+
 			"check HF_ENDPOINT, and whether the network wants a login", c.site(), err)
 	}
-	return header, nil
+	return nil
 }

@@ -64,3 +64,41 @@ func (m *meter) set(e entry, done int64) {
 		m.progress.Bytes(m.stage, m.done, m.total)
 	}
 }
+
+// uploadMeter reports files that go one after another, each in parts, as one stage. Like meter, it
+// passes on one event at a time.
+type uploadMeter struct {
+	meter
+	finished int64           // the bytes of the earlier files
+	parts    map[int64]int64 // the bytes sent of the current file, by the start of the part
+}
+
+func (m *uploadMeter) begin(stage string, total int64) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.stage, m.total, m.done, m.finished, m.parts = stage, total, 0, 0, map[int64]int64{}
+}
+
+// beginFile forgets the parts of an attempt that has failed.
+func (m *uploadMeter) beginFile() { m.finishFile(0) }
+
+func (m *uploadMeter) finishFile(size int64) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	clear(m.parts)
+	m.finished += size
+	m.done = m.finished
+	m.progress.Bytes(m.stage, m.done, m.total)
+}
+
+// part holds back the last byte, so that the stage ends only when the hub has confirmed all.
+func (m *uploadMeter) part(start, sent int64) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.done += sent - m.parts[start]
+	m.parts[start] = sent
+	if time.Since(m.reported) >= progressInterval {
+		m.reported = time.Now()
+		m.progress.Bytes(m.stage, min(m.done, m.total-1), m.total)
+	}
+}

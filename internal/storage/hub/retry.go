@@ -101,7 +101,7 @@ func (c *client) statusError(response *http.Response) error {
 	status, code := response.StatusCode, response.Header.Get("X-Error-Code")
 	answer := fmt.Sprintf("HTTP %d", status)
 	if message := response.Header.Get("X-Error-Message"); message != "" {
-		answer += fmt.Sprintf(", %.200q", message)
+		answer += ", " + c.quote(message)
 	}
 	switch {
 	case status == http.StatusTooManyRequests:
