@@ -23,7 +23,7 @@ type globalFlags struct {
 	Device       string       `default:"auto" help:"Where to compute: auto, cpu, cuda, cuda:N or metal."`
 	Engine       string       `default:"auto" help:"auto, zq, or llama for llama.cpp in a build that has it."`
 	Backend      string       `placeholder:"NAME" help:"Another spelling of --device, in which mlx means metal."`
-	GPULayers    *int         `name:"gpu-layers" placeholder:"N" help:"Run only the last N blocks on a GPU."`
+	GPULayers    *int         `name:"gpu-layers" placeholder:"N" help:"Run only the last N blocks on a GPU. Also -ngl."`
 	CPUOffload   bool         `name:"cpu-offload" help:"Leave on the CPU the blocks that a GPU has no room for, as --device auto does."`
 	DeviceMap    []string     `placeholder:"CARD[:BLOCKS]" help:"Split the blocks over several GPUs: auto, 0,1 or 0:20,1:12."`
 	Kernels      string       `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`

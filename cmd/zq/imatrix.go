@@ -18,7 +18,7 @@ type imatrixCommand struct {
 	Merge         bool     `help:"Add up the importance matrix files given as arguments."`
 	File          string   `short:"f" placeholder:"TEXT" help:"File or folder of text, JSON, CSV or Parquet (default: the built-in calibration text)."`
 	Output        string   `short:"o" placeholder:"FILE" help:"File to write."`
-	Ctx           int      `placeholder:"N" help:"Tokens in a chunk (default: 512)."`
+	Ctx           int      `short:"c" placeholder:"N" help:"Tokens in a chunk (default: 512)."`
 	Chunks        int      `placeholder:"N" help:"Read at most this many chunks (default: all)."`
 	Format        string   `placeholder:"gguf|dat" help:"File format (default: dat for a name that ends in .dat, else gguf)."`
 	Shard         string   `placeholder:"I/N" help:"Take only the I-th of N runs of chunks, counted from 1."`

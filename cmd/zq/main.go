@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/alecthomas/kong"
 
@@ -30,13 +28,14 @@ const (
 
 //nolint:lll // a struct tag cannot be wrapped
 type commandLine struct {
-	globalFlags
+	globalFlags `embed:"" group:"Flags of every command:"`
 
 	Convert    convertCommand    `cmd:"" help:"Write a model as a GGUF file in floats or Q8_0."`
 	Imatrix    imatrixCommand    `cmd:"" help:"Compute an importance matrix, or merge several."`
 	Quantize   quantizeCommand   `cmd:"" help:"Calibrate, quantize, and check the result against the original."`
 	Eval       evalCommand       `cmd:"" help:"Measure perplexity, and KL divergence from a base."`
 	Release    releaseCommand    `cmd:"" help:"Make, prove and describe a ladder of files, in a folder that is ready to upload."`
+	Push       pushCommand       `cmd:"" help:"Upload a release to the hub in one commit, privately unless --public is given."`
 	Delta      deltaCommand      `cmd:"" help:"Store a fine-tune as its difference from a base, or write it out again."`
 	Run        runCommand        `cmd:"" help:"Answer one prompt, or chat."`
 	Bench      benchCommand      `cmd:"" help:"Measure prompt and decode speed, or gate on it. \"bench kernels\" measures the matrix products, and \"bench serve URL\" a server."`
@@ -53,7 +52,7 @@ type commandLine struct {
 	List       listCommand       `cmd:"" help:"List the models on disk, with their sizes."`
 	Delete     deleteCommand     `cmd:"" help:"Remove a downloaded model, or one of its types or revisions."`
 	Completion completionCommand `cmd:"" help:"Print the completion script for bash, zsh or fish."`
-	Version    versionCommand    `cmd:"" help:"Print the version."`
+	Version    versionCommand    `cmd:"" help:"Print the version, as --version does."`
 }
 
 // process is the program's link to the outside, which tests replace.
@@ -78,10 +77,8 @@ type invocation struct {
 type gateError struct{ error }
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)     // a second signal kills at once
 	executable, _ := os.Executable() // only bench wants it, and can do without
-	os.Exit(process{os.Stdin, os.Stdout, os.Stderr, os.Getenv, executable}.main(ctx, os.Args[1:]))
+	os.Exit(process{os.Stdin, os.Stdout, os.Stderr, os.Getenv, executable}.main(withSignals(), os.Args[1:]))
 }
 
 func (p process) main(ctx context.Context, arguments []string) int {
@@ -106,7 +103,7 @@ func (p process) main(ctx context.Context, arguments []string) int {
 func (p process) parser(line *commandLine, settings *resolver, exit func(int)) (*kong.Kong, error) {
 	return kong.New(line, append(valueRules(), kong.Name("zq"), kong.Writers(p.stdout, p.stderr), kong.Exit(exit),
 		kong.Description("zq takes a language model from checkpoint to a proven GGUF file. "+
-			"A model is a GGUF file, a checkpoint folder or a hub id."),
+			"A model is a GGUF file, a checkpoint folder or a hub id. \"zq help COMMAND\" describes a command."),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.Resolvers(settings))...)
 }
 
@@ -115,6 +112,10 @@ func (p process) execute(ctx context.Context, arguments []string) error {
 	settings := &resolver{getenv: p.getenv}
 	helped := false
 	parser, err := p.parser(&line, settings, func(int) { helped = true })
+	if err != nil {
+		return err
+	}
+	arguments, err = respell(parser.Model.Node, arguments)
 	if err != nil {
 		return err
 	}

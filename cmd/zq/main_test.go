@@ -42,7 +42,7 @@ func TestEveryCommandReportsOnStdoutAsTextAndAsJSON(t *testing.T) {
 	for name, kind := range resultTypes {
 		c, words := cases[name], name+" --model model "
 		switch name {
-		case "completion", "pull", "list", "delete", "serve", "cache", "mcp", "steer", "release", "delta",
+		case "completion", "pull", "list", "delete", "serve", "cache", "mcp", "steer", "release", "delta", "push",
 			"info DELTA", "info --devices": // these need more, and have tests of their own
 			continue
 		case "version":

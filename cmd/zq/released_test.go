@@ -53,6 +53,7 @@ var resultTypes = map[string]reflect.Type{
 	"list":           reflect.TypeFor[[]hub.Stored](),
 	"delete":         reflect.TypeFor[deleteResult](),
 	"release":        reflect.TypeFor[release.Result](),
+	"push":           reflect.TypeFor[release.PushResult](),
 	"serve":          reflect.TypeFor[listening](),
 	"mcp":            reflect.TypeFor[struct{}](),
 	"cache":          reflect.TypeFor[[]kvdisk.Share](),

@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 
@@ -20,7 +22,7 @@ type runCommand struct {
 	modelFlags
 	attentionFlags
 	steerFlags
-	Prompt        *string  `short:"p" allow:"empty" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, each line of input is a turn of a chat."`
+	Prompt        *string  `short:"p" allow:"empty" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, this is a chat, in which each line of a pipe is a turn."`
 	Document      []string `sep:"none" allow:"empty" placeholder:"TEXT" help:"For a ranking model: a text to score against the prompt. May be repeated."`
 	Truncate      bool     `help:"For a model that embeds or ranks: cut an input that is longer than it reads."`
 	System        string   `allow:"empty" placeholder:"TEXT" help:"System prompt."`
@@ -29,8 +31,8 @@ type runCommand struct {
 	Draft         string   `placeholder:"mtp" help:"Guess tokens with the model's MTP head."`
 	DraftTokens   int      `default:"4" help:"Tokens guessed at a time."`
 	MaxTokens     int      `short:"n" placeholder:"N" help:"Most tokens in a reply (default: until the context is full)."`
-	Ctx           int      `placeholder:"N" help:"Most tokens in the conversation (default: what the model was trained on)."`
-	Temperature   *float64 `placeholder:"X" help:"0 always takes the likeliest token (default: the model's, or 0.8)."`
+	Ctx           int      `short:"c" placeholder:"N" help:"Most tokens in the conversation (default: what the model was trained on)."`
+	Temperature   *float64 `placeholder:"X" help:"0 always takes the likeliest token (default: the model's, or 0.8). Also --temp."`
 	TopK          *int     `placeholder:"N" help:"Keep this many of the likeliest tokens; 0 keeps all (default: the model's, or 40)."`
 	TopP          *float64 `placeholder:"X" help:"Keep the likeliest tokens that hold this share of the probability (default: the model's, or 0.95)."`
 	MinP          *float64 `placeholder:"X" help:"Keep tokens at least this fraction as likely as the likeliest (default: the model's, or 0.05)."`
@@ -110,7 +112,7 @@ func (c *runCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	return in.answer(conversation, prompt)
+	return in.answer(in.ctx, conversation, prompt)
 }
 
 func (in *invocation) prompt(given string) (string, error) {
@@ -121,41 +123,9 @@ func (in *invocation) prompt(given string) (string, error) {
 	return strings.TrimSuffix(text, "\n"), err // that ends the line, and would change the answer
 }
 
-func (in *invocation) chat(conversation *reply.Conversation) error {
-	interactive := isTerminal(in.stdin)
-	if interactive {
-		in.settings.Progress.Notef("Type a message. /reset forgets the conversation, and /exit ends it.")
-	}
-	next := in.lines()
-	for {
-		if interactive {
-			_, _ = io.WriteString(in.stderr, "> ")
-		}
-		line, err := next()
-		if interactive && err != nil { // Ctrl-C and Ctrl-D leave the cursor after the "> "
-			_, _ = io.WriteString(in.stderr, "\n")
-		}
-		switch command := strings.ToLower(strings.TrimSpace(line)); {
-		case errors.Is(err, io.EOF) || command == "/exit":
-			return nil
-		case err != nil:
-			return err
-		case command == "/reset":
-			conversation.Reset()
-		case command != "":
-			if err := in.answer(conversation, line); err != nil {
-				if !interactive || in.ctx.Err() != nil {
-					return err
-				}
-				in.settings.Progress.Warnf("%v", err) // the conversation is intact
-			}
-		}
-	}
-}
-
-func (in *invocation) answer(conversation *reply.Conversation, text string) error {
+func (in *invocation) answer(ctx context.Context, conversation *reply.Conversation, text string) error {
 	answer, reasoning := textOutput{out: in.stdout}, textOutput{out: in.stderr}
-	result, err := conversation.Say(in.ctx, text, func(piece reply.Piece) error {
+	result, err := conversation.Say(ctx, text, func(piece reply.Piece) error {
 		switch {
 		case in.json:
 		case piece.Text != "":
@@ -172,11 +142,30 @@ func (in *invocation) answer(conversation *reply.Conversation, text string) erro
 		return err
 	}
 	err = in.report(result, func() string { return "\n" })
+	if isTerminal(in.stderr) && !in.display.quiet {
+		_, _ = fmt.Fprintln(in.stderr, speedOf(result))
+	}
 	if used := result.PromptTokens + len(result.Tokens); used == conversation.Context {
 		in.settings.Progress.Warnf("the reply was cut short, since the context of %d tokens is full: "+
 			"raise --ctx or start afresh", used)
 	}
 	return err
+}
+
+// speedOf counts from the first token, which comes with the prompt.
+func speedOf(r reply.Reply) string {
+	text := fmt.Sprintf("%d tokens", r.Usage.Output)
+	if r.Usage.Output == 1 {
+		text = "1 token"
+	}
+	if r.FinishReason == "interrupted" {
+		text = "stopped after " + text
+	}
+	if r.Usage.Output > 1 && r.Usage.OutputTime > 0 {
+		text += fmt.Sprintf(", %.1f tokens a second, the first after %.2f s",
+			float64(r.Usage.Output-1)/r.Usage.OutputTime.Seconds(), r.Usage.PromptTime.Seconds())
+	}
+	return "[" + text + "]"
 }
 
 // textOutput writes a model's text, which must not be able to control a terminal.

@@ -33,13 +33,13 @@ type hostFlags struct {
 	Rotate    bool      `help:"Let --isq rotate the matrices, which loses less."`
 	NoEval    bool      `help:"Skip the check of --isq for a badly damaged result."`
 	damageFlag
-	Ctx int `placeholder:"N" help:"Most tokens in one request (default: the model's, or what --kv-memory holds)."`
+	Ctx int `short:"c" placeholder:"N" help:"Most tokens in one request (default: the model's, or what --kv-memory holds)."`
 	attentionFlags
 	KVMemory      byteCount `name:"kv-memory" placeholder:"BYTES" help:"Each model's pool of keys and values (default: up to 4GiB)."`
 	KVDiskDir     string    `name:"kv-disk-dir" placeholder:"DIR" help:"Keep keys and values here between runs."`
 	KVDiskSpaceMB int       `name:"kv-disk-space-mb" default:"4096" help:"The most MiB to keep there."`
 	KVReuse       string    `name:"kv-reuse" default:"tokens" help:"tokens, so that cached equals cold, or bytes, which reuses tokens as they were sampled."`
-	MaxConcurrent int       `default:"32" help:"Sequences that run together."`
+	MaxConcurrent int       `default:"32" help:"Sequences that run together. Also -np."`
 	Queue         int       `default:"256" help:"Sequences that may wait. More get 429."`
 	BatchSize     int       `default:"256" help:"Tokens of prompts in one step."`
 	Draft         string    `placeholder:"MODEL" help:"A small model that guesses tokens for the first, or mtp for its own MTP head."`

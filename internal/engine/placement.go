@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -85,6 +86,8 @@ func workingGPUs(s job.Settings, tensors []*source.Tensor) ([]gpu.Share, error) 
 		return shares, nil
 	case choice.Kind == "cuda":
 		return nil, fmt.Errorf("--device cuda cannot be used, which leaves --device cpu: %w", err)
+	case errors.Is(err, cuda.ErrNoDriver) && s.GPULayers == nil && s.DeviceMap == nil && !s.CPUOffload:
+		return nil, nil // nobody expects a GPU
 	}
 	s.Progress.Notef("computing on the CPU: %v", err)
 	return nil, nil

@@ -104,6 +104,9 @@ type Driver struct {
 	GPUs    []*GPU
 }
 
+// ErrNoDriver is wrapped by the error for a machine without a driver, as most are.
+var ErrNoDriver = errors.New("there is no NVIDIA driver")
+
 // Load finds the driver and its GPUs, once.
 var Load = sync.OnceValues(func() (*Driver, error) {
 	find, err := openLibrary()

@@ -3,7 +3,7 @@
 package cuda
 
 import (
-	"errors"
+	"fmt"
 
 	"github.com/ebitengine/purego"
 )
@@ -14,7 +14,7 @@ const Built = true
 func openLibrary() (find func(name string) (uintptr, error), err error) {
 	library, err := purego.Dlopen("libcuda.so.1", purego.RTLD_NOW)
 	if err != nil {
-		return nil, errors.New("there is no NVIDIA driver (libcuda.so.1)")
+		return nil, fmt.Errorf("%w (libcuda.so.1)", ErrNoDriver)
 	}
 	return func(name string) (uintptr, error) { return purego.Dlsym(library, name) }, nil
 }

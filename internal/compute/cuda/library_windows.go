@@ -3,7 +3,7 @@
 package cuda
 
 import (
-	"errors"
+	"fmt"
 	"syscall"
 
 	"golang.org/x/sys/windows"
@@ -15,7 +15,7 @@ const Built = true
 func openLibrary() (find func(name string) (uintptr, error), err error) {
 	library, err := windows.LoadLibraryEx("nvcuda.dll", 0, windows.LOAD_LIBRARY_SEARCH_SYSTEM32)
 	if err != nil {
-		return nil, errors.New("there is no NVIDIA driver (nvcuda.dll)")
+		return nil, fmt.Errorf("%w (nvcuda.dll)", ErrNoDriver)
 	}
 	return func(name string) (uintptr, error) { return windows.GetProcAddress(library, name) }, nil
 }
