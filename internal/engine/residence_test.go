@@ -10,6 +10,7 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/filestamp"
 	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/compute/simd/simdtest"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/testkit/testenv"
@@ -35,8 +36,11 @@ func countMapped(m *Model, typ gguf.Type) (mapped, all int) {
 }
 
 func TestLogitsKeepTheirBitsWhereverTheWeightsLie(t *testing.T) {
-	tokens := randomTokens(40)
-	dense := testmodel.Write(t, testmodel.Options{Width: 256, Heads: 4, KVHeads: 1, FeedForward: 256, Tied: true})
+	const prompt = 5
+	tokens := randomTokens(prompt + 18) // past the first repacking
+	dense := testmodel.Write(t, testmodel.Options{
+		Layers: 1, Width: 256, Heads: 4, KVHeads: 1, FeedForward: 256, Tied: true,
+	})
 	experts := testmodel.Write(t, testmodel.Options{Architecture: "qwen3_moe", Width: 64, Heads: 2, KVHeads: 1})
 	for typ, dir := range map[gguf.Type]string{gguf.Q4_K: dense, gguf.IQ2_XXS: dense, gguf.F16: experts} {
 		path := quantized(t, dir, typ)
@@ -44,7 +48,11 @@ func TestLogitsKeepTheirBitsWhereverTheWeightsLie(t *testing.T) {
 			want, ways := sweepLogits(t, open(t, path, 1), tokens, 0), matmul.WaysOf(typ, 0)
 			// The memory that is available when the model is loaded, that from then on, and the user's choice.
 			const ample, lean, never = 1 << 40, int64(weights.RepackLean), int64(weights.RepackNever)
-			for _, room := range [][3]int64{{ample, ample}, {ample, 0}, {0, 0}, {ample, ample, lean}, {ample, ample, never}} {
+			cases := [][3]int64{{0, 0}, {ample, ample}, {ample, 0}, {ample, ample, lean}, {ample, ample, never}}
+			if simd.Current() == simd.Go { // which is slow, and decides in the same way
+				cases = cases[:1]
+			}
+			for _, room := range cases {
 				m, now := open(t, path, 2), room[0]
 				m.Repack = weights.Repack(room[2])
 				stays := room[2] == never || room[2] == lean && typ == gguf.IQ2_XXS
@@ -52,11 +60,11 @@ func TestLogitsKeepTheirBitsWhereverTheWeightsLie(t *testing.T) {
 				session := must(m.NewSession(t.Context()))
 				now = room[1]
 				startsMapped := ways.Reads || room[0] == 0 || stays
-				for end := 32; end <= len(tokens); end++ {
+				for end := prompt; end <= len(tokens); end++ {
 					if !slices.Equal(must(session.Next(t.Context(), tokens[:end])), want[end-1]) {
 						t.Fatalf("%s with %d bytes: the logits after %d tokens differ", typ, room, end)
 					}
-					if mapped, all := countMapped(m, typ); end == 32 && startsMapped && mapped < all {
+					if mapped, all := countMapped(m, typ); end == prompt && startsMapped && mapped < all {
 						t.Errorf("%s with %d bytes: a matrix was packed before the first token", typ, room)
 					}
 				}

@@ -51,6 +51,11 @@ func TestReadGivesTheOldBytesOrAnError(t *testing.T) {
 				if errors.Is(err, filestamp.ErrChanged) != c.fails || !c.fails && (err != nil || got != old) {
 					t.Errorf("read %.8q, with the error %v", got, err)
 				}
+				part := make([]byte, 100)
+				err = f.CopyPart(part, f.Bytes()[5000:5100])
+				if errors.Is(err, filestamp.ErrChanged) != c.fails || !c.fails && string(part) != old[:100] {
+					t.Errorf("copied %.8q, with the error %v", part, err)
+				}
 			}
 		})
 	}

@@ -1,6 +1,7 @@
 package mmap
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"runtime/debug"
@@ -70,6 +71,17 @@ func ReleasePart(part []byte) {
 	if f := holding(part); f != nil {
 		release(f.pagesOf(part))
 	}
+}
+
+// CopyPart fills out from a part of the file, as under Read. It brings no page into the process's memory,
+// where reading the mapping can bring megabytes.
+func (f *File) CopyPart(out, part []byte) error {
+	if isCopy {
+		copy(out, part)
+		return nil
+	}
+	_, err := f.file.ReadAt(out[:len(part)], int64(address(part)-address(f.data)))
+	return cmp.Or(f.Check(), err) // a change explains any other failure
 }
 
 // Request has the system start to read a part of the file, in large pieces, unless it is in memory.

@@ -1,25 +1,18 @@
 package weights
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/zenlm/zq/internal/base/memory"
 	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/base/parallel"
-	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/model/source"
 )
 
-const (
-	// patience is how many times a block is read from the file before it is repacked. By then the slower
-	// products have cost about what the copy does, so a short answer never pays for one.
-	patience = 4
-	// tidyEvery is the number of steps after which copied rows are let go of again. An embedding that is also
-	// the head brings their pages back.
-	tidyEvery = 64
-)
+// patience is how many times a block is read from the file before it is repacked. By then the slower products have
+// cost about what the copy does, so a short answer never pays for one.
+const patience = 16
 
 // Residence decides where a running model's matrices lie. They start in the mapped file. Once a block has been in use
 // for a while it is repacked, if all that are still to be repacked fit in memory. No result depends on any of that.
@@ -36,7 +29,6 @@ type Residence struct {
 	loading []*matmul.Matrix
 	waiting []*group
 	copied  [][]byte
-	steps   int
 }
 
 // group is matrices that are repacked together.
@@ -45,43 +37,6 @@ type group struct {
 	bytes, packedBytes int64
 	// due is how many bytes products must have read.
 	due int64
-}
-
-// Repack says which matrices may be copied out of the file.
-type Repack int
-
-// The user's choices.
-const (
-	// RepackAuto allows all. Where they do not fit in memory, each choice gives way to the next.
-	RepackAuto Repack = iota
-	// RepackLean leaves the types whose panels are much larger than their rows, as those of a codebook are.
-	RepackLean
-	RepackNever
-)
-
-// ParseRepack reads a user's --repack.
-func ParseRepack(name string) (Repack, error) {
-	names := []string{"auto", "lean", "never"}
-	name, err := usageerr.Choice("--repack", cmp.Or(name, names[0]), names...)
-	return Repack(max(0, slices.Index(names, name))), err
-}
-
-// copies reports whether a tensor in a mapped file is to be repacked.
-func (r Repack) copies(t *source.Tensor) bool {
-	grows := matmul.WaysOf(t.Type, t.Elements()).PanelBytes > t.Bytes()+t.Bytes()/16
-	return r == RepackAuto || r == RepackLean && !grows
-}
-
-// Bytes returns the memory that a running model's weights take, where there is enough.
-func (r Repack) Bytes(src *source.Model) (bytes int64) {
-	for _, t := range src.Tensors {
-		if _, file := t.Values().Mapped(0, 0); file != nil && !r.copies(t) {
-			bytes += t.Bytes()
-		} else {
-			bytes += matmul.WaysOf(t.Type, t.Elements()).PanelBytes
-		}
-	}
-	return bytes
 }
 
 // NewResidence returns one for a model. available is nil, or stands in for memory.Available.
@@ -144,10 +99,6 @@ func (r *Residence) Step(pool *parallel.Pool) error {
 	if r == nil {
 		return nil
 	}
-	r.steps++
-	if r.steps%tidyEvery == 0 {
-		r.tidy()
-	}
 	index := slices.IndexFunc(r.waiting, func(g *group) bool { return g.bytesRead() >= g.due })
 	if index < 0 {
 		return nil
@@ -164,7 +115,6 @@ func (r *Residence) Settle(pool *parallel.Pool) (err error) {
 	for more := true; more && len(r.waiting) > 0; {
 		more, err = r.repack(pool, 0)
 	}
-	r.tidy()
 	return err
 }
 
@@ -189,6 +139,9 @@ func (r *Residence) repack(pool *parallel.Pool, index int) (done bool, err error
 		return false, err
 	}
 	r.waiting, r.copied = slices.Delete(r.waiting, index, index+1), append(r.copied, rows...)
+	for _, part := range r.copied { // the system maps pages in groups, so reading a neighbour brings some back
+		mmap.ReleasePart(part)
+	}
 	return true, nil
 }
 
@@ -202,12 +155,6 @@ func appendJoined(parts [][]byte, next []byte) [][]byte {
 		}
 	}
 	return append(parts, next)
-}
-
-func (r *Residence) tidy() {
-	for _, part := range r.copied {
-		mmap.ReleasePart(part)
-	}
 }
 
 // Forget leaves all that is still mapped where it is.

@@ -113,6 +113,13 @@ func (m Matrix) Floats(first, count int, dst []float32, scratch *[]byte) error {
 	if m.floats != nil {
 		return m.floats(first, count, dst[:size], scratch)
 	}
+	if row, file := m.Mapped(first, count); file != nil && count == 1 && scratch != nil { // as of an embedding
+		data := Grow(scratch, len(row))
+		if err := file.CopyPart(data, row); err != nil {
+			return err
+		}
+		return quantblock.Decode(m.Type, data, dst[:size])
+	}
 	return m.view(first, count, scratch, func(data []byte) error { return quantblock.Decode(m.Type, data, dst[:size]) })
 }
 

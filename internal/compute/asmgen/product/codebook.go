@@ -318,7 +318,8 @@ func (d *decoder) addUnit(input Mem, unit int) {
 func (d *decoder) addBlock(rows strip, inputScale, outputs Mem) {
 	m := d.mover
 	m.windows = stock.Windows{}
-	m.assemble(d.header.Words[slices.IndexFunc(d.header.Words, func(w stock.Word) bool { return w.Places[0] == 0 })], rows)
+	hasD := func(w stock.Word) bool { return w.Places[0] == 0 }
+	m.assemble(d.header.Words[slices.IndexFunc(d.header.Words, hasD)], rows)
 	m.gatherHalves()
 	VCVTPH2PS(m.word.AsX(), m.word)
 	if d.Shift > 0 {
@@ -341,7 +342,7 @@ func (d *decoder) addBlock(rows strip, inputScale, outputs Mem) {
 	VMOVUPS(sums[0], outputs)
 }
 
-// narrower is the inverse of widener. It makes a level's code with one shuffle, by four bits that tell all levels apart.
+// narrower is the inverse of widener. One shuffle makes a level's code, from four bits that tell all levels apart.
 func (c codebookFormat) narrower() string {
 	k, name := AVX2.Begin("narrow"+listing.Title(c.Type), "func(dst, src *byte, blocks int)")
 	layout := panel.Of(c.Grid)

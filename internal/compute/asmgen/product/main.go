@@ -37,7 +37,7 @@ func tiles(shapes []tile, write func(tile) string) (all []listing.Tile) {
 	return all
 }
 
-// storedKernels writes those that read GGUF's layouts. They are bound by loads and by memory, so AVX2 serves both levels.
+// storedKernels writes those that read GGUF's layouts. Loads and memory bound them, so AVX2 serves both levels.
 func storedKernels() map[gguf.Type]listing.Stored {
 	all := map[gguf.Type]listing.Stored{}
 	for _, t := range listing.FloatTypes {

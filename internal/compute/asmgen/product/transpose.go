@@ -135,9 +135,9 @@ func (m *mover) run(words []stock.Word, rows strip, dst, row reg.Register) {
 
 // eachStoredBlock writes the loops of a kernel that reads a panel's stored rows, and ends it. Rows lie one after
 // another, so a pointer that moves on by a strip's blocks at each turn passes all of them, and prefetches.
-func eachStoredBlock(k *Kernel, storedBytes int, begin func(), block func(rows strip, row reg.Register), end func(
-	row reg.Register,
-)) {
+func eachStoredBlock(k *Kernel, storedBytes int,
+	begin func(), block func(rows strip, row reg.Register), end func(row reg.Register),
+) {
 	row := Copy(I32(0))
 	top := k.Label()
 	rows, next := newStrip(row), Integer("ahead")

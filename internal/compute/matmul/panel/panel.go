@@ -65,7 +65,7 @@ type Sums int
 
 // The forms of sums.
 const (
-	Offsets   Sums = iota // int32 -Bias × sum, where each group's product starts
+	Offsets   Sums = iota // int32 -Bias × sum, where each group's product starts; with AVX2 often two int16
 	ScaledSum             // one float32 scale × sum, for DMin
 	Int16Sums             // int16 sums, for Mins
 )
