@@ -31,7 +31,8 @@ func (r *Reader) Guard(use func()) {
 		if failure == nil {
 			return
 		}
-		index := slices.IndexFunc(r.files, func(f *File) bool { return f.caused(failure) })
+		// A change explains any other failure.
+		index := slices.IndexFunc(r.files, func(f *File) bool { return f.caused(failure) || f.Check() != nil })
 		if index < 0 {
 			panic(failure)
 		}

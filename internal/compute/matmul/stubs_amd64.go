@@ -399,7 +399,7 @@ func productIQ3XXSx1AVX2(weights *byte, input *byte, blocks int, out *float32, s
 func productIQ3XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideIQ3XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideIQ3XXSx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ3XXSAVX2(dst *byte, src *byte, blocks int)
@@ -426,7 +426,7 @@ func productIQ2XXSx1AVX2(weights *byte, input *byte, blocks int, out *float32, s
 func productIQ2XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideIQ2XXSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideIQ2XXSx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ2XXSAVX2(dst *byte, src *byte, blocks int)
@@ -438,7 +438,7 @@ func productIQ2XSx1AVX2(weights *byte, input *byte, blocks int, out *float32, st
 func productIQ2XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideIQ2XSx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideIQ2XSx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ2XSAVX2(dst *byte, src *byte, blocks int)
@@ -450,7 +450,7 @@ func productIQ2Sx1AVX2(weights *byte, input *byte, blocks int, out *float32, str
 func productIQ2Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
-func productWideIQ2Sx4AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+func productWideIQ2Sx3AVX2(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func widenIQ2SAVX2(dst *byte, src *byte, blocks int)

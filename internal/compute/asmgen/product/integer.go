@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -38,7 +39,7 @@ func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile, w
 	}
 	k := &integerKernel{product: beginProduct(level, kind, t, shape), Layout: layout, cached: wide}
 	k.totals, k.spare = k.cells(), []reg.VecPhysical{k.Vector(), k.broadcast}
-	if !k.staysInt16() { // else the second is never needed beside an input
+	if !isLean(level, layout) { // else the second is never needed beside an input
 		k.spare[1] = k.Vector()
 	}
 	team := *k.product
@@ -48,6 +49,8 @@ func integerProduct(level Level, t gguf.Type, layout panel.Layout, shape tile, w
 	k.group = team.cells()
 	if k.staysInt16() {
 		k.int16s = k.group
+	} else if isLean(level, layout) { // each is added to group at once
+		k.int16s = slices.Repeat(cells{slices.Repeat(k.spare[:1], shape.vectors)}, team.tokens)
 	} else if level == AVX2 {
 		k.int16s = team.cells()
 	}
@@ -163,6 +166,11 @@ func (k *integerKernel) depth() int {
 // They start from the offsets and may wrap round on the way, so only the true sums of levels must fit.
 func staysInt16(level Level, l panel.Layout) bool {
 	return level == AVX2 && 2*127*max(l.Bias, l.Largest-l.Bias)*l.Group/4 <= math.MaxInt16
+}
+
+// isLean reports whether a cell needs no register for its int16 sums, and the codes none for their signs.
+func isLean(level Level, l panel.Layout) bool {
+	return staysInt16(level, l) || level == AVX2 && l.Largest <= math.MaxInt8 && 4*127*l.Largest > math.MaxInt16
 }
 
 func (k *integerKernel) staysInt16() bool { return staysInt16(k.Level, k.Layout) }

@@ -26,8 +26,8 @@ var (
 	}
 	integerTiles = map[Level][]tile{AVX2: {{4, 1}, {1, 4}}, AVX512: {{2, 1}, {2, 2}, {2, 4}, {2, 8}}}
 	wideTiles    = map[Level]tile{AVX2: {1, 4}, AVX512: {2, 6}}
-	// int16WideTile is for the formats that need a register less for each cell: see staysInt16.
-	int16WideTile = tile{2, 3}
+	// leanWideTile loads less for each product, and fits where isLean holds.
+	leanWideTile = tile{2, 3}
 )
 
 func tiles(shapes []tile, write func(tile) string) (all []listing.Tile) {
@@ -72,11 +72,11 @@ func main() {
 			t, layout := format.Type, panel.Of(format.Grid)
 			k := listing.Kernels{Type: t, Quantize: quantizers[t], Stored: stored[t]}
 			shape := wideTiles[level]
-			if staysInt16(level, layout) {
-				shape = int16WideTile
-				if layout.Sums == panel.Offsets {
-					k.Quantize = quantizer(t, layout, true)
-				}
+			if isLean(level, layout) {
+				shape = leanWideTile
+			}
+			if staysInt16(level, layout) && layout.Sums == panel.Offsets {
+				k.Quantize = quantizer(t, layout, true)
 			}
 			k.Tiles = tiles(integerTiles[level], func(shape tile) string {
 				return integerProduct(level, t, layout, shape, false)
