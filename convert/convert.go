@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/modelfile/rekey"
 	"github.com/zenlm/zq/internal/modelfile/verify"
 	"github.com/zenlm/zq/internal/modelfile/write"
 	"github.com/zenlm/zq/internal/quant/mix"
@@ -27,7 +28,8 @@ type Options struct {
 	// Model is a checkpoint folder, a hub id or a GGUF file.
 	Model string
 	// Output is the file to write; "" means NAME-TYPE.gguf in the current folder.
-	// An older file is replaced only once the new one is whole.
+	// {ftype} in it stands for the type, and {FTYPE} for that in capitals. An older file is replaced
+	// only once the new one is whole.
 	Output string
 	// Type is the type of the matrices, in any letter case: f32, f16, bf16, q8_0,
 	// or auto (also ""), which keeps each one's stored type. Norms, biases and
@@ -41,6 +43,8 @@ type Options struct {
 	ShardBytes int64
 	// Verify reads the output back and compares it with the source, before it gets its name.
 	Verify bool
+	// Keys are changes to the file's metadata.
+	Keys job.Keys
 }
 
 // Result describes the file written.
@@ -79,8 +83,16 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	// A bad output should not cost a download.
-	ctx, err = outputs.Declare(ctx, []string{o.Model, o.Base}, outputs.Main(o.Output)...)
+	// A bad file should not cost a download.
+	changes, err := rekey.Edits{Keys: o.Keys}.Read()
+	if err != nil {
+		return Result{}, err
+	}
+	early := o.Output
+	if withType(early, "") != early { // the type may be known only from the model
+		early = ""
+	}
+	ctx, err = outputs.Declare(ctx, []string{o.Model, o.Base, o.Keys.File}, outputs.Main(early)...)
 	if err != nil {
 		return Result{}, err
 	}
@@ -107,7 +119,10 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		}
 		result.Type = target.Name
 	}
-	result.Output = cmp.Or(o.Output, model.Name+"-"+result.Type+".gguf")
+	if err := changes.Apply(model, o.Progress); err != nil {
+		return Result{}, err
+	}
+	result.Output = cmp.Or(withType(o.Output, result.Type), model.Name+"-"+result.Type+".gguf")
 	result.Moved = noteScheme(model, tensors, o.Progress)
 	task := write.Options{
 		Path: result.Output, Meta: model.Meta, Tensors: tensors, Split: write.Split{MaxBytes: o.ShardBytes},
@@ -124,6 +139,12 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	}
 	result.Output, result.Shards, result.Bytes = written.Paths[0], len(written.Paths), written.Bytes
 	return result, nil
+}
+
+// withType fills in the placeholders that llama.cpp's converter takes in a file's name.
+func withType(path, typ string) string {
+	lower := strings.ToLower(typ)
+	return strings.NewReplacer("{ftype}", lower, "{outtype}", lower, "{FTYPE}", typ, "{OUTTYPE}", typ).Replace(path)
 }
 
 var errDiffers = errors.New("the output differs from the source")

@@ -54,6 +54,16 @@ type Adapter struct {
 	Delta bool
 }
 
+// Keys are changes to the metadata of a file that a job writes. They are made in the order of the fields.
+type Keys struct {
+	// File is a JSON object of keys and values, as llama.cpp's converter takes it. A null removes a key.
+	File string
+	// Overrides are llama.cpp's KEY=TYPE:VALUE, with a TYPE of int, float, bool or str.
+	Overrides []string
+	// Set has KEY=VALUE, which keeps the key's type, or KEY:TYPE=VALUE. A new key is a string unless it says otherwise.
+	Set []string
+}
+
 // Steering names the steering vectors to apply to a model.
 type Steering struct {
 	// Path is a control vector GGUF, whose vectors are added, or ds4's raw file, whose directions are
@@ -102,6 +112,11 @@ type Event struct {
 	Stage       string
 	Done, Total int64
 	Unit        string
+	// In a job with an Estimate, the stage is the Step-th of its Steps, and Share of the whole job's work is
+	// done. Of is as in that step. Otherwise all are zero.
+	Step, Steps int
+	Share       float64
+	Of          string
 }
 
 // Progress receives events. Its methods do nothing on a nil value.

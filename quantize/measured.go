@@ -141,6 +141,6 @@ func (r *run) allocate(ctx context.Context, work *layerwise.Run) error {
 		return err
 	}
 	r.Exact = true
-	r.MaxBytes, err = gguf.Size(r.source.Meta, write.Infos(r.tensors))
+	r.MaxBytes, err = gguf.Size(r.keys(), write.Infos(r.tensors))
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/modelfile/rekey"
 	"github.com/zenlm/zq/internal/quant/mix"
 	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
@@ -19,7 +20,8 @@ type Options struct {
 	Model string
 	// Output is the file to write; "" means NAME-TYPE.gguf in the current folder.
 	Output string
-	// Type is one of llama.cpp's named mixes; "" means that of PlanFile, or else Q4_K_M.
+	// Type is one of llama.cpp's named mixes; "" means that of PlanFile, or else Q4_K_M. Q2_K_L, Q3_K_XL, Q4_K_L,
+	// Q5_K_L and Q6_K_L are Q2_K, Q3_K_L, Q4_K_M, Q5_K_M and Q6_K with the embedding and the output in Q8_0.
 	Type string
 	// Method is "rtn" (round to nearest), "awq" (rtn with Fold), "gptq" (GPTQ's error feedback),
 	// "best" (gptq with weights from gradients, and a measured mix), or "auto" (also "")
@@ -51,6 +53,12 @@ type Options struct {
 	// TensorTypes are overrides, REGEX=TYPE, that beat the mix and Pure. The first
 	// that matches a tensor's name decides, and each must match some tensor.
 	TensorTypes []string
+	// TensorTypeFile has more of them, between spaces or on lines.
+	TensorTypeFile string
+	// OutputType and EmbeddingType are the types of those two matrices, and beat all else.
+	OutputType, EmbeddingType string
+	// Keys are changes to the file's metadata. The model is calibrated and checked with them.
+	Keys job.Keys
 
 	// Imatrix is an importance matrix file, and Calibration a text to compute one
 	// from. With neither the built-in text is used, unless NoCalibration is set.
@@ -71,6 +79,8 @@ type Options struct {
 
 	// ShardBytes, if not 0, is the most in one file, as in package convert.
 	ShardBytes int64
+	// KeepSplit cuts the file where its source, a GGUF, is cut.
+	KeepSplit bool
 	// AllowRequantize permits a source that is already quantized.
 	AllowRequantize bool
 	// DryRun only plans, from the model's headers.
@@ -100,8 +110,15 @@ type settled struct {
 	overrides []mix.Override
 	allowed   []gguf.Type
 	saved     *planFile // or nil
+	changes   rekey.Changes
 	// effortGiven says that the Effort is not the default.
 	effortGiven bool
+}
+
+// Validate returns what Run would find wrong before it opens the model.
+func (o Options) Validate() error {
+	_, err := o.settle()
+	return err
 }
 
 func (o Options) settle() (s settled, err error) {
@@ -124,17 +141,18 @@ func (o Options) settle() (s settled, err error) {
 	if s.effortGiven && (o.NoCalibration || o.Method == methodRTN || o.Method == methodGPTQ) {
 		return s, usageerr.Errorf("--effort is for --method best: leave it out, or --method and --no-calibration")
 	}
-	s.mix, typeErr = mix.Parse(cmp.Or(o.Type, "Q4_K_M"))
+	s.mix, typeErr = parseMix(cmp.Or(o.Type, "Q4_K_M"))
 	chunksErr := usageerr.NotNegative("--chunks", o.Chunks)
-	if err := cmp.Or(usageerr.Mark(typeErr), methodErr, mixErr, effortErr, chunksErr, o.contradiction()); err != nil {
+	if err := cmp.Or(typeErr, methodErr, mixErr, effortErr, chunksErr, o.contradiction()); err != nil {
 		return s, err
 	}
-	for _, text := range o.TensorTypes {
-		override, err := mix.ParseOverride(text)
-		if err != nil {
-			return s, usageerr.Mark(err)
-		}
-		s.overrides = append(s.overrides, override)
+	s.overrides, err = o.readOverrides()
+	if err != nil {
+		return s, err
+	}
+	s.changes, err = rekey.Edits{Keys: o.Keys}.Read()
+	if err != nil {
+		return s, err
 	}
 	for _, name := range o.AllowTypes {
 		t, err := gguf.ParseType(strings.TrimSpace(name))
@@ -171,6 +189,8 @@ func (o Options) contradiction() error {
 		(o.MaxBytes != 0 || o.BitsPerWeight != 0 || o.PlanFile != "" || o.ShardBytes != 0 || o.DryRun || o.NoEval):
 		return usageerr.Errorf("--target-kld chooses the size by checking whole files: " +
 			"leave out --size, --bpw, --plan, --split-max-size, --dry-run and --no-eval")
+	case o.KeepSplit && (o.ShardBytes != 0 || o.TargetKLD > 0):
+		return usageerr.Errorf("--keep-split goes with neither --split-max-size nor --target-kld: leave one out")
 	case o.MaxBytes != 0 && o.BitsPerWeight != 0:
 		return usageerr.Errorf("--size and --bpw both set the budget: give one")
 	case o.NoCalibration && (o.Imatrix != "" || o.Calibration != ""):

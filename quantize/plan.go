@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/usageerr"
@@ -60,6 +59,16 @@ type Tensor struct {
 func (r *run) plan(given *imatrixfile.Matrix) error {
 	o := r.options
 	r.Plan = Plan{Model: o.Model, Type: r.mix.Name, Method: methodRTN, Mix: stock, Exact: true, Notes: []string{}}
+	r.forgetMaking()
+	if err := r.changes.Apply(r.source, o.Progress); err != nil {
+		return err
+	}
+	if err := r.overrideEnds(); err != nil {
+		return err
+	}
+	if err := r.planSplit(); err != nil {
+		return err
+	}
 	if o.Rotate {
 		if err := r.rotate(given); err != nil {
 			return fmt.Errorf("--rotate cannot be applied: %w: leave it out", err)
@@ -95,9 +104,12 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 	r.noteMXFP4(choices)
 
 	if r.Method != methodRTN {
-		if err := r.planText(given); err != nil {
-			return err
-		}
+		err = r.planText(given)
+	} else if (given == nil || r.storedTokens) && r.Importance != "" {
+		r.chunks, err = r.calibrationChunks(given)
+	}
+	if err != nil {
+		return err
 	}
 	if r.effortGiven && r.Effort == "" {
 		r.notef("--effort changes nothing, since the method is %s", r.Method)
@@ -113,7 +125,7 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 	} else if r.Importance != "" { // the counts come later, and take the same room
 		r.recordImportance(&imatrixfile.Matrix{Datasets: []string{r.Importance}})
 	}
-	r.MaxBytes, err = gguf.Size(r.source.Meta, write.Infos(r.tensors))
+	r.MaxBytes, err = gguf.Size(r.keys(), write.Infos(r.tensors))
 	if err != nil {
 		return err
 	}
@@ -122,6 +134,18 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 	}
 	r.noteFallbacks(choices)
 	return nil
+}
+
+func (r *run) planSplit() (err error) {
+	r.split = write.Split{MaxBytes: r.options.ShardBytes}
+	if !r.options.KeepSplit {
+		return nil
+	}
+	if r.source.Version == 0 {
+		return usageerr.Errorf("--keep-split needs a GGUF, and this is a checkpoint: give --split-max-size")
+	}
+	r.split, err = write.SplitOf(r.source.Paths[0])
+	return err
 }
 
 func (r *run) choose(withImportance bool) ([]mix.Choice, error) {
@@ -159,18 +183,6 @@ func (r *run) noteMXFP4(choices []mix.Choice) {
 
 func (r *run) overridden(name string) bool {
 	return slices.ContainsFunc(r.overrides, func(o mix.Override) bool { return o.Pattern.MatchString(name) })
-}
-
-// describeFile sets the keys that say what the file is, and drops those on how the source was made.
-func (r *run) describeFile() {
-	meta := r.source.Meta
-	meta.Set("general.quantization_version", uint32(2))
-	meta.Set("general.file_type", r.mix.FileType)
-	for _, key := range meta.Keys() {
-		if strings.HasPrefix(key, "quantize.imatrix.") {
-			meta.Delete(key)
-		}
-	}
 }
 
 func (r *run) notef(format string, args ...any) {

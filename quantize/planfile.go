@@ -32,18 +32,23 @@ func (r *run) savePlan() error {
 	if r.options.SavePlan == "" {
 		return nil
 	}
-	if !r.Exact {
+	return r.Save(r.options.SavePlan)
+}
+
+// Save writes each tensor's type, for Options.PlanFile.
+func (p Plan) Save(path string) error {
+	if !p.Exact {
 		return errors.New("a measured plan is known only after measuring: leave out --dry-run, or --save-plan")
 	}
-	plan := planFile{Version: planVersion, Type: r.Type}
-	for _, t := range r.Tensors {
+	plan := planFile{Version: planVersion, Type: p.Type}
+	for _, t := range p.Tensors {
 		plan.Tensors = append(plan.Tensors, planTensor{t.Name, t.Shape, t.Type})
 	}
 	text, err := json.MarshalIndent(plan, "", " ")
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(r.options.SavePlan, append(text, '\n'))
+	return atomicfile.Write(path, append(text, '\n'))
 }
 
 func readPlan(path string) (*planFile, error) {

@@ -11,11 +11,12 @@ import (
 	"github.com/zenlm/zq/internal/base/atomicfile"
 	"github.com/zenlm/zq/internal/base/outputs"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/measure/forecast"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/modelfile/write"
 	"github.com/zenlm/zq/internal/quant/damage"
-	"github.com/zenlm/zq/internal/storage/imatrixfile"
 	"github.com/zenlm/zq/internal/text/corpus"
+	"github.com/zenlm/zq/job"
 )
 
 // Result is the plan, and unless the run was dry, what came of it.
@@ -31,6 +32,8 @@ type Result struct {
 	Distillation *Distillation `json:"distillation,omitempty"`
 	// Tries are the files that a search for TargetKLD made, in order.
 	Tries []Try `json:"tries,omitempty"`
+	// Estimate is what the run would take. Only a dry run has it.
+	Estimate *job.Estimate `json:"estimate,omitempty"`
 }
 
 // run is one call of Run.
@@ -39,10 +42,11 @@ type run struct {
 	source  *source.Model
 	engine  engine.Choice
 	tensors []write.Tensor // in the source's order
-	budget  *budget        // of a measured mix
+	split   write.Split
+	budget  *budget // of a measured mix
 	// storedTokens says that the text to calibrate on is the one in the imatrix.
 	storedTokens bool
-	chunks       [][]int32 // of that text, unless the method is rtn
+	chunks       [][]int32 // of that text, unless rtn needs none
 	// rotationBytes is what rotation adds to the file.
 	rotationBytes int64
 	Result
@@ -93,13 +97,17 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	}
 	r.Output = cmp.Or(o.Output, r.defaultOutput())
 	if o.DryRun {
+		r.Estimate = new(r.estimate(given))
 		return r.Result, r.savePlan()
+	}
+	if o.Progress != nil {
+		r.options.Progress = forecast.Track(r.estimate(given), o.Progress).For("")
 	}
 	if err := r.writing("").Check(ctx); err != nil {
 		return Result{}, err
 	}
 	if r.Method == methodRTN {
-		err = r.roundToNearest(ctx, given)
+		err = r.roundToNearest(ctx)
 	} else {
 		err = r.roundWithGPTQ(ctx, given)
 	}
@@ -114,23 +122,19 @@ func (o Options) declareFiles(ctx context.Context) (context.Context, error) {
 	if !o.DryRun {
 		written = append(written, outputs.Main(o.Output)...)
 	}
-	inputs := append(corpus.Inputs(o.Calibration), o.Model, o.Imatrix, o.PlanFile)
+	inputs := append(corpus.Inputs(o.Calibration), o.Model, o.Imatrix, o.PlanFile, o.TensorTypeFile, o.Keys.File)
 	return outputs.Declare(ctx, inputs, written...)
 }
 
-func (r *run) roundToNearest(ctx context.Context, given *imatrixfile.Matrix) error {
+func (r *run) roundToNearest(ctx context.Context) error {
 	if err := atomicfile.Check(r.MaxBytes, r.Output); err != nil {
 		return err
 	}
 	if err := r.savePlan(); err != nil {
 		return err
 	}
-	if (given == nil || r.storedTokens) && r.Importance != "" {
-		chunks, err := r.calibrationChunks(given)
-		if err == nil {
-			err = r.calibrate(ctx, chunks)
-		}
-		if err != nil {
+	if r.chunks != nil {
+		if err := r.calibrate(ctx, r.chunks); err != nil {
 			return err
 		}
 	}
@@ -144,7 +148,7 @@ func (r *run) roundToNearest(ctx context.Context, given *imatrixfile.Matrix) err
 
 func (r *run) writing(stage string) write.Options {
 	return write.Options{
-		Path: r.Output, Meta: r.source.Meta, Tensors: r.tensors, Split: write.Split{MaxBytes: r.options.ShardBytes},
+		Path: r.Output, Meta: r.keys(), Tensors: r.tensors, Split: r.split,
 		Threads: r.options.Threads, Stage: stage, Progress: r.options.Progress,
 	}
 }

@@ -30,6 +30,9 @@ var ladder = []string{
 	"Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M", "Q6_K", "Q8_0",
 }
 
+// Ladder returns the named mixes that are worth their size, from the smallest to the largest.
+func Ladder() []string { return slices.Clone(ladder) }
+
 // ErrTargetMissed is wrapped by the error of a search in which no file was good enough.
 var ErrTargetMissed = errors.New("no file meets --target-kld")
 

@@ -16,42 +16,66 @@ import (
 	"github.com/zenlm/zq/internal/text/corpus"
 )
 
-// evaluationKey covers the evaluation's options and the content of its files.
-func (r *run) evaluationKey() (texts, all string, err error) {
-	e := r.Evaluation
-	files := func(paths ...string) (described []File) {
-		for _, path := range paths {
-			if path != "" && err == nil {
-				file := File{Name: filepath.Base(path)}
-				file.SHA256, err = corpus.SHA256(path)
-				described = append(described, file)
-			}
+// originalName stands for the model itself among the files that steps work on.
+const originalName = "the original"
+
+// describeFiles names some files by their content.
+func describeFiles(paths ...string) (described []File, err error) {
+	for _, path := range paths {
+		if path == "" {
+			continue
 		}
-		return described
+		file := File{Name: filepath.Base(path)}
+		file.SHA256, err = corpus.SHA256(path)
+		if err != nil {
+			return nil, err
+		}
+		described = append(described, file)
 	}
-	texts = digest(r.manifest.inputs, files(e.Text), files(e.Texts...), e.Context, e.Chunks, e.ChunkChats)
-	all = digest(texts, files(e.Tasks...), files(e.ToolCalls), e.Items, e.KVType, e.ByLayer, e.ByPosition, e.Worst,
-		e.MaxKLD, e.MaxPPLIncrease, e.MinTop1, e.MaxAccuracyDrop, e.MinToolAgreement, e.MinCosine, e.MinRankCorrelation,
-		r.AllowDamaged)
-	if e.CrossCheck {
-		all = digest(all, "cross-check")
-	}
-	return texts, all, err
+	return described, nil
+}
+
+// textsKey covers all that the base's pass depends on.
+func (r *run) textsKey() (string, error) {
+	e := r.Evaluation
+	texts, err := describeFiles(append([]string{e.Text}, e.Texts...)...)
+	return digest(r.manifest.inputs, texts, e.Context, e.Chunks, e.ChunkChats), err
+}
+
+// evaluationKey covers the rest of the evaluation's options but the gates, and the content of its files.
+func (r *run) evaluationKey(textsKey string) (string, error) {
+	e := r.Evaluation
+	trials, err := describeFiles(append([]string{e.ToolCalls}, e.Tasks...)...)
+	return digest(textsKey, trials, len(e.Tasks), e.Items, e.KVType, e.ByLayer, e.ByPosition, e.Worst,
+		e.CrossCheck, r.AllowDamaged), err
+}
+
+func (r *run) basePath(textsKey string) string {
+	return filepath.Join(r.work, "base-"+textsKey[:16]+".gguf")
+}
+
+// savesBase is false where the base itself is needed: for tasks, tool calls, pooled models and llama.cpp.
+func (r *run) savesBase() bool {
+	e := r.Evaluation
+	return e.Tasks == nil && e.ToolCalls == "" && !e.ByLayer && !e.ByPosition &&
+		e.Engine != engine.Llama && r.spec.Pooling == arch.NoPooling
 }
 
 // measure evaluates some files against the base's saved pass, which it makes if need be.
-// Tasks, tool calls, pooled models and llama.cpp need the base itself.
-func (r *run) measure(ctx context.Context, textsKey string, models, rivals []string) (eval.Result, error) {
-	e := r.Evaluation
+func (r *run) measure(ctx context.Context, textsKey string, gates Gates, models, rivals []string) (eval.Result, error) {
+	e := gates.over(r.Evaluation)
 	e.Rivals, e.Calibration = nil, r.matrixPath()
-	if e.Tasks == nil && e.ToolCalls == "" && !e.ByLayer && !e.ByPosition &&
-		e.Engine != engine.Llama && arch.PoolingOf(r.source.Meta) == arch.NoPooling {
-		path := filepath.Join(r.work, "base-"+textsKey[:16]+".gguf")
+	if !r.computesMatrix() {
+		e.Calibration = cmp.Or(r.Calibration, r.Imatrix)
+	}
+	if r.savesBase() {
+		path := r.basePath(textsKey)
 		if _, err := os.Stat(path); err != nil {
 			save := eval.Options{
 				Settings: e.Settings, Base: e.Base, BaseAdapters: e.BaseAdapters, SaveBase: path,
 				Text: e.Text, Texts: e.Texts, Context: e.Context, Chunks: e.Chunks, ChunkChats: e.ChunkChats,
 			}
+			save.Progress = r.tracker.For(originalName)
 			if _, err := eval.Run(ctx, save); err != nil {
 				return eval.Result{}, err
 			}
@@ -61,30 +85,42 @@ func (r *run) measure(ctx context.Context, textsKey string, models, rivals []str
 		}
 		e.Base, e.BaseAdapters, e.Text, e.Texts = path, nil, "", nil
 	}
-	e.Models, e.Rivals = models, rivals
+	e.Models, e.Rivals, e.Progress = models, rivals, r.tracker.For("")
 	return eval.Run(ctx, e)
 }
 
-// evaluate fills in the figures that are missing or out of date, in one pass.
+// evaluate fills in the figures that are missing or out of date, in one pass for the files with the same gates.
 func (r *run) evaluate(ctx context.Context, parts []*part) error {
-	textsKey, key, err := r.evaluationKey()
-	parts = slices.DeleteFunc(slices.Clone(parts), func(p *part) bool { return p.Evaluated == key })
-	if err != nil || len(parts) == 0 {
-		return err
-	}
-	var models []string
-	for _, p := range parts {
-		models = append(models, p.paths()[0])
-	}
-	result, err := r.measure(ctx, textsKey, models, nil)
+	textsKey, err := r.textsKey()
 	if err != nil {
 		return err
 	}
-	for i, p := range parts {
-		p.Evaluation, p.Evaluated = r.shareOf(result, models[i]), key
-		r.gateOnDamage(p)
-		if err := r.saveRecord(p); err != nil {
+	shared, err := r.evaluationKey(textsKey)
+	if err != nil {
+		return err
+	}
+	keyOf := func(p *part) string { return digest(shared, GatesOf(p.gates.over(r.Evaluation))) }
+	for _, first := range parts {
+		key := keyOf(first)
+		if first.Evaluated == key {
+			continue
+		}
+		isOutside := func(p *part) bool { return keyOf(p) != key || p.Evaluated == key }
+		group := slices.DeleteFunc(slices.Clone(parts), isOutside)
+		var models []string
+		for _, p := range group {
+			models = append(models, p.paths()[0])
+		}
+		result, err := r.measure(ctx, textsKey, first.gates, models, nil)
+		if err != nil {
 			return err
+		}
+		for i, p := range group {
+			p.Evaluation, p.Evaluated = r.shareOf(result, models[i]), key
+			r.gateOnDamage(p)
+			if err := r.saveRecord(p); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -164,11 +200,11 @@ func (r *run) shareOf(all eval.Result, path string) (own eval.Result) {
 
 // rivals evaluates the rival files, and returns the figures of each.
 func (r *run) rivals(ctx context.Context) (each []eval.Result, err error) {
-	textsKey, _, err := r.evaluationKey()
+	textsKey, err := r.textsKey()
 	if err != nil || r.Evaluation.Rivals == nil {
 		return nil, err
 	}
-	all, err := r.measure(ctx, textsKey, nil, r.Evaluation.Rivals)
+	all, err := r.measure(ctx, textsKey, Gates{}, nil, r.Evaluation.Rivals)
 	for _, path := range r.Evaluation.Rivals {
 		each = append(each, r.shareOf(all, path))
 	}

@@ -100,12 +100,15 @@ func (r *run) checkFolder(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	names := []string{sumsName, manifestName, cardName, plotName, modelfileName, filepath.Base(r.matrixPath())}
+	names := []string{sumsName, manifestName, cardName, plotName, modelfileName}
+	if !r.NoCalibration {
+		names = append(names, r.matrixName())
+	}
 	if len(r.origin.LicenseText) > 0 {
 		names = append(names, licenseFileName)
 	}
-	for _, m := range r.mixes {
-		names = slices.Concat(names, []string{r.stem(m.Name) + ".gguf"}, r.filesOfType(r.dir, m.Name))
+	for _, own := range r.recipes {
+		names = slices.Concat(names, []string{r.stem(own.Recipe) + ".gguf"}, r.filesOfRecipe(r.dir, own.Recipe))
 	}
 	for name := range held.own {
 		if !r.isInput(filepath.Join(r.dir, name)) {
@@ -115,9 +118,9 @@ func (r *run) checkFolder(ctx context.Context) error {
 	return r.checkNames(ctx, held, names)
 }
 
-// filesOfType returns the names in a folder that a type's file or shards could have.
-func (r *run) filesOfType(folder, mixName string) (names []string) {
-	pattern := regexp.MustCompile(`^` + regexp.QuoteMeta(r.stem(mixName)) + `(-\d{5}-of-\d{5})?\.gguf$`)
+// filesOfRecipe returns the names in a folder that a recipe's file or shards could have.
+func (r *run) filesOfRecipe(folder string, own Recipe) (names []string) {
+	pattern := regexp.MustCompile(`^` + regexp.QuoteMeta(r.stem(own)) + `(-\d{5}-of-\d{5})?\.gguf$`)
 	entries, _ := os.ReadDir(folder) // it may not be there yet
 	for _, entry := range entries {
 		if pattern.MatchString(entry.Name()) {

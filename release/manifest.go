@@ -16,6 +16,7 @@ import (
 	"github.com/zenlm/zq/internal/base/pyjson"
 	"github.com/zenlm/zq/internal/base/version"
 	"github.com/zenlm/zq/internal/quant/calibrate"
+	"github.com/zenlm/zq/internal/storage/imatrixfile"
 	"github.com/zenlm/zq/internal/text/corpus"
 )
 
@@ -51,6 +52,8 @@ type inputs struct {
 		SHA256 string `json:"sha256"`
 		Chunks int    `json:"max_chunks"`
 		Shards int    `json:"shards"`
+		// Imatrix is the checksum of the user's importance matrix, if they gave one.
+		Imatrix string `json:"imatrix_sha256,omitempty"`
 	} `json:"calibration"`
 }
 
@@ -115,5 +118,19 @@ func (r *run) findInputs(ctx context.Context) (in inputs, err error) {
 		in.Calibration.Name = filepath.Base(r.Calibration)
 	}
 	in.Calibration.Chunks, in.Calibration.Shards = r.Chunks, r.Shards
-	return in, nil
+	if r.NoCalibration {
+		in.Calibration.Name, in.Calibration.SHA256 = "", ""
+	}
+	if r.Imatrix == "" {
+		return in, nil
+	}
+	given, err := imatrixfile.Read(r.Imatrix)
+	if err != nil {
+		return in, err
+	}
+	if r.Calibration == "" {
+		in.Calibration.Name, in.Calibration.SHA256 = filepath.Base(append(given.Datasets, r.Imatrix)[0]), ""
+	}
+	in.Calibration.Imatrix, err = corpus.SHA256(r.Imatrix)
+	return in, err
 }

@@ -12,18 +12,18 @@ import (
 	"github.com/zenlm/zq/imatrix"
 	"github.com/zenlm/zq/internal/base/outputs"
 	"github.com/zenlm/zq/internal/base/pyjson"
-	"github.com/zenlm/zq/internal/model/arch"
-	"github.com/zenlm/zq/internal/quant/mix"
 	"github.com/zenlm/zq/internal/storage/imatrixfile"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/quantize"
 )
 
-// record describes one type's files and figures. It is stored in the manifest and in the work folder.
+// record describes one recipe's files and figures. It is stored in the manifest and in the work folder.
 type record struct {
 	Type  string `json:"type"`
 	Files []File `json:"files"`
-	// Made and Evaluated are digests of all that the files, and their figures, depend on.
+	// Made and Evaluated are digests of all that the files, and their figures, depend on. Asked is
+	// Made without the importance matrix.
+	Asked      string        `json:"asked_for,omitempty"`
 	Made       string        `json:"made_from"`
 	Evaluated  string        `json:"evaluated_with"`
 	Plan       quantize.Plan `json:"plan"`
@@ -37,6 +37,7 @@ type part struct {
 	record
 	folder string
 	reused bool
+	gates  Gates
 }
 
 func (p *part) paths() (paths []string) {
@@ -48,7 +49,15 @@ func (p *part) paths() (paths []string) {
 
 func (r *run) recordPath(name string) string { return filepath.Join(r.work, name+".json") }
 
-func (r *run) matrixPath() string { return filepath.Join(r.work, r.Name+".imatrix.gguf") }
+func (r *run) matrixName() string { return r.Name + ".imatrix.gguf" }
+
+// matrixPath is that of the importance matrix, whoever made it, or "" if there is none.
+func (r *run) matrixPath() string {
+	if !r.computesMatrix() {
+		return r.Imatrix
+	}
+	return filepath.Join(r.work, r.matrixName())
+}
 
 func (r *run) shardPath(shard int) string {
 	return filepath.Join(r.work, fmt.Sprintf("imatrix-%d-of-%d.gguf", shard, r.Shards))
@@ -72,7 +81,7 @@ func (r *run) makeShard(ctx context.Context, shard int) (*imatrixfile.Matrix, er
 		Settings: r.Settings, Model: r.Model, Text: r.Calibration, Chunks: r.Chunks,
 		Shard: shard, Shards: r.Shards, Output: r.shardPath(shard),
 	}
-	o.Progress = withoutNotes(r.Progress)
+	o.Progress = withoutNotes(r.tracker.For(""))
 	if _, err := imatrix.Run(ctx, o); err != nil {
 		return nil, err
 	}
@@ -85,6 +94,9 @@ func (r *run) makeShard(ctx context.Context, shard int) (*imatrixfile.Matrix, er
 
 // calibrate makes the shards that are missing, and adds them up. The sum depends on their number.
 func (r *run) calibrate(ctx context.Context) (err error) {
+	if !r.computesMatrix() {
+		return nil
+	}
 	parts := make([]*imatrixfile.Matrix, r.Shards)
 	for i := range parts {
 		parts[i] = r.readShard(i + 1)
@@ -119,34 +131,12 @@ func withoutNotes(progress job.Progress) job.Progress {
 	}
 }
 
-func (r *run) quantization(m mix.Mix) quantize.Options {
-	o := quantize.Options{
-		Settings: r.Settings, Model: r.Model, Type: m.Name, Method: r.Method, Imatrix: r.matrixPath(),
-		Effort: r.Effort, Rotate: r.Rotate, ShardBytes: r.ShardBytes, NoEval: true,
-		Output: filepath.Join(r.work, r.stem(m.Name)+".gguf"), SharedWork: filepath.Join(r.work, "measurements"),
-	}
-	if r.Method != "rtn" && r.Method != "awq" { // it bounds the text that the model writes, too
-		o.Chunks = r.Chunks
-	}
-	return o
-}
-
-// stem is what the names of a type's files begin with.
-func (r *run) stem(mixName string) string {
-	if r.rotated() {
-		return strings.TrimSuffix(r.Name, quantize.RotatedMark) + "-" + mixName + quantize.RotatedMark
-	}
-	return r.Name + "-" + mixName
-}
-
-func (r *run) rotated() bool {
-	rotation, _ := arch.ReadRotation(r.source.Meta, r.source.Infos()) // choosing the engine has checked it
-	return r.Rotate || rotation != nil
-}
+// places are the folders in which a recipe's files may lie.
+func (r *run) places() []string { return append([]string{r.Folder, r.work}, r.shelves()...) }
 
 // find returns the folder that has all of some files unchanged, or "" if none has.
 func (r *run) find(files []File) string {
-	for _, folder := range append([]string{r.Folder, r.work}, r.shelves()...) {
+	for _, folder := range r.places() {
 		unusable := func(file File) bool {
 			path := filepath.Join(folder, file.Name)
 			return filepath.Base(path) != file.Name || !r.checksums.matches(path, file) || r.isInput(path)
@@ -174,27 +164,32 @@ func (r *run) readRecord(name string) (own record) {
 }
 
 // make returns a type's files, which it makes unless they are there and up to date.
-func (r *run) make(ctx context.Context, m mix.Mix) (*part, error) {
-	key := digest(r.manifest.inputs, r.matrix, r.Name, m.Name, r.Method, r.Effort, r.Rotate, r.ShardBytes)
-	earlier := r.readRecord(m.Name)
+func (r *run) make(ctx context.Context, own *recipe) (*part, error) {
+	asked, err := r.askedOf(own)
+	if err != nil {
+		return nil, err
+	}
+	key, earlier := digest(asked, r.matrix), r.readRecord(own.Name)
 	if earlier.Made == key {
 		if folder := r.find(earlier.Files); folder != "" {
 			return &part{record: earlier, folder: folder, reused: true}, nil
 		}
 	}
-	if err := r.makeWay(ctx, m.Name, earlier.Files); err != nil {
+	if err := r.makeWay(ctx, own.Recipe, earlier.Files); err != nil {
 		return nil, err
 	}
-	r.Progress.Notef("making %s", m.Name)
-	result, err := quantize.Run(ctx, r.quantization(m))
+	r.Progress.Notef("making %s", own.Name)
+	o := r.quantization(own.Recipe)
+	o.Progress = r.tracker.For(own.Name)
+	result, err := quantize.Run(ctx, o)
 	if err != nil {
 		return nil, err
 	}
-	p := &part{record: record{Type: m.Name, Made: key, Plan: result.Plan}, folder: r.work}
+	p := &part{record: record{Type: own.Name, Asked: asked, Made: key, Plan: result.Plan}, folder: r.work}
 	for shard := 1; shard <= result.Shards; shard++ {
 		path := result.Output
 		if shard > 1 {
-			stem := strings.TrimSuffix(r.quantization(m).Output, ".gguf")
+			stem := strings.TrimSuffix(o.Output, ".gguf")
 			path = fmt.Sprintf("%s-%05d-of-%05d.gguf", stem, shard, result.Shards)
 		}
 		file, err := r.checksums.of(path)
@@ -225,7 +220,8 @@ func (r *run) withoutPaths(text string) string {
 	for _, shelf := range r.shelves() { // they go before the work, which they are in
 		swaps = slices.Insert(swaps, 0, shelf+string(filepath.Separator), "")
 	}
-	for _, path := range slices.Concat(e.Texts, e.Tasks, e.Rivals, []string{e.Text, e.ToolCalls}) {
+	single := []string{e.Text, e.ToolCalls, r.Imatrix, r.Calibration}
+	for _, path := range slices.Concat(e.Texts, e.Tasks, e.Rivals, single) {
 		if path != "" {
 			swaps = append(swaps, path, filepath.Base(path))
 		}

@@ -115,19 +115,24 @@ func (r *run) assemble(held holdings, passed []*part, rivals []eval.Result) (arr
 			arrivals = append(arrivals, arrival{p.Files[i], path})
 		}
 	}
-	matrix, err := r.writeMatrix()
-	if err != nil {
-		return nil, err
+	if !r.NoCalibration {
+		matrix, err := r.writeMatrix()
+		if err != nil {
+			return nil, err
+		}
+		m.Files = append(m.Files, matrix.File)
+		arrivals = append(arrivals, matrix)
 	}
-	m.Files = append(m.Files, matrix.File)
-	arrivals = append(arrivals, matrix)
 
 	write := func(name string, data []byte) (File, error) {
 		file := describeData(name, data)
 		arrivals = append(arrivals, arrival{file, r.nextPath(name)})
 		return file, atomicfile.Write(r.nextPath(name), data)
 	}
-	texts := r.texts(passed, rivals)
+	texts, err := r.texts(passed, rivals)
+	if err != nil {
+		return nil, err
+	}
 	for _, name := range slices.Sorted(maps.Keys(texts)) {
 		if held.manifest != nil && r.isForeign(held, name) {
 			if err := r.keepEdited(name, texts[name]); err != nil {
@@ -172,7 +177,10 @@ func (r *run) writeMatrix() (arrival, error) {
 	if !r.PublishCalibration {
 		m.Tokens, m.Vocabulary = nil, ""
 	}
-	path := r.nextPath(filepath.Base(r.matrixPath()))
+	for i, name := range m.Datasets { // llama.cpp records the whole path
+		m.Datasets[i] = filepath.Base(name)
+	}
+	path := r.nextPath(r.matrixName())
 	if err := m.WriteGGUF(path); err != nil {
 		return arrival{}, err
 	}

@@ -9,17 +9,19 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/internal/base/filestamp"
 	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/measure/forecast"
+	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/authorship"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/quant/calibrate"
-	"github.com/zenlm/zq/internal/quant/mix"
 	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
+	"github.com/zenlm/zq/quantize"
 )
 
 // hubLimit is the largest file that Hugging Face's hub takes.
@@ -34,16 +36,32 @@ type Options struct {
 	Folder string
 	// Name begins the files' names; "" means the model's. License replaces the source's.
 	Name, License string
-	// Types are named mixes; nil means Q8_0, Q6_K, Q5_K_M, Q4_K_M and Q3_K_M.
+	// Types are named mixes. Without any, and without Recipes and Fit, they are Q8_0, Q6_K, Q5_K_M, Q4_K_M and Q3_K_M.
 	Types []string
-	// Method, Effort, Calibration, Chunks and Rotate are as in package quantize.
-	Method, Effort, Calibration string
-	Chunks                      int
-	Rotate                      bool
+	// Fit has sizes of memory. Each gets the best file that runs in it with a context of FitContext, for
+	// which 0 means 8,192 or the model's, if that is less.
+	Fit        []int64
+	FitContext int
+	// Quantization says how the files of Types and Fit are made, as in a Recipe. Method, Effort, Rotate and
+	// ShardBytes replace its own, if they are set.
+	Quantization   quantize.Options
+	Method, Effort string
+	Rotate         bool
+	// Recipes are more files, each with options of its own.
+	Recipes []Recipe
+
+	// Imatrix, Calibration, NoCalibration and Chunks are as in package quantize, for all files.
+	Imatrix, Calibration string
+	NoCalibration        bool
+	Chunks               int
 	// PublishCalibration leaves the calibration tokens in the importance matrix.
 	PublishCalibration bool
 	// ShardBytes is the most in one file; 0 means the hub's limit.
 	ShardBytes int64
+	// CardTemplate is a Markdown file with the user's own parts of the model card.
+	CardTemplate string
+	// Repository is the hub id that the release will have, for the card's commands.
+	Repository string
 
 	// Evaluation has the texts, tasks, rivals and gates. Its models, base and settings are filled
 	// in, its checks always gate, and its Chunks of 0 mean 16.
@@ -55,6 +73,8 @@ type Options struct {
 	// work, and leaves the folder alone.
 	Prepare bool
 	Only    string
+	// DryRun only plans, and writes nothing.
+	DryRun bool
 }
 
 // Result has a Quant for each type that was done.
@@ -68,12 +88,15 @@ type Result struct {
 	Published bool `json:"published"`
 	// Work is what Prepare leaves to do.
 	Work *Work `json:"work,omitempty"`
+	// Estimate is what the run would take. Only a dry run has it.
+	Estimate *job.Estimate `json:"estimate,omitempty"`
 	// Evaluation has the figures of all, and of the rivals.
 	Evaluation eval.Result `json:"-"`
 }
 
-// Quant is one type.
+// Quant is one recipe.
 type Quant struct {
+	// Type is the recipe's name.
 	Type  string `json:"type"`
 	Files []File `json:"files"`
 	// Path is its first file: in the folder if it was published, and else among the work.
@@ -83,6 +106,8 @@ type Quant struct {
 	Evaluation eval.Result `json:"evaluation"`
 	// Rotated says that it runs only in what quantize.RotationNeeds names.
 	Rotated bool `json:"rotated,omitempty"`
+	// Plan is set by a dry run, which has no Files and no Evaluation.
+	Plan *quantize.Plan `json:"plan,omitempty"`
 }
 
 // File is one file of a release.
@@ -103,10 +128,15 @@ type Work struct {
 // run is one call of Run.
 type run struct {
 	Options
-	mixes []mix.Mix
+	recipes  []*recipe
+	fittings []fitting
+	template authorship.Card
 	// dir is Folder as an absolute path without links, and work lies beside it.
 	dir, work string
 	source    *source.Model
+	spec      *arch.Spec
+	model     *forecast.Model
+	tracker   *forecast.Tracker
 	origin    source.Origin
 	identity  *calibrate.Identity
 	manifest  manifest
@@ -126,7 +156,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	var err error
-	r.source, err = source.Open(ctx, o.Model, source.Options{Settings: o.Settings})
+	r.source, err = source.Open(ctx, o.Model, source.Options{Settings: o.Settings, HeadersOnly: o.DryRun})
 	if err != nil {
 		return Result{}, err
 	}
@@ -138,6 +168,12 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	ctx, err = r.declareInputs(ctx)
 	if err != nil {
 		return Result{}, err
+	}
+	if err := r.nameRecipes(ctx); err != nil {
+		return Result{}, err
+	}
+	if r.DryRun {
+		return r.describePlan(ctx)
 	}
 	unlock, err := r.lock()
 	if err != nil {
@@ -162,14 +198,15 @@ func (r *run) makeAll(ctx context.Context) (parts []*part, err error) {
 	if err := r.calibrate(ctx); err != nil {
 		return nil, err
 	}
-	for _, m := range r.mixes {
-		if r.Only != "" && r.Only != m.Name {
-			continue
+	for _, own := range r.ownRecipes() {
+		p, err := r.make(ctx, own)
+		if path := own.Quantization.SavePlan; err == nil && path != "" {
+			err = p.Plan.Save(path)
 		}
-		p, err := r.make(ctx, m)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", m.Name, err)
+			return nil, fmt.Errorf("%s: %w", own.Name, err)
 		}
+		p.gates = own.Gates
 		parts = append(parts, p)
 	}
 	return parts, r.evaluate(ctx, parts)
@@ -199,8 +236,10 @@ func (r *run) finish(ctx context.Context, parts []*part) (Result, error) {
 		}
 	}
 	for _, p := range parts {
-		result.Quants = append(result.Quants,
-			Quant{p.Type, p.Files, p.paths()[0], p.reused, p.Evaluation, p.Plan.Rotation != nil})
+		result.Quants = append(result.Quants, Quant{
+			Type: p.Type, Files: p.Files, Path: p.paths()[0], Reused: p.reused, Evaluation: p.Evaluation,
+			Rotated: p.Plan.Rotation != nil,
+		})
 	}
 	return result, nil
 }
@@ -208,13 +247,17 @@ func (r *run) finish(ctx context.Context, parts []*part) (Result, error) {
 // chooseEngine fixes one for all steps, and has the other check it if that can.
 func (r *run) chooseEngine() error {
 	choice, err := engine.Choose(r.source, r.Settings)
+	if err != nil {
+		return err
+	}
+	r.spec, r.model = choice.Spec, forecast.New(r.source, choice.Spec, r.Threads)
 	if choice.Engine == engine.Llama {
 		r.Engine, r.Evaluation.Engine = engine.Llama, engine.Llama
 	}
 	_, ownErr := engine.Check(r.source)
 	_, otherErr := engine.Choose(r.source, job.Settings{Engine: engine.Llama})
 	r.Evaluation.CrossCheck = r.Evaluation.CrossCheck || ownErr == nil && otherErr == nil
-	return err
+	return nil
 }
 
 var (
@@ -222,44 +265,42 @@ var (
 	licenseName  = regexp.MustCompile(`^[\w.+-]*$`)
 )
 
-func (r *run) settle() error {
-	if r.Types == nil {
-		r.Types = []string{"Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M"}
-	}
-	for _, name := range r.Types {
-		m, err := mix.Parse(name)
-		if err != nil {
-			return usageerr.Mark(err)
-		}
-		if !slices.ContainsFunc(r.mixes, func(other mix.Mix) bool { return other.Name == m.Name }) {
-			r.mixes = append(r.mixes, m)
-		}
-	}
-	only, _ := mix.Parse(r.Only) // an unknown one is not among them
-	listed := slices.ContainsFunc(r.mixes, func(m mix.Mix) bool { return m.Name == only.Name })
+func (r *run) settle() (err error) {
 	switch {
-	case r.Folder == "" || r.mixes == nil:
-		return usageerr.Errorf("give the release's folder with -o, and at least one type")
-	case r.Only != "" && (r.Prepare || !listed):
-		return usageerr.Errorf("--only %s must be one of --types, and does not go with --prepare", r.Only)
+	case r.Folder == "":
+		return usageerr.Errorf("give the release's folder with -o")
+	case r.Prepare && (r.Only != "" || r.DryRun):
+		return usageerr.Errorf("--prepare does not go with --only or --dry-run: give one")
 	case unsafeInName.MatchString(r.Name) || !licenseName.MatchString(r.License):
 		return usageerr.Errorf("--name and --license may have only letters, digits and . _ + -")
-	}
-	if r.Shards < 0 || r.Shards > calibrate.MaxShards {
+	case r.Repository != "" && !repositoryName.MatchString(r.Repository):
+		return usageerr.Errorf("--repo %q is not of the form OWNER/NAME", r.Repository)
+	case r.Shards < 0 || r.Shards > calibrate.MaxShards:
 		return usageerr.Errorf("--shards is %d, but must be from 1 to %d", r.Shards, calibrate.MaxShards)
+	case r.NoCalibration && r.Imatrix+r.Calibration != "":
+		return usageerr.Errorf("--no-calibration contradicts --imatrix and --calibration: leave one out")
+	case r.Shards > 1 && !r.computesMatrix():
+		return usageerr.Errorf("--shards computes an importance matrix: leave it out, " +
+			"or --imatrix and --no-calibration")
 	}
-	r.Only = only.Name
 	r.Shards = max(r.Shards, 1)
-	r.ShardBytes = cmp.Or(r.ShardBytes, hubLimit)
 	e := &r.Evaluation
 	e.Settings, e.Base, e.BaseAdapters = r.Settings, r.Model, r.Adapters
 	e.Check, e.Chunks = true, cmp.Or(e.Chunks, 16)
 	e.Model, e.Models, e.SaveBase, e.Adapters = "", nil, "", nil
-	method, methodErr := usageerr.Choice("--method", r.Method, "auto", "rtn", "awq", "gptq", "best")
-	r.Method = method
-	r.Effort = strings.ToLower(r.Effort) // the first dry run checks it
 	chunksErr := usageerr.NotNegative("--chunks", r.Chunks)
-	if err := cmp.Or(methodErr, chunksErr, corpus.Check(r.Calibration), e.Validate()); err != nil {
+	contextErr := usageerr.NotNegative("--fit-context", r.FitContext)
+	if err := cmp.Or(chunksErr, contextErr, corpus.Check(r.Calibration), e.Validate()); err != nil {
+		return err
+	}
+	if err := r.listRecipes(); err != nil {
+		return err
+	}
+	if r.recipes == nil {
+		return usageerr.Errorf("give at least one type, recipe or --fit")
+	}
+	r.template, err = readTemplate(r.CardTemplate)
+	if err != nil {
 		return err
 	}
 	return r.findFolders()

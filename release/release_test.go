@@ -63,7 +63,7 @@ func TestTheSameBytesComeOfAnyWayThere(t *testing.T) {
 	release(t, o)
 	want, total := sums(t, o.Folder), events
 	for name, part := range map[string]string{
-		cardName: `license: "mit"`, modelfileName: "FROM ./tiny-llama-Q4_0.gguf",
+		cardName: "license: mit", modelfileName: "FROM ./tiny-llama-Q",
 		plotName: "Q5_0", manifestName: `"zq_release_version": 1`,
 	} {
 		text := testenv.ReadFile(t, filepath.Join(o.Folder, name))

@@ -11,10 +11,10 @@ import (
 // units lists the work that is left for other machines.
 func (r *run) units() *Work {
 	w := &Work{Shards: [][]string{}}
-	for _, m := range r.mixes {
-		w.Types = append(w.Types, m.Name)
+	for _, own := range r.recipes {
+		w.Types = append(w.Types, own.Name)
 	}
-	for shard := 1; shard <= r.Shards; shard++ {
+	for shard := 1; r.computesMatrix() && shard <= r.Shards; shard++ {
 		if r.readShard(shard) != nil {
 			continue
 		}

@@ -15,10 +15,10 @@ import (
 	"github.com/zenlm/zq/internal/base/atomicfile"
 	"github.com/zenlm/zq/internal/base/filestamp"
 	"github.com/zenlm/zq/internal/base/outputs"
+	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/measure/forecast"
 	"github.com/zenlm/zq/internal/model/source"
-	"github.com/zenlm/zq/internal/quant/mix"
 	"github.com/zenlm/zq/internal/text/corpus"
-	"github.com/zenlm/zq/quantize"
 )
 
 // findFolders follows links, so that all names of a folder lead to one lock and one store of work.
@@ -59,7 +59,16 @@ func (r *run) declareInputs(ctx context.Context) (_ context.Context, err error) 
 			return ctx, err
 		}
 	}
-	paths := slices.Concat(r.source.Inputs(), texts)
+	named, plans := []string{r.Imatrix, r.CardTemplate}, []outputs.Output{}
+	for i, own := range r.recipes {
+		for _, path := range filesOf(&own.Quantization) {
+			named = append(named, *path)
+		}
+		flag := fmt.Sprint("--save-plan of recipe ", i+1)
+		plans = append(plans, outputs.Output{Flag: flag, Path: own.Quantization.SavePlan})
+	}
+	named = slices.DeleteFunc(named, func(path string) bool { return path == "" })
+	paths := slices.Concat(r.source.Inputs(), texts, named)
 	for _, rival := range e.Rivals {
 		m, err := source.Open(ctx, rival, source.Options{Settings: e.Settings, HeadersOnly: true})
 		if err != nil {
@@ -75,7 +84,7 @@ func (r *run) declareInputs(ctx context.Context) (_ context.Context, err error) 
 	if err := outputs.Distinct(ctx, outputs.Output{Flag: "-o", Path: r.work, Work: true}); err != nil {
 		return ctx, err
 	}
-	return outputs.Declare(ctx, paths)
+	return outputs.Declare(ctx, paths, plans...)
 }
 
 func sameFile(a, b string) bool {
@@ -175,11 +184,12 @@ func (r *run) clearWork() error {
 		if scratchName.MatchString(entry.Name()) {
 			stale = append(stale, entry.Name())
 		}
-		m, err := mix.Parse(strings.TrimSuffix(entry.Name(), ".json"))
-		if err != nil || entry.Name() != m.Name+".json" {
+		var own record
+		name, isJSON := strings.CutSuffix(entry.Name(), ".json")
+		if !isJSON || pyjson.ReadFile(r.recordPath(name), &own) != nil || own.Type != name || own.Made == "" {
 			continue
 		}
-		for _, file := range r.readRecord(m.Name).Files {
+		for _, file := range own.Files {
 			if r.checksums.matches(filepath.Join(r.work, file.Name), file) {
 				stale = append(stale, file.Name)
 			}
@@ -197,8 +207,8 @@ func (r *run) clearWork() error {
 }
 
 // makeWay clears the names that a type will be written under. Only the files of its last record are deleted.
-func (r *run) makeWay(ctx context.Context, mixName string, recorded []File) error {
-	for _, name := range r.filesOfType(r.work, mixName) {
+func (r *run) makeWay(ctx context.Context, own Recipe, recorded []File) error {
+	for _, name := range r.filesOfRecipe(r.work, own) {
 		path := filepath.Join(r.work, name)
 		if err := outputs.Distinct(ctx, outputs.Main(path)...); err != nil {
 			return err
@@ -255,21 +265,15 @@ func (r *run) shelve(path string) error {
 	return os.Rename(path, target)
 }
 
+// checkRoom plans the rest of the job, and sees that the disk has room for it.
 func (r *run) checkRoom(ctx context.Context) error {
-	var total, largest int64
-	for _, m := range r.mixes {
-		if _, err := os.Stat(r.recordPath(m.Name)); err == nil || r.Only != "" && r.Only != m.Name {
-			continue
-		}
-		o := r.quantization(m)
-		o.DryRun, o.Imatrix, o.Progress = true, "", nil
-		plan, err := quantize.Run(ctx, o)
-		if err != nil {
-			return err
-		}
-		total += plan.MaxBytes
-		largest = max(largest, plan.MaxBytes)
+	if err := r.planRecipes(ctx); err != nil {
+		return err
 	}
-	// The extra room is for a run's finished blocks, and for the saved base.
-	return atomicfile.Check(total+2*largest, filepath.Join(r.work, r.Name+".gguf"))
+	estimate, err := r.estimate()
+	if err != nil {
+		return err
+	}
+	r.tracker = forecast.Track(estimate, r.Progress)
+	return atomicfile.Check(estimate.OutputBytes+estimate.ScratchBytes, filepath.Join(r.work, r.Name+".gguf"))
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/zenlm/zq/convert"
 	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/modelfile/rekey"
 	"github.com/zenlm/zq/internal/report"
 	"github.com/zenlm/zq/internal/storage/deltafile"
 	"github.com/zenlm/zq/job"
@@ -30,6 +31,7 @@ type deltaCommand struct {
 	Type        string    `placeholder:"TYPE" help:"apply: a type of convert or of quantize (default: the fine-tune's)."`
 	Method      string    `default:"auto" help:"apply: as in quantize."`
 	damageFlag
+	keyFlags
 }
 
 func (c *deltaCommand) Run(in *invocation) error {
@@ -39,6 +41,9 @@ func (c *deltaCommand) Run(in *invocation) error {
 	}
 	if action == "apply" {
 		return c.apply(in)
+	}
+	if !(rekey.Edits{Keys: c.keys()}).None() {
+		return usageerr.Errorf("a delta keeps its fine-tune's keys: give --set and --metadata to \"zq delta apply\"")
 	}
 	result, err := delta.Run(in.ctx, delta.Options{
 		Settings: in.settings, Base: c.BaseModel, Fine: c.Other, Output: c.Output, Bits: c.Bits, Lossless: c.Lossless,
@@ -56,7 +61,7 @@ func (c *deltaCommand) apply(in *invocation) error {
 	settings.Adapters = slices.Insert(settings.Adapters, 0, job.Adapter{Path: c.Other, Delta: true})
 	if slices.Contains([]string{"", "auto", "f32", "f16", "bf16", "q8_0"}, strings.ToLower(c.Type)) {
 		result, err := convert.Run(in.ctx, convert.Options{
-			Settings: settings, Model: c.BaseModel, Output: c.Output, Type: c.Type,
+			Settings: settings, Model: c.BaseModel, Output: c.Output, Type: c.Type, Keys: c.keys(),
 		})
 		if err != nil {
 			return err
@@ -65,7 +70,7 @@ func (c *deltaCommand) apply(in *invocation) error {
 	}
 	result, err := quantize.Run(in.ctx, quantize.Options{
 		Settings: settings, Model: c.BaseModel, Output: c.Output, Type: c.Type, Method: c.Method,
-		Calibration: c.Calibration, Chunks: c.Chunks, Memory: int64(c.Memory), NoEval: c.NoEval,
+		Calibration: c.Calibration, Chunks: c.Chunks, Memory: int64(c.Memory), NoEval: c.NoEval, Keys: c.keys(),
 	})
 	if err != nil {
 		return err

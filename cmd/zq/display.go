@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/vbauerster/mpb/v8"
@@ -23,12 +24,18 @@ type display struct {
 	quiet bool
 	draws bool // bars, not lines
 
-	noted          map[string]bool // each model of a job would say where it runs
-	stage          string
-	started, shown time.Time
-	doneAtStart    int64
-	bars           *mpb.Progress // nil unless a bar is showing
-	bar            *mpb.Bar
+	noted map[string]bool // each model of a job would say where it runs
+	// stage is the label of the current one, and whole says that it is a step of a planned job.
+	stage string
+	whole bool
+	// complete says that its bar has been drawn to the end.
+	complete bool
+	shown    time.Time
+	pace     pace
+	// label and ending are what the bar's own goroutine draws beside it.
+	label, ending atomic.Value
+	bars          *mpb.Progress // nil unless a bar is showing
+	bar           *mpb.Bar
 }
 
 func (p process) newDisplay(quiet bool) *display {
@@ -68,27 +75,54 @@ func (d *display) line(text string) {
 	_, _ = fmt.Fprintln(out, report.Printable(text)) // progress is not worth failing for
 }
 
+// step shows one bar for all the steps of a planned job, and otherwise one for each stage.
 func (d *display) step(e job.Event) {
-	if e.Stage != d.stage {
-		d.finish()
-		d.stage, d.started, d.shown, d.doneAtStart = e.Stage, time.Now(), time.Now(), e.Done
-		if d.draws {
-			d.bars = mpb.New(mpb.WithOutput(d.out), mpb.WithWidth(80))
-			d.bar = d.bars.AddBar(e.Total, mpb.PrependDecorators(decor.Name(report.Printable(e.Stage)+" ")),
-				mpb.AppendDecorators(decor.Percentage(decor.WCSyncSpaceR),
-					decor.OnComplete(decor.AverageETA(decor.ET_STYLE_GO), "done")))
-		} else {
-			d.line(e.Stage)
+	label, share, whole := report.StepName(e.Of, e.Stage), float64(e.Done)/float64(e.Total), e.Steps > 0
+	if whole {
+		label, share = fmt.Sprintf("step %d of %d: %s", e.Step, e.Steps, label), e.Share
+	}
+	now := time.Now()
+	if label != d.stage {
+		if !whole || !d.whole {
+			d.finish()
+		}
+		d.stage, d.whole, d.shown = label, whole, now
+		d.label.Store(report.Printable(label) + " ")
+		if !d.draws {
+			d.line(label)
 		}
 	}
-	if d.bar != nil {
-		d.bar.SetCurrent(e.Done)
-	} else if e.Done > d.doneAtStart && e.Done < e.Total && time.Since(d.shown) >= logInterval {
-		d.shown = time.Now()
-		left := time.Duration(float64(time.Since(d.started)) * float64(e.Total-e.Done) / float64(e.Done-d.doneAtStart))
-		d.line(fmt.Sprintf("%s: %d%%, about %s left", e.Stage, 100*e.Done/e.Total, left.Round(time.Second)))
+	d.pace.observe(now, share)
+	ending := fmt.Sprintf("%d%%", int(100*share))
+	if whole && !d.draws {
+		ending = fmt.Sprintf("%d%%, and %s of the job", 100*e.Done/e.Total, ending)
 	}
-	if e.Done >= e.Total {
+	if left, steady := d.pace.left(); steady && share < 1 {
+		ending += ", about " + report.Roughly(left.Seconds()) + " left"
+	}
+	if d.draws {
+		d.draw(share, ending)
+	} else if e.Done < e.Total && now.Sub(d.shown) >= logInterval {
+		d.shown = now
+		d.line(label + ": " + ending)
+	}
+}
+
+func (d *display) draw(share float64, ending string) {
+	const parts = 1000
+	d.ending.Store(" " + ending)
+	if d.bars == nil && !d.complete {
+		text := func(value *atomic.Value) decor.Decorator {
+			return decor.Any(func(decor.Statistics) string { return value.Load().(string) })
+		}
+		d.bars = mpb.New(mpb.WithOutput(d.out), mpb.WithWidth(80))
+		d.bar = d.bars.AddBar(parts, mpb.PrependDecorators(text(&d.label)), mpb.AppendDecorators(text(&d.ending)))
+	}
+	if d.bar != nil {
+		d.bar.SetCurrent(int64(share * parts))
+	}
+	d.complete = share >= 1
+	if d.complete {
 		d.removeBar()
 	}
 }
@@ -105,5 +139,5 @@ func (d *display) removeBar() {
 // finish ends the current stage, so that other output can follow.
 func (d *display) finish() {
 	d.removeBar()
-	d.stage = ""
+	d.stage, d.whole, d.complete, d.pace = "", false, false, pace{}
 }

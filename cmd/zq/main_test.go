@@ -217,14 +217,15 @@ func TestProgressInALogIsFewPlainLines(t *testing.T) {
 	for done := range int64(50) {
 		progress.Steps("working", done, 200)
 	}
-	d.started, d.shown = time.Now().Add(-time.Hour), time.Now().Add(-time.Hour)
+	d.shown = time.Now().Add(-time.Hour)
+	d.pace = pace{began: d.shown, steady: true}
 	progress.Steps("working", 50, 200)
 	progress.Steps("working", 51, 200)
 	d.quiet = true
 	progress.Notef("a note")
 	progress.Warnf("a %s", "risk\x1b")
 	got := log.String()
-	if !strings.HasPrefix(got, "working\nworking: 25%, about 3h0m") ||
+	if !strings.HasPrefix(got, "working\nworking: 25%, about 3.0 h") ||
 		!strings.HasSuffix(got, " left\nwarning: a risk\\x1b\n") ||
 		strings.Count(got, "\n") != 3 {
 		t.Errorf("the log is %q", got)

@@ -29,8 +29,12 @@ func TestLicenceIsFoundHoweverTheCardWasSaved(t *testing.T) {
 	} {
 		dir := folderWith(t, map[string]string{"README.md": saved, "LICENSE": licence, "config.json": "{}"})
 		origin, err := OriginOf(t.Context(), dir, Options{})
-		if err != nil || origin.License != "mit" || string(origin.LicenseText) != licence {
-			t.Errorf("%q gives %q and %q, %v", saved, origin.License, origin.LicenseText, err)
+		testenv.Must(t, err)
+		f, err := listFolder(dir)
+		testenv.Must(t, err)
+		read, err := f.readCard(t.Context(), nil)
+		if err != nil || read.Text("license") != "mit" || string(origin.LicenseText) != licence {
+			t.Errorf("%q gives %q and %q, %v", saved, read.Text("license"), origin.LicenseText, err)
 		}
 	}
 }

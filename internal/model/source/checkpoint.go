@@ -11,6 +11,7 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/pyjson"
 	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/authorship"
 	"github.com/zenlm/zq/internal/storage/adapter"
 	"github.com/zenlm/zq/internal/storage/checkpoint"
 	"github.com/zenlm/zq/internal/storage/checkpoint/quantized"
@@ -46,6 +47,11 @@ func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
+	about := authorship.Model{Name: m.Name, TrainedAs: f.trainedAs}
+	about.Card, err = f.readCard(ctx, o.Progress)
+	if err != nil {
+		return nil, err
+	}
 	if !scheme.Supported() && f.repo != nil && !o.HeadersOnly {
 		if err := checkHeaders(ctx, f, layout, scheme); err != nil {
 			return nil, err
@@ -55,7 +61,7 @@ func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.closers = append(m.closers, stored.Close)
+	m.closers, m.Missing = append(m.closers, stored.Close), f.missing.Load()
 	if n := len(stored.Unlisted); n > 0 {
 		o.Progress.Warnf("%s does not list %d of the shards' tensors, such as %.120q: they are left out",
 			layout.Index, n, stored.Unlisted[0])
@@ -67,7 +73,7 @@ func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
 		return nil, errors.Join(err, m.Close())
 	}
 	m.Paths = slices.Compact(slices.Sorted(slices.Values(append(f.used, stored.Paths...))))
-	m.describeTensors()
+	m.describe(about)
 	return m, nil
 }
 
@@ -144,8 +150,8 @@ func readConfig(ctx context.Context, f *folder) (conversion *arch.Conversion, sc
 	if err != nil {
 		return nil, scheme, fmt.Errorf("%s of %s: %w", configName, f.label, err)
 	}
-	trainedAs, _ := config["_name_or_path"].(string)
-	return conversion, scheme, readPooling(ctx, f, &conversion.Spec, trainedAs)
+	f.trainedAs, _ = config["_name_or_path"].(string)
+	return conversion, scheme, readPooling(ctx, f, &conversion.Spec, f.trainedAs)
 }
 
 func (f *folder) readJSON(ctx context.Context, name string, v any) error {
@@ -163,9 +169,7 @@ func readMetadata(ctx context.Context, f *folder, spec *arch.Spec, o Options) (*
 	meta.Set("general.architecture", spec.Architecture)
 	meta.Set("general.type", "model")
 	meta.Set("general.name", f.modelName())
-	// These two get their values from the tensors, and their place in the order here.
-	meta.Set(sizeLabelKey, "")
-	meta.Set(fileTypeKey, uint32(0))
+	meta.Set(fileTypeKey, uint32(0)) // it gets its value from the tensors, and its place in the order here
 	meta.Set("general.quantization_version", uint32(2))
 	if err := readSampling(f, meta, o.Progress); err != nil {
 		return nil, err

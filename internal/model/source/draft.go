@@ -18,6 +18,7 @@ func (m *Model) dropDraft() {
 	}
 	layers := blocks - drafts
 	m.changed = true
+	counted := m.countedLabel()
 	m.Meta.Delete(prefix + "nextn_predict_layers")
 	m.Meta.Set(prefix+"block_count", uint32(layers))
 	for _, key := range m.Meta.Keys() {
@@ -33,7 +34,5 @@ func (m *Model) dropDraft() {
 		_, err := fmt.Sscanf(t.Name, "blk.%d.", &layer)
 		return err == nil && layer >= layers
 	}))
-	if _, labelled := m.Meta.Get(sizeLabelKey); labelled {
-		m.describeTensors()
-	}
+	m.relabel(counted)
 }

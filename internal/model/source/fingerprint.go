@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/base/parallel"
 )
 
@@ -16,7 +17,12 @@ func (m *Model) Fingerprint(ctx context.Context, threads int) (string, error) {
 	pool := parallel.NewPool(threads)
 	defer pool.Close()
 	sums, errs := make([][]byte, len(m.Tensors)), make([]error, len(m.Tensors))
-	pool.Run(len(sums), func(_, i int) { sums[i], errs[i] = m.Tensors[i].digest(ctx) })
+	pool.Run(len(sums), func(_, i int) {
+		sums[i], errs[i] = m.Tensors[i].digest(ctx)
+		if m.Tensors[i].Bytes() > 1<<20 { // or the whole model would end up resident
+			mmap.Release()
+		}
+	})
 	digest := sha256.New()
 	architecture, _ := m.Meta.String("general.architecture")
 	for _, key := range m.Meta.Keys() {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/zenlm/zq/internal/storage/checkpoint"
 	"github.com/zenlm/zq/internal/storage/hub"
@@ -24,6 +25,9 @@ type folder struct {
 	used  []string  // paths of the files asked for so far
 	// weights is the file that the user named, if they named one.
 	weights string
+	// trainedAs is the config's _name_or_path. missing is the bytes of the weights that are only on the hub.
+	trainedAs string
+	missing   atomic.Int64
 }
 
 func listFolder(dir string) (*folder, error) {
@@ -85,11 +89,14 @@ func (f *folder) openWeights(
 			return nil, err
 		}
 	}
+	f.missing.Store(0)
 	return layout.Open(ctx, func(name string) (io.ReaderAt, int64, error) {
 		if f.repo.Cached(name) {
 			return nil, 0, nil
 		}
-		return f.repo.ReaderAt(ctx, name)
+		remote, size, err := f.repo.ReaderAt(ctx, name)
+		f.missing.Add(size)
+		return remote, size, err
 	})
 }
 

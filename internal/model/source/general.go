@@ -3,17 +3,18 @@ package source
 import (
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/model/authorship"
 	"github.com/zenlm/zq/job"
 )
 
 const (
 	generationName = "generation_config.json"
-
-	sizeLabelKey = "general.size_label"
-	fileTypeKey  = "general.file_type"
+	sizeLabelKey   = "general.size_label"
+	fileTypeKey    = "general.file_type"
 )
 
 // fileTypes holds the values of general.file_type for the types that a checkpoint's tensors can have.
@@ -35,26 +36,44 @@ func (m *Model) MainType() gguf.Type {
 	return main
 }
 
-// describeTensors sets a checkpoint's keys that follow from its tensors.
-func (m *Model) describeTensors() {
-	var parameters int64
+// count returns the number of parameters, and how many of them a token uses.
+func (m *Model) count() (parameters, active int64) {
+	architecture, _ := m.Meta.String("general.architecture")
+	experts, _ := m.Meta.Int(architecture + ".expert_count")
+	used, _ := m.Meta.Int(architecture + ".expert_used_count")
 	for _, t := range m.Tensors {
 		parameters += t.Elements()
+		if strings.Contains(t.Name, "_exps.") && experts > 0 {
+			active += t.Elements() / int64(experts) * int64(used)
+		} else {
+			active += t.Elements()
+		}
 	}
-	m.Meta.Set(sizeLabelKey, sizeLabel(parameters))
-	m.Meta.Set(fileTypeKey, fileTypes[m.MainType()])
+	return parameters, active
 }
 
-// sizeLabel gives a count two digits or more: 135M, 1.7B.
-func sizeLabel(parameters int64) string {
-	size, units := float64(parameters)/1000, "KMBT"
-	for size > 1000 && len(units) > 1 {
-		size, units = size/1000, units[1:]
+func (m *Model) countedLabel() string { return authorship.SizeLabel(m.count()) }
+
+// relabel follows a change in the tensors. A label from the model's name stays unless the size is now another.
+func (m *Model) relabel(countedBefore string) {
+	if _, labelled := m.Meta.Get(sizeLabelKey); labelled && m.countedLabel() != countedBefore {
+		m.Meta.Set(sizeLabelKey, m.countedLabel())
 	}
-	if size < 9.5 {
-		return fmt.Sprintf("%.1f%c", size, units[0])
+}
+
+// describe sets a checkpoint's keys that follow from its tensors, and puts those of its authorship after its name.
+func (m *Model) describe(about authorship.Model) {
+	about.Parameters, about.Active = m.count()
+	m.Meta.Set(fileTypeKey, fileTypes[m.MainType()])
+	ordered := &gguf.Metadata{}
+	for _, key := range m.Meta.Keys() {
+		value, _ := m.Meta.Get(key)
+		ordered.Set(key, value)
+		if key == "general.name" {
+			about.WriteKeys(ordered)
+		}
 	}
-	return fmt.Sprintf("%.0f%c", size, units[0])
+	m.Meta = ordered
 }
 
 // readSampling carries over the authors' sampling settings, which llama.cpp
@@ -70,13 +89,17 @@ func readSampling(f *folder, meta *gguf.Metadata, progress job.Progress) error {
 	for _, key := range []struct{ from, to string }{
 		{"top_k", "top_k"}, {"top_p", "top_p"}, {"min_p", "min_p"},
 		{"temperature", "temp"}, {"repetition_penalty", "penalty_repeat"},
+		// These are llama.cpp's own.
+		{"penalty_repeat", "penalty_repeat"}, {"penalty_last_n", "penalty_last_n"},
+		{"xtc_probability", "xtc_probability"}, {"xtc_threshold", "xtc_threshold"},
+		{"mirostat", "mirostat"}, {"mirostat_tau", "mirostat_tau"}, {"mirostat_eta", "mirostat_eta"},
 	} {
 		switch value, ok := settings[key.from].(float64); {
 		case settings[key.from] == nil, key.from == "top_k" && value == -1: // vLLM's way to turn it off
 		case !ok || value < 0 || value > math.MaxInt32:
 			progress.Warnf("%s: %s is %.40q, and is left out: write a number of 0 or more, without quotes",
 				f.path(generationName), key.from, fmt.Sprint(settings[key.from]))
-		case key.from == "top_k":
+		case key.from == "top_k", key.from == "penalty_last_n", key.from == "mirostat":
 			meta.Set("general.sampling."+key.to, int32(value))
 		default:
 			meta.Set("general.sampling."+key.to, float32(value))

@@ -67,11 +67,13 @@ func downloaded(t *testing.T, snapshot string) (names []string) {
 
 func TestHubIDFetchesOnlyWhatItNeedsAndEqualsItsSnapshot(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{Shards: 2, Tied: true, Vocabulary: 2000, Edit: copyHead("F32", 0)})
-	for _, name := range []string{"pytorch_model.bin", "consolidated.safetensors", "README.md"} {
+	for _, name := range []string{"pytorch_model.bin", "consolidated.safetensors", "README.md", "USAGE.md"} {
 		testenv.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(name), 0o644))
 	}
 	o, snapshot := serve(t, dir)
-	want := []string{"config.json", "model.safetensors.index.json", "tokenizer.json", "tokenizer_config.json"}
+	want := []string{
+		"README.md", "config.json", "model.safetensors.index.json", "tokenizer.json", "tokenizer_config.json",
+	}
 
 	o.HeadersOnly = true
 	headers := open(t, testID, o)
@@ -84,8 +86,8 @@ func TestHubIDFetchesOnlyWhatItNeedsAndEqualsItsSnapshot(t *testing.T) {
 
 	o.HeadersOnly = false
 	whole := open(t, testID, o)
-	want = slices.Insert(want, 1, "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors")
-	if got := downloaded(t, snapshot); !slices.Equal(got, want) || len(whole.Paths) != len(want) {
+	want = slices.Insert(want, 2, "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors")
+	if got := downloaded(t, snapshot); !slices.Equal(got, want) || len(whole.Paths) != len(want)-1 { // all but the card
 		t.Errorf("downloaded %q and read %q", got, whole.Paths)
 	}
 	local := open(t, dir, Options{})

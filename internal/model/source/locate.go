@@ -121,7 +121,7 @@ func Pull(ctx context.Context, ref string, o Options) (string, error) {
 	}
 	err = f.fetch(ctx, func(name string) bool {
 		return tokenizer.SourceFiles(name) || isAdapterFile(name) ||
-			name == checkpoint.IndexOf(f.names) || isSettings(name)
+			name == checkpoint.IndexOf(f.names) || isSettings(name) || isCard(name)
 	})
 	if err != nil || f.isAdapter() {
 		return f.dir, err

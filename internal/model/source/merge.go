@@ -189,11 +189,10 @@ func (m *Model) repeatLayers(spec *arch.Spec, origins []int) error {
 			repeated = append(repeated, &view)
 		}
 	}
+	counted := m.countedLabel()
 	m.setTensors(slices.Concat(before, repeated, after))
 	m.Meta.Set(spec.Architecture+".block_count", uint32(len(origins)))
-	if _, labelled := m.Meta.Get(sizeLabelKey); labelled {
-		m.describeTensors()
-	}
+	m.relabel(counted)
 	longer, err := arch.Read(m.Meta, m.Infos())
 	if err != nil {
 		return err

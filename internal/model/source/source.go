@@ -45,6 +45,8 @@ type Model struct {
 	Folder, Format, Scheme string
 	// TokenizerFolder is where the tokenizer was read from, a checkpoint's folder or an adapter's, or "".
 	TokenizerFolder string
+	// Missing is how many bytes HeadersOnly has left to download.
+	Missing int64
 
 	byName  map[string]*Tensor
 	closers []func() error

@@ -267,16 +267,6 @@ func TestCarriesSamplingAndPooling(t *testing.T) {
 	}
 }
 
-func TestSizeLabel(t *testing.T) {
-	for count, want := range map[int64]string{
-		134515008: "135M", 1711376384: "1.7B", 9700000000: "10B", 115008: "115K",
-	} {
-		if got := sizeLabel(count); got != want {
-			t.Errorf("%d is %s, want %s", count, got, want)
-		}
-	}
-}
-
 func TestSaysWhatToGiveInstead(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{})
 	_, err := Open(t.Context(), filepath.Join(dir, "model.safetensors"), Options{})

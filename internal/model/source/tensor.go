@@ -61,3 +61,6 @@ func SampleRows(height, count int) []int {
 	}
 	return rows
 }
+
+// InMemory returns a tensor that belongs to no model.
+func InMemory(info gguf.TensorInfo, data []byte) *Tensor { return storedTensor(info, data) }

@@ -5,10 +5,7 @@ package edit
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -17,6 +14,7 @@ import (
 	"github.com/zenlm/zq/internal/base/outputs"
 	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/modelfile/rekey"
 	"github.com/zenlm/zq/internal/modelfile/write"
 	"github.com/zenlm/zq/job"
 )
@@ -30,7 +28,7 @@ type Options struct {
 	// InPlace replaces the model, or its first shard, in place of writing Output.
 	InPlace bool
 	Split   write.Split
-	Edits   Edits
+	Edits   rekey.Edits
 }
 
 var (
@@ -43,6 +41,10 @@ func Run(ctx context.Context, o Options) (write.Written, error) {
 	if o.Adapters != nil {
 		return write.Written{}, usageerr.Errorf("this command leaves tensors as they are, " +
 			"so it cannot merge --lora or --delta: use \"zq convert\"")
+	}
+	changes, err := o.Edits.Read()
+	if err != nil {
+		return write.Written{}, err
 	}
 	if o.InPlace {
 		release, err := awaitTurn(ctx, o)
@@ -59,7 +61,7 @@ func Run(ctx context.Context, o Options) (write.Written, error) {
 	if m.Version == 0 {
 		return write.Written{}, fmt.Errorf("%s is a checkpoint, not a GGUF: make one with \"zq convert\"", o.Model)
 	}
-	if err := o.Edits.apply(m, o.Progress); err != nil {
+	if err := changes.Apply(m, o.Progress); err != nil {
 		return write.Written{}, err
 	}
 	stem := shardSuffix.ReplaceAllString(filepath.Base(m.Paths[0]), "")
@@ -70,7 +72,7 @@ func Run(ctx context.Context, o Options) (write.Written, error) {
 	for _, t := range m.Tensors {
 		task.Tensors = append(task.Tensors, write.Tensor{Source: t, Type: t.Type})
 	}
-	inputs := append(m.Inputs(), o.Edits.Template)
+	inputs := append(m.Inputs(), o.Edits.Template, o.Edits.File)
 	if o.InPlace {
 		if err := inPlace(&task, m); err != nil {
 			return write.Written{}, err
@@ -109,16 +111,11 @@ func inPlace(task *write.Options, m *source.Model) error {
 	if len(m.Paths) == 1 {
 		return nil
 	}
-	file, err := os.Open(m.Paths[0])
+	held, err := write.TensorsIn(m.Paths[0])
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }() // it was only read
-	var held uint64                     // after the magic and the version
-	if err := binary.Read(io.NewSectionReader(file, 8, 8), binary.LittleEndian, &held); err != nil {
-		return err
-	}
 	task.Meta = write.ShardKeys(m.Meta, 0, len(m.Paths), len(m.Tensors))
-	task.Tensors = task.Tensors[:min(held, uint64(len(m.Tensors)))]
+	task.Tensors = task.Tensors[:min(held, len(m.Tensors))]
 	return nil
 }

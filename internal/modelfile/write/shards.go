@@ -2,8 +2,11 @@ package write
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
+	"io"
 	"math"
+	"os"
 	"path/filepath"
 	"sort"
 	"strings"
@@ -19,6 +22,8 @@ type Split struct {
 	MaxTensors int
 	// Numbered gives a shard's name and keys even to a model that fits in one.
 	Numbered bool
+	// Starts, if not nil, has the first tensor of each shard after the first, in place of the limits.
+	Starts map[string]bool
 }
 
 type shard struct {
@@ -60,7 +65,7 @@ func (o Options) layOut() (shards []shard, w Written, err error) {
 	if err != nil {
 		return nil, w, fmt.Errorf("cannot write %s: %w", o.Path, err)
 	}
-	if !o.Split.Numbered && o.Split.admits(size, len(o.Tensors)) {
+	if !o.Split.Numbered && len(o.Split.Starts) == 0 && o.Split.admits(size, len(o.Tensors)) {
 		return []shard{{o.Meta, o.Tensors}}, Written{[]string{o.Path}, size}, nil
 	}
 	shards, err = o.cut()
@@ -86,6 +91,9 @@ func (s Split) admits(bytes int64, tensors int) bool {
 
 // cut fills each shard in turn. The first may have room only for the keys.
 func (o Options) cut() (shards []shard, err error) {
+	if len(o.Split.Starts) > 0 {
+		return o.cutAtStarts(), nil
+	}
 	all := Infos(o.Tensors)
 	for left := o.Tensors; len(left) > 0 || shards == nil; {
 		meta, infos := ShardKeys(o.Meta, len(shards), 0, 0), all[len(all)-len(left):]
@@ -113,4 +121,49 @@ func (o Options) cut() (shards []shard, err error) {
 		shards, left = append(shards, shard{tensors: left[:count]}), left[count:]
 	}
 	return shards, nil
+}
+
+func (o Options) cutAtStarts() []shard {
+	shards := []shard{{}}
+	for _, t := range o.Tensors {
+		if o.Split.Starts[t.Source.Name] {
+			shards = append(shards, shard{})
+		}
+		last := &shards[len(shards)-1]
+		last.tensors = append(last.tensors, t)
+	}
+	return shards
+}
+
+// SplitOf returns the Split that a GGUF has, given any of its shards.
+func SplitOf(path string) (Split, error) {
+	file, err := gguf.Open(path)
+	if err != nil {
+		return Split{}, err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	split, tensors := Split{Starts: map[string]bool{}}, file.Tensors()
+	for _, shard := range file.Paths() {
+		held, err := TensorsIn(shard)
+		if err != nil {
+			return Split{}, err
+		}
+		tensors = tensors[min(held, len(tensors)):]
+		if len(tensors) > 0 {
+			split.Starts[tensors[0].Name] = true
+		}
+	}
+	return split, nil
+}
+
+// TensorsIn returns how many tensors one shard holds.
+func TensorsIn(path string) (int, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	var held uint64                     // after the magic and the version
+	err = binary.Read(io.NewSectionReader(file, 8, 8), binary.LittleEndian, &held)
+	return int(min(held, math.MaxInt32)), err
 }

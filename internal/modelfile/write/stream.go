@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/model/source"
@@ -21,6 +22,12 @@ const (
 	pieceValues = 1 << 18
 	// rowGroup is the number of rows that the encoders work on side by side.
 	rowGroup = 16
+	// releaseEvery is after how many pieces the source's pages leave memory, or all of it would end up resident.
+	releaseEvery = 128
+
+	// WorkerBytes is about what a thread holds, and MappedBytes what is resident of a source in 16 bits.
+	WorkerBytes = 8 * pieceValues
+	MappedBytes = 2 * pieceValues * releaseEvery
 )
 
 // Tensor is a tensor to write.
@@ -56,7 +63,12 @@ func stream(
 			p := plan.piece(index)
 			return workers[w].produce(tensors[p.tensor], p, &clipped[p.tensor])
 		},
-		func(_ int, data []byte) error { return consume(data) })
+		func(index int, data []byte) error {
+			if index%releaseEvery == releaseEvery-1 {
+				mmap.Release()
+			}
+			return consume(data)
+		})
 	err = cmp.Or(err, ctx.Err())
 	if err != nil {
 		return err
