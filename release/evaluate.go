@@ -7,12 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/quant/damage"
+	"github.com/zenlm/zq/internal/report"
 	"github.com/zenlm/zq/internal/text/corpus"
 )
 
@@ -116,7 +116,7 @@ func (r *run) evaluate(ctx context.Context, parts []*part) error {
 			return err
 		}
 		for i, p := range group {
-			p.Evaluation, p.Evaluated = r.shareOf(result, models[i]), key
+			p.Evaluation, p.Evaluated = r.shareOf(result, models[i], p.Files[0].Name), key
 			r.gateOnDamage(p)
 			if err := r.saveRecord(p); err != nil {
 				return err
@@ -150,11 +150,15 @@ func (r *run) gateOnDamage(p *part) {
 }
 
 // shareOf returns one model's figures, as they would be had it been evaluated alone, and without paths.
-func (r *run) shareOf(all eval.Result, path string) (own eval.Result) {
-	name := filepath.Base(path)
+func (r *run) shareOf(all eval.Result, path, name string) (own eval.Result) {
+	var texts []string
+	for _, row := range all.Results {
+		texts = append(texts, row.Text)
+	}
+	labels := report.Labels(texts)
 	for _, row := range all.Results {
 		if row.Model == path {
-			row.Model, row.Base, row.Text = name, r.manifest.Source.Name, filepath.Base(row.Text)
+			row.Model, row.Base, row.Text = name, r.manifest.Source.Name, labels[row.Text]
 			row.KLDDifference, row.PPLDifference = nil, nil
 			own.Results = append(own.Results, row)
 			own.Row = own.Results[0]
@@ -205,8 +209,9 @@ func (r *run) rivals(ctx context.Context) (each []eval.Result, err error) {
 		return nil, err
 	}
 	all, err := r.measure(ctx, textsKey, Gates{}, nil, r.Evaluation.Rivals)
+	labels := report.Labels(r.Evaluation.Rivals)
 	for _, path := range r.Evaluation.Rivals {
-		each = append(each, r.shareOf(all, path))
+		each = append(each, r.shareOf(all, path, labels[path]))
 	}
 	return each, err
 }
@@ -239,7 +244,7 @@ func joinFigures(parts []*part, rivals []eval.Result) (all eval.Result) {
 		add(p.Evaluation, p.Type)
 	}
 	for _, e := range rivals {
-		add(e, strings.TrimSuffix(e.Model, ".gguf")+rivalMark)
+		add(e, e.Model+rivalMark)
 	}
 	return all
 }

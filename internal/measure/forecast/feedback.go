@@ -199,7 +199,7 @@ func (m *Model) quantizing(f Feedback) job.Step {
 		}
 	}
 	heap := streams + 4*kept*keptColumns + sums + 2*m.blockBytes(fitting) + 3*m.bufferBytes(text.Length)
-	return m.step("quantizing", seconds, heap, m.blockBytes(engineOf{})+m.blockBytes(student))
+	return m.step("quantizing", seconds, heap, m.blockBytes(student))
 }
 
 // ends returns the embedding and the output matrix, as far as the model has them.

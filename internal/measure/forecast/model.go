@@ -289,7 +289,8 @@ func (m *Model) step(stage string, seconds, heap, mapped float64) job.Step {
 	const programBytes, tokenBytes = 30e6, 400
 	sample := []metrics.Sample{{Name: "/gc/gogc:percent"}}
 	metrics.Read(sample)
-	growth := 1 + float64(min(sample[0].Value.Uint64(), 1000))/100
+	// The jobs also collect between blocks, so their garbage gets only about half as far as the collector would let it.
+	growth := 1 + 0.55*float64(min(sample[0].Value.Uint64(), 1000))/100
 	heap += tokenBytes * float64(m.spec.Vocabulary)
 	return job.Step{Stage: stage, Seconds: seconds, MemoryBytes: int64(programBytes + growth*heap + mapped)}
 }
