@@ -205,13 +205,7 @@ func (n *Native) cacheFor(b *graph.Block) *matmul.Cache {
 	return n.caches[key]
 }
 
-func (n *Native) newCache(b *graph.Block) *matmul.Cache {
-	if b.Attention == nil {
-		return nil
-	}
-	shape := b.Attention.Op.(graph.Attention).HeadShape
-	return matmul.NewCache(n.CacheType, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
-}
+func (n *Native) newCache(b *graph.Block) *matmul.Cache { return cpu.NewCache(b, n.CacheType) }
 
 // alone returns the spans of a pass over some tokens of one sequence of the given length.
 func (n *Native) alone(cache *matmul.Cache, position, tokens, length int) []cpu.Span {

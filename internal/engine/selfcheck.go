@@ -61,7 +61,7 @@ func checkBlock(d *device) error {
 	want := gpu.ExactInputs(rand.New(rand.NewPCG(1, 1)), tokens*g.Input.Width)
 	got := slices.Clone(want)
 
-	cache := matmul.NewCache(gguf.F16, checkedShape.KVHeads, checkedShape.KeyWidth, checkedShape.ValueWidth)
+	cache := cpu.NewCache(g, gguf.F16)
 	cpu.NewRunner(pool).Run(cpu.Compile(lower.Whole(g), cpu.Options{}), cpu.Pass{
 		Weights: randomWeights(g, pool, nil), Rows: want,
 		Spans: []cpu.Span{{Span: matmul.Span{Cache: cache, Tokens: tokens}}},

@@ -17,6 +17,8 @@ type pageLayout struct {
 	hostBytes, windowBytes int
 	// window is the longest of the sliding layers', or 0 if pages have no window part.
 	window int
+	// latent has the caches of latent attention, on GPUs too.
+	latent []latentCache
 	// spare has the window parts that were shed.
 	spare [][]byte
 }
@@ -48,6 +50,7 @@ func (m *Model) pages() *pageLayout {
 	}
 	if n.layout == nil || !slices.Equal(n.layout.pieces, l.pieces) {
 		n.layout = l
+		l.latent = n.latentCaches()
 	}
 	return n.layout
 }

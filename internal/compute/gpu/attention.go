@@ -22,6 +22,8 @@ const PageLayout = 1
 type Cache struct {
 	Type                               gguf.Type // one of matmul.CacheTypes
 	Heads, Group, KeyWidth, ValueWidth int
+	// Latent says that a key begins with its value, which is not stored again.
+	Latent bool
 }
 
 func (c Cache) units() int {
@@ -30,7 +32,24 @@ func (c Cache) units() int {
 
 // PageBytes returns the block's share of a page, which must begin as zeros.
 func (c Cache) PageBytes() int {
+	if c.Latent {
+		c.ValueWidth = 0
+	}
+	return c.DoubledBytes()
+}
+
+// DoubledBytes is PageBytes for the layout in which a latent cache had keys and values apart.
+func (c Cache) DoubledBytes() int {
 	return c.Heads * matmul.PagePositions * c.units() * c.Type.RowBytes(panel.Unit)
+}
+
+// FromDoubled fills a latent cache's share of a page from that layout.
+func (c Cache) FromDoubled(share, doubled []byte) {
+	runs := c.Heads * matmul.PagePositions / panel.Rows
+	size, doubledSize := c.PageBytes()/runs, c.DoubledBytes()/runs
+	for run := range runs {
+		copy(share[run*size:][:size], doubled[run*doubledSize:])
+	}
 }
 
 func (c Cache) sharedFloats() int { return tileSlots * (c.units()*panel.Unit + segmentPositions + 12) }
@@ -99,7 +118,7 @@ type Rope struct {
 }
 
 // Heads is one block's attention. Queries, Keys and Values are [tokens][heads][KeyWidth], and the
-// first two are changed. Without Values, a key begins with its value.
+// first two are changed. A latent cache takes no Values.
 type Heads struct {
 	Layer                      int // the block's place in the pages
 	Queries, Keys, Values, Out Memory
@@ -116,6 +135,7 @@ type Heads struct {
 type cacheArgument struct {
 	pages                                               cuda.Address
 	firstHead, kind, heads, group, keyWidth, valueWidth int32
+	latent, unused                                      int32
 }
 
 type ropeArgument struct {
@@ -137,7 +157,7 @@ func (q *Queue) Attend(b *Batch, h Heads) {
 	teams := b.table.Plus(4 * s.Tokens)
 	cache := cacheArgument{
 		teams.Plus(len(b.teams)).at, int32(h.Layer * s.Heads), int32(slices.Index(matmul.CacheTypes, s.Type)),
-		int32(s.Heads), int32(s.Group), int32(s.KeyWidth), int32(s.ValueWidth),
+		int32(s.Heads), int32(s.Group), int32(s.KeyWidth), int32(s.ValueWidth), flag(s.Latent), 0,
 	}
 	launch(q, kernel{"attention", "place"}, grid(s.Tokens, s.Heads*(s.Group+1), 1, lanes, reductionFloats), struct {
 		cache                         cacheArgument

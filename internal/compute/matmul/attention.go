@@ -37,8 +37,9 @@ type Attender struct {
 	// The current call.
 	Attention
 	teams []team
-	// With too few teams for the threads, each of their segments is a task.
-	segments []teamSegment
+	crews [][]team // those that share the transposed keys of a latent cache, and else each on its own
+	// With too few crews for the threads, each of their segments is a task.
+	segments []crewSegment
 	partials []float32
 }
 
@@ -53,7 +54,10 @@ type team struct {
 	partialsAt   int // in Attender.partials, for its first segment
 }
 
-type teamSegment struct{ team, segment int }
+type crewSegment struct{ crew, segment int }
+
+// crewQueries is the most in a crew. With so many, transposing the keys is a small part of the work.
+const crewQueries = 128
 
 // NewAttender returns an Attender that runs on pool.
 func NewAttender(pool *parallel.Pool) *Attender {
@@ -64,11 +68,12 @@ func NewAttender(pool *parallel.Pool) *Attender {
 func (a *Attender) Attend(o Attention) {
 	a.Attention = o
 	a.formTeams()
-	if threads := a.pool.Threads(); threads > 1 && len(a.teams) < 4*threads && a.split() {
+	a.formCrews()
+	if threads := a.pool.Threads(); threads > 1 && len(a.crews) < 4*threads && a.split() {
 		a.pool.Do(len(a.segments), (*segmenting)(a))
 		a.pool.Do(len(a.teams), (*merging)(a))
 	} else {
-		a.pool.Do(len(a.teams), (*attending)(a))
+		a.pool.Do(len(a.crews), (*attending)(a))
 	}
 	a.Attention = Attention{}
 }
@@ -91,6 +96,25 @@ func (a *Attender) formTeams() {
 	}
 }
 
+// formCrews keeps them small enough to give each thread a segment.
+func (a *Attender) formCrews() {
+	a.crews = a.crews[:0]
+	work := 0
+	for i := range a.teams {
+		first, end := a.segmentsOf(&a.teams[i])
+		work += a.teams[i].count * (end - first)
+	}
+	most := min(crewQueries, work/a.pool.Threads())
+	for rest := a.teams; len(rest) > 0; {
+		first, size := &rest[0], 1
+		for first.span.Cache.latent && size < len(rest) && rest[size].first-first.first < most &&
+			rest[size].span == first.span && rest[size].head == first.head {
+			size++
+		}
+		a.crews, rest = append(a.crews, rest[:size]), rest[size:]
+	}
+}
+
 // tilesFor returns the smallest tiles, of one size, that hold the queries, or else the largest.
 func (c *Cache) tilesFor(queries int) (keys, values tile) {
 	for _, k := range c.keys.kernels().tiles {
@@ -103,21 +127,28 @@ func (c *Cache) tilesFor(queries int) (keys, values tile) {
 	return keys, values
 }
 
-// split lists the teams' segments, and reports whether there are more than teams.
+// split lists the crews' segments, and reports whether there are more than crews.
 func (a *Attender) split() bool {
 	a.segments = a.segments[:0]
+	for i, crew := range a.crews {
+		for segment, end := a.segmentsOfAll(crew); segment < end; segment++ {
+			a.segments = append(a.segments, crewSegment{i, segment})
+		}
+	}
+	if len(a.segments) == len(a.crews) {
+		return false
+	}
 	floats := 0
 	for i := range a.teams {
 		t := &a.teams[i]
+		first, end := a.segmentsOf(t)
 		t.partialsAt = floats
-		for segment, end := a.segmentsOf(t); segment < end; segment++ {
-			a.segments, floats = append(a.segments, teamSegment{i, segment}), floats+t.partialFloats()
-		}
+		floats += (end - first) * t.partialFloats()
 	}
-	if len(a.segments) > len(a.teams) && cap(a.partials) < floats {
+	if cap(a.partials) < floats {
 		a.partials = grow(a.partials, 2*floats)
 	}
-	return len(a.segments) > len(a.teams)
+	return true
 }
 
 // sight returns the first position that a team's query sees, and the one after the last.
@@ -148,6 +179,13 @@ func (o *Attention) segmentsOf(t *team) (first, end int) {
 	return first / segmentPositions, ceilDivide(end, segmentPositions)
 }
 
+// segmentsOfAll is segmentsOf for a crew.
+func (o *Attention) segmentsOfAll(crew []team) (first, end int) {
+	first, _ = o.segmentsOf(&crew[0])
+	_, end = o.segmentsOf(&crew[len(crew)-1])
+	return first, end
+}
+
 // vector returns the part of Queries or Out that belongs to a team's query.
 func (o *Attention) vector(all []float32, v vector, t *team, query int) []float32 {
 	token, member := t.token+(t.first+query)/o.Group, (t.first+query)%o.Group
@@ -163,22 +201,49 @@ func (a *Attender) stored(t *team, segment int) partials {
 	return partials{a.partials[t.partialsAt+(segment-first)*t.partialFloats():][:t.partialFloats()], t.partialStride()}
 }
 
-// attending is the round in which a task is all of a team's work.
+// takeKeys comes before a crew attends to a segment.
+func (w *segmenter) takeKeys(o *Attention, crew []team, segment int) {
+	t, last := &crew[0], &crew[len(crew)-1]
+	if t.span.Cache.latent {
+		first, _ := o.sight(t, 0)
+		_, end := o.sight(last, last.count-1)
+		w.transposeKeys(t.span.Cache, t.head, segment, first, end)
+	}
+}
+
+// sumsOf returns the running total of a crew's team. After the last is room for one segment's share.
+func (w *segmenter) sumsOf(crew []team, index int) partials {
+	size := crew[0].partialFloats() // the largest
+	return partials{w.sums[index*size:][:size], crew[0].partialStride()}
+}
+
+// attending is the round in which a task is all of a crew's work.
 type attending Attender
 
 func (a *attending) Task(worker, index int) {
-	w, t := &a.workers[worker], &a.teams[index]
-	w.sums = grow(w.sums, 2*t.partialFloats())
-	total := partials{w.sums[:t.partialFloats()], t.partialStride()}
-	next := partials{w.sums[t.partialFloats():], t.partialStride()}
-	w.takeQueries(&a.Attention, t)
-	first, end := a.segmentsOf(t)
-	w.attend(&a.Attention, t, first, total)
-	for segment := first + 1; segment < end; segment++ {
-		w.attend(&a.Attention, t, segment, next)
-		total.merge(next, t.count, a.Scale)
+	w, crew := &a.workers[worker], a.crews[index]
+	w.sums = grow(w.sums, (len(crew)+1)*crew[0].partialFloats())
+	next := w.sumsOf(crew, len(crew))
+	for segment, last := a.segmentsOfAll(crew); segment < last; segment++ {
+		w.takeKeys(&a.Attention, crew, segment)
+		for i := range crew {
+			t, total := &crew[i], w.sumsOf(crew, i)
+			switch first, end := a.segmentsOf(t); {
+			case segment == first:
+				w.takeQueries(&a.Attention, t)
+				w.attend(&a.Attention, t, segment, total)
+			case segment > first && segment < end:
+				if len(crew) > 1 {
+					w.takeQueries(&a.Attention, t)
+				}
+				w.attend(&a.Attention, t, segment, next)
+				total.merge(next, t.count, a.Scale)
+			}
+		}
 	}
-	total.finish(&a.Attention, t)
+	for i := range crew {
+		w.sumsOf(crew, i).finish(&a.Attention, &crew[i])
+	}
 }
 
 // segmenting and merging are the same steps, in two rounds.
@@ -188,9 +253,15 @@ type (
 )
 
 func (a *segmenting) Task(worker, index int) {
-	w, t, segment := &a.workers[worker], &a.teams[a.segments[index].team], a.segments[index].segment
-	w.takeQueries(&a.Attention, t)
-	w.attend(&a.Attention, t, segment, (*Attender)(a).stored(t, segment))
+	w, crew, segment := &a.workers[worker], a.crews[a.segments[index].crew], a.segments[index].segment
+	w.takeKeys(&a.Attention, crew, segment)
+	for i := range crew {
+		t := &crew[i]
+		if first, end := a.segmentsOf(t); segment >= first && segment < end {
+			w.takeQueries(&a.Attention, t)
+			w.attend(&a.Attention, t, segment, (*Attender)(a).stored(t, segment))
+		}
+	}
 }
 
 func (a *merging) Task(_, index int) {

@@ -21,9 +21,13 @@ var CacheTypes = []gguf.Type{gguf.F32, gguf.F16, gguf.Q8_0}
 // Cache is one sequence's KV cache, for some heads, in pages. In a page each
 // head has two matrices in panels: the keys, with a row for each position, as
 // [block][unit]; and then the values, with a column for each, as [unit][block].
+//
+// In a latent cache a key begins with its value, and is stored once, as the values are.
+// Attention transposes it as it goes.
 type Cache struct {
 	keys, values *format
 	key, value   vector
+	latent       bool
 	// A page has headBytes for each head, of which the first keyBytes are keys.
 	heads, keyBytes, headBytes int
 	pages                      [][]byte
@@ -54,6 +58,14 @@ func NewCache(t gguf.Type, heads, keyWidth, valueWidth int) *Cache {
 	return c
 }
 
+// NewLatentCache is NewCache for values that are the start of their keys.
+func NewLatentCache(t gguf.Type, heads, keyWidth, valueWidth int) *Cache {
+	c := NewCache(t, heads, keyWidth, valueWidth)
+	c.latent, c.keyBytes = true, 0
+	c.headBytes = pageBlocks * c.key.units * c.values.blockBytes
+	return c
+}
+
 // Reserve makes room for the given number of positions.
 func (c *Cache) Reserve(positions int) {
 	for len(c.pages)*PagePositions < positions {
@@ -62,6 +74,7 @@ func (c *Cache) Reserve(positions int) {
 }
 
 // PageLayout must change with any change to what a page's bytes mean, or to the arithmetic that fills them.
+// Latent pages that have their vectors twice are told apart by the version of their file.
 const PageLayout = 1
 
 // PageBytes returns the size of a page.
@@ -78,6 +91,12 @@ func (c *Cache) head(head, page int) []byte {
 func (c *Cache) keysOf(head, page int) []byte   { return c.head(head, page)[:c.keyBytes] }
 func (c *Cache) valuesOf(head, page int) []byte { return c.head(head, page)[c.keyBytes:] }
 
+// column returns one unit of one position, in a page's values.
+func (c *Cache) column(values []byte, unit, position int) []byte {
+	size := c.values.blockBytes / panel.Unit
+	return values[(unit*PagePositions+position%PagePositions)*size:][:size]
+}
+
 // CacheWriter is one thread's buffers for storing keys and values.
 type CacheWriter struct {
 	values  [panel.Unit]float32
@@ -88,14 +107,20 @@ type CacheWriter struct {
 func (w *CacheWriter) Store(c *Cache, head, position int, key, value []float32) {
 	page, block, lane := position/PagePositions, position%PagePositions/panel.Rows, position%panel.Rows
 	keys, values := c.keysOf(head, page), c.valuesOf(head, page)
-	columnBytes := c.values.blockBytes / panel.Unit
-	for unit := range c.value.units {
-		encoded := w.encode(c.keys, c.value.unit(value, unit))
-		copy(values[(unit*pageBlocks+block)*c.values.blockBytes+lane*columnBytes:][:columnBytes], encoded)
+	if c.latent {
+		w.storeColumns(c, values, position, c.key, key)
+		return
 	}
+	w.storeColumns(c, values, position, c.value, value)
 	for unit := range c.key.units {
 		encoded := w.encode(c.keys, c.key.unit(key, unit))
 		c.keys.storeRow(keys[(block*c.key.units+unit)*c.keys.blockBytes:], lane, encoded)
+	}
+}
+
+func (w *CacheWriter) storeColumns(c *Cache, values []byte, position int, v vector, x []float32) {
+	for unit := range v.units {
+		copy(c.column(values, unit, position), w.encode(c.keys, v.unit(x, unit)))
 	}
 }
 
@@ -127,10 +152,12 @@ func (f *format) storeRow(dst []byte, row int, encoded []byte) {
 	default:
 		scale := math.Float32frombits(binary.LittleEndian.Uint32(encoded[f.layout.InputScaleAt:]))
 		binary.LittleEndian.PutUint16(dst[2*row:], simd.ToHalf(scale))
-		const bias = 0x80808080 // the layout's Bias, in each byte
-		scatter(view[uint32](dst[f.layout.CodesAt:])[row:], view[uint32](encoded)[:panel.Steps], bias)
+		scatter(view[uint32](dst[f.layout.CodesAt:])[row:], view[uint32](encoded)[:panel.Steps], codeBias)
 	}
 }
+
+// codeBias is the Bias of Q8_0's layout, in each byte.
+const codeBias = 0x80808080
 
 func scatter[T uint16 | uint32](dst, src []T, flip T) {
 	for i, v := range src {

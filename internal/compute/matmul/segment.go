@@ -76,6 +76,8 @@ type segmenter struct {
 	scores  []float32 // [block][query][panel.Rows], which is the input of the values' product
 	sums    []float32
 	padded  []float32
+	keys    []byte // of one segment of a latent cache
+	scales  [panel.Rows]float32
 }
 
 func (w *segmenter) takeQueries(o *Attention, t *team) {
@@ -111,7 +113,10 @@ func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) 
 
 	for page := seen; page < pages; page++ {
 		keys, next := c.keysOf(head, firstPage+page), c.valuesOf(head, firstPage+seen)
-		if page+1 < pages {
+		if c.latent {
+			keys = w.keys[page*pageBlocks*c.key.units*c.keys.blockBytes:]
+			next = keys[panel.Ahead/2:]
+		} else if page+1 < pages {
 			next = c.keysOf(head, firstPage+page+1)
 		}
 		for block := page * pageBlocks; block < min(blocks, (page+1)*pageBlocks); block++ {
@@ -127,7 +132,9 @@ func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) 
 	}
 	for page := seen; page < pages; page++ {
 		values, next := c.valuesOf(head, firstPage+page), c.keysOf(min(head+1, c.heads-1), first/PagePositions)
-		if page+1 < pages {
+		if c.latent { // this segment is in cache since it was transposed
+			next = c.valuesOf(head, min(firstPage+page+segmentPages, (end-1)/PagePositions))
+		} else if page+1 < pages {
 			next = c.valuesOf(head, firstPage+page+1)
 		} else if positions > segmentPositions {
 			next = c.keysOf(head, firstPage+segmentPages)

@@ -225,6 +225,18 @@ func settleAVX2(x *float32, n int, q *float32, step *float32, weights *float32, 
 func settleAVX512(x *float32, n int, q *float32, step *float32, weights *float32, spread *float32, stride int, loss *float32)
 
 //go:noescape
+func transposeHalvesAVX2(dst *byte, src *byte, n int, stride int)
+
+//go:noescape
+func transposeHalvesAVX512(dst *byte, src *byte, n int, stride int)
+
+//go:noescape
+func transposeWordsAVX2(dst *byte, src *byte, n int, stride int, flip uint32)
+
+//go:noescape
+func transposeWordsAVX512(dst *byte, src *byte, n int, stride int, flip uint32)
+
+//go:noescape
 func toInt16AVX2(dst *int16, x *float32, n int, scale float32)
 
 //go:noescape

@@ -292,3 +292,19 @@ func settleVector(x *float32, n int, q, step, weights, spread *float32, stride i
 		settleAVX2(x, n, q, step, weights, spread, stride, loss)
 	}
 }
+
+func transposeHalvesVector(dst, src *byte, n, stride int) {
+	if current == AVX512 {
+		transposeHalvesAVX512(dst, src, n, stride)
+	} else {
+		transposeHalvesAVX2(dst, src, n, stride)
+	}
+}
+
+func transposeWordsVector(dst, src *byte, n, stride int, flip uint32) {
+	if current == AVX512 {
+		transposeWordsAVX512(dst, src, n, stride, flip)
+	} else {
+		transposeWordsAVX2(dst, src, n, stride, flip)
+	}
+}

@@ -4,6 +4,14 @@
 
 package simd
 
+func transposeHalvesVector(dst, src *byte, n, stride int) {
+	panic("simd: this processor has no such kernel")
+}
+
+func transposeWordsVector(dst, src *byte, n, stride int, flip uint32) {
+	panic("simd: this processor has no such kernel")
+}
+
 func toInt16AVX2(dst *int16, x *float32, n int, scale float32) {
 	panic("simd: this processor has no such kernel")
 }

@@ -118,7 +118,7 @@ func (t *Tape) recompute(block *graph.Block) error {
 	if block.Attention != nil {
 		shape := block.Attention.Op.(graph.Attention).HeadShape
 		if t.caches[shape] == nil { // unrounded even for a quantized model, or the outputs would not fit the weights
-			t.caches[shape] = matmul.NewCache(gguf.F32, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
+			t.caches[shape] = cpu.NewCache(block, gguf.F32)
 		}
 		span.Cache = t.caches[shape]
 	}

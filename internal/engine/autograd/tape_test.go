@@ -181,11 +181,7 @@ func randomWeights(t *testing.T, g *graph.Block, pool *parallel.Pool, random *ra
 }
 
 func forward(r *cpu.Runner, w *weights.Block, part lower.Part, o cpu.Options, x []float32) []float32 {
-	span := cpu.Span{Span: matmul.Span{Tokens: testTokens}}
-	if w.Graph.Attention != nil {
-		shape := w.Graph.Attention.Op.(graph.Attention).HeadShape
-		span.Cache = matmul.NewCache(gguf.F32, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
-	}
+	span := cpu.Span{Span: matmul.Span{Cache: cpu.NewCache(w.Graph, gguf.F32), Tokens: testTokens}}
 	return r.Run(cpu.Compile(part, o), cpu.Pass{Weights: w, Rows: slices.Clone(x), Spans: []cpu.Span{span}})
 }
 

@@ -3,11 +3,24 @@ package cpu
 import (
 	"slices"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
 )
+
+// NewCache returns an empty KV cache for a block, or nil if it needs none.
+func NewCache(b *graph.Block, t gguf.Type) *matmul.Cache {
+	if b.Attention == nil {
+		return nil
+	}
+	shape := b.Attention.Op.(graph.Attention).HeadShape
+	if shape.Latent {
+		return matmul.NewLatentCache(t, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
+	}
+	return matmul.NewCache(t, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
+}
 
 // store normalizes and rotates an Attention's queries and keys, and writes keys and values to the KV cache.
 type store struct {

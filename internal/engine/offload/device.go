@@ -82,7 +82,9 @@ func (d *Device) rope(t *weights.RopeTable) gpu.Rope {
 // CacheOf returns the shape of a block's keys and values. Compile has seen that it has some.
 func CacheOf(b *graph.Block, t gguf.Type) gpu.Cache {
 	h := b.Attention.Op.(graph.Attention).HeadShape
-	return gpu.Cache{Type: t, Heads: h.KVHeads, Group: h.Group(), KeyWidth: h.KeyWidth, ValueWidth: h.ValueWidth}
+	return gpu.Cache{
+		Type: t, Heads: h.KVHeads, Group: h.Group(), KeyWidth: h.KeyWidth, ValueWidth: h.ValueWidth, Latent: h.Latent,
+	}
 }
 
 // Pass is tokens of some sequences on their way through some blocks.

@@ -94,8 +94,8 @@ type Slice struct {
 // Range is some neighbouring values.
 type Range struct{ First, Width int }
 
-// Attention takes queries, keys and values, and keeps the last two in the KV cache. Without a
-// third input a key begins with its value, as in latent attention.
+// Attention takes queries, keys and values, and keeps the last two in the KV cache. Latent attention
+// has no third input.
 type Attention struct {
 	HeadShape
 	// Scale multiplies the scores.
@@ -115,6 +115,8 @@ type Attention struct {
 type HeadShape struct {
 	Heads, KVHeads       int
 	KeyWidth, ValueWidth int
+	// Latent says that a key begins with its value.
+	Latent bool
 }
 
 // Group returns the number of query heads that share a key.

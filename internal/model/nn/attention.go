@@ -96,7 +96,8 @@ func (h Heads) Attend(q, k, v Value) Value {
 		k = k.Rotate(h.Rope, h.KVHeads)
 	}
 	inputs := []Value{q, k}
-	if v.node != nil {
+	h.Latent = v.node == nil
+	if !h.Latent {
 		inputs = append(inputs, v)
 	}
 	return q.model.add(h.Attention, h.Heads*h.ValueWidth, inputs...)

@@ -31,6 +31,8 @@ type Block struct {
 	Label string
 	// Snapshot says that it holds, in place of the page, a hybrid model's recurrent state after that page.
 	Snapshot bool
+	// Latent says that the page is of latent attention, and has each vector once. It is no part of the key.
+	Latent bool
 }
 
 // Key returns the block's own key, a hash of its parent's key and its tokens.
@@ -44,8 +46,9 @@ func (b Block) Key() Key {
 
 const (
 	magic = "zqkv"
-	// A page is still written as version 1, which all releases read. Version 2 differs only in being a snapshot.
-	pageVersion, snapshotVersion = 1, 2
+	// A page is still written as version 1, which all releases read. Version 2 differs only in being a snapshot,
+	// and version 3 in being Latent.
+	pageVersion, snapshotVersion, latentVersion = 1, 2, 3
 
 	maxTokens, maxLabel = 1 << 12, 1 << 8
 )
@@ -64,6 +67,9 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 	errDamaged = errors.New("the block is damaged")
 	errNewer   = errors.New("the block is of a later release of zq")
+	// ErrDoubled says that the file of a Latent block is of an earlier release, which stored each vector twice.
+	// It loads as a block that is not Latent.
+	ErrDoubled = errors.New("the block has its latent vectors twice")
 )
 
 // front returns all of the file but the page.
@@ -77,6 +83,8 @@ func (b Block) front(pageBytes int, checksum uint32) []byte {
 	}
 	if b.Snapshot {
 		h.Version = snapshotVersion
+	} else if b.Latent {
+		h.Version = latentVersion
 	}
 	for _, part := range []any{h, b.Tokens, []byte(label)} {
 		_ = binary.Write(&data, binary.LittleEndian, part) // each has a fixed size
@@ -92,14 +100,14 @@ func readFront(in io.Reader) (b Block, h header, err error) {
 	switch err := binary.Read(in, binary.LittleEndian, &h); {
 	case err != nil || string(h.Magic[:]) != magic:
 		return b, h, errDamaged
-	case h.Version > snapshotVersion && h.Version < 1<<7: // any larger is a flipped bit
+	case h.Version > latentVersion && h.Version < 1<<7: // any larger is a flipped bit
 		return b, h, errNewer
-	case h.Version < pageVersion || h.Version > snapshotVersion ||
+	case h.Version < pageVersion || h.Version > latentVersion ||
 		h.Tokens == 0 || h.Tokens > maxTokens || h.LabelBytes > maxLabel:
 		return b, h, errDamaged
 	}
 	b = Block{Parent: h.Parent, Depth: int(h.Depth), Tokens: make([]int32, h.Tokens)}
-	b.Snapshot = h.Version == snapshotVersion
+	b.Snapshot, b.Latent = h.Version == snapshotVersion, h.Version == latentVersion
 	label := make([]byte, h.LabelBytes)
 	if binary.Read(in, binary.LittleEndian, b.Tokens) != nil || binary.Read(in, binary.LittleEndian, label) != nil {
 		return b, h, errDamaged
@@ -108,14 +116,17 @@ func readFront(in io.Reader) (b Block, h header, err error) {
 	return b, h, nil
 }
 
-// readWhole reads the block that has a key, and its page, which must be of the given size.
-func readWhole(in io.Reader, key Key, page []byte) error {
+// readWhole reads a block's page, which must be of the given size.
+func readWhole(in io.Reader, want Block, page []byte) error {
 	b, h, err := readFront(in)
 	if err != nil {
 		return err
 	}
+	if want.Latent && h.Version == pageVersion {
+		return ErrDoubled
+	}
 	_, err = io.ReadFull(in, page)
-	if err != nil || h.PageBytes != uint64(len(page)) || b.Key() != key || b.checksum(page) != h.Checksum {
+	if err != nil || h.PageBytes != uint64(len(page)) || b.Key() != want.Key() || b.checksum(page) != h.Checksum {
 		return errDamaged
 	}
 	return nil

@@ -83,5 +83,5 @@ func (s *Store) verify(e entry, page *[]byte) error {
 	defer func() { _ = file.Close() }() // it was only read
 	size := max(0, int(e.bytes)-len(b.front(0, 0)))
 	*page = slices.Grow((*page)[:0], size)[:size]
-	return readWhole(file, b.Key(), *page)
+	return readWhole(file, b, *page)
 }

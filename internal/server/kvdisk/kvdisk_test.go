@@ -109,7 +109,7 @@ func TestVersion1StillOpens(t *testing.T) {
 	b := chain(7, 1)[0]
 	page := make([]byte, pageBytes)
 	file := testenv.ReadFile(t, filepath.Join("testdata", "version-1.kv"))
-	err := readWhole(bytes.NewReader(file), b.Key(), page)
+	err := readWhole(bytes.NewReader(file), b, page)
 	if err != nil || !bytes.Equal(page, pageOf(b)) {
 		t.Errorf("the block does not read back: %v", err)
 	}
@@ -118,11 +118,11 @@ func TestVersion1StillOpens(t *testing.T) {
 func TestVersion2StillOpens(t *testing.T) {
 	b := chain(7, 1)[0]
 	page, file := make([]byte, pageBytes), testenv.ReadFile(t, filepath.Join("testdata", "version-2.kv"))
-	if readWhole(bytes.NewReader(file), b.Key(), page) == nil {
+	if readWhole(bytes.NewReader(file), b, page) == nil {
 		t.Error("a snapshot passes for its page")
 	}
 	b.Snapshot = true
-	if err := readWhole(bytes.NewReader(file), b.Key(), page); err != nil || !bytes.Equal(page, pageOf(b)) {
+	if err := readWhole(bytes.NewReader(file), b, page); err != nil || !bytes.Equal(page, pageOf(b)) {
 		t.Errorf("the snapshot does not read back: %v", err)
 	}
 }
@@ -132,7 +132,7 @@ func FuzzBlock(f *testing.F) {
 	f.Add(testenv.ReadFile(f, filepath.Join("testdata", "version-1.kv")))
 	f.Fuzz(func(t *testing.T, file []byte) {
 		page := make([]byte, pageBytes)
-		if readWhole(bytes.NewReader(file), b.Key(), page) == nil && !bytes.Equal(page, pageOf(b)) {
+		if readWhole(bytes.NewReader(file), b, page) == nil && !bytes.Equal(page, pageOf(b)) {
 			t.Error("another page passes")
 		}
 	})

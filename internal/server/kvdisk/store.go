@@ -99,7 +99,7 @@ func (s *Store) Load(b Block, page []byte) error {
 	if err != nil {
 		return err
 	}
-	err = readWhole(file, b.Key(), page)
+	err = readWhole(file, b, page)
 	_ = file.Close() // it was only read
 	if errors.Is(err, errDamaged) {
 		_ = os.Remove(s.path(b)) // another process may have done so

@@ -97,7 +97,7 @@ func (s *Scheduler) read(blocks []kvdisk.Block, pages []*page) (good int) {
 	for reader := range min(readers, len(blocks)) {
 		group.Go(func() {
 			for i := reader; i < len(blocks); i += readers {
-				errs[i] = pages[i].data.Load(func(data []byte) error { return s.options.Disk.Load(blocks[i], data) })
+				errs[i] = load(s.options.Disk, blocks[i], pages[i].data)
 			}
 		})
 	}
@@ -111,6 +111,22 @@ func (s *Scheduler) read(blocks []kvdisk.Block, pages []*page) (good int) {
 		}
 	}
 	return good
+}
+
+func isLatent(p Page) bool {
+	latent, ok := p.(LatentPage)
+	return ok && latent.Latent()
+}
+
+func load(disk *kvdisk.Store, b kvdisk.Block, p Page) error {
+	b.Latent = isLatent(p)
+	read := func(data []byte) error { return disk.Load(b, data) }
+	err := p.Load(read)
+	if errors.Is(err, kvdisk.ErrDoubled) {
+		b.Latent = false
+		return p.(LatentPage).LoadDoubled(read)
+	}
+	return err
 }
 
 func (s *Scheduler) takeLoaded(q *sequence, result loaded) {
@@ -169,7 +185,9 @@ func (s saving) save(disk *kvdisk.Store) error {
 		disk.Touch(s.Block, s.used)
 		return nil
 	}
-	return s.data.Save(func(data []byte) error { return disk.Save(s.Block, data, s.used) })
+	b := s.Block
+	b.Latent = isLatent(s.data)
+	return s.data.Save(func(data []byte) error { return disk.Save(b, data, s.used) })
 }
 
 // add queues a page to be saved. It does not wait: a disk that cannot keep up misses some pages.

@@ -78,6 +78,14 @@ type Page interface {
 	Load(read func([]byte) error) error
 }
 
+// LatentPage is a Page that may be of latent attention, whose vectors earlier releases saved twice.
+type LatentPage interface {
+	Page
+	Latent() bool
+	// LoadDoubled is Load for the bytes of such a release.
+	LoadDoubled(read func([]byte) error) error
+}
+
 // Drafter is a session of a small model that guesses tokens. It keeps its own state.
 type Drafter interface {
 	// Next returns the logits of the token after a sequence.

@@ -74,6 +74,12 @@ var encoderKernels = []kernel{
 	encoder("settle", settle),
 }
 
+// Other processors do these in Go.
+var x86Kernels = []kernel{
+	{"transposeHalves", "(dst, src *byte, n, stride int)", transpose(2, VPUNPCKLWD, VPUNPCKHWD)},
+	{"transposeWords", "(dst, src *byte, n, stride int, flip uint32)", transpose(4, VPUNPCKLDQ, VPUNPCKHDQ)},
+}
+
 // These have no counterpart at the other levels. Those for AVX-512 need BF16.
 var pairKernels = map[Level][]kernel{
 	AVX2: {
@@ -98,7 +104,7 @@ func main() {
 	plain := "//go:build !amd64 && !arm64 && !simd128\n\npackage simd\n"
 	encoders := "//go:build !amd64 && !arm64\n\npackage simd\n"
 	pairs := "//go:build !amd64\n\npackage simd\n"
-	for i, k := range slices.Concat(kernels, encoderKernels) {
+	for i, k := range slices.Concat(kernels, encoderKernels, x86Kernels) {
 		for _, level := range Levels {
 			f, _ := level.Begin(k.name, "func"+k.signature)
 			k.body(f)
@@ -115,10 +121,13 @@ func main() {
 		}
 		header := "\nfunc " + k.name + "Vector" + k.signature + " {\n"
 		native += header + fmt.Sprintf(body, call(AVX512), call(AVX2)) + "\n}\n"
-		if stub := "\nfunc " + k.name + "Vector" + k.signature + absent; i < len(kernels) {
+		switch stub := "\nfunc " + k.name + "Vector" + k.signature + absent; {
+		case i < len(kernels):
 			plain += stub
-		} else {
+		case i < len(kernels)+len(encoderKernels):
 			encoders += stub
+		default:
+			pairs += stub
 		}
 	}
 	for _, level := range Levels {

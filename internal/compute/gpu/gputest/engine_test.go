@@ -80,7 +80,12 @@ func TestModelsThatItOnlyMultipliesForMatchTheCPU(t *testing.T) {
 }
 
 func TestLongContextsInEachCacheType(t *testing.T) {
-	path := testmodel.Write(t, testmodel.Options{Layers: 1, Heads: 2, KVHeads: 1, FeedForward: 32})
+	testEachCacheType(t, testmodel.Options{Layers: 1, Heads: 2, KVHeads: 1, FeedForward: 32})
+	testEachCacheType(t, testmodel.Options{Architecture: "deepseek_v3", Layers: 1, Heads: 2, FeedForward: 32})
+}
+
+func testEachCacheType(t *testing.T, o testmodel.Options) {
+	path := testmodel.Write(t, o)
 	tokens := randomTokens(259)
 	for typ, share := range map[gguf.Type]float64{gguf.F32: 1e-3, gguf.F16: 3e-3, gguf.Q8_0: 5e-2} {
 		m, cpu := open(t, path, onGPU), open(t, path, onCPU)
@@ -88,6 +93,37 @@ func TestLongContextsInEachCacheType(t *testing.T) {
 		got := sweepLogits(t, m, tokens)
 		agree(t, typ, got, sweepLogits(t, cpu, tokens), share)
 		decodesAsItSweeps(t, m, tokens, got)
+	}
+}
+
+// Earlier releases had the tiles of the values after those of the keys, for each 32 positions.
+func TestALatentPageLoadsFromOneWithItsVectorsTwice(t *testing.T) {
+	m := open(t, testmodel.Write(t, testmodel.Options{Architecture: "deepseek_v3"}), onGPU)
+	const runs, tileBytes = 2 * 2, 32 * 32 * 4 // two layers, with two tiles of keys and one of values
+	m.CacheType = gguf.F32
+	var doubled, want []byte
+	for run := range byte(runs) {
+		keys := slices.Repeat([]byte{run}, 2*tileBytes)
+		want = append(want, keys...)
+		doubled = slices.Concat(doubled, keys, slices.Repeat([]byte{0xff}, tileBytes))
+	}
+	page := m.NewPage()
+	err := page.LoadDoubled(func(data []byte) error {
+		if copy(data, doubled) != len(doubled) || len(data) != len(doubled) {
+			t.Errorf("it asks for %d bytes, and not %d", len(data), len(doubled))
+		}
+		return nil
+	})
+	if err == nil {
+		err = page.Save(func(data []byte) error {
+			if !slices.Equal(data, want) {
+				t.Error("the page is not the keys' tiles")
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		t.Fatal(err)
 	}
 }
 

@@ -1,6 +1,7 @@
 // Paged attention. For each head and each 32 positions a page has tiles of floats.h: the keys', with a row
-// for each position, and then the values', with a column for each. Each segment of positions has a
-// softmax of its own, and segments are merged in order, whoever computed them.
+// for each position, and then the values', with a column for each. A latent cache has only the keys', which
+// begin with the values. Each segment of positions has a softmax of its own, and segments are merged in order,
+// whoever computed them.
 #include "floats.h"
 
 constexpr int PagePositions = 64, SegmentPositions = 256, AttentionThreads = 128;
@@ -12,12 +13,14 @@ struct Cache {
   int firstHead, type;
   int heads, group;  // query heads to each
   int keyWidth, valueWidth;
+  int latent, unused;
 };
 
 // Returns the first tile for a position.
 DEVICE Pointer<Byte> tilesOf(const Cache& c, int pagesAt, int head, int position, int tileBytes) {
   Offset run = (Offset)(c.firstHead + head) * (PagePositions / PanelRows) + position % PagePositions / PanelRows;
-  return c.pages[pagesAt + position / PagePositions] + run * (unitsOf(c.keyWidth) + unitsOf(c.valueWidth)) * tileBytes;
+  int units = unitsOf(c.keyWidth) + (c.latent ? 0 : unitsOf(c.valueWidth));
+  return c.pages[pagesAt + position / PagePositions] + run * units * tileBytes;
 }
 
 DEVICE int tileBytesOf(int type) { return type == CacheF32 ? Singles::Bytes : type == CacheF16 ? Halves<false>::Bytes : ScaledBytes<true>::Bytes; }
@@ -46,7 +49,7 @@ struct Rope {
 struct Place {
   Cache cache;
   Pointer<Token> tokens;
-  Pointer<float> queries, keys, values;  // without values, a key begins with its value
+  Pointer<float> queries, keys, values;  // a latent cache takes no values
   Norm queryNorm, keyNorm;
   Rope usual, stretched;  // the second is for long sequences
   int ropeAt, adjacent;
@@ -80,7 +83,8 @@ KERNEL(place, 32, Place) {
   for (int i = lane(); i < unitsOf(c.keyWidth) * Unit; i += Lanes, tile = tile + tileBytes) {
     store(c.type, tile, position, lane() * PanelRows + position, i < c.keyWidth ? x[i] : 0);
   }
-  Pointer<float> value = a.values ? a.values + at : x;
+  if (c.latent) return;
+  Pointer<float> value = a.values + at;
   for (int i = lane(); i < unitsOf(c.valueWidth) * Unit; i += Lanes, tile = tile + tileBytes) {
     store(c.type, tile, position, position * PanelRows + lane(), i < c.valueWidth ? value[i] : 0);
   }
@@ -203,7 +207,8 @@ template <class Keys, class Values> DEVICE void attend(const Attend& a) {
 #pragma unroll 2
       for (int run = 0; run < runs; run++) {
         Pointer<Byte> tiles = tilesOf(c, team.pagesAt, blockIdx.y, start + run * PanelRows, Keys::Bytes);
-        addUnit<Values>(sums, tiles + (keyUnits + unit) * Keys::Bytes, scores + run * PanelRows, scoreStride, 0);
+        if (c.latent) addUnit<Keys, true>(sums, tiles + unit * Keys::Bytes, scores + run * PanelRows, scoreStride, 0);
+        else addUnit<Values>(sums, tiles + (keyUnits + unit) * Keys::Bytes, scores + run * PanelRows, scoreStride, 0);
       }
 #pragma unroll
       for (int i = 0; i < 8; i++) {

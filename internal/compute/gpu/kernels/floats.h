@@ -59,15 +59,24 @@ template <bool Fits> DEVICE void addColumns(float* sums, Four first, Four second
   }
 }
 
-// Adds a tile's product with a unit of each slot's input. x is that of the first.
-template <class Tile, int Tiles>
+// Adds the product of a tile, or of its transpose, with a unit of each slot's input. x is that of the first.
+template <class Tile, bool Transposed = false, int Tiles>
 DEVICE void addUnit(float (&sums)[Tiles][8], Pointer<Byte> tile, Pointer<float> x, int slotStride, Offset tileStride) {
   int g = lane() / 4, t = lane() % 4;
 #pragma unroll
   for (int half = 0; half < 2; half++) {
     int column = 8 * t + 4 * half;
     Four w[4];
-    for (int i = 0; i < 4; i++) w[i] = Tile::four(tile, column + i, g);
+    if (Transposed) {
+#pragma unroll
+      for (int row = 0; row < 4; row++) {
+        Four across = Tile::four(tile, 4 * g + row, column / 4);
+#pragma unroll
+        for (int i = 0; i < 4; i++) w[i].v[row] = across.v[i];
+      }
+    } else {
+      for (int i = 0; i < 4; i++) w[i] = Tile::four(tile, column + i, g);
+    }
 #pragma unroll
     for (int i = 0; i < Tiles; i++) {
       Four in = as<Four>(x + (i * tileStride + g * slotStride + column))[0];
