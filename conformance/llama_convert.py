@@ -1,6 +1,7 @@
 """Runs llama.cpp's converter on several checkpoints in one process: llama_convert.py SOURCE FOLDER...
 
 For a folder named "fused", it fuses QKV, and for Qwen3.5 also the experts' gate and up matrices.
+For one named "mtp", it converts only the MTP head.
 """
 
 import importlib
@@ -25,6 +26,8 @@ def main(source: str, *folders: str) -> None:
         sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", str(Path(folder) / "theirs.gguf")]
         if (Path(folder) / "2_Dense").exists():
             sys.argv += ["--sentence-transformers-dense-modules"]
+        if Path(folder).name == "mtp":
+            sys.argv += ["--mtp"]
         if Path(folder).name == "fused":
             sys.argv += ["--fuse-qkv"]
             if "qwen3_5_moe" in (Path(folder) / "config.json").read_text():

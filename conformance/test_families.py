@@ -30,6 +30,12 @@ HERMES_CALLS = HERMES.format(JSON) + "\n" + HERMES.format(JSON_CORK)
 MISTRAL_CALLS = f"[TOOL_CALLS]tide[ARGS]{JSON}[TOOL_CALLS]tide[ARGS]{JSON_CORK}"
 KIMI = "<|tool_call_begin|>functions.tide:{}<|tool_call_argument_begin|>{}<|tool_call_end|>"
 KIMI_CALLS = f"<|tool_calls_section_begin|>{KIMI.format(7, JSON)}{KIMI.format(8, JSON_CORK)}<|tool_calls_section_end|>"
+DSML = "\uff5cDSML\uff5c"
+DSML_PORT = f'<{DSML}invoke name="tide">\n<{DSML}parameter name="port" string="true">{{}}</{DSML}parameter>\n'
+DSML_CALLS = (
+    f'\n\n<{DSML}tool_calls>\n{DSML_PORT.format("Brest")}<{DSML}parameter name="days" string="false">2'
+    f"</{DSML}parameter>\n</{DSML}invoke>\n{DSML_PORT.format('Cork')}</{DSML}invoke>\n</{DSML}tool_calls>"
+)
 
 # For each template: how reasoning is written after its prompt, if at all, and two calls.
 FAMILIES = {
@@ -46,6 +52,7 @@ FAMILIES = {
     "HuggingFaceTB-SmolLM3-3B": (f"<think>\n{THOUGHT}", HERMES_CALLS),
     "mistralai-Ministral-3-14B-Reasoning-2512": (f"[THINK]{REASONING}[/THINK]", MISTRAL_CALLS),
     "Mistral-Small-3.2-24B-Instruct-2506": ("", MISTRAL_CALLS.replace("[ARGS]", "[CALL_ID]a1B2c3D4e[ARGS]")),
+    "deepseek4": (f"{REASONING}</think>", DSML_CALLS),
     "Kimi-K2-Instruct": ("", KIMI_CALLS),
     "moonshotai-Kimi-K2": ("", KIMI_CALLS),
     "Kimi-K2-Thinking": (f"<think>{REASONING}</think>", KIMI_CALLS),
@@ -59,7 +66,7 @@ HARMONY_CALLS = {
 }
 PREAMBLE = f"<|channel|>commentary<|message|>{CONTENT}<|end|><|start|>assistant"
 # These are in the vocabularies, though some templates never print them.
-MARKERS = ["<|constrain|>", "<|tool_call_start|>", "<|tool_call_end|>", '<|"|>']
+MARKERS = ["<|constrain|>", "<|tool_call_start|>", "<|tool_call_end|>", '<|"|>', DSML]
 
 
 @pytest.fixture(scope="module")

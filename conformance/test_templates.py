@@ -18,6 +18,8 @@ import jinja2.sandbox
 import pytest
 from transformers.utils import chat_template_utils
 
+from programs import ROOT
+
 NOW = datetime.datetime(2025, 3, 9, 14, 5)
 BOS, EOS = "<s>", "</s>"
 CONTROL = re.compile(r"<\|[^<>\s|]*\|>|<\uff5c[^<>\s\uff5c]*\uff5c>|<\|\w+>|<\w+\|>|\[/?[A-Z_]{4,}\]|\[e~\[")
@@ -161,7 +163,7 @@ def templates():
         pytest.skip("real templates are outside data: set ZQ_TEST_LLAMA_SOURCE to a checkout of llama.cpp")
     paths = sorted(Path(folder, "models/templates").glob("*.jinja"))
     assert paths, f"{folder} has no templates"
-    return [Template(path) for path in paths]
+    return [Template(path) for path in [*paths, ROOT / "internal/text/prompt/deepseek4.jinja"]]
 
 
 def run(probe, cases, controls=True):

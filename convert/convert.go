@@ -167,7 +167,7 @@ func noteScheme(model *source.Model, tensors []write.Tensor, progress job.Progre
 	}
 	var types []string
 	for _, t := range tensors {
-		if t.Type == t.Source.Type && !quantblock.IsFloat(t.Type) {
+		if t.Type == t.Source.Type && !quantblock.IsFloat(t.Type) && t.Type != gguf.I32 {
 			moved++
 			types = append(types, t.Type.String())
 		}

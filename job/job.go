@@ -36,6 +36,8 @@ type Settings struct {
 	Adapters []Adapter
 	// NoMTP leaves out a model's head for multi-token prediction, which only guesses tokens.
 	NoMTP bool
+	// OnlyMTP takes only that head, of a model such as DeepSeek V4 whose head is a file of its own.
+	OnlyMTP bool
 	// ModelsDir, if not "", is a folder in which a model's name is looked for before the hub.
 	ModelsDir string
 	// AllowDamaged lets a job keep a quantized file that its check finds badly damaged.

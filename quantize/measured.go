@@ -83,7 +83,7 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		}
 		slices.Sort(types)
 		types = slices.Compact(types)
-		pinned := !choice.Quantized || r.overridden(t.Name) || !measurable[t.Name] || r.mix.Keeps(t.Name)
+		pinned := !choice.Quantized || choice.Fixed || r.overridden(t.Name) || !measurable[t.Name] || r.mix.Keeps(t.Name)
 		if pinned || !slices.ContainsFunc(types, quantblock.Calibrated) {
 			continue
 		}

@@ -165,7 +165,7 @@ func (r *run) choose(withImportance bool) ([]mix.Choice, error) {
 // keepsMXFP4 reports whether a tensor is copied. Some models are released with their experts in MXFP4,
 // so there is no original to start from, and any other type would lose more or only be larger.
 func (r *run) keepsMXFP4(t *source.Tensor, choice mix.Choice) bool {
-	asked := r.options.AllowRequantize || r.overridden(t.Name) || quantblock.IsFloat(r.mix.Base)
+	asked := r.options.AllowRequantize || choice.Fixed || r.overridden(t.Name) || quantblock.IsFloat(r.mix.Base)
 	return t.Type == gguf.MXFP4 && (choice.Type == gguf.MXFP4 || !asked)
 }
 
@@ -202,7 +202,8 @@ func (r *run) adopt(choices []mix.Choice) error {
 				return fmt.Errorf("tensor %q: %w", t.Name, err)
 			}
 		}
-		if choice.Quantized && !quantblock.IsFloat(t.Type) && !r.options.AllowRequantize {
+		allowed := r.options.AllowRequantize || choice.Fixed && t.Type == gguf.MXFP4
+		if choice.Quantized && !quantblock.IsFloat(t.Type) && !allowed {
 			return fmt.Errorf("tensor %q is already %s, and rounding twice loses more than once: "+
 				"start from the original, keep it as it is with \"zq convert\", "+
 				"or pass --allow-requantize", t.Name, t.Type)

@@ -35,6 +35,9 @@ func (r *run) units() *Work {
 		if r.NoMTP {
 			arguments = append(arguments, "--no-mtp")
 		}
+		if r.OnlyMTP {
+			arguments = append(arguments, "--only-mtp")
+		}
 		for _, adapter := range r.Adapters {
 			flag := fmt.Sprintf("--lora=%s:%g", adapter.Path, adapter.Scale)
 			if adapter.Delta {

@@ -30,6 +30,7 @@ type globalFlags struct {
 	Repack       string       `default:"auto" help:"Which weights leave the mapped file for a faster layout, where memory allows: auto, lean (not those that grow, as the IQ types do) or never."`
 	TokenizerPre string       `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
 	NoMTP        bool         `name:"no-mtp" help:"Leave out the model's head for multi-token prediction."`
+	OnlyMTP      bool         `name:"only-mtp" help:"Take only that head, where it is a file of its own."`
 	Lora         []string     `sep:"none" placeholder:"DIR[:SCALE]" help:"Merge a LoRA adapter into the model: from PEFT or MLX, or a GGUF. May be repeated."`
 	Deltas       []string     `name:"delta" sep:"none" placeholder:"FILE" help:"Lay a delta over the model. serve takes NAME=FILE, and NAME=DIR for --lora, to offer many."`
 	ModelsPath   string       `placeholder:"DIR" help:"Folder in which to look for models by name, and to keep downloads."`
@@ -61,7 +62,7 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	}
 	s := job.Settings{
 		Threads: threads, TokenizerPre: g.TokenizerPre, NoMTP: g.NoMTP, Hub: hub.FromEnvironment(getenv),
-		Adapters: adapters, ModelsDir: hub.ExpandHome(g.ModelsPath),
+		OnlyMTP: g.OnlyMTP, Adapters: adapters, ModelsDir: hub.ExpandHome(g.ModelsPath),
 	}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, hub.ExpandHome(g.CacheDir), s.Hub.CacheDir)
 	s.Device, s.GPULayers, s.CPUOffload, s.DeviceMap = g.Device, g.GPULayers, g.CPUOffload, g.DeviceMap

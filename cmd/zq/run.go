@@ -13,6 +13,7 @@ import (
 	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/engine/steering"
+	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/report"
 	"github.com/zenlm/zq/internal/text/corpus"
 )
@@ -28,7 +29,7 @@ type runCommand struct {
 	System        string   `allow:"empty" placeholder:"TEXT" help:"System prompt."`
 	Raw           bool     `help:"Continue the text as it is, without the chat template."`
 	RawReasoning  bool     `help:"Leave reasoning in the answer, with its markers, in place of showing it on standard error."`
-	Draft         string   `placeholder:"mtp" help:"Guess tokens with the model's MTP head."`
+	Draft         string   `placeholder:"mtp|FILE" help:"Guess tokens with an MTP head: the model's, or a file's."`
 	DraftTokens   int      `default:"4" help:"Tokens guessed at a time."`
 	MaxTokens     int      `short:"n" placeholder:"N" help:"Most tokens in a reply (default: until the context is full)."`
 	Ctx           int      `short:"c" placeholder:"N" help:"Most tokens in the conversation (default: what the model was trained on)."`
@@ -55,13 +56,22 @@ func (c *runCommand) sampling() (sample.Settings, error) {
 	return s, nil
 }
 
+// draftFile returns "" for the model's own head.
+func (c *runCommand) draftFile() string {
+	if strings.EqualFold(c.Draft, "mtp") {
+		return ""
+	}
+	return c.Draft
+}
+
 // draftTokens returns 0 without --draft.
 func (c *runCommand) draftTokens() (int, error) {
 	switch {
 	case c.Draft == "":
 		return 0, nil
-	case !strings.EqualFold(c.Draft, "mtp"):
-		return 0, usageerr.Errorf("--draft takes only mtp here: for a second model, use zq serve --draft")
+	case c.draftFile() != "" && !source.IsDraftFile(c.Draft):
+		return 0, usageerr.Errorf("--draft takes only mtp here, or the file of an MTP head: " +
+			"for a second model, use zq serve --draft")
 	case c.DraftTokens < 1:
 		return 0, usageerr.Errorf("--draft-tokens must be at least 1")
 	}
@@ -99,7 +109,8 @@ func (c *runCommand) Run(in *invocation) error {
 	}
 	conversation, err := reply.Start(in.ctx, m, reply.Options{
 		Sampling: sampling, Raw: c.Raw, RawReasoning: c.RawReasoning, System: c.System,
-		MaxTokens: c.MaxTokens, Context: c.Ctx, DraftTokens: draftTokens, Progress: in.settings.Progress,
+		MaxTokens: c.MaxTokens, Context: c.Ctx, DraftTokens: draftTokens, DraftFile: c.draftFile(),
+		Progress: in.settings.Progress,
 	})
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/graph"
 )
 
 // Sensitivity is how much one chunk's loss depends on each token at each matrix.
@@ -78,7 +79,7 @@ type backward struct {
 // embedder's is a random projection of the embedding, so that half the square of a change
 // in it is on average what the cosine loses. The results do not depend on the thread count.
 //
-// It holds the input of every block, 4 × (Layers+2) × Width bytes for each token,
+// It holds the input of every block, 4 × (Layers+2) × StreamWidth bytes for each token,
 // and the weights and transposes of the head or of one block, which it runs again
 // on the way back.
 func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptions) ([]Sensitivity, error) {
@@ -129,7 +130,7 @@ func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptio
 
 // withTransposes returns the weights of a block at one of the model's ends, which is read again if it has matrices.
 func (b *backward) withTransposes(end *layer) (*weights.Block, error) {
-	if len(end.Graph.Sites()) == 0 {
+	if !slices.ContainsFunc(end.Graph.Nodes, graph.Is[graph.Linear]) {
 		return end.Block, nil
 	}
 	loader := b.loader(nil)
@@ -161,12 +162,11 @@ func (b *backward) throughLoss(ctx context.Context) ([][]float32, error) {
 			continue
 		}
 		pass := autograd.Pass{
-			Weights: final, Rows: stream, Observe: b.observer(i), Learn: b.learner(b.Spec.Layers),
+			Weights: final, Rows: stream, AtInput: stream, Observe: b.observer(i), Learn: b.learner(b.Spec.Layers),
 		}
 		if err := b.tape.Backward(pass, g); err != nil {
 			return nil, err
 		}
-		streams[i] = g
 	}
 	return streams, b.learned(b.Spec.Layers)
 }
@@ -231,7 +231,7 @@ func (b *backward) throughLayer(ctx context.Context, index int, gradients [][]fl
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		pass.Rows, pass.Long, pass.Observe = b.streams[index][i], b.IsLong(len(g)/b.Spec.Width), b.observer(i)
+		pass.Rows, pass.Long, pass.Observe = b.streams[index][i], b.IsLong(len(g)/b.streamWidth()), b.observer(i)
 		pass.Carried, pass.AtCarried = b.carried[i], b.atCarried[i]
 		err := b.tape.Backward(pass, g)
 		if err := cmp.Or(b.Err(), err); err != nil {

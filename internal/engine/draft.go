@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,58 +10,114 @@ import (
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/engine/recurrent"
 	"github.com/zenlm/zq/internal/engine/weights"
+	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/job"
 )
 
 // draftHead is a model's MTP head in memory. Its layer sees each token together with the final state of the one
 // before, or zeros. So its keys and values depend only on the tokens up to their position, and lie in the same pages
 // as the other layers'.
 type draftHead struct {
+	*graph.Draft
+	file         *source.Model // nil if it lies in the model's
 	join         *weights.Block
 	joining      *cpu.Program
 	layer, final *layer
 
 	// These are reused from step to step.
 	joined, stream, logits []float32
+	// memory is the layer's recurrent state while it guesses.
+	memory recurrent.Memory
 }
 
 // UseDraft loads the model's MTP head, for Session.Guess. It must come before the first session, since
 // pages and states then have a share for the head.
 func (m *Model) UseDraft() error {
-	if err := m.NeedsOwn("drafting with an MTP head"); err != nil {
+	if err := m.canLoadDraft(); err != nil || m.Drafts() {
 		return err
 	}
-	n := m.Native()
 	switch {
+	case m.Spec.HasDraftFile() && m.Source.Folder != "":
+		return m.UseDraftFile(context.Background(), m.Source.Folder, job.Settings{})
+	case m.Spec.HasDraftFile():
+		return fmt.Errorf("the MTP head of %s is a file of its own: write that with "+
+			`"zq convert CHECKPOINT --only-mtp", and give it to --draft`, m.Source.Name)
 	case m.Spec.Graph.Draft == nil:
 		return fmt.Errorf("%s has no MTP head (blk.N.nextn.*): convert it from a checkpoint that has one",
 			m.Source.Name)
-	case n.draft != nil:
-		return nil
-	case n.resident != nil:
+	}
+	return m.Native().loadDraft(m.Spec.Graph.Draft, nil)
+}
+
+// UseDraftFile is UseDraft for a head that lies in a GGUF of its own, or in a checkpoint.
+func (m *Model) UseDraftFile(ctx context.Context, ref string, s job.Settings) error {
+	if err := m.canLoadDraft(); err != nil || m.Drafts() {
+		return err
+	}
+	s.Adapters, s.NoMTP, s.OnlyMTP = nil, false, true
+	file, err := source.Open(ctx, ref, source.Options{Settings: s})
+	if err != nil {
+		return err
+	}
+	g, err := m.Spec.ReadDraft(file.Meta, file.Infos())
+	if err == nil {
+		err = m.Native().loadDraft(g, file)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("%s cannot draft for %s: %w", ref, m.Source.Name, err), file.Close())
+	}
+	return nil
+}
+
+func (m *Model) canLoadDraft() error {
+	if err := m.NeedsOwn("drafting with an MTP head"); err != nil {
+		return err
+	}
+	if n := m.Native(); n.draft == nil && n.resident != nil {
 		return errors.New("the MTP head must be loaded before the model first runs")
 	}
-	d, err := n.loadDraftEnds()
-	if err == nil {
-		d.layer, err = n.load(n.loader(nil), m.Spec.Layers, nil)
-	}
-	if err == nil {
-		n.draft, m.wholeBlocks = d, false
-	}
-	return err
+	return nil
 }
 
 // Drafts reports whether UseDraft has been called.
 func (m *Model) Drafts() bool { return m.Native() != nil && m.Native().draft != nil }
 
-func (n *Native) loadDraftEnds() (*draftHead, error) {
-	g := n.Spec.Graph.Draft
-	join, err := n.loader(nil).Block(g.Join)
+// DraftFile returns the file of the MTP head in use, or nil if that has none of its own.
+func (m *Model) DraftFile() *source.Model {
+	if !m.Drafts() {
+		return nil
+	}
+	return m.Native().draft.file
+}
+
+// loadDraft reads a head from its own file, or for nil from the model's.
+func (n *Native) loadDraft(g *graph.Draft, file *source.Model) error {
+	l := n.loader(nil)
+	l.Source = cmp.Or(file, l.Source)
+	d, err := n.loadDraftEnds(g, l)
+	if err != nil {
+		return err
+	}
+	block, err := l.Block(g.Layer)
+	if err != nil {
+		return err
+	}
+	d.layer, d.file = n.newLayer(block), file
+	n.draft, n.wholeBlocks = d, false
+	return nil
+}
+
+func (n *Native) loadDraftEnds(g *graph.Draft, l weights.Loader) (*draftHead, error) {
+	join, err := l.Block(g.Join)
 	if err != nil {
 		return nil, err
 	}
-	final, err := n.loader(nil).Block(g.Final)
-	return &draftHead{join: join, joining: cpu.Compile(joinPart(join), cpu.Options{}), final: n.newLayer(final)}, err
+	final, err := l.Block(g.Final)
+	joining := cpu.Compile(joinPart(join), cpu.Options{})
+	return &draftHead{Draft: g, join: join, joining: joining, final: n.newLayer(final)}, err
 }
 
 // joinPart is not in place, since the block's output is narrower than its input.
@@ -70,22 +127,25 @@ func joinPart(join *weights.Block) lower.Part {
 	return part
 }
 
-// lastFinal returns the part of a recurrent state that is the final state of the last token.
-func (n *Native) lastFinal(state []float32) []float32 { return state[len(state)-n.Spec.Width:] }
+// lastFinal returns the part of a recurrent state that is the last token's state for the head.
+func (n *Native) lastFinal(state []float32) []float32 { return state[len(state)-n.streamWidth():] }
 
 // pair adds to the head's input some tokens, each with the state before it: that of before, and then those in finals.
+// Each residual stream makes a pair of its own.
 func (n *Native) pair(d *draftHead, tokens []int32, before, finals []float32) error {
-	width := n.Spec.Width
-	d.stream = matmul.Grow(d.stream, len(tokens)*width)
+	width, all := n.Spec.Width, n.streamWidth()
+	d.stream = matmul.Grow(d.stream, len(tokens)*n.HiddenWidth())
 	if err := n.Embed(tokens, d.stream); err != nil {
 		return err
 	}
 	for i := range tokens {
 		if i > 0 {
-			before = finals[(i-1)*width:][:width]
+			before = finals[(i-1)*all:]
 		}
-		d.joined = append(d.joined, d.stream[i*width:][:width]...)
-		d.joined = append(d.joined, before...)
+		for first := 0; first < all; first += width {
+			d.joined = append(d.joined, d.stream[i*all+first:][:width]...)
+			d.joined = append(d.joined, before[first:][:width]...)
+		}
 	}
 	return nil
 }
@@ -97,7 +157,7 @@ func (n *Native) joinPairs(d *draftHead) {
 
 // follow gives the head the keys and values of the steps' tokens, all of whose final states are in the stream.
 func (n *Native) follow(steps []Step) error {
-	d, width, rest := n.draft, n.Spec.Width, n.stream
+	d, width, rest := n.draft, n.streamWidth(), n.stream
 	d.joined = d.joined[:0]
 	for i, s := range steps {
 		n.spans[i].Cache, n.spans[i].Weights, n.spans[i].Unwanted = s.Session.caches[n.Spec.Layers], nil, len(s.Tokens)
@@ -105,7 +165,7 @@ func (n *Native) follow(steps []Step) error {
 			continue
 		}
 		r, finals := s.Session.recurrence, rest[:len(s.Tokens)*width]
-		rest = rest[len(finals):]
+		rest, n.spans[i].Memory = rest[len(finals):], &r.memories[n.Spec.Layers]
 		if len(s.Session.tokens) == 0 {
 			clear(n.lastFinal(r.state))
 		}
@@ -131,6 +191,9 @@ func (s *Session) Guess(tokens []int32, count int) ([]int32, error) {
 	}
 	d, before := n.draft, n.lastFinal(s.recurrence.state)
 	d.logits = matmul.Grow(d.logits, n.Spec.Vocabulary)
+	end := len(s.recurrence.state) - len(before)
+	d.memory.State = append(d.memory.State[:0], s.recurrence.state[end-d.Layer.StateSize():end]...)
+	d.memory.Next = d.memory.State
 	for position := first; position < min(first+count, len(s.pages)*matmul.PagePositions); position++ {
 		d.joined = d.joined[:0]
 		if err := n.pair(d, tokens[len(tokens)-1:], before, nil); err != nil {
@@ -138,14 +201,18 @@ func (s *Session) Guess(tokens []int32, count int) ([]int32, error) {
 		}
 		n.joinPairs(d)
 		span := cpu.Span{Span: matmul.Span{Cache: s.caches[n.Spec.Layers], Position: position, Tokens: 1}, Long: s.long}
+		span.Memory = &d.memory
 		n.spans = append(n.spans[:0], span)
 		n.runner.Run(d.layer.program(false), cpu.Pass{Weights: d.layer.Block, Rows: d.stream, Spans: n.spans})
-		n.runner.Run(d.final.program(false), cpu.Pass{Weights: d.final.Block, Rows: d.stream})
-		if err := n.Logits(d.stream, d.logits); err != nil {
+		n.lastGuessed = append(n.lastGuessed[:0], d.stream...)
+		final := n.runner.Run(d.final.program(false), cpu.Pass{Weights: d.final.Block, Rows: d.stream})
+		if !d.ReadsStreams {
+			copy(n.lastGuessed, final)
+		}
+		if err := n.Logits(final, d.logits); err != nil {
 			return tokens, err
 		}
 		tokens = append(tokens, int32(max(0, slices.Index(d.logits, slices.Max(d.logits)))))
-		n.lastGuessed = append(n.lastGuessed[:0], d.stream...)
 		before = n.lastGuessed
 	}
 	return tokens, nil
@@ -155,7 +222,7 @@ func (s *Session) Guess(tokens []int32, count int) ([]int32, error) {
 // Spec.Layers in LoadBlock. finals are the chunks' final states, as Sweep returns them from position 0.
 // observe, if not nil, sees the input of nextn.eh_proj.
 func (n *Native) DraftStreams(chunks [][]int32, finals [][]float32, observe Observer) ([][]float32, error) {
-	d, err := n.loadDraftEnds()
+	d, err := n.loadDraftEnds(n.Spec.Graph.Draft, n.loader(nil))
 	if err != nil {
 		return nil, err
 	}

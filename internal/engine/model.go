@@ -99,7 +99,7 @@ func Check(src *source.Model) (*arch.Spec, error) {
 		return nil, err
 	}
 	for _, t := range src.Tensors {
-		if err := quantblock.Supported(t.Type); err != nil {
+		if err := quantblock.Supported(t.Type); err != nil && !arch.ListsExperts(t.Name) {
 			return nil, fmt.Errorf("tensor %q: %w", t.Name, err)
 		}
 	}
@@ -142,7 +142,8 @@ func New(ctx context.Context, src *source.Model, settings job.Settings) (*Model,
 // Quantized reports whether any tensor is.
 func (m *Model) Quantized() bool {
 	return slices.ContainsFunc(m.Source.Tensors, func(t *source.Tensor) bool {
-		return !quantblock.IsFloat(t.Type) || t.Parts != nil && !quantblock.IsFloat(t.Parts.Base.Type)
+		rounded := !quantblock.IsFloat(t.Type) && t.Type != gguf.I32 // which is a table of experts
+		return rounded || t.Parts != nil && !quantblock.IsFloat(t.Parts.Base.Type)
 	})
 }
 

@@ -37,7 +37,7 @@ type Native struct {
 	freeStates [][]float32
 	layout     *pageLayout // see Model.pages
 	// caches are for a block that is held on its own.
-	caches map[cacheKey]*matmul.Cache
+	caches cpu.Caches
 
 	// These are reused from step to step.
 	stream, carried, lastGuessed []float32
@@ -50,11 +50,6 @@ type Native struct {
 	byHead                       []float32
 	hostLogits                   []float32
 	gpuStates, gpuLogits         gpu.Buffer
-}
-
-type cacheKey struct {
-	graph.HeadShape
-	gguf.Type
 }
 
 // layer is a block's weights, and what runs them.
@@ -99,7 +94,7 @@ func (m *Model) Native() *Native {
 func newNative(m *Model) *Native {
 	n := &Native{
 		Model: m, separator: -1,
-		ropes: weights.RopeTables{}, programs: map[string]*programs{}, caches: map[cacheKey]*matmul.Cache{},
+		ropes: weights.RopeTables{}, programs: map[string]*programs{}, caches: cpu.Caches{},
 	}
 	m.backend = n
 	return n
@@ -194,16 +189,7 @@ func (n *Native) load(l weights.Loader, index int, d *device) (*layer, error) {
 
 // cacheFor returns the one cache that all blocks of a shape use when they are held on their own,
 // or nil for a block without attention.
-func (n *Native) cacheFor(b *graph.Block) *matmul.Cache {
-	if b.Attention == nil {
-		return nil
-	}
-	key := cacheKey{b.Attention.Op.(graph.Attention).HeadShape, n.CacheType}
-	if n.caches[key] == nil {
-		n.caches[key] = n.newCache(b)
-	}
-	return n.caches[key]
-}
+func (n *Native) cacheFor(b *graph.Block) *matmul.Cache { return n.caches.For(b, n.CacheType) }
 
 func (n *Native) newCache(b *graph.Block) *matmul.Cache { return cpu.NewCache(b, n.CacheType) }
 
@@ -213,12 +199,14 @@ func (n *Native) alone(cache *matmul.Cache, position, tokens, length int) []cpu.
 }
 
 // HiddenWidth returns how many floats cross from block to block for each token. A chunk's hidden floats are its
-// residual stream, [tokens][Width], and after that the floats that its tokens carry, if the model has any.
-func (n *Native) HiddenWidth() int { return n.Spec.Width + n.Spec.Graph.Carried }
+// residual stream, [tokens][StreamWidth], and after that the floats that its tokens carry, if the model has any.
+func (n *Native) HiddenWidth() int { return n.streamWidth() + n.Spec.Graph.Carried }
+
+func (n *Native) streamWidth() int { return n.Spec.Graph.StreamWidth() }
 
 // Split returns the two parts of a chunk's hidden floats.
 func (n *Native) Split(hidden []float32) (stream, carried []float32) {
-	size := len(hidden) / n.HiddenWidth() * n.Spec.Width
+	size := len(hidden) / n.HiddenWidth() * n.streamWidth()
 	return hidden[:size], hidden[size:]
 }
 
@@ -238,9 +226,9 @@ func (n *Native) embed(tokens []int32, span []cpu.Span, stream, carried []float3
 	return n.runner.Err()
 }
 
-// finish turns the stream after the last block into final states, in place.
-func (n *Native) finish(hidden []float32) {
-	n.runner.Run(n.final.program(false), cpu.Pass{Weights: n.final.Block, Rows: hidden})
+// finish turns the stream after the last block into final states, which then lie at its end.
+func (n *Native) finish(hidden []float32) []float32 {
+	return n.runner.Run(n.final.program(false), cpu.Pass{Weights: n.final.Block, Rows: hidden})
 }
 
 // HeadInput returns what the head multiplies, given the hidden floats after the last block.
@@ -248,8 +236,7 @@ func (n *Native) finish(hidden []float32) {
 func (n *Native) HeadInput(hidden []float32) []float32 {
 	stream, _ := n.Split(hidden)
 	n.stream = append(n.stream[:0], stream...)
-	n.finish(n.stream)
-	return n.stream
+	return n.finish(n.stream)
 }
 
 func (n *Native) stateWidth() int { return n.Spec.Width }
@@ -326,8 +313,13 @@ func (n *Native) LogitsOnGPU(states []float32) (gpu.Memory, error) {
 	return out.Memory, n.Err()
 }
 
-// zq's own engine has no cache of its own beside the session's, and holds no files.
+// zq's own engine has no cache of its own beside the session's.
 func (*Native) paged() bool        { return true }
 func (*Native) assumed(*Session)   {}
 func (*Native) seal(*Session, int) {}
-func (*Native) close()             {}
+
+func (n *Native) close() {
+	if n.draft != nil && n.draft.file != nil {
+		_ = n.draft.file.Close() // it was only read
+	}
+}

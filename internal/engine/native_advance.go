@@ -33,7 +33,7 @@ func (n *Native) start(ctx context.Context, s *Session) error {
 	}
 	s.caches, s.layout = n.hostCaches(), n.pages()
 	if n.stateSize() > 0 {
-		s.recurrence = &recurrence{memories: make([]recurrent.Memory, n.Spec.Layers), before: -1}
+		s.recurrence = &recurrence{memories: make([]recurrent.Memory, n.Spec.Layers+1), before: -1}
 	}
 	return nil
 }
@@ -117,23 +117,29 @@ func (n *Native) advance(ctx context.Context, steps []Step) ([]float32, error) {
 	if n.draft != nil {
 		return n.finishWithDraft(steps)
 	}
-	rest := states
+	finals := states[:0]
 	for _, s := range steps {
-		size := s.Wanted * n.Spec.Width
-		s.Session.model.Native().finish(rest[:size])
-		rest = rest[size:]
+		size := s.Wanted * n.streamWidth()
+		finals = append(finals, s.Session.model.Native().finish(states[:size])...)
+		states = states[size:]
 	}
-	return states, nil
+	return finals, nil
 }
 
-// finishWithDraft needs the final states of all tokens, wanted or not.
+// finishWithDraft needs the states of all tokens, wanted or not.
 func (n *Native) finishWithDraft(steps []Step) ([]float32, error) {
-	n.finish(n.stream)
+	if !n.draft.ReadsStreams {
+		n.finish(n.stream)
+	}
 	if err := n.follow(steps); err != nil {
 		return nil, err
 	}
 	n.markUnwanted(steps)
-	return cpu.GatherWanted(n.stream, n.Spec.Width, n.spans), nil
+	wanted := cpu.GatherWanted(n.stream, n.streamWidth(), n.spans)
+	if n.draft.ReadsStreams {
+		return n.finish(wanted), nil
+	}
+	return wanted, nil
 }
 
 // embedSteps fills the spans and the stream, and gives the sessions the pages that they lack.
@@ -146,11 +152,11 @@ func (n *Native) embedSteps(steps []Step) error {
 		tokens += span.Tokens
 		s.Session.slide(span.Position + span.Tokens)
 	}
-	n.stream = matmul.Grow(n.stream, tokens*n.Spec.Width)
+	n.stream = matmul.Grow(n.stream, tokens*n.streamWidth())
 	n.carried = matmul.Grow(n.carried, tokens*n.Spec.Graph.Carried)
 	rest, carried := n.stream, n.carried
 	for i, s := range steps {
-		size, carriedSize := len(s.Tokens)*n.Spec.Width, len(s.Tokens)*n.Spec.Graph.Carried
+		size, carriedSize := len(s.Tokens)*n.streamWidth(), len(s.Tokens)*n.Spec.Graph.Carried
 		err := s.Session.model.Native().embed(s.Tokens, n.spans[i:i+1], rest[:size], carried[:carriedSize])
 		if err != nil {
 			return err

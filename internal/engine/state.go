@@ -17,11 +17,11 @@ const (
 	RecentSnapshots = 2
 )
 
-// recurrence is a session's recurrent state: that of each layer, and last the final state that an MTP head reads.
+// recurrence is a session's recurrent state: that of each layer, an MTP head's too, and last the state that it reads.
 // A step writes to the spare buffer, which takes the other's place only if the step succeeds.
 type recurrence struct {
 	state, spare []float32
-	memories     []recurrent.Memory // by layer
+	memories     []recurrent.Memory // by layer, and then an MTP head's
 	// before is the number of tokens that spare has seen, or -1.
 	before int
 	// recorded says that the step from there can be replayed.
@@ -77,7 +77,7 @@ func (n *Native) stateSize() (size int) {
 		size += b.StateSize()
 	}
 	if n.draft != nil {
-		size += n.Spec.Width
+		size += n.draft.Layer.StateSize() + n.streamWidth()
 	}
 	return size
 }
@@ -123,11 +123,13 @@ func (s *Session) beginStep(step Step) {
 	s.needState()
 	r.before = -1
 	r.recorded = step.Wanted == len(step.Tokens) && step.Wanted > 1 && step.Wanted <= recordedTokens
-	offset := 0
-	for index, b := range s.model.Spec.Graph.Layers {
+	offset, layers := 0, s.model.Spec.Graph.Layers
+	for index := range r.memories {
 		m := &r.memories[index]
 		m.State, m.Next, m.Records = r.state[offset:], r.spare[offset:], r.recorded
-		offset += b.StateSize()
+		if index < len(layers) {
+			offset += layers[index].StateSize()
+		}
 	}
 }
 
@@ -175,7 +177,7 @@ func (n *Native) replay(r *recurrence, tokens int) {
 	}
 	n.replayer.Run(n.Pool())
 	if n.draft != nil {
-		copy(n.lastFinal(r.state), r.finals[(tokens-1)*n.Spec.Width:])
+		copy(n.lastFinal(r.state), r.finals[(tokens-1)*n.streamWidth():])
 	}
 }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/graph"
@@ -13,7 +14,7 @@ import (
 type Steering struct {
 	Directions [][]float32
 	Scale      float32
-	// Without Remove, Scale times the direction is added after the block. With it, Scale
+	// Without Remove, Scale times the direction is added to each stream after the block. With it, Scale
 	// times the part along the direction is taken off the feed-forward network's output,
 	// or with Attention off the attention's.
 	Remove, Attention bool
@@ -36,7 +37,7 @@ func (s Steering) apply(b *graph.Block, index int) *graph.Block {
 	if !s.Remove {
 		vector := make([]float32, len(direction))
 		simd.Affine(vector, direction, 0, s.Scale)
-		return b.Insert(b.Output, graph.Shift{Vector: vector})
+		return b.Insert(b.Output, graph.Shift{Vector: slices.Repeat(vector, b.Output.Width/len(vector))})
 	}
 	sublayers := b.Sublayers()
 	sublayer := sublayers[min(1, len(sublayers)-1)] // a third one adds a per-layer input

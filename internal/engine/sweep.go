@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/compute/matmul"
@@ -45,7 +46,7 @@ func (m *Model) Sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([]
 }
 
 func (n *Native) sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([][]float32, error) {
-	width := n.Spec.Width
+	width := n.streamWidth()
 	states := make([][]float32, len(chunks))
 	if o.carried == nil {
 		o.carried = make([][]float32, len(chunks))
@@ -67,8 +68,10 @@ func (n *Native) sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([
 		if o.Entering != nil {
 			o.Entering(n.Spec.Layers, i, states[i])
 		}
-		states[i] = states[i][o.From*width:]
-		n.finish(states[i])
+		states[i] = n.finish(states[i][o.From*width:])
+		if width > n.Spec.Width { // so that the streams can be freed
+			states[i] = slices.Clone(states[i])
+		}
 		if o.Observe != nil && n.HeadName() != "" {
 			o.Observe([]string{n.HeadName()}, []Input{{X: states[i]}})
 		}
@@ -144,7 +147,7 @@ func (m *Model) notFinite(what string, block int) error {
 
 // chunk takes one chunk through a block, a batch at a time.
 func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden, carried []float32) error {
-	width := s.Spec.Width
+	width := s.streamWidth()
 	tokens := len(hidden) / width
 	for first := 0; first < tokens; first += s.batchLength() {
 		if err := ctx.Err(); err != nil {

@@ -26,6 +26,10 @@ type Attention struct {
 	Bidirectional bool
 	// Sinks, if not nil, has a further score for each query head. It is not scaled, and has no value.
 	Sinks []float32
+
+	// In compressed attention each token is a span, whose positions are those of its sighting.
+	sightings []sighting
+	ring      int
 }
 
 // Attender computes attention on a pool, a segment of positions at a time, so its
@@ -41,6 +45,11 @@ type Attender struct {
 	// With too few crews for the threads, each of their segments is a task.
 	segments []crewSegment
 	partials []float32
+
+	// These are for compressed attention.
+	sightings     []sighting
+	gatheredSpans []Span
+	chooser       chooser
 }
 
 // team is the queries that go through one head's keys and values together. A span's
@@ -204,6 +213,9 @@ func (a *Attender) stored(t *team, segment int) partials {
 // takeKeys comes before a crew attends to a segment.
 func (w *segmenter) takeKeys(o *Attention, crew []team, segment int) {
 	t, last := &crew[0], &crew[len(crew)-1]
+	if t.span.Cache.gathered {
+		w.gatherSegment(&o.sightings[t.token], segment, o.ring)
+	}
 	if t.span.Cache.latent {
 		first, _ := o.sight(t, 0)
 		_, end := o.sight(last, last.count-1)

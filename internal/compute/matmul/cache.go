@@ -32,6 +32,11 @@ type Cache struct {
 	heads, keyBytes, headBytes int
 	pages                      [][]byte
 	offset                     int // of its heads in a page
+
+	// These are for NewCompressedCache, whose rows attention first gathers into pages of its own.
+	gathered bool
+	ratio    int
+	index    *Cache
 }
 
 // vector is the size of a key or a value. The units cover the width.

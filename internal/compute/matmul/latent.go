@@ -17,7 +17,7 @@ func (w *segmenter) transposeKeys(c *Cache, head, segment, first, end int) {
 	start := segment * segmentPositions
 	first, end = max(first/PagePositions*PagePositions, start), min(end, start+segmentPositions)
 	for ; first < end; first += PagePositions {
-		values, keys := c.valuesOf(head, first/PagePositions), w.keys[(first-start)/panel.Rows*blockBytes:]
+		values, keys := w.valuesOf(c, head, first/PagePositions), w.keys[(first-start)/panel.Rows*blockBytes:]
 		for unit := range c.key.units {
 			for block := range min(pageBlocks, ceilDivide(end-first, panel.Rows)) {
 				w.transposeBlock(c.keys, keys[block*blockBytes+unit*c.keys.blockBytes:],

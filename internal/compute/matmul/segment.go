@@ -78,6 +78,12 @@ type segmenter struct {
 	padded  []float32
 	keys    []byte // of one segment of a latent cache
 	scales  [panel.Rows]float32
+
+	// These are for compressed attention.
+	values, row []byte // the gathered segment, and one row on its way
+	writer      CacheWriter
+	span        Span
+	ranks       []uint64
 }
 
 func (w *segmenter) takeQueries(o *Attention, t *team) {
@@ -96,8 +102,40 @@ func (w *segmenter) takeQueries(o *Attention, t *team) {
 	}
 }
 
-// attend computes one segment for the queries that were taken. Each product prefetches
-// the memory of the next, since pages lie anywhere.
+// valuesOf returns a page of the cache, or of the segment that was gathered in its place.
+func (w *segmenter) valuesOf(c *Cache, head, page int) []byte {
+	if c.gathered {
+		return w.values[page%segmentPages*PagePositions*c.rowBytes():]
+	}
+	return c.valuesOf(head, page)
+}
+
+// score multiplies the queries that were taken by some leading blocks of a segment's keys, from the page seen on.
+// Each product prefetches the memory of the next, since pages lie anywhere.
+func (w *segmenter) score(t *team, segment, seen, blocks int) {
+	c, firstPage, tileFloats := t.span.Cache, segment*segmentPages, t.keys.tokens*panel.Rows
+	blockBytes, pages := c.key.units*c.keys.blockBytes, ceilDivide(blocks, pageBlocks)
+	w.scores = grow(w.scores, segmentPages*pageBlocks*tileFloats)[:blocks*tileFloats]
+	clear(w.scores)
+	for page := seen; page < pages; page++ {
+		var keys, next []byte
+		switch {
+		case c.latent:
+			keys = w.keys[page*pageBlocks*blockBytes:]
+			next = keys[panel.Ahead/2:]
+		case page+1 < pages:
+			keys, next = c.keysOf(t.head, firstPage+page), c.keysOf(t.head, firstPage+page+1)
+		default:
+			keys, next = c.keysOf(t.head, firstPage+page), c.valuesOf(t.head, firstPage+seen)
+		}
+		for block := page * pageBlocks; block < min(blocks, (page+1)*pageBlocks); block++ {
+			t.keys.run(&keys[block%pageBlocks*blockBytes], &w.queries[0], c.key.units,
+				&w.scores[block*tileFloats], panel.Rows, distance(keys, next))
+		}
+	}
+}
+
+// attend computes one segment for the queries that were taken.
 func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) {
 	c, head, firstPage := t.span.Cache, t.head, segment*segmentPages
 	// The pages before the window would add only zeros, and may be gone.
@@ -107,23 +145,8 @@ func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) 
 	positions := end - segment*segmentPositions
 	blocks, tileFloats := ceilDivide(min(positions, segmentPositions), panel.Rows), t.keys.tokens*panel.Rows
 	pages := ceilDivide(blocks, pageBlocks)
-	w.scores = grow(w.scores, segmentPages*pageBlocks*tileFloats)[:blocks*tileFloats]
-	clear(w.scores)
 	clear(result.data)
-
-	for page := seen; page < pages; page++ {
-		keys, next := c.keysOf(head, firstPage+page), c.valuesOf(head, firstPage+seen)
-		if c.latent {
-			keys = w.keys[page*pageBlocks*c.key.units*c.keys.blockBytes:]
-			next = keys[panel.Ahead/2:]
-		} else if page+1 < pages {
-			next = c.keysOf(head, firstPage+page+1)
-		}
-		for block := page * pageBlocks; block < min(blocks, (page+1)*pageBlocks); block++ {
-			t.keys.run(&keys[block%pageBlocks*c.key.units*c.keys.blockBytes], &w.queries[0], c.key.units,
-				&w.scores[block*tileFloats], panel.Rows, distance(keys, next))
-		}
-	}
+	w.score(t, segment, seen, blocks)
 	for query := range t.count {
 		_, largest, weight := result.of(query)
 		scores := simd.Runs{Data: w.scores[query*panel.Rows:], Count: blocks, Stride: tileFloats}
@@ -131,14 +154,18 @@ func (w *segmenter) attend(o *Attention, t *team, segment int, result partials) 
 		*largest, *weight = weigh(scores, first-segment*segmentPositions, end-segment*segmentPositions, o.Scale)
 	}
 	for page := seen; page < pages; page++ {
-		values, next := c.valuesOf(head, firstPage+page), c.keysOf(min(head+1, c.heads-1), first/PagePositions)
-		if c.latent { // this segment is in cache since it was transposed
-			next = c.valuesOf(head, min(firstPage+page+segmentPages, (end-1)/PagePositions))
-		} else if page+1 < pages {
+		var next []byte
+		switch {
+		case c.latent: // this segment is in cache since it was transposed
+			next = w.valuesOf(c, head, min(firstPage+page+segmentPages, (end-1)/PagePositions))
+		case page+1 < pages:
 			next = c.valuesOf(head, firstPage+page+1)
-		} else if positions > segmentPositions {
+		case positions > segmentPositions:
 			next = c.keysOf(head, firstPage+segmentPages)
+		default:
+			next = c.keysOf(min(head+1, c.heads-1), first/PagePositions)
 		}
+		values := w.valuesOf(c, head, firstPage+page)
 		for unit := range c.value.units {
 			t.values.run(&values[unit*pageBlocks*c.values.blockBytes],
 				&view[byte](w.scores[page*pageBlocks*tileFloats:])[0],

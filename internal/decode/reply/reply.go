@@ -33,7 +33,9 @@ type Options struct {
 	Stop []string
 	// DraftTokens, if not 0, is how many tokens the model's MTP head guesses at a time. That changes no reply.
 	DraftTokens int
-	Progress    job.Progress
+	// DraftFile, if not "", has that head.
+	DraftFile string
+	Progress  job.Progress
 }
 
 // Reply is one finished turn.
@@ -102,10 +104,13 @@ func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, erro
 		}
 	}
 	c.Reset()
-	if o.DraftTokens > 0 {
-		if err := m.UseDraft(); err != nil {
-			return nil, err
-		}
+	if o.DraftFile != "" {
+		err = m.UseDraftFile(ctx, o.DraftFile, job.Settings{})
+	} else if o.DraftTokens > 0 {
+		err = m.UseDraft()
+	}
+	if err != nil {
+		return nil, err
 	}
 	c.session, err = m.NewSession(ctx)
 	if err != nil {

@@ -22,11 +22,19 @@ type attentionTiles struct {
 	window int
 	whole  bool
 	sink   []float32 // the head's one, or nil
+	compressedRows
 }
 
-// sight returns the first of some tokens that one sees, and that after the last.
+// compressedRows are keys that come before those of the tokens.
+type compressedRows struct {
+	rows    int
+	seesRow func(token, row int) bool
+}
+
+// sight returns the key of the first of some tokens that one sees, and that after the last.
 func (a *attentionTiles) sight(token, tokens int) (first, end int) {
-	return matmul.Sight(token, tokens, a.window, a.whole)
+	first, end = matmul.Sight(token, tokens, a.window, a.whole)
+	return a.rows + first, a.rows + end
 }
 
 // differentiate fills dQueries, dKeys and dValues, given queries, keys, values and
@@ -38,8 +46,8 @@ func (a *attentionTiles) differentiate(means []float32, scale float32) {
 	a.keysT.transpose(&a.keys)
 	a.valuesT.transpose(&a.values)
 	a.dQueries.reset(blocks, units)
-	a.dKeys.reset(blocks, units)
-	a.dValues.reset(blocks, valueUnits)
+	a.dKeys.reset(a.keys.rows, units)
+	a.dValues.reset(a.keys.rows, valueUnits)
 	a.dOutT.reset(valueUnits, 1)
 	a.dScores.reset(1, 1)
 	a.dScoresT.reset(1, 1)
@@ -79,7 +87,9 @@ func (a *attentionTiles) weigh(query, keys int, means []float32, scale float32) 
 		first, end := a.sight(token, len(means))
 		for _, hidden := range [][2]int{{0, first}, {end, keys * tileSide}} {
 			for key := hidden[0]; key < hidden[1]; key++ {
-				scores.Run(key / tileSide)[key%tileSide] = float32(math.Inf(-1))
+				if key >= a.rows || !a.seesRow(token, key) {
+					scores.Run(key / tileSide)[key%tileSide] = float32(math.Inf(-1))
+				}
 			}
 		}
 		largest := scores.Maximum()
@@ -108,6 +118,7 @@ type attention struct {
 	atQueries, atKeys, atValues []float32
 	// valueStride is the distance between two heads' values, and between their gradients.
 	valueStride int
+	compressedRows
 }
 
 func (t *Tape) throughAttention(n *graph.Node, op graph.Attention) {
@@ -154,12 +165,14 @@ func (t *Tape) throughHead(a *attention, thread, head int) {
 	tiles, shared := &t.tiles[thread], head/a.Group()
 	queryStride, outStride := a.Heads*a.KeyWidth, a.Heads*a.ValueWidth
 	tiles.window, tiles.whole, tiles.sink = a.Window, a.Bidirectional, nil
+	tiles.compressedRows = a.compressedRows
+	keys := a.rows + t.tokens
 	if a.sinks != nil {
 		tiles.sink = a.sinks[head:]
 	}
 	tiles.queries.load(a.queries[head*a.KeyWidth:], t.tokens, a.KeyWidth, queryStride)
-	tiles.keys.load(a.keys[shared*a.KeyWidth:], t.tokens, a.KeyWidth, a.KVHeads*a.KeyWidth)
-	tiles.values.load(a.values[shared*a.valueStride:], t.tokens, a.ValueWidth, a.KVHeads*a.valueStride)
+	tiles.keys.load(a.keys[shared*a.KeyWidth:], keys, a.KeyWidth, a.KVHeads*a.KeyWidth)
+	tiles.values.load(a.values[shared*a.valueStride:], keys, a.ValueWidth, a.KVHeads*a.valueStride)
 	tiles.dOut.load(a.atOut[head*a.ValueWidth:], t.tokens, a.ValueWidth, outStride)
 	means := t.Scratch(thread, t.tokens)
 	for token := range means {
@@ -168,6 +181,6 @@ func (t *Tape) throughHead(a *attention, thread, head int) {
 	}
 	tiles.differentiate(means, a.Scale)
 	tiles.dQueries.store(a.atQueries[head*a.KeyWidth:], t.tokens, a.KeyWidth, queryStride)
-	tiles.dKeys.store(a.atKeys[head*a.KeyWidth:], t.tokens, a.KeyWidth, queryStride)
-	tiles.dValues.store(a.atValues[head*a.valueStride:], t.tokens, a.ValueWidth, a.Heads*a.valueStride)
+	tiles.dKeys.store(a.atKeys[head*a.KeyWidth:], keys, a.KeyWidth, queryStride)
+	tiles.dValues.store(a.atValues[head*a.valueStride:], keys, a.ValueWidth, a.Heads*a.valueStride)
 }

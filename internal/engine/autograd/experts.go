@@ -1,6 +1,7 @@
 package autograd
 
 import (
+	"math"
 	"sort"
 
 	"github.com/zenlm/zq/internal/compute/simd"
@@ -65,17 +66,22 @@ func (t *Tape) throughRoute(n *graph.Node) {
 		clear(logits)
 		var total float32
 		for i := first; i < end; i++ {
-			logits[r.Chosen[i]] = r.Weights[i] * (atWeights[r.Pairs[i]] - shared)
+			slope := r.Weights[i] * (atWeights[r.Pairs[i]] - shared)
 			if scaled && r.Normalized { // an expert's own factor has no part in that sum
 				share := scores[r.Chosen[i]] / chosen * r.Scale
-				logits[r.Chosen[i]] = r.Weights[i]*atWeights[r.Pairs[i]] - share*shared
+				slope = r.Weights[i]*atWeights[r.Pairs[i]] - share*shared
 			}
-			total += logits[r.Chosen[i]]
+			logits[r.Chosen[i]] += slope // a table may name an expert twice
+			total += slope
 		}
 		for expert, score := range scores {
-			if r.Sigmoid {
+			switch {
+			case r.Sigmoid:
 				logits[expert] *= 1 - score
-			} else {
+			case r.SqrtSoftplus:
+				softplus := max(float64(score)*float64(score), math.SmallestNonzeroFloat32)
+				logits[expert] *= float32(-math.Expm1(-softplus) / (2 * softplus))
+			default:
 				logits[expert] -= score * total
 			}
 		}

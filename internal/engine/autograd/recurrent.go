@@ -15,7 +15,7 @@ func (t *Tape) throughConv(n *graph.Node) {
 }
 
 func (t *Tape) throughScan(n *graph.Node) {
-	span := recurrent.Span{Node: n, Weights: t.pass.Weights.Of(n).Recurrence, Tokens: t.tokens, First: true}
+	span := recurrent.Span{Node: n, Weights: t.pass.Weights.Of(n).Recurrence, Tokens: t.tokens}
 	var atInputs [3][]float32
 	for i, input := range n.Inputs {
 		span.Inputs[i], atInputs[i] = t.Value(input), t.soFar(input)

@@ -127,6 +127,16 @@ func toSigmoidSlopes(x, y []float32, linear, cubic float32) {
 	}
 }
 
+func (t *Tape) throughClamp(n *graph.Node, op graph.Clamp) {
+	t.inPlace(n, func(_ int, g []float32, row int) {
+		for i, v := range t.rowOf(n.Inputs[0], row) {
+			if v < op.Low || v > op.High {
+				g[i] = 0
+			}
+		}
+	})
+}
+
 func (t *Tape) throughSlice(n *graph.Node, op graph.Slice) {
 	g := t.take(n)
 	offset := 0
@@ -144,7 +154,7 @@ func (t *Tape) throughRoPE(n *graph.Node, op graph.RoPE) {
 	back := t.pass.Weights.Of(n).RopeFor(t.pass.Long).Transposed(t.tokens)
 	t.inPlace(n, func(_ int, g []float32, token int) {
 		for head := range slices.Chunk(g, n.Width/op.Heads) {
-			back.Rotate(head[op.Offset:], token)
+			cpu.Rotate(back, &op, head, token)
 		}
 	})
 }

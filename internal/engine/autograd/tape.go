@@ -24,7 +24,7 @@ type Tape struct {
 	tokens    int
 	gradients [][]float32 // by node ID, until the node has passed its own on
 	free      [][]float32
-	caches    map[graph.HeadShape]*matmul.Cache
+	caches    cpu.Caches
 	tiles     []attentionTiles // for each thread
 	scan      recurrent.ScanGradient
 }
@@ -40,6 +40,8 @@ type Pass struct {
 	Long      bool
 	// Carried are the floats of Keep and Recall after the last block. AtCarried is the gradient at them so far.
 	Carried, AtCarried []float32
+	// AtInput, if not nil, gets the gradient at the block's input, which may be wider than its output. It may be Rows.
+	AtInput []float32
 	// Queue, if not nil, takes the gradients of attention.
 	Queue *gpu.Queue
 	// Observe sees the gradient at the output of each matrix but a router, and of the tokens' embedding.
@@ -75,7 +77,7 @@ type Gradient struct {
 // New returns a tape that runs blocks on a runner.
 func New(r *cpu.Runner) *Tape {
 	return &Tape{
-		Runner: r, caches: map[graph.HeadShape]*matmul.Cache{}, tiles: make([]attentionTiles, r.Pool.Threads()),
+		Runner: r, caches: cpu.Caches{}, tiles: make([]attentionTiles, r.Pool.Threads()),
 	}
 }
 
@@ -96,6 +98,9 @@ func (t *Tape) Backward(p Pass, g []float32) error {
 	}
 	if block.Input != nil {
 		atInput := t.take(block.Input)
+		if p.AtInput != nil {
+			g = p.AtInput
+		}
 		copy(g, atInput)
 		t.release(atInput)
 	}
@@ -114,14 +119,8 @@ func (t *Tape) recompute(block *graph.Block) error {
 			part.Wanted = append(part.Wanted, n.Inputs[0])
 		}
 	}
-	span := cpu.Span{Span: matmul.Span{Tokens: t.tokens}, Long: t.pass.Long}
-	if block.Attention != nil {
-		shape := block.Attention.Op.(graph.Attention).HeadShape
-		if t.caches[shape] == nil { // unrounded even for a quantized model, or the outputs would not fit the weights
-			t.caches[shape] = cpu.NewCache(block, gguf.F32)
-		}
-		span.Cache = t.caches[shape]
-	}
+	// The cache is unrounded even for a quantized model, or the outputs would not fit the weights.
+	span := cpu.Span{Span: matmul.Span{Cache: t.caches.For(block, gguf.F32), Tokens: t.tokens}, Long: t.pass.Long}
 	p := t.pass
 	t.Run(cpu.Compile(part, cpu.Options{}), cpu.Pass{
 		Weights: p.Weights, Rows: p.Rows, IDs: p.IDs, Carried: p.Carried, Separator: p.Separator,
@@ -133,14 +132,15 @@ func (t *Tape) recompute(block *graph.Block) error {
 // neededBy returns the values that a node's gradient is made from.
 func neededBy(n *graph.Node) []*graph.Node {
 	switch n.Op.(type) {
-	case graph.Norm, graph.GroupNorm, graph.Activation, graph.Gate, graph.Scan:
+	case graph.Norm, graph.GroupNorm, graph.Activation, graph.Gate, graph.Scan, graph.Pool, graph.Clamp,
+		graph.StreamWeights, graph.Collapse, graph.Expand:
 		return n.Inputs
 	case graph.Mul:
 		if isGated(n) {
 			return n.Inputs[1:]
 		}
 		return n.Inputs
-	case graph.Attention:
+	case graph.Attention, graph.CompressedAttention:
 		return append(slices.Clone(n.Inputs), n)
 	case graph.Route:
 		return []*graph.Node{n}
@@ -190,6 +190,18 @@ func (t *Tape) through(n *graph.Node) {
 		t.throughConv(n)
 	case graph.Scan:
 		t.throughScan(n)
+	case graph.Pool:
+		t.throughPool(n)
+	case graph.CompressedAttention:
+		t.throughCompressed(n, op)
+	case graph.StreamWeights:
+		t.throughStreamWeights(n, op)
+	case graph.Collapse:
+		t.throughCollapse(n)
+	case graph.Expand:
+		t.throughExpand(n)
+	case graph.Clamp:
+		t.throughClamp(n, op)
 	case graph.Slice:
 		t.throughSlice(n, op)
 	case graph.RoPE:
@@ -204,7 +216,7 @@ func (t *Tape) through(n *graph.Node) {
 		t.throughCombine(n)
 	case graph.Embed:
 		g := t.take(n)
-		if op.By == graph.ByToken {
+		if op.By == graph.ByToken && op.Experts == 0 {
 			t.pass.Observe(Gradient{Tensor: op.Table, Values: g, Width: n.Width})
 		}
 		t.release(g)

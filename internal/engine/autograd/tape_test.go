@@ -46,6 +46,12 @@ func deltaNet(grouped bool) func(b nn.Scope, x nn.Value) nn.Value {
 	}
 }
 
+func compressed(ratio int, indexer graph.Indexer) func(b nn.Scope, x nn.Value) nn.Value {
+	c := nn.Compressed{Rope: rope(graph.RopeAdjacent, 0, 8).Rope, QueryRank: 24, Groups: 2, OutputRank: 10}
+	c.CompressedAttention = graph.CompressedAttention{Heads: 4, Width: 20, Window: 5, Ratio: ratio, Indexer: indexer}
+	return func(b nn.Scope, x nn.Value) nn.Value { return nn.CompressedAttention(b, x, c) }
+}
+
 func rope(kind graph.RopeKind, offset, width int) graph.RoPE {
 	return graph.RoPE{Rope: graph.Rope{Kind: kind, Width: width, Base: 50}, Offset: offset}
 }
@@ -105,6 +111,18 @@ var operations = map[string]func(b nn.Scope, x nn.Value) nn.Value{
 	"grouped DeltaNet":   deltaNet(true),
 	"softmax experts":    expertsWith(graph.Router{Count: 5, Used: 2, Scale: 1.5}),
 	"normalized experts": expertsWith(graph.Router{Count: 5, Used: 2, Scale: 1, Normalized: true}),
+	"clamped experts under a softplus": func(b nn.Scope, x nn.Value) nn.Value {
+		rule := graph.Router{Count: 5, Used: 2, Scale: 1.5, SqrtSoftplus: true, Normalized: true}
+		return nn.MoE(b, x, nn.Experts{Router: rule, Width: 20, Limit: 2.5})
+	},
+	"hyper-connections": func(b nn.Scope, x nn.Value) nn.Value {
+		c := nn.HyperConnections{Iterations: 3, Epsilon: 1e-2}
+		x = c.Around(b, x, "attn", func(x nn.Value) nn.Value { return linear(b, x, "w", x.Width()) })
+		return c.Spread(c.Merge(b, x))
+	},
+	"a window of shared vectors":        compressed(0, graph.Indexer{}),
+	"compressed attention":              compressed(8, graph.Indexer{}),
+	"compressed attention with overlap": compressed(4, graph.Indexer{Heads: 3, Width: 8, TopK: testTokens}),
 	"sigmoid experts": expertsWith(graph.Router{
 		Count: 6, Used: 2, Scale: 2, Sigmoid: true, Normalized: true, Groups: 3, GroupsUsed: 2,
 	}),
@@ -160,6 +178,13 @@ func randomWeights(t *testing.T, g *graph.Block, pool *parallel.Pool, random *ra
 			w.Norm = &weights.Norm{
 				Weight: vector(op.Weight, op.Width), Bias: vector(op.Bias, op.Width),
 				Epsilon: op.Epsilon, Centered: op.Centered,
+			}
+			if op.Weight == "" {
+				w.Norm.Weight = slices.Repeat([]float32{1}, op.Width)
+			}
+		case interface{ Vectors() []string }:
+			for _, name := range op.Vectors() {
+				w.Vectors = append(w.Vectors, vector(name, 256)) // more than any needs
 			}
 		case graph.GroupNorm:
 			for range op.Groups {

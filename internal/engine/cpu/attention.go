@@ -12,6 +12,10 @@ import (
 
 // NewCache returns an empty KV cache for a block, or nil if it needs none.
 func NewCache(b *graph.Block, t gguf.Type) *matmul.Cache {
+	if n := b.Compressed(); n != nil {
+		op := n.Op.(graph.CompressedAttention)
+		return matmul.NewCompressedCache(t, op.Width, op.Indexer.Width, op.Ratio)
+	}
 	if b.Attention == nil {
 		return nil
 	}
@@ -20,6 +24,30 @@ func NewCache(b *graph.Block, t gguf.Type) *matmul.Cache {
 		return matmul.NewLatentCache(t, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
 	}
 	return matmul.NewCache(t, shape.KVHeads, shape.KeyWidth, shape.ValueWidth)
+}
+
+// Caches are for blocks that run one at a time on whole chunks. Those of one shape share a cache.
+type Caches map[cacheKey]*matmul.Cache
+
+type cacheKey struct {
+	gguf.Type
+	heads      graph.HeadShape
+	compressed graph.CompressedAttention
+}
+
+// For is NewCache, unless there is such a cache already.
+func (c Caches) For(b *graph.Block, t gguf.Type) *matmul.Cache {
+	key := cacheKey{Type: t}
+	if n := b.Compressed(); n != nil {
+		key.compressed = n.Op.(graph.CompressedAttention)
+		key.compressed.Sinks = ""
+	} else if b.Attention != nil {
+		key.heads = b.Attention.Op.(graph.Attention).HeadShape
+	}
+	if c[key] == nil {
+		c[key] = NewCache(b, t)
+	}
+	return c[key]
 }
 
 // store normalizes and rotates an Attention's queries and keys, and writes keys and values to the KV cache.
@@ -101,9 +129,9 @@ func (t *storeRound) Task(thread, index int) {
 
 // placer gives a head its norm and its position. Either may be nil.
 type placer struct {
-	norm   *weights.Norm
-	rope   *weights.RopeTable
-	offset int
+	norm *weights.Norm
+	rope *weights.RopeTable
+	op   graph.RoPE
 }
 
 func (p *piece) placer(placed lower.Placed) placer {
@@ -113,18 +141,34 @@ func (p *piece) placer(placed lower.Placed) placer {
 	}
 	if placed.RoPE != nil {
 		found.rope = p.weights.Of(placed.RoPE).RopeFor(p.long)
-		found.offset = placed.RoPE.Op.(graph.RoPE).Offset
+		found.op = placed.RoPE.Op.(graph.RoPE)
 	}
 	return found
 }
 
-func (p placer) place(head []float32, position int) {
+func (p *placer) place(head []float32, position int) {
 	if p.norm != nil {
 		x := head[:len(p.norm.Weight)]
 		p.norm.Normalize(x, x)
 	}
 	if p.rope != nil {
-		p.rope.Rotate(head[p.offset:], position)
+		Rotate(p.rope, &p.op, head, position)
+	}
+}
+
+// Rotate applies a RoPE to one head of a token.
+func Rotate(table *weights.RopeTable, op *graph.RoPE, head []float32, token int) {
+	x := head[op.Offset:][:op.Width]
+	if op.Inverse { // to turn a pair's mirror image turns the pair the other way
+		mirror(x)
+		defer mirror(x)
+	}
+	table.Rotate(x, op.Position(token))
+}
+
+func mirror(pairs []float32) {
+	for i := 1; i < len(pairs); i += 2 {
+		pairs[i] = -pairs[i]
 	}
 }
 

@@ -81,8 +81,16 @@ func (c *compiler) lower(n *graph.Node) {
 		c.sum(n)
 	case graph.Attention:
 		c.attention(n)
-	case graph.Conv, graph.Scan:
+	case graph.Conv, graph.Scan, graph.Pool, graph.CompressedAttention:
 		c.recurrence(n)
+	case graph.StreamWeights:
+		c.inPlace(n, &byRow{n, weighStreams{n}})
+	case graph.Collapse:
+		c.Emit(&byRow{n, collapse{n}}, n.Inputs, lower.Write{Node: n})
+	case graph.Expand:
+		c.inPlace(n, &byRow{n, expand{n}})
+	case graph.Clamp:
+		c.inPlace(n, &byRow{n, clamp{n}})
 	case graph.Gate:
 		c.inPlace(n, &byRow{n, gate{n}})
 	case graph.GroupNorm:
@@ -216,7 +224,11 @@ func (c *compiler) sum(n *graph.Node) {
 // recurrence needs all of a span's tokens, so the unwanted ones go only after the block's last.
 func (c *compiler) recurrence(n *graph.Node) {
 	index := slices.Index(c.block.Recurrent, n)
-	c.Emit(recur{c.block, index}, n.Inputs, lower.Write{Node: n})
+	var k Kernel = recur{c.block, index}
+	if n == c.block.Compressed() {
+		k = attendCompressed{recur{c.block, index}}
+	}
+	c.Emit(k, n.Inputs, lower.Write{Node: n})
 	if index == len(c.block.Recurrent)-1 && (c.block.Route == nil || !c.Done(c.block.Route)) {
 		c.emitTrim()
 	}

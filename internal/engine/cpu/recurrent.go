@@ -8,7 +8,7 @@ import (
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
-// recur is a Conv or a Scan, by its index among the block's Recurrent.
+// recur takes the state of one of a block's Recurrent nodes, by its index, past the tokens.
 type recur struct {
 	block *graph.Block
 	index int
@@ -22,23 +22,30 @@ func (k recur) String() string {
 func (k recur) run(r *Runner) {
 	n, token := k.block.Recurrent[k.index], 0
 	for _, span := range r.pass.Spans {
+		w := r.weightsOf(span).Of(n)
 		s := recurrent.Span{
-			Node: n, Weights: r.weightsOf(span).Of(n).Recurrence, Tokens: span.Tokens, First: span.Position == 0,
+			Node: n, Weights: w.Recurrence, Tokens: span.Tokens, Position: span.Position,
 			Out: r.Value(n)[token*n.Width:],
 		}
-		for i, input := range n.Inputs {
+		if graph.Is[graph.Pool](n) {
+			s.Bias = w.Vectors[0]
+		}
+		for i, input := range n.Remembered() {
 			s.Inputs[i] = r.Value(input)[token*input.Width:]
 		}
-		memory := span.Memory
-		if memory == nil {
-			memory = &r.memory
-			memory.State = matmul.Grow(memory.State, k.block.StateSize())
-			memory.Next = memory.State
-		}
-		r.recurrent.Add(s, k.block, k.index, memory)
+		r.recurrent.Add(s, k.block, k.index, r.memoryOf(span, k.block))
 		token += span.Tokens
 	}
 	r.recurrent.Run(r.Pool)
+}
+
+func (r *Runner) memoryOf(span Span, block *graph.Block) *recurrent.Memory {
+	if span.Memory != nil {
+		return span.Memory
+	}
+	r.memory.State = matmul.Grow(r.memory.State, block.StateSize())
+	r.memory.Next = r.memory.State
+	return &r.memory
 }
 
 type gate struct{ node *graph.Node }

@@ -1,12 +1,16 @@
 package cpu
 
 import (
+	"encoding/binary"
+	"fmt"
 	"math"
 	"slices"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/source"
 )
 
 // Routing is where a pass's tokens go. A pair is a token and one of its experts. Pairs are
@@ -24,6 +28,7 @@ type Routing struct {
 	PairWeights []float32
 
 	scores, bias, scales []float32
+	fixed                []float32   // the choices that a table has made, or nil
 	merits               [][]float32 // for each thread
 }
 
@@ -37,11 +42,33 @@ func (k route) run(r *Runner) {
 	routing.Router = k.node.Op.(graph.Route).Router
 	routing.scores, routing.bias = r.Value(k.node), r.pass.Weights.Of(k.node).Bias
 	routing.scales = r.pass.Weights.Of(k.node).Scales
+	routing.fixed = nil
+	if len(k.node.Inputs) > 1 {
+		routing.fixed = r.Value(k.node.Inputs[1])
+	}
 	routing.merits = resize(routing.merits, r.Pool.Threads())
 	routing.Chosen = resize(routing.Chosen, r.tokens*routing.Used)
 	routing.Weights = resize(routing.Weights, r.tokens*routing.Used)
 	r.Pool.Do(r.tokens, (*choosing)(routing))
 	routing.sort(0, routing.Count)
+}
+
+// lookUpExperts sets x to the numbers in a token's row of a table, which must be below count.
+func (r *Runner) lookUpExperts(table *source.Tensor, token, count int, x []float32) error {
+	if table.Type != gguf.I32 {
+		return fmt.Errorf("tensor %s is %s, but must list experts in I32: convert the model again",
+			table.Name, table.Type)
+	}
+	data, err := table.Read(token, 1, &r.scratch.raw)
+	for i := 0; err == nil && i < len(x); i++ {
+		expert := binary.LittleEndian.Uint32(data[4*i:])
+		if expert >= uint32(count) {
+			return fmt.Errorf("tensor %s sends token %d to expert %d of %d: the model is damaged, "+
+				"so download or convert it again", table.Name, token, int32(expert), count)
+		}
+		x[i] = float32(expert)
+	}
+	return err
 }
 
 // Follow makes the choice of another routing, or narrows its own. Only the experts from first to end get pairs.
@@ -147,6 +174,9 @@ func (r *choosing) Task(thread, token int) {
 	weights, total := r.Weights[token*r.Used:][:r.Used], float32(0)
 	for i := range weights {
 		expert := takeBest(merits)
+		if r.fixed != nil {
+			expert = int(r.fixed[token*r.Used+i])
+		}
 		r.Chosen[token*r.Used+i] = int32(expert)
 		weights[i] = scores[expert]
 		total += scores[expert]
@@ -163,6 +193,13 @@ func (r *choosing) Task(thread, token int) {
 }
 
 func (r *choosing) toScores(logits []float32) {
+	if r.SqrtSoftplus {
+		for i, v := range logits {
+			softplus := max(float64(v), 0) + math.Log1p(math.Exp(-math.Abs(float64(v))))
+			logits[i] = float32(math.Sqrt(softplus))
+		}
+		return
+	}
 	if r.Sigmoid {
 		for i, v := range logits {
 			logits[i] = float32(1 / (1 + math.Exp(float64(-v))))

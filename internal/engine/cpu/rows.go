@@ -107,6 +107,21 @@ func (k scale) String() string { return "scale" }
 
 func (k scale) row(_ *Runner, x []float32, _ place) { simd.Affine(x, x, 0, k.factor) }
 
+type clamp struct{ node *graph.Node }
+
+func (k clamp) String() string { return lower.Describe("clamp", k.node.Inputs...) }
+
+func (k clamp) row(_ *Runner, x []float32, _ place) {
+	op := k.node.Op.(graph.Clamp)
+	for i, v := range x {
+		if v > op.High {
+			x[i] = op.High
+		} else if v < op.Low {
+			x[i] = op.Low
+		}
+	}
+}
+
 type gain struct{ node *graph.Node }
 
 func (gain) String() string { return "gain" }
@@ -189,16 +204,18 @@ type lookUp struct{ node *graph.Node }
 func (k lookUp) String() string { return lower.Describe("look up", k.node) }
 
 func (k lookUp) run(r *Runner) {
-	table, by, segment := r.pass.Weights.Of(k.node).Table, k.node.Op.(graph.Embed).By, 0
+	table, op, segment := r.pass.Weights.Of(k.node).Table, k.node.Op.(graph.Embed), 0
 	for i, id := range r.pass.IDs {
 		row := int(id)
-		switch by {
+		switch op.By {
 		case graph.ByPosition:
 			row = r.pass.Spans[0].Position + i
 		case graph.BySegment:
 			row = segment
 		}
-		if r.err == nil {
+		if r.err == nil && op.Experts > 0 {
+			r.err = r.lookUpExperts(table, row, op.Experts, r.rowOf(k.node, i))
+		} else if r.err == nil {
 			r.err = table.Floats(row, 1, r.rowOf(k.node, i), &r.scratch.raw)
 		}
 		if id == r.pass.Separator {

@@ -49,6 +49,7 @@ type scratch struct {
 	batches, deltas []matmul.Batch
 	terms           []Term
 	spans           []matmul.Span
+	compressed      []matmul.Compressed
 	pieces          []piece
 	lowRank         []float32
 	raw             []byte

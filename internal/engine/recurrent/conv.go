@@ -16,7 +16,7 @@ func (s *Span) convolve(op graph.Conv, first int) {
 	count := min(convChannels, width-first)
 	rowOf := func(x []float32, row int) []float32 { return x[row*width+first:][:count] }
 	state := s.state
-	if s.First {
+	if s.Position == 0 {
 		state = s.next
 		for row := range before {
 			clear(rowOf(state, row))

@@ -1,4 +1,4 @@
-// Package recurrent computes the operations that carry a state from token to token, Conv and Scan, and their
+// Package recurrent computes the operations that carry a state from token to token, and their
 // gradients. A prompt is scanned token by token, as an answer is, since the papers' chunked form sums in
 // another order. Threads share out the heads, the channels and the sequences.
 package recurrent
@@ -29,9 +29,11 @@ type Span struct {
 	Node    *graph.Node
 	Weights *weights.Recurrence
 	Tokens  int
-	// First says that the tokens begin their sequence, so that the state is zeros whatever it holds.
-	First bool
-	// Inputs and Out begin at the first token's row. Out may be nil.
+	// Bias is a Pool's.
+	Bias []float32
+	// Position is the first token's. At 0 the state is zeros whatever it holds.
+	Position int
+	// Inputs are the node's Remembered ones. They and Out begin at the first token's row. Out may be nil.
 	Inputs [3][]float32
 	Out    []float32
 
@@ -44,15 +46,20 @@ type Runner struct {
 	parts int // the most that a span has
 }
 
+// Offset returns where the state of one of a block's Recurrent nodes begins in a Memory.
+func Offset(block *graph.Block, index int) (offset int) {
+	for _, before := range block.Recurrent[:index] {
+		offset += before.StateSize()
+	}
+	return offset
+}
+
 // Add takes a span of the node that has some index among a block's Recurrent.
 func (r *Runner) Add(s Span, block *graph.Block, index int, m *Memory) {
 	if s.Tokens == 0 {
 		return
 	}
-	offset := 0
-	for _, before := range block.Recurrent[:index] {
-		offset += before.StateSize()
-	}
+	offset := Offset(block, index)
 	s.state, s.next = m.State[offset:], m.Next[offset:]
 	r.spans, r.parts = append(r.spans, s), max(r.parts, partsOf(s.Node))
 	if m.Records {
@@ -64,7 +71,7 @@ func (m *Memory) record(s Span, index int) {
 	for len(m.recorded) <= index {
 		m.recorded = append(m.recorded, Span{})
 	}
-	for i, input := range s.Node.Inputs {
+	for i, input := range s.Node.Remembered() {
 		s.Inputs[i] = append(m.recorded[index].Inputs[i][:0], s.Inputs[i][:s.Tokens*input.Width]...)
 	}
 	s.Out = nil
@@ -88,8 +95,13 @@ func (r *Runner) Run(pool *parallel.Pool) {
 
 // partsOf returns the number of tasks in a span of a node.
 func partsOf(n *graph.Node) int {
-	if op, ok := n.Op.(graph.Scan); ok {
+	switch op := n.Op.(type) {
+	case graph.Scan:
 		return op.Heads
+	case graph.Pool:
+		return (n.Width + poolChannels - 1) / poolChannels
+	case graph.CompressedAttention:
+		return 1
 	}
 	return (n.Width + convChannels - 1) / convChannels
 }
@@ -106,5 +118,9 @@ func (r *round) Task(_, index int) {
 		s.convolve(op, part*convChannels)
 	case graph.Scan:
 		s.scan(op, part)
+	case graph.Pool:
+		s.pool(op, part*poolChannels)
+	case graph.CompressedAttention:
+		s.slide(op)
 	}
 }

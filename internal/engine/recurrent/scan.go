@@ -72,7 +72,7 @@ func (s *Span) factors(op *graph.Scan, token, head int) simd.ScanFactors {
 func (s *Span) scan(op graph.Scan, head int) {
 	size := simd.ScanSize(op.KeyWidth, op.ValueWidth)
 	state, next := s.state[head*size:][:size], s.next[head*size:][:size]
-	if s.First {
+	if s.Position == 0 {
 		clear(next)
 		state = next
 	}

@@ -75,9 +75,12 @@ func Build(ctx context.Context, o Options) (r Result, err error) {
 		if first+chunk >= len(toward) {
 			weight = -1 / float32(len(away))
 		}
-		simd.Affine(step, hidden[len(hidden)-width:], 0, weight)
-		if layer > 0 {
-			simd.Add(directions[layer-1], step)
+		last := hidden[len(hidden)-len(hidden)/len(prompts[first+chunk]):]
+		for stream := range slices.Chunk(last, width) { // with hyper-connections, their mean counts
+			simd.Affine(step, stream, 0, weight/float32(len(last)/width))
+			if layer > 0 {
+				simd.Add(directions[layer-1], step)
+			}
 		}
 	}}
 	for group := range slices.Chunk(prompts, 64) {

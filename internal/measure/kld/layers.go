@@ -79,7 +79,7 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 
 func relativeError(m *engine.Native, wanted, actual [][]float32) float64 {
 	var sum, count float64
-	width := m.Spec.Width
+	width := m.Spec.Graph.StreamWidth()
 	difference := make([]float32, width)
 	for i := range wanted {
 		stream, _ := m.Split(wanted[i])

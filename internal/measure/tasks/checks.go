@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/text/chat"
 	"github.com/zenlm/zq/internal/text/prompt"
 	"github.com/zenlm/zq/internal/text/tokenizer"
@@ -55,6 +56,9 @@ func nonFinite(m *engine.Model) string {
 	problems := make([]string, len(m.Source.Tensors))
 	m.Pool().Run(len(problems), func(_, i int) {
 		t := m.Source.Tensors[i]
+		if arch.ListsExperts(t.Name) {
+			return
+		}
 		var scratch []byte
 		values := make([]float32, t.Columns())
 		for row := 0; row < t.Rows() && problems[i] == ""; row++ {

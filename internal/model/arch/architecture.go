@@ -28,6 +28,7 @@ var architectures = []*architecture{
 	&mistral3,
 	&phi3,
 	&deepSeek2,
+	&deepSeek4,
 	&smolLM3,
 	&granite,
 	&graniteMoE,
@@ -85,6 +86,8 @@ type architecture struct {
 	// draftTensor, if not "", is the stored tensor that shows that a checkpoint has an MTP head, which is converted.
 	// A %d in it stands for the number of layers.
 	draftTensor string
+	// draftModule, if not "", holds an MTP head in a checkpoint. Its GGUF is then a file of its own.
+	draftModule string
 	// newDraft says that older builds of llama.cpp, such as b9222, load no file with that head.
 	newDraft bool
 	// layerKeys are the sizes that a file may list by layer, with 0 for a layer that lacks the part.

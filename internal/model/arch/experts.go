@@ -2,6 +2,7 @@ package arch
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/nn"
@@ -69,3 +70,6 @@ func gatingKey(e *Experts, k keys) {
 	k.count(keyGating, &gating, softmax)
 	e.Sigmoid = gating == sigmoid
 }
+
+// ListsExperts reports whether a tensor is a table of each token's experts, which holds integers.
+func ListsExperts(name string) bool { return strings.HasSuffix(name, nn.ExpertTable) }

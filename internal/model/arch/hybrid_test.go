@@ -33,6 +33,26 @@ func TestHybridsRefuseWhatGGUFCannotHold(t *testing.T) {
 	}
 }
 
+func TestDeepSeekV4RefusesWhatItWouldComputeOtherwise(t *testing.T) {
+	for settings, want := range map[string]string{
+		`"hc_mult": 2`:                                            "hc_mult",
+		`"compress_ratios": [4]`:                                  "each of 2 layers",
+		`"compress_ratios": [4, 8]`:                               "0, 4 or 128",
+		`"compress_ratios": [0, 0]`:                               "some above 0",
+		`"compress_ratios": [4, [4]]`:                             "0, 4 or 128",
+		`"compress_rate_csa": 8`:                                  "compress_rates",
+		`"scoring_func": "sigmoid"`:                               "scoring_func",
+		`"mlp_layer_types": ["moe", "hash_moe"]`:                  "mlp_layer_types",
+		`"o_groups": 7`:                                           "7 groups",
+		`"sliding_window": 5000`:                                  "limits",
+		`"index_head_dim": 32`:                                    "indexer",
+		`"rope_scaling": {"type": "yarn", "attention_factor": 2}`: "attention_factor",
+	} {
+		_, err := FromConfig(hybridConfig(t, `{"model_type": "deepseek_v4", "num_hidden_layers": 2, `+settings+`}`))
+		testenv.WantError(t, err, want)
+	}
+}
+
 // Released configs have a bare Infinity, which is read as the largest number, or 1e308.
 func TestATimeStepWithoutALimitHasSeveralSpellings(t *testing.T) {
 	for _, limit := range []any{math.MaxFloat64, 1e308, map[string]any{"__float__": "Infinity"}} {
@@ -51,6 +71,7 @@ func TestAHybridsKeysAreReadOrRefusedWhateverTheyHold(t *testing.T) {
 	for _, text := range []string{
 		`{"model_type": "qwen3_next", "num_hidden_layers": 4, "num_experts": 10}`,
 		`{"model_type": "qwen3_5_text", "num_hidden_layers": 4}`,
+		`{"model_type": "deepseek_v4", "num_hidden_layers": 3, "compress_ratios": [0, 4, 128], "n_routed_experts": 8}`,
 		`{"model_type": "nemotron_h", "hybrid_override_pattern": "M*E"}`,
 		`{"model_type": "lfm2_moe", "num_hidden_layers": 3, "full_attn_idxs": [1]}`,
 		`{"model_type": "granitemoehybrid", "num_hidden_layers": 2, "layer_types": ["mamba", "attention"]}`,

@@ -17,6 +17,9 @@ type keys interface {
 	amount(key string, value *float32, absent float32)
 	flag(key string, value *bool)
 	numbers(key string, values *[]int32)
+	// These two are for a list with a value for each block. Any further values are passed over.
+	blockNumbers(key string, s *Spec, values *[]int32)
+	blockAmounts(key string, s *Spec, values *[]float32)
 	// layerSizes is for a size that only some layers have, and that is 0 in the rest. An MTP head has it.
 	layerSizes(key string, s *Spec, size int, has *[]bool)
 	// sizes is for a size that each layer has. A file lists them only if they differ. usual is the Spec's own.
@@ -53,6 +56,14 @@ func (k keyWriter) amount(key string, value *float32, _ float32) { k.meta.Set(k.
 func (k keyWriter) flag(key string, value *bool) { k.meta.Set(k.prefix+key, *value) }
 
 func (k keyWriter) numbers(key string, values *[]int32) { k.meta.Set(k.prefix+key, *values) }
+
+func (k keyWriter) blockNumbers(key string, s *Spec, values *[]int32) {
+	k.meta.Set(k.prefix+key, (*values)[:s.Layers+s.DraftLayers])
+}
+
+func (k keyWriter) blockAmounts(key string, s *Spec, values *[]float32) {
+	k.meta.Set(k.prefix+key, (*values)[:s.Layers+s.DraftLayers])
+}
 
 func (k keyWriter) layerSizes(key string, s *Spec, size int, has *[]bool) {
 	sizes := slices.Repeat([]int32{int32(size)}, s.Layers+s.DraftLayers)
@@ -158,6 +169,25 @@ func (k *keyReader) amount(key string, value *float32, absent float32) {
 func (k *keyReader) flag(key string, value *bool) { *value, _ = k.meta.Bool(k.take(key)) }
 
 func (k *keyReader) numbers(key string, values *[]int32) { *values, _ = k.meta.Ints(k.take(key)) }
+
+func (k *keyReader) blockNumbers(key string, s *Spec, values *[]int32) {
+	k.numbers(key, values)
+	k.checkBlocks(key, s, len(*values))
+}
+
+func (k *keyReader) blockAmounts(key string, s *Spec, values *[]float32) {
+	*values, _ = k.meta.Floats(k.take(key))
+	if slices.ContainsFunc(*values, func(v float32) bool { return v != 0 && !isPositive(float64(v)) }) {
+		*values = nil
+	}
+	k.checkBlocks(key, s, len(*values))
+}
+
+func (k *keyReader) checkBlocks(key string, s *Spec, listed int) {
+	if blocks := s.Layers + s.DraftLayers; listed < blocks {
+		k.fail(fmt.Errorf("key %s%s must list a number of 0 or more for each of the %d blocks", k.prefix, key, blocks))
+	}
+}
 
 func (k *keyReader) layerSizes(key string, s *Spec, size int, has *[]bool) {
 	sizes, listed := k.meta.Ints(k.take(key))

@@ -125,11 +125,11 @@ func (s *Spec) readKeys(a *architecture, k *keyReader) error {
 		return fmt.Errorf("%s%s = %t is %w", k.prefix, keyCausal, causal, ErrUnsupported)
 	}
 	k.layerKeys = a.layerKeys
-	if a.draftTensor != "" {
+	if a.draftTensor != "" || s.draftAlone {
 		k.count(keyDraftLayers, &s.DraftLayers, 0)
 	}
 	s.Layers = k.size(keyLayers, 0) - s.DraftLayers
-	if s.DraftLayers > 1 || s.Layers < 1 {
+	if s.DraftLayers > 1 || s.Layers < 1 || s.draftAlone && s.DraftLayers == 0 {
 		return cmp.Or(k.err, fmt.Errorf("%d MTP layers after %d others are %w",
 			s.DraftLayers, s.Layers, ErrUnsupported))
 	}

@@ -161,6 +161,9 @@ func (v *Conversion) Match(stored map[string]Stored) (bindings []nn.Binding, lef
 }
 
 func (v *Conversion) doesWithout(short string) bool {
+	if v.inOtherFile(short) {
+		return true
+	}
 	if match := layerName.FindStringSubmatch(short); match != nil && v.leavesDraft {
 		layer, _ := strconv.Atoi(match[1])
 		return layer == v.Spec.Layers

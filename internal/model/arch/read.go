@@ -12,6 +12,14 @@ import (
 // Read builds a GGUF model's graph, and checks that it applies every key and reads every tensor.
 // The error wraps ErrUnsupported if zq could not run the model exactly.
 func Read(meta *gguf.Metadata, tensors []gguf.TensorInfo) (*Spec, error) {
+	if IsDraftFile(tensors) {
+		return nil, fmt.Errorf("running an MTP head on its own is %w: give it to --draft, beside its model",
+			ErrUnsupported)
+	}
+	return read(meta, tensors, false)
+}
+
+func read(meta *gguf.Metadata, tensors []gguf.TensorInfo, draftAlone bool) (*Spec, error) {
 	name, ok := meta.String("general.architecture")
 	if !ok {
 		return nil, errors.New("the file has no general.architecture, so it is not a model")
@@ -25,6 +33,7 @@ func Read(meta *gguf.Metadata, tensors []gguf.TensorInfo) (*Spec, error) {
 		return nil, err
 	}
 	s := a.newSpec()
+	s.draftAlone = draftAlone
 	k := &keyReader{meta: meta, prefix: name + "."}
 	if err := s.readKeys(a, k); err != nil {
 		return nil, err

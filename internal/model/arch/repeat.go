@@ -14,8 +14,8 @@ func (s *Spec) CanRepeat(origins []int) error {
 	if s.Window.Layers != nil || len(origins) > maxLayers {
 		return fmt.Errorf("it is %w for more than %d layers, or with a list of sliding ones", ErrUnsupported, maxLayers)
 	}
-	if s.attends != nil {
-		return fmt.Errorf("it is %w for a hybrid, whose keys list the kinds of its layers", ErrUnsupported)
+	if s.attends != nil || s.Architecture == deepSeek4.name {
+		return fmt.Errorf("it is %w for a model whose keys list the kinds of its layers", ErrUnsupported)
 	}
 	longer := *s
 	longer.Layers = len(origins)

@@ -57,6 +57,8 @@ type Spec struct {
 	Graph    *graph.Model
 	Rotation *Rotation
 
+	// draftAlone says that the file has only the MTP head.
+	draftAlone bool
 	// valueWidth, if not 0, is that of a head's values where it differs from HeadWidth.
 	valueWidth int
 	// attends says which layers of a hybrid have attention, and is nil in other models.

@@ -21,10 +21,16 @@ var inertKeys = []string{
 
 // impliedValues returns what the engine computes as if each key said, where that is not 0 or false.
 func (s *Spec) impliedValues() map[string]any {
-	attending := s.Graph.Layers[max(0, slices.Index(s.attends, true))]
+	scale := s.scoreScale(s.HeadWidth)
+	for _, layer := range s.Graph.Layers {
+		if layer.Attention != nil {
+			scale = layer.Attention.Op.(graph.Attention).Scale
+			break
+		}
+	}
 	return map[string]any{
 		"embedding_length_out":         s.Width,
-		"attention.scale":              attending.Attention.Op.(graph.Attention).Scale,
+		"attention.scale":              scale,
 		"embedding_scale":              1,
 		"residual_scale":               1,
 		"logit_scale":                  1,

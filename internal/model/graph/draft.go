@@ -7,6 +7,8 @@ type Draft struct {
 	// Join makes the layer's stream from that input. State is its node for the second half.
 	Join, Layer, Final *Block
 	State              *Node
+	// ReadsStreams says that a state is the residual streams before Final. Join then has a row for each stream.
+	ReadsStreams bool
 }
 
 // Blocks returns those of a draft, which may be nil.

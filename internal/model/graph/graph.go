@@ -1,8 +1,8 @@
 // Package graph describes what a model computes, as a small static graph for each block.
 // The back ends, calibration, folding and gradients all follow from it.
 //
-// A value has one row of floats for each token. Operations are coarse, and only Attention,
-// Conv and Scan look at other tokens than their own.
+// A value has one row of floats for each token. Operations are coarse, and only Attention and a block's
+// Recurrent nodes look at other tokens than their own.
 package graph
 
 import (
@@ -42,6 +42,9 @@ type Ranker struct {
 func (m *Model) Tensors() map[string]bool {
 	var names []string
 	for _, block := range slices.Concat([]*Block{m.Embedding, m.Final}, m.Layers, m.Draft.Blocks()) {
+		if block == nil { // an MTP head's own file has only its Draft
+			continue
+		}
 		for _, n := range block.Nodes {
 			names = append(names, n.Op.tensors()...)
 		}
@@ -101,7 +104,7 @@ type Block struct {
 	Input, Output *Node
 	// A block has at most one Attention and one Route. Each is nil where it has none.
 	Attention, Route *Node
-	// Recurrent are its Conv and Scan nodes. A block with Attention has none.
+	// Recurrent are its Conv, Scan, Pool and CompressedAttention nodes. A block with Attention has none.
 	Recurrent []*Node
 }
 
@@ -137,7 +140,7 @@ func (b *Block) add(n *Node) {
 		only = &b.Attention
 	case Route:
 		only = &b.Route
-	case Conv, Scan:
+	case Conv, Scan, Pool, CompressedAttention:
 		b.Recurrent = append(b.Recurrent, n)
 		return
 	default:

@@ -1,6 +1,6 @@
 package graph
 
-// Op is one of the operations in this file, RoPE, Hadamard, Conv, Scan, Keep or Recall.
+// Op is one of the operations in this package.
 // Their strings name tensors, and are "" for one that the model lacks.
 type Op interface {
 	tensors() []string
@@ -13,6 +13,8 @@ type Input struct{}
 type Embed struct {
 	Table string
 	By    Index
+	// Experts, if not 0, says that the table has the numbers of experts, in I32, and how many there are.
+	Experts int
 }
 
 // Index is what chooses the row of an Embed.
@@ -33,8 +35,8 @@ type Linear struct {
 	// The tensor is a stack of matrices if one of these is not 0. Each of Heads parts of a row has
 	// its own matrix. With Experts the input is Routed, and each row takes its expert's.
 	Heads, Experts int
-	// Router says that the outputs choose experts. A small error can send a token elsewhere,
-	// so such a matrix is never rounded.
+	// Router says that the outputs choose experts, rows to attend to, or the weights of streams.
+	// A small error can send a token elsewhere, so such a matrix is never rounded.
 	Router bool
 }
 
@@ -82,6 +84,9 @@ type Gate struct{}
 // Scale multiplies by a constant.
 type Scale struct{ Factor float32 }
 
+// Clamp keeps each value within two limits.
+type Clamp struct{ Low, High float32 }
+
 // Gain multiplies by a tensor of one value.
 type Gain struct{ Weight string }
 
@@ -123,6 +128,7 @@ type HeadShape struct {
 func (h HeadShape) Group() int { return h.Heads / h.KVHeads }
 
 // Route chooses each token's experts from a router's logits. Its value is their scores.
+// With a second input, that has the chosen experts' numbers.
 type Route struct {
 	Router
 	// Bias is added to the scores for the choice, but not for the weights.
@@ -137,6 +143,8 @@ type Router struct {
 	Count, Used int
 	// Sigmoid scores each expert alone, in place of a softmax over them.
 	Sigmoid bool
+	// SqrtSoftplus does so with the square root of the softplus.
+	SqrtSoftplus bool
 	// The weights of a token's experts are their scores, brought to a sum of 1 if Normalized, times Scale.
 	Normalized bool
 	Scale      float32
@@ -176,6 +184,7 @@ func (Activation) tensors() []string { return nil }
 func (Add) tensors() []string        { return nil }
 func (Mul) tensors() []string        { return nil }
 func (Scale) tensors() []string      { return nil }
+func (Clamp) tensors() []string      { return nil }
 func (Slice) tensors() []string      { return nil }
 func (Dispatch) tensors() []string   { return nil }
 func (Combine) tensors() []string    { return nil }

@@ -41,13 +41,17 @@ func (s Scan) KeyHead(head int) int {
 func (c Conv) tensors() []string { return []string{c.Weight, c.Bias} }
 func (s Scan) tensors() []string { return []string{s.Decay, s.StepBias, s.Skip} }
 
-// StateSize returns the number of floats that a Conv or a Scan carries from token to token.
+// StateSize returns the number of floats that one of a block's Recurrent nodes carries from token to token.
 func (n *Node) StateSize() int {
 	switch op := n.Op.(type) {
 	case Conv:
 		return (op.Taps - 1) * n.Width
 	case Scan:
 		return op.Heads * simd.ScanSize(op.KeyWidth, op.ValueWidth)
+	case Pool: // a running softmax for each group under way: its largest logit, its sum of weights, and its sum
+		return 3 * op.Halves() * n.Width
+	case CompressedAttention: // the window, and the newest row
+		return (op.Window + 1) * op.Width
 	}
 	return 0
 }

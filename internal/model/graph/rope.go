@@ -21,8 +21,20 @@ type RoPE struct {
 	Heads int
 	// Offset is where the rotated values begin in a head.
 	Offset int
+	// Group, if not 0, gives each so many tokens the position of their first.
+	Group int
+	// Inverse turns the other way. It needs the kind RopeAdjacent.
+	Inverse bool
 	// Factors divide the frequencies. LongFactors take their place in a sequence longer than ShortContext.
 	Factors, LongFactors string
+}
+
+// Position returns that by which a token is turned.
+func (r RoPE) Position(token int) int {
+	if r.Group == 0 {
+		return token
+	}
+	return token - token%r.Group
 }
 
 // Rope describes a rotary position embedding.

@@ -92,7 +92,7 @@ func (b *Block) Sublayers() []*Sublayer {
 	var sublayers []*Sublayer
 	out := b.Output
 	for n := out; n != b.Input; n = n.Inputs[0] {
-		if Is[Add](n) {
+		if Is[Add](n) || Is[Expand](n) {
 			sublayers = slices.Insert(sublayers, 0, &Sublayer{In: n.Inputs[0], Branch: n.Inputs[1], Out: out})
 			out = n.Inputs[0]
 		}

@@ -1,6 +1,7 @@
 package nn
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/zenlm/zq/internal/model/graph"
@@ -45,6 +46,30 @@ func (p PerLayerInputs) Branch(b Scope, h Value) Value {
 	return b.RMSNorm(x, "post_norm", "post_per_layer_input_norm")
 }
 
+// ExpertTable ends the name of a layer's table of each token's experts.
+const ExpertTable = "ffn_gate_tid2eid.weight"
+
+// FixedExperts are those that a table gives each token in one layer. The zero value leaves the choice to the scores.
+type FixedExperts struct{ slot slot }
+
+// EmbedExperts looks up the experts of some first layers. It returns the embedding h, which now carries them.
+func (m *Model) EmbedExperts(h Value, layers int, r graph.Router) (Value, []FixedExperts) {
+	fixed := make([]FixedExperts, layers)
+	for layer := range fixed {
+		op := graph.Embed{Table: fmt.Sprintf("blk.%d.%s", layer, ExpertTable), Experts: r.Count}
+		h, fixed[layer].slot = m.keep(h, m.add(op, r.Used))
+	}
+	return h, fixed
+}
+
+// chosen declares the layer's table, in the scope of its router.
+func (f FixedExperts) chosen(b Scope) Value {
+	shape := []int{f.slot.width, b.model.Vocabulary}
+	forms := b.forms(Form{Name: "tid2eid", Shape: reversed(shape)})
+	b.model.declare(Tensor{Name: b.prefix + ExpertTable, Shape: shape, Forms: forms, NoAdapters: true})
+	return b.model.recall(f.slot)
+}
+
 // KV is a layer's keys, after RoPE, and its values.
 type KV struct{ keys, values Value }
 
@@ -75,7 +100,7 @@ func NormedAttention(b Scope, x Value, h Heads, keyIsValue bool) (Value, KV) {
 	}
 	q = h.normalize(b, q, "q").Rotate(h.Rope, h.Heads)
 	k = h.normalize(b, k, "k").Rotate(h.Rope, h.KVHeads)
-	v = b.model.add(graph.Norm{Heads: h.KVHeads, Width: h.ValueWidth, Epsilon: b.model.Epsilon}, v.Width(), v)
+	v = v.Normalize(h.KVHeads)
 	h.NoRope = true
 	return b.Linear(h.Attend(q, k, v), "attn_output", "o_proj", x.Width(), Matrix{}), KV{k, v}
 }

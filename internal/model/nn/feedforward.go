@@ -2,6 +2,8 @@ package nn
 
 import (
 	"cmp"
+	"math"
+	"strings"
 
 	"github.com/zenlm/zq/internal/model/graph"
 )
@@ -11,6 +13,8 @@ type FeedForward struct {
 	Width      int
 	Activation graph.Activation
 	Bias       Presence
+	// Limit, if not 0, is the most that the gate's outputs count for, and the up matrix's in either direction.
+	Limit float32
 	// Suffix ends the GGUF names, as "_shexp" does those of shared experts.
 	Suffix string
 	// Gate, Up and Down are the modules, where they are not Llama's.
@@ -25,7 +29,7 @@ func GLU(b Scope, x Value, f FeedForward) Value {
 	half := func(name, module, usual string, first int) Value {
 		m := Matrix{Bias: f.Bias}
 		if module != "" {
-			m.Forms = []Form{{Name: module + ".weight", Shape: []int{f.Width, x.Width()}}}
+			m.Forms = []Form{{Name: weightOf(module), Shape: []int{f.Width, x.Width()}}}
 		}
 		if f.GateUp != "" {
 			m.Forms = append(m.Forms, Form{
@@ -37,7 +41,18 @@ func GLU(b Scope, x Value, f FeedForward) Value {
 	}
 	gate := half("ffn_gate", f.Gate, "gate_proj", 0)
 	up := half("ffn_up", f.Up, "up_proj", f.Width)
-	return f.down(b, gate.Activate(f.Activation).Mul(up), x.Width())
+	return f.down(b, gated(gate, up, f.Activation, f.Limit), x.Width())
+}
+
+// weightOf returns the name of a module's weight, in each of its spellings.
+func weightOf(module string) string { return strings.ReplaceAll(module, "|", ".weight|") + ".weight" }
+
+func gated(gate, up Value, f graph.Activation, limit float32) Value {
+	if limit != 0 {
+		gate = gate.model.add(graph.Clamp{Low: float32(math.Inf(-1)), High: limit}, gate.Width(), gate)
+		up = up.model.add(graph.Clamp{Low: -limit, High: limit}, up.Width(), up)
+	}
+	return gate.Activate(f).Mul(up)
 }
 
 // MLP is a feed-forward network without a gate, in the scope of its own module.
@@ -78,6 +93,10 @@ type Experts struct {
 	// Ungated experts are down(Activation(up(x))).
 	Ungated    bool
 	Activation graph.Activation
+	// Limit is as in FeedForward.
+	Limit float32
+	// Fixed, if given, takes the place of the choice by scores.
+	Fixed FixedExperts
 	// Input, if given, is what the experts read in place of the router's input.
 	Input Value
 }
@@ -95,7 +114,11 @@ func MoE(b Scope, x Value, e Experts) Value {
 	router.Weight, router.Bias = b.module(Tensor{Name: "ffn_gate_inp", Shape: []int{width, e.Count}, Float32: true},
 		e.RouterModule, bias)
 	rule := graph.Route{Router: e.Router}
-	route := m.add(rule, e.Count, m.add(router, e.Count, x))
+	inputs := []Value{m.add(router, e.Count, x)}
+	if e.Fixed != (FixedExperts{}) {
+		inputs = append(inputs, e.Fixed.chosen(b.In(e.RouterModule)))
+	}
+	route := m.add(rule, e.Count, inputs...)
 	if e.Input.node != nil {
 		x, width = e.Input, e.Input.Width()
 	}
@@ -136,12 +159,12 @@ func (e Experts) activations(b Scope, x Value) Value {
 		op.Weight, _ = b.module(t, "", NoBias)
 		both := b.model.add(op, op.Rows, x)
 		gate, up := Join(1, Part{Of: both, Width: e.Width}), Join(1, Part{Of: both, First: e.Width, Width: e.Width})
-		return gate.Activate(e.Activation).Mul(up)
+		return gated(gate, up, e.Activation, e.Limit)
 	}
 	gate := e.linear(b, x, "gate", "w1", e.Width, gateUp)
 	gateUp.First = e.Width
 	up := e.linear(b, x, "up", "w3", e.Width, gateUp)
-	return gate.Activate(e.Activation).Mul(up)
+	return gated(gate, up, e.Activation, e.Limit)
 }
 
 func either(usual, other string) string {

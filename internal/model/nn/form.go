@@ -41,6 +41,8 @@ type Form struct {
 	// it has a %d for their numbers.
 	Name  string
 	Count int
+	// Beside, with a Count of 2, is the whole name of the second. Its columns then follow those of the first.
+	Beside string
 	// Shape is in PyTorch's order.
 	Shape []int
 	// With a Period, of every so many stored rows only Take count, from the one at First.
@@ -54,7 +56,10 @@ type Form struct {
 
 // NameOf returns the name of one of the stored tensors.
 func (f Form) NameOf(index int) string {
-	if f.Count == 0 {
+	switch {
+	case f.Beside != "" && index > 0:
+		return f.Beside
+	case f.Beside != "" || f.Count == 0:
 		return f.Name
 	}
 	return fmt.Sprintf(f.Name, index)
@@ -70,6 +75,9 @@ type Binding struct {
 // Arrange puts the rows of the sources, or of changes to them, into GGUF's order.
 func (b Binding) Arrange(sources []lazytensor.Matrix) lazytensor.Matrix {
 	f := b.Form
+	if f.Beside != "" {
+		return sideBySide(sources)
+	}
 	var pieces []lazytensor.Matrix
 	for _, source := range sources {
 		for start := 0; start < source.Rows; start += cmp.Or(f.Period, source.Rows) {

@@ -143,10 +143,13 @@ func (m *Model) States(x Value) {
 }
 
 // Head ends the graph with the logits of x. Without an output matrix the embedding makes them.
-func (m *Model) Head(x Value) {
+func (m *Model) Head(x Value) { m.NamedHead(x, "lm_head") }
+
+// NamedHead is Head for another module.
+func (m *Model) NamedHead(x Value, module string) {
 	m.States(x)
 	weight, _ := m.module(Tensor{Name: "output", Shape: []int{m.Width, m.Vocabulary}, Optional: true, Spare: m.Pools},
-		"lm_head", NoBias)
+		module, NoBias)
 	if weight == "" {
 		weight = Embedding
 	}

@@ -136,3 +136,17 @@ func reshaped(m lazytensor.Matrix, columns int) lazytensor.Matrix {
 	}
 	return lazytensor.New(gguf.F32, m.Rows*m.Columns/columns, columns, nil, floats)
 }
+
+// sideBySide joins the rows of some matrices of one shape.
+func sideBySide(parts []lazytensor.Matrix) lazytensor.Matrix {
+	columns := parts[0].Columns
+	floats := func(first, count int, dst []float32, scratch *[]byte) error {
+		for i := range count * len(parts) {
+			if err := parts[i%len(parts)].Floats(first+i/len(parts), 1, dst[i*columns:], scratch); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return lazytensor.New(parts[0].FloatType(), parts[0].Rows, len(parts)*columns, nil, floats)
+}

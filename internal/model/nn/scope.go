@@ -117,6 +117,14 @@ func (s Scope) bare(name, stored string, width int, optional bool) string {
 	})
 }
 
+// table is bare for a small matrix, which every model has.
+func (s Scope) table(name, stored string, columns, rows int) string {
+	return s.model.declare(Tensor{
+		Name: s.prefix + name, Shape: []int{columns, rows}, Float32: true,
+		Forms: s.forms(Form{Name: stored, Shape: []int{rows, columns}}),
+	})
+}
+
 // BareRMSNorm is RMSNorm for weights whose names do not end in ".weight".
 func (s Scope) BareRMSNorm(x Value, name, stored string) Value {
 	op := graph.Norm{Weight: s.bare(name, stored, x.Width(), false), Heads: 1, Width: x.Width()}
@@ -149,6 +157,10 @@ type Matrix struct {
 	Conv1D bool
 	// Heads, if not 0, gives each of so many parts of a row its own matrix.
 	Heads int
+	// Flat says that those matrices are stored as one, with the rows of all.
+	Flat bool
+	// Router is as in graph.Linear.
+	Router bool
 	// Forms are other ways to store it than the module's weight, and are tried first. Their names lie in the scope.
 	Forms []Form
 }
@@ -160,12 +172,14 @@ func (s Scope) Linear(x Value, name, module string, outputs int, m Matrix) Value
 
 // FusedLinear is several Linears of x whose rows lie in one tensor, in order.
 func (s Scope) FusedLinear(x Value, name, module string, outputs []int, m Matrix) []Value {
-	op := graph.Linear{Columns: x.Width() / max(m.Heads, 1), Heads: m.Heads}
+	op := graph.Linear{Columns: x.Width() / max(m.Heads, 1), Heads: m.Heads, Router: m.Router}
 	t := Tensor{Name: name, Shape: []int{op.Columns, 0}, Interleave: m.Interleave}
 	for _, rows := range outputs {
 		t.Shape[1] += rows
 	}
-	if m.Heads > 0 {
+	if m.Flat {
+		t.Shape[1] *= m.Heads
+	} else if m.Heads > 0 {
 		t.Shape = append(t.Shape, m.Heads)
 	}
 	if m.Conv1D {
@@ -176,6 +190,7 @@ func (s Scope) FusedLinear(x Value, name, module string, outputs []int, m Matrix
 	}
 	for _, form := range m.Forms {
 		t.Forms = append(t.Forms, s.forms(form)...)
+		t.NoAdapters = t.NoAdapters || form.Beside != ""
 	}
 	op.Weight, op.Bias = s.module(t, module, m.Bias)
 	var parts []Value

@@ -48,6 +48,11 @@ func (v Value) Scale(factor float32) Value {
 // Activate applies a nonlinearity.
 func (v Value) Activate(f graph.Activation) Value { return v.model.add(f, v.Width(), v) }
 
+// Normalize applies an RMS norm without weights to each of some heads.
+func (v Value) Normalize(heads int) Value {
+	return v.model.add(graph.Norm{Heads: heads, Width: v.Width() / heads, Epsilon: v.model.Epsilon}, v.Width(), v)
+}
+
 // Rotate applies RoPE to each of some heads. A rope of the kind RopeNone changes nothing.
 func (v Value) Rotate(op graph.RoPE, heads int) Value {
 	if op.Kind == graph.RopeNone {

@@ -13,6 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/storage/lazytensor"
 	"github.com/zenlm/zq/internal/testkit/testenv"
@@ -78,7 +79,7 @@ func sameTensors(t *testing.T, got, want *Model) {
 	}
 	near := func(a, b float32) bool { return math.Abs(float64(a-b)) < 1e-5 }
 	for _, tensor := range want.Tensors {
-		if !slices.EqualFunc(values(t, got, tensor.Name), values(t, want, tensor.Name), near) {
+		if tensor.Type != gguf.I32 && !slices.EqualFunc(values(t, got, tensor.Name), values(t, want, tensor.Name), near) {
 			t.Errorf("%s differs", tensor.Name)
 		}
 	}
@@ -93,12 +94,18 @@ func TestMergingEqualsConvertingTheMergedCheckpoint(t *testing.T) {
 		own, merged := stored{}, testmodel.Weights(o)
 		for i, name := range slices.Sorted(maps.Keys(merged)) {
 			tensor := merged[name]
+			if tensor.DType == "I64" || architecture == "deepseek_v4" && strings.HasPrefix(name, "mtp.") {
+				continue
+			}
 			if len(tensor.Shape) == 1 {
 				own[name] = wave(float64(i), tensor.Shape...)
 				merged[name] = own[name]
 				continue
 			}
 			if len(tensor.Shape) > 2 || strings.HasSuffix(name, "_bias") { // a stack of experts is not a matrix
+				continue
+			}
+			if strings.HasSuffix(name, "_fn") || strings.HasSuffix(name, ".ape") { // these belong to no linear layer
 				continue
 			}
 			left, right := wave(float64(i), tensor.Shape[0], 1), wave(float64(-i), 1, tensor.Shape[1])

@@ -29,6 +29,9 @@ func openCheckpoint(ctx context.Context, f *folder, o Options) (*Model, error) {
 		return nil, f.notCheckpoint()
 	}
 	conversion, scheme, err := readConfig(ctx, f)
+	if err == nil && o.OnlyMTP {
+		err = conversion.KeepOnlyDraft()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,19 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/zenlm/zq/internal/model/arch"
 )
+
+// takeAsDraft names the view of an MTP head so that its file does not take the place of its model's.
+func (m *Model) takeAsDraft() error {
+	if !arch.IsDraftFile(m.Infos()) {
+		return fmt.Errorf("%s is more or less than an MTP head: --only-mtp takes a checkpoint that has one, "+
+			"and does not go with --no-mtp", m.Name)
+	}
+	m.Name = "mtp-" + strings.TrimPrefix(m.Name, "mtp-")
+	return nil
+}
 
 // dropDraft takes the MTP head out of a model that has one: its blocks, and their entries in the lists by layer.
 func (m *Model) dropDraft() {

@@ -48,3 +48,13 @@ func peekCheckpoint(ctx context.Context, dir string) (arch.Pooling, error) {
 	}
 	return conversion.Spec.Pooling, nil
 }
+
+// IsDraftFile reports whether a path is a GGUF with only an MTP head. Whoever opens it next reports any failure.
+func IsDraftFile(path string) bool {
+	file, err := gguf.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	return arch.IsDraftFile(file.Tensors())
+}

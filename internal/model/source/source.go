@@ -74,6 +74,11 @@ func Open(ctx context.Context, ref string, o Options) (*Model, error) {
 	if o.NoMTP {
 		m.dropDraft()
 	}
+	if o.OnlyMTP {
+		if err := m.takeAsDraft(); err != nil {
+			return nil, errors.Join(err, m.Close())
+		}
+	}
 	return m, nil
 }
 

@@ -60,7 +60,7 @@ type Run struct {
 	journal, shared    *journal
 	sensitivities      sensitivities // nil until needed
 	width, length      int           // of a token's state, and of a chunk
-	// carried is how many floats a token has beside its state: see engine.Native.HiddenWidth.
+	// carried is how many more floats of a token cross from block to block: see engine.Native.HiddenWidth.
 	carried int
 	// fitted is how many of the Chunks the matrices are fitted to. The rest are held out, to check them on.
 	fitted int
@@ -76,7 +76,7 @@ func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error)
 	original.Precision = weights.RoundedFloats
 	r.reference, r.quantized = original.Native(), original.Source.Overlay()
 	if r.reference != nil {
-		r.carried = original.Spec.Graph.Carried
+		r.carried = r.reference.HiddenWidth() - r.width
 		var err error
 		r.student, err = r.reference.Student(r.quantized)
 		if err != nil {

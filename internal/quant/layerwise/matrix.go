@@ -11,6 +11,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/linalg"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/compute/simd"
+	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/modelfile/write"
 	"github.com/zenlm/zq/internal/quant/gptq"
@@ -46,7 +47,7 @@ func (q *quantizer) roundGroup(
 		t := q.original.Source.Tensor(name)
 		m := &matrix{
 			quantizer: q, statistics: s, name: name, typ: q.types[name], tensor: t, base: q.Bases[name],
-			offset: group * t.Shape[1], height: t.Shape[1], factors: factors,
+			offset: group * q.heightOf(t), height: q.heightOf(t), factors: factors,
 		}
 		err := m.choose(ctx, known, group)
 		for first := 0; err == nil && first < m.height; first += batchRows {
@@ -59,6 +60,21 @@ func (q *quantizer) roundGroup(
 		}
 	}
 	return nil
+}
+
+// heightOf returns the number of rows in one of a tensor's matrices. DeepSeek V4 stores those of its heads as one.
+func (r *Run) heightOf(t *source.Tensor) int {
+	if r.reference == nil {
+		return t.Shape[1]
+	}
+	for _, block := range r.original.Spec.Graph.Layers {
+		for _, n := range block.Nodes {
+			if op, ok := n.Op.(graph.Linear); ok && op.Heads > 0 && op.Weight == t.Name {
+				return op.Rows
+			}
+		}
+	}
+	return t.Shape[1]
 }
 
 // factor returns the covariance's factor under a level of damping.

@@ -54,7 +54,7 @@ func (m *measurer) groupedSite(ctx context.Context, b *engine.Block, site *graph
 	for _, g := range groups {
 		m.finishGroup(g.group, prior, firstWeight)
 		g.probes, err = m.probes(ctx, g.statistics, func(p *probe) ([]int, error) {
-			return evenRows(p, g.index, m.original.Source.Tensor(p.name).Shape[1]), nil
+			return evenRows(p, g.index, m.heightOf(m.original.Source.Tensor(p.name))), nil
 		})
 		if err != nil {
 			return err

@@ -33,6 +33,8 @@ var (
 	}
 	inklingParts       = []string{"_conv.weight", "_clip.weight", "_res_query.weight", "attn_rel_bias.weight", ".loop_"}
 	keptByArchitecture = map[string][]string{
+		// llama-quantize rounds these, but they choose what a token attends to, and how its streams mix.
+		"deepseek4": {"hc_", "indexer", "_ape.weight"},
 		"glm5-next": {
 			"hc_", "indexer.attn_q_b", "indexer.attn_k", "indexer.proj",
 			"indexer_compressor_gate", "indexer_compressor_ape",

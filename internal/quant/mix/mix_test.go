@@ -177,7 +177,7 @@ func TestOddRowsFallBack(t *testing.T) {
 			m, _ := Parse(name)
 			for _, pure := range []bool{false, true} {
 				got := plan(t, name, meta, tensors, Options{Pure: pure})["blk.0.attn_q.weight"]
-				if got != (Choice{want, m.Base, true}) {
+				if got != (Choice{want, m.Base, true, false}) {
 					t.Errorf("%s, rows of %d, pure %v: %v, want %s", name, columns, pure, got, want)
 				}
 			}
@@ -190,9 +190,9 @@ func TestOverridesWin(t *testing.T) {
 	for _, name := range []string{"Q4_K_M", "F16"} {
 		for _, pure := range []bool{false, true} {
 			want := plan(t, name, meta, tensors, Options{Pure: pure})
-			want["blk.1.ffn_down.weight"] = Choice{gguf.Q2_K, gguf.Q2_K, true}
-			want["blk.2.ffn_down.weight"] = Choice{gguf.BF16, gguf.BF16, true}
-			want["blk.0.attn_v.weight"] = Choice{gguf.Q5_1, gguf.Q5_K, true}
+			want["blk.1.ffn_down.weight"] = Choice{gguf.Q2_K, gguf.Q2_K, true, false}
+			want["blk.2.ffn_down.weight"] = Choice{gguf.BF16, gguf.BF16, true, false}
+			want["blk.0.attn_v.weight"] = Choice{gguf.Q5_1, gguf.Q5_K, true, false}
 			got := plan(t, name, meta, tensors, Options{Pure: pure},
 				`\.1\.ffn_down=q2_k`, `\.[12]\.ffn_down=bf16`, `^blk\.0\.attn_(v|norm)=Q5_K`)
 			for tensor := range want {
@@ -234,7 +234,7 @@ func TestSmallAndIntegerTensorsAreCopied(t *testing.T) {
 	}
 	choices := plan(t, "Q4_K_M", nil, tensors, Options{})
 	for _, tensor := range tensors {
-		if got := choices[tensor.Name]; got != (Choice{tensor.Type, tensor.Type, false}) {
+		if got := choices[tensor.Name]; got != (Choice{tensor.Type, tensor.Type, false, false}) {
 			t.Errorf("%s: %v", tensor.Name, got)
 		}
 	}

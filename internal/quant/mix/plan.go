@@ -21,6 +21,8 @@ type Choice struct {
 	// Quantized is false for a tensor that is copied as it is, and true for one whose
 	// type was chosen, even if that is a float type or the one it already has.
 	Quantized bool
+	// Fixed says that a runtime demands the type. It holds whatever is measured, and even for a source in MXFP4.
+	Fixed bool
 }
 
 // Options adjusts a mix.
@@ -56,17 +58,21 @@ func (m Mix) Plan(meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options) ([]
 	choices := make([]Choice, len(tensors))
 	for i, p := range model.places(tensors) {
 		t := tensors[i]
-		if !quantizable(model.architecture, t) {
+		fixed := m.servesDS4(model.architecture) && !o.Pure
+		half := fixed && isHalfInDS4(t)
+		if !half && !quantizable(model.architecture, t) {
 			choices[i] = Choice{Type: t.Type, Wanted: t.Type}
 			continue
 		}
 		wanted := m.Base
 		if n := slices.IndexFunc(o.Overrides, func(o Override) bool { return o.Pattern.MatchString(t.Name) }); n >= 0 {
 			wanted = o.Overrides[n].Type
+		} else if half {
+			wanted = gguf.F16
 		} else if !o.Pure && m.Base.BlockSize() > 1 {
 			wanted = m.choose(p, t.Name)
 		}
-		choices[i] = Choice{Type: Fit(wanted, t.Columns()), Wanted: wanted, Quantized: true}
+		choices[i] = Choice{Type: Fit(wanted, t.Columns()), Wanted: wanted, Quantized: true, Fixed: fixed}
 	}
 	return choices, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/engine/steering"
+	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/quant/onload"
 	"github.com/zenlm/zq/internal/server/scheduler"
 	"github.com/zenlm/zq/internal/text/chat"
@@ -132,6 +133,11 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 			return fmt.Errorf("--draft %s: %w", OwnDraft, err)
 		}
 		plan.MTP = true
+	} else if o.Draft != "" && h.isFirst(m.entry) && source.IsDraftFile(o.Draft) {
+		if err := m.engine.UseDraftFile(h.life, o.Draft, o.Settings); err != nil {
+			return fmt.Errorf("--draft: %w", err)
+		}
+		plan.MTP = true
 	} else if o.Draft != "" && h.isFirst(m.entry) {
 		draft, err := h.openDraft(m)
 		if err != nil {
@@ -139,6 +145,12 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		}
 		weights += h.weightBytes(draft.Source)
 		plan.NewDrafter = func(ctx context.Context) (scheduler.Drafter, error) { return draft.NewSession(ctx) }
+	}
+	if file := m.engine.DraftFile(); file != nil {
+		weights += h.weightBytes(file)
+		if err := m.watch(file); err != nil {
+			return err
+		}
 	}
 	// Recurrent states have a budget of their own, so the pool sees them as weights.
 	stateBytes := int64(m.engine.StateBytes())

@@ -1,11 +1,13 @@
 package checkpoint
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/mmap"
@@ -67,8 +69,11 @@ func (t *Tensor) Whole() bool {
 	return int64(count)*int64(columns)*int64(valueBytes[t.DType]) <= t.Section.Size()
 }
 
-// Matrix returns the values of a tensor in a float type.
+// Matrix returns the values of a tensor in a float type, or of a table of each token's experts in I32.
 func (t *Tensor) Matrix() (lazytensor.Matrix, error) {
+	if strings.HasSuffix(t.Name, ".tid2eid") {
+		return t.integers()
+	}
 	kind, err := t.Type()
 	count, columns := t.Size()
 	if err == nil && !t.Whole() {
@@ -79,6 +84,25 @@ func (t *Tensor) Matrix() (lazytensor.Matrix, error) {
 		return lazytensor.Stored(kind, count, columns, t.Data), nil
 	}
 	return lazytensor.New(kind, count, columns, t.Rows, nil), err
+}
+
+func (t *Tensor) integers() (lazytensor.Matrix, error) {
+	if t.DType != "I64" && t.DType != "I32" || !t.Whole() {
+		return lazytensor.Matrix{}, fmt.Errorf("%s: tensor %q is stored as %.20q, but must list experts in I64 or I32",
+			t.Path, t.Name, t.DType)
+	}
+	rows, columns := t.Size()
+	return lazytensor.New(gguf.I32, rows, columns, func(first, count int, scratch *[]byte) ([]byte, error) {
+		data, err := t.Rows(first, count, scratch)
+		if err != nil || t.DType == "I32" {
+			return data, err
+		}
+		for i := range count * columns { // one that is too large stays so
+			value := min(binary.LittleEndian.Uint64(data[8*i:]), math.MaxInt32)
+			binary.LittleEndian.PutUint32(data[4*i:], uint32(value))
+		}
+		return data[:4*count*columns], nil
+	}, nil), nil
 }
 
 // ErrRemote is wrapped by the error for reading more of a remote tensor than is cheap.

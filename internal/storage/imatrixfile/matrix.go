@@ -137,9 +137,23 @@ func (e *Entry) For(t gguf.TensorInfo) (*Entry, error) {
 		return e, nil
 	case len(e.Counts) == 1 && experts > 1 && e.Columns == t.Columns()*experts:
 		return e.split(experts), nil
+	case experts == 1 && e.Columns == t.Columns() && strings.HasSuffix(t.Name, ".attn_output_a.weight"):
+		return e.pooled(), nil
 	}
 	return nil, fmt.Errorf("the importance matrix gives %q %s, but the model has %s: use one made for this model",
 		e.Name, describe(e.Columns, len(e.Counts)), describe(t.Columns(), experts))
+}
+
+// pooled sums an entry's groups. DeepSeek V4 stores the matrices of its groups of heads as one.
+func (e *Entry) pooled() *Entry {
+	out := &Entry{e.Name, e.Columns, make([]float32, e.Columns), []float32{0}}
+	for group, count := range e.Counts {
+		out.Counts[0] += count
+		for column, sum := range e.sums(group) {
+			out.Sums[column] += sum
+		}
+	}
+	return out
 }
 
 // split divides an entry whose experts lie end to end under one count.

@@ -7,8 +7,8 @@ import (
 )
 
 // Hybrids are the models with recurrent layers. The second of their three layers has attention.
-// That of Qwen3.5 also has an MTP head.
-var Hybrids = []string{"qwen3_5_text", "qwen3_next", "lfm2", "granitemoehybrid", "nemotron_h"}
+// That of Qwen3.5 also has an MTP head. DeepSeek V4 is among them, since its windows are a recurrent state.
+var Hybrids = []string{"qwen3_5_text", "qwen3_next", "lfm2", "granitemoehybrid", "nemotron_h", "deepseek_v4"}
 
 // The sizes of the recurrent layers.
 const stateHeads, stateKeyHeads, stateWidth, taps = 4, 2, 32, 4
@@ -22,6 +22,7 @@ var deltaNetConfig = map[string]any{
 
 var hybridConfigs = map[string]map[string]any{
 	"qwen3_5_text": deltaNetConfig,
+	"deepseek_v4":  deepSeek4Config,
 	"qwen3_next": with(deltaNetConfig, map[string]any{
 		"num_experts": Experts, "num_experts_per_tok": 3, "moe_intermediate_size": 32,
 		"shared_expert_intermediate_size": 32,

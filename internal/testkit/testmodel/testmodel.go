@@ -76,7 +76,7 @@ var classes = map[string]string{
 	"qwen3_5_text": "Qwen3_5ForCausalLM", "qwen3_next": "Qwen3NextForCausalLM", "lfm2": "Lfm2ForCausalLM",
 	"granitemoehybrid": "GraniteMoeHybridForCausalLM", "nemotron_h": "NemotronHForCausalLM",
 	"gemma4_text": "Gemma4ForCausalLM", "gpt_oss": "GptOssForCausalLM", "glm4_moe": "Glm4MoeForCausalLM",
-	"ministral3": "Ministral3ForCausalLM",
+	"ministral3": "Ministral3ForCausalLM", "deepseek_v4": "DeepseekV4ForCausalLM",
 }
 
 // Write saves a checkpoint in a temporary folder named tiny-ARCHITECTURE: a

@@ -16,7 +16,7 @@ import (
 
 // Tensor is a stored tensor. Shape is in PyTorch's order.
 type Tensor struct {
-	// DType is F32, F16 or BF16. Under any other name a value takes one byte.
+	// DType is F32, F16, BF16 or I64. Under any other name a value takes one byte.
 	DType  string
 	Shape  []int
 	Values []float32
@@ -28,6 +28,8 @@ func Weights(o Options) map[string]*Tensor {
 	o = o.withDefaults()
 	g := &generator{random: rand.New(rand.NewPCG(o.Seed, 1)), dtype: o.DType, tensors: map[string]*Tensor{}}
 	switch {
+	case o.Architecture == "deepseek_v4":
+		g.deepSeek4(o)
 	case slices.Contains(Hybrids, o.Architecture):
 		g.hybrid(o)
 	case o.Architecture == "gpt2":
@@ -38,7 +40,7 @@ func Weights(o Options) map[string]*Tensor {
 		g.decoder(o)
 		g.vary(o)
 	}
-	if !o.Tied && o.Architecture != "bert" {
+	if !o.Tied && o.Architecture != "bert" && g.tensors["head.weight"] == nil {
 		g.linear("lm_head", o.Vocabulary, o.Width, false)
 	}
 	if o.Edit != nil {
@@ -143,6 +145,8 @@ func (t *Tensor) appendTo(data []byte) []byte {
 		switch bits := math.Float32bits(value); t.DType {
 		case "F32":
 			data = binary.LittleEndian.AppendUint32(data, bits)
+		case "I64":
+			data = binary.LittleEndian.AppendUint64(data, uint64(int64(value)))
 		case "BF16":
 			data = binary.LittleEndian.AppendUint16(data, uint16(bits>>16))
 		case "F16":

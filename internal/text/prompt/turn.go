@@ -22,7 +22,11 @@ func Import(dir string, meta *gguf.Metadata, o tokenizer.ImportOptions) error {
 		marker, found, _ := l.TurnEnd() // a template that fails can be replaced later
 		return marker, found
 	}
-	return tokenizer.Import(dir, meta, o)
+	if err := tokenizer.Import(dir, meta, o); err != nil {
+		return err
+	}
+	addBuiltInTemplate(meta)
+	return nil
 }
 
 // The messages of the conversation that shows how a template ends a turn.

@@ -84,15 +84,18 @@ func (t tiles) opener(
 
 // readScaled reads a byte for each weight, an integer or a float.
 func readScaled(m module) (*packed, error) {
-	weight, zeros := m.take(""), m.take("_zero_point")
-	if !is(weight, 0, "I8", "F8_E4M3", "F8_E5M2") {
-		return nil, errShapes
-	}
-	p := &packed{shape: weight.Shape, bits: 8, levels: byteFloats[weight.DType], symmetric: true}
 	scales := m.take("_scale_inv")
 	if scales == nil { // with both, the second is left over, and is refused
 		scales = m.take("_scale")
 	}
+	return m.scaledBytes(m.take(""), scales, m.take("_zero_point"))
+}
+
+func (m module) scaledBytes(weight, scales, zeros *checkpoint.Tensor) (*packed, error) {
+	if !is(weight, 0, "I8", "F8_E4M3", "F8_E5M2") {
+		return nil, errShapes
+	}
+	p := &packed{shape: weight.Shape, bits: 8, levels: byteFloats[weight.DType], symmetric: true}
 	t, ok := m.tile(p, scales)
 	if !ok || zeros != nil && (!is(zeros, 0, weight.DType) || !slices.Equal(zeros.Shape, t.scales.Shape)) {
 		return nil, errShapes

@@ -3,6 +3,8 @@ package quantized
 import (
 	"cmp"
 	"slices"
+
+	"github.com/zenlm/zq/internal/storage/checkpoint"
 )
 
 // readMXFP4 reads gpt-oss's experts. NAME_blocks is [..., rows, groups, 16] with two codes in a byte,
@@ -11,12 +13,19 @@ import (
 // The weight is called NAME.weight, and has a row for each output. A checkpoint in floats has NAME, with
 // a row for each input. The names must differ, since a square matrix would not show which way it lies.
 func readMXFP4(m module) (*packed, error) {
-	const groupSize = 32
 	codes, scales := m.take("_blocks"), m.take("_scales")
 	if !is(scales, 0, "U8", "F8_E8M0") || len(scales.Shape) < 2 || !is(codes, 0, "U8") ||
-		!slices.Equal(codes.Shape, append(slices.Clone(scales.Shape), groupSize/2)) {
+		!slices.Equal(codes.Shape, append(slices.Clone(scales.Shape), microscaledGroup/2)) {
 		return nil, errShapes
 	}
+	return microscaled(codes, scales), nil
+}
+
+const microscaledGroup = 32
+
+// microscaled returns the weight of some E2M1 codes, two in a byte, and their E8M0 scales.
+func microscaled(codes, scales *checkpoint.Tensor) *packed {
+	const groupSize = microscaledGroup
 	_, groups := scales.Size()
 	p := &packed{
 		shape: append(slices.Clone(scales.Shape[:len(scales.Shape)-1]), groups*groupSize),
@@ -32,5 +41,5 @@ func readMXFP4(m module) (*packed, error) {
 			}
 		}, cmp.Or(dataErr, err)
 	}
-	return p, nil
+	return p
 }

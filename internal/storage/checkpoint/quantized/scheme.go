@@ -183,6 +183,8 @@ func methodOfTensor(name string, tensors map[string]*checkpoint.Tensor) string {
 		return mlx
 	case is(t, 0, "F8_E4M3", "F8_E5M2") && (tensors[name+"_scale"] != nil || tensors[name+"_scale_inv"] != nil):
 		return fp8
+	case is(t, 0, "F8_E4M3", "I8") && hasSuffix(name, ".weight") && tensors[module+deepSeekScale] != nil:
+		return fp8
 	case t.DType == "I8" && tensors[name+"_scale"] != nil:
 		return compressed
 	}

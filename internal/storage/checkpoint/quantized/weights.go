@@ -55,7 +55,10 @@ var readers = map[string][]reader{
 	},
 	compressed: {{".weight_packed", ".weight", inGroups(readPacked)}, {"_scale", "", inGroups(readScaled)}},
 	mxfp4:      {{"_blocks", ".weight", inGroups(readMXFP4)}},
-	fp8:        {{"_scale_inv", "", inGroups(readScaled)}, {"_scale", "", inGroups(readScaled)}},
+	fp8: {
+		{"_scale_inv", "", inGroups(readScaled)}, {"_scale", "", inGroups(readScaled)},
+		{deepSeekScale, ".weight", inGroups(readDeepSeek)},
+	},
 }
 
 // inGroups adapts the reader of a layout whose rows fall into groups.
@@ -122,7 +125,7 @@ func (s Scheme) takeQuantized(left map[string]*checkpoint.Tensor) (map[string]We
 		for _, name := range slices.Sorted(maps.Keys(left)) {
 			prefix, found := strings.CutSuffix(name, r.suffix)
 			marker := left[name]
-			if !found || marker == nil {
+			if !found || marker == nil || isStreamScale(name) {
 				continue
 			}
 			m := module{s, prefix, left, map[string]*checkpoint.Tensor{}}
