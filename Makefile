@@ -117,7 +117,7 @@ platforms:
 
 # The compiler fuses multiply and add on arm64 and at GOAMD64=v3, so these runs
 # show that the encoders' bytes do not depend on it. Without nocuda, qemu would need arm64's glibc.
-cross: SCOPE = $(addprefix ./internal/,base/atomicfile base/filestamp base/mmap base/parallel compute/matmul compute/simd)
+cross: SCOPE = $(addprefix ./internal/,base/atomicfile base/filestamp base/memory base/mmap base/parallel compute/matmul compute/simd)
 cross: TARGETS = darwin/arm64 windows/amd64
 cross: platforms
 	@command -v $(QEMU) > /dev/null || { echo "$(QEMU) is not on PATH: install qemu-user, or set QEMU" >&2; exit 1; }

@@ -69,9 +69,11 @@ func TestMappedMatricesGiveThePackedOnesBits(t *testing.T) {
 				stored.Paged = tokens == 1
 				packed, mapped := pack(t, pool, typ, data, columns), Map(typ, columns, stored)
 				want, got := multiply(t, m, packed, x), make([]float32, tokens*rows)
-				m.Multiply(x, Product{Matrix: packed, Out: make([]float32, len(got))}, Product{Matrix: mapped, Out: got})
+				beside := Product{Matrix: packed, Out: make([]float32, len(got))} // it may need other tiles
+				m.Multiply(x, beside, Product{Matrix: mapped, Out: got})
 				testenv.Must(t, Repack(pool, []*Matrix{Map(typ, columns, stored), mapped}))
-				if mapped.Mapped() != nil || !slices.Equal(got, want) || !slices.Equal(multiply(t, m, mapped, x), want) {
+				repacked := multiply(t, m, mapped, x)
+				if mapped.Mapped() != nil || !slices.Equal(got, want) || !slices.Equal(repacked, want) {
 					t.Fatalf("%s, %d × %d, %d tokens: the results differ", typ, rows, columns, tokens)
 				}
 			}
@@ -114,7 +116,7 @@ func BenchmarkMapped(b *testing.B) {
 			stored, _ := mapFile(b, slices.Repeat(quantblock.Random(random, typ, distinct, columns), rows/distinct))
 			m, matrices := NewMultiplier(pool), []*Matrix{Map(typ, columns, stored), Map(typ, columns, stored)}
 			testenv.Must(b, Repack(pool, matrices[1:]))
-			for _, tokens := range []int{1, 2, 4, 16} {
+			for _, tokens := range []int{1, 2, 4, 128} {
 				x, out := simdtest.Bell(random, tokens*columns), make([]float32, tokens*rows)
 				for i, way := range []string{"mapped", "packed"} {
 					b.Run(fmt.Sprintf("%d/%s", tokens, way), func(b *testing.B) {
