@@ -267,7 +267,7 @@ def test_the_real_config_plans_the_file_that_ds4_takes(zq, tmp_path):
 @pytest.mark.slow
 def test_best_beats_rounding_to_nearest_and_llama_cpp_runs_it(zq, shipped, tmp_path):
     text, divergences = ["--calibration", PROSE, "--chunks", 6], {}
-    zq("imatrix", shipped, *text, "-o", tmp_path / "imatrix.gguf")
+    zq("imatrix", shipped, "-f", PROSE, "--chunks", 6, "-o", tmp_path / "imatrix.gguf")
     for method, flags in (("rtn", ["--imatrix", tmp_path / "imatrix.gguf"]), ("best", text)):
         output = tmp_path / f"{method}.gguf"
         zq("quantize", shipped, "--type", "MOE_IQ2", "--method", method, "--no-eval", "-o", output, *flags)
