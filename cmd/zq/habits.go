@@ -126,7 +126,7 @@ var counterparts = []habit{
 	{spellings: "-o --output -oe --output-err", in: "bench", advice: "use --format"},
 	{spellings: "-npp -ntg -npl -pg", advice: "use -p, -n, -d and --streams with bench"},
 	{spellings: "--merge", in: "split", advice: `use "zq merge"`},
-	{spellings: "--leave-output-tensor", advice: "give the head its present type with --tensor-type"},
+	{spellings: "--leave-output-tensor", advice: "give the head's present type with --output-tensor-type"},
 	{spellings: "--max-buffer-size", advice: "use --memory with quantize"},
 	{spellings: "--model-name", advice: "use --set general.name=NAME"},
 	{spellings: "--split-max-tensors", advice: `use --split-max-size, or afterwards "zq split"`},
