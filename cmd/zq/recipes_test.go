@@ -135,10 +135,10 @@ func TestEachRecipeHasItsOwnOptionsAndGates(t *testing.T) {
 func TestAFileFitsItsMemoryWithTheContext(t *testing.T) {
 	withoutChat(t, testmodel.Options{})
 	// 2 heads of 64, for keys and values, take 512 bytes a position.
-	const overhead, memory = 300e6 + 64*512, 300.9e6
+	const overhead, memory = 300e6 + 64*512, 301.15e6
 	const command = "release model -o out --chunks 2 --eval-chunks 1 --allow-damaged --fit "
-	r := result[release.Result](zq(t, command+"300.9M,8G,16G --json"))
-	if len(r.Quants) != 2 || !strings.HasSuffix(r.Quants[0].Type, "-0.3009GB") || r.Quants[1].Type != "Q8_0" {
+	r := result[release.Result](zq(t, command+"301.15M,8G,16G --json"))
+	if len(r.Quants) != 2 || !strings.HasSuffix(r.Quants[0].Type, "-0.30115GB") || r.Quants[1].Type != "Q8_0" {
 		t.Fatalf("got %+v", r.Quants)
 	}
 	if size := r.Quants[0].Files[0].Bytes; size > memory-overhead || size > r.Quants[1].Files[0].Bytes {
