@@ -44,7 +44,7 @@ func (r *run) estimate(given *imatrixfile.Matrix) job.Estimate {
 	}
 	if runs && !o.NoEval {
 		checked := forecast.Text{Chunks: checkChunks, Length: engine.DefaultChunk(r.engine.Spec)}
-		e.Add(m.Evaluating(checked, []forecast.Types{types}, true))
+		e.Add(m.Evaluating(checked, []forecast.Types{types}, true, false))
 	}
 	o.Progress = nil // the job itself says where it runs
 	if device, _, _ := engine.Kernels(o.Settings); runs && device != "cpu" {

@@ -87,6 +87,10 @@ func (r *run) estimate() (job.Estimate, error) {
 		}
 	}
 	base, err := r.estimateEvaluation(&e)
+	if len(e.Steps) > 0 { // the source is known again by its checksum, and each file gets one
+		seconds := r.model.Hashing(r.model.Bytes(nil) + e.OutputBytes)
+		e.Steps[0].Seconds, e.Seconds = e.Steps[0].Seconds+seconds, e.Seconds+seconds
+	}
 	e.ScratchBytes = kept + max(peak-e.OutputBytes, base)
 	return e, err
 }
@@ -141,19 +145,14 @@ func (r *run) estimateEvaluation(e *job.Estimate) (int64, error) {
 	if _, missing := os.Stat(r.basePath(key)); r.savesBase() && missing != nil {
 		base = r.model.SavedBaseBytes(texts)
 		for _, text := range texts {
-			step := r.model.Evaluating(text, nil, true)
+			step := r.model.Evaluating(text, nil, true, false)
 			step.Of = originalName
 			e.Add(step)
 		}
 	}
 	for _, files := range groups {
 		for i, text := range texts {
-			step := r.model.Evaluating(text, files, !r.savesBase())
-			for j := 0; i == len(texts)-1 && j < len(files); j++ {
-				check := r.model.Answering(files[j])
-				step.Seconds, step.MemoryBytes = step.Seconds+check.Seconds, max(step.MemoryBytes, check.MemoryBytes)
-			}
-			e.Add(step)
+			e.Add(r.model.Evaluating(text, files, !r.savesBase(), i == len(texts)-1))
 		}
 	}
 	if o := r.Evaluation; o.Tasks != nil || o.ToolCalls != "" || o.Rivals != nil || o.CrossCheck {

@@ -38,7 +38,7 @@ func TestEveryArchitectureHasAForecast(t *testing.T) {
 		total := func(chunks int) (e job.Estimate) {
 			text := Text{chunks, 64}
 			steps, _ := m.Rounding(Feedback{Gradients: true, Given: text, Written: 1, Distilled: 1, Memory: 2e9})
-			e.Add(append(steps, m.Calibrating(text), m.Evaluating(text, []Types{nil}, true), m.Answering(nil))...)
+			e.Add(append(steps, m.Calibrating(text), m.Evaluating(text, []Types{nil}, true, true))...)
 			return e
 		}
 		short, long := total(4), total(400)

@@ -59,8 +59,8 @@ func (m *Model) Writing(stage string, types Types, rounds, weighted bool) job.St
 func scored(text Text) float64 { return text.tokens() / 2 }
 
 // Evaluating is the step that scores some files on a text. withBase runs the original beside them, and
-// without it only the original's head runs, on saved states.
-func (m *Model) Evaluating(text Text, files []Types, withBase bool) job.Step {
+// without it only the original's head runs, on saved states. checks adds those of a release, which hold each file whole.
+func (m *Model) Evaluating(text Text, files []Types, withBase, checks bool) job.Step {
 	const sliceTokens = 96
 	var seconds, heap, block float64
 	if len(files) > 0 {
@@ -82,7 +82,12 @@ func (m *Model) Evaluating(text Text, files []Types, withBase bool) job.Step {
 		seconds += scored(text) * m.logits(e)
 		heap, mapped = heap+e.bytes(m.head), mapped+e.bytes(m.head)
 	}
-	return m.step("evaluating", seconds, heap+block, mapped+block)
+	heap, mapped = heap+block, mapped+block
+	for i := 0; checks && i < len(files); i++ {
+		e := engineOf{types: files[i]}
+		seconds, mapped = seconds+m.checking(e), max(mapped, m.allBytes(e))
+	}
+	return m.step("evaluating", seconds, heap, mapped)
 }
 
 // SavedBaseBytes returns the size of the file that keeps the original's pass over some texts.
@@ -94,12 +99,14 @@ func (m *Model) SavedBaseBytes(texts []Text) int64 {
 	return int64(bytes)
 }
 
-// Answering returns what it takes to load a file whole, and see that it ends a short answer.
-func (m *Model) Answering(types Types) job.Step {
+// checking returns the seconds in which a file's weights are read through, and it ends a short answer.
+func (m *Model) checking(e engineOf) float64 {
 	const promptTokens, answerTokens = 64, 24
-	e := engineOf{types: types}
-	seconds := m.loading(e) + promptTokens*m.forward(e, promptTokens) + answerTokens*m.decode(e, 1, promptTokens)
-	return m.step("", seconds, m.allBytes(e), m.allBytes(e))
+	seconds := promptTokens*m.forward(e, promptTokens) + answerTokens*m.decode(e, 1, promptTokens)
+	for _, t := range m.source.Tensors {
+		seconds += 2 * float64(t.Elements()) * m.stream()
+	}
+	return seconds
 }
 
 // decode returns the seconds for one more token in each of some sequences of a length, which reads the weights once.

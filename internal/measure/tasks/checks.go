@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/arch"
@@ -67,6 +68,7 @@ func nonFinite(m *engine.Model) string {
 			}
 		}
 	})
+	mmap.Release() // or all the files of an evaluation would end up resident
 	return cmp.Or(problems...)
 }
 

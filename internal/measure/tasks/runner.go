@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/decode"
@@ -48,6 +49,7 @@ func NewRunner(ctx context.Context, m *engine.Model, progress job.Progress) (r *
 func (r *Runner) Close() {
 	r.session.Clear()
 	r.model.Unload()
+	mmap.Release()
 }
 
 // Pick returns the model's choice for each item.
