@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
-
+	"github.com/zenlm/zq/internal/base/memory"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/source"
@@ -76,7 +75,7 @@ func (r *run) planText(given *imatrixfile.Matrix) (err error) {
 	if written+distilled == 0 {
 		return nil
 	}
-	if needed, has := selftext.Bytes(r.source), machineMemory(); needed > has/4*3 {
+	if needed, has := selftext.Bytes(r.source), memory.Limit(); needed > has/4*3 {
 		problem := fmt.Sprintf("writing calibration text takes %.1f GB, and this machine has %.1f",
 			float64(needed)/1e9, float64(has)/1e9)
 		if r.effortGiven {
@@ -96,14 +95,6 @@ func (r *run) readsBuiltInText(given *imatrixfile.Matrix) bool {
 		return len(given.Datasets) == 1 && given.Datasets[0] == corpus.Calibration().Name()
 	}
 	return r.options.Calibration == ""
-}
-
-func machineMemory() int64 {
-	limit, err := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)()
-	if err != nil {
-		return math.MaxInt64
-	}
-	return int64(min(limit, math.MaxInt64))
 }
 
 // addEffort gives a task the text that the model writes, and its distillation.

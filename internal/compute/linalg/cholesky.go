@@ -27,12 +27,18 @@ func Factor(pool *parallel.Pool, q *gpu.Queue, m *Matrix) (*Cholesky, bool) {
 		return c, c.factorOnGPU(pool, q)
 	}
 	for row := 0; row < m.Rows; row += Tile {
-		above := m.Panel(row, 0, row)
-		simd.AddProduct(m.Square(row, row), above, above, -1)
-		if !c.factorDiagonal(row) {
+		// The diagonal square is factored beside the other squares' products, so no thread waits for it.
+		var holds bool
+		pool.Ranges(m.Columns-row, Tile, func(_, offset, _ int) {
+			c.eliminate(m, row, row+offset)
+			if offset == 0 {
+				holds = c.factorDiagonal(row)
+			}
+		})
+		if !holds {
 			return nil, false
 		}
-		pool.Ranges(m.Columns-row-Tile, Tile, func(_, offset, _ int) { c.solveSquare(m, row, row+Tile+offset) })
+		pool.Ranges(m.Columns-row-Tile, Tile, func(_, offset, _ int) { c.divide(m, row, row+Tile+offset) })
 	}
 	m.Mirror(pool)
 	return c, true
@@ -94,10 +100,13 @@ func (c *Cholesky) InverseBlock(first, size int) []float64 {
 	return inverse
 }
 
-// solveSquare takes one step of forward substitution with Uᵀ, in one panel of b.
-func (c *Cholesky) solveSquare(b *Matrix, row, column int) {
+// eliminate and then divide take one step of forward substitution with Uᵀ, in one panel of b.
+func (c *Cholesky) eliminate(b *Matrix, row, column int) {
+	simd.AddProduct(b.Square(row, column), c.Upper.Panel(row, 0, row), b.Panel(column, 0, row), -1)
+}
+
+func (c *Cholesky) divide(b *Matrix, row, column int) {
 	square := b.Square(row, column)
-	simd.AddProduct(square, c.Upper.Panel(row, 0, row), b.Panel(column, 0, row), -1)
 	rest := [Tile * Tile]float32(square)
 	clear(square)
 	simd.AddProduct(square, c.inverses.Square(row, 0), rest[:], 1)
@@ -107,7 +116,8 @@ func (c *Cholesky) solveSquare(b *Matrix, row, column int) {
 func (c *Cholesky) SolveTransposed(b *Matrix) {
 	for row := 0; row < b.Rows; row += Tile {
 		for column := 0; column < b.Columns; column += Tile {
-			c.solveSquare(b, row, column)
+			c.eliminate(b, row, column)
+			c.divide(b, row, column)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package linalg
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/zenlm/zq/internal/base/parallel"
@@ -69,6 +70,34 @@ func TestGramAndItsFactor(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestThreadsChangeNoBit(t *testing.T) {
+	const rows, columns = 400, 300
+	random := rand.New(rand.NewPCG(4, 4))
+	x, scales := simdtest.Bell(random, rows*columns), simdtest.Bell(random, rows)
+	factor := func(threads int) []float32 {
+		pool := parallel.NewPool(threads)
+		defer pool.Close()
+		var samples Samples
+		samples.Set(pool, x, columns, scales)
+		sums := New(columns, columns)
+		sums.AddGram(pool, &samples)
+		sums.AddProduct(pool, &samples, &samples)
+		for i := range sums.Rows {
+			*sums.At(i, i)++
+		}
+		if _, ok := Factor(pool, nil, sums); !ok {
+			t.Fatal("a positive definite matrix is refused")
+		}
+		return sums.data
+	}
+	want := factor(1)
+	for _, threads := range []int{2, 3, 16} {
+		if !slices.Equal(factor(threads), want) {
+			t.Errorf("%d threads give another factor than one", threads)
+		}
+	}
 }
 
 func TestProductIsAsFineForSmallColumnsAsForLarge(t *testing.T) {

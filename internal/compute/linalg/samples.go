@@ -67,11 +67,12 @@ func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []fl
 }
 
 func (s *Samples) setInt16(pool *parallel.Pool, x []float32, columns int, scales []float32) {
-	const strip = 8 * Tile
+	const widest = 8 * Tile
 	s.panels.Resize((len(scales)+1)/2, columns)
 	s.steps = matmul.Grow(s.steps, s.panels.Columns)
+	strip := min(widest, roundUp(1+columns/pool.Threads()))
 	pool.Ranges(s.panels.Columns, strip, func(_, first, end int) {
-		var a, b, inverses [strip]float32
+		var a, b, inverses [widest]float32
 		read := func(dst []float32, row int) {
 			dst = dst[:min(end, columns)-first]
 			if row < len(scales) {
@@ -100,6 +101,9 @@ func (s *Samples) setInt16(pool *parallel.Pool, x []float32, columns int, scales
 	})
 }
 
+// tasksPerThread is enough that no thread waits long for the last task.
+const tasksPerThread = 8
+
 // AddProduct adds aᵀb to m.
 func (m *Matrix) AddProduct(pool *parallel.Pool, a, b *Samples) { m.addProduct(pool, a, b, gpu.Whole) }
 
@@ -117,10 +121,15 @@ func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, kind gpu.
 	if left.paired {
 		add = simd.AddPairProduct
 	}
-	pool.Ranges(m.Rows, band, func(_, firstRow, endRow int) {
+	// With many threads, a band's columns are shared out too.
+	bands := (m.Rows + band - 1) / band
+	pieces := min(1+tasksPerThread*(pool.Threads()-1)/bands, m.Columns/Tile)
+	pool.Run(bands*pieces, func(_, task int) {
+		firstRow, piece := task/pieces*band, task%pieces
+		endRow := min(m.Rows, firstRow+band)
 		for first := 0; first < a.Rows; first += depth {
 			end := min(a.Rows, first+depth)
-			for column := 0; column < m.Columns; column += Tile {
+			for column := piece * Tile; column < m.Columns; column += pieces * Tile {
 				for row := firstRow; row < endRow && (kind == gpu.Whole || row <= column); row += Tile {
 					out, x, y := m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end)
 					if len(left.steps) > 0 {

@@ -18,7 +18,7 @@ func (m *Model) Fingerprint(ctx context.Context, threads int) (string, error) {
 	defer pool.Close()
 	sums, errs := make([][]byte, len(m.Tensors)), make([]error, len(m.Tensors))
 	pool.Run(len(sums), func(_, i int) {
-		sums[i], errs[i] = m.Tensors[i].digest(ctx)
+		sums[i], errs[i] = m.Tensors[i].Digest(ctx)
 		if m.Tensors[i].Bytes() > 1<<20 { // or the whole model would end up resident
 			mmap.Release()
 		}
@@ -46,7 +46,8 @@ func (m *Model) KeysDigest() string {
 	return fmt.Sprintf("sha256:%x", digest.Sum(nil))
 }
 
-func (t *Tensor) digest(ctx context.Context) ([]byte, error) {
+// Digest is a SHA-256 digest of the tensor's bytes.
+func (t *Tensor) Digest(ctx context.Context) ([]byte, error) {
 	const rows = 256
 	var scratch []byte
 	digest := sha256.New()

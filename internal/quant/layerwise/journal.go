@@ -30,33 +30,29 @@ const (
 func (r *Run) identity(ctx context.Context) (string, error) {
 	src, digest := r.original.Source, sha256.New()
 	describe := func(values ...any) { _, _ = fmt.Fprintln(digest, values...) } // a hash cannot fail
+	fingerprint, err := src.Fingerprint(ctx, r.original.Pool().Threads())
+	if err != nil {
+		return "", err
+	}
+	describe(fingerprint)
+	for _, t := range src.Tensors {
+		describe(r.Importance[t.Name])
+	}
 	describe(revision, r.original.Arithmetic(), simd.HasPairs(), r.Chunks, r.Written, r.Distilled)
 	for _, key := range src.Meta.Keys() {
 		writes := r.Written+r.Distilled > 0 && strings.HasPrefix(key, "tokenizer.")
-		if writes || strings.HasPrefix(key, r.original.Spec.Architecture+".") || strings.HasPrefix(key, "prism.") {
+		if writes || strings.HasPrefix(key, "prism.") {
 			value, _ := src.Meta.Get(key)
 			describe(key, value)
 		}
 	}
-	var scratch []byte
-	tensors := slices.Clone(src.Tensors)
 	for _, name := range slices.Sorted(maps.Keys(r.Bases)) {
-		tensors = append(tensors, r.Bases[name])
-	}
-	for _, t := range tensors {
-		describe(t.TensorInfo, r.Importance[t.Name])
-		const rows = 256
-		for first := 0; first < t.Rows(); first += rows {
-			data, err := t.Read(first, min(rows, t.Rows()-first), &scratch)
-			if err != nil {
-				return "", err
-			}
-			digest.Write(data)
-		}
-		mmap.Release()
-		if err := ctx.Err(); err != nil {
+		own, err := r.Bases[name].Digest(ctx)
+		if err != nil {
 			return "", err
 		}
+		describe(r.Bases[name].TensorInfo, own)
+		mmap.Release()
 	}
 	return fmt.Sprintf("%x", digest.Sum(nil)), nil
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/zenlm/zq/internal/quant/gptq"
 )
 
-// batchRows is how many rows of a matrix are held as floats.
-const batchRows = 2048
+// batchRows returns how many rows of a matrix to hold as floats: enough for all threads. No byte depends on it.
+func (r *Run) batchRows() int { return max(2048, 128*r.original.Pool().Threads()) }
 
 // matrix is one tensor, or one expert or head of it, on its way to being rounded. That takes two steps.
 // Its weights are aimed: a ridge regression moves them to make up for some of the error so far. Then they
@@ -50,9 +50,9 @@ func (q *quantizer) roundGroup(
 			offset: group * q.heightOf(t), height: q.heightOf(t), factors: factors,
 		}
 		err := m.choose(ctx, known, group)
-		for first := 0; err == nil && first < m.height; first += batchRows {
+		for first := 0; err == nil && first < m.height; first += q.batchRows() {
 			var data []byte
-			data, err = m.round(ctx, span(first, min(m.height, first+batchRows)))
+			data, err = m.round(ctx, span(first, min(m.height, first+q.batchRows())))
 			rounded[name] = append(rounded[name], data...)
 		}
 		if err != nil {
