@@ -17,9 +17,9 @@ const (
 	changedAdvice = `it is not the file that was measured, so move it away, and run "zq release" again`
 )
 
-// contents returns the files of the release in a folder. The user may have edited its texts since, and
+// uploadsOf returns the files of the release in a folder. The user may have edited its texts since, and
 // then the manifest and SHA256SUMS that it returns say so, as they would after another run.
-func contents(folder string, progress job.Progress) ([]hub.Upload, error) {
+func uploadsOf(folder string, progress job.Progress) ([]hub.Upload, error) {
 	m, err := readManifest(filepath.Join(folder, manifestName))
 	if err != nil {
 		return nil, err

@@ -51,7 +51,7 @@ type PushedFile struct {
 // Push uploads the files that a release's manifest lists, and no others, in one commit. If it is
 // stopped, a second call sends no finished file again.
 func Push(ctx context.Context, o PushOptions) (PushResult, error) {
-	uploads, err := contents(o.Folder, o.Progress)
+	uploads, err := uploadsOf(o.Folder, o.Progress)
 	if err != nil {
 		return PushResult{}, err
 	}

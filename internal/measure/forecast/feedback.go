@@ -10,22 +10,17 @@ import (
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/quant/layerwise"
 	"github.com/zenlm/zq/job"
 )
 
-// These follow package layerwise.
 const (
-	// sampleChunks get gradients, and as many again are tried on.
-	sampleChunks = 16
-	// A measured mix rounds probeRows of a matrix, and groupProbeRows of each of drawnGroups experts.
-	probeRows, groupProbeRows, drawnGroups = 128, 32, 13
-	// A search of the dampings factors a covariance about searchFactors times, and one expert in searchEvery has one.
-	searchFactors, searchEvery = 4, 8
-	heldOutShare, heldOutLimit = 12, 4096
-	waves                      = 4
-	batchRows                  = 2048
-	distillStepTokens          = 1024
-	mostSequences              = 64
+	// A measured mix draws about drawnGroups different experts.
+	drawnGroups = 13
+	// A search of the dampings factors a covariance about searchFactors times.
+	searchFactors = 4
+	// batchRows of a matrix are held as floats, and the model writes mostSequences at once.
+	batchRows, mostSequences = 2048, 64
 )
 
 // Feedback describes a run of gptq or best.
@@ -44,7 +39,7 @@ type Feedback struct {
 func (f Feedback) text() Text { return Text{f.Given.Chunks + f.Written, f.Given.Length} }
 
 func (f Feedback) sample() Text {
-	return Text{max(1, min(sampleChunks, f.text().Chunks/2)), f.Given.Length}
+	return Text{max(1, min(layerwise.SensitivityChunks, f.text().Chunks/2)), f.Given.Length}
 }
 
 // Rounding returns the steps of error feedback, up to the writing of the file, and the disk that they need.
@@ -101,7 +96,8 @@ func (m *Model) backward(stage string, text Text) job.Step {
 }
 
 func (m *Model) distilling(f Feedback) job.Step {
-	text, batch := Text{f.Distilled, f.Given.Length}, Text{max(1, distillStepTokens/f.Given.Length), f.Given.Length}
+	text := Text{f.Distilled, f.Given.Length}
+	batch := Text{max(1, layerwise.StepTokens/f.Given.Length), f.Given.Length}
 	step := m.backward("distilling", batch)
 	step.Seconds *= float64(text.Chunks) / float64(batch.Chunks)
 	// The teacher takes one sweep, and the weights' gradients as long as another.
@@ -138,9 +134,9 @@ func (m *Model) measuring(f Feedback) job.Step {
 	tokens, seconds, sums := sample.tokens(), m.loading(fitting), 0.0
 	for _, b := range m.blocks {
 		for i, s := range b.sites {
-			passes, rows, groups := 2.0, float64(probeRows), 1.0
+			passes, rows, groups := 2.0, float64(layerwise.ProbeRows), 1.0
 			if s.grouped {
-				rows, groups = groupProbeRows, min(s.groups, drawnGroups)
+				rows, groups = layerwise.GroupProbeRows, min(s.groups, drawnGroups)
 				seconds += tokens * (2*m.multiply(s, fitting) + s.columns*s.columns/2*m.gram()) // the stream, the prior
 			} else if s.adds {
 				seconds += passes * tokens * m.multiply(s, fitting)
@@ -172,7 +168,8 @@ func (m *Model) trying(types []gguf.Type, rows, columns, tokens float64) (second
 func (m *Model) quantizing(f Feedback) job.Step {
 	text, student := f.text(), engineOf{types: f.Types, precision: fitting.precision}
 	tokens := text.tokens()
-	held := min(max(tokens/heldOutShare, float64(text.Length)), heldOutLimit, tokens-float64(text.Length))
+	held := max(tokens/layerwise.HeldOutShare, float64(text.Length))
+	held = min(held, layerwise.HeldOutTokens, tokens-float64(text.Length))
 	streams := min(2*4*m.width*tokens, float64(f.Memory))
 	keptRow := 4 * float64(max(m.spec.FeedForward, m.spec.Heads*m.spec.HeadWidth, 1))
 	kept := min(tokens, (float64(f.Memory)-streams)/keptRow)
@@ -218,7 +215,7 @@ func (m *Model) observing(b block, index int, student engineOf, text Text, kept 
 	case !s.adds:
 		return text.tokens() * (original + own)
 	case s.grouped: // both run the sublayer, the student's inputs are found for each wave twice, and it runs again
-		again := float64(waves-1) / waves
+		again := float64(layerwise.Waves-1) / layerwise.Waves
 		return text.tokens() * (original + (3+again)*own + (2+again)*through + rounded)
 	}
 	return text.tokens()*(original+own+2*through+rounded) + (text.tokens()-kept)*own
@@ -233,7 +230,7 @@ func (m *Model) fitting(s site, student engineOf, fitted, held float64) float64 
 	seconds := fitted * s.used * (s.columns*(s.columns/2+errors)*m.gram() + 4*(s.columns+errors)*m.stream())
 	factors, trials := float64(searchFactors), float64(searchFactors*strip)
 	if s.grouped {
-		factors, trials = 2+factors/searchEvery, strip+trials/searchEvery
+		factors, trials = 2+factors/layerwise.SearchEvery, strip+trials/layerwise.SearchEvery
 		if !s.adds {
 			seconds += fitted * s.columns * s.columns / 2 * m.gram() // the prior
 		}
@@ -264,7 +261,7 @@ func (m *Model) sumBytes(s site, held, tokens float64, memory int64) float64 {
 	each += 4 * (s.columns + errors) * 2 * pendingRows
 	groups, missing := s.groups, 0.0
 	if s.adds {
-		groups, missing = groups/waves, 4*m.width*tokens
+		groups, missing = groups/layerwise.Waves, 4*m.width*tokens
 	}
 	return max(each, min(groups*each, float64(memory))) + missing + factors + rows
 }

@@ -26,8 +26,8 @@ const (
 	trialRows = linalg.Tile
 	// fewestHeld is the number of held-out tokens below which their verdict is mostly noise.
 	fewestHeld = 16
-	// searchEvery is how often the dampings are searched among a tensor's experts. Those between take the last.
-	searchEvery = 8
+	// SearchEvery is how often the dampings are searched among a tensor's experts. Those between take the last.
+	SearchEvery = 8
 	// tie is the share by which a loss must be lower to count as such.
 	tie = 0.01
 	// rowMargin is the same for a single row, whose loss is far less certain.
@@ -66,7 +66,7 @@ func (m *matrix) choose(ctx context.Context, known settings, group int) error {
 	if err != nil {
 		return err
 	}
-	search := !seen || group%searchEvery == 0
+	search := !seen || group%SearchEvery == 0
 	if err := m.chooseFeedback(ctx, s, search); err != nil {
 		return err
 	}

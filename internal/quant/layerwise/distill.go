@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// stepTokens is the size of a step's batch. Each step packs all the weights anew, which a smaller one
+	// StepTokens is the size of a step's batch. Each step packs all the weights anew, which a smaller one
 	// would spend its time on.
-	stepTokens = 1024
+	StepTokens = 1024
 	// stepGain, over the root of the number of steps, is the share of a batch's loss that the first move
 	// takes off, to first order. That sets the learning rate, as in Polyak's rule, so it suits any model
 	// and type. The rate then falls to 0 in a straight line.
@@ -135,7 +135,7 @@ func (q *quantizer) newDistiller() *distiller {
 		d.normError = float32(math.Exp(logErrors / weights))
 	}
 	d.state = make([]map[string]record, len(d.names))
-	d.batches = slices.Collect(slices.Chunk(q.unseen, max(1, stepTokens/q.length)))
+	d.batches = slices.Collect(slices.Chunk(q.unseen, max(1, StepTokens/q.length)))
 	return d
 }
 

@@ -23,7 +23,7 @@ func TestDistillationMendsWrongScalesAndSurvivesAStop(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 2))
 		r := start(t, testmodel.Options{}, false, random)
 		r.journal.folder, r.Progress = folder, progress
-		r.unseen = randomChunks(random, 8*stepTokens/testLength, r.original.Spec.Vocabulary)
+		r.unseen = randomChunks(random, 8*StepTokens/testLength, r.original.Spec.Vocabulary)
 		q := &quantizer{Run: r, types: map[string]gguf.Type{name: gguf.Q4_1}, journal: r.journal.with()}
 		testenv.Must(t, q.openStreams())
 		defer q.closeStreams()

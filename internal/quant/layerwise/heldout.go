@@ -6,16 +6,16 @@ import (
 	"github.com/zenlm/zq/internal/compute/simd"
 )
 
-// One chunk in heldOutShare is held out, up to heldOutTokens in all.
+// One chunk in HeldOutShare is held out, up to HeldOutTokens in all.
 const (
-	heldOutShare  = 12
-	heldOutTokens = 4096
+	HeldOutShare  = 12
+	HeldOutTokens = 4096
 )
 
 // holdOut moves some chunks from all over the text to its end, and returns how many come before them.
 // A single chunk is fitted to, and is not checked.
 func holdOut(chunks [][]int32) (ordered [][]int32, fitted int) {
-	count := min(len(chunks)-1, max(1, min(len(chunks)/heldOutShare, heldOutTokens/len(chunks[0]))))
+	count := min(len(chunks)-1, max(1, min(len(chunks)/HeldOutShare, HeldOutTokens/len(chunks[0]))))
 	var held [][]int32
 	for i, chunk := range chunks {
 		if len(held) < count && i == (2*len(held)+1)*len(chunks)/(2*count) {

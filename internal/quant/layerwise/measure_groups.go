@@ -127,10 +127,10 @@ func (m *measurer) tryGroups(ctx context.Context, groups []*drawn, inputs func([
 }
 
 func evenRows(p *probe, group, height int) (rows []int) {
-	for i := range groupProbeRows {
-		rows = append(rows, group*height+i*height/groupProbeRows)
+	for i := range GroupProbeRows {
+		rows = append(rows, group*height+i*height/GroupProbeRows)
 	}
-	p.first = slices.Repeat([]float32{1.0 / groupProbeRows}, groupProbeRows)
+	p.first = slices.Repeat([]float32{1.0 / GroupProbeRows}, GroupProbeRows)
 	p.other = p.first
 	return rows
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/zenlm/zq/internal/engine"
 )
 
-// waves is in how many turns a layer's experts mend the residual stream. Each wave makes up for
+// Waves is in how many turns a layer's experts mend the residual stream. Each wave makes up for
 // what the ones before it left, their own rounding errors included.
-const waves = 4
+const Waves = 4
 
 // mending is the state of experts that add to the residual stream.
 type mending struct {
@@ -39,7 +39,7 @@ func (s *stack) mendStream(ctx context.Context) (err error) {
 		}
 	}
 	s.firstWeight *= float64(quantile(m.relative[0], 0.5))
-	count := min(waves, s.count)
+	count := min(Waves, s.count)
 	for wave := range count {
 		m.first, m.end = wave*s.count/count, (wave+1)*s.count/count
 		err := s.roundGroups(ctx, m.first, m.end)

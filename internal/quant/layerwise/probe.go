@@ -13,10 +13,10 @@ import (
 	"github.com/zenlm/zq/internal/quant/gptq"
 )
 
-// A probe has probeRows of a matrix, or groupProbeRows of an expert or a head.
+// A probe has ProbeRows of a matrix, or GroupProbeRows of an expert or a head.
 const (
-	probeRows      = 128
-	groupProbeRows = 32
+	ProbeRows      = 128
+	GroupProbeRows = 32
 )
 
 // probe is some rows of a matrix, exact and at each candidate type. The kernels multiply
@@ -131,10 +131,10 @@ type rowChooser func(p *probe) ([]int, error)
 // chooseRows draws a probe's rows, each as often as it is likely to cost.
 func (m *measurer) chooseRows(p *probe) (rows []int, err error) {
 	if p.name == arch.Embedding || p.name == arch.Output { // the rows of real text matter most
-		for i := range probeRows {
+		for i := range ProbeRows {
 			rows = append(rows, int(m.Chunks[i%len(m.Chunks)][i*37%m.length]))
 		}
-		p.first = slices.Repeat([]float32{1.0 / probeRows}, probeRows)
+		p.first = slices.Repeat([]float32{1.0 / ProbeRows}, ProbeRows)
 		p.other, p.gradients, p.centred = p.first, m.found[headWeights], true
 		return rows, nil
 	}
@@ -153,11 +153,11 @@ func (m *measurer) chooseRows(p *probe) (rows []int, err error) {
 		total += chances[row]
 	}
 	row, passed := 0, chances[0]
-	for i := range probeRows {
-		for ; passed < (float64(i)+0.5)*total/probeRows && row < len(sizes)-1; passed += chances[row] {
+	for i := range ProbeRows {
+		for ; passed < (float64(i)+0.5)*total/ProbeRows && row < len(sizes)-1; passed += chances[row] {
 			row++
 		}
-		standsFor := total / (chances[row] * probeRows)
+		standsFor := total / (chances[row] * ProbeRows)
 		rows = append(rows, row)
 		p.first = append(p.first, float32(standsFor*share(first[row], firstSum)))
 		p.other = append(p.other, float32(standsFor*share(other[row], otherSum)))

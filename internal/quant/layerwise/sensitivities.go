@@ -23,15 +23,15 @@ const (
 	headCovariance = "head.covariance" // of its inputs under those weights, row-major, on and above the diagonal
 )
 
-// sensitivityChunks is enough to tell matrices apart. A gradient for every token of the text
+// SensitivityChunks is enough to tell matrices apart. A gradient for every token of the text
 // would take half as long as all the rest, and gains about 1% as a weight.
-const sensitivityChunks = 16
+const SensitivityChunks = 16
 
 // split returns the chunks to take gradients on, and others to try roundings on, both spread over the text.
 func (r *Run) split() (measured, others [][]int32) {
-	count := min(sensitivityChunks, len(r.Chunks)/2)
+	count := min(SensitivityChunks, len(r.Chunks)/2)
 	if r.original.HeadName() == "" { // such a chunk is short, and has one label
-		count = min(2*sensitivityChunks, len(r.Chunks)/2)
+		count = min(2*SensitivityChunks, len(r.Chunks)/2)
 	}
 	if count == 0 {
 		return r.Chunks, r.Chunks

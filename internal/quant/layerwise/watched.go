@@ -26,7 +26,7 @@ type unit struct {
 
 func (q *quantizer) unitBytes(u unit) int64 {
 	columns := int64(q.original.Source.Tensor(u.names[0]).Columns())
-	return 4 * columns * (columns + pendingRows + heldOutTokens)
+	return 4 * columns * (columns + pendingRows + HeldOutTokens)
 }
 
 // fitting cuts units into runs that the memory has room for, each of at least one.
