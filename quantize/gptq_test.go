@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,8 +35,8 @@ func TestGPTQLosesLessOnHeldOutText(t *testing.T) {
 		plain := quantize(t, task)
 		for _, task.Method = range []string{"gptq", "best"} {
 			out := quantize(t, task)
-			if !(out.Check.KLDMean < 0.85*plain.Check.KLDMean) || out.Bytes != plain.Bytes ||
-				out.Method != task.Method {
+			alike := slices.EqualFunc(out.Tensors, plain.Tensors, func(a, b Tensor) bool { return a.Type == b.Type })
+			if !(out.Check.KLDMean < 0.85*plain.Check.KLDMean) || !alike || out.Method != task.Method {
 				t.Errorf("%q: %s gives a KLD of %g in %d bytes, and rtn %g in %d",
 					o.Architecture, out.Method, out.Check.KLDMean, out.Bytes, plain.Check.KLDMean, plain.Bytes)
 			}

@@ -83,7 +83,8 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		}
 		slices.Sort(types)
 		types = slices.Compact(types)
-		pinned := !choice.Quantized || choice.Fixed || r.overridden(t.Name) || !measurable[t.Name] || r.mix.Keeps(t.Name)
+		pinned := !choice.Quantized || choice.Fixed || r.overridden(t.Name) ||
+			!measurable[t.Name] || r.mix.Keeps(t.Name)
 		if pinned || !slices.ContainsFunc(types, quantblock.Calibrated) {
 			continue
 		}
@@ -103,8 +104,8 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		r.MaxBytes = o.MaxBytes
 	case o.BitsPerWeight != 0:
 		r.MaxBytes = header + int64(o.BitsPerWeight*float64(r.Parameters)/8)
-	case r.MaxBytes-r.rotationBytes >= least: // so the file is no larger than the stock mix without rotation
-		r.MaxBytes -= r.rotationBytes
+	case r.MaxBytes-r.addedBytes >= least: // so the file is no larger than llama-quantize's
+		r.MaxBytes -= r.addedBytes
 	}
 	if r.MaxBytes < least {
 		err := fmt.Errorf("the budget is %d bytes, and the smallest file of the types of %s has %d: "+

@@ -115,7 +115,9 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 		r.notef("--effort changes nothing, since the method is %s", r.Method)
 	}
 
-	r.describeFile()
+	if err := r.describeFile(); err != nil {
+		return err
+	}
 	if given != nil && o.Rotate { // only its tokens are used
 		r.recordImportance(given)
 	} else if given != nil {
