@@ -144,7 +144,11 @@ func TestAPushIsOnePrivateCommitAndASecondIsNone(t *testing.T) {
 func TestAStoppedPushSendsNoFinishedFileAgain(t *testing.T) {
 	p := newPushing(t)
 	ctx, stop := context.WithCancel(t.Context())
-	p.on(p.Files[3].SHA256, always, func(http.ResponseWriter, *http.Request, http.Handler) { stop() })
+	p.on(p.Files[3].SHA256, always, func(_ http.ResponseWriter, r *http.Request, _ http.Handler) {
+		stop()
+		_, _ = io.Copy(io.Discard, r.Body)
+		<-r.Context().Done() // an answer might outrun the stop
+	})
 	if _, err := p.push(ctx); !errors.Is(err, context.Canceled) || p.Hub.Repository(testID).Commits != 1 {
 		t.Fatalf("the stop gives %v, and %d commits", err, p.Hub.Repository(testID).Commits)
 	}
