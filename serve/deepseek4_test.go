@@ -32,7 +32,8 @@ func TestDeepSeekV4GoesOnFromEachBoundaryOfItsCompression(t *testing.T) {
 func TestDeepSeekV4DraftsFromItsCheckpointOrAFile(t *testing.T) {
 	skipLlama(t)
 	model, head := testmodel.Write(t, testmodel.EchoingDeepSeek()), filepath.Join(t.TempDir(), "head.gguf")
-	_, err := convert.Run(t.Context(), convert.Options{Settings: job.Settings{OnlyMTP: true}, Model: model, Output: head})
+	task := convert.Options{Settings: job.Settings{OnlyMTP: true}, Model: model, Output: head}
+	_, err := convert.Run(t.Context(), task)
 	testenv.Must(t, err)
 	requests := []object{greedy(digits(1, 100), 170), greedy(digits(2, 60), 150)}
 	alone := together(start(t, Options{Concurrent: 1}, model), requests)

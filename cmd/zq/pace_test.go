@@ -1,7 +1,6 @@
 package main
 
 import (
-	"math"
 	"testing"
 	"time"
 )
@@ -22,7 +21,7 @@ func TestNoEstimateShowsUntilItIsSteady(t *testing.T) {
 	if left, shown := follow(100, even); !shown || left.Round(time.Second) != 900*time.Second {
 		t.Errorf("after 100 of 1000 s it shows %v: %t", left, shown)
 	}
-	if left, shown := follow(40, func(second float64) float64 { return math.Pow(second/100, 3) }); shown {
+	if left, shown := follow(40, func(second float64) float64 { return second * second * second / 1e6 }); shown {
 		t.Errorf("while the rate soars it shows %v", left)
 	}
 }

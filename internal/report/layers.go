@@ -128,7 +128,9 @@ func tensorMap(d inspect.Difference, largest float64) *web.Map {
 		row := web.MapRow{Name: name, Cells: make([]web.Cell, len(m.Columns))}
 		for i, column := range m.Columns {
 			if t, ok := cells[[2]string{name, column}]; ok {
-				row.Cells[i] = web.Cell{Text: t.B.Type, Figure: figure(t.Error, "%.1f%%", 100), Heat: *t.Error / largest}
+				row.Cells[i] = web.Cell{
+					Text: t.B.Type, Figure: figure(t.Error, "%.1f%%", 100), Heat: *t.Error / largest,
+				}
 			}
 		}
 		m.Rows = append(m.Rows, row)

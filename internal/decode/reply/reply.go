@@ -53,7 +53,7 @@ type Reply struct {
 	Usage decode.Usage `json:"-"`
 }
 
-// ErrStopped, as the cause of a context's end, ends a reply without an error, and keeps what it has so far.
+// ErrStopped ends a reply without an error if it is the cause of its context's end. The reply keeps what it has.
 var ErrStopped = errors.New("the answer was stopped")
 
 const interrupted = "interrupted"

@@ -59,7 +59,8 @@ func (m *Model) Writing(stage string, types Types, rounds, weighted bool) job.St
 func scored(text Text) float64 { return text.tokens() / 2 }
 
 // Evaluating is the step that scores some files on a text. withBase runs the original beside them, and
-// without it only the original's head runs, on saved states. checks adds those of a release, which hold each file whole.
+// without it only the original's head runs, on saved states.
+// checks adds those of a release, which hold each file whole.
 func (m *Model) Evaluating(text Text, files []Types, withBase, checks bool) job.Step {
 	const sliceTokens = 96
 	var seconds, heap, block float64

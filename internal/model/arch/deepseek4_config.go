@@ -32,7 +32,8 @@ func readDeepSeekV4(c *config, v *Conversion) {
 		Experts{Router: graph.Router{Count: 256, Used: 6, Scale: 1.5}, Shared: 1, FeedForward: 2048})
 	s.Experts.Normalized, s.FeedForward = true, s.Experts.FeedForward
 	s.Window = Window{Size: c.size("sliding_window", 128), Listed: true}
-	d.queryRank, d.groups, d.outputRank = c.size("q_lora_rank", 1024), c.size("o_groups", 8), c.size("o_lora_rank", 1024)
+	d.queryRank = c.size("q_lora_rank", 1024)
+	d.groups, d.outputRank = c.size("o_groups", 8), c.size("o_lora_rank", 1024)
 	d.indexer = graph.Indexer{
 		Heads: c.size("index_n_heads", 64), Width: c.size("index_head_dim", 128), TopK: c.size("index_topk", 512),
 	}
@@ -99,7 +100,8 @@ func readHashLayers(c *config, s *Spec) int {
 func readCompressRope(c *config, v *Conversion) {
 	s, d, p := &v.Spec, own[deepSeek4Settings](&v.Spec), ropeSettings(c)
 	base, compressBase := c.positive("rope_theta", defaultRopeBase), c.positive("compress_rope_theta", 160000)
-	share := c.positive("partial_rotary_factor", float64(c.size("qk_rope_head_dim", s.HeadWidth/8))/float64(s.HeadWidth))
+	rotated := c.size("qk_rope_head_dim", s.HeadWidth/8)
+	share := c.positive("partial_rotary_factor", float64(rotated)/float64(s.HeadWidth))
 	if p.has("main") && p.has("compress") {
 		main := p.object("main")
 		main.requireText("rope_type", "default")

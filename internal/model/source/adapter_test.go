@@ -79,7 +79,8 @@ func sameTensors(t *testing.T, got, want *Model) {
 	}
 	near := func(a, b float32) bool { return math.Abs(float64(a-b)) < 1e-5 }
 	for _, tensor := range want.Tensors {
-		if tensor.Type != gguf.I32 && !slices.EqualFunc(values(t, got, tensor.Name), values(t, want, tensor.Name), near) {
+		if tensor.Type != gguf.I32 &&
+			!slices.EqualFunc(values(t, got, tensor.Name), values(t, want, tensor.Name), near) {
 			t.Errorf("%s differs", tensor.Name)
 		}
 	}

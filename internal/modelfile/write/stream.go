@@ -25,8 +25,9 @@ const (
 	// releaseEvery is after how many pieces the source's pages leave memory, or all of it would end up resident.
 	releaseEvery = 128
 
-	// WorkerBytes is about what a thread holds, and MappedBytes what is resident of a source in 16 bits.
+	// WorkerBytes is about what a thread holds.
 	WorkerBytes = 8 * pieceValues
+	// MappedBytes is what is resident of a source in 16 bits.
 	MappedBytes = 2 * pieceValues * releaseEvery
 )
 

@@ -21,6 +21,7 @@ import (
 const (
 	// Token may write to the repositories of Owner.
 	Token = "hf_madeUpForTheMockHub"
+	// Owner is the mock's one user.
 	Owner = "owner"
 )
 

@@ -18,8 +18,9 @@ import (
 const maxTyped = 4096
 
 var (
-	// ErrCancelled is for Ctrl-C on a turn that has text, and ErrInterrupted for one that has none.
-	ErrCancelled   = errors.New("the turn was given up")
+	// ErrCancelled is for Ctrl-C on a turn that has text.
+	ErrCancelled = errors.New("the turn was given up")
+	// ErrInterrupted is for Ctrl-C on a turn that has none.
 	ErrInterrupted = errors.New("Ctrl-C was pressed") //nolint:staticcheck // that is the key's name
 	// ErrTooLong is for a line that may have lost its end, and for a paste past the limit.
 	ErrTooLong = errors.New("the turn is too long")
