@@ -22,27 +22,10 @@ func (r *run) forgetMaking() {
 }
 
 // describeFile sets the keys that say what the file is, and how it is made.
-func (r *run) describeFile() error {
+func (r *run) describeFile() {
 	meta := r.source.Meta
 	meta.Set("general.quantization_version", uint32(2))
 	meta.Set("general.file_type", r.mix.FileType)
-	return r.add(r.setOwnKeys)
-}
-
-// add makes a change to the header, and counts its bytes among the addedBytes.
-func (r *run) add(change func()) error {
-	before, err := r.headerBytes()
-	if err != nil {
-		return err
-	}
-	change()
-	after, err := r.headerBytes()
-	r.addedBytes += after - before
-	return err
-}
-
-func (r *run) setOwnKeys() {
-	meta := r.source.Meta
 	meta.Set(ownKeys+"version", uint32(1))
 	meta.Set(ownKeys+"type", r.mix.Name)
 	meta.Set(ownKeys+"method", r.Method)

@@ -104,8 +104,8 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		r.MaxBytes = o.MaxBytes
 	case o.BitsPerWeight != 0:
 		r.MaxBytes = header + int64(o.BitsPerWeight*float64(r.Parameters)/8)
-	case r.MaxBytes-r.addedBytes >= least: // so the file is no larger than llama-quantize's
-		r.MaxBytes -= r.addedBytes
+	case r.MaxBytes-r.rotationBytes >= least: // so the file is no larger than the stock mix without rotation
+		r.MaxBytes -= r.rotationBytes
 	}
 	if r.MaxBytes < least {
 		err := fmt.Errorf("the budget is %d bytes, and the smallest file of the types of %s has %d: "+

@@ -115,9 +115,7 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 		r.notef("--effort changes nothing, since the method is %s", r.Method)
 	}
 
-	if err := r.describeFile(); err != nil {
-		return err
-	}
+	r.describeFile()
 	if given != nil && o.Rotate { // only its tokens are used
 		r.recordImportance(given)
 	} else if given != nil {

@@ -47,8 +47,8 @@ type run struct {
 	// storedTokens says that the text to calibrate on is the one in the imatrix.
 	storedTokens bool
 	chunks       [][]int32 // of that text, unless rtn needs none
-	// addedBytes is what rotation and zq's own keys add to the file that llama-quantize would write.
-	addedBytes int64
+	// rotationBytes is what rotation adds to the file.
+	rotationBytes int64
 	Result
 }
 

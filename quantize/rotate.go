@@ -50,7 +50,14 @@ func (r *run) rotate(given *imatrixfile.Matrix) error {
 	if rotation == nil {
 		return fmt.Errorf("no matrix has rows of whole blocks of %d", smallestBlock)
 	}
-	return r.add(func() { r.source.Rotate(rotation) })
+	before, err := r.headerBytes()
+	if err != nil {
+		return err
+	}
+	r.source.Rotate(rotation)
+	after, err := r.headerBytes()
+	r.rotationBytes = after - before
+	return err
 }
 
 // headerBytes returns the size of a file with the source's keys and tensors, if each tensor had one value.

@@ -75,7 +75,7 @@ func TestRotationIsNamedOrRefused(t *testing.T) {
 	if err != nil || !strings.HasSuffix(plan.Output, "-Q4_0-rotated.gguf") {
 		t.Errorf("the file is called %s: %v", plan.Output, err)
 	}
-	stock, err := Run(t.Context(), Options{Model: model, Type: "Q5_1", Method: "rtn", DryRun: true})
+	stock, err := Run(t.Context(), Options{Model: model, Type: "Q5_1", Mix: "stock", DryRun: true})
 	testenv.Must(t, err)
 	plan, err = Run(t.Context(), Options{Model: model, Type: "Q5_1", Rotate: true, DryRun: true})
 	if err != nil || plan.MaxBytes > stock.MaxBytes {
