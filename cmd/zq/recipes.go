@@ -99,10 +99,14 @@ func (c *releaseCommand) readRecipe(table map[string]any) (keys recipeKeys, err 
 	if err != nil {
 		return keys, err
 	}
+	measuring, err := kong.New(&measureFlags{}, kong.NoDefaultHelp())
+	if err != nil {
+		return keys, err
+	}
 	flags := map[string]*kong.Flag{}
 	for _, flag := range parser.Model.Flags {
 		isGate := strings.HasPrefix(flag.Name, "max-") || strings.HasPrefix(flag.Name, "min-")
-		if isGate || !isMeasureFlag(flag.Name) {
+		if isGate || flagOf(measuring.Model.Node, "--"+flag.Name) == nil {
 			flags[flag.Name] = flag
 		}
 	}
@@ -152,9 +156,4 @@ func (k *recipeKeys) dropContradicted(given map[string]bool) {
 	if (given["method"] || k.NoCalibration) && !isBest && !given["effort"] {
 		k.Effort = ""
 	}
-}
-
-func isMeasureFlag(name string) bool {
-	parser, _ := kong.New(&measureFlags{}, kong.NoDefaultHelp()) // the commands are built of the same
-	return slices.ContainsFunc(parser.Model.Flags, func(flag *kong.Flag) bool { return flag.Name == name })
 }

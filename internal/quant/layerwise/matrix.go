@@ -45,9 +45,10 @@ func (q *quantizer) roundGroup(
 	factors := map[factorKey]*gptq.Factor{}
 	for _, name := range s.names {
 		t := q.original.Source.Tensor(name)
+		height := q.heightOf(t)
 		m := &matrix{
 			quantizer: q, statistics: s, name: name, typ: q.types[name], tensor: t, base: q.Bases[name],
-			offset: group * q.heightOf(t), height: q.heightOf(t), factors: factors,
+			offset: group * height, height: height, factors: factors,
 		}
 		err := m.choose(ctx, known, group)
 		for first := 0; err == nil && first < m.height; first += q.batchRows() {
