@@ -5,7 +5,10 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/testkit/testenv"
 	"github.com/zenlm/zq/internal/testkit/testmodel"
@@ -25,6 +28,24 @@ func TestEventsFindTheirSteps(t *testing.T) {
 	tracker.For("").Steps("evaluating", 1, 2)
 	if want := []string{"0 0 0", "2 4 0.375", "2 4 0.375", "3 4 0.75", "4 4 0.875"}; !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestTheCacheCountsCompressedRows(t *testing.T) {
+	dir := testmodel.Write(t, testmodel.Options{Architecture: "deepseek_v4"})
+	src, err := source.Open(t.Context(), dir, source.Options{})
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, src.Close()) }()
+	spec, err := engine.Check(src)
+	testenv.Must(t, err)
+	const pages = 16
+	var want int64
+	for _, b := range spec.Graph.Layers {
+		want += pages * int64(cpu.NewCache(b, gguf.F16).PageBytes())
+	}
+	m := New(src, spec, 1)
+	if got := m.CacheBytes(pages*matmul.PagePositions) - m.CacheBytes(0); got != want || want == 0 {
+		t.Errorf("the forecast has %d bytes for %d pages, and the engine %d", got, pages, want)
 	}
 }
 

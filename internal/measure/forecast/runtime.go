@@ -17,6 +17,11 @@ func (m *Model) CacheBytes(context int) int64 {
 	var bytes int64
 	for _, b := range m.spec.Graph.Layers {
 		bytes += 4 * int64(b.StateSize())
+		if n := b.Compressed(); n != nil {
+			if a := n.Op.(graph.CompressedAttention); a.Ratio > 0 {
+				bytes += 2 * int64(context/a.Ratio) * int64(a.Width+a.Indexer.Width)
+			}
+		}
 		if b.Attention == nil || m.spec.Encoder {
 			continue
 		}
