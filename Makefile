@@ -28,7 +28,7 @@ cuda_env := $(tools)/cuda-$(call checksum,internal/compute/gpu/kernels/requireme
 llama_env := $(tools)/llama.cpp-$(LLAMA_VERSION)
 generated := internal/compute/simd internal/compute/matmul bindings/browser/kernels.wasm
 
-.PHONY: build zq-llama dist wheel wheel-llama test test-llama test-bindings lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
+.PHONY: build zq-llama dist wheel wheel-llama test test-llama test-libllama test-bindings lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
 
 build:
 	go build -trimpath -o . ./cmd/zq
@@ -44,12 +44,22 @@ ollama = $(shell go mod download github.com/ollama/ollama && go list -m -f '{{.D
 with_llama = CGO_ENABLED=1 CGO_CFLAGS='$(strip -O3 $(MARCH))' CGO_CXXFLAGS='$(strip -O3 $(MARCH))' \
 	CGO_CPPFLAGS='-DNDEBUG -DGGML_USE_CPU_REPACK $(addprefix -I$(ollama)/,llama/llama.cpp/include $(addprefix ml/backend/ggml/ggml/,include src src/ggml-cpu))'
 
+ollama_include = $(ollama)/llama/llama.cpp/include:$(ollama)/ml/backend/ggml/ggml/include
+
 zq-llama:
 	$(with_llama) go build -trimpath -tags llama -o $@ ./cmd/zq
 
 test-llama:
-	$(with_llama) ZQ_TEST_ENGINE=llama go test -trimpath -tags llama $(TESTFLAGS) ./internal/engine ./serve
-	$(with_llama) go test -trimpath -tags llama $(TESTFLAGS) ./cmd/zq -run Llama
+	$(with_llama) ZQ_TEST_ENGINE=llama ZQ_TEST_LLAMA_INCLUDE=$(ollama_include) \
+		go test -trimpath -tags llama $(TESTFLAGS) ./internal/compute/llamacpp ./internal/engine ./serve
+	$(with_llama) go test -trimpath -tags llama -run Llama $(TESTFLAGS) ./cmd/zq
+
+# LLAMA_LIB names a libllama to load in place of conda-forge's, and LLAMA_INCLUDE the folders of its headers.
+test-libllama: export ZQ_TEST_LLAMA_LIB = $(or $(LLAMA_LIB),$(llama_env)/lib)
+test-libllama: export ZQ_TEST_LLAMA_INCLUDE = $(if $(LLAMA_LIB),$(LLAMA_INCLUDE),$(llama_env)/include)
+test-libllama: $(if $(LLAMA_LIB),,$(llama_env)/installed)
+	ZQ_TEST_ENGINE=llama go test -p 1 $(TESTFLAGS) ./internal/compute/llamacpp ./internal/engine ./serve
+	go test -run Llama $(TESTFLAGS) ./cmd/zq
 
 dist:
 	$(with_llama) goreleaser release --snapshot --clean

@@ -52,11 +52,8 @@ func (r *evaluation) crossCheck(ctx context.Context) error {
 func (r *evaluation) compareEngines(ctx context.Context, src *source.Model) (c CrossCheck, err error) {
 	var models []*engine.Model
 	for _, name := range []string{engine.Own, engine.Llama, engine.Own} {
-		settings := r.Settings
-		settings.Engine, settings.Progress = name, nil
-		if _, err := engine.RouteOf(settings); err != nil { // the device is the other engine's
-			settings.Device = "cpu"
-		}
+		settings := engine.Only(name, r.Settings)
+		settings.Progress = nil
 		m, err := engine.New(ctx, src, settings)
 		if err != nil {
 			return c, err

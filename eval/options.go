@@ -78,9 +78,12 @@ func joined(first string, more []string) []string {
 
 // Validate returns what Run would find wrong before it opens a model.
 func (o Options) Validate() error {
+	if o.CrossCheck {
+		if err := llamacpp.Load(o.LlamaLibrary); err != nil {
+			return fmt.Errorf("--cross-check cannot be used: %w", err)
+		}
+	}
 	switch {
-	case o.CrossCheck && !llamacpp.Built:
-		return fmt.Errorf("--cross-check cannot be used: %w", llamacpp.ErrNotBuilt)
 	case o.Context != 0 && o.Context < kld.MinContext:
 		return usageerr.Errorf("--ctx %d leaves no token to score: use %d or more", o.Context, kld.MinContext)
 	case o.BaseAdapters != nil && o.Base == "":

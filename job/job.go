@@ -12,8 +12,8 @@ import (
 type Settings struct {
 	// Threads is the number of worker threads; 0 means GOMAXPROCS.
 	Threads int
-	// Device is where a model runs: "cpu" (or ""), "cuda", "cuda:N", "metal", or "auto" for a
-	// GPU if one works.
+	// Device is where a model runs: "cpu" (or ""), "cuda", "metal", "vulkan" or "rocm", a GPU with its
+	// number such as "cuda:1", or "auto" for a GPU if one works.
 	Device string
 	// GPULayers, if not nil, is how many of the last blocks run on a GPU. CPUOffload leaves on
 	// the CPU those that a GPU has no room for, as "auto" always does.
@@ -21,9 +21,15 @@ type Settings struct {
 	CPUOffload bool
 	// DeviceMap splits the blocks over several GPUs: "auto", their numbers, or "GPU:BLOCKS" for each.
 	DeviceMap []string
-	// Engine is "zq", "llama", or "auto" (or "") for zq's own wherever that can run the model
-	// on the device. Only a build with the tag llama has the second.
+	// SplitMode is how several GPUs share a model: by "layer" (or ""), "row" or "tensor", or "none" for one GPU.
+	// The first three take all GPUs unless DeviceMap names some. CPUMoE keeps the routed experts on the CPU.
+	// That, rows and tensors take llama.cpp.
+	SplitMode string
+	CPUMoE    bool
+	// Engine is "zq", "llama", or "auto" (or "") for zq's own wherever that can run the model on the device.
 	Engine string
+	// LlamaLibrary is a libllama or its folder, or "" to look for one. A process can load only one.
+	LlamaLibrary string
 	// Repack says which of a running model's weights leave the mapped file for the kernels' layout, where
 	// memory allows: "auto" (or "") all, "lean" only those that do not grow by it, or "never".
 	Repack string

@@ -60,7 +60,7 @@ var ErrDamaged = damage.Err
 // that wraps ErrDamaged, the Result has the figures.
 func Run(ctx context.Context, o Options) (Result, error) {
 	r := &run{}
-	_, err := engine.RouteOf(o.Settings)
+	err := engine.CheckSettings(o.Settings)
 	if err != nil {
 		return Result{}, err
 	}

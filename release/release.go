@@ -13,6 +13,7 @@ import (
 	"github.com/zenlm/zq/eval"
 	"github.com/zenlm/zq/internal/base/filestamp"
 	"github.com/zenlm/zq/internal/base/usageerr"
+	"github.com/zenlm/zq/internal/compute/llamacpp"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/measure/forecast"
 	"github.com/zenlm/zq/internal/model/arch"
@@ -253,6 +254,9 @@ func (r *run) chooseEngine() error {
 	r.spec, r.model = choice.Spec, forecast.New(r.source, choice.Spec, r.Threads)
 	if choice.Engine == engine.Llama {
 		r.Engine, r.Evaluation.Engine = engine.Llama, engine.Llama
+	}
+	if !llamacpp.Linked && r.LlamaLibrary == "" { // what happens to be installed must not gate a release
+		return nil
 	}
 	_, ownErr := engine.Check(r.source)
 	_, otherErr := engine.Choose(r.source, job.Settings{Engine: engine.Llama})

@@ -12,7 +12,7 @@ import (
 
 // A row for 128 tokens is made at the end of every second page, and stored in the next two.
 func TestDeepSeekV4GoesOnFromEachBoundaryOfItsCompression(t *testing.T) {
-	skipLlama(t)
+	testenv.NeedOwnEngine(t, "pages of compressed attention")
 	model := testmodel.Write(t, testmodel.Options{Architecture: "deepseek_v4"})
 	for _, kvType := range []string{"f32", "f16", "q8_0"} {
 		o := Options{DiskFolder: t.TempDir(), KVType: kvType}
@@ -30,7 +30,7 @@ func TestDeepSeekV4GoesOnFromEachBoundaryOfItsCompression(t *testing.T) {
 }
 
 func TestDeepSeekV4DraftsFromItsCheckpointOrAFile(t *testing.T) {
-	skipLlama(t)
+	testenv.NeedOwnEngine(t, "pages of compressed attention")
 	model, head := testmodel.Write(t, testmodel.EchoingDeepSeek()), filepath.Join(t.TempDir(), "head.gguf")
 	task := convert.Options{Settings: job.Settings{OnlyMTP: true}, Model: model, Output: head}
 	_, err := convert.Run(t.Context(), task)

@@ -11,16 +11,12 @@ import (
 	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
-func skipLlama(t *testing.T) {
-	if testenv.Engine() == "llama" {
-		t.Skip("llama.cpp shows no recurrent state, so nothing of a hybrid is cached")
-	}
-}
-
 func TestAHybridsCachedAnswerEqualsAColdOne(t *testing.T) {
-	skipLlama(t)
 	for _, architecture := range testmodel.Hybrids {
-		model := testmodel.Write(t, testmodel.Options{Architecture: architecture})
+		if architecture == "deepseek_v4" && testenv.Engine() == "llama" { // which does not show its state apart
+			continue
+		}
+		model := testmodel.Write(t, testmodel.ForLlama(architecture))
 		o, request := Options{DiskFolder: t.TempDir()}, greedy(digits(1, 300), 40)
 		s := start(t, o, model)
 		cold := s.call(completions, request)
@@ -55,10 +51,9 @@ func TestAHybridsCachedAnswerEqualsAColdOne(t *testing.T) {
 // Each turn has the last one's call and a tool's result. The template leaves out what the model said, as those do
 // that drop reasoning, and ends in an opening that the next turn lacks.
 func TestAnAgentsTurnsPrefillOnlyWhatIsNew(t *testing.T) {
-	skipLlama(t)
-	model := testmodel.Write(t, testmodel.Options{
-		Architecture: "qwen3_5_text", Context: 4096, Template: toolTemplate + "<think>\n",
-	})
+	shape := testmodel.ForLlama("qwen3_5_text")
+	shape.Context, shape.Template = 4096, toolTemplate+"<think>\n"
+	model := testmodel.Write(t, shape)
 	o := Options{DiskFolder: t.TempDir()}
 	s, messages, before := start(t, o, model), turns("system", digits(1, 300), "user", digits(2, 40)), 0
 	tools := []object{{"type": "function", "function": object{"name": "look", "parameters": object{"type": "object"}}}}
@@ -93,7 +88,6 @@ func TestAnAgentsTurnsPrefillOnlyWhatIsNew(t *testing.T) {
 
 // Here each prompt has all of the last answer, and every turn follows a restart.
 func TestAHybridDoesNotPrefillItsOwnAnswerAgain(t *testing.T) {
-	skipLlama(t)
 	model := testmodel.Write(t, testmodel.Options{Architecture: "granitemoehybrid", Context: 4096})
 	o, prompt := Options{DiskFolder: t.TempDir()}, slices.Repeat([]any{7.0}, 100)
 	for turn := range 4 {
@@ -113,7 +107,7 @@ func TestAHybridDoesNotPrefillItsOwnAnswerAgain(t *testing.T) {
 }
 
 func TestDraftsChangeNoAnswerOfAHybrid(t *testing.T) {
-	skipLlama(t)
+	testenv.NeedOwnEngine(t, "drafts for a hybrid")
 	model, other := testmodel.Write(t, testmodel.Echoing()), testmodel.Write(t, testmodel.Echoing())
 	var requests []object
 	for i := range 4 {

@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/compute/cuda"
 	"github.com/zenlm/zq/internal/server/api"
 	"github.com/zenlm/zq/internal/server/host"
 	"github.com/zenlm/zq/internal/server/mcp"
@@ -63,8 +64,11 @@ func (o *Options) open(ctx context.Context) (*host.Host, func(), error) {
 	}, nil
 }
 
-// Run serves until ctx ends, which is no error. It then lets the requests under way finish.
+// Run serves until ctx ends, which is no error, or until a GPU fails for good. It then lets the requests under
+// way finish.
 func Run(ctx context.Context, o Options) (Result, error) {
+	failed := make(chan error, 1)
+	defer cuda.NotifyFatal(failed)()
 	h, closeHost, err := o.open(ctx)
 	if err != nil {
 		return Result{}, err
@@ -83,8 +87,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		BaseContext: func(net.Listener) context.Context { return work },
 		ErrorLog:    slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn),
 	}
-	failed := make(chan error, 1)
-	go func() { failed <- web.Serve(listener) }()
+	ended := make(chan error, 1)
+	go func() { ended <- web.Serve(listener) }()
 	err = h.Preload(ctx)
 	if err == nil {
 		s.ready.Store(true)
@@ -94,6 +98,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		}
 		select {
 		case <-ctx.Done():
+		case err = <-ended:
 		case err = <-failed:
 		}
 	}

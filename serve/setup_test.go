@@ -33,7 +33,7 @@ func start(t *testing.T, o Options, models ...string) running {
 	o.Models, o.Address = models, "127.0.0.1:0"
 	o.Ready = func(url string) { ready <- url }
 	o.Threads = cmp.Or(o.Threads, 1)
-	o.Engine = cmp.Or(o.Engine, testenv.Engine())
+	o.Settings = testenv.OnEngine(o.Settings)
 	go func() {
 		_, err := Run(ctx, o)
 		done <- err

@@ -20,12 +20,15 @@ const maxThreads = 1024
 //nolint:lll // a struct tag cannot be wrapped
 type globalFlags struct {
 	Threads      threadCounts `short:"t" placeholder:"N" help:"Worker threads (default: the processors that this process may use). bench takes a comma list."`
-	Device       string       `default:"auto" help:"Where to compute: auto, cpu, cuda, cuda:N or metal."`
-	Engine       string       `default:"auto" help:"auto, zq, or llama for llama.cpp in a build that has it."`
+	Device       string       `default:"auto" help:"Where to compute: auto, cpu, cuda, metal, vulkan or rocm, or a GPU with its number, such as cuda:1."`
+	Engine       string       `default:"auto" help:"auto, zq, or llama for llama.cpp."`
+	LlamaLib     string       `placeholder:"PATH" help:"llama.cpp's libllama, or its folder (default: the first that is installed)."`
 	Backend      string       `placeholder:"NAME" help:"Another spelling of --device, in which mlx means metal."`
 	GPULayers    *int         `name:"gpu-layers" placeholder:"N" help:"Run only the last N blocks on a GPU. Also -ngl."`
 	CPUOffload   bool         `name:"cpu-offload" help:"Leave on the CPU the blocks that a GPU has no room for, as --device auto does."`
 	DeviceMap    []string     `placeholder:"CARD[:BLOCKS]" help:"Split the blocks over several GPUs: auto, 0,1 or 0:20,1:12."`
+	SplitMode    string       `placeholder:"MODE" help:"How several GPUs share a model: layer, row or tensor, or none for one GPU. Also -sm."`
+	CPUMoE       bool         `name:"cpu-moe" help:"Keep the routed experts on the CPU, and all else on a GPU."`
 	Kernels      string       `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
 	Repack       string       `default:"auto" help:"Which weights leave the mapped file for a faster layout, where memory allows: auto, lean (not those that grow, as the IQ types do) or never."`
 	TokenizerPre string       `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
@@ -66,7 +69,8 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, hub.ExpandHome(g.CacheDir), s.Hub.CacheDir)
 	s.Device, s.GPULayers, s.CPUOffload, s.DeviceMap = g.Device, g.GPULayers, g.CPUOffload, g.DeviceMap
-	s.Engine, s.Repack = g.Engine, g.Repack
+	s.Engine, s.Repack, s.SplitMode, s.CPUMoE = g.Engine, g.Repack, g.SplitMode, g.CPUMoE
+	s.LlamaLibrary = hub.ExpandHome(g.LlamaLib)
 	if g.Backend != "" {
 		s.Device = strings.Replace(strings.ToLower(g.Backend), "mlx", "metal", 1)
 		// One may be the more exact, as in --backend cuda --device cuda:1.
@@ -79,8 +83,7 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 				g.Backend, g.Device)
 		}
 	}
-	_, deviceErr := engine.RouteOf(s)
-	return s, cmp.Or(err, deviceErr)
+	return s, cmp.Or(err, engine.CheckSettings(s))
 }
 
 // parseAdapters takes a number after the last colon for a scale, unless the whole is a path.

@@ -43,6 +43,8 @@ var twins = []habit{
 		spellings: "-ngl --n-gpu-layers", same: "--gpu-layers",
 		values: map[string]string{"auto": "", "-1": "", "all": "9999"},
 	},
+	{spellings: "-sm", same: "--split-mode"},
+	{spellings: "-cmoe", same: "--cpu-moe"},
 	{spellings: "-np --parallel", same: "--max-concurrent", values: map[string]string{"-1": ""}},
 	{spellings: "--temp", same: "--temperature"},
 	{spellings: "--typical", same: "--typical-p"},
@@ -70,7 +72,8 @@ var counterparts = []habit{
 	{spellings: "-b -ub --ubatch-size", advice: "only serve has --batch-size, the tokens of prompts in one step"},
 	{spellings: "-tb --threads-batch", advice: "use --threads, which is for prompts and answers"},
 	{spellings: "-dev -mg --main-gpu", advice: "use --device, such as cpu or cuda:1"},
-	{spellings: "-sm --split-mode -ts --tensor-split", advice: "use --device-map, which splits by layer"},
+	{spellings: "-ts --tensor-split", advice: "use --device-map, which gives each GPU its number of blocks"},
+	{spellings: "-ncmoe --n-cpu-moe", advice: "use --cpu-moe, which is for all blocks"},
 	{spellings: "--list-devices", advice: `use "zq info --devices"`},
 	{spellings: "-fit --fit -fitt -fitc -fitp --fit-*", advice: "--device auto and --cpu-offload fit a model to a GPU"},
 	{spellings: "-cl --cache-list", advice: `use "zq list"`},
@@ -150,8 +153,8 @@ var strangers = []habit{
 		spellings: "" +
 			// Processors, memory and devices.
 			"-C -Cr -Cb -Crb --cpu-mask* --cpu-range* --cpu-strict* --prio* --poll* --numa --mlock --mmap --no-mmap " +
-			"-lm --load-mode -lzm --lazy-mode -nr --no-repack --no-host -rpc --rpc -ot --override-tensor* -cmoe " +
-			"--cpu-moe* -ncmoe --n-cpu-moe* -ncffn --n-cpu-ffn --moe-cache-* -nkvo --no-kv-offload --op-offload " +
+			"-lm --load-mode -lzm --lazy-mode -nr --no-repack --no-host -rpc --rpc -ot --override-tensor* " +
+			"--cpu-moe-* --n-cpu-moe-* -ncffn --n-cpu-ffn --moe-cache-* -nkvo --no-kv-offload --op-offload " +
 			"-nopo --no-op-offload --warmup --ple --shard -dr --docker-repo -bs --backend-sampling " +
 			// The context and its cache.
 			"--keep --swa-* -ctxcp --ctx-checkpoints -cms --checkpoint-min-step -no-kvu --no-kv-unified " +

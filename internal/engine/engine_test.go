@@ -57,7 +57,7 @@ func sweepLogits(t *testing.T, m *Model, tokens []int32, from int) [][]float32 {
 // sessionLogits is sweepLogits for the engine under test, a few tokens at a time.
 func sessionLogits(t *testing.T, path string, tokens []int32) (rows [][]float32) {
 	t.Helper()
-	m := must(Open(t.Context(), path, job.Settings{Threads: 2, Engine: testenv.Engine()}))
+	m := must(Open(t.Context(), path, testenv.OnEngine(job.Settings{Threads: 2})))
 	defer m.Close()
 	session := must(m.NewSession(t.Context()))
 	for part := range slices.Chunk(tokens, 11) {
@@ -181,7 +181,7 @@ func TestATokenAllocatesNothing(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Options{Architecture: "gpt2", Tied: true, Context: 16})
-	gpt2 := must(Open(t.Context(), dir, job.Settings{Engine: testenv.Engine()}))
+	gpt2 := must(Open(t.Context(), dir, testenv.OnEngine(job.Settings{})))
 	defer gpt2.Close()
 	session := must(gpt2.NewSession(t.Context()))
 	for want, tokens := range map[string][]int32{

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/compute/llamacpp"
@@ -19,9 +20,9 @@ import (
 // llamaEngine is llama.cpp, in the place of the blocks and the head. It shows no final states: what
 // Advance returns for Logits is the logits.
 type llamaEngine struct {
-	llamacpp.Model
+	*llamacpp.Model
 	model  *Model
-	metal  string
+	route  Route
 	folder string // of a temporary file, or ""
 	steps  []llamacpp.Step
 	output []float32
@@ -38,13 +39,13 @@ func (m *Model) llama() *llamaEngine {
 }
 
 func (m *Model) openLlama(ctx context.Context, c Choice, s job.Settings) error {
-	l := &llamaEngine{model: m, metal: c.Metal}
-	o := llamacpp.Options{Threads: s.Threads, Pooling: int(c.Spec.Pooling), ShortContext: c.Spec.Rope.ShortContext}
-	c.Spec.Rope.ShortContext = 0 // llama.cpp chooses the rope by the size of its cache
-	if c.Metal != "" {
-		o.MetalBlocks = min(*cmp.Or(s.GPULayers, new(math.MaxInt)), c.Spec.Layers+1)
+	l := &llamaEngine{model: m, route: c.Route}
+	o, err := llamaOptions(m.Source, c, s)
+	if err != nil {
+		return err
 	}
-	defer l.removeFile() // a mapped file needs no name, except on Windows
+	c.Spec.Rope.ShortContext = 0 // llama.cpp chooses the rope by the size of its cache
+	defer l.removeFile()         // a mapped file needs no name, except on Windows
 	path, err := l.openFiles(ctx)
 	if err == nil {
 		l.Model, err = llamacpp.Open(path, o)
@@ -55,11 +56,14 @@ func (m *Model) openLlama(ctx context.Context, c Choice, s job.Settings) error {
 	}
 	m.backend = l
 	l.warnOfDifferences(s.Progress)
-	if c.passedOver != nil {
-		s.Progress.Notef("computing with llama.cpp on %s, since %v", m.Device(), c.passedOver)
-	} else {
-		s.Progress.Notef("computing with llama.cpp on %s", m.Device())
+	note := fmt.Sprintf("computing with %s on %s", llamacpp.Describe(), m.Device())
+	if c.GPUs != nil {
+		note += fmt.Sprintf(", %d of %d blocks", max(0, o.GPUBlocks-1), c.Spec.Layers)
 	}
+	if c.passedOver != nil {
+		note += fmt.Sprint(", since ", c.passedOver)
+	}
+	s.Progress.Notef("%s", note)
 	return nil
 }
 
@@ -206,7 +210,27 @@ func (l *llamaEngine) summarize(ctx context.Context, _ *Session, tokens []int32)
 // pool has nothing to do, since llama.cpp has pooled the states.
 func (*llamaEngine) pool(states []float32) ([]float32, error) { return states, nil }
 
-func (l *llamaEngine) paged() bool { return l.Rewinds() }
+func (l *llamaEngine) paged() bool { return l.Rewinds() || l.stateBytes() > 0 }
+
+// stateBytes leaves it to the next pass to say why llama.cpp cannot run.
+func (l *llamaEngine) stateBytes() int {
+	if l.Rewinds() {
+		return 0
+	}
+	_ = l.configure()
+	return l.SnapshotBytes()
+}
+
+// state copies it out of llama.cpp.
+func (l *llamaEngine) state(s *Session) []byte {
+	if s.snapshot == nil {
+		s.snapshot = make([]byte, l.stateBytes())
+	}
+	if len(s.tokens) > 0 {
+		l.Snapshot(&s.sequence, len(s.tokens), s.snapshot)
+	}
+	return s.snapshot
+}
 
 // hostPageBytes leaves it to the next pass to say why llama.cpp cannot run.
 func (l *llamaEngine) hostPageBytes() int {
@@ -217,7 +241,8 @@ func (l *llamaEngine) hostPageBytes() int {
 
 func (l *llamaEngine) assumed(s *Session) {
 	if l.paged() {
-		l.Load(&s.sequence, s.hostPages[:(len(s.tokens)+matmul.PagePositions-1)/matmul.PagePositions])
+		pages := s.hostPages[:(len(s.tokens)+matmul.PagePositions-1)/matmul.PagePositions]
+		l.Load(&s.sequence, pages, matmul.PagePositions, s.snapshot)
 	}
 }
 
@@ -229,6 +254,10 @@ func (l *llamaEngine) seal(s *Session, depth int) {
 func (l *llamaEngine) cleared(s *Session) { l.Forget(&s.sequence) }
 
 // llamaArithmetic names what llama.cpp's results depend on.
-func llamaArithmetic(metal string) string {
-	return fmt.Sprintf("llama-%.4x", sha256.Sum256([]byte(llamacpp.Version+llamacpp.Features()+metal)))
+func llamaArithmetic(r Route, splitMode string) string {
+	text := llamacpp.Arithmetic() + r.DeviceNames()
+	if strings.EqualFold(splitMode, "tensor") { // its pages lie otherwise
+		text += "tensor"
+	}
+	return fmt.Sprintf("llama-%.4x", sha256.Sum256([]byte(text)))
 }

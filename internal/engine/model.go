@@ -67,6 +67,8 @@ type backend interface {
 	pool(states []float32) ([]float32, error)
 
 	paged() bool
+	stateBytes() int
+	state(s *Session) []byte
 	// hostPageBytes is the share of a page that lies on no GPU.
 	hostPageBytes() int
 	// These follow the changes to a session that an engine with a cache of its own must know of.

@@ -108,7 +108,7 @@ func (m *Model) openNative(settings job.Settings) error {
 	if err := n.loadEnds(); err != nil {
 		return err
 	}
-	if llamacpp.Built && !strings.EqualFold(settings.Engine, Own) {
+	if llamacpp.Linked && !strings.EqualFold(settings.Engine, Own) {
 		settings.Progress.Notef("computing with zq's own engine")
 	}
 	return n.place(settings)

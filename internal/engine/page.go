@@ -32,8 +32,7 @@ func (m *Model) PageBytes() int {
 	return bytes
 }
 
-// Paged is false for a recurrent model in llama.cpp, which shows no state. Pages are then empty, and a session
-// that is truncated starts again.
+// Paged is false for a model in llama.cpp that does not show its recurrent state apart. Pages are then empty.
 func (m *Model) Paged() bool { return m.backend.paged() }
 
 // NewPage returns one of zeros. A GPU's failure shows in Err.

@@ -25,13 +25,17 @@ type placement struct {
 	// wholeBlocks says that a GPU runs all of a block, and keeps its keys and values. Otherwise it
 	// only multiplies.
 	wholeBlocks bool
+	// fits says that blocks stay on the CPU where a GPU has no room for them.
+	fits bool
 }
 
 // device is a GPU, which holds the blocks from first to end of a model that stays in memory.
 type device struct {
 	*offload.Device
 	first, end int
-	room       int64 // what was free when it was opened
+	room       int64 // what was free when it was opened, less what a draft model takes
+	// draftPageBytes is what a draft model takes there for the tokens of each page.
+	draftPageBytes int
 }
 
 func openDevice(hardware *cuda.GPU) (*device, error) {
@@ -50,15 +54,18 @@ func openDevice(hardware *cuda.GPU) (*device, error) {
 // GPUs returns the GPUs that the settings choose and that work. With "auto" there may be none.
 func GPUs(s job.Settings) ([]gpu.Share, error) { return workingGPUs(s, nil) }
 
-// Kernels returns "cpu", "cuda" or "metal", and a name for the arithmetic of calibration under some settings.
+// Kernels returns the kind of device, and a name for the arithmetic of calibration under some settings.
 func Kernels(s job.Settings) (device, kernels string, err error) {
 	device, kernels = "cpu", simd.Arithmetic()
 	r, err := RouteOf(s)
-	if r.Metal != "" {
-		device = "metal"
+	if err != nil {
+		return device, kernels, err
 	}
-	if err != nil || r.Engine == Llama {
-		return device, kernels + "+" + llamaArithmetic(r.Metal), err
+	if r.GPUs != nil {
+		device = r.GPUs[0].Kind
+	}
+	if r.Engine == Llama {
+		return device, kernels + "+" + llamaArithmetic(r, s.SplitMode), nil
 	}
 	shares, err := GPUs(s)
 	for _, share := range shares {
@@ -112,21 +119,48 @@ func (n *Native) place(s job.Settings) error {
 		return err
 	}
 	end := n.Spec.Layers
-	fit := s.CPUOffload || strings.EqualFold(strings.TrimSpace(s.Device), "auto")
+	n.fits = s.CPUOffload || strings.EqualFold(strings.TrimSpace(s.Device), "auto")
 	for i, d := range slices.Backward(n.devices) {
 		d.first, d.end = end-counts[i], end
-		for fit && d.first < end && n.gpuBytes(d) > d.room {
+		end = d.first
+	}
+	n.fit(s.Progress)
+	return nil
+}
+
+// fit takes blocks off the GPUs until each has room, if that is allowed, and says where they run.
+func (m *Model) fit(progress job.Progress) {
+	end := m.Spec.Layers
+	for _, d := range slices.Backward(m.devices) {
+		d.first, d.end = end-(d.end-d.first), end
+		for m.fits && d.first < end && m.gpuBytes(d) > d.room {
 			d.first++
 		}
 		end = d.first
 	}
-	if last := n.devices[len(n.devices)-1]; fit && n.gpuBytes(last) > last.room {
-		s.Progress.Notef("computing on the CPU: %s has only %s free", last.GPU, gpu.Megabytes(last.room))
-		n.closeGPUs()
-		return nil
+	if last := m.headDevice(); m.fits && m.gpuBytes(last) > last.room {
+		progress.Notef("computing on the CPU: %s has only %s free", last.GPU, gpu.Megabytes(last.room))
+		m.closeGPUs()
+		return
 	}
-	s.Progress.Notef("computing on %s", n.describeGPUs())
-	return nil
+	progress.Notef("computing on %s", m.describeGPUs())
+}
+
+// MakeRoomFor leaves a draft model its share of the GPUs. It comes before the first session.
+func (m *Model) MakeRoomFor(draft *Model, progress job.Progress) {
+	crowded := false
+	for _, d := range m.devices {
+		for _, other := range draft.devices {
+			if other.GPU == d.GPU {
+				d.room -= draft.gpuBytes(other)
+				d.draftPageBytes = draft.gpuPageBytes(other)
+			}
+		}
+		crowded = crowded || m.gpuBytes(d) > d.room
+	}
+	if crowded && m.fits {
+		m.fit(progress)
+	}
 }
 
 // canOffload reports whether a GPU can run all of each block. They must share one shape of keys and values.
@@ -195,7 +229,8 @@ func (m *Model) gpuBytes(d *device) (bytes int64) {
 	spec := m.Spec
 	rowFloats := 4*spec.Width + 4*spec.Heads*spec.HeadWidth + 3*spec.FeedForward +
 		3*spec.Experts.Used*(spec.Experts.FeedForward+spec.Width) + spec.Vocabulary/4
-	return bytes + 5*batchTokens*int64(rowFloats) + contextPages*int64(m.gpuPageBytes(d))
+	bytes += 5*batchTokens*int64(rowFloats) + contextPages*int64(m.gpuPageBytes(d))
+	return bytes + min(bytes, 4*int64(d.GPU.SlabBytes)) // the last slab of each size may be nearly empty
 }
 
 // checkRoom says what a model that is to stay in memory lacks.
@@ -214,7 +249,7 @@ func (m *Model) checkRoom() error {
 func (m *Model) GPUPages() int {
 	pages := int64(MaxTokens)
 	for _, d := range m.devices {
-		if size := int64(m.gpuPageBytes(d)); size > 0 {
+		if size := int64(m.gpuPageBytes(d) + d.draftPageBytes); size > 0 {
 			pages = min(pages, contextPages+max(0, d.room-m.gpuBytes(d))*9/10/size)
 		}
 	}
@@ -284,7 +319,7 @@ func (m *Model) describeGPUs() string {
 // Device returns "cpu", or the names of the GPUs.
 func (m *Model) Device() string {
 	if l := m.llama(); l != nil {
-		return cmp.Or(l.metal, "cpu")
+		return cmp.Or(l.route.DeviceNames(), "cpu")
 	}
 	var names []string
 	for _, d := range m.devices {
@@ -297,7 +332,7 @@ func (m *Model) Device() string {
 func (m *Model) Arithmetic() string {
 	name := simd.Current().String()
 	if l := m.llama(); l != nil {
-		name += "+" + llamaArithmetic(l.metal)
+		name += "+" + llamaArithmetic(l.route, l.Split)
 	}
 	if w := m.Spec.Window; w.IgnoredByLlamaCpp() { // such a window may be in keys that no fingerprint covers
 		name += fmt.Sprint("+window ", w.Size, w.Layers)

@@ -21,14 +21,24 @@ import (
 	"github.com/zenlm/zq/internal/model/source"
 )
 
-// selfCheck compares a GPU with the CPU: on a small random block, and on the products of some tensors' types.
+// selfCheck compares a GPU with the CPU: in every kernel but the products, and in those of some tensors' types.
+// Any other type is checked when a matrix of it first goes there.
 func selfCheck(hardware *cuda.GPU, tensors []*source.Tensor) error {
 	d, err := openDevice(hardware)
 	if err != nil {
 		return err
 	}
 	defer d.Close()
-	err = gpu.Once(hardware, "block", func() error { return checkBlock(d) })
+	err = gpu.Once(hardware, "kernels", func() error {
+		err := d.CheckKernels()
+		if err == nil {
+			err = checkBlock(d)
+		}
+		if err != nil {
+			return fmt.Errorf("%s fails its self-check: %w", d.GPU, err)
+		}
+		return nil
+	})
 	for _, t := range tensors {
 		if err == nil && len(t.Shape) > 1 {
 			err = d.Check(t.Type)
@@ -48,14 +58,16 @@ func checkedBlock() *graph.Block {
 	h := m.Embed("embed")
 	for b := range m.Blocks("layers") {
 		h = h.Add(nn.Attention(b, b.RMSNorm(h, "attn_norm", ""), heads))
-		h = h.Add(nn.GLU(b, b.RMSNorm(h, "ffn_norm", ""), nn.FeedForward{Width: 64}))
+		experts := nn.Experts{Router: graph.Router{Count: 3, Used: 2, Normalized: true, Scale: 1}, Width: 32}
+		h = h.Add(nn.MoE(b, b.RMSNorm(h, "ffn_norm", ""), experts))
 	}
 	m.States(h)
 	return m.Graph().Layers[0]
 }
 
+// checkBlock takes a prompt, and then enough single tokens that their step is recorded and replayed.
 func checkBlock(d *device) error {
-	const tokens = 5
+	const prompt, tokens = 3, 6
 	g, pool := checkedBlock(), parallel.NewPool(1)
 	defer pool.Close()
 	want := gpu.ExactInputs(rand.New(rand.NewPCG(1, 1)), tokens*g.Input.Width)
@@ -71,14 +83,14 @@ func checkBlock(d *device) error {
 		return err
 	}
 	page := d.Zeros(offload.CacheOf(g, gguf.F16).PageBytes())
-	d.Run(offload.Pass{
-		Blocks: []*offload.Block{loaded}, CacheType: gguf.F16, Stream: got,
-		Spans: []gpu.Span{{Pages: []gpu.Memory{page}, Tokens: tokens}},
-	})
-	if err := cmp.Or(d.Err(), gpu.Agree(got, want, 1e-2)); err != nil {
-		return fmt.Errorf("%s fails its self-check: %w", d.GPU, err)
+	for first, end := 0, prompt; end <= tokens; first, end = end, end+1 {
+		d.Run(offload.Pass{
+			Blocks: []*offload.Block{loaded}, CacheType: gguf.F16, Resident: true,
+			Stream: got[first*g.Input.Width : end*g.Input.Width],
+			Spans:  []gpu.Span{{Pages: []gpu.Memory{page}, Position: first, Tokens: end - first}},
+		})
 	}
-	return nil
+	return cmp.Or(d.Err(), gpu.Agree(got, want, 1e-2))
 }
 
 // randomWeights returns the same ones each time, on a GPU or for nil on the CPU.
@@ -89,15 +101,18 @@ func randomWeights(g *graph.Block, pool *parallel.Pool, d *device) *weights.Bloc
 		w := b.Of(n)
 		switch op := n.Op.(type) {
 		case graph.Linear:
-			stored := quantblock.Random(random, gguf.F32, op.Rows, op.Columns)
-			read := func(first, _ int, _ *[]byte) ([]byte, error) {
-				return stored[gguf.F32.RowBytes(first*op.Columns):], nil
+			var stack []*matmul.Matrix
+			for range max(1, op.Experts) {
+				stored := quantblock.Random(random, gguf.F32, op.Rows, op.Columns)
+				read := func(first, _ int, _ *[]byte) ([]byte, error) {
+					return stored[gguf.F32.RowBytes(first*op.Columns):], nil
+				}
+				packed, _ := matmul.Pack(pool, gguf.F32, op.Rows, op.Columns, read) // the reader cannot fail
+				stack, w.Matrices = append(stack, packed), append(w.Matrices, weights.Linear{Matrix: packed})
 			}
-			packed, _ := matmul.Pack(pool, gguf.F32, op.Rows, op.Columns, read) // the reader cannot fail
 			if d != nil {
-				d.Take(packed)
+				d.Take(stack...)
 			}
-			w.Matrices = []weights.Linear{{Matrix: packed}}
 		case graph.Norm:
 			w.Norm = &weights.Norm{Weight: slices.Repeat([]float32{0.25}, op.Width), Epsilon: op.Epsilon}
 		case graph.RoPE:

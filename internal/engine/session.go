@@ -19,7 +19,9 @@ type Session struct {
 
 	caches     []*matmul.Cache // for zq's engine: see hostCaches
 	recurrence *recurrence     // nil without a recurrent state
-	sequence   llamacpp.Sequence
+	// These are for llama.cpp.
+	sequence llamacpp.Sequence
+	snapshot []byte
 
 	pages                  []*Page
 	hostPages, windowPages [][]byte

@@ -65,12 +65,12 @@ func (p SnapshotPoints) Has(tokens int) bool { return tokens > 0 && slices.Conta
 
 // StateBytes returns the size of a session's recurrent state, or 0 if its pages are all that it has.
 // A session holds two states, besides its snapshots.
-func (m *Model) StateBytes() int {
-	if m.Native() == nil {
-		return 0
-	}
-	return 4 * m.Native().stateSize()
-}
+func (m *Model) StateBytes() int { return m.backend.stateBytes() }
+
+func (n *Native) stateBytes() int { return 4 * n.stateSize() }
+
+// TakesBackSteps is false if a session that is truncated must start again, which makes drafts useless.
+func (m *Model) TakesBackSteps() bool { return m.llama() == nil || m.llama().Rewinds() }
 
 func (n *Native) stateSize() (size int) {
 	for _, b := range n.Spec.Graph.Layers {
@@ -108,7 +108,9 @@ func (s *Session) needState() {
 
 // State returns the recurrent state after the session's tokens, until the session next changes. To go on from
 // another's, copy that here and call Assume.
-func (s *Session) State() []byte {
+func (s *Session) State() []byte { return s.model.backend.state(s) }
+
+func (*Native) state(s *Session) []byte {
 	s.needState()
 	state := s.recurrence.state
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(state))), 4*len(state))

@@ -79,7 +79,9 @@ func (e *entry) call(arguments ...uintptr) error {
 		for name != nil && *(*byte)(unsafe.Add(unsafe.Pointer(name), length)) != 0 {
 			length++
 		}
-		return fmt.Errorf("%s gives error %d %s", e.name, result, unsafe.String(name, length))
+		err := fmt.Errorf("%s gives error %d %s", e.name, result, unsafe.String(name, length))
+		reportIfFatal(result, err)
+		return err
 	}
 }
 
@@ -90,6 +92,9 @@ type GPU struct {
 	Bytes        int64
 	Major, Minor int // the compute capability
 	Processors   int
+	// SlabBytes is how much a queue should take from the driver at a time. With 0 each allocation is
+	// the driver's, whose bounds a checking tool knows.
+	SlabBytes int
 
 	context   func() (uintptr, error)
 	mutex     sync.Mutex
@@ -147,7 +152,7 @@ func describe(index int) (*GPU, error) {
 	const processors, major, minor = 16, 75, 76
 	var device int32
 	var name [256]byte
-	c := &GPU{Index: index, modules: map[string]uintptr{}, functions: map[string]Function{}}
+	c := &GPU{Index: index, SlabBytes: 64 << 20, modules: map[string]uintptr{}, functions: map[string]Function{}}
 	err := deviceGet.call(uintptr(unsafe.Pointer(&device)), uintptr(index))
 	for attribute, to := range map[uintptr]*int{processors: &c.Processors, major: &c.Major, minor: &c.Minor} {
 		var value int32

@@ -12,9 +12,12 @@ import (
 	"github.com/zenlm/zq/job"
 )
 
+// LlamaKinds are the devices that only llama.cpp drives.
+var LlamaKinds = []string{"metal", "vulkan", "rocm"}
+
 // Choice is what a user's settings ask for.
 type Choice struct {
-	// Kind is "auto", "cpu", "cuda" or "metal".
+	// Kind is "auto", "cpu", "cuda" or one of LlamaKinds.
 	Kind   string
 	shares []Share // nil for every GPU
 }
@@ -23,26 +26,29 @@ type Choice struct {
 type Share struct {
 	GPU    *cuda.GPU
 	Layers int
-	index  int
+	Index  int
 }
 
 // Parse reads the settings, and touches no driver.
 func Parse(s job.Settings) (c Choice, err error) {
 	kind, number, numbered := strings.Cut(strings.ToLower(strings.TrimSpace(cmp.Or(s.Device, "cpu"))), ":")
 	index, err := strconv.ParseUint(cmp.Or(number, "0"), 10, 16)
-	known := slices.Contains([]string{"auto", "cpu", "cuda", "metal"}, kind)
-	if err != nil || numbered && (kind != "cuda" || number == "") || !known {
-		return c, usageerr.Errorf("--device is %q, but must be auto, cpu, cuda, cuda:N or metal", s.Device)
+	isGPU := kind == "cuda" || slices.Contains(LlamaKinds, kind)
+	if err != nil || numbered && (!isGPU || number == "") || !isGPU && kind != "auto" && kind != "cpu" {
+		return c, usageerr.Errorf("--device is %q, but must be auto, cpu, cuda, metal, vulkan or rocm, "+
+			"or a GPU with its number, such as cuda:1", s.Device)
 	}
 	if s.GPULayers != nil && *s.GPULayers < 0 {
 		return c, usageerr.Errorf("--gpu-layers is %d, but must be 0 or more", *s.GPULayers)
 	}
 	c.Kind = kind
 	switch text := strings.ToLower(strings.TrimSpace(strings.Join(s.DeviceMap, ","))); {
+	case text == "" && !numbered && s.SplitMode != "" && !strings.EqualFold(s.SplitMode, "none"):
+		// As in llama.cpp, a way to split asks for all.
 	case text == "" || numbered:
-		c.shares = []Share{{index: int(index)}}
+		c.shares = []Share{{Index: int(index)}}
 	case text != "auto" && text != "all":
-		c.shares = parseMap(text)
+		c.shares = parseMap(text, strings.Replace(kind, "auto", "cuda", 1))
 		if c.shares == nil {
 			err = usageerr.Errorf("--device-map is %q, but must be auto, different GPUs such as 0,1, "+
 				"or each with its number of blocks, such as 0:20,1:12", text)
@@ -51,17 +57,20 @@ func Parse(s job.Settings) (c Choice, err error) {
 	return c, err
 }
 
+// Numbers returns the shares without their GPUs, or nil for all that there are.
+func (c Choice) Numbers() []Share { return c.shares }
+
 // parseMap returns nil for a text that it cannot read.
-func parseMap(text string) (shares []Share) {
+func parseMap(text, kind string) (shares []Share) {
 	for part := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ';' || r == ' ' }) {
-		gpu, count, counted := strings.Cut(strings.TrimPrefix(part, "cuda:"), ":")
+		gpu, count, counted := strings.Cut(strings.TrimPrefix(part, kind+":"), ":")
 		index, err := strconv.ParseUint(gpu, 10, 16)
 		layers, _ := strconv.ParseUint(count, 10, 16) // 0 is refused too
-		clashes := func(s Share) bool { return s.index == int(index) || counted != (s.Layers > 0) }
+		clashes := func(s Share) bool { return s.Index == int(index) || counted != (s.Layers > 0) }
 		if err != nil || counted && layers == 0 || slices.ContainsFunc(shares, clashes) {
 			return nil
 		}
-		shares = append(shares, Share{index: int(index), Layers: int(layers)})
+		shares = append(shares, Share{Index: int(index), Layers: int(layers)})
 	}
 	return shares
 }
@@ -83,14 +92,14 @@ func (c Choice) GPUs() ([]Share, error) {
 	}
 	shares := slices.Clone(c.shares)
 	for index := 0; c.shares == nil && index < max(1, len(driver.GPUs)); index++ {
-		shares = append(shares, Share{index: index})
+		shares = append(shares, Share{Index: index})
 	}
 	for i, s := range shares {
-		if s.index >= len(driver.GPUs) {
+		if s.Index >= len(driver.GPUs) {
 			return nil, fmt.Errorf(`there is no cuda:%d among the %d GPUs that "zq info --devices" lists`,
-				s.index, len(driver.GPUs))
+				s.Index, len(driver.GPUs))
 		}
-		shares[i].GPU = driver.GPUs[s.index]
+		shares[i].GPU = driver.GPUs[s.Index]
 		if err := Usable(shares[i].GPU); err != nil {
 			return nil, err
 		}
@@ -111,6 +120,15 @@ func Flags(s job.Settings) (flags []string) {
 	}
 	if s.GPULayers != nil {
 		flags = append(flags, fmt.Sprint("--gpu-layers=", *s.GPULayers))
+	}
+	if s.LlamaLibrary != "" {
+		flags = append(flags, "--llama-lib="+s.LlamaLibrary)
+	}
+	if s.SplitMode != "" {
+		flags = append(flags, "--split-mode="+s.SplitMode)
+	}
+	if s.CPUMoE {
+		flags = append(flags, "--cpu-moe")
 	}
 	if s.CPUOffload {
 		flags = append(flags, "--cpu-offload")

@@ -1,12 +1,9 @@
 package gpu
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 	"unsafe"
-	"weak"
 
 	"github.com/zenlm/zq/internal/compute/cuda"
 )
@@ -27,69 +24,8 @@ func (m Memory) Plus(floats int) Memory { return Memory{m.owner, m.at + cuda.Add
 // Exists reports whether m is a place.
 func (m Memory) Exists() bool { return m.at != 0 }
 
-type allocation struct {
-	owner weak.Pointer[owner]
-	at    cuda.Address
-	bytes int
-}
-
-type heap struct {
-	allocations []allocation
-	bytes, kept int // now, and after the last collection
-}
-
-// Allocate returns memory whose contents are undefined.
-func (q *Queue) Allocate(bytes int) Memory {
-	if q.err != nil {
-		return Memory{}
-	}
-	// Go's collector does not see this memory grow.
-	if h := &q.heap; h.bytes-h.kept > max(256<<20, h.kept/4) {
-		q.Collect()
-	}
-	at, err := q.GPU.Allocate(max(bytes, 1))
-	if errors.Is(err, cuda.ErrOutOfMemory) {
-		q.Collect()
-		at, err = q.GPU.Allocate(max(bytes, 1))
-		if errors.Is(err, cuda.ErrOutOfMemory) {
-			free, _ := q.GPU.FreeBytes() // it is only for the message
-			err = fmt.Errorf("%w: %s more are needed, and %s of %s are free: "+
-				"lower --gpu-layers, --ctx, --kv-memory or --memory",
-				cuda.ErrOutOfMemory, Megabytes(int64(bytes)), Megabytes(free), Megabytes(q.GPU.Bytes))
-		}
-	}
-	q.note(err)
-	if err != nil {
-		return Memory{}
-	}
-	m := Memory{new(owner), at}
-	q.heap.allocations = append(q.heap.allocations, allocation{weak.Make(m.owner), at, bytes})
-	q.heap.bytes += bytes
-	return m
-}
-
 // Megabytes writes a size for a message.
 func Megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes)/1e6) }
-
-// Collect frees the memory that nothing points to.
-func (q *Queue) Collect() {
-	runtime.GC()
-	q.release(func(a *allocation) bool { return a.owner.Value() == nil })
-}
-
-func (q *Queue) release(unused func(*allocation) bool) {
-	h := &q.heap
-	q.Wait()
-	h.allocations = slices.DeleteFunc(h.allocations, func(a allocation) bool {
-		if !unused(&a) {
-			return false
-		}
-		q.note(q.GPU.Free(a.at))
-		h.bytes -= a.bytes
-		return true
-	})
-	h.kept = h.bytes
-}
 
 // Zeros returns cleared memory.
 func (q *Queue) Zeros(bytes int) Memory {

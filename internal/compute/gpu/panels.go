@@ -85,3 +85,11 @@ func (q *Queue) AddProduct(sum, left, right Panels, factor float32, kind Sum) {
 		int32(left.rows), int32(sum.rows / side), flag(kind == Upper), flag(kind == Replaced), factor, 0,
 	})
 }
+
+// FactorSquare replaces one square with its upper Cholesky factor, and writes the inverse of that to another.
+// If the square is not positive definite, the factor's diagonal ends in NaN.
+func (q *Queue) FactorSquare(square, inverse Panels) {
+	launch(q, kernel{"dense", "factor_square"}, grid(1, 1, 1, lanes, 4*side*side), struct{ square, inverse cuda.Address }{
+		square.memory.at, inverse.memory.at,
+	})
+}

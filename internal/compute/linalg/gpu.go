@@ -1,6 +1,8 @@
 package linalg
 
 import (
+	"math"
+
 	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/compute/simd"
@@ -43,28 +45,26 @@ func (m *Matrix) Settle() {
 	m.pending = nil
 }
 
-// factorOnGPU is Factor with all but the diagonal squares worked on a GPU.
+// factorOnGPU is Factor on a GPU, with as many copies whatever the size.
 func (c *Cholesky) factorOnGPU(pool *parallel.Pool, q *gpu.Queue) bool {
-	m, size, square := c.Upper, c.Upper.Rows, New(Tile, Tile)
+	m, size := c.Upper, c.Upper.Rows
 	c.Queue, c.OnGPU, c.gpuInverses = q, m.CopyOn(q), q.NewPanels(size, Tile)
 	for row := 0; row < size; row += Tile {
 		next := row + Tile
 		diagonal := c.OnGPU.Part(row, next, row, next)
 		inverse := c.gpuInverses.Part(row, next, 0, Tile)
 		rest := c.OnGPU.Part(row, next, next, size)
-		square.Get(q, diagonal)
-		copy(m.Square(row, row), square.Square(0, 0))
-		if !c.factorDiagonal(row) {
-			return false
-		}
-		copy(square.Square(0, 0), m.Square(row, row))
-		square.Put(q, diagonal)
-		copy(square.Square(0, 0), c.inverses.Square(row, 0))
-		square.Put(q, inverse)
+		q.FactorSquare(diagonal, inverse)
 		q.AddProduct(rest, inverse, rest, 1, gpu.Replaced)
 		q.AddProduct(c.OnGPU.Part(next, size, next, size), rest, rest, -1, gpu.Upper)
 	}
 	m.Get(q, c.OnGPU)
+	for _, v := range m.Diagonal(size) {
+		if !(v > 0 && v <= math.MaxFloat32) {
+			return false
+		}
+	}
+	c.inverses.Get(q, c.gpuInverses)
 	m.Mirror(pool)
 	m.Put(q, c.OnGPU)
 	return true

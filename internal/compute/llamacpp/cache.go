@@ -1,9 +1,4 @@
-//go:build llama
-
 package llamacpp
-
-// #include "bridge.h"
-import "C"
 
 import (
 	"fmt"
@@ -28,33 +23,36 @@ type Sequence struct {
 }
 
 // room is the size of a context, which llama.cpp fixes when it makes one.
-type room struct{ cells, slots, batch int }
+type room struct {
+	cells, slots, batch int
+	// watched says that it shows its products to the hooks.
+	watched bool
+}
 
 // cache is a context that is made again, larger, whenever it is too small.
 type cache struct {
 	Setup
 	room
-	context   *C.struct_llama_context // or nil
-	tokens    C.struct_llama_batch
+	sizes            // zero until measured
+	context   handle // or 0
+	pending   pending
 	sequences []*Sequence // by slot
-	// A state of n positions has fixedBytes + n*positionBytes, once measured.
-	fixedBytes, positionBytes int
 }
 
-func (m *model) Configure(s Setup) {
+// Configure forgets all keys and values, if the setup changes.
+func (m *Model) Configure(s Setup) {
 	if s.Cache != m.Cache || !slices.Equal(s.SteeringVectors, m.SteeringVectors) {
 		m.drop()
-		m.Setup, m.fixedBytes = s, 0
+		m.Setup, m.sizes = s, sizes{}
 	}
 }
 
 // drop frees the context. The sequences keep their slots.
-func (m *model) drop() {
-	if m.context != nil {
-		C.llama_free(m.context)
-		C.llama_batch_free(m.tokens)
+func (m *Model) drop() {
+	if m.context != 0 {
+		lib.FreeContext(m.context)
 	}
-	m.context, m.room = nil, room{}
+	m.context, m.room = 0, room{}
 	for _, s := range m.sequences {
 		if s != nil {
 			s.held = 0
@@ -62,10 +60,10 @@ func (m *model) drop() {
 	}
 }
 
-func (m *model) memory() C.llama_memory_t { return C.llama_get_memory(m.context) }
+func (m *Model) memory() handle { return lib.Memory(m.context) }
 
 // claim gives a sequence a slot.
-func (m *model) claim(s *Sequence) error {
+func (m *Model) claim(s *Sequence) error {
 	if m.sequences == nil {
 		m.sequences = []*Sequence{scratch: {}}
 	}
@@ -82,50 +80,53 @@ func (m *model) claim(s *Sequence) error {
 	return nil
 }
 
-func (m *model) Forget(s *Sequence) {
-	if s.slot != 0 && m.weights != nil {
+// Forget frees a sequence's part of the cache.
+func (m *Model) Forget(s *Sequence) {
+	if s.slot != 0 && m.weights != 0 {
 		m.rewind(s, 0)
 		m.sequences[s.slot], *s = nil, Sequence{}
 	}
 }
 
 // rewind leaves a sequence some of its positions, or none if the cache cannot go back to them.
-func (m *model) rewind(s *Sequence, positions int) {
+func (m *Model) rewind(s *Sequence, positions int) {
 	if s.held <= positions {
 		return
 	}
-	slot, window := C.llama_seq_id(s.slot), int(C.llama_model_n_swa(m.weights))
+	slot, window := int32(s.slot), int(lib.Window(m.weights))
 	// Keys that have slid out of a window may have been written over.
-	if !m.Rewinds() || window > 0 && int(C.llama_memory_seq_pos_min(m.memory(), slot)) > max(0, positions-window) {
+	if !m.Rewinds() || window > 0 && int(lib.First(m.memory(), slot)) > max(0, positions-window) {
 		positions = 0
 	}
-	C.llama_memory_seq_rm(m.memory(), slot, C.llama_pos(positions), -1)
+	lib.Remove(m.memory(), slot, int32(positions), -1)
 	s.held = positions
 }
 
-func (m *model) long() bool { return m.ShortContext > 0 && m.cells > m.ShortContext }
+func (m *Model) long() bool { return m.ShortContext > 0 && m.cells > m.ShortContext }
 
-// reserve makes room for more positions, and for passes of some length.
-func (m *model) reserve(more, batch int) error {
+// reserve makes room for some more cells, and for passes of some length.
+func (m *Model) reserve(needed room) error {
 	for _, s := range m.sequences {
 		if s != nil {
-			more += s.held
+			needed.cells += s.held
 		}
 	}
-	if more <= m.cells && len(m.sequences) <= m.slots && batch <= m.batch {
+	if needed.cells <= m.cells && len(m.sequences) <= m.slots && needed.batch <= m.batch &&
+		(m.watched || !needed.watched) {
 		return nil
 	}
 	power := func(n int) int { return 1 << bits.Len(uint(n-1)) }
 	wanted := room{
-		max(m.cells, 2048, power(more), power(batch)),
+		max(m.cells, 2048, power(needed.cells), power(needed.batch)),
 		max(m.slots, 2, power(len(m.sequences))),
-		max(m.batch, 512, power(batch)),
+		max(m.batch, 512, power(needed.batch)),
+		m.watched || needed.watched,
 	}
 	states, held, wasLong := make([][]byte, len(m.sequences)), make([]int, len(m.sequences)), m.long()
 	for slot, s := range m.sequences {
 		if s != nil && s.held > 0 {
-			states[slot], held[slot] = make([]byte, m.stateBytes(slot)), s.held
-			m.getState(slot, states[slot])
+			states[slot], held[slot] = make([]byte, m.stateBytes(slot, wholeState)), s.held
+			m.getState(slot, states[slot], wholeState)
 		}
 	}
 	m.drop()
@@ -133,53 +134,78 @@ func (m *model) reserve(more, batch int) error {
 		return err
 	}
 	for slot, state := range states {
-		if state != nil && m.long() == wasLong && m.setState(slot, state) {
+		if state != nil && m.long() == wasLong && m.setState(slot, state, wholeState) {
 			m.sequences[slot].held = held[slot]
 		}
 	}
 	return nil
 }
 
-func (m *model) create(r room) error {
-	p := C.llama_context_default_params()
-	p.n_ctx, p.n_seq_max = C.uint32_t(r.cells), C.uint32_t(r.slots)
-	p.n_batch, p.n_ubatch = C.uint32_t(r.batch), C.uint32_t(r.batch)
-	p.n_threads, p.n_threads_batch = C.int32_t(m.Threads), C.int32_t(m.Threads)
-	p.type_k, p.type_v = C.enum_ggml_type(m.Cache), C.enum_ggml_type(m.Cache)
-	p.embeddings, p.pooling_type = m.Pooling != 0, C.enum_llama_pooling_type(m.Pooling)
-	p.kv_unified, p.swa_full, p.no_perf = true, true, true
-	p.offload_kqv, p.op_offload = m.MetalBlocks > 0, m.MetalBlocks > 0
-	// Its flash attention rounds to 16 bits, and on a CPU is the slower way. A quantized cache needs it.
-	if m.Cache == gguf.F32 || m.Cache == gguf.F16 && m.MetalBlocks == 0 {
-		p.flash_attn_type = C.LLAMA_FLASH_ATTN_TYPE_DISABLED
+func (m *Model) create(r room) error {
+	p, onGPU := lib.contextParameters(), m.GPUBlocks > 0
+	for name, value := range map[string]int{
+		"n_ctx": r.cells, "n_seq_max": r.slots, "n_batch": r.batch, "n_ubatch": r.batch,
+		"n_threads": m.threads.count, "n_threads_batch": m.threads.count,
+		"type_k": int(m.Cache), "type_v": int(m.Cache), "pooling_type": m.Pooling,
+	} {
+		p.setNumber(name, value)
 	}
-	C.zq_hook(&p, m.hooks)
-	m.context = C.llama_init_from_model(m.weights, p)
-	if m.context == nil {
+	for name, value := range map[string]bool{
+		"embeddings": m.Pooling != 0, "kv_unified": true, "swa_full": true, "no_perf": true,
+		"offload_kqv": onGPU, "op_offload": onGPU,
+	} {
+		p.setFlag(name, value)
+	}
+	if !m.wantsFlashAttention() {
+		p.setNumber("flash_attn_type", 0)
+	}
+	if r.watched {
+		*field[uintptr](p, "cb_eval"), *field[uintptr](p, "cb_eval_user_data") = watchCallback(), m.hooks.id
+	}
+	m.context = lib.NewContext(m.weights, p.parameters)
+	if m.context == 0 {
 		return failure(fmt.Sprintf("cannot make a cache of %d positions in %s, "+
 			"so try a lower --ctx or another --kv-type", r.cells, m.Cache))
 	}
-	C.llama_attach_threadpool(m.context, m.threads, m.threads)
-	m.room, m.tokens = r, C.llama_batch_init(C.int32_t(r.batch), 0, 1)
-	if m.SteeringVectors != nil && C.llama_apply_adapter_cvec(m.context,
-		(*C.float)(&m.SteeringVectors[0]), C.size_t(len(m.SteeringVectors)),
-		C.llama_model_n_embd(m.weights), 1, C.llama_model_n_layer(m.weights)) != 0 {
+	lib.AttachThreads(m.context, m.threads.pool, m.threads.pool)
+	m.room = r
+	vectors := m.SteeringVectors
+	if vectors != nil &&
+		lib.Steer(m.context, &vectors[0], uintptr(len(vectors)), lib.Width(m.weights), 1, lib.Layers(m.weights)) != 0 {
 		m.drop()
 		return failure("cannot steer it")
 	}
 	return nil
 }
 
-func (m *model) stateBytes(slot int) int {
-	return int(C.llama_state_seq_get_size(m.context, C.llama_seq_id(slot)))
+// wantsFlashAttention leaves the choice to llama.cpp if it is true. Its flash attention rounds to 16 bits.
+// A quantized cache needs it, and so do split tensors.
+func (m *Model) wantsFlashAttention() bool {
+	switch {
+	case m.Split == "tensor":
+		return true
+	case m.Cache == gguf.F16:
+		return m.GPUBlocks > 0 || lib.tiledAttention
+	}
+	return m.Cache != gguf.F32
 }
 
-func (m *model) getState(slot int, state []byte) bool {
-	return C.llama_state_seq_get_data(m.context, (*C.uint8_t)(unsafe.SliceData(state)), C.size_t(len(state)),
-		C.llama_seq_id(slot)) != 0
+// part is a llama_state_seq_flags.
+type part uint32
+
+const (
+	wholeState part = iota
+	recurrentState
+)
+
+func (m *Model) stateBytes(slot int, p part) int {
+	return int(lib.StateBytes(m.context, int32(slot), p))
 }
 
-func (m *model) setState(slot int, state []byte) bool {
-	return C.llama_state_seq_set_data(m.context, (*C.uint8_t)(unsafe.SliceData(state)), C.size_t(len(state)),
-		C.llama_seq_id(slot)) != 0
+func (m *Model) getState(slot int, state []byte, p part) bool {
+	return lib.GetState(m.context, unsafe.SliceData(state), uintptr(len(state)), int32(slot), p) != 0
+}
+
+func (m *Model) setState(slot int, state []byte, p part) bool {
+	return lib.SetState(m.context, unsafe.SliceData(state), uintptr(len(state)), int32(slot), p) != 0
 }

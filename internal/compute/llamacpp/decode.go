@@ -1,19 +1,20 @@
-//go:build llama
-
 package llamacpp
-
-// #include "bridge.h"
-import "C"
 
 import (
 	"cmp"
 	"context"
-	"runtime/cgo"
 	"slices"
 	"unsafe"
 )
 
-func (m *model) Decode(ctx context.Context, steps []Step, out []float32) ([]float32, error) {
+const (
+	// A pass of more tokens than this can be stopped half-way.
+	uninterrupted = 16
+	rankPooling   = 4
+)
+
+// Decode appends the wanted logits to out.
+func (m *Model) Decode(ctx context.Context, steps []Step, out []float32) ([]float32, error) {
 	more := 0
 	for _, s := range steps {
 		if err := m.claim(s.Sequence); err != nil {
@@ -25,21 +26,20 @@ func (m *model) Decode(ctx context.Context, steps []Step, out []float32) ([]floa
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if err := m.reserve(more, 0); err != nil {
+	if err := m.reserve(room{cells: more}); err != nil {
 		return nil, err
 	}
-	defer m.cancelWith(ctx)()
 	var err error
 	for _, s := range steps {
 		for q := s.Sequence; q.held < len(s.Tokens) && err == nil; q.held++ {
-			m.add(q.slot, q.held, s.Tokens[q.held], q.held >= len(s.Tokens)-s.Wanted)
-			if int(m.tokens.n_tokens) == m.batch {
-				out, err = m.flush(out)
+			m.pending.add(q.slot, q.held, s.Tokens[q.held], q.held >= len(s.Tokens)-s.Wanted)
+			if len(m.pending.tokens) == m.batch {
+				out, err = m.flush(ctx, out)
 			}
 		}
 	}
-	if err == nil && m.tokens.n_tokens > 0 {
-		out, err = m.flush(out)
+	if err == nil && len(m.pending.tokens) > 0 {
+		out, err = m.flush(ctx, out)
 	}
 	if err == nil {
 		return out, nil
@@ -47,66 +47,75 @@ func (m *model) Decode(ctx context.Context, steps []Step, out []float32) ([]floa
 	for _, s := range steps {
 		m.rewind(s.Sequence, s.Known)
 		// The pass that failed may have held positions that were being computed again.
-		if int(C.llama_memory_seq_pos_max(m.memory(), C.llama_seq_id(s.Sequence.slot)))+1 != s.Sequence.held {
+		if int(lib.Last(m.memory(), int32(s.Sequence.slot)))+1 != s.Sequence.held {
 			m.rewind(s.Sequence, 0)
 		}
 	}
 	return nil, cmp.Or(ctx.Err(), err)
 }
 
-// cancelWith lets ctx stop a pass, until the function that it returns is called.
-func (m *model) cancelWith(ctx context.Context) func() {
-	done := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
-		C.zq_cancel(m.hooks, 1)
-		close(done)
-	})
-	return func() {
-		if !stop() {
-			<-done
-			C.zq_cancel(m.hooks, 0)
-		}
-	}
+// pending has the tokens of the next pass.
+type pending struct {
+	tokens, positions, slots, ones []int32
+	wanted                         []bool
+	slotLists                      []*int32
 }
 
-func (m *model) add(slot, position int, token int32, wanted bool) {
-	b, i := &m.tokens, m.tokens.n_tokens
-	unsafe.Slice(b.token, m.batch)[i], unsafe.Slice(b.pos, m.batch)[i] = C.llama_token(token), C.llama_pos(position)
-	unsafe.Slice(b.n_seq_id, m.batch)[i], *unsafe.Slice(b.seq_id, m.batch)[i] = 1, C.llama_seq_id(slot)
-	b.n_tokens++
-	unsafe.Slice(b.logits, m.batch)[i] = 0
-	if wanted {
-		unsafe.Slice(b.logits, m.batch)[i] = 1
+func (p *pending) add(slot, position int, token int32, wanted bool) {
+	p.tokens, p.positions = append(p.tokens, token), append(p.positions, int32(position))
+	p.slots, p.ones, p.wanted = append(p.slots, int32(slot)), append(p.ones, 1), append(p.wanted, wanted)
+}
+
+// take returns the tokens as a batch, which is valid until the next add.
+func (p *pending) take() (b batch, wanted []bool) {
+	p.slotLists = p.slotLists[:0]
+	for i := range p.slots {
+		p.slotLists = append(p.slotLists, &p.slots[i])
 	}
+	b = batch{
+		count: int32(len(p.tokens)), tokens: &p.tokens[0], positions: &p.positions[0], owners: &p.ones[0],
+		slots: &p.slotLists[0], wanted: &p.wanted[0],
+	}
+	wanted = p.wanted
+	p.tokens, p.positions, p.slots, p.ones, p.wanted = p.tokens[:0], p.positions[:0], p.slots[:0], p.ones[:0], wanted[:0]
+	return b, wanted
 }
 
 // run computes the tokens that were added, and returns which were wanted.
-func (m *model) run() (wanted []C.int8_t, err error) {
-	wanted = unsafe.Slice(m.tokens.logits, m.tokens.n_tokens)
-	if C.zq_decode(m.context, m.tokens) != 0 {
-		err = failure("failed in a pass")
+func (m *Model) run(ctx context.Context) (wanted []bool, err error) {
+	b, wanted := m.pending.take()
+	if len(wanted) > uninterrupted && ctx.Done() != nil {
+		m.hooks.ctx = ctx
+		lib.SetAbort(m.context, abortCallback(), m.hooks.id)
+		defer lib.SetAbort(m.context, 0, 0)
 	}
-	m.tokens.n_tokens = 0
+	m.threads.lead(func() {
+		if lib.Decode(m.context, b) != 0 {
+			err = failure("failed in a pass")
+		}
+		lib.Synchronize(m.context)
+	})
 	return wanted, err
 }
 
 // flush is run, with the logits appended to out.
-func (m *model) flush(out []float32) ([]float32, error) {
-	wanted, err := m.run()
+func (m *Model) flush(ctx context.Context, out []float32) ([]float32, error) {
+	wanted, err := m.run(ctx)
 	for i := 0; err == nil && i < len(wanted); i++ {
-		if wanted[i] == 0 {
+		if !wanted[i] {
 			continue
 		}
-		row := C.llama_get_logits_ith(m.context, C.int32_t(i))
+		row := lib.Logits(m.context, int32(i))
 		if row == nil {
 			return nil, failure("gives no logits")
 		}
-		out = append(out, unsafe.Slice((*float32)(row), m.vocabulary)...)
+		out = append(out, unsafe.Slice(row, m.vocabulary)...)
 	}
 	return out, err
 }
 
-func (m *model) Whole(ctx context.Context, tokens []int32, w *Watcher) ([]float32, error) {
+// Whole runs one text in one pass, and returns the result of a model that pools. w may be nil.
+func (m *Model) Whole(ctx context.Context, tokens []int32, w *Watcher) ([]float32, error) {
 	var s Sequence
 	defer m.Forget(&s)
 	if err := m.claim(&s); err != nil {
@@ -115,30 +124,25 @@ func (m *model) Whole(ctx context.Context, tokens []int32, w *Watcher) ([]float3
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if err := m.reserve(len(tokens), len(tokens)); err != nil {
+	if err := m.reserve(room{cells: len(tokens), batch: len(tokens), watched: w != nil}); err != nil {
 		return nil, err
 	}
 	for ; s.held < len(tokens); s.held++ {
-		m.add(s.slot, s.held, tokens[s.held], true) // or the last block would see only some
+		m.pending.add(s.slot, s.held, tokens[s.held], true) // or the last block would see only some
 	}
 	if w != nil {
-		handle := cgo.NewHandle(&watching{Watcher: w})
-		m.hooks.watcher = C.uintptr_t(handle)
-		defer func() {
-			m.hooks.watcher = 0
-			handle.Delete()
-		}()
+		m.hooks.watching = &watching{Watcher: w}
+		defer func() { m.hooks.watching = nil }()
 	}
-	defer m.cancelWith(ctx)()
-	if _, err := m.run(); err != nil || m.Pooling == 0 {
+	if _, err := m.run(ctx); err != nil || m.Pooling == 0 {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
-	result, size := C.llama_get_embeddings_seq(m.context, C.llama_seq_id(s.slot)), int(C.llama_model_n_embd(m.weights))
+	result, size := lib.Embedding(m.context, int32(s.slot)), int(lib.Width(m.weights))
 	if result == nil {
 		return nil, failure("gives no embedding")
 	}
-	if m.Pooling == C.LLAMA_POOLING_TYPE_RANK {
-		size = int(C.llama_model_n_cls_out(m.weights))
+	if m.Pooling == rankPooling {
+		size = int(lib.Classes(m.weights))
 	}
-	return slices.Clone(unsafe.Slice((*float32)(result), size)), nil
+	return slices.Clone(unsafe.Slice(result, size)), nil
 }

@@ -1,86 +1,118 @@
-//go:build llama
-
 package llamacpp
-
-// #include "bridge.h"
-import "C"
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"runtime"
 	"unsafe"
+
+	"github.com/zenlm/zq/gguf"
 )
 
-type multiplication struct {
-	backend C.ggml_backend_t
-	threads *C.struct_ggml_threadpool
-	tensors *C.struct_ggml_context
-	buffer  C.ggml_backend_buffer_t
-	graph   *C.struct_ggml_cgraph
-	first   *C.struct_ggml_tensor
+// ErrNoKernel is wrapped for a type that a device cannot multiply.
+var ErrNoKernel = errors.New("left out, since ggml has no kernel for it on this device")
+
+// Problem describes a Multiplication.
+type Problem struct {
+	GPU           *GPU // or nil for the CPU
+	Threads       int
+	Type          gguf.Type
+	Rows, Columns int
+	// Weights are some rows, which repeat down the matrix.
+	Weights []byte
+	Copies  int
+	X       []float32
 }
 
-// Multiply builds the graph, with the weights as a file has them.
-func Multiply(p Problem) (Multiplication, error) {
-	m, nodes := &multiplication{}, C.size_t(2*p.Copies+1)
-	start()
-	if p.Metal {
-		m.backend = C.ggml_backend_dev_init(metalDevice(), nil)
-	} else {
-		threads := min(cmp.Or(p.Threads, runtime.GOMAXPROCS(0)), C.GGML_MAX_N_THREADS)
-		m.backend, m.threads = C.ggml_backend_cpu_init(), newThreads(threads)
-		C.ggml_backend_cpu_set_n_threads(m.backend, C.int(threads))
-		C.ggml_backend_cpu_set_threadpool(m.backend, m.threads)
+// Multiplication is a graph of one input's products with copies of a matrix.
+type Multiplication struct {
+	threads                       *threads
+	backend, arena, buffer, graph handle
+	first                         *tensor
+}
+
+func newMultiplication(p Problem) (*Multiplication, error) {
+	if err := Load(""); err != nil {
+		return nil, err
 	}
-	if m.backend == nil {
+	device := lib.DeviceOfType(cpuType)
+	if p.GPU != nil {
+		devices, err := handlesOf(*p.GPU)
+		if err != nil {
+			return nil, err
+		}
+		device = devices[0]
+	}
+	m := &Multiplication{backend: lib.NewBackend(device, 0)}
+	if m.backend == 0 {
 		return nil, failure("cannot open the device")
 	}
-	bytes := nodes*C.ggml_tensor_overhead() + C.ggml_graph_overhead_custom(nodes, false)
-	m.tensors = C.ggml_init(C.struct_ggml_init_params{mem_size: bytes, no_alloc: true})
-	m.graph = C.ggml_new_graph_custom(m.tensors, nodes, false)
-	x := C.ggml_new_tensor_2d(m.tensors, C.GGML_TYPE_F32, C.int64_t(p.Columns), C.int64_t(len(p.X)/p.Columns))
-	copies := make([]*C.struct_ggml_tensor, p.Copies)
-	for i := range copies {
-		copies[i] = C.ggml_new_tensor_2d(m.tensors, C.enum_ggml_type(p.Type), C.int64_t(p.Columns), C.int64_t(p.Rows))
-		product := C.ggml_mul_mat(m.tensors, copies[i], x)
-		m.first = cmp.Or(m.first, product)
-		C.ggml_build_forward_expand(m.graph, product)
-	}
-	if !C.ggml_backend_supports_op(m.backend, m.first) {
-		m.Close()
-		return nil, fmt.Errorf("%s is %w", p.Type, ErrNoKernel)
-	}
-	m.buffer = C.ggml_backend_alloc_ctx_tensors(m.tensors, m.backend)
-	if m.buffer == nil {
-		m.Close()
-		return nil, failure("has no room for the matrices, so use a smaller one")
-	}
-	C.ggml_backend_tensor_set(x, unsafe.Pointer(&p.X[0]), 0, C.ggml_nbytes(x))
-	whole := make([]byte, C.ggml_nbytes(copies[0]))
-	for at := 0; at < len(whole); {
-		at += copy(whole[at:], p.Weights)
-	}
-	for _, weights := range copies {
-		C.ggml_backend_tensor_set(weights, unsafe.Pointer(&whole[0]), 0, C.size_t(len(whole)))
+	m.threads = startThreads(p.Threads)
+	if p.GPU == nil {
+		lib.SetThreads(m.backend, int32(m.threads.count))
+		lib.SetPool(m.backend, m.threads.pool)
 	}
 	return m, nil
 }
 
-func (m *multiplication) Run() error {
-	if C.ggml_backend_graph_compute(m.backend, m.graph) != C.GGML_STATUS_SUCCESS {
-		return failure("failed in a product")
+// Multiply builds the graph, with the weights as a file has them.
+func Multiply(p Problem) (*Multiplication, error) {
+	m, err := newMultiplication(p)
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	nodes := uintptr(2*p.Copies + 1)
+	m.arena = lib.NewArena(arenaParameters{
+		bytes: nodes*lib.TensorOverhead() + lib.GraphOverhead(nodes, false), noAlloc: true,
+	})
+	m.graph = lib.NewGraph(m.arena, nodes, false)
+	x := lib.NewMatrix(m.arena, int32(gguf.F32), int64(p.Columns), int64(len(p.X)/p.Columns))
+	copies := make([]*tensor, p.Copies)
+	for i := range copies {
+		copies[i] = lib.NewMatrix(m.arena, int32(p.Type), int64(p.Columns), int64(p.Rows))
+		product := lib.Multiply(m.arena, copies[i], x)
+		m.first = cmp.Or(m.first, product)
+		lib.Expand(m.graph, product)
+	}
+	if !lib.Supports(m.backend, m.first) {
+		m.Close()
+		return nil, fmt.Errorf("%s is %w", p.Type, ErrNoKernel)
+	}
+	m.buffer = lib.Allocate(m.arena, m.backend)
+	if m.buffer == 0 {
+		m.Close()
+		return nil, failure("has no room for the matrices, so use a smaller one")
+	}
+	lib.Write(x, unsafe.Pointer(&p.X[0]), 0, lib.Bytes(x))
+	whole := make([]byte, lib.Bytes(copies[0]))
+	for at := 0; at < len(whole); {
+		at += copy(whole[at:], p.Weights)
+	}
+	for _, weights := range copies {
+		lib.Write(weights, unsafe.Pointer(&whole[0]), 0, uintptr(len(whole)))
+	}
+	return m, nil
 }
 
-func (m *multiplication) Result(out []float32) {
-	C.ggml_backend_tensor_get(m.first, unsafe.Pointer(&out[0]), 0, C.size_t(4*len(out)))
+// Run computes all the products, and waits.
+func (m *Multiplication) Run() (err error) {
+	m.threads.lead(func() {
+		if lib.Compute(m.backend, m.graph) != 0 {
+			err = failure("failed in a product")
+		}
+	})
+	return err
 }
 
-func (m *multiplication) Close() {
-	C.ggml_backend_buffer_free(m.buffer)
-	C.ggml_free(m.tensors)
-	C.ggml_backend_free(m.backend)
-	C.ggml_threadpool_free(m.threads)
+// Result reads the first product.
+func (m *Multiplication) Result(out []float32) {
+	lib.Read(m.first, unsafe.Pointer(&out[0]), 0, uintptr(4*len(out)))
+}
+
+// Close frees the matrices.
+func (m *Multiplication) Close() {
+	lib.FreeBuffer(m.buffer)
+	lib.FreeArena(m.arena)
+	lib.FreeBackend(m.backend)
+	m.threads.stop()
 }

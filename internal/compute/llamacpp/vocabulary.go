@@ -1,30 +1,34 @@
-//go:build llama
-
 package llamacpp
-
-// #include "bridge.h"
-import "C"
 
 import (
 	"crypto/sha256"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"unicode"
 	"unsafe"
 
 	"github.com/zenlm/zq/gguf"
 )
 
-type vocabulary struct{ rules *C.struct_llama_vocab }
+// Vocabulary is one that zq has no rules for. It is safe for concurrent use.
+type Vocabulary struct {
+	rules handle
+	place *placing
+}
 
 // vocabularies stay for the life of the process, by a digest of their keys.
 var vocabularies sync.Map
 
 // OpenVocabulary has llama.cpp read a model's tokenizer keys.
 func OpenVocabulary(meta *gguf.Metadata) (Vocabulary, error) {
+	if err := Load(""); err != nil {
+		return Vocabulary{}, err
+	}
 	keys, digest := &gguf.Metadata{}, sha256.New()
 	keys.Set("general.architecture", "llama")
 	for _, key := range meta.Keys() {
@@ -42,7 +46,7 @@ func OpenVocabulary(meta *gguf.Metadata) (Vocabulary, error) {
 func throughFile(keys *gguf.Metadata) (Vocabulary, error) {
 	folder, err := os.MkdirTemp("", "zq-vocabulary-")
 	if err != nil {
-		return nil, err
+		return Vocabulary{}, err
 	}
 	defer func() { _ = os.RemoveAll(folder) }() // nothing in it is needed
 	path := filepath.Join(folder, "vocabulary.gguf")
@@ -51,30 +55,47 @@ func throughFile(keys *gguf.Metadata) (Vocabulary, error) {
 		err = file.Commit()
 	}
 	if err == nil {
-		err = Try(path, Options{Pooling: onlyVocabulary})
+		err = tryFile(trial{Path: path, OnlyVocabulary: true})
 	}
 	if err != nil {
-		return nil, err
+		return Vocabulary{}, err
 	}
 	return openVocabulary(path)
 }
 
 func openVocabulary(path string) (Vocabulary, error) {
-	keys, err := load(path, Options{}, func(p *C.struct_llama_model_params) { p.vocab_only, p.use_mmap = true, false })
+	place := &placing{}
+	keys, err := place.load(path, Options{}, func(p *structure) { p.setFlag("vocab_only", true) })
 	if err != nil {
-		return nil, err
+		return Vocabulary{}, err
 	}
-	v := vocabulary{C.llama_model_get_vocab(keys)}
+	v := Vocabulary{lib.Vocabulary(keys), place}
 	_, err = v.Encode(nil, "a")
 	return v, err
 }
 
-func (v vocabulary) Encode(ids []int32, text string) ([]int32, error) {
+// tryVocabulary gives a loaded library every byte that UTF-8 has. It throws an exception for a byte without a token,
+// which ends the process. The linked one returns an error instead.
+func tryVocabulary(path string) error {
+	v, err := openVocabulary(path)
+	if err != nil || lib.path == "" {
+		return err
+	}
+	var text []rune
+	for r := rune(0); r <= unicode.MaxRune; r += 1 + r/0x800*0x40 {
+		text = append(text, r)
+	}
+	_, err = v.Encode(nil, string(text))
+	return err
+}
+
+// Encode appends a text's tokens, among which none is special.
+func (v Vocabulary) Encode(ids []int32, text string) ([]int32, error) {
 	for room := len(text) + 8; ; {
 		ids = slices.Grow(ids, room)
-		count := C.zq_tokenize(v.rules, (*C.char)(unsafe.Pointer(unsafe.StringData(text))), C.int32_t(len(text)),
-			(*C.llama_token)(unsafe.SliceData(ids[len(ids):])), C.int32_t(room))
-		if count == C.ZQ_THROWN {
+		count := lib.Tokenize(v.rules, unsafe.StringData(text), int32(len(text)),
+			unsafe.SliceData(ids[len(ids):]), int32(room), false, false)
+		if count == math.MinInt32 {
 			return ids, failure("cannot tokenize the text")
 		} else if count >= 0 {
 			return ids[:len(ids)+int(count)], nil
@@ -83,10 +104,10 @@ func (v vocabulary) Encode(ids []int32, text string) ([]int32, error) {
 	}
 }
 
-func (v vocabulary) Piece(id int32) []byte {
+// Piece returns the bytes that a token stands for.
+func (v Vocabulary) Piece(id int32) []byte {
 	for piece := make([]byte, 32); ; {
-		count := C.llama_token_to_piece(v.rules, C.llama_token(id), (*C.char)(unsafe.Pointer(&piece[0])),
-			C.int32_t(len(piece)), 0, true)
+		count := lib.Piece(v.rules, id, &piece[0], int32(len(piece)), 0, true)
 		if count >= 0 {
 			return piece[:count]
 		}
@@ -94,6 +115,8 @@ func (v vocabulary) Piece(id int32) []byte {
 	}
 }
 
-func (v vocabulary) AddsBOS() bool { return bool(C.llama_vocab_get_add_bos(v.rules)) }
+// AddsBOS reports whether a text begins with that token.
+func (v Vocabulary) AddsBOS() bool { return lib.AddsBOS(v.rules) }
 
-func (v vocabulary) AddsEOS() bool { return bool(C.llama_vocab_get_add_eos(v.rules)) }
+// AddsEOS reports whether a text ends with that token.
+func (v Vocabulary) AddsEOS() bool { return lib.AddsEOS(v.rules) }

@@ -1,15 +1,11 @@
-//go:build llama
-
 package llamacpp
 
-// #include "bridge.h"
-import "C"
-
 import (
-	"runtime/cgo"
 	"slices"
 	"strings"
 	"unsafe"
+
+	"github.com/zenlm/zq/gguf"
 )
 
 // watching is a Watcher with its buffers.
@@ -20,55 +16,52 @@ type watching struct {
 	over          bool
 }
 
-// zqWatch is asked whether a product is wanted, and then called again once that is computed.
-//
-//export zqWatch
-func zqWatch(handle C.uintptr_t, product *C.struct_ggml_tensor, ask C.bool) C.bool {
-	w := cgo.Handle(handle).Value().(*watching)
-	weights, x := product.src[0], product.src[1]
-	name := C.GoString(&weights.name[0])
+// watch is asked whether a product is wanted, and then called again once that is computed.
+func (w *watching) watch(product *tensor, ask bool) bool {
+	weights, x := product.sources[0], product.sources[1]
+	name := goString(&weights.name[0])
 	if parts := strings.Split(name, "#"); len(parts) == 3 { // a copy on another device
 		name = parts[1]
 	}
-	if bool(ask) || w.over {
-		return C.bool(!w.over && x._type == C.GGML_TYPE_F32 && x.nb[0] == 4 && x.ne[3] == 1 && w.Wants(name))
+	if ask || w.over {
+		return !w.over && x.kind == int32(gguf.F32) && x.strides[0] == 4 && x.shape[3] == 1 && w.Wants(name)
 	}
-	groups, data := int(weights.ne[2]), contents(x, &w.data)
+	groups, data := int(weights.shape[2]), contents(x, &w.data)
 	w.inputs = slices.Grow(w.inputs[:0], groups)[:groups]
 	for i := range w.inputs {
 		w.inputs[i] = w.inputs[i][:0]
 	}
 	take := func(group, row, plane int) {
-		start := (*float32)(unsafe.Pointer(&data[row*int(x.nb[1])+plane*int(x.nb[2])]))
-		w.inputs[group] = append(w.inputs[group], unsafe.Slice(start, x.ne[0])...)
+		start := (*float32)(unsafe.Pointer(&data[row*int(x.strides[1])+plane*int(x.strides[2])]))
+		w.inputs[group] = append(w.inputs[group], unsafe.Slice(start, x.shape[0])...)
 	}
-	if product.op == C.GGML_OP_MUL_MAT {
-		for plane := range int(x.ne[2]) {
-			for row := range int(x.ne[1]) {
-				take(plane*groups/int(x.ne[2]), row, plane)
+	if product.operation == lib.plainProduct {
+		for plane := range int(x.shape[2]) {
+			for row := range int(x.shape[1]) {
+				take(plane*groups/int(x.shape[2]), row, plane)
 			}
 		}
 	} else { // ids is [tokens][used], and x has a row for each token or for each of its experts
-		ids := product.src[2]
+		ids := product.sources[2]
 		choices := contents(ids, &w.choices)
-		for token := range int(ids.ne[1]) {
-			for used := range int(ids.ne[0]) {
-				expert := *(*int32)(unsafe.Pointer(&choices[token*int(ids.nb[1])+used*int(ids.nb[0])]))
-				take(int(expert), used%int(x.ne[1]), token)
+		for token := range int(ids.shape[1]) {
+			for used := range int(ids.shape[0]) {
+				expert := *(*int32)(unsafe.Pointer(&choices[token*int(ids.strides[1])+used*int(ids.strides[0])]))
+				take(int(expert), used%int(x.shape[1]), token)
 			}
 		}
 	}
 	w.over = !w.See(Product{name, uintptr(unsafe.Pointer(x)), w.inputs})
-	return C.bool(!w.over)
+	return !w.over
 }
 
 // contents returns a tensor's bytes, through a buffer if they are on a device.
-func contents(t *C.struct_ggml_tensor, buffer *[]byte) []byte {
-	size := int(C.ggml_nbytes(t))
-	if size == 0 || C.ggml_backend_buffer_is_host(t.buffer) {
-		return unsafe.Slice((*byte)(t.data), size)
+func contents(t *tensor, buffer *[]byte) []byte {
+	size := int(lib.Bytes(t))
+	if size == 0 || lib.IsOnHost(t.buffer) {
+		return unsafe.Slice(t.data, size)
 	}
 	*buffer = slices.Grow((*buffer)[:0], size)[:size]
-	C.ggml_backend_tensor_get(t, unsafe.Pointer(&(*buffer)[0]), 0, C.size_t(size))
+	lib.Read(t, unsafe.Pointer(&(*buffer)[0]), 0, uintptr(size))
 	return *buffer
 }

@@ -1,7 +1,6 @@
 package kernelbench
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,13 +16,18 @@ import (
 // ggmlTolerance allows for inputs that are rounded otherwise than ours.
 const ggmlTolerance = 3e-2
 
-// ggml times llama.cpp's products. With no loops of our own on Metal, its limits are the best of its float products.
+// ggml times llama.cpp's products. With no loops of our own on its GPUs, its limits are the best of its float products.
 type ggml struct {
 	*bench
-	metal string
+	gpu *llamacpp.GPU // or nil
 }
 
-func (g ggml) names() (device, kernels string) { return cmp.Or(g.metal, "cpu"), "ggml" }
+func (g ggml) names() (device, kernels string) {
+	if g.gpu == nil {
+		return "cpu", "ggml"
+	}
+	return g.gpu.Name, "ggml"
+}
 
 func (g ggml) raise(l *Limits) error {
 	for _, tokens := range []int{1, 512} {
@@ -41,7 +45,7 @@ func (g ggml) raise(l *Limits) error {
 func (g ggml) time(t gguf.Type, s size, stored []byte, tokens int) (row Row, x, out []float32, err error) {
 	bytes := s.rows * t.RowBytes(s.columns)
 	p := llamacpp.Problem{
-		Metal: g.metal != "", Threads: g.Threads, Type: t, Rows: s.rows, Columns: s.columns, Weights: stored,
+		GPU: g.gpu, Threads: g.Threads, Type: t, Rows: s.rows, Columns: s.columns, Weights: stored,
 		X:      gpu.ExactInputs(g.random, tokens*s.columns),
 		Copies: min(1+g.Footprint/tokens/(bytes+4*tokens*s.rows), maxCopies), // a batch is not held back by memory
 	}

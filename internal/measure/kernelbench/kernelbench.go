@@ -102,7 +102,10 @@ func (b *bench) open() (device, error) {
 	route, err := engine.RouteOf(b.Settings)
 	if route.Engine == engine.Llama {
 		b.Footprint = cmp.Or(b.Footprint, footprint())
-		return ggml{b, route.Metal}, err
+		if route.GPUs == nil {
+			return ggml{b, nil}, err
+		}
+		return ggml{b, &route.GPUs[0]}, err
 	}
 	gpus, gpuErr := engine.GPUs(b.Settings)
 	err = cmp.Or(err, gpuErr)

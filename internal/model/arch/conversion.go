@@ -75,7 +75,7 @@ func textPart(whole, text *config) *config {
 
 const throughLlamaCpp = "convert it with llama.cpp's convert_hf_to_gguf.py, and give zq the GGUF. " +
 	"Any build of zq quantizes that by rounding to nearest, with your --imatrix if you have one; " +
-	"to calibrate, evaluate, run or serve it takes a build that includes llama.cpp"
+	"to calibrate, evaluate, run or serve it takes llama.cpp's library"
 
 // findFamily goes by model_type, as transformers does, and without a known one
 // by the class. Either way a class with some other head or code is refused.

@@ -3,6 +3,7 @@ package inspect
 import (
 	"fmt"
 	"runtime"
+	"strings"
 
 	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/cuda"
@@ -30,11 +31,30 @@ func Devices(s job.Settings) []Device {
 	defer pool.Close()
 	threads := fmt.Sprintf("%d threads", pool.Threads())
 	found := []Device{{Device: "cpu", Name: threads, Kernels: simd.Current().String()}}
-	if name, bytes, err := llamacpp.Metal(); err == nil {
-		return append(found, Device{Device: "metal", Name: name, Kernels: "ggml", Bytes: bytes})
-	} else if runtime.GOOS == "darwin" {
-		return append(found, Device{Device: "metal", Problem: err.Error()})
+	if runtime.GOOS != "darwin" {
+		found = append(found, cudaDevices()...)
 	}
+	return append(found, llamaDevices(s)...)
+}
+
+// llamaDevices are the second engine's: its CPU, and then its GPUs.
+func llamaDevices(s job.Settings) []Device {
+	if err := llamacpp.Load(s.LlamaLibrary); err != nil {
+		if runtime.GOOS == "darwin" {
+			return []Device{{Device: "metal", Problem: err.Error()}}
+		}
+		return []Device{{Device: "vulkan", Problem: err.Error()}}
+	}
+	found := []Device{{Device: "cpu", Name: llamacpp.Describe(), Kernels: "ggml"}}
+	gpus, _ := llamacpp.GPUs() // it is loaded
+	for _, g := range gpus {
+		name := strings.Replace(g.String(), "metal:0", "metal", 1)
+		found = append(found, Device{Device: name, Name: g.Name, Kernels: "ggml", Bytes: g.Bytes, FreeBytes: g.FreeBytes})
+	}
+	return found
+}
+
+func cudaDevices() (found []Device) {
 	driver, err := cuda.Load()
 	if err != nil {
 		return append(found, Device{Device: "cuda", Problem: err.Error()})

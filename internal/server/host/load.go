@@ -143,6 +143,7 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		if err != nil {
 			return err
 		}
+		m.engine.MakeRoomFor(draft, o.Progress)
 		weights += h.weightBytes(draft.Source)
 		plan.NewDrafter = func(ctx context.Context) (scheduler.Drafter, error) { return draft.NewSession(ctx) }
 	}

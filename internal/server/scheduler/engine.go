@@ -21,9 +21,12 @@ type Engine interface {
 	// Root names all that the state of a sequence of some length depends on, besides its tokens. Pages pass only
 	// between sequences of one root, and a sequence whose root changes as it grows starts again.
 	Root(tokens int) kvdisk.Key
-	// Paged reports whether pages and State together hold all that a session knows. If not, as for a recurrent
-	// model in llama.cpp, the scheduler shares no page, drafts no token, and never takes a session back.
+	// Paged reports whether pages and State together hold all that a session knows. If not, the scheduler
+	// shares no page.
 	Paged() bool
+	// TakesBackSteps is false, as for a recurrent model in llama.cpp, if no session may be truncated.
+	// The scheduler then drafts no token.
+	TakesBackSteps() bool
 	// StateBytes is the size of a session's State, which is 0 but in a hybrid.
 	StateBytes() int
 	// NewPage returns a page of zeros.

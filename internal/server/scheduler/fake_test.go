@@ -97,6 +97,7 @@ type fakeSession struct {
 
 func (f fake) Vocabulary() int            { return fakeVocabulary }
 func (f fake) Root(tokens int) kvdisk.Key { return kvdisk.Root(seedOf(f.salt, tokens)) }
+func (f fake) TakesBackSteps() bool       { return f.paged }
 func (f fake) Paged() bool                { return f.paged }
 
 // StateBytes makes a hybrid of a model whose scheduler has snapshots.

@@ -71,6 +71,9 @@ func (m *Model) Root(tokens int) kvdisk.Key {
 // Paged implements Engine.
 func (m *Model) Paged() bool { return m.base.Paged() }
 
+// TakesBackSteps implements Engine.
+func (m *Model) TakesBackSteps() bool { return m.base.TakesBackSteps() }
+
 // StateBytes implements Engine.
 func (m *Model) StateBytes() int { return m.base.StateBytes() }
 

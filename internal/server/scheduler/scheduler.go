@@ -161,7 +161,7 @@ type sequence struct {
 
 // New starts the loop.
 func New(o Options) *Scheduler {
-	if !o.Engine.Paged() {
+	if !o.Engine.TakesBackSteps() {
 		o.DraftTokens = 0
 	}
 	s := &Scheduler{

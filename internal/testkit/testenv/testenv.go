@@ -8,10 +8,24 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+
+	"github.com/zenlm/zq/job"
 )
 
 // Engine returns the one that the tests of the engine and the server are to take: $ZQ_TEST_ENGINE, or "zq".
 func Engine() string { return cmp.Or(os.Getenv("ZQ_TEST_ENGINE"), "zq") }
+
+// OnEngine returns settings for that engine, with $ZQ_TEST_LLAMA_LIB and $ZQ_TEST_DEVICE.
+func OnEngine(s job.Settings) job.Settings {
+	s.Engine = cmp.Or(s.Engine, Engine())
+	if s.Engine == "llama" {
+		s.LlamaLibrary, s.Device = LlamaLibrary(), cmp.Or(s.Device, os.Getenv("ZQ_TEST_DEVICE"))
+	}
+	return s
+}
+
+// LlamaLibrary returns $ZQ_TEST_LLAMA_LIB.
+func LlamaLibrary() string { return os.Getenv("ZQ_TEST_LLAMA_LIB") }
 
 // NeedOwnEngine skips a test of something that llama.cpp does not do.
 func NeedOwnEngine(t testing.TB, what string) {

@@ -62,6 +62,10 @@ func ForLlama(architecture string) Options {
 	if architecture == "gemma3_text" {
 		return Options{Architecture: architecture, Layers: 6, Config: map[string]any{"sliding_window_pattern": 6}}
 	}
+	if architecture == "qwen3_5_text" {
+		rope := map[string]any{"rope_type": "default", "rope_theta": 10000, "mrope_section": []int{1, 1, 1}}
+		return Options{Architecture: architecture, Config: map[string]any{"rope_parameters": rope}}
+	}
 	return Options{Architecture: architecture}
 }
 

@@ -3,6 +3,8 @@ package gputest
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/testkit/testenv"
 	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
+	"github.com/zenlm/zq/serve"
 )
 
 func noting(s job.Settings, notes *[]string) job.Settings {
@@ -17,21 +20,41 @@ func noting(s job.Settings, notes *[]string) job.Settings {
 	return s
 }
 
+// resultKernels lists all but the products, and those that are only timed.
+func resultKernels(t *testing.T) (names []string) {
+	for _, path := range must(filepath.Glob("../ptx/*.ptx")) {
+		if name := filepath.Base(path); name == "limits.ptx" || strings.HasPrefix(name, "product_") {
+			continue
+		}
+		for _, found := range regexp.MustCompile(`\.entry (\w+)`).FindAllSubmatch(testenv.ReadFile(t, path), -1) {
+			names = append(names, string(found[1]))
+		}
+	}
+	if len(names) < 15 {
+		t.Fatalf("the kernels are %v", names)
+	}
+	return names
+}
+
 func TestAWrongKernelFailsTheSelfCheck(t *testing.T) {
 	const variable = "ZQ_TEST_BROKEN_KERNEL"
 	needRig(t)
 	if os.Getenv(variable) == "" {
 		// A check that has passed is not made again in the same process.
-		for _, kernel := range []string{"attend_f16", "narrow_32_32_4"} {
-			child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-			child.Env = append(os.Environ(), variable+"="+kernel)
-			if output, err := child.CombinedOutput(); err != nil {
-				t.Errorf("%s: %v: %s", kernel, err, output)
-			}
+		child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		child.Env = append(os.Environ(), variable+"=1")
+		if output, err := child.CombinedOutput(); err != nil {
+			t.Errorf("%v: %s", err, output)
 		}
 		return
 	}
-	rig.skip(os.Getenv(variable))
+	for _, kernel := range append(resultKernels(t), "graph") {
+		rig.skip(kernel)
+		if _, err := engine.GPUs(onGPU); err == nil || !strings.Contains(err.Error(), "self-check") {
+			t.Fatalf("without %s the check gives %v", kernel, err)
+		}
+	}
+	rig.skip("narrow_32_32_4")
 	var notes []string
 	path := rounded(t, testmodel.Options{}, "Q4_0")
 	_, err := engine.Open(t.Context(), path, onGPU)
@@ -71,6 +94,14 @@ func TestTheRigCatchesAStrayAccess(t *testing.T) {
 	q := openQueue(t)
 	q.CopyBytes(q.Zeros(400), q.Zeros(396), 400)
 	testenv.WantError(t, q.Err(), "ILLEGAL_ADDRESS")
+}
+
+func TestAServerEndsAfterAFatalError(t *testing.T) {
+	needRig(t)
+	o := serve.Options{Settings: onGPU, Models: []string{testmodel.Write(t, testmodel.Options{})}, Address: "127.0.0.1:0"}
+	o.Ready = func(string) { TestTheRigCatchesAStrayAccess(t) }
+	_, err := serve.Run(t.Context(), o)
+	testenv.WantError(t, err, "failed for good", "ILLEGAL_ADDRESS")
 }
 
 func TestWrongSettings(t *testing.T) {

@@ -57,7 +57,23 @@ func gpus(t testing.TB) []*cuda.GPU {
 	}
 	driver, err := cuda.Load()
 	testenv.Must(t, err)
+	withoutSlabs.Do(func() {
+		for _, g := range driver.GPUs {
+			if target == "rig" { // so that it knows each allocation's bounds
+				g.SlabBytes = 0
+			}
+		}
+	})
 	return driver.GPUs
+}
+
+var withoutSlabs sync.Once
+
+func withSlabs(t *testing.T, bytes int) {
+	g := gpus(t)[0]
+	before := g.SlabBytes
+	g.SlabBytes = bytes
+	t.Cleanup(func() { g.SlabBytes = before })
 }
 
 func needRig(t *testing.T) {

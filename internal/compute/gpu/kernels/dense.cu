@@ -44,3 +44,30 @@ KERNEL(add_product, 128, AddProduct) {
     square[at] = old;
   }
 }
+
+struct FactorSquare {
+  Pointer<float> square, inverse;  // each [row][32 columns]
+};
+
+// Replaces a square with its upper Cholesky factor, and writes the inverse of that. A lane has a column.
+// If the square is not positive definite, the factor's diagonal ends in NaN.
+KERNEL(factor_square, 32, FactorSquare) {
+  Pointer<double> u = as<double>(sharedFloats()), inverse = u + Unit * Unit;
+  const int column = lane();
+  for (int row = 0; row < Unit; row++) {
+    double v = a.square[row * Unit + column];
+    for (int k = 0; k < row; k++) v -= u[k * Unit + row] * u[k * Unit + column];
+    if (column == row) u[row * Unit + row] = v > 0 ? sqrt(v) : floatOf(0x7fc00000);
+    syncBlock();
+    if (column != row) u[row * Unit + column] = column > row ? v / u[row * Unit + row] : 0;
+    syncBlock();
+    a.square[row * Unit + column] = (float)u[row * Unit + column];
+  }
+  // The inverse is that of the factor as it is stored.
+  for (int row = Unit - 1; row >= 0; row--) {
+    double v = row == column;
+    for (int k = row + 1; k < Unit; k++) v -= (float)u[row * Unit + k] * inverse[k * Unit + column];
+    inverse[row * Unit + column] = v / (float)u[row * Unit + row];
+    a.inverse[row * Unit + column] = (float)inverse[row * Unit + column];
+  }
+}

@@ -73,6 +73,12 @@ CUresult transfer(CUstream stream, CUdeviceptr address, size_t size, std::functi
   });
 }
 
+// Returns what an allocation takes of a card's memory.
+size_t rounded(size_t size) {
+  const size_t granule = size > 1 << 20 ? 2 << 20 : 512;
+  return (size + granule - 1) / granule * granule;
+}
+
 // Returns the size of an entry's parameter in PTX, or 0.
 size_t parameterBytes(const std::string& ptx, const std::string& name) {
   const std::string start = name + "_param_0[";
@@ -115,8 +121,8 @@ CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
 CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t size) {
   return call(nullptr, [&] {
     if (size == 0) return refuse(Invalid, "an allocation of no bytes");
-    if (current->used + size > capacity) return OutOfMemory;
-    current->used += size;
+    if (current->used + rounded(size) > capacity) return OutOfMemory;
+    current->used += rounded(size);
     *address = (uint64_t)rig::allocations.size() << rig::OffsetBits;
     rig::allocations.push_back({new unsigned char[size], size, device()});
     std::memset(rig::allocations.back().data, 0xff, size);  // NaN
@@ -128,18 +134,18 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
   return call(nullptr, [&] {
     unsigned char* found = rig::find(address, 1, device());
     if (!found || address % (1ull << rig::OffsetBits)) return refuse(Invalid, "freeing what is no allocation");
-    current->used -= rig::allocations[address >> rig::OffsetBits].size;
+    current->used -= rounded(rig::allocations[address >> rig::OffsetBits].size);
     rig::allocations[address >> rig::OffsetBits] = {};
     return delete[] found, Success;
   });
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
-  return transfer(stream, to, size, [=](unsigned char* found) { std::memcpy(found, from, size); });
+  return transfer(stream, to, size, [=](unsigned char* found) { counts["copy"]++, std::memcpy(found, from, size); });
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t size, CUstream stream) {
-  return transfer(stream, from, size, [=](unsigned char* found) { std::memcpy(to, found, size); });
+  return transfer(stream, from, size, [=](unsigned char* found) { counts["copy"]++, std::memcpy(to, found, size); });
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream) {
@@ -215,6 +221,7 @@ CUresult cuGraphExecDestroy(CUgraphExec graph) { return delete graph, Success; }
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   return call(stream, [&] {
     counts["graph"]++;
+    if (skipped == "graph") return Success;
     for (const auto& task : graph->work) add(stream, task);
     return Success;
   });
