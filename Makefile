@@ -28,7 +28,7 @@ cuda_env := $(tools)/cuda-$(call checksum,internal/compute/gpu/kernels/requireme
 llama_env := $(tools)/llama.cpp-$(LLAMA_VERSION)
 generated := internal/compute/simd internal/compute/matmul bindings/browser/kernels.wasm
 
-.PHONY: build zq-llama dist wheel wheel-llama test test-llama test-libllama test-bindings lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
+.PHONY: build zq-llama dist wheel wheel-llama test test-llama test-loading test-libllama test-bindings lint lint-go lint-python generate generate-check ptx ptx-check gpu-check api api-update platforms cross fuzz conformance
 
 build:
 	go build -trimpath -o . ./cmd/zq
@@ -55,11 +55,15 @@ test-llama:
 	$(with_llama) go test -trimpath -tags llama -run Llama $(TESTFLAGS) ./cmd/zq
 
 # LLAMA_LIB names a libllama to load in place of conda-forge's, and LLAMA_INCLUDE the folders of its headers.
-test-libllama: export ZQ_TEST_LLAMA_LIB = $(or $(LLAMA_LIB),$(llama_env)/lib)
-test-libllama: export ZQ_TEST_LLAMA_INCLUDE = $(if $(LLAMA_LIB),$(LLAMA_INCLUDE),$(llama_env)/include)
-test-libllama: $(if $(LLAMA_LIB),,$(llama_env)/installed)
-	ZQ_TEST_ENGINE=llama go test -p 1 $(TESTFLAGS) ./internal/compute/llamacpp ./internal/engine ./serve
-	go test -run Llama $(TESTFLAGS) ./cmd/zq
+test-libllama test-loading: export ZQ_TEST_LLAMA_LIB = $(or $(LLAMA_LIB),$(llama_env)/lib)
+test-libllama test-loading: export ZQ_TEST_LLAMA_INCLUDE = $(if $(LLAMA_LIB),$(LLAMA_INCLUDE),$(llama_env)/include)
+test-loading: $(if $(LLAMA_LIB),,$(llama_env)/installed)
+	go test $(TESTFLAGS) ./internal/compute/llamacpp
+	go test -run Llama -skip LlamaBenches $(TESTFLAGS) ./cmd/zq
+
+test-libllama: test-loading
+	ZQ_TEST_ENGINE=llama go test -p 1 $(TESTFLAGS) ./internal/engine ./serve
+	go test -run LlamaBenches $(TESTFLAGS) ./cmd/zq
 
 dist:
 	$(with_llama) goreleaser release --snapshot --clean
