@@ -62,7 +62,7 @@ func writeNeoX(t *testing.T, path string, without ...string) {
 	}
 	src.Meta.Set("general.architecture", "gptneox")
 	src.Meta.Set("gptneox.use_parallel_residual", true)
-	src.Meta.Delete("tokenizer.chat_template") // or a release would want its answers to end
+	src.Meta.Delete("tokenizer.chat_template")   // or a release would want its answers to end
 	src.Meta.Set("tokenizer.ggml.pre", "viking") // which only llama.cpp has the rules for
 	src.Tensors = slices.DeleteFunc(src.Tensors, func(t *source.Tensor) bool {
 		return t.Name == arch.Positions || slices.Contains(without, t.Name)
