@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/modelfile/mmproj"
 	"github.com/zenlm/zq/internal/modelfile/rekey"
 	"github.com/zenlm/zq/internal/modelfile/verify"
 	"github.com/zenlm/zq/internal/modelfile/write"
@@ -58,6 +59,8 @@ type Result struct {
 	Tensors      int    `json:"tensors"`
 	Parameters   int64  `json:"parameters"`
 	Shards       int    `json:"shards"`
+	// MMProj is the file with the model's vision tower, if a checkpoint has one.
+	MMProj string `json:"mmproj,omitempty"`
 	// Moved is the number of a quantized checkpoint's tensors whose integers were kept.
 	Moved int `json:"moved"`
 	// With Verify, Verdict is "pass" or "fail". A failure is not an error, but nothing is written.
@@ -131,6 +134,16 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if o.Verify {
 		task.Accept = func(path string) error { return result.verify(ctx, model, path, o.Settings) }
 	}
+	var tower write.Options
+	if model.HasTower() && model.Format != "gguf" {
+		tower, err = mmproj.Task(ctx, model, mmproj.Beside(result.Output), target, o.Settings)
+		if err == nil {
+			err = tower.Check(ctx)
+		}
+		if err != nil {
+			return Result{}, err
+		}
+	}
 	written, err := write.Write(ctx, task)
 	if errors.Is(err, errDiffers) {
 		return result, nil
@@ -138,7 +151,11 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	result.Output, result.Shards, result.Bytes = written.Paths[0], len(written.Paths), written.Bytes
-	return result, nil
+	if tower.Path != "" {
+		result.MMProj = tower.Path
+		_, err = write.Write(ctx, tower)
+	}
+	return result, err
 }
 
 // withType fills in the placeholders that llama.cpp's converter takes in a file's name.

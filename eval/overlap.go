@@ -1,6 +1,8 @@
 package eval
 
 import (
+	"context"
+	"errors"
 	"path/filepath"
 	"slices"
 
@@ -21,7 +23,7 @@ const (
 type gram [gramTokens]int32
 
 // calibrationTokens returns what the candidates were calibrated on, as far as that is known.
-func (r *evaluation) calibrationTokens() (tokens []int32, name string, err error) {
+func (r *evaluation) calibrationTokens(ctx context.Context) (tokens []int32, name string, err error) {
 	text, known := corpus.File(r.Calibration), r.Calibration != ""
 	if matrix, err := imatrixfile.Read(r.Calibration); known && err == nil {
 		return matrix.Tokens[:min(len(matrix.Tokens), 512*comparedChunks)], r.Calibration, nil
@@ -33,10 +35,14 @@ func (r *evaluation) calibrationTokens() (tokens []int32, name string, err error
 	if !known {
 		return nil, "", nil
 	}
+	// Conversations about images share their openings, and are too few words to compare.
 	samples, err := kld.Open(r.models[0], text, kld.Reading{
+		See:     r.models[0].Vision.ForTexts(ctx),
 		Context: min(128, r.models[0].Spec.Context), MaxChunks: 4 * comparedChunks, ChunkChats: true,
 	})
-	if err != nil {
+	if errors.Is(err, kld.ErrImagesInChunks) {
+		return nil, "", nil
+	} else if err != nil {
 		return nil, "", err
 	}
 	defer samples.Close()
@@ -47,11 +53,11 @@ func (r *evaluation) calibrationTokens() (tokens []int32, name string, err error
 	return tokens, text.Name(), err
 }
 
-func (r *evaluation) warnOfOverlap(texts []*kld.Samples) error {
+func (r *evaluation) warnOfOverlap(ctx context.Context, texts []*kld.Samples) error {
 	if len(r.models) == 0 {
 		return nil
 	}
-	tokens, name, err := r.calibrationTokens()
+	tokens, name, err := r.calibrationTokens(ctx)
 	seen := map[gram]bool{}
 	for ; len(tokens) >= gramTokens; tokens = tokens[1:] {
 		seen[gram(tokens)] = true

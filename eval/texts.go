@@ -17,7 +17,7 @@ import (
 const layerSamples = 2
 
 // openTexts returns the texts, and for each the saved pass over it or nil.
-func (r *evaluation) openTexts() (texts []*kld.Samples, saved []kld.Reference, err error) {
+func (r *evaluation) openTexts(ctx context.Context) (texts []*kld.Samples, saved []kld.Reference, err error) {
 	var named []corpus.Text
 	for _, path := range joined(r.Text, r.Texts) {
 		named = append(named, corpus.File(path))
@@ -40,6 +40,7 @@ func (r *evaluation) openTexts() (texts []*kld.Samples, saved []kld.Reference, e
 	}
 	for i, text := range named {
 		reading := kld.Reading{Context: r.Context, MaxChunks: r.Chunks, ChunkChats: r.ChunkChats, Progress: r.Progress}
+		reading.See = reader.Vision.ForTexts(ctx)
 		var own *kld.Samples
 		if r.saved != nil && i < len(r.saved.Texts) {
 			own = r.saved.Texts[i]
@@ -82,11 +83,11 @@ func (r *evaluation) scoreTexts(ctx context.Context) error {
 	if len(r.models) == 0 && r.SaveBase == "" {
 		return nil
 	}
-	texts, saved, err := r.openTexts()
+	texts, saved, err := r.openTexts(ctx)
 	if err != nil {
 		return err
 	}
-	if err := r.warnOfOverlap(texts); err != nil {
+	if err := r.warnOfOverlap(ctx, texts); err != nil {
 		return err
 	}
 	task := kld.Options{Models: r.models, Base: r.base, Worst: r.Worst, Progress: r.Progress}

@@ -44,6 +44,14 @@ type Settings struct {
 	NoMTP bool
 	// OnlyMTP takes only that head, of a model such as DeepSeek V4 whose head is a file of its own.
 	OnlyMTP bool
+	// MMProj is the model's vision tower: an mmproj file, or a checkpoint that has one. With "" a checkpoint has its
+	// own, and a GGUF the mmproj file of the same model that lies beside it. NoMMProj leaves the tower out.
+	MMProj   string
+	NoMMProj bool
+	// OnlyMMProj takes only the tower.
+	OnlyMMProj bool
+	// ImageMaxTokens, if not 0, is the most tokens that an image becomes, in place of the model's own limit.
+	ImageMaxTokens int
 	// ModelsDir, if not "", is a folder in which a model's name is looked for before the hub.
 	ModelsDir string
 	// AllowDamaged lets a job keep a quantized file that its check finds badly damaged.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/measure/kld"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/quant/damage"
 	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
@@ -26,10 +27,16 @@ type Check struct {
 	CosineMean      *float64 `json:"cosine_mean,omitempty"`
 	ScoreError      *float64 `json:"score_error,omitempty"`
 	RankCorrelation *float64 `json:"rank_correlation,omitempty"`
+
+	// ofTower says that the CosineMean is that of a vision tower's soft tokens.
+	ofTower bool
 }
 
 func (r *run) check(ctx context.Context, path string) error {
 	o := r.options
+	if arch.IsTower(r.source.Meta) {
+		return r.checkTower(ctx, path)
+	}
 	if err := r.runnable(); err != nil {
 		o.Progress.Warnf("the quality of %s is not checked, since zq cannot run it: %v", r.Output, err)
 		return nil
@@ -78,6 +85,9 @@ func (r *run) check(ctx context.Context, path string) error {
 func (c *Check) judge(name string, settings job.Settings) error {
 	if c == nil {
 		return nil
+	}
+	if c.ofTower {
+		return damage.Judge(name, damage.Figures{SoftTokens: c.CosineMean}, settings)
 	}
 	return damage.Judge(name, damage.Figures{KLD: &c.KLDMean, RankCorrelation: c.RankCorrelation}, settings)
 }

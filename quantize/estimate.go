@@ -27,7 +27,10 @@ func (r *run) estimate(given *imatrixfile.Matrix) job.Estimate {
 	if r.Folded {
 		e.Notes = append(e.Notes, "the search for scales to fold is not counted")
 	}
-	if r.Method == methodRTN {
+	if r.runsTower() {
+		e.Notes = append(e.Notes, "running the vision tower is not counted")
+	}
+	if r.Text == nil {
 		e.Add(m.Writing("quantizing", types, true, r.Importance != ""))
 	} else {
 		work := forecast.Feedback{

@@ -118,6 +118,7 @@ func (r *run) calibrationChunks(given *imatrixfile.Matrix) ([][]int32, error) {
 	if err != nil {
 		return nil, err
 	}
+	lang.See, lang.Longest = r.see(), engine.LongestChunk(r.engine.Spec)
 	text, err := lang.Chunks(r.calibrationText(), engine.DefaultChunk(r.engine.Spec), o.Chunks, o.Progress)
 	if err != nil {
 		return nil, err

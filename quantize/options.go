@@ -83,6 +83,8 @@ type Options struct {
 	KeepSplit bool
 	// AllowRequantize permits a source that is already quantized.
 	AllowRequantize bool
+	// WriteMMProj also writes a checkpoint's vision tower, as mmproj-NAME-F16.gguf beside the output.
+	WriteMMProj bool
 	// DryRun only plans, from the model's headers.
 	DryRun bool
 	// NoEval skips the closing check.

@@ -9,6 +9,7 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/compute/quantblock"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/modelfile/write"
 	"github.com/zenlm/zq/internal/quant/mix"
@@ -81,7 +82,9 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(choices, func(c mix.Choice) bool { return c.Quantized && quantblock.Calibrated(c.Type) }) {
+	if arch.IsTower(r.source.Meta) && !quantblock.IsFloat(r.mix.Base) {
+		err = r.chooseTowerMethod()
+	} else if slices.ContainsFunc(choices, isCalibrated) {
 		err = r.chooseMethod(given)
 	} else if o.wantsMeasuring() {
 		err = usageerr.Errorf("%s is never calibrated or reallocated: name a smaller --type", r.mix.Name)
@@ -103,9 +106,11 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 	}
 	r.noteMXFP4(choices)
 
-	if r.Method != methodRTN {
+	switch {
+	case arch.IsTower(r.source.Meta):
+	case r.Method != methodRTN:
 		err = r.planText(given)
-	} else if (given == nil || r.storedTokens) && r.Importance != "" {
+	case (given == nil || r.storedTokens) && r.Importance != "":
 		r.chunks, err = r.calibrationChunks(given)
 	}
 	if err != nil {
@@ -136,6 +141,8 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 	return nil
 }
 
+func isCalibrated(c mix.Choice) bool { return c.Quantized && quantblock.Calibrated(c.Type) }
+
 func (r *run) planSplit() (err error) {
 	r.split = write.Split{MaxBytes: r.options.ShardBytes}
 	if !r.options.KeepSplit {
@@ -151,6 +158,9 @@ func (r *run) planSplit() (err error) {
 func (r *run) choose(withImportance bool) ([]mix.Choice, error) {
 	options := mix.Options{Pure: r.options.Pure, Importance: withImportance, Overrides: r.overrides}
 	choices, err := r.mix.Plan(r.source.Meta, r.source.Infos(), options)
+	if err == nil && arch.IsTower(r.source.Meta) {
+		r.spareProjector(choices)
+	}
 	if err == nil && r.options.PlanFile != "" {
 		err = r.replayPlan(choices)
 	}

@@ -7,11 +7,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/zenlm/zq/internal/base/atomicfile"
 	"github.com/zenlm/zq/internal/base/outputs"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/vision"
 	"github.com/zenlm/zq/internal/measure/forecast"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/modelfile/write"
 	"github.com/zenlm/zq/internal/quant/damage"
@@ -26,6 +29,8 @@ type Result struct {
 	Output string `json:"output"`
 	Shards int    `json:"shards"`
 	Bytes  int64  `json:"bytes"`
+	// MMProj is the file with a checkpoint's vision tower, under WriteMMProj.
+	MMProj string `json:"mmproj,omitempty"`
 	// Check is nil if the closing check was not run.
 	Check *Check `json:"eval"`
 	// Distillation is nil if there was none.
@@ -47,6 +52,8 @@ type run struct {
 	// storedTokens says that the text to calibrate on is the one in the imatrix.
 	storedTokens bool
 	chunks       [][]int32 // of that text, unless rtn needs none
+	// see gives what reads that text's images, and holds them.
+	see func() corpus.See
 	// rotationBytes is what rotation adds to the file.
 	rotationBytes int64
 	Result
@@ -89,8 +96,15 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	if o.TargetKLD > 0 {
-		return search(ctx, o)
+		tries := o
+		tries.WriteMMProj = false
+		r.Result, err = search(ctx, tries)
+		if err == nil {
+			err = r.writeTower(ctx, o)
+		}
+		return r.Result, err
 	}
+	r.see = sync.OnceValue(func() corpus.See { return vision.ForTexts(ctx, r.source, r.engine.Spec.Width, o.Settings) })
 
 	if err := r.plan(given); err != nil {
 		return Result{}, fmt.Errorf("%s: %w", o.Model, err)
@@ -106,10 +120,16 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err := r.writing("").Check(ctx); err != nil {
 		return Result{}, err
 	}
-	if r.Method == methodRTN {
+	switch {
+	case r.Method == methodRTN:
 		err = r.roundToNearest(ctx)
-	} else {
+	case arch.IsTower(r.source.Meta):
+		err = r.roundTower(ctx)
+	default:
 		err = r.roundWithGPTQ(ctx, given)
+	}
+	if err == nil {
+		err = r.writeTower(ctx, o)
 	}
 	if err != nil && !errors.Is(err, ErrDamaged) {
 		return Result{}, err

@@ -112,6 +112,8 @@ func (c *card) frontMatter() []field {
 	own, _ := c.meta.Strings("general.tags")
 	task := "text-generation"
 	switch {
+	case c.towerName() != "":
+		task = "image-text-to-text"
 	case c.spec.Pooling == arch.Rank:
 		task = "text-ranking"
 	case c.spec.Pooling != arch.NoPooling && slices.Contains(own, "sentence-similarity"):

@@ -135,7 +135,12 @@ func (c *card) files() string {
 			fmt.Sprintf("%.2f", p.Plan.BitsPerWeight), gigabytes(p.bytes() + c.model.Overhead(c.context())), loss,
 		})
 	}
-	return "## Files\n\n" + table("llrrrr", rows...)
+	text := "## Files\n\n" + table("llrrrr", rows...)
+	if tower := c.towerName(); tower != "" {
+		text += fmt.Sprintf("\nFor images, each needs the vision tower [%s](%s) too, and memory for that.\n",
+			htmlpage.Literal(tower), tower)
+	}
+	return text
 }
 
 func (c *card) commands() string {
@@ -146,7 +151,10 @@ func (c *card) commands() string {
 		for _, own := range c.first.Files {
 			lines += " " + own.Name
 		}
-		lines += " --local-dir .\n"
+		lines += strings.TrimRight(" "+c.towerName(), " ") + " --local-dir .\n"
+	}
+	if c.towerName() != "" {
+		file += " --mmproj " + c.towerName()
 	}
 	switch c.spec.Pooling {
 	case arch.NoPooling:
@@ -171,6 +179,9 @@ func (c *card) commands() string {
 	}
 	if gains != nil {
 		text += " It sets up " + strings.Join(gains, " and ") + "."
+	}
+	if c.towerName() != "" {
+		text += " It leaves out the vision tower."
 	}
 	if c.modelfile.Losses != nil {
 		text += " But " + strings.Join(c.modelfile.Losses, ", and ") + "."

@@ -39,6 +39,9 @@ func describeFiles(paths ...string) (described []File, err error) {
 func (r *run) textsKey() (string, error) {
 	e := r.Evaluation
 	texts, err := describeFiles(append([]string{e.Text}, e.Texts...)...)
+	if r.images != "" {
+		texts = append(texts, File{SHA256: r.images})
+	}
 	return digest(r.manifest.inputs, texts, e.Context, e.Chunks, e.ChunkChats), err
 }
 
@@ -54,10 +57,10 @@ func (r *run) basePath(textsKey string) string {
 	return filepath.Join(r.work, "base-"+textsKey[:16]+".gguf")
 }
 
-// savesBase is false where the base itself is needed: for tasks, tool calls, pooled models and llama.cpp.
+// savesBase is false where the base itself is needed: for tasks, tool calls, images, pooled models and llama.cpp.
 func (r *run) savesBase() bool {
 	e := r.Evaluation
-	return e.Tasks == nil && e.ToolCalls == "" && !e.ByLayer && !e.ByPosition &&
+	return e.Tasks == nil && e.ToolCalls == "" && !e.ByLayer && !e.ByPosition && r.images == "" &&
 		e.Engine != engine.Llama && r.spec.Pooling == arch.NoPooling
 }
 

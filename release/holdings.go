@@ -104,6 +104,9 @@ func (r *run) checkFolder(ctx context.Context) error {
 	if !r.NoCalibration {
 		names = append(names, r.matrixName())
 	}
+	if r.towerName() != "" {
+		names = append(names, r.towerName())
+	}
 	if len(r.origin.LicenseText) > 0 {
 		names = append(names, licenseFileName)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/base/atomicfile"
 	"github.com/zenlm/zq/internal/base/pyjson"
 	"github.com/zenlm/zq/internal/base/version"
+	"github.com/zenlm/zq/internal/engine/vision"
 	"github.com/zenlm/zq/internal/quant/calibrate"
 	"github.com/zenlm/zq/internal/storage/imatrixfile"
 	"github.com/zenlm/zq/internal/text/corpus"
@@ -54,6 +55,8 @@ type inputs struct {
 		Shards int    `json:"shards"`
 		// Imatrix is the checksum of the user's importance matrix, if they gave one.
 		Imatrix string `json:"imatrix_sha256,omitempty"`
+		// Images covers the text's images and the vision tower, if it has any.
+		Images string `json:"images_sha256,omitempty"`
 	} `json:"calibration"`
 }
 
@@ -117,7 +120,11 @@ func (r *run) findInputs(ctx context.Context) (in inputs, err error) {
 	if r.Calibration != "" {
 		in.Calibration.Name = filepath.Base(r.Calibration)
 	}
-	in.Calibration.Chunks, in.Calibration.Shards = r.Chunks, r.Shards
+	in.Calibration.Chunks, in.Calibration.Shards, in.Calibration.Images = r.Chunks, r.Shards, r.identity.Images
+	r.images, err = vision.Digest(ctx, r.source, r.Settings, append([]string{r.Evaluation.Text}, r.Evaluation.Texts...)...)
+	if err != nil {
+		return in, err
+	}
 	if r.NoCalibration {
 		in.Calibration.Name, in.Calibration.SHA256 = "", ""
 	}

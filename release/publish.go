@@ -42,7 +42,7 @@ func (r *run) publish(ctx context.Context, held holdings, passed []*part, rivals
 			return err
 		}
 	}
-	arrivals, err := r.assemble(held, passed, rivals)
+	arrivals, err := r.assemble(ctx, held, passed, rivals)
 	if err != nil {
 		return err
 	}
@@ -106,7 +106,9 @@ func (r *run) tidy() error {
 
 // assemble writes the release's small files among the work, and returns all its files. The
 // shards of a type come last to first, since a reader begins with the first, and SHA256SUMS ends the list.
-func (r *run) assemble(held holdings, passed []*part, rivals []eval.Result) (arrivals []arrival, err error) {
+func (r *run) assemble(
+	ctx context.Context, held holdings, passed []*part, rivals []eval.Result,
+) (arrivals []arrival, err error) {
 	m := &r.manifest
 	for _, p := range passed {
 		m.Quants = append(m.Quants, &p.record)
@@ -114,6 +116,13 @@ func (r *run) assemble(held holdings, passed []*part, rivals []eval.Result) (arr
 		for i, path := range slices.Backward(p.paths()) {
 			arrivals = append(arrivals, arrival{p.Files[i], path})
 		}
+	}
+	if r.towerName() != "" {
+		tower, err := r.writeTower(ctx, passed[0])
+		if err != nil {
+			return nil, err
+		}
+		m.Files, arrivals = append(m.Files, tower.File), append(arrivals, tower)
 	}
 	if !r.NoCalibration {
 		matrix, err := r.writeMatrix()

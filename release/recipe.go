@@ -241,6 +241,8 @@ func (r *run) quantization(own Recipe) quantize.Options {
 		o.Imatrix, o.Calibration = r.matrixPath(), ""
 		if strings.EqualFold(o.Method, "rtn") || strings.EqualFold(o.Method, "awq") {
 			o.Chunks = 0 // under the others it bounds the text that the model writes, too
+		} else if r.manifest.Calibration.Images != "" { // the matrix stores no tokens
+			o.Imatrix, o.Calibration = "", r.Calibration
 		}
 	}
 	return o

@@ -146,6 +146,8 @@ type run struct {
 	checksums checksums
 	// matrix is the digest of the importance matrix, once that is whole.
 	matrix string
+	// images is the digest of those in the texts to evaluate on, or "".
+	images string
 }
 
 // Run does what is missing or out of date. It changes the folder in one last step, and

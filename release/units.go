@@ -26,11 +26,17 @@ func (r *run) units() *Work {
 		arguments = append(arguments, gpu.Flags(r.Settings)...)
 		for _, flag := range [][2]string{
 			{"file", r.Calibration}, {"tokenizer-pre", r.TokenizerPre},
-			{"models-path", r.ModelsDir}, {"cache-dir", r.Hub.CacheDir},
+			{"models-path", r.ModelsDir}, {"cache-dir", r.Hub.CacheDir}, {"mmproj", r.MMProj},
 		} {
 			if flag[1] != "" {
 				arguments = append(arguments, "--"+flag[0]+"="+flag[1])
 			}
+		}
+		if r.ImageMaxTokens != 0 {
+			arguments = append(arguments, "--image-max-tokens="+strconv.Itoa(r.ImageMaxTokens))
+		}
+		if r.NoMMProj {
+			arguments = append(arguments, "--no-mmproj")
 		}
 		if r.NoMTP {
 			arguments = append(arguments, "--no-mtp")

@@ -14,6 +14,7 @@ import (
 )
 
 const chatHelp = `/help        shows this
+/image FILE  shows the model an image before your next message
 /reset       forgets the conversation
 /exit        ends the chat, as Ctrl-D does
 Ctrl-C       stops the answer, or gives up the line
@@ -42,6 +43,13 @@ func (in *invocation) chat(conversation *reply.Conversation) error {
 		case command == "":
 		case command == "/reset":
 			conversation.Reset()
+		case strings.HasPrefix(command, "/image "):
+			err := conversation.Attach(in.ctx, strings.Trim(strings.TrimSpace(turn)[len("/image "):], ` '"`))
+			if err != nil && !interactive {
+				return err
+			} else if err != nil {
+				in.settings.Progress.Warnf("%v", err)
+			}
 		case command == "/help":
 			_, _ = io.WriteString(in.stderr, chatHelp)
 		case !interactive:

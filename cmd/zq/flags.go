@@ -19,28 +19,32 @@ const maxThreads = 1024
 
 //nolint:lll // a struct tag cannot be wrapped
 type globalFlags struct {
-	Threads      threadCounts `short:"t" placeholder:"N" help:"Worker threads (default: the processors that this process may use). bench takes a comma list."`
-	Device       string       `default:"auto" help:"Where to compute: auto, cpu, cuda, metal, vulkan or rocm, or a GPU with its number, such as cuda:1."`
-	Engine       string       `default:"auto" help:"auto, zq, or llama for llama.cpp."`
-	LlamaLib     string       `placeholder:"PATH" help:"llama.cpp's libllama, or its folder (default: the first that is installed)."`
-	Backend      string       `placeholder:"NAME" help:"Another spelling of --device, in which mlx means metal."`
-	GPULayers    *int         `name:"gpu-layers" placeholder:"N" help:"Run only the last N blocks on a GPU. Also -ngl."`
-	CPUOffload   bool         `name:"cpu-offload" help:"Leave on the CPU the blocks that a GPU has no room for, as --device auto does."`
-	DeviceMap    []string     `placeholder:"CARD[:BLOCKS]" help:"Split the blocks over several GPUs: auto, 0,1 or 0:20,1:12."`
-	SplitMode    string       `placeholder:"MODE" help:"How several GPUs share a model: layer, row or tensor, or none for one GPU. Also -sm."`
-	CPUMoE       bool         `name:"cpu-moe" help:"Keep the routed experts on the CPU, and all else on a GPU."`
-	Kernels      string       `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
-	Repack       string       `default:"auto" help:"Which weights leave the mapped file for a faster layout, where memory allows: auto, lean (not those that grow, as the IQ types do) or never."`
-	TokenizerPre string       `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
-	NoMTP        bool         `name:"no-mtp" help:"Leave out the model's head for multi-token prediction."`
-	OnlyMTP      bool         `name:"only-mtp" help:"Take only that head, where it is a file of its own."`
-	Lora         []string     `sep:"none" placeholder:"DIR[:SCALE]" help:"Merge a LoRA adapter into the model: from PEFT or MLX, or a GGUF. May be repeated."`
-	Deltas       []string     `name:"delta" sep:"none" placeholder:"FILE" help:"Lay a delta over the model. serve takes NAME=FILE, and NAME=DIR for --lora, to offer many."`
-	ModelsPath   string       `placeholder:"DIR" help:"Folder in which to look for models by name, and to keep downloads."`
-	CacheDir     string       `placeholder:"DIR" help:"Folder for downloads, if there is no --models-path (default: Hugging Face's cache)."`
-	Config       string       `placeholder:"FILE" help:"TOML file of flag values."`
-	JSON         bool         `help:"Print the result as JSON."`
-	Quiet        bool         `short:"q" help:"Print no progress and no notes, only warnings."`
+	Threads        threadCounts `short:"t" placeholder:"N" help:"Worker threads (default: the processors that this process may use). bench takes a comma list."`
+	Device         string       `default:"auto" help:"Where to compute: auto, cpu, cuda, metal, vulkan or rocm, or a GPU with its number, such as cuda:1."`
+	Engine         string       `default:"auto" help:"auto, zq, or llama for llama.cpp."`
+	LlamaLib       string       `placeholder:"PATH" help:"llama.cpp's libllama, or its folder (default: the first that is installed)."`
+	Backend        string       `placeholder:"NAME" help:"Another spelling of --device, in which mlx means metal."`
+	GPULayers      *int         `name:"gpu-layers" placeholder:"N" help:"Run only the last N blocks on a GPU. Also -ngl."`
+	CPUOffload     bool         `name:"cpu-offload" help:"Leave on the CPU the blocks that a GPU has no room for, as --device auto does."`
+	DeviceMap      []string     `placeholder:"CARD[:BLOCKS]" help:"Split the blocks over several GPUs: auto, 0,1 or 0:20,1:12."`
+	SplitMode      string       `placeholder:"MODE" help:"How several GPUs share a model: layer, row or tensor, or none for one GPU. Also -sm."`
+	CPUMoE         bool         `name:"cpu-moe" help:"Keep the routed experts on the CPU, and all else on a GPU."`
+	Kernels        string       `default:"auto" help:"CPU kernel level: auto, go, avx2, avx512 or neon."`
+	Repack         string       `default:"auto" help:"Which weights leave the mapped file for a faster layout, where memory allows: auto, lean (not those that grow, as the IQ types do) or never."`
+	TokenizerPre   string       `placeholder:"NAME" help:"llama.cpp's name for a checkpoint's split rule, if zq does not recognise it."`
+	NoMTP          bool         `name:"no-mtp" help:"Leave out the model's head for multi-token prediction."`
+	OnlyMTP        bool         `name:"only-mtp" help:"Take only that head, where it is a file of its own."`
+	MMProj         string       `name:"mmproj" placeholder:"FILE" help:"The model's vision tower (default: a checkpoint's own, or the model's mmproj file beside a GGUF)."`
+	NoMMProj       bool         `name:"no-mmproj" help:"Leave out the vision tower."`
+	OnlyMMProj     bool         `name:"only-mmproj" help:"Take only the vision tower."`
+	ImageMaxTokens int          `placeholder:"N" help:"Most tokens that an image becomes (default: the model's own limit)."`
+	Lora           []string     `sep:"none" placeholder:"DIR[:SCALE]" help:"Merge a LoRA adapter into the model: from PEFT or MLX, or a GGUF. May be repeated."`
+	Deltas         []string     `name:"delta" sep:"none" placeholder:"FILE" help:"Lay a delta over the model. serve takes NAME=FILE, and NAME=DIR for --lora, to offer many."`
+	ModelsPath     string       `placeholder:"DIR" help:"Folder in which to look for models by name, and to keep downloads."`
+	CacheDir       string       `placeholder:"DIR" help:"Folder for downloads, if there is no --models-path (default: Hugging Face's cache)."`
+	Config         string       `placeholder:"FILE" help:"TOML file of flag values."`
+	JSON           bool         `help:"Print the result as JSON."`
+	Quiet          bool         `short:"q" help:"Print no progress and no notes, only warnings."`
 }
 
 // apply selects the kernels, and returns the settings that jobs take.
@@ -65,6 +69,7 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	}
 	s := job.Settings{
 		Threads: threads, TokenizerPre: g.TokenizerPre, NoMTP: g.NoMTP, Hub: hub.FromEnvironment(getenv),
+		MMProj: g.MMProj, NoMMProj: g.NoMMProj, OnlyMMProj: g.OnlyMMProj, ImageMaxTokens: g.ImageMaxTokens,
 		OnlyMTP: g.OnlyMTP, Adapters: adapters, ModelsDir: hub.ExpandHome(g.ModelsPath),
 	}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, hub.ExpandHome(g.CacheDir), s.Hub.CacheDir)

@@ -142,12 +142,16 @@ var strangers = []habit{
 		spellings: "--jinja -cb --cont-batching --cache-prompt --cache-reuse -kvu --kv-unified --metrics --props " +
 			"--slots --ui --webui --embedding --embeddings -embd --rerank --reranking --no-context-shift --repack " +
 			"--no-display-prompt --no-escape --no-warmup --show-timings --process-output --parse-special --no-ppl " +
-			"--ids --stdin --split --progress --no-mmproj --no-mmproj-auto --models-autoload -kvo --kv-offload",
+			"--ids --stdin --split --progress --mmproj-auto --no-mmproj-offload --models-autoload -kvo --kv-offload",
 		advice: "zq always does that, so leave it out",
 	},
 	{
-		spellings: "-mm -mmu -mmdev --mmproj* --no-mmproj-offload --image* --audio --video* --mtmd-* --media-* --tts-*",
-		advice:    "zq has no such flag, since it reads and writes only text",
+		spellings: "--audio --video* --media-* --tts-*",
+		advice:    "zq has no such flag, since it writes only text, and reads only text and the images that it is sent",
+	},
+	{
+		spellings: "-mm -mmu -mmdev --mmproj-* --no-mmproj-auto --image-* --mtmd-*",
+		advice:    "zq's flags for images are --mmproj FILE, --no-mmproj and --image-max-tokens N",
 	},
 	{
 		spellings: "" +

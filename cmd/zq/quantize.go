@@ -129,7 +129,7 @@ func (c *quantizeCommand) Run(in *invocation) error {
 	o := c.quantization()
 	o.Settings, o.Model, o.Output, o.Type = in.settings, c.model(), c.Output, c.Type
 	o.Imatrix, o.Calibration, o.NoCalibration, o.Chunks = c.Imatrix, c.Calibration, c.NoCalibration, c.Chunks
-	o.DryRun, o.NoEval = c.DryRun, c.NoEval
+	o.DryRun, o.NoEval, o.WriteMMProj = c.DryRun, c.NoEval, true
 	in.collectEagerly()
 	result, err := quantize.Run(in.ctx, o)
 	switch {

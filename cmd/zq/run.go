@@ -24,6 +24,7 @@ type runCommand struct {
 	attentionFlags
 	steerFlags
 	Prompt        *string  `short:"p" allow:"empty" placeholder:"TEXT" help:"Answer this and exit; - reads it from standard input. Without it, this is a chat, in which each line of a pipe is a turn."`
+	Image         []string `sep:"none" placeholder:"FILE" help:"Show the model a PNG, JPEG or WebP image before the first prompt. May be repeated."`
 	Document      []string `sep:"none" allow:"empty" placeholder:"TEXT" help:"For a ranking model: a text to score against the prompt. May be repeated."`
 	Truncate      bool     `help:"For a model that embeds or ranks: cut an input that is longer than it reads."`
 	System        string   `allow:"empty" placeholder:"TEXT" help:"System prompt."`
@@ -105,6 +106,9 @@ func (c *runCommand) Run(in *invocation) error {
 	}
 	m.UseCache(cache)
 	if m.HeadName() == "" || c.Document != nil || c.Truncate {
+		if c.Image != nil {
+			return usageerr.Errorf("--image is for a model that answers, and not for embedding or ranking")
+		}
 		return c.summarize(in, m)
 	}
 	conversation, err := reply.Start(in.ctx, m, reply.Options{
@@ -114,6 +118,11 @@ func (c *runCommand) Run(in *invocation) error {
 	})
 	if err != nil {
 		return err
+	}
+	for _, path := range c.Image {
+		if err := conversation.Attach(in.ctx, path); err != nil {
+			return fmt.Errorf("--image: %w", err)
+		}
 	}
 	in.display.finish()
 	if c.Prompt == nil {

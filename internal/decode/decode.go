@@ -8,6 +8,7 @@
 package decode
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -15,6 +16,8 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/decode/parse"
 	"github.com/zenlm/zq/internal/decode/sample"
+	"github.com/zenlm/zq/internal/engine/vision"
+	"github.com/zenlm/zq/internal/model/picture"
 	"github.com/zenlm/zq/internal/text/chat"
 	"github.com/zenlm/zq/internal/text/prompt"
 	"github.com/zenlm/zq/job"
@@ -27,6 +30,8 @@ const ChatML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}
 // Decoder is one model's side of decoding. It is safe for concurrent use.
 type Decoder struct {
 	Language *prompt.Language
+	// See makes the soft tokens of a request's images. It must be set before such a request.
+	See func(ctx context.Context, files []*picture.File) (*vision.Seen, error)
 	// size is the number of logits, which may be more than the tokenizer has tokens.
 	size     int
 	sampling sample.Settings

@@ -9,6 +9,7 @@ import (
 	"github.com/zenlm/zq/internal/decode/grammar"
 	"github.com/zenlm/zq/internal/decode/parse"
 	"github.com/zenlm/zq/internal/decode/sample"
+	"github.com/zenlm/zq/internal/engine/vision"
 )
 
 // Plan is a request that has been checked, in one model's terms. It is safe for concurrent use.
@@ -26,6 +27,8 @@ type Plan struct {
 	// format and chat are nil for plain text.
 	format *chatFormat
 	chat   *parse.Prompt
+	// seen holds the images that the soft tokens stand for, and is nil without any.
+	seen *vision.Seen
 
 	// stopTokens are the request's own, and preserved the control tokens that it wants spelled out.
 	stopTokens map[int32]bool
@@ -37,6 +40,9 @@ type Plan struct {
 // Plan checks a request for a context of so many tokens. What is wrong with the request is a *RequestError.
 func (d *Decoder) Plan(ctx context.Context, r Request, contextLength int) (*Plan, error) {
 	p := &Plan{Request: r, decoder: d, context: contextLength}
+	if err := p.see(ctx); err != nil {
+		return nil, err
+	}
 	for _, step := range []func() error{p.checkStops, p.settleSampling, p.tokenize, p.checkPrompts, p.settleTokens} {
 		if err := step(); err != nil {
 			return nil, err
@@ -91,7 +97,7 @@ func (p *Plan) checkPrompts() error {
 			return invalid(field, "the prompt is empty: give some text")
 		case len(tokens)+room > p.context:
 			return &RequestError{field, &TooLongError{len(tokens), p.context}}
-		case !p.decoder.has(tokens):
+		case p.seen == nil && !p.decoder.has(tokens):
 			return invalid(field, "the prompt has a token outside the vocabulary of %d", p.decoder.size)
 		}
 		total += len(tokens)

@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -12,9 +13,12 @@ import (
 
 // Render returns the prompt of a request, or its first, and for a chat also its text. It may refuse one with more
 // tokens than a limit.
-func (d *Decoder) Render(r Request, limit int) (tokens []int32, text string, err error) {
+func (d *Decoder) Render(ctx context.Context, r Request, limit int) (tokens []int32, text string, err error) {
 	r.Prompts = r.Prompts[:min(1, len(r.Prompts))]
 	p := &Plan{Request: r, decoder: d, context: limit}
+	if err := p.see(ctx); err != nil {
+		return nil, "", err
+	}
 	if err := p.tokenize(); err != nil {
 		return nil, "", err
 	}
@@ -22,6 +26,23 @@ func (d *Decoder) Render(r Request, limit int) (tokens []int32, text string, err
 		text = p.chat.Text
 	}
 	return p.Tokens[0], text, nil
+}
+
+// see finds the soft tokens of the request's images.
+func (p *Plan) see(ctx context.Context) (err error) {
+	switch {
+	case len(p.Images) == 0:
+		return nil
+	case len(p.Prompts) > 0:
+		return invalid("prompt", "images need a chat template, and this prompt is continued as it is: send a chat")
+	case p.Echo:
+		return invalid("echo", "a prompt with images cannot be echoed or scored")
+	}
+	p.seen, err = p.decoder.See(ctx, p.Images)
+	if err != nil && ctx.Err() == nil {
+		return &RequestError{"messages", err}
+	}
+	return err
 }
 
 // tokenize sets the prompts' tokens, and for a chat its format.
@@ -49,11 +70,15 @@ func (p *Plan) render() (err error) {
 		// Of two variables with one name the later counts, which is the one that the client named.
 		variables = append(pyjson.Object{{Key: "reasoning_effort", Value: p.Effort}}, variables...)
 	}
+	var images *chat.Images
+	if p.seen != nil {
+		images = &p.seen.Images
+	}
 	p.chat, err = p.format.Render(parse.Request{
 		Messages: p.Messages, Prefill: p.Prefill, NoOpening: p.NoGenerationPrompt,
 		Tools: p.Tools, MustCall: p.MustCall, NoCalls: p.NoCalls, OneCall: p.OneCall, Only: p.Only, Allowed: p.Allowed,
 		Thinking: p.Thinking, RawReasoning: p.RawReasoning, Variables: variables, Now: p.Now, Recall: p.Recall,
-		MaxTokens: p.context,
+		MaxTokens: p.context, Images: images,
 	})
 	switch {
 	case errors.Is(err, parse.ErrToolChoice):

@@ -6,6 +6,7 @@ import (
 	"github.com/zenlm/zq/internal/base/pyjson"
 	"github.com/zenlm/zq/internal/decode/parse"
 	"github.com/zenlm/zq/internal/decode/sample"
+	"github.com/zenlm/zq/internal/model/picture"
 )
 
 // The limits of a request.
@@ -22,6 +23,8 @@ type Request struct {
 	Model    string
 	Messages []Message
 	Prompts  []Prompt
+	// Images are those whose marks the Messages have: see chat.ImageMark.
+	Images []*picture.File
 	// Before is tokens that go before the rendered Messages.
 	Before []int32
 

@@ -13,6 +13,7 @@ import (
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
 // Sensitivity is how much one chunk's loss depends on each token at each matrix.
@@ -72,6 +73,7 @@ type backward struct {
 	streams [][][]float32
 	// These have each chunk's carried floats, and the gradient at them.
 	carried, atCarried [][]float32
+	images             []softtoken.Layout // for each chunk
 }
 
 // Backward finds, for each of some independent chunks, the gradients of its loss:
@@ -96,7 +98,9 @@ func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptio
 	if err != nil {
 		return nil, err
 	}
-	for _, own := range states {
+	for i, own := range states {
+		images, _ := softtoken.LayoutOf(chunks[i]) // the sweep has found them
+		b.images = append(b.images, images)
 		b.results = append(b.results, Sensitivity{Outputs: map[string][]float32{}, States: own})
 	}
 	b.repacker.Transposes = !o.LossOnly
@@ -120,6 +124,10 @@ func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptio
 		pass := autograd.Pass{
 			Weights: embedding, IDs: chunks[i], Separator: n.separator, Observe: b.observer(i),
 			Carried: b.carried[i], AtCarried: b.atCarried[i],
+		}
+		pass.Images, err = n.softRows(ctx, n.alone(nil, 0, len(chunks[i]), 0, b.images[i])[0])
+		if err != nil {
+			return nil, err
 		}
 		if err := b.tape.Backward(pass, g); err != nil {
 			return nil, err
@@ -232,7 +240,7 @@ func (b *backward) throughLayer(ctx context.Context, index int, gradients [][]fl
 			return err
 		}
 		pass.Rows, pass.Long, pass.Observe = b.streams[index][i], b.IsLong(len(g)/b.streamWidth()), b.observer(i)
-		pass.Carried, pass.AtCarried = b.carried[i], b.atCarried[i]
+		pass.Carried, pass.AtCarried, pass.Layout = b.carried[i], b.atCarried[i], b.images[i]
 		err := b.tape.Backward(pass, g)
 		if err := cmp.Or(b.Err(), err); err != nil {
 			return err

@@ -79,7 +79,8 @@ func (h *headPieces) gradient(ctx context.Context, chunk int) ([]float32, error)
 			buffer := h.runner.Scratch(thread, 2*padded)
 			p := h.probabilities(buffer[:padded], token)
 			switch {
-			case first+token < h.options.From:
+			case first+token < h.options.From, len(h.images[chunk].Within(first+token, first+token+2)) > 0:
+				// Nothing is trained to predict an image's rows, or the token after one.
 				clear(p)
 			case h.teacher != nil:
 				figures[first+token] = toDivergenceGradient(p, h.teacher.probabilities(buffer[padded:], token))

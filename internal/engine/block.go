@@ -8,6 +8,7 @@ import (
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
 // Input is what some matrices are about to multiply.
@@ -63,6 +64,10 @@ type Block struct {
 	weights *weights.Block
 }
 
+// Focus says which chunk the hidden floats belong to that Blocks run on from now, those of students too.
+// A chunk without images needs no call, unless it follows one with some.
+func (n *Native) Focus(images softtoken.Layout) { *n.focus = images }
+
 // LoadBlock reads one layer's weights as the source has them now.
 func (n *Native) LoadBlock(index int) (*Block, error) {
 	l, err := n.load(n.streamingLoader(index), index, nil)
@@ -78,7 +83,7 @@ func (b *Block) Reload(site *graph.Site) error {
 func (b *Block) run(part lower.Part, hidden []float32) []float32 {
 	n := b.engine
 	tokens := len(hidden) / n.HiddenWidth()
-	pass := cpu.Pass{Weights: b.weights, Spans: n.alone(n.cacheFor(b.Graph), 0, tokens, tokens)}
+	pass := cpu.Pass{Weights: b.weights, Spans: n.alone(n.cacheFor(b.Graph), 0, tokens, tokens, *n.focus)}
 	pass.Rows, pass.Carried = n.Split(hidden)
 	part.Block = b.Graph
 	return n.runner.Run(cpu.Compile(part, cpu.Options{}), pass)

@@ -135,7 +135,9 @@ func (n *Native) lastFinal(state []float32) []float32 { return state[len(state)-
 func (n *Native) pair(d *draftHead, tokens []int32, before, finals []float32) error {
 	width, all := n.Spec.Width, n.streamWidth()
 	d.stream = matmul.Grow(d.stream, len(tokens)*n.HiddenWidth())
-	if err := n.Embed(tokens, d.stream); err != nil {
+	// The head only guesses, so it can take an image's tokens for padding.
+	stream, carried := n.Split(d.stream)
+	if err := n.embed(context.Background(), tokens, n.alone(nil, 0, len(tokens), 0, nil), stream, carried); err != nil {
 		return err
 	}
 	for i := range tokens {
@@ -201,6 +203,7 @@ func (s *Session) Guess(tokens []int32, count int) ([]int32, error) {
 		}
 		n.joinPairs(d)
 		span := cpu.Span{Span: matmul.Span{Cache: s.caches[n.Spec.Layers], Position: position, Tokens: 1}, Long: s.long}
+		span.Layout = s.images
 		span.Memory = &d.memory
 		n.spans = append(n.spans[:0], span)
 		n.runner.Run(d.layer.program(false), cpu.Pass{Weights: d.layer.Block, Rows: d.stream, Spans: n.spans})

@@ -18,8 +18,10 @@ import (
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/engine/cpu"
+	"github.com/zenlm/zq/internal/engine/vision"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/softtoken"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/job"
 )
@@ -42,6 +44,8 @@ type Model struct {
 	Repack weights.Repack
 	// Steering applies to the blocks loaded from now on.
 	Steering Steering
+	// Vision makes the soft tokens of images. Unlike the rest, it may be used concurrently.
+	Vision *vision.Encoder
 
 	placement
 	backend    backend
@@ -127,6 +131,7 @@ func New(ctx context.Context, src *source.Model, settings job.Settings) (*Model,
 	if m.Quantized() {
 		m.CacheType = gguf.F16
 	}
+	m.Vision = vision.NewEncoder(src, m.Spec.Width, !m.Quantized(), settings)
 	m.runner = cpu.NewRunner(parallel.NewPool(settings.Threads))
 	if choice.Engine == Llama {
 		err = m.openLlama(ctx, choice, settings)
@@ -160,6 +165,7 @@ func (m *Model) SoftCap(logits []float32, limit float32) { m.runner.SoftCap(logi
 
 // Close stops the model's threads, and closes the source if Open opened it.
 func (m *Model) Close() {
+	m.Vision.Close()
 	m.Pool().Close()
 	m.closeGPUs()
 	m.backend.close()
@@ -197,6 +203,9 @@ func DefaultChunk(spec *arch.Spec) int {
 	return min(512, spec.Context)
 }
 
+// LongestChunk returns the length to which a default chunk may grow, to hold a conversation with images.
+func LongestChunk(spec *arch.Spec) int { return min(8192, spec.Context) }
+
 // ChunkLength resolves a user's --ctx, in which 0 means the default.
 func (m *Model) ChunkLength(asked int, progress job.Progress) (int, error) {
 	if asked == 0 {
@@ -226,7 +235,10 @@ func (m *Model) checkLength(tokens int) error {
 // checkTokens is for tokens that come after some others.
 func (m *Model) checkTokens(tokens []int32, before int) error {
 	for _, token := range tokens {
-		if token < 0 || int(token) >= m.Spec.Vocabulary {
+		if softtoken.Is(token) && m.Native() == nil {
+			return errImagesInLlama
+		}
+		if int(token) >= m.Spec.Vocabulary {
 			return fmt.Errorf("token %d is outside the %d rows of %s: the tokenizer does not belong to these weights",
 				token, m.Spec.Vocabulary, arch.Embedding)
 		}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/zenlm/zq/internal/engine/recurrent"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/softtoken"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/job"
 )
@@ -38,6 +40,7 @@ type Native struct {
 	layout     *pageLayout // see Model.pages
 	// caches are for a block that is held on its own.
 	caches cpu.Caches
+	focus  *softtoken.Layout // shared with its students: see Focus
 
 	// These are reused from step to step.
 	stream, carried, lastGuessed []float32
@@ -64,6 +67,7 @@ type layer struct {
 type programs struct {
 	part              lower.Part
 	fused, withDeltas *cpu.Program
+	withImages        *cpu.Program // of an embedding
 }
 
 func (n *Native) newLayer(w *weights.Block) *layer {
@@ -93,7 +97,7 @@ func (m *Model) Native() *Native {
 
 func newNative(m *Model) *Native {
 	n := &Native{
-		Model: m, separator: -1,
+		Model: m, separator: -1, focus: new(softtoken.Layout),
 		ropes: weights.RopeTables{}, programs: map[string]*programs{}, caches: cpu.Caches{},
 	}
 	m.backend = n
@@ -136,10 +140,10 @@ func (n *Native) Student(overlay *source.Model) (*Native, error) {
 func (n *Native) fork(src *source.Model) *Native {
 	m := &Model{
 		Source: src, Spec: n.Spec, Precision: n.Precision, CacheType: n.CacheType, Repack: n.Repack,
-		placement: n.placement, runner: n.runner.Fork(),
+		Vision: n.Vision, placement: n.placement, runner: n.runner.Fork(),
 	}
 	fork := newNative(m)
-	fork.ropes, fork.separator = n.ropes, n.separator
+	fork.ropes, fork.separator, fork.focus = n.ropes, n.separator, n.focus
 	return fork
 }
 
@@ -194,8 +198,9 @@ func (n *Native) cacheFor(b *graph.Block) *matmul.Cache { return n.caches.For(b,
 func (n *Native) newCache(b *graph.Block) *matmul.Cache { return cpu.NewCache(b, n.CacheType) }
 
 // alone returns the spans of a pass over some tokens of one sequence of the given length.
-func (n *Native) alone(cache *matmul.Cache, position, tokens, length int) []cpu.Span {
-	return []cpu.Span{{Span: matmul.Span{Cache: cache, Position: position, Tokens: tokens}, Long: n.IsLong(length)}}
+func (n *Native) alone(cache *matmul.Cache, position, tokens, length int, images softtoken.Layout) []cpu.Span {
+	span := matmul.Span{Cache: cache, Position: position, Tokens: tokens}
+	return []cpu.Span{{Span: span, Long: n.IsLong(length), Layout: images}}
 }
 
 // HiddenWidth returns how many floats cross from block to block for each token. A chunk's hidden floats are its
@@ -211,18 +216,34 @@ func (n *Native) Split(hidden []float32) (stream, carried []float32) {
 }
 
 // Embed fills hidden with what enters the first block.
-func (n *Native) Embed(tokens []int32, hidden []float32) error {
+func (n *Native) Embed(ctx context.Context, tokens []int32, hidden []float32) error {
+	images, err := n.layOut(nil, 0, tokens)
+	if err != nil {
+		return err
+	}
 	stream, carried := n.Split(hidden[:len(tokens)*n.HiddenWidth()])
-	return n.embed(tokens, n.alone(nil, 0, len(tokens), 0), stream, carried)
+	return n.embed(ctx, tokens, n.alone(nil, 0, len(tokens), 0, images), stream, carried)
 }
 
 // embed is for the tokens of one span.
-func (n *Native) embed(tokens []int32, span []cpu.Span, stream, carried []float32) error {
+func (n *Native) embed(ctx context.Context, tokens []int32, span []cpu.Span, stream, carried []float32) error {
 	if err := n.checkTokens(tokens, span[0].Position); err != nil {
 		return err
 	}
-	pass := cpu.Pass{Weights: n.embedding.Block, IDs: tokens, Carried: carried, Separator: n.separator, Spans: span}
-	copy(stream, n.runner.Run(n.embedding.program(false), pass))
+	images, err := n.softRows(ctx, span[0])
+	if err != nil {
+		return err
+	}
+	program := n.embedding.program(false)
+	if images != nil {
+		if n.embedding.withImages == nil {
+			n.embedding.withImages = cpu.Compile(n.embedding.part, cpu.Options{Images: true})
+		}
+		program = n.embedding.withImages
+	}
+	copy(stream, n.runner.Run(program, cpu.Pass{
+		Weights: n.embedding.Block, IDs: tokens, Images: images, Carried: carried, Separator: n.separator, Spans: span,
+	}))
 	return n.runner.Err()
 }
 

@@ -82,7 +82,7 @@ func (n *Native) advance(ctx context.Context, steps []Step) ([]float32, error) {
 	if err := n.residence.Step(n.Pool()); err != nil {
 		return nil, err
 	}
-	if err := n.embedSteps(steps); err != nil {
+	if err := n.embedSteps(ctx, steps); err != nil {
 		return nil, err
 	}
 	states, carried, lastWriter := n.stream, n.carried, n.Spec.Graph.LastWriter()
@@ -143,12 +143,19 @@ func (n *Native) finishWithDraft(steps []Step) ([]float32, error) {
 }
 
 // embedSteps fills the spans and the stream, and gives the sessions the pages that they lack.
-func (n *Native) embedSteps(steps []Step) error {
+func (n *Native) embedSteps(ctx context.Context, steps []Step) error {
 	n.spans = n.spans[:0]
 	tokens := 0
 	for _, s := range steps {
 		span := matmul.Span{Position: len(s.Session.tokens), Tokens: len(s.Tokens)}
-		n.spans = append(n.spans, cpu.Span{Span: span, Long: s.Session.long})
+		images, err := s.Session.imagesWith(s.Tokens)
+		if err != nil {
+			return err
+		}
+		if end := span.Position + span.Tokens; images.Cut(span.Position, end) != end {
+			return errPartOfImage
+		}
+		n.spans = append(n.spans, cpu.Span{Span: span, Long: s.Session.long, Layout: images})
 		tokens += span.Tokens
 		s.Session.slide(span.Position + span.Tokens)
 	}
@@ -157,7 +164,7 @@ func (n *Native) embedSteps(steps []Step) error {
 	rest, carried := n.stream, n.carried
 	for i, s := range steps {
 		size, carriedSize := len(s.Tokens)*n.streamWidth(), len(s.Tokens)*n.Spec.Graph.Carried
-		err := s.Session.model.Native().embed(s.Tokens, n.spans[i:i+1], rest[:size], carried[:carriedSize])
+		err := s.Session.model.Native().embed(ctx, s.Tokens, n.spans[i:i+1], rest[:size], carried[:carriedSize])
 		if err != nil {
 			return err
 		}

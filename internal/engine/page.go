@@ -156,7 +156,7 @@ func (s *Session) Replace(depth int, p *Page) {
 // Assume says that the session's pages hold the keys and values of these tokens, and its State what follows them.
 // It comes before the first step.
 func (s *Session) Assume(tokens []int32) {
-	s.tokens = append(s.tokens[:0], tokens...)
+	s.tokens, s.laidOut = append(s.tokens[:0], tokens...), 0
 	s.model.backend.assumed(s)
 }
 

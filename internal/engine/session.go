@@ -7,12 +7,17 @@ import (
 	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/compute/llamacpp"
 	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
 // Session is one sequence, with the KV cache of the tokens it has seen.
 type Session struct {
 	model  *Model
 	tokens []int32
+	// images is the layout of at least so many of the first tokens.
+	images  softtoken.Layout
+	laidOut int
+
 	logits []float32
 	long   bool
 	step   [1]Step // for Next, which must allocate nothing
@@ -57,6 +62,7 @@ func (s *Session) Truncate(tokens int) {
 		tokens = s.rewind(tokens)
 	}
 	s.tokens = s.tokens[:s.rewindWindow(tokens)]
+	s.laidOut = min(s.laidOut, len(s.tokens))
 }
 
 // Clear forgets all. A session that is no longer needed must be cleared, since llama.cpp keeps its cache until then.
@@ -65,6 +71,7 @@ func (s *Session) Clear() {
 		return
 	}
 	s.Truncate(0)
+	s.images = nil
 	s.model.backend.cleared(s)
 }
 
@@ -91,7 +98,12 @@ func (s *Session) Next(ctx context.Context, sequence []int32) ([]float32, error)
 		points = PointsOf(len(sequence), shared)
 	}
 	for {
+		images, err := s.imagesWith(sequence[len(s.tokens):])
+		if err != nil {
+			return nil, err
+		}
 		end := points.Cut(len(s.tokens), min(len(sequence), len(s.tokens)+batchTokens))
+		end = min(images.Cut(len(s.tokens), end), len(sequence))
 		s.step[0] = Step{Session: s, Tokens: sequence[len(s.tokens):end]}
 		if end == len(sequence) {
 			s.step[0].Wanted = 1

@@ -14,6 +14,7 @@ import (
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/offload"
 	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
 // SweepChunks returns how many chunks of a length to sweep together: enough that
@@ -51,14 +52,19 @@ func (n *Native) sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([
 	if o.carried == nil {
 		o.carried = make([][]float32, len(chunks))
 	}
+	s := &sweeper{Native: n, SweepOptions: o, pages: map[*device][]gpu.Memory{}}
 	for i, tokens := range chunks {
+		images, err := n.layOut(nil, 0, tokens)
+		if err != nil {
+			return nil, err
+		}
+		s.images = append(s.images, images)
 		states[i] = matmul.Grow(nil, len(tokens)*width)
 		o.carried[i] = matmul.Grow(nil, len(tokens)*n.Spec.Graph.Carried)
-		if err := n.embed(tokens, n.alone(nil, 0, len(tokens), 0), states[i], o.carried[i]); err != nil {
+		if err := n.embed(ctx, tokens, n.alone(nil, 0, len(tokens), 0, images), states[i], o.carried[i]); err != nil {
 			return nil, err
 		}
 	}
-	s := &sweeper{Native: n, SweepOptions: o, pages: map[*device][]gpu.Memory{}}
 	for index := range n.Spec.Layers {
 		if err := s.block(ctx, index, states); err != nil {
 			return nil, err
@@ -101,7 +107,8 @@ type sweeper struct {
 	*Native
 	SweepOptions
 	// pages has the keys and values of one chunk in one block, on each GPU.
-	pages map[*device][]gpu.Memory
+	pages  map[*device][]gpu.Memory
+	images []softtoken.Layout // for each chunk
 }
 
 // block takes all chunks through one block.
@@ -123,7 +130,7 @@ func (s *sweeper) block(ctx context.Context, index int, states [][]float32) erro
 		if s.Entering != nil {
 			s.Entering(index, i, hidden)
 		}
-		if err := s.chunk(ctx, index, loaded, hidden, s.SweepOptions.carried[i]); err != nil {
+		if err := s.chunk(ctx, index, loaded, hidden, i); err != nil {
 			return err
 		}
 		if s.Step != nil {
@@ -146,21 +153,22 @@ func (m *Model) notFinite(what string, block int) error {
 }
 
 // chunk takes one chunk through a block, a batch at a time.
-func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden, carried []float32) error {
-	width := s.streamWidth()
+func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden []float32, chunk int) error {
+	width, carried, images := s.streamWidth(), s.SweepOptions.carried[chunk], s.images[chunk]
 	tokens := len(hidden) / width
-	for first := 0; first < tokens; first += s.batchLength() {
+	for first, end := 0, 0; first < tokens; first = end {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		end := min(tokens, first+s.batchLength())
+		end = min(tokens, images.Cut(first, min(tokens, first+s.batchLength())))
 		rows := hidden[first*width : end*width]
 		if l.offloaded != nil {
 			span := gpu.Span{Position: first, Tokens: end - first, Long: s.IsLong(tokens)}
 			s.onGPU(s.deviceOf(index, false), l, span, rows)
 			continue
 		}
-		pass := cpu.Pass{Weights: l.Block, Rows: rows, Spans: s.alone(s.cacheFor(l.Graph), first, end-first, tokens)}
+		pass := cpu.Pass{Weights: l.Block, Rows: rows}
+		pass.Spans = s.alone(s.cacheFor(l.Graph), first, end-first, tokens, images)
 		pass.Carried = carried[first*s.Spec.Graph.Carried : end*s.Spec.Graph.Carried]
 		if index == s.Spec.Layers-1 {
 			pass.Spans[0].Unwanted = min(max(s.From, first), end) - first

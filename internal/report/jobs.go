@@ -20,6 +20,9 @@ func Convert(r convert.Result) string {
 			r.Architecture, r.Type, grouped(r.Parameters), r.Tensors)
 		p.field("size", "%s", size(r.Bytes))
 	}
+	if r.MMProj != "" {
+		p.field("vision tower", "%s", r.MMProj)
+	}
 	if v := r.Verification; v != nil {
 		p.field("compared", "%d tensors, %d hard texts and %d chats", v.Tensors, v.Texts, v.Chats)
 		for _, difference := range v.Differences {
@@ -88,6 +91,9 @@ func Quantize(r quantize.Result) string {
 		p.field("size", "%s, %.3f bits per weight", size(bytes), r.BitsPerWeight)
 	} else {
 		p.field("size", "at most %s", size(bytes))
+	}
+	if r.MMProj != "" {
+		p.field("vision tower", "%s", r.MMProj)
 	}
 	if c := r.Check; c != nil {
 		p.field("checked on", "%s, %s tokens", c.Text, grouped(c.Tokens))

@@ -9,6 +9,8 @@ import (
 type Span struct {
 	Cache            *Cache
 	Position, Tokens int // the position is the first token's
+	// Together lets each token see to the span's end, whatever its window.
+	Together bool
 }
 
 // Attention asks for attention in one block of a model.
@@ -163,7 +165,11 @@ func (a *Attender) split() bool {
 // sight returns the first position that a team's query sees, and the one after the last.
 func (o *Attention) sight(t *team, query int) (first, end int) {
 	position := t.span.Position + (t.first+query)/o.Group
-	return Sight(position, t.span.Position+t.span.Tokens, o.Window, o.Bidirectional)
+	first, end = Sight(position, t.span.Position+t.span.Tokens, o.Window, o.Bidirectional)
+	if t.span.Together {
+		end = t.span.Position + t.span.Tokens
+	}
+	return first, end
 }
 
 // Sight returns the first of some positions that one of them sees, and the one after the last.

@@ -88,7 +88,7 @@ func (c *scoring) Task(worker, index int) {
 
 	totals := c.scores[scored.scoresAt+first:][:ceilDivide(count, panel.Rows)*panel.Rows]
 	clear(totals)
-	w.span = Span{cache, count - 1, 1}
+	w.span = Span{Cache: cache, Position: count - 1, Tokens: 1}
 	o := Attention{Queries: c.Queries, Heads: 1, Group: c.Heads}
 	for t := (team{span: &w.span, token: scored.token}); t.first < c.Heads; t.first += t.count {
 		t.keys, t.values = cache.tilesFor(c.Heads - t.first)

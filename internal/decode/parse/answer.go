@@ -18,7 +18,9 @@ import (
 // Request is a conversation that the model is to answer.
 type Request struct {
 	Messages []Message
-	Tools    []Tool
+	// Images, if not nil, are those whose marks the messages have.
+	Images *chat.Images
+	Tools  []Tool
 	// MustCall forces a call, NoCalls forbids any, and OneCall forbids a second.
 	MustCall, NoCalls, OneCall bool
 	// Only, unless it is empty, names the one tool that may be called. Allowed, unless it is nil, names several.
@@ -90,7 +92,7 @@ func NewTool(name, description string, parameters any) Tool {
 
 // RequestOf reads a conversation whose messages and tools are JSON in OpenAI's form, as in a data set.
 func RequestOf(row chat.Request) Request {
-	r := Request{Variables: row.Variables, Now: row.Now}
+	r := Request{Variables: row.Variables, Now: row.Now, Images: row.Images}
 	for _, item := range row.Tools {
 		definition, _ := item.(pyjson.Object)
 		function := functionOf(definition)

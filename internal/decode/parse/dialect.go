@@ -42,7 +42,7 @@ const (
 
 // request gives a conversation in the template's terms.
 func (d dialect) request(r Request) chat.Request {
-	request := chat.Request{AddGenerationPrompt: !r.NoOpening, PlainContent: true, Now: r.Now}
+	request := chat.Request{AddGenerationPrompt: !r.NoOpening, PlainContent: true, Now: r.Now, Images: r.Images}
 	for _, tool := range r.Tools {
 		request.Tools = append(request.Tools, tool.Definition)
 	}

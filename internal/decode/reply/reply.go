@@ -12,6 +12,7 @@ import (
 	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/model/picture"
 	"github.com/zenlm/zq/internal/text/chat"
 	"github.com/zenlm/zq/internal/text/prompt"
 	"github.com/zenlm/zq/job"
@@ -73,6 +74,9 @@ type Conversation struct {
 	source  decode.Session
 	chats   bool
 	history []decode.Message
+	// images are those of the history, and then those that Attach has for the next turn.
+	images   []*picture.File
+	attached string
 }
 
 // Start loads the model and begins an empty conversation.
@@ -82,6 +86,7 @@ func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, erro
 		return nil, err
 	}
 	decoder.Warn(o.Progress, m.Source.Name)
+	decoder.See = m.See
 	c := &Conversation{Options: o, decoder: decoder}
 	if !o.Raw {
 		_, err := decoder.Template()
@@ -126,7 +131,7 @@ func Start(ctx context.Context, m *engine.Model, o Options) (*Conversation, erro
 
 // Reset forgets all but the system prompt.
 func (c *Conversation) Reset() {
-	c.history = nil
+	c.history, c.images, c.attached = nil, nil, ""
 	if c.System != "" {
 		c.history = []decode.Message{{Role: "system", Content: c.System}}
 	}
@@ -141,15 +146,36 @@ func (c *Conversation) Chats() bool { return c.chats }
 // Language returns the model's tokenizer and template.
 func (c *Conversation) Language() *prompt.Language { return c.decoder.Language }
 
+// Attach puts an image before the text of the next turn.
+func (c *Conversation) Attach(ctx context.Context, path string) error {
+	if !c.chats {
+		return errors.New("images need a chat template, and this text is continued as it is: leave out --raw")
+	}
+	file, err := picture.ReadFile(path)
+	if err == nil {
+		_, err = c.decoder.See(ctx, []*picture.File{file})
+	}
+	if err == nil { // a damaged one would fail every later turn
+		_, err = file.Decode()
+	}
+	if err != nil {
+		return err
+	}
+	c.attached += chat.ImageMark(len(c.images))
+	c.images = append(c.images, file)
+	return nil
+}
+
 // Say answers text. Raw texts have no history. After an error the history is as it was, and so
 // it is after a stop that came before any text.
 func (c *Conversation) Say(ctx context.Context, text string, emit Emit) (Reply, error) {
 	if !c.chats {
 		return c.Continue(ctx, text, emit)
 	}
-	messages := append(slices.Clip(c.history), decode.Message{Role: "user", Content: text})
-	reply, err := c.Answer(ctx, messages, emit)
+	messages := append(slices.Clip(c.history), decode.Message{Role: "user", Content: c.attached + text})
+	reply, err := c.Ask(ctx, decode.Request{Messages: messages, Images: c.images}, emit)
 	if err == nil && (reply.FinishReason != interrupted || reply.Text != "") {
+		c.attached = ""
 		c.history = append(messages, decode.Message{Role: "assistant", Content: reply.Text, Reasoning: reply.Reasoning})
 	}
 	return reply, err

@@ -16,6 +16,9 @@ func lastN(history []int32, count int) []int32 {
 
 // change replaces the logit of a token that is still a candidate. The result stays finite, so it stays one.
 func (s *Sampler) change(token int32, to func(logit float64) float64) {
+	if token < 0 { // a row of an image, which has no logit
+		return
+	}
 	var logit *float32
 	if int(token) < len(s.dense) {
 		logit = &s.dense[token]

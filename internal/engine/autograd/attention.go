@@ -7,6 +7,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
 // attentionTiles is one thread's buffers for the gradients of one head.
@@ -21,7 +22,8 @@ type attentionTiles struct {
 	// As in matmul.Attention.
 	window int
 	whole  bool
-	sink   []float32 // the head's one, or nil
+	images softtoken.Layout // whose tokens may see each other
+	sink   []float32        // the head's one, or nil
 	compressedRows
 }
 
@@ -34,6 +36,11 @@ type compressedRows struct {
 // sight returns the key of the first of some tokens that one sees, and that after the last.
 func (a *attentionTiles) sight(token, tokens int) (first, end int) {
 	first, end = matmul.Sight(token, tokens, a.window, a.whole)
+	for _, p := range a.images.Within(token, token+1) {
+		if p.Image.Together {
+			end = min(p.End(), tokens)
+		}
+	}
 	return a.rows + first, a.rows + end
 }
 
@@ -131,7 +138,8 @@ func (t *Tape) throughAttention(n *graph.Node, op graph.Attention) {
 	a.atQueries, a.atKeys = t.bufferFor(queries), t.bufferFor(queries)
 	a.atValues = t.buffer(t.tokens * op.Heads * a.valueStride)
 	a.sinks = t.pass.Weights.Of(n).Sinks
-	if t.pass.Queue != nil && a.valueStride == op.KeyWidth && a.sinks == nil && (!op.Bidirectional || op.Window == 0) {
+	plainMask := (!op.Bidirectional || op.Window == 0) && (!op.WholeImages || len(t.pass.Layout) == 0)
+	if t.pass.Queue != nil && a.valueStride == op.KeyWidth && a.sinks == nil && plainMask {
 		t.pass.Queue.Differentiate(gpu.Gradients{
 			Cache:   gpu.Cache{Heads: op.KVHeads, Group: op.Group(), KeyWidth: op.KeyWidth, ValueWidth: op.ValueWidth},
 			Queries: a.queries, Keys: a.keys, Values: a.values, Out: a.out, AtOut: a.atOut,
@@ -165,7 +173,10 @@ func (t *Tape) throughHead(a *attention, thread, head int) {
 	tiles, shared := &t.tiles[thread], head/a.Group()
 	queryStride, outStride := a.Heads*a.KeyWidth, a.Heads*a.ValueWidth
 	tiles.window, tiles.whole, tiles.sink = a.Window, a.Bidirectional, nil
-	tiles.compressedRows = a.compressedRows
+	tiles.compressedRows, tiles.images = a.compressedRows, nil
+	if a.WholeImages {
+		tiles.images = t.pass.Layout
+	}
 	keys := a.rows + t.tokens
 	if a.sinks != nil {
 		tiles.sink = a.sinks[head:]

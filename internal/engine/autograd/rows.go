@@ -154,7 +154,7 @@ func (t *Tape) throughRoPE(n *graph.Node, op graph.RoPE) {
 	back := t.pass.Weights.Of(n).RopeFor(t.pass.Long).Transposed(t.tokens)
 	t.inPlace(n, func(_ int, g []float32, token int) {
 		for head := range slices.Chunk(g, n.Width/op.Heads) {
-			cpu.Rotate(back, &op, head, token)
+			cpu.Rotate(back, &op, head, token, t.pass.Layout)
 		}
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/engine/recurrent"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
 // Tape keeps its buffers from block to block.
@@ -33,7 +34,9 @@ type Tape struct {
 type Pass struct {
 	// Weights must have their transposes: see Repacker.
 	Weights *weights.Block
-	// Rows, IDs, Separator and Long are as in package cpu.
+	// These are as in package cpu.
+	Images    []cpu.Given
+	Layout    softtoken.Layout
 	Rows      []float32
 	IDs       []int32
 	Separator int32
@@ -122,9 +125,10 @@ func (t *Tape) recompute(block *graph.Block) error {
 	// The cache is unrounded even for a quantized model, or the outputs would not fit the weights.
 	span := cpu.Span{Span: matmul.Span{Cache: t.caches.For(block, gguf.F32), Tokens: t.tokens}, Long: t.pass.Long}
 	p := t.pass
-	t.Run(cpu.Compile(part, cpu.Options{}), cpu.Pass{
+	span.Layout = p.Layout
+	t.Run(cpu.Compile(part, cpu.Options{Images: p.Images != nil}), cpu.Pass{
 		Weights: p.Weights, Rows: p.Rows, IDs: p.IDs, Carried: p.Carried, Separator: p.Separator,
-		Spans: []cpu.Span{span},
+		Spans: []cpu.Span{span}, Images: p.Images,
 	})
 	return t.Err()
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
 // NewCache returns an empty KV cache for a block, or nil if it needs none.
@@ -65,6 +66,7 @@ type piece struct {
 	matmul.Span
 	token   int
 	long    bool
+	layout  softtoken.Layout
 	weights *weights.Block
 }
 
@@ -97,7 +99,7 @@ func (r *Runner) cutPieces(ropes ...*graph.Node) {
 			}
 		}
 		for rest.Tokens > 0 {
-			next := piece{rest, token, span.Long, w}
+			next := piece{rest, token, span.Long, span.Layout, w}
 			next.Tokens = min(rest.Tokens, matmul.PagePositions-rest.Position%matmul.PagePositions)
 			pieces = append(pieces, next)
 			rest.Position += next.Tokens
@@ -132,10 +134,12 @@ type placer struct {
 	norm *weights.Norm
 	rope *weights.RopeTable
 	op   graph.RoPE
+
+	layout softtoken.Layout
 }
 
 func (p *piece) placer(placed lower.Placed) placer {
-	var found placer
+	found := placer{layout: p.layout}
 	if placed.Norm != nil {
 		found.norm = p.weights.Of(placed.Norm).Norm
 	}
@@ -152,13 +156,20 @@ func (p *placer) place(head []float32, position int) {
 		p.norm.Normalize(x, x)
 	}
 	if p.rope != nil {
-		Rotate(p.rope, &p.op, head, position)
+		Rotate(p.rope, &p.op, head, position, p.layout)
 	}
 }
 
-// Rotate applies a RoPE to one head of a token.
-func Rotate(table *weights.RopeTable, op *graph.RoPE, head []float32, token int) {
+// Rotate applies a RoPE to one head of a token of a sequence, which may have images.
+func Rotate(table *weights.RopeTable, op *graph.RoPE, head []float32, token int, layout softtoken.Layout) {
 	x := head[op.Offset:][:op.Width]
+	if op.Axes != "" && len(layout) > 0 {
+		place := layout.Place(token)
+		if token = place[0]; place != [3]int{token, token, token} {
+			table.RotateByAxes(x, place)
+			return
+		}
+	}
 	if op.Inverse { // to turn a pair's mirror image turns the pair the other way
 		mirror(x)
 		defer mirror(x)
@@ -232,6 +243,24 @@ func GatherWanted(x []float32, width int, spans []Span) []float32 {
 	return x[to:]
 }
 
+// appendByImage cuts a span so that each image whose tokens see each other is a span of its own.
+func appendByImage(spans []matmul.Span, s matmul.Span, layout softtoken.Layout) []matmul.Span {
+	end := s.Position + s.Tokens
+	upTo := func(position int, together bool) {
+		if position > s.Position {
+			s.Tokens, s.Together = position-s.Position, together
+			spans = append(spans, s)
+			s.Position = position
+		}
+	}
+	for _, p := range layout.Within(s.Position, end) {
+		upTo(p.First, false)
+		upTo(min(p.End(), end), p.Image.Together)
+	}
+	upTo(end, false)
+	return spans
+}
+
 type attend struct{ node *graph.Node }
 
 func (attend) String() string { return "attend" }
@@ -239,7 +268,11 @@ func (attend) String() string { return "attend" }
 func (k attend) run(r *Runner) {
 	op, spans := k.node.Op.(graph.Attention), r.scratch.spans[:0]
 	for _, s := range r.pass.Spans {
-		spans = append(spans, r.wanted(s))
+		if op.WholeImages {
+			spans = appendByImage(spans, r.wanted(s), s.Layout)
+		} else {
+			spans = append(spans, r.wanted(s))
+		}
 	}
 	r.scratch.spans = spans
 	r.attender.Attend(matmul.Attention{

@@ -24,6 +24,8 @@ type Options struct {
 	// Deltas lets each span have weights of its own, and a matrix have a Delta. Nothing is then
 	// fused into a product, since that would come between a base's product and its delta's.
 	Deltas bool
+	// Images lets an embedding take Pass.Images.
+	Images bool
 }
 
 type compiler struct {
@@ -37,6 +39,9 @@ type compiler struct {
 func Compile(part lower.Part, o Options) *Program {
 	for _, site := range o.Observed {
 		part.Visible = append(slices.Clip(part.Visible), site.Input)
+	}
+	if o.Images {
+		part.Visible = append(slices.Clip(part.Visible), part.Block.TokenRows())
 	}
 	c := &compiler{Options: o, block: part.Block}
 	c.Builder = lower.NewBuilder[Kernel](part, c.lower)
@@ -117,10 +122,15 @@ func (c *compiler) lower(n *graph.Node) {
 		c.inPlace(n, &byRow{n, hadamard{n}})
 	case graph.Shift:
 		c.inPlace(n, &byRow{n, shift{n}})
+	case graph.Standardize:
+		c.inPlace(n, &byRow{n, standardize{n}})
 	case graph.Ablate:
 		c.inPlace(n, &byRow{n, ablate{n}})
 	default:
 		panic(fmt.Sprintf("cpu: the value %s is neither given nor computed", n))
+	}
+	if c.Images && n == c.block.TokenRows() {
+		c.Emit(placeImages{n}, made)
 	}
 	for _, n := range made {
 		c.observe(n)

@@ -206,7 +206,7 @@ func (k lookUp) String() string { return lower.Describe("look up", k.node) }
 func (k lookUp) run(r *Runner) {
 	table, op, segment := r.pass.Weights.Of(k.node).Table, k.node.Op.(graph.Embed), 0
 	for i, id := range r.pass.IDs {
-		row := int(id)
+		row := max(int(id), 0) // a soft token has the padding's row in any further table
 		switch op.By {
 		case graph.ByPosition:
 			row = r.pass.Spans[0].Position + i

@@ -10,6 +10,7 @@ import (
 	"github.com/zenlm/zq/internal/engine/recurrent"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
+	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
 // Runner runs programs. It keeps its buffers between them, so that a token allocates nothing.
@@ -71,6 +72,8 @@ type Pass struct {
 	// Rows are those of the program's first given value. An embedding has IDs in their place.
 	Rows []float32
 	IDs  []int32
+	// Images are the rows of the soft tokens among the IDs, for a program that was compiled for them.
+	Images []Given
 	// Carried has each token's floats for Keep and Recall, which need the Spans.
 	Carried []float32
 	// Separator is the token after which the second segment begins, or -1.
@@ -79,6 +82,12 @@ type Pass struct {
 	Spans []Span
 	// Observe sees the input of each site that the program was compiled to show.
 	Observe func(site *graph.Site, x []float32)
+}
+
+// Given is the rows of consecutive tokens of a pass, from one on.
+type Given struct {
+	Token int
+	Rows  []float32
 }
 
 // Span is consecutive tokens of one sequence.
@@ -91,6 +100,8 @@ type Span struct {
 	Unwanted int
 	// Long says that the sequence is past the short context of a LongRoPE.
 	Long bool
+	// Layout has the sequence's images.
+	Layout softtoken.Layout
 	// Weights, if not nil, are those of the sequence's own fine-tune. Unless they are the
 	// pass's too, the program must be compiled for Deltas.
 	Weights *weights.Block

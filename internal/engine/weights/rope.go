@@ -14,6 +14,7 @@ type RopeTable struct {
 	Magnitude   float32
 
 	kind        graph.RopeKind
+	axes        string
 	temperature graph.Temperature
 	width       int       // of one position's share of a table
 	cos, sin    []float32 // in the form that package simd takes for the kind
@@ -29,7 +30,7 @@ type ropeKey struct {
 
 // NewRopeTable returns one without positions. factors may be nil.
 func NewRopeTable(rope graph.Rope, factors []float32) *RopeTable {
-	t := &RopeTable{kind: rope.Kind, temperature: rope.Temperature, width: rope.Width}
+	t := &RopeTable{kind: rope.Kind, axes: rope.Axes, temperature: rope.Temperature, width: rope.Width}
 	t.Frequencies, t.Magnitude = rope.Frequencies(factors)
 	if rope.Kind == graph.RopeHalves {
 		t.width /= 2
@@ -60,6 +61,16 @@ func (t *RopeTable) Rotate(x []float32, position int) {
 		simd.RotateAdjacent(x[:t.width], t.cos[at:], t.sin[at:])
 	} else {
 		simd.RotateHalves(x[:t.width], x[t.width:][:t.width], t.cos[at:], t.sin[at:])
+	}
+}
+
+// RotateByAxes is Rotate for M-RoPE, whose kind is RopeHalves.
+func (t *RopeTable) RotateByAxes(x []float32, place [3]int) {
+	for pair, axis := range []byte(t.axes) {
+		at := place[axis-graph.ByTime[0]]*t.width + pair
+		first, second := x[pair], x[t.width+pair]
+		x[pair] = first*t.cos[at] - second*t.sin[at]
+		x[t.width+pair] = second*t.cos[at] + first*t.sin[at]
 	}
 }
 

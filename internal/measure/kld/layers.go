@@ -9,6 +9,7 @@ import (
 
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
 // LayerError is root mean squares, over tokens, of the residual stream's error as a share of its length.
@@ -32,10 +33,10 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 	for i, s := range samples {
 		wanted = append(wanted, make([]float32, len(s.Tokens)*width))
 		actual = append(actual, make([]float32, len(s.Tokens)*width))
-		if err := base.Native().Embed(s.Tokens, wanted[i]); err != nil {
+		if err := base.Native().Embed(ctx, s.Tokens, wanted[i]); err != nil {
 			return nil, err
 		}
-		if err := m.Native().Embed(s.Tokens, actual[i]); err != nil {
+		if err := m.Native().Embed(ctx, s.Tokens, actual[i]); err != nil {
 			return nil, err
 		}
 	}
@@ -61,6 +62,9 @@ func ByLayer(ctx context.Context, m, base *engine.Model, samples []Sample) ([]La
 			var alone [][]float32
 			for i := range wanted {
 				alone = append(alone, slices.Clone(wanted[i]))
+				images, _ := softtoken.LayoutOf(samples[i].Tokens) // Embed has found them
+				base.Native().Focus(images)
+				m.Native().Focus(images)
 				for sublayer := first; sublayer < end; sublayer++ {
 					original.Complete(original.Sublayers[sublayer], wanted[i])
 					own.Complete(own.Sublayers[sublayer], alone[i])

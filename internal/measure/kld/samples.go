@@ -8,6 +8,7 @@ import (
 
 	"github.com/zenlm/zq/internal/decode/parse"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/model/picture"
 	"github.com/zenlm/zq/internal/text/chat"
 	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/internal/text/prompt"
@@ -21,6 +22,10 @@ const (
 	// chatContext is the length at which a conversation is cut, unless another is asked for.
 	chatContext = 4096
 )
+
+// ErrImagesInChunks is wrapped by the error for a text with images that is to be cut into chunks.
+var ErrImagesInChunks = errors.New("only answers about images are scored, and not chunks: " +
+	"give a text of conversations alone, without --chunk-chats")
 
 // Sample is a chunk or a conversation.
 type Sample struct {
@@ -57,6 +62,7 @@ type Samples struct {
 	reader  *corpus.Reader
 	release func()
 	held    []Sample
+	see     corpus.See // holds the images
 }
 
 // Reading says how to cut a text up.
@@ -65,7 +71,9 @@ type Reading struct {
 	Context, MaxChunks int
 	// ChunkChats treats conversations as any other text.
 	ChunkChats bool
-	Progress   job.Progress
+	// See, if not nil, reads the images that conversations name.
+	See      corpus.See
+	Progress job.Progress
 }
 
 // Open tokenizes a text for a model.
@@ -74,7 +82,7 @@ func Open(m *engine.Model, text corpus.Text, o Reading) (*Samples, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Samples{Name: text.Name()}
+	s := &Samples{Name: text.Name(), see: o.See}
 	s.Context, err = m.ChunkLength(o.Context, o.Progress)
 	if err != nil {
 		return nil, err
@@ -99,7 +107,7 @@ func (s *Samples) read(m *engine.Model, lang *prompt.Language, text corpus.Text,
 	template, _ := lang.Template() // Chunks warns of a broken one
 	if template != nil && !o.ChunkChats && m.HeadName() != "" {
 		options := corpus.ChatOptions{
-			Limit: o.MaxChunks, Tokenizer: lang.Tokenizer, Template: template, Progress: o.Progress,
+			Limit: o.MaxChunks, Tokenizer: lang.Tokenizer, Template: template, See: o.See, Progress: o.Progress,
 		}
 		conversations, err := corpus.Conversations(text, options)
 		if err == nil {
@@ -112,6 +120,9 @@ func (s *Samples) read(m *engine.Model, lang *prompt.Language, text corpus.Text,
 		if !errors.Is(err, corpus.ErrNotChats) {
 			return err
 		}
+	}
+	if o.See != nil {
+		lang.See = func([]*picture.File) (*chat.Images, error) { return nil, ErrImagesInChunks }
 	}
 	reader, err := lang.Chunks(text, s.Context, o.MaxChunks, o.Progress)
 	if err != nil {

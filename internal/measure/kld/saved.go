@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/engine/weights"
+	"github.com/zenlm/zq/internal/model/softtoken"
 	"github.com/zenlm/zq/internal/storage/lazytensor"
 )
 
@@ -73,6 +74,10 @@ func NewSaver(path string, base *engine.Model, texts []*Samples) (*Saver, error)
 		}
 		var tokens, scored, sizes []int32
 		for _, s := range all {
+			if softtoken.Among(s.Tokens) {
+				return nil, fmt.Errorf("%s has images, which a saved base cannot hold: "+
+					"leave out --save-base, and give the model itself as --base", text.Name)
+			}
 			tokens = append(tokens, s.Tokens...)
 			scored = append(scored, s.Scored...)
 			sizes = append(sizes, int32(len(s.Tokens)), int32(len(s.Scored)))

@@ -83,7 +83,6 @@ func readBERT(c *config, v *Conversion) {
 
 // buildBERT gives each module's name in BERT, and then in DistilBERT or RoBERTa.
 func buildBERT(m *nn.Model, s *Spec) {
-	biased := nn.Matrix{Bias: nn.Bias}
 	h := m.Embed("embeddings.word_embeddings")
 	h = h.Add(m.EmbedSegments("embeddings.token_type_embeddings", own[bertSettings](s).tokenTypes))
 	h = h.Add(m.EmbedPositions("embeddings.position_embeddings", s.Context))

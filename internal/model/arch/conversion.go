@@ -67,6 +67,10 @@ func textPart(whole, text *config) *config {
 		values["model_type"] = "gemma3_text"
 	}
 	maps.Copy(values, text.values)
+	if slices.Contains(idefics3Tower.modelTypes, whole.text("model_type", "")) {
+		values["model_type"] = text.text("model_type", "llama")
+		delete(values, "architectures") // SmolVLM names a class from its training
+	}
 	if whole.has("tie_word_embeddings") && !text.has("tie_word_embeddings") {
 		values["tie_word_embeddings"] = whole.values["tie_word_embeddings"]
 	}

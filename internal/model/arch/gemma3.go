@@ -91,7 +91,7 @@ func gemma3States(m *nn.Model, s *Spec) nn.Value {
 	h := m.Embed("model.embed_tokens").Scale(float32(math.Sqrt(float64(s.Width))))
 	for b := range m.Blocks("model.layers") {
 		heads := s.heads(m, b.Index)
-		heads.QKNorm, heads.Scale = true, gemma3ScoreScale(s)
+		heads.QKNorm, heads.Scale, heads.WholeImages = true, gemma3ScoreScale(s), !s.Encoder
 		if s.Window.Slides(b.Index) { // its positions are not stretched
 			heads.Rope.Rope = graph.Rope{Kind: s.Rope.Kind, Width: s.Rope.Width, Base: s.Window.RopeBase}
 		}

@@ -38,7 +38,7 @@ type gemma4Settings struct {
 func readGemma4(c *config, v *Conversion, context, window, inputWidth int) {
 	s, g := &v.Spec, own[gemma4Settings](&v.Spec)
 	v.Tied = true
-	c.requireText("use_bidirectional_attention", "vision") // which changes nothing for a text
+	c.requireText("use_bidirectional_attention", "vision") // the tower's keys have that
 	readSizes(c.without("use_bidirectional_attention"), v, Spec{
 		Vocabulary: 262144, Width: 2304, FeedForward: 9216, Layers: 30, Heads: 8, KVHeads: 4, HeadWidth: 256,
 		Context: context,
@@ -118,7 +118,7 @@ func gemma4Heads(m *nn.Model, s *Spec, layer int) nn.Heads {
 	g, h := own[gemma4Settings](s), s.heads(m, layer)
 	h.KVHeads, h.Scale = int(g.kvHeads[layer]), 1
 	if s.Window.Slides(layer) {
-		h.KeyWidth, h.ValueWidth = g.slidingHeadWidth, g.slidingHeadWidth
+		h.KeyWidth, h.ValueWidth, h.WholeImages = g.slidingHeadWidth, g.slidingHeadWidth, true
 		h.Rope.Rope = graph.Rope{Kind: s.Rope.Kind, Width: g.slidingHeadWidth, Base: s.Window.RopeBase}
 	} else {
 		h.Rope.Factors = m.Computed(ropeFactors, s.Rope.Width/2)

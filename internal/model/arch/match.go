@@ -12,7 +12,7 @@ import (
 )
 
 // wrappers matches what comes before a name, or not, by which class saved the model.
-var wrappers = regexp.MustCompile(`^((base_model|model|language_model|transformer|bert|distilbert|roberta)\.)+`)
+var wrappers = regexp.MustCompile(`^((base_model|model|language_model|text_model|transformer|bert|distilbert|roberta)\.)+`)
 
 var oldNormNames = strings.NewReplacer("LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias")
 
@@ -26,7 +26,7 @@ var (
 	// otherParts matches those of parts that a model of text does without: for images and
 	// sound, and the heads of an encoder's pretraining.
 	otherParts = regexp.MustCompile(`^(vision_tower|vision_model|visual|multi_modal_projector|audio_tower|` +
-		`embed_(vision|audio)|vision_embedder|mm_projector|image_newline|` +
+		`embed_(vision|audio)|vision_embedder|mm_projector|connector|image_newline|` +
 		`pooler|cls\.(predictions|seq_relationship)|vocab_(transform|layer_norm|projector)|` +
 		`lm_head\.(dense|layer_norm|decoder))\b`)
 	layerName = regexp.MustCompile(`^layers\.(\d+)\.`)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/nn"
@@ -40,7 +41,7 @@ func qwenHybrid(name string, f family) architecture {
 
 type qwenHybridSettings struct {
 	sharedWidth int
-	// sections share out RoPE's pairs among an image's axes. A text has one position on all, so they change nothing.
+	// sections share out RoPE's pairs among an image's axes. A text has one position on all.
 	sections []int32
 }
 
@@ -120,6 +121,7 @@ func buildQwenHybrid(m *nn.Model, s *Spec) {
 		if s.Attends(b.Index) {
 			heads := s.heads(m, b.Index)
 			heads.QKNorm, heads.Gated = true, true
+			heads.Rope.Axes = interleavedAxes(own[qwenHybridSettings](s).sections, s.Rope.Width/2)
 			h = h.Add(nn.Attention(b, x, heads))
 		} else {
 			h = h.Add(nn.GatedDeltaNet(b.In("linear_attn"), x, deltaNet))
@@ -138,6 +140,20 @@ func buildQwenHybrid(m *nn.Model, s *Spec) {
 			Projection: "mtp.fc", FinalNorm: "mtp.norm",
 		}, func(b nn.Scope, h nn.Value) nn.Value { return layer(b.In("mtp.layers.0"), h) })
 	}
+}
+
+// interleavedAxes lets time, row and column take turns, the last two for as many pairs as their sections have.
+func interleavedAxes(sections []int32, pairs int) string {
+	if len(sections) < 3 {
+		return ""
+	}
+	axes := []byte(strings.Repeat(graph.ByTime, pairs))
+	for pair := range axes {
+		if axis := pair % 3; pair/3 < int(sections[axis]) {
+			axes[pair] += byte(axis)
+		}
+	}
+	return string(axes)
 }
 
 func qwenFeedForward(b nn.Scope, x nn.Value, s *Spec) nn.Value {

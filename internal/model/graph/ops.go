@@ -109,6 +109,8 @@ type Attention struct {
 	Window int
 	// Bidirectional lets a token see those after it too, as far as those before it.
 	Bidirectional bool
+	// WholeImages lets a token of an image see the rest of that image, if its tower asks for it.
+	WholeImages bool
 	// Sinks has a score for each head, which takes part in the softmax but has no value.
 	Sinks string
 	// Shared says that the keys and values are those of the layer Source, and so lie in its KV cache.

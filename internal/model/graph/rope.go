@@ -53,7 +53,18 @@ type Rope struct {
 	ShortContext int
 	// Temperature is for queries alone.
 	Temperature Temperature
+	// Axes, if not "", makes it M-RoPE. It has a letter for each pair, which says what that is turned by.
+	Axes string
+	// Twice gives the second half of the pairs the frequencies of the first, which are those of half the width.
+	Twice bool
 }
+
+// The letters of a Rope's Axes. As digits they index a token's place in package softtoken.
+const (
+	ByTime   = "0"
+	ByRow    = "1"
+	ByColumn = "2"
+)
 
 // Temperature sharpens attention far into a text, by a factor on the cosines and sines. The zero value is none.
 type Temperature struct {
@@ -111,6 +122,10 @@ func (r Rope) Frequencies(factors []float32) (inverse []float32, magnitude float
 
 // Period returns the number of positions in which a pair turns by one radian.
 func (r Rope) Period(pair int) float32 {
+	if r.Twice {
+		r.Width /= 2
+		pair %= r.Width / 2
+	}
 	return float32(math.Pow(float64(r.Base), float64(float32(2*pair)/float32(r.Width))))
 }
 

@@ -110,7 +110,7 @@ func (b Binding) Fill(sources []lazytensor.Matrix) lazytensor.Matrix {
 	if b.Values != nil {
 		return lazytensor.Of(b.Values, b.Shape[0])
 	}
-	m := reshaped(b.Arrange(sources), b.Shape[0])
+	m := b.Arrange(sources).Reshaped(b.Shape[0])
 	if b.NegativeExp {
 		m = m.Map(gguf.F32, func(_ int, values []float32) error {
 			for i, v := range values {

@@ -41,6 +41,8 @@ type Model struct {
 type Options struct {
 	Layers, Width, Vocabulary int
 	Epsilon                   float32
+	// LayerPrefix comes before "blk." in the names of a layer's tensors.
+	LayerPrefix string
 	// Pools says that the model embeds or ranks, and so does not use its head.
 	Pools bool
 	// Has reports whether an optional tensor is present. If it is nil, none is.
@@ -68,7 +70,7 @@ func (m *Model) Blocks(module string) iter.Seq[Scope] {
 			m.beginBlock()
 			scope := m.In(module).In(fmt.Sprint(index))
 			scope.Index = index
-			scope.prefix = fmt.Sprintf("blk.%d.", index)
+			scope.prefix = fmt.Sprintf("%sblk.%d.", m.LayerPrefix, index)
 			if !yield(scope) {
 				return
 			}

@@ -3,7 +3,6 @@ package nn
 import (
 	"slices"
 
-	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/storage/lazytensor"
 )
 
@@ -120,21 +119,6 @@ func everyOther[T any](dst, src []T, size int) []T {
 		copy(dst[at:][:size], src[2*at:])
 	}
 	return dst
-}
-
-// reshaped returns the values of a small matrix in rows of another length.
-func reshaped(m lazytensor.Matrix, columns int) lazytensor.Matrix {
-	if m.Columns == columns {
-		return m
-	}
-	floats := func(first, count int, dst []float32, _ *[]byte) error {
-		values, err := m.All()
-		if err == nil {
-			copy(dst, values[first*columns:][:count*columns])
-		}
-		return err
-	}
-	return lazytensor.New(gguf.F32, m.Rows*m.Columns/columns, columns, nil, floats)
 }
 
 // sideBySide joins the rows of some matrices of one shape.

@@ -22,7 +22,7 @@ func (b Binding) Unarrange(m lazytensor.Matrix) []lazytensor.Matrix {
 		return []lazytensor.Matrix{b.Form.spread(m)}
 	}
 	if shape := b.Form.Shape; !b.Form.Transposed {
-		m = b.Form.Order.inverse(shape).apply(reshaped(m, shape[len(shape)-1]))
+		m = b.Form.Order.inverse(shape).apply(m.Reshaped(shape[len(shape)-1]))
 	}
 	sources := make([]lazytensor.Matrix, max(b.Form.Count, 1))
 	each := m.Rows / len(sources)

@@ -136,7 +136,7 @@ func baseSpec(ctx context.Context, ref string, o Options) (*arch.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	if f != nil {
+	if file == "" {
 		conversion, _, err := readConfig(ctx, f)
 		if err != nil {
 			return nil, err

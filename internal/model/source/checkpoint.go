@@ -108,6 +108,9 @@ func (m *Model) takeTensors(ctx context.Context, f *folder, conversion *arch.Con
 		o.Progress.Notef("%s names the quantization %.80q, but the tensors are %s: they are read as they are stored",
 			configName, scheme.Name, cmp.Or(method, "floats"))
 	}
+	if err := m.splitTower(ctx, f, weights, o); err != nil {
+		return err
+	}
 	if err := m.bind(ctx, f, conversion, weights, o); err != nil {
 		return err
 	}

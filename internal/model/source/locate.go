@@ -15,8 +15,8 @@ import (
 	"github.com/zenlm/zq/job"
 )
 
-// locate finds what a user named: a folder, or else the path of a GGUF file, which it
-// downloads if it is on the hub.
+// locate finds what a user named: a folder, or else the path of a GGUF file. It downloads one
+// that is on the hub, and then returns its repository too.
 func locate(ctx context.Context, ref string, o Options) (f *folder, file string, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, "", err
@@ -109,19 +109,23 @@ func locateOnHub(ctx context.Context, name string, o Options) (*folder, string, 
 	if err != nil {
 		return nil, "", err
 	}
-	return nil, f.path(shards[0]), repo.Fetch(ctx, shards...)
+	return f, f.path(shards[0]), repo.Fetch(ctx, shards...)
 }
 
 // Pull downloads all that opening a hub id would, whatever the model's architecture, and
 // returns the path of its folder or its GGUF file.
 func Pull(ctx context.Context, ref string, o Options) (string, error) {
 	f, file, err := locateOnHub(ctx, ref, o)
-	if err != nil || f == nil {
-		return file, err
+	if err != nil {
+		return "", err
+	}
+	if file != "" {
+		return file, f.fetch(ctx, func(name string) bool { return name == f.towerOnHub() && !o.NoMMProj })
 	}
 	err = f.fetch(ctx, func(name string) bool {
 		return tokenizer.SourceFiles(name) || isAdapterFile(name) ||
-			name == checkpoint.IndexOf(f.names) || isSettings(name) || isCard(name)
+			name == checkpoint.IndexOf(f.names) || isSettings(name) || isCard(name) ||
+			name == processorName || name == imageProcessorName
 	})
 	if err != nil || f.isAdapter() {
 		return f.dir, err

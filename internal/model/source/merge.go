@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -51,7 +52,7 @@ func (m *Model) mergeAny(ctx context.Context, given job.Adapter, o Options) erro
 	if err != nil {
 		return err
 	}
-	if f == nil {
+	if file != "" {
 		return m.misfit(m.mergeFile(file, float32(given.Scale)))
 	}
 	a, err := m.openAdapter(ctx, f)
@@ -89,6 +90,7 @@ func (m *Model) mergeAdapter(ctx context.Context, a *adapter.Adapter, share floa
 	if err != nil {
 		return err
 	}
+	m.dropChangedTower(maps.Keys(a.Changes), o)
 	var embedding, head *adapter.Change
 	for _, b := range bindings {
 		switch b.Name {

@@ -8,7 +8,7 @@ import (
 // Overlay returns a second view of the model, whose tensors can be replaced without
 // changing the first. It is valid while m is open, and needs no Close.
 func (m *Model) Overlay() *Model {
-	view := &Model{Name: m.Name, Meta: m.Meta, Paths: m.Paths, Version: m.Version}
+	view := &Model{Name: m.Name, Meta: m.Meta, Paths: m.Paths, Version: m.Version, companion: m.companion}
 	for _, t := range m.Tensors {
 		view.add(new(*t))
 	}

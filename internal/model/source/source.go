@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/storage/adapter"
 	"github.com/zenlm/zq/internal/storage/deltafile"
 	"github.com/zenlm/zq/job"
@@ -50,7 +51,10 @@ type Model struct {
 
 	byName  map[string]*Tensor
 	closers []func() error
-	changed bool // by an adapter or a delta
+	// companion is nil for a model without a vision tower.
+	companion  *companion
+	towerPaths []string
+	changed    bool // by an adapter or a delta
 	// fingerprint is that of the base, once a delta has needed it. factors are the last adapter's.
 	fingerprint string
 	factors     map[string]*adapter.Product
@@ -70,6 +74,12 @@ func Open(ctx context.Context, ref string, o Options) (*Model, error) {
 		if err := m.change(ctx, given, o); err != nil {
 			return nil, errors.Join(err, m.Close())
 		}
+	}
+	if err := m.chooseTower(ctx, o); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	if o.OnlyMMProj {
+		return m.onlyTower(ctx)
 	}
 	if o.NoMTP {
 		m.dropDraft()
@@ -104,10 +114,19 @@ func openPlain(ctx context.Context, ref string, o Options) (*Model, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case f == nil:
-		return openGGUF(file)
+	case file == "":
+		return openCheckpoint(ctx, f, o)
 	}
-	return openCheckpoint(ctx, f, o)
+	m, err := openGGUF(file)
+	switch {
+	case err != nil:
+		return nil, err
+	case f != nil:
+		m.takeTowerOnHub(f)
+	case !arch.IsTower(m.Meta):
+		m.findTower()
+	}
+	return m, nil
 }
 
 // fileSuffix matches what a GGUF's name adds to its model's: a float type, a
@@ -159,7 +178,7 @@ func (m *Model) add(t *Tensor) {
 
 // Inputs returns what no output may replace: the Paths, and the folders of the checkpoint and its adapters.
 func (m *Model) Inputs() []string {
-	inputs := slices.Clone(m.Paths)
+	inputs := slices.Concat(m.Paths, m.towerPaths)
 	for _, path := range m.Paths {
 		if name := filepath.Base(path); name == configName || name == adapter.ConfigName {
 			inputs = append(inputs, filepath.Dir(path))

@@ -36,6 +36,10 @@ func Run(ctx context.Context, m *engine.Model, o Options) (*imatrixfile.Matrix, 
 	if err != nil {
 		return nil, err
 	}
+	lang.See = m.Vision.ForTexts(ctx)
+	if o.Context == 0 {
+		lang.Longest = engine.LongestChunk(m.Spec)
+	}
 	text, err := lang.Chunks(o.Text, length, o.MaxChunks, o.Progress)
 	if err != nil {
 		return nil, err
@@ -46,6 +50,12 @@ func Run(ctx context.Context, m *engine.Model, o Options) (*imatrixfile.Matrix, 
 		return nil, err
 	}
 
+	length = text.Length()
+	if o.KeepTokens && text.HasImages() {
+		o.KeepTokens = false
+		o.Progress.Notef("the matrix stores no tokens, since %s has images: give quantize that as --calibration too",
+			o.Text.Name())
+	}
 	result := &imatrixfile.Matrix{Datasets: []string{o.Text.Name()}, ChunkSize: length}
 	if o.KeepTokens {
 		if count*length > imatrixfile.MaxTokens {

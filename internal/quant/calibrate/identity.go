@@ -8,6 +8,7 @@ import (
 	"github.com/zenlm/zq/internal/base/filestamp"
 	"github.com/zenlm/zq/internal/base/version"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/vision"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/job"
@@ -21,6 +22,8 @@ type Identity struct {
 	Device, Kernels string
 	// Weights is the model's fingerprint. Keys and Text are SHA-256 digests.
 	Weights, Keys, Text string
+	// Images is as from vision.Digest.
+	Images string
 
 	stamps filestamp.Set
 }
@@ -42,6 +45,10 @@ func Identify(ctx context.Context, src *source.Model, text string, settings job.
 			return nil, err
 		}
 	}
+	id.Images, err = vision.Digest(ctx, src, settings, text)
+	if err != nil {
+		return nil, err
+	}
 	id.Weights, err = src.Fingerprint(ctx, settings.Threads)
 	return id, err
 }
@@ -59,6 +66,7 @@ func (id *Identity) OfShard(context, chunks, shard, shards int) string {
 	if id == nil {
 		return ""
 	}
-	all := fmt.Appendln(nil, version.String(), id.Kernels, id.Weights, id.Keys, id.Text, context, chunks, shard, shards)
+	all := fmt.Appendln(nil, version.String(), id.Kernels, id.Weights, id.Keys, id.Text+id.Images,
+		context, chunks, shard, shards)
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(all))
 }

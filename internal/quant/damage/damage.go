@@ -13,6 +13,8 @@ const (
 	maxKLD = 1
 	// minRankCorrelation is its counterpart for a model that embeds or ranks.
 	minRankCorrelation = 0.8
+	// minCosine is that for a vision tower.
+	minCosine = 0.8
 )
 
 // Err is wrapped by the error for such a file.
@@ -21,6 +23,8 @@ var Err = errors.New("badly damaged")
 // Figures compare a file with its original. Those that were not measured are nil.
 type Figures struct {
 	KLD, RankCorrelation *float64
+	// SoftTokens is the mean cosine of a vision tower's.
+	SoftTokens *float64
 }
 
 // Problem returns what shows the damage, or "" if there is none. A NaN counts as damage.
@@ -28,6 +32,8 @@ func (f Figures) Problem() string {
 	switch {
 	case f.KLD != nil && !(*f.KLD <= maxKLD):
 		return fmt.Sprintf("its KL divergence from the original is %.2f, above %v", *f.KLD, maxKLD)
+	case f.SoftTokens != nil && !(*f.SoftTokens >= minCosine):
+		return fmt.Sprintf("the mean cosine of its soft tokens to the original's is %.2f, below %v", *f.SoftTokens, minCosine)
 	case f.RankCorrelation != nil && !(*f.RankCorrelation >= minRankCorrelation):
 		return fmt.Sprintf("its rank correlation with the original is %.2f, below %v",
 			*f.RankCorrelation, minRankCorrelation)

@@ -25,7 +25,7 @@ func TestDistillationMendsWrongScalesAndSurvivesAStop(t *testing.T) {
 		r.journal.folder, r.Progress = folder, progress
 		r.unseen = randomChunks(random, 8*StepTokens/testLength, r.original.Spec.Vocabulary)
 		q := &quantizer{Run: r, types: map[string]gguf.Type{name: gguf.Q4_1}, journal: r.journal.with()}
-		testenv.Must(t, q.openStreams())
+		testenv.Must(t, q.openStreams(ctx))
 		defer q.closeStreams()
 		for layer := range r.original.Spec.Layers {
 			testenv.Must(t, q.block(t.Context(), layer, true))

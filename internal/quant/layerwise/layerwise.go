@@ -140,7 +140,7 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 	if err := q.perLayerEmbedding(ctx); err != nil {
 		return nil, err
 	}
-	if err := q.openStreams(); err != nil {
+	if err := q.openStreams(ctx); err != nil {
 		return nil, err
 	}
 	defer q.closeStreams()

@@ -28,7 +28,7 @@ func (r *Run) Measure(ctx context.Context, candidates map[string][]gguf.Type) (m
 			Run: r, found: found, candidates: candidates, costs: map[string][]float32{},
 			summed: len(fitted), tried: len(tried),
 		}
-		m.states, err = r.embedded(r.reference, slices.Concat(fitted, tried), r.Memory)
+		m.states, err = r.embedded(ctx, r.reference, slices.Concat(fitted, tried), r.Memory)
 		if err != nil {
 			return nil, err
 		}

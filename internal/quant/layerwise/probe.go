@@ -10,6 +10,7 @@ import (
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/softtoken"
 	"github.com/zenlm/zq/internal/quant/gptq"
 )
 
@@ -132,7 +133,11 @@ type rowChooser func(p *probe) ([]int, error)
 func (m *measurer) chooseRows(p *probe) (rows []int, err error) {
 	if p.name == arch.Embedding || p.name == arch.Output { // the rows of real text matter most
 		for i := range ProbeRows {
-			rows = append(rows, int(m.Chunks[i%len(m.Chunks)][i*37%m.length]))
+			chunk, position := m.Chunks[i%len(m.Chunks)], i*37%m.length
+			if softtoken.Is(chunk[position]) { // it has no row, so a token of the chunk's text stands in
+				chunk = slices.DeleteFunc(slices.Clone(chunk), softtoken.Is)
+			}
+			rows = append(rows, int(chunk[position%len(chunk)]))
 		}
 		p.first = slices.Repeat([]float32{1.0 / ProbeRows}, ProbeRows)
 		p.other, p.gradients, p.centred = p.first, m.found[headWeights], true

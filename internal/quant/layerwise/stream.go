@@ -1,12 +1,14 @@
 package layerwise
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"unsafe"
 
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
 // stream is the residual stream of every chunk. Those that do not fit in memory lie
@@ -15,6 +17,9 @@ type stream struct {
 	resident [][]float32
 	spill    *os.File
 	buffer   []float32
+	// The engine is told each chunk's images as the chunk is taken. Both are nil for a stream that no block runs on.
+	engine *engine.Native
+	images []softtoken.Layout
 }
 
 func (r *Run) newStream(chunks int, budget int64) (*stream, error) {
@@ -60,6 +65,9 @@ func asFloats(data []byte) []float32 {
 
 // get returns a chunk's states, which are valid until the next get.
 func (s *stream) get(chunk int) ([]float32, error) {
+	if s.engine != nil {
+		s.engine.Focus(s.images[chunk])
+	}
 	if chunk < len(s.resident) {
 		return s.resident[chunk], nil
 	}
@@ -96,13 +104,15 @@ func (s *stream) close() {
 }
 
 // embedded returns a stream at the input of a model's first block.
-func (r *Run) embedded(m *engine.Native, chunks [][]int32, budget int64) (*stream, error) {
+func (r *Run) embedded(ctx context.Context, m *engine.Native, chunks [][]int32, budget int64) (*stream, error) {
 	s, err := r.newStream(len(chunks), budget)
 	if err != nil {
 		return nil, err
 	}
 	for chunk, tokens := range chunks {
-		err = m.Embed(tokens, s.fresh(chunk))
+		images, _ := softtoken.LayoutOf(tokens) // Embed fails likewise
+		s.engine, s.images = m, append(s.images, images)
+		err = m.Embed(ctx, tokens, s.fresh(chunk))
 		if err == nil {
 			err = s.keep(chunk)
 		}
@@ -119,15 +129,15 @@ func (q *quantizer) spareMemory() int64 {
 	return max(0, q.Memory-2*int64(len(q.Chunks))*int64(4*q.hiddenSize()))
 }
 
-func (q *quantizer) openStreams() (err error) {
+func (q *quantizer) openStreams(ctx context.Context) (err error) {
 	spec, chunks := q.original.Spec, int64(len(q.Chunks))
 	inputBytes := int64(4 * q.length * max(spec.FeedForward, spec.Heads*spec.HeadWidth))
 	q.kept = make([][]float32, min(chunks, q.spareMemory()/inputBytes))
-	q.wanted, err = q.embedded(q.reference, q.Chunks, q.Memory/2)
+	q.wanted, err = q.embedded(ctx, q.reference, q.Chunks, q.Memory/2)
 	if err != nil {
 		return err
 	}
-	q.actual, err = q.embedded(q.student, q.Chunks, q.Memory/2)
+	q.actual, err = q.embedded(ctx, q.student, q.Chunks, q.Memory/2)
 	if err != nil {
 		q.wanted.close()
 	}

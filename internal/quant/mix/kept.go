@@ -33,6 +33,7 @@ var (
 	}
 	inklingParts       = []string{"_conv.weight", "_clip.weight", "_res_query.weight", "attn_rel_bias.weight", ".loop_"}
 	keptByArchitecture = map[string][]string{
+		"clip": {"mm.input_projection"}, // llama.cpp transposes Gemma 3's as it runs
 		// llama-quantize rounds these, but they choose what a token attends to, and how its streams mix.
 		"deepseek4": {"hc_", "indexer", "_ape.weight"},
 		"glm5-next": {

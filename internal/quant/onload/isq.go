@@ -73,7 +73,18 @@ func Open(ctx context.Context, ref string, r Recipe, s job.Settings) (*source.Mo
 	if err != nil || !quantblock.IsFloat(src.MainType()) {
 		return src, err
 	}
-	defer func() { _ = src.Close() }() // it was only read
+	quantized, err := r.openQuantized(ctx, ref, src, named, s)
+	if err == nil && src.HasTower() {
+		quantized.TakeTower(src)
+	} else {
+		_ = src.Close() // it was only read
+	}
+	return quantized, err
+}
+
+func (r Recipe) openQuantized(
+	ctx context.Context, ref string, src *source.Model, named mix.Mix, s job.Settings,
+) (*source.Model, error) {
 	folder, err := hub.Folder(s.Hub)
 	if err != nil {
 		return nil, err

@@ -2,8 +2,10 @@ package selftext
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 
+	"github.com/zenlm/zq/internal/model/softtoken"
 	"github.com/zenlm/zq/internal/text/chat"
 	"github.com/zenlm/zq/internal/text/corpus"
 	"github.com/zenlm/zq/internal/text/prompt"
@@ -81,6 +83,9 @@ func (o *opener) next(tokens []int32) []int32 {
 
 func (o *opener) seedRun(count int) []int32 {
 	seed := o.seeds[o.random.IntN(len(o.seeds))]
+	if softtoken.Among(seed) {
+		seed = slices.DeleteFunc(slices.Clone(seed), softtoken.Is)
+	}
 	count = min(count, len(seed))
 	return seed[o.random.IntN(len(seed)-count+1):][:count]
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/text/chat"
 )
 
 // conversation is a request of Anthropic's Messages API.
@@ -137,11 +138,11 @@ func (c *conversation) addMessage(f *fields) {
 				kind.ignore()
 				block.members = nil
 			} else {
-				texts = append(texts, block.part())
+				texts = append(texts, block.partOrImage())
 			}
 		}
 	}
-	own.Content, own.Reasoning = strings.Join(texts, "\n"), strings.Join(thoughts, "")
+	own.Content, own.Reasoning = chat.JoinParts(texts, "\n"), strings.Join(thoughts, "")
 	passes := f.get("clear_at").oneOf("next_user_message", "never") == "next_user_message"
 	if texts == nil && thoughts == nil && own.Calls == nil && !content.empty() {
 		return
@@ -186,7 +187,7 @@ func (c *conversation) result(f *fields) decode.Message {
 			texts = append(texts, c.resultPart(block))
 		}
 	}
-	text := strings.Join(texts, "\n")
+	text := chat.JoinParts(texts, "\n")
 	if status := f.get("status").text(); f.get("is_error").is(false) || status == "failed" {
 		text = "The call failed: " + text
 	} else if status == "running" {
@@ -197,7 +198,7 @@ func (c *conversation) result(f *fields) decode.Message {
 
 func (c *conversation) resultPart(f *fields) string {
 	if f.get("type").text() != "tool_reference" {
-		return f.part()
+		return f.partOrImage()
 	}
 	name := f.get("tool_name").needed()
 	c.tools.called(name).hidden = false

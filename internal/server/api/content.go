@@ -4,22 +4,29 @@ import (
 	"encoding/base64"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/zenlm/zq/internal/text/chat"
 )
 
 // content reads a string, or a list of parts that are text.
-func (v field) content(separator string) string {
+func (v field) content(separator string) string { return v.parts(separator, (*fields).part) }
+
+// turnContent is content for a turn of a chat, which may have images.
+func (v field) turnContent(separator string) string { return v.parts(separator, (*fields).partOrImage) }
+
+func (v field) parts(separator string, read func(part *fields) string) string {
 	if !v.isList() {
 		return v.text()
 	}
 	var texts []string
 	for item := range v.items() {
 		if !item.isText() {
-			texts = append(texts, item.object().part())
+			texts = append(texts, read(item.object()))
 		} else if item.enter() {
 			texts = append(texts, item.text())
 		}
 	}
-	return strings.Join(texts, separator)
+	return chat.JoinParts(texts, separator)
 }
 
 // part returns the text of a part of a message. The protocols' kinds of part do not clash, so one reader serves all.
@@ -40,7 +47,7 @@ func (f *fields) part() string {
 		f.get("citations").object()
 		return wrap("search_result", f.get("content").plainParts(), f.get("title").text(), f.get("source").text())
 	}
-	kind.fail("is %.40q, and this server reads only text", kind.text())
+	kind.fail("is %.40q, and this server reads only text, and images in the turns of a chat", kind.text())
 	return ""
 }
 
@@ -68,7 +75,7 @@ func (f *fields) document() string {
 	case "content":
 		text = source.get("content").plainParts()
 	default:
-		kind.fail("is %.40q, and this server reads only text: send the document's text", kind.text())
+		kind.fail("is %.40q, and a document must be text: send its text, or its pages as images", kind.text())
 	}
 	f.get("citations").object()
 	return wrap("document", text, f.get("title").text(), f.get("context").text())
@@ -86,7 +93,7 @@ func (f *fields) file() string {
 	data, err := base64.StdEncoding.DecodeString(encoded)
 	isText := strings.HasPrefix(head, "data:text/") || head == "data:application/json"
 	if err != nil || !isText || !utf8.Valid(data) {
-		v.fail("must be UTF-8 in a URL that begins data:text/plain;base64, since this server reads only text")
+		v.fail("must be UTF-8 in a URL that begins data:text/plain;base64, since a file must be text")
 	}
 	return wrap("document", string(data), f.get("filename").text())
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/zenlm/zq/internal/base/pyjson"
+	"github.com/zenlm/zq/internal/model/picture"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
@@ -32,6 +33,7 @@ type reading struct {
 	err             error
 	objects         []*fields
 	entries, values int
+	images          []*picture.File // by the index in their marks
 	// ignorable is the operator's list of fields to pass over, which may have "*" for any that is unknown.
 	// ignored names all that were passed over.
 	ignorable, ignored []string

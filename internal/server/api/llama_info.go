@@ -27,7 +27,7 @@ func props(x *exchange) error {
 		"default_generation_settings": object{"n_ctx": p.Context, "params": params},
 		"total_slots":                 p.Slots, "model_alias": p.Name, "model_path": p.Name,
 		"chat_template": p.Template, "bos_token": p.BOS, "eos_token": p.EOS,
-		"modalities": object{"vision": false, "audio": false}, "is_sleeping": false,
+		"modalities": object{"vision": p.Sees, "audio": false}, "is_sleeping": false,
 		"build_info": "zq " + version.String(),
 	})
 }
@@ -88,7 +88,7 @@ func tokenize(f *fields) action {
 		}
 		var tokens []int32
 		if r.Messages != nil {
-			tokens, _, err = x.Host.Tokenize(x.ctx, r)
+			tokens, _, err = x.Host.Tokenize(x.ctx, x.withImages(r))
 		} else {
 			tokens, err = x.Host.Encode(x.ctx, r.Model, text, addsSpecial, parses)
 		}
@@ -163,7 +163,7 @@ func detokenize(f *fields) action {
 func applyTemplate(f *fields) action {
 	r := f.promptOfChat()
 	return func(x *exchange) error {
-		prompt, err := x.Host.ApplyTemplate(x.ctx, r)
+		prompt, err := x.Host.ApplyTemplate(x.ctx, x.withImages(r))
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/model/softtoken"
 	"github.com/zenlm/zq/internal/server/host"
 )
 
@@ -174,7 +175,7 @@ func (w ollamaWriter) answer() error {
 	end["prompt_eval_count"], end["prompt_cached_count"], end["prompt_eval_duration"] = u.Prompt, u.Cached, u.PromptTime
 	end["eval_count"], end["eval_duration"] = u.Output, u.OutputTime
 	if w.returnsContext {
-		end["context"] = slices.Concat(stream.Prompts[0], whole.Tokens)
+		end["context"] = slices.DeleteFunc(slices.Concat(stream.Prompts[0], whole.Tokens), softtoken.Is)
 	}
 	if !w.streams {
 		return x.reply(end)

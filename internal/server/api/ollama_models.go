@@ -58,6 +58,9 @@ func ollamaShow(f *fields) action {
 		if d.Predicts {
 			capabilities = []string{"completion", "tools"}
 		}
+		if d.Sees {
+			capabilities = append(capabilities, "vision")
+		}
 		if strings.Contains(d.Template, "</think>") {
 			capabilities = append(capabilities, "thinking")
 		}

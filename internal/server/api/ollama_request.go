@@ -82,6 +82,7 @@ func ollamaGenerate(f *fields) action {
 	r := f.ollamaRequest()
 	prompt, system, template := f.get("prompt").text(), f.get("system"), f.get("template")
 	suffix, context, raw := f.get("suffix"), f.get("context"), f.get("raw").is(false)
+	images := f.get("images")
 	// unused refuses the fields for which a kind of prompt has no place.
 	unused := func(kind string, others ...field) {
 		for _, other := range others {
@@ -92,14 +93,15 @@ func ollamaGenerate(f *fields) action {
 	}
 	switch {
 	case !suffix.empty():
-		unused("suffix", system, template, context)
+		unused("suffix", system, template, context, images)
 		r.Prompts = []decode.Prompt{{Text: prompt}}
 		suffix.suffix(&r.Request)
-	case prompt == "":
+	case prompt == "" && images.empty():
 	case raw:
-		unused("raw", system, template, context)
+		unused("raw", system, template, context, images)
 		r.Prompts = []decode.Prompt{{Text: prompt}}
 	case !template.empty():
+		unused("template", images)
 		r.Prompts, r.returnsContext = []decode.Prompt{{Text: template.fill(prompt, system.text())}}, true
 		if !context.empty() {
 			r.Prompts[0] = decode.Prompt{Parts: []decode.Prompt{{Tokens: context.tokens()}, r.Prompts[0]}}
@@ -108,7 +110,7 @@ func ollamaGenerate(f *fields) action {
 		if !system.empty() {
 			r.Messages = []decode.Message{{Role: "system", Content: system.text()}}
 		}
-		r.Messages = append(r.Messages, decode.Message{Role: "user", Content: prompt})
+		r.Messages = append(r.Messages, decode.Message{Role: "user", Content: images.imageList() + prompt})
 		r.Before, r.returnsContext = context.tokens(), true
 	}
 	r.ReturnTokens = r.returnsContext

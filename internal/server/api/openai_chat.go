@@ -6,7 +6,7 @@ func chatCompletion(f *fields) action {
 	c := f.chat()
 	d := f.delivery(&c.Request)
 	f.logprobs(&c.Request)
-	w := chatWriter{chat: c, streaming: map[int]bool{}}
+	w := chatWriter{chatRequest: c, streaming: map[int]bool{}}
 	return completer{
 		delivery: d, prefix: "chatcmpl-", kind: "chat.completion", chunkKind: "chat.completion.chunk",
 		whole: w.whole, delta: w.delta,
@@ -27,7 +27,7 @@ func countChat(f *fields) action {
 }
 
 func (x *exchange) replyCount(r decode.Request) error {
-	tokens, _, err := x.Host.Tokenize(x.ctx, r)
+	tokens, _, err := x.Host.Tokenize(x.ctx, x.withImages(r))
 	if err != nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func (x *exchange) replyCount(r decode.Request) error {
 
 // chatWriter makes the choices of a chat.
 type chatWriter struct {
-	*chat
+	*chatRequest
 	// streaming is set for each choice that is in a call whose arguments are sent as they come.
 	streaming map[int]bool
 }

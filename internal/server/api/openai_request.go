@@ -24,7 +24,7 @@ func (v field) chatMessages() (messages []decode.Message, unfinished bool) {
 	for m := range v.objects() {
 		own := decode.Message{Role: m.role()}
 		m.get("type").oneOf("message", "text")
-		own.Content = m.get("content").content("")
+		own.Content = m.get("images").imageList() + m.get("content").turnContent("")
 		own.Content += m.get("refusal").text()
 		own.CallID = m.get("tool_call_id").text()
 		own.Name = cmp.Or(m.get("name").text(), m.get("tool_name").text())
@@ -59,16 +59,16 @@ func (f *fields) functionCall(id string) decode.Call {
 	return decode.Call{ID: id, Name: f.get("name").needed(), Arguments: f.get("arguments").json()}
 }
 
-// chat is a request of OpenAI's chat completions.
-type chat struct {
+// chatRequest is a request of OpenAI's chat completions.
+type chatRequest struct {
 	decode.Request
 	tools toolset
 	// legacy is set if the tools came as "functions", whose one call is returned as "function_call".
 	legacy bool
 }
 
-func (f *fields) chat() *chat {
-	c := &chat{Request: f.generation()}
+func (f *fields) chat() *chatRequest {
+	c := &chatRequest{Request: f.generation()}
 	messages := f.get("messages")
 	c.Messages, c.Prefill = messages.chatMessages()
 	if c.Messages == nil {

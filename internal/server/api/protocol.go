@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/model/picture"
 	"github.com/zenlm/zq/internal/server/host"
 	"github.com/zenlm/zq/internal/server/scheduler"
 )
@@ -89,6 +90,8 @@ func Register(mux *http.ServeMux, o Options) {
 
 // exchange is one request and its reply.
 type exchange struct {
+	images []*picture.File // of the request's messages
+
 	Options
 	w     http.ResponseWriter
 	r     *http.Request
@@ -134,6 +137,7 @@ func (x *exchange) prepare(read route, data []byte) (action, error) {
 		return nil, err
 	}
 	act := read(body)
+	x.images = body.images
 	if err := body.settle(); err != nil {
 		return nil, err
 	}
@@ -149,7 +153,7 @@ func (x *exchange) prepare(read route, data []byte) (action, error) {
 
 // generate starts a request.
 func (x *exchange) generate(r decode.Request) (err error) {
-	x.stream, err = x.Host.Generate(x.ctx, r)
+	x.stream, err = x.Host.Generate(x.ctx, x.withImages(r))
 	return err
 }
 

@@ -120,7 +120,7 @@ func (r *response) addItem(f *fields) {
 		if role == "assistant" {
 			r.turn(false).Content = f.get("content").content("")
 		} else {
-			r.Messages = append(r.Messages, decode.Message{Role: role, Content: f.get("content").content("\n")})
+			r.Messages = append(r.Messages, decode.Message{Role: role, Content: f.get("content").turnContent("\n")})
 		}
 	case "function_call":
 		r.addCall(f, r.calledName(f), f.get("arguments").json())
@@ -131,7 +131,7 @@ func (r *response) addItem(f *fields) {
 		r.addCall(f, name, f.get(argumentKeys[name]).json())
 	case "function_call_output", "custom_tool_call_output", "local_shell_call_output":
 		f.past = true
-		r.addResult(f, f.get("output").content("\n"))
+		r.addResult(f, f.get("output").turnContent("\n"))
 	case "shell_call_output":
 		r.addResult(f, f.get("output").json())
 	case "apply_patch_call_output":

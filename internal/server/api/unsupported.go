@@ -26,8 +26,7 @@ var harmless = []string{
 	"options.low_vram", "options.f16_kv", "options.use_mmap", "options.use_mlock", "options.logits_all",
 	"options.vocab_only", "options.embedding_only",
 	// Labels, and notes on what was said.
-	"id", "status", "timestamp", "phase", "annotations", "content.citations", "system.citations", "content.detail",
-	"input_extra.time",
+	"id", "status", "timestamp", "phase", "annotations", "content.citations", "system.citations", "input_extra.time",
 	"json_schema.name", "json_schema.description", "format.name", "format.description",
 	// Summaries and seals of reasoning, which is returned whole and plain.
 	"reasoning.summary", "reasoning.generate_summary", "thinking.block_binding",
@@ -36,7 +35,8 @@ var harmless = []string{
 }
 
 const (
-	onlyText   = "this server reads and writes only text"
+	onlyText   = "this server writes only text, and reads only text and images"
+	inMessages = "this server takes images only in the messages of a chat"
 	notStored  = "this server stores no conversations: send the whole of it each time"
 	notHosted  = "this server has no such service"
 	notSampled = "this server has no such sampler"
@@ -44,8 +44,8 @@ const (
 
 // reasons say why a known field is not supported.
 var reasons = map[string]string{
-	"audio": onlyText, "modalities": onlyText, "image": onlyText, "images": onlyText, "image_data": onlyText,
-	"multimodal_data": onlyText, "width": onlyText, "height": onlyText, "steps": onlyText,
+	"audio": onlyText, "modalities": onlyText, "image": inMessages, "images": inMessages, "image_data": inMessages,
+	"multimodal_data": inMessages, "width": onlyText, "height": onlyText, "steps": onlyText,
 	"previous_response_id": notStored, "conversation": notStored, "background": notStored,
 	"background_options": notStored, "thread": notStored, "resumption": notStored,
 	"web_search_options": notHosted, "moderation": notHosted, "mcp_servers": notHosted, "container": notHosted,

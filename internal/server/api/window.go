@@ -12,7 +12,7 @@ import (
 // measure returns how many tokens a request's prompt has, and the model's context. A prompt that is refused as
 // too long before it is tokenized has unbounded tokens.
 func (x *exchange) measure(r decode.Request) (tokens, context int, err error) {
-	prompt, context, err := x.Host.Tokenize(x.ctx, r)
+	prompt, context, err := x.Host.Tokenize(x.ctx, x.withImages(r))
 	if fault, ok := errors.AsType[*host.Fault](err); ok && fault.Code == "context_length_exceeded" {
 		return unbounded, 0, nil
 	}

@@ -55,6 +55,8 @@ type Details struct {
 	inspect.Model
 	Template string
 	Predicts bool
+	// Sees says that the model has a vision tower.
+	Sees bool
 }
 
 // Details reads a model's headers without loading it.
@@ -75,6 +77,7 @@ func (h *Host) Details(ctx context.Context, name string) (d Details, err error) 
 		return d, e.unusable(err)
 	}
 	d.Model, d.Predicts = inspect.Of(src), arch.PoolingOf(src.Meta) == arch.NoPooling
+	d.Sees = src.HasTower()
 	d.Template, _ = src.Meta.String(templateKey)
 	return d, src.Close()
 }
@@ -83,6 +86,7 @@ func (h *Host) Details(ctx context.Context, name string) (d Details, err error) 
 type Properties struct {
 	// BOS and EOS are the spellings of those tokens, or "".
 	Name, Template, BOS, EOS string
+	Sees                     bool
 	Context, Slots           int
 	// Sampling is what a request gets that sets nothing.
 	Sampling decode.Sampling
@@ -100,7 +104,7 @@ func (h *Host) Properties(ctx context.Context, name string, defaults decode.Samp
 			Context: m.context, Slots: h.options.Concurrent,
 		}
 		if m.decoder != nil {
-			p.Template = m.template.Source()
+			p.Template, p.Sees = m.template.Source(), m.engine.Vision.HasTower() && m.engine.CheckImages() == nil
 			p.Sampling = m.decoder.Sampling(decode.Request{Defaults: defaults}).Over(sample.Neutral())
 		}
 		return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/zenlm/zq/internal/decode"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/engine/steering"
+	"github.com/zenlm/zq/internal/model/softtoken"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/quant/onload"
 	"github.com/zenlm/zq/internal/server/scheduler"
@@ -219,7 +220,7 @@ func (h *Host) openDecoder(m *loaded) (err error) {
 		return err
 	}
 	m.decoder.Warn(h.options.Progress, m.entry.name)
-	m.language = m.decoder.Language
+	m.language, m.decoder.See = m.decoder.Language, m.engine.See
 	m.template, err = m.decoder.Template()
 	if err != nil {
 		return fmt.Errorf("%w: give --chat-template", err)
@@ -235,7 +236,7 @@ func (h *Host) speller(m *loaded) func(token int32) string {
 	}
 	t := m.language.Tokenizer
 	return func(token int32) string {
-		if t.IsControl(token) {
+		if t.IsControl(token) || softtoken.Is(token) {
 			return fmt.Sprintf("\xff%d\xff", token)
 		}
 		return string(t.Piece(token))
@@ -244,7 +245,7 @@ func (h *Host) speller(m *loaded) func(token int32) string {
 
 func (h *Host) openDraft(m *loaded) (*engine.Model, error) {
 	settings := h.options.Settings
-	settings.Adapters = nil
+	settings.Adapters, settings.MMProj, settings.NoMMProj = nil, "", true
 	draft, err := engine.Open(h.life, h.options.Draft, settings)
 	if err != nil {
 		return nil, fmt.Errorf("--draft: %w", err)

@@ -67,7 +67,7 @@ func (m *loaded) fits(param string, tokens []int32) error {
 func (h *Host) Tokenize(ctx context.Context, r decode.Request) (tokens []int32, context int, err error) {
 	err = h.use(ctx, r.Model, func(m *loaded) (err error) {
 		context = m.context
-		tokens, _, err = h.prompt(m, r)
+		tokens, _, err = h.prompt(ctx, m, r)
 		return err
 	})
 	return tokens, context, err
@@ -76,19 +76,19 @@ func (h *Host) Tokenize(ctx context.Context, r decode.Request) (tokens []int32, 
 // ApplyTemplate returns the prompt of a chat as text.
 func (h *Host) ApplyTemplate(ctx context.Context, r decode.Request) (text string, err error) {
 	err = h.use(ctx, r.Model, func(m *loaded) (err error) {
-		_, text, err = h.prompt(m, r)
+		_, text, err = h.prompt(ctx, m, r)
 		return err
 	})
 	return text, err
 }
 
 // prompt renders a prompt that the model will not be given, so that it need not fit the context.
-func (h *Host) prompt(m *loaded, r decode.Request) (tokens []int32, text string, err error) {
+func (h *Host) prompt(ctx context.Context, m *loaded, r decode.Request) (tokens []int32, text string, err error) {
 	r.Recall = h.calls.find
 	limit := max(m.context, maxCounted)
 	switch {
 	case m.decoder != nil:
-		tokens, text, err = m.decoder.Render(r, limit)
+		tokens, text, err = m.decoder.Render(ctx, r, limit)
 	case len(r.Prompts) > 0:
 		tokens, err = decode.Encode(m.language, r.Prompts[0], limit)
 	default:

@@ -2,9 +2,11 @@ package host
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/zenlm/zq/internal/decode"
+	"github.com/zenlm/zq/internal/model/picture"
 	"github.com/zenlm/zq/internal/server/scheduler"
 )
 
@@ -72,6 +74,9 @@ func (q *sequence) next(ctx context.Context, logits []float32, history []int32) 
 func (q *sequence) end(u scheduler.Usage, err error) {
 	q.usage.Prompt, q.usage.Cached = u.Prompt, u.Memory+u.Disk
 	q.usage.Drafted, q.usage.Accepted, q.usage.Total = u.Drafted, u.Accepted, time.Since(q.stream.began)
+	if errors.Is(err, picture.ErrUndecodable) {
+		err = Invalid("messages", "%v", err)
+	}
 	var events []decode.Event
 	if err == nil {
 		events = q.End()

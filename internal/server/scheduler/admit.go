@@ -85,6 +85,11 @@ func (s *Scheduler) admit() {
 			q.tokens, q.usage.Prompt = tokens, len(tokens)
 		}
 	}
+	s.layOut(q)
+	if q.finished {
+		s.wakeLoop()
+		return
+	}
 	shared, fits := s.findRoom(q)
 	if !fits {
 		return

@@ -1,6 +1,10 @@
 package scheduler
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/zenlm/zq/internal/model/softtoken"
+)
 
 const (
 	// With more sequences than this, a step has no idle arithmetic for drafts to use.
@@ -56,7 +60,11 @@ func (s *Scheduler) withDraft(q *sequence) []int32 {
 func lookUp(tokens []int32, count int) []int32 {
 	for end := len(tokens) - 1; end >= lookupTokens; end-- {
 		if slices.Equal(tokens[end-lookupTokens:end], tokens[len(tokens)-lookupTokens:]) {
-			return tokens[end:min(len(tokens), end+count)]
+			guess := tokens[end:min(len(tokens), end+count)]
+			if softtoken.Among(guess) {
+				return nil
+			}
+			return guess
 		}
 	}
 	return nil
@@ -74,6 +82,10 @@ func (s *Scheduler) draft(q *sequence, count int) []int32 {
 		q.drafter = drafter
 	}
 	tokens := slices.Clip(q.tokens)
+	if len(q.images) > 0 { // the draft model guesses from the text alone
+		tokens = slices.DeleteFunc(slices.Clone(tokens), softtoken.Is)
+	}
+	known := len(tokens)
 	for range count {
 		logits, err := q.drafter.Next(q.Context, tokens)
 		if err != nil {
@@ -82,5 +94,5 @@ func (s *Scheduler) draft(q *sequence, count int) []int32 {
 		logits = logits[:min(len(logits), q.Engine.Vocabulary())]
 		tokens = append(tokens, int32(max(0, slices.Index(logits, slices.Max(logits)))))
 	}
-	return tokens[len(q.tokens):]
+	return tokens[known:]
 }

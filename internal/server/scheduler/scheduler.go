@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/model/softtoken"
 	"github.com/zenlm/zq/internal/server/kvdisk"
 )
 
@@ -148,9 +149,11 @@ type sequence struct {
 	points engine.SnapshotPoints
 	recent []*page
 
+	images softtoken.Layout
 	// One of these is not nil while work for the sequence goes on beside the loop.
 	loading  chan loaded
 	choosing chan choice
+	seeing   chan error
 	// ownLogits is the copy from which a Slow task chooses.
 	ownLogits []float32
 
@@ -274,6 +277,8 @@ func (s *Scheduler) retire(closed bool) {
 			s.takeLoaded(q, result)
 		case result := <-q.choosing:
 			s.takeChoice(q, result)
+		case q.err = <-q.seeing:
+			q.seeing, q.finished = nil, q.err != nil
 		default:
 		}
 		switch {
@@ -295,7 +300,7 @@ func (s *Scheduler) retire(closed bool) {
 	s.waiting = slices.DeleteFunc(s.waiting, over)
 }
 
-func (q *sequence) busy() bool { return q.loading != nil || q.choosing != nil }
+func (q *sequence) busy() bool { return q.loading != nil || q.choosing != nil || q.seeing != nil }
 
 // scoring reports whether Score has yet to see some of the prompt.
 func (q *sequence) scoring() bool { return q.Score != nil && q.unscored < q.usage.Prompt-1 }

@@ -62,6 +62,7 @@ func (s *Scheduler) stepOf(q *sequence, left *budget) Step {
 	if end < most { // the next sequence waits, so that it finds this one's snapshot
 		left.tokens = end - start
 	}
+	end = s.cutForImages(q, start, end)
 	switch {
 	case q.scoring():
 		end = min(end, q.unscored+left.rows)
@@ -70,7 +71,7 @@ func (s *Scheduler) stepOf(q *sequence, left *budget) Step {
 	case end == len(q.tokens):
 		wanted = 1
 	}
-	left.tokens -= end - start
+	left.tokens = max(0, left.tokens-(end-start))
 	return Step{q.session, q.tokens[start:end], wanted}
 }
 

@@ -35,6 +35,21 @@ func (m Matrix) Map(t gguf.Type, change func(row int, values []float32) error) M
 	})
 }
 
+// Reshaped returns the values in rows of another length, and then in F32.
+func (m Matrix) Reshaped(columns int) Matrix {
+	if m.Columns == columns {
+		return m
+	}
+	floats := func(first, count int, dst []float32, scratch *[]byte) error {
+		from, end := first*columns/m.Columns, ((first+count)*columns+m.Columns-1)/m.Columns
+		values := make([]float32, (end-from)*m.Columns)
+		err := m.Floats(from, end-from, values, scratch)
+		copy(dst, values[first*columns-from*m.Columns:][:count*columns])
+		return err
+	}
+	return New(gguf.F32, m.Rows*m.Columns/columns, columns, nil, floats)
+}
+
 // Slice returns count of the rows, from start on.
 func (m Matrix) Slice(start, count int) Matrix {
 	s := New(m.Type, count, m.Columns, func(first, count int, scratch *[]byte) ([]byte, error) {

@@ -42,6 +42,8 @@ type Template struct {
 // pyjson.Parse returns, so that objects keep their order.
 type Request struct {
 	Messages []Message
+	// Images, if not nil, are those whose marks the messages have.
+	Images *Images
 	// Tools holds the JSON schemas of the tools on offer; nil means none.
 	Tools []any
 	// AddGenerationPrompt ends the prompt with the opening of the assistant's turn.
@@ -115,7 +117,7 @@ func (t *Template) render(request Request, messages []any) (string, error) {
 		}
 	}
 	variables := pyjson.Object{
-		{Key: "messages", Value: messages}, {Key: "tools", Value: tools}, {Key: "documents"},
+		{Key: "messages"}, {Key: "tools", Value: tools}, {Key: "documents"},
 		{Key: "add_generation_prompt", Value: request.AddGenerationPrompt},
 	}
 	for _, role := range []string{"bos", "eos", "unk", "pad", "sep", "mask"} {
@@ -126,7 +128,17 @@ func (t *Template) render(request Request, messages []any) (string, error) {
 	if request.Now.IsZero() {
 		request.Now = time.Now()
 	}
-	text, err := program.Run(append(variables, request.Variables...), request.Now)
+	run := func(messages []any) (string, error) {
+		variables[0].Value = messages
+		return program.Run(append(variables, request.Variables...), request.Now)
+	}
+	var text string
+	var err error
+	if request.Images == nil {
+		text, err = run(messages)
+	} else {
+		text, err = request.Images.render(messages, run)
+	}
 	if err != nil {
 		return "", fmt.Errorf("the chat template failed: %w", err)
 	}
@@ -143,7 +155,7 @@ func (t *Template) Tokens(request Request) ([]int32, error) {
 	return ids, err
 }
 
-// Prompt returns what Render and Tokens do.
+// Prompt returns what Render and Tokens do. Its text has one token for each run of an image's soft tokens.
 func (t *Template) Prompt(request Request) (text string, ids []int32, err error) {
 	if request.Now.IsZero() {
 		request.Now = time.Now()
@@ -162,7 +174,12 @@ func (t *Template) Prompt(request Request) (text string, ids []int32, err error)
 			return "", nil, err
 		}
 	}
-	ids, err = t.tokenizer.EncodeExcept(text, plain)
+	if request.Images == nil {
+		ids, err = t.tokenizer.EncodeExcept(text, plain)
+	} else {
+		ids, err = request.Images.encode(t.tokenizer, text, plain)
+		text = imageMark.ReplaceAllLiteralString(text, request.Images.Token)
+	}
 	if err != nil {
 		return "", nil, err
 	}

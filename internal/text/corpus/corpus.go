@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sort"
 
 	"github.com/zenlm/zq/internal/text/chat"
 	"github.com/zenlm/zq/internal/text/tokenizer"
@@ -17,6 +18,10 @@ import (
 type Options struct {
 	// Context is the number of tokens in a chunk.
 	Context int
+	// Longest, if above Context, lets the chunks be as long as the longest conversation with images, up to that.
+	Longest int
+	// See, if not nil, reads the images that rows name.
+	See See
 	// MaxChunks limits the chunks that are read; 0 means all.
 	MaxChunks int
 	Tokenizer *tokenizer.Tokenizer
@@ -36,7 +41,12 @@ type Reader struct {
 	release       func()
 	pending       []int32
 	chunks, given int
+	// shown are the conversations with images, and start is where the next chunk begins, among all tokens.
+	shown []stretch
+	start int
 }
+
+type stretch struct{ first, end int }
 
 // Open reads the text once, as far as MaxChunks reaches, to check it and count its
 // chunks. What it reads from a pipe it keeps in a temporary file until Close.
@@ -90,13 +100,19 @@ func (r *Reader) openFiles(text Text) error {
 
 func (r *Reader) count(tokens *tokenStream) error {
 	defer tokens.close()
-	o := r.options
+	o := &r.options
 	counted := 0
 	var ids []int32
 	for o.MaxChunks == 0 || counted/o.Context < o.MaxChunks {
 		var err error
 		ids, err = tokens.next(ids[:0])
 		counted += len(ids)
+		if length := tokens.takeShown(); length > max(o.Context, o.Longest) {
+			return tokens.file.atRow(fmt.Errorf("the conversation has %d tokens with its images, and a chunk may have "+
+				"only %d: lower --image-max-tokens, or shorten it", length, max(o.Context, o.Longest)))
+		} else if length > 0 {
+			r.shown, o.Context = append(r.shown, stretch{counted - length, counted}), max(o.Context, length)
+		}
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
@@ -108,7 +124,9 @@ func (r *Reader) count(tokens *tokenStream) error {
 
 func (r *Reader) setChunks(tokens int) error {
 	o := r.options
-	r.chunks = tokens / o.Context
+	for start := 0; start+o.Context <= tokens; start = r.after(start) {
+		r.chunks++
+	}
 	switch {
 	case r.chunks == 0:
 		return fmt.Errorf("%s has %d tokens, and one chunk needs %d: give a longer text or a smaller --ctx",
@@ -121,6 +139,23 @@ func (r *Reader) setChunks(tokens int) error {
 	}
 	return nil
 }
+
+// after returns where the chunk begins that follows one. An answer means nothing without its images, so a
+// conversation with some that a chunk cuts short begins again in the next.
+func (r *Reader) after(start int) int {
+	end := start + r.options.Context
+	i := sort.Search(len(r.shown), func(i int) bool { return r.shown[i].end > end })
+	if i < len(r.shown) && r.shown[i].first < end {
+		return r.shown[i].first
+	}
+	return end
+}
+
+// Length returns the number of tokens in a chunk.
+func (r *Reader) Length() int { return r.options.Context }
+
+// HasImages reports whether some chunk may have soft tokens.
+func (r *Reader) HasImages() bool { return len(r.shown) > 0 }
 
 // Chunks returns the number of chunks that Next gives in all.
 func (r *Reader) Chunks() int { return r.chunks }
@@ -135,7 +170,8 @@ func (r *Reader) Next(n int) ([][]int32, error) {
 			return nil, err
 		}
 		chunk := slices.Clone(r.pending[:size])
-		r.pending = r.pending[size:]
+		next := r.after(r.start)
+		r.pending, r.start = r.pending[next-r.start:], next
 		bos, addsBOS := r.options.Tokenizer.BOS()
 		if r.options.Frame != nil {
 			chunk = r.options.Frame(r.given, chunk)

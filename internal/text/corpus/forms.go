@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,11 +21,13 @@ var PromptDate = time.Date(2025, time.January, 1, 12, 0, 0, 0, time.UTC)
 var (
 	conversationKeys = []string{"messages", "conversations", "conversation", "chat", "dialog", "dialogue"}
 	promptKeys       = []string{"instruction", "prompt", "question", "query", "problem", "inputs"}
+	idKeys           = []string{"input_ids", "token_ids", "tokens", "ids"}
 	answerKeys       = []string{"output", "completion", "response", "chosen", "solution", "answer", "targets", "target"}
 )
 
-// piece is a text, or else a conversation.
+// piece is a text, a conversation, or token ids.
 type piece struct {
+	ids     []int32
 	text    string
 	request *chat.Request
 	// prompt is that of a row of "prompt" and "completion" strings. Such a row has both text and request.
@@ -51,6 +54,9 @@ func parseRow(value any) (piece, error) {
 		object = pyjson.Object{{Key: "text", Value: value}}
 	case []any:
 		object = pyjson.Object{{Key: "messages", Value: value}}
+		if _, err := parseIDs("", value); err == nil {
+			object[0].Key = idKeys[0]
+		}
 	case pyjson.Object:
 		object = value
 	default:
@@ -82,9 +88,31 @@ func parseForm(row *Fields) (piece, error) {
 			`put each conversation's messages in a list under "messages"`)
 	case row.Has("content") && !prompted:
 		return parseText(row, "content")
+	case row.First(idKeys...) != "":
+		key := row.First(idKeys...)
+		return parseIDs(key, Unquote(row.Take(key)))
 	}
 	return piece{}, fmt.Errorf(`a row must have "text", "messages", "conversations", "instruction" and "output", `+
-		`or "prompt" and "completion", and this one has %s: rename its keys`, row.Keys())
+		`"prompt" and "completion", or "input_ids", and this one has %s: rename its keys`, row.Keys())
+}
+
+// parseIDs reads tokens that no text spells, such as those of sound.
+func parseIDs(key string, value any) (p piece, err error) {
+	items, _ := value.([]any)
+	if len(items) == 0 {
+		return p, fmt.Errorf("%q must be a list of at least one token id", key)
+	}
+	for i, item := range items {
+		spelled, _ := Spell(item)
+		_, isText := item.(string)
+		id, err := strconv.ParseUint(spelled, 10, 31)
+		if err != nil || isText {
+			return piece{}, fmt.Errorf("item %d of %q is %.40q, and must be a token id, a whole number of 0 or more",
+				i+1, key, spelled)
+		}
+		p.ids = append(p.ids, int32(id))
+	}
+	return p, nil
 }
 
 func isList(value any) bool {

@@ -163,7 +163,8 @@ func joinParts(parts []any) (string, error) {
 		kind, _ := fields.Take("type").(string)
 		text, hasText := fields.Take("text").(string)
 		if !slices.Contains([]string{"", "text", "inputtext", "outputtext"}, fold(kind)) {
-			return "", fmt.Errorf("part %d is of the type %.40q, and only text can be read: take it out", i+1, kind)
+			return "", fmt.Errorf("part %d is of the type %.40q, and only text can be read, "+
+				"and images for a model with a vision tower: take it out", i+1, kind)
 		}
 		if !hasText {
 			return "", fmt.Errorf(`part %d has no "text", only %s: take it out`, i+1, fields.Keys())

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/zenlm/zq/internal/text/tokenizer"
@@ -89,6 +90,14 @@ type tokenStream struct {
 	inLine bool
 	// noted is set once the keys that are left out have been reported.
 	noted bool
+	// shown is the length of the last row, if that had images.
+	shown int
+}
+
+func (s *tokenStream) takeShown() int {
+	shown := s.shown
+	s.shown = 0
+	return shown
 }
 
 func newTokenStream(text Text, paths []string, o Options) *tokenStream {
@@ -157,7 +166,7 @@ func (s *tokenStream) row(ids []int32) ([]int32, error) {
 	if err != nil {
 		return ids, err
 	}
-	p, err := parseRow(value)
+	p, err := parseShown(value, s.file.name, s.options.See)
 	if err != nil {
 		return ids, s.file.atRow(err)
 	}
@@ -175,6 +184,12 @@ func (s *tokenStream) row(ids []int32) ([]int32, error) {
 func (s *tokenStream) appendPiece(ids []int32, p piece) ([]int32, error) {
 	template := s.options.Template
 	switch {
+	case p.ids != nil:
+		if last := slices.Max(p.ids); int(last) >= s.options.Tokenizer.Size() {
+			return ids, fmt.Errorf("the token %d is outside the vocabulary of %d: the ids are of another model",
+				last, s.options.Tokenizer.Size())
+		}
+		return s.joiner.chat(ids, p.ids)
 	case !p.isChat(s.options.Tokenizer), template == nil && p.text != "":
 		return s.joiner.row(ids, p.text)
 	case template == nil:
@@ -187,6 +202,9 @@ func (s *tokenStream) appendPiece(ids []int32, p piece) ([]int32, error) {
 	conversation, err := template.Tokens(*p.request)
 	if err != nil {
 		return ids, err
+	}
+	if p.request.Images != nil {
+		s.shown = len(conversation)
 	}
 	return s.joiner.chat(ids, conversation)
 }

@@ -21,6 +21,8 @@ type Visitor struct {
 	// Line takes a line of plain text that is not blank, without the space around it.
 	// If it is nil, plain text is an error.
 	Line func(line string) error
+
+	opened func(path string) // or nil
 }
 
 // Visit reads all that a path stands for. JSON is read as rows, whatever the file's name.
@@ -37,6 +39,9 @@ func (t Text) visit(progress job.Progress, v Visitor) error {
 		f, err := t.open(path)
 		if err != nil {
 			return err
+		}
+		if v.opened != nil {
+			v.opened(path)
 		}
 		switch {
 		case f.rows != nil:
@@ -132,7 +137,9 @@ type ChatOptions struct {
 	// Tokenizer and Template, if not nil, are those of the model that the conversations are for.
 	Tokenizer *tokenizer.Tokenizer
 	Template  *chat.Template
-	Progress  job.Progress
+	// See, if not nil, reads the images that rows name.
+	See      See
+	Progress job.Progress
 }
 
 // Conversations returns the rows of a text that has only conversations.
@@ -143,11 +150,14 @@ func Conversations(text Text, o ChatOptions) ([]chat.Request, error) {
 	errEnough := errors.New("enough rows were read")
 	var all []chat.Request
 	var rest pyjson.Object
-	count := 0
+	count, path := 0, ""
 	row := func(value any, _ string) error {
 		count++
 		wanted := o.Limit == 0 || count <= o.Limit
-		p, err := parseRow(value)
+		if !wanted {
+			o.See = nil
+		}
+		p, err := parseShown(value, path, o.See)
 		switch {
 		case !wanted && (err != nil || count > judgedRows):
 			return errEnough
@@ -169,7 +179,9 @@ func Conversations(text Text, o ChatOptions) ([]chat.Request, error) {
 	}
 	// The warnings wait, since a text that is no set of conversations is read again, and would repeat them.
 	var warnings []job.Event
-	err := text.visit(func(e job.Event) { warnings = append(warnings, e) }, Visitor{Row: row})
+	err := text.visit(func(e job.Event) { warnings = append(warnings, e) }, Visitor{
+		Row: row, opened: func(opened string) { path = opened },
+	})
 	if err != nil && !errors.Is(err, errEnough) {
 		return nil, err
 	}

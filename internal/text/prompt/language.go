@@ -20,6 +20,9 @@ type Language struct {
 	Tokenizer *tokenizer.Tokenizer
 	// Pooling says whether the model predicts, embeds or ranks.
 	Pooling arch.Pooling
+	// See, if not nil, reads the images of a text. Chunks then grow to hold a conversation with some, up to Longest.
+	See     corpus.See
+	Longest int
 	meta    *gguf.Metadata
 }
 
@@ -75,6 +78,7 @@ func (l *Language) Chunks(text corpus.Text, length, limit int, progress job.Prog
 	}
 	o := corpus.Options{
 		Context: length, MaxChunks: limit, Tokenizer: l.Tokenizer, Template: template, Progress: progress,
+		See: l.See, Longest: l.Longest,
 	}
 	if l.Pooling != arch.NoPooling {
 		o.Frame, err = l.frame(length)
