@@ -3,7 +3,7 @@
 // the tensors and replaces the output in one step.
 //
 // Versions 2 and 3 are read and version 3 is written, all little-endian. A file
-// may hold 65,536 keys, 1,048,576 tensors of up to four dimensions, 67,108,864
+// may hold 65,536 keys, 1,048,576 tensors of up to five dimensions, 67,108,864
 // array items in all, and arrays nested eight deep.
 package gguf
 
@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	maxDimensions = 4
+	// maxDimensions is one more than ggml has, for the patch embedding of video models.
+	maxDimensions = 5
 	// maxElements leaves room to multiply by the widest type and to add padding.
 	maxElements = math.MaxInt >> 4
 )

@@ -52,6 +52,8 @@ type Settings struct {
 	OnlyMMProj bool
 	// ImageMaxTokens, if not 0, is the most tokens that an image becomes, in place of the model's own limit.
 	ImageMaxTokens int
+	// Subfolder, if not "", is where the model lies within a folder or a hub repository, as a pipeline's parts do.
+	Subfolder string
 	// ModelsDir, if not "", is a folder in which a model's name is looked for before the hub.
 	ModelsDir string
 	// AllowDamaged lets a job keep a quantized file that its check finds badly damaged.

@@ -64,6 +64,9 @@ func (r *run) plan(given *imatrixfile.Matrix) error {
 	if err := r.changes.Apply(r.source, o.Progress); err != nil {
 		return err
 	}
+	if err := r.takeWanEntries(given); err != nil {
+		return err
+	}
 	if err := r.overrideEnds(); err != nil {
 		return err
 	}

@@ -38,6 +38,7 @@ type globalFlags struct {
 	NoMMProj       bool         `name:"no-mmproj" help:"Leave out the vision tower."`
 	OnlyMMProj     bool         `name:"only-mmproj" help:"Take only the vision tower."`
 	ImageMaxTokens int          `placeholder:"N" help:"Most tokens that an image becomes (default: the model's own limit)."`
+	Subfolder      string       `placeholder:"NAME" help:"Take the checkpoint in this folder of the repository, such as a video model's transformer."`
 	Lora           []string     `sep:"none" placeholder:"DIR[:SCALE]" help:"Merge a LoRA adapter into the model: from PEFT or MLX, or a GGUF. May be repeated."`
 	Deltas         []string     `name:"delta" sep:"none" placeholder:"FILE" help:"Lay a delta over the model. serve takes NAME=FILE, and NAME=DIR for --lora, to offer many."`
 	ModelsPath     string       `placeholder:"DIR" help:"Folder in which to look for models by name, and to keep downloads."`
@@ -70,7 +71,7 @@ func (g globalFlags) apply(getenv func(string) string) (job.Settings, error) {
 	s := job.Settings{
 		Threads: threads, TokenizerPre: g.TokenizerPre, NoMTP: g.NoMTP, Hub: hub.FromEnvironment(getenv),
 		MMProj: g.MMProj, NoMMProj: g.NoMMProj, OnlyMMProj: g.OnlyMMProj, ImageMaxTokens: g.ImageMaxTokens,
-		OnlyMTP: g.OnlyMTP, Adapters: adapters, ModelsDir: hub.ExpandHome(g.ModelsPath),
+		Subfolder: g.Subfolder, OnlyMTP: g.OnlyMTP, Adapters: adapters, ModelsDir: hub.ExpandHome(g.ModelsPath),
 	}
 	s.Hub.CacheDir = cmp.Or(s.ModelsDir, hub.ExpandHome(g.CacheDir), s.Hub.CacheDir)
 	s.Device, s.GPULayers, s.CPUOffload, s.DeviceMap = g.Device, g.GPULayers, g.CPUOffload, g.DeviceMap

@@ -12,7 +12,8 @@ import (
 )
 
 // wrappers matches what comes before a name, or not, by which class saved the model.
-var wrappers = regexp.MustCompile(`^((base_model|model|language_model|text_model|transformer|bert|distilbert|roberta)\.)+`)
+var wrappers = regexp.MustCompile(`^((base_model|model|language_model|text_model|diffusion_model|` +
+	`transformer|bert|distilbert|roberta)\.)+`)
 
 var oldNormNames = strings.NewReplacer("LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias")
 

@@ -22,7 +22,9 @@ type folder struct {
 	dir   string
 	names []string  // slash-separated
 	repo  *hub.Repo // nil for a folder on disk
-	used  []string  // paths of the files asked for so far
+	// within is the folder's path in the repository, with a final slash, or "".
+	within string
+	used   []string // paths of the files asked for so far
 	// weights is the file that the user named, if they named one.
 	weights string
 	// trainedAs is the config's _name_or_path. missing is the bytes of the weights that are only on the hub.
@@ -64,7 +66,7 @@ func (f *folder) fetch(ctx context.Context, wanted func(name string) bool) error
 	if f.repo == nil || len(names) == 0 {
 		return nil
 	}
-	return f.repo.Fetch(ctx, names...)
+	return f.repo.Fetch(ctx, f.inRepo(names...)...)
 }
 
 func among(names ...string) func(string) bool {
@@ -85,16 +87,16 @@ func (f *folder) openWeights(
 		}
 	}
 	if !headersOnly {
-		if err := f.repo.Fetch(ctx, layout.Files...); err != nil {
+		if err := f.repo.Fetch(ctx, f.inRepo(layout.Files...)...); err != nil {
 			return nil, err
 		}
 	}
 	f.missing.Store(0)
 	return layout.Open(ctx, func(name string) (io.ReaderAt, int64, error) {
-		if f.repo.Cached(name) {
+		if f.repo.Cached(f.within + name) {
 			return nil, 0, nil
 		}
-		remote, size, err := f.repo.ReaderAt(ctx, name)
+		remote, size, err := f.repo.ReaderAt(ctx, f.within+name)
 		f.missing.Add(size)
 		return remote, size, err
 	})
@@ -143,6 +145,10 @@ func (f *folder) notCheckpoint() error {
 	hint := "give the folder that save_pretrained wrote"
 	if inner := f.lastInner(configName); inner != "" {
 		hint = fmt.Sprintf("give one of those in it, such as %q", inner)
+	}
+	isAbsent := func(part string) bool { return !f.has(part + "/" + configName) }
+	if parts := slices.DeleteFunc(slices.Clone(pipelineParts), isAbsent); len(parts) > 0 {
+		hint = "take one of its parts with --subfolder: " + strings.Join(parts, ", ")
 	}
 	for _, name := range f.names {
 		switch {

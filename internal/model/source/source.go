@@ -115,7 +115,11 @@ func openPlain(ctx context.Context, ref string, o Options) (*Model, error) {
 	case err != nil:
 		return nil, err
 	case file == "":
-		return openCheckpoint(ctx, f, o)
+		return openFolder(ctx, f, o)
+	case strings.EqualFold(filepath.Ext(file), ".safetensors"):
+		if m, err := openWanFile(ctx, file, o); m != nil || err != nil {
+			return m, err
+		}
 	}
 	m, err := openGGUF(file)
 	switch {
@@ -127,6 +131,23 @@ func openPlain(ctx context.Context, ref string, o Options) (*Model, error) {
 		m.findTower()
 	}
 	return m, nil
+}
+
+func openFolder(ctx context.Context, f *folder, o Options) (_ *Model, err error) {
+	if o.Subfolder != "" {
+		f, err = f.inner(o.Subfolder)
+		if err != nil {
+			return nil, err
+		}
+	}
+	table, err := readTable(ctx, f)
+	switch {
+	case err != nil:
+		return nil, err
+	case table != nil:
+		return openTable(ctx, f, table, o)
+	}
+	return openCheckpoint(ctx, f, o)
 }
 
 // fileSuffix matches what a GGUF's name adds to its model's: a float type, a

@@ -16,6 +16,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/model/arch"
+	"github.com/zenlm/zq/internal/model/nn"
 	"github.com/zenlm/zq/internal/storage/checkpoint"
 	"github.com/zenlm/zq/internal/storage/checkpoint/quantized"
 	"github.com/zenlm/zq/internal/storage/lazytensor"
@@ -258,7 +259,7 @@ func (m *Model) splitTower(ctx context.Context, f *folder, weights map[string]qu
 	if err != nil && ctx.Err() == nil {
 		o.Progress.Warnf("the vision tower of %s is left out, so the model takes no images: %v", f.label, err)
 	}
-	if tower == nil {
+	if tower == nil || err != nil {
 		return ctx.Err()
 	}
 	maps.DeleteFunc(weights, func(name string, _ quantized.Weight) bool { return spec.Owns(name) })
@@ -275,19 +276,24 @@ func bindTower(spec *arch.Tower, weights map[string]quantized.Weight) (*Model, e
 		return nil, err
 	}
 	tower := &Model{}
+	return tower, tower.addBound(bindings, weights)
+}
+
+// addBound adds tensors that each have one source.
+func (m *Model) addBound(bindings []nn.Binding, weights map[string]quantized.Weight) error {
 	for _, b := range bindings {
 		stored := weights[b.Sources[0]]
 		values, err := stored.Open()
 		if err != nil {
-			return nil, err
+			return err
 		}
 		t := newTensor(b.Name, b.Shape, b.Fill([]lazytensor.Matrix{values}))
 		if stored.Remote {
 			t.unreadable = checkpoint.ErrRemote
 		}
-		tower.add(t)
+		m.add(t)
 	}
-	return tower, nil
+	return nil
 }
 
 // describeTower gives a checkpoint's tower its keys, with the authorship of its language model.

@@ -66,6 +66,9 @@ func inName(name string) func(part string) bool {
 }
 
 func quantizable(architecture string, t gguf.TensorInfo) bool {
+	if architecture == wan {
+		return isWanBlockMatrix(t)
+	}
 	isMatrix := len(t.Shape) > 1 && t.Rows() > 1 && !slices.Contains(integerTypes, t.Type)
 	kept := slices.Contains(keptNames, t.Name) || slices.ContainsFunc(keptParts, inName(t.Name)) ||
 		slices.ContainsFunc(keptByArchitecture[architecture], inName(t.Name))

@@ -45,6 +45,12 @@ func (m Mix) Plan(meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options) ([]
 	if err != nil {
 		return nil, err
 	}
+	if model.architecture == wan {
+		m, err = m.forWan(o)
+		if err != nil {
+			return nil, err
+		}
+	}
 	for _, override := range o.Overrides {
 		if err := override.check(model.architecture, tensors); err != nil {
 			return nil, err
@@ -61,6 +67,9 @@ func (m Mix) Plan(meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options) ([]
 		fixed := m.servesDS4(model.architecture) && !o.Pure
 		half := fixed && isHalfInDS4(t)
 		if !half && !quantizable(model.architecture, t) {
+			if model.architecture == wan {
+				t.Type = m.keptInWan(t)
+			}
 			choices[i] = Choice{Type: t.Type, Wanted: t.Type}
 			continue
 		}
@@ -177,9 +186,9 @@ func (t *traits) places(tensors []gguf.TensorInfo) []place {
 	return places
 }
 
-// layerOf is the N of a name that begins with blk.N., or -1.
+// layerOf is the N of a name that begins with blk.N., or as in Wan with blocks.N., or -1.
 func layerOf(name string) int {
-	rest, inLayer := strings.CutPrefix(name, "blk.")
+	rest, inLayer := strings.CutPrefix(strings.Replace(name, "blocks.", "blk.", 1), "blk.")
 	digits, _, _ := strings.Cut(rest, ".")
 	n, err := strconv.ParseUint(digits, 10, 24)
 	if !inLayer || err != nil {

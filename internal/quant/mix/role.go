@@ -37,6 +37,9 @@ var roleParts = []struct {
 	{"ffn_up", up},
 	{"ffn_gate", gate},
 	{"ffn_down", down},
+	// Wan
+	{"_attn.v.weight", value},
+	{".ffn.2.weight", down},
 }
 
 const outputName = "output.weight"

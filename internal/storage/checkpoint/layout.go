@@ -22,6 +22,8 @@ type kind struct {
 // Where a folder has both, safetensors count.
 var kinds = []kind{{"model", []string{".safetensors"}}, {"pytorch_model", []string{".bin", ".pt", ".pth", ".ckpt"}}}
 
+const diffusersIndex = "diffusion_pytorch_model.safetensors.index.json"
+
 func (k kind) single() string { return k.stem + k.extensions[0] }
 
 func (k kind) index() string { return k.single() + ".index.json" }
@@ -35,6 +37,9 @@ func IsPickle(name string) bool { return kinds[1].holds(name) }
 
 // IndexOf returns the file among names that says which shard holds each tensor, or "".
 func IndexOf(names []string) string {
+	if slices.Contains(names, diffusersIndex) {
+		return diffusersIndex
+	}
 	for _, k := range kinds {
 		if slices.Contains(names, k.index()) {
 			return k.index()
