@@ -59,7 +59,7 @@ def download():
     @functools.cache
     def fetch(name):
         wanted = ["*config.json", "tokenizer.json", "vocab.json", "merges.txt", "modules.json", "chat_template.jinja"]
-        wanted += ["model.safetensors", "model-*.safetensors", "model.safetensors.index.json"]
+        wanted += ["chat_template.json", "model.safetensors", "model-*.safetensors", "model.safetensors.index.json"]
         try:
             return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted, ignore_patterns="onnx/*"))
         except OSError as error:

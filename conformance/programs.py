@@ -80,6 +80,16 @@ class Probe:
         prompt = len(tokens) - last + 1
         return self._floats(np.array(tokens, "<i4").tobytes(), "session", model, level, prompt).reshape(last, -1)
 
+    def see(self, model: Path, images: Sequence[Path], question: str) -> tuple[list[int], Any, Any]:
+        """Returns a prompt, with -1 for each soft token, and its last logits from a sweep and from a session."""
+        data = run(self.path, "see", model, *images, stdin=question.encode())[0]
+        count = int(np.frombuffer(data, "<i4", 1)[0])
+        logits = np.frombuffer(data, np.float32, offset=4 + 4 * count).reshape(2, 6, -1)
+        return np.frombuffer(data, "<i4", count, 4).clip(-1).tolist(), logits[0], logits[1]
+
+    def pixels(self, image: Path) -> NDArray[np.uint8]:
+        return np.frombuffer(run(self.path, "pixels", image)[0], np.uint8)
+
     def decode(self, kind: str, blocks: bytes) -> NDArray[np.float32]:
         return self._floats(blocks, "decode", kind)
 
@@ -104,6 +114,12 @@ class Llama:
         flags = ["--temp", "0", "-c", "256", "-no-cnv", "--no-display-prompt", "--no-warmup", "--fit", "off"]
         output, _ = self._report("llama-completion", r"eval time", "-m", model, "-p", prompt, "-n", tokens, *flags)
         return output.strip()
+
+    def see(self, model: Path, tower: Path, image: Path, question: str, tokens: int, *more: object) -> str:
+        """Returns the greedy answer to a question about an image."""
+        flags = ["-n", tokens, "--temp", 0, "-c", 2048, "--jinja", "--no-warmup", "--fit", "off", *more]
+        command = ["-m", model, "--mmproj", tower, "--image", image, "-p", question, *flags]
+        return run(self.folder / "llama-mtmd-cli", *command)[0].decode(errors="replace").strip()
 
     def quantize(self, model: Path, mix: str, output: Path, imatrix: Path | None = None) -> Path:
         run(self.folder / "llama-quantize", *(["--imatrix", imatrix] if imatrix else []), model, output, mix)

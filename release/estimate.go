@@ -104,7 +104,7 @@ func (r *run) estimateCalibration(e *job.Estimate) (int64, error) {
 	if r.Calibration != "" {
 		whole = corpus.File(r.Calibration)
 	}
-	text, err := r.model.Count(whole, 0, r.Chunks)
+	text, err := r.model.Count(whole, 0, r.Chunks, r.see)
 	if err != nil {
 		return 0, err
 	}
@@ -155,6 +155,9 @@ func (r *run) estimateEvaluation(e *job.Estimate) (int64, error) {
 			e.Add(r.model.Evaluating(text, files, !r.savesBase(), i == len(texts)-1))
 		}
 	}
+	if r.towerName() != "" {
+		e.Notes = append(e.Notes, "the vision tower, and running it on any images, is not counted")
+	}
 	if o := r.Evaluation; o.Tasks != nil || o.ToolCalls != "" || o.Rivals != nil || o.CrossCheck {
 		e.Notes = append(e.Notes, "tasks, tool calls, rivals and the check between the engines are not counted")
 	}
@@ -172,7 +175,7 @@ func (r *run) countTexts() (counts []forecast.Text) {
 		texts = append(texts, corpus.HeldOut())
 	}
 	for _, text := range texts {
-		count, err := r.model.Count(text, r.Evaluation.Context, r.Evaluation.Chunks)
+		count, err := r.model.Count(text, r.Evaluation.Context, r.Evaluation.Chunks, r.see)
 		if err != nil { // conversations that are too short for a chunk are still scored
 			count = forecast.Text{Chunks: 1, Length: engine.DefaultChunk(r.spec)}
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/compute/llamacpp"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/engine/vision"
 	"github.com/zenlm/zq/internal/measure/forecast"
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/authorship"
@@ -148,6 +149,8 @@ type run struct {
 	matrix string
 	// images is the digest of those in the texts to evaluate on, or "".
 	images string
+	// see lets the plan count the tokens of images.
+	see corpus.See
 }
 
 // Run does what is missing or out of date. It changes the folder in one last step, and
@@ -167,6 +170,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if err := r.chooseEngine(); err != nil {
 		return Result{}, fmt.Errorf("%s cannot be evaluated, so no release of it can be proven: %w", o.Model, err)
 	}
+	r.see = vision.ForTexts(ctx, r.source, r.spec.Width, r.Settings)
 	r.Name = cmp.Or(r.Name, unsafeInName.ReplaceAllString(r.source.Name, "-"))
 	ctx, err = r.declareInputs(ctx)
 	if err != nil {

@@ -5,6 +5,8 @@
 //	probe levels                       the kernel levels of this processor, in words
 //	probe sweep MODEL LEVEL            token ids -> logits of every position
 //	probe session MODEL LEVEL PROMPT   token ids -> logits after the first PROMPT, then after each other
+//	probe see MODEL IMAGE...           a question -> its prompt's length and ids, and its last logits, twice
+//	probe pixels IMAGE                 the planes of red, green and blue, in bytes
 //	probe decode TYPE                  blocks -> floats
 //	probe encode TYPE                  floats of one row -> blocks
 //	probe chat                         a line of JSON for each template and its cases -> a line of results
@@ -53,10 +55,14 @@ func run(ctx context.Context, args []string) error {
 		return withModel(ctx, args[1], args[2], func(m *engine.Model, tokens []int32) error {
 			return session(ctx, m, tokens, prompt)
 		})
+	case len(args) > 2 && args[0] == "see":
+		return see(ctx, args[1], args[2:])
+	case is("pixels", 1):
+		return pixels(args[1])
 	case is("chat", 0):
 		return chats()
 	case is("decode", 1):
-		return decode(args[1])
+		return decodeBlocks(args[1])
 	case is("encode", 1):
 		return encode(args[1])
 	}
@@ -110,7 +116,7 @@ func session(ctx context.Context, m *engine.Model, tokens []int32, prompt int) e
 	return nil
 }
 
-func decode(typeName string) error {
+func decodeBlocks(typeName string) error {
 	t, err := gguf.ParseType(typeName)
 	if err != nil {
 		return err

@@ -10,6 +10,8 @@ let chosenModel = load("model", "");
 /** The exchanges that "New chat" last removed. */
 let cleared = [];
 
+const attachments = new Attachments({ changed: updateControls, failed: (message) => showProblem(message, false) });
+
 const exchanges = () => views.map((view) => view.exchange);
 
 // The conversation
@@ -33,8 +35,8 @@ function saveChat() {
 }
 
 /** Shows the message at once, so that nothing is left to clear when the model has loaded. */
-async function ask(question) {
-  const view = append(newExchange(question, $("model").value));
+async function ask({ question, images = [] }) {
+  const view = append(newExchange(question, images, $("model").value));
   const { exchange } = view;
   const controller = new AbortController();
   running = controller;
@@ -70,13 +72,15 @@ function abort(state) {
 }
 
 function retry() {
-  if (!running) ask(removeLast().question);
+  if (!running) ask(removeLast());
 }
 
 /** Takes the last message back into the box, in front of whatever is being written there. */
 function edit() {
   if (running) return;
-  setDraft([removeLast().question, $("text").value].filter(Boolean).join("\n\n"));
+  const { question, images = [] } = removeLast();
+  attachments.set([...images, ...attachments.images]);
+  setDraft([question, $("text").value].filter(Boolean).join("\n\n"));
   saveChat();
   $("text").focus();
 }
@@ -101,8 +105,10 @@ $("undo").onclick = () => replaceChat(cleared);
 
 // The message being written
 
+const hasDraft = () => $("text").value.trim() !== "" || attachments.images.length > 0;
+
 function updateControls() {
-  $("send").disabled = running !== null || $("text").value.trim() === "";
+  $("send").disabled = running !== null || !hasDraft();
   $("stop").hidden = running === null;
   $("undo").hidden = cleared.length === 0;
 }
@@ -130,11 +136,12 @@ $("text").onkeydown = (event) => {
 };
 $("form").onsubmit = (event) => {
   event.preventDefault();
-  const question = $("text").value;
-  if (running || question.trim() === "") return;
+  if (running || !hasDraft()) return;
+  const message = { question: $("text").value, images: attachments.images };
+  attachments.set([]);
   setDraft("");
   $("text").focus();
-  ask(question);
+  ask(message);
 };
 $("stop").onclick = () => {
   abort("stopped");

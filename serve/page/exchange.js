@@ -15,8 +15,8 @@ const NOTES = {
   failed: { tone: "error" },
 };
 
-function newExchange(question, model) {
-  return { question, model, answer: "", reasoning: "", state: "waiting", problem: "", statistics: "" };
+function newExchange(question, images, model) {
+  return { question, images, model, answer: "", reasoning: "", state: "waiting", problem: "", statistics: "" };
 }
 
 const isUnderWay = (exchange) => exchange.state === "waiting" || exchange.state === "streaming";
@@ -27,15 +27,19 @@ const isUnderWay = (exchange) => exchange.state === "waiting" || exchange.state 
  */
 function messagesOf(exchanges) {
   const messages = [];
-  for (const { question, answer } of exchanges.filter(({ state }) => state !== "refused")) {
+  for (const { question, images = [], answer } of exchanges.filter(({ state }) => state !== "refused")) {
     if (messages.at(-1)?.role === "user") {
       messages.at(-1).content += `\n\n${question}`;
     } else {
-      messages.push({ role: "user", content: question });
+      messages.push({ role: "user", content: question, images: [] });
     }
+    messages.at(-1).images.push(...images);
     if (answer.trim()) messages.push({ role: "assistant", content: answer });
   }
-  return messages;
+  return messages.map(({ role, content, images = [] }) => {
+    const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
+    return { role, content: parts.length > 0 ? [...parts, { type: "text", text: content }] : content };
+  });
 }
 
 /** Fills an exchange from the chunks of its answer, and calls changed after each. */
@@ -78,7 +82,7 @@ class ExchangeView {
     this.section = $("exchange").content.firstElementChild.cloneNode(true);
     this.answer = new MarkdownView(this.#part(".answer"));
     this.reasoning = new MarkdownView(this.#part(".reasoning"));
-    this.#part(".user").textContent = exchange.question;
+    this.#part(".user").append(...(exchange.images ?? []).map(thumbnail), exchange.question);
     this.#part(".retry").onclick = retry;
     this.#part(".edit").onclick = edit;
     copyOnClick(this.#part(".copy"), () => exchange.answer);

@@ -146,19 +146,21 @@ func dependsOn(n, on, stream *graph.Node) bool {
 }
 
 // Count returns how much of a text a job would read. A length of 0 is the usual one, and a limit of 0 is all.
-func (m *Model) Count(text corpus.Text, length, limit int) (Text, error) {
+// see is as in package corpus.
+func (m *Model) Count(text corpus.Text, length, limit int, see corpus.See) (Text, error) {
 	lang, err := prompt.Load(m.source.Meta)
 	if err != nil {
 		return Text{}, err
 	}
 	if length == 0 {
-		length = engine.DefaultChunk(m.spec)
+		length, lang.Longest = engine.DefaultChunk(m.spec), engine.LongestChunk(m.spec)
 	}
+	lang.See = see
 	chunks, err := lang.Chunks(text, length, limit, nil)
 	if err != nil {
 		return Text{}, err
 	}
-	return Text{chunks.Chunks(), length}, chunks.Close()
+	return Text{chunks.Chunks(), chunks.Length()}, chunks.Close()
 }
 
 // engineOf is how a model's matrices are held while it runs.
