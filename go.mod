@@ -30,7 +30,11 @@ require (
 
 require github.com/pbnjay/memory v0.0.0-20210728143218-7b4eea64cf58 // indirect
 
-require gopkg.in/ini.v1 v1.68.0
+require (
+	go.yaml.in/yaml/v3 v3.0.6
+	golang.org/x/image v0.48.0
+	gopkg.in/ini.v1 v1.68.0
+)
 
 require (
 	github.com/google/uuid v1.6.0 // indirect
@@ -38,8 +42,6 @@ require (
 	github.com/parquet-go/jsonlite v1.5.7 // indirect
 	github.com/pierrec/lz4/v4 v4.1.35 // indirect
 	github.com/twpayne/go-geom v1.6.1 // indirect
-	go.yaml.in/yaml/v3 v3.0.6 // indirect
-	golang.org/x/image v0.48.0 // indirect
 )
 
 require (

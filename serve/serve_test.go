@@ -85,16 +85,23 @@ func TestBadRequestsGetOpenAIsErrors(t *testing.T) {
 	const notSchema = `{"type": "json_schema", "json_schema": {"schema": {"not": {}}}}`
 	s := start(t, Options{Context: 128, BodyBytes: 10000}, testmodel.Write(t, testmodel.Options{}))
 	const hello = `"messages": [{"role": "user", "content": "a"}]`
+	const onePixel = "UklGRhoAAABXRUJQVlA4TA0AAAAvAAAAEAcQERGIiP4HAA=="
+	showing := func(part string) string { return `{"messages": [{"role": "user", "content": [` + part + `]}]}` }
 	for body, want := range map[string]string{
 		`{`: "JSON", `[]`: "JSON object", `{}`: "messages", `{"messages": [{"role": "king"}]}`: "messages[0].role",
-		`{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}`: "only text",
-		`{` + hello + `, "temperature": NaN}`:                                  "temperature",
-		`{` + hello + `, "n": 0}`:                                              `"param":"n"`,
-		`{` + hello + `, "max_tokens": "9"}`:                                   "max_tokens",
-		`{` + hello + `, "logit_bias": {"9999": 1}}`:                           "vocabulary",
-		`{` + hello + `, "tool_choice": "required"}`:                           "tool_choice",
-		`{` + hello + `, "stop": [1]}`:                                         "stop",
-		`{` + hello + `, "response_format": ` + notSchema + `}`:                "keyword not",
+		showing(`{"type": "input_audio"}`):                                                       "only text",
+		showing(`{"type": "image_url", "image_url": {"url": "http://127.0.0.1:1/a.png"}}`):       "fetches no URL",
+		showing(`{"type": "image_url", "image_url": "file:///a.png"}`):                           "opens no file",
+		showing(`{"type": "image", "source": {"type": "url", "url": "a.png"}}`):                  "fetches no URL",
+		showing(`{"type": "image_url", "image_url": "data:image/png;base64,R0lGODlh"}`):          "no PNG, JPEG or WebP",
+		showing(`{"type": "image_url", "image_url": "data:image/webp;base64,` + onePixel + `"}`): "--mmproj",
+		`{` + hello + `, "temperature": NaN}`:                                                    "temperature",
+		`{` + hello + `, "n": 0}`:                                                                `"param":"n"`,
+		`{` + hello + `, "max_tokens": "9"}`:                                                     "max_tokens",
+		`{` + hello + `, "logit_bias": {"9999": 1}}`:                                             "vocabulary",
+		`{` + hello + `, "tool_choice": "required"}`:                                             "tool_choice",
+		`{` + hello + `, "stop": [1]}`:                                                           "stop",
+		`{` + hello + `, "response_format": ` + notSchema + `}`:                                  "keyword not",
 	} {
 		s.call(chats, body).is(http.StatusBadRequest, "invalid_request_error", want)
 	}

@@ -33,7 +33,7 @@ func TestSublayersPassOnWhatTokensCarry(t *testing.T) {
 	m, tokens := open(t, testmodel.Write(t, testmodel.Options{Architecture: "gemma4_text"}), 2), randomTokens(70)
 	n, want := m.Native(), must(m.Sweep(t.Context(), [][]int32{tokens}, SweepOptions{}))[0]
 	hidden := make([]float32, len(tokens)*n.HiddenWidth())
-	testenv.Must(t, n.Embed(tokens, hidden))
+	testenv.Must(t, n.Embed(t.Context(), tokens, hidden))
 	for layer := range m.Spec.Layers {
 		block := must(n.LoadBlock(layer))
 		for _, sublayer := range block.Sublayers {
