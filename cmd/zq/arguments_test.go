@@ -64,7 +64,7 @@ func TestOtherFlagsOfLlamaCppsAreAnswered(t *testing.T) {
 		"serve m -tb 4":             "--threads",
 		"eval m --hellaswag":        "--task",
 		"bench m -o json":           "--format",
-		"convert m --mmproj":        "only text",
+		"convert m --audio":         "only text",
 		"quantize m --prune-layers": "no such flag",
 		"help quantise":             "quantize",
 	} {

@@ -34,6 +34,12 @@ func (f reportFlag) writeReport(
 	settings.Adapters = adapters
 	var comparisons []report.Comparison
 	for i := 0; base != "" && i < len(models); i++ {
+		settings.Progress = func(e job.Event) { // one stage covers all the models
+			if e.Stage == "comparing" {
+				e.Done, e.Total = int64(i)*e.Total+e.Done, int64(len(models))*e.Total
+			}
+			in.settings.Progress(e)
+		}
 		difference, err := inspect.Compare(in.ctx, base, models[i], source.Options{Settings: settings})
 		if err == nil { // a saved base has no weights
 			comparisons = append(comparisons, report.Comparison{Model: models[i], Difference: difference})

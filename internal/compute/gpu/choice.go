@@ -48,7 +48,7 @@ func Parse(s job.Settings) (c Choice, err error) {
 	case text == "" || numbered:
 		c.shares = []Share{{Index: int(index)}}
 	case text != "auto" && text != "all":
-		c.shares = parseMap(text, strings.Replace(kind, "auto", "cuda", 1))
+		c.shares = parseMap(text, strings.NewReplacer("auto", "cuda", "cpu", "cuda").Replace(kind))
 		if c.shares == nil {
 			err = usageerr.Errorf("--device-map is %q, but must be auto, different GPUs such as 0,1, "+
 				"or each with its number of blocks, such as 0:20,1:12", text)

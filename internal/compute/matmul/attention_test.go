@@ -45,7 +45,10 @@ func (c attentionCase) run(pool *parallel.Pool, from, batch int) []float32 {
 		for ; stored < end; stored++ {
 			w.Store(cache, 0, stored, c.keys[stored*c.width:], c.values[stored*c.width:])
 		}
-		spans := []Span{{cache, first, (end - first) / 2}, {cache, (first + end) / 2, (end - first + 1) / 2}}
+		spans := []Span{
+			{Cache: cache, Position: first, Tokens: (end - first) / 2},
+			{Cache: cache, Position: (first + end) / 2, Tokens: (end - first + 1) / 2},
+		}
 		a.Attend(Attention{
 			Queries: c.queries[first*stride:], Out: out[first*stride:], Spans: spans,
 			Heads: 1, Group: c.group, Scale: testScale, Window: c.window,

@@ -44,9 +44,9 @@ func TestALatentCacheGivesTheBitsOfOneThatHasItsVectorsTwice(t *testing.T) {
 				{0, 1, 20, 0}, {0, 40, 5, 0}, {segmentPositions - 4, 9, 7, 0}, {2*segmentPositions + 19, 1, 33, 0},
 				{2*segmentPositions - 10, 30, 3, 15},
 			} {
-				want := attendTo(NewAttender(one), Span{doubled, c.position, c.tokens}, c.group, c.window)
+				want := attendTo(NewAttender(one), Span{doubled, c.position, c.tokens, false}, c.group, c.window)
 				for _, pool := range []*parallel.Pool{one, three} {
-					got := attendTo(NewAttender(pool), Span{latent, c.position, c.tokens}, c.group, c.window)
+					got := attendTo(NewAttender(pool), Span{latent, c.position, c.tokens, false}, c.group, c.window)
 					if !slices.Equal(got, want) {
 						t.Errorf("%s, %+v: the bits differ on %d threads", typ, c, pool.Threads())
 					}
@@ -60,10 +60,10 @@ func TestADoubledPageBecomesALatentOne(t *testing.T) {
 	a := NewAttender(parallel.NewPool(1))
 	for _, typ := range CacheTypes {
 		latent, doubled := bothCaches(typ, PagePositions, 80, 64)
-		want := attendTo(a, Span{latent, 0, PagePositions}, 2, 0)
+		want := attendTo(a, Span{latent, 0, PagePositions, false}, 2, 0)
 		clear(latent.pages[0])
 		latent.FromDoubled(latent.pages[0], doubled.pages[0])
-		if !slices.Equal(attendTo(a, Span{latent, 0, PagePositions}, 2, 0), want) {
+		if !slices.Equal(attendTo(a, Span{latent, 0, PagePositions, false}, 2, 0), want) {
 			t.Errorf("%s: the page gives other bits", typ)
 		}
 	}
@@ -85,7 +85,7 @@ func BenchmarkLatentDecoding(b *testing.B) {
 			for _, name := range []string{"twice", "once"} {
 				b.Run(fmt.Sprint(typ, "/", group, "/", name), func(b *testing.B) {
 					for i := 0; b.Loop(); i++ {
-						spans := []Span{{caches[name][i%layers], depth - 1, 1}}
+						spans := []Span{{caches[name][i%layers], depth - 1, 1, false}}
 						a.Attend(Attention{
 							Queries: queries, Out: out, Spans: spans, Heads: 1, Group: group, Scale: 0.04,
 						})

@@ -137,7 +137,7 @@ func (e *Encoder) tokensOf(file *picture.File, tiling arch.Tiling) *softtoken.Im
 	identity := fmt.Appendf(nil, "%s %t %t %v %x",
 		e.fingerprint, e.exact, spec.Together, tiling.Sizes, sha256.Sum256(file.Data))
 	image := softtoken.New(softtoken.Source{
-		Digest: sha256.Sum256(identity), Together: spec.Together,
+		Digest: sha256.Sum256(identity), Together: spec.Together, Tower: e,
 		Tiles:   slices.Repeat([]softtoken.Grid{grid}, tiling.Tiles()),
 		Compute: func(ctx context.Context) ([]float32, error) { return e.encode(ctx, file, tiling) },
 	})

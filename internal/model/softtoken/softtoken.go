@@ -40,6 +40,8 @@ type Source struct {
 	Together bool
 	// Compute returns the rows of all tiles, in order. Its error wraps fs.ErrClosed once its tower is closed.
 	Compute func(ctx context.Context) ([]float32, error)
+	// Tower is comparable, and is the same for two sources that either could stand for.
+	Tower any
 }
 
 // Image may be used concurrently.
@@ -74,7 +76,8 @@ func New(s Source) *Image {
 	live.Lock()
 	defer live.Unlock()
 	if m := live.images[s.Digest].Value(); m != nil {
-		if !m.Ready() { // another model may have the same tower, and be closed
+		// Another model may have the same weights in its tower, and be closed before it has run.
+		if !m.Ready() && !slices.ContainsFunc(m.sources, func(known Source) bool { return known.Tower == s.Tower }) {
 			m.sources = append(m.sources, s)
 		}
 		return m

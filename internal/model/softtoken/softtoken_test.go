@@ -11,7 +11,7 @@ import (
 
 func source(name byte, rows []float32, err error) Source {
 	return Source{
-		Digest: [32]byte{name}, Tiles: []Grid{{2, 3}}, Together: true,
+		Digest: [32]byte{name}, Tiles: []Grid{{2, 3}}, Together: true, Tower: err,
 		Compute: func(context.Context) ([]float32, error) { return rows, err },
 	}
 }

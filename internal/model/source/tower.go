@@ -168,7 +168,7 @@ func (m *Model) findTower() {
 	found, largest := "", int64(0)
 	for _, entry := range entries {
 		candidate := filepath.Join(folder, entry.Name())
-		if !isTowerFile(entry.Name()) || name == "" {
+		if !IsTowerFile(entry.Name()) || name == "" {
 			continue
 		}
 		info, err := os.Stat(candidate)
@@ -182,7 +182,8 @@ func (m *Model) findTower() {
 	}
 }
 
-func isTowerFile(name string) bool {
+// IsTowerFile goes by a file's name.
+func IsTowerFile(name string) bool {
 	name = strings.ToLower(path.Base(name))
 	return strings.Contains(name, "mmproj") && strings.HasSuffix(name, ".gguf")
 }
@@ -201,7 +202,7 @@ func isTowerOf(path, name string, width int) bool {
 // towerOnHub returns the mmproj file of a repository of GGUFs, in 16 bits if there is one, or "".
 func (f *folder) towerOnHub() string {
 	towers := slices.DeleteFunc(slices.Sorted(slices.Values(f.names)), func(name string) bool {
-		return !isTowerFile(name)
+		return !IsTowerFile(name)
 	})
 	if len(towers) == 0 {
 		return ""

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/modelfile/verify"
@@ -86,6 +87,9 @@ func Between(ctx context.Context, a, b *source.Model, progress job.Progress) (Di
 			d.Equal++
 		default:
 			d.Tensors = append(d.Tensors, row)
+		}
+		if t.Bytes() > 1<<20 { // or both models would end up resident
+			mmap.Release()
 		}
 		progress.Steps("comparing", int64(min(i+1, len(a.Tensors))), int64(len(a.Tensors)))
 	}

@@ -72,6 +72,9 @@ func (h *Host) Details(ctx context.Context, name string) (d Details, err error) 
 	}
 	settings := h.options.Settings
 	settings.Adapters, settings.Progress = nil, nil
+	if !h.isFirst(e) {
+		settings.MMProj = ""
+	}
 	src, err := source.Open(ctx, e.ref, source.Options{Settings: settings, HeadersOnly: true})
 	if err != nil {
 		return d, e.unusable(err)

@@ -74,7 +74,7 @@ func (h *Host) fill(m *loaded) error {
 	o := h.options
 	settings := o.Settings
 	if !h.isFirst(m.entry) {
-		settings.Adapters = nil
+		settings.Adapters, settings.MMProj = nil, ""
 	}
 	src, err := onload.Open(h.life, m.entry.ref, o.Quantization, settings)
 	if err != nil {

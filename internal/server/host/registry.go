@@ -79,7 +79,7 @@ func (h *Host) scan() {
 		path := filepath.Join(h.options.Folder, file.Name())
 		suffix := ggufSuffix.FindStringSubmatch(file.Name())
 		_, noConfig := os.Stat(filepath.Join(path, "config.json"))
-		isModel := noConfig == nil || suffix != nil && suffix[2] <= "00001"
+		isModel := noConfig == nil || suffix != nil && suffix[2] <= "00001" && !source.IsTowerFile(file.Name())
 		if name := nameOf(path); isModel && h.named(name) == nil && h.taskAt(path) != noTask {
 			h.entries = append(h.entries, &entry{name: name, ref: path, added: time.Now()})
 		}

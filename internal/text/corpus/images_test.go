@@ -95,7 +95,8 @@ func TestNoChunkBeginsWithinAConversationWithImages(t *testing.T) {
 func TestRowsOfTokenIDsAreTakenAsTheyAre(t *testing.T) {
 	o := options(t, 1, false, "")
 	for name, content := range map[string]string{
-		"a.jsonl": `{"input_ids": [1, 200], "attention_mask": [1, 1]}` + "\n[264]\n",
+		"a.jsonl": `{"input_ids": [1, 200], "attention_mask": [1, 1]}` + "\n" + `{"input_ids": [264]}`,
+		"a.json":  "[[1, 200], [264]]",
 		"a.csv":   "tokens\n\"[1, 200]\"\n[264]\n",
 	} {
 		got, err := read(write(t, name, content), o)
