@@ -44,7 +44,7 @@ func (r *run) chooseTowerMethod() error {
 	case unknown != nil:
 		r.notef("the method is rtn, since zq cannot run the tower (%v)", unknown)
 	case o.Method == methodRTN && o.Calibration != "":
-		return usageerr.Errorf("a vision tower is calibrated only by --method gptq: leave out --calibration or --method")
+		return usageerr.Errorf("only gptq calibrates a vision tower: leave out --calibration or --method")
 	case o.Method != methodRTN && !o.NoCalibration:
 		r.Method, r.Importance = methodGPTQ, cmp.Or(o.Calibration, generatedImages)
 	}

@@ -21,7 +21,9 @@ func (r *run) takeWanEntries(m *imatrixfile.Matrix) error {
 		return nil
 	}
 	has := func(prefix string) bool {
-		return slices.ContainsFunc(m.Entries, func(e imatrixfile.Entry) bool { return strings.HasPrefix(e.Name, prefix) })
+		return slices.ContainsFunc(m.Entries, func(e imatrixfile.Entry) bool {
+			return strings.HasPrefix(e.Name, prefix)
+		})
 	}
 	prefix := lowNoisePrefix
 	if has(highNoisePrefix) {
@@ -30,8 +32,8 @@ func (r *run) takeWanEntries(m *imatrixfile.Matrix) error {
 		case strings.Contains(name, "high") || strings.HasSuffix(name, "transformer"):
 			prefix = highNoisePrefix
 		case !strings.Contains(name, "low") && !strings.HasSuffix(name, "transformer_2"):
-			return fmt.Errorf("%s has entries for the high-noise and the low-noise model, and the name %q does not say "+
-				"which this is: put high or low in it, with --set general.name=NAME", m.Path, name)
+			return fmt.Errorf("%s has entries for the high-noise and the low-noise model, and the name %q "+
+				"does not say which this is: put high or low in it, with --set general.name=NAME", m.Path, name)
 		}
 	} else if !has(lowNoisePrefix) {
 		return nil

@@ -121,7 +121,8 @@ func (r *run) findInputs(ctx context.Context) (in inputs, err error) {
 		in.Calibration.Name = filepath.Base(r.Calibration)
 	}
 	in.Calibration.Chunks, in.Calibration.Shards, in.Calibration.Images = r.Chunks, r.Shards, r.identity.Images
-	r.images, err = vision.Digest(ctx, r.source, r.Settings, append([]string{r.Evaluation.Text}, r.Evaluation.Texts...)...)
+	scored := append([]string{r.Evaluation.Text}, r.Evaluation.Texts...)
+	r.images, err = vision.Digest(ctx, r.source, r.Settings, scored...)
 	if err != nil {
 		return in, err
 	}

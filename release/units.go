@@ -26,7 +26,8 @@ func (r *run) units() *Work {
 		arguments = append(arguments, gpu.Flags(r.Settings)...)
 		for _, flag := range [][2]string{
 			{"file", r.Calibration}, {"tokenizer-pre", r.TokenizerPre},
-			{"models-path", r.ModelsDir}, {"cache-dir", r.Hub.CacheDir}, {"mmproj", r.MMProj}, {"subfolder", r.Subfolder},
+			{"models-path", r.ModelsDir}, {"cache-dir", r.Hub.CacheDir},
+			{"mmproj", r.MMProj}, {"subfolder", r.Subfolder},
 		} {
 			if flag[1] != "" {
 				arguments = append(arguments, "--"+flag[0]+"="+flag[1])

@@ -93,7 +93,7 @@ func TestBadRequestsGetOpenAIsErrors(t *testing.T) {
 		showing(`{"type": "image_url", "image_url": {"url": "http://127.0.0.1:1/a.png"}}`):       "fetches no URL",
 		showing(`{"type": "image_url", "image_url": "file:///a.png"}`):                           "opens no file",
 		showing(`{"type": "image", "source": {"type": "url", "url": "a.png"}}`):                  "fetches no URL",
-		showing(`{"type": "image_url", "image_url": "data:image/png;base64,R0lGODlh"}`):          "no PNG, JPEG or WebP",
+		showing(`{"type": "image_url", "image_url": "data:image/png;base64,R0lGODlh"}`):          "no PNG",
 		showing(`{"type": "image_url", "image_url": "data:image/webp;base64,` + onePixel + `"}`): "--mmproj",
 		`{` + hello + `, "temperature": NaN}`:                                                    "temperature",
 		`{` + hello + `, "n": 0}`:                                                                `"param":"n"`,

@@ -148,7 +148,8 @@ func TestLlamaFailsTheCrossCheckOnAKeyThatItIgnores(t *testing.T) {
 		"model_type": "mistral", "architectures": []string{"MistralForCausalLM"}, "sliding_window": 8,
 	}}))
 	zq(t, "eval model --chunks 1 --cross-check").exits(exitGate, "between llama.cpp and zq's engine")
-	zq(t, "release model -o out --types Q8_0 --chunks 1 --llama-lib="+testenv.LlamaLibrary()).exits(exitGate, "fails --cross-check")
+	zq(t, "release model -o out --types Q8_0 --chunks 1 --llama-lib="+testenv.LlamaLibrary()).
+		exits(exitGate, "fails --cross-check")
 }
 
 func TestLlamaCalibratesAsWeDo(t *testing.T) {

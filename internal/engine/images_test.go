@@ -8,6 +8,7 @@ import (
 
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/softtoken"
+	"github.com/zenlm/zq/internal/model/softtoken/softtest"
 	"github.com/zenlm/zq/internal/testkit/testenv"
 	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
@@ -18,7 +19,7 @@ func withImage(t *testing.T, m *Model, grid softtoken.Grid, step float64) []int3
 	for i := range rows {
 		rows[i] = float32(math.Cos(float64(i*i)/7) + step*stretch(i))
 	}
-	image := testmodel.Image(t, grid, true, func(context.Context) ([]float32, error) { return rows, nil })
+	image := softtest.Image(t, grid, true, func(context.Context) ([]float32, error) { return rows, nil })
 	return slices.Concat(randomTokens(5), image, randomTokens(8))
 }
 

@@ -47,7 +47,9 @@ func (s *slab) take(bytes int) cuda.Address {
 }
 
 func (s *slab) giveBack(freed extent) {
-	i, _ := slices.BinarySearchFunc(s.holes, freed.at, func(hole extent, at cuda.Address) int { return int(hole.at - at) })
+	i, _ := slices.BinarySearchFunc(s.holes, freed.at, func(hole extent, at cuda.Address) int {
+		return int(hole.at - at)
+	})
 	if i < len(s.holes) && s.holes[i].at == freed.end() {
 		freed.bytes += s.holes[i].bytes
 		s.holes = slices.Delete(s.holes, i, i+1)

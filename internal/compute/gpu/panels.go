@@ -89,7 +89,8 @@ func (q *Queue) AddProduct(sum, left, right Panels, factor float32, kind Sum) {
 // FactorSquare replaces one square with its upper Cholesky factor, and writes the inverse of that to another.
 // If the square is not positive definite, the factor's diagonal ends in NaN.
 func (q *Queue) FactorSquare(square, inverse Panels) {
-	launch(q, kernel{"dense", "factor_square"}, grid(1, 1, 1, lanes, 4*side*side), struct{ square, inverse cuda.Address }{
+	shape := grid(1, 1, 1, lanes, 4*side*side)
+	launch(q, kernel{"dense", "factor_square"}, shape, struct{ square, inverse cuda.Address }{
 		square.memory.at, inverse.memory.at,
 	})
 }

@@ -77,7 +77,8 @@ func (p *pending) take() (b batch, wanted []bool) {
 		slots: &p.slotLists[0], wanted: &p.wanted[0],
 	}
 	wanted = p.wanted
-	p.tokens, p.positions, p.slots, p.ones, p.wanted = p.tokens[:0], p.positions[:0], p.slots[:0], p.ones[:0], wanted[:0]
+	p.tokens, p.positions, p.slots = p.tokens[:0], p.positions[:0], p.slots[:0]
+	p.ones, p.wanted = p.ones[:0], wanted[:0]
 	return b, wanted
 }
 

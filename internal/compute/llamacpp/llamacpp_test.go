@@ -116,7 +116,8 @@ const headerPrelude = `
 constexpr size_t any_struct = 999;
 template <typename T> constexpr size_t size_of() {
 	if constexpr (std::is_void_v<T>) return 0;
-	else if constexpr (std::is_same_v<T, llama_model_params> || std::is_same_v<T, llama_context_params>) return any_struct;
+	else if constexpr (std::is_same_v<T, llama_model_params> || std::is_same_v<T, llama_context_params>)
+		return any_struct;
 	else return sizeof(T);
 }
 template <size_t... sizes> struct sizes_are {};

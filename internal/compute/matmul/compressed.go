@@ -49,7 +49,8 @@ func (a *Attender) AttendCompressed(o CompressedAttention) {
 		a.chooser.choose(a, o.Indexer)
 	}
 	for _, v := range a.sightings {
-		a.gatheredSpans = append(a.gatheredSpans, Span{Cache: v.Cache, Position: v.seenRows() + v.vectors - 1, Tokens: 1})
+		last := Span{Cache: v.Cache, Position: v.seenRows() + v.vectors - 1, Tokens: 1}
+		a.gatheredSpans = append(a.gatheredSpans, last)
 	}
 	a.Attend(Attention{
 		Queries: o.Queries, Out: o.Out, Spans: a.gatheredSpans, Heads: 1, Group: o.Heads,

@@ -8,7 +8,6 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/parallel"
-	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/cpu"
@@ -115,7 +114,7 @@ func (t *Tower) Value(block *weights.Block, n *graph.Node, tile Tile) []float32 
 
 func (t *Tower) run(block *weights.Block, part lower.Part, tile Tile) []float32 {
 	span := cpu.Span{Layout: softtoken.Patches(tile.Grid, t.Spec.Merge)}
-	span.Span = matmul.Span{Cache: t.caches.For(block.Graph, t.cacheType), Tokens: len(tile.Values) / block.Graph.Input.Width}
+	span.Cache, span.Tokens = t.caches.For(block.Graph, t.cacheType), len(tile.Values)/block.Graph.Input.Width
 	pass := cpu.Pass{Weights: block, Rows: tile.Values, Spans: []cpu.Span{span}}
 	return t.runner.Run(cpu.Compile(part, cpu.Options{}), pass)
 }

@@ -90,7 +90,8 @@ func buildGemma4Tower(m *nn.Model, t *Tower, g *graph.Tower) {
 		return s.Parameter(tensor, nn.Form{Name: name, Shape: shape})
 	}
 	x := m.Rows(t.Width)
-	if op := (graph.Standardize{Bias: optional("std_bias"), Scale: optional("std_scale")}); op != (graph.Standardize{}) {
+	op := graph.Standardize{Bias: optional("std_bias"), Scale: optional("std_scale")}
+	if op != (graph.Standardize{}) {
 		x = x.Apply(op, t.Width)
 	}
 	g.Projector = m.Block(m.Linear(x.Normalize(1), gemmaProjection, "embed_vision.embedding_projection", t.Output,

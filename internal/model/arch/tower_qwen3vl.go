@@ -97,7 +97,9 @@ func tileQwen3VL(t *Tower, size picture.Size, limit int) Tiling {
 	}
 	if pixels(tokens) > most {
 		shrink := math.Sqrt(area / most)
-		tokens = [2]float64{math.Floor(float64(size.Width) / shrink / unit), math.Floor(float64(size.Height) / shrink / unit)}
+		for i, side := range []int{size.Width, size.Height} {
+			tokens[i] = math.Floor(float64(side) / shrink / unit)
+		}
 	}
 	if slices.Min(tokens[:]) == 0 { // a strip is one token across
 		longest := max(1, math.Floor(most/unit/unit))

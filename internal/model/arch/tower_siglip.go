@@ -61,8 +61,8 @@ var gemma3Tower = towerKind{
 		s := m.In("multi_modal_projector")
 		x := s.RMSNorm(m.Rows(t.Width), "mm.soft_emb_norm", "mm_soft_emb_norm")
 		// llama.cpp transposes this matrix as it runs, so it cannot be quantized.
-		weight := s.Parameter(nn.Tensor{Name: gemmaProjection + ".weight", Shape: []int{t.Output, t.Width}, Float32: true},
-			nn.Form{Name: "mm_input_projection_weight", Shape: []int{t.Width, t.Output}})
+		turned := nn.Tensor{Name: gemmaProjection + ".weight", Shape: []int{t.Output, t.Width}, Float32: true}
+		weight := s.Parameter(turned, nn.Form{Name: "mm_input_projection_weight", Shape: []int{t.Width, t.Output}})
 		g.Projector = m.Block(x.Apply(graph.Linear{Weight: weight, Rows: t.Output, Columns: t.Width}, t.Output))
 	},
 	tile: func(t *Tower, _ picture.Size, _ int) Tiling {

@@ -14,7 +14,7 @@ import (
 	"net/http"
 	"os"
 
-	_ "golang.org/x/image/webp"
+	_ "golang.org/x/image/webp" // registers the format
 )
 
 // The limits of an image, which are checked before it is decoded.

@@ -101,7 +101,8 @@ func FuzzDecode(f *testing.F) {
 	testenv.Must(f, jpeg.Encode(&lossy, image.NewRGBA(image.Rect(0, 0, 3, 1)), nil))
 	f.Add(lossy.Bytes())
 	f.Add(turned(f, 7))
-	f.Add([]byte("RIFF\x1a\x00\x00\x00WEBPVP8L\x0d\x00\x00\x00\x2f\x00\x00\x00\x10\x07\x10\x11\x11\x88\x88\xfe\x07\x00"))
+	f.Add([]byte("RIFF\x1a\x00\x00\x00WEBPVP8L\x0d\x00\x00\x00" +
+		"\x2f\x00\x00\x00\x10\x07\x10\x11\x11\x88\x88\xfe\x07\x00"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file, err := Open(data)
 		if err != nil || file.Width*file.Height > 1<<16 {

@@ -49,7 +49,9 @@ func llamaDevices(s job.Settings) []Device {
 	gpus, _ := llamacpp.GPUs() // it is loaded
 	for _, g := range gpus {
 		name := strings.Replace(g.String(), "metal:0", "metal", 1)
-		found = append(found, Device{Device: name, Name: g.Name, Kernels: "ggml", Bytes: g.Bytes, FreeBytes: g.FreeBytes})
+		found = append(found, Device{
+			Device: name, Name: g.Name, Kernels: "ggml", Bytes: g.Bytes, FreeBytes: g.FreeBytes,
+		})
 	}
 	return found
 }

@@ -19,13 +19,16 @@ func Beside(path string) string {
 
 // Task returns what writes the tower of a model that has one. Its matrices get the base type of a mix,
 // or with nil keep their own. It has the model's name and authorship as they are now.
-func Task(ctx context.Context, model *source.Model, path string, target *mix.Mix, s job.Settings) (write.Options, error) {
+func Task(
+	ctx context.Context, model *source.Model, path string, target *mix.Mix, s job.Settings,
+) (write.Options, error) {
 	tower, err := model.Tower(ctx)
 	if err != nil {
 		return write.Options{}, err
 	}
 	task := write.Options{
-		Path: path, Meta: tower.Meta.Clone(), Threads: s.Threads, Stage: "writing the vision tower", Progress: s.Progress,
+		Path: path, Meta: tower.Meta.Clone(), Threads: s.Threads,
+		Stage: "writing the vision tower", Progress: s.Progress,
 	}
 	for _, t := range tower.Tensors {
 		task.Tensors = append(task.Tensors, write.Tensor{Source: t, Type: t.Type})

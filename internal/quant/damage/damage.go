@@ -33,7 +33,8 @@ func (f Figures) Problem() string {
 	case f.KLD != nil && !(*f.KLD <= maxKLD):
 		return fmt.Sprintf("its KL divergence from the original is %.2f, above %v", *f.KLD, maxKLD)
 	case f.SoftTokens != nil && !(*f.SoftTokens >= minCosine):
-		return fmt.Sprintf("the mean cosine of its soft tokens to the original's is %.2f, below %v", *f.SoftTokens, minCosine)
+		return fmt.Sprintf("the mean cosine of its soft tokens to the original's is %.2f, below %v",
+			*f.SoftTokens, minCosine)
 	case f.RankCorrelation != nil && !(*f.RankCorrelation >= minRankCorrelation):
 		return fmt.Sprintf("its rank correlation with the original is %.2f, below %v",
 			*f.RankCorrelation, minRankCorrelation)

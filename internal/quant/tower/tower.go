@@ -98,7 +98,8 @@ func (r *rounder) round(ctx context.Context, t *source.Tensor, covariance *linal
 		return err
 	}
 	format := quantblock.Lookup(r.types[t.Name])
-	damping := gptq.Damping(covariance.Diagonal(t.Columns()), medianDamping, ownDamping*float32(t.Columns())/float32(rows))
+	own := ownDamping * float32(t.Columns()) / float32(rows)
+	damping := gptq.Damping(covariance.Diagonal(t.Columns()), medianDamping, own)
 	factor, err := gptq.NewFactor(r.pool, nil, covariance, damping, format.Runs())
 	if err != nil {
 		return err

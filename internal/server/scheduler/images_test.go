@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/zenlm/zq/internal/model/softtoken"
-	"github.com/zenlm/zq/internal/testkit/testmodel"
+	"github.com/zenlm/zq/internal/model/softtoken/softtest"
 )
 
 func TestATowerHoldsNobodyUpAndRunsOnce(t *testing.T) {
@@ -21,12 +21,12 @@ func TestATowerHoldsNobodyUpAndRunsOnce(t *testing.T) {
 			return order{Prompt: slices.Concat(prompt(5, 0, 0), image, prompt(9, 0, branch)), Tokens: 20}
 		}
 		grid := softtoken.Grid{Rows: 12, Columns: 12} // more than a step's share of prompts
-		image := testmodel.Image(t, grid, true, func(context.Context) ([]float32, error) {
+		image := softtest.Image(t, grid, true, func(context.Context) ([]float32, error) {
 			passes++
 			time.Sleep(time.Second)
 			return nil, nil
 		})
-		damaged := testmodel.Image(t, grid, false, func(context.Context) ([]float32, error) { return nil, errDamaged })
+		damaged := softtest.Image(t, grid, false, func(context.Context) ([]float32, error) { return nil, errDamaged })
 
 		began := time.Now()
 		first, failing := r.submit(about(image, 1))[0], r.submit(about(damaged, 1))[0]

@@ -105,10 +105,10 @@ func parseIDs(key string, value any) (p piece, err error) {
 	for i, item := range items {
 		spelled, _ := Spell(item)
 		_, isText := item.(string)
-		id, err := strconv.ParseUint(spelled, 10, 31)
+		id, err := strconv.ParseUint(strings.TrimSuffix(spelled, ".0"), 10, 31)
 		if err != nil || isText {
-			return piece{}, fmt.Errorf("item %d of %q is %.40q, and must be a token id, a whole number of 0 or more",
-				i+1, key, spelled)
+			return piece{}, fmt.Errorf("item %d of %q is %.40q, and must be a token id: "+
+				"a whole number of 0 or more, without quotes", i+1, key, spelled)
 		}
 		p.ids = append(p.ids, int32(id))
 	}

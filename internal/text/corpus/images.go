@@ -40,7 +40,8 @@ func takeImages(value any, dataFile string) (any, []*picture.File, error) {
 				t.listed = append(t.listed, single)
 			}
 		}
-		value = slices.DeleteFunc(slices.Clone(row), func(m pyjson.Member) bool { return slices.Contains(imageKeys, m.Key) })
+		isRead := func(m pyjson.Member) bool { return slices.Contains(imageKeys, m.Key) }
+		value = slices.DeleteFunc(slices.Clone(row), isRead)
 	}
 	value, err := t.mark(value)
 	for err == nil && len(t.listed) > 0 {
@@ -65,7 +66,8 @@ func (t *imageTaker) mark(value any) (_ any, err error) {
 		}
 		return items, err
 	case pyjson.Object:
-		if kind, _ := value.Get("type").(string); slices.Contains([]string{"image", "imageurl", "inputimage"}, fold(kind)) {
+		kind, _ := value.Get("type").(string)
+		if slices.Contains([]string{"image", "imageurl", "inputimage"}, fold(kind)) {
 			return t.part(value)
 		}
 		object := slices.Clone(value)
@@ -87,7 +89,7 @@ func (t *imageTaker) part(part pyjson.Object) (string, error) {
 		return t.open(name)
 	}
 	if len(t.listed) == 0 {
-		return "", errors.New(`a part of the type "image" names no file, and the row's "images" has none left for it: ` +
+		return "", errors.New(`a part of the type "image" names no file, and the row's "images" has none left: ` +
 			`give it a "path"`)
 	}
 	return t.next()
@@ -97,7 +99,7 @@ func (t *imageTaker) next() (string, error) {
 	name := imageName(t.listed[0])
 	t.listed = t.listed[1:]
 	if name == "" {
-		return "", errors.New(`an image must be the path of a file, or a data: URL: save the data set's images as files`)
+		return "", errors.New(`an image must be the path of a file, or a data: URL: save the images as files`)
 	}
 	return t.open(name)
 }

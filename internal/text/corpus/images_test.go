@@ -96,7 +96,7 @@ func TestRowsOfTokenIDsAreTakenAsTheyAre(t *testing.T) {
 	o := options(t, 1, false, "")
 	for name, content := range map[string]string{
 		"a.jsonl": `{"input_ids": [1, 200], "attention_mask": [1, 1]}` + "\n" + `{"input_ids": [264]}`,
-		"a.json":  "[[1, 200], [264]]",
+		"a.json":  "[[1, 200.0], [264]]",
 		"a.csv":   "tokens\n\"[1, 200]\"\n[264]\n",
 	} {
 		got, err := read(write(t, name, content), o)
@@ -105,7 +105,8 @@ func TestRowsOfTokenIDsAreTakenAsTheyAre(t *testing.T) {
 		}
 	}
 	for ids, want := range map[string]string{
-		"[265]": "outside the vocabulary of 265", "[1, -100]": "item 2", `["the"]`: "must be a token id", "[]": "at least",
+		"[265]": "outside the vocabulary of 265", "[1, -100]": "item 2",
+		`["the"]`: "must be a token id", "[]": "at least",
 	} {
 		_, err := read(write(t, "a.jsonl", `{"input_ids": `+ids+"}"), o)
 		testenv.WantError(t, err, "line 1", want)

@@ -98,7 +98,8 @@ func TestTheRigCatchesAStrayAccess(t *testing.T) {
 
 func TestAServerEndsAfterAFatalError(t *testing.T) {
 	needRig(t)
-	o := serve.Options{Settings: onGPU, Models: []string{testmodel.Write(t, testmodel.Options{})}, Address: "127.0.0.1:0"}
+	models := []string{testmodel.Write(t, testmodel.Options{})}
+	o := serve.Options{Settings: onGPU, Models: models, Address: "127.0.0.1:0"}
 	o.Ready = func(string) { TestTheRigCatchesAStrayAccess(t) }
 	_, err := serve.Run(t.Context(), o)
 	testenv.WantError(t, err, "failed for good", "ILLEGAL_ADDRESS")

@@ -1,4 +1,5 @@
-package testmodel
+// Package softtest makes images for tests, without a tower.
+package softtest
 
 import (
 	"context"
