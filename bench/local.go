@@ -73,11 +73,7 @@ func (l *local) run(ctx context.Context, row *Row, decode int) error {
 		for i := range l.steps {
 			l.steps[i].Tokens = l.sequences[i][row.Depth+token:][:1]
 		}
-		states, err := l.model.Advance(ctx, l.steps...)
-		if err == nil {
-			err = l.model.Logits(states, l.logits)
-		}
-		if err != nil {
+		if err := l.model.Predict(ctx, l.steps, l.logits); err != nil {
 			return err
 		}
 	}

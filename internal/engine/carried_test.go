@@ -19,7 +19,7 @@ func TestSharedKeysServeABatchWithUnwantedTokens(t *testing.T) {
 		want = append(want, slices.Concat(sweepLogits(t, m, own, 0)[len(own)-wanted:]...)...)
 	}
 	got := make([]float32, len(want))
-	testenv.Must(t, m.LogitsOf(steps, must(m.Advance(t.Context(), steps...)), got))
+	testenv.Must(t, m.Predict(t.Context(), steps, got))
 	if !slices.Equal(got, want) {
 		t.Error("the logits of a batch differ from each sequence's own")
 	}

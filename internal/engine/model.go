@@ -267,9 +267,3 @@ func (m *Model) StateWidth() int { return m.backend.stateWidth() }
 
 // Logits turns final states, [tokens][StateWidth], into logits, [tokens][Vocabulary].
 func (m *Model) Logits(states, logits []float32) error { return m.backend.logits(nil, states, logits) }
-
-// LogitsOf is Logits for the states that Advance returned. Each step's rows have the size of its own
-// model's vocabulary.
-func (m *Model) LogitsOf(steps []Step, states, logits []float32) error {
-	return m.backend.logits(steps, states, logits)
-}

@@ -29,6 +29,7 @@ type Native struct {
 	ropes            weights.RopeTables
 	programs         map[string]*programs // by the signature of their graph
 	embedding, final *layer
+	gpuFinal         *gpu.Norm // see finalOnGPU
 	// separator ends a ranker's query, or is -1. The tokens after it are of the second type.
 	separator  int32
 	ranker     *ranker         // loaded when first needed
@@ -125,7 +126,7 @@ func (n *Native) loadEnds() error {
 		return err
 	}
 	final, err := n.loader(nil).Block(n.Spec.Graph.Final)
-	n.embedding, n.final = n.newLayer(embedding), n.newLayer(final)
+	n.embedding, n.final, n.gpuFinal = n.newLayer(embedding), n.newLayer(final), nil
 	return err
 }
 
@@ -249,6 +250,10 @@ func (n *Native) embed(ctx context.Context, tokens []int32, span []cpu.Span, str
 
 // finish turns the stream after the last block into final states, which then lie at its end.
 func (n *Native) finish(hidden []float32) []float32 {
+	if final := n.finalOnGPU(); final != nil {
+		n.headDevice().Finish(final, hidden)
+		return hidden
+	}
 	return n.runner.Run(n.final.program(false), cpu.Pass{Weights: n.final.Block, Rows: hidden})
 }
 

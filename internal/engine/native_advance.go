@@ -3,10 +3,8 @@ package engine
 import (
 	"context"
 
-	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/cpu"
-	"github.com/zenlm/zq/internal/engine/offload"
 	"github.com/zenlm/zq/internal/engine/recurrent"
 )
 
@@ -79,6 +77,31 @@ func (m *Model) Unload() {
 }
 
 func (n *Native) advance(ctx context.Context, steps []Step) ([]float32, error) {
+	states, err := n.advanceOnHost(ctx, steps)
+	if err != nil {
+		return nil, err
+	}
+	if n.hostBlocks() < len(n.resident) {
+		n.advanceOnGPUs(steps, nil)
+		states = cpu.GatherWanted(n.stream, n.Spec.Width, n.spans)
+	}
+	if err := n.Err(); err != nil {
+		return nil, err
+	}
+	if n.draft != nil {
+		return n.finishWithDraft(steps)
+	}
+	finals := states[:0]
+	for _, s := range steps {
+		size := s.Wanted * n.streamWidth()
+		finals = append(finals, s.Session.model.Native().finish(states[:size])...)
+		states = states[size:]
+	}
+	return finals, n.Err()
+}
+
+// advanceOnHost embeds the steps, and takes them through the blocks that the CPU runs.
+func (n *Native) advanceOnHost(ctx context.Context, steps []Step) ([]float32, error) {
 	if err := n.residence.Step(n.Pool()); err != nil {
 		return nil, err
 	}
@@ -108,22 +131,7 @@ func (n *Native) advance(ctx context.Context, steps []Step) ([]float32, error) {
 		pass := cpu.Pass{Weights: l.Block, Rows: states, Carried: carried, Spans: n.spans}
 		states = n.runner.Run(l.program(deltas), pass)
 	}
-	if n.hostBlocks() < len(n.resident) {
-		states = n.advanceOnGPUs(steps)
-	}
-	if err := n.Err(); err != nil {
-		return nil, err
-	}
-	if n.draft != nil {
-		return n.finishWithDraft(steps)
-	}
-	finals := states[:0]
-	for _, s := range steps {
-		size := s.Wanted * n.streamWidth()
-		finals = append(finals, s.Session.model.Native().finish(states[:size])...)
-		states = states[size:]
-	}
-	return finals, nil
+	return states, nil
 }
 
 // finishWithDraft needs the states of all tokens, wanted or not.
@@ -189,38 +197,4 @@ func (n *Native) markUnwanted(steps []Step) {
 	for i, s := range steps {
 		n.spans[i].Unwanted = len(s.Tokens) - s.Wanted
 	}
-}
-
-// advanceOnGPUs takes the stream through the rest of the blocks, and returns the wanted tokens' rows.
-func (n *Native) advanceOnGPUs(steps []Step) []float32 {
-	n.markUnwanted(steps)
-	share := 0
-	for _, d := range n.devices {
-		if d.first == d.end || len(n.stream) == 0 {
-			continue
-		}
-		pass := offload.Pass{
-			Blocks: n.offloaded[:0], Spans: n.gpuSpans[:0], CacheType: n.CacheType, Stream: n.stream, Resident: true,
-		}
-		for _, l := range n.resident[d.first:d.end] {
-			pass.Blocks = append(pass.Blocks, l.offloaded)
-		}
-		for i, span := range n.spans {
-			if span.Tokens > 0 {
-				pages := steps[i].Session.gpuPages[share]
-				pass.Spans = append(pass.Spans, gpu.Span{
-					Pages: pages, Position: span.Position, Tokens: span.Tokens, Long: span.Long,
-				})
-			}
-		}
-		if d.end == len(n.resident) {
-			pass.First = n.spans[0].Unwanted
-		}
-		d.Run(pass)
-		clear(pass.Blocks) // so that the blocks and the pages can be freed
-		clear(pass.Spans)
-		n.offloaded, n.gpuSpans = pass.Blocks, pass.Spans
-		share++
-	}
-	return cpu.GatherWanted(n.stream, n.Spec.Width, n.spans)
 }

@@ -123,12 +123,8 @@ func (s *Session) finish(ctx context.Context, step []Step) ([]float32, error) {
 	if s.recurrence != nil && len(s.tokens)%matmul.PagePositions == 0 && len(step[0].Tokens) == step[0].Wanted {
 		s.keep(&s.recurrence.recent, RecentSnapshots)
 	}
-	states, err := s.model.Advance(ctx, step...)
-	if err != nil {
-		return nil, err
-	}
 	s.logits = matmul.Grow(s.logits, step[0].Wanted*s.model.Spec.Vocabulary)
-	return s.logits, s.model.Logits(states, s.logits)
+	return s.logits, s.model.Predict(ctx, step, s.logits)
 }
 
 func commonPrefix(a, b []int32) (count int) {
@@ -151,16 +147,41 @@ type Step struct {
 // Logits; they are valid until the model next runs. After an error the sessions are
 // as they were.
 func (m *Model) Advance(ctx context.Context, steps ...Step) ([]float32, error) {
-	for _, s := range steps {
-		s.Session.beginStep(s)
-	}
+	beginSteps(steps)
 	states, err := m.backend.advance(ctx, steps)
 	if err != nil {
 		return nil, err
 	}
+	endSteps(steps)
+	return states, nil
+}
+
+// Predict is Advance and then Logits, with the same bits. Each step's rows have the size of its own model's vocabulary.
+func (m *Model) Predict(ctx context.Context, steps []Step, logits []float32) error {
+	if n := m.Native(); n != nil && n.predictsOnGPU(steps) {
+		beginSteps(steps)
+		if err := n.predictOnGPU(ctx, steps, logits); err != nil {
+			return err
+		}
+		endSteps(steps)
+		return nil
+	}
+	states, err := m.Advance(ctx, steps...)
+	if err != nil {
+		return err
+	}
+	return m.backend.logits(steps, states, logits)
+}
+
+func beginSteps(steps []Step) {
+	for _, s := range steps {
+		s.Session.beginStep(s)
+	}
+}
+
+func endSteps(steps []Step) {
 	for _, s := range steps {
 		s.Session.endStep(s)
 		s.Session.tokens = append(s.Session.tokens, s.Tokens...)
 	}
-	return states, nil
 }

@@ -85,7 +85,7 @@ func (n *Native) sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([
 	if o.Draft && o.Observe != nil && o.From == 0 && n.Spec.Graph.Draft != nil {
 		return states, s.draftHead(ctx, chunks, states)
 	}
-	return states, nil
+	return states, n.Err()
 }
 
 // draft shows the inputs of the MTP head's matrices. Its layer is no step, and no stream enters it.

@@ -64,14 +64,19 @@ type Span struct {
 	Long             bool // it takes Heads.Stretched
 }
 
-// Batch is some spans as tables on the GPU.
+// Batch is some spans on the GPU: their tokens' rows, and then tables that describe them.
 type Batch struct {
 	// Shape is all that the launches for it depend on.
 	Shape BatchShape
 
 	tokens, teams, pages []int32
-	table                Buffer
+	staged               []byte
+	buffer               Buffer
+	table                Memory
 }
+
+// Rows returns the tokens' rows, which kernels may change.
+func (b *Batch) Rows() Memory { return b.buffer.Memory }
 
 // BatchShape can be a key.
 type BatchShape struct {
@@ -80,8 +85,8 @@ type BatchShape struct {
 	teams, segments int // segments is 0 unless each segment has a thread block of its own
 }
 
-// Set describes the spans, whose tokens are in order.
-func (q *Queue) Set(b *Batch, c Cache, spans []Span) {
+// Set describes the spans, whose tokens are in order, and sends the tables with the tokens' rows in one copy.
+func (q *Queue) Set(b *Batch, c Cache, spans []Span, rows []float32) {
 	b.Shape, b.tokens, b.teams, b.pages = BatchShape{Cache: c}, b.tokens[:0], b.teams[:0], b.pages[:0]
 	longest := 0
 	for _, s := range spans {
@@ -107,7 +112,13 @@ func (q *Queue) Set(b *Batch, c Cache, spans []Span) {
 		b.Shape.segments = segments
 	}
 	b.tokens = append(append(b.tokens, b.teams...), b.pages...)
-	Upload(q, q.Grow(&b.table, len(b.tokens)), b.tokens)
+	const tableAlignment = 16 // bytes, for the kernels' widest load
+	b.staged = append(b.staged[:0], bytesOf(rows)...)
+	b.staged = append(b.staged, make([]byte, -len(b.staged)&(tableAlignment-1))...)
+	tableAt := len(b.staged) / 4
+	b.staged = append(b.staged, bytesOf(b.tokens)...)
+	Upload(q, q.Grow(&b.buffer, len(b.staged)/4), b.staged)
+	b.table = b.buffer.Plus(tableAt)
 }
 
 // Rope is the rotary position embedding (RoPE). It turns pairs of values by their position times a frequency.

@@ -16,8 +16,9 @@ type Device struct {
 	ropes   map[*weights.RopeTable]gpu.Rope
 	batch   gpu.Batch
 	routing gpu.Routing
-	stream  gpu.Buffer
 	buffers []gpu.Buffer
+	// These are for what follows the last block.
+	finals, scratch, logits gpu.Buffer
 
 	// These belong to the current block.
 	block  *Block
@@ -93,9 +94,10 @@ type Pass struct {
 	Blocks    []*Block
 	CacheType gguf.Type
 	Spans     []gpu.Span
-	// Stream is changed in place, from the token First on.
+	// Stream is changed in place, from the token First on, unless there is a Head.
 	Stream []float32
 	First  int
+	Head   *Head
 	// Resident says that the blocks stay, and that each such pass of the device has the same ones.
 	Resident bool
 }
@@ -106,8 +108,7 @@ const graphTokens = 64
 // Run reports a failure through the queue's Err.
 func (d *Device) Run(p Pass) {
 	first := p.Blocks[0].program.Block
-	d.Set(&d.batch, CacheOf(first, p.CacheType), p.Spans)
-	d.Fill(&d.stream, p.Stream)
+	d.Set(&d.batch, CacheOf(first, p.CacheType), p.Spans, p.Stream)
 	work := func() {
 		for place, b := range p.Blocks {
 			d.runBlock(b, place)
@@ -118,15 +119,19 @@ func (d *Device) Run(p Pass) {
 	} else {
 		work()
 	}
+	if p.Head != nil {
+		d.predict(p.Head, p.Spans)
+		return
+	}
 	from := p.First * first.Input.Width
-	gpu.Download(d.Queue, p.Stream[from:], d.stream.Plus(from))
+	gpu.Download(d.Queue, p.Stream[from:], d.batch.Rows().Plus(from))
 }
 
 func (d *Device) runBlock(b *Block, place int) {
 	g := b.program.Block
 	d.block, d.place = b, place
 	d.values = append(d.values[:0], make([]gpu.Memory, len(g.Nodes))...)
-	d.values[g.Input.ID] = d.stream.Memory
+	d.values[g.Input.ID] = d.batch.Rows()
 	for len(d.buffers) < b.program.Buffers {
 		d.buffers = append(d.buffers, gpu.Buffer{})
 	}
@@ -136,8 +141,8 @@ func (d *Device) runBlock(b *Block, place int) {
 		}
 		step.Kernel.launch(d)
 	}
-	if d.values[g.Output.ID] != d.stream.Memory {
-		d.Copy(gpu.Rows{Memory: d.stream.Memory, Stride: g.Output.Width}, d.rows(g.Output), d.tokens(), g.Output.Width)
+	if d.values[g.Output.ID] != d.batch.Rows() {
+		d.Copy(gpu.Rows{Memory: d.batch.Rows(), Stride: g.Output.Width}, d.rows(g.Output), d.tokens(), g.Output.Width)
 	}
 	d.block = nil // so that the weights can be freed
 }

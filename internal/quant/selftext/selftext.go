@@ -130,12 +130,8 @@ func (w *work) write(ctx context.Context, count int) error {
 		if active == nil {
 			break
 		}
-		states, err := w.model.Advance(ctx, steps...)
-		if err != nil {
-			return err
-		}
 		logits = matmul.Grow(logits, len(active)*w.model.Spec.Vocabulary)
-		if err := w.model.Logits(states, logits); err != nil {
+		if err := w.model.Predict(ctx, steps, logits); err != nil {
 			return err
 		}
 		if err := w.draw(active, logits); err != nil {

@@ -102,11 +102,7 @@ func (m *Model) Step(ctx context.Context, steps []Step, logits []float32) error 
 		m.steps = append(m.steps, engine.Step{Session: session, Tokens: s.Tokens, Wanted: s.Wanted})
 	}
 	defer clear(m.steps)
-	states, err := m.base.Advance(ctx, m.steps...)
-	if err != nil {
-		return err
-	}
-	return m.base.LogitsOf(m.steps, states, logits)
+	return m.base.Predict(ctx, m.steps, logits)
 }
 
 // Each implements Engine.

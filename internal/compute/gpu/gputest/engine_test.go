@@ -184,3 +184,38 @@ func TestBlocksSplitOverDevices(t *testing.T) {
 		}
 	}
 }
+
+func TestADecodeStepMakesTwoCopies(t *testing.T) {
+	needRig(t)
+	for _, architecture := range []string{"llama", "granitemoe", "gpt2"} {
+		m := open(t, testmodel.Write(t, testmodel.Options{Architecture: architecture}), onGPU)
+		steps, logits := make([]engine.Step, 3), make([]float32, 3*m.Spec.Vocabulary)
+		for i := range steps {
+			steps[i] = engine.Step{Session: must(m.NewSession(t.Context())), Tokens: []int32{int32(i)}, Wanted: 1}
+		}
+		for round := range 4 { // the first loads the head, and the last two replay a graph
+			before := rig.count("copy")
+			must(0, m.Predict(t.Context(), steps, logits))
+			if copies := rig.count("copy") - before; round > 0 && copies != 2 {
+				t.Errorf("step %d of %s makes %d copies", round, architecture, copies)
+			}
+		}
+	}
+}
+
+func TestAMixedStepPredictsAsASweep(t *testing.T) {
+	m := open(t, testmodel.Write(t, testmodel.Options{Architecture: "llama"}), onGPU)
+	size, tokens := m.Spec.Vocabulary, randomTokens(20)
+	var steps []engine.Step
+	var want []float32
+	for i, shape := range [][2]int{{5, 2}, {1, 1}, {3, 3}, {4, 0}, {1, 1}, {6, 1}, {2, 0}} {
+		own, wanted := tokens[i:][:shape[0]], shape[1]
+		steps = append(steps, engine.Step{Session: must(m.NewSession(t.Context())), Tokens: own, Wanted: wanted})
+		want = append(want, sweepLogits(t, m, own)[(len(own)-wanted)*size:]...)
+	}
+	got := make([]float32, len(want))
+	must(0, m.Predict(t.Context(), steps, got))
+	if !slices.Equal(got, want) {
+		t.Error("the logits differ from the sweep's")
+	}
+}
