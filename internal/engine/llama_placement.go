@@ -22,12 +22,14 @@ func llamaOptions(src *source.Model, c Choice, s job.Settings) (llamacpp.Options
 		return o, nil
 	}
 	o.GPUs, o.Split, o.ExpertsOnCPU = c.GPUs, strings.ToLower(s.SplitMode), s.CPUMoE
-	o.GPUBlocks = min(*cmp.Or(s.GPULayers, new(math.MaxInt)), c.Spec.Layers+1)
+	blocks := min(*cmp.Or(s.GPULayers, new(math.MaxInt)), c.Spec.Layers)
+	if blocks > 0 {
+		o.GPUBlocks = blocks + 1 // llama.cpp counts the head as one
+	}
 	given := 0
 	for _, blocks := range c.Blocks {
 		o.Shares, given = append(o.Shares, float32(blocks)), given+blocks
 	}
-	blocks := min(o.GPUBlocks, c.Spec.Layers)
 	switch {
 	case given > blocks:
 		return o, usageerr.Errorf("--device-map gives out %d blocks, but there are only %d for the GPUs", given, blocks)
