@@ -31,7 +31,8 @@ func (m *Model) CheckImages() error {
 
 // See returns the soft tokens of some images. Like Vision, it may be used concurrently.
 func (m *Model) See(ctx context.Context, files []*picture.File) (*vision.Seen, error) {
-	if err := m.CheckImages(); err != nil {
+	// Without a tower no engine would help, and Vision says so.
+	if err := m.CheckImages(); err != nil && m.Vision.HasTower() {
 		return nil, err
 	}
 	return m.Vision.See(ctx, files)
