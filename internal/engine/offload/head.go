@@ -45,7 +45,9 @@ func (d *Device) Finish(final *gpu.Norm, rows []float32) {
 // normalize changes the first rows of d.finals, as a residual step that adds nothing.
 func (d *Device) normalize(final *gpu.Norm, tokens int) {
 	scratch := d.Grow(&d.scratch, tokens*final.Width)
-	d.AddResidual(gpu.Residual{Out: scratch, Hidden: d.finals.Memory, Tokens: tokens, Width: final.Width, Stream: *final})
+	d.AddResidual(gpu.Residual{
+		Out: scratch, Hidden: d.finals.Memory, Tokens: tokens, Width: final.Width, Stream: *final,
+	})
 }
 
 // Head ends a pass on the device, so that only the logits come back.
