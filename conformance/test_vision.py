@@ -55,7 +55,9 @@ def test_logits_are_those_of_transformers(zq, probe, seeing, tmp_path, name):
     assert_same_logits(probe, model, seeing(name), images, towers.inputs(name, seeing(name), images, QUESTION))
 
 
-@pytest.mark.parametrize("name", sorted(towers.FAMILIES.keys() - {"idefics3"}))  # its overview is always resized
+# The overview of idefics3 is always resized. An image's tokens are causal in the dense Gemma 4, which llama.cpp
+# allows only at the widths of E2B and E4B.
+@pytest.mark.parametrize("name", sorted(towers.FAMILIES.keys() - {"idefics3", "gemma4"}))
 def test_llama_cpp_makes_the_same_answer_of_our_files(zq, llama, seeing, tmp_path, name):
     # At these sizes neither side resizes, which llama.cpp does with another filter.
     size = {"gemma3": (224, 224), "qwen3_5": (96, 128)}.get(name, (240, 168))
