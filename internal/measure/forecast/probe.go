@@ -23,8 +23,10 @@ import (
 const (
 	// A probe's matrices are as wide as the model's, within these bounds.
 	narrowest, widest = 256, 1024
-	// timings of each kernel are taken, and the least counts: the others have met a collection or a cold cache.
-	timings = 4
+	// A kernel is timed at least leastTimings times, and for the widest matrices during longestProbe. In less time,
+	// the system may not have spread the threads over its processors, or counted their processor time.
+	leastTimings = 4
+	longestProbe = 80 * time.Millisecond
 )
 
 // machine times the job's own kernels on small random matrices. Each of its rates is in seconds for one
@@ -55,17 +57,21 @@ func (m machine) rate(key rateKey, prepare func(pool *parallel.Pool) (units int,
 	units, work := prepare(pool)
 	runtime.GC() // or one that those buffers have set off would run beside the kernel
 	var seconds []float64
-	for range timings {
-		began, used := time.Now(), processorTime()
+	span := longestProbe * time.Duration(m.side*m.side) / (widest * widest)
+	began, used := time.Now(), processorTime()
+	for len(seconds) < leastTimings || time.Since(began) < span {
+		start := time.Now()
 		work()
-		taken := time.Since(began)
-		// What other programs take of the processors now says little about the hours to come.
-		if own := processorTime() - used; own > 0 {
-			taken = min(taken, own/time.Duration(min(m.threads, runtime.GOMAXPROCS(0))))
-		}
-		seconds = append(seconds, taken.Seconds())
+		seconds = append(seconds, time.Since(start).Seconds())
 	}
-	rate := slices.Min(seconds) / float64(units)
+	// What other programs take of the processors now says little about the hours to come. The median leaves it out
+	// of a kernel that is shorter than the system's turns, and the processor time out of a longer one.
+	slices.Sort(seconds)
+	usual := seconds[(len(seconds)-1)/2]
+	if own := (processorTime() - used).Seconds(); own > 0 {
+		usual = min(usual, own/float64(len(seconds)*min(m.threads, runtime.GOMAXPROCS(0))))
+	}
+	rate := usual / float64(units)
 	rates.Store(key, rate)
 	return rate
 }
