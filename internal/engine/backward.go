@@ -245,7 +245,7 @@ func (b *backward) throughLayer(ctx context.Context, index int, gradients [][]fl
 		if err := cmp.Or(b.Err(), err); err != nil {
 			return err
 		}
-		if !isFinite(simd.Dot(g, g)) {
+		if !simd.IsFinite(simd.Dot(g, g)) {
 			return b.notFinite("the gradient in", index)
 		}
 		if b.options.Step != nil {

@@ -109,7 +109,7 @@ func (m *Model) Summary(states []float32) ([]float32, error) {
 	if m.Spec.Pooling != arch.Rank {
 		ToUnitLength(result)
 	}
-	if !isFinite(simd.Sum(result)) {
+	if !simd.IsFinite(simd.Sum(result)) {
 		return nil, fmt.Errorf("the result of %s is not finite: "+
 			"its weights are damaged or overflow, so fetch or convert it again", m.Source.Name)
 	}

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/zenlm/zq/internal/compute/gpu"
@@ -138,14 +137,12 @@ func (s *sweeper) block(ctx context.Context, index int, states [][]float32) erro
 				return err
 			}
 		}
-		if !isFinite(simd.Sum(hidden)) {
+		if !simd.IsFinite(simd.Sum(hidden)) {
 			return s.notFinite("the output of", index)
 		}
 	}
 	return nil
 }
-
-func isFinite(x float32) bool { return !math.IsNaN(float64(x)) && !math.IsInf(float64(x), 0) }
 
 func (m *Model) notFinite(what string, block int) error {
 	return fmt.Errorf("%s block %d (blk.%[2]d.*) of %s is not finite: "+

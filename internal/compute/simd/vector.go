@@ -216,3 +216,6 @@ func RotateHalves(x, y, cos, sin []float32) {
 		x[i], y[i] = x[i]*cos[i]-y[i]*sin[i], y[i]*cos[i]+x[i]*sin[i]
 	}
 }
+
+// IsFinite reports whether x is neither NaN nor infinite. One such value spoils a Sum or a Dot, so those test a vector.
+func IsFinite(x float32) bool { return !math.IsNaN(float64(x)) && !math.IsInf(float64(x), 0) }

@@ -4,7 +4,7 @@ package vision
 import (
 	"context"
 	"fmt"
-	"math"
+	"slices"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/parallel"
@@ -66,7 +66,7 @@ func read(src *source.Model) (*arch.Tower, error) {
 // Blocks returns all of the graph's, in the order in which a tile passes them.
 func (t *Tower) Blocks() []*graph.Block {
 	g := t.Spec.Graph
-	return append(append([]*graph.Block{g.Embedding}, g.Layers...), g.Final, g.Projector)
+	return slices.Concat([]*graph.Block{g.Embedding}, g.Layers, []*graph.Block{g.Final, g.Projector})
 }
 
 // Encode takes tiles of patches through the tower, and leaves their soft tokens' rows in them.
@@ -86,7 +86,7 @@ func (t *Tower) Encode(ctx context.Context, tiles []Tile) error {
 		}
 	}
 	for _, tile := range tiles {
-		if sum := float64(simd.Sum(tile.Values)); math.IsNaN(sum) || math.IsInf(sum, 0) {
+		if !simd.IsFinite(simd.Sum(tile.Values)) {
 			return fmt.Errorf("the output of %s is not finite: its weights are damaged, so fetch or convert it again",
 				t.Source.Name)
 		}
@@ -124,10 +124,10 @@ func (t *Tower) Pass(block *weights.Block, tile *Tile) error {
 	g := t.Spec.Graph
 	switch block.Graph {
 	case g.Embedding:
-		tile.Values = append([]float32(nil), t.Value(block, g.Embedding.Output, *tile)...)
+		tile.Values = slices.Clone(t.Value(block, g.Embedding.Output, *tile))
 		return t.addPositions(*tile)
 	case g.Projector:
-		tile.Values = append([]float32(nil), t.Value(block, g.Projector.Output, *tile)...)
+		tile.Values = slices.Clone(t.Value(block, g.Projector.Output, *tile))
 	default:
 		t.run(block, lower.Whole(block.Graph), *tile)
 	}
