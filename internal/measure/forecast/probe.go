@@ -165,7 +165,7 @@ func (m machine) factorer(pool *parallel.Pool, t gguf.Type) func() *gptq.Factor 
 	covariance := linalg.New(m.side, m.side)
 	samples.Set(pool, noise(strip*m.side), m.side, slices.Repeat([]float32{1}, strip))
 	covariance.AddProduct(pool, &samples, &samples)
-	damping := gptq.Damping(covariance.Diagonal(m.side), 0.1, 0.1)
+	damping := gptq.NewDamping(covariance, m.side, 1, 0.1, 0.1)
 	return func() *gptq.Factor {
 		f, _ := gptq.NewFactor(pool, nil, covariance, damping, quantblock.Lookup(t).Runs()) // it is damped
 		return f

@@ -19,23 +19,6 @@ import (
 	"github.com/zenlm/zq/internal/compute/simd"
 )
 
-// Damping returns what to add to a covariance's diagonal, so that the feedback does
-// not trust directions that the text barely showed: median times the diagonal's median
-// (the mean would not do: a few huge channels set it), and own times each entry, which
-// shrinks all correlations.
-func Damping(diagonal []float32, median, own float32) []float32 {
-	// Dead channels do not count, and with nothing else all columns are weighted alike.
-	sorted, floor := slices.Sorted(slices.Values(diagonal)), float32(1)
-	if live := slices.IndexFunc(sorted, func(v float32) bool { return v > 0x1p-100 }); live >= 0 {
-		floor = median * sorted[(live+len(sorted))/2]
-	}
-	damping := make([]float32, len(diagonal))
-	for column, v := range diagonal {
-		damping[column] = floor + own*v
-	}
-	return damping
-}
-
 // Factor is a covariance, ordered for one block layout and factored.
 type Factor struct {
 	size     int   // of a block
@@ -53,9 +36,9 @@ type blockFactor struct {
 // for blocks whose columns stay together in the given runs. With a queue, which may be nil, the large
 // products of this and of Round are taken on its GPU.
 func NewFactor(
-	pool *parallel.Pool, q *gpu.Queue, covariance *linalg.Matrix, damping []float32, runs []int,
+	pool *parallel.Pool, q *gpu.Queue, covariance *linalg.Matrix, damping Damping, runs []int,
 ) (*Factor, error) {
-	columns := len(damping)
+	columns := len(damping.values)
 	diagonal := covariance.Diagonal(columns)
 	if !(simd.Magnitude(diagonal) <= math.MaxFloat32) {
 		return nil, errors.New("its inputs overflow or are not numbers")
@@ -68,9 +51,9 @@ func NewFactor(
 		if own > 1e3 {
 			return nil, errors.New("the covariance of its inputs cannot be factored")
 		}
-		f.gather(pool, ordered, covariance)
+		f.gather(pool, ordered, covariance, damping)
 		for position, column := range f.columns {
-			*ordered.At(position, position) += damping[column] + own*diagonal[column]
+			*ordered.At(position, position) += own * diagonal[column]
 		}
 		f.cholesky, holds = linalg.Factor(pool, q, ordered)
 		if err := q.Err(); err != nil {
@@ -112,14 +95,14 @@ func order(diagonal []float32, runs []int) []int {
 	return columns
 }
 
-// gather fills the upper squares of ordered. A square's rows and columns each come
-// from one block, so it reads from few panels.
-func (f *Factor) gather(pool *parallel.Pool, ordered, covariance *linalg.Matrix) {
+// gather fills the upper squares of ordered with the damped covariance. A square's rows and columns
+// each come from one block, so it reads from few panels.
+func (f *Factor) gather(pool *parallel.Pool, ordered, covariance *linalg.Matrix, damping Damping) {
 	pool.Ranges(len(f.columns), linalg.Tile, func(_, first, end int) {
 		out := ordered.Panel(first, 0, end)
 		for position, row := range f.columns[:end] {
 			for lane, column := range f.columns[first:end] {
-				out[position*linalg.Tile+lane] = *covariance.At(row, column)
+				out[position*linalg.Tile+lane] = *covariance.At(row, column) + damping.at(row, column)
 			}
 		}
 	})

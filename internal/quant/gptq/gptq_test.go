@@ -71,7 +71,7 @@ func decode(t *testing.T, typ gguf.Type, data []byte) []float32 {
 func round(t *testing.T, pool *parallel.Pool, x, w []float32, p Problem) Result {
 	t.Helper()
 	covariance := product(pool, x, x)
-	f, err := NewFactor(pool, nil, covariance, Damping(covariance.Diagonal(columns), 1e-3, 0), p.Format.Runs())
+	f, err := NewFactor(pool, nil, covariance, NewDamping(covariance, columns, 1, 1e-3, 0), p.Format.Runs())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -169,8 +169,37 @@ func TestHardCovariancesGiveSoundWeights(t *testing.T) {
 	}
 	x := correlated(random)
 	x[9] = float32(math.Inf(1))
-	if _, err := NewFactor(pool, nil, product(pool, x, x), make([]float32, columns), []int{32, 1}); err == nil {
+	covariance := product(pool, x, x)
+	damping := UsualDamping(covariance, columns, 1, tokens)
+	if _, err := NewFactor(pool, nil, covariance, damping, []int{32, 1}); err == nil {
 		t.Error("an infinite input is accepted")
+	}
+}
+
+func TestDampingFollowsARotation(t *testing.T) {
+	const block = 128
+	random, pool := rand.New(rand.NewPCG(4, 4)), parallel.NewPool(1)
+	x, errors := correlated(random), simdtest.Bell(random, columns)
+	variances := make([]float32, columns)
+	for input := range slices.Chunk(x, columns) {
+		input[7] *= 30
+		simd.AddSquares(variances, input)
+	}
+	var want, got float64
+	median := slices.Sorted(slices.Values(variances))[columns/2]
+	for channel, e := range errors {
+		want += float64((0.1*median + 0.5*variances[channel]) * e * e)
+	}
+	simd.Hadamard(x, block)
+	simd.Hadamard(errors, block)
+	damping := NewDamping(product(pool, x, x), columns, block, 0.1, 0.5)
+	for row, a := range errors {
+		for column, b := range errors {
+			got += float64(a * damping.at(row, column) * b)
+		}
+	}
+	if math.Abs(got/want-1) > 0.005 {
+		t.Errorf("an error's damped cost is %g after the rotation, and %g before it", got, want)
 	}
 }
 

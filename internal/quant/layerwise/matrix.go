@@ -93,8 +93,7 @@ func (m *matrix) factor(level int) (*gptq.Factor, error) {
 			return k.level != m.feedbackLevel && k.level != m.aimLevel
 		})
 	}
-	damping := make([]float32, m.columns)
-	simd.Affine(damping, m.damping, 0, float32(math.Pow(dampingStep, float64(level))))
+	damping := m.damping.Times(float32(math.Pow(dampingStep, float64(level))))
 	f, err := gptq.NewFactor(m.original.Pool(), m.original.Queue(), m.covariance, damping, runs)
 	m.factors[key] = f
 	return f, err

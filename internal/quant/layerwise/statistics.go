@@ -11,14 +11,8 @@ import (
 	"github.com/zenlm/zq/internal/quant/gptq"
 )
 
-const (
-	// importanceShare is how much another calibration counts, beside the full covariance of ours.
-	importanceShare = 0.05
-	// The damping that a matrix's search starts from is medianDamping times the median diagonal, and
-	// shrinkage × columns / tokens times each entry: the fewer tokens a column has, the more of it is noise.
-	medianDamping = 0.1
-	shrinkage     = 2
-)
+// importanceShare is how much another calibration counts, beside the full covariance of ours.
+const importanceShare = 0.05
 
 // statistics are sums over tokens for the matrices that share them. With X the
 // inputs, covariance is XᵀX, and at most one of the others is set: see gptq.Problem.
@@ -29,7 +23,7 @@ type statistics struct {
 	weight                       float64 // of all tokens
 	sink                         sink
 	held                         heldOut
-	damping                      []float32 // set by finish
+	damping                      gptq.Damping // that a matrix's search starts from; set by finish
 }
 
 // scratch is one chunk's buffers.
@@ -109,8 +103,11 @@ func (r *Run) finish(s *statistics, sinkWeight float64) {
 
 // damp ends the sums. They have as much noise as those of some number of tokens.
 func (r *Run) damp(s *statistics, tokens, sinkWeight float64) {
-	shrink := shrinkage * float32(float64(s.columns)/tokens)
-	s.damping = gptq.Damping(s.covariance.Diagonal(s.columns), medianDamping, shrink)
+	block := 1
+	if rotation := r.original.Spec.Rotation; rotation != nil && slices.Contains(rotation.Tensors, s.names[0]) {
+		block = rotation.Block
+	}
+	s.damping = gptq.UsualDamping(s.covariance, s.columns, block, tokens)
 	r.addSink(s, sinkWeight)
 	s.covariance.Mirror(r.original.Pool())
 }

@@ -20,9 +20,6 @@ import (
 	"github.com/zenlm/zq/job"
 )
 
-// The dampings are those that a language model's matrices start from.
-const medianDamping, ownDamping = 0.1, 2
-
 // Round returns those of a tower's tensors that get a quantized type, by name. Each matrix is rounded
 // for its inputs in the tower that has been rounded so far. The tiles are used up.
 func Round(
@@ -98,8 +95,7 @@ func (r *rounder) round(ctx context.Context, t *source.Tensor, covariance *linal
 		return err
 	}
 	format := quantblock.Lookup(r.types[t.Name])
-	own := ownDamping * float32(t.Columns()) / float32(rows)
-	damping := gptq.Damping(covariance.Diagonal(t.Columns()), medianDamping, own)
+	damping := gptq.UsualDamping(covariance, t.Columns(), 1, float64(rows))
 	factor, err := gptq.NewFactor(r.pool, nil, covariance, damping, format.Runs())
 	if err != nil {
 		return err

@@ -92,7 +92,7 @@ func testErrorFeedback(t *testing.T, rows, columns int) {
 		covariance.Settle()
 		drift.Settle()
 		covariance.Mirror(pool)
-		damping := gptq.Damping(covariance.Diagonal(columns), 0.1, 0)
+		damping := gptq.NewDamping(covariance, columns, 1, 0.1, 0)
 		f := must(gptq.NewFactor(pool, q, covariance, damping, format.Runs()))
 		read := func(first, count int, dst []float32) error {
 			copy(dst, weights[first*columns:][:count*columns])
