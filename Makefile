@@ -131,11 +131,13 @@ platforms:
 
 # The compiler fuses multiply and add on arm64 and at GOAMD64=v3, so these runs
 # show that the encoders' bytes do not depend on it. Without nocuda, qemu would need arm64's glibc.
+# qemu's own processor has i8mm and BF16, and the Neoverse N1 has neither.
 cross: SCOPE = $(addprefix ./internal/,base/atomicfile base/filestamp base/memory base/mmap base/parallel compute/matmul compute/simd)
 cross: TARGETS = darwin/arm64 windows/amd64
 cross: platforms
 	@command -v $(QEMU) > /dev/null || { echo "$(QEMU) is not on PATH: install qemu-user, or set QEMU" >&2; exit 1; }
 	GOOS=linux GOARCH=arm64 go test -tags nocuda -exec $(QEMU) ./internal/compute/simd ./internal/compute/matmul ./internal/compute/linalg
+	GOOS=linux GOARCH=arm64 go test -tags nocuda -exec '$(QEMU) -cpu neoverse-n1' ./internal/compute/matmul ./internal/compute/linalg -run 'BatchInvariant|Gram'
 	GOOS=linux GOARCH=arm64 go test -tags nocuda -exec $(QEMU) ./internal/compute/quantblock ./internal/engine -run 'SameBytes|Decoders|StaysFinite|TestLogits'
 	GOOS=linux GOARCH=arm64 go vet ./internal/compute/simd ./internal/compute/matmul
 	GOOS=js GOARCH=wasm go test -tags simd128 -exec 'node "$(CURDIR)/bindings/browser/test/exec.js"' ./internal/compute/simd ./internal/compute/matmul

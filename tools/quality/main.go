@@ -2,7 +2,8 @@
 // llama-perplexity judges both. Each step's result is kept in a folder, so a later call does only what is new.
 //
 // A row is MODEL:TYPE, followed by any of :quick, :max, :rotate, :builtin (zq calibrates on its own text),
-// :gptq, :rtn, and :rotated-peer (llama-quantize starts from the rotated floats).
+// :codebooks (the mix may use IQ2 and IQ3), :gptq, :rtn, and :rotated-peer (llama-quantize starts from
+// the rotated floats).
 package main
 
 import (
@@ -31,7 +32,8 @@ var (
 	work        = flag.String("work", "quality", "folder for the files")
 	calibration = flag.String("calibration", "", "text that both sides calibrate on")
 	chunks      = flag.Int("chunks", 64, "chunks to calibrate on")
-	texts       = flag.String("texts", "", "comma list of texts to score 16 chunks of")
+	texts       = flag.String("texts", "", "comma list of texts to score on")
+	scored      = flag.Int("scored", 16, "chunks of each text to score")
 	threads     = flag.Int("threads", 0, "threads (default: all)")
 )
 
@@ -103,6 +105,8 @@ func (r *row) quantization() (quantize.Options, error) {
 			o.Rotate = true
 		case "builtin":
 			o.Calibration, o.Chunks = "", 0
+		case "codebooks":
+			o.AllowTypes = []string{"IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"}
 		case "rotated-peer":
 		default:
 			return o, fmt.Errorf("there is no option %q", option)
@@ -156,10 +160,10 @@ var figures = regexp.MustCompile(`(?s)Mean +KLD: +([\d.]+) ± +([\d.]+).*99\.0% 
 
 // judge returns a file's mean KLD, and its cells in the table.
 func (r *row) judge(file, original, text string) (mean float64, cells string) {
-	label := strings.TrimSuffix(filepath.Base(text), filepath.Ext(text))
+	label := fmt.Sprintf("%s-%d", strings.TrimSuffix(filepath.Base(text), filepath.Ext(text)), *scored)
 	common := []string{"-c", "512", "-b", "512", "-t", strconv.Itoa(*threads), "--kl-divergence-base"}
 	base := r.file(label+".kld", func(path string) error {
-		arguments := append(common, path+".part", "-m", original, "-f", text, "--chunks", "16")
+		arguments := append(common, path+".part", "-m", original, "-f", text, "--chunks", strconv.Itoa(*scored))
 		return r.run(path, "llama-perplexity", arguments...)
 	})
 	name := strings.TrimPrefix(strings.TrimSuffix(filepath.Base(file), "gguf"), filepath.Base(r.model)+".")

@@ -27,10 +27,14 @@ func Factor(pool *parallel.Pool, q *gpu.Queue, m *Matrix) (*Cholesky, bool) {
 		return c, c.factorOnGPU(pool, q)
 	}
 	for row := 0; row < m.Rows; row += Tile {
+		band := row / bandHeight * bandHeight
+		if row == band {
+			c.eliminateBand(pool, band)
+		}
 		// The diagonal square is factored beside the other squares' products, so no thread waits for it.
 		var holds bool
 		pool.Ranges(m.Columns-row, Tile, func(_, offset, _ int) {
-			c.eliminate(m, row, row+offset)
+			c.eliminate(m, row, row+offset, band, row)
 			if offset == 0 {
 				holds = c.factorDiagonal(row)
 			}
@@ -44,18 +48,26 @@ func Factor(pool *parallel.Pool, q *gpu.Queue, m *Matrix) (*Cholesky, bool) {
 	return c, true
 }
 
-// factorDiagonal factors and inverts a square on the diagonal, from which those above have been taken.
-func (c *Cholesky) factorDiagonal(row int) bool {
-	if !factorSquare(c.Upper.Square(row, row)) {
-		return false
-	}
-	for i, v := range c.InverseBlock(row, Tile) {
-		c.inverses.Square(row, 0)[i] = float32(v)
-	}
-	return true
+// bandHeight rows take all the rows above them in one pass, so that those are seldom read from memory.
+const bandHeight = 8 * Tile
+
+func (c *Cholesky) eliminateBand(pool *parallel.Pool, band int) {
+	m := c.Upper
+	width := min(bandHeight, roundUp(1+(m.Columns-band)/(tasksPerThread*pool.Threads())))
+	pool.Ranges(m.Columns-band, width, func(_, first, end int) {
+		for above := 0; above < band; above += bandHeight {
+			for column := band + first; column < band+end; column += Tile {
+				for row := band; row <= column && row < band+bandHeight; row += Tile {
+					c.eliminate(m, row, column, above, above+bandHeight)
+				}
+			}
+		}
+	})
 }
 
-func factorSquare(square []float32) bool {
+// factorDiagonal factors and inverts a square on the diagonal, from which those above have been taken.
+func (c *Cholesky) factorDiagonal(row int) bool {
+	square := c.Upper.Square(row, row)
 	var u [Tile][Tile]float64
 	for row := range Tile {
 		for column := row; column < Tile; column++ {
@@ -76,33 +88,47 @@ func factorSquare(square []float32) bool {
 			square[row*Tile+column] = float32(v)
 		}
 	}
+	invertSquare(c.inverses.Square(row, 0), square)
 	return true
 }
 
-// InverseBlock returns the inverse of the size × size block of U that starts at
-// first on the diagonal, row-major.
-func (c *Cholesky) InverseBlock(first, size int) []float64 {
-	inverse := make([]float64, size*size)
-	for row := size - 1; row >= 0; row-- {
-		out := inverse[row*size:][:size]
+// invertSquare inverts an upper triangular square.
+func invertSquare(dst, u []float32) {
+	var inverse [Tile][Tile]float64
+	for row := Tile - 1; row >= 0; row-- {
+		out := &inverse[row]
 		out[row] = 1
-		for k := row + 1; k < size; k++ {
-			factor, later := float64(*c.Upper.At(first+row, first+k)), inverse[k*size:][:size]
-			for column := k; column < size; column++ {
-				out[column] -= factor * later[column]
+		for k := row + 1; k < Tile; k++ {
+			factor := float64(u[row*Tile+k])
+			for column := k; column < Tile; column++ {
+				out[column] -= factor * inverse[k][column]
 			}
 		}
-		scale := 1 / float64(*c.Upper.At(first+row, first+row))
-		for column := row; column < size; column++ {
+		scale := 1 / float64(u[row*Tile+row])
+		for column := range out {
 			out[column] *= scale
+			dst[row*Tile+column] = float32(out[column])
+		}
+	}
+}
+
+// InverseBlock returns the inverse of the size × size block of Uᵀ that starts at first on the diagonal.
+func (c *Cholesky) InverseBlock(first, size int) *Matrix {
+	inverse := New(size, size)
+	for column := 0; column < size; column += Tile {
+		Transpose(inverse.Square(column, column), c.inverses.Square(first+column, 0))
+		for row := column + Tile; row < size; row += Tile {
+			var rest [Tile * Tile]float32
+			simd.AddProduct(rest[:], c.Upper.Panel(first+row, first+column, first+row), inverse.Panel(column, column, row), -1)
+			simd.AddProduct(inverse.Square(row, column), c.inverses.Square(first+row, 0), rest[:], 1)
 		}
 	}
 	return inverse
 }
 
-// eliminate and then divide take one step of forward substitution with Uᵀ, in one panel of b.
-func (c *Cholesky) eliminate(b *Matrix, row, column int) {
-	simd.AddProduct(b.Square(row, column), c.Upper.Panel(row, 0, row), b.Panel(column, 0, row), -1)
+// eliminate, for all rows above, and then divide take one step of forward substitution with Uᵀ, in one panel of b.
+func (c *Cholesky) eliminate(b *Matrix, row, column, first, end int) {
+	simd.AddProduct(b.Square(row, column), c.Upper.Panel(row, first, end), b.Panel(column, first, end), -1)
 }
 
 func (c *Cholesky) divide(b *Matrix, row, column int) {
@@ -116,7 +142,7 @@ func (c *Cholesky) divide(b *Matrix, row, column int) {
 func (c *Cholesky) SolveTransposed(b *Matrix) {
 	for row := 0; row < b.Rows; row += Tile {
 		for column := 0; column < b.Columns; column += Tile {
-			c.eliminate(b, row, column)
+			c.eliminate(b, row, column, 0, row)
 			c.divide(b, row, column)
 		}
 	}

@@ -62,13 +62,12 @@ func (m *Matrix) Diagonal(count int) []float32 {
 }
 
 // Transpose writes the transpose of one square to another.
-func Transpose(dst, src []float32) {
-	from, to := (*[Tile * Tile]float32)(src), (*[Tile * Tile]float32)(dst)
-	for row := range Tile {
-		for column := range Tile {
-			to[column*Tile+row] = from[row*Tile+column]
-		}
-	}
+func Transpose(dst, src []float32) { TransposeRows(dst, src, Tile, Tile) }
+
+// TransposeRows writes the first columns of Tile rows, which lie stride floats apart, as the rows of a panel.
+// The number of columns is a multiple of 8.
+func TransposeRows(panel, rows []float32, columns, stride int) {
+	simd.TransposeWords(simd.AsBytes(panel), simd.AsBytes(rows), columns, 4*stride, 0)
 }
 
 // Mirror copies the squares above the diagonal, transposed, to those below it.

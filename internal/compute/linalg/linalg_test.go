@@ -131,6 +131,43 @@ func TestProductIsAsFineForSmallColumnsAsForLarge(t *testing.T) {
 	})
 }
 
+// A neuron is near 0 for most tokens, and far from it for a few. Others have a large mean.
+func TestRoundedSamplesKeepRareAndSteadyColumns(t *testing.T) {
+	const rows, columns = 1024, 64
+	pool := parallel.NewPool(1)
+	simdtest.EachLevel(t, func(t *testing.T) {
+		x := simdtest.Bell(rand.New(rand.NewPCG(5, 5)), rows*columns)
+		for row := range rows {
+			for column := 0; column < columns; column += 2 {
+				x[row*columns+column+1] = x[row*columns+column] + 20
+				if row%500 == column {
+					x[row*columns+column] = 300
+				}
+			}
+		}
+		var samples Samples
+		samples.Set(pool, x, columns, slices.Repeat([]float32{1}, rows))
+		gram := New(columns, columns)
+		gram.AddGram(pool, &samples)
+		gram.Mirror(pool)
+		var exact [columns][columns]float64
+		for row := range slices.Chunk(x, columns) {
+			for i := range columns * columns {
+				exact[i/columns][i%columns] += float64(row[i/columns]) * float64(row[i%columns])
+			}
+		}
+		var squares float64
+		for i := range columns * columns {
+			i, j := i/columns, i%columns
+			squares += math.Pow(float64(*gram.At(i, j))-exact[i][j], 2) / (exact[i][i] * exact[j][j])
+		}
+		// That is the noise in a correlation, if each value has noise of 1/10,000 of its column's variance.
+		if got, most := math.Sqrt(squares)/columns, math.Sqrt(2e-4/rows); !(got < most) {
+			t.Errorf("the correlations are off by %g, and should be by less than %g", got, most)
+		}
+	})
+}
+
 func BenchmarkGram(b *testing.B) {
 	const rows, columns = 512, 8192
 	pool, random := parallel.NewPool(0), rand.New(rand.NewPCG(2, 2))
@@ -142,4 +179,17 @@ func BenchmarkGram(b *testing.B) {
 		gram.AddGram(pool, &samples)
 	}
 	b.ReportMetric(float64(b.N)*rows*columns*columns/float64(b.Elapsed().Nanoseconds()), "Gop/s")
+}
+
+func BenchmarkFactor(b *testing.B) {
+	const size = 8192
+	pool, m := parallel.NewPool(0), New(size, size)
+	defer pool.Close()
+	for b.Loop() {
+		for i := range size {
+			*m.At(i, i) = 1
+		}
+		Factor(pool, nil, m)
+	}
+	b.ReportMetric(float64(b.N)*size*size*size/3/float64(b.Elapsed().Nanoseconds()), "Gop/s")
 }

@@ -1,62 +1,51 @@
 package linalg
 
 import (
+	"math"
+	"math/rand/v2"
+
 	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/simd"
 )
 
-// Samples is rows of observations, laid out for sums of their products. Where the
-// processor has the instructions they are kept in 16 bits, two rows to a word: that
-// rounding is finer than the 8 bits in which a quantized product sees its inputs.
+// Samples is rows of observations, laid out for sums of their products. Where the processor has the
+// instructions they are kept in integers of 8 or 16 bits, with a step for each column.
+// Samples that are multiplied must have the same number of rows.
 type Samples struct {
 	// Queue, if not nil, takes the products: see Matrix.Settle.
 	Queue *gpu.Queue
 
-	panels Matrix
-	paired bool      // in bfloat16
-	steps  []float32 // of each column, if in integers
-	buffer gpu.Buffer
-	onGPU  gpu.Panels
+	panels  Matrix
+	inBytes bool
+	runs    int         // of a panel, without its padding
+	mixed   [][]float32 // each thread's rows on their way to bytes
+	steps   []float32   // of each column, if in 16 bits
+	buffer  gpu.Buffer
+	onGPU   gpu.Panels
 }
 
 // Set copies x, which is [rows][columns], with each row times its scale.
 func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []float32) {
-	s.steps = s.steps[:0]
-	if simd.HasInt16() && s.Queue == nil {
+	s.steps, s.inBytes = s.steps[:0], simd.HasBytes() && s.Queue == nil
+	switch {
+	case s.inBytes:
+		s.setBytes(pool, x, columns, scales)
+	case simd.HasInt16() && s.Queue == nil:
 		s.setInt16(pool, x, columns, scales)
-		return
+	default:
+		s.setFloats(pool, x, columns, scales)
 	}
-	rows, together := len(scales), 1
-	s.paired = simd.HasPairs() && s.Queue == nil
-	if s.paired {
-		together = 2
-	}
-	s.panels.Resize((rows+together-1)/together, columns)
-	pool.Ranges(s.panels.Rows, Tile, func(_, first, end int) {
-		var padded [2][Tile]float32
-		run := func(row, column int) ([]float32, float32) {
-			if row < rows && column+Tile <= columns {
-				return x[row*columns+column:], scales[row]
-			}
-			values := padded[row%2][:]
-			clear(values)
-			if row >= rows {
-				return values, 0
-			}
-			copy(values, x[row*columns+column:(row+1)*columns])
-			return values, scales[row]
-		}
+}
+
+func (s *Samples) setFloats(pool *parallel.Pool, x []float32, columns int, scales []float32) {
+	s.panels.Resize(len(scales), columns)
+	s.runs = s.panels.Rows
+	pool.Ranges(s.runs, Tile, func(_, first, end int) {
 		for column := 0; column < columns; column += Tile {
 			for row := first; row < end; row++ {
-				out := s.panels.Panel(column, row, row+1)
-				if a, aScale := run(row*together, column); s.paired {
-					b, bScale := run(2*row+1, column)
-					simd.Pair(out, a, b, aScale, bScale)
-				} else {
-					simd.Affine(out, a, 0, aScale)
-				}
+				scaleRow(s.panels.Panel(column, row, row+1), x, columns, scales, row, column)
 			}
 		}
 	})
@@ -66,21 +55,67 @@ func (s *Samples) Set(pool *parallel.Pool, x []float32, columns int, scales []fl
 	}
 }
 
+// scaleRow fills dst from a row of x, from a column on, times the row's scale. What lies outside x is 0.
+func scaleRow(dst, x []float32, columns int, scales []float32, row, column int) {
+	if row >= len(scales) {
+		clear(dst)
+		return
+	}
+	count := min(len(dst), columns-column)
+	simd.Affine(dst[:count], x[row*columns+column:], 0, scales[row])
+	clear(dst[count:])
+}
+
+const (
+	// mixedRows are multiplied by one Walsh-Hadamard matrix.
+	mixedRows = 32
+	// bandRows share each column's step, and bandRuns is their length in a panel.
+	bandRows = 512
+	bandRuns = simd.ByteHeader + bandRows/4
+)
+
+// setBytes first rotates the rows among themselves, which changes no sum of products. That spreads a rare
+// large value, so rounding adds noise of under 1/10,000 of a column's variance, and has no bias.
+func (s *Samples) setBytes(pool *parallel.Pool, x []float32, columns int, scales []float32) {
+	const strip = 4 * Tile
+	rows := (len(scales) + mixedRows - 1) / mixedRows * mixedRows
+	s.runs = rows/4 + (rows+bandRows-1)/bandRows*simd.ByteHeader
+	s.panels.Resize(s.runs, columns)
+	for len(s.mixed) < pool.Threads() {
+		s.mixed = append(s.mixed, nil)
+	}
+	// Without signs, a column's mean would gather in one row.
+	signed, random := make([]float32, len(scales)), rand.NewPCG(1, 1)
+	for row, scale := range scales {
+		signed[row] = scale * float32(1-2*int(random.Uint64()>>63)) / float32(math.Sqrt(mixedRows))
+	}
+	pool.Ranges(s.panels.Columns, strip, func(worker, first, end int) {
+		width := end - first
+		mixed := matmul.Grow(s.mixed[worker], bandRows*strip)
+		s.mixed[worker] = mixed
+		for band := 0; band < rows; band += bandRows {
+			count := min(bandRows, rows-band)
+			for row := range count {
+				scaleRow(mixed[row*width:][:width], x, columns, signed, band+row, first)
+				if next := row + 1; next%mixedRows == 0 {
+					simd.Butterflies(mixed[(next-mixedRows)*width:next*width], width, mixedRows*width)
+				}
+			}
+			for column := first; column < end; column += Tile {
+				simd.ToBytes(s.panels.Panel(column, band/bandRows*bandRuns, s.runs), mixed[column-first:], count, width)
+			}
+		}
+	})
+}
+
 func (s *Samples) setInt16(pool *parallel.Pool, x []float32, columns int, scales []float32) {
 	const widest = 8 * Tile
 	s.panels.Resize((len(scales)+1)/2, columns)
-	s.steps = matmul.Grow(s.steps, s.panels.Columns)
+	s.runs, s.steps = s.panels.Rows, matmul.Grow(s.steps, s.panels.Columns)
 	strip := min(widest, roundUp(1+columns/pool.Threads()))
 	pool.Ranges(s.panels.Columns, strip, func(_, first, end int) {
 		var a, b, inverses [widest]float32
-		read := func(dst []float32, row int) {
-			dst = dst[:min(end, columns)-first]
-			if row < len(scales) {
-				simd.Affine(dst, x[row*columns+first:], 0, scales[row])
-			} else {
-				clear(dst)
-			}
-		}
+		read := func(dst []float32, row int) { scaleRow(dst[:end-first], x, columns, scales, row, first) }
 		steps := s.steps[first:end]
 		clear(steps)
 		for row := range scales {
@@ -116,10 +151,10 @@ func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, kind gpu.
 		return
 	}
 	// This much of a stays in the second cache while all of b goes by.
-	const band, depth = 4 * Tile, 512
-	a, b, add := &left.panels, &right.panels, simd.AddProduct
-	if left.paired {
-		add = simd.AddPairProduct
+	const band = 4 * Tile
+	a, b, depth := &left.panels, &right.panels, 512
+	if left.inBytes {
+		depth = bandRuns
 	}
 	// With many threads, a band's columns are shared out too.
 	bands := (m.Rows + band - 1) / band
@@ -127,15 +162,18 @@ func (m *Matrix) addProduct(pool *parallel.Pool, left, right *Samples, kind gpu.
 	pool.Run(bands*pieces, func(_, task int) {
 		firstRow, piece := task/pieces*band, task%pieces
 		endRow := min(m.Rows, firstRow+band)
-		for first := 0; first < a.Rows; first += depth {
-			end := min(a.Rows, first+depth)
+		for first := 0; first < left.runs; first += depth {
+			end := min(left.runs, first+depth)
 			for column := piece * Tile; column < m.Columns; column += pieces * Tile {
 				for row := firstRow; row < endRow && (kind == gpu.Whole || row <= column); row += Tile {
 					out, x, y := m.Square(row, column), a.Panel(row, first, end), b.Panel(column, first, end)
-					if len(left.steps) > 0 {
+					switch {
+					case left.inBytes:
+						simd.AddByteProduct(out, x, y)
+					case len(left.steps) > 0:
 						simd.AddInt16Product(out, x, y, left.steps[row:], right.steps[column:])
-					} else {
-						add(out, x, y, 1)
+					default:
+						simd.AddProduct(out, x, y, 1)
 					}
 				}
 			}

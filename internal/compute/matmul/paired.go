@@ -11,7 +11,7 @@ import (
 // paired is laid out as F32 is, but each word holds two columns in bfloat16.
 var paired = &format{
 	typ: gguf.BF16, size: 2 * panel.Unit, blockBytes: 4 * panel.Rows * panel.Unit, inputBytes: 4 * panel.Unit,
-	levels: [simd.LevelCount]*kernels{simd.AVX512: &pairedKernels},
+	levels: [simd.LevelCount]*kernels{simd.AVX512: &pairedKernels, simd.NEON: &pairedKernels},
 }
 
 // PackBF16 is Pack, except that a float matrix and its inputs are rounded to bfloat16
@@ -25,9 +25,11 @@ func PackBF16(pool *parallel.Pool, t gguf.Type, rows, columns int, read ReadRows
 		if err != nil || t == gguf.BF16 {
 			return data, err
 		}
-		values, rounded := make([]float32, count*columns), make([]byte, 2*count*columns)
-		err = quantblock.Decode(t, data, values)
-		paired.prepare(rounded, values, len(values)/paired.size, paired.inputBytes)
+		values, rounded := make([]float32, columns), make([]byte, 2*count*columns)
+		for row := 0; row < count && err == nil; row++ {
+			err = quantblock.Decode(t, data[row*t.RowBytes(columns):][:t.RowBytes(columns)], values)
+			paired.prepare(rounded[2*row*columns:], values, columns/paired.size, paired.inputBytes)
+		}
 		return rounded, err
 	})
 }

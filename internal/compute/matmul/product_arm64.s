@@ -3318,6 +3318,232 @@ loop2:
 	BGT loop1
 	RET
 
+TEXT ·productI8MMQ80x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 64(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 192(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 80(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 208(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ80(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x80808080, R17
+	VDUP R17, V0.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
+	FMOVQ 0(R1), F1
+	FMOVQ F1, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x6e208463 // sub.16b 3 [3 0]
+	FMOVQ 128(R1), F4
+	WORD $0x6e208484 // sub.16b 4 [4 0]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 128(R0)
+	FMOVQ 256(R1), F3
+	WORD $0x6e208463 // sub.16b 3 [3 0]
+	FMOVQ 384(R1), F4
+	WORD $0x6e208484 // sub.16b 4 [4 0]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 256(R0)
+	FMOVQ F4, 384(R0)
+	FMOVQ 512(R1), F3
+	WORD $0x6e208463 // sub.16b 3 [3 0]
+	FMOVQ 640(R1), F4
+	WORD $0x6e208484 // sub.16b 4 [4 0]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 512(R0)
+	FMOVQ F4, 640(R0)
+	FMOVQ 768(R1), F3
+	WORD $0x6e208463 // sub.16b 3 [3 0]
+	FMOVQ 896(R1), F4
+	WORD $0x6e208484 // sub.16b 4 [4 0]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 768(R0)
+	FMOVQ F4, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $896, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
 TEXT ·quantizeQ40(SB), NOSPLIT, $0-32
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
@@ -4279,38 +4505,274 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ40x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 64(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 192(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 80(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 208(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ40(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x8080808, R17
+	VDUP R17, V1.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -5252,30 +5714,268 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 128(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	FMOVQ F3, 256(R0)
+	FMOVQ F4, 384(R0)
+	FMOVQ 256(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	FMOVQ F3, 512(R0)
+	FMOVQ F4, 640(R0)
+	FMOVQ 384(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 384(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	FMOVQ F3, 768(R0)
+	FMOVQ F4, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ41x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 128(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 256(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 144(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 272(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 384(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 512(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 400(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 528(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 640(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 768(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 656(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 784(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 896(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1024(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 912(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1040(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	FMOVD 64(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4fa0528c // fmls.lane1 12 [20 0]
+	WORD $0x4fa1528e // fmls.lane1 14 [20 1]
+	WORD $0x4fa25290 // fmls.lane1 16 [20 2]
+	WORD $0x4fa35292 // fmls.lane1 18 [20 3]
+	FMOVD 72(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4fa0528d // fmls.lane1 13 [20 0]
+	WORD $0x4fa1528f // fmls.lane1 15 [20 1]
+	WORD $0x4fa25291 // fmls.lane1 17 [20 2]
+	WORD $0x4fa35293 // fmls.lane1 19 [20 3]
+	ADD $1152, R4
+	ADD $1152, R6
+	ADD $1152, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ41(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $8, R3
+loop2:
 	FMOVQ 0(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
 	FMOVQ F1, 0(R0)
-	FMOVQ 0(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 128(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 256(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 384(R0)
-	FMOVQ 256(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 512(R0)
-	FMOVQ 256(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 640(R0)
-	FMOVQ 384(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 768(R0)
-	FMOVQ 384(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 128(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 256(R0)
+	FMOVQ F4, 384(R0)
+	FMOVQ 256(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 512(R0)
+	FMOVQ F4, 640(R0)
+	FMOVQ 384(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 384(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 768(R0)
+	FMOVQ F4, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -6737,69 +7437,338 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 512(R1), F4
 	WORD $0x4f0c5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
 	FMOVQ 512(R1), F4
 	WORD $0x4f0b5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 128(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 512(R1), F4
 	WORD $0x4f0a5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 256(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
 	FMOVQ 512(R1), F4
 	WORD $0x4f095484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 384(R0)
-	FMOVQ 256(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 256(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 512(R1), F4
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 512(R0)
-	FMOVQ 256(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 256(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
 	FMOVQ 512(R1), F4
 	WORD $0x6f0f0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 640(R0)
-	FMOVQ 384(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 384(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 512(R1), F4
 	WORD $0x6f0e0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 768(R0)
-	FMOVQ 384(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 384(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
 	FMOVQ 512(R1), F4
 	WORD $0x6f0d0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 896(R0)
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $512, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ50x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 64(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 192(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 80(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 208(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ50(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V1.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 512(R1), F4
+	WORD $0x4f0c5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
+	FMOVQ 512(R1), F4
+	WORD $0x4f0b5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 512(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
+	FMOVQ 512(R1), F4
+	WORD $0x4f095484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 256(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 512(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 256(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
+	FMOVQ 512(R1), F4
+	WORD $0x6f0f0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 384(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 512(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 384(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
+	FMOVQ 512(R1), F4
+	WORD $0x6f0d0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -8211,61 +9180,332 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
 	FMOVQ 512(R1), F3
 	WORD $0x4f0c5463 // shl 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
 	FMOVQ 512(R1), F3
 	WORD $0x4f0b5463 // shl 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
 	FMOVQ 512(R1), F3
 	WORD $0x4f0a5463 // shl 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
 	FMOVQ 512(R1), F3
 	WORD $0x4f095463 // shl 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
 	FMOVQ 512(R1), F3
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
 	FMOVQ 512(R1), F3
 	WORD $0x6f0f0463 // ushr 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
 	FMOVQ 512(R1), F3
 	WORD $0x6f0e0463 // ushr 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
 	FMOVQ 512(R1), F3
 	WORD $0x6f0d0463 // ushr 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 896(R0)
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $512, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ51x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 128(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 256(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 144(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 272(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 384(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 512(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 400(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 528(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 640(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 768(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 656(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 784(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 896(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1024(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 912(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1040(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	FMOVD 64(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4fa0528c // fmls.lane1 12 [20 0]
+	WORD $0x4fa1528e // fmls.lane1 14 [20 1]
+	WORD $0x4fa25290 // fmls.lane1 16 [20 2]
+	WORD $0x4fa35292 // fmls.lane1 18 [20 3]
+	FMOVD 72(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4fa0528d // fmls.lane1 13 [20 0]
+	WORD $0x4fa1528f // fmls.lane1 15 [20 1]
+	WORD $0x4fa25291 // fmls.lane1 17 [20 2]
+	WORD $0x4fa35293 // fmls.lane1 19 [20 3]
+	ADD $1152, R4
+	ADD $1152, R6
+	ADD $1152, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ51(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V1.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $8, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0c5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0b5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0a5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	FMOVQ 512(R1), F3
+	WORD $0x4f095463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0f0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0e0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0d0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -11001,34 +12241,666 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 128(R0)
+	FMOVQ 0(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F4
+	WORD $0x6f0a0484 // ushr 4 [4]
+	FMOVQ F3, 256(R0)
+	FMOVQ F4, 384(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 128(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	FMOVQ F3, 512(R0)
+	FMOVQ F4, 640(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 128(R1), F4
+	WORD $0x6f0a0484 // ushr 4 [4]
+	FMOVQ F3, 768(R0)
+	FMOVQ F4, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $128, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ2Kx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R6, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 640(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 768(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 656(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 784(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 896(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1024(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 912(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1040(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 128(R11), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f3c5694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVD 136(R11), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f3c5694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	VMOVI $0, V21.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 1152(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1280(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1168(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1296(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1408(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1536(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1424(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1552(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63aa9 // zip1.2d 9 [21 6]
+	WORD $0x4ec67aa6 // zip2.2d 6 [21 6]
+	WORD $0x4ec73895 // zip1.2d 21 [4 7]
+	WORD $0x4ec77887 // zip2.2d 7 [4 7]
+	WORD $0x4eca38a4 // zip1.2d 4 [5 10]
+	WORD $0x4eca78aa // zip2.2d 10 [5 10]
+	WORD $0x4ecb3905 // zip1.2d 5 [8 11]
+	WORD $0x4ecb790b // zip2.2d 11 [8 11]
+	FMOVD 128(R11), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f2c5694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x4eb4952c // mla 12 [9 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb49490 // mla 16 [4 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVD 136(R11), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f2c5694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x4eb496ad // mla 13 [21 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb494b1 // mla 17 [5 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	VMOVI $0, V9.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVD 260(R5), F0
+	FMOVD 552(R5), F1
+	FMOVD 844(R5), F2
+	FMOVD 1136(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 128(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800289 // mla.lane0 9 [20 0]
+	WORD $0x6f810286 // mla.lane0 6 [20 1]
+	WORD $0x6f820284 // mla.lane0 4 [20 2]
+	WORD $0x6f83028a // mla.lane0 10 [20 3]
+	FMOVD 136(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800295 // mla.lane0 21 [20 0]
+	WORD $0x6f810287 // mla.lane0 7 [20 1]
+	WORD $0x6f820285 // mla.lane0 5 [20 2]
+	WORD $0x6f83028b // mla.lane0 11 [20 3]
+	FMOVD 128(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00289 // mla.lane1 9 [20 0]
+	WORD $0x6fa10286 // mla.lane1 6 [20 1]
+	WORD $0x6fa20284 // mla.lane1 4 [20 2]
+	WORD $0x6fa3028a // mla.lane1 10 [20 3]
+	FMOVD 136(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00295 // mla.lane1 21 [20 0]
+	WORD $0x6fa10287 // mla.lane1 7 [20 1]
+	WORD $0x6fa20285 // mla.lane1 5 [20 2]
+	WORD $0x6fa3028b // mla.lane1 11 [20 3]
+	FMOVD 192(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800a89 // mla.lane2 9 [20 0]
+	WORD $0x6f810a86 // mla.lane2 6 [20 1]
+	WORD $0x6f820a84 // mla.lane2 4 [20 2]
+	WORD $0x6f830a8a // mla.lane2 10 [20 3]
+	FMOVD 200(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800a95 // mla.lane2 21 [20 0]
+	WORD $0x6f810a87 // mla.lane2 7 [20 1]
+	WORD $0x6f820a85 // mla.lane2 5 [20 2]
+	WORD $0x6f830a8b // mla.lane2 11 [20 3]
+	FMOVD 192(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00a89 // mla.lane3 9 [20 0]
+	WORD $0x6fa10a86 // mla.lane3 6 [20 1]
+	WORD $0x6fa20a84 // mla.lane3 4 [20 2]
+	WORD $0x6fa30a8a // mla.lane3 10 [20 3]
+	FMOVD 200(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00a95 // mla.lane3 21 [20 0]
+	WORD $0x6fa10a87 // mla.lane3 7 [20 1]
+	WORD $0x6fa20a85 // mla.lane3 5 [20 2]
+	WORD $0x6fa30a8b // mla.lane3 11 [20 3]
+	FMOVD 268(R5), F0
+	FMOVD 560(R5), F1
+	FMOVD 852(R5), F2
+	FMOVD 1144(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 256(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800289 // mla.lane0 9 [20 0]
+	WORD $0x6f810286 // mla.lane0 6 [20 1]
+	WORD $0x6f820284 // mla.lane0 4 [20 2]
+	WORD $0x6f83028a // mla.lane0 10 [20 3]
+	FMOVD 264(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800295 // mla.lane0 21 [20 0]
+	WORD $0x6f810287 // mla.lane0 7 [20 1]
+	WORD $0x6f820285 // mla.lane0 5 [20 2]
+	WORD $0x6f83028b // mla.lane0 11 [20 3]
+	FMOVD 256(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00289 // mla.lane1 9 [20 0]
+	WORD $0x6fa10286 // mla.lane1 6 [20 1]
+	WORD $0x6fa20284 // mla.lane1 4 [20 2]
+	WORD $0x6fa3028a // mla.lane1 10 [20 3]
+	FMOVD 264(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00295 // mla.lane1 21 [20 0]
+	WORD $0x6fa10287 // mla.lane1 7 [20 1]
+	WORD $0x6fa20285 // mla.lane1 5 [20 2]
+	WORD $0x6fa3028b // mla.lane1 11 [20 3]
+	FMOVD 320(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800a89 // mla.lane2 9 [20 0]
+	WORD $0x6f810a86 // mla.lane2 6 [20 1]
+	WORD $0x6f820a84 // mla.lane2 4 [20 2]
+	WORD $0x6f830a8a // mla.lane2 10 [20 3]
+	FMOVD 328(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800a95 // mla.lane2 21 [20 0]
+	WORD $0x6f810a87 // mla.lane2 7 [20 1]
+	WORD $0x6f820a85 // mla.lane2 5 [20 2]
+	WORD $0x6f830a8b // mla.lane2 11 [20 3]
+	FMOVD 320(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00a89 // mla.lane3 9 [20 0]
+	WORD $0x6fa10a86 // mla.lane3 6 [20 1]
+	WORD $0x6fa20a84 // mla.lane3 4 [20 2]
+	WORD $0x6fa30a8a // mla.lane3 10 [20 3]
+	FMOVD 328(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00a95 // mla.lane3 21 [20 0]
+	WORD $0x6fa10a87 // mla.lane3 7 [20 1]
+	WORD $0x6fa20a85 // mla.lane3 5 [20 2]
+	WORD $0x6fa30a8b // mla.lane3 11 [20 3]
+	FMOVD 276(R5), F0
+	FMOVD 568(R5), F1
+	FMOVD 860(R5), F2
+	FMOVD 1152(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 384(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800289 // mla.lane0 9 [20 0]
+	WORD $0x6f810286 // mla.lane0 6 [20 1]
+	WORD $0x6f820284 // mla.lane0 4 [20 2]
+	WORD $0x6f83028a // mla.lane0 10 [20 3]
+	FMOVD 392(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800295 // mla.lane0 21 [20 0]
+	WORD $0x6f810287 // mla.lane0 7 [20 1]
+	WORD $0x6f820285 // mla.lane0 5 [20 2]
+	WORD $0x6f83028b // mla.lane0 11 [20 3]
+	FMOVD 384(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00289 // mla.lane1 9 [20 0]
+	WORD $0x6fa10286 // mla.lane1 6 [20 1]
+	WORD $0x6fa20284 // mla.lane1 4 [20 2]
+	WORD $0x6fa3028a // mla.lane1 10 [20 3]
+	FMOVD 392(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00295 // mla.lane1 21 [20 0]
+	WORD $0x6fa10287 // mla.lane1 7 [20 1]
+	WORD $0x6fa20285 // mla.lane1 5 [20 2]
+	WORD $0x6fa3028b // mla.lane1 11 [20 3]
+	FMOVD 448(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800a89 // mla.lane2 9 [20 0]
+	WORD $0x6f810a86 // mla.lane2 6 [20 1]
+	WORD $0x6f820a84 // mla.lane2 4 [20 2]
+	WORD $0x6f830a8a // mla.lane2 10 [20 3]
+	FMOVD 456(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800a95 // mla.lane2 21 [20 0]
+	WORD $0x6f810a87 // mla.lane2 7 [20 1]
+	WORD $0x6f820a85 // mla.lane2 5 [20 2]
+	WORD $0x6f830a8b // mla.lane2 11 [20 3]
+	FMOVD 448(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00a89 // mla.lane3 9 [20 0]
+	WORD $0x6fa10a86 // mla.lane3 6 [20 1]
+	WORD $0x6fa20a84 // mla.lane3 4 [20 2]
+	WORD $0x6fa30a8a // mla.lane3 10 [20 3]
+	FMOVD 456(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00a95 // mla.lane3 21 [20 0]
+	WORD $0x6fa10a87 // mla.lane3 7 [20 1]
+	WORD $0x6fa20a85 // mla.lane3 5 [20 2]
+	WORD $0x6fa30a8b // mla.lane3 11 [20 3]
+	FMOVD 284(R5), F0
+	FMOVD 576(R5), F1
+	FMOVD 868(R5), F2
+	FMOVD 1160(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 512(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800289 // mla.lane0 9 [20 0]
+	WORD $0x6f810286 // mla.lane0 6 [20 1]
+	WORD $0x6f820284 // mla.lane0 4 [20 2]
+	WORD $0x6f83028a // mla.lane0 10 [20 3]
+	FMOVD 520(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800295 // mla.lane0 21 [20 0]
+	WORD $0x6f810287 // mla.lane0 7 [20 1]
+	WORD $0x6f820285 // mla.lane0 5 [20 2]
+	WORD $0x6f83028b // mla.lane0 11 [20 3]
+	FMOVD 512(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00289 // mla.lane1 9 [20 0]
+	WORD $0x6fa10286 // mla.lane1 6 [20 1]
+	WORD $0x6fa20284 // mla.lane1 4 [20 2]
+	WORD $0x6fa3028a // mla.lane1 10 [20 3]
+	FMOVD 520(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00295 // mla.lane1 21 [20 0]
+	WORD $0x6fa10287 // mla.lane1 7 [20 1]
+	WORD $0x6fa20285 // mla.lane1 5 [20 2]
+	WORD $0x6fa3028b // mla.lane1 11 [20 3]
+	FMOVD 576(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800a89 // mla.lane2 9 [20 0]
+	WORD $0x6f810a86 // mla.lane2 6 [20 1]
+	WORD $0x6f820a84 // mla.lane2 4 [20 2]
+	WORD $0x6f830a8a // mla.lane2 10 [20 3]
+	FMOVD 584(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6f800a95 // mla.lane2 21 [20 0]
+	WORD $0x6f810a87 // mla.lane2 7 [20 1]
+	WORD $0x6f820a85 // mla.lane2 5 [20 2]
+	WORD $0x6f830a8b // mla.lane2 11 [20 3]
+	FMOVD 576(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00a89 // mla.lane3 9 [20 0]
+	WORD $0x6fa10a86 // mla.lane3 6 [20 1]
+	WORD $0x6fa20a84 // mla.lane3 4 [20 2]
+	WORD $0x6fa30a8a // mla.lane3 10 [20 3]
+	FMOVD 584(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f240694 // ushr 20 [20]
+	WORD $0x6fa00a95 // mla.lane3 21 [20 0]
+	WORD $0x6fa10a87 // mla.lane3 7 [20 1]
+	WORD $0x6fa20a85 // mla.lane3 5 [20 2]
+	WORD $0x6fa30a8b // mla.lane3 11 [20 3]
+	FMOVD 64(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d929 // scvtf 9 [9]
+	WORD $0x4eb4cd2c // fmls 12 [9 20]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4eb4ccce // fmls 14 [6 20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4eb4cc90 // fmls 16 [4 20]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4eb4cd52 // fmls 18 [10 20]
+	FMOVD 72(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4eb4cead // fmls 13 [21 20]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4eb4ccef // fmls 15 [7 20]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4eb4ccb1 // fmls 17 [5 20]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4eb4cd73 // fmls 19 [11 20]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f801188 // fmla.lane0 8 [12 0]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8011a8 // fmla.lane0 8 [13 0]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f8111c8 // fmla.lane0 8 [14 1]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8111e8 // fmla.lane0 8 [15 1]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f821208 // fmla.lane0 8 [16 2]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f821228 // fmla.lane0 8 [17 2]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f831248 // fmla.lane0 8 [18 3]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f831268 // fmla.lane0 8 [19 3]
+	FMOVQ F8, 16(R14)
+	ADD $8832, R4
+	ADD $8832, R6
+	ADD $8832, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ2K(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $40, R3
+loop2:
 	FMOVQ 0(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
 	FMOVQ F1, 0(R0)
-	FMOVQ 0(R1), F1
-	WORD $0x6f0e0421 // ushr 1 [1]
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 128(R0)
-	FMOVQ 0(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 256(R0)
-	FMOVQ 0(R1), F1
-	WORD $0x6f0a0421 // ushr 1 [1]
-	FMOVQ F1, 384(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 512(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x6f0e0421 // ushr 1 [1]
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 640(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 768(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x6f0a0421 // ushr 1 [1]
-	FMOVQ F1, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 128(R0)
+	FMOVQ 0(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F4
+	WORD $0x6f0a0484 // ushr 4 [4]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 256(R0)
+	FMOVQ F4, 384(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 128(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 512(R0)
+	FMOVQ F4, 640(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 128(R1), F4
+	WORD $0x6f0a0484 // ushr 4 [4]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 768(R0)
+	FMOVQ F4, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -13359,73 +15231,428 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f0a5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f095484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 128(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 256(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0f0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 384(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0e0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 512(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0d0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 640(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0c0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 768(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0b0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 896(R0)
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $256, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ3Kx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	VMOVI $0, V21.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1344(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1472(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1360(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1488(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63aa9 // zip1.2d 9 [21 6]
+	WORD $0x4ec67aa6 // zip2.2d 6 [21 6]
+	WORD $0x4ec73895 // zip1.2d 21 [4 7]
+	WORD $0x4ec77887 // zip2.2d 7 [4 7]
+	WORD $0x4eca38a4 // zip1.2d 4 [5 10]
+	WORD $0x4eca78aa // zip2.2d 10 [5 10]
+	WORD $0x4ecb3905 // zip1.2d 5 [8 11]
+	WORD $0x4ecb790b // zip2.2d 11 [8 11]
+	FMOVS 96(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4952c // mla 12 [9 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb49490 // mla 16 [4 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 100(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ad // mla 13 [21 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb494b1 // mla 17 [5 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f801188 // fmla.lane0 8 [12 0]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8011a8 // fmla.lane0 8 [13 0]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f8111c8 // fmla.lane0 8 [14 1]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8111e8 // fmla.lane0 8 [15 1]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f821208 // fmla.lane0 8 [16 2]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f821228 // fmla.lane0 8 [17 2]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f831248 // fmla.lane0 8 [18 3]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f831268 // fmla.lane0 8 [19 3]
+	FMOVQ F8, 16(R14)
+	ADD $8768, R4
+	ADD $8768, R6
+	ADD $8768, R7
+	ADD $1296, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ3K(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V1.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $36, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f095484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0f0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0d0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0b0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -15458,30 +17685,480 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 128(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	FMOVQ F3, 256(R0)
+	FMOVQ F4, 384(R0)
+	FMOVQ 256(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	FMOVQ F3, 512(R0)
+	FMOVQ F4, 640(R0)
+	FMOVQ 384(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 384(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	FMOVQ F3, 768(R0)
+	FMOVQ F4, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ4Kx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 276(R12), F1
+	FMOVQ 552(R12), F2
+	FMOVQ 828(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 640(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 768(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 656(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 784(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 896(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1024(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 912(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1040(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 568(R12), F2
+	FMOVQ 844(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 1152(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1280(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1168(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1296(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1408(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1536(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1424(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1552(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 128(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 132(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	VMOVI $0, V21.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVD 260(R5), F0
+	FMOVD 536(R5), F1
+	FMOVD 812(R5), F2
+	FMOVD 1088(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 384(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800295 // mla.lane0 21 [20 0]
+	WORD $0x6f810286 // mla.lane0 6 [20 1]
+	WORD $0x6f820285 // mla.lane0 5 [20 2]
+	WORD $0x6f83028a // mla.lane0 10 [20 3]
+	FMOVD 392(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800284 // mla.lane0 4 [20 0]
+	WORD $0x6f810287 // mla.lane0 7 [20 1]
+	WORD $0x6f820288 // mla.lane0 8 [20 2]
+	WORD $0x6f83028b // mla.lane0 11 [20 3]
+	FMOVD 384(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00295 // mla.lane1 21 [20 0]
+	WORD $0x6fa10286 // mla.lane1 6 [20 1]
+	WORD $0x6fa20285 // mla.lane1 5 [20 2]
+	WORD $0x6fa3028a // mla.lane1 10 [20 3]
+	FMOVD 392(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00284 // mla.lane1 4 [20 0]
+	WORD $0x6fa10287 // mla.lane1 7 [20 1]
+	WORD $0x6fa20288 // mla.lane1 8 [20 2]
+	WORD $0x6fa3028b // mla.lane1 11 [20 3]
+	FMOVD 448(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800a95 // mla.lane2 21 [20 0]
+	WORD $0x6f810a86 // mla.lane2 6 [20 1]
+	WORD $0x6f820a85 // mla.lane2 5 [20 2]
+	WORD $0x6f830a8a // mla.lane2 10 [20 3]
+	FMOVD 456(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800a84 // mla.lane2 4 [20 0]
+	WORD $0x6f810a87 // mla.lane2 7 [20 1]
+	WORD $0x6f820a88 // mla.lane2 8 [20 2]
+	WORD $0x6f830a8b // mla.lane2 11 [20 3]
+	FMOVD 448(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00a95 // mla.lane3 21 [20 0]
+	WORD $0x6fa10a86 // mla.lane3 6 [20 1]
+	WORD $0x6fa20a85 // mla.lane3 5 [20 2]
+	WORD $0x6fa30a8a // mla.lane3 10 [20 3]
+	FMOVD 456(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00a84 // mla.lane3 4 [20 0]
+	WORD $0x6fa10a87 // mla.lane3 7 [20 1]
+	WORD $0x6fa20a88 // mla.lane3 8 [20 2]
+	WORD $0x6fa30a8b // mla.lane3 11 [20 3]
+	FMOVD 268(R5), F0
+	FMOVD 544(R5), F1
+	FMOVD 820(R5), F2
+	FMOVD 1096(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 512(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800295 // mla.lane0 21 [20 0]
+	WORD $0x6f810286 // mla.lane0 6 [20 1]
+	WORD $0x6f820285 // mla.lane0 5 [20 2]
+	WORD $0x6f83028a // mla.lane0 10 [20 3]
+	FMOVD 520(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800284 // mla.lane0 4 [20 0]
+	WORD $0x6f810287 // mla.lane0 7 [20 1]
+	WORD $0x6f820288 // mla.lane0 8 [20 2]
+	WORD $0x6f83028b // mla.lane0 11 [20 3]
+	FMOVD 512(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00295 // mla.lane1 21 [20 0]
+	WORD $0x6fa10286 // mla.lane1 6 [20 1]
+	WORD $0x6fa20285 // mla.lane1 5 [20 2]
+	WORD $0x6fa3028a // mla.lane1 10 [20 3]
+	FMOVD 520(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00284 // mla.lane1 4 [20 0]
+	WORD $0x6fa10287 // mla.lane1 7 [20 1]
+	WORD $0x6fa20288 // mla.lane1 8 [20 2]
+	WORD $0x6fa3028b // mla.lane1 11 [20 3]
+	FMOVD 576(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800a95 // mla.lane2 21 [20 0]
+	WORD $0x6f810a86 // mla.lane2 6 [20 1]
+	WORD $0x6f820a85 // mla.lane2 5 [20 2]
+	WORD $0x6f830a8a // mla.lane2 10 [20 3]
+	FMOVD 584(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800a84 // mla.lane2 4 [20 0]
+	WORD $0x6f810a87 // mla.lane2 7 [20 1]
+	WORD $0x6f820a88 // mla.lane2 8 [20 2]
+	WORD $0x6f830a8b // mla.lane2 11 [20 3]
+	FMOVD 576(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00a95 // mla.lane3 21 [20 0]
+	WORD $0x6fa10a86 // mla.lane3 6 [20 1]
+	WORD $0x6fa20a85 // mla.lane3 5 [20 2]
+	WORD $0x6fa30a8a // mla.lane3 10 [20 3]
+	FMOVD 584(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00a84 // mla.lane3 4 [20 0]
+	WORD $0x6fa10a87 // mla.lane3 7 [20 1]
+	WORD $0x6fa20a88 // mla.lane3 8 [20 2]
+	WORD $0x6fa30a8b // mla.lane3 11 [20 3]
+	FMOVD 64(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4eb4ceac // fmls 12 [21 20]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4eb4ccce // fmls 14 [6 20]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4eb4ccb0 // fmls 16 [5 20]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4eb4cd52 // fmls 18 [10 20]
+	FMOVD 72(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4eb4cc8d // fmls 13 [4 20]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4eb4ccef // fmls 15 [7 20]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4eb4cd11 // fmls 17 [8 20]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4eb4cd73 // fmls 19 [11 20]
+	FMOVS 256(R5), F0
+	FMOVS 532(R5), F1
+	FMOVS 808(R5), F2
+	FMOVS 1084(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f801189 // fmla.lane0 9 [12 0]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8011a9 // fmla.lane0 9 [13 0]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f8111c9 // fmla.lane0 9 [14 1]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8111e9 // fmla.lane0 9 [15 1]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f821209 // fmla.lane0 9 [16 2]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f821229 // fmla.lane0 9 [17 2]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f831249 // fmla.lane0 9 [18 3]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f831269 // fmla.lane0 9 [19 3]
+	FMOVQ F9, 16(R14)
+	ADD $8832, R4
+	ADD $8832, R6
+	ADD $8832, R7
+	ADD $1104, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ4K(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $40, R3
+loop2:
 	FMOVQ 0(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
 	FMOVQ F1, 0(R0)
-	FMOVQ 0(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 128(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 256(R0)
-	FMOVQ 128(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 384(R0)
-	FMOVQ 256(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 512(R0)
-	FMOVQ 256(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 640(R0)
-	FMOVQ 384(R1), F1
-	WORD $0x4e201c21 // and 1 [1 0]
-	FMOVQ F1, 768(R0)
-	FMOVQ 384(R1), F1
-	WORD $0x6f0c0421 // ushr 1 [1]
-	FMOVQ F1, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 128(R0)
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 256(R0)
+	FMOVQ F4, 384(R0)
+	FMOVQ 256(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 512(R0)
+	FMOVQ F4, 640(R0)
+	FMOVQ 384(R1), F3
+	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 384(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e843862 // zip1 2 [3 4]
+	WORD $0x4e847864 // zip2 4 [3 4]
+	WORD $0x4ea21c43 // orr 3 [2 2]
+	FMOVQ F3, 768(R0)
+	FMOVQ F4, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -18054,61 +20731,544 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
 	FMOVQ 512(R1), F3
 	WORD $0x4f0c5463 // shl 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
 	FMOVQ 512(R1), F3
 	WORD $0x4f0b5463 // shl 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
 	FMOVQ 512(R1), F3
 	WORD $0x4f0a5463 // shl 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
 	FMOVQ 512(R1), F3
 	WORD $0x4f095463 // shl 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
 	FMOVQ 512(R1), F3
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
 	FMOVQ 512(R1), F3
 	WORD $0x6f0f0463 // ushr 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
 	FMOVQ 512(R1), F3
 	WORD $0x6f0e0463 // ushr 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
 	FMOVQ 512(R1), F3
 	WORD $0x6f0d0463 // ushr 3 [3]
 	WORD $0x4e211c63 // and 3 [3 1]
-	WORD $0x4ea31c42 // orr 2 [2 3]
-	FMOVQ F2, 896(R0)
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $512, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ5Kx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 276(R12), F1
+	FMOVQ 552(R12), F2
+	FMOVQ 828(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 640(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 768(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 656(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 784(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 896(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1024(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 912(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1040(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 568(R12), F2
+	FMOVQ 844(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 1152(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1280(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1168(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1296(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1408(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1536(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1424(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1552(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 128(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 132(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	VMOVI $0, V21.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVD 260(R5), F0
+	FMOVD 536(R5), F1
+	FMOVD 812(R5), F2
+	FMOVD 1088(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 384(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800295 // mla.lane0 21 [20 0]
+	WORD $0x6f810286 // mla.lane0 6 [20 1]
+	WORD $0x6f820285 // mla.lane0 5 [20 2]
+	WORD $0x6f83028a // mla.lane0 10 [20 3]
+	FMOVD 392(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800284 // mla.lane0 4 [20 0]
+	WORD $0x6f810287 // mla.lane0 7 [20 1]
+	WORD $0x6f820288 // mla.lane0 8 [20 2]
+	WORD $0x6f83028b // mla.lane0 11 [20 3]
+	FMOVD 384(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00295 // mla.lane1 21 [20 0]
+	WORD $0x6fa10286 // mla.lane1 6 [20 1]
+	WORD $0x6fa20285 // mla.lane1 5 [20 2]
+	WORD $0x6fa3028a // mla.lane1 10 [20 3]
+	FMOVD 392(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00284 // mla.lane1 4 [20 0]
+	WORD $0x6fa10287 // mla.lane1 7 [20 1]
+	WORD $0x6fa20288 // mla.lane1 8 [20 2]
+	WORD $0x6fa3028b // mla.lane1 11 [20 3]
+	FMOVD 448(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800a95 // mla.lane2 21 [20 0]
+	WORD $0x6f810a86 // mla.lane2 6 [20 1]
+	WORD $0x6f820a85 // mla.lane2 5 [20 2]
+	WORD $0x6f830a8a // mla.lane2 10 [20 3]
+	FMOVD 456(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800a84 // mla.lane2 4 [20 0]
+	WORD $0x6f810a87 // mla.lane2 7 [20 1]
+	WORD $0x6f820a88 // mla.lane2 8 [20 2]
+	WORD $0x6f830a8b // mla.lane2 11 [20 3]
+	FMOVD 448(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00a95 // mla.lane3 21 [20 0]
+	WORD $0x6fa10a86 // mla.lane3 6 [20 1]
+	WORD $0x6fa20a85 // mla.lane3 5 [20 2]
+	WORD $0x6fa30a8a // mla.lane3 10 [20 3]
+	FMOVD 456(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00a84 // mla.lane3 4 [20 0]
+	WORD $0x6fa10a87 // mla.lane3 7 [20 1]
+	WORD $0x6fa20a88 // mla.lane3 8 [20 2]
+	WORD $0x6fa30a8b // mla.lane3 11 [20 3]
+	FMOVD 268(R5), F0
+	FMOVD 544(R5), F1
+	FMOVD 820(R5), F2
+	FMOVD 1096(R5), F3
+	WORD $0x0f10a400 // sxtl.4s 0 [0]
+	WORD $0x0f10a421 // sxtl.4s 1 [1]
+	WORD $0x0f10a442 // sxtl.4s 2 [2]
+	WORD $0x0f10a463 // sxtl.4s 3 [3]
+	FMOVD 512(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800295 // mla.lane0 21 [20 0]
+	WORD $0x6f810286 // mla.lane0 6 [20 1]
+	WORD $0x6f820285 // mla.lane0 5 [20 2]
+	WORD $0x6f83028a // mla.lane0 10 [20 3]
+	FMOVD 520(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800284 // mla.lane0 4 [20 0]
+	WORD $0x6f810287 // mla.lane0 7 [20 1]
+	WORD $0x6f820288 // mla.lane0 8 [20 2]
+	WORD $0x6f83028b // mla.lane0 11 [20 3]
+	FMOVD 512(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00295 // mla.lane1 21 [20 0]
+	WORD $0x6fa10286 // mla.lane1 6 [20 1]
+	WORD $0x6fa20285 // mla.lane1 5 [20 2]
+	WORD $0x6fa3028a // mla.lane1 10 [20 3]
+	FMOVD 520(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00284 // mla.lane1 4 [20 0]
+	WORD $0x6fa10287 // mla.lane1 7 [20 1]
+	WORD $0x6fa20288 // mla.lane1 8 [20 2]
+	WORD $0x6fa3028b // mla.lane1 11 [20 3]
+	FMOVD 576(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800a95 // mla.lane2 21 [20 0]
+	WORD $0x6f810a86 // mla.lane2 6 [20 1]
+	WORD $0x6f820a85 // mla.lane2 5 [20 2]
+	WORD $0x6f830a8a // mla.lane2 10 [20 3]
+	FMOVD 584(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f385694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6f800a84 // mla.lane2 4 [20 0]
+	WORD $0x6f810a87 // mla.lane2 7 [20 1]
+	WORD $0x6f820a88 // mla.lane2 8 [20 2]
+	WORD $0x6f830a8b // mla.lane2 11 [20 3]
+	FMOVD 576(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00a95 // mla.lane3 21 [20 0]
+	WORD $0x6fa10a86 // mla.lane3 6 [20 1]
+	WORD $0x6fa20a85 // mla.lane3 5 [20 2]
+	WORD $0x6fa30a8a // mla.lane3 10 [20 3]
+	FMOVD 584(R6), F20
+	WORD $0x2f08a694 // uxtl.8h 20 [20]
+	WORD $0x4f285694 // shl 20 [20]
+	WORD $0x6f280694 // ushr 20 [20]
+	WORD $0x6fa00a84 // mla.lane3 4 [20 0]
+	WORD $0x6fa10a87 // mla.lane3 7 [20 1]
+	WORD $0x6fa20a88 // mla.lane3 8 [20 2]
+	WORD $0x6fa30a8b // mla.lane3 11 [20 3]
+	FMOVD 64(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4eb4ceac // fmls 12 [21 20]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4eb4ccce // fmls 14 [6 20]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4eb4ccb0 // fmls 16 [5 20]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4eb4cd52 // fmls 18 [10 20]
+	FMOVD 72(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4eb4cc8d // fmls 13 [4 20]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4eb4ccef // fmls 15 [7 20]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4eb4cd11 // fmls 17 [8 20]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4eb4cd73 // fmls 19 [11 20]
+	FMOVS 256(R5), F0
+	FMOVS 532(R5), F1
+	FMOVS 808(R5), F2
+	FMOVS 1084(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f801189 // fmla.lane0 9 [12 0]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8011a9 // fmla.lane0 9 [13 0]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f8111c9 // fmla.lane0 9 [14 1]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8111e9 // fmla.lane0 9 [15 1]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f821209 // fmla.lane0 9 [16 2]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f821229 // fmla.lane0 9 [17 2]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f831249 // fmla.lane0 9 [18 3]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f831269 // fmla.lane0 9 [19 3]
+	FMOVQ F9, 16(R14)
+	ADD $8832, R4
+	ADD $8832, R6
+	ADD $8832, R7
+	ADD $1104, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ5K(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x10101010, R17
+	VDUP R17, V1.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $40, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0c5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0b5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4f0a5463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	FMOVQ 512(R1), F3
+	WORD $0x4f095463 // shl 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	FMOVQ 512(R1), F3
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0f0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0e0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31c84 // orr 4 [4 3]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	FMOVQ 512(R1), F3
+	WORD $0x6f0d0463 // ushr 3 [3]
+	WORD $0x4e211c63 // and 3 [3 1]
+	WORD $0x4ea31ca5 // orr 5 [5 3]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -20123,68 +23283,418 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 512(R1), F4
 	WORD $0x4f0c5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
+	FMOVQ 512(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 512(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
+	FMOVQ 512(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 256(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 640(R1), F4
+	WORD $0x4f0c5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 256(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
+	FMOVQ 640(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 384(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 640(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 384(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
+	FMOVQ 640(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $640, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ6Kx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	VMOVI $0, V21.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1344(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1472(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1360(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1488(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63aa9 // zip1.2d 9 [21 6]
+	WORD $0x4ec67aa6 // zip2.2d 6 [21 6]
+	WORD $0x4ec73895 // zip1.2d 21 [4 7]
+	WORD $0x4ec77887 // zip2.2d 7 [4 7]
+	WORD $0x4eca38a4 // zip1.2d 4 [5 10]
+	WORD $0x4eca78aa // zip2.2d 10 [5 10]
+	WORD $0x4ecb3905 // zip1.2d 5 [8 11]
+	WORD $0x4ecb790b // zip2.2d 11 [8 11]
+	FMOVS 96(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4952c // mla 12 [9 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb49490 // mla 16 [4 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 100(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ad // mla 13 [21 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb494b1 // mla 17 [5 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f801188 // fmla.lane0 8 [12 0]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8011a8 // fmla.lane0 8 [13 0]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f8111c8 // fmla.lane0 8 [14 1]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8111e8 // fmla.lane0 8 [15 1]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f821208 // fmla.lane0 8 [16 2]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f821228 // fmla.lane0 8 [17 2]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f831248 // fmla.lane0 8 [18 3]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f831268 // fmla.lane0 8 [19 3]
+	FMOVQ F8, 16(R14)
+	ADD $8768, R4
+	ADD $8768, R6
+	ADD $8768, R7
+	ADD $1296, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ6K(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x30303030, R17
+	VDUP R17, V1.S4
+	MOVD $0x20202020, R17
+	VDUP R17, V2.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $36, R3
+loop2:
+	FMOVQ 0(R1), F3
 	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 512(R1), F4
+	WORD $0x4f0c5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
 	FMOVQ 512(R1), F4
 	WORD $0x4f0a5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 128(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 512(R1), F4
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 256(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
 	FMOVQ 512(R1), F4
 	WORD $0x6f0e0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 384(R0)
-	FMOVQ 256(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 256(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 640(R1), F4
 	WORD $0x4f0c5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 512(R0)
-	FMOVQ 256(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 256(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
 	FMOVQ 640(R1), F4
 	WORD $0x4f0a5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 640(R0)
-	FMOVQ 384(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 384(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 640(R1), F4
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 768(R0)
-	FMOVQ 384(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x6e2284a5 // sub.16b 5 [5 2]
+	FMOVQ 384(R1), F6
+	WORD $0x6f0c04c6 // ushr 6 [6]
 	FMOVQ 640(R1), F4
 	WORD $0x6f0e0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x6e228463 // sub.16b 3 [3 2]
-	FMOVQ F3, 896(R0)
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x6e2284c6 // sub.16b 6 [6 2]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -21176,38 +24686,280 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMIQ4NLx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 64(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 192(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 80(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 208(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMIQ4NL(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0xbfad9881, R17
+	VMOV R17, V1.S[0]
+	MOVD $0xf6eaddcf, R17
+	VMOV R17, V1.S[1]
+	MOVD $0x26190d01, R17
+	VMOV R17, V1.S[2]
+	MOVD $0x71594535, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -22865,38 +26617,332 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMIQ4XSx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 320(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f801189 // fmla.lane0 9 [12 0]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8011a9 // fmla.lane0 9 [13 0]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f8111c9 // fmla.lane0 9 [14 1]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8111e9 // fmla.lane0 9 [15 1]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f821209 // fmla.lane0 9 [16 2]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f821229 // fmla.lane0 9 [17 2]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f831249 // fmla.lane0 9 [18 3]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f831269 // fmla.lane0 9 [19 3]
+	FMOVQ F9, 16(R14)
+	ADD $8512, R4
+	ADD $8512, R6
+	ADD $8512, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMIQ4XS(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0xbfad9881, R17
+	VMOV R17, V1.S[0]
+	MOVD $0xf6eaddcf, R17
+	VMOV R17, V1.S[1]
+	MOVD $0x26190d01, R17
+	VMOV R17, V1.S[2]
+	MOVD $0x71594535, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -23971,38 +28017,336 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMIQ3XXSx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3e800000, R17
+	VDUP R17, V24.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 320(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f801189 // fmla.lane0 9 [12 0]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8011a9 // fmla.lane0 9 [13 0]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f8111c9 // fmla.lane0 9 [14 1]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8111e9 // fmla.lane0 9 [15 1]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f821209 // fmla.lane0 9 [16 2]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f821229 // fmla.lane0 9 [17 2]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f831249 // fmla.lane0 9 [18 3]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f831269 // fmla.lane0 9 [19 3]
+	FMOVQ F9, 16(R14)
+	ADD $8512, R4
+	ADD $8512, R6
+	ADD $8512, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMIQ3XXS(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x1c140c04, R17
+	VMOV R17, V1.S[0]
+	MOVD $0x3e342c24, R17
+	VMOV R17, V1.S[1]
+	MOVD $0xe4ecf4fc, R17
+	VMOV R17, V1.S[2]
+	MOVD $0xc2ccd4dc, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -25059,38 +29403,332 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMIQ3Sx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 320(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f801189 // fmla.lane0 9 [12 0]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8011a9 // fmla.lane0 9 [13 0]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f8111c9 // fmla.lane0 9 [14 1]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8111e9 // fmla.lane0 9 [15 1]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f821209 // fmla.lane0 9 [16 2]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f821229 // fmla.lane0 9 [17 2]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f831249 // fmla.lane0 9 [18 3]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f831269 // fmla.lane0 9 [19 3]
+	FMOVQ F9, 16(R14)
+	ADD $8512, R4
+	ADD $8512, R6
+	ADD $8512, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMIQ3S(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x7050301, R17
+	VMOV R17, V1.S[0]
+	MOVD $0xf0d0b09, R17
+	VMOV R17, V1.S[1]
+	MOVD $0xf9fbfdff, R17
+	VMOV R17, V1.S[2]
+	MOVD $0xf1f3f5f7, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -26521,73 +31159,408 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f0a5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f095484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 128(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 256(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0f0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 384(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0e0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 512(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0d0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 640(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0c0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 768(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0b0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 896(R0)
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $256, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMIQ2XXSx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3e000000, R17
+	VDUP R17, V24.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 320(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f801189 // fmla.lane0 9 [12 0]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8011a9 // fmla.lane0 9 [13 0]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f8111c9 // fmla.lane0 9 [14 1]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8111e9 // fmla.lane0 9 [15 1]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f821209 // fmla.lane0 9 [16 2]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f821229 // fmla.lane0 9 [17 2]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f831249 // fmla.lane0 9 [18 3]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f831269 // fmla.lane0 9 [19 3]
+	FMOVQ F9, 16(R14)
+	ADD $8512, R4
+	ADD $8512, R6
+	ADD $8512, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMIQ2XXS(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V1.S4
+	MOVD $0xf82b1908, R17
+	VMOV R17, V2.S[0]
+	MOVD $0xd5e7, R17
+	VMOV R17, V2.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f095484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0f0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0d0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0b0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -28080,73 +33053,438 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f0a5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f095484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 128(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 256(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0f0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 384(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0e0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 512(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0d0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 640(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0c0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 768(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0b0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 896(R0)
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $256, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMIQ2XSx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3e000000, R17
+	VDUP R17, V24.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	VMOVI $0, V21.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1344(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1472(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1360(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1488(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63aa9 // zip1.2d 9 [21 6]
+	WORD $0x4ec67aa6 // zip2.2d 6 [21 6]
+	WORD $0x4ec73895 // zip1.2d 21 [4 7]
+	WORD $0x4ec77887 // zip2.2d 7 [4 7]
+	WORD $0x4eca38a4 // zip1.2d 4 [5 10]
+	WORD $0x4eca78aa // zip2.2d 10 [5 10]
+	WORD $0x4ecb3905 // zip1.2d 5 [8 11]
+	WORD $0x4ecb790b // zip2.2d 11 [8 11]
+	FMOVS 96(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4952c // mla 12 [9 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb49490 // mla 16 [4 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 100(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ad // mla 13 [21 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb494b1 // mla 17 [5 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f801188 // fmla.lane0 8 [12 0]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8011a8 // fmla.lane0 8 [13 0]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f8111c8 // fmla.lane0 8 [14 1]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8111e8 // fmla.lane0 8 [15 1]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f821208 // fmla.lane0 8 [16 2]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f821228 // fmla.lane0 8 [17 2]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f831248 // fmla.lane0 8 [18 3]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f831268 // fmla.lane0 8 [19 3]
+	FMOVQ F8, 16(R14)
+	ADD $8768, R4
+	ADD $8768, R6
+	ADD $8768, R7
+	ADD $1296, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMIQ2XS(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V1.S4
+	MOVD $0xf82b1908, R17
+	VMOV R17, V2.S[0]
+	MOVD $0xd5e7, R17
+	VMOV R17, V2.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $36, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f095484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0f0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0d0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0b0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -29639,73 +34977,438 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f0a5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f095484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 128(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 256(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0f0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 384(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0e0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 512(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0d0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 640(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0c0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 768(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0b0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 896(R0)
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $256, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMIQ2Sx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3e000000, R17
+	VDUP R17, V24.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	VMOVI $0, V21.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1344(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1472(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1360(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1488(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63aa9 // zip1.2d 9 [21 6]
+	WORD $0x4ec67aa6 // zip2.2d 6 [21 6]
+	WORD $0x4ec73895 // zip1.2d 21 [4 7]
+	WORD $0x4ec77887 // zip2.2d 7 [4 7]
+	WORD $0x4eca38a4 // zip1.2d 4 [5 10]
+	WORD $0x4eca78aa // zip2.2d 10 [5 10]
+	WORD $0x4ecb3905 // zip1.2d 5 [8 11]
+	WORD $0x4ecb790b // zip2.2d 11 [8 11]
+	FMOVS 96(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4952c // mla 12 [9 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb49490 // mla 16 [4 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 100(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ad // mla 13 [21 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb494b1 // mla 17 [5 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f801188 // fmla.lane0 8 [12 0]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8011a8 // fmla.lane0 8 [13 0]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f8111c8 // fmla.lane0 8 [14 1]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8111e8 // fmla.lane0 8 [15 1]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f821208 // fmla.lane0 8 [16 2]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f821228 // fmla.lane0 8 [17 2]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f831248 // fmla.lane0 8 [18 3]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f831268 // fmla.lane0 8 [19 3]
+	FMOVQ F8, 16(R14)
+	ADD $8768, R4
+	ADD $8768, R6
+	ADD $8768, R7
+	ADD $1296, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMIQ2S(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V1.S4
+	MOVD $0xf82b1908, R17
+	VMOV R17, V2.S[0]
+	MOVD $0xd5e7, R17
+	VMOV R17, V2.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $36, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f095484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0f0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0d0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0b0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -31136,73 +36839,408 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f0a5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f095484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 128(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 256(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0f0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 384(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0e0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 512(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0d0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 640(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0c0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 768(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0b0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 896(R0)
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $256, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMIQ1Sx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3e000000, R17
+	VDUP R17, V24.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 320(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f801189 // fmla.lane0 9 [12 0]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8011a9 // fmla.lane0 9 [13 0]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f8111c9 // fmla.lane0 9 [14 1]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8111e9 // fmla.lane0 9 [15 1]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f821209 // fmla.lane0 9 [16 2]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f821229 // fmla.lane0 9 [17 2]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f831249 // fmla.lane0 9 [18 3]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f831269 // fmla.lane0 9 [19 3]
+	FMOVQ F9, 16(R14)
+	ADD $8512, R4
+	ADD $8512, R6
+	ADD $8512, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMIQ1S(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V1.S4
+	MOVD $0xf70901f9, R17
+	VMOV R17, V2.S[0]
+	MOVD $0x7ff, R17
+	VMOV R17, V2.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f095484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0f0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0d0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0b0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -32695,73 +38733,438 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f0a5484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 0(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4f095484 // shl 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 128(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 256(R0)
-	FMOVQ 0(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0f0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 384(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0e0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 512(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0e0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0d0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 640(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0c0463 // ushr 3 [3]
-	WORD $0x4e201c63 // and 3 [3 0]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0c0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 768(R0)
-	FMOVQ 128(R1), F3
-	WORD $0x6f0a0463 // ushr 3 [3]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
 	FMOVQ 256(R1), F4
 	WORD $0x6f0b0484 // ushr 4 [4]
 	WORD $0x4e211c84 // and 4 [4 1]
-	WORD $0x4ea41c63 // orr 3 [3 4]
-	WORD $0x4e030043 // tbl 3 [2 3]
-	FMOVQ F3, 896(R0)
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $256, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMIQ1Mx4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3e000000, R17
+	VDUP R17, V24.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 324(R12), F1
+	FMOVQ 648(R12), F2
+	FMOVQ 972(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	VMOVI $0, V21.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 16(R12), F0
+	FMOVQ 340(R12), F1
+	FMOVQ 664(R12), F2
+	FMOVQ 988(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1344(R10), F20
+	WORD $0x4e94a6d5 // smmla 21 [22 20]
+	WORD $0x4e94a6e5 // smmla 5 [23 20]
+	FMOVQ 1472(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1360(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1488(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63aa9 // zip1.2d 9 [21 6]
+	WORD $0x4ec67aa6 // zip2.2d 6 [21 6]
+	WORD $0x4ec73895 // zip1.2d 21 [4 7]
+	WORD $0x4ec77887 // zip2.2d 7 [4 7]
+	WORD $0x4eca38a4 // zip1.2d 4 [5 10]
+	WORD $0x4eca78aa // zip2.2d 10 [5 10]
+	WORD $0x4ecb3905 // zip1.2d 5 [8 11]
+	WORD $0x4ecb790b // zip2.2d 11 [8 11]
+	FMOVS 96(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4952c // mla 12 [9 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb49490 // mla 16 [4 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 100(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ad // mla 13 [21 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb494b1 // mla 17 [5 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $64, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 580(R5), F1
+	FMOVS 904(R5), F2
+	FMOVS 1228(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f801188 // fmla.lane0 8 [12 0]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8011a8 // fmla.lane0 8 [13 0]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f8111c8 // fmla.lane0 8 [14 1]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f8111e8 // fmla.lane0 8 [15 1]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f821208 // fmla.lane0 8 [16 2]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f821228 // fmla.lane0 8 [17 2]
+	FMOVQ F8, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F8
+	WORD $0x4f831248 // fmla.lane0 8 [18 3]
+	FMOVQ F8, 0(R14)
+	FMOVQ 16(R14), F8
+	WORD $0x4f831268 // fmla.lane0 8 [19 3]
+	FMOVQ F8, 16(R14)
+	ADD $8768, R4
+	ADD $8768, R6
+	ADD $8768, R7
+	ADD $1296, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMIQ1M(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x4040404, R17
+	VDUP R17, V1.S4
+	MOVD $0xf70901f9, R17
+	VMOV R17, V2.S[0]
+	MOVD $0x7ff, R17
+	VMOV R17, V2.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V2.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $36, R3
+loop2:
+	FMOVQ 0(R1), F3
+	FMOVQ F3, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f0a5484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4f095484 // shl 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 128(R0)
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 0(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0f0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 256(R0)
+	FMOVQ F6, 384(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0e04c6 // ushr 6 [6]
+	WORD $0x4e201cc6 // and 6 [6 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0d0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 512(R0)
+	FMOVQ F6, 640(R0)
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41ca5 // orr 5 [5 4]
+	WORD $0x4e050045 // tbl 5 [2 5]
+	FMOVQ 128(R1), F6
+	WORD $0x6f0a04c6 // ushr 6 [6]
+	FMOVQ 256(R1), F4
+	WORD $0x6f0b0484 // ushr 4 [4]
+	WORD $0x4e211c84 // and 4 [4 1]
+	WORD $0x4ea41cc6 // orr 6 [6 4]
+	WORD $0x4e060046 // tbl 6 [2 6]
+	WORD $0x4e8638a4 // zip1 4 [5 6]
+	WORD $0x4e8678a6 // zip2 6 [5 6]
+	WORD $0x4ea41c85 // orr 5 [4 4]
+	FMOVQ F5, 768(R0)
+	FMOVQ F6, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -33762,38 +40165,280 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $384, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMMXFP4x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 64(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 192(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 80(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 208(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x2e613a94 // shll.4s 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x2e613a94 // shll.4s 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMMXFP4(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0xf0f0f0f, R17
+	VDUP R17, V0.S4
+	MOVD $0x3020100, R17
+	VMOV R17, V1.S[0]
+	MOVD $0xc080604, R17
+	VMOV R17, V1.S[1]
+	MOVD $0xfdfeff00, R17
+	VMOV R17, V1.S[2]
+	MOVD $0xf4f8fafc, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 256(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 384(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 256(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 256(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 384(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 384(R1), F5
+	WORD $0x6f0c04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -34872,42 +41517,334 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $128, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMTQ10x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 320(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f801189 // fmla.lane0 9 [12 0]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8011a9 // fmla.lane0 9 [13 0]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f8111c9 // fmla.lane0 9 [14 1]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8111e9 // fmla.lane0 9 [15 1]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f821209 // fmla.lane0 9 [16 2]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f821229 // fmla.lane0 9 [17 2]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f831249 // fmla.lane0 9 [18 3]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f831269 // fmla.lane0 9 [19 3]
+	FMOVQ F9, 16(R14)
+	ADD $8512, R4
+	ADD $8512, R6
+	ADD $8512, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMTQ10(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V1.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 128(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 256(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 384(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 512(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 640(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 768(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -36310,42 +43247,334 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $128, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMTQ20x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R1, R8
+	FMOVQ F12, 0(R8)
+	FMOVQ F13, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F14, 0(R8)
+	FMOVQ F15, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F16, 0(R8)
+	FMOVQ F17, 16(R8)
+	ADD R2<<2, R8
+	FMOVQ F18, 0(R8)
+	FMOVQ F19, 16(R8)
+	MOVD blocks+16(FP), R9
+loop2:
+	MOVD R7, R10
+	MOVD R4, R11
+	MOVD R5, R12
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $8, R13
+loop3:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R12), F0
+	FMOVQ 292(R12), F1
+	FMOVQ 584(R12), F2
+	FMOVQ 876(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 320(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 576(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R12), F0
+	FMOVQ 308(R12), F1
+	FMOVQ 600(R12), F2
+	FMOVQ 892(R12), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 832(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 1088(R10), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 1216(R10), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 1104(R10), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 1232(R10), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVS 64(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb496ac // mla 12 [21 20]
+	WORD $0x4eb494ce // mla 14 [6 20]
+	WORD $0x4eb494b0 // mla 16 [5 20]
+	WORD $0x4eb49552 // mla 18 [10 20]
+	FMOVS 68(R11), F20
+	WORD $0x0f08a694 // sxtl.8h 20 [20]
+	WORD $0x0f10a694 // sxtl.4s 20 [20]
+	WORD $0x4eb4948d // mla 13 [4 20]
+	WORD $0x4eb494ef // mla 15 [7 20]
+	WORD $0x4eb49511 // mla 17 [8 20]
+	WORD $0x4eb49573 // mla 19 [11 20]
+	ADD $1024, R10
+	ADD $32, R11
+	ADD $32, R12
+	SUBS $1, R13
+	BGT loop3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d98c // scvtf 12 [12]
+	WORD $0x6e34dd8c // fmul 12 [12 20]
+	WORD $0x4e21d9ce // scvtf 14 [14]
+	WORD $0x6e34ddce // fmul 14 [14 20]
+	WORD $0x4e21da10 // scvtf 16 [16]
+	WORD $0x6e34de10 // fmul 16 [16 20]
+	WORD $0x4e21da52 // scvtf 18 [18]
+	WORD $0x6e34de52 // fmul 18 [18 20]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d9ad // scvtf 13 [13]
+	WORD $0x6e34ddad // fmul 13 [13 20]
+	WORD $0x4e21d9ef // scvtf 15 [15]
+	WORD $0x6e34ddef // fmul 15 [15 20]
+	WORD $0x4e21da31 // scvtf 17 [17]
+	WORD $0x6e34de31 // fmul 17 [17 20]
+	WORD $0x4e21da73 // scvtf 19 [19]
+	WORD $0x6e34de73 // fmul 19 [19 20]
+	FMOVS 256(R5), F0
+	FMOVS 548(R5), F1
+	FMOVS 840(R5), F2
+	FMOVS 1132(R5), F3
+	MOVD R1, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f801189 // fmla.lane0 9 [12 0]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8011a9 // fmla.lane0 9 [13 0]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f8111c9 // fmla.lane0 9 [14 1]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f8111e9 // fmla.lane0 9 [15 1]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f821209 // fmla.lane0 9 [16 2]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f821229 // fmla.lane0 9 [17 2]
+	FMOVQ F9, 16(R14)
+	ADD R2<<2, R14
+	FMOVQ 0(R14), F9
+	WORD $0x4f831249 // fmla.lane0 9 [18 3]
+	FMOVQ F9, 0(R14)
+	FMOVQ 16(R14), F9
+	WORD $0x4f831269 // fmla.lane0 9 [19 3]
+	FMOVQ F9, 16(R14)
+	ADD $8512, R4
+	ADD $8512, R6
+	ADD $8512, R7
+	ADD $1168, R5
+	SUBS $1, R9
+	BGT loop2
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMTQ20(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x1010101, R17
+	VDUP R17, V1.S4
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $20, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 128(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 256(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 384(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 512(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 640(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 768(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x6e218442 // sub.16b 2 [2 1]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $8, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x6e218484 // sub.16b 4 [4 1]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x6e2184a5 // sub.16b 5 [5 1]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -37291,44 +44520,292 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0f04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0d04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0b04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0a0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0904a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $0, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ10x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 64(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 192(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 80(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 208(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ10(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x1010101, R17
+	VDUP R17, V0.S4
+	MOVD $0x1ff, R17
+	VMOV R17, V1.S[0]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0f0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0d0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0b0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f090442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0f04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0d04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0b04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0a0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0904a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -38254,42 +45731,288 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $128, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMQ20x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 64(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 192(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 80(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 208(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMQ20(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x20100ff, R17
+	VMOV R17, V1.S[0]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -39253,44 +46976,296 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0f04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0d04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0b04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0a0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0904a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $0, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMDELTA1x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3b800000, R17
+	VDUP R17, V24.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 64(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 192(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 80(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 208(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMDELTA1(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x1010101, R17
+	VDUP R17, V0.S4
+	MOVD $0x1ff, R17
+	VMOV R17, V1.S[0]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
 	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
 	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0f0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0d0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0b0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f090442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0f04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0e0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0d04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0b04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0a0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0904a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -40234,42 +48209,42 @@ loop2:
 loop3:
 	MOVD $8, R5
 loop4:
-	FMOVQ 0(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 0(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 128(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 256(R0)
-	FMOVQ 0(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 384(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 512(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0e0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 640(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0c0442 // ushr 2 [2]
-	WORD $0x4e201c42 // and 2 [2 0]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 768(R0)
-	FMOVQ 128(R1), F2
-	WORD $0x6f0a0442 // ushr 2 [2]
-	WORD $0x4e020022 // tbl 2 [1 2]
-	FMOVQ F2, 896(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
 	ADD $16, R1
 	ADD $16, R0
 	SUBS $1, R5
@@ -40279,5 +48254,732 @@ loop4:
 	SUBS $1, R4
 	BGT loop3
 	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·productI8MMDELTA2x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $0x3b800000, R17
+	VDUP R17, V24.S4
+	MOVD $4, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<1, R6
+	MOVD R4, R7
+	ADD R0<<2, R7
+	ADD R0<<0, R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD blocks+16(FP), R8
+loop2:
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R5), F0
+	FMOVQ 40(R5), F1
+	FMOVQ 80(R5), F2
+	FMOVQ 120(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 64(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 192(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 80(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 208(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 320(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 448(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 336(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 464(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	FMOVQ 16(R5), F0
+	FMOVQ 56(R5), F1
+	FMOVQ 96(R5), F2
+	FMOVQ 136(R5), F3
+	WORD $0x4ec13816 // zip1.2d 22 [0 1]
+	WORD $0x4ec33857 // zip1.2d 23 [2 3]
+	FMOVQ 576(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 704(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 592(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 720(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec17816 // zip2.2d 22 [0 1]
+	WORD $0x4ec37857 // zip2.2d 23 [2 3]
+	FMOVQ 832(R7), F20
+	WORD $0x4e94a6c4 // smmla 4 [22 20]
+	WORD $0x4e94a6e8 // smmla 8 [23 20]
+	FMOVQ 960(R7), F20
+	WORD $0x4e94a6c6 // smmla 6 [22 20]
+	WORD $0x4e94a6ea // smmla 10 [23 20]
+	FMOVQ 848(R7), F20
+	WORD $0x4e94a6c5 // smmla 5 [22 20]
+	WORD $0x4e94a6e9 // smmla 9 [23 20]
+	FMOVQ 976(R7), F20
+	WORD $0x4e94a6c7 // smmla 7 [22 20]
+	WORD $0x4e94a6eb // smmla 11 [23 20]
+	WORD $0x4ec63895 // zip1.2d 21 [4 6]
+	WORD $0x4ec67886 // zip2.2d 6 [4 6]
+	WORD $0x4ec738a4 // zip1.2d 4 [5 7]
+	WORD $0x4ec778a7 // zip2.2d 7 [5 7]
+	WORD $0x4eca3905 // zip1.2d 5 [8 10]
+	WORD $0x4eca790a // zip2.2d 10 [8 10]
+	WORD $0x4ecb3928 // zip1.2d 8 [9 11]
+	WORD $0x4ecb792b // zip2.2d 11 [9 11]
+	FMOVD 32(R5), F0
+	FMOVD 72(R5), F1
+	FMOVD 112(R5), F2
+	FMOVD 152(R5), F3
+	FMOVD 0(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21dab5 // scvtf 21 [21]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29ceac // fmla 12 [21 9]
+	WORD $0x4e21d8c6 // scvtf 6 [6]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccce // fmla 14 [6 9]
+	WORD $0x4e21d8a5 // scvtf 5 [5]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29ccb0 // fmla 16 [5 9]
+	WORD $0x4e21d94a // scvtf 10 [10]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd52 // fmla 18 [10 9]
+	FMOVD 8(R6), F20
+	WORD $0x0e217a94 // fcvtl 20 [20]
+	WORD $0x6e38de94 // fmul 20 [20 24]
+	WORD $0x4e21d884 // scvtf 4 [4]
+	WORD $0x4f809289 // fmul.lane0 9 [20 0]
+	WORD $0x4e29cc8d // fmla 13 [4 9]
+	WORD $0x4e21d8e7 // scvtf 7 [7]
+	WORD $0x4f819289 // fmul.lane0 9 [20 1]
+	WORD $0x4e29ccef // fmla 15 [7 9]
+	WORD $0x4e21d908 // scvtf 8 [8]
+	WORD $0x4f829289 // fmul.lane0 9 [20 2]
+	WORD $0x4e29cd11 // fmla 17 [8 9]
+	WORD $0x4e21d96b // scvtf 11 [11]
+	WORD $0x4f839289 // fmul.lane0 9 [20 3]
+	WORD $0x4e29cd73 // fmla 19 [11 9]
+	ADD $1088, R4
+	ADD $1088, R6
+	ADD $1088, R7
+	ADD $160, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F14, 0(R9)
+	FMOVQ F15, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	ADD R2<<2, R9
+	FMOVQ F18, 0(R9)
+	FMOVQ F19, 16(R9)
+	ADD $8, R0
+	ADD $32, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·widenI8MMDELTA2(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0x3030303, R17
+	VDUP R17, V0.S4
+	MOVD $0x301fffd, R17
+	VMOV R17, V1.S[0]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[1]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[2]
+	MOVD $0x0, R17
+	VMOV R17, V1.S[3]
+	MOVD blocks+16(FP), R2
+loop1:
+	MOVD $4, R3
+loop2:
+	FMOVQ 0(R1), F2
+	FMOVQ F2, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R3
+	BGT loop2
+	MOVD $1, R4
+loop3:
+	MOVD $8, R5
+loop4:
+	FMOVQ 0(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 128(R0)
+	FMOVQ 0(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 0(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 256(R0)
+	FMOVQ F5, 384(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0e04a5 // ushr 5 [5]
+	WORD $0x4e201ca5 // and 5 [5 0]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 512(R0)
+	FMOVQ F5, 640(R0)
+	FMOVQ 128(R1), F4
+	WORD $0x6f0c0484 // ushr 4 [4]
+	WORD $0x4e201c84 // and 4 [4 0]
+	WORD $0x4e040024 // tbl 4 [1 4]
+	FMOVQ 128(R1), F5
+	WORD $0x6f0a04a5 // ushr 5 [5]
+	WORD $0x4e050025 // tbl 5 [1 5]
+	WORD $0x4e853883 // zip1 3 [4 5]
+	WORD $0x4e857885 // zip2 5 [4 5]
+	WORD $0x4ea31c64 // orr 4 [3 3]
+	FMOVQ F4, 768(R0)
+	FMOVQ F5, 896(R0)
+	ADD $16, R1
+	ADD $16, R0
+	SUBS $1, R5
+	BGT loop4
+	ADD $128, R1
+	ADD $896, R0
+	SUBS $1, R4
+	BGT loop3
+	SUBS $1, R2
+	BGT loop1
+	RET
+
+TEXT ·pairNEON(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD stride+24(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	FMOVQ 0(R1), F0
+	FMOVQ 16(R1), F1
+	WORD $0x0ea16800 // bfcvtn 0 [0]
+	WORD $0x4ea16820 // bfcvtn.high 0 [1]
+	FMOVQ F0, 0(R0)
+	FMOVQ 32(R1), F0
+	FMOVQ 48(R1), F1
+	WORD $0x0ea16800 // bfcvtn 0 [0]
+	WORD $0x4ea16820 // bfcvtn.high 0 [1]
+	FMOVQ F0, 16(R0)
+	FMOVQ 64(R1), F0
+	FMOVQ 80(R1), F1
+	WORD $0x0ea16800 // bfcvtn 0 [0]
+	WORD $0x4ea16820 // bfcvtn.high 0 [1]
+	FMOVQ F0, 32(R0)
+	FMOVQ 96(R1), F0
+	FMOVQ 112(R1), F1
+	WORD $0x0ea16800 // bfcvtn 0 [0]
+	WORD $0x4ea16820 // bfcvtn.high 0 [1]
+	FMOVQ F0, 48(R0)
+	FMOVQ 128(R1), F0
+	FMOVQ 144(R1), F1
+	WORD $0x0ea16800 // bfcvtn 0 [0]
+	WORD $0x4ea16820 // bfcvtn.high 0 [1]
+	FMOVQ F0, 64(R0)
+	FMOVQ 160(R1), F0
+	FMOVQ 176(R1), F1
+	WORD $0x0ea16800 // bfcvtn 0 [0]
+	WORD $0x4ea16820 // bfcvtn.high 0 [1]
+	FMOVQ F0, 80(R0)
+	FMOVQ 192(R1), F0
+	FMOVQ 208(R1), F1
+	WORD $0x0ea16800 // bfcvtn 0 [0]
+	WORD $0x4ea16820 // bfcvtn.high 0 [1]
+	FMOVQ F0, 96(R0)
+	FMOVQ 224(R1), F0
+	FMOVQ 240(R1), F1
+	WORD $0x0ea16800 // bfcvtn 0 [0]
+	WORD $0x4ea16820 // bfcvtn.high 0 [1]
+	FMOVQ F0, 112(R0)
+	ADD $256, R1
+	ADD R2<<0, R0
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productPairedF32x1(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $1, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<2, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 16(R7), F2
+	FMOVQ 32(R7), F3
+	FMOVQ 48(R7), F4
+	FMOVQ 64(R7), F5
+	FMOVQ 80(R7), F6
+	FMOVQ 96(R7), F7
+	FMOVQ 112(R7), F8
+	MOVD blocks+16(FP), R8
+loop2:
+	MOVD $8, R9
+loop3:
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F9
+	FMOVQ 16(R6), F10
+	WORD $0x4f40f121 // bfdot.lane0 1 [9 0]
+	WORD $0x4f40f142 // bfdot.lane0 2 [10 0]
+	FMOVQ 32(R6), F9
+	FMOVQ 48(R6), F10
+	WORD $0x4f40f123 // bfdot.lane0 3 [9 0]
+	WORD $0x4f40f144 // bfdot.lane0 4 [10 0]
+	FMOVQ 64(R6), F9
+	FMOVQ 80(R6), F10
+	WORD $0x4f40f125 // bfdot.lane0 5 [9 0]
+	WORD $0x4f40f146 // bfdot.lane0 6 [10 0]
+	FMOVQ 96(R6), F9
+	FMOVQ 112(R6), F10
+	WORD $0x4f40f127 // bfdot.lane0 7 [9 0]
+	WORD $0x4f40f148 // bfdot.lane0 8 [10 0]
+	FMOVQ 128(R6), F9
+	FMOVQ 144(R6), F10
+	WORD $0x4f60f121 // bfdot.lane1 1 [9 0]
+	WORD $0x4f60f142 // bfdot.lane1 2 [10 0]
+	FMOVQ 160(R6), F9
+	FMOVQ 176(R6), F10
+	WORD $0x4f60f123 // bfdot.lane1 3 [9 0]
+	WORD $0x4f60f144 // bfdot.lane1 4 [10 0]
+	FMOVQ 192(R6), F9
+	FMOVQ 208(R6), F10
+	WORD $0x4f60f125 // bfdot.lane1 5 [9 0]
+	WORD $0x4f60f146 // bfdot.lane1 6 [10 0]
+	FMOVQ 224(R6), F9
+	FMOVQ 240(R6), F10
+	WORD $0x4f60f127 // bfdot.lane1 7 [9 0]
+	WORD $0x4f60f148 // bfdot.lane1 8 [10 0]
+	FMOVQ 256(R6), F9
+	FMOVQ 272(R6), F10
+	WORD $0x4f40f921 // bfdot.lane2 1 [9 0]
+	WORD $0x4f40f942 // bfdot.lane2 2 [10 0]
+	FMOVQ 288(R6), F9
+	FMOVQ 304(R6), F10
+	WORD $0x4f40f923 // bfdot.lane2 3 [9 0]
+	WORD $0x4f40f944 // bfdot.lane2 4 [10 0]
+	FMOVQ 320(R6), F9
+	FMOVQ 336(R6), F10
+	WORD $0x4f40f925 // bfdot.lane2 5 [9 0]
+	WORD $0x4f40f946 // bfdot.lane2 6 [10 0]
+	FMOVQ 352(R6), F9
+	FMOVQ 368(R6), F10
+	WORD $0x4f40f927 // bfdot.lane2 7 [9 0]
+	WORD $0x4f40f948 // bfdot.lane2 8 [10 0]
+	FMOVQ 384(R6), F9
+	FMOVQ 400(R6), F10
+	WORD $0x4f60f921 // bfdot.lane3 1 [9 0]
+	WORD $0x4f60f942 // bfdot.lane3 2 [10 0]
+	FMOVQ 416(R6), F9
+	FMOVQ 432(R6), F10
+	WORD $0x4f60f923 // bfdot.lane3 3 [9 0]
+	WORD $0x4f60f944 // bfdot.lane3 4 [10 0]
+	FMOVQ 448(R6), F9
+	FMOVQ 464(R6), F10
+	WORD $0x4f60f925 // bfdot.lane3 5 [9 0]
+	WORD $0x4f60f946 // bfdot.lane3 6 [10 0]
+	FMOVQ 480(R6), F9
+	FMOVQ 496(R6), F10
+	WORD $0x4f60f927 // bfdot.lane3 7 [9 0]
+	WORD $0x4f60f948 // bfdot.lane3 8 [10 0]
+	ADD $512, R6
+	ADD $512, R4
+	ADD $16, R5
+	SUBS $1, R9
+	BGT loop3
+	ADD $0, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F1, 0(R9)
+	FMOVQ F2, 16(R9)
+	FMOVQ F3, 32(R9)
+	FMOVQ F4, 48(R9)
+	FMOVQ F5, 64(R9)
+	FMOVQ F6, 80(R9)
+	FMOVQ F7, 96(R9)
+	FMOVQ F8, 112(R9)
+	ADD $32, R0
+	ADD $128, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productPairedF32x2(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $1, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<2, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F2
+	FMOVQ 16(R7), F3
+	FMOVQ 32(R7), F4
+	FMOVQ 48(R7), F5
+	FMOVQ 64(R7), F6
+	FMOVQ 80(R7), F7
+	FMOVQ 96(R7), F8
+	FMOVQ 112(R7), F9
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F10
+	FMOVQ 16(R7), F11
+	FMOVQ 32(R7), F12
+	FMOVQ 48(R7), F13
+	FMOVQ 64(R7), F14
+	FMOVQ 80(R7), F15
+	FMOVQ 96(R7), F16
+	FMOVQ 112(R7), F17
+	MOVD blocks+16(FP), R8
+loop2:
+	MOVD $8, R9
+loop3:
+	FMOVQ 0(R5), F0
+	FMOVQ 128(R5), F1
+	FMOVQ 0(R6), F18
+	FMOVQ 16(R6), F19
+	WORD $0x4f40f242 // bfdot.lane0 2 [18 0]
+	WORD $0x4f40f263 // bfdot.lane0 3 [19 0]
+	WORD $0x4f41f24a // bfdot.lane0 10 [18 1]
+	WORD $0x4f41f26b // bfdot.lane0 11 [19 1]
+	FMOVQ 32(R6), F18
+	FMOVQ 48(R6), F19
+	WORD $0x4f40f244 // bfdot.lane0 4 [18 0]
+	WORD $0x4f40f265 // bfdot.lane0 5 [19 0]
+	WORD $0x4f41f24c // bfdot.lane0 12 [18 1]
+	WORD $0x4f41f26d // bfdot.lane0 13 [19 1]
+	FMOVQ 64(R6), F18
+	FMOVQ 80(R6), F19
+	WORD $0x4f40f246 // bfdot.lane0 6 [18 0]
+	WORD $0x4f40f267 // bfdot.lane0 7 [19 0]
+	WORD $0x4f41f24e // bfdot.lane0 14 [18 1]
+	WORD $0x4f41f26f // bfdot.lane0 15 [19 1]
+	FMOVQ 96(R6), F18
+	FMOVQ 112(R6), F19
+	WORD $0x4f40f248 // bfdot.lane0 8 [18 0]
+	WORD $0x4f40f269 // bfdot.lane0 9 [19 0]
+	WORD $0x4f41f250 // bfdot.lane0 16 [18 1]
+	WORD $0x4f41f271 // bfdot.lane0 17 [19 1]
+	FMOVQ 128(R6), F18
+	FMOVQ 144(R6), F19
+	WORD $0x4f60f242 // bfdot.lane1 2 [18 0]
+	WORD $0x4f60f263 // bfdot.lane1 3 [19 0]
+	WORD $0x4f61f24a // bfdot.lane1 10 [18 1]
+	WORD $0x4f61f26b // bfdot.lane1 11 [19 1]
+	FMOVQ 160(R6), F18
+	FMOVQ 176(R6), F19
+	WORD $0x4f60f244 // bfdot.lane1 4 [18 0]
+	WORD $0x4f60f265 // bfdot.lane1 5 [19 0]
+	WORD $0x4f61f24c // bfdot.lane1 12 [18 1]
+	WORD $0x4f61f26d // bfdot.lane1 13 [19 1]
+	FMOVQ 192(R6), F18
+	FMOVQ 208(R6), F19
+	WORD $0x4f60f246 // bfdot.lane1 6 [18 0]
+	WORD $0x4f60f267 // bfdot.lane1 7 [19 0]
+	WORD $0x4f61f24e // bfdot.lane1 14 [18 1]
+	WORD $0x4f61f26f // bfdot.lane1 15 [19 1]
+	FMOVQ 224(R6), F18
+	FMOVQ 240(R6), F19
+	WORD $0x4f60f248 // bfdot.lane1 8 [18 0]
+	WORD $0x4f60f269 // bfdot.lane1 9 [19 0]
+	WORD $0x4f61f250 // bfdot.lane1 16 [18 1]
+	WORD $0x4f61f271 // bfdot.lane1 17 [19 1]
+	FMOVQ 256(R6), F18
+	FMOVQ 272(R6), F19
+	WORD $0x4f40fa42 // bfdot.lane2 2 [18 0]
+	WORD $0x4f40fa63 // bfdot.lane2 3 [19 0]
+	WORD $0x4f41fa4a // bfdot.lane2 10 [18 1]
+	WORD $0x4f41fa6b // bfdot.lane2 11 [19 1]
+	FMOVQ 288(R6), F18
+	FMOVQ 304(R6), F19
+	WORD $0x4f40fa44 // bfdot.lane2 4 [18 0]
+	WORD $0x4f40fa65 // bfdot.lane2 5 [19 0]
+	WORD $0x4f41fa4c // bfdot.lane2 12 [18 1]
+	WORD $0x4f41fa6d // bfdot.lane2 13 [19 1]
+	FMOVQ 320(R6), F18
+	FMOVQ 336(R6), F19
+	WORD $0x4f40fa46 // bfdot.lane2 6 [18 0]
+	WORD $0x4f40fa67 // bfdot.lane2 7 [19 0]
+	WORD $0x4f41fa4e // bfdot.lane2 14 [18 1]
+	WORD $0x4f41fa6f // bfdot.lane2 15 [19 1]
+	FMOVQ 352(R6), F18
+	FMOVQ 368(R6), F19
+	WORD $0x4f40fa48 // bfdot.lane2 8 [18 0]
+	WORD $0x4f40fa69 // bfdot.lane2 9 [19 0]
+	WORD $0x4f41fa50 // bfdot.lane2 16 [18 1]
+	WORD $0x4f41fa71 // bfdot.lane2 17 [19 1]
+	FMOVQ 384(R6), F18
+	FMOVQ 400(R6), F19
+	WORD $0x4f60fa42 // bfdot.lane3 2 [18 0]
+	WORD $0x4f60fa63 // bfdot.lane3 3 [19 0]
+	WORD $0x4f61fa4a // bfdot.lane3 10 [18 1]
+	WORD $0x4f61fa6b // bfdot.lane3 11 [19 1]
+	FMOVQ 416(R6), F18
+	FMOVQ 432(R6), F19
+	WORD $0x4f60fa44 // bfdot.lane3 4 [18 0]
+	WORD $0x4f60fa65 // bfdot.lane3 5 [19 0]
+	WORD $0x4f61fa4c // bfdot.lane3 12 [18 1]
+	WORD $0x4f61fa6d // bfdot.lane3 13 [19 1]
+	FMOVQ 448(R6), F18
+	FMOVQ 464(R6), F19
+	WORD $0x4f60fa46 // bfdot.lane3 6 [18 0]
+	WORD $0x4f60fa67 // bfdot.lane3 7 [19 0]
+	WORD $0x4f61fa4e // bfdot.lane3 14 [18 1]
+	WORD $0x4f61fa6f // bfdot.lane3 15 [19 1]
+	FMOVQ 480(R6), F18
+	FMOVQ 496(R6), F19
+	WORD $0x4f60fa48 // bfdot.lane3 8 [18 0]
+	WORD $0x4f60fa69 // bfdot.lane3 9 [19 0]
+	WORD $0x4f61fa50 // bfdot.lane3 16 [18 1]
+	WORD $0x4f61fa71 // bfdot.lane3 17 [19 1]
+	ADD $512, R6
+	ADD $512, R4
+	ADD $16, R5
+	SUBS $1, R9
+	BGT loop3
+	ADD $128, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F2, 0(R9)
+	FMOVQ F3, 16(R9)
+	FMOVQ F4, 32(R9)
+	FMOVQ F5, 48(R9)
+	FMOVQ F6, 64(R9)
+	FMOVQ F7, 80(R9)
+	FMOVQ F8, 96(R9)
+	FMOVQ F9, 112(R9)
+	ADD R2<<2, R9
+	FMOVQ F10, 0(R9)
+	FMOVQ F11, 16(R9)
+	FMOVQ F12, 32(R9)
+	FMOVQ F13, 48(R9)
+	FMOVQ F14, 64(R9)
+	FMOVQ F15, 80(R9)
+	FMOVQ F16, 96(R9)
+	FMOVQ F17, 112(R9)
+	ADD $32, R0
+	ADD $128, R1
+	SUBS $1, R3
+	BGT loop1
+	RET
+
+TEXT ·productPairedF32x4(SB), NOSPLIT, $0-48
+	MOVD $0, R0
+	MOVD out+24(FP), R1
+	MOVD stride+32(FP), R2
+	MOVD $2, R3
+loop1:
+	MOVD weights+0(FP), R4
+	MOVD input+8(FP), R5
+	MOVD R4, R6
+	ADD R0<<2, R6
+	MOVD R1, R7
+	FMOVQ 0(R7), F4
+	FMOVQ 16(R7), F5
+	FMOVQ 32(R7), F6
+	FMOVQ 48(R7), F7
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F8
+	FMOVQ 16(R7), F9
+	FMOVQ 32(R7), F10
+	FMOVQ 48(R7), F11
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F12
+	FMOVQ 16(R7), F13
+	FMOVQ 32(R7), F14
+	FMOVQ 48(R7), F15
+	ADD R2<<2, R7
+	FMOVQ 0(R7), F16
+	FMOVQ 16(R7), F17
+	FMOVQ 32(R7), F18
+	FMOVQ 48(R7), F19
+	MOVD blocks+16(FP), R8
+loop2:
+	MOVD $8, R9
+loop3:
+	FMOVQ 0(R5), F0
+	FMOVQ 128(R5), F1
+	FMOVQ 256(R5), F2
+	FMOVQ 384(R5), F3
+	FMOVQ 0(R6), F20
+	FMOVQ 16(R6), F21
+	WORD $0x4f40f284 // bfdot.lane0 4 [20 0]
+	WORD $0x4f40f2a5 // bfdot.lane0 5 [21 0]
+	WORD $0x4f41f288 // bfdot.lane0 8 [20 1]
+	WORD $0x4f41f2a9 // bfdot.lane0 9 [21 1]
+	WORD $0x4f42f28c // bfdot.lane0 12 [20 2]
+	WORD $0x4f42f2ad // bfdot.lane0 13 [21 2]
+	WORD $0x4f43f290 // bfdot.lane0 16 [20 3]
+	WORD $0x4f43f2b1 // bfdot.lane0 17 [21 3]
+	FMOVQ 32(R6), F20
+	FMOVQ 48(R6), F21
+	WORD $0x4f40f286 // bfdot.lane0 6 [20 0]
+	WORD $0x4f40f2a7 // bfdot.lane0 7 [21 0]
+	WORD $0x4f41f28a // bfdot.lane0 10 [20 1]
+	WORD $0x4f41f2ab // bfdot.lane0 11 [21 1]
+	WORD $0x4f42f28e // bfdot.lane0 14 [20 2]
+	WORD $0x4f42f2af // bfdot.lane0 15 [21 2]
+	WORD $0x4f43f292 // bfdot.lane0 18 [20 3]
+	WORD $0x4f43f2b3 // bfdot.lane0 19 [21 3]
+	FMOVQ 128(R6), F20
+	FMOVQ 144(R6), F21
+	WORD $0x4f60f284 // bfdot.lane1 4 [20 0]
+	WORD $0x4f60f2a5 // bfdot.lane1 5 [21 0]
+	WORD $0x4f61f288 // bfdot.lane1 8 [20 1]
+	WORD $0x4f61f2a9 // bfdot.lane1 9 [21 1]
+	WORD $0x4f62f28c // bfdot.lane1 12 [20 2]
+	WORD $0x4f62f2ad // bfdot.lane1 13 [21 2]
+	WORD $0x4f63f290 // bfdot.lane1 16 [20 3]
+	WORD $0x4f63f2b1 // bfdot.lane1 17 [21 3]
+	FMOVQ 160(R6), F20
+	FMOVQ 176(R6), F21
+	WORD $0x4f60f286 // bfdot.lane1 6 [20 0]
+	WORD $0x4f60f2a7 // bfdot.lane1 7 [21 0]
+	WORD $0x4f61f28a // bfdot.lane1 10 [20 1]
+	WORD $0x4f61f2ab // bfdot.lane1 11 [21 1]
+	WORD $0x4f62f28e // bfdot.lane1 14 [20 2]
+	WORD $0x4f62f2af // bfdot.lane1 15 [21 2]
+	WORD $0x4f63f292 // bfdot.lane1 18 [20 3]
+	WORD $0x4f63f2b3 // bfdot.lane1 19 [21 3]
+	FMOVQ 256(R6), F20
+	FMOVQ 272(R6), F21
+	WORD $0x4f40fa84 // bfdot.lane2 4 [20 0]
+	WORD $0x4f40faa5 // bfdot.lane2 5 [21 0]
+	WORD $0x4f41fa88 // bfdot.lane2 8 [20 1]
+	WORD $0x4f41faa9 // bfdot.lane2 9 [21 1]
+	WORD $0x4f42fa8c // bfdot.lane2 12 [20 2]
+	WORD $0x4f42faad // bfdot.lane2 13 [21 2]
+	WORD $0x4f43fa90 // bfdot.lane2 16 [20 3]
+	WORD $0x4f43fab1 // bfdot.lane2 17 [21 3]
+	FMOVQ 288(R6), F20
+	FMOVQ 304(R6), F21
+	WORD $0x4f40fa86 // bfdot.lane2 6 [20 0]
+	WORD $0x4f40faa7 // bfdot.lane2 7 [21 0]
+	WORD $0x4f41fa8a // bfdot.lane2 10 [20 1]
+	WORD $0x4f41faab // bfdot.lane2 11 [21 1]
+	WORD $0x4f42fa8e // bfdot.lane2 14 [20 2]
+	WORD $0x4f42faaf // bfdot.lane2 15 [21 2]
+	WORD $0x4f43fa92 // bfdot.lane2 18 [20 3]
+	WORD $0x4f43fab3 // bfdot.lane2 19 [21 3]
+	FMOVQ 384(R6), F20
+	FMOVQ 400(R6), F21
+	WORD $0x4f60fa84 // bfdot.lane3 4 [20 0]
+	WORD $0x4f60faa5 // bfdot.lane3 5 [21 0]
+	WORD $0x4f61fa88 // bfdot.lane3 8 [20 1]
+	WORD $0x4f61faa9 // bfdot.lane3 9 [21 1]
+	WORD $0x4f62fa8c // bfdot.lane3 12 [20 2]
+	WORD $0x4f62faad // bfdot.lane3 13 [21 2]
+	WORD $0x4f63fa90 // bfdot.lane3 16 [20 3]
+	WORD $0x4f63fab1 // bfdot.lane3 17 [21 3]
+	FMOVQ 416(R6), F20
+	FMOVQ 432(R6), F21
+	WORD $0x4f60fa86 // bfdot.lane3 6 [20 0]
+	WORD $0x4f60faa7 // bfdot.lane3 7 [21 0]
+	WORD $0x4f61fa8a // bfdot.lane3 10 [20 1]
+	WORD $0x4f61faab // bfdot.lane3 11 [21 1]
+	WORD $0x4f62fa8e // bfdot.lane3 14 [20 2]
+	WORD $0x4f62faaf // bfdot.lane3 15 [21 2]
+	WORD $0x4f63fa92 // bfdot.lane3 18 [20 3]
+	WORD $0x4f63fab3 // bfdot.lane3 19 [21 3]
+	ADD $512, R6
+	ADD $512, R4
+	ADD $16, R5
+	SUBS $1, R9
+	BGT loop3
+	ADD $384, R5
+	SUBS $1, R8
+	BGT loop2
+	MOVD R1, R9
+	FMOVQ F4, 0(R9)
+	FMOVQ F5, 16(R9)
+	FMOVQ F6, 32(R9)
+	FMOVQ F7, 48(R9)
+	ADD R2<<2, R9
+	FMOVQ F8, 0(R9)
+	FMOVQ F9, 16(R9)
+	FMOVQ F10, 32(R9)
+	FMOVQ F11, 48(R9)
+	ADD R2<<2, R9
+	FMOVQ F12, 0(R9)
+	FMOVQ F13, 16(R9)
+	FMOVQ F14, 32(R9)
+	FMOVQ F15, 48(R9)
+	ADD R2<<2, R9
+	FMOVQ F16, 0(R9)
+	FMOVQ F17, 16(R9)
+	FMOVQ F18, 32(R9)
+	FMOVQ F19, 48(R9)
+	ADD $16, R0
+	ADD $64, R1
+	SUBS $1, R3
 	BGT loop1
 	RET

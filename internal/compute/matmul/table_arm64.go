@@ -66,6 +66,12 @@ func productQ80x1(weights, input *byte, blocks int, out *float32, stride, ahead 
 func productQ80x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
 
 //go:noescape
+func productI8MMQ80x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ80(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeQ40(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -82,6 +88,12 @@ func productWideQ40x4(weights, input *byte, blocks int, out *float32, stride, ah
 
 //go:noescape
 func widenQ40(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMQ40x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ40(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ41(dst *byte, x *float32, blocks, stride int)
@@ -102,6 +114,12 @@ func productWideQ41x4(weights, input *byte, blocks int, out *float32, stride, ah
 func widenQ41(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMQ41x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ41(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeQ50(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -118,6 +136,12 @@ func productWideQ50x4(weights, input *byte, blocks int, out *float32, stride, ah
 
 //go:noescape
 func widenQ50(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMQ50x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ50(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ51(dst *byte, x *float32, blocks, stride int)
@@ -138,6 +162,12 @@ func productWideQ51x4(weights, input *byte, blocks int, out *float32, stride, ah
 func widenQ51(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMQ51x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ51(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeQ2K(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -154,6 +184,12 @@ func productWideQ2Kx4(weights, input *byte, blocks int, out *float32, stride, ah
 
 //go:noescape
 func widenQ2K(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMQ2Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ2K(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ3K(dst *byte, x *float32, blocks, stride int)
@@ -174,6 +210,12 @@ func productWideQ3Kx4(weights, input *byte, blocks int, out *float32, stride, ah
 func widenQ3K(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMQ3Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ3K(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeQ4K(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -190,6 +232,12 @@ func productWideQ4Kx4(weights, input *byte, blocks int, out *float32, stride, ah
 
 //go:noescape
 func widenQ4K(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMQ4Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ4K(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ5K(dst *byte, x *float32, blocks, stride int)
@@ -210,6 +258,12 @@ func productWideQ5Kx4(weights, input *byte, blocks int, out *float32, stride, ah
 func widenQ5K(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMQ5Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ5K(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeQ6K(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -226,6 +280,12 @@ func productWideQ6Kx4(weights, input *byte, blocks int, out *float32, stride, ah
 
 //go:noescape
 func widenQ6K(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMQ6Kx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ6K(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ4NL(dst *byte, x *float32, blocks, stride int)
@@ -246,6 +306,12 @@ func productWideIQ4NLx4(weights, input *byte, blocks int, out *float32, stride, 
 func widenIQ4NL(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMIQ4NLx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMIQ4NL(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeIQ4XS(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -264,6 +330,12 @@ func productWideIQ4XSx4(weights, input *byte, blocks int, out *float32, stride, 
 func widenIQ4XS(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMIQ4XSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMIQ4XS(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeIQ3XXS(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -277,6 +349,12 @@ func productWideIQ3XXSx4(weights, input *byte, blocks int, out *float32, stride,
 
 //go:noescape
 func widenIQ3XXS(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMIQ3XXSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMIQ3XXS(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ3S(dst *byte, x *float32, blocks, stride int)
@@ -294,6 +372,12 @@ func productWideIQ3Sx4(weights, input *byte, blocks int, out *float32, stride, a
 func widenIQ3S(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMIQ3Sx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMIQ3S(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeIQ2XXS(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -307,6 +391,12 @@ func productWideIQ2XXSx4(weights, input *byte, blocks int, out *float32, stride,
 
 //go:noescape
 func widenIQ2XXS(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMIQ2XXSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMIQ2XXS(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ2XS(dst *byte, x *float32, blocks, stride int)
@@ -324,6 +414,12 @@ func productWideIQ2XSx4(weights, input *byte, blocks int, out *float32, stride, 
 func widenIQ2XS(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMIQ2XSx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMIQ2XS(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeIQ2S(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -337,6 +433,12 @@ func productWideIQ2Sx4(weights, input *byte, blocks int, out *float32, stride, a
 
 //go:noescape
 func widenIQ2S(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMIQ2Sx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMIQ2S(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeIQ1S(dst *byte, x *float32, blocks, stride int)
@@ -354,6 +456,12 @@ func productWideIQ1Sx4(weights, input *byte, blocks int, out *float32, stride, a
 func widenIQ1S(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMIQ1Sx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMIQ1S(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeIQ1M(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -367,6 +475,12 @@ func productWideIQ1Mx4(weights, input *byte, blocks int, out *float32, stride, a
 
 //go:noescape
 func widenIQ1M(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMIQ1Mx4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMIQ1M(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeMXFP4(dst *byte, x *float32, blocks, stride int)
@@ -387,6 +501,12 @@ func productWideMXFP4x4(weights, input *byte, blocks int, out *float32, stride, 
 func widenMXFP4(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMMXFP4x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMMXFP4(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeTQ10(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -400,6 +520,12 @@ func productWideTQ10x4(weights, input *byte, blocks int, out *float32, stride, a
 
 //go:noescape
 func widenTQ10(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMTQ10x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMTQ10(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeTQ20(dst *byte, x *float32, blocks, stride int)
@@ -420,6 +546,12 @@ func productWideTQ20x4(weights, input *byte, blocks int, out *float32, stride, a
 func widenTQ20(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMTQ20x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMTQ20(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeQ10(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -433,6 +565,12 @@ func productWideQ10x4(weights, input *byte, blocks int, out *float32, stride, ah
 
 //go:noescape
 func widenQ10(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMQ10x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ10(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeQ20(dst *byte, x *float32, blocks, stride int)
@@ -450,6 +588,12 @@ func productWideQ20x4(weights, input *byte, blocks int, out *float32, stride, ah
 func widenQ20(dst, src *byte, blocks int)
 
 //go:noescape
+func productI8MMQ20x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMQ20(dst, src *byte, blocks int)
+
+//go:noescape
 func quantizeDELTA1(dst *byte, x *float32, blocks, stride int)
 
 //go:noescape
@@ -463,6 +607,12 @@ func productWideDELTA1x4(weights, input *byte, blocks int, out *float32, stride,
 
 //go:noescape
 func widenDELTA1(dst, src *byte, blocks int)
+
+//go:noescape
+func productI8MMDELTA1x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMDELTA1(dst, src *byte, blocks int)
 
 //go:noescape
 func quantizeDELTA2(dst *byte, x *float32, blocks, stride int)
@@ -479,41 +629,59 @@ func productWideDELTA2x4(weights, input *byte, blocks int, out *float32, stride,
 //go:noescape
 func widenDELTA2(dst, src *byte, blocks int)
 
+//go:noescape
+func productI8MMDELTA2x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func widenI8MMDELTA2(dst, src *byte, blocks int)
+
+//go:noescape
+func pairNEON(dst *byte, x *float32, blocks, stride int)
+
+//go:noescape
+func productPairedF32x1(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productPairedF32x2(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
+//go:noescape
+func productPairedF32x4(weights, input *byte, blocks int, out *float32, stride, ahead int)
+
 var generated = map[simd.Level]map[gguf.Type]kernels{
 	simd.NEON: {
 		gguf.F32:          {tiles: []tile{{1, productF32x1}, {2, productF32x2}, {4, productF32x4}}, transpose: transposeF32},
 		gguf.F16:          {tiles: []tile{{1, productF16x1}, {2, productF16x2}, {4, productF16x4}}, transpose: transposeF16},
 		gguf.BF16:         {tiles: []tile{{1, productBF16x1}, {2, productBF16x2}, {4, productBF16x4}}, transpose: transposeBF16},
 		gguf.I8:           {tiles: []tile{{1, productI8x1}, {2, productI8x2}, {4, productI8x4}}},
-		gguf.Q8_0:         {tiles: []tile{{1, productQ80x1}, {4, productQ80x4}}, quantize: quantizeQ80, transpose: transposeQ80},
-		gguf.Q4_0:         {tiles: []tile{{1, productQ40x1}, {4, productQ40x4}}, wide: tile{4, productWideQ40x4}, widen: widenQ40, quantize: quantizeQ40, transpose: transposeQ40},
-		gguf.Q4_1:         {tiles: []tile{{1, productQ41x1}, {4, productQ41x4}}, wide: tile{4, productWideQ41x4}, widen: widenQ41, quantize: quantizeQ41, transpose: transposeQ41},
-		gguf.Q5_0:         {tiles: []tile{{1, productQ50x1}, {4, productQ50x4}}, wide: tile{4, productWideQ50x4}, widen: widenQ50, quantize: quantizeQ50, transpose: transposeQ50},
-		gguf.Q5_1:         {tiles: []tile{{1, productQ51x1}, {4, productQ51x4}}, wide: tile{4, productWideQ51x4}, widen: widenQ51, quantize: quantizeQ51, transpose: transposeQ51},
-		gguf.Q2_K:         {tiles: []tile{{1, productQ2Kx1}, {4, productQ2Kx4}}, wide: tile{4, productWideQ2Kx4}, widen: widenQ2K, quantize: quantizeQ2K, transpose: transposeQ2K},
-		gguf.Q3_K:         {tiles: []tile{{1, productQ3Kx1}, {4, productQ3Kx4}}, wide: tile{4, productWideQ3Kx4}, widen: widenQ3K, quantize: quantizeQ3K, transpose: transposeQ3K},
-		gguf.Q4_K:         {tiles: []tile{{1, productQ4Kx1}, {4, productQ4Kx4}}, wide: tile{4, productWideQ4Kx4}, widen: widenQ4K, quantize: quantizeQ4K, transpose: transposeQ4K},
-		gguf.Q5_K:         {tiles: []tile{{1, productQ5Kx1}, {4, productQ5Kx4}}, wide: tile{4, productWideQ5Kx4}, widen: widenQ5K, quantize: quantizeQ5K, transpose: transposeQ5K},
-		gguf.Q6_K:         {tiles: []tile{{1, productQ6Kx1}, {4, productQ6Kx4}}, wide: tile{4, productWideQ6Kx4}, widen: widenQ6K, quantize: quantizeQ6K, transpose: transposeQ6K},
-		gguf.IQ4_NL:       {tiles: []tile{{1, productIQ4NLx1}, {4, productIQ4NLx4}}, wide: tile{4, productWideIQ4NLx4}, widen: widenIQ4NL, quantize: quantizeIQ4NL, transpose: transposeIQ4NL},
-		gguf.IQ4_XS:       {tiles: []tile{{1, productIQ4XSx1}, {4, productIQ4XSx4}}, wide: tile{4, productWideIQ4XSx4}, widen: widenIQ4XS, quantize: quantizeIQ4XS, transpose: transposeIQ4XS},
-		gguf.IQ3_XXS:      {tiles: []tile{{1, productIQ3XXSx1}, {4, productIQ3XXSx4}}, wide: tile{4, productWideIQ3XXSx4}, widen: widenIQ3XXS, quantize: quantizeIQ3XXS},
-		gguf.IQ3_S:        {tiles: []tile{{1, productIQ3Sx1}, {4, productIQ3Sx4}}, wide: tile{4, productWideIQ3Sx4}, widen: widenIQ3S, quantize: quantizeIQ3S},
-		gguf.IQ2_XXS:      {tiles: []tile{{1, productIQ2XXSx1}, {4, productIQ2XXSx4}}, wide: tile{4, productWideIQ2XXSx4}, widen: widenIQ2XXS, quantize: quantizeIQ2XXS},
-		gguf.IQ2_XS:       {tiles: []tile{{1, productIQ2XSx1}, {4, productIQ2XSx4}}, wide: tile{4, productWideIQ2XSx4}, widen: widenIQ2XS, quantize: quantizeIQ2XS},
-		gguf.IQ2_S:        {tiles: []tile{{1, productIQ2Sx1}, {4, productIQ2Sx4}}, wide: tile{4, productWideIQ2Sx4}, widen: widenIQ2S, quantize: quantizeIQ2S},
-		gguf.IQ1_S:        {tiles: []tile{{1, productIQ1Sx1}, {4, productIQ1Sx4}}, wide: tile{4, productWideIQ1Sx4}, widen: widenIQ1S, quantize: quantizeIQ1S},
-		gguf.IQ1_M:        {tiles: []tile{{1, productIQ1Mx1}, {4, productIQ1Mx4}}, wide: tile{4, productWideIQ1Mx4}, widen: widenIQ1M, quantize: quantizeIQ1M},
-		gguf.MXFP4:        {tiles: []tile{{1, productMXFP4x1}, {4, productMXFP4x4}}, wide: tile{4, productWideMXFP4x4}, widen: widenMXFP4, quantize: quantizeMXFP4, transpose: transposeMXFP4},
-		gguf.TQ1_0:        {tiles: []tile{{1, productTQ10x1}, {4, productTQ10x4}}, wide: tile{4, productWideTQ10x4}, widen: widenTQ10, quantize: quantizeTQ10},
-		gguf.TQ2_0:        {tiles: []tile{{1, productTQ20x1}, {4, productTQ20x4}}, wide: tile{4, productWideTQ20x4}, widen: widenTQ20, quantize: quantizeTQ20, transpose: transposeTQ20},
-		gguf.Q1_0:         {tiles: []tile{{1, productQ10x1}, {4, productQ10x4}}, wide: tile{4, productWideQ10x4}, widen: widenQ10, quantize: quantizeQ10},
-		gguf.Q2_0:         {tiles: []tile{{1, productQ20x1}, {4, productQ20x4}}, wide: tile{4, productWideQ20x4}, widen: widenQ20, quantize: quantizeQ20},
-		quantblock.Delta1: {tiles: []tile{{1, productDELTA1x1}, {4, productDELTA1x4}}, wide: tile{4, productWideDELTA1x4}, widen: widenDELTA1, quantize: quantizeDELTA1},
-		quantblock.Delta2: {tiles: []tile{{1, productDELTA2x1}, {4, productDELTA2x4}}, wide: tile{4, productWideDELTA2x4}, widen: widenDELTA2, quantize: quantizeDELTA2},
+		gguf.Q8_0:         {tiles: []tile{{1, productQ80x1}, {4, productQ80x4}}, wide: tile{4, ifI8MM(productI8MMQ80x4, nil)}, widen: ifI8MM(widenI8MMQ80, nil), quantize: quantizeQ80, transpose: transposeQ80},
+		gguf.Q4_0:         {tiles: []tile{{1, productQ40x1}, {4, productQ40x4}}, wide: tile{4, ifI8MM(productI8MMQ40x4, productWideQ40x4)}, widen: ifI8MM(widenI8MMQ40, widenQ40), quantize: quantizeQ40, transpose: transposeQ40},
+		gguf.Q4_1:         {tiles: []tile{{1, productQ41x1}, {4, productQ41x4}}, wide: tile{4, ifI8MM(productI8MMQ41x4, productWideQ41x4)}, widen: ifI8MM(widenI8MMQ41, widenQ41), quantize: quantizeQ41, transpose: transposeQ41},
+		gguf.Q5_0:         {tiles: []tile{{1, productQ50x1}, {4, productQ50x4}}, wide: tile{4, ifI8MM(productI8MMQ50x4, productWideQ50x4)}, widen: ifI8MM(widenI8MMQ50, widenQ50), quantize: quantizeQ50, transpose: transposeQ50},
+		gguf.Q5_1:         {tiles: []tile{{1, productQ51x1}, {4, productQ51x4}}, wide: tile{4, ifI8MM(productI8MMQ51x4, productWideQ51x4)}, widen: ifI8MM(widenI8MMQ51, widenQ51), quantize: quantizeQ51, transpose: transposeQ51},
+		gguf.Q2_K:         {tiles: []tile{{1, productQ2Kx1}, {4, productQ2Kx4}}, wide: tile{4, ifI8MM(productI8MMQ2Kx4, productWideQ2Kx4)}, widen: ifI8MM(widenI8MMQ2K, widenQ2K), quantize: quantizeQ2K, transpose: transposeQ2K},
+		gguf.Q3_K:         {tiles: []tile{{1, productQ3Kx1}, {4, productQ3Kx4}}, wide: tile{4, ifI8MM(productI8MMQ3Kx4, productWideQ3Kx4)}, widen: ifI8MM(widenI8MMQ3K, widenQ3K), quantize: quantizeQ3K, transpose: transposeQ3K},
+		gguf.Q4_K:         {tiles: []tile{{1, productQ4Kx1}, {4, productQ4Kx4}}, wide: tile{4, ifI8MM(productI8MMQ4Kx4, productWideQ4Kx4)}, widen: ifI8MM(widenI8MMQ4K, widenQ4K), quantize: quantizeQ4K, transpose: transposeQ4K},
+		gguf.Q5_K:         {tiles: []tile{{1, productQ5Kx1}, {4, productQ5Kx4}}, wide: tile{4, ifI8MM(productI8MMQ5Kx4, productWideQ5Kx4)}, widen: ifI8MM(widenI8MMQ5K, widenQ5K), quantize: quantizeQ5K, transpose: transposeQ5K},
+		gguf.Q6_K:         {tiles: []tile{{1, productQ6Kx1}, {4, productQ6Kx4}}, wide: tile{4, ifI8MM(productI8MMQ6Kx4, productWideQ6Kx4)}, widen: ifI8MM(widenI8MMQ6K, widenQ6K), quantize: quantizeQ6K, transpose: transposeQ6K},
+		gguf.IQ4_NL:       {tiles: []tile{{1, productIQ4NLx1}, {4, productIQ4NLx4}}, wide: tile{4, ifI8MM(productI8MMIQ4NLx4, productWideIQ4NLx4)}, widen: ifI8MM(widenI8MMIQ4NL, widenIQ4NL), quantize: quantizeIQ4NL, transpose: transposeIQ4NL},
+		gguf.IQ4_XS:       {tiles: []tile{{1, productIQ4XSx1}, {4, productIQ4XSx4}}, wide: tile{4, ifI8MM(productI8MMIQ4XSx4, productWideIQ4XSx4)}, widen: ifI8MM(widenI8MMIQ4XS, widenIQ4XS), quantize: quantizeIQ4XS, transpose: transposeIQ4XS},
+		gguf.IQ3_XXS:      {tiles: []tile{{1, productIQ3XXSx1}, {4, productIQ3XXSx4}}, wide: tile{4, ifI8MM(productI8MMIQ3XXSx4, productWideIQ3XXSx4)}, widen: ifI8MM(widenI8MMIQ3XXS, widenIQ3XXS), quantize: quantizeIQ3XXS},
+		gguf.IQ3_S:        {tiles: []tile{{1, productIQ3Sx1}, {4, productIQ3Sx4}}, wide: tile{4, ifI8MM(productI8MMIQ3Sx4, productWideIQ3Sx4)}, widen: ifI8MM(widenI8MMIQ3S, widenIQ3S), quantize: quantizeIQ3S},
+		gguf.IQ2_XXS:      {tiles: []tile{{1, productIQ2XXSx1}, {4, productIQ2XXSx4}}, wide: tile{4, ifI8MM(productI8MMIQ2XXSx4, productWideIQ2XXSx4)}, widen: ifI8MM(widenI8MMIQ2XXS, widenIQ2XXS), quantize: quantizeIQ2XXS},
+		gguf.IQ2_XS:       {tiles: []tile{{1, productIQ2XSx1}, {4, productIQ2XSx4}}, wide: tile{4, ifI8MM(productI8MMIQ2XSx4, productWideIQ2XSx4)}, widen: ifI8MM(widenI8MMIQ2XS, widenIQ2XS), quantize: quantizeIQ2XS},
+		gguf.IQ2_S:        {tiles: []tile{{1, productIQ2Sx1}, {4, productIQ2Sx4}}, wide: tile{4, ifI8MM(productI8MMIQ2Sx4, productWideIQ2Sx4)}, widen: ifI8MM(widenI8MMIQ2S, widenIQ2S), quantize: quantizeIQ2S},
+		gguf.IQ1_S:        {tiles: []tile{{1, productIQ1Sx1}, {4, productIQ1Sx4}}, wide: tile{4, ifI8MM(productI8MMIQ1Sx4, productWideIQ1Sx4)}, widen: ifI8MM(widenI8MMIQ1S, widenIQ1S), quantize: quantizeIQ1S},
+		gguf.IQ1_M:        {tiles: []tile{{1, productIQ1Mx1}, {4, productIQ1Mx4}}, wide: tile{4, ifI8MM(productI8MMIQ1Mx4, productWideIQ1Mx4)}, widen: ifI8MM(widenI8MMIQ1M, widenIQ1M), quantize: quantizeIQ1M},
+		gguf.MXFP4:        {tiles: []tile{{1, productMXFP4x1}, {4, productMXFP4x4}}, wide: tile{4, ifI8MM(productI8MMMXFP4x4, productWideMXFP4x4)}, widen: ifI8MM(widenI8MMMXFP4, widenMXFP4), quantize: quantizeMXFP4, transpose: transposeMXFP4},
+		gguf.TQ1_0:        {tiles: []tile{{1, productTQ10x1}, {4, productTQ10x4}}, wide: tile{4, ifI8MM(productI8MMTQ10x4, productWideTQ10x4)}, widen: ifI8MM(widenI8MMTQ10, widenTQ10), quantize: quantizeTQ10},
+		gguf.TQ2_0:        {tiles: []tile{{1, productTQ20x1}, {4, productTQ20x4}}, wide: tile{4, ifI8MM(productI8MMTQ20x4, productWideTQ20x4)}, widen: ifI8MM(widenI8MMTQ20, widenTQ20), quantize: quantizeTQ20, transpose: transposeTQ20},
+		gguf.Q1_0:         {tiles: []tile{{1, productQ10x1}, {4, productQ10x4}}, wide: tile{4, ifI8MM(productI8MMQ10x4, productWideQ10x4)}, widen: ifI8MM(widenI8MMQ10, widenQ10), quantize: quantizeQ10},
+		gguf.Q2_0:         {tiles: []tile{{1, productQ20x1}, {4, productQ20x4}}, wide: tile{4, ifI8MM(productI8MMQ20x4, productWideQ20x4)}, widen: ifI8MM(widenI8MMQ20, widenQ20), quantize: quantizeQ20},
+		quantblock.Delta1: {tiles: []tile{{1, productDELTA1x1}, {4, productDELTA1x4}}, wide: tile{4, ifI8MM(productI8MMDELTA1x4, productWideDELTA1x4)}, widen: ifI8MM(widenI8MMDELTA1, widenDELTA1), quantize: quantizeDELTA1},
+		quantblock.Delta2: {tiles: []tile{{1, productDELTA2x1}, {4, productDELTA2x4}}, wide: tile{4, ifI8MM(productI8MMDELTA2x4, productWideDELTA2x4)}, widen: ifI8MM(widenI8MMDELTA2, widenDELTA2), quantize: quantizeDELTA2},
 	},
 }
 
-var pairedKernels = kernels{tiles: []tile{}}
+var pairedKernels = kernels{tiles: []tile{{1, productPairedF32x1}, {2, productPairedF32x2}, {4, productPairedF32x4}}, quantize: pairNEON, transpose: transposeF32}
 
 var int16Kernels = kernels{tiles: []tile{}}

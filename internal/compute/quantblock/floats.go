@@ -27,11 +27,7 @@ func IsFloat(t gguf.Type) bool {
 	return ok
 }
 
-func decodeSingles(dst []float32, src []byte) {
-	for i := range dst {
-		dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(src[4*i:]))
-	}
-}
+func decodeSingles(dst []float32, src []byte) { copy(simd.AsBytes(dst), src[:4*len(dst)]) }
 
 func encodeSingles(dst []byte, src []float32) {
 	for i, v := range src {

@@ -10,12 +10,18 @@ func Hadamard(x []float32, size int) {
 		hadamardVector(&x[0], len(x)/Width*Width)
 		stride = Width
 	}
+	Butterflies(x, stride, size)
+	Affine(x, x, 0, float32(1/math.Sqrt(float64(size))))
+}
+
+// Butterflies takes each block of x as rows of stride floats, and multiplies its columns by the
+// Walsh-Hadamard matrix of 1 and -1. The number of rows is a power of two.
+func Butterflies(x []float32, stride, size int) {
 	for ; stride < size; stride *= 2 {
 		for first := 0; first < len(x); first += 2 * stride {
 			butterfly(x[first:][:stride], x[first+stride:][:stride])
 		}
 	}
-	Affine(x, x, 0, float32(1/math.Sqrt(float64(size))))
 }
 
 // butterfly replaces x and y with their sum and their difference.

@@ -67,3 +67,6 @@ func Arithmetic() string {
 	}
 	return Current().String()
 }
+
+// HasPairs reports whether the level multiplies pairs of bfloat16 numbers, at twice the rate of floats.
+func HasPairs() bool { return hasBF16 && (current == AVX512 || current == NEON) }

@@ -16,3 +16,6 @@ func Levels() []Level {
 }
 
 var hasBF16 = cpu.X86.HasAVX512BF16
+
+func toBytes(dst, x *float32, rows, stride int) { toBytesAVX512(dst, x, rows, stride) }
+func addByteProduct(out, a, b *float32, n int)  { addByteProductAVX512(out, a, b, n) }

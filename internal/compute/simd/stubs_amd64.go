@@ -249,7 +249,7 @@ func pairInt16AVX2(dst *float32, a *float32, b *float32, scales *float32)
 func addInt16ProductAVX2(out *float32, a *float32, b *float32, n int, aSteps *float32, bSteps *float32)
 
 //go:noescape
-func pairAVX512(dst *float32, a *float32, b *float32, aScale float32, bScale float32)
+func toBytesAVX512(dst *float32, x *float32, rows int, stride int)
 
 //go:noescape
-func addPairProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
+func addByteProductAVX512(out *float32, a *float32, b *float32, n int)

@@ -112,3 +112,15 @@ func keepBetterVector(best, other *float32, n int)
 
 //go:noescape
 func settleVector(x *float32, n int, q, step, weights, spread *float32, stride int, loss *float32)
+
+//go:noescape
+func toBytesNEON(dst, x *float32, rows, stride int)
+
+//go:noescape
+func toBytesI8MM(dst, x *float32, rows, stride int)
+
+//go:noescape
+func addByteProductNEON(out, a, b *float32, n int)
+
+//go:noescape
+func addByteProductI8MM(out, a, b *float32, n int)

@@ -27,11 +27,3 @@ func pairInt16AVX2(dst, a, b, scales *float32) {
 func addInt16ProductAVX2(out, a, b *float32, n int, aSteps, bSteps *float32) {
 	panic("simd: this processor has no such kernel")
 }
-
-func pairAVX512(dst, a, b *float32, aScale, bScale float32) {
-	panic("simd: this processor has no such kernel")
-}
-
-func addPairProductAVX512(out, a, b *float32, n int, factor float32) {
-	panic("simd: this processor has no such kernel")
-}

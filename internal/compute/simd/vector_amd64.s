@@ -8149,79 +8149,185 @@ loop8:
 	VZEROUPPER
 	RET
 
-// func pairAVX512(dst *float32, a *float32, b *float32, aScale float32, bScale float32)
-// Requires: AVX, AVX512F
-TEXT ·pairAVX512(SB), NOSPLIT, $0-32
-	MOVQ         dst+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	VBROADCASTSS aScale+24(FP), Z2
-	VBROADCASTSS bScale+28(FP), Z3
-	VMULPS       (CX), Z2, Z0
-	VPADDD       words_8000<>+0(SB), Z0, Z0
-	VMULPS       (DX), Z3, Z1
-	VPADDD       words_8000<>+0(SB), Z1, Z1
-	VPSRLD       $0x10, Z0, Z0
-	VPTERNLOGD   $0xf8, words_ffff0000<>+0(SB), Z1, Z0
-	VMOVUPS      Z0, (AX)
-	VMULPS       64(CX), Z2, Z0
-	VPADDD       words_8000<>+0(SB), Z0, Z0
-	VMULPS       64(DX), Z3, Z1
-	VPADDD       words_8000<>+0(SB), Z1, Z1
-	VPSRLD       $0x10, Z0, Z0
-	VPTERNLOGD   $0xf8, words_ffff0000<>+0(SB), Z1, Z0
-	VMOVUPS      Z0, 64(AX)
+// func toBytesAVX512(dst *float32, x *float32, rows int, stride int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·toBytesAVX512(SB), NOSPLIT, $0-32
+	MOVQ   stride+24(FP), AX
+	SHLQ   $0x02, AX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), CX
+	MOVQ   rows+16(FP), DX
+
+loop1:
+	VMOVUPS (CX), Z5
+	VPANDD  words_7fffffff<>+0(SB), Z5, Z5
+	VPMAXUD Z5, Z0, Z0
+	VMOVUPS 64(CX), Z5
+	VPANDD  words_7fffffff<>+0(SB), Z5, Z5
+	VPMAXUD Z5, Z1, Z1
+	ADDQ    AX, CX
+	SUBQ    $+1, DX
+	JG      loop1
+	MOVQ    dst+0(FP), CX
+	VMULPS  words_3c010204<>+0(SB), Z0, Z0
+	VMOVUPS Z0, (CX)
+	VMAXPS  words_d800000<>+0(SB), Z0, Z0
+	VMOVUPS words_3f800000<>+0(SB), Z5
+	VDIVPS  Z0, Z5, Z0
+	VMULPS  words_3c010204<>+0(SB), Z1, Z1
+	VMOVUPS Z1, 64(CX)
+	VMAXPS  words_d800000<>+0(SB), Z1, Z1
+	VMOVUPS words_3f800000<>+0(SB), Z5
+	VDIVPS  Z1, Z5, Z1
+	MOVQ    dst+0(FP), DX
+	MOVQ    x+8(FP), BX
+	MOVQ    rows+16(FP), SI
+
+loop2:
+	MOVQ       BX, DI
+	VMULPS     (DI), Z0, Z5
+	VCVTPS2DQ  Z5, Z5
+	VPADDD     Z5, Z2, Z2
+	VMOVAPS    Z5, Z4
+	ADDQ       AX, DI
+	VMULPS     (DI), Z0, Z5
+	VCVTPS2DQ  Z5, Z5
+	VPADDD     Z5, Z2, Z2
+	VPSLLD     $0x08, Z5, Z5
+	VPTERNLOGD $0xe4, words_ff<>+0(SB), Z5, Z4
+	ADDQ       AX, DI
+	VMULPS     (DI), Z0, Z5
+	VCVTPS2DQ  Z5, Z5
+	VPADDD     Z5, Z2, Z2
+	VPSLLD     $0x10, Z5, Z5
+	VPTERNLOGD $0xe4, words_ffff<>+0(SB), Z5, Z4
+	ADDQ       AX, DI
+	VMULPS     (DI), Z0, Z5
+	VCVTPS2DQ  Z5, Z5
+	VPADDD     Z5, Z2, Z2
+	VPSLLD     $0x18, Z5, Z5
+	VPTERNLOGD $0xe4, words_ffffff<>+0(SB), Z5, Z4
+	ADDQ       AX, DI
+	VMOVUPS    Z4, 256(DX)
+	MOVQ       BX, DI
+	VMULPS     64(DI), Z1, Z5
+	VCVTPS2DQ  Z5, Z5
+	VPADDD     Z5, Z3, Z3
+	VMOVAPS    Z5, Z4
+	ADDQ       AX, DI
+	VMULPS     64(DI), Z1, Z5
+	VCVTPS2DQ  Z5, Z5
+	VPADDD     Z5, Z3, Z3
+	VPSLLD     $0x08, Z5, Z5
+	VPTERNLOGD $0xe4, words_ff<>+0(SB), Z5, Z4
+	ADDQ       AX, DI
+	VMULPS     64(DI), Z1, Z5
+	VCVTPS2DQ  Z5, Z5
+	VPADDD     Z5, Z3, Z3
+	VPSLLD     $0x10, Z5, Z5
+	VPTERNLOGD $0xe4, words_ffff<>+0(SB), Z5, Z4
+	ADDQ       AX, DI
+	VMULPS     64(DI), Z1, Z5
+	VCVTPS2DQ  Z5, Z5
+	VPADDD     Z5, Z3, Z3
+	VPSLLD     $0x18, Z5, Z5
+	VPTERNLOGD $0xe4, words_ffffff<>+0(SB), Z5, Z4
+	ADDQ       AX, DI
+	VMOVUPS    Z4, 320(DX)
+	LEAQ       (BX)(AX*4), BX
+	ADDQ       $+128, DX
+	SUBQ       $+4, SI
+	JG         loop2
+	VPSLLD     $0x07, Z2, Z2
+	VMOVUPS    Z2, 128(CX)
+	VPSLLD     $0x07, Z3, Z3
+	VMOVUPS    Z3, 192(CX)
 	VZEROUPPER
 	RET
 
-DATA words_8000<>+0(SB)/8, $0x0000800000008000
-DATA words_8000<>+8(SB)/8, $0x0000800000008000
-DATA words_8000<>+16(SB)/8, $0x0000800000008000
-DATA words_8000<>+24(SB)/8, $0x0000800000008000
-DATA words_8000<>+32(SB)/8, $0x0000800000008000
-DATA words_8000<>+40(SB)/8, $0x0000800000008000
-DATA words_8000<>+48(SB)/8, $0x0000800000008000
-DATA words_8000<>+56(SB)/8, $0x0000800000008000
-GLOBL words_8000<>(SB), RODATA|NOPTR, $64
+DATA words_3c010204<>+0(SB)/8, $0x3c0102043c010204
+DATA words_3c010204<>+8(SB)/8, $0x3c0102043c010204
+DATA words_3c010204<>+16(SB)/8, $0x3c0102043c010204
+DATA words_3c010204<>+24(SB)/8, $0x3c0102043c010204
+DATA words_3c010204<>+32(SB)/8, $0x3c0102043c010204
+DATA words_3c010204<>+40(SB)/8, $0x3c0102043c010204
+DATA words_3c010204<>+48(SB)/8, $0x3c0102043c010204
+DATA words_3c010204<>+56(SB)/8, $0x3c0102043c010204
+GLOBL words_3c010204<>(SB), RODATA|NOPTR, $64
 
-DATA words_ffff0000<>+0(SB)/8, $0xffff0000ffff0000
-DATA words_ffff0000<>+8(SB)/8, $0xffff0000ffff0000
-DATA words_ffff0000<>+16(SB)/8, $0xffff0000ffff0000
-DATA words_ffff0000<>+24(SB)/8, $0xffff0000ffff0000
-DATA words_ffff0000<>+32(SB)/8, $0xffff0000ffff0000
-DATA words_ffff0000<>+40(SB)/8, $0xffff0000ffff0000
-DATA words_ffff0000<>+48(SB)/8, $0xffff0000ffff0000
-DATA words_ffff0000<>+56(SB)/8, $0xffff0000ffff0000
-GLOBL words_ffff0000<>(SB), RODATA|NOPTR, $64
+DATA words_d800000<>+0(SB)/8, $0x0d8000000d800000
+DATA words_d800000<>+8(SB)/8, $0x0d8000000d800000
+DATA words_d800000<>+16(SB)/8, $0x0d8000000d800000
+DATA words_d800000<>+24(SB)/8, $0x0d8000000d800000
+DATA words_d800000<>+32(SB)/8, $0x0d8000000d800000
+DATA words_d800000<>+40(SB)/8, $0x0d8000000d800000
+DATA words_d800000<>+48(SB)/8, $0x0d8000000d800000
+DATA words_d800000<>+56(SB)/8, $0x0d8000000d800000
+GLOBL words_d800000<>(SB), RODATA|NOPTR, $64
 
-// func addPairProductAVX512(out *float32, a *float32, b *float32, n int, factor float32)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·addPairProductAVX512(SB), NOSPLIT, $0-36
-	VBROADCASTSS factor+32(FP), Z0
-	MOVQ         out+0(FP), AX
-	MOVQ         $+0, CX
-	MOVQ         $+4, DX
+DATA words_ff<>+0(SB)/8, $0x000000ff000000ff
+DATA words_ff<>+8(SB)/8, $0x000000ff000000ff
+DATA words_ff<>+16(SB)/8, $0x000000ff000000ff
+DATA words_ff<>+24(SB)/8, $0x000000ff000000ff
+DATA words_ff<>+32(SB)/8, $0x000000ff000000ff
+DATA words_ff<>+40(SB)/8, $0x000000ff000000ff
+DATA words_ff<>+48(SB)/8, $0x000000ff000000ff
+DATA words_ff<>+56(SB)/8, $0x000000ff000000ff
+GLOBL words_ff<>(SB), RODATA|NOPTR, $64
+
+DATA words_ffff<>+0(SB)/8, $0x0000ffff0000ffff
+DATA words_ffff<>+8(SB)/8, $0x0000ffff0000ffff
+DATA words_ffff<>+16(SB)/8, $0x0000ffff0000ffff
+DATA words_ffff<>+24(SB)/8, $0x0000ffff0000ffff
+DATA words_ffff<>+32(SB)/8, $0x0000ffff0000ffff
+DATA words_ffff<>+40(SB)/8, $0x0000ffff0000ffff
+DATA words_ffff<>+48(SB)/8, $0x0000ffff0000ffff
+DATA words_ffff<>+56(SB)/8, $0x0000ffff0000ffff
+GLOBL words_ffff<>(SB), RODATA|NOPTR, $64
+
+DATA words_ffffff<>+0(SB)/8, $0x00ffffff00ffffff
+DATA words_ffffff<>+8(SB)/8, $0x00ffffff00ffffff
+DATA words_ffffff<>+16(SB)/8, $0x00ffffff00ffffff
+DATA words_ffffff<>+24(SB)/8, $0x00ffffff00ffffff
+DATA words_ffffff<>+32(SB)/8, $0x00ffffff00ffffff
+DATA words_ffffff<>+40(SB)/8, $0x00ffffff00ffffff
+DATA words_ffffff<>+48(SB)/8, $0x00ffffff00ffffff
+DATA words_ffffff<>+56(SB)/8, $0x00ffffff00ffffff
+GLOBL words_ffffff<>(SB), RODATA|NOPTR, $64
+
+// func addByteProductAVX512(out *float32, a *float32, b *float32, n int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·addByteProductAVX512(SB), NOSPLIT, $0-32
+	MOVQ    a+8(FP), AX
+	MOVQ    b+16(FP), CX
+	VMOVUPS words_80808080<>+0(SB), Z0
+	MOVQ    out+0(FP), DX
+	MOVQ    $+0, BX
+	MOVQ    $+4, SI
 
 loop1:
-	PREFETCHT0 (AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	PREFETCHT0 576(AX)
-	PREFETCHT0 640(AX)
-	PREFETCHT0 704(AX)
-	PREFETCHT0 768(AX)
-	PREFETCHT0 832(AX)
-	PREFETCHT0 896(AX)
-	PREFETCHT0 960(AX)
-	MOVQ       a+8(FP), BX
-	MOVQ       b+16(FP), SI
-	ADDQ       CX, BX
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+	PREFETCHT0 256(DX)
+	PREFETCHT0 320(DX)
+	PREFETCHT0 384(DX)
+	PREFETCHT0 448(DX)
+	PREFETCHT0 512(DX)
+	PREFETCHT0 576(DX)
+	PREFETCHT0 640(DX)
+	PREFETCHT0 704(DX)
+	PREFETCHT0 768(DX)
+	PREFETCHT0 832(DX)
+	PREFETCHT0 896(DX)
+	PREFETCHT0 960(DX)
+	MOVQ       a+8(FP), DI
+	MOVQ       b+16(FP), R8
+	ADDQ       BX, DI
 	VXORPS     Z4, Z4, Z4
 	VXORPS     Z5, Z5, Z5
 	VXORPS     Z6, Z6, Z6
@@ -8238,170 +8344,164 @@ loop1:
 	VXORPS     Z17, Z17, Z17
 	VXORPS     Z18, Z18, Z18
 	VXORPS     Z19, Z19, Z19
-	MOVQ       n+24(FP), DI
+	MOVQ       n+24(FP), R9
 
 loop2:
-	VMOVUPS      (SI), Z2
-	VMOVUPS      64(SI), Z3
-	VBROADCASTSS (BX), Z1
-	BYTE         $0x62
-	BYTE         $0xf2
-	BYTE         $0x6e
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xe1
-	BYTE         $0x62
-	BYTE         $0xf2
-	BYTE         $0x66
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xe9
-	VBROADCASTSS 4(BX), Z1
-	BYTE         $0x62
-	BYTE         $0xf2
-	BYTE         $0x6e
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xf1
-	BYTE         $0x62
-	BYTE         $0xf2
-	BYTE         $0x66
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xf9
-	VBROADCASTSS 8(BX), Z1
-	BYTE         $0x62
-	BYTE         $0x72
-	BYTE         $0x6e
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xc1
-	BYTE         $0x62
-	BYTE         $0x72
-	BYTE         $0x66
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xc9
-	VBROADCASTSS 12(BX), Z1
-	BYTE         $0x62
-	BYTE         $0x72
-	BYTE         $0x6e
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xd1
-	BYTE         $0x62
-	BYTE         $0x72
-	BYTE         $0x66
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xd9
-	VBROADCASTSS 16(BX), Z1
-	BYTE         $0x62
-	BYTE         $0x72
-	BYTE         $0x6e
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xe1
-	BYTE         $0x62
-	BYTE         $0x72
-	BYTE         $0x66
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xe9
-	VBROADCASTSS 20(BX), Z1
-	BYTE         $0x62
-	BYTE         $0x72
-	BYTE         $0x6e
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xf1
-	BYTE         $0x62
-	BYTE         $0x72
-	BYTE         $0x66
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xf9
-	VBROADCASTSS 24(BX), Z1
-	BYTE         $0x62
-	BYTE         $0xe2
-	BYTE         $0x6e
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xc1
-	BYTE         $0x62
-	BYTE         $0xe2
-	BYTE         $0x66
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xc9
-	VBROADCASTSS 28(BX), Z1
-	BYTE         $0x62
-	BYTE         $0xe2
-	BYTE         $0x6e
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xd1
-	BYTE         $0x62
-	BYTE         $0xe2
-	BYTE         $0x66
-	BYTE         $0x48
-	BYTE         $0x52
-	BYTE         $0xd9
-	ADDQ         $+128, BX
-	ADDQ         $+128, SI
-	SUBQ         $+1, DI
+	VPXORD       256(R8), Z0, Z2
+	VPXORD       320(R8), Z0, Z3
+	VBROADCASTSS 256(DI), Z1
+	VPDPBUSD     Z1, Z2, Z4
+	VPDPBUSD     Z1, Z3, Z5
+	VBROADCASTSS 260(DI), Z1
+	VPDPBUSD     Z1, Z2, Z6
+	VPDPBUSD     Z1, Z3, Z7
+	VBROADCASTSS 264(DI), Z1
+	VPDPBUSD     Z1, Z2, Z8
+	VPDPBUSD     Z1, Z3, Z9
+	VBROADCASTSS 268(DI), Z1
+	VPDPBUSD     Z1, Z2, Z10
+	VPDPBUSD     Z1, Z3, Z11
+	VBROADCASTSS 272(DI), Z1
+	VPDPBUSD     Z1, Z2, Z12
+	VPDPBUSD     Z1, Z3, Z13
+	VBROADCASTSS 276(DI), Z1
+	VPDPBUSD     Z1, Z2, Z14
+	VPDPBUSD     Z1, Z3, Z15
+	VBROADCASTSS 280(DI), Z1
+	VPDPBUSD     Z1, Z2, Z16
+	VPDPBUSD     Z1, Z3, Z17
+	VBROADCASTSS 284(DI), Z1
+	VPDPBUSD     Z1, Z2, Z18
+	VPDPBUSD     Z1, Z3, Z19
+	ADDQ         $+128, DI
+	ADDQ         $+128, R8
+	SUBQ         $+1, R9
 	JG           loop2
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  (AX), Z1, Z4
-	VMOVUPS      Z4, (AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  64(AX), Z1, Z5
-	VMOVUPS      Z5, 64(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  128(AX), Z1, Z6
-	VMOVUPS      Z6, 128(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  192(AX), Z1, Z7
-	VMOVUPS      Z7, 192(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  256(AX), Z1, Z8
-	VMOVUPS      Z8, 256(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  320(AX), Z1, Z9
-	VMOVUPS      Z9, 320(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  384(AX), Z1, Z10
-	VMOVUPS      Z10, 384(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  448(AX), Z1, Z11
-	VMOVUPS      Z11, 448(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  512(AX), Z1, Z12
-	VMOVUPS      Z12, 512(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  576(AX), Z1, Z13
-	VMOVUPS      Z13, 576(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  640(AX), Z1, Z14
-	VMOVUPS      Z14, 640(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  704(AX), Z1, Z15
-	VMOVUPS      Z15, 704(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  768(AX), Z1, Z16
-	VMOVUPS      Z16, 768(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  832(AX), Z1, Z17
-	VMOVUPS      Z17, 832(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  896(AX), Z1, Z18
-	VMOVUPS      Z18, 896(AX)
-	VMOVAPS      Z0, Z1
-	VFMADD213PS  960(AX), Z1, Z19
-	VMOVUPS      Z19, 960(AX)
-	ADDQ         $+1024, AX
-	ADDQ         $+32, CX
-	SUBQ         $+1, DX
+	VPBROADCASTD 128(AX)(BX*1), Z1
+	VPSUBD       Z1, Z4, Z4
+	VCVTDQ2PS    Z4, Z4
+	VBROADCASTSS (AX)(BX*1), Z1
+	VMULPS       (CX), Z1, Z1
+	VFMADD213PS  (DX), Z1, Z4
+	VMOVUPS      Z4, (DX)
+	VPBROADCASTD 128(AX)(BX*1), Z1
+	VPSUBD       Z1, Z5, Z5
+	VCVTDQ2PS    Z5, Z5
+	VBROADCASTSS (AX)(BX*1), Z1
+	VMULPS       64(CX), Z1, Z1
+	VFMADD213PS  64(DX), Z1, Z5
+	VMOVUPS      Z5, 64(DX)
+	VPBROADCASTD 132(AX)(BX*1), Z1
+	VPSUBD       Z1, Z6, Z6
+	VCVTDQ2PS    Z6, Z6
+	VBROADCASTSS 4(AX)(BX*1), Z1
+	VMULPS       (CX), Z1, Z1
+	VFMADD213PS  128(DX), Z1, Z6
+	VMOVUPS      Z6, 128(DX)
+	VPBROADCASTD 132(AX)(BX*1), Z1
+	VPSUBD       Z1, Z7, Z7
+	VCVTDQ2PS    Z7, Z7
+	VBROADCASTSS 4(AX)(BX*1), Z1
+	VMULPS       64(CX), Z1, Z1
+	VFMADD213PS  192(DX), Z1, Z7
+	VMOVUPS      Z7, 192(DX)
+	VPBROADCASTD 136(AX)(BX*1), Z1
+	VPSUBD       Z1, Z8, Z8
+	VCVTDQ2PS    Z8, Z8
+	VBROADCASTSS 8(AX)(BX*1), Z1
+	VMULPS       (CX), Z1, Z1
+	VFMADD213PS  256(DX), Z1, Z8
+	VMOVUPS      Z8, 256(DX)
+	VPBROADCASTD 136(AX)(BX*1), Z1
+	VPSUBD       Z1, Z9, Z9
+	VCVTDQ2PS    Z9, Z9
+	VBROADCASTSS 8(AX)(BX*1), Z1
+	VMULPS       64(CX), Z1, Z1
+	VFMADD213PS  320(DX), Z1, Z9
+	VMOVUPS      Z9, 320(DX)
+	VPBROADCASTD 140(AX)(BX*1), Z1
+	VPSUBD       Z1, Z10, Z10
+	VCVTDQ2PS    Z10, Z10
+	VBROADCASTSS 12(AX)(BX*1), Z1
+	VMULPS       (CX), Z1, Z1
+	VFMADD213PS  384(DX), Z1, Z10
+	VMOVUPS      Z10, 384(DX)
+	VPBROADCASTD 140(AX)(BX*1), Z1
+	VPSUBD       Z1, Z11, Z11
+	VCVTDQ2PS    Z11, Z11
+	VBROADCASTSS 12(AX)(BX*1), Z1
+	VMULPS       64(CX), Z1, Z1
+	VFMADD213PS  448(DX), Z1, Z11
+	VMOVUPS      Z11, 448(DX)
+	VPBROADCASTD 144(AX)(BX*1), Z1
+	VPSUBD       Z1, Z12, Z12
+	VCVTDQ2PS    Z12, Z12
+	VBROADCASTSS 16(AX)(BX*1), Z1
+	VMULPS       (CX), Z1, Z1
+	VFMADD213PS  512(DX), Z1, Z12
+	VMOVUPS      Z12, 512(DX)
+	VPBROADCASTD 144(AX)(BX*1), Z1
+	VPSUBD       Z1, Z13, Z13
+	VCVTDQ2PS    Z13, Z13
+	VBROADCASTSS 16(AX)(BX*1), Z1
+	VMULPS       64(CX), Z1, Z1
+	VFMADD213PS  576(DX), Z1, Z13
+	VMOVUPS      Z13, 576(DX)
+	VPBROADCASTD 148(AX)(BX*1), Z1
+	VPSUBD       Z1, Z14, Z14
+	VCVTDQ2PS    Z14, Z14
+	VBROADCASTSS 20(AX)(BX*1), Z1
+	VMULPS       (CX), Z1, Z1
+	VFMADD213PS  640(DX), Z1, Z14
+	VMOVUPS      Z14, 640(DX)
+	VPBROADCASTD 148(AX)(BX*1), Z1
+	VPSUBD       Z1, Z15, Z15
+	VCVTDQ2PS    Z15, Z15
+	VBROADCASTSS 20(AX)(BX*1), Z1
+	VMULPS       64(CX), Z1, Z1
+	VFMADD213PS  704(DX), Z1, Z15
+	VMOVUPS      Z15, 704(DX)
+	VPBROADCASTD 152(AX)(BX*1), Z1
+	VPSUBD       Z1, Z16, Z16
+	VCVTDQ2PS    Z16, Z16
+	VBROADCASTSS 24(AX)(BX*1), Z1
+	VMULPS       (CX), Z1, Z1
+	VFMADD213PS  768(DX), Z1, Z16
+	VMOVUPS      Z16, 768(DX)
+	VPBROADCASTD 152(AX)(BX*1), Z1
+	VPSUBD       Z1, Z17, Z17
+	VCVTDQ2PS    Z17, Z17
+	VBROADCASTSS 24(AX)(BX*1), Z1
+	VMULPS       64(CX), Z1, Z1
+	VFMADD213PS  832(DX), Z1, Z17
+	VMOVUPS      Z17, 832(DX)
+	VPBROADCASTD 156(AX)(BX*1), Z1
+	VPSUBD       Z1, Z18, Z18
+	VCVTDQ2PS    Z18, Z18
+	VBROADCASTSS 28(AX)(BX*1), Z1
+	VMULPS       (CX), Z1, Z1
+	VFMADD213PS  896(DX), Z1, Z18
+	VMOVUPS      Z18, 896(DX)
+	VPBROADCASTD 156(AX)(BX*1), Z1
+	VPSUBD       Z1, Z19, Z19
+	VCVTDQ2PS    Z19, Z19
+	VBROADCASTSS 28(AX)(BX*1), Z1
+	VMULPS       64(CX), Z1, Z1
+	VFMADD213PS  960(DX), Z1, Z19
+	VMOVUPS      Z19, 960(DX)
+	ADDQ         $+1024, DX
+	ADDQ         $+32, BX
+	SUBQ         $+1, SI
 	JG           loop1
 	VZEROUPPER
 	RET
+
+DATA words_80808080<>+0(SB)/8, $0x8080808080808080
+DATA words_80808080<>+8(SB)/8, $0x8080808080808080
+DATA words_80808080<>+16(SB)/8, $0x8080808080808080
+DATA words_80808080<>+24(SB)/8, $0x8080808080808080
+DATA words_80808080<>+32(SB)/8, $0x8080808080808080
+DATA words_80808080<>+40(SB)/8, $0x8080808080808080
+DATA words_80808080<>+48(SB)/8, $0x8080808080808080
+DATA words_80808080<>+56(SB)/8, $0x8080808080808080
+GLOBL words_80808080<>(SB), RODATA|NOPTR, $64

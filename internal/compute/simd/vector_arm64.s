@@ -3431,3 +3431,1991 @@ loop2:
 	SUBS $1, R2
 	BGT loop1
 	RET
+
+TEXT ·toBytesNEON(SB), NOSPLIT, $0-32
+	MOVD $0x7fffffff, R17
+	VDUP R17, V11.S4
+	MOVD $0x3c010204, R17
+	VDUP R17, V12.S4
+	MOVD $0xd800000, R17
+	VDUP R17, V13.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V14.S4
+	MOVD x+8(FP), R0
+	MOVD dst+0(FP), R1
+	MOVD stride+24(FP), R2
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVD rows+16(FP), R3
+loop1:
+	FMOVQ 0(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa6400 // smax 0 [0 10]
+	FMOVQ 16(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa6421 // smax 1 [1 10]
+	FMOVQ 32(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa6442 // smax 2 [2 10]
+	FMOVQ 48(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa6463 // smax 3 [3 10]
+	FMOVQ 64(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa6484 // smax 4 [4 10]
+	FMOVQ 80(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa64a5 // smax 5 [5 10]
+	FMOVQ 96(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa64c6 // smax 6 [6 10]
+	FMOVQ 112(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa64e7 // smax 7 [7 10]
+	ADD R2<<2, R0
+	SUBS $1, R3
+	BGT loop1
+	WORD $0x6e2cdc00 // fmul 0 [0 12]
+	FMOVQ F0, 0(R1)
+	WORD $0x4e2df400 // fmax 0 [0 13]
+	WORD $0x6e20fdc0 // fdiv 0 [14 0]
+	WORD $0x6e2cdc21 // fmul 1 [1 12]
+	FMOVQ F1, 16(R1)
+	WORD $0x4e2df421 // fmax 1 [1 13]
+	WORD $0x6e21fdc1 // fdiv 1 [14 1]
+	WORD $0x6e2cdc42 // fmul 2 [2 12]
+	FMOVQ F2, 32(R1)
+	WORD $0x4e2df442 // fmax 2 [2 13]
+	WORD $0x6e22fdc2 // fdiv 2 [14 2]
+	WORD $0x6e2cdc63 // fmul 3 [3 12]
+	FMOVQ F3, 48(R1)
+	WORD $0x4e2df463 // fmax 3 [3 13]
+	WORD $0x6e23fdc3 // fdiv 3 [14 3]
+	WORD $0x6e2cdc84 // fmul 4 [4 12]
+	FMOVQ F4, 64(R1)
+	WORD $0x4e2df484 // fmax 4 [4 13]
+	WORD $0x6e24fdc4 // fdiv 4 [14 4]
+	WORD $0x6e2cdca5 // fmul 5 [5 12]
+	FMOVQ F5, 80(R1)
+	WORD $0x4e2df4a5 // fmax 5 [5 13]
+	WORD $0x6e25fdc5 // fdiv 5 [14 5]
+	WORD $0x6e2cdcc6 // fmul 6 [6 12]
+	FMOVQ F6, 96(R1)
+	WORD $0x4e2df4c6 // fmax 6 [6 13]
+	WORD $0x6e26fdc6 // fdiv 6 [14 6]
+	WORD $0x6e2cdce7 // fmul 7 [7 12]
+	FMOVQ F7, 112(R1)
+	WORD $0x4e2df4e7 // fmax 7 [7 13]
+	WORD $0x6e27fdc7 // fdiv 7 [14 7]
+	MOVD x+8(FP), R4
+	ADD $256, R1
+	MOVD rows+16(FP), R6
+loop2:
+	MOVD R4, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ F8, 0(R1)
+	FMOVQ F9, 128(R1)
+	MOVD R4, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ F8, 16(R1)
+	FMOVQ F9, 144(R1)
+	MOVD R4, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ F8, 32(R1)
+	FMOVQ F9, 160(R1)
+	MOVD R4, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ F8, 48(R1)
+	FMOVQ F9, 176(R1)
+	MOVD R4, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ F8, 64(R1)
+	FMOVQ F9, 192(R1)
+	MOVD R4, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ F8, 80(R1)
+	FMOVQ F9, 208(R1)
+	MOVD R4, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ F8, 96(R1)
+	FMOVQ F9, 224(R1)
+	MOVD R4, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ F8, 112(R1)
+	FMOVQ F9, 240(R1)
+	ADD R2<<5, R4
+	ADD $256, R1
+	SUBS $8, R6
+	BGT loop2
+	RET
+
+TEXT ·toBytesI8MM(SB), NOSPLIT, $0-32
+	MOVD $0x7fffffff, R17
+	VDUP R17, V11.S4
+	MOVD $0x3c010204, R17
+	VDUP R17, V12.S4
+	MOVD $0xd800000, R17
+	VDUP R17, V13.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V14.S4
+	MOVD x+8(FP), R0
+	MOVD dst+0(FP), R1
+	MOVD stride+24(FP), R2
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVD rows+16(FP), R3
+loop1:
+	FMOVQ 0(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa6400 // smax 0 [0 10]
+	FMOVQ 16(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa6421 // smax 1 [1 10]
+	FMOVQ 32(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa6442 // smax 2 [2 10]
+	FMOVQ 48(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa6463 // smax 3 [3 10]
+	FMOVQ 64(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa6484 // smax 4 [4 10]
+	FMOVQ 80(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa64a5 // smax 5 [5 10]
+	FMOVQ 96(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa64c6 // smax 6 [6 10]
+	FMOVQ 112(R0), F10
+	WORD $0x4e2b1d4a // and 10 [10 11]
+	WORD $0x4eaa64e7 // smax 7 [7 10]
+	ADD R2<<2, R0
+	SUBS $1, R3
+	BGT loop1
+	WORD $0x6e2cdc00 // fmul 0 [0 12]
+	FMOVQ F0, 0(R1)
+	WORD $0x4e2df400 // fmax 0 [0 13]
+	WORD $0x6e20fdc0 // fdiv 0 [14 0]
+	WORD $0x6e2cdc21 // fmul 1 [1 12]
+	FMOVQ F1, 16(R1)
+	WORD $0x4e2df421 // fmax 1 [1 13]
+	WORD $0x6e21fdc1 // fdiv 1 [14 1]
+	WORD $0x6e2cdc42 // fmul 2 [2 12]
+	FMOVQ F2, 32(R1)
+	WORD $0x4e2df442 // fmax 2 [2 13]
+	WORD $0x6e22fdc2 // fdiv 2 [14 2]
+	WORD $0x6e2cdc63 // fmul 3 [3 12]
+	FMOVQ F3, 48(R1)
+	WORD $0x4e2df463 // fmax 3 [3 13]
+	WORD $0x6e23fdc3 // fdiv 3 [14 3]
+	WORD $0x6e2cdc84 // fmul 4 [4 12]
+	FMOVQ F4, 64(R1)
+	WORD $0x4e2df484 // fmax 4 [4 13]
+	WORD $0x6e24fdc4 // fdiv 4 [14 4]
+	WORD $0x6e2cdca5 // fmul 5 [5 12]
+	FMOVQ F5, 80(R1)
+	WORD $0x4e2df4a5 // fmax 5 [5 13]
+	WORD $0x6e25fdc5 // fdiv 5 [14 5]
+	WORD $0x6e2cdcc6 // fmul 6 [6 12]
+	FMOVQ F6, 96(R1)
+	WORD $0x4e2df4c6 // fmax 6 [6 13]
+	WORD $0x6e26fdc6 // fdiv 6 [14 6]
+	WORD $0x6e2cdce7 // fmul 7 [7 12]
+	FMOVQ F7, 112(R1)
+	WORD $0x4e2df4e7 // fmax 7 [7 13]
+	WORD $0x6e27fdc7 // fdiv 7 [14 7]
+	MOVD x+8(FP), R4
+	ADD $256, R1
+	MOVD rows+16(FP), R6
+loop2:
+	MOVD R4, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 0(R5), F10
+	WORD $0x6e20dd4a // fmul 10 [10 0]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	WORD $0x4e89390a // zip1 10 [8 9]
+	FMOVQ F10, 0(R1)
+	WORD $0x4e89790a // zip2 10 [8 9]
+	FMOVQ F10, 16(R1)
+	MOVD R4, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 16(R5), F10
+	WORD $0x6e21dd4a // fmul 10 [10 1]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	WORD $0x4e89390a // zip1 10 [8 9]
+	FMOVQ F10, 32(R1)
+	WORD $0x4e89790a // zip2 10 [8 9]
+	FMOVQ F10, 48(R1)
+	MOVD R4, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 32(R5), F10
+	WORD $0x6e22dd4a // fmul 10 [10 2]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	WORD $0x4e89390a // zip1 10 [8 9]
+	FMOVQ F10, 64(R1)
+	WORD $0x4e89790a // zip2 10 [8 9]
+	FMOVQ F10, 80(R1)
+	MOVD R4, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 48(R5), F10
+	WORD $0x6e23dd4a // fmul 10 [10 3]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	WORD $0x4e89390a // zip1 10 [8 9]
+	FMOVQ F10, 96(R1)
+	WORD $0x4e89790a // zip2 10 [8 9]
+	FMOVQ F10, 112(R1)
+	MOVD R4, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 64(R5), F10
+	WORD $0x6e24dd4a // fmul 10 [10 4]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	WORD $0x4e89390a // zip1 10 [8 9]
+	FMOVQ F10, 128(R1)
+	WORD $0x4e89790a // zip2 10 [8 9]
+	FMOVQ F10, 144(R1)
+	MOVD R4, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 80(R5), F10
+	WORD $0x6e25dd4a // fmul 10 [10 5]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	WORD $0x4e89390a // zip1 10 [8 9]
+	FMOVQ F10, 160(R1)
+	WORD $0x4e89790a // zip2 10 [8 9]
+	FMOVQ F10, 176(R1)
+	MOVD R4, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 96(R5), F10
+	WORD $0x6e26dd4a // fmul 10 [10 6]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	WORD $0x4e89390a // zip1 10 [8 9]
+	FMOVQ F10, 192(R1)
+	WORD $0x4e89790a // zip2 10 [8 9]
+	FMOVQ F10, 208(R1)
+	MOVD R4, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385548 // sli 8 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f205549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f285549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f305549 // sli 9 [10]
+	ADD R2<<2, R5
+	FMOVQ 112(R5), F10
+	WORD $0x6e27dd4a // fmul 10 [10 7]
+	WORD $0x4e21a94a // fcvtns 10 [10]
+	WORD $0x6f385549 // sli 9 [10]
+	ADD R2<<2, R5
+	WORD $0x4e89390a // zip1 10 [8 9]
+	FMOVQ F10, 224(R1)
+	WORD $0x4e89790a // zip2 10 [8 9]
+	FMOVQ F10, 240(R1)
+	ADD R2<<5, R4
+	ADD $256, R1
+	SUBS $8, R6
+	BGT loop2
+	RET
+
+TEXT ·addByteProductNEON(SB), NOSPLIT, $0-32
+	MOVD out+0(FP), R0
+	MOVD a+8(FP), R1
+	MOVD b+16(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $8, R4
+loop1:
+	MOVD R3, R5
+	MOVD b+16(FP), R6
+	ADD $256, R5
+	ADD $256, R6
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	MOVD n+24(FP), R7
+loop2:
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F1
+	WORD $0x4f80e025 // sdot.lane0 5 [1 0]
+	WORD $0x4fa0e029 // sdot.lane1 9 [1 0]
+	WORD $0x4f80e82d // sdot.lane2 13 [1 0]
+	WORD $0x4fa0e831 // sdot.lane3 17 [1 0]
+	FMOVQ 16(R6), F2
+	WORD $0x4f80e046 // sdot.lane0 6 [2 0]
+	WORD $0x4fa0e04a // sdot.lane1 10 [2 0]
+	WORD $0x4f80e84e // sdot.lane2 14 [2 0]
+	WORD $0x4fa0e852 // sdot.lane3 18 [2 0]
+	FMOVQ 32(R6), F3
+	WORD $0x4f80e067 // sdot.lane0 7 [3 0]
+	WORD $0x4fa0e06b // sdot.lane1 11 [3 0]
+	WORD $0x4f80e86f // sdot.lane2 15 [3 0]
+	WORD $0x4fa0e873 // sdot.lane3 19 [3 0]
+	FMOVQ 48(R6), F4
+	WORD $0x4f80e088 // sdot.lane0 8 [4 0]
+	WORD $0x4fa0e08c // sdot.lane1 12 [4 0]
+	WORD $0x4f80e890 // sdot.lane2 16 [4 0]
+	WORD $0x4fa0e894 // sdot.lane3 20 [4 0]
+	ADD $128, R5
+	ADD $128, R6
+	SUBS $1, R7
+	BGT loop2
+	WORD $0x4e21d8b5 // scvtf 21 [5]
+	FMOVS 0(R1), F23
+	FMOVQ 0(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 0(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 0(R0)
+	WORD $0x4e21d8d5 // scvtf 21 [6]
+	FMOVS 0(R1), F23
+	FMOVQ 16(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 16(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 16(R0)
+	WORD $0x4e21d8f5 // scvtf 21 [7]
+	FMOVS 0(R1), F23
+	FMOVQ 32(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 32(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 32(R0)
+	WORD $0x4e21d915 // scvtf 21 [8]
+	FMOVS 0(R1), F23
+	FMOVQ 48(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 48(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 48(R0)
+	WORD $0x4e21d935 // scvtf 21 [9]
+	FMOVS 4(R1), F23
+	FMOVQ 0(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 128(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 128(R0)
+	WORD $0x4e21d955 // scvtf 21 [10]
+	FMOVS 4(R1), F23
+	FMOVQ 16(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 144(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 144(R0)
+	WORD $0x4e21d975 // scvtf 21 [11]
+	FMOVS 4(R1), F23
+	FMOVQ 32(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 160(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 160(R0)
+	WORD $0x4e21d995 // scvtf 21 [12]
+	FMOVS 4(R1), F23
+	FMOVQ 48(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 176(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 176(R0)
+	WORD $0x4e21d9b5 // scvtf 21 [13]
+	FMOVS 8(R1), F23
+	FMOVQ 0(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 256(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 256(R0)
+	WORD $0x4e21d9d5 // scvtf 21 [14]
+	FMOVS 8(R1), F23
+	FMOVQ 16(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 272(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 272(R0)
+	WORD $0x4e21d9f5 // scvtf 21 [15]
+	FMOVS 8(R1), F23
+	FMOVQ 32(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 288(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 288(R0)
+	WORD $0x4e21da15 // scvtf 21 [16]
+	FMOVS 8(R1), F23
+	FMOVQ 48(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 304(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 304(R0)
+	WORD $0x4e21da35 // scvtf 21 [17]
+	FMOVS 12(R1), F23
+	FMOVQ 0(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 384(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 384(R0)
+	WORD $0x4e21da55 // scvtf 21 [18]
+	FMOVS 12(R1), F23
+	FMOVQ 16(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 400(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 400(R0)
+	WORD $0x4e21da75 // scvtf 21 [19]
+	FMOVS 12(R1), F23
+	FMOVQ 32(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 416(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 416(R0)
+	WORD $0x4e21da95 // scvtf 21 [20]
+	FMOVS 12(R1), F23
+	FMOVQ 48(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 432(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 432(R0)
+	ADD $512, R0
+	ADD $16, R1
+	ADD $16, R3
+	SUBS $1, R4
+	BGT loop1
+	MOVD out+0(FP), R0
+	MOVD a+8(FP), R1
+	MOVD b+16(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $8, R4
+loop3:
+	MOVD R3, R5
+	MOVD b+16(FP), R6
+	ADD $256, R5
+	ADD $320, R6
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	MOVD n+24(FP), R7
+loop4:
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F1
+	WORD $0x4f80e025 // sdot.lane0 5 [1 0]
+	WORD $0x4fa0e029 // sdot.lane1 9 [1 0]
+	WORD $0x4f80e82d // sdot.lane2 13 [1 0]
+	WORD $0x4fa0e831 // sdot.lane3 17 [1 0]
+	FMOVQ 16(R6), F2
+	WORD $0x4f80e046 // sdot.lane0 6 [2 0]
+	WORD $0x4fa0e04a // sdot.lane1 10 [2 0]
+	WORD $0x4f80e84e // sdot.lane2 14 [2 0]
+	WORD $0x4fa0e852 // sdot.lane3 18 [2 0]
+	FMOVQ 32(R6), F3
+	WORD $0x4f80e067 // sdot.lane0 7 [3 0]
+	WORD $0x4fa0e06b // sdot.lane1 11 [3 0]
+	WORD $0x4f80e86f // sdot.lane2 15 [3 0]
+	WORD $0x4fa0e873 // sdot.lane3 19 [3 0]
+	FMOVQ 48(R6), F4
+	WORD $0x4f80e088 // sdot.lane0 8 [4 0]
+	WORD $0x4fa0e08c // sdot.lane1 12 [4 0]
+	WORD $0x4f80e890 // sdot.lane2 16 [4 0]
+	WORD $0x4fa0e894 // sdot.lane3 20 [4 0]
+	ADD $128, R5
+	ADD $128, R6
+	SUBS $1, R7
+	BGT loop4
+	WORD $0x4e21d8b5 // scvtf 21 [5]
+	FMOVS 0(R1), F23
+	FMOVQ 64(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 64(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 64(R0)
+	WORD $0x4e21d8d5 // scvtf 21 [6]
+	FMOVS 0(R1), F23
+	FMOVQ 80(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 80(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 80(R0)
+	WORD $0x4e21d8f5 // scvtf 21 [7]
+	FMOVS 0(R1), F23
+	FMOVQ 96(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 96(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 96(R0)
+	WORD $0x4e21d915 // scvtf 21 [8]
+	FMOVS 0(R1), F23
+	FMOVQ 112(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 112(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 112(R0)
+	WORD $0x4e21d935 // scvtf 21 [9]
+	FMOVS 4(R1), F23
+	FMOVQ 64(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 192(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 192(R0)
+	WORD $0x4e21d955 // scvtf 21 [10]
+	FMOVS 4(R1), F23
+	FMOVQ 80(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 208(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 208(R0)
+	WORD $0x4e21d975 // scvtf 21 [11]
+	FMOVS 4(R1), F23
+	FMOVQ 96(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 224(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 224(R0)
+	WORD $0x4e21d995 // scvtf 21 [12]
+	FMOVS 4(R1), F23
+	FMOVQ 112(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 240(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 240(R0)
+	WORD $0x4e21d9b5 // scvtf 21 [13]
+	FMOVS 8(R1), F23
+	FMOVQ 64(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 320(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 320(R0)
+	WORD $0x4e21d9d5 // scvtf 21 [14]
+	FMOVS 8(R1), F23
+	FMOVQ 80(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 336(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 336(R0)
+	WORD $0x4e21d9f5 // scvtf 21 [15]
+	FMOVS 8(R1), F23
+	FMOVQ 96(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 352(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 352(R0)
+	WORD $0x4e21da15 // scvtf 21 [16]
+	FMOVS 8(R1), F23
+	FMOVQ 112(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 368(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 368(R0)
+	WORD $0x4e21da35 // scvtf 21 [17]
+	FMOVS 12(R1), F23
+	FMOVQ 64(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 448(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 448(R0)
+	WORD $0x4e21da55 // scvtf 21 [18]
+	FMOVS 12(R1), F23
+	FMOVQ 80(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 464(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 464(R0)
+	WORD $0x4e21da75 // scvtf 21 [19]
+	FMOVS 12(R1), F23
+	FMOVQ 96(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 480(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 480(R0)
+	WORD $0x4e21da95 // scvtf 21 [20]
+	FMOVS 12(R1), F23
+	FMOVQ 112(R2), F22
+	WORD $0x4f9792d6 // fmul.lane0 22 [22 23]
+	FMOVQ 496(R0), F23
+	WORD $0x4e36ceb7 // fmla 23 [21 22]
+	FMOVQ F23, 496(R0)
+	ADD $512, R0
+	ADD $16, R1
+	ADD $16, R3
+	SUBS $1, R4
+	BGT loop3
+	RET
+
+TEXT ·addByteProductI8MM(SB), NOSPLIT, $0-32
+	MOVD out+0(FP), R0
+	MOVD a+8(FP), R1
+	MOVD b+16(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $4, R4
+loop1:
+	MOVD R3, R5
+	MOVD b+16(FP), R6
+	ADD $256, R5
+	ADD $256, R6
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	MOVD n+24(FP), R7
+loop2:
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F4
+	FMOVQ 16(R5), F1
+	FMOVQ 16(R6), F5
+	FMOVQ 32(R5), F2
+	FMOVQ 32(R6), F6
+	FMOVQ 48(R5), F3
+	FMOVQ 48(R6), F7
+	WORD $0x4e84a408 // smmla 8 [0 4]
+	WORD $0x4e85a409 // smmla 9 [0 5]
+	WORD $0x4e86a40a // smmla 10 [0 6]
+	WORD $0x4e87a40b // smmla 11 [0 7]
+	WORD $0x4e84a42c // smmla 12 [1 4]
+	WORD $0x4e85a42d // smmla 13 [1 5]
+	WORD $0x4e86a42e // smmla 14 [1 6]
+	WORD $0x4e87a42f // smmla 15 [1 7]
+	WORD $0x4e84a450 // smmla 16 [2 4]
+	WORD $0x4e85a451 // smmla 17 [2 5]
+	WORD $0x4e86a452 // smmla 18 [2 6]
+	WORD $0x4e87a453 // smmla 19 [2 7]
+	WORD $0x4e84a474 // smmla 20 [3 4]
+	WORD $0x4e85a475 // smmla 21 [3 5]
+	WORD $0x4e86a476 // smmla 22 [3 6]
+	WORD $0x4e87a477 // smmla 23 [3 7]
+	ADD $256, R5
+	ADD $256, R6
+	SUBS $2, R7
+	BGT loop2
+	WORD $0x4ec93918 // zip1.2d 24 [8 9]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 0(R1), F26
+	FMOVQ 0(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 0(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 0(R0)
+	WORD $0x4ecb3958 // zip1.2d 24 [10 11]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 0(R1), F26
+	FMOVQ 16(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 16(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 16(R0)
+	WORD $0x4ec97918 // zip2.2d 24 [8 9]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 4(R1), F26
+	FMOVQ 0(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 128(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 128(R0)
+	WORD $0x4ecb7958 // zip2.2d 24 [10 11]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 4(R1), F26
+	FMOVQ 16(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 144(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 144(R0)
+	WORD $0x4ecd3998 // zip1.2d 24 [12 13]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 8(R1), F26
+	FMOVQ 0(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 256(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 256(R0)
+	WORD $0x4ecf39d8 // zip1.2d 24 [14 15]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 8(R1), F26
+	FMOVQ 16(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 272(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 272(R0)
+	WORD $0x4ecd7998 // zip2.2d 24 [12 13]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 12(R1), F26
+	FMOVQ 0(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 384(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 384(R0)
+	WORD $0x4ecf79d8 // zip2.2d 24 [14 15]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 12(R1), F26
+	FMOVQ 16(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 400(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 400(R0)
+	WORD $0x4ed13a18 // zip1.2d 24 [16 17]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 16(R1), F26
+	FMOVQ 0(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 512(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 512(R0)
+	WORD $0x4ed33a58 // zip1.2d 24 [18 19]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 16(R1), F26
+	FMOVQ 16(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 528(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 528(R0)
+	WORD $0x4ed17a18 // zip2.2d 24 [16 17]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 20(R1), F26
+	FMOVQ 0(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 640(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 640(R0)
+	WORD $0x4ed37a58 // zip2.2d 24 [18 19]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 20(R1), F26
+	FMOVQ 16(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 656(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 656(R0)
+	WORD $0x4ed53a98 // zip1.2d 24 [20 21]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 24(R1), F26
+	FMOVQ 0(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 768(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 768(R0)
+	WORD $0x4ed73ad8 // zip1.2d 24 [22 23]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 24(R1), F26
+	FMOVQ 16(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 784(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 784(R0)
+	WORD $0x4ed57a98 // zip2.2d 24 [20 21]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 28(R1), F26
+	FMOVQ 0(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 896(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 896(R0)
+	WORD $0x4ed77ad8 // zip2.2d 24 [22 23]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 28(R1), F26
+	FMOVQ 16(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 912(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 912(R0)
+	ADD $1024, R0
+	ADD $32, R1
+	ADD $64, R3
+	SUBS $1, R4
+	BGT loop1
+	MOVD out+0(FP), R0
+	MOVD a+8(FP), R1
+	MOVD b+16(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $4, R4
+loop3:
+	MOVD R3, R5
+	MOVD b+16(FP), R6
+	ADD $256, R5
+	ADD $320, R6
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	MOVD n+24(FP), R7
+loop4:
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F4
+	FMOVQ 16(R5), F1
+	FMOVQ 16(R6), F5
+	FMOVQ 32(R5), F2
+	FMOVQ 32(R6), F6
+	FMOVQ 48(R5), F3
+	FMOVQ 48(R6), F7
+	WORD $0x4e84a408 // smmla 8 [0 4]
+	WORD $0x4e85a409 // smmla 9 [0 5]
+	WORD $0x4e86a40a // smmla 10 [0 6]
+	WORD $0x4e87a40b // smmla 11 [0 7]
+	WORD $0x4e84a42c // smmla 12 [1 4]
+	WORD $0x4e85a42d // smmla 13 [1 5]
+	WORD $0x4e86a42e // smmla 14 [1 6]
+	WORD $0x4e87a42f // smmla 15 [1 7]
+	WORD $0x4e84a450 // smmla 16 [2 4]
+	WORD $0x4e85a451 // smmla 17 [2 5]
+	WORD $0x4e86a452 // smmla 18 [2 6]
+	WORD $0x4e87a453 // smmla 19 [2 7]
+	WORD $0x4e84a474 // smmla 20 [3 4]
+	WORD $0x4e85a475 // smmla 21 [3 5]
+	WORD $0x4e86a476 // smmla 22 [3 6]
+	WORD $0x4e87a477 // smmla 23 [3 7]
+	ADD $256, R5
+	ADD $256, R6
+	SUBS $2, R7
+	BGT loop4
+	WORD $0x4ec93918 // zip1.2d 24 [8 9]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 0(R1), F26
+	FMOVQ 32(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 32(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 32(R0)
+	WORD $0x4ecb3958 // zip1.2d 24 [10 11]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 0(R1), F26
+	FMOVQ 48(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 48(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 48(R0)
+	WORD $0x4ec97918 // zip2.2d 24 [8 9]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 4(R1), F26
+	FMOVQ 32(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 160(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 160(R0)
+	WORD $0x4ecb7958 // zip2.2d 24 [10 11]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 4(R1), F26
+	FMOVQ 48(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 176(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 176(R0)
+	WORD $0x4ecd3998 // zip1.2d 24 [12 13]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 8(R1), F26
+	FMOVQ 32(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 288(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 288(R0)
+	WORD $0x4ecf39d8 // zip1.2d 24 [14 15]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 8(R1), F26
+	FMOVQ 48(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 304(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 304(R0)
+	WORD $0x4ecd7998 // zip2.2d 24 [12 13]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 12(R1), F26
+	FMOVQ 32(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 416(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 416(R0)
+	WORD $0x4ecf79d8 // zip2.2d 24 [14 15]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 12(R1), F26
+	FMOVQ 48(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 432(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 432(R0)
+	WORD $0x4ed13a18 // zip1.2d 24 [16 17]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 16(R1), F26
+	FMOVQ 32(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 544(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 544(R0)
+	WORD $0x4ed33a58 // zip1.2d 24 [18 19]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 16(R1), F26
+	FMOVQ 48(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 560(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 560(R0)
+	WORD $0x4ed17a18 // zip2.2d 24 [16 17]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 20(R1), F26
+	FMOVQ 32(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 672(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 672(R0)
+	WORD $0x4ed37a58 // zip2.2d 24 [18 19]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 20(R1), F26
+	FMOVQ 48(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 688(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 688(R0)
+	WORD $0x4ed53a98 // zip1.2d 24 [20 21]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 24(R1), F26
+	FMOVQ 32(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 800(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 800(R0)
+	WORD $0x4ed73ad8 // zip1.2d 24 [22 23]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 24(R1), F26
+	FMOVQ 48(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 816(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 816(R0)
+	WORD $0x4ed57a98 // zip2.2d 24 [20 21]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 28(R1), F26
+	FMOVQ 32(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 928(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 928(R0)
+	WORD $0x4ed77ad8 // zip2.2d 24 [22 23]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 28(R1), F26
+	FMOVQ 48(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 944(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 944(R0)
+	ADD $1024, R0
+	ADD $32, R1
+	ADD $64, R3
+	SUBS $1, R4
+	BGT loop3
+	MOVD out+0(FP), R0
+	MOVD a+8(FP), R1
+	MOVD b+16(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $4, R4
+loop5:
+	MOVD R3, R5
+	MOVD b+16(FP), R6
+	ADD $256, R5
+	ADD $384, R6
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	MOVD n+24(FP), R7
+loop6:
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F4
+	FMOVQ 16(R5), F1
+	FMOVQ 16(R6), F5
+	FMOVQ 32(R5), F2
+	FMOVQ 32(R6), F6
+	FMOVQ 48(R5), F3
+	FMOVQ 48(R6), F7
+	WORD $0x4e84a408 // smmla 8 [0 4]
+	WORD $0x4e85a409 // smmla 9 [0 5]
+	WORD $0x4e86a40a // smmla 10 [0 6]
+	WORD $0x4e87a40b // smmla 11 [0 7]
+	WORD $0x4e84a42c // smmla 12 [1 4]
+	WORD $0x4e85a42d // smmla 13 [1 5]
+	WORD $0x4e86a42e // smmla 14 [1 6]
+	WORD $0x4e87a42f // smmla 15 [1 7]
+	WORD $0x4e84a450 // smmla 16 [2 4]
+	WORD $0x4e85a451 // smmla 17 [2 5]
+	WORD $0x4e86a452 // smmla 18 [2 6]
+	WORD $0x4e87a453 // smmla 19 [2 7]
+	WORD $0x4e84a474 // smmla 20 [3 4]
+	WORD $0x4e85a475 // smmla 21 [3 5]
+	WORD $0x4e86a476 // smmla 22 [3 6]
+	WORD $0x4e87a477 // smmla 23 [3 7]
+	ADD $256, R5
+	ADD $256, R6
+	SUBS $2, R7
+	BGT loop6
+	WORD $0x4ec93918 // zip1.2d 24 [8 9]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 0(R1), F26
+	FMOVQ 64(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 64(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 64(R0)
+	WORD $0x4ecb3958 // zip1.2d 24 [10 11]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 0(R1), F26
+	FMOVQ 80(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 80(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 80(R0)
+	WORD $0x4ec97918 // zip2.2d 24 [8 9]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 4(R1), F26
+	FMOVQ 64(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 192(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 192(R0)
+	WORD $0x4ecb7958 // zip2.2d 24 [10 11]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 4(R1), F26
+	FMOVQ 80(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 208(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 208(R0)
+	WORD $0x4ecd3998 // zip1.2d 24 [12 13]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 8(R1), F26
+	FMOVQ 64(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 320(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 320(R0)
+	WORD $0x4ecf39d8 // zip1.2d 24 [14 15]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 8(R1), F26
+	FMOVQ 80(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 336(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 336(R0)
+	WORD $0x4ecd7998 // zip2.2d 24 [12 13]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 12(R1), F26
+	FMOVQ 64(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 448(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 448(R0)
+	WORD $0x4ecf79d8 // zip2.2d 24 [14 15]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 12(R1), F26
+	FMOVQ 80(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 464(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 464(R0)
+	WORD $0x4ed13a18 // zip1.2d 24 [16 17]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 16(R1), F26
+	FMOVQ 64(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 576(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 576(R0)
+	WORD $0x4ed33a58 // zip1.2d 24 [18 19]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 16(R1), F26
+	FMOVQ 80(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 592(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 592(R0)
+	WORD $0x4ed17a18 // zip2.2d 24 [16 17]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 20(R1), F26
+	FMOVQ 64(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 704(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 704(R0)
+	WORD $0x4ed37a58 // zip2.2d 24 [18 19]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 20(R1), F26
+	FMOVQ 80(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 720(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 720(R0)
+	WORD $0x4ed53a98 // zip1.2d 24 [20 21]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 24(R1), F26
+	FMOVQ 64(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 832(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 832(R0)
+	WORD $0x4ed73ad8 // zip1.2d 24 [22 23]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 24(R1), F26
+	FMOVQ 80(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 848(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 848(R0)
+	WORD $0x4ed57a98 // zip2.2d 24 [20 21]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 28(R1), F26
+	FMOVQ 64(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 960(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 960(R0)
+	WORD $0x4ed77ad8 // zip2.2d 24 [22 23]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 28(R1), F26
+	FMOVQ 80(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 976(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 976(R0)
+	ADD $1024, R0
+	ADD $32, R1
+	ADD $64, R3
+	SUBS $1, R4
+	BGT loop5
+	MOVD out+0(FP), R0
+	MOVD a+8(FP), R1
+	MOVD b+16(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $4, R4
+loop7:
+	MOVD R3, R5
+	MOVD b+16(FP), R6
+	ADD $256, R5
+	ADD $448, R6
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	MOVD n+24(FP), R7
+loop8:
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F4
+	FMOVQ 16(R5), F1
+	FMOVQ 16(R6), F5
+	FMOVQ 32(R5), F2
+	FMOVQ 32(R6), F6
+	FMOVQ 48(R5), F3
+	FMOVQ 48(R6), F7
+	WORD $0x4e84a408 // smmla 8 [0 4]
+	WORD $0x4e85a409 // smmla 9 [0 5]
+	WORD $0x4e86a40a // smmla 10 [0 6]
+	WORD $0x4e87a40b // smmla 11 [0 7]
+	WORD $0x4e84a42c // smmla 12 [1 4]
+	WORD $0x4e85a42d // smmla 13 [1 5]
+	WORD $0x4e86a42e // smmla 14 [1 6]
+	WORD $0x4e87a42f // smmla 15 [1 7]
+	WORD $0x4e84a450 // smmla 16 [2 4]
+	WORD $0x4e85a451 // smmla 17 [2 5]
+	WORD $0x4e86a452 // smmla 18 [2 6]
+	WORD $0x4e87a453 // smmla 19 [2 7]
+	WORD $0x4e84a474 // smmla 20 [3 4]
+	WORD $0x4e85a475 // smmla 21 [3 5]
+	WORD $0x4e86a476 // smmla 22 [3 6]
+	WORD $0x4e87a477 // smmla 23 [3 7]
+	ADD $256, R5
+	ADD $256, R6
+	SUBS $2, R7
+	BGT loop8
+	WORD $0x4ec93918 // zip1.2d 24 [8 9]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 0(R1), F26
+	FMOVQ 96(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 96(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 96(R0)
+	WORD $0x4ecb3958 // zip1.2d 24 [10 11]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 0(R1), F26
+	FMOVQ 112(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 112(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 112(R0)
+	WORD $0x4ec97918 // zip2.2d 24 [8 9]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 4(R1), F26
+	FMOVQ 96(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 224(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 224(R0)
+	WORD $0x4ecb7958 // zip2.2d 24 [10 11]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 4(R1), F26
+	FMOVQ 112(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 240(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 240(R0)
+	WORD $0x4ecd3998 // zip1.2d 24 [12 13]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 8(R1), F26
+	FMOVQ 96(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 352(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 352(R0)
+	WORD $0x4ecf39d8 // zip1.2d 24 [14 15]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 8(R1), F26
+	FMOVQ 112(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 368(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 368(R0)
+	WORD $0x4ecd7998 // zip2.2d 24 [12 13]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 12(R1), F26
+	FMOVQ 96(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 480(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 480(R0)
+	WORD $0x4ecf79d8 // zip2.2d 24 [14 15]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 12(R1), F26
+	FMOVQ 112(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 496(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 496(R0)
+	WORD $0x4ed13a18 // zip1.2d 24 [16 17]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 16(R1), F26
+	FMOVQ 96(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 608(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 608(R0)
+	WORD $0x4ed33a58 // zip1.2d 24 [18 19]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 16(R1), F26
+	FMOVQ 112(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 624(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 624(R0)
+	WORD $0x4ed17a18 // zip2.2d 24 [16 17]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 20(R1), F26
+	FMOVQ 96(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 736(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 736(R0)
+	WORD $0x4ed37a58 // zip2.2d 24 [18 19]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 20(R1), F26
+	FMOVQ 112(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 752(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 752(R0)
+	WORD $0x4ed53a98 // zip1.2d 24 [20 21]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 24(R1), F26
+	FMOVQ 96(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 864(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 864(R0)
+	WORD $0x4ed73ad8 // zip1.2d 24 [22 23]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 24(R1), F26
+	FMOVQ 112(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 880(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 880(R0)
+	WORD $0x4ed57a98 // zip2.2d 24 [20 21]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 28(R1), F26
+	FMOVQ 96(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 992(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 992(R0)
+	WORD $0x4ed77ad8 // zip2.2d 24 [22 23]
+	WORD $0x4e21db18 // scvtf 24 [24]
+	FMOVS 28(R1), F26
+	FMOVQ 112(R2), F25
+	WORD $0x4f9a9339 // fmul.lane0 25 [25 26]
+	FMOVQ 1008(R0), F26
+	WORD $0x4e39cf1a // fmla 26 [24 25]
+	FMOVQ F26, 1008(R0)
+	ADD $1024, R0
+	ADD $32, R1
+	ADD $64, R3
+	SUBS $1, R4
+	BGT loop7
+	RET

@@ -167,7 +167,7 @@ func (m machine) factorer(pool *parallel.Pool, t gguf.Type) func() *gptq.Factor 
 	covariance.AddProduct(pool, &samples, &samples)
 	damping := gptq.NewDamping(covariance, m.side, 1, 0.1, 0.1)
 	return func() *gptq.Factor {
-		f, _ := gptq.NewFactor(pool, nil, covariance, damping, quantblock.Lookup(t).Runs()) // it is damped
+		f, _ := (&gptq.Factorer{Pool: pool}).Factor(covariance, damping, quantblock.Lookup(t).Runs()) // it is damped
 		return f
 	}
 }

@@ -32,19 +32,44 @@ type blockFactor struct {
 	inverse *linalg.Matrix // of the block's part of Uᵀ
 }
 
-// NewFactor damps and factors a covariance, which is whole (not only its upper half),
-// for blocks whose columns stay together in the given runs. With a queue, which may be nil, the large
-// products of this and of Round are taken on its GPU.
-func NewFactor(
-	pool *parallel.Pool, q *gpu.Queue, covariance *linalg.Matrix, damping Damping, runs []int,
-) (*Factor, error) {
-	columns := len(damping.values)
+// Factorer makes factors.
+type Factorer struct {
+	Pool *parallel.Pool
+	// Queue, if not nil, takes the large products of Factor and of Round on its GPU.
+	Queue *gpu.Queue
+
+	spare map[int][]*linalg.Matrix // by side
+}
+
+// Recycle lets a later factor have the memory of one that is no longer used. The system takes a third
+// as long to supply that as a large covariance takes to factor.
+func (r *Factorer) Recycle(f *Factor) {
+	if r.spare == nil {
+		r.spare = map[int][]*linalg.Matrix{}
+	}
+	side := len(f.columns)
+	r.spare[side], f.cholesky = append(r.spare[side], f.cholesky.Upper), nil
+}
+
+func (r *Factorer) square(side int) *linalg.Matrix {
+	spare := r.spare[side]
+	if len(spare) == 0 {
+		return linalg.New(side, side)
+	}
+	r.spare[side] = spare[:len(spare)-1]
+	return spare[len(spare)-1]
+}
+
+// Factor damps and factors a covariance, which is whole (not only its upper half),
+// for blocks whose columns stay together in the given runs.
+func (r *Factorer) Factor(covariance *linalg.Matrix, damping Damping, runs []int) (*Factor, error) {
+	pool, q, columns := r.Pool, r.Queue, len(damping.values)
 	diagonal := covariance.Diagonal(columns)
 	if !(simd.Magnitude(diagonal) <= math.MaxFloat32) {
 		return nil, errors.New("its inputs overflow or are not numbers")
 	}
 	f := &Factor{size: runs[0], columns: order(diagonal, runs)}
-	ordered := linalg.New(columns, columns)
+	ordered := r.square(columns)
 	// Some damping of each channel's own is needed anyway, to outweigh the rounding
 	// errors in the sums of huge ones. More is taken until the factorization holds.
 	for own, holds := float32(1e-4), false; !holds; own *= 10 {
@@ -99,10 +124,21 @@ func order(diagonal []float32, runs []int) []int {
 // each come from one block, so it reads from few panels.
 func (f *Factor) gather(pool *parallel.Pool, ordered, covariance *linalg.Matrix, damping Damping) {
 	pool.Ranges(len(f.columns), linalg.Tile, func(_, first, end int) {
-		out := ordered.Panel(first, 0, end)
+		out, columns := ordered.Panel(first, 0, end), f.columns[first:end]
+		var sources [linalg.Tile][]float32
+		for lane, column := range columns {
+			sources[lane] = covariance.Panel(column&^(linalg.Tile-1), 0, covariance.Rows)[column%linalg.Tile:]
+		}
+		reach := max(damping.block, f.size) // past which no damping lies
 		for position, row := range f.columns[:end] {
-			for lane, column := range f.columns[first:end] {
-				out[position*linalg.Tile+lane] = *covariance.At(row, column) + damping.at(row, column)
+			run := (*[linalg.Tile]float32)(out[position*linalg.Tile:])
+			for lane := range run {
+				run[lane] = sources[lane][row*linalg.Tile]
+			}
+			if row/reach == columns[0]/reach {
+				for lane, column := range columns {
+					run[lane] += damping.at(row, column)
+				}
 			}
 		}
 	})
@@ -110,18 +146,18 @@ func (f *Factor) gather(pool *parallel.Pool, ordered, covariance *linalg.Matrix,
 
 func (f *Factor) factorBlock(first int) blockFactor {
 	size := f.size
-	inverse := f.cholesky.InverseBlock(first, size) // upper triangular
-	b := blockFactor{inverse: linalg.New(size, size), metric: quantblock.Metric{
+	b := blockFactor{inverse: f.cholesky.InverseBlock(first, size), metric: quantblock.Metric{
 		Columns: make([]int, size), Weights: make([]float32, size), Spread: make([]float32, size*size),
 	}}
 	for place := range size {
 		position := size - 1 - place
-		pivot := inverse[position*size+position]
+		pivot := float64(*b.inverse.At(position, position))
 		b.metric.Columns[place], b.metric.Weights[place] = f.columns[first+position]%size, float32(1/(pivot*pivot))
-		for later := range position + 1 {
-			*b.inverse.At(position, later) = float32(inverse[later*size+position])
-			b.metric.Spread[place*size+size-1-later] = float32(inverse[later*size+position] / pivot)
+		spread := b.metric.Spread[place*size:][:size]
+		for later := 0; later <= position; later += linalg.Tile {
+			simd.Affine(spread[later:][:linalg.Tile], b.inverse.Panel(later, position, position+1), 0, float32(1/pivot))
 		}
+		slices.Reverse(spread)
 	}
 	largest := slices.Max(b.metric.Weights)
 	for place, w := range b.metric.Weights {

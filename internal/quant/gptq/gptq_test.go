@@ -71,7 +71,7 @@ func decode(t *testing.T, typ gguf.Type, data []byte) []float32 {
 func round(t *testing.T, pool *parallel.Pool, x, w []float32, p Problem) Result {
 	t.Helper()
 	covariance := product(pool, x, x)
-	f, err := NewFactor(pool, nil, covariance, NewDamping(covariance, columns, 1, 1e-3, 0), p.Format.Runs())
+	f, err := (&Factorer{Pool: pool}).Factor(covariance, NewDamping(covariance, columns, 1, 1e-3, 0), p.Format.Runs())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -171,7 +171,7 @@ func TestHardCovariancesGiveSoundWeights(t *testing.T) {
 	x[9] = float32(math.Inf(1))
 	covariance := product(pool, x, x)
 	damping := UsualDamping(covariance, columns, 1, tokens)
-	if _, err := NewFactor(pool, nil, covariance, damping, []int{32, 1}); err == nil {
+	if _, err := (&Factorer{Pool: pool}).Factor(covariance, damping, []int{32, 1}); err == nil {
 		t.Error("an infinite input is accepted")
 	}
 }

@@ -2,13 +2,14 @@ package gptq
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"math"
+	"sync"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/linalg"
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/compute/simd"
 )
@@ -77,6 +78,7 @@ type outcome struct {
 
 func (f *Factor) roundStrips(ctx context.Context, pool *parallel.Pool, p Problem, out []byte, outcomes []outcome) {
 	workers := make([]*strip, pool.Threads())
+	defer func() { release(workers) }()
 	pool.Ranges(p.Rows, stripRows, func(worker, first, end int) {
 		if workers[worker] == nil {
 			workers[worker] = f.newStrip(p, out)
@@ -100,21 +102,36 @@ type strip struct {
 	first, rows int
 	values      []float32 // W's rows, as read
 
-	weights *linalg.Matrix // W, and W - Q where that is rounded
-	owed    *linalg.Matrix // what the positions not yet rounded should cancel of E Uᵀ
-	targets *linalg.Matrix // one block's best values, given those rounded before
-	rounder quantblock.Rounder
-	lanes   []simd.Lanes
-	decoded []float32
+	weights   linalg.Matrix // W, and W - Q where that is rounded
+	owed      linalg.Matrix // what the positions not yet rounded should cancel of E Uᵀ
+	targets   linalg.Matrix // one block's best values, given those rounded before
+	unordered linalg.Matrix // one panel of a block, in the matrix's own column order
+	rounder   quantblock.Rounder
+	lanes     [quantblock.MaxSize]simd.Lanes
+	decoded   [quantblock.MaxSize]float32
+}
+
+// spareStrips keeps their buffers, which for an expert's matrix take as long to get as to use.
+var spareStrips = sync.Pool{New: func() any { return &strip{} }}
+
+// release takes strips that are no longer used. Any may be nil.
+func release(strips []*strip) {
+	for _, s := range strips {
+		if s != nil {
+			s.Factor, s.Problem, s.out = nil, Problem{}, nil
+			spareStrips.Put(s)
+		}
+	}
 }
 
 func (f *Factor) newStrip(p Problem, out []byte) *strip {
-	columns := len(f.columns)
-	s := &strip{
-		Factor: f, Problem: p, out: out, values: make([]float32, stripRows*columns),
-		weights: linalg.New(columns, stripRows), owed: linalg.New(columns, stripRows),
-		targets: linalg.New(f.size, stripRows), lanes: make([]simd.Lanes, f.size), decoded: make([]float32, f.size),
-	}
+	s, columns := spareStrips.Get().(*strip), len(f.columns)
+	s.Factor, s.Problem, s.out = f, p, out
+	s.values = matmul.Grow(s.values, stripRows*columns)
+	s.weights.Resize(columns, stripRows)
+	s.owed.Resize(columns, stripRows)
+	s.targets.Resize(f.size, stripRows)
+	s.unordered.Resize(f.size, linalg.Tile)
 	if p.Format != nil {
 		s.rounder = p.Format.NewRounder()
 	}
@@ -130,22 +147,24 @@ func (s *strip) load(first, rows int) error {
 	}
 	s.arrange()
 	if s.Drift != nil || s.Shortfall != nil {
-		s.cholesky.SolveTransposed(s.owed)
+		s.cholesky.SolveTransposed(&s.owed)
 	}
 	return nil
 }
 
 // read takes some rows of W. With a Drift, s.owed gets them too, in the matrix's own column order.
 func (s *strip) read(first, rows int) error {
-	s.first, s.rows, s.values = first, rows, s.values[:rows*len(s.columns)]
-	if err := s.Read(first, rows, s.values); err != nil {
+	columns := len(s.columns)
+	s.first, s.rows = first, rows
+	clear(s.values[rows*columns:])
+	if err := s.Read(first, rows, s.values[:rows*columns]); err != nil {
 		return err
 	}
 	if !(simd.Magnitude(s.values) <= math.MaxFloat32) {
 		return errors.New("it holds a NaN or an infinity, so the source is damaged: fetch or export it again")
 	}
-	if s.Drift != nil {
-		s.transposeInto(s.owed, func(position int) int { return position })
+	for row := 0; s.Drift != nil && row < stripRows; row += linalg.Tile {
+		linalg.TransposeRows(s.owed.Panel(row, 0, columns), s.values[row*columns:], columns, columns)
 	}
 	return nil
 }
@@ -155,7 +174,7 @@ func (s *strip) arrange() {
 	first, rows := s.first, s.rows
 	shortfall, offset := s.Shortfall, first
 	if s.Drift != nil {
-		shortfall, offset = s.weights, 0
+		shortfall, offset = &s.weights, 0
 	}
 	s.owed.Clear()
 	for row := 0; shortfall != nil && row < rows; row += linalg.Tile {
@@ -164,7 +183,20 @@ func (s *strip) arrange() {
 			simd.Affine(s.owed.Panel(row, position, position+1), missed, 0, s.Aim)
 		}
 	}
-	s.transposeInto(s.weights, func(position int) int { return s.columns[position] })
+	for row := 0; row < stripRows; row += linalg.Tile {
+		for block := 0; block < len(s.columns); block += s.size {
+			values := s.values[row*len(s.columns)+s.columns[block]/s.size*s.size:]
+			linalg.TransposeRows(s.unordered.Panel(0, 0, s.size), values, s.size, len(s.columns))
+			for position := block; position < block+s.size; position++ {
+				copy(s.weights.Panel(row, position, position+1), s.unorderedAt(position))
+			}
+		}
+	}
+}
+
+func (s *strip) unorderedAt(position int) []float32 {
+	column := s.columns[position] % s.size
+	return s.unordered.Panel(0, column, column+1)
 }
 
 // multiplyDrift leaves XᵀR in s.weights, in the matrix's own column order.
@@ -175,19 +207,6 @@ func (s *strip) multiplyDrift() {
 		for row := 0; row < s.rows; row += linalg.Tile {
 			drift := s.Drift.Panel(column, 0, columns)
 			simd.AddProduct(s.weights.Square(column, row), drift, s.owed.Panel(row, 0, columns), 1)
-		}
-	}
-}
-
-func (s *strip) transposeInto(m *linalg.Matrix, column func(position int) int) {
-	m.Clear()
-	columns := len(s.columns)
-	for first := 0; first < columns; first += linalg.Tile {
-		for row := range s.rows {
-			values := s.values[row*columns:][:columns]
-			for position := first; position < first+linalg.Tile; position++ {
-				*m.At(position, row) = values[column(position)]
-			}
 		}
 	}
 }
@@ -230,10 +249,16 @@ func (s *strip) findTargets(first, stop int, inverse *linalg.Matrix) {
 func (s *strip) keepBlock(first int) {
 	for row := 0; row < s.rows; row += linalg.Tile {
 		targets := s.targets.Panel(row, 0, s.size)
-		for lane := range min(linalg.Tile, s.rows-row) {
-			out := s.out[4*(s.first+row+lane)*len(s.columns):]
-			for at, column := range s.columns[first:][:s.size] {
-				binary.LittleEndian.PutUint32(out[4*column:], math.Float32bits(targets[at*linalg.Tile+lane]))
+		for at := range s.size {
+			copy(s.unorderedAt(first+at), targets[at*linalg.Tile:])
+		}
+		var square [linalg.Tile * linalg.Tile]float32
+		for at := 0; at < s.size; at += linalg.Tile {
+			linalg.Transpose(square[:], s.unordered.Square(at, 0))
+			column := s.columns[first]/s.size*s.size + at
+			for lane := range min(linalg.Tile, s.rows-row) {
+				out := s.out[4*((s.first+row+lane)*len(s.columns)+column):]
+				copy(out, simd.AsBytes(square[lane*linalg.Tile:][:linalg.Tile]))
 			}
 		}
 		simd.Affine(targets, targets, 0, -1)
@@ -245,16 +270,16 @@ func (s *strip) keepBlock(first int) {
 func (s *strip) roundBlock(first, row int, metric *quantblock.Metric) {
 	t, last := s.Format.Type, s.size-1
 	targets := s.targets.Panel(row&^(linalg.Tile-1), 0, s.size)[row%linalg.Tile:]
-	for place := range s.lanes {
+	for place := range s.size {
 		s.lanes[place] = simd.Lanes(targets[(last-place)*linalg.Tile:])
 	}
-	s.rounder.RoundBlock(s.lanes, metric)
+	s.rounder.RoundBlock(s.lanes[:s.size], metric)
 	weights := s.weights.Panel(row&^(linalg.Tile-1), first, first+s.size)[row%linalg.Tile:]
 	rowBytes, offset := t.RowBytes(len(s.columns)), s.columns[first]/s.size*t.BlockBytes()
 	for lane := range min(simd.Width, s.rows-row) {
 		packed := s.out[(s.first+row+lane)*rowBytes+offset:][:t.BlockBytes()]
 		s.rounder.Pack(lane, packed)
-		_ = quantblock.Decode(t, packed, s.decoded) // the sizes match by construction
+		_ = quantblock.Decode(t, packed, s.decoded[:s.size]) // the sizes match by construction
 		for place, column := range metric.Columns {
 			weights[(last-place)*linalg.Tile+lane] -= s.decoded[column]
 		}

@@ -189,7 +189,7 @@ func (d *distiller) step(ctx context.Context, step int) error {
 	done, blocks := int64(2*step*len(d.names)), int64(2*len(d.batches)*len(d.names))
 	d.lastGain = 0
 	for _, saved := range d.state {
-		d.lastGain += float64(simd.Sum(asFloats(saved[gainName].data)))
+		d.lastGain += float64(simd.Sum(simd.AsFloats(saved[gainName].data)))
 	}
 	states, err := d.teacherStates(ctx, step)
 	if err != nil {
@@ -225,7 +225,7 @@ func (d *distiller) update(step, block int) error {
 			size = distill.RoundingError(t.Type)
 		}
 		squares := make([]float32, distill.Count(t))
-		copy(asBytes(squares), d.state[block][name+squaresSuffix].data)
+		copy(simd.AsBytes(squares), d.state[block][name+squaresSuffix].data)
 		// The root of the count makes the sum of squares a mean.
 		gain += distill.Direct(t, slopes[name], squares, size*float32(math.Sqrt(float64(step+1))))
 		records = append(records, floatRecord(name+squaresSuffix, squares))
@@ -240,7 +240,7 @@ func (d *distiller) update(step, block int) error {
 		changes := slopes[name]
 		simd.Affine(changes, changes, 0, float32(rate))
 		if earlier := d.state[block][name+changesSuffix].data; earlier != nil {
-			simd.Add(changes, asFloats(earlier))
+			simd.Add(changes, simd.AsFloats(earlier))
 		}
 		records = append(records, floatRecord(name+changesSuffix, changes))
 	}
@@ -270,7 +270,7 @@ func (d *distiller) applyTo(block int, share float32) {
 	for _, name := range d.names[block] {
 		t := d.rounded[name]
 		if share != 0 {
-			t = distill.Changed(t, asFloats(d.state[block][name+changesSuffix].data), share)
+			t = distill.Changed(t, simd.AsFloats(d.state[block][name+changesSuffix].data), share)
 		}
 		*d.quantized.Tensor(name) = *t
 	}

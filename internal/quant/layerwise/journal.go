@@ -87,7 +87,7 @@ func (j *journal) release(title string) {
 }
 
 func floatRecord(name string, values []float32) record {
-	return record{gguf.TensorInfo{Name: name, Type: gguf.F32, Shape: []int{len(values)}}, asBytes(values)}
+	return record{gguf.TensorInfo{Name: name, Type: gguf.F32, Shape: []int{len(values)}}, simd.AsBytes(values)}
 }
 
 // with returns the journal of parts that also depend on something more.

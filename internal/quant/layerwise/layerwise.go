@@ -15,6 +15,7 @@ import (
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/quant/gptq"
 	"github.com/zenlm/zq/internal/storage/imatrixfile"
 	"github.com/zenlm/zq/job"
 )
@@ -65,14 +66,16 @@ type Run struct {
 	// fitted is how many of the Chunks the matrices are fitted to. The rest are held out, to check them on.
 	fitted int
 	// unseen are the chunks for distillation.
-	unseen  [][]int32
-	scratch scratch
+	unseen   [][]int32
+	scratch  scratch
+	factorer gptq.Factorer
 }
 
 // Start prepares a run. It reads every weight once, to know the model again on a resume.
 func Start(ctx context.Context, original *engine.Model, o Options) (*Run, error) {
 	r := &Run{Options: o, original: original, width: original.Spec.Width, length: len(o.Chunks[0])}
 	r.scratch.inputs.Queue, r.scratch.errors.Queue = original.Queue(), original.Queue()
+	r.factorer = gptq.Factorer{Pool: original.Pool(), Queue: original.Queue()}
 	original.Precision = weights.RoundedFloats
 	r.reference, r.quantized = original.Native(), original.Source.Overlay()
 	if r.reference != nil {

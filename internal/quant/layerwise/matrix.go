@@ -3,7 +3,6 @@ package layerwise
 import (
 	"context"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 
@@ -43,6 +42,11 @@ func (q *quantizer) roundGroup(
 	ctx context.Context, s *statistics, group int, known settings, rounded map[string][]byte,
 ) error {
 	factors := map[factorKey]*gptq.Factor{}
+	defer func() {
+		for _, f := range factors {
+			q.factorer.Recycle(f)
+		}
+	}()
 	for _, name := range s.names {
 		t := q.original.Source.Tensor(name)
 		height := q.heightOf(t)
@@ -89,13 +93,18 @@ func (m *matrix) factor(level int) (*gptq.Factor, error) {
 		return f, nil
 	}
 	if int64(len(m.factors))*4*int64(m.columns)*int64(m.columns) > m.Memory/4 {
-		maps.DeleteFunc(m.factors, func(k factorKey, _ *gptq.Factor) bool {
-			return k.level != m.feedbackLevel && k.level != m.aimLevel
-		})
+		for k, f := range m.factors {
+			if k.level != m.feedbackLevel && k.level != m.aimLevel {
+				m.factorer.Recycle(f)
+				delete(m.factors, k)
+			}
+		}
 	}
 	damping := m.damping.Times(float32(math.Pow(dampingStep, float64(level))))
-	f, err := gptq.NewFactor(m.original.Pool(), m.original.Queue(), m.covariance, damping, runs)
-	m.factors[key] = f
+	f, err := m.factorer.Factor(m.covariance, damping, runs)
+	if err == nil {
+		m.factors[key] = f
+	}
 	return f, err
 }
 

@@ -53,13 +53,18 @@ func (m *measurer) probes(ctx context.Context, s *statistics, choose rowChooser)
 		types = append(types, m.candidates[name]...)
 	}
 	f := factors{}
+	defer func() {
+		for _, factor := range f {
+			m.factorer.Recycle(factor)
+		}
+	}()
 	for _, typ := range types {
 		if size := typ.BlockSize(); !quantblock.IsFloat(typ) && f[size] == nil {
-			runs := sharedRuns(types, size)
-			f[size], err = gptq.NewFactor(m.original.Pool(), m.original.Queue(), s.covariance, s.damping, runs)
+			factor, err := m.factorer.Factor(s.covariance, s.damping, sharedRuns(types, size))
 			if err != nil {
 				return nil, fmt.Errorf("tensor %q: %w", s.names[0], err)
 			}
+			f[size] = factor
 		}
 	}
 	for _, name := range s.names {
@@ -105,7 +110,7 @@ func (m *measurer) newProbe(ctx context.Context, name string, f factors, choose 
 			return nil, err
 		}
 	}
-	p.exact, err = m.pack(gguf.F32, asBytes(values), columns)
+	p.exact, err = m.pack(gguf.F32, simd.AsBytes(values), columns)
 	if err != nil {
 		return nil, err
 	}

@@ -81,7 +81,7 @@ func problemOf(values []float32, columns int) gptq.Problem {
 // solve returns the weights that make up for a problem's shortfall, without rounding them.
 func (r *Run) solve(ctx context.Context, f *gptq.Factor, p gptq.Problem) ([]float32, error) {
 	result, err := f.Round(ctx, r.original.Pool(), p)
-	return asFloats(result.Data), err
+	return simd.AsFloats(result.Data), err
 }
 
 func (r *Run) pack(typ gguf.Type, data []byte, columns int) (*matmul.Matrix, error) {
@@ -91,7 +91,7 @@ func (r *Run) pack(typ gguf.Type, data []byte, columns int) (*matmul.Matrix, err
 
 // pack16Bit is for weights whose products need three digits.
 func (r *Run) pack16Bit(values []float32, columns int) (*matmul.Matrix, error) {
-	read := storedRows(asBytes(values), 4*columns)
+	read := storedRows(simd.AsBytes(values), 4*columns)
 	return matmul.Pack16Bit(r.original.Pool(), gguf.F32, len(values)/columns, columns, read)
 }
 

@@ -154,7 +154,7 @@ func (j *journal) floats(title string, compute func() (map[string][]float32, err
 		vectors := map[string][]float32{}
 		for name, r := range saved {
 			vectors[name] = make([]float32, len(r.data)/4)
-			copy(asBytes(vectors[name]), r.data)
+			copy(simd.AsBytes(vectors[name]), r.data)
 		}
 		return vectors, nil
 	}

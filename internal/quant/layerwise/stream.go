@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"unsafe"
 
 	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/softtoken"
 )
@@ -51,16 +51,7 @@ func spillError(err error) error {
 }
 
 func (s *stream) place(chunk int) (data []byte, offset int64) {
-	return asBytes(s.buffer), int64(chunk-len(s.resident)) * int64(4*len(s.buffer))
-}
-
-// asBytes is for scratch files, which are read where they were written.
-func asBytes(x []float32) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(x))), 4*len(x))
-}
-
-func asFloats(data []byte) []float32 {
-	return unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/4)
+	return simd.AsBytes(s.buffer), int64(chunk-len(s.resident)) * int64(4*len(s.buffer))
 }
 
 // get returns a chunk's states, which are valid until the next get.

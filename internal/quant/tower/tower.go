@@ -96,7 +96,7 @@ func (r *rounder) round(ctx context.Context, t *source.Tensor, covariance *linal
 	}
 	format := quantblock.Lookup(r.types[t.Name])
 	damping := gptq.UsualDamping(covariance, t.Columns(), 1, float64(rows))
-	factor, err := gptq.NewFactor(r.pool, nil, covariance, damping, format.Runs())
+	factor, err := (&gptq.Factorer{Pool: r.pool}).Factor(covariance, damping, format.Runs())
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,7 @@ var (
 	MLA        = Op{"mla", 0x4ea09400}
 	SMAX       = Op{"smax", 0x4ea06400}
 	SDOT       = Op{"sdot", 0x4e809400}
+	SMMLA      = Op{"smmla", 0x4e80a400} // which needs i8mm
 	AND        = Op{"and", 0x4e201c00}
 	ORR        = Op{"orr", 0x4ea01c00}
 	EOR        = Op{"eor", 0x6e201c00}
@@ -57,6 +58,7 @@ var (
 	FMAXV      = Op{"fmaxv", 0x6e30f800}
 	FCVTL      = Op{"fcvtl", 0x0e217800}   // from halves
 	FCVTN      = Op{"fcvtn", 0x0e216800}   // to halves
+	BFCVTN     = Op{"bfcvtn", 0x0ea16800}  // to bfloat16
 	SHLL       = Op{"shll.4s", 0x2e613800} // from bfloat16
 	SXTLBytes  = Op{"sxtl.8h", 0x0f08a400}
 	SXTLInt16  = Op{"sxtl.4s", 0x0f10a400}
@@ -67,11 +69,12 @@ var (
 
 // For ByLane.
 var (
-	FMLALane = Op{"fmla", 0x4f801000}
-	FMLSLane = Op{"fmls", 0x4f805000}
-	FMULLane = Op{"fmul", 0x4f809000}
-	MLALane  = Op{"mla", 0x6f800000}
-	SDOTLane = Op{"sdot", 0x4f80e000}
+	FMLALane  = Op{"fmla", 0x4f801000}
+	FMLSLane  = Op{"fmls", 0x4f805000}
+	FMULLane  = Op{"fmul", 0x4f809000}
+	MLALane   = Op{"mla", 0x6f800000}
+	SDOTLane  = Op{"sdot", 0x4f80e000}
+	BFDOTLane = Op{"bfdot", 0x4f40f000}
 )
 
 // High returns the form of an instruction that widens or narrows for the high half.
@@ -101,6 +104,11 @@ func (k *Kernel) Shift(dst, src V, bits, by int) {
 	case dst != src:
 		k.Move(dst, src)
 	}
+}
+
+// Insert puts each 32-bit lane of src, moved left by some bits, over that of dst, whose lower bits stay.
+func (k *Kernel) Insert(dst, src V, by int) {
+	k.Do(Op{"sli", 0x6f005400 | uint32(32+by)<<16}, dst, src)
 }
 
 // Rotate moves the bytes of v down by some places.

@@ -48,3 +48,10 @@ const (
 // SpinRegisters is how many independent products a turn of a spin kernel makes. It is
 // simd's constant of that name.
 const SpinRegisters = 12
+
+// These are the signatures of the kernels behind simd.ToBytes and simd.AddByteProduct, and simd.ByteHeader.
+const (
+	ToBytesSignature     = "(dst, x *float32, rows, stride int)"
+	ByteProductSignature = "(out, a, b *float32, n int)"
+	ByteHeader           = 2
+)

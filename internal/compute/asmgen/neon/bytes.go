@@ -59,9 +59,10 @@ func (u *unpacker) levels(dst, spare V, step int, base R, offset int) {
 }
 
 // widener copies blocks from a layout to its Wide form, with signed levels for codes.
-func widener(f *File, t gguf.Type, layout panel.Layout) string {
-	return f.Function("widen"+listing.Title(t), "(dst, src *byte, blocks int)", func(k *Kernel) {
+func widener(f *File, kind string, t gguf.Type, layout panel.Layout, forI8MM bool) string {
+	return f.Function(kind+listing.Title(t), "(dst, src *byte, blocks int)", func(k *Kernel) {
 		dst, src, codes, v, spare := k.Integer("dst"), k.Integer("src"), newUnpacker(k, layout), k.Vector(), k.Vector()
+		levels := k.Vectors(2)
 		k.Loop(k.Integer("blocks"), 1, func() {
 			k.Repeat(layout.CodesAt/Bytes, func() {
 				k.Load(v, Bytes, src, 0)
@@ -70,9 +71,16 @@ func widener(f *File, t gguf.Type, layout panel.Layout) string {
 			})
 			k.Repeat(layout.Size/panel.Unit, func() {
 				k.Repeat(panel.VectorBytes/Bytes, func() {
-					for step := range panel.Steps {
-						codes.levels(v, spare, step, src, 0)
-						k.Store(v, Bytes, dst, step*panel.VectorBytes)
+					for step := 0; step < panel.Steps; step += len(levels) {
+						for i, v := range levels {
+							codes.levels(v, spare, step+i, src, 0)
+						}
+						if forI8MM {
+							pairSteps(k, levels, spare)
+						}
+						for i, v := range levels {
+							k.Store(v, Bytes, dst, (step+i)*panel.VectorBytes)
+						}
 					}
 					k.Advance(Bytes, src, dst)
 				})
@@ -83,9 +91,11 @@ func widener(f *File, t gguf.Type, layout panel.Layout) string {
 	})
 }
 
+const quantizeSignature = "(dst *byte, x *float32, blocks, stride int)"
+
 // quantizer rounds one token's input to a layout's input blocks, stride bytes apart.
 func quantizer(f *File, t gguf.Type, layout panel.Layout) string {
-	return f.Function("quantize"+listing.Title(t), "(dst *byte, x *float32, blocks, stride int)", func(k *Kernel) {
+	return f.Function("quantize"+listing.Title(t), quantizeSignature, func(k *Kernel) {
 		dst, x, stride := k.Integer("dst"), k.Integer("x"), k.Integer("stride")
 		least, top, ones := k.Float(panel.LeastInput), k.Float(127), k.Words(0x01010101)
 		largest, scale, inverse, sum, v := k.Vector(), k.Vector(), k.Vector(), k.Vector(), k.Vectors(4)

@@ -15,17 +15,21 @@ type integerKernel struct {
 	group          cells // int32 sums of one group
 	totals         cells // with group scales, the block's int32 sums; else the float outputs
 	operand, spare V
-	unit           V // what D is multiplied by, if the format has a Shift
+	tokenPairs     []V // for i8mm, or nil
+	unit           V   // what D is multiplied by, if the format has a Shift
 	// The pass's rows of the current block, in arrays whose items take 1, 2 and 4 bytes.
 	bytes, int16s, words R
 	input                R
 }
 
-func integerProduct(f *File, kind string, t gguf.Type, layout panel.Layout, shape tile) string {
+func integerProduct(f *File, kind string, t gguf.Type, layout panel.Layout, shape tile, forI8MM bool) string {
 	return writeProduct(f, kind, t, shape, func(p *product) {
 		k := &integerKernel{
 			product: p, Layout: layout, codes: newUnpacker(p.Kernel, layout),
 			group: p.cells(), totals: p.cells(), operand: p.Vector(), spare: p.Vector(),
+		}
+		if forI8MM {
+			k.tokenPairs = p.Vectors(shape.tokens / 2)
 		}
 		if layout.Shift > 0 {
 			k.unit = p.Float(layout.Unit())
@@ -176,6 +180,10 @@ func (k *integerKernel) minProduct() {
 
 // groupProduct leaves in group the sum of level × input over group g of a unit.
 func (k *integerKernel) groupProduct(codes, input R, g int) {
+	if k.tokenPairs != nil {
+		k.matrixGroupProduct(codes, input, g)
+		return
+	}
 	k.zero(k.group)
 	for step := g * k.Group / 4; step < (g+1)*k.Group/4; step++ {
 		if step%Lanes == 0 {

@@ -88,7 +88,34 @@ func (p *product) store(c cells) {
 // floatProduct adds to out the product of a float panel and inputs laid out as
 // [block][token][Unit]float32.
 func floatProduct(f *File, t gguf.Type, shape tile) string {
-	return writeProduct(f, "product", t, shape, func(p *product) {
+	return wordProduct(f, "product", t, shape, FMLALane)
+}
+
+// pairProduct is the F32 product for words that hold two columns in bfloat16.
+func pairProduct(f *File, shape tile) string {
+	return wordProduct(f, "productPaired", gguf.F32, shape, BFDOTLane)
+}
+
+// pairer rounds blocks of 2 × Unit floats to bfloat16, stride bytes apart.
+func pairer(f *File) string {
+	return f.Function("pairNEON", quantizeSignature, func(k *Kernel) {
+		dst, x, stride, low, high := k.Integer("dst"), k.Integer("x"), k.Integer("stride"), k.Vector(), k.Vector()
+		k.Loop(k.Integer("blocks"), 1, func() {
+			for at := 0; at < 4*panel.Unit; at += Bytes {
+				k.Load(low, Bytes, x, 2*at)
+				k.Load(high, Bytes, x, 2*at+Bytes)
+				k.Do(BFCVTN, low, low)
+				k.Do(BFCVTN.High(), low, high)
+				k.Store(low, Bytes, dst, at)
+			}
+			k.Advance(8*panel.Unit, x)
+			k.AddIndex(dst, stride, 0)
+		})
+	})
+}
+
+func wordProduct(f *File, kind string, t gguf.Type, shape tile, multiplyAdd Op) string {
+	return writeProduct(f, kind, t, shape, func(p *product) {
 		sums, operands, scale, size := p.cells(), p.Vectors(2), p.Vector(), t.BlockBytes()
 		columnBytes := panel.Rows * size
 		if t == gguf.I8 {
@@ -106,7 +133,7 @@ func floatProduct(f *File, t gguf.Type, shape tile) string {
 				}
 				for token, input := range p.inputs {
 					for i, operand := range operands {
-						p.ByLane(FMLALane, sums[token][first+i], operand, input, lane)
+						p.ByLane(multiplyAdd, sums[token][first+i], operand, input, lane)
 					}
 				}
 			}

@@ -80,7 +80,7 @@ var x86Kernels = []kernel{
 	{"transposeWords", "(dst, src *byte, n, stride int, flip uint32)", transpose(4, VPUNPCKLDQ, VPUNPCKHDQ)},
 }
 
-// These have no counterpart at the other levels. Those for AVX-512 need BF16.
+// These have no counterpart at the other levels.
 var pairKernels = map[Level][]kernel{
 	AVX2: {
 		{"toInt16", "(dst *int16, x *float32, n int, scale float32)", toInt16},
@@ -89,8 +89,8 @@ var pairKernels = map[Level][]kernel{
 		{"addInt16Product", "(out, a, b *float32, n int, aSteps, bSteps *float32)", addInt16Product},
 	},
 	AVX512: {
-		{"pair", "(dst, a, b *float32, aScale, bScale float32)", pair},
-		{"addPairProduct", "(out, a, b *float32, n int, factor float32)", addPairProduct},
+		{"toBytes", listing.ToBytesSignature, toBytes},
+		{"addByteProduct", listing.ByteProductSignature, addByteProduct},
 	},
 }
 
@@ -135,7 +135,9 @@ func main() {
 			f, name := level.Begin(k.name, "func"+k.signature)
 			k.body(f)
 			f.End()
-			pairs += "\nfunc " + name + k.signature + absent
+			if level == AVX2 { // simd picks among the kernels for bytes by processor
+				pairs += "\nfunc " + name + k.signature + absent
+			}
 		}
 	}
 	Generate()

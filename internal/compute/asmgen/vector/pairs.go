@@ -8,23 +8,7 @@ import (
 	. "github.com/zenlm/zq/internal/compute/asmgen/x86"
 )
 
-// pair rounds a run of each of two rows, times their scales, into the halves of one run of words.
-func pair(f *Kernel) {
-	dst, low, high := Integer("dst"), f.Vector(), f.Vector()
-	rows := []reg.Register{Integer("a"), Integer("b")}
-	scales := []reg.VecPhysical{f.Broadcast("aScale"), f.Broadcast("bScale")}
-	for offset := 0; offset < 4*runWidth; offset += f.Bytes() {
-		for i, v := range []reg.VecPhysical{low, high} {
-			VMULPS(At(rows[i], offset), scales[i], v)
-			VPADDD(Words(0x8000), v, v)
-		}
-		VPSRLD(U8(16), low, low)
-		VPTERNLOGD(U8(0xf8), Words(0xffff0000), high, low) // low | high & mask
-		VMOVUPS(low, At(dst, offset))
-	}
-}
-
-// pairInt16 is pair for 16-bit integers, with a scale for each column.
+// pairInt16 rounds a run of each of two rows, times each column's scale, into the halves of one run of words.
 func pairInt16(f *Kernel) {
 	dst, scales, halves := Integer("dst"), Integer("scales"), f.Vectors(2)
 	rows := []reg.Register{Integer("a"), Integer("b")}

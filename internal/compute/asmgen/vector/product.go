@@ -14,35 +14,45 @@ const rowBytes = 4 * runWidth
 // registers, and makes as many passes as cover it.
 type squareProduct struct {
 	*Kernel
-	unrolled   int // n is a multiple of this
-	accumulate func(a, b, sum reg.VecPhysical)
-	// scale loads what a sum is multiplied by. row is the pass's first, in bytes of floats.
-	scale func(sum, dst reg.VecPhysical, row reg.Register, rowOffset, columnOffset int)
+	unrolled int // n is a multiple of this
+	skipped  int // bytes at the start of a and of b
+	// load, if not nil, reads b's words.
+	load       func(from Mem, column reg.VecPhysical)
+	accumulate func(column, value, sum reg.VecPhysical)
+	scale      scaler
 }
+
+// scaler loads what a sum is multiplied by. row is the pass's first, in bytes of floats.
+type scaler func(sum, dst reg.VecPhysical, row reg.Register, rowOffset, columnOffset int)
 
 func addProduct(f *Kernel) {
-	squareProduct{f, 1, func(a, b, sum reg.VecPhysical) { VFMADD231PS(a, b, sum) }, byFactor(f)}.write()
-}
-
-// addPairProduct is addProduct for words that hold two bfloat16 numbers each.
-func addPairProduct(f *Kernel) { squareProduct{f, 1, DotPairs, byFactor(f)}.write() }
-
-func byFactor(f *Kernel) func(_, _ reg.VecPhysical, _ reg.Register, _, _ int) {
 	factor := f.Broadcast("factor")
-	return func(_, dst reg.VecPhysical, _ reg.Register, _, _ int) { VMOVAPS(factor, dst) }
+	squareProduct{
+		Kernel: f, unrolled: 1,
+		accumulate: func(column, value, sum reg.VecPhysical) { VFMADD231PS(column, value, sum) },
+		scale:      func(_, dst reg.VecPhysical, _ reg.Register, _, _ int) { VMOVAPS(factor, dst) },
+	}.write()
 }
 
 // addInt16Product is addProduct for words that hold two 16-bit integers each.
 func addInt16Product(f *Kernel) {
-	aSteps, bSteps := Integer("aSteps"), Integer("bSteps")
-	squareProduct{f, 4, f.DotInt16(), func(sum, dst reg.VecPhysical, row reg.Register, rowOffset, columnOffset int) {
+	scale := bySteps(Integer("aSteps"), Integer("bSteps"))
+	squareProduct{Kernel: f, unrolled: 4, accumulate: f.DotInt16(), scale: scale}.write()
+}
+
+// bySteps is for sums of integers.
+func bySteps(aSteps, bSteps reg.Register) scaler {
+	return func(sum, dst reg.VecPhysical, row reg.Register, rowOffset, columnOffset int) {
 		VCVTDQ2PS(sum, sum)
 		VBROADCASTSS(At(aSteps, rowOffset).Idx(row, 1), dst)
 		VMULPS(At(bSteps, columnOffset), dst, dst)
-	}}.write()
+	}
 }
 
 func (p squareProduct) write() {
+	if p.load == nil {
+		p.load = func(from Mem, column reg.VecPhysical) { VMOVUPS(from, column) }
+	}
 	// Eight sums are too few to hide an instruction's latency, so AVX2 takes six rows where it can.
 	passes := map[Level][]struct{ count, rows int }{AVX2: {{4, 6}, {2, 4}}, AVX512: {{4, 8}}}[p.Level]
 	value, columns, all := p.Vector(), p.Vectors(2), p.Vectors(2*passes[0].rows)
@@ -74,9 +84,9 @@ func (p squareProduct) sum(sums, columns []reg.VecPhysical, value reg.VecPhysica
 	ADDQ(first, a)
 	Zero(sums...)
 	p.Loop(Integer("n"), p.unrolled, func() {
-		for at := 0; at < p.unrolled*rowBytes; at += rowBytes {
+		for at := p.skipped; at < p.skipped+p.unrolled*rowBytes; at += rowBytes {
 			for i, column := range columns {
-				VMOVUPS(At(b, at+offset+i*p.Bytes()), column)
+				p.load(At(b, at+offset+i*p.Bytes()), column)
 			}
 			for row := range len(sums) / 2 {
 				VBROADCASTSS(At(a, at+4*row), value)

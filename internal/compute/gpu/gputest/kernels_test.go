@@ -93,7 +93,7 @@ func testErrorFeedback(t *testing.T, rows, columns int) {
 		drift.Settle()
 		covariance.Mirror(pool)
 		damping := gptq.NewDamping(covariance, columns, 1, 0.1, 0)
-		f := must(gptq.NewFactor(pool, q, covariance, damping, format.Runs()))
+		f := must((&gptq.Factorer{Pool: pool, Queue: q}).Factor(covariance, damping, format.Runs()))
 		read := func(first, count int, dst []float32) error {
 			copy(dst, weights[first*columns:][:count*columns])
 			return nil
@@ -101,7 +101,7 @@ func testErrorFeedback(t *testing.T, rows, columns int) {
 		problem := gptq.Problem{Format: format, Rows: rows, Drift: drift, Aim: 0.7, Read: read}
 		return covariance, must(f.Round(t.Context(), pool, problem))
 	}
-	if simd.HasPairs() || simd.HasInt16() { // its samples are in 16 bits
+	if simd.HasBytes() || simd.HasInt16() { // its samples are rounded to integers
 		defer simd.Use(simd.Current())
 		simd.Use(simd.Go)
 	}
