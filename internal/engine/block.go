@@ -3,9 +3,11 @@ package engine
 import (
 	"cmp"
 
+	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
+	"github.com/zenlm/zq/internal/engine/offload"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/softtoken"
@@ -78,6 +80,23 @@ func (n *Native) LoadBlock(index int) (*Block, error) {
 func (b *Block) Reload(site *graph.Site) error {
 	err := b.engine.streamingLoader(b.index).Reload(b.weights, site.Linears)
 	return cmp.Or(b.engine.Err(), err)
+}
+
+// WholeBlockQueue returns that of the GPU which holds a layer that LoadBlock reads, if it can run all of it.
+// Otherwise it returns nil.
+func (n *Native) WholeBlockQueue(index int) *gpu.Queue {
+	if d := n.deviceOf(index, false); d != nil && n.wholeBlocks && index < n.Spec.Layers {
+		return d.Queue
+	}
+	return nil
+}
+
+// OnGPU returns what runs the given parts of a block that has a WholeBlockQueue, on chunks of a length.
+// It sees what Reload changes.
+func (b *Block) OnGPU(sublayers []*graph.Sublayer, sites []*graph.Site, length int) (*offload.Parts, error) {
+	n := b.engine
+	chunk := gpu.Span{Tokens: length, Long: n.IsLong(length)}
+	return n.deviceOf(b.index, false).LoadParts(b.weights, sublayers, sites, n.CacheType, chunk)
 }
 
 func (b *Block) run(part lower.Part, hidden []float32) []float32 {

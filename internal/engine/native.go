@@ -53,7 +53,6 @@ type Native struct {
 	inputs                       []Input
 	byHead                       []float32
 	hostLogits                   []float32
-	gpuStates, gpuLogits         gpu.Buffer
 }
 
 // layer is a block's weights, and what runs them.
@@ -152,7 +151,7 @@ func (n *Native) fork(src *source.Model) *Native {
 func (n *Native) loader(d *device) weights.Loader {
 	l := weights.Loader{Source: n.Source, Pool: n.Pool(), Precision: n.Precision, Ropes: n.ropes, Shared: n.shared}
 	if d != nil {
-		l.Move = d.Take
+		l.Move, l.MoveRounded = d.Take, d.TakeRounded
 	}
 	return l
 }
@@ -324,19 +323,14 @@ func (n *Native) LogitsOnGPU(states []float32) (gpu.Memory, error) {
 	if err := n.loadHead(); err != nil {
 		return gpu.Memory{}, err
 	}
-	q, width, vocabulary := n.Queue(), n.Spec.Width, n.Spec.Vocabulary
-	tokens := len(states) / width
-	if n.head.Delta != (weights.Delta{}) || n.Spec.Graph.LogitCap != 0 {
-		n.hostLogits = matmul.Grow(n.hostLogits, tokens*vocabulary)
-		if err := n.Logits(states, n.hostLogits); err != nil {
-			return gpu.Memory{}, err
-		}
-		return q.Fill(&n.gpuLogits, n.hostLogits), n.Err()
+	if n.head.Delta == (weights.Delta{}) && n.Spec.Graph.LogitCap == 0 {
+		return n.headDevice().Logits(n.head, states), n.Err()
 	}
-	in := gpu.Rows{Memory: q.Fill(&n.gpuStates, states), Stride: width}
-	out := gpu.Rows{Memory: q.Grow(&n.gpuLogits, tokens*vocabulary), Stride: vocabulary}
-	q.Multiply(gpu.Input{Rows: in, Tokens: tokens}, gpu.Output{Weights: gpu.Of(n.head.Matrix), Rows: out})
-	return out.Memory, n.Err()
+	n.hostLogits = matmul.Grow(n.hostLogits, len(states)/n.Spec.Width*n.Spec.Vocabulary)
+	if err := n.Logits(states, n.hostLogits); err != nil {
+		return gpu.Memory{}, err
+	}
+	return n.headDevice().Hold(n.hostLogits), n.Err()
 }
 
 // zq's own engine has no cache of its own beside the session's.

@@ -47,8 +47,13 @@ func Agree(got, want []float32, share float64) error {
 }
 
 // Check compares both kernels of a type with the CPU's, on their first use.
-func (q *Queue) Check(t gguf.Type) error {
-	return Once(q.GPU, t, func() error {
+func (q *Queue) Check(t gguf.Type) error { return q.check(t, layouts[t], 1e-4) }
+
+// roundedShare is how far off a sum of products in bfloat16 may be, as a share of the largest.
+const roundedShare = 1e-2
+
+func (q *Queue) check(t gguf.Type, l *layout, share float64) error {
+	return Once(q.GPU, l, func() error {
 		const rows, columns = 40, 512
 		pool, random := parallel.NewPool(1), rand.New(rand.NewPCG(1, 1))
 		defer pool.Close()
@@ -60,7 +65,7 @@ func (q *Queue) Check(t gguf.Type) error {
 			return err
 		}
 		there := here.Clone()
-		q.take([]*matmul.Matrix{there})
+		q.take([]*matmul.Matrix{there}, l)
 		for _, tokens := range []int{3, wideSlots - 1} {
 			x := ExactInputs(random, tokens*columns)
 			got, want := make([]float32, tokens*rows), make([]float32, tokens*rows)
@@ -69,7 +74,7 @@ func (q *Queue) Check(t gguf.Type) error {
 			if q.err != nil {
 				return q.err
 			}
-			if err := Agree(got, want, 1e-4); err != nil {
+			if err := Agree(got, want, share); err != nil {
 				return fmt.Errorf("%s fails the self-check of %s, so use --device cpu and report it: %w", q.GPU, t, err)
 			}
 		}

@@ -14,7 +14,7 @@ import (
 // CheckKernels compares with plain arithmetic those that a short pass through a block does not reach.
 func (q *Queue) CheckKernels() error {
 	random := rand.New(rand.NewPCG(3, 3))
-	checks := []func(*rand.Rand) error{q.checkSums, q.checkFactor, q.checkScores, q.checkGradients}
+	checks := []func(*rand.Rand) error{q.checkSums, q.checkMoves, q.checkFactor, q.checkScores, q.checkGradients}
 	for _, t := range matmul.CacheTypes {
 		checks = append(checks, func(random *rand.Rand) error { return q.checkAttention(random, t) })
 	}
@@ -57,7 +57,33 @@ func (q *Queue) checkSums(random *rand.Rand) error {
 	q.AddProduct(sum, a, b, 3, Replaced)
 	q.AddProduct(sum, a, b, -2, Whole)
 	q.Get(got, sum)
-	return agreeIn("a covariance", got, gram(left, right)[:side*side], 1e-4)
+	want, rounded := gram(left, right)[:side*side], square(random)
+	q.Clear(sum.memory, 4*side*side)
+	q.AddRoundedProduct(sum, a, b, Whole)
+	q.Get(rounded, sum)
+	return cmp.Or(agreeIn("a sum of products", got, want, 1e-4), agreeIn("a covariance", rounded, want, roundedShare))
+}
+
+// checkMoves exposes two rows, adds the second to the first, and gathers them into panels.
+func (q *Queue) checkMoves(random *rand.Rand) error {
+	const width = side + 5
+	x, rows, picks := ExactInputs(random, 2*width), q.Zeros(4*2*width), q.Zeros(4*2)
+	Upload(q, picks, []int32{1, 0})
+	q.Expose(rows, Input{Rows: Rows{Memory: q.Constant(x), Stride: width}, Tokens: 2}, width)
+	q.Add(rows, picks.Plus(1), All(rows.Plus(width), 1, width).Times(3))
+	both, panels := All(rows, 2, width), q.NewPanels(side, 2*side)
+	both.Picks, both.Scales = picks, q.Constant([]float32{2, -1})
+	q.GatherPanels(panels, both)
+
+	got, want, squares := make([]float32, (side+1)*2*side), make([]float32, (side+1)*2*side), make([]float32, 2)
+	for column, second := range x[width:] {
+		first, at := x[column]+3*second, column/side*(side+1)*side+column%side
+		want[at], want[at+side] = 2*second, -first
+		squares[0], squares[1] = squares[0]+first*first, squares[1]+second*second
+	}
+	q.Get(got, panels)
+	return cmp.Or(agreeIn("gathered rows", got, want, 1e-5),
+		agreeIn("rows' norms", q.Squares(rows, 2, width), squares, 1e-5))
 }
 
 func (q *Queue) checkFactor(random *rand.Rand) error {

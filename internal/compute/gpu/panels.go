@@ -69,6 +69,15 @@ const (
 
 // AddProduct adds factor × leftᵀ right to sum.
 func (q *Queue) AddProduct(sum, left, right Panels, factor float32, kind Sum) {
+	q.addProduct("add_product", sum, left, right, factor, kind)
+}
+
+// AddRoundedProduct adds leftᵀ right to sum, with their values rounded to bfloat16.
+func (q *Queue) AddRoundedProduct(sum, left, right Panels, kind Sum) {
+	q.addProduct("add_rounded_product", sum, left, right, 1, kind)
+}
+
+func (q *Queue) addProduct(name string, sum, left, right Panels, factor float32, kind Sum) {
 	const warps = 4
 	type argument struct {
 		start  cuda.Address
@@ -76,7 +85,7 @@ func (q *Queue) AddProduct(sum, left, right Panels, factor float32, kind Sum) {
 	}
 	of := func(p Panels) argument { return argument{p.memory.at, int64(p.stride)} }
 	shape := grid(sum.columns/side, ceilDivide(sum.rows/side, warps), 1, warps*lanes, 0)
-	launch(q, kernel{"dense", "add_product"}, shape, struct {
+	launch(q, kernel{"dense", name}, shape, struct {
 		sum, left, right                  argument
 		depth, rowSquares, upper, replace int32
 		factor, _                         float32

@@ -152,12 +152,18 @@ func (q *Queue) Multiply(in Input, outputs ...Output) {
 }
 
 func (q *Queue) prepare(in Input, s slots, total, columns, rounding int) {
-	const threads = 256
 	floats := ceilDivide(columns, panel.Unit) * panel.Unit
 	if rounding > 0 {
 		floats = columns/4 + columns/rounding
 	}
-	out := q.Grow(&q.input, total*floats)
+	q.prepareInto(q.Grow(&q.input, total*floats), in, s, total, columns, rounding)
+}
+
+// plainRows is the rounding that leaves floats in rows, and not in a product's tiles.
+const plainRows = -1
+
+func (q *Queue) prepareInto(out Memory, in Input, s slots, total, columns, rounding int) {
+	const threads = 256
 	a := prepareArguments{
 		x: in.argument(), factor: in.Factor.at, out: out.at, norm: in.Norm.argument(), slots: s,
 		columns: int32(columns), activation: in.Activation, size: int32(rounding),

@@ -20,11 +20,23 @@ type Routing struct {
 // Slots returns the number of rows that the experts' products may fill.
 func (r *Routing) Slots() int { return r.bundles * r.bundleSlots }
 
+func (r *Routing) resize(experts, used, tokens int) {
+	pairs := tokens * used
+	r.used, r.bundleSlots = used, bundleSlots(pairs/experts)
+	r.bundles = min(pairs, pairs/r.bundleSlots+experts)
+}
+
+// SlotsFor returns the Slots of a Routing of some tokens.
+func SlotsFor(experts, used, tokens int) int {
+	var r Routing
+	r.resize(experts, used, tokens)
+	return r.Slots()
+}
+
 // Route fills r from the router's logits, [tokens][Count].
 func (q *Queue) Route(r *Routing, by Router, logits Memory, tokens int) {
 	pairs := tokens * by.Used
-	r.used, r.bundleSlots = by.Used, bundleSlots(pairs/by.Count)
-	r.bundles = min(pairs, pairs/r.bundleSlots+by.Count)
+	r.resize(by.Count, by.Used, tokens)
 	chosen, weights, slots := q.Grow(&r.chosen, pairs), q.Grow(&r.weights, pairs), q.Grow(&r.slots, pairs)
 	picks, choices := q.Grow(&r.picks, r.Slots()), q.Grow(&r.choices, r.bundles)
 	launch(q, kernel{"experts", "choose"}, grid(tokens, 1, 1, lanes, 2*by.Count+by.Groups), struct {

@@ -26,14 +26,19 @@ type levels struct {
 	bf16, _ int32
 }
 
-var layouts = makeLayouts()
+var (
+	layouts     = makeLayouts()
+	roundedBF16 = layouts[gguf.BF16].named("bf16_rounded")
+)
+
+func (l layout) named(name string) *layout {
+	l.narrow, l.wide = kernel{"product_" + name, "narrow_" + name}, kernel{"product_" + name, "wide_" + name}
+	return &l
+}
 
 func makeLayouts() map[gguf.Type]*layout {
 	all := map[gguf.Type]*layout{}
-	add := func(t gguf.Type, name string, l layout) {
-		l.narrow, l.wide = kernel{"product_" + name, "narrow_" + name}, kernel{"product_" + name, "wide_" + name}
-		all[t] = &l
-	}
+	add := func(t gguf.Type, name string, l layout) { all[t] = l.named(name) }
 	for _, t := range []gguf.Type{gguf.F32, gguf.F16, gguf.BF16} {
 		add(t, strings.ToLower(t.String()), layout{columns: panel.Unit, bytes: panel.Rows * t.RowBytes(panel.Unit)})
 	}
@@ -81,15 +86,27 @@ func (q *Queue) Take(stack ...*matmul.Matrix) {
 	if err := q.Check(t); q.err == nil {
 		q.err = err
 	}
-	q.take(stack)
+	q.take(stack, layouts[t])
 }
 
-func (q *Queue) take(stack []*matmul.Matrix) {
+// TakeRounded is Take, except that matrices in bfloat16 will round their inputs to that.
+func (q *Queue) TakeRounded(stack ...*matmul.Matrix) {
+	if t, _ := stack[0].Packed(); t != gguf.BF16 {
+		q.Take(stack...)
+		return
+	}
+	if err := q.check(gguf.BF16, roundedBF16, roundedShare); q.err == nil {
+		q.err = err
+	}
+	q.take(stack, roundedBF16)
+}
+
+func (q *Queue) take(stack []*matmul.Matrix, l *layout) {
 	memory := q.Allocate(len(stack) * stack[0].Bytes())
 	for _, m := range stack {
-		t, data := m.Packed()
+		_, data := m.Packed()
 		Upload(q, memory, data)
-		m.MoveTo(&Weights{q, layouts[t], memory, m.Rows, m.Columns})
+		m.MoveTo(&Weights{q, l, memory, m.Rows, m.Columns})
 		memory.at += cuda.Address(len(data))
 	}
 }

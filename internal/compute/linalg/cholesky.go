@@ -119,7 +119,8 @@ func (c *Cholesky) InverseBlock(first, size int) *Matrix {
 		Transpose(inverse.Square(column, column), c.inverses.Square(first+column, 0))
 		for row := column + Tile; row < size; row += Tile {
 			var rest [Tile * Tile]float32
-			simd.AddProduct(rest[:], c.Upper.Panel(first+row, first+column, first+row), inverse.Panel(column, column, row), -1)
+			upper := c.Upper.Panel(first+row, first+column, first+row)
+			simd.AddProduct(rest[:], upper, inverse.Panel(column, column, row), -1)
 			simd.AddProduct(inverse.Square(row, column), c.inverses.Square(first+row, 0), rest[:], 1)
 		}
 	}

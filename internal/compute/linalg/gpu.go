@@ -27,11 +27,17 @@ func (m *Matrix) CopyOn(q *gpu.Queue) gpu.Panels {
 	return p
 }
 
+// Gather is Set for rows that are on the samples' GPU already.
+func (s *Samples) Gather(rows gpu.Selection) {
+	s.onGPU = s.Queue.Reshape(&s.buffer, roundUp(rows.Count), roundUp(rows.Width))
+	s.Queue.GatherPanels(s.onGPU, rows)
+}
+
 func (m *Matrix) addOnGPU(left, right *Samples, kind gpu.Sum) {
 	if m.pending == nil {
 		m.pending = &pending{left.Queue, left.Queue.NewPanels(m.Rows, m.Columns)}
 	}
-	left.Queue.AddProduct(m.pending.sum, left.onGPU, right.onGPU, 1, kind)
+	left.Queue.AddRoundedProduct(m.pending.sum, left.onGPU, right.onGPU, kind)
 }
 
 // Settle takes in the products of samples that are on a GPU. Until then m, which may be nil, lacks them.

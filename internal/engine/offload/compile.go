@@ -10,7 +10,7 @@ import (
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
-// Program is a whole block as launches.
+// Program is a block, or a part of one, as launches.
 type Program = lower.Program[Kernel]
 
 // Kernel is the work of one step.
@@ -30,9 +30,13 @@ func Compile(b *graph.Block) (*Program, error) {
 	if b.Attention == nil {
 		return nil, errors.New("the GPU runs no block without attention")
 	}
+	return compile(lower.Whole(b), func(c *compiler) { c.Need(b.Output) })
+}
+
+func compile(part lower.Part, emit func(c *compiler)) (*Program, error) {
 	c := &compiler{}
-	c.Builder = lower.NewBuilder[Kernel](lower.Whole(b), c.lower)
-	c.Need(b.Output)
+	c.Builder = lower.NewBuilder[Kernel](part, c.lower)
+	emit(c)
 	if c.err != nil {
 		return nil, c.err
 	}

@@ -1,11 +1,15 @@
 package offload
 
 import (
+	"errors"
 	"testing"
 
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/nn"
+	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/testkit/testenv"
+	"github.com/zenlm/zq/internal/testkit/testmodel"
 )
 
 // The engine leaves such a block to the CPU.
@@ -28,5 +32,33 @@ func TestABlockThatTheKernelsLackIsRefused(t *testing.T) {
 		m.States(h)
 		_, err := Compile(m.Graph().Layers[0])
 		testenv.WantError(t, err, want)
+	}
+}
+
+func TestABlockThatRunsWholeRunsInParts(t *testing.T) {
+	compiled := 0
+	for _, o := range testmodel.EachArchitecture() {
+		m, err := source.Open(t.Context(), testmodel.Write(t, o), source.Options{})
+		testenv.Must(t, err)
+		spec, err := arch.Read(m.Meta, m.Infos())
+		testenv.Must(t, errors.Join(err, m.Close()))
+		for _, b := range spec.Graph.Layers {
+			if _, err := Compile(b); err != nil {
+				continue
+			}
+			compiled++
+			for _, sublayer := range b.Sublayers() {
+				_, err := compileSublayer(b, sublayer)
+				for i := 0; err == nil && i < len(sublayer.Sites); i++ {
+					_, err = compileInput(b, sublayer.Sites[i])
+				}
+				if err != nil {
+					t.Errorf("%s: %v", o.Architecture, err)
+				}
+			}
+		}
+	}
+	if compiled < 20 {
+		t.Errorf("only %d blocks run whole", compiled)
 	}
 }

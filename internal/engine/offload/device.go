@@ -21,9 +21,11 @@ type Device struct {
 	finals, scratch, logits gpu.Buffer
 
 	// These belong to the current block.
-	block  *Block
-	place  int          // of its share in a page
-	values []gpu.Memory // by node ID
+	block   *Block
+	running *gpu.Batch
+	exposed gpu.Memory   // see Parts.Input
+	place   int          // of its share in a page
+	values  []gpu.Memory // by node ID
 }
 
 // NewDevice returns one that takes over a queue.
@@ -111,10 +113,10 @@ func (d *Device) Run(p Pass) {
 	d.Set(&d.batch, CacheOf(first, p.CacheType), p.Spans, p.Stream)
 	work := func() {
 		for place, b := range p.Blocks {
-			d.runBlock(b, place)
+			d.runProgram(b.program, b, &d.batch, place, d.batch.Rows())
 		}
 	}
-	if p.Resident && d.tokens() <= graphTokens {
+	if p.Resident && d.batch.Shape.Tokens <= graphTokens {
 		d.Repeat(d.batch.Shape, work)
 	} else {
 		work()
@@ -127,27 +129,28 @@ func (d *Device) Run(p Pass) {
 	gpu.Download(d.Queue, p.Stream[from:], d.batch.Rows().Plus(from))
 }
 
-func (d *Device) runBlock(b *Block, place int) {
-	g := b.program.Block
-	d.block, d.place = b, place
-	d.values = append(d.values[:0], make([]gpu.Memory, len(g.Nodes))...)
-	d.values[g.Input.ID] = d.batch.Rows()
-	for len(d.buffers) < b.program.Buffers {
+// runProgram runs some of a block on the stream of a batch's tokens.
+func (d *Device) runProgram(p *Program, b *Block, batch *gpu.Batch, place int, stream gpu.Memory) {
+	d.block, d.running, d.place = b, batch, place
+	d.values = append(d.values[:0], make([]gpu.Memory, len(p.Block.Nodes))...)
+	d.values[p.Given[0].ID] = stream
+	for len(d.buffers) < p.Buffers {
 		d.buffers = append(d.buffers, gpu.Buffer{})
 	}
-	for _, step := range b.program.Steps {
+	for _, step := range p.Steps {
 		for _, w := range step.Writes {
 			d.bind(w)
 		}
 		step.Kernel.launch(d)
 	}
-	if d.values[g.Output.ID] != d.batch.Rows() {
-		d.Copy(gpu.Rows{Memory: d.batch.Rows(), Stride: g.Output.Width}, d.rows(g.Output), d.tokens(), g.Output.Width)
+	if out := p.Wanted[0]; p.InPlace && d.values[out.ID] != stream {
+		d.Copy(gpu.Rows{Memory: stream, Stride: out.Width}, d.rows(out), d.tokens(), out.Width)
 	}
-	d.block = nil // so that the weights can be freed
+	d.block, d.running = nil, nil // so that the weights and the stream can be freed
+	clear(d.values)
 }
 
-func (d *Device) tokens() int { return d.batch.Shape.Tokens }
+func (d *Device) tokens() int { return d.running.Shape.Tokens }
 
 func (d *Device) bind(w lower.Write) {
 	if w.Buffer == lower.TakenOver {

@@ -60,7 +60,7 @@ type Head struct {
 }
 
 func (d *Device) predict(h *Head, spans []gpu.Span) {
-	width, vocabulary, tokens := h.Final.Width, h.Linear.Rows(), 0
+	width, tokens := h.Final.Width, 0
 	for _, wanted := range h.Wanted {
 		tokens += wanted
 	}
@@ -70,9 +70,23 @@ func (d *Device) predict(h *Head, spans []gpu.Span) {
 	finals := gpu.Rows{Memory: d.Grow(&d.finals, tokens*width), Stride: width}
 	d.gather(finals, spans, h.Wanted)
 	d.normalize(h.Final, tokens)
-	logits := gpu.Rows{Memory: d.Grow(&d.logits, tokens*vocabulary), Stride: vocabulary}
-	d.Multiply(gpu.Input{Rows: finals, Tokens: tokens}, gpu.Output{Weights: gpu.Of(h.Linear.Matrix), Rows: logits})
-	gpu.Download(d.Queue, h.Logits[:tokens*vocabulary], logits.Memory)
+	gpu.Download(d.Queue, h.Logits[:tokens*h.Linear.Rows()], d.multiplyFinals(h.Linear, tokens))
+}
+
+// Logits returns those of the host's final states. They stay on the device until its next pass.
+func (d *Device) Logits(head *weights.Linear, states []float32) gpu.Memory {
+	d.Fill(&d.finals, states)
+	return d.multiplyFinals(head, len(states)/head.Matrix.Columns)
+}
+
+// Hold is Logits for those that the host has computed.
+func (d *Device) Hold(logits []float32) gpu.Memory { return d.Fill(&d.logits, logits) }
+
+func (d *Device) multiplyFinals(head *weights.Linear, tokens int) gpu.Memory {
+	finals := gpu.Rows{Memory: d.finals.Memory, Stride: head.Matrix.Columns}
+	logits := gpu.Rows{Memory: d.Grow(&d.logits, tokens*head.Rows()), Stride: head.Rows()}
+	d.Multiply(gpu.Input{Rows: finals, Tokens: tokens}, gpu.Output{Weights: gpu.Of(head.Matrix), Rows: logits})
+	return logits.Memory
 }
 
 // gather copies the wanted rows of the stream. Neighbours share a launch, so decoding takes one.

@@ -14,6 +14,18 @@ type input struct {
 
 func (in input) reads() []*graph.Node { return append(in.Reads(), in.factor) }
 
+// on returns the input in the current block, for a product without groups.
+func (in input) on(d *Device) gpu.Input {
+	own := gpu.Input{Rows: d.rows(in.Value), Tokens: d.tokens(), Norm: d.norm(in.Norm)}
+	if in.activation != nil {
+		own.Activation = activations[in.activation.Op.(graph.Activation)]
+	}
+	if in.factor != nil {
+		own.Factor = d.values[in.factor.ID]
+	}
+	return own
+}
+
 var activations = [...]gpu.Activation{graph.SiLU: gpu.SiLU, graph.GELU: gpu.GELU, graph.ExactGELU: gpu.ExactGELU}
 
 // multiply is products of one input. Each goes to one of outputs, or with add onto it.
@@ -37,13 +49,8 @@ func (k *multiply) covered() []*graph.Node {
 
 func (k *multiply) launch(d *Device) {
 	op := k.linears[0].Op.(graph.Linear)
-	in := gpu.Input{Rows: d.rows(k.Value), Tokens: d.tokens(), Norm: d.norm(k.Norm), Heads: op.Heads}
-	if k.activation != nil {
-		in.Activation = activations[k.activation.Op.(graph.Activation)]
-	}
-	if k.factor != nil {
-		in.Factor = d.values[k.factor.ID]
-	}
+	in := k.on(d)
+	in.Heads = op.Heads
 	if op.Experts > 0 {
 		in.Routing, in.Gather = &d.routing, k.Dispatch != nil
 	}
@@ -82,7 +89,7 @@ func (k *attend) launch(d *Device) {
 	if len(k.node.Inputs) > 2 {
 		h.Values = d.values[k.node.Inputs[2].ID]
 	}
-	d.Attend(&d.batch, h)
+	d.Attend(d.running, h)
 }
 
 type route struct{ node *graph.Node }

@@ -39,8 +39,9 @@ type Loader struct {
 	Pool      *parallel.Pool
 	Precision Precision
 	Ropes     RopeTables
-	// Move, if not nil, takes a stack of matrices to another device.
-	Move func(stack ...*matmul.Matrix)
+	// Move, if not nil, takes a stack of matrices to another device. Under RoundedFloats, MoveRounded does
+	// so for all but routers.
+	Move, MoveRounded func(stack ...*matmul.Matrix)
 	// Pack, if not nil, sets a Linear's matrices from some rows of a tensor, in place of packing them as stored.
 	Pack func(w *Linear, t *source.Tensor, first, count int, exact bool) error
 	// KeepDeltas loads a fine-tune's tensors as their parts. Otherwise they are summed.
@@ -167,17 +168,21 @@ func (l *Loader) matrices(op graph.Linear) []Linear {
 	for _, w := range stack {
 		matrices = append(matrices, w.Matrix)
 		for _, other := range []*matmul.Matrix{w.Transposed, w.Added, w.Codes, w.Down, w.Up} {
-			l.move(other)
+			move(l.Move, other)
 		}
 	}
-	l.move(matrices...)
+	if l.Precision == RoundedFloats && !op.Router {
+		move(l.MoveRounded, matrices...)
+	} else {
+		move(l.Move, matrices...)
+	}
 	return stack
 }
 
 // move leaves alone a matrix that is shared, and so has been moved already.
-func (l *Loader) move(stack ...*matmul.Matrix) {
+func move(to func(...*matmul.Matrix), stack ...*matmul.Matrix) {
 	if stack[0] != nil && stack[0].Remote() == nil {
-		l.Move(stack...)
+		to(stack...)
 	}
 }
 

@@ -1,7 +1,6 @@
 package layerwise
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -25,18 +24,24 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 	if err != nil {
 		return err
 	}
+	passes, err := q.passesFor(layer, original, student)
+	if err != nil {
+		return err
+	}
 	for _, sublayer := range original.Sublayers {
+		w := siteWork{sublayer: sublayer, original: original, student: student, passes: passes, fresh: fresh}
 		for _, site := range q.withRouter(original.Graph, sublayer.Sites) {
 			step := q.site
 			if site.Groups() > 0 {
 				step = q.groupedSite
 			}
-			if err := step(ctx, siteWork{site, sublayer, original, student, fresh}); err != nil {
+			w.Site = site
+			if err := step(ctx, w); err != nil {
 				return err
 			}
 		}
 		if !sublayer.AddsLastSite() {
-			if err := q.complete(ctx, sublayer, original, student); err != nil {
+			if err := q.complete(ctx, w); err != nil {
 				return err
 			}
 		}
@@ -49,7 +54,28 @@ type siteWork struct {
 	*graph.Site
 	sublayer          *graph.Sublayer
 	original, student *engine.Block
+	passes            passes
 	fresh             bool
+}
+
+// passes take the whole text through parts of a block, in both models. They report their progress.
+type passes interface {
+	// observe adds to a site's sums, which may be nil. If the site adds to the stream, the original's goes past it.
+	observe(ctx context.Context, w siteWork, s *statistics) error
+	// advance then takes the student's stream past it. observed says that there were sums.
+	advance(ctx context.Context, w siteWork, observed bool) error
+	// complete takes the student's stream through any other sublayer, and the original's unless wantedIsPast.
+	// It counts each expert's tokens in reach, which may be nil.
+	complete(ctx context.Context, w siteWork, reach []float32) error
+
+	// A stack begins with startMending if it has a mending, which sets the relative weights, and otherwise with
+	// startGroups, which sets the prior.
+	startGroups(ctx context.Context, s *stack) error
+	startMending(ctx context.Context, s *stack) error
+	// observeGroups fills the sums of the groups from first on.
+	observeGroups(ctx context.Context, s *stack, first int, groups []*group) error
+	// takeInWave adds to what is missing the change that rounding made in the wave's experts.
+	takeInWave(ctx context.Context, s *stack) error
 }
 
 func (q *quantizer) site(ctx context.Context, w siteWork) error {
@@ -62,16 +88,8 @@ func (q *quantizer) site(ctx context.Context, w siteWork) error {
 		sums = q.newStatistics(w.Tensors())
 		sums.drift = linalg.New(sums.columns, sums.columns)
 	}
-	for chunk := range q.Chunks {
-		if err := q.observe(w, chunk, sums); err != nil {
-			return err
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if !isRouter(w.Site) {
-			q.step(1)
-		}
+	if err := w.passes.observe(ctx, w, sums); err != nil {
+		return err
 	}
 	if sums != nil {
 		if err := q.finishSite(ctx, sums, feedsSinkToken(w.original.Graph, w.Site)); err != nil {
@@ -89,7 +107,7 @@ func (q *quantizer) site(ctx context.Context, w siteWork) error {
 	if !adds {
 		return nil
 	}
-	return q.advance(ctx, w.student, w.Site, sums != nil)
+	return w.passes.advance(ctx, w, sums != nil)
 }
 
 // step counts some chunks' passage through a site.
@@ -99,37 +117,17 @@ func (q *quantizer) step(chunks float64) {
 }
 
 // complete takes both streams through a sublayer that does more than add a site's output.
-func (q *quantizer) complete(ctx context.Context, sublayer *graph.Sublayer, original, student *engine.Block) error {
+func (q *quantizer) complete(ctx context.Context, w siteWork) error {
 	var reach []float32
-	for _, site := range sublayer.Sites {
+	for _, site := range w.sublayer.Sites {
 		if site.Input.Routed && site.ReadsActivations() {
 			reach = make([]float32, site.Groups())
 			q.Reach = append(q.Reach, imatrixfile.Entry{Name: site.Tensors()[0], Counts: reach})
 		}
 	}
-	for chunk := range q.Chunks {
-		wanted, actual, err := q.states(chunk)
-		if err != nil {
-			return err
-		}
-		if !q.wantedIsPast {
-			original.Complete(sublayer, wanted)
-		}
-		student.Complete(sublayer, actual)
-		if reach != nil {
-			for _, expert := range student.Routing().Chosen {
-				reach[expert]++
-			}
-		}
-		if err := q.wanted.keep(chunk); err != nil {
-			return err
-		}
-		if err := cmp.Or(q.actual.keep(chunk), ctx.Err()); err != nil {
-			return err
-		}
-	}
+	err := w.passes.complete(ctx, w, reach)
 	q.wantedIsPast = false
-	return nil
+	return err
 }
 
 // siteStatistics returns empty sums for those of a site's matrices that take
@@ -155,43 +153,6 @@ func (q *quantizer) withFeedback(names []string) []string {
 	})
 }
 
-// observe adds one chunk to a site's sums, which may be nil, and takes the original's
-// stream past the site.
-func (q *quantizer) observe(w siteWork, chunk int, s *statistics) error {
-	site, original, student := w.Site, w.original, w.student
-	if s == nil && site.StreamScale == 0 {
-		return nil
-	}
-	wanted, actual, err := q.states(chunk)
-	if err != nil {
-		return err
-	}
-	target := original.Input(site, wanted)
-	if site.StreamScale == 0 {
-		q.addWithDrift(s, chunk, target, student.Input(site, actual))
-		return nil
-	}
-
-	// The shortfall is the original's stream after the site, less what the original
-	// matrix makes of the student's stream and input.
-	shortfall := append(q.scratch.difference[:0], actual...)
-	q.scratch.difference = shortfall
-	original.AddOutput(site, target, wanted)
-	if s != nil {
-		x := student.Input(site, actual)
-		original.AddOutput(site, x, shortfall)
-		q.subtract(wanted, shortfall)
-		if site.StreamScale != 1 { // the matrix mends it before that scale
-			simd.Affine(shortfall, shortfall, 0, 1/site.StreamScale)
-		}
-		q.take(s, chunk, x, shortfall, q.relativeWeights(wanted))
-		if chunk < len(q.kept) {
-			q.kept[chunk] = append(q.kept[chunk][:0], x...)
-		}
-	}
-	return q.wanted.keep(chunk)
-}
-
 func (q *quantizer) states(chunk int) (wanted, actual []float32, err error) {
 	wanted, err = q.wanted.get(chunk)
 	if err == nil {
@@ -204,9 +165,13 @@ func (q *quantizer) states(chunk int) (wanted, actual []float32, err error) {
 // sees a state through a norm, so an error counts by its share of the state.
 func (r *Run) relativeWeights(states []float32) (weights []float32) {
 	for state := range slices.Chunk(states, r.width) {
-		weights = append(weights, 1/(simd.Dot(state, state)/float32(r.width)+r.original.Spec.Epsilon+1e-12))
+		weights = append(weights, r.relativeWeight(simd.Dot(state, state)))
 	}
 	return weights
+}
+
+func (r *Run) relativeWeight(squares float32) float32 {
+	return 1 / (squares/float32(r.width) + r.original.Spec.Epsilon + 1e-12)
 }
 
 // addWithDrift adds the student's inputs x, and how far they are from the original's.
@@ -214,24 +179,4 @@ func (q *quantizer) addWithDrift(s *statistics, chunk int, original, x []float32
 	q.scratch.difference = append(q.scratch.difference[:0], x...)
 	q.subtract(original, q.scratch.difference)
 	q.take(s, chunk, x, q.scratch.difference, nil)
-}
-
-// advance takes the student's stream past a site that adds to it. observed says that
-// the kept inputs are this site's.
-func (q *quantizer) advance(ctx context.Context, student *engine.Block, site *graph.Site, observed bool) error {
-	for chunk := range q.Chunks {
-		hidden, err := q.actual.get(chunk)
-		if err != nil {
-			return err
-		}
-		if observed && chunk < len(q.kept) {
-			student.AddOutput(site, q.kept[chunk], hidden)
-		} else {
-			student.AddOutput(site, student.Input(site, hidden), hidden)
-		}
-		if err := cmp.Or(q.actual.keep(chunk), ctx.Err()); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -1,13 +1,11 @@
 package layerwise
 
 import (
-	"cmp"
 	"context"
 	"runtime"
 	"slices"
 
 	"github.com/zenlm/zq/internal/compute/linalg"
-	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
@@ -73,24 +71,13 @@ func (s *stack) roundAll(ctx context.Context) (err error) {
 	if s.ExpertScale != 0 {
 		return s.mendStream(ctx)
 	}
-	s.prior, err = s.Run.prior(ctx, s.Site, s.names, s.student, s.actual, s.fitted)
-	if err != nil {
+	if err := s.passes.startGroups(ctx, s); err != nil {
 		return err
 	}
-	hidden, err := s.actual.get(0)
-	if err != nil {
-		return err
-	}
-	s.limit = inputLimit(s.inputs(hidden, 0, s.count), s.op().Columns)
 	return s.roundGroups(ctx, 0, s.count)
 }
 
 func (s *stack) op() graph.Linear { return s.Linears[0].Op.(graph.Linear) }
-
-// inputs returns those of some of the student's groups.
-func (s *stack) inputs(hidden []float32, first, end int) []engine.Input {
-	return s.student.Inputs(s.Site, hidden, first, end, nil)
-}
 
 // roundGroups rounds some groups, as many at a time as the memory has room for.
 // The bytes do not depend on how many that is.
@@ -116,11 +103,8 @@ func (s *stack) roundGroups(ctx context.Context, first, end int) error {
 				groups[i].drift = linalg.New(columns, columns)
 			}
 		}
-		for chunk := range s.Chunks {
-			if err := cmp.Or(ctx.Err(), s.observeGroups(chunk, first, groups)); err != nil {
-				return err
-			}
-			s.step(float64(len(groups)) / float64(s.count))
+		if err := s.passes.observeGroups(ctx, s, first, groups); err != nil {
+			return err
 		}
 		for i, g := range groups {
 			s.finishGroup(g, s.prior, s.firstWeight)
@@ -129,29 +113,6 @@ func (s *stack) roundGroups(ctx context.Context, first, end int) error {
 			}
 			groups[i] = nil
 		}
-	}
-	return nil
-}
-
-// observeGroups adds a chunk to the sums of the groups from first on.
-func (s *stack) observeGroups(chunk, first int, groups []*group) error {
-	actual, err := s.actual.get(chunk)
-	if err != nil {
-		return err
-	}
-	inputs := s.inputs(actual, first, first+len(groups))
-	if s.mending != nil {
-		return s.observeShortfall(chunk, inputs, groups)
-	}
-	wanted, err := s.wanted.get(chunk)
-	if err != nil {
-		return err
-	}
-	for i, original := range s.original.Inputs(s.Site, wanted, first, first+len(groups), s.student) {
-		drift := append(s.scratch.difference[:0], inputs[i].X...)
-		s.scratch.difference = drift
-		s.subtract(original.X, drift)
-		s.addTo(groups[i], chunk >= s.fitted, inputs[i], drift, nil)
 	}
 	return nil
 }

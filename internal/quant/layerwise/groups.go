@@ -33,13 +33,17 @@ func inputLimit(inputs []engine.Input, columns int) float32 {
 			norms = append(norms, norm(row))
 		}
 	}
+	return limitOf(norms)
+}
+
+func limitOf(norms []float32) float32 {
 	if len(norms) == 0 || quantile(norms, 0.5) == 0 {
 		return math.MaxFloat32
 	}
 	return normCap * quantile(norms, 0.5)
 }
 
-func norm(x []float32) float32 { return float32(math.Sqrt(float64(simd.Dot(x, x)))) }
+func norm(x []float32) float32 { return root(simd.Dot(x, x)) }
 
 // group is the sums of one expert or head.
 type group struct {
@@ -68,7 +72,7 @@ func (r *Run) addTo(g *group, held bool, in engine.Input, errors, relative []flo
 	}
 	for row := range scales {
 		if relative != nil {
-			scales[row] *= float32(math.Sqrt(float64(relative[in.Tokens[row]])))
+			scales[row] *= root(relative[in.Tokens[row]])
 			continue
 		}
 		size := norm(in.X[row*g.columns:][:g.columns])

@@ -137,6 +137,11 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 		return r.quantized, q.watched(ctx)
 	}
 	layers := r.original.Spec.Graph.Layers
+	for layer := range layers {
+		if q.queueFor(layer) != nil { // which depends on the card's size
+			q.journal = q.journal.with("on a GPU", layer)
+		}
+	}
 	if err := q.part("embedding", []string{arch.Embedding}, func() error { return q.embedding(ctx) }, nil); err != nil {
 		return nil, err
 	}
@@ -157,6 +162,9 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 		if err != nil {
 			return nil, err
 		}
+	}
+	if err := q.leaveGPU(); err != nil {
+		return nil, err
 	}
 	if r.original.HeadName() == arch.Output {
 		if err := q.part("head", []string{arch.Output}, func() error { return q.head(ctx) }, nil); err != nil {
@@ -201,6 +209,8 @@ type quantizer struct {
 	journal *journal
 	// The residual streams: the original's, and that of the model quantized so far.
 	wanted, actual *stream
+	// onGPU, if not nil, has taken them over.
+	onGPU *gpuPasses
 	// wantedIsPast says that the first is already past the current sublayer.
 	wantedIsPast bool
 	// kept has the student's inputs to a site, for as many chunks as there is room, so

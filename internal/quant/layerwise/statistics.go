@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/linalg"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/simd"
@@ -72,15 +73,19 @@ func (r *Run) add(s *statistics, x, errors, weights []float32) {
 func (r *Run) accumulate(s *statistics, x, errors, scales []float32) {
 	b, pool := &r.scratch, r.original.Pool()
 	b.inputs.Set(pool, x, s.columns, scales)
-	s.covariance.AddGram(pool, &b.inputs)
-	if s.shortfall == nil && s.drift == nil {
-		return
+	if s.shortfall != nil || s.drift != nil {
+		b.errors.Set(pool, errors, len(errors)/len(scales), scales)
 	}
-	b.errors.Set(pool, errors, len(errors)/len(scales), scales)
+	s.addProducts(pool, &b.inputs, &b.errors)
+}
+
+// addProducts reads errors only if s has a place for them.
+func (s *statistics) addProducts(pool *parallel.Pool, inputs, errors *linalg.Samples) {
+	s.covariance.AddGram(pool, inputs)
 	if s.shortfall != nil {
-		s.shortfall.AddProduct(pool, &b.inputs, &b.errors)
-	} else {
-		s.drift.AddProduct(pool, &b.errors, &b.inputs)
+		s.shortfall.AddProduct(pool, inputs, errors)
+	} else if s.drift != nil {
+		s.drift.AddProduct(pool, errors, inputs)
 	}
 }
 

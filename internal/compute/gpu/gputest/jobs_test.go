@@ -49,14 +49,14 @@ func TestQuantizeAndEvaluate(t *testing.T) {
 			Type: "Q4_0", Chunks: 8, NoEval: true,
 		})).Output
 	}
-	sums, comparisons, path := rig.count("add_product"), rig.count("compare"), best(onGPU)
+	sums, comparisons, path := rig.count("add_rounded_product"), rig.count("compare"), best(onGPU)
 	got, same, want := measure(onGPU, path), measure(onCPU, path), measure(onCPU, best(onCPU))
 	if !(math.Abs(*got.KLDMean / *same.KLDMean - 1) < 0.1 && math.Abs(*got.BasePPL / *same.BasePPL - 1) < 1e-3 &&
 		*same.KLDMean < 1.3**want.KLDMean) {
 		t.Errorf("the GPU's file scores %g there and %g on the CPU, and the CPU's file %g",
 			*got.KLDMean, *same.KLDMean, *want.KLDMean)
 	}
-	if target == "rig" && (rig.count("add_product") == sums || rig.count("compare") == comparisons) {
+	if target == "rig" && (rig.count("add_rounded_product") == sums || rig.count("compare") == comparisons) {
 		t.Error("the covariances or the divergences are not taken on the GPU")
 	}
 }

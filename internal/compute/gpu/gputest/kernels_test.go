@@ -2,6 +2,7 @@ package gputest
 
 import (
 	"bytes"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -81,12 +82,17 @@ func testErrorFeedback(t *testing.T, rows, columns int) {
 	for i := 1; i < len(x); i++ {
 		x[i] += 0.8 * x[i-1]
 	}
+	for _, values := range [][]float32{x, drifts} { // so that the GPU's samples are exact
+		for i, v := range values {
+			values[i] = math.Float32frombits(math.Float32bits(v) &^ 0xffff)
+		}
+	}
 	round := func(q *gpu.Queue) (*linalg.Matrix, gptq.Result) {
 		inputs, errors := linalg.Samples{Queue: q}, linalg.Samples{Queue: q}
 		covariance, drift := linalg.New(columns, columns), linalg.New(columns, columns)
 		format := quantblock.Lookup(gguf.Q4_0)
 		inputs.Set(pool, x, columns, slices.Repeat([]float32{1}, tokens))
-		errors.Set(pool, drifts, columns, slices.Repeat([]float32{0.3}, tokens))
+		errors.Set(pool, drifts, columns, slices.Repeat([]float32{0.25}, tokens))
 		covariance.AddGram(pool, &inputs)
 		drift.AddProduct(pool, &errors, &inputs)
 		covariance.Settle()

@@ -17,7 +17,7 @@ struct AddProduct {
 
 // A warp has one square of the sum. The right matrix is in the place of weights, and the left's
 // columns in that of slots: slot g of tile i is column 4g + i.
-KERNEL(add_product, 128, AddProduct) {
+template <bool Rounded> DEVICE void addProduct(const AddProduct& a) {
   const int row = blockIdx.y * (blockDim.x / Lanes) + warp(), column = blockIdx.x, g = lane() / 4, t = lane() % 4;
   if (row >= a.rowSquares || (a.upper && row > column)) return;
   Pointer<Four> left = as<Four>(a.left.start + row * a.left.stride), right = as<Four>(a.right.start + column * a.right.stride);
@@ -26,11 +26,22 @@ KERNEL(add_product, 128, AddProduct) {
     // Tensor cores round toward zero, which would build up over a long sum.
     float sums[4][8] = {};
 #pragma unroll
-    for (int k = 0; k < Unit; k += 8) {
-      const Offset at = (Offset)(first + k + t) * 8 + g;
-      Four x0 = left[at], x1 = left[at + 4 * 8], w0 = right[at], w1 = right[at + 4 * 8];
+    for (int k = 0; k < Unit; k += 16) {
+      Four x[4], w[4];
 #pragma unroll
-      for (int i = 0; i < 4; i++) addColumns<false>(sums[i], w0, w1, x0.v[i], x1.v[i]);
+      for (int i = 0; i < 4; i++) {
+        const Offset at = (Offset)(first + k + 4 * i + t) * 8 + g;
+        x[i] = left[at], w[i] = right[at];
+      }
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        if (Rounded) {
+          addRounded(sums[i], w, {{x[0].v[i], x[1].v[i], x[2].v[i], x[3].v[i]}});
+          continue;
+        }
+        addColumns<false>(sums[i], w[0], w[1], x[0].v[i], x[1].v[i]);
+        addColumns<false>(sums[i], w[2], w[3], x[2].v[i], x[3].v[i]);
+      }
     }
 #pragma unroll
     for (int i = 0; i < 32; i++) totals[i / 8][i % 8] += sums[i / 8][i % 8];
@@ -44,6 +55,9 @@ KERNEL(add_product, 128, AddProduct) {
     square[at] = old;
   }
 }
+
+KERNEL(add_product, 128, AddProduct) { addProduct<false>(a); }
+KERNEL(add_rounded_product, 128, AddProduct) { addProduct<true>(a); }
 
 struct FactorSquare {
   Pointer<float> square, inverse;  // each [row][32 columns]

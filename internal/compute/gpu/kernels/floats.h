@@ -1,4 +1,5 @@
 // Products of float tiles on the tensor cores, nearly as exact as float32: a value is split into two TF32.
+// Calibration needs less, and rounds each value to bfloat16, which takes a quarter or a sixth of the instructions.
 //
 // A tile is [Unit columns][PanelRows]. Lane (g, t) takes its rows 4g to 4g + 3, so that it reads them
 // at once, and ends with sums[2 × row + slot] for those rows and slots 2t and 2t + 1.
@@ -59,8 +60,18 @@ template <bool Fits> DEVICE void addColumns(float* sums, Four first, Four second
   }
 }
 
+// Is addColumns for four columns, in bfloat16.
+DEVICE void addRounded(float* sums, const Four (&w)[4], Four x) {
+  const unsigned b0 = toBF16Pair(x.v[0], x.v[1]), b1 = toBF16Pair(x.v[2], x.v[3]);
+#pragma unroll
+  for (int row = 0; row < 4; row += 2) {
+    addBF16(sums + 2 * row, toBF16Pair(w[0].v[row], w[1].v[row]), toBF16Pair(w[0].v[row + 1], w[1].v[row + 1]),
+            toBF16Pair(w[2].v[row], w[3].v[row]), toBF16Pair(w[2].v[row + 1], w[3].v[row + 1]), b0, b1);
+  }
+}
+
 // Adds the product of a tile, or of its transpose, with a unit of each slot's input. x is that of the first.
-template <class Tile, bool Transposed = false, int Tiles>
+template <class Tile, bool Transposed = false, bool Rounded = false, int Tiles>
 DEVICE void addUnit(float (&sums)[Tiles][8], Pointer<Byte> tile, Pointer<float> x, int slotStride, Offset tileStride) {
   int g = lane() / 4, t = lane() % 4;
 #pragma unroll
@@ -80,6 +91,10 @@ DEVICE void addUnit(float (&sums)[Tiles][8], Pointer<Byte> tile, Pointer<float> 
 #pragma unroll
     for (int i = 0; i < Tiles; i++) {
       Four in = as<Four>(x + (i * tileStride + g * slotStride + column))[0];
+      if (Rounded) {
+        addRounded(sums[i], w, in);
+        continue;
+      }
       addColumns<Tile::FitsTF32>(sums[i], w[0], w[1], in.v[0], in.v[1]);
       addColumns<Tile::FitsTF32>(sums[i], w[2], w[3], in.v[2], in.v[3]);
     }

@@ -4,6 +4,7 @@
 LAYOUT(f32, Floats<Singles>)
 LAYOUT(f16, Floats<Halves<false>>)
 LAYOUT(bf16, Floats<Halves<true>>)
+LAYOUT(bf16_rounded, Floats<Halves<true>, true>)
 LAYOUT(32_32_8, Integers<32, 32, 8, NoMin, false>)
 LAYOUT(32_32_5, Integers<32, 32, 5, NoMin, false>)
 LAYOUT(32_32_4, Integers<32, 32, 4, NoMin, false>)

@@ -42,9 +42,16 @@ DEVICE unsigned toTF32(float v) {
   return bits;
 }
 
+// Rounds two values to bfloat16, and puts them in one word.
+DEVICE unsigned toBF16Pair(float low, float high) {
+  unsigned word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
 // Each adds a × b to c, which is 16 × 8. With g = lane / 4 and t = lane % 4, a lane has rows g
 // and g + 8 of a and c, column g of b, and columns 2t and 2t + 1 of c. Along the sum it has word
-// t, and in a2, a3 and b1 word t + 4. A word is four signed bytes or one TF32.
+// t, and in a2, a3 and b1 word t + 4. A word is four signed bytes, two bfloat16 or one TF32.
 DEVICE void addBytes32(int* c, unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
   asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
                : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
@@ -59,6 +66,12 @@ DEVICE void addBytes16(int* c, unsigned a0, unsigned a1, unsigned b0) {
 
 DEVICE void addTF32(float* c, unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
   asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+               : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+
+DEVICE void addBF16(float* c, unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
                : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
                : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }

@@ -5,12 +5,12 @@
 #include "integers.h"
 
 // A tile's input block is [slot][Unit] floats.
-template <class Tile> struct Floats {
+template <class Tile, bool Rounded = false> struct Floats {
   static constexpr int Columns = Unit, Bytes = Tile::Bytes, InputBytes = 4 * TileSlots * Unit;
 
   template <int Tiles>
   static DEVICE void addBlock(float (&sums)[Tiles][8], const Levels&, Pointer<Byte> block, Pointer<Byte> input, Offset tileBytes) {
-    addUnit<Tile>(sums, block, as<float>(input), Unit, tileBytes / 4);
+    addUnit<Tile, false, Rounded>(sums, block, as<float>(input), Unit, tileBytes / 4);
   }
 };
 

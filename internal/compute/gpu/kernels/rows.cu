@@ -18,7 +18,7 @@ struct Prepare {
   Norm norm;
   Slots slots;
   int columns, activation;
-  int size, unused;  // of a block of bytes, or 0 for floats
+  int size, unused;  // of a block of bytes, 0 for floats in tiles, or -1 for floats in rows
 };
 
 // Takes slot blockIdx.x through a norm or an activation, and lays it out as a product's input.
@@ -37,6 +37,13 @@ KERNEL(prepare, 256, Prepare) {
     v[i] = activate(a.activation, normed(a.norm, moments, x[first + i], first + i));
     if (a.factor) v[i] *= a.factor[(Offset)slot * a.x.stride + first + i];
     largest = most(largest, magnitude(v[i]));
+  }
+  if (a.size < 0) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      if (first + i < a.columns) as<float>(a.out)[(Offset)slot * a.columns + first + i] = v[i];
+    }
+    return;
   }
   const Offset tile = slot / TileSlots;
   const int member = slot % TileSlots;

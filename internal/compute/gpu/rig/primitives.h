@@ -60,6 +60,12 @@ inline unsigned short toHalf(float v) {
 // To nearest, with ties away from zero.
 inline unsigned toTF32(float v) { return v == v ? (bitsOf(v) + 0x1000) & 0xffffe000 : 0x7fffe000; }
 
+// To nearest, with ties to even.
+inline unsigned toBF16Pair(float low, float high) {
+  auto round = [](float v) { return v == v ? (bitsOf(v) + 0x7fff + (bitsOf(v) >> 16 & 1)) >> 16 : 0x7fff; };
+  return round(high) << 16 | round(low);
+}
+
 inline unsigned permuteBytes(unsigned low, unsigned high, unsigned selector) {
   const uint64_t bytes = (uint64_t)high << 32 | low;
   unsigned out = 0;
@@ -68,6 +74,11 @@ inline unsigned permuteBytes(unsigned low, unsigned high, unsigned selector) {
 }
 
 namespace rig {
+
+struct BF16 {
+  unsigned short bits;
+  operator float() const { return floatOf((unsigned)bits << 16); }
+};
 
 inline void butterfly(Operands* lanes) {
   for (unsigned lane = 0; lane < 32; lane++) lanes[lane].c[0] = lanes[(lane ^ lanes[lane].b[0]) % 32].a[0];
@@ -118,4 +129,8 @@ inline void addBytes16(int* c, unsigned a0, unsigned a1, unsigned b0) {
 
 inline void addTF32(float* c, unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
   rig::accumulate(rig::multiplyFragments<float, float, 1, 2>, c, {{a0, a1, a2, a3}, {b0, b1}});
+}
+
+inline void addBF16(float* c, unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+  rig::accumulate(rig::multiplyFragments<rig::BF16, float, 2, 2>, c, {{a0, a1, a2, a3}, {b0, b1}});
 }
