@@ -54,6 +54,7 @@ func checkedBlock() *graph.Block {
 	heads := nn.Heads{
 		Attention: graph.Attention{HeadShape: checkedShape, Scale: 0.18},
 		Rope:      graph.RoPE{Rope: graph.Rope{Kind: graph.RopeHalves, Width: 32, Base: 100}},
+		HasSinks:  true, Temperature: graph.Temperature{Growth: 0.5, Period: 2},
 	}
 	h := m.Embed("embed")
 	for b := range m.Blocks("layers") {
@@ -115,6 +116,8 @@ func randomWeights(g *graph.Block, pool *parallel.Pool, d *device) *weights.Bloc
 			}
 		case graph.Norm:
 			w.Norm = &weights.Norm{Weight: slices.Repeat([]float32{0.25}, op.Width), Epsilon: op.Epsilon}
+		case graph.Attention:
+			w.Sinks = []float32{1, -1}
 		case graph.RoPE:
 			w.Rope = weights.NewRopeTable(op.Rope, nil)
 			w.LongRope = w.Rope

@@ -137,7 +137,11 @@ type Heads struct {
 	Usual, Stretched           Rope
 	RopeAt                     int
 	Adjacent                   bool // a pair is neighbours, and not one value from each half
+	// Growth and Period are those of the queries' graph.Temperature.
+	Growth float32
+	Period int
 	// These are as in matmul.Attention.
+	Sinks         Memory
 	Scale         float32
 	Window        int
 	Bidirectional bool
@@ -176,17 +180,19 @@ func (q *Queue) Attend(b *Batch, h Heads) {
 		queryNorm, keyNorm            normArgument
 		usual, stretched              ropeArgument
 		ropeAt, adjacent              int32
+		growth                        float32
+		period                        int32
 	}{
 		cache, b.table.at, h.Queries.at, h.Keys.at, h.Values.at, h.QueryNorm.argument(), h.KeyNorm.argument(),
-		h.Usual.argument(), h.Stretched.argument(), int32(h.RopeAt), flag(h.Adjacent),
+		h.Usual.argument(), h.Stretched.argument(), int32(h.RopeAt), flag(h.Adjacent), h.Growth, int32(h.Period),
 	})
 	a := struct {
-		cache                         cacheArgument
-		teams, queries, out, partials cuda.Address
-		segments, window, whole       int32
-		scale                         float32
+		cache                                cacheArgument
+		teams, queries, out, partials, sinks cuda.Address
+		segments, window, whole              int32
+		scale                                float32
 	}{
-		cache, teams.at, h.Queries.at, h.Out.at, partials.at,
+		cache, teams.at, h.Queries.at, h.Out.at, partials.at, h.Sinks.at,
 		int32(s.segments), int32(h.Window), flag(h.Bidirectional), h.Scale,
 	}
 	shape := grid(s.teams, s.Heads, max(1, s.segments), attentionThreads, s.sharedFloats())

@@ -3,18 +3,22 @@ package gpu
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
 )
 
 // CheckKernels compares with plain arithmetic those that a short pass through a block does not reach.
 func (q *Queue) CheckKernels() error {
 	random := rand.New(rand.NewPCG(3, 3))
-	checks := []func(*rand.Rand) error{q.checkSums, q.checkMoves, q.checkFactor, q.checkScores, q.checkGradients}
+	checks := []func(*rand.Rand) error{
+		q.checkSums, q.checkMoves, q.checkHadamard, q.checkActivations, q.checkFactor, q.checkScores, q.checkGradients,
+	}
 	for _, t := range matmul.CacheTypes {
 		checks = append(checks, func(random *rand.Rand) error { return q.checkAttention(random, t) })
 	}
@@ -84,6 +88,40 @@ func (q *Queue) checkMoves(random *rand.Rand) error {
 	q.Get(got, panels)
 	return cmp.Or(agreeIn("gathered rows", got, want, 1e-5),
 		agreeIn("rows' norms", q.Squares(rows, 2, width), squares, 1e-5))
+}
+
+func (q *Queue) checkHadamard(random *rand.Rand) error {
+	const block, width = 64, 128
+	want, signs := ExactInputs(random, width), ExactInputs(random, width)
+	rows := q.Constant(want)
+	q.Hadamard(rows, q.Constant(signs), 1, width, block)
+	simd.Multiply(want, signs)
+	simd.Hadamard(want, block)
+	return agreeIn("a rotation", q.Rows(All(rows, 1, width)), want, 1e-5)
+}
+
+// checkActivations takes those that a block's check lacks, on values past their limits.
+func (q *Queue) checkActivations(random *rand.Rand) error {
+	plain := map[Activation]func([]float32){
+		GELU: simd.GELU, ExactGELU: simd.ExactGELU, SquaredReLU: simd.SquaredReLU, ClampedSiLU: simd.ClampedSiLU,
+	}
+	for _, activation := range slices.Sorted(maps.Keys(plain)) {
+		x := ExactInputs(random, 2*side)
+		simd.Affine(x, x, 0, 8)
+		rows, out := q.Constant(x), q.Zeros(4*side)
+		q.Expose(out, Input{
+			Rows: Rows{Memory: rows}, Tokens: 1, Activation: activation,
+			Factor: rows.Plus(side), FactorActivation: ClampedPlusOne,
+		}, side)
+		want, factor := x[:side], x[side:]
+		plain[activation](want)
+		simd.ClampedPlusOne(factor)
+		simd.Multiply(want, factor)
+		if err := agreeIn("an activation", q.Rows(All(out, 1, side)), want, 1e-4); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (q *Queue) checkFactor(random *rand.Rand) error {

@@ -57,6 +57,9 @@ const (
 	SiLU Activation = iota + 1
 	GELU
 	ExactGELU
+	SquaredReLU
+	ClampedSiLU
+	ClampedPlusOne
 )
 
 // Input is what products multiply: Rows through Norm and Activation, times Factor, which lies as they do.
@@ -66,6 +69,8 @@ type Input struct {
 	Norm       Norm
 	Activation Activation
 	Factor     Memory
+	// FactorActivation is applied to the Factor first.
+	FactorActivation Activation
 	// Heads, if not 0, is the number of groups, each of which has its own matrix in a stack.
 	Heads int
 	// With Routing, Tokens is not used, and the outputs have a row for each slot. So does the
@@ -74,7 +79,7 @@ type Input struct {
 	Gather  bool
 }
 
-// Output is where a product goes, with its bias.
+// Output is where a product goes, with its bias, which has the rows of each matrix of a stack in turn.
 type Output struct {
 	Weights *Weights
 	Bias    Memory
@@ -91,7 +96,8 @@ type prepareArguments struct {
 	slots              slots
 	columns            int32
 	activation         Activation
-	size, _            int32
+	size               int32
+	factorActivation   Activation
 }
 
 type jobArgument struct {
@@ -166,7 +172,7 @@ func (q *Queue) prepareInto(out Memory, in Input, s slots, total, columns, round
 	const threads = 256
 	a := prepareArguments{
 		x: in.argument(), factor: in.Factor.at, out: out.at, norm: in.Norm.argument(), slots: s,
-		columns: int32(columns), activation: in.Activation, size: int32(rounding),
+		columns: int32(columns), activation: in.Activation, size: int32(rounding), factorActivation: in.FactorActivation,
 	}
 	if in.Gather {
 		a.picks = in.Routing.picks.at

@@ -42,6 +42,17 @@ func (q *Queue) AddResidual(e Residual) {
 
 func rowThreads(width int) int { return min(256, ceilDivide(width, lanes)*lanes) }
 
+// LargestHadamard is the size of the largest block that Hadamard takes.
+const LargestHadamard = 8192
+
+// Hadamard multiplies some rows by signs, which may be none, and then each block by the Walsh-Hadamard matrix.
+func (q *Queue) Hadamard(rows, signs Memory, count, width, block int) {
+	launch(q, kernel{"rows", "hadamard"}, grid(count, width/block, 1, rowThreads(block), block), struct {
+		rows, signs  cuda.Address
+		width, block int32
+	}{rows.at, signs.at, int32(width), int32(block)})
+}
+
 // Copy copies the first floats of some rows.
 func (q *Queue) Copy(to, from Rows, rows, width int) {
 	launch(q, kernel{"rows", "copy_rows"}, grid(rows, 1, 1, rowThreads(width), 0), struct {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/model/graph"
 )
@@ -51,7 +52,16 @@ func (c *compiler) lower(n *graph.Node) {
 	if c.err != nil {
 		return
 	}
-	switch n.Op.(type) {
+	if in, ok := c.standalone(n); ok {
+		c.Emit(expose{input: in, node: n, width: n.Width, routed: n.Routed}, in.reads(), lower.Write{Node: n})
+		return
+	}
+	switch op := n.Op.(type) {
+	case graph.Hadamard:
+		if op.Inverse || op.Block > gpu.LargestHadamard {
+			c.refuse(n)
+		}
+		c.Emit(hadamard{n}, nil, lower.Write{Node: n, From: n.Inputs[0]})
 	case graph.Linear:
 		linears := slices.DeleteFunc(c.Siblings(n), c.Done)
 		m := &multiply{input: c.input(n), linears: linears}
@@ -64,6 +74,9 @@ func (c *compiler) lower(n *graph.Node) {
 	case graph.Attention:
 		c.attention(n)
 	case graph.Route:
+		if op.Scales != "" || len(n.Inputs) > 1 {
+			c.refuse(n)
+		}
 		c.Emit(route{n}, nil, lower.Write{Node: n, From: n.Inputs[0]})
 	case graph.Slice:
 		if n.Routed {
@@ -79,20 +92,35 @@ func (c *compiler) lower(n *graph.Node) {
 // and not on the way out of the product before it.
 func (c *compiler) input(linear *graph.Node) input {
 	x := linear.Inputs[0]
-	gated, ok := c.Gated(x)
-	if ok && hasKernel(gated.Activation) && c.Private(x) && linear.Op.(graph.Linear).Heads == 0 {
-		return input{Feed: lower.Feed{Value: gated.Gate}, activation: gated.Activation, factor: gated.Up}
+	if in, ok := c.gated(x); ok && c.Private(x) && linear.Op.(graph.Linear).Heads == 0 {
+		return in
 	}
 	return input{Feed: c.Feed(x)}
 }
 
-func hasKernel(activation *graph.Node) bool {
-	return int(activation.Op.(graph.Activation)) < len(activations)
+func (c *compiler) gated(x *graph.Node) (input, bool) {
+	gated, ok := c.Gated(x)
+	in := input{Feed: lower.Feed{Value: gated.Gate}, activation: gated.Activation}
+	if ok && gated.Up != nil {
+		in.factorActivation, in.factor = lower.Peel[graph.Activation](c.Patterns, gated.Up)
+	}
+	return in, ok
+}
+
+// standalone matches a norm or an activation that no product takes in, since a rotation comes between.
+func (c *compiler) standalone(n *graph.Node) (input, bool) {
+	if !slices.ContainsFunc(n.Readers, graph.Is[graph.Hadamard]) {
+		return input{}, false
+	}
+	if graph.Is[graph.Norm](n) && isWhole(n) {
+		return input{Feed: lower.Feed{Value: n.Inputs[0], Norm: n}}, true
+	}
+	return c.gated(n)
 }
 
 func (c *compiler) attention(n *graph.Node) {
 	op, in := n.Op.(graph.Attention), c.AttentionInputs(n)
-	unusual := op.Sinks != "" || op.Shared || op.Bidirectional && op.Window > 0
+	unusual := op.Shared || op.Bidirectional && op.Window > 0
 	if unusual || ropeOf(in.Queries) != ropeOf(in.Keys) || len(n.Inputs) > 2 && op.ValueWidth != op.KeyWidth {
 		c.refuse(n)
 		return
@@ -101,13 +129,13 @@ func (c *compiler) attention(n *graph.Node) {
 	c.Emit(&attend{node: n, queries: in.Queries, keys: in.Keys}, in.Reads, append(in.Writes, lower.Write{Node: n})...)
 }
 
-// ropeOf leaves out the number of heads.
+// ropeOf leaves out the number of heads, and the temperature.
 func ropeOf(p lower.Placed) graph.RoPE {
 	if p.RoPE == nil {
 		return graph.RoPE{}
 	}
 	op := p.RoPE.Op.(graph.RoPE)
-	op.Heads = 0
+	op.Heads, op.Temperature = 0, graph.Temperature{}
 	return op
 }
 

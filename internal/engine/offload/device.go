@@ -57,7 +57,17 @@ func (d *Device) Load(w *weights.Block) (*Block, error) {
 		c, own := &b.constants[n.ID], w.Of(n)
 		switch op := n.Op.(type) {
 		case graph.Linear:
-			c.bias = d.Constant(own.Matrices[0].Bias)
+			var biases []float32
+			for _, m := range own.Matrices {
+				biases = append(biases, m.Bias...)
+			}
+			c.bias = d.Constant(biases)
+		case graph.Attention:
+			c.bias = d.Constant(own.Sinks)
+		case graph.Hadamard:
+			if op.Signs != nil {
+				c.weight = d.Constant(*op.Signs)
+			}
 		case graph.Norm:
 			c.weight, c.bias = d.Constant(own.Norm.Weight), d.Constant(own.Norm.Bias)
 		case graph.Route:
@@ -157,14 +167,19 @@ func (d *Device) bind(w lower.Write) {
 		d.values[w.Node.ID] = d.values[w.From.ID]
 		return
 	}
-	count := d.tokens()
-	if w.Node.Routed {
-		count = d.routing.Slots()
-	}
+	count := d.count(w.Node)
 	d.values[w.Node.ID] = d.Grow(&d.buffers[w.Buffer], count*w.Node.Width)
 	if w.From != nil {
 		d.Copy(d.rows(w.Node), d.rows(w.From), count, w.Node.Width)
 	}
+}
+
+// count returns the number of a node's rows.
+func (d *Device) count(n *graph.Node) int {
+	if n.Routed {
+		return d.routing.Slots()
+	}
+	return d.tokens()
 }
 
 func (d *Device) rows(n *graph.Node) gpu.Rows {

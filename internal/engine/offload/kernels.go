@@ -6,10 +6,10 @@ import (
 	"github.com/zenlm/zq/internal/model/graph"
 )
 
-// input is a Feed, or a value through an activation and times a factor.
+// input is a Feed, or a value through an activation and times a factor, which may have an activation too.
 type input struct {
 	lower.Feed
-	activation, factor *graph.Node
+	activation, factor, factorActivation *graph.Node
 }
 
 func (in input) reads() []*graph.Node { return append(in.Reads(), in.factor) }
@@ -17,16 +17,55 @@ func (in input) reads() []*graph.Node { return append(in.Reads(), in.factor) }
 // on returns the input in the current block, for a product without groups.
 func (in input) on(d *Device) gpu.Input {
 	own := gpu.Input{Rows: d.rows(in.Value), Tokens: d.tokens(), Norm: d.norm(in.Norm)}
-	if in.activation != nil {
-		own.Activation = activations[in.activation.Op.(graph.Activation)]
-	}
+	own.Activation, own.FactorActivation = activationOf(in.activation), activationOf(in.factorActivation)
 	if in.factor != nil {
 		own.Factor = d.values[in.factor.ID]
 	}
 	return own
 }
 
-var activations = [...]gpu.Activation{graph.SiLU: gpu.SiLU, graph.GELU: gpu.GELU, graph.ExactGELU: gpu.ExactGELU}
+var activations = map[graph.Activation]gpu.Activation{
+	graph.SiLU: gpu.SiLU, graph.GELU: gpu.GELU, graph.ExactGELU: gpu.ExactGELU, graph.SquaredReLU: gpu.SquaredReLU,
+	graph.ClampedSiLU: gpu.ClampedSiLU, graph.ClampedPlusOne: gpu.ClampedPlusOne,
+}
+
+// activationOf returns none for nil.
+func activationOf(n *graph.Node) gpu.Activation {
+	if n == nil {
+		return 0
+	}
+	return activations[n.Op.(graph.Activation)]
+}
+
+// expose writes an input as a node's rows, or without one to Device.exposed.
+type expose struct {
+	input
+	node   *graph.Node
+	width  int
+	routed bool
+}
+
+func (k expose) String() string { return lower.Describe("expose", k.Norm, k.activation, k.factor) }
+
+func (k expose) launch(d *Device) {
+	in, to := k.on(d), d.exposed
+	if k.routed {
+		in.Routing = &d.routing
+	}
+	if k.node != nil {
+		to = d.values[k.node.ID]
+	}
+	d.Expose(to, in, k.width)
+}
+
+type hadamard struct{ node *graph.Node }
+
+func (hadamard) String() string { return "hadamard" }
+
+func (k hadamard) launch(d *Device) {
+	n := k.node
+	d.Hadamard(d.values[n.ID], d.constantsOf(n).weight, d.count(n), n.Width, n.Op.(graph.Hadamard).Block)
+}
 
 // multiply is products of one input. Each goes to one of outputs, or with add onto it.
 type multiply struct {
@@ -44,7 +83,7 @@ func (k *multiply) String() string {
 }
 
 func (k *multiply) covered() []*graph.Node {
-	return append([]*graph.Node{k.Norm, k.Dispatch, k.activation, k.factor}, k.linears...)
+	return append([]*graph.Node{k.Norm, k.Dispatch, k.activation, k.factor, k.factorActivation}, k.linears...)
 }
 
 func (k *multiply) launch(d *Device) {
@@ -84,7 +123,11 @@ func (k *attend) launch(d *Device) {
 		Queries: d.values[k.node.Inputs[0].ID], Keys: d.values[k.node.Inputs[1].ID],
 		QueryNorm: d.norm(k.queries.Norm), KeyNorm: d.norm(k.keys.Norm),
 		Usual: tables.rope, Stretched: tables.longRope, RopeAt: rope.Offset, Adjacent: rope.Kind == graph.RopeAdjacent,
-		Scale: op.Scale, Window: op.Window, Bidirectional: op.Bidirectional,
+		Scale: op.Scale, Window: op.Window, Bidirectional: op.Bidirectional, Sinks: d.constantsOf(k.node).bias,
+	}
+	if k.queries.RoPE != nil {
+		temperature := k.queries.RoPE.Op.(graph.RoPE).Temperature
+		h.Growth, h.Period = temperature.Growth, temperature.Period
 	}
 	if len(k.node.Inputs) > 2 {
 		h.Values = d.values[k.node.Inputs[2].ID]

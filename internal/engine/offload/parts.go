@@ -55,24 +55,8 @@ func compileInput(b *graph.Block, s *graph.Site) (*Program, error) {
 	part := lower.Part{Block: b, Given: []*graph.Node{s.Stream}, Wanted: []*graph.Node{linear}}
 	return compile(part, func(c *compiler) {
 		in := c.input(linear)
-		c.Emit(expose{in, s.Input.Width, s.Input.Routed && in.Dispatch == nil}, in.reads())
+		c.Emit(expose{input: in, width: s.Input.Width, routed: s.Input.Routed && in.Dispatch == nil}, in.reads())
 	})
-}
-
-type expose struct {
-	input
-	width  int
-	routed bool
-}
-
-func (k expose) String() string { return lower.Describe("expose", k.Norm, k.activation, k.factor) }
-
-func (k expose) launch(d *Device) {
-	in := k.on(d)
-	if k.routed {
-		in.Routing = &d.routing
-	}
-	d.Expose(d.exposed, in, k.width)
 }
 
 // Input writes what a site multiplies, given a chunk's stream. Experts that read a token's one row have that row

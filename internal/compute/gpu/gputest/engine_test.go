@@ -2,6 +2,7 @@ package gputest
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
+	"github.com/zenlm/zq/quantize"
 )
 
 func sweepLogits(t *testing.T, m *engine.Model, tokens []int32) []float32 {
@@ -46,7 +48,7 @@ func TestEachArchitectureMatchesTheCPU(t *testing.T) {
 		{Architecture: "llama", Biases: true, Tied: true, Width: 72, Heads: 6, KVHeads: 3, FeedForward: 50},
 		{Architecture: "qwen3", HeadWidth: 48, DType: "BF16"}, {Architecture: "gpt2", DType: "F16"},
 	}
-	for _, architecture := range append([]string{"glm4_moe"}, testmodel.Unusual...) {
+	for _, architecture := range append([]string{"glm4_moe", "gpt_oss", "ministral3"}, testmodel.Unusual...) {
 		models = append(models, testmodel.Options{Architecture: architecture})
 	}
 	models = append(models, testmodel.Options{
@@ -68,9 +70,26 @@ func TestEachArchitectureMatchesTheCPU(t *testing.T) {
 	}
 }
 
-// The GPU has no kernels for recurrence, sinks, shared keys or a temperature, so it only multiplies.
+func TestARotatedModelRunsWhole(t *testing.T) {
+	for _, architecture := range []string{"llama", "qwen3_moe"} {
+		path, tokens := filepath.Join(t.TempDir(), "rotated.gguf"), randomTokens(12)
+		must(quantize.Run(t.Context(), quantize.Options{
+			Model: testmodel.Write(t, testmodel.Options{Architecture: architecture}), Output: path,
+			Type: "F32", Rotate: true, NoEval: true,
+		}))
+		m := open(t, path, onGPU)
+		rotations, got := rig.count("hadamard"), sweepLogits(t, m, tokens)
+		agree(t, "the logits", got, sweepLogits(t, open(t, path, onCPU), tokens), 1e-3)
+		if target == "rig" && rig.count("hadamard") == rotations {
+			t.Errorf("%s is not rotated on the GPU", architecture)
+		}
+		decodesAsItSweeps(t, m, tokens, got)
+	}
+}
+
+// The GPU has no kernels for recurrence or shared keys, so it only multiplies.
 func TestModelsThatItOnlyMultipliesForMatchTheCPU(t *testing.T) {
-	for _, architecture := range []string{"qwen3_next", "nemotron_h", "gemma4_text", "gpt_oss", "ministral3"} {
+	for _, architecture := range []string{"qwen3_next", "nemotron_h", "gemma4_text"} {
 		path, tokens := testmodel.Write(t, testmodel.Options{Architecture: architecture}), randomTokens(12)
 		m := open(t, path, onGPU)
 		got := sweepLogits(t, m, tokens)

@@ -53,6 +53,8 @@ struct Place {
   Norm queryNorm, keyNorm;
   Rope usual, stretched;  // the second is for long sequences
   int ropeAt, adjacent;
+  float growth;  // of the queries' temperature, for each `period` of positions; 0 for none
+  int period;
 };
 
 // Gives a head of token blockIdx.x its norm and its position. Queries come first in blockIdx.y, and
@@ -68,10 +70,12 @@ KERNEL(place, 32, Place) {
   for (int i = lane(); i < c.keyWidth; i += Lanes) x[i] = normed(norm, moments, x[i], i);
   syncBlock();
   const Rope rope = token.isLong ? a.stretched : a.usual;
+  float size = rope.magnitude;
+  if (head < 0 && a.growth != 0) size *= 1 + a.growth * log1pf(token.position / a.period);
   for (int pair = lane(); pair < rope.pairs; pair += Lanes) {
     float sin, cos;
     sincosf(token.position * rope.frequencies[pair], &sin, &cos);
-    sin *= rope.magnitude, cos *= rope.magnitude;
+    sin *= size, cos *= size;
     int i = a.ropeAt + (a.adjacent ? 2 * pair : pair), j = i + (a.adjacent ? 1 : rope.pairs);
     float first = x[i], second = x[j];
     x[i] = first * cos - second * sin, x[j] = second * cos + first * sin;
@@ -104,6 +108,7 @@ struct Attend {
   // With partials, each blockIdx.z takes one of `segments`, and `merge` must follow. They are
   // [team][head][segment][slot][valueWidth + 2]: the weighted values, and then a Softmax.
   Pointer<float> partials;
+  Pointer<float> sinks;  // a further score for each query head, which has no value; or none
   int segments, window, whole;
   float scale;
 };
@@ -131,6 +136,11 @@ DEVICE Pointer<float> partialOf(const Attend& a, int segment, int slot) {
 struct Softmax {
   float largest, weight;
 };
+
+// Returns what the values' weighted sum is divided by.
+DEVICE float wholeWeight(const Attend& a, Softmax s, Offset query) {
+  return a.sinks ? s.weight + expf(a.sinks[query % (a.cache.heads * a.cache.group)] - s.largest * a.scale) : s.weight;
+}
 
 struct Blend {
   float earlier, next;
@@ -221,7 +231,8 @@ template <class Keys, class Values> DEVICE void attend(const Attend& a) {
   for (int slot = warp(); slot < team.count; slot += AttentionThreads / Lanes) {
     const Softmax s = softmaxes[slot];
     Pointer<float> out = a.partials ? partialOf(a, blockIdx.z, slot) : a.out + queryOf(a, team, slot) * c.valueWidth;
-    for (int i = lane(); i < c.valueWidth; i += Lanes) out[i] = totals[slot * totalStride + i] / (a.partials ? 1 : s.weight);
+    const float weight = a.partials ? 1 : wholeWeight(a, s, queryOf(a, team, slot));
+    for (int i = lane(); i < c.valueWidth; i += Lanes) out[i] = totals[slot * totalStride + i] / weight;
     if (a.partials && lane() == 0) out[c.valueWidth] = s.largest, out[c.valueWidth + 1] = s.weight;
   }
 }
@@ -244,6 +255,6 @@ KERNEL(merge, AttentionThreads, Attend) {
       Blend b = absorb(total, {partial[width], partial[width + 1]}, a.scale);
       sum = sum * b.earlier + partial[i] * b.next;
     }
-    a.out[queryOf(a, team, slot) * width + i] = sum / total.weight;
+    a.out[queryOf(a, team, slot) * width + i] = sum / wholeWeight(a, total, queryOf(a, team, slot));
   }
 }

@@ -69,7 +69,9 @@ template <class Format, int Tiles> DEVICE void multiply(const Product& a) {
     int slot = firstSlot + i / PanelRows, row = blockIdx.y * PanelRows + i % PanelRows;
     if (row >= job.rows || slot % a.slots.padded >= a.slots.count) continue;
     Pointer<float> out = rowOf(job.out, a.slots, slot);
-    float v = job.bias ? totals[i] + job.bias[row] : totals[i];
+    float v = totals[i];
+    // The matrix's number is found again, since no register is left to keep it in.
+    if (job.bias) v += job.bias[(a.choices ? a.choices[blockIdx.x] : slot / a.slots.padded) * job.rows + row];
     out[row] = job.add ? out[row] + v : v;
   }
 }

@@ -1,11 +1,19 @@
 // The steps between products, each a block for a row.
 #include "common.h"
 
-enum Activation { Identity, SiLU, GELU, ExactGELU };
+enum Activation { Identity, SiLU, GELU, ExactGELU, SquaredReLU, ClampedSiLU, ClampedPlusOne };
+
+// The constants of gpt-oss's SwiGLU.
+constexpr float SwiGLULimit = 7, SwiGLUAlpha = 1.702f;
 
 DEVICE float activate(int activation, float v) {
   if (activation == Identity) return v;
   if (activation == ExactGELU) return v / 2 * erfcf(-v * 0.70710678f);
+  // The comparisons keep a NaN.
+  if (activation == SquaredReLU) return v < 0 ? 0 : v * v;
+  if (activation >= ClampedSiLU && v > SwiGLULimit) v = SwiGLULimit;
+  if (activation == ClampedPlusOne) return (v < -SwiGLULimit ? -SwiGLULimit : v) + 1;
+  if (activation == ClampedSiLU) return v / (1 + expf(-SwiGLUAlpha * v));
   float argument = activation == SiLU ? v : 1.59576912f * v * (1 + 0.044715f * v * v);
   return v / (1 + expf(-argument));
 }
@@ -18,7 +26,8 @@ struct Prepare {
   Norm norm;
   Slots slots;
   int columns, activation;
-  int size, unused;  // of a block of bytes, 0 for floats in tiles, or -1 for floats in rows
+  int size;  // of a block of bytes, 0 for floats in tiles, or -1 for floats in rows
+  int factorActivation;
 };
 
 // Takes slot blockIdx.x through a norm or an activation, and lays it out as a product's input.
@@ -35,7 +44,7 @@ KERNEL(prepare, 256, Prepare) {
   for (int i = 0; i < 8; i++) {
     if (first + i >= a.columns) continue;
     v[i] = activate(a.activation, normed(a.norm, moments, x[first + i], first + i));
-    if (a.factor) v[i] *= a.factor[(Offset)slot * a.x.stride + first + i];
+    if (a.factor) v[i] *= activate(a.factorActivation, a.factor[(Offset)slot * a.x.stride + first + i]);
     largest = most(largest, magnitude(v[i]));
   }
   if (a.size < 0) {
@@ -102,6 +111,29 @@ KERNEL(finish, 256, Finish) {
     float v = normed(a.stream, moments, hidden[i], i);
     hidden[i] = a.add ? v + a.add[i] : v;
   }
+}
+
+struct Hadamard {
+  Pointer<float> rows, signs;  // without signs, all are 1
+  int width, size;
+};
+
+// Multiplies block blockIdx.y of row blockIdx.x by its signs, and then by the normalized Walsh-Hadamard matrix.
+KERNEL(hadamard, 256, Hadamard) {
+  const int first = blockIdx.y * a.size;
+  Pointer<float> x = a.rows + ((Offset)blockIdx.x * a.width + first), values = sharedFloats();
+  for (int i = threadIdx.x; i < a.size; i += blockDim.x) values[i] = a.signs ? x[i] * a.signs[first + i] : x[i];
+  for (int stride = 1; stride < a.size; stride *= 2) {
+    syncBlock();
+    for (int pair = threadIdx.x; pair < a.size / 2; pair += blockDim.x) {
+      const int i = 2 * pair - (pair & (stride - 1));
+      const float low = values[i], high = values[i + stride];
+      values[i] = low + high, values[i + stride] = low - high;
+    }
+  }
+  syncBlock();
+  const float scale = 1 / sqrtf(a.size);
+  for (int i = threadIdx.x; i < a.size; i += blockDim.x) x[i] = values[i] * scale;
 }
 
 struct CopyRows {
