@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/matmul"
@@ -203,5 +204,21 @@ func TestRefusals(t *testing.T) {
 	_, err := broken.Sweep(t.Context(), [][]int32{randomTokens(4)}, SweepOptions{})
 	if err == nil || !strings.Contains(err.Error(), "blk.1.") {
 		t.Errorf("got %v, want the broken block's name", err)
+	}
+}
+
+func TestALongPromptStopsHalfWayAndLeavesTheSessionSound(t *testing.T) {
+	m := open(t, testmodel.Write(t, testmodel.Options{Context: 32768}), 1)
+	session, tokens := must(m.NewSession(t.Context())), randomTokens(32000)
+	want := slices.Clone(must(session.Next(t.Context(), tokens[:20])))
+	session.Clear()
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond) // the whole takes many seconds
+	defer cancel()
+	if _, err := session.Next(ctx, tokens); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v after the deadline", err)
+	}
+	session.Clear()
+	if !slices.Equal(must(session.Next(t.Context(), tokens[:20])), want) {
+		t.Error("the next prompt gives other logits")
 	}
 }

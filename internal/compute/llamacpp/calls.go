@@ -37,15 +37,15 @@ type calls struct {
 
 	Piece func(rules handle, id int32, to *byte, room, strip int32, special bool) int32 `c:"llama_token_to_piece"`
 
-	ContextDefaults func() parameters                       `c:"llama_context_default_params"`
-	NewContext      func(model handle, p parameters) handle `c:"llama_init_from_model"`
-	FreeContext     func(context handle)                    `c:"llama_free"`
-	AttachThreads   func(context, one, many handle)         `c:"llama_attach_threadpool"`
-	SetAbort        func(context handle, f, data uintptr)   `c:"llama_set_abort_callback"`
-	Decode          func(context handle, b batch) int32     `c:"llama_decode"`
-	Synchronize     func(context handle)                    `c:"llama_synchronize"`
-	Logits          func(context handle, i int32) *float32  `c:"llama_get_logits_ith"`
-	Embedding       func(context handle, id int32) *float32 `c:"llama_get_embeddings_seq"`
+	ContextDefaults func() parameters                          `c:"llama_context_default_params"`
+	NewContext      func(model handle, p parameters) handle    `c:"llama_init_from_model"`
+	FreeContext     func(context handle)                       `c:"llama_free"`
+	AttachThreads   func(context, one, many handle)            `c:"llama_attach_threadpool"`
+	SetAbort        func(context handle, f uintptr, t *tensor) `c:"llama_set_abort_callback"`
+	Decode          func(context handle, b batch) int32        `c:"llama_decode"`
+	Synchronize     func(context handle)                       `c:"llama_synchronize"`
+	Logits          func(context handle, i int32) *float32     `c:"llama_get_logits_ith"`
+	Embedding       func(context handle, id int32) *float32    `c:"llama_get_embeddings_seq"`
 
 	Steer func(context handle, v *float32, n uintptr, width, first, last int32) int32 `c:"llama_set_adapter_cvec"`
 
@@ -94,6 +94,9 @@ type calls struct {
 	SetName        func(t *tensor, name string) *tensor                   `c:"ggml_set_name"`
 	Bytes          func(t *tensor) uintptr                                `c:"ggml_nbytes"`
 	OperationName  func(operation int32) string                           `c:"ggml_op_name"`
+
+	// IsEmpty is only the address of one, for llama.cpp to call.
+	IsEmpty uintptr `c:"ggml_is_empty"`
 }
 
 // processorCalls belong to the CPU's back end, which may be a library of its own.
@@ -114,7 +117,11 @@ func bindAll(table any, find finder) error {
 		if address == 0 {
 			return fmt.Errorf("it lacks the function %s", field.Tag.Get("c"))
 		}
-		bind(function.Addr().Interface(), address)
+		if function.Kind() == reflect.Uintptr {
+			function.SetUint(uint64(address))
+		} else {
+			bind(function.Addr().Interface(), address)
+		}
 	}
 	return nil
 }

@@ -3,7 +3,9 @@ package llamacpp
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -86,9 +88,7 @@ func (p *pending) take() (b batch, wanted []bool) {
 func (m *Model) run(ctx context.Context) (wanted []bool, err error) {
 	b, wanted := m.pending.take()
 	if len(wanted) > uninterrupted && ctx.Done() != nil {
-		m.hooks.ctx = ctx
-		lib.SetAbort(m.context, abortCallback(), m.hooks.id)
-		defer lib.SetAbort(m.context, 0, 0)
+		defer m.abortWith(ctx)()
 	}
 	m.threads.lead(func() {
 		if lib.Decode(m.context, b) != 0 {
@@ -97,6 +97,22 @@ func (m *Model) run(ctx context.Context) (wanted []bool, err error) {
 		lib.Synchronize(m.context)
 	})
 	return wanted, err
+}
+
+// abortWith makes passes stop when a context ends, until the function that it returns is called.
+// llama.cpp asks after each node of its graph. A call into Go there would wake Go's scheduler and slow the pass,
+// so it asks ggml whether a tensor is empty, and the context's end empties that.
+func (m *Model) abortWith(ctx context.Context) (release func()) {
+	signal := &tensor{shape: [4]int64{1, 1, 1, 1}}
+	var pinner runtime.Pinner
+	pinner.Pin(signal)
+	stop := context.AfterFunc(ctx, func() { atomic.StoreInt64(&signal.shape[0], 0) })
+	lib.SetAbort(m.context, lib.IsEmpty, signal)
+	return func() {
+		lib.SetAbort(m.context, 0, nil)
+		stop()
+		pinner.Unpin()
+	}
 }
 
 // flush is run, with the logits appended to out.

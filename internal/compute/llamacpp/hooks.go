@@ -1,7 +1,6 @@
 package llamacpp
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 )
@@ -9,7 +8,6 @@ import (
 // hooks are what llama.cpp calls back for during a model's pass. It is given their id.
 type hooks struct {
 	id       uintptr
-	ctx      context.Context
 	watching *watching // or nil
 }
 
@@ -39,21 +37,16 @@ func cBool(b bool) uintptr {
 	return 0
 }
 
-// These are called for each node of a graph, so a step of few tokens goes without them.
-var (
-	abortCallback = sync.OnceValue(func() uintptr {
-		return callback(func(id uintptr) uintptr { return cBool(hooksOf(id).ctx.Err() != nil) })
+// watchCallback is called for each node of a graph.
+var watchCallback = sync.OnceValue(func() uintptr {
+	return callback(func(node *tensor, ask bool, id uintptr) uintptr {
+		w := hooksOf(id).watching
+		if w == nil || !isProduct(node) {
+			return cBool(!ask)
+		}
+		return cBool(w.watch(node, ask))
 	})
-	watchCallback = sync.OnceValue(func() uintptr {
-		return callback(func(node *tensor, ask bool, id uintptr) uintptr {
-			w := hooksOf(id).watching
-			if w == nil || !isProduct(node) {
-				return cBool(!ask)
-			}
-			return cBool(w.watch(node, ask))
-		})
-	})
-)
+})
 
 func isProduct(node *tensor) bool {
 	return node.operation == lib.plainProduct || lib.OperationName(node.operation) == "MUL_MAT_ID"

@@ -114,6 +114,7 @@ const struct {
 	CALL(ggml_set_name),
 	CALL(ggml_nbytes),
 	CALL(ggml_op_name),
+	CALL(ggml_is_empty),
 };
 
 }  // namespace

@@ -166,6 +166,10 @@ func TestTheLayoutsAndTheCallsAreTheHeaders(t *testing.T) {
 	}
 	for call := range reflect.TypeFor[calls]().Fields() {
 		name := call.Tag.Get("c")
+		if call.Type.Kind() == reflect.Uintptr {
+			holds("std::is_same_v<decltype(&%s), bool (*)(const ggml_tensor *)>", name)
+			continue
+		}
 		if lib.version == &linkedVersion {
 			name = strings.Replace(name, "llama_set_adapter", "llama_apply_adapter", 1)
 		}
