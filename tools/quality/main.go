@@ -161,7 +161,8 @@ var figures = regexp.MustCompile(`(?s)Mean +KLD: +([\d.]+) ± +([\d.]+).*99\.0% 
 // judge returns a file's mean KLD, and its cells in the table.
 func (r *row) judge(file, original, text string) (mean float64, cells string) {
 	label := fmt.Sprintf("%s-%d", strings.TrimSuffix(filepath.Base(text), filepath.Ext(text)), *scored)
-	common := []string{"-c", "512", "-b", "512", "-t", strconv.Itoa(*threads), "--kl-divergence-base"}
+	// The repacked kernels round activations alike, and take far longer for Q2_K.
+	common := []string{"-c", "512", "-b", "512", "-t", strconv.Itoa(*threads), "--no-repack", "--kl-divergence-base"}
 	base := r.file(label+".kld", func(path string) error {
 		arguments := append(common, path+".part", "-m", original, "-f", text, "--chunks", strconv.Itoa(*scored))
 		return r.run(path, "llama-perplexity", arguments...)

@@ -21,7 +21,7 @@ import (
 
 var (
 	zq      = flag.String("zq", "zq", "the program to measure")
-	llama   = flag.String("llama", "", "folder with llama.cpp's llama-bench and llama-completion")
+	llama   = flag.String("llama", "", "folder with llama.cpp's programs")
 	ik      = flag.String("ik", "", "folder with ik_llama.cpp's llama-bench")
 	work    = flag.String("work", "speed", "folder for the results; empty it for another build, machine or setting")
 	threads = flag.Int("threads", 2, "threads")
@@ -29,7 +29,9 @@ var (
 	prompt  = flag.Int("p", 512, "tokens in a prompt")
 	decode  = flag.Int("n", 32, "tokens to decode")
 	depth   = flag.Int("d", 0, "tokens already in the context")
-	tables  = flag.String("tables", "start,memory,speed", "comma list of the tables to make")
+	text    = flag.String("text", "", "for the table jobs: a text of at least 64 chunks")
+	base    = flag.String("base", "", "for the table jobs: the files' original")
+	tables  = flag.String("tables", "start,memory,speed", "comma list of the tables to make: those, jobs and serve")
 )
 
 func main() {
@@ -38,11 +40,13 @@ func main() {
 		log.Fatal("give -llama and some GGUF files, with at least 2 -rounds, and -p and -n at least 1")
 	}
 	check(os.MkdirAll(*work, 0o755))
-	makers := map[string]func(files []string){"start": startTable, "memory": memoryTable, "speed": speedTable}
+	makers := map[string]func(files []string){
+		"start": startTable, "memory": memoryTable, "speed": speedTable, "jobs": jobsTable, "serve": serveTable,
+	}
 	for name := range strings.SplitSeq(*tables, ",") {
 		table := makers[name]
 		if table == nil {
-			log.Fatalf("there is no table %q: use start, memory or speed", name)
+			log.Fatalf("there is no table %q: use start, memory, speed, jobs or serve", name)
 		}
 		table(flag.Args())
 		fmt.Println()
@@ -60,15 +64,15 @@ func label(file string) string { return strings.TrimSuffix(filepath.Base(file), 
 // kept returns a step's result, which it measures unless the folder has it.
 func kept[T any](name string, measure func() T) (result T) {
 	path := filepath.Join(*work, name+".json")
-	if text, err := os.ReadFile(path); err == nil {
-		check(json.Unmarshal(text, &result))
+	if data, err := os.ReadFile(path); err == nil {
+		check(json.Unmarshal(data, &result))
 		return result
 	}
 	log.Print("measuring ", name)
 	result = measure()
-	text, err := json.Marshal(result)
+	data, err := json.Marshal(result)
 	check(err)
-	check(atomicfile.Write(path, text))
+	check(atomicfile.Write(path, data))
 	return result
 }
 

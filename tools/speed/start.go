@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,10 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"gonum.org/v1/gonum/stat"
-	"gonum.org/v1/gonum/stat/distuv"
-
-	"github.com/zenlm/zq/bench"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/source"
 )
@@ -64,39 +59,19 @@ func run(command *exec.Cmd) (seconds, peak float64) {
 	return seconds, 1024 * float64(command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
 }
 
-// starts is the seconds of zq's turns and of llama.cpp's.
-type starts [2][]float64
-
-func measureStarts(file string) (s starts) {
-	run(llamaRun(file, 1)) // which brings the file into the system's cache
-	for round := range *rounds {
-		commands := [2]*exec.Cmd{zqRun(file, 1), llamaRun(file, 1)}
-		for _, side := range []int{round % 2, 1 - round%2} {
-			seconds, _ := run(commands[side])
-			s[side] = append(s[side], seconds)
-		}
-	}
-	return s
-}
-
-// ratio returns zq's time over llama.cpp's, from the pairs of turns.
-func (s starts) ratio() (float64, *bench.Interval) {
-	var logs []float64
-	for i, own := range s[0] {
-		logs = append(logs, math.Log(own/s[1][i]))
-	}
-	mean, deviation := stat.MeanStdDev(logs, nil)
-	count := float64(len(logs))
-	margin := distuv.StudentsT{Sigma: stat.StdErr(deviation, count), Nu: count - 1}.Quantile(0.975)
-	return math.Exp(mean), &bench.Interval{Low: math.Exp(mean - margin), High: math.Exp(mean + margin)}
-}
-
 func startTable(files []string) {
 	printHeader("file", "zq, seconds", "llama.cpp", "ratio")
 	for _, file := range files {
-		s := kept(label(file)+".start", func() starts { return measureStarts(file) })
-		seconds := func(side int) string { return fmt.Sprintf("%.2f", stat.GeometricMean(s[side], nil)) }
-		printRow(label(file), seconds(0), seconds(1), ratioCell(s.ratio()))
+		printRow(append([]string{label(file)}, kept(label(file)+".start", func() turns {
+			firstToken := func(command *exec.Cmd) float64 {
+				seconds, _ := run(command)
+				return seconds
+			}
+			firstToken(llamaRun(file, 1)) // which brings the file into the system's cache
+			return takeTurns(
+				func() float64 { return firstToken(zqRun(file, 1)) },
+				func() float64 { return firstToken(llamaRun(file, 1)) })
+		}).cells("%.2f")...)...)
 	}
 }
 
