@@ -61,6 +61,8 @@ test-loading: $(if $(LLAMA_LIB),,$(llama_env)/installed)
 	go test $(TESTFLAGS) ./internal/compute/llamacpp
 	go test -run Llama -skip LlamaBenches $(TESTFLAGS) ./cmd/zq
 
+# Some tests compare answers across batches, which differ when Vulkan computes in 16 bits.
+test-libllama: export GGML_VK_DISABLE_F16 = 1
 test-libllama: test-loading
 	ZQ_TEST_ENGINE=llama go test -p 1 $(TESTFLAGS) ./internal/engine ./serve
 	go test -run LlamaBenches $(TESTFLAGS) ./cmd/zq

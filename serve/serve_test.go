@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"math/rand/v2"
@@ -206,9 +207,14 @@ func TestKeysOriginsAndHostsAreChecked(t *testing.T) {
 
 func TestAFullQueueRefusesAndADrainFinishes(t *testing.T) {
 	s := start(t, Options{Concurrent: 1, Queue: 1}, testmodel.Write(t, testmodel.Options{Context: 8192}))
+	tokens := 4000
+	if testenv.OnEngine(job.Settings{}).Device != "" { // whose every step takes far longer for so small a model
+		tokens = 400
+	}
+	whole := fmt.Sprintf(`"completion_tokens":%d`, tokens)
 	var group sync.WaitGroup
 	for range 2 {
-		group.Go(func() { s.call(completions, greedy("a", 4000)).is(http.StatusOK, `"completion_tokens":4000`) })
+		group.Go(func() { s.call(completions, greedy("a", tokens)).is(http.StatusOK, whole) })
 	}
 	s.await("zq_sequences_waiting", func(count int) bool { return count == 1 })
 	if r := s.call(completions, greedy("a", 1)).is(http.StatusTooManyRequests); r.Header.Get("Retry-After") == "" {
