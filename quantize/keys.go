@@ -4,18 +4,32 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/modelfile/write"
 )
 
 // ownKeys begins the keys that say how zq made a file. See docs/files.md.
 const ownKeys = "zq.quantize."
 
-// forgetMaking drops the keys on how the source was quantized, and by whom.
-func (r *run) forgetMaking() {
-	for _, key := range r.source.Meta.Keys() {
+func deleteKeysOfMaking(meta *gguf.Metadata) {
+	for _, key := range meta.Keys() {
 		if strings.HasPrefix(key, "quantize.imatrix.") || strings.HasPrefix(key, ownKeys) {
-			r.source.Meta.Delete(key)
+			meta.Delete(key)
 		}
 	}
+}
+
+// bareBytes returns the planned file's size without its rotation and the keys on how it was made.
+// No file of that mix from llama-quantize is smaller.
+func (r *run) bareBytes() (int64, error) {
+	meta := r.keys().Clone()
+	deleteKeysOfMaking(meta)
+	bytes, err := gguf.Size(meta, write.Infos(r.tensors))
+	return bytes - r.rotationBytes, err
+}
+
+// forgetMaking drops the keys on how the source was quantized, and by whom.
+func (r *run) forgetMaking() {
+	deleteKeysOfMaking(r.source.Meta)
 	if r.options.AllowRequantize {
 		r.source.Meta.Delete("general.quantized_by")
 	}

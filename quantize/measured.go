@@ -99,13 +99,17 @@ func (r *run) planBudget(choices []mix.Choice) error {
 	}
 
 	least := fixed + allocate.Least(b.options)
+	bare, err := r.bareBytes()
+	if err != nil {
+		return err
+	}
 	switch o := r.options; {
 	case o.MaxBytes != 0:
 		r.MaxBytes = o.MaxBytes
 	case o.BitsPerWeight != 0:
 		r.MaxBytes = header + int64(o.BitsPerWeight*float64(r.Parameters)/8)
-	case r.MaxBytes-r.rotationBytes >= least: // so the file is no larger than the stock mix without rotation
-		r.MaxBytes -= r.rotationBytes
+	case bare >= least:
+		r.MaxBytes = bare
 	}
 	if r.MaxBytes < least {
 		err := fmt.Errorf("the budget is %d bytes, and the smallest file of the types of %s has %d: "+

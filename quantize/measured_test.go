@@ -116,3 +116,17 @@ func TestPlanOfVersion1Replays(t *testing.T) {
 		refused(t, o, want)
 	}
 }
+
+// llama-quantize writes none of zq's keys, and the names in its own may be shorter.
+func TestTheBudgetLeavesNoRoomForKeysOnTheMaking(t *testing.T) {
+	o := Options{Model: lopsided(t), Type: "Q3_K_M", DryRun: true}
+	measured, err := Run(t.Context(), o)
+	testenv.Must(t, err)
+	o.NoCalibration = true
+	plain, err := Run(t.Context(), o)
+	testenv.Must(t, err)
+	const ownKeyBytes = 96 // at least, for the version, the type and the method
+	if measured.MaxBytes > plain.MaxBytes-ownKeyBytes {
+		t.Errorf("the budget is %d bytes, and a file without calibration has %d", measured.MaxBytes, plain.MaxBytes)
+	}
+}

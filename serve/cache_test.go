@@ -180,7 +180,8 @@ func TestBatchesCachesAndDraftsChangeNoAnswer(t *testing.T) {
 	var alone []string
 	for i := range 9 {
 		requests = append(requests, greedy(digits(i%5, 100+20*i), 150))
-		if i%2 == 1 {
+		// On a GPU, llama.cpp's logits differ between batches by enough to change some draw.
+		if i%2 == 1 && testenv.OnEngine(job.Settings{}).Device == "" {
 			requests[i]["temperature"], requests[i]["seed"] = 0.7, i
 		}
 		s := start(t, Options{}, model)

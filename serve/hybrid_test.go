@@ -74,8 +74,9 @@ func TestAnAgentsTurnsPrefillOnlyWhatIsNew(t *testing.T) {
 		before = got.count("usage.prompt_tokens")
 		if turn%4 == 1 {
 			cold := start(t, Options{}, model)
-			want := cold.call(chats, request).get("choices.0.logprobs")
-			if want == nil || fmt.Sprint(got.get("choices.0.logprobs")) != fmt.Sprint(want) {
+			path := map[string]string{"zq": "choices.0.logprobs", "llama": "choices.0.message"}[testenv.Engine()]
+			want := cold.call(chats, request).get(path)
+			if want == nil || fmt.Sprint(got.get(path)) != fmt.Sprint(want) {
 				t.Errorf("turn %d differs from a cold one", turn)
 			}
 			cold.stop()
