@@ -13,11 +13,12 @@ import (
 	"github.com/zenlm/zq/internal/report/htmlpage"
 )
 
-// row has a type, and then bytes and KLD for llama-quantize and for zq.
-var row = regexp.MustCompile(`(?m)^\| (\w+) \| ([\d,]{9,}) \| ([\d.]+) \| ([\d,]{9,}) \| ([\d.]+) `)
+// row has a type and its options, and then bytes and KLD for llama-quantize and for zq.
+var row = regexp.MustCompile(`(?m)^\| SmolLM2-1\.7B-Instruct \| (\w+) \| (\w*) \| wiki\.test\.raw` +
+	strings.Repeat(` \| (\d+) \| ([\d.]+) ± [\d.]+ \| [\d.]+`, 2))
 
 func number(text string) float64 {
-	value, err := strconv.ParseFloat(strings.ReplaceAll(text, ",", ""), 64)
+	value, err := strconv.ParseFloat(text, 64)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -34,9 +35,12 @@ func main() {
 		YLabel: "KL divergence on WikiText-2",
 	}
 	for _, cells := range row.FindAllStringSubmatch(string(text), -1) {
-		plot.Points = append(plot.Points,
-			htmlpage.Point{Label: cells[1], X: number(cells[2]) / 1e6, Y: number(cells[3]), Rival: true},
-			htmlpage.Point{Label: cells[1], X: number(cells[4]) / 1e6, Y: number(cells[5])})
+		label := strings.TrimSpace(cells[1] + " " + cells[2])
+		if cells[2] == "" {
+			peer := htmlpage.Point{Label: label, X: number(cells[3]) / 1e6, Y: number(cells[4]), Rival: true}
+			plot.Points = append(plot.Points, peer)
+		}
+		plot.Points = append(plot.Points, htmlpage.Point{Label: label, X: number(cells[5]) / 1e6, Y: number(cells[6])})
 	}
 	if len(plot.Points) == 0 {
 		log.Fatal("docs/quantization.md has no table of sizes and KL divergences")
