@@ -45,8 +45,9 @@ func jobsTable(files []string) {
 			return timed(*zq, "eval", file, "--base", *base, "-f", *text, "--chunks", scoredChunks)
 		}
 		peer := func() float64 {
-			return timed(perplexity, "-m", *base, "-f", *text, "--chunks", scoredChunks, "--kl-divergence-base", scratch) +
-				timed(perplexity, "-m", file, "--kl-divergence-base", scratch, "--kl-divergence")
+			const saved = "--kl-divergence-base"
+			return timed(perplexity, "-m", *base, "-f", *text, "--chunks", scoredChunks, saved, scratch) +
+				timed(perplexity, "-m", file, saved, scratch, "--kl-divergence")
 		}
 		row("`eval --base` of "+label(file), label(file)+".eval", own, peer)
 	}

@@ -172,7 +172,8 @@ func (q *Queue) prepareInto(out Memory, in Input, s slots, total, columns, round
 	const threads = 256
 	a := prepareArguments{
 		x: in.argument(), factor: in.Factor.at, out: out.at, norm: in.Norm.argument(), slots: s,
-		columns: int32(columns), activation: in.Activation, size: int32(rounding), factorActivation: in.FactorActivation,
+		columns: int32(columns), activation: in.Activation, size: int32(rounding),
+		factorActivation: in.FactorActivation,
 	}
 	if in.Gather {
 		a.picks = in.Routing.picks.at
