@@ -41,7 +41,7 @@ func (r *run) check(ctx context.Context, path string) error {
 		o.Progress.Warnf("the quality of %s is not checked, since zq cannot run it: %v", r.Output, err)
 		return nil
 	}
-	base, err := engine.New(ctx, r.source, o.Settings)
+	base, err := r.openEngine(ctx, r.source)
 	if err != nil {
 		return err
 	}
@@ -52,6 +52,7 @@ func (r *run) check(ctx context.Context, path string) error {
 		return err
 	}
 	defer written.Close()
+	written.Within(r.room())
 	models := []*engine.Model{written}
 	if err := kld.Prepare(models, base); err != nil {
 		return err

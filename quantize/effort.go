@@ -101,7 +101,7 @@ func (r *run) readsBuiltInText(given *imatrixfile.Matrix) bool {
 func (r *run) addEffort(task *layerwise.Options, src *source.Model) {
 	length := len(r.chunks[0])
 	task.Distilled, task.Written = r.Text.Distilled/length, r.Text.Written/length
-	o := selftext.Options{Settings: r.options.Settings, Seeds: r.chunks, Memory: task.Memory}
+	o := selftext.Options{Settings: r.options.Settings, Seeds: r.chunks, Memory: task.Memory, Room: r.room()}
 	o.Engine = engine.Own
 	task.Write = func(ctx context.Context, chunks int) ([][]int32, error) {
 		o.Chunks = chunks

@@ -1,8 +1,6 @@
 package quantize
 
 import (
-	"cmp"
-
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/measure/forecast"
 	"github.com/zenlm/zq/internal/storage/imatrixfile"
@@ -14,6 +12,7 @@ func (r *run) estimate(given *imatrixfile.Matrix) job.Estimate {
 	o := r.options
 	runs := r.engine.Spec != nil || !o.NoEval && r.runnable() == nil
 	m, types := forecast.New(r.source, r.engine.Spec, o.Threads), forecast.Types(r.types())
+	m.Room = r.shares().Weights
 	e := job.Estimate{DownloadBytes: r.source.Missing, OutputBytes: r.MaxBytes}
 	var text forecast.Text
 	if len(r.chunks) > 0 {
@@ -34,7 +33,7 @@ func (r *run) estimate(given *imatrixfile.Matrix) job.Estimate {
 		e.Add(m.Writing("quantizing", types, true, r.Importance != ""))
 	} else {
 		work := forecast.Feedback{
-			Types: types, Gradients: r.Method == methodBest, Given: text, Memory: cmp.Or(o.Memory, defaultMemory),
+			Types: types, Gradients: r.Method == methodBest, Given: text, Memory: r.shares().Activations,
 			Written: r.Text.Written / text.Length, Distilled: r.Text.Distilled / text.Length,
 		}
 		if r.budget != nil {

@@ -14,11 +14,8 @@ import (
 	"github.com/zenlm/zq/internal/text/prompt"
 )
 
-const (
-	defaultMemory = 2e9
-	// workSuffix names the folder beside the output that holds a run's finished blocks.
-	workSuffix = ".zq-work"
-)
+// workSuffix names the folder beside the output that holds a run's finished blocks.
+const workSuffix = ".zq-work"
 
 // roundWithGPTQ runs gptq or best, which both use GPTQ's error feedback, and writes the file.
 func (r *run) roundWithGPTQ(ctx context.Context, given *imatrixfile.Matrix) (err error) {
@@ -78,7 +75,7 @@ func (r *run) prepareGPTQ(
 ) (*engine.Model, layerwise.Options, error) {
 	o, src := r.options, r.source
 	task := layerwise.Options{
-		Gradients: r.Method == methodBest, Memory: cmp.Or(o.Memory, defaultMemory), Progress: o.Progress,
+		Gradients: r.Method == methodBest, Memory: r.shares().Activations, Progress: o.Progress,
 	}
 	var err error
 	task.Chunks = r.chunks
@@ -96,7 +93,7 @@ func (r *run) prepareGPTQ(
 	if given != nil && !r.storedTokens {
 		task.Importance = r.importanceByName()
 	}
-	m, err := engine.New(ctx, src, o.Settings)
+	m, err := r.openEngine(ctx, src)
 	return m, task, err
 }
 

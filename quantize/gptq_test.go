@@ -67,7 +67,7 @@ func TestGPTQBytesDoNotDependOnThreadsOrMemory(t *testing.T) {
 	o := Options{Model: model, Type: "Q3_K_M", Method: "best", Fold: true, Chunks: 5, NoEval: true}
 	o.Threads = 1
 	want := testenv.ReadFile(t, quantize(t, o).Output)
-	o.Threads, o.Memory = 3, 300_000 // two chunks of each stream stay in memory
+	o.Threads, o.Memory = 3, 2_400_000 // two chunks of each stream stay in memory
 	if !bytes.Equal(testenv.ReadFile(t, quantize(t, o).Output), want) {
 		t.Error("the bytes differ")
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/zenlm/zq/internal/compute/quantblock"
-	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/quant/calibrate"
 	"github.com/zenlm/zq/internal/storage/imatrixfile"
@@ -32,7 +31,7 @@ func (r *run) calibrationText() corpus.Text {
 
 func (r *run) calibrate(ctx context.Context, chunks [][]int32) error {
 	o := r.options
-	m, err := engine.New(ctx, r.source, o.Settings)
+	m, err := r.openEngine(ctx, r.source)
 	if err != nil {
 		return err
 	}

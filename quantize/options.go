@@ -67,8 +67,8 @@ type Options struct {
 	NoCalibration bool
 	// Chunks is the most chunks to calibrate on; 0 means all.
 	Chunks int
-	// Memory is the most bytes of activations that gptq and best keep in memory; the
-	// rest go to disk beside the output. 0 means 2 GB.
+	// Memory is the most bytes for the job to take. Activations and weights that do not fit go to disk beside
+	// the output. 0 allows 2 GB of activations, and weights as the machine has room.
 	Memory int64
 
 	// SharedWork, if not "", is a folder that keeps what the runs of one model and text have in

@@ -112,10 +112,13 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	r.Output = cmp.Or(o.Output, r.defaultOutput())
 	if o.DryRun {
 		r.Estimate = new(r.estimate(given))
+		r.warnOfMemory(*r.Estimate)
 		return r.Result, r.savePlan()
 	}
 	if o.Progress != nil {
-		r.options.Progress = forecast.Track(r.estimate(given), o.Progress).For("")
+		estimate := r.estimate(given)
+		r.warnOfMemory(estimate)
+		r.options.Progress = forecast.Track(estimate, o.Progress).For("")
 	}
 	if err := r.writing("").Check(ctx); err != nil {
 		return Result{}, err

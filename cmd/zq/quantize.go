@@ -37,7 +37,7 @@ type recipeFlags struct {
 	AllowTypes         []string  `sep:"none" placeholder:"TYPE,..." help:"Tensor types that a measured mix may use besides its family."`
 	SavePlan           string    `placeholder:"FILE" help:"Write each tensor's type as JSON."`
 	Plan               string    `placeholder:"FILE" help:"Take each tensor's type from a saved plan."`
-	Memory             byteCount `placeholder:"BYTES" help:"Keep at most this much of the activations in memory, and the rest on disk (default: 2G)."`
+	Memory             byteCount `placeholder:"BYTES" help:"Keep the job within this much memory. Activations and weights that do not fit go to disk."`
 	Fold               bool      `help:"Fold searched channel scales into the weights. The original's adapters will not fit."`
 	Rotate             bool      `help:"Rotate the matrices, which loses less. The file needs zq, or llama.cpp b11556 or later."`
 	Pure               bool      `help:"Give every matrix the mix's base type."`

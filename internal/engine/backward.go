@@ -69,8 +69,9 @@ type backward struct {
 	tape     *autograd.Tape
 	repacker *autograd.Repacker
 	results  []Sensitivity
-	// streams[layer][chunk] is the residual stream before a block, or before the final norm.
-	streams [][][]float32
+	// inputs has those of each block, and last those of the final norm.
+	inputs     []*savedInputs
+	savedBytes int64
 	// These have each chunk's carried floats, and the gradient at them.
 	carried, atCarried [][]float32
 	images             []softtoken.Layout // for each chunk
@@ -83,14 +84,14 @@ type backward struct {
 //
 // It holds the input of every block, 4 × (Layers+2) × StreamWidth bytes for each token,
 // and the weights and transposes of the head or of one block, which it runs again
-// on the way back.
+// on the way back. Both go to files past the model's Room.
 func (n *Native) Backward(ctx context.Context, chunks [][]int32, o BackwardOptions) ([]Sensitivity, error) {
 	if err := n.checkLabels(chunks, o.Labels); err != nil || len(chunks) == 0 {
 		return nil, err
 	}
 	b := &backward{
 		Native: n, options: o, tape: autograd.New(n.runner), repacker: autograd.NewRepacker(n.Pool(), o.Fast),
-		streams: make([][][]float32, n.Spec.Layers+1), carried: make([][]float32, len(chunks)),
+		carried: make([][]float32, len(chunks)),
 	}
 	forward := SweepOptions{Observe: o.Observe, Step: o.Step, Entering: b.save, repacker: b.repacker}
 	forward.carried = b.carried
@@ -160,7 +161,10 @@ func (b *backward) throughLoss(ctx context.Context) ([][]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	streams := b.streams[b.Spec.Layers]
+	streams, err := b.inputs[b.Spec.Layers].read()
+	if err != nil {
+		return nil, err
+	}
 	for i, stream := range streams {
 		g, err := atStates(ctx, i)
 		if err != nil {
@@ -214,8 +218,15 @@ func (m *Model) checkLabels(chunks, labels [][]int32) error {
 func (b *backward) save(layer, chunk int, hidden []float32) {
 	if chunk == 0 {
 		dropWeights()
+		chunks := len(b.carried)
+		b.savedBytes += 4 * int64(len(hidden)) * int64(chunks)
+		store := b.storeFor(b.savedBytes)
+		if layer == b.Spec.Layers { // these become the gradients
+			store = nil
+		}
+		b.inputs = append(b.inputs, newSavedInputs(chunks, store))
 	}
-	b.streams[layer] = append(b.streams[layer], slices.Clone(hidden))
+	b.inputs[layer].save(chunk, hidden)
 }
 
 // dropWeights frees the blocks that are done with. Left alone, the collector
@@ -231,6 +242,10 @@ func (b *backward) throughLayer(ctx context.Context, index int, gradients [][]fl
 	if err != nil {
 		return err
 	}
+	streams, err := b.inputs[index].read()
+	if err != nil {
+		return err
+	}
 	pass := autograd.Pass{Weights: l.Block, Learn: b.learner(index)}
 	if d := b.deviceOf(index, false); d != nil {
 		pass.Queue = d.Queue
@@ -239,7 +254,7 @@ func (b *backward) throughLayer(ctx context.Context, index int, gradients [][]fl
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		pass.Rows, pass.Long, pass.Observe = b.streams[index][i], b.IsLong(len(g)/b.streamWidth()), b.observer(i)
+		pass.Rows, pass.Long, pass.Observe = streams[i], b.IsLong(len(g)/b.streamWidth()), b.observer(i)
 		pass.Carried, pass.AtCarried, pass.Layout = b.carried[i], b.atCarried[i], b.images[i]
 		err := b.tape.Backward(pass, g)
 		if err := cmp.Or(b.Err(), err); err != nil {
@@ -254,7 +269,8 @@ func (b *backward) throughLayer(ctx context.Context, index int, gradients [][]fl
 			}
 		}
 	}
-	b.streams[index] = nil
+	runtime.KeepAlive(b.inputs[index])
+	b.inputs[index] = nil
 	return b.learned(index)
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/base/spill"
 	"github.com/zenlm/zq/internal/base/usageerr"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/quantblock"
@@ -53,6 +54,9 @@ type Model struct {
 	ownsSource bool
 	residence  *weights.Residence // nil until zq's engine keeps a matrix
 	available  func() int64       // nil, except in tests of scarce memory
+	// These are set by Within.
+	room  int64
+	store *spill.Store
 }
 
 // backend is what both engines do. Model's methods of the same names say what each means.
@@ -169,6 +173,7 @@ func (m *Model) Close() {
 	m.Pool().Close()
 	m.closeGPUs()
 	m.backend.close()
+	m.store.Close()
 	if m.ownsSource {
 		_ = m.Source.Close() // it was only read
 	}

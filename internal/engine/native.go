@@ -140,7 +140,7 @@ func (n *Native) Student(overlay *source.Model) (*Native, error) {
 func (n *Native) fork(src *source.Model) *Native {
 	m := &Model{
 		Source: src, Spec: n.Spec, Precision: n.Precision, CacheType: n.CacheType, Repack: n.Repack,
-		Vision: n.Vision, placement: n.placement, runner: n.runner.Fork(),
+		Vision: n.Vision, placement: n.placement, runner: n.runner.Fork(), room: n.room, store: n.store,
 	}
 	fork := newNative(m)
 	fork.ropes, fork.separator, fork.focus = n.ropes, n.separator, n.focus
@@ -158,11 +158,18 @@ func (n *Native) loader(d *device) weights.Loader {
 
 // residentLoader is loader for weights that are kept, and so can stay in the mapped file for now.
 func (n *Native) residentLoader(d *device) weights.Loader {
+	l := n.loader(d)
+	l.KeepDeltas = n.keepsDeltas()
+	if n.store != nil && d == nil {
+		l.Spill = n.storeFor(n.Repack.Bytes(n.Source))
+	}
+	if l.Spill != nil {
+		return l
+	}
 	if n.residence == nil {
 		n.residence = weights.NewResidence(n.Source, n.Repack, n.available)
 	}
-	l := n.loader(d)
-	l.KeepDeltas, l.Residence = n.keepsDeltas(), n.residence
+	l.Residence = n.residence
 	return l
 }
 
@@ -170,7 +177,12 @@ func (n *Native) residentLoader(d *device) weights.Loader {
 // pages that earlier blocks read, or the whole file would end up resident.
 func (n *Native) streamingLoader(index int) weights.Loader {
 	mmap.Release()
-	return n.loader(n.deviceOf(index, false))
+	d := n.deviceOf(index, false)
+	l := n.loader(d)
+	if d == nil {
+		l.Spill = n.storeFor(BlockBytes(n.graphOf(index)))
+	}
+	return l
 }
 
 // graphOf returns a layer's graph. The one after the last is the MTP head's, which is not steered.

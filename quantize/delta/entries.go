@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/base/memory"
 	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/engine"
@@ -82,10 +84,9 @@ func (r *run) round(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s cannot be calibrated: %w: use --lossless", r.fine.Name, err)
 	}
-	task := layerwise.Options{
-		Folder: r.Output + ".zq-work",
-		Memory: cmp.Or(r.Memory, 2e9), Progress: r.Progress,
-	}
+	shares := memory.SharesOf(r.Memory)
+	m.Within(engine.Room{Folder: filepath.Dir(r.Output), Bytes: shares.Weights})
+	task := layerwise.Options{Folder: r.Output + ".zq-work", Memory: shares.Activations, Progress: r.Progress}
 	task.Chunks, err = r.chunks(m)
 	if err != nil {
 		return err

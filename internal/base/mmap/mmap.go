@@ -89,6 +89,11 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
+	return Adopt(file)
+}
+
+// Adopt maps the whole of an open file, which is closed with the mapping, or after an error.
+func Adopt(file *os.File) (*File, error) {
 	f := &File{file: file}
 	if err := f.mapWhole(); err != nil {
 		return nil, errors.Join(err, file.Close())

@@ -11,6 +11,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/base/spill"
 	"github.com/zenlm/zq/internal/compute/matmul/panel"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 )
@@ -24,9 +25,10 @@ type Matrix struct {
 	rowBytes   int // as stored
 	panelBytes int
 	data       []byte
-	steps      []float32 // of each row, for int16Format
-	remote     Remote    // in place of data
-	mapped     *Mapped   // likewise
+	steps      []float32   // of each row, for int16Format
+	remote     Remote      // in place of data
+	mapped     *Mapped     // likewise
+	spilled    *spill.Part // the file that data lies in, or nil
 	reads      int
 }
 
@@ -103,6 +105,12 @@ func (m *Matrix) Clone() *Matrix {
 	clone.data = Allocate(len(m.data))
 	copy(clone.data, m.data)
 	return &clone
+}
+
+// Spill moves the panels to a file. Once that is mapped, each product reads them and lets go of their pages.
+func (m *Matrix) Spill(p *spill.Part) {
+	p.Take(&m.data)
+	m.spilled = p
 }
 
 // Bytes returns the size of the weights, all of which a product reads.

@@ -3,6 +3,7 @@ package matmul
 import (
 	"cmp"
 
+	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/base/parallel"
 )
 
@@ -66,6 +67,8 @@ type Multiplier struct {
 	jobs              []job
 	paged             []*Mapped
 	anyMapped         bool
+	spilled           []*Matrix
+	spilledBytes      int
 	taskPanels, ahead int
 }
 
@@ -109,7 +112,10 @@ func (m *Multiplier) MultiplyNormalized(x []float32, n Normalizer, products ...P
 	m.run(n)
 }
 
-// MultiplyBatches computes them all in one round. n may be nil.
+// SpilledRound is about the most bytes of spilled matrices that MultiplyBatches has in memory.
+const SpilledRound = 128 << 20
+
+// MultiplyBatches computes them all in one round, but for spilled matrices. n may be nil.
 func (m *Multiplier) MultiplyBatches(n Normalizer, batches []Batch) {
 	for _, b := range batches {
 		if b.Tokens > 0 && b.Matrix.remote != nil {
@@ -117,6 +123,9 @@ func (m *Multiplier) MultiplyBatches(n Normalizer, batches []Batch) {
 		} else if b.Tokens > 0 {
 			m.addFeed(b, b.Matrix.Columns)
 			m.addJob(b.Product)
+		}
+		if m.spilledBytes >= SpilledRound {
+			m.run(n)
 		}
 	}
 	m.run(n)
@@ -143,6 +152,10 @@ func (m *Multiplier) addJob(p Product) {
 }
 
 func (m *Multiplier) willRead(matrix *Matrix) {
+	if matrix.spilled != nil {
+		m.spilled, m.anyMapped = append(m.spilled, matrix), true
+		m.spilledBytes += len(matrix.data)
+	}
 	if matrix.mapped == nil {
 		return
 	}
@@ -181,7 +194,12 @@ func (m *Multiplier) run(n Normalizer) {
 			m.pool.Do(ceilDivide(panels, m.taskPanels), (*multiplying)(m))
 		})
 	}
+	for _, matrix := range m.spilled {
+		mmap.ReleasePart(matrix.data)
+	}
 	clear(m.feeds) // so that the matrices can be freed
+	clear(m.spilled)
+	m.spilled, m.spilledBytes = m.spilled[:0], 0
 	clear(m.jobs)
 	m.paged, m.anyMapped = m.paged[:0], false
 	m.normalizer, m.feeds, m.pieces, m.inputs, m.jobs = nil, m.feeds[:0], m.pieces[:0], m.inputs[:0], m.jobs[:0]

@@ -8,6 +8,7 @@ import (
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/base/spill"
 	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/model/graph"
@@ -50,6 +51,8 @@ type Loader struct {
 	Shared Shared
 	// Residence, if not nil, leaves the CPU's matrices in the mapped file where it can.
 	Residence *Residence
+	// Spill, if not nil, keeps the packed matrices in files. It needs Move, Shared and Residence to be nil.
+	Spill *spill.Store
 
 	err error // the first one
 }
@@ -158,6 +161,10 @@ func (l *Loader) rope(rope graph.Rope, factors string) *RopeTable {
 
 func (l *Loader) matrices(op graph.Linear) []Linear {
 	stack, biases := make([]Linear, max(op.Groups(), 1)), l.vector(op.Bias)
+	if l.Spill != nil {
+		l.spill(stack, op, biases)
+		return stack
+	}
 	for group := range stack {
 		l.linear(&stack[group], op, op.First+group*op.Rows, biases)
 	}
@@ -177,6 +184,24 @@ func (l *Loader) matrices(op graph.Linear) []Linear {
 		move(l.Move, matrices...)
 	}
 	return stack
+}
+
+// spill fills a stack with matrices that lie in one file. It holds only one of them in memory at a time.
+func (l *Loader) spill(stack []Linear, op graph.Linear, biases []float32) {
+	part := l.Spill.NewPart()
+	for group := range stack {
+		w := &stack[group]
+		l.linear(w, op, op.First+group*op.Rows, biases)
+		if l.err != nil {
+			return
+		}
+		w.Matrix.Spill(part)
+		if w.Transposed != nil {
+			w.Transposed.Spill(part)
+		}
+		mmap.Release() // of the source's pages
+	}
+	l.err = part.Map()
 }
 
 // move leaves alone a matrix that is shared, and so has been moved already.

@@ -48,11 +48,17 @@ func (m *Model) Rounding(f Feedback) (steps []job.Step, scratch int64) {
 		step.Shared = fmt.Sprint(step.Stage, f.Given, f.Written, f.Distilled, more)
 		steps = append(steps, step)
 	}
+	var early float64 // on disk before any block is finished
 	if f.Written+f.Distilled > 0 {
 		share(m.writingText(f))
+		if m.spills(m.allBytes(fast)) {
+			early = m.allBytes(fast)
+		}
 	}
 	if f.Gradients || f.Candidates != nil {
 		share(m.backward("weighing tokens", f.sample()))
+		_, inputs := m.savedInputs(f.sample())
+		early = max(early, inputs+3*m.blockOnDisk(fast))
 	}
 	if f.Candidates != nil {
 		share(m.measuring(f), f.Gradients, f.Candidates)
@@ -64,14 +70,14 @@ func (m *Model) Rounding(f Feedback) (steps []job.Step, scratch int64) {
 	}
 	steps = append(steps, m.quantizing(f))
 	steps[0].Seconds += m.Hashing(m.Bytes(nil))
-	spilled := int64(max(0, 2*4*m.width*f.text().tokens()-float64(f.Memory)))
+	spilled := int64(max(0, 2*4*m.streamWidth*f.text().tokens()-float64(f.Memory)) + 3*m.blockOnDisk(fitting))
 	scratch = m.Bytes(f.Types) + int64(4*m.width*m.width)
 	if f.Distilled > 0 {
 		steps = append(steps, m.distilling(f))
 		scratch += m.Bytes(f.Types) / 2 // two steps' state, for each scale
 	}
-	// The streams are gone before the file is written, and so share its room.
-	return steps, scratch + max(0, spilled-m.Bytes(f.Types))
+	// All that is spilled is gone before the file is written, and so shares its room.
+	return steps, max(scratch, scratch+spilled-m.Bytes(f.Types), int64(early)-m.Bytes(f.Types))
 }
 
 func (m *Model) writingText(f Feedback) job.Step {
@@ -80,8 +86,22 @@ func (m *Model) writingText(f Feedback) job.Step {
 	rounds := math.Ceil(float64(chunks) / float64(min(mostSequences, max(1, f.Memory/cache))))
 	together := math.Ceil(float64(chunks) / rounds)
 	seconds := m.loading(fast) + rounds*float64(length)*m.decode(fast, int(together), length)
-	heap := m.allBytes(fast) + together*(float64(cache)+4*float64(m.spec.Vocabulary))
-	return m.step("writing calibration text", seconds, heap, m.allBytes(engineOf{}))
+	heap, mapped := m.allBytes(fast), m.allBytes(engineOf{})
+	if m.spills(heap) {
+		heap, mapped = fast.bytes(m.head), engineOf{}.bytes(m.head)
+	}
+	heap += together * (float64(cache) + 4*float64(m.spec.Vocabulary))
+	return m.step("writing calibration text", seconds, heap, mapped)
+}
+
+// savedInputs returns how many bytes of them a backward pass has in memory, and on disk.
+func (m *Model) savedInputs(text Text) (held, spilled float64) {
+	each := 4 * m.streamWidth * text.swept()
+	held = each * float64(len(m.blocks))
+	if m.spills(held) {
+		held, spilled = float64(m.Room), held-float64(m.Room)
+	}
+	return held + 2*each, spilled
 }
 
 // backward runs each block forward twice and back once, and the head once each way.
@@ -90,7 +110,7 @@ func (m *Model) backward(stage string, text Text) job.Step {
 	for _, b := range m.blocks {
 		seconds += 3 * text.tokens() * m.attend(b, text.Length) // its gradient has four products more
 	}
-	streams := 4 * m.width * float64(len(m.blocks)+2) * text.swept()
+	streams, _ := m.savedInputs(text)
 	weights := max(2*m.blockBytes(fast)+4*m.bufferBytes(text.Length), 2*fast.bytes(m.head))
 	return m.step(stage, seconds, streams+weights, max(m.blockBytes(engineOf{}), engineOf{}.bytes(m.head)))
 }
@@ -151,7 +171,8 @@ func (m *Model) measuring(f Feedback) job.Step {
 			sums = max(sums, 4*s.columns*s.columns*(groups+2))
 		}
 	}
-	heap := 2*4*m.width*tokens + m.blockBytes(fitting) + sums + 2*m.bufferBytes(sample.Length)
+	streams := min(2*4*m.streamWidth*tokens, float64(f.Memory))
+	heap := streams + m.blockBytes(fitting) + sums + 2*m.bufferBytes(sample.Length)
 	return m.step("measuring tensors", seconds, heap, m.blockBytes(engineOf{}))
 }
 
@@ -170,7 +191,7 @@ func (m *Model) quantizing(f Feedback) job.Step {
 	tokens := text.tokens()
 	held := max(tokens/layerwise.HeldOutShare, float64(text.Length))
 	held = min(held, layerwise.HeldOutTokens, tokens-float64(text.Length))
-	streams := min(2*4*m.width*tokens, float64(f.Memory))
+	streams := min(2*4*m.streamWidth*tokens, float64(f.Memory))
 	keptRow := 4 * float64(max(m.spec.FeedForward, m.spec.Heads*m.spec.HeadWidth, 1))
 	kept := min(tokens, (float64(f.Memory)-streams)/keptRow)
 	seconds := 2*m.loading(fitting) + m.loading(student) + 3*m.Hashing(m.Bytes(f.Types))
@@ -196,7 +217,7 @@ func (m *Model) quantizing(f Feedback) job.Step {
 		}
 	}
 	heap := streams + 4*kept*keptColumns + sums + 2*m.blockBytes(fitting) + 3*m.bufferBytes(text.Length)
-	return m.step("quantizing", seconds, heap, m.blockBytes(student))
+	return m.step("quantizing", seconds, heap+m.largestBlock(student), 0)
 }
 
 // ends returns the embedding and the output matrix, as far as the model has them.
@@ -261,7 +282,7 @@ func (m *Model) sumBytes(s site, held, tokens float64, memory int64) float64 {
 	each += 4 * (s.columns + errors) * 2 * pendingRows
 	groups, missing := s.groups, 0.0
 	if s.adds {
-		groups, missing = groups/layerwise.Waves, 4*m.width*tokens
+		groups, missing = groups/layerwise.Waves, min(4*m.width*tokens, max(0, float64(memory)-2*4*m.streamWidth*tokens))
 	}
 	return max(each, min(groups*each, float64(memory))) + missing + factors + rows
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/parallel"
+	"github.com/zenlm/zq/internal/compute/matmul"
 	"github.com/zenlm/zq/internal/compute/quantblock"
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine"
@@ -39,13 +40,17 @@ func (t Text) swept() float64 { return float64(min(t.Chunks, engine.SweepChunks(
 
 // Model is the shape of one, on this machine.
 type Model struct {
+	// Room, if not 0, is the Bytes of the engines' engine.Room.
+	Room int64
+
 	machine
 	source *source.Model
 	spec   *arch.Spec
 	blocks []block
 	// head is nil in a model that embeds or ranks.
-	head  *source.Tensor
-	width float64
+	head *source.Tensor
+	// streamWidth is more than width in a model with several residual streams.
+	width, streamWidth float64
 }
 
 // block is a layer, as its sublayers' sites in order.
@@ -55,6 +60,8 @@ type block struct {
 	attention, window float64
 	// values is the number of floats that its operations make for a token.
 	values float64
+	// bytes is as in engine.BlockBytes, or 0 without a graph.
+	bytes int64
 }
 
 // site is the matrices that read one value.
@@ -79,7 +86,7 @@ func New(src *source.Model, spec *arch.Spec, threads int) *Model {
 	if spec == nil {
 		spec = &arch.Spec{}
 	}
-	m := &Model{source: src, spec: spec, width: float64(spec.Width)}
+	m := &Model{source: src, spec: spec, width: float64(spec.Width), streamWidth: float64(spec.Width)}
 	m.machine = machine{threads: parallel.Threads(threads), level: simd.Current(), side: narrowest}
 	for m.side < min(spec.Width, widest) {
 		m.side *= 2
@@ -88,6 +95,7 @@ func New(src *source.Model, spec *arch.Spec, threads int) *Model {
 		m.head = src.Counterpart(arch.Output)
 	}
 	if spec.Graph != nil {
+		m.streamWidth = float64(spec.Graph.StreamWidth())
 		for _, b := range spec.Graph.Layers {
 			m.blocks = append(m.blocks, m.blockOf(b))
 		}
@@ -119,6 +127,7 @@ func (m *Model) blockOf(b *graph.Block) (own block) {
 		own.attention, own.window = float64(a.Heads*(a.KeyWidth+a.ValueWidth)), float64(a.Window)
 	}
 	own.values += 2 * float64(b.StateSize())
+	own.bytes = engine.BlockBytes(b)
 	for _, sublayer := range b.Sublayers() {
 		for i, s := range sublayer.Sites {
 			op := s.Linears[0].Op.(graph.Linear)
@@ -167,7 +176,7 @@ func (m *Model) Count(text corpus.Text, length, limit int, see corpus.See) (Text
 type engineOf struct {
 	types     Types
 	precision weights.Precision
-	// fast has every matrix in Q8_0, as gradients and the writing of text do.
+	// fast has every float matrix in Q8_0, as gradients and the writing of text do.
 	fast bool
 }
 
@@ -175,7 +184,7 @@ func (e engineOf) typeOf(t *source.Tensor) gguf.Type {
 	if typ, planned := e.types[t.Name]; planned {
 		return typ
 	}
-	if e.fast && t.Columns()%gguf.Q8_0.BlockSize() == 0 {
+	if e.fast && quantblock.IsFloat(t.Type) && t.Columns()%gguf.Q8_0.BlockSize() == 0 {
 		return gguf.Q8_0
 	}
 	return t.Type
@@ -254,19 +263,40 @@ func (m *Model) loading(e engineOf) (seconds float64) {
 	return seconds
 }
 
-// blockBytes returns the size of the largest block's matrices.
+// matrixBytes returns the size of a block's matrices.
+func (b block) matrixBytes(e engineOf) (bytes float64) {
+	for _, s := range b.sites {
+		for _, w := range s.matrices {
+			bytes += s.groups * w.rows * s.columns * quantblock.BitsPerWeight(e.typeOf(w.Tensor)) / 8
+		}
+	}
+	return bytes
+}
+
+// largestBlock returns the size of its matrices.
+func (m *Model) largestBlock(e engineOf) (most float64) {
+	for _, b := range m.blocks {
+		most = max(most, b.matrixBytes(e))
+	}
+	return most
+}
+
+// blockBytes returns the most of a block's matrices that are in memory.
 func (m *Model) blockBytes(e engineOf) (most float64) {
 	for _, b := range m.blocks {
-		var bytes float64
-		for _, s := range b.sites {
-			for _, w := range s.matrices {
-				bytes += s.groups * w.rows * s.columns * quantblock.BitsPerWeight(e.typeOf(w.Tensor)) / 8
-			}
+		bytes := b.matrixBytes(e)
+		if m.spills(float64(b.bytes)) {
+			bytes = min(bytes, matmul.SpilledRound)
 		}
 		most = max(most, bytes)
 	}
 	return most
 }
+
+// blockOnDisk returns the most of them that are not.
+func (m *Model) blockOnDisk(e engineOf) float64 { return m.largestBlock(e) - m.blockBytes(e) }
+
+func (m *Model) spills(bytes float64) bool { return m.Room > 0 && bytes > float64(m.Room) }
 
 // Bytes returns the size of all tensors.
 func (m *Model) Bytes(types Types) (bytes int64) { return int64(m.allBytes(engineOf{types: types})) }

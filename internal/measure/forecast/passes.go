@@ -19,7 +19,7 @@ func (m *Model) Hashing(bytes int64) float64 { return float64(bytes) * m.hash() 
 
 // sweepBytes is the heap of a pass that holds one block at a time.
 func (m *Model) sweepBytes(e engineOf, text Text) float64 {
-	return m.blockBytes(e) + 4*m.width*text.swept() + m.bufferBytes(text.Length)
+	return m.blockBytes(e) + 4*m.streamWidth*text.swept() + m.bufferBytes(text.Length)
 }
 
 func (m *Model) sweep(e engineOf, text Text) float64 {

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/compute/linalg"
 	"github.com/zenlm/zq/internal/model/graph"
 )
@@ -112,6 +113,7 @@ func (s *stack) roundGroups(ctx context.Context, first, end int) error {
 				return err
 			}
 			groups[i] = nil
+			mmap.Release() // of the rows that were read
 		}
 	}
 	return nil

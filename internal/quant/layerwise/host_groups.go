@@ -3,6 +3,7 @@ package layerwise
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
 
 	"github.com/zenlm/zq/internal/compute/matmul"
@@ -129,10 +130,22 @@ func (s *stack) observeShortfall(chunk int, inputs []engine.Input, groups []*gro
 	return nil
 }
 
+// takeInWave takes as many experts at a time as the memory has room for. The sums keep their order.
 func (hostPasses) takeInWave(ctx context.Context, s *stack) error {
+	together := int(max(1, min(int64(s.count), s.Memory/(2*int64(s.op().Rows*s.op().Columns)))))
+	for first := s.mending.first; first < s.mending.end; first += together {
+		runtime.GC() // the last sums or changes
+		if err := s.takeIn(ctx, first, min(first+together, s.mending.end)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stack) takeIn(ctx context.Context, first, end int) error {
 	m := s.mending
 	var changes []*matmul.Matrix
-	for expert := m.first; expert < m.end; expert++ {
+	for expert := first; expert < end; expert++ {
 		values, err := s.changeIn(expert)
 		if err != nil {
 			return err
@@ -153,7 +166,7 @@ func (hostPasses) takeInWave(ctx context.Context, s *stack) error {
 		if err != nil {
 			return err
 		}
-		for i, in := range s.inputs(actual, m.first, m.end) {
+		for i, in := range s.inputs(actual, first, end) {
 			if len(in.Tokens) == 0 {
 				continue
 			}

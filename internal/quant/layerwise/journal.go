@@ -100,7 +100,11 @@ func (j *journal) path(title string) string { return filepath.Join(j.folder, tit
 
 func checksum(records []record) (sum uint32) {
 	for _, r := range records {
-		sum = crc32.Update(crc32.Update(sum, crc32.IEEETable, fmt.Append(nil, r.TensorInfo)), crc32.IEEETable, r.data)
+		sum = crc32.Update(sum, crc32.IEEETable, fmt.Append(nil, r.TensorInfo))
+		for piece := range slices.Chunk(r.data, 64<<20) {
+			sum = crc32.Update(sum, crc32.IEEETable, piece)
+			mmap.ReleasePart(piece)
+		}
 	}
 	return sum
 }

@@ -54,6 +54,9 @@ func (q *quantizer) roundGroup(
 			quantizer: q, statistics: s, name: name, typ: q.types[name], tensor: t, base: q.Bases[name],
 			offset: group * height, height: height, factors: factors,
 		}
+		if rounded[name] == nil { // growing by steps would leave as much again in garbage
+			rounded[name] = make([]byte, 0, m.typ.RowBytes(t.Columns())*t.Rows())
+		}
 		err := m.choose(ctx, known, group)
 		for first := 0; err == nil && first < m.height; first += q.batchRows() {
 			var data []byte

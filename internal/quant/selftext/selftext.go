@@ -29,6 +29,7 @@ type Options struct {
 	Chunks int
 	// Memory bounds the KV cache. The text does not depend on it.
 	Memory int64
+	Room   engine.Room
 }
 
 // writer is the model at Q8_0, which writes several times as fast as in floats, and fits half the memory.
@@ -65,6 +66,7 @@ func Write(ctx context.Context, src *source.Model, o Options) ([][]int32, error)
 		return nil, err
 	}
 	defer m.Close()
+	m.Within(o.Room)
 	// Rare words are what the text is for, so only the tail that is mostly noise is cut.
 	sampling := sample.Settings{MinP: new(0.002), Seed: new(int64(1))}
 	chain, err := sample.NewChain(sampling, lang.Tokenizer, m.Spec.Vocabulary)
