@@ -29,6 +29,6 @@ func (r *run) openEngine(ctx context.Context, src *source.Model) (*engine.Model,
 func (r *run) warnOfMemory(e job.Estimate) {
 	if o := r.options; o.Memory > 0 && e.MemoryBytes > o.Memory {
 		o.Progress.Warnf("the job will take about %.0f MB, which is more than --memory: "+
-			"a block's rounded tensors, a covariance and the head cannot go to disk", float64(e.MemoryBytes)/1e6)
+			"a pass's buffers, a block's rounded tensors and the head cannot go to disk", float64(e.MemoryBytes)/1e6)
 	}
 }
