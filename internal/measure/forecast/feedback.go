@@ -282,7 +282,8 @@ func (m *Model) sumBytes(s site, held, tokens float64, memory int64) float64 {
 	each += 4 * (s.columns + errors) * 2 * pendingRows
 	groups, missing := s.groups, 0.0
 	if s.adds {
-		groups, missing = groups/layerwise.Waves, min(4*m.width*tokens, max(0, float64(memory)-2*4*m.streamWidth*tokens))
+		spare := max(0, float64(memory)-2*4*m.streamWidth*tokens)
+		groups, missing = groups/layerwise.Waves, min(4*m.width*tokens, spare)
 	}
 	return max(each, min(groups*each, float64(memory))) + missing + factors + rows
 }
