@@ -69,6 +69,7 @@ func (r *run) planBudget(choices []mix.Choice) error {
 	if !ok {
 		alignment = 32
 	}
+	var most int64
 	fixed, header, measurable := r.MaxBytes, r.MaxBytes, layerwise.Measurable(r.engine.Spec)
 	for i, choice := range choices {
 		t := r.source.Tensors[i]
@@ -89,9 +90,12 @@ func (r *run) planBudget(choices []mix.Choice) error {
 			continue
 		}
 		options := make([]allocate.Option, len(types))
+		var largest int64
 		for j, typ := range types {
 			options[j].Bytes = padded(typ)
+			largest = max(largest, padded(typ))
 		}
+		most += largest
 		fixed -= padded(choice.Type)
 		b.candidates[t.Name] = types
 		b.free = append(b.free, i)
@@ -117,7 +121,7 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		return tooSmall{err, least}
 	}
 	b.bytes = r.MaxBytes - fixed
-	r.budget, r.Exact = b, false
+	r.budget, r.Exact, r.largest = b, false, fixed+most
 	if r.options.DryRun {
 		r.noteFallbacks(choices)
 		r.notef("the types shown are the stock mix: the run measures the tensors, and then chooses")

@@ -39,6 +39,8 @@ type Result struct {
 	Tries []Try `json:"tries,omitempty"`
 	// Estimate is what the run would take. Only a dry run has it.
 	Estimate *job.Estimate `json:"estimate,omitempty"`
+
+	largest int64 // the size of the largest file that a measured mix could choose
 }
 
 // run is one call of Run.

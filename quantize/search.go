@@ -77,7 +77,7 @@ func search(ctx context.Context, o Options) (Result, error) {
 	}()
 	s.SharedWork = cmp.Or(o.SharedWork, s.folder)
 	if plan.Mix == measured {
-		err = s.bySize(ctx, plan.MaxBytes)
+		err = s.bySize(ctx, plan.MaxBytes, plan.largest)
 	} else {
 		err = s.byType(ctx, plan.Plan)
 	}
@@ -152,7 +152,7 @@ func (s *searcher) byType(ctx context.Context, plan Plan) (err error) {
 }
 
 // bySize follows the line, in logarithms, through the last two tries.
-func (s *searcher) bySize(ctx context.Context, size int64) error {
+func (s *searcher) bySize(ctx context.Context, size, largest int64) error {
 	failed, passed, slope := 0.0, math.Inf(1), float64(steepness)
 	for s.MaxBytes = size; len(s.tries) < maxTries && passed > closeEnough*failed; {
 		own, err := s.try(ctx)
@@ -166,10 +166,10 @@ func (s *searcher) bySize(ctx context.Context, size int64) error {
 		if own.KLD <= s.target {
 			passed = min(passed, bytes)
 		} else {
-			failed = max(failed, bytes)
-			if closeEnough*bytes < float64(s.MaxBytes) { // the family has nothing larger
+			if s.MaxBytes >= largest {
 				return nil
 			}
+			failed = max(failed, float64(s.MaxBytes)) // the file may be well under its budget
 		}
 		if count := len(s.tries); count > 1 {
 			previous := s.tries[count-2]
