@@ -82,10 +82,11 @@ func (b *Block) Reload(site *graph.Site) error {
 	return cmp.Or(b.engine.Err(), err)
 }
 
-// WholeBlockQueue returns that of the GPU which holds a layer that LoadBlock reads, if it can run all of it.
-// Otherwise it returns nil.
+// WholeBlockQueue returns that of the GPU which holds a layer that LoadBlock reads, if it can run all of it
+// and tokens carry nothing. Otherwise it returns nil.
 func (n *Native) WholeBlockQueue(index int) *gpu.Queue {
-	if d := n.deviceOf(index, false); d != nil && n.wholeBlocks && index < n.Spec.Layers {
+	d := n.deviceOf(index, false)
+	if d != nil && n.wholeBlocks && index < n.Spec.Layers && n.Spec.Graph.Carried == 0 {
 		return d.Queue
 	}
 	return nil

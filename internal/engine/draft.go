@@ -128,7 +128,9 @@ func joinPart(join *weights.Block) lower.Part {
 }
 
 // lastFinal returns the part of a recurrent state that is the last token's state for the head.
-func (n *Native) lastFinal(state []float32) []float32 { return state[len(state)-n.streamWidth():] }
+func (n *Native) lastFinal(state stateBuffer) []float32 {
+	return state.host[len(state.host)-n.streamWidth():]
+}
 
 // pair adds to the head's input some tokens, each with the state before it: that of before, and then those in finals.
 // Each residual stream makes a pair of its own.
@@ -193,8 +195,8 @@ func (s *Session) Guess(tokens []int32, count int) ([]int32, error) {
 	}
 	d, before := n.draft, n.lastFinal(s.recurrence.state)
 	d.logits = matmul.Grow(d.logits, n.Spec.Vocabulary)
-	end := len(s.recurrence.state) - len(before)
-	d.memory.State = append(d.memory.State[:0], s.recurrence.state[end-d.Layer.StateSize():end]...)
+	end := len(s.recurrence.state.host) - len(before)
+	d.memory.State = append(d.memory.State[:0], s.recurrence.state.host[end-d.Layer.StateSize():end]...)
 	d.memory.Next = d.memory.State
 	for position := first; position < min(first+count, len(s.pages)*matmul.PagePositions); position++ {
 		d.joined = d.joined[:0]

@@ -18,13 +18,8 @@ var errPartOfImage = errors.New("a step ends within an image whose tokens see ea
 
 // CheckImages returns an error if the model, as it runs now, cannot take soft tokens.
 func (m *Model) CheckImages() error {
-	n := m.Native()
-	switch {
-	case n == nil:
+	if m.Native() == nil {
 		return errImagesInLlama
-	case n.wholeBlocks && n.Spec.Graph.PlacesImages():
-		return fmt.Errorf("the CUDA kernels lack the positions and the masks that a %s model gives images: "+
-			"use --device cpu", n.Spec.Architecture)
 	}
 	return nil
 }

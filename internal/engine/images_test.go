@@ -24,10 +24,9 @@ func withImage(t *testing.T, m *Model, grid softtoken.Grid, step float64) []int3
 }
 
 func eachThatPlacesImages(t *testing.T, test func(t *testing.T, m *Model)) {
-	for _, o := range testmodel.EachArchitecture() {
-		if m := open(t, testmodel.Write(t, o), 2); m.Spec.Graph.PlacesImages() {
-			t.Run(o.Architecture, func(t *testing.T) { test(t, m) })
-		}
+	for _, architecture := range testmodel.PlacingImages {
+		m := open(t, testmodel.Write(t, testmodel.Options{Architecture: architecture}), 2)
+		t.Run(architecture, func(t *testing.T) { test(t, m) })
 	}
 }
 

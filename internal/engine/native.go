@@ -37,7 +37,7 @@ type Native struct {
 	resident   []*layer        // loaded by the first Session
 	shared     weights.Shared  // nil without variants
 	draft      *draftHead      // nil unless UseDraft was called
-	freeStates [][]float32
+	freeStates []stateBuffer
 	layout     *pageLayout // see Model.pages
 	// caches are for a block that is held on its own.
 	caches cpu.Caches
@@ -347,7 +347,6 @@ func (n *Native) LogitsOnGPU(states []float32) (gpu.Memory, error) {
 
 // zq's own engine has no cache of its own beside the session's.
 func (*Native) paged() bool        { return true }
-func (*Native) assumed(*Session)   {}
 func (*Native) seal(*Session, int) {}
 
 func (n *Native) close() {

@@ -27,6 +27,10 @@ func (n *Native) start(ctx context.Context, s *Session) error {
 		if err != nil {
 			return err
 		}
+		if d != nil {
+			_, starts := n.gpuPage(d)
+			loaded.offloaded.PageAt = starts[n.Spec.Graph.CacheLayer(index)]
+		}
 		n.resident = append(n.resident, loaded)
 	}
 	s.caches, s.layout = n.hostCaches(), n.pages()
@@ -109,6 +113,9 @@ func (n *Native) advanceOnHost(ctx context.Context, steps []Step) ([]float32, er
 		return nil, err
 	}
 	states, carried, lastWriter := n.stream, n.carried, n.Spec.Graph.LastWriter()
+	if n.hostBlocks() < len(n.resident) { // a GPU takes all tokens
+		lastWriter = len(n.resident)
+	}
 	for index, l := range n.resident[:n.hostBlocks()] {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -155,6 +162,9 @@ func (n *Native) embedSteps(ctx context.Context, steps []Step) error {
 	n.spans = n.spans[:0]
 	tokens := 0
 	for _, s := range steps {
+		if r := s.Session.recurrence; r != nil && r.lost {
+			return errStateLost
+		}
 		span := matmul.Span{Position: len(s.Session.tokens), Tokens: len(s.Tokens)}
 		images, err := s.Session.imagesWith(s.Tokens)
 		if err != nil {

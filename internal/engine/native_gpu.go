@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/zenlm/zq/internal/compute/gpu"
+	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/offload"
 	"github.com/zenlm/zq/internal/engine/weights"
 )
@@ -48,23 +49,26 @@ func (n *Native) predictOnGPU(ctx context.Context, steps []Step, logits []float3
 func (n *Native) advanceOnGPUs(steps []Step, head *offload.Head) {
 	n.markUnwanted(steps)
 	share := 0
-	for _, d := range n.devices {
+	for index, d := range n.devices {
 		if d.first == d.end || len(n.stream) == 0 {
 			continue
 		}
 		pass := offload.Pass{
-			Blocks: n.offloaded[:0], Spans: n.gpuSpans[:0], CacheType: n.CacheType, Stream: n.stream, Resident: true,
+			Blocks: n.blocksOn(d, n.offloaded[:0]), Spans: n.gpuSpans[:0],
+			CacheType: n.CacheType, Stream: n.stream, Resident: true,
+			Carried: n.carried, Carries: d.end < len(n.resident),
 		}
-		for _, l := range n.resident[d.first:d.end] {
-			pass.Blocks = append(pass.Blocks, l.offloaded)
-		}
+		paged := slices.ContainsFunc(n.resident[d.first:d.end], func(l *layer) bool { return l.Graph.Attention != nil })
 		for i, span := range n.spans {
-			if span.Tokens > 0 {
-				pages := steps[i].Session.gpuPages[share]
-				pass.Spans = append(pass.Spans, gpu.Span{
-					Pages: pages, Position: span.Position, Tokens: span.Tokens, Long: span.Long,
-				})
+			if span.Tokens == 0 {
+				continue
 			}
+			s, own := steps[i].Session, gpuSpan(span)
+			own.State = s.recurrence.onGPU(index)
+			if paged {
+				own.Pages = s.gpuPages[share]
+			}
+			pass.Spans = append(pass.Spans, own)
 		}
 		if d.end == len(n.resident) {
 			pass.First, pass.Head = n.spans[0].Unwanted, head
@@ -73,6 +77,25 @@ func (n *Native) advanceOnGPUs(steps []Step, head *offload.Head) {
 		clear(pass.Blocks) // so that the blocks and the pages can be freed
 		clear(pass.Spans)
 		n.offloaded, n.gpuSpans = pass.Blocks, pass.Spans
-		share++
+		if paged {
+			share++
+		}
 	}
+}
+
+// blocksOn appends the resident blocks of a GPU.
+func (n *Native) blocksOn(d *device, blocks []*offload.Block) []*offload.Block {
+	for _, l := range n.resident[d.first:d.end] {
+		blocks = append(blocks, l.offloaded)
+	}
+	return blocks
+}
+
+// gpuSpan leaves out the pages and the state.
+func gpuSpan(s cpu.Span) gpu.Span {
+	span := gpu.Span{Position: s.Position, Tokens: s.Tokens, Long: s.Long}
+	if len(s.Layout) > 0 {
+		span.Images = s.Layout
+	}
+	return span
 }

@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/zenlm/zq/internal/model/graph"
+import (
+	"github.com/zenlm/zq/internal/engine/offload"
+	"github.com/zenlm/zq/internal/model/graph"
+)
 
 // Earlier releases stored the vectors of latent attention twice, as keys and as values. Their pages still load.
 
@@ -20,8 +23,8 @@ func (n *Native) latentCaches() (caches []latentCache) {
 	for _, cache := range n.hostCaches() {
 		caches = append(caches, cache)
 	}
-	for range n.Spec.Layers - n.hostBlocks() {
-		caches = append(caches, n.gpuCache())
+	for _, b := range n.Spec.Graph.Layers[n.hostBlocks():] {
+		caches = append(caches, offload.CacheOf(b, n.CacheType))
 	}
 	return caches
 }

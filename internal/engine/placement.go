@@ -22,8 +22,8 @@ type placement struct {
 	devices []*device
 	// streamed is the first block that goes to a GPU when only one is held at a time.
 	streamed int
-	// wholeBlocks says that a GPU runs all of a block, and keeps its keys and values. Otherwise it
-	// only multiplies.
+	// wholeBlocks says that a GPU runs all of a block, and keeps its KV cache or its recurrent state.
+	// Otherwise it only multiplies.
 	wholeBlocks bool
 	// fits says that blocks stay on the CPU where a GPU has no room for them.
 	fits bool
@@ -163,26 +163,36 @@ func (m *Model) MakeRoomFor(draft *Model, progress job.Progress) {
 	}
 }
 
-// canOffload reports whether a GPU can run all of each block. They must share one shape of keys and values.
+// canOffload reports whether a GPU can run all of each block.
 func (n *Native) canOffload() bool {
+	var caches gpu.Caches
 	for _, b := range n.Spec.Graph.Layers {
-		_, err := offload.Compile(b)
-		if err != nil || offload.CacheOf(b, n.CacheType) != n.gpuCache() {
+		cache := offload.CacheOf(b, n.CacheType)
+		if _, err := offload.Compile(b); err != nil || !cache.Fits() || !caches.Add(cache) {
 			return false
 		}
 	}
 	hasDeltas := slices.ContainsFunc(n.Source.Tensors, func(t *source.Tensor) bool { return t.Parts != nil })
-	return n.gpuCache().Fits() && (!hasDeltas || !n.keepsDeltas())
+	return !hasDeltas || !n.keepsDeltas()
 }
 
-func (m *Model) gpuCache() gpu.Cache { return offload.CacheOf(m.Spec.Graph.Layers[0], m.CacheType) }
-
-// gpuPageBytes returns one GPU's share of a page.
-func (m *Model) gpuPageBytes(d *device) int {
-	if !m.wholeBlocks {
-		return 0
+// gpuPage returns the size of one GPU's share of a page, and where each cache begins in it, by its CacheLayer.
+// Layers that share the cache of one on another device keep a copy of that, from the keys that their tokens carry.
+func (m *Model) gpuPage(d *device) (bytes int, starts map[int]int) {
+	starts = map[int]int{}
+	for layer := d.first; layer < d.end && m.wholeBlocks; layer++ {
+		owner := m.Spec.Graph.CacheLayer(layer)
+		if _, placed := starts[owner]; !placed {
+			starts[owner] = bytes
+			bytes += offload.CacheOf(m.Spec.Graph.Layers[layer], m.CacheType).PageBytes()
+		}
 	}
-	return (d.end - d.first) * m.gpuCache().PageBytes()
+	return bytes, starts
+}
+
+func (m *Model) gpuPageBytes(d *device) int {
+	bytes, _ := m.gpuPage(d)
+	return bytes
 }
 
 // blockCounts returns how many blocks each GPU gets, before any are left out for lack of room.
@@ -217,7 +227,10 @@ func (m *Model) blockCounts(s job.Settings, shares []gpu.Share) (counts []int, e
 // contextPages is the short context that a GPU always keeps room for.
 const contextPages = 64
 
-// gpuBytes returns what a GPU needs for its weights, the buffers of a batch, and a short context.
+// sessionStates is the most recurrent states that one session holds: two, and its snapshots.
+const sessionStates = 2 + len(SnapshotPoints{}) + RecentSnapshots
+
+// gpuBytes returns what a GPU needs for its weights, the buffers of a batch, and one session with a short context.
 func (m *Model) gpuBytes(d *device) (bytes int64) {
 	for _, t := range m.Source.Tensors {
 		var block int
@@ -229,7 +242,12 @@ func (m *Model) gpuBytes(d *device) (bytes int64) {
 	spec := m.Spec
 	rowFloats := 4*spec.Width + 4*spec.Heads*spec.HeadWidth + 3*spec.FeedForward +
 		3*spec.Experts.Used*(spec.Experts.FeedForward+spec.Width) + spec.Vocabulary/4
-	bytes += 5*batchTokens*int64(rowFloats) + contextPages*int64(m.gpuPageBytes(d))
+	recorded := 0
+	for _, b := range spec.Graph.Layers[d.first:d.end] {
+		recorded = max(recorded, offload.RecordWidth(b))
+	}
+	bytes += 5*batchTokens*int64(rowFloats+2*recorded+spec.Graph.Carried) + contextPages*int64(m.gpuPageBytes(d))
+	bytes += int64(sessionStates * m.gpuStateBytes(d))
 	return bytes + min(bytes, 4*int64(d.GPU.SlabBytes)) // the last slab of each size may be nearly empty
 }
 
@@ -245,12 +263,14 @@ func (m *Model) checkRoom() error {
 	return nil
 }
 
-// GPUPages returns how many pages the GPUs have room for besides the weights, or MaxTokens.
-func (m *Model) GPUPages() int {
+// GPUPages returns how many pages the GPUs have room for besides the weights and the recurrent states
+// of some sequences, or MaxTokens.
+func (m *Model) GPUPages(sequences int) int {
 	pages := int64(MaxTokens)
 	for _, d := range m.devices {
 		if size := int64(m.gpuPageBytes(d) + d.draftPageBytes); size > 0 {
-			pages = min(pages, contextPages+max(0, d.room-m.gpuBytes(d))*9/10/size)
+			left := d.room - m.gpuBytes(d) - int64(2*sequences)*int64(m.gpuStateBytes(d))
+			pages = min(pages, contextPages+max(0, left)*9/10/size)
 		}
 	}
 	return int(pages)

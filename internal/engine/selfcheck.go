@@ -32,7 +32,7 @@ func selfCheck(hardware *cuda.GPU, tensors []*source.Tensor) error {
 	err = gpu.Once(hardware, "kernels", func() error {
 		err := d.CheckKernels()
 		if err == nil {
-			err = checkBlock(d)
+			err = cmp.Or(checkBlock(d, attentionBlock()), checkBlock(d, recurrentBlock()))
 		}
 		if err != nil {
 			return fmt.Errorf("%s fails its self-check: %w", d.GPU, err)
@@ -40,7 +40,7 @@ func selfCheck(hardware *cuda.GPU, tensors []*source.Tensor) error {
 		return nil
 	})
 	for _, t := range tensors {
-		if err == nil && len(t.Shape) > 1 {
+		if err == nil && len(t.Shape) > 1 && gpu.Multiplies(t.Type) {
 			err = d.Check(t.Type)
 		}
 	}
@@ -49,7 +49,7 @@ func selfCheck(hardware *cuda.GPU, tensors []*source.Tensor) error {
 
 var checkedShape = graph.HeadShape{Heads: 2, KVHeads: 1, KeyWidth: 32, ValueWidth: 32}
 
-func checkedBlock() *graph.Block {
+func attentionBlock() *graph.Block {
 	m := nn.New(nn.Options{Layers: 1, Width: 64, Epsilon: 1e-5})
 	heads := nn.Heads{
 		Attention: graph.Attention{HeadShape: checkedShape, Scale: 0.18},
@@ -66,10 +66,25 @@ func checkedBlock() *graph.Block {
 	return m.Graph().Layers[0]
 }
 
-// checkBlock takes a prompt, and then enough single tokens that their step is recorded and replayed.
-func checkBlock(d *device) error {
+// recurrentBlock has each kind of recurrence, and a gate.
+func recurrentBlock() *graph.Block {
+	m := nn.New(nn.Options{Layers: 1, Width: 32, Epsilon: 1e-5})
+	sizes := nn.StateSpace{Heads: 4, Inner: 160, KeyHeads: 2, KeyWidth: 10, Taps: 3} // a head has more than one strip
+	h := m.Embed("embed")
+	for b := range m.Blocks("layers") {
+		x := b.RMSNorm(h, "attn_norm", "")
+		x = nn.GatedDeltaNet(b, x, nn.DeltaNet{StateSpace: sizes}).Gate(x)
+		h = h.Add(nn.Mamba2(b, x, sizes))
+	}
+	m.States(h)
+	return m.Graph().Layers[0]
+}
+
+// checkBlock takes a prompt with one token too many, and goes back by that. Then it takes enough single tokens
+// that their step is recorded as a graph and replayed.
+func checkBlock(d *device, g *graph.Block) error {
 	const prompt, tokens = 3, 6
-	g, pool := checkedBlock(), parallel.NewPool(1)
+	pool, width := parallel.NewPool(1), g.Input.Width
 	defer pool.Close()
 	want := gpu.ExactInputs(rand.New(rand.NewPCG(1, 1)), tokens*g.Input.Width)
 	got := slices.Clone(want)
@@ -83,13 +98,22 @@ func checkBlock(d *device) error {
 	if err != nil {
 		return err
 	}
-	page := d.Zeros(offload.CacheOf(g, gguf.F16).PageBytes())
-	for first, end := 0, prompt; end <= tokens; first, end = end, end+1 {
-		d.Run(offload.Pass{
-			Blocks: []*offload.Block{loaded}, CacheType: gguf.F16, Resident: true,
-			Stream: got[first*g.Input.Width : end*g.Input.Width],
-			Spans:  []gpu.Span{{Pages: []gpu.Memory{page}, Position: first, Tokens: end - first}},
-		})
+	blocks, pages := []*offload.Block{loaded}, []gpu.Memory{d.Zeros(offload.CacheOf(g, gguf.F16).PageBytes())}
+	run := func(span gpu.Span, stream []float32) {
+		span.Pages, span.Tokens = pages, len(stream)/width
+		d.Run(offload.Pass{Blocks: blocks, CacheType: gguf.F16, Resident: true, Stream: stream, Spans: []gpu.Span{span}})
+	}
+	state := gpu.State{
+		Before: d.Zeros(4 * g.StateSize()), After: d.Zeros(4 * g.StateSize()),
+		Record: d.Zeros(4 * (prompt + 1) * offload.RecordWidth(g)),
+	}
+	longer := slices.Clone(got[:(prompt+1)*width])
+	run(gpu.Span{State: state}, longer)
+	copy(got, longer[:prompt*width])
+	d.Replay(blocks, gpu.Span{State: state, Tokens: prompt}, prompt+1)
+	for position := prompt; position < tokens; position++ {
+		state = gpu.State{Before: state.After, After: state.Before}
+		run(gpu.Span{State: state, Position: position}, got[position*width:][:width])
 	}
 	return cmp.Or(d.Err(), gpu.Agree(got, want, 1e-2))
 }
@@ -116,6 +140,20 @@ func randomWeights(g *graph.Block, pool *parallel.Pool, d *device) *weights.Bloc
 			}
 		case graph.Norm:
 			w.Norm = &weights.Norm{Weight: slices.Repeat([]float32{0.25}, op.Width), Epsilon: op.Epsilon}
+		case graph.GroupNorm:
+			for range op.Groups {
+				weight := gpu.ExactInputs(random, n.Width/op.Groups)
+				w.GroupNorms = append(w.GroupNorms, weights.Norm{Weight: weight, Epsilon: op.Epsilon})
+			}
+		case graph.Conv:
+			w.Recurrence = &weights.Recurrence{
+				Taps: gpu.ExactInputs(random, op.Taps*n.Width), Bias: gpu.ExactInputs(random, n.Width),
+			}
+		case graph.Scan:
+			w.Recurrence = &weights.Recurrence{
+				Decay: slices.Repeat([]float32{-0.1}, op.Heads),
+				Bias:  gpu.ExactInputs(random, op.Heads), Skip: gpu.ExactInputs(random, op.Heads),
+			}
 		case graph.Attention:
 			w.Sinks = []float32{1, -1}
 		case graph.RoPE:

@@ -2,9 +2,10 @@ package engine
 
 import (
 	"slices"
-	"unsafe"
 
+	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/compute/matmul"
+	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/recurrent"
 )
 
@@ -20,12 +21,17 @@ const (
 // recurrence is a session's recurrent state: that of each layer, an MTP head's too, and last the state that it reads.
 // A step writes to the spare buffer, which takes the other's place only if the step succeeds.
 type recurrence struct {
-	state, spare []float32
+	state, spare stateBuffer
 	memories     []recurrent.Memory // by layer, and then an MTP head's
 	// before is the number of tokens that spare has seen, or -1.
 	before int
 	// recorded says that the step from there can be replayed.
 	recorded bool
+	// records has each GPU's record of that step of recordLength tokens, with room for recordRoom.
+	records                  []gpu.Memory
+	recordLength, recordRoom int
+	// lost says that a GPU failed between two steps, while it changed the state.
+	lost bool
 	// finals are the final states of a recorded step, while an MTP head is in use.
 	finals []float32
 	// marked and recent are copies of earlier states, in the order of their tokens.
@@ -34,7 +40,7 @@ type recurrence struct {
 
 type snapshot struct {
 	tokens int
-	state  []float32
+	state  stateBuffer
 }
 
 // SnapshotPoints are the lengths at which a sequence's state is worth keeping for later ones. Each is whole pages.
@@ -72,10 +78,8 @@ func (n *Native) stateBytes() int { return 4 * n.stateSize() }
 // TakesBackSteps is false if a session that is truncated must start again, which makes drafts useless.
 func (m *Model) TakesBackSteps() bool { return m.llama() == nil || m.llama().Rewinds() }
 
-func (n *Native) stateSize() (size int) {
-	for _, b := range n.Spec.Graph.Layers {
-		size += b.StateSize()
-	}
+func (n *Native) stateSize() int {
+	size := n.stateSizeOf(0, n.Spec.Layers)
 	if n.draft != nil {
 		size += n.draft.Layer.StateSize() + n.streamWidth()
 	}
@@ -83,37 +87,50 @@ func (n *Native) stateSize() (size int) {
 }
 
 // takeState returns a buffer of any contents. States are large, so the collector is left none.
-func (n *Native) takeState() []float32 {
-	last := len(n.freeStates) - 1
-	if last < 0 {
-		return matmul.Grow(nil, n.stateSize())
+func (n *Native) takeState() (state stateBuffer) {
+	if last := len(n.freeStates) - 1; last >= 0 {
+		state = n.freeStates[last]
+		n.freeStates = slices.Delete(n.freeStates, last, last+1)
+	} else {
+		state.host = matmul.Grow(nil, n.stateSize())
 	}
-	state := n.freeStates[last]
-	n.freeStates = slices.Delete(n.freeStates, last, last+1)
+	n.equip(&state)
 	return state
 }
 
 func (n *Native) cleared(s *Session) {
-	if r := s.recurrence; r != nil && r.state != nil {
+	if r := s.recurrence; r != nil && r.state.host != nil {
 		n.freeStates = append(n.freeStates, r.state, r.spare)
-		r.state, r.spare = nil, nil
+		r.state, r.spare = stateBuffer{}, stateBuffer{}
 	}
 }
 
 func (s *Session) needState() {
-	if r := s.recurrence; r.state == nil {
-		r.state, r.spare = s.model.Native().takeState(), s.model.Native().takeState()
+	r, n := s.recurrence, s.model.Native()
+	if r.state.host == nil {
+		r.state, r.spare = n.takeState(), n.takeState()
 	}
+	n.equip(&r.state) // which a GPU's failure may have kept from takeState
+	n.equip(&r.spare)
 }
 
 // State returns the recurrent state after the session's tokens, until the session next changes. To go on from
-// another's, copy that here and call Assume.
+// another's, copy that here and call Assume. It returns nil if a GPU has failed.
 func (s *Session) State() []byte { return s.model.backend.state(s) }
 
-func (*Native) state(s *Session) []byte {
+func (n *Native) state(s *Session) []byte {
 	s.needState()
-	state := s.recurrence.state
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(state))), 4*len(state))
+	r := s.recurrence
+	if len(s.tokens) > 0 && (r.lost || !n.downloadState(r.state)) {
+		return nil
+	}
+	return simd.AsBytes(r.state.host)
+}
+
+func (n *Native) assumed(s *Session) {
+	if r := s.recurrence; r != nil && len(s.tokens) > 0 {
+		r.lost = !n.uploadState(r.state)
+	}
 }
 
 // beginStep points each layer's memory at its part of the two buffers.
@@ -125,10 +142,13 @@ func (s *Session) beginStep(step Step) {
 	s.needState()
 	r.before = -1
 	r.recorded = step.Wanted == len(step.Tokens) && step.Wanted > 1 && step.Wanted <= recordedTokens
+	if r.recorded {
+		s.model.makeRecords(r, len(step.Tokens))
+	}
 	offset, layers := 0, s.model.Spec.Graph.Layers
 	for index := range r.memories {
 		m := &r.memories[index]
-		m.State, m.Next, m.Records = r.state[offset:], r.spare[offset:], r.recorded
+		m.State, m.Next, m.Records = r.state.host[offset:], r.spare.host[offset:], r.recorded
 		if index < len(layers) {
 			offset += layers[index].StateSize()
 		}
@@ -153,6 +173,9 @@ func (s *Session) rewind(tokens int) int {
 	}
 	r.marked, r.recent = slices.DeleteFunc(r.marked, isLater), slices.DeleteFunc(r.recent, isLater)
 
+	if r.lost {
+		r.before, r.lost = -1, false
+	}
 	before := r.before
 	if before >= 0 && before < tokens && r.recorded {
 		n.replay(r, tokens-before)
@@ -169,7 +192,7 @@ func (s *Session) rewind(tokens int) int {
 		r.state, r.spare = r.spare, r.state
 		return before
 	}
-	copy(r.state, latest.state)
+	r.lost = latest.tokens > 0 && !n.copyState(r.state, latest.state)
 	return latest.tokens
 }
 
@@ -178,6 +201,7 @@ func (n *Native) replay(r *recurrence, tokens int) {
 		n.replayer.Replay(&r.memories[i], tokens)
 	}
 	n.replayer.Run(n.Pool())
+	n.replayOnGPUs(r, tokens)
 	if n.draft != nil {
 		copy(n.lastFinal(r.state), r.finals[(tokens-1)*n.streamWidth():])
 	}
@@ -193,16 +217,18 @@ func (s *Session) Mark() {
 // keep adds the state to some snapshots, in the place of the oldest if they are at their limit.
 func (s *Session) keep(snapshots *[]snapshot, limit int) {
 	all := *snapshots
-	if len(s.tokens) == 0 || len(all) > 0 && all[len(all)-1].tokens == len(s.tokens) {
+	if len(s.tokens) == 0 || s.recurrence.lost || len(all) > 0 && all[len(all)-1].tokens == len(s.tokens) {
 		return
 	}
-	var state []float32
+	var state stateBuffer
 	if len(all) == limit {
 		state = all[0].state
 		all = slices.Delete(all, 0, 1)
 	} else {
 		state = s.model.Native().takeState()
 	}
-	copy(state, s.recurrence.state)
-	*snapshots = append(all, snapshot{len(s.tokens), state})
+	if s.model.copyState(state, s.recurrence.state) {
+		all = append(all, snapshot{len(s.tokens), state})
+	}
+	*snapshots = all
 }

@@ -51,7 +51,7 @@ func (n *Native) sweep(ctx context.Context, chunks [][]int32, o SweepOptions) ([
 	if o.carried == nil {
 		o.carried = make([][]float32, len(chunks))
 	}
-	s := &sweeper{Native: n, SweepOptions: o, pages: map[*device][]gpu.Memory{}}
+	s := &sweeper{Native: n, SweepOptions: o, kept: map[*device]*sweptChunk{}}
 	for i, tokens := range chunks {
 		images, err := n.layOut(nil, 0, tokens)
 		if err != nil {
@@ -105,9 +105,15 @@ func (n *Native) observing(observe Observer) func(*graph.Site, []float32) {
 type sweeper struct {
 	*Native
 	SweepOptions
-	// pages has the keys and values of one chunk in one block, on each GPU.
-	pages  map[*device][]gpu.Memory
+	kept   map[*device]*sweptChunk
 	images []softtoken.Layout // for each chunk
+}
+
+// sweptChunk is what a GPU keeps of one chunk in one block, from batch to batch.
+type sweptChunk struct {
+	cache        gpu.Cache
+	pages        []gpu.Memory
+	state, spare gpu.Buffer
 }
 
 // block takes all chunks through one block.
@@ -159,14 +165,14 @@ func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden []float
 		}
 		end = min(tokens, images.Cut(first, min(tokens, first+s.batchLength())))
 		rows := hidden[first*width : end*width]
+		ownCarried := carried[first*s.Spec.Graph.Carried : end*s.Spec.Graph.Carried]
 		if l.offloaded != nil {
-			span := gpu.Span{Position: first, Tokens: end - first, Long: s.IsLong(tokens)}
-			s.onGPU(s.deviceOf(index, false), l, span, rows)
+			span := gpuSpan(s.alone(nil, first, end-first, tokens, images)[0])
+			s.onGPU(s.deviceOf(index, false), l, span, rows, ownCarried)
 			continue
 		}
-		pass := cpu.Pass{Weights: l.Block, Rows: rows}
+		pass := cpu.Pass{Weights: l.Block, Rows: rows, Carried: ownCarried}
 		pass.Spans = s.alone(s.cacheFor(l.Graph), first, end-first, tokens, images)
-		pass.Carried = carried[first*s.Spec.Graph.Carried : end*s.Spec.Graph.Carried]
 		if index == s.Spec.Layers-1 {
 			pass.Spans[0].Unwanted = min(max(s.From, first), end) - first
 		}
@@ -180,12 +186,21 @@ func (s *sweeper) chunk(ctx context.Context, index int, l *layer, hidden []float
 	return s.Err()
 }
 
-func (s *sweeper) onGPU(d *device, l *layer, span gpu.Span, rows []float32) {
-	for len(s.pages[d])*matmul.PagePositions < span.Position+span.Tokens {
-		s.pages[d] = append(s.pages[d], d.Zeros(s.gpuCache().PageBytes()))
+func (s *sweeper) onGPU(d *device, l *layer, span gpu.Span, rows, carried []float32) {
+	if s.kept[d] == nil {
+		s.kept[d] = &sweptChunk{}
 	}
-	span.Pages = s.pages[d]
+	k, stateSize := s.kept[d], l.Graph.StateSize()
+	if cache := offload.CacheOf(l.Graph, s.CacheType); cache != k.cache && l.Graph.Attention != nil {
+		k.cache, k.pages = cache, nil // another shape's bytes may be NaN in this one
+	}
+	for l.Graph.Attention != nil && len(k.pages)*matmul.PagePositions < span.Position+span.Tokens {
+		k.pages = append(k.pages, d.Zeros(k.cache.PageBytes()))
+	}
+	span.Pages, span.State = k.pages, gpu.State{Before: d.Grow(&k.state, stateSize), After: d.Grow(&k.spare, stateSize)}
+	k.state, k.spare = k.spare, k.state
 	d.Run(offload.Pass{
 		Blocks: []*offload.Block{l.offloaded}, CacheType: s.CacheType, Spans: []gpu.Span{span}, Stream: rows,
+		Carried: carried, Carries: true,
 	})
 }

@@ -1,7 +1,7 @@
 package gpu
 
 import (
-	"math/bits"
+	"cmp"
 	"slices"
 
 	"github.com/zenlm/zq/gguf"
@@ -57,148 +57,132 @@ func (c Cache) sharedFloats() int { return tileSlots * (c.units()*panel.Unit + s
 // Fits reports whether the heads are narrow enough for the kernel.
 func (c Cache) Fits() bool { return c.sharedFloats() <= maxSharedFloats }
 
-// Span is consecutive tokens of one sequence, whose pages have room for them.
-type Span struct {
-	Pages            []Memory
-	Position, Tokens int
-	Long             bool // it takes Heads.Stretched
-}
+// Caches are the shapes among some blocks. Gemma 4 has two. The zero value is for blocks without attention.
+type Caches [2]Cache
 
-// Batch is some spans on the GPU: their tokens' rows, and then tables that describe them.
-type Batch struct {
-	// Shape is all that the launches for it depend on.
-	Shape BatchShape
-
-	tokens, teams, pages []int32
-	staged               []byte
-	buffer               Buffer
-	table                Memory
-}
-
-// Rows returns the tokens' rows, which kernels may change.
-func (b *Batch) Rows() Memory { return b.buffer.Memory }
-
-// BatchShape can be a key.
-type BatchShape struct {
-	Cache
-	Tokens          int
-	teams, segments int // segments is 0 unless each segment has a thread block of its own
-}
-
-// Set describes the spans, whose tokens are in order, and sends the tables with the tokens' rows in one copy.
-func (q *Queue) Set(b *Batch, c Cache, spans []Span, rows []float32) {
-	b.Shape, b.tokens, b.teams, b.pages = BatchShape{Cache: c}, b.tokens[:0], b.teams[:0], b.pages[:0]
-	longest := 0
-	for _, s := range spans {
-		pagesAt, end := int32(len(b.pages)/2), s.Position+s.Tokens
-		for _, page := range s.Pages[:ceilDivide(end, matmul.PagePositions)] {
-			b.pages = append(b.pages, int32(page.at), int32(page.at>>32))
+// Add reports whether there was room for a shape. The zero Cache needs none.
+func (all *Caches) Add(c Cache) bool {
+	for i, own := range all {
+		if own == c || own == (Cache{}) || c == (Cache{}) {
+			all[i] = cmp.Or(own, c)
+			return true
 		}
-		for position := s.Position; position < end; position++ {
-			b.tokens = append(b.tokens, int32(position), pagesAt, flag(s.Long), 0)
-		}
-		for first := 0; first < s.Tokens*c.Group; first += tileSlots {
-			slots := min(tileSlots, s.Tokens*c.Group-first)
-			b.teams = append(b.teams, int32(b.Shape.Tokens), int32(s.Position), int32(s.Tokens), pagesAt,
-				int32(first), int32(slots))
-			b.Shape.teams++
-		}
-		b.Shape.Tokens, longest = b.Shape.Tokens+s.Tokens, max(longest, end)
 	}
-	// The count is a power of two, so that a graph lasts while a sequence grows.
-	const maxPartials = 1 << 14
-	blocks, segments := b.Shape.teams*c.Heads, 1<<bits.Len(uint(max(0, longest-1)/segmentPositions))
-	if segments > 1 && blocks < 4*q.GPU.Processors && blocks*segments <= maxPartials {
-		b.Shape.segments = segments
-	}
-	b.tokens = append(append(b.tokens, b.teams...), b.pages...)
-	const tableAlignment = 16 // bytes, for the kernels' widest load
-	b.staged = append(b.staged[:0], bytesOf(rows)...)
-	b.staged = append(b.staged, make([]byte, -len(b.staged)&(tableAlignment-1))...)
-	tableAt := len(b.staged) / 4
-	b.staged = append(b.staged, bytesOf(b.tokens)...)
-	Upload(q, q.Grow(&b.buffer, len(b.staged)/4), b.staged)
-	b.table = b.buffer.Plus(tableAt)
+	return false
 }
 
 // Rope is the rotary position embedding (RoPE). It turns pairs of values by their position times a frequency.
 type Rope struct {
 	Frequencies Memory
-	Magnitude   float32
-	Pairs       int32
+	// Axes is none but under M-RoPE. It has a float for each pair, which indexes Images.Place.
+	Axes      Memory
+	Magnitude float32
+	Pairs     int32
+}
+
+// Turning is how RoPE applies to each head.
+type Turning struct {
+	Usual, Stretched Rope
+	At               int
+	Adjacent         bool // a pair is neighbours, and not one value from each half
+	// Growth and Period are those of the queries' graph.Temperature.
+	Growth float32
+	Period int
 }
 
 // Heads is one block's attention. Queries, Keys and Values are [tokens][heads][KeyWidth], and the
 // first two are changed. A latent cache takes no Values.
 type Heads struct {
-	Layer                      int // the block's place in the pages
+	Cache
+	PageAt                     int // the byte at which the block's share of a page begins
 	Queries, Keys, Values, Out Memory
 	QueryNorm, KeyNorm         Norm // QK-norm
-	Usual, Stretched           Rope
-	RopeAt                     int
-	Adjacent                   bool // a pair is neighbours, and not one value from each half
-	// Growth and Period are those of the queries' graph.Temperature.
-	Growth float32
-	Period int
+	Turning                    Turning
+	// KeysAreTurned keeps the Turning to the queries.
+	KeysAreTurned bool
 	// These are as in matmul.Attention.
 	Sinks         Memory
 	Scale         float32
 	Window        int
 	Bidirectional bool
+	// WholeImages lets a token see as far as Images.SightEnd.
+	WholeImages bool
 }
 
 type cacheArgument struct {
-	pages                                               cuda.Address
-	firstHead, kind, heads, group, keyWidth, valueWidth int32
-	latent, unused                                      int32
+	pages                                        cuda.Address
+	at, kind, heads, group, keyWidth, valueWidth int32
+	latent, unused                               int32
 }
 
 type ropeArgument struct {
-	frequencies cuda.Address
-	magnitude   float32
-	pairs       int32
+	frequencies, axes cuda.Address
+	magnitude         float32
+	pairs             int32
 }
 
-func (r Rope) argument() ropeArgument { return ropeArgument{r.Frequencies.at, r.Magnitude, r.Pairs} }
+func (r Rope) argument() ropeArgument {
+	return ropeArgument{r.Frequencies.at, r.Axes.at, r.Magnitude, r.Pairs}
+}
 
 var attendKernels = map[gguf.Type]string{gguf.F32: "attend_f32", gguf.F16: "attend_f16", gguf.Q8_0: "attend_q8_0"}
 
-// Attend stores a batch's keys and values, and fills h.Out.
-func (q *Queue) Attend(b *Batch, h Heads) {
-	s, partials := b.Shape, Memory{}
-	if s.segments > 0 {
-		partials = q.Grow(&q.partials, s.teams*s.Heads*s.segments*tileSlots*(s.ValueWidth+2))
+func (h *Heads) argument(b *Batch) cacheArgument {
+	return cacheArgument{
+		b.pages.at, int32(h.PageAt), int32(slices.Index(matmul.CacheTypes, h.Type)),
+		int32(h.Heads), int32(h.Group), int32(h.KeyWidth), int32(h.ValueWidth), flag(h.Latent), 0,
 	}
-	teams := b.table.Plus(4 * s.Tokens)
-	cache := cacheArgument{
-		teams.Plus(len(b.teams)).at, int32(h.Layer * s.Heads), int32(slices.Index(matmul.CacheTypes, s.Type)),
-		int32(s.Heads), int32(s.Group), int32(s.KeyWidth), int32(s.ValueWidth), flag(s.Latent), 0,
-	}
-	launch(q, kernel{"attention", "place"}, grid(s.Tokens, s.Heads*(s.Group+1), 1, lanes, reductionFloats), struct {
+}
+
+// place gives the first of a token's heads their norms and positions. Those after the queries are keys,
+// which it stores with their values.
+func (q *Queue) place(b *Batch, h *Heads, heads int) {
+	t := h.Turning
+	launch(q, kernel{"attention", "place"}, grid(b.Shape.Tokens, heads, 1, lanes, reductionFloats), struct {
 		cache                         cacheArgument
 		tokens, queries, keys, values cuda.Address
 		queryNorm, keyNorm            normArgument
 		usual, stretched              ropeArgument
 		ropeAt, adjacent              int32
 		growth                        float32
-		period                        int32
+		period, turnsKeys, unused     int32
 	}{
-		cache, b.table.at, h.Queries.at, h.Keys.at, h.Values.at, h.QueryNorm.argument(), h.KeyNorm.argument(),
-		h.Usual.argument(), h.Stretched.argument(), int32(h.RopeAt), flag(h.Adjacent), h.Growth, int32(h.Period),
+		h.argument(b), b.tokens.at, h.Queries.at, h.Keys.at, h.Values.at, h.QueryNorm.argument(), h.KeyNorm.argument(),
+		t.Usual.argument(), t.Stretched.argument(), int32(t.At), flag(t.Adjacent), t.Growth, int32(t.Period),
+		flag(!h.KeysAreTurned), 0,
 	})
-	a := struct {
-		cache                                cacheArgument
-		teams, queries, out, partials, sinks cuda.Address
-		segments, window, whole              int32
-		scale                                float32
-	}{
-		cache, teams.at, h.Queries.at, h.Out.at, partials.at, h.Sinks.at,
-		int32(s.segments), int32(h.Window), flag(h.Bidirectional), h.Scale,
+}
+
+// Rotate applies RoPE to x, which is [tokens][heads][width].
+func (q *Queue) Rotate(b *Batch, x Memory, heads, width int, t Turning) {
+	q.place(b, &Heads{Cache: Cache{Heads: heads, Group: 1, KeyWidth: width}, Queries: x, Turning: t}, heads)
+}
+
+// Attend stores a batch's keys and values, and fills h.Out.
+func (q *Queue) Attend(b *Batch, h Heads) {
+	kind := slices.Index(b.Shape.caches[:], h.Cache)
+	teams, segments := b.Shape.teams[kind], b.Shape.segments[kind]
+	var partials, images Memory
+	if segments > 0 {
+		partials = q.Grow(&q.partials, teams*h.Heads*segments*tileSlots*(h.ValueWidth+2))
 	}
-	shape := grid(s.teams, s.Heads, max(1, s.segments), attentionThreads, s.sharedFloats())
-	launch(q, kernel{"attention", attendKernels[s.Type]}, shape, a)
-	if s.segments > 0 {
-		merging := grid(s.teams, s.Heads, min(tileSlots, s.Tokens*s.Group), attentionThreads, 0)
+	if h.WholeImages {
+		images = b.tokens
+	}
+	q.place(b, &h, h.Heads*(h.Group+1))
+	a := struct {
+		cache                                        cacheArgument
+		teams, queries, out, partials, sinks, images cuda.Address
+		segments, window, whole                      int32
+		scale                                        float32
+	}{
+		h.argument(b), b.teams[kind].at, h.Queries.at, h.Out.at, partials.at, h.Sinks.at, images.at,
+		int32(segments), int32(h.Window), flag(h.Bidirectional), h.Scale,
+	}
+	shape := grid(teams, h.Heads, max(1, segments), attentionThreads, h.sharedFloats())
+	launch(q, kernel{"attention", attendKernels[h.Type]}, shape, a)
+	if segments > 0 {
+		merging := grid(teams, h.Heads, min(tileSlots, b.Shape.Tokens*h.Group), attentionThreads, 0)
 		launch(q, kernel{"attention", "merge"}, merging, a)
 	}
 }

@@ -206,11 +206,11 @@ func (q *Queue) checkAttention(random *rand.Rand, t gguf.Type) error {
 		at, queries := position*checkedWidth, ExactInputs(random, size)
 		copy(keys[at:], ExactInputs(random, size))
 		copy(values[at:], ExactInputs(random, size))
-		q.Set(&b, c, []Span{{Pages: pages, Position: position, Tokens: tokens}}, nil)
-		b.Shape.segments = step / 2 * 2
+		q.Set(&b, Caches{c}, []Span{{Pages: pages, Position: position, Tokens: tokens}}, nil, nil)
+		b.Shape.segments[0] = step / 2 * 2
 		h := Heads{
 			Queries: q.Constant(queries), Keys: q.Constant(keys[at:][:size]), Values: q.Constant(values[at:][:size]),
-			Out: q.Zeros(4 * size), Scale: checkedScale,
+			Cache: c, Out: q.Zeros(4 * size), Scale: checkedScale,
 		}
 		q.Attend(&b, h)
 		got := make([]float32, size)

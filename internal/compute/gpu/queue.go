@@ -68,6 +68,9 @@ func (q *Queue) Err() error {
 	return err
 }
 
+// Failed reports, without waiting, whether Err has a failure to return already.
+func (q *Queue) Failed() bool { return q.err != nil }
+
 func (q *Queue) note(err error) {
 	switch {
 	case q.err != nil || err == nil:

@@ -6,6 +6,7 @@ import "github.com/zenlm/zq/internal/compute/cuda"
 // network to the residual stream.
 type Residual struct {
 	// Out has a dense network's output if Dense, and is otherwise scratch. Both are [Tokens][Width].
+	// Without Hidden, the steps end with Scale, and leave their result in Out.
 	Out, Hidden   Memory
 	Tokens, Width int
 	Dense         bool
@@ -41,6 +42,25 @@ func (q *Queue) AddResidual(e Residual) {
 }
 
 func rowThreads(width int) int { return min(256, ceilDivide(width, lanes)*lanes) }
+
+// MultiplyRows multiplies some rows by factors, or with gate by their sigmoids. A row has as many
+// factors as values, or one. With a stride of 0, all rows have the same one.
+func (q *Queue) MultiplyRows(x, factors Rows, rows int, gate bool) {
+	launch(q, kernel{"rows", "multiply_rows"}, grid(rows, 1, 1, rowThreads(x.Stride), 0), struct {
+		x, factors                       cuda.Address
+		width, factorWidth, gate, unused int32
+	}{x.at, factors.at, int32(x.Stride), int32(factors.Stride), flag(gate), 0})
+}
+
+// NormalizeGroups applies a norm to each group of some rows. The groups' weights lie weightStride apart.
+func (q *Queue) NormalizeGroups(x Rows, rows int, norm Norm, weightStride int) {
+	shape := grid(rows, x.Stride/x.GroupStride, 1, rowThreads(norm.Width), reductionFloats)
+	launch(q, kernel{"rows", "norm_groups"}, shape, struct {
+		x                    rowsArgument
+		norm                 normArgument
+		weightStride, unused int32
+	}{x.argument(), norm.argument(), int32(weightStride), 0})
+}
 
 // LargestHadamard is the size of the largest block that Hadamard takes.
 const LargestHadamard = 8192

@@ -7,7 +7,7 @@ type Router struct {
 	Count, Used, Groups, GroupsUsed int
 	Sigmoid, Normalized             bool
 	Scale                           float32
-	Bias                            Memory
+	Bias, Scales                    Memory
 }
 
 // Routing holds the experts that each token chose. It stays on the GPU, so that a step never waits
@@ -40,11 +40,11 @@ func (q *Queue) Route(r *Routing, by Router, logits Memory, tokens int) {
 	chosen, weights, slots := q.Grow(&r.chosen, pairs), q.Grow(&r.weights, pairs), q.Grow(&r.slots, pairs)
 	picks, choices := q.Grow(&r.picks, r.Slots()), q.Grow(&r.choices, r.bundles)
 	launch(q, kernel{"experts", "choose"}, grid(tokens, 1, 1, lanes, 2*by.Count+by.Groups), struct {
-		logits, bias, weights, chosen                        cuda.Address
+		logits, bias, scales, weights, chosen                cuda.Address
 		count, used, groups, groupsUsed, sigmoid, normalized int32
 		scale, _                                             float32
 	}{
-		logits.at, by.Bias.at, weights.at, chosen.at,
+		logits.at, by.Bias.at, by.Scales.at, weights.at, chosen.at,
 		int32(by.Count), int32(by.Used), int32(by.Groups), int32(by.GroupsUsed),
 		flag(by.Sigmoid), flag(by.Normalized), by.Scale, 0,
 	})

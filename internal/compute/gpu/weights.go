@@ -64,6 +64,9 @@ func makeLayouts() map[gguf.Type]*layout {
 	return all
 }
 
+// Multiplies reports whether there are kernels for a type as it is stored.
+func Multiplies(t gguf.Type) bool { return layouts[t] != nil }
+
 // Bytes returns what a tensor takes on a GPU.
 func Bytes(t gguf.TensorInfo) int64 {
 	if l := layouts[t.Type]; l != nil && len(t.Shape) > 1 {

@@ -2,7 +2,6 @@ package offload
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -22,20 +21,18 @@ type Kernel interface {
 
 type compiler struct {
 	*lower.Builder[Kernel]
-	err error
+	block *graph.Block
+	err   error
 }
 
 // Compile returns an error if the block has something that the kernels lack. It can then
 // still run in package cpu, with the GPU for its products.
 func Compile(b *graph.Block) (*Program, error) {
-	if b.Attention == nil {
-		return nil, errors.New("the GPU runs no block without attention")
-	}
 	return compile(lower.Whole(b), func(c *compiler) { c.Need(b.Output) })
 }
 
 func compile(part lower.Part, emit func(c *compiler)) (*Program, error) {
-	c := &compiler{}
+	c := &compiler{block: part.Block}
 	c.Builder = lower.NewBuilder[Kernel](part, c.lower)
 	emit(c)
 	if c.err != nil {
@@ -52,16 +49,45 @@ func (c *compiler) lower(n *graph.Node) {
 	if c.err != nil {
 		return
 	}
-	if in, ok := c.standalone(n); ok {
-		c.Emit(expose{input: in, node: n, width: n.Width, routed: n.Routed}, in.reads(), lower.Write{Node: n})
-		return
-	}
 	switch op := n.Op.(type) {
+	case graph.Activation, graph.Mul:
+		if in, ok := c.gated(n); ok {
+			c.expose(n, in)
+		} else {
+			c.inPlace(n, multiplyRows{n})
+		}
+	case graph.RoPE:
+		if op.Group != 0 || op.Inverse {
+			c.refuse(n)
+		}
+		c.inPlace(n, rotate{n})
+	case graph.Keep:
+		c.inPlace(n, keep{n})
+	case graph.Recall:
+		c.Emit(recall{n}, nil, lower.Write{Node: n})
+	case graph.Gate, graph.Gain, graph.Scale:
+		c.inPlace(n, multiplyRows{n})
+	case graph.Norm:
+		switch {
+		case !isWhole(n):
+			c.inPlace(n, normalizeGroups{n})
+		case !c.residual(n):
+			c.expose(n, input{Feed: lower.Feed{Value: n.Inputs[0], Norm: n}})
+		}
+	case graph.GroupNorm:
+		c.inPlace(n, normalizeGroups{n})
+	case graph.Combine:
+		c.Emit(combine{n}, n.Inputs, lower.Write{Node: n})
+	case graph.Conv, graph.Scan:
+		if scan, _ := op.(graph.Scan); scan.KeyWidth > gpu.WidestScanKey {
+			c.refuse(n)
+		}
+		c.Emit(recur{c.block, slices.Index(c.block.Recurrent, n)}, n.Inputs, lower.Write{Node: n})
 	case graph.Hadamard:
 		if op.Inverse || op.Block > gpu.LargestHadamard {
 			c.refuse(n)
 		}
-		c.Emit(hadamard{n}, nil, lower.Write{Node: n, From: n.Inputs[0]})
+		c.inPlace(n, hadamard{n})
 	case graph.Linear:
 		linears := slices.DeleteFunc(c.Siblings(n), c.Done)
 		m := &multiply{input: c.input(n), linears: linears}
@@ -74,18 +100,27 @@ func (c *compiler) lower(n *graph.Node) {
 	case graph.Attention:
 		c.attention(n)
 	case graph.Route:
-		if op.Scales != "" || len(n.Inputs) > 1 {
+		if op.SqrtSoftplus || len(n.Inputs) > 1 {
 			c.refuse(n)
 		}
 		c.Emit(route{n}, nil, lower.Write{Node: n, From: n.Inputs[0]})
 	case graph.Slice:
-		if n.Routed {
-			c.refuse(n)
-		}
 		c.Emit(slice{n}, n.Inputs, lower.Write{Node: n})
 	default:
-		c.residual(n)
+		if !c.residual(n) {
+			c.refuse(n)
+		}
 	}
+}
+
+// inPlace emits a kernel that turns a node's first input into its value.
+func (c *compiler) inPlace(n *graph.Node, k Kernel) {
+	c.Emit(k, n.Inputs[1:], lower.Write{Node: n, From: n.Inputs[0]})
+}
+
+// expose emits a norm or an activation that no product takes in.
+func (c *compiler) expose(n *graph.Node, in input) {
+	c.Emit(expose{input: in, node: n, width: n.Width, routed: n.Routed}, in.reads(), lower.Write{Node: n})
 }
 
 // input returns what a Linear's product does on the way in. The GPU applies the activation there,
@@ -107,21 +142,10 @@ func (c *compiler) gated(x *graph.Node) (input, bool) {
 	return in, ok
 }
 
-// standalone matches a norm or an activation that no product takes in, since a rotation comes between.
-func (c *compiler) standalone(n *graph.Node) (input, bool) {
-	if !slices.ContainsFunc(n.Readers, graph.Is[graph.Hadamard]) {
-		return input{}, false
-	}
-	if graph.Is[graph.Norm](n) && isWhole(n) {
-		return input{Feed: lower.Feed{Value: n.Inputs[0], Norm: n}}, true
-	}
-	return c.gated(n)
-}
-
 func (c *compiler) attention(n *graph.Node) {
 	op, in := n.Op.(graph.Attention), c.AttentionInputs(n)
-	unusual := op.Shared || op.Bidirectional && op.Window > 0
-	if unusual || ropeOf(in.Queries) != ropeOf(in.Keys) || len(n.Inputs) > 2 && op.ValueWidth != op.KeyWidth {
+	turnsApart := in.Keys.RoPE != nil && ropeOf(in.Queries.RoPE) != ropeOf(in.Keys.RoPE)
+	if turnsApart || len(n.Inputs) > 2 && op.ValueWidth != op.KeyWidth {
 		c.refuse(n)
 		return
 	}
@@ -130,18 +154,19 @@ func (c *compiler) attention(n *graph.Node) {
 }
 
 // ropeOf leaves out the number of heads, and the temperature.
-func ropeOf(p lower.Placed) graph.RoPE {
-	if p.RoPE == nil {
+func ropeOf(n *graph.Node) graph.RoPE {
+	if n == nil {
 		return graph.RoPE{}
 	}
-	op := p.RoPE.Op.(graph.RoPE)
+	op := n.Op.(graph.RoPE)
 	op.Heads, op.Temperature = 0, graph.Temperature{}
 	return op
 }
 
 // residual matches the end of a sublayer: a dense network's output and the experts', their scale, norm and
 // ablation, the addition to the stream, and then a norm and a shift. Only the addition and one output are needed.
-func (c *compiler) residual(n *graph.Node) {
+// It emits nothing unless it reports a match.
+func (c *compiler) residual(n *graph.Node) bool {
 	k, sum := &residual{node: n}, n
 	if graph.Is[graph.Shift](sum) {
 		k.shift, sum = sum, sum.Inputs[0]
@@ -150,36 +175,44 @@ func (c *compiler) residual(n *graph.Node) {
 		k.streamNorm, sum = sum, sum.Inputs[0]
 	}
 	if !graph.Is[graph.Add](sum) || sum != n && !c.Private(sum) {
-		c.refuse(n)
-		return
+		return false
 	}
 	k.ablate, k.branch = lower.Peel[graph.Ablate](c.Patterns, sum.Inputs[1])
 	k.branchNorm, k.branch = lower.Peel[graph.Norm](c.Patterns, k.branch)
-	if !c.Private(k.branch) || !isWhole(k.streamNorm) || !isWhole(k.branchNorm) || !c.takeTerms(k) {
-		c.refuse(n)
-		return
+	if !c.Private(k.branch) || !isWhole(k.streamNorm) || !isWhole(k.branchNorm) {
+		return false
+	}
+	if !c.takeTerms(k) {
+		k.dense, k.combine, k.given, k.scale = nil, nil, k.branch, 1
 	}
 	stream := sum.Inputs[0]
 	c.Need(stream)
 	if k.isPlainAddition() {
 		k.dense.outputs, k.dense.add = []*graph.Node{n}, true
 		c.Emit(k.dense, k.dense.reads(), lower.Write{Node: n, From: stream})
-		return
+		return true
 	}
 	var reads []*graph.Node
 	if k.combine != nil {
 		reads = slices.Clone(k.combine.Inputs)
 	}
 	if k.dense != nil {
-		reads = append(reads, k.dense.reads()...)
+		reads, k.dense.add = append(reads, k.dense.reads()...), k.given != nil
 	}
-	c.Emit(k, reads, lower.Write{Node: k.branch}, lower.Write{Node: n, From: stream})
+	writes := []lower.Write{{Node: n, From: stream}}
+	if k.given == k.branch { // which nothing else reads, so the kernel may change it
+		reads = append(reads, k.branch)
+	} else {
+		writes = slices.Insert(writes, 0, lower.Write{Node: k.branch, From: k.given})
+	}
+	c.Emit(k, reads, writes...)
+	return true
 }
 
 // isWhole reports whether a norm, which may be nil, covers whole rows.
 func isWhole(n *graph.Node) bool { return n == nil || n.Op.(graph.Norm).Width == n.Width }
 
-// takeTerms reports whether the branch is at most one product and one Combine, under one scale.
+// takeTerms reports whether the branch is at most one product, one Combine and one other value, under one scale.
 func (c *compiler) takeTerms(k *residual) bool {
 	terms := c.Terms(k.branch)
 	k.scale = terms[0].Scale
@@ -194,6 +227,8 @@ func (c *compiler) takeTerms(k *residual) bool {
 			}
 		case graph.Is[graph.Combine](term.Node) && k.combine == nil:
 			k.combine = term.Node
+		case term.Node != k.branch && k.given == nil:
+			k.given = term.Node
 		default:
 			return false
 		}

@@ -19,10 +19,11 @@ func TestABlockThatTheKernelsLackIsRefused(t *testing.T) {
 	wider := heads
 	wider.ValueWidth = 24
 	for want, branch := range map[string]func(b nn.Scope, x nn.Value) nn.Value{
-		"without attention": func(b nn.Scope, x nn.Value) nn.Value { return nn.GLU(b, x, nn.FeedForward{Width: 8}) },
-		"for attention":     func(b nn.Scope, x nn.Value) nn.Value { return nn.Attention(b, x, wider) },
-		"for add":           func(b nn.Scope, x nn.Value) nn.Value { return nn.Attention(b, x, heads).Mul(x) },
-		"for scale":         func(b nn.Scope, x nn.Value) nn.Value { return nn.Attention(b, x.Scale(2), heads) },
+		"for attention": func(b nn.Scope, x nn.Value) nn.Value { return nn.Attention(b, x, wider) },
+		"for add":       func(b nn.Scope, x nn.Value) nn.Value { return nn.Attention(b, x, heads).Scale(2).Add(x) },
+		"for clamp": func(b nn.Scope, x nn.Value) nn.Value {
+			return nn.Attention(b, x.Apply(graph.Clamp{High: 1}, x.Width()), heads)
+		},
 	} {
 		m := nn.New(nn.Options{Layers: 1, Width: 32})
 		h := m.Embed("")

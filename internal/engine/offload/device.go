@@ -1,4 +1,4 @@
-// Package offload runs whole blocks of a graph on a GPU, which then also keeps their keys and values.
+// Package offload runs whole blocks of a graph on a GPU, which then also keeps their KV cache and recurrent states.
 package offload
 
 import (
@@ -23,8 +23,9 @@ type Device struct {
 	// These belong to the current block.
 	block   *Block
 	running *gpu.Batch
-	exposed gpu.Memory   // see Parts.Input
-	place   int          // of its share in a page
+	exposed gpu.Memory // see Parts.Input
+	place   place
+	carried int          // floats for each token
 	values  []gpu.Memory // by node ID
 }
 
@@ -35,15 +36,20 @@ func NewDevice(q *gpu.Queue) *Device {
 
 // Block is a program with its weights on a device.
 type Block struct {
+	// PageAt is the byte at which its share of a page begins.
+	PageAt int
+
 	program   *Program
 	weights   *weights.Block
 	constants []constants // by node ID
 }
 
+func (b *Block) graph() *graph.Block { return b.program.Block }
+
 // constants are a node's vectors on the device.
 type constants struct {
-	weight, bias   gpu.Memory
-	rope, longRope gpu.Rope
+	weight, bias, skip gpu.Memory
+	rope, longRope     gpu.Rope
 }
 
 // Load compiles a block, whose matrices the device's queue has taken, and uploads its vectors.
@@ -52,7 +58,7 @@ func (d *Device) Load(w *weights.Block) (*Block, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Block{program, w, make([]constants, len(w.Nodes))}
+	b := &Block{program: program, weights: w, constants: make([]constants, len(w.Nodes))}
 	for _, n := range w.Graph.Nodes {
 		c, own := &b.constants[n.ID], w.Of(n)
 		switch op := n.Op.(type) {
@@ -70,10 +76,25 @@ func (d *Device) Load(w *weights.Block) (*Block, error) {
 			}
 		case graph.Norm:
 			c.weight, c.bias = d.Constant(own.Norm.Weight), d.Constant(own.Norm.Bias)
+		case graph.GroupNorm:
+			var all []float32
+			for _, norm := range own.GroupNorms {
+				all = append(all, norm.Weight...)
+			}
+			c.weight = d.Constant(all)
+		case graph.Conv:
+			c.weight, c.bias = d.Constant(own.Recurrence.Taps), d.Constant(own.Recurrence.Bias)
+		case graph.Scan:
+			r := own.Recurrence
+			c.weight, c.bias, c.skip = d.Constant(r.Decay), d.Constant(r.Bias), d.Constant(r.Skip)
 		case graph.Route:
-			c.bias = d.Constant(own.Bias)
+			c.weight, c.bias = d.Constant(own.Scales), d.Constant(own.Bias)
+		case graph.Gain:
+			c.weight = d.Constant(own.Scales)
+		case graph.Scale:
+			c.weight = d.Constant([]float32{op.Factor})
 		case graph.RoPE:
-			c.rope, c.longRope = d.rope(own.Rope), d.rope(own.LongRope)
+			c.rope, c.longRope = d.rope(own.Rope, op.Axes), d.rope(own.LongRope, op.Axes)
 		case graph.Shift:
 			c.weight = d.Constant(op.Vector)
 		case graph.Ablate:
@@ -83,17 +104,24 @@ func (d *Device) Load(w *weights.Block) (*Block, error) {
 	return b, nil
 }
 
-func (d *Device) rope(t *weights.RopeTable) gpu.Rope {
+func (d *Device) rope(t *weights.RopeTable, axes string) gpu.Rope {
 	if !d.ropes[t].Frequencies.Exists() {
-		d.ropes[t] = gpu.Rope{
-			Frequencies: d.Constant(t.Frequencies), Magnitude: t.Magnitude, Pairs: int32(len(t.Frequencies)),
+		var indices []float32
+		for _, axis := range []byte(axes) {
+			indices = append(indices, float32(axis-graph.ByTime[0]))
 		}
+		rope := gpu.Rope{Axes: d.Constant(indices), Magnitude: t.Magnitude, Pairs: int32(len(t.Frequencies))}
+		rope.Frequencies = d.Constant(t.Frequencies) // last, so that it is none after any failure
+		d.ropes[t] = rope
 	}
 	return d.ropes[t]
 }
 
-// CacheOf returns the shape of a block's keys and values. Compile has seen that it has some.
+// CacheOf returns the shape of a block's keys and values. Without attention that is the zero value.
 func CacheOf(b *graph.Block, t gguf.Type) gpu.Cache {
+	if b.Attention == nil {
+		return gpu.Cache{}
+	}
 	h := b.Attention.Op.(graph.Attention).HeadShape
 	return gpu.Cache{
 		Type: t, Heads: h.KVHeads, Group: h.Group(), KeyWidth: h.KeyWidth, ValueWidth: h.ValueWidth, Latent: h.Latent,
@@ -102,14 +130,17 @@ func CacheOf(b *graph.Block, t gguf.Type) gpu.Cache {
 
 // Pass is tokens of some sequences on their way through some blocks.
 type Pass struct {
-	// Blocks have one shape of Cache, and their shares lie in the spans' pages in this order.
+	// Blocks have no more shapes than gpu.Caches holds. Their shares lie in the spans' states in this order.
 	Blocks    []*Block
 	CacheType gguf.Type
 	Spans     []gpu.Span
 	// Stream is changed in place, from the token First on, unless there is a Head.
 	Stream []float32
-	First  int
-	Head   *Head
+	// Carried is as in cpu.Pass. It comes back, if Carries says that later blocks need it.
+	Carried []float32
+	Carries bool
+	First   int
+	Head    *Head
 	// Resident says that the blocks stay, and that each such pass of the device has the same ones.
 	Resident bool
 }
@@ -119,11 +150,17 @@ const graphTokens = 64
 
 // Run reports a failure through the queue's Err.
 func (d *Device) Run(p Pass) {
-	first := p.Blocks[0].program.Block
-	d.Set(&d.batch, CacheOf(first, p.CacheType), p.Spans, p.Stream)
+	var caches gpu.Caches
+	for _, b := range p.Blocks {
+		caches.Add(CacheOf(b.graph(), p.CacheType))
+	}
+	d.Set(&d.batch, caches, p.Spans, p.Stream, p.Carried)
+	d.carried = len(p.Carried) / d.batch.Shape.Tokens
 	work := func() {
-		for place, b := range p.Blocks {
-			d.runProgram(b.program, b, &d.batch, place, d.batch.Rows())
+		var at place
+		for _, b := range p.Blocks {
+			d.runProgram(b.program, b, &d.batch, at, d.batch.Rows())
+			at = at.after(b.graph())
 		}
 	}
 	if p.Resident && d.batch.Shape.Tokens <= graphTokens {
@@ -131,17 +168,20 @@ func (d *Device) Run(p Pass) {
 	} else {
 		work()
 	}
+	if p.Carries {
+		gpu.Download(d.Queue, p.Carried, d.batch.Carried())
+	}
 	if p.Head != nil {
 		d.predict(p.Head, p.Spans)
 		return
 	}
-	from := p.First * first.Input.Width
+	from := p.First * p.Blocks[0].graph().Input.Width
 	gpu.Download(d.Queue, p.Stream[from:], d.batch.Rows().Plus(from))
 }
 
 // runProgram runs some of a block on the stream of a batch's tokens.
-func (d *Device) runProgram(p *Program, b *Block, batch *gpu.Batch, place int, stream gpu.Memory) {
-	d.block, d.running, d.place = b, batch, place
+func (d *Device) runProgram(p *Program, b *Block, batch *gpu.Batch, at place, stream gpu.Memory) {
+	d.block, d.running, d.place = b, batch, at
 	d.values = append(d.values[:0], make([]gpu.Memory, len(p.Block.Nodes))...)
 	d.values[p.Given[0].ID] = stream
 	for len(d.buffers) < p.Buffers {

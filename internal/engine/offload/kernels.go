@@ -58,6 +58,70 @@ func (k expose) launch(d *Device) {
 	d.Expose(to, in, k.width)
 }
 
+// multiplyRows is a Mul, a Gate, a Gain or a Scale.
+type multiplyRows struct{ node *graph.Node }
+
+func (k multiplyRows) String() string { return lower.Describe(k.node.String(), k.node.Inputs...) }
+
+func (k multiplyRows) launch(d *Device) {
+	n, factors := k.node, gpu.Rows{Memory: d.constantsOf(k.node).weight}
+	if len(n.Inputs) > 1 {
+		factors = d.rows(n.Inputs[1])
+	}
+	d.MultiplyRows(d.rows(n), factors, d.count(n), graph.Is[graph.Gate](n))
+}
+
+type keep struct{ node *graph.Node }
+
+func (k keep) String() string { return lower.Describe("keep", k.node.Inputs[1]) }
+
+func (k keep) launch(d *Device) {
+	from := k.node.Inputs[1]
+	d.Copy(d.carriedFrom(k.node.Op.(graph.Keep).First), d.rows(from), d.tokens(), from.Width)
+}
+
+type recall struct{ node *graph.Node }
+
+func (recall) String() string { return "recall" }
+
+func (k recall) launch(d *Device) {
+	d.Copy(d.rows(k.node), d.carriedFrom(k.node.Op.(graph.Recall).First), d.tokens(), k.node.Width)
+}
+
+func (d *Device) carriedFrom(first int) gpu.Rows {
+	return gpu.Rows{Memory: d.running.Carried().Plus(first), Stride: d.carried}
+}
+
+// normalizeGroups is a GroupNorm, or a Norm of each head.
+type normalizeGroups struct{ node *graph.Node }
+
+func (k normalizeGroups) String() string { return lower.Describe("normalize groups", k.node) }
+
+func (k normalizeGroups) launch(d *Device) {
+	n, x := k.node, d.rows(k.node)
+	switch op := n.Op.(type) {
+	case graph.Norm:
+		x.GroupStride = n.Width / op.Heads
+		d.NormalizeGroups(x, d.count(n), d.norm(n), 0)
+	case graph.GroupNorm:
+		x.GroupStride = n.Width / op.Groups
+		norm := gpu.Norm{Weight: d.constantsOf(n).weight, Epsilon: op.Epsilon, Width: x.GroupStride}
+		d.NormalizeGroups(x, d.count(n), norm, norm.Width)
+	}
+}
+
+// combine is a Combine whose sum does not go to the stream.
+type combine struct{ node *graph.Node }
+
+func (k combine) String() string { return lower.Describe("combine", k.node.Inputs[0]) }
+
+func (k combine) launch(d *Device) {
+	d.AddResidual(gpu.Residual{
+		Out: d.values[k.node.ID], Tokens: d.tokens(), Width: k.node.Width,
+		Routing: &d.routing, Experts: d.values[k.node.Inputs[0].ID], Scale: 1,
+	})
+}
+
 type hadamard struct{ node *graph.Node }
 
 func (hadamard) String() string { return "hadamard" }
@@ -107,6 +171,28 @@ func (k *multiply) launch(d *Device) {
 	d.Multiply(in, outputs...)
 }
 
+// turning returns none for nil.
+func (d *Device) turning(rope *graph.Node) gpu.Turning {
+	if rope == nil {
+		return gpu.Turning{}
+	}
+	op, tables := rope.Op.(graph.RoPE), d.constantsOf(rope)
+	return gpu.Turning{
+		Usual: tables.rope, Stretched: tables.longRope, At: op.Offset, Adjacent: op.Kind == graph.RopeAdjacent,
+		Growth: op.Temperature.Growth, Period: op.Temperature.Period,
+	}
+}
+
+// rotate is a RoPE whose value is needed on its own.
+type rotate struct{ node *graph.Node }
+
+func (k rotate) String() string { return lower.Describe("rotate", k.node.Inputs...) }
+
+func (k rotate) launch(d *Device) {
+	heads := k.node.Op.(graph.RoPE).Heads
+	d.Rotate(d.running, d.values[k.node.ID], heads, k.node.Width/heads, d.turning(k.node))
+}
+
 type attend struct {
 	node          *graph.Node
 	queries, keys lower.Placed
@@ -117,17 +203,14 @@ func (k *attend) String() string {
 }
 
 func (k *attend) launch(d *Device) {
-	op, rope, tables := k.node.Op.(graph.Attention), ropeOf(k.keys), d.constantsOf(k.keys.RoPE)
+	op := k.node.Op.(graph.Attention)
 	h := gpu.Heads{
-		Layer: d.place, Out: d.values[k.node.ID],
+		Cache: CacheOf(d.block.graph(), d.running.CacheType()), PageAt: d.block.PageAt, Out: d.values[k.node.ID],
 		Queries: d.values[k.node.Inputs[0].ID], Keys: d.values[k.node.Inputs[1].ID],
 		QueryNorm: d.norm(k.queries.Norm), KeyNorm: d.norm(k.keys.Norm),
-		Usual: tables.rope, Stretched: tables.longRope, RopeAt: rope.Offset, Adjacent: rope.Kind == graph.RopeAdjacent,
+		Turning: d.turning(k.queries.RoPE), KeysAreTurned: k.keys.RoPE == nil,
 		Scale: op.Scale, Window: op.Window, Bidirectional: op.Bidirectional, Sinks: d.constantsOf(k.node).bias,
-	}
-	if k.queries.RoPE != nil {
-		temperature := k.queries.RoPE.Op.(graph.RoPE).Temperature
-		h.Growth, h.Period = temperature.Growth, temperature.Period
+		WholeImages: op.WholeImages,
 	}
 	if len(k.node.Inputs) > 2 {
 		h.Values = d.values[k.node.Inputs[2].ID]
@@ -143,7 +226,8 @@ func (k route) launch(d *Device) {
 	op := k.node.Op.(graph.Route)
 	d.Route(&d.routing, gpu.Router{
 		Count: op.Count, Used: op.Used, Groups: op.Groups, GroupsUsed: op.GroupsUsed,
-		Sigmoid: op.Sigmoid, Normalized: op.Normalized, Scale: op.Scale, Bias: d.constantsOf(k.node).bias,
+		Sigmoid: op.Sigmoid, Normalized: op.Normalized, Scale: op.Scale,
+		Bias: d.constantsOf(k.node).bias, Scales: d.constantsOf(k.node).weight,
 	}, d.values[k.node.ID], d.tokens())
 }
 
@@ -157,7 +241,7 @@ func (k slice) launch(d *Device) {
 	for i, input := range k.node.Inputs {
 		part := op.Ranges[i]
 		from := gpu.Rows{Memory: d.values[input.ID].Plus(part.First), Stride: input.Width / op.Heads}
-		d.Copy(to, from, d.tokens()*op.Heads, part.Width)
+		d.Copy(to, from, d.count(k.node)*op.Heads, part.Width)
 		to.Memory = to.Plus(part.Width)
 	}
 }
@@ -166,7 +250,7 @@ func (k slice) launch(d *Device) {
 type residual struct {
 	node, branch       *graph.Node
 	dense              *multiply
-	combine            *graph.Node
+	combine, given     *graph.Node // the second is a term that earlier steps make, or the whole branch
 	scale              float32
 	branchNorm, ablate *graph.Node
 	streamNorm, shift  *graph.Node
@@ -181,14 +265,15 @@ func (k *residual) String() string {
 	if k.dense != nil {
 		nodes = k.dense.covered()
 	}
-	return lower.Describe("residual", append(nodes, k.combine, k.branchNorm, k.ablate, k.streamNorm, k.shift)...)
+	nodes = append(nodes, k.given, k.combine, k.branchNorm, k.ablate, k.streamNorm, k.shift)
+	return lower.Describe("residual", nodes...)
 }
 
 func (k *residual) launch(d *Device) {
 	e := gpu.Residual{
 		Out: d.values[k.branch.ID], Hidden: d.values[k.node.ID], Tokens: d.tokens(), Width: k.node.Width,
-		Dense: k.dense != nil, Scale: k.scale, Output: d.norm(k.branchNorm), Stream: d.norm(k.streamNorm),
-		Add: d.constantsOf(k.shift).weight,
+		Dense: k.dense != nil || k.given != nil, Scale: k.scale,
+		Output: d.norm(k.branchNorm), Stream: d.norm(k.streamNorm), Add: d.constantsOf(k.shift).weight,
 	}
 	if k.dense != nil {
 		k.dense.launch(d)

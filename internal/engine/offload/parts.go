@@ -20,7 +20,8 @@ type Parts struct {
 	inputs, sublayers map[*graph.Node]*Program
 }
 
-// LoadParts is Load for chunks of a length. The sites lie in the sublayers, and may have a router's among them.
+// LoadParts is Load for chunks of a length, whose tokens carry nothing.
+// The sites lie in the sublayers, and may have a router's among them.
 func (d *Device) LoadParts(
 	w *weights.Block, sublayers []*graph.Sublayer, sites []*graph.Site, cacheType gguf.Type, chunk gpu.Span,
 ) (p *Parts, err error) {
@@ -36,11 +37,11 @@ func (d *Device) LoadParts(
 		return nil, err
 	}
 	cache := CacheOf(w.Graph, cacheType)
-	for len(p.pages)*matmul.PagePositions < chunk.Tokens {
+	for cache.Heads > 0 && len(p.pages)*matmul.PagePositions < chunk.Tokens {
 		p.pages = append(p.pages, d.Zeros(cache.PageBytes()))
 	}
 	chunk.Pages = p.pages
-	d.Set(&p.batch, cache, []gpu.Span{chunk}, nil)
+	d.Set(&p.batch, gpu.Caches{cache}, []gpu.Span{chunk}, nil, nil)
 	return p, nil
 }
 
@@ -63,13 +64,13 @@ func compileInput(b *graph.Block, s *graph.Site) (*Program, error) {
 // once. Others have a row for each of the Routing's slots.
 func (p *Parts) Input(site *graph.Site, stream, to gpu.Memory) {
 	p.device.exposed = to
-	p.device.runProgram(p.inputs[site.Linears[0]], p.block, &p.batch, 0, stream)
+	p.device.runProgram(p.inputs[site.Linears[0]], p.block, &p.batch, place{}, stream)
 	p.device.exposed = gpu.Memory{}
 }
 
 // Complete takes a chunk's stream through a sublayer.
 func (p *Parts) Complete(s *graph.Sublayer, stream gpu.Memory) {
-	p.device.runProgram(p.sublayers[s.Out], p.block, &p.batch, 0, stream)
+	p.device.runProgram(p.sublayers[s.Out], p.block, &p.batch, place{}, stream)
 }
 
 // AddOutput adds to some rows what the first matrix of a site without groups makes of a chunk's inputs.

@@ -34,20 +34,6 @@ func (b *Block) TokenRows() *Node {
 	return n
 }
 
-// PlacesImages reports whether some layer treats an image's tokens otherwise than a text's.
-func (m *Model) PlacesImages() bool {
-	for _, layer := range m.Layers {
-		for _, n := range layer.Nodes {
-			rope, _ := n.Op.(RoPE)
-			attention, _ := n.Op.(Attention)
-			if rope.Axes != "" || attention.WholeImages {
-				return true
-			}
-		}
-	}
-	return false
-}
-
 // Standardize subtracts a vector, and multiplies by another.
 type Standardize struct{ Bias, Scale string }
 

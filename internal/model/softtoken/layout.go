@@ -101,3 +101,11 @@ func (l Layout) Cut(first, end int) int {
 	}
 	return end
 }
+
+// SightEnd returns the index after a token, or after its image if the tokens of that see each other.
+func (l Layout) SightEnd(index int) int {
+	if within := l.Within(index, index+1); len(within) > 0 && within[0].Image.Together {
+		return within[0].End()
+	}
+	return index + 1
+}

@@ -85,7 +85,7 @@ func (h *Host) size(m *loaded, weights int64) (err error) {
 	contextBytes := int64(contextPages)*pageBytes - int64(contextPages-leastWindows)*int64(windowBytes)
 	budget := o.CacheBytes
 	if budget == 0 {
-		useful := min(contextPages*o.Concurrent, m.engine.GPUPages())
+		useful := min(contextPages*o.Concurrent, m.engine.GPUPages(o.Concurrent))
 		budget = min(h.defaultPoolBytes(weights), int64(useful)*pageBytes)
 		if o.Context > 0 {
 			budget = max(budget, contextBytes)

@@ -56,6 +56,7 @@ type Session interface {
 	// Add gives it the next page, before any step reaches that. Other sessions may have a full page too.
 	Add(Page)
 	// State is the recurrent state after its tokens. The scheduler reads it, and may fill it before Assume.
+	// It is nil if the engine has lost it.
 	State() []byte
 	// Guess appends to the token that comes next at most count more, by the model's MTP head.
 	Guess(tokens []int32, count int) ([]int32, error)

@@ -74,7 +74,11 @@ func (s *Scheduler) takeSnapshot(q *sequence) {
 		if s.snapshots.available() == 0 {
 			return
 		}
-		taken = s.snapshots.take(snapshot(q.session.State()))
+		state := q.session.State()
+		if state == nil {
+			return
+		}
+		taken = s.snapshots.take(snapshot(state))
 		taken = s.snapshots.publish(nil, taken, snapshotAfter(last.Block))
 		s.snapshots.drop(taken)
 		if !isPoint {

@@ -25,6 +25,10 @@ func EachArchitecture() []Options {
 	return all
 }
 
+// PlacingImages are the architectures that treat an image's tokens otherwise than a text's. Qwen3.5 turns them by
+// their rows and columns, and in a Gemma they see each other.
+var PlacingImages = []string{"qwen3_5_text", "gemma3_text", "gemma4_text"}
+
 // Experts is how many a model with experts has. It takes two digits to number them.
 const Experts = 11
 

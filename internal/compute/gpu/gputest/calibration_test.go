@@ -39,6 +39,7 @@ func TestCalibrationOnTheCardMovesMatricesAsTheCPUDoes(t *testing.T) {
 	gpus(t)
 	for _, c := range [][2]string{
 		{"gpt2", `0\.attn_output|1\.ffn_up`}, {"granitemoe", "_exps"}, {"deepseek_v3", `0\.attn_k_b`},
+		{"qwen3_next", `0\.(ssm_out|ffn_down)`},
 	} {
 		t.Run(c[0], func(t *testing.T) {
 			model := testmodel.Write(t, testmodel.Options{Architecture: c[0], Context: 32, DType: "BF16"})

@@ -1,14 +1,19 @@
 package gputest
 
 import (
+	"context"
 	"fmt"
+	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/zenlm/zq/gguf"
+	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/engine"
+	"github.com/zenlm/zq/internal/model/softtoken"
+	"github.com/zenlm/zq/internal/model/softtoken/softtest"
 	"github.com/zenlm/zq/internal/testkit/testmodel"
 	"github.com/zenlm/zq/job"
 	"github.com/zenlm/zq/quantize"
@@ -43,18 +48,52 @@ func dropLastExpert(tensors map[string]*testmodel.Tensor) {
 	}
 }
 
+func addGemmaExperts(tensors map[string]*testmodel.Tensor) {
+	const experts, width, inner = 3, 64, 32
+	random := rand.New(rand.NewPCG(1, 1))
+	for layer := range 5 {
+		add := func(name string, mean float32, shape ...int) {
+			size := 1
+			for _, side := range shape {
+				size *= side
+			}
+			values := gpu.ExactInputs(random, size)
+			for i, v := range values {
+				values[i] = mean + v/4
+			}
+			name = fmt.Sprintf("model.layers.%d.%s", layer, name)
+			tensors[name] = &testmodel.Tensor{DType: "F32", Shape: shape, Values: values}
+		}
+		add("router.proj.weight", 0, experts, width)
+		add("router.per_expert_scale", 1, experts)
+		add("experts.gate_up_proj", 0, experts, 2*inner, width)
+		add("experts.down_proj", 0, experts, width, inner)
+		for _, norm := range []string{
+			"router.scale", "post_feedforward_layernorm_1.weight", "post_feedforward_layernorm_2.weight",
+			"pre_feedforward_layernorm_2.weight",
+		} {
+			add(norm, 1, width)
+		}
+	}
+}
+
 func TestEachArchitectureMatchesTheCPU(t *testing.T) {
 	models := []testmodel.Options{
 		{Architecture: "llama", Biases: true, Tied: true, Width: 72, Heads: 6, KVHeads: 3, FeedForward: 50},
 		{Architecture: "qwen3", HeadWidth: 48, DType: "BF16"}, {Architecture: "gpt2", DType: "F16"},
 	}
-	for _, architecture := range append([]string{"glm4_moe", "gpt_oss", "ministral3"}, testmodel.Unusual...) {
+	for _, architecture := range slices.Concat(testmodel.Recent, testmodel.Unusual, hybrids) {
 		models = append(models, testmodel.Options{Architecture: architecture})
 	}
 	models = append(models, testmodel.Options{
 		Architecture: "deepseek_v3",
 		Config:       map[string]any{"n_routed_experts": 10, "n_group": 5, "topk_group": 2},
 		Edit:         dropLastExpert,
+	}, testmodel.Options{
+		Architecture: "gemma4_text", Edit: addGemmaExperts,
+		Config: map[string]any{
+			"enable_moe_block": true, "num_experts": 3, "top_k_experts": 2, "moe_intermediate_size": 32,
+		},
 	})
 	for _, o := range models {
 		t.Run(o.Architecture, func(t *testing.T) {
@@ -71,7 +110,7 @@ func TestEachArchitectureMatchesTheCPU(t *testing.T) {
 }
 
 func TestARotatedModelRunsWhole(t *testing.T) {
-	for _, architecture := range []string{"llama", "qwen3_moe"} {
+	for _, architecture := range []string{"llama", "qwen3_moe", "qwen3_5_text"} {
 		path, tokens := filepath.Join(t.TempDir(), "rotated.gguf"), randomTokens(12)
 		must(quantize.Run(t.Context(), quantize.Options{
 			Model: testmodel.Write(t, testmodel.Options{Architecture: architecture}), Output: path,
@@ -87,13 +126,39 @@ func TestARotatedModelRunsWhole(t *testing.T) {
 	}
 }
 
-// The GPU has no kernels for recurrence or shared keys, so it only multiplies.
-func TestModelsThatItOnlyMultipliesForMatchTheCPU(t *testing.T) {
-	for _, architecture := range []string{"qwen3_next", "nemotron_h", "gemma4_text"} {
-		path, tokens := testmodel.Write(t, testmodel.Options{Architecture: architecture}), randomTokens(12)
-		m := open(t, path, onGPU)
+// The GPU has no kernels for compressed attention, so it only multiplies.
+func TestAModelThatItOnlyMultipliesForMatchesTheCPU(t *testing.T) {
+	path, tokens := testmodel.Write(t, testmodel.Options{Architecture: "deepseek_v4"}), randomTokens(12)
+	m := open(t, path, onGPU)
+	got := sweepLogits(t, m, tokens)
+	agree(t, "the logits", got, sweepLogits(t, open(t, path, onCPU), tokens), 1e-3)
+	decodesAsItSweeps(t, m, tokens, got)
+}
+
+// Gemma 4's last two layers read the keys of two earlier ones.
+func TestSharedKeysCrossDevices(t *testing.T) {
+	path, tokens := testmodel.Write(t, testmodel.Options{Architecture: "gemma4_text"}), randomTokens(12)
+	want := sweepLogits(t, open(t, path, onCPU), tokens)
+	for _, layers := range []int{1, 4} {
+		m := open(t, path, job.Settings{Device: "cuda", DeviceMap: []string{"auto"}, GPULayers: &layers})
 		got := sweepLogits(t, m, tokens)
-		agree(t, "the logits", got, sweepLogits(t, open(t, path, onCPU), tokens), 1e-3)
+		agree(t, layers, got, want, 1e-3)
+		decodesAsItSweeps(t, m, tokens, got)
+	}
+}
+
+func TestImagesMatchTheCPU(t *testing.T) {
+	for _, architecture := range testmodel.PlacingImages {
+		path := testmodel.Write(t, testmodel.Options{Architecture: architecture})
+		m, grid := open(t, path, onGPU), softtoken.Grid{Rows: 3, Columns: 7}
+		rows := gpu.ExactInputs(rand.New(rand.NewPCG(1, 1)), grid.Tokens()*m.Spec.Width)
+		image := softtest.Image(t, grid, true, func(context.Context) ([]float32, error) { return rows, nil })
+		tokens, placed := slices.Concat(randomTokens(5), image, randomTokens(8)), rig.count("place")
+		got := sweepLogits(t, m, tokens)
+		agree(t, architecture, got, sweepLogits(t, open(t, path, onCPU), tokens), 1e-3)
+		if target == "rig" && rig.count("place") == placed {
+			t.Errorf("%s attends on the CPU", architecture)
+		}
 		decodesAsItSweeps(t, m, tokens, got)
 	}
 }
@@ -156,6 +221,11 @@ func TestAnEncoderAndSteering(t *testing.T) {
 	decoder := testmodel.Write(t, testmodel.Options{})
 	var unsteered engine.Steering
 	agree(t, "an encoder", summary(encoder, onGPU, unsteered), summary(encoder, onCPU, unsteered), 1e-3)
+	windowed := testmodel.Write(t, testmodel.Options{
+		Architecture: "gemma3_text", Tied: true,
+		Config: map[string]any{"use_bidirectional_attention": true, "sliding_window": 8},
+	})
+	agree(t, "a window both ways", summary(windowed, onGPU, unsteered), summary(windowed, onCPU, unsteered), 1e-3)
 	directions := slices.Repeat([][]float32{slices.Repeat([]float32{0.125, -0.125}, 32)}, 2)
 	for _, s := range []engine.Steering{
 		{Scale: 2}, {Scale: 0.8, Remove: true}, {Scale: 0.8, Remove: true, Attention: true},
@@ -206,7 +276,7 @@ func TestBlocksSplitOverDevices(t *testing.T) {
 
 func TestADecodeStepMakesTwoCopies(t *testing.T) {
 	needRig(t)
-	for _, architecture := range []string{"llama", "granitemoe", "gpt2"} {
+	for _, architecture := range []string{"llama", "granitemoe", "gpt2", "qwen3_next", "gemma4_text"} {
 		m := open(t, testmodel.Write(t, testmodel.Options{Architecture: architecture}), onGPU)
 		steps, logits := make([]engine.Step, 3), make([]float32, 3*m.Spec.Vocabulary)
 		for i := range steps {

@@ -102,7 +102,14 @@ func complete(t *testing.T, o serve.Options, pairs ...string) (answers []complet
 
 func TestServeWithPagesInMemoryAndOnDisk(t *testing.T) {
 	gpus(t)
-	model := testmodel.Write(t, testmodel.Options{Layers: 3})
+	for _, architecture := range []string{"llama", "qwen3_5_text"} {
+		t.Run(architecture, func(t *testing.T) {
+			testPrefixCache(t, testmodel.Write(t, testmodel.Options{Architecture: architecture, Layers: 3}))
+		})
+	}
+}
+
+func testPrefixCache(t *testing.T, model string) {
 	o := serve.Options{Settings: spread, Models: []string{model}, DiskFolder: t.TempDir()}
 	prompt := strings.Repeat("zq9 ", 20)
 	answers := append(complete(t, o, "base", prompt, "base", prompt), complete(t, o, "base", prompt)...)
@@ -110,7 +117,7 @@ func TestServeWithPagesInMemoryAndOnDisk(t *testing.T) {
 	answers = append(answers, complete(t, o, "base", prompt)...)
 	for i, cached := range []bool{false, true, true, false} {
 		a := answers[i]
-		if a.Choices[0] != answers[0].Choices[0] || a.Choices[0].Text == "" || a.Usage.Details.Cached > 64 != cached {
+		if a.Choices[0] != answers[0].Choices[0] || a.Choices[0].Text == "" || a.Usage.Details.Cached >= 64 != cached {
 			t.Errorf("answer %d is %+v, and the first %+v", i, a, answers[0])
 		}
 	}

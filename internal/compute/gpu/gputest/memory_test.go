@@ -68,10 +68,10 @@ func TestADraftModelTakesItsRoomFromTheBlocks(t *testing.T) {
 	rig.setMemory(18 << 20)
 	var notes []string
 	m, draft := open(t, path, noting(auto, &notes)), open(t, path, auto)
-	pages := m.GPUPages()
+	pages := m.GPUPages(1)
 	m.MakeRoomFor(draft, noting(auto, &notes).Progress)
 	if len(notes) != 2 || !strings.Contains(notes[0], "4 of 4") || strings.Contains(notes[1], "4 of 4") {
-		t.Errorf("it says %q, and has room for %d pages and then %d", notes, pages, m.GPUPages())
+		t.Errorf("it says %q, and has room for %d pages and then %d", notes, pages, m.GPUPages(1))
 	}
 }
 

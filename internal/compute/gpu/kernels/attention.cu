@@ -2,6 +2,7 @@
 // for each position, and then the values', with a column for each. A latent cache has only the keys', which
 // begin with the values. Each segment of positions has a softmax of its own, and segments are merged in order,
 // whoever computed them.
+#include "batch.h"
 #include "floats.h"
 
 constexpr int PagePositions = 64, SegmentPositions = 256, AttentionThreads = 128;
@@ -10,7 +11,7 @@ enum CacheType { CacheF32, CacheF16, CacheQ8 };
 
 struct Cache {
   Pointer<Pointer<Byte>> pages;  // of all sequences
-  int firstHead, type;
+  int at, type;                  // the first is the byte at which the block's share of a page begins
   int heads, group;  // query heads to each
   int keyWidth, valueWidth;
   int latent, unused;
@@ -18,9 +19,9 @@ struct Cache {
 
 // Returns the first tile for a position.
 DEVICE Pointer<Byte> tilesOf(const Cache& c, int pagesAt, int head, int position, int tileBytes) {
-  Offset run = (Offset)(c.firstHead + head) * (PagePositions / PanelRows) + position % PagePositions / PanelRows;
+  Offset run = (Offset)head * (PagePositions / PanelRows) + position % PagePositions / PanelRows;
   int units = unitsOf(c.keyWidth) + (c.latent ? 0 : unitsOf(c.valueWidth));
-  return c.pages[pagesAt + position / PagePositions] + run * units * tileBytes;
+  return c.pages[pagesAt + position / PagePositions] + (c.at + run * units * tileBytes);
 }
 
 DEVICE int tileBytesOf(int type) { return type == CacheF32 ? Singles::Bytes : type == CacheF16 ? Halves<false>::Bytes : ScaledBytes<true>::Bytes; }
@@ -36,12 +37,9 @@ DEVICE void store(int type, Pointer<Byte> tile, int position, int at, float v) {
   }
 }
 
-struct Token {
-  int position, pagesAt, isLong, unused;
-};
-
 struct Rope {
   Pointer<float> frequencies;
+  Pointer<float> axes;  // under M-RoPE, which of a token's three places turns each pair
   float magnitude;
   int pairs;
 };
@@ -55,6 +53,7 @@ struct Place {
   int ropeAt, adjacent;
   float growth;  // of the queries' temperature, for each `period` of positions; 0 for none
   int period;
+  int turnsKeys, unused;
 };
 
 // Gives a head of token blockIdx.x its norm and its position. Queries come first in blockIdx.y, and
@@ -72,9 +71,10 @@ KERNEL(place, 32, Place) {
   const Rope rope = token.isLong ? a.stretched : a.usual;
   float size = rope.magnitude;
   if (head < 0 && a.growth != 0) size *= 1 + a.growth * log1pf(token.position / a.period);
-  for (int pair = lane(); pair < rope.pairs; pair += Lanes) {
+  for (int pair = lane(); pair < (head < 0 || a.turnsKeys ? rope.pairs : 0); pair += Lanes) {
     float sin, cos;
-    sincosf(token.position * rope.frequencies[pair], &sin, &cos);
+    const int position = rope.axes ? a.tokens[blockIdx.x].place[(int)rope.axes[pair]] : token.position;
+    sincosf(position * rope.frequencies[pair], &sin, &cos);
     sin *= size, cos *= size;
     int i = a.ropeAt + (a.adjacent ? 2 * pair : pair), j = i + (a.adjacent ? 1 : rope.pairs);
     float first = x[i], second = x[j];
@@ -109,6 +109,7 @@ struct Attend {
   // [team][head][segment][slot][valueWidth + 2]: the weighted values, and then a Softmax.
   Pointer<float> partials;
   Pointer<float> sinks;  // a further score for each query head, which has no value; or none
+  Pointer<Token> images;  // the batch's tokens, if those of an image may see each other; or none
   int segments, window, whole;
   float scale;
 };
@@ -118,8 +119,11 @@ struct Sight {
 };
 
 DEVICE Sight sightOf(const Attend& a, const Team& team, int slot) {
-  int end = team.position + (a.whole ? team.tokens : (team.first + slot) / a.cache.group + 1);
-  return {a.window > 0 ? most(0, end - a.window) : 0, end};
+  const int token = (team.first + slot) / a.cache.group, next = team.position + token + 1;
+  int end = a.whole ? team.position + team.tokens : next;
+  if (a.images) end = most(end, a.images[team.token + token].sightEnd);
+  if (a.window == 0) return {0, end};
+  return {most(0, next - a.window), a.whole ? least(end, next - 1 + a.window) : end};
 }
 
 // Returns the number of a query, among those of all tokens and heads.

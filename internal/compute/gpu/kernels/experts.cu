@@ -2,7 +2,7 @@
 #include "common.h"
 
 struct Choose {
-  Pointer<float> logits, bias, weights;
+  Pointer<float> logits, bias, scales, weights;
   Pointer<int> chosen;
   int count, used, groups, groupsUsed;
   int sigmoid, normalized;
@@ -65,7 +65,10 @@ KERNEL(choose, 32, Choose) {
     total += scores[expert];
     if (lane() == 0) a.chosen[(Offset)blockIdx.x * a.used + i] = expert, weights[i] = scores[expert];
   }
-  for (int i = 0; i < a.used && lane() == 0; i++) weights[i] = (a.normalized ? weights[i] / (total + 1e-20f) : weights[i]) * a.scale;
+  for (int i = 0; i < a.used && lane() == 0; i++) {
+    weights[i] = (a.normalized ? weights[i] / (total + 1e-20f) : weights[i]) * a.scale;
+    if (a.scales) weights[i] *= a.scales[a.chosen[(Offset)blockIdx.x * a.used + i]];
+  }
 }
 
 // A pair is a token and one of its experts. An expert's slots are padded to whole bundles.

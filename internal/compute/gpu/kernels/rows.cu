@@ -75,7 +75,7 @@ KERNEL(prepare, 256, Prepare) {
 }
 
 struct Finish {
-  Pointer<float> hidden, out;
+  Pointer<float> hidden, out;  // without the first, it ends with the sum of the outputs
   // Each token has `used` experts: their slots in outputs, and their weights.
   Pointer<float> outputs, weights;
   Pointer<int> slots;
@@ -98,6 +98,7 @@ KERNEL(finish, 256, Finish) {
     }
     out[i] = v * a.scale;
   }
+  if (!a.hidden) return;
   Moments moments = momentsOf(a.output, out);
   float along = 0;
   for (int i = threadIdx.x; i < a.width; i += blockDim.x) {
@@ -111,6 +112,34 @@ KERNEL(finish, 256, Finish) {
     float v = normed(a.stream, moments, hidden[i], i);
     hidden[i] = a.add ? v + a.add[i] : v;
   }
+}
+
+struct Multiply {
+  Pointer<float> x, factors;
+  int width, factorWidth;  // the second is the first, or 1, or 0 if all rows have one factor
+  int gate, unused;        // the factors go through a sigmoid
+};
+
+KERNEL(multiply_rows, 256, Multiply) {
+  for (int i = threadIdx.x; i < a.width; i += blockDim.x) {
+    const float factor = a.factors[(Offset)blockIdx.x * a.factorWidth + (a.factorWidth > 1 ? i : 0)];
+    a.x[(Offset)blockIdx.x * a.width + i] *= a.gate ? 1 / (1 + expf(-factor)) : factor;
+  }
+}
+
+struct NormGroups {
+  Rows x;
+  Norm norm;
+  int weightStride, unused;  // from one group's weights to the next's
+};
+
+// Normalizes group blockIdx.y of row blockIdx.x.
+KERNEL(norm_groups, 256, NormGroups) {
+  Pointer<float> x = a.x.start + ((Offset)blockIdx.x * a.x.stride + blockIdx.y * a.x.groupStride);
+  Norm norm = a.norm;
+  norm.weight = norm.weight + blockIdx.y * a.weightStride;
+  const Moments moments = momentsOf(norm, x);
+  for (int i = threadIdx.x; i < norm.width; i += blockDim.x) x[i] = normed(norm, moments, x[i], i);
 }
 
 struct Hadamard {
