@@ -101,7 +101,8 @@ func checkBlock(d *device, g *graph.Block) error {
 	blocks, pages := []*offload.Block{loaded}, []gpu.Memory{d.Zeros(offload.CacheOf(g, gguf.F16).PageBytes())}
 	run := func(span gpu.Span, stream []float32) {
 		span.Pages, span.Tokens = pages, len(stream)/width
-		d.Run(offload.Pass{Blocks: blocks, CacheType: gguf.F16, Resident: true, Stream: stream, Spans: []gpu.Span{span}})
+		spans := []gpu.Span{span}
+		d.Run(offload.Pass{Blocks: blocks, CacheType: gguf.F16, Resident: true, Stream: stream, Spans: spans})
 	}
 	state := gpu.State{
 		Before: d.Zeros(4 * g.StateSize()), After: d.Zeros(4 * g.StateSize()),
