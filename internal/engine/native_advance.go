@@ -65,8 +65,17 @@ func (n *Native) hostPageBytes() int {
 	return bytes
 }
 
-// Settle repacks at once the weights that would be repacked as the model runs, so that its speed is steady.
-func (m *Model) Settle() error { return m.residence.Settle(m.Pool()) }
+// RepackNext repacks at once one of the blocks that would be repacked as the model runs, if there is one.
+func (m *Model) RepackNext() (done bool, err error) { return m.residence.RepackNext(m.Pool()) }
+
+// Settle repacks all such blocks, so that the model's speed is steady.
+func (m *Model) Settle() error {
+	for {
+		if done, err := m.RepackNext(); !done {
+			return err
+		}
+	}
+}
 
 // Unload frees the blocks, after which no session may be used.
 func (m *Model) Unload() {

@@ -8,6 +8,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -19,6 +20,9 @@ import (
 
 // Each client sends one request of these sizes.
 const promptWords, outputTokens = 64, 48
+
+// restPerGigabyte is how long a server stays idle once it is ready. zq repacks then, and llama-server before.
+const restPerGigabyte = 5 * time.Second
 
 var clients = []int{1, 8, 32}
 
@@ -63,6 +67,11 @@ func load(side int, file string) ([]loadtest.Row, error) {
 	if err := waitFor(o.URL + ready); err != nil {
 		return nil, err
 	}
+	info, err := os.Stat(file)
+	if err != nil {
+		return nil, err
+	}
+	time.Sleep(time.Duration(1+info.Size()>>30) * restPerGigabyte)
 	return loadtest.Run(context.Background(), o)
 }
 

@@ -107,15 +107,12 @@ func (r *Residence) Step(pool *parallel.Pool) error {
 	return err
 }
 
-// Settle repacks now all that steps would in time.
-func (r *Residence) Settle(pool *parallel.Pool) (err error) {
-	if r == nil {
-		return nil
+// RepackNext repacks now one of the blocks that steps would in time. It returns false if there is none, or no room.
+func (r *Residence) RepackNext(pool *parallel.Pool) (done bool, err error) {
+	if r == nil || len(r.waiting) == 0 {
+		return false, nil
 	}
-	for more := true; more && len(r.waiting) > 0; {
-		more, err = r.repack(pool, 0)
-	}
-	return err
+	return r.repack(pool, 0)
 }
 
 // repack looks at the memory each time, since other models may be taking it too.

@@ -126,7 +126,7 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 	o, src := h.options, m.engine.Source
 	plan := scheduler.Options{
 		Variant: scheduler.Variant{Label: m.entry.name}, Concurrent: o.Concurrent, BatchTokens: o.BatchTokens,
-		Disk: h.disk, DraftTokens: o.DraftTokens, Turn: &h.turn, Log: o.Log,
+		Disk: h.disk, DraftTokens: o.DraftTokens, Prepare: m.engine.RepackNext, Turn: &h.turn, Log: o.Log,
 	}
 	weights := h.weightBytes(src) + m.variantBytes()
 	if o.Draft == OwnDraft && h.isFirst(m.entry) {

@@ -36,6 +36,9 @@ type Options struct {
 	DraftTokens int
 	MTP         bool
 	NewDrafter  func(context.Context) (Drafter, error)
+	// Prepare, if not nil, does a short piece of work that speeds up later steps. It is called while there is
+	// no task, until it returns false.
+	Prepare func() (more bool, err error)
 	// Turn is held while the model runs, so that several do not fight over the processors.
 	Turn *sync.Mutex
 	Log  *slog.Logger
@@ -245,11 +248,26 @@ func (s *Scheduler) loop() {
 		}
 		s.plan()
 		s.noteStatus()
-		if len(s.stepping) > 0 {
+		switch {
+		case len(s.stepping) > 0:
 			s.step()
-		} else {
+		case s.options.Prepare != nil && len(s.running)+len(s.waiting) == 0:
+			s.prepare()
+		default:
 			<-s.wake
 		}
+	}
+}
+
+func (s *Scheduler) prepare() {
+	s.options.Turn.Lock()
+	defer s.options.Turn.Unlock()
+	more, err := s.options.Prepare()
+	if err != nil {
+		s.options.Log.Warn("the weights cannot be repacked", "model", s.options.Label, "error", err.Error())
+	}
+	if !more {
+		s.options.Prepare = nil
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -275,6 +276,31 @@ func TestASlowChoiceHoldsNobodyUp(t *testing.T) {
 			if took := out.times[99].Sub(out.times[0]); took > 100*time.Millisecond+2*patience {
 				t.Errorf("100 tokens take %v", took)
 			}
+		}
+	})
+}
+
+func TestPreparationYieldsToATaskAndGoesOnAfterIt(t *testing.T) {
+	const pieces, piece = 20, 10 * time.Millisecond
+	var calls atomic.Int64
+	prepare := func() (bool, error) {
+		time.Sleep(piece)
+		return calls.Add(1) < pieces, nil
+	}
+	timed(t, Options{Concurrent: 1, Pages: 100, Prepare: prepare}, func(t *testing.T, r rig) {
+		time.Sleep(5*piece + piece/2)
+		began := time.Now()
+		out := r.submit(order{Prompt: prompt(3, 0, 0), Tokens: 50})[0]
+		await(out)
+		if took := out.times[49].Sub(began); took > piece+50*time.Millisecond {
+			t.Errorf("50 tokens take %v", took)
+		}
+		if got := calls.Load(); got != 6 {
+			t.Errorf("%d pieces were done by the task's end", got)
+		}
+		time.Sleep(time.Hour)
+		if got := calls.Load(); got != pieces {
+			t.Errorf("%d pieces were done in all", got)
 		}
 	})
 }
