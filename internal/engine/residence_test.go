@@ -55,7 +55,7 @@ func TestLogitsKeepTheirBitsWhereverTheWeightsLie(t *testing.T) {
 			for _, room := range cases {
 				m, now := open(t, path, 2), room[0]
 				m.Repack = weights.Repack(room[2])
-				stays := room[2] == never || room[2] == lean && typ == gguf.IQ2_XXS
+				stays := ways.Stays || room[2] == never || room[2] == lean && typ == gguf.IQ2_XXS
 				m.available = func() int64 { return now }
 				session := must(m.NewSession(t.Context()))
 				now = room[1]

@@ -1,6 +1,8 @@
 package matmul
 
 import (
+	"cmp"
+
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/matmul/panel"
 	"github.com/zenlm/zq/internal/compute/quantblock"
@@ -34,19 +36,19 @@ type kernels struct {
 	// The rest read a panel's rows as GGUF stores them, and prefetch ahead bytes further on. A format has transpose,
 	// which makes its panel, or if it has a codebook the others, or none.
 	transpose transposer
-	// expand makes the wide panel, narrow the panel of that, and direct multiplies by one token.
+	// expand makes the wide panel, narrow the panel of that, and direct multiplies by few tokens.
 	expand transposer
 	narrow func(dst, src *byte, blocks int)
-	direct func(out *float32, stored, input *byte, blocks, rowBytes, ahead int)
+	direct []tile
 }
 
 type transposer func(dst, stored *byte, blocks, rowBytes, ahead int)
 
 // tileFor returns the tile to take next when some tokens are left. It has more than
 // that if padding costs less than smaller tiles would.
-func (k *kernels) tileFor(tokens int) tile {
-	best := k.tiles[0]
-	for _, t := range k.tiles[1:] {
+func tileFor(tiles []tile, tokens int) tile {
+	best := tiles[0]
+	for _, t := range tiles[1:] {
 		if best.tokens < tokens && 7*t.tokens < 10*tokens {
 			best = t
 		}
@@ -66,6 +68,8 @@ type format struct {
 	fields [panel.Steps][]panel.Field
 
 	levels [simd.LevelCount]*kernels
+	// lookUps multiply a codebook's mapped rows. All of their tiles read the panel that their own expand makes.
+	lookUps [simd.LevelCount]*kernels
 }
 
 var formats = makeFormats()
@@ -82,7 +86,12 @@ func makeFormats() map[gguf.Type]*format {
 		}
 		f.levels[simd.Go] = plain
 		for level, byType := range generated {
-			f.levels[level] = new(byType[f.typ])
+			k := new(byType[f.typ])
+			f.levels[level] = k
+			if k.expand != nil {
+				general := &kernels{tiles: []tile{k.wide}, quantize: k.quantize, expand: k.expand, direct: k.direct}
+				f.lookUps[level] = cmp.Or(permuted(level, f.typ), general)
+			}
 		}
 		all[f.typ] = f
 	}
@@ -111,9 +120,13 @@ func (f *format) kernels() *kernels { return f.levels[simd.Current()] }
 
 // prepare writes one token's input as the given number of blocks, stride bytes apart.
 func (f *format) prepare(dst []byte, x []float32, blocks, stride int) {
+	f.prepareFor(f.kernels(), dst, x, blocks, stride)
+}
+
+func (f *format) prepareFor(k *kernels, dst []byte, x []float32, blocks, stride int) {
 	dst = dst[:(blocks-1)*stride+f.inputBytes]
-	if quantize := f.kernels().quantize; quantize != nil {
-		quantize(&dst[0], &x[:blocks*f.size][0], blocks, stride)
+	if k.quantize != nil {
+		k.quantize(&dst[0], &x[:blocks*f.size][0], blocks, stride)
 		return
 	}
 	for index := range blocks {

@@ -1,9 +1,11 @@
 package matmul
 
+import "github.com/zenlm/zq/internal/compute/simd"
+
 // widenFrom is the number of tokens that repay widening a panel.
 const widenFrom = 32
 
-// expandFrom is the number that repay expanding a codebook's entries.
+// expandFrom is the number of direct products that cost as much as expanding a codebook's entries first.
 const expandFrom = 3
 
 // input is a product's tokens, in the blocks of one format and cut into tiles.
@@ -27,9 +29,11 @@ type placedTile struct {
 
 // plan cuts the tokens into tiles for the matrices of m's format.
 func (in *input) plan(m *Matrix, tokens int) {
-	k := m.format.kernels()
-	in.format, in.kernels, in.blocks = m.format, k, m.blocks
+	in.format, in.kernels, in.blocks = m.format, m.format.kernels(), m.blocks
 	in.tiles, in.tileOf, in.padded, in.lookups = in.tiles[:0], in.tileOf[:0], 0, m.looksUp()
+	if in.lookups {
+		in.kernels = m.format.lookUps[simd.Current()]
+	}
 	for in.padded < tokens {
 		t := in.nextTile(tokens)
 		for range t.tokens {
@@ -54,12 +58,12 @@ func (in *input) nextTile(tokens int) placedTile {
 	// The first tile reads the packed panel, and so hides the time that memory takes to bring it.
 	widens := k.widen != nil && tokens >= widenFrom && in.padded > 0 && left >= k.wide.tokens
 	switch {
-	case in.lookups && tokens < expandFrom:
-		return placedTile{tile: tile{tokens: 1}, first: in.padded}
-	case in.lookups || widens:
+	case in.lookups && tokens < expandFrom*k.direct[len(k.direct)-1].tokens:
+		return placedTile{tile: tileFor(k.direct, left), first: in.padded}
+	case widens:
 		return placedTile{tile: k.wide, first: in.padded, wide: true}
 	}
-	return placedTile{tile: k.tileFor(left), first: in.padded}
+	return placedTile{tile: tileFor(k.tiles, left), first: in.padded, wide: in.lookups}
 }
 
 // of returns a tile's data from one of its blocks on.
@@ -73,6 +77,6 @@ func (in *input) set(token int, x []float32) {
 	if dst := in.of(t, 0)[(token-t.first)*size:]; in.format == int16Format {
 		in.steps[token] = prepareInt16(dst, x, t.tokens*size)
 	} else {
-		in.format.prepare(dst, x, in.blocks, t.tokens*size)
+		in.format.prepareFor(in.kernels, dst, x, in.blocks, t.tokens*size)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"github.com/zenlm/zq/internal/base/mmap"
 	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/matmul/panel"
+	"github.com/zenlm/zq/internal/compute/simd"
 )
 
 // Mapped is rows in GGUF's layout, in a mapped file. A product makes each panel in its thread's buffer as it goes,
@@ -42,6 +43,8 @@ type Ways struct {
 	// Reads says that there are kernels for mapped rows. The plain Go that stands in for them takes many times
 	// as long as a product.
 	Reads bool
+	// Stays says that those kernels are about as fast as the panels'.
+	Stays bool
 	// PanelBytes is the size of the panels.
 	PanelBytes int64
 }
@@ -53,7 +56,11 @@ func WaysOf(t gguf.Type, weights int64) Ways {
 		return Ways{PanelBytes: WaysOf(gguf.BF16, weights).PanelBytes}
 	}
 	k := f.kernels()
-	return Ways{k.transpose != nil || k.expand != nil, weights / int64(f.size) * int64(f.blockBytes) / panel.Rows}
+	return Ways{
+		Reads:      k.transpose != nil || k.expand != nil,
+		Stays:      permuted(simd.Current(), t) != nil,
+		PanelBytes: weights / int64(f.size) * int64(f.blockBytes) / panel.Rows,
+	}
 }
 
 // PackedBytes returns the size of the matrix's panels, whether it has them or not.
@@ -151,7 +158,7 @@ func (w *workerBuffers) multiplyCodebook(out []float32, m *Matrix, index int, in
 	m.mapped.Reader.Guard(func() {
 		rows := m.storedRows(index, index+1)
 		if in.tiles[0].wide {
-			w.expand(m, rows)
+			w.expand(in.kernels, m, rows)
 		}
 		for i := range in.tiles {
 			t := &in.tiles[i]
@@ -159,7 +166,7 @@ func (w *workerBuffers) multiplyCodebook(out []float32, m *Matrix, index int, in
 			if t.wide {
 				t.run(&w.wide[0], input, in.blocks, results, bandRows, 0)
 			} else {
-				in.kernels.direct(results, w.wholePanel(m, rows), input, in.blocks, m.rowBytes, panel.Strip*m.rowBytes)
+				t.run(w.wholePanel(m, rows), input, in.blocks, results, bandRows, panel.Strip*m.rowBytes)
 			}
 		}
 	})

@@ -58,7 +58,7 @@ func TestMappedMatricesGiveThePackedOnesBits(t *testing.T) {
 	simdtest.EachLevel(t, func(t *testing.T) {
 		random, m := rand.New(rand.NewPCG(9, 10)), NewMultiplier(pool)
 		for _, typ := range mappableTypes() {
-			for _, tokens := range []int{1, 2, 3, 9, 37} {
+			for _, tokens := range []int{1, 2, 3, 9, 14, 37} {
 				rows := []int{1 + random.IntN(170), 64}[tokens%2*random.IntN(2)]
 				columns := typ.BlockSize() * (1 + random.IntN(3))
 				if quantblock.IsFloat(typ) {
@@ -116,7 +116,7 @@ func BenchmarkMapped(b *testing.B) {
 			stored, _ := mapFile(b, slices.Repeat(quantblock.Random(random, typ, distinct, columns), rows/distinct))
 			m, matrices := NewMultiplier(pool), []*Matrix{Map(typ, columns, stored), Map(typ, columns, stored)}
 			testenv.Must(b, Repack(pool, matrices[1:]))
-			for _, tokens := range []int{1, 2, 4, 128} {
+			for _, tokens := range []int{1, 2, 4, 8, 16, 128} {
 				x, out := simdtest.Bell(random, tokens*columns), make([]float32, tokens*rows)
 				for i, way := range []string{"mapped", "packed"} {
 					b.Run(fmt.Sprintf("%d/%s", tokens, way), func(b *testing.B) {

@@ -140,9 +140,9 @@ func (b *packBuffers) wholePanel(m *Matrix, rows []byte) *byte {
 }
 
 // expand leaves in wide the panel of a codebook format's stored rows.
-func (b *packBuffers) expand(m *Matrix, rows []byte) {
+func (b *packBuffers) expand(k *kernels, m *Matrix, rows []byte) {
 	b.wide = grow(b.wide, m.blocks*m.format.wideBytes)
-	m.format.kernels().expand(&b.wide[0], b.wholePanel(m, rows), m.blocks, m.rowBytes, panel.Strip*m.rowBytes)
+	k.expand(&b.wide[0], b.wholePanel(m, rows), m.blocks, m.rowBytes, panel.Strip*m.rowBytes)
 }
 
 // pack makes a panel of stored rows at the start of dst.
@@ -152,7 +152,7 @@ func (b *packBuffers) pack(m *Matrix, dst, rows []byte) {
 	case k.transpose != nil && m.Columns%m.format.size == 0:
 		k.transpose(&dst[0], b.wholePanel(m, rows), m.blocks, m.rowBytes, panel.Strip*m.rowBytes)
 	case k.expand != nil:
-		b.expand(m, rows)
+		b.expand(k, m, rows)
 		k.narrow(&dst[0], &b.wide[0], m.blocks)
 	default:
 		m.packPlainly(dst, rows)

@@ -132,7 +132,7 @@ func expandIQ3XXSAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead i
 func narrowIQ3XXSAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func directIQ3XXSAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+func directIQ3XXSAVX2(stored *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func expandIQ3SAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
@@ -141,7 +141,7 @@ func expandIQ3SAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int
 func narrowIQ3SAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func directIQ3SAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+func directIQ3SAVX2(stored *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func expandIQ2XXSAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
@@ -150,7 +150,7 @@ func expandIQ2XXSAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead i
 func narrowIQ2XXSAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func directIQ2XXSAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+func directIQ2XXSAVX2(stored *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func expandIQ2XSAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
@@ -159,7 +159,7 @@ func expandIQ2XSAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead in
 func narrowIQ2XSAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func directIQ2XSAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+func directIQ2XSAVX2(stored *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func expandIQ2SAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
@@ -168,7 +168,7 @@ func expandIQ2SAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int
 func narrowIQ2SAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func directIQ2SAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+func directIQ2SAVX2(stored *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func expandIQ1SAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
@@ -177,7 +177,7 @@ func expandIQ1SAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int
 func narrowIQ1SAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func directIQ1SAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+func directIQ1SAVX2(stored *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func expandIQ1MAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
@@ -186,7 +186,7 @@ func expandIQ1MAVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int
 func narrowIQ1MAVX2(dst *byte, src *byte, blocks int)
 
 //go:noescape
-func directIQ1MAVX2(out *float32, stored *byte, input *byte, blocks int, rowBytes int, ahead int)
+func directIQ1MAVX2(stored *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func transposeMXFP4AVX2(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
@@ -913,6 +913,27 @@ func productWideIQ2XXSx6AVX512(weights *byte, input *byte, blocks int, out *floa
 
 //go:noescape
 func widenIQ2XXSAVX512(dst *byte, src *byte, blocks int)
+
+//go:noescape
+func productWideIQ2XXSx2AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func productWideIQ2XXSx4AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func quantizeInterleavedIQ2XXSAVX2(dst *byte, x *float32, blocks int, stride int)
+
+//go:noescape
+func expandIQ2XXSAVX512(dst *byte, stored *byte, blocks int, rowBytes int, ahead int)
+
+//go:noescape
+func directIQ2XXSx1AVX512(stored *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func directIQ2XXSx2AVX512(stored *byte, input *byte, blocks int, out *float32, stride int, ahead int)
+
+//go:noescape
+func directIQ2XXSx4AVX512(stored *byte, input *byte, blocks int, out *float32, stride int, ahead int)
 
 //go:noescape
 func productIQ2XSx1AVX512(weights *byte, input *byte, blocks int, out *float32, stride int, ahead int)

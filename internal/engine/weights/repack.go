@@ -14,7 +14,7 @@ type Repack int
 
 // The user's choices.
 const (
-	// RepackAuto allows all. Where they do not fit in memory, each choice gives way to the next.
+	// RepackAuto allows all that gain by it. Where they do not fit in memory, each choice gives way to the next.
 	RepackAuto Repack = iota
 	// RepackLean leaves the types whose panels are much larger than their rows, as those of a codebook are.
 	RepackLean
@@ -30,8 +30,9 @@ func ParseRepack(name string) (Repack, error) {
 
 // copies reports whether a tensor in a mapped file is to be repacked.
 func (r Repack) copies(t *source.Tensor) bool {
-	grows := matmul.WaysOf(t.Type, t.Elements()).PanelBytes > t.Bytes()+t.Bytes()/16
-	return r == RepackAuto || r == RepackLean && !grows
+	ways := matmul.WaysOf(t.Type, t.Elements())
+	grows := ways.PanelBytes > t.Bytes()+t.Bytes()/16
+	return r == RepackAuto && !ways.Stays || r == RepackLean && !grows
 }
 
 // Bytes returns the memory that a running model's weights take, where there is enough.

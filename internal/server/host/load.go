@@ -147,6 +147,12 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		m.engine.MakeRoomFor(draft, o.Progress)
 		weights += h.weightBytes(draft.Source)
 		plan.NewDrafter = func(ctx context.Context) (scheduler.Drafter, error) { return draft.NewSession(ctx) }
+		plan.Prepare = func() (bool, error) {
+			if done, err := m.engine.RepackNext(); done || err != nil {
+				return done, err
+			}
+			return draft.RepackNext()
+		}
 	}
 	if file := m.engine.DraftFile(); file != nil {
 		weights += h.weightBytes(file)

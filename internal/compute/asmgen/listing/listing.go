@@ -16,7 +16,7 @@ const ProductSignature = "(weights, input *byte, blocks int, out *float32, strid
 // The signatures of the kernels that read stored rows: see matmul's type kernels.
 const (
 	TransposeSignature = "(dst, stored *byte, blocks, rowBytes, ahead int)"
-	DirectSignature    = "(out *float32, stored, input *byte, blocks, rowBytes, ahead int)"
+	DirectSignature    = "(stored, input *byte, blocks int, out *float32, stride, ahead int)"
 )
 
 // Imports is what Source needs.
@@ -49,24 +49,34 @@ type Kernels struct {
 }
 
 // Stored names the functions that read a format's stored rows.
-type Stored struct{ Transpose, Expand, Narrow, Direct string }
+type Stored struct {
+	Transpose, Expand, Narrow string
+	Direct []Tile
+}
 
-func (k Kernels) String() string {
+func join(all []Tile) string {
 	var tiles []string
-	for _, t := range k.Tiles {
+	for _, t := range all {
 		tiles = append(tiles, t.String())
 	}
-	fields := "tiles: []tile{" + strings.Join(tiles, ", ") + "}"
+	return "[]tile{" + strings.Join(tiles, ", ") + "}"
+}
+
+func (k Kernels) String() string {
+	fields := "tiles: " + join(k.Tiles)
 	if k.Widen != "" {
 		fields += fmt.Sprintf(", wide: tile%s, widen: %s", k.Wide, k.Widen)
 	}
 	for _, field := range [][2]string{
 		{"quantize", k.Quantize}, {"transpose", k.Transpose},
-		{"expand", k.Expand}, {"narrow", k.Narrow}, {"direct", k.Direct},
+		{"expand", k.Expand}, {"narrow", k.Narrow},
 	} {
 		if field[1] != "" {
 			fields += ", " + field[0] + ": " + field[1]
 		}
+	}
+	if k.Direct != nil {
+		fields += ", direct: " + join(k.Direct)
 	}
 	return "{" + fields + "}"
 }

@@ -277,7 +277,7 @@ func (c codebookFormat) direct() string {
 	d, name := c.beginDecoder("direct", listing.DirectSignature, vectorBytes)
 	outputs := d.rows.Offset(panel.Strip * vectorBytes)
 	var input reg.Register
-	eachStoredBlock(d.Kernel, c.Type.BlockBytes(), func() {
+	eachStoredBlock(d.Kernel, c.Type.BlockBytes(), rowBytesOf(c.Type.BlockBytes()), func() {
 		input = Integer("input")
 		Zero(d.a)
 		VMOVUPS(d.a, outputs)

@@ -47,7 +47,9 @@ func storedKernels() map[gguf.Type]listing.Stored {
 		all[format.Type] = listing.Stored{Transpose: transposer(format.Type)}
 		if stock.IsCodebook(format) {
 			c := newCodebookFormat(format)
-			all[format.Type] = listing.Stored{Expand: c.expander(), Narrow: c.narrower(), Direct: c.direct()}
+			all[format.Type] = listing.Stored{
+				Expand: c.expander(), Narrow: c.narrower(), Direct: []listing.Tile{{Tokens: 1, Name: c.direct()}},
+			}
 		}
 	}
 	return all
@@ -57,10 +59,13 @@ func main() {
 	// One instruction set serves both levels for the inputs, which are a small part of the work.
 	quantizers := map[gguf.Type]string{}
 	for _, format := range quantblock.Readable() {
-		quantizers[format.Type] = quantizer(format.Type, panel.Of(format.Grid), false)
+		quantizers[format.Type] = quantizer(format.Type, panel.Of(format.Grid), plainInput)
 	}
 	stored := storedKernels()
-	var levels []listing.Level
+	var (
+		levels   []listing.Level
+		permuted listing.Kernels
+	)
 	for _, level := range Levels {
 		l := listing.Level{Name: level.Name}
 		for _, t := range listing.FloatTypes {
@@ -76,7 +81,7 @@ func main() {
 				shape = leanWideTile
 			}
 			if staysInt16(level, layout) && layout.Sums == panel.Offsets {
-				k.Quantize = quantizer(t, layout, true)
+				k.Quantize = quantizer(t, layout, int16Offsets)
 			}
 			k.Tiles = tiles(integerTiles[level], func(shape tile) string {
 				return integerProduct(level, t, layout, shape, false)
@@ -84,6 +89,9 @@ func main() {
 			if layout.Bits < 8 {
 				k.Wide = listing.Tile{Tokens: shape.tokens, Name: integerProduct(level, t, layout, shape, true)}
 				k.Widen = widener(level, t, layout)
+			}
+			if level == AVX512 && t == gguf.IQ2_XXS {
+				permuted = permutedKernels(format, k.Wide)
 			}
 			l.Formats = append(l.Formats, k)
 		}
@@ -93,5 +101,6 @@ func main() {
 	int16s := listing.Kernels{Tiles: tiles(floatTiles[AVX2], int16Product)}
 	paired.Stored, int16s.Stored = stored[gguf.F32], stored[gguf.F32]
 	Generate()
-	WriteTable(*table, "package matmul\n"+listing.Imports+listing.Source(levels, paired, int16s))
+	source := listing.Source(levels, paired, int16s) + "\nvar permutedKernels = &kernels" + permuted.String() + "\n"
+	WriteTable(*table, "package matmul\n"+listing.Imports+source)
 }

@@ -7,18 +7,25 @@ import (
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/compute/asmgen/listing"
+	"github.com/zenlm/zq/internal/compute/asmgen/stock"
 	. "github.com/zenlm/zq/internal/compute/asmgen/x86"
 	"github.com/zenlm/zq/internal/compute/matmul/panel"
 )
 
-// quantizer rounds one token's input to a layout's input blocks, stride bytes apart. With int16Offsets, a group's
-// offset is two: that of the first two columns of its steps, and that of the other two.
-func quantizer(t gguf.Type, layout panel.Layout, int16Offsets bool) string {
-	kind := "quantize"
-	if int16Offsets {
-		kind = "quantizeInt16"
-	}
-	k, name := AVX2.Begin(kind+listing.Title(t), "func(dst *byte, x *float32, blocks, stride int)")
+// inputForm is a variant of a layout's input block, and a part of its kernel's name.
+type inputForm string
+
+const (
+	plainInput inputForm = ""
+	// int16Offsets has two offsets for a group: that of the first two columns of its steps, and that of the other two.
+	int16Offsets inputForm = "Int16"
+	// cellsInterleaved has, in each unit, the first column of all four cells, then the second, and so on.
+	cellsInterleaved inputForm = "Interleaved"
+)
+
+// quantizer rounds one token's input to a layout's input blocks, stride bytes apart.
+func quantizer(t gguf.Type, layout panel.Layout, form inputForm) string {
+	k, name := AVX2.Begin("quantize"+string(form)+listing.Title(t), "func(dst *byte, x *float32, blocks, stride int)")
 	dst, x, stride := Integer("dst"), Integer("x"), Integer("stride")
 	largest, scale, inverse, spare := k.Vector(), k.Vector(), k.Vector(), k.Vector()
 	v := k.Vectors(4)
@@ -45,10 +52,15 @@ func quantizer(t gguf.Type, layout panel.Layout, int16Offsets bool) string {
 			VPACKSSDW(v[1], v[0], v[0])
 			VPACKSSDW(v[3], v[2], v[2])
 			VPACKSSWB(v[2], v[0], v[0])
-			VMOVUPS(Words(0, 4, 1, 5, 2, 6, 3, 7), spare) // packing works within each half
-			VPERMD(v[0], spare, v[0])
+			// Packing works within each half, so the lower one now has the first four columns of each cell.
+			if form == cellsInterleaved {
+				VPSHUFB(Words(stock.ByteOrder[:]...), v[0], v[0])
+			} else {
+				VMOVUPS(Words(0, 4, 1, 5, 2, 6, 3, 7), spare)
+				VPERMD(v[0], spare, v[0])
+			}
 			VMOVUPS(v[0], At(dst, panel.Unit*unit))
-			storeSums(layout, int16Offsets, unit, At(dst, layout.SumsAt), v[0], scale, spare)
+			storeSums(layout, form, unit, At(dst, layout.SumsAt), v[0], scale, spare)
 		}
 		Advance(4*layout.Size, x)
 		ADDQ(stride, dst)
@@ -58,7 +70,7 @@ func quantizer(t gguf.Type, layout panel.Layout, int16Offsets bool) string {
 }
 
 // storeSums writes the sums of the groups in one unit's codes.
-func storeSums(layout panel.Layout, int16Offsets bool, unit int, at Mem, codes, scale, spare reg.VecPhysical) {
+func storeSums(layout panel.Layout, form inputForm, unit int, at Mem, codes, scale, spare reg.VecPhysical) {
 	VMOVUPS(Words(0x01010101), spare)
 	VPMADDUBSW(codes, spare, codes)
 	factor := uint32(1)
@@ -66,7 +78,7 @@ func storeSums(layout panel.Layout, int16Offsets bool, unit int, at Mem, codes, 
 		factor = uint32(uint16(-layout.Bias))
 	}
 	multiply, add := VPMADDWD, VPADDD
-	if int16Offsets {
+	if form == int16Offsets {
 		multiply, add = VPMULLW, VPADDW
 	}
 	multiply(Words(factor<<16|factor), codes, codes)

@@ -17,8 +17,15 @@ type strip struct {
 	upper, lower, stride, triple reg.Register
 }
 
-func newStrip(row reg.Register) strip {
-	s := strip{upper: Copy(row), lower: GP64(), stride: Integer("rowBytes"), triple: GP64()}
+// rowBytesOf returns the size of a row of the argument blocks.
+func rowBytesOf(storedBytes int) reg.Register {
+	size := GP64()
+	IMUL3Q(I32(storedBytes), Integer("blocks"), size)
+	return size
+}
+
+func newStrip(row, rowBytes reg.Register) strip {
+	s := strip{upper: Copy(row), lower: GP64(), stride: rowBytes, triple: GP64()}
 	IMULQ(s.stride, s.upper)
 	ADDQ(Integer("stored"), s.upper)
 	LEAQ(Mem{Base: s.upper, Index: s.stride, Scale: 4}, s.lower)
@@ -54,14 +61,19 @@ func (m *mover) transpose(dst []reg.VecPhysical, at func(row int) Mem) {
 		VMOVDQU(at(row), v.AsX())
 		VINSERTI128(U8(1), at(row+4), v, v)
 	}
-	VPUNPCKLDQ(dst[1], dst[0], m.a)
-	VPUNPCKHDQ(dst[1], dst[0], m.b)
-	VPUNPCKLDQ(dst[3], dst[2], dst[1])
-	VPUNPCKHDQ(dst[3], dst[2], dst[3])
-	VPUNPCKLQDQ(dst[1], m.a, dst[0])
-	VPUNPCKHQDQ(dst[1], m.a, dst[1])
-	VPUNPCKLQDQ(dst[3], m.b, dst[2])
-	VPUNPCKHQDQ(dst[3], m.b, dst[3])
+	transposeQuarters(dst, m.a, m.b)
+}
+
+// transposeQuarters transposes the 32-bit words of four registers, within each 16 bytes. It spoils a and b.
+func transposeQuarters(v []reg.VecPhysical, a, b reg.VecPhysical) {
+	VPUNPCKLDQ(v[1], v[0], a)
+	VPUNPCKHDQ(v[1], v[0], b)
+	VPUNPCKLDQ(v[3], v[2], v[1])
+	VPUNPCKHDQ(v[3], v[2], v[3])
+	VPUNPCKLQDQ(v[1], a, v[0])
+	VPUNPCKHQDQ(v[1], a, v[1])
+	VPUNPCKLQDQ(v[3], b, v[2])
+	VPUNPCKHQDQ(v[3], b, v[3])
 }
 
 // assemble leaves a word in m.word.
@@ -135,12 +147,12 @@ func (m *mover) run(words []stock.Word, rows strip, dst, row reg.Register) {
 
 // eachStoredBlock writes the loops of a kernel that reads a panel's stored rows, and ends it. Rows lie one after
 // another, so a pointer that moves on by a strip's blocks at each turn passes all of them, and prefetches.
-func eachStoredBlock(k *Kernel, storedBytes int,
+func eachStoredBlock(k *Kernel, storedBytes int, rowBytes reg.Register,
 	begin func(), block func(rows strip, row reg.Register), end func(row reg.Register),
 ) {
 	row := Copy(I32(0))
 	top := k.Label()
-	rows, next := newStrip(row), Integer("ahead")
+	rows, next := newStrip(row, rowBytes), Integer("ahead")
 	ADDQ(rows.upper, next)
 	begin()
 	k.Loop(Integer("blocks"), 1, func() {
@@ -159,7 +171,8 @@ func eachStoredBlock(k *Kernel, storedBytes int,
 // eachPanelBlock is eachStoredBlock for a kernel that fills a panel.
 func eachPanelBlock(k *Kernel, storedBytes, panelBytes int, block func(rows strip, dst, row reg.Register)) {
 	var dst reg.Register
-	eachStoredBlock(k, storedBytes, func() { dst = Integer("dst") }, func(rows strip, row reg.Register) {
+	begin := func() { dst = Integer("dst") }
+	eachStoredBlock(k, storedBytes, Integer("rowBytes"), begin, func(rows strip, row reg.Register) {
 		block(rows, dst, row)
 		Advance(panelBytes, dst)
 	}, func(reg.Register) {})
