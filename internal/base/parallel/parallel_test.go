@@ -79,3 +79,27 @@ func TestOrderedStopsWhenCancelled(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+func TestStreamRunsEachTaskOnceAndKeepsAThreadsTasksTogether(t *testing.T) {
+	for _, threads := range []int{1, 2, 5} {
+		pool := NewPool(threads)
+		for count := range 200 {
+			taken := make([][]int, threads)
+			pool.Stream(count, function(func(worker, index int) { taken[worker] = append(taken[worker], index) }))
+			all := slices.Sorted(slices.Values(slices.Concat(taken...)))
+			if len(all) != count || len(slices.Compact(all)) != count || count > 0 && all[count-1] != count-1 {
+				t.Fatalf("%d threads took %v of %d tasks", threads, taken, count)
+			}
+			for worker, tasks := range taken {
+				isOwn := func(index int) bool {
+					return count*worker/threads <= index && index < count*(worker+1)/threads
+				}
+				if other := slices.IndexFunc(tasks, func(index int) bool { return !isOwn(index) }); other >= 0 &&
+					slices.ContainsFunc(tasks[other:], isOwn) {
+					t.Fatalf("worker %d of %d left its share of %d tasks early: %v", worker, threads, count, tasks)
+				}
+			}
+		}
+		pool.Close()
+	}
+}

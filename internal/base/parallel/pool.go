@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/cpu"
 )
 
 // Threads resolves a user's thread count. 0 means as many as the process's affinity
@@ -43,12 +45,21 @@ type Pool struct {
 	// count. So a thread may read them once it has taken a task from waiting.
 	work          Work
 	count         int64
+	streams       bool
 	waiting, done atomic.Int64
+	shares        []share // of each thread, if the round streams
 
 	closed   atomic.Bool
 	sleepers atomic.Int32
 	mutex    sync.Mutex
 	wake     *sync.Cond
+}
+
+// share is consecutive tasks, on a cache line of its own.
+type share struct {
+	next atomic.Int64
+	end  int64
+	_    cpu.CacheLinePad
 }
 
 // Work is the tasks of one round. A pointer to a lasting struct is Work that costs no
@@ -64,6 +75,7 @@ func (f function) Task(worker, index int) { f(worker, index) }
 // NewPool starts a pool of the given size; 0 means all processors.
 func NewPool(threads int) *Pool {
 	p := &Pool{threads: Threads(threads)}
+	p.shares = make([]share, p.threads)
 	p.wake = sync.NewCond(&p.mutex)
 	for worker := 1; worker < p.threads; worker++ {
 		go func() {
@@ -79,14 +91,24 @@ func NewPool(threads int) *Pool {
 func (p *Pool) Threads() int { return p.threads }
 
 // Do runs a task for each index below count, and returns when all are done.
-func (p *Pool) Do(count int, work Work) {
+func (p *Pool) Do(count int, work Work) { p.round(count, work, false) }
+
+// Stream is Do for tasks that read consecutive memory. Each thread begins with consecutive tasks of its own,
+// so what one prefetches past its end serves the next.
+func (p *Pool) Stream(count int, work Work) { p.round(count, work, true) }
+
+func (p *Pool) round(count int, work Work, streams bool) {
 	if count <= 1 || p.threads == 1 {
 		for index := range count {
 			work.Task(0, index)
 		}
 		return
 	}
-	p.work, p.count = work, int64(count)
+	p.work, p.count, p.streams = work, int64(count), streams
+	for i := 0; streams && i < p.threads; i++ {
+		p.shares[i].next.Store(int64(count * i / p.threads))
+		p.shares[i].end = int64(count * (i + 1) / p.threads)
+	}
 	p.done.Store(0)
 	p.waiting.Store(p.count)
 	p.rouse()
@@ -127,8 +149,23 @@ func (p *Pool) rouse() {
 
 func (p *Pool) take(worker int) {
 	for left := p.waiting.Add(-1); left >= 0; left = p.waiting.Add(-1) {
-		p.work.Task(worker, int(p.count-1-left))
+		index := p.count - 1 - left
+		if p.streams {
+			index = p.claim(worker)
+		}
+		p.work.Task(worker, int(index))
 		p.done.Add(1)
+	}
+}
+
+// claim returns a task of the worker's share, or else of another's. One is left for each that waiting gave out.
+func (p *Pool) claim(worker int) int64 {
+	for i := worker; ; i++ {
+		if s := &p.shares[i%p.threads]; s.next.Load() < s.end {
+			if index := s.next.Add(1) - 1; index < s.end {
+				return index
+			}
+		}
 	}
 }
 

@@ -191,7 +191,7 @@ func (m *Multiplier) run(n Normalizer) {
 		m.pool.Do(len(m.pieces), (*preparing)(m))
 		m.tuning = m.tuners.run(&m.inputs[0], bytes, func(ahead int) {
 			m.ahead = ahead
-			m.pool.Do(ceilDivide(panels, m.taskPanels), (*multiplying)(m))
+			m.pool.Stream(ceilDivide(panels, m.taskPanels), (*multiplying)(m))
 		})
 	}
 	for _, matrix := range m.spilled {
