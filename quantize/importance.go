@@ -59,7 +59,8 @@ func (r *run) useImportance(m *imatrixfile.Matrix) error {
 		}
 		if entry == nil {
 			// An embedding is looked up, not multiplied, so most files have nothing on it.
-			if quantblock.Calibrated(t.Type) && t.Source.Name != arch.Embedding && t.Source.Name != arch.Pooler {
+			isRounded := quantblock.Calibrated(t.Type) && t.Type != t.Source.Type
+			if isRounded && t.Source.Name != arch.Embedding && t.Source.Name != arch.Pooler {
 				missing = append(missing, t.Source.Name)
 			}
 			continue

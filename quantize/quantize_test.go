@@ -144,6 +144,14 @@ func TestADamagedOrForeignImatrixIsRefusedOrPassedOver(t *testing.T) {
 	}
 }
 
+func TestACopiedTensorNeedsNoImportance(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Options{Architecture: "deepseek_v4"})
+	out := quantize(t, Options{Model: model, Method: "rtn", Calibration: sampleText(t), Chunks: 1, NoEval: true})
+	if out.Importance == "" || strings.Contains(strings.Join(out.Notes, "\n"), "no entry") {
+		t.Errorf("with the importance %q, the notes are %q", out.Importance, out.Notes)
+	}
+}
+
 func TestShortCalibrationTextIsRefusedOrUsedAsFarAsItGoes(t *testing.T) {
 	tiny := testenv.WriteFile(t, "a.txt", strings.Repeat("7", 40))
 	o := Options{Model: testmodel.Write(t, testmodel.Options{}), Calibration: tiny, NoEval: true}
