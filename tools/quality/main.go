@@ -2,11 +2,12 @@
 // llama-perplexity judges both. Each step's result is kept in a folder, so a later call does only what is new.
 //
 // A row is MODEL:TYPE, followed by any of :quick, :max, :rotate, :builtin (zq calibrates on its own text),
-// :codebooks (the mix may use IQ2 and IQ3), :gptq, :rtn, and :rotated-peer (llama-quantize starts from
-// the rotated floats).
+// :codebooks (the mix may use IQ2 and IQ3), :gptq, :rtn, :rotated-peer (llama-quantize starts from
+// the rotated floats), and :floats (the judge gets both files in F16, and so rounds no activations to 8 bits).
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -107,7 +108,7 @@ func (r *row) quantization() (quantize.Options, error) {
 			o.Calibration, o.Chunks = "", 0
 		case "codebooks":
 			o.AllowTypes = []string{"IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"}
-		case "rotated-peer":
+		case "rotated-peer", "floats":
 		default:
 			return o, fmt.Errorf("there is no option %q", option)
 		}
@@ -142,7 +143,9 @@ func (r *row) files() (original, peer, own string) {
 		arguments := []string{"--imatrix", importance, floats, path + ".part", r.mix, strconv.Itoa(*threads)}
 		return r.run(path, "llama-quantize", arguments...)
 	})
-	words := slices.DeleteFunc(slices.Clone(r.options), func(option string) bool { return option == "rotated-peer" })
+	words := slices.DeleteFunc(slices.Clone(r.options), func(option string) bool {
+		return option == "rotated-peer" || option == "floats"
+	})
 	own = r.file(strings.Join(slices.Concat([]string{r.mix}, words, []string{"gguf"}), "."), func(path string) error {
 		o, err := r.quantization()
 		if err != nil {
@@ -168,8 +171,19 @@ func (r *row) judge(file, original, text string) (mean float64, cells string) {
 		return r.run(path, "llama-perplexity", arguments...)
 	})
 	name := strings.TrimPrefix(strings.TrimSuffix(filepath.Base(file), "gguf"), filepath.Base(r.model)+".")
+	widens := slices.Contains(r.options, "floats")
+	if widens {
+		name += "floats."
+	}
 	report := r.file(name+label+".log", func(path string) error {
-		return r.run(path, "llama-perplexity", append(common, base, "--kl-divergence", "-m", file)...)
+		judged := file
+		if widens {
+			judged = r.file(name+"gguf", func(path string) error {
+				return r.run(path, "llama-quantize", "--allow-requantize", file, path+".part", "F16")
+			})
+			defer func() { _ = os.Remove(judged) }() // it would only take room
+		}
+		return cmp.Or(r.err, r.run(path, "llama-perplexity", append(common, base, "--kl-divergence", "-m", judged)...))
 	})
 	output, readErr := os.ReadFile(report)
 	info, statErr := os.Stat(file)

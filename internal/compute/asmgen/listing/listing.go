@@ -51,7 +51,7 @@ type Kernels struct {
 // Stored names the functions that read a format's stored rows.
 type Stored struct {
 	Transpose, Expand, Narrow string
-	Direct []Tile
+	Direct                    []Tile
 }
 
 func join(all []Tile) string {
