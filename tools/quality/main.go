@@ -7,7 +7,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -178,12 +177,13 @@ func (r *row) judge(file, original, text string) (mean float64, cells string) {
 	report := r.file(name+label+".log", func(path string) error {
 		judged := file
 		if widens {
-			judged = r.file(name+"gguf", func(path string) error {
-				return r.run(path, "llama-quantize", "--allow-requantize", file, path+".part", "F16")
-			})
+			judged = path + ".gguf"
+			if err := r.run(judged, "llama-quantize", "--allow-requantize", file, judged+".part", "F16"); err != nil {
+				return err
+			}
 			defer func() { _ = os.Remove(judged) }() // it would only take room
 		}
-		return cmp.Or(r.err, r.run(path, "llama-perplexity", append(common, base, "--kl-divergence", "-m", judged)...))
+		return r.run(path, "llama-perplexity", append(common, base, "--kl-divergence", "-m", judged)...)
 	})
 	output, readErr := os.ReadFile(report)
 	info, statErr := os.Stat(file)

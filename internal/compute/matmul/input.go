@@ -51,7 +51,7 @@ func (in *input) plan(m *Matrix, tokens int) {
 }
 
 // looksUp reports whether a product takes the entries of a codebook itself.
-func (m *Matrix) looksUp() bool { return m.mapped != nil && m.format.kernels().expand != nil }
+func (m *Matrix) looksUp() bool { return m.mapped != nil && m.format.lookUps[simd.Current()] != nil }
 
 func (in *input) nextTile(tokens int) placedTile {
 	k, left := in.kernels, tokens-in.padded

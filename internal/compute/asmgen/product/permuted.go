@@ -93,11 +93,11 @@ func (c codebookFormat) beginPermuter(kind, suffix, signature string) (*permuter
 func (p *permuter) loadTable(size int, value func(index int) int) []reg.VecPhysical {
 	registers := p.Vectors(size / p.Bytes())
 	for i, register := range registers {
-		var words [16]uint32
-		for at := range p.Bytes() {
-			words[at/4] |= uint32(byte(value(i*p.Bytes()+at))) << (at % 4 * 8)
+		table := make([]byte, p.Bytes())
+		for at := range table {
+			table[at] = byte(value(i*p.Bytes() + at))
 		}
-		VMOVDQU32(Words(words[:]...), register)
+		VMOVDQU32(byteWords(table), register)
 	}
 	return registers
 }

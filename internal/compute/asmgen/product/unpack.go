@@ -58,11 +58,11 @@ func (u *unpacker) tableWords() Mem { return byteWords(u.table) }
 
 // byteWords returns a table for a byte shuffle.
 func byteWords(table []byte) Mem {
-	var words [4]uint32
+	words := make([]uint32, max(4, len(table)/4))
 	for code, value := range table {
 		words[code/4] |= uint32(value) << (code % 4 * 8)
 	}
-	return Words(words[:]...)
+	return Words(words...)
 }
 
 func (u *unpacker) constant(at Mem) Op {
