@@ -53,6 +53,7 @@ type budget struct {
 	free       []int               // the tensors with candidates
 	options    [][]allocate.Option // their sizes in the file
 	bytes      int64               // for all of those together
+	time       float64             // likewise, as decodeTime counts it
 }
 
 // tooSmall is the error for a budget below the least.
@@ -70,11 +71,13 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		alignment = 32
 	}
 	var most int64
+	var stockTime, freeTime float64
 	fixed, header, measurable := r.MaxBytes, r.MaxBytes, layerwise.Measurable(r.engine.Spec)
 	for i, choice := range choices {
 		t := r.source.Tensors[i]
 		padded := func(typ gguf.Type) int64 { return (bytesAs(t, typ) + int64(alignment) - 1) &^ int64(alignment-1) }
 		header -= padded(choice.Type)
+		stockTime += r.decodeTime(t.TensorInfo, choice.Type)
 		var types []gguf.Type
 		for _, typ := range slices.Concat(family(r.mix.Base, t.Columns()), r.allowed) {
 			types = append(types, mix.Fit(typ, t.Columns()))
@@ -92,11 +95,12 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		options := make([]allocate.Option, len(types))
 		var largest int64
 		for j, typ := range types {
-			options[j].Bytes = padded(typ)
+			options[j] = allocate.Option{Bytes: padded(typ), Time: r.decodeTime(t.TensorInfo, typ)}
 			largest = max(largest, padded(typ))
 		}
 		most += largest
 		fixed -= padded(choice.Type)
+		freeTime += r.decodeTime(t.TensorInfo, choice.Type)
 		b.candidates[t.Name] = types
 		b.free = append(b.free, i)
 		b.options = append(b.options, options)
@@ -121,6 +125,9 @@ func (r *run) planBudget(choices []mix.Choice) error {
 		return tooSmall{err, least}
 	}
 	b.bytes = r.MaxBytes - fixed
+	if err := r.planSpeed(b, stockTime, stockTime-freeTime); err != nil {
+		return err
+	}
 	r.budget, r.Exact, r.largest = b, false, fixed+most
 	if r.options.DryRun {
 		r.noteFallbacks(choices)
@@ -141,7 +148,7 @@ func (r *run) allocate(ctx context.Context, work *layerwise.Run) error {
 			b.options[item][j].Cost = float64(cost)
 		}
 	}
-	for item, option := range allocate.Solve(b.options, b.bytes) {
+	for item, option := range allocate.SolveInTime(b.options, b.bytes, b.time) {
 		i := b.free[item]
 		typ := b.candidates[r.source.Tensors[i].Name][option]
 		b.choices[i] = mix.Choice{Type: typ, Wanted: typ, Quantized: true}

@@ -45,6 +45,10 @@ type Options struct {
 	BitsPerWeight float64
 	// AllowTypes are tensor types that a measured mix may use besides those of Type's family.
 	AllowTypes []string
+	// MixSpeed, if not 0, is the least speed that a measured mix may have, as a share of the stock mix's.
+	// That is an estimate of llama.cpp's decoding on a few x86 cores. With Rotate the default is 0.9,
+	// unless a size or AllowTypes is given.
+	MixSpeed float64
 	// SavePlan is a JSON file to write each tensor's type to. PlanFile is such a file to
 	// take them from, in place of a mix.
 	SavePlan, PlanFile string
@@ -171,7 +175,7 @@ func (o Options) settle() (s settled, err error) {
 
 // wantsMeasuring reports whether some option makes sense only with a measured mix.
 func (o Options) wantsMeasuring() bool {
-	return o.Mix == measured || o.MaxBytes != 0 || o.BitsPerWeight != 0 || len(o.AllowTypes) > 0
+	return o.Mix == measured || o.MaxBytes != 0 || o.BitsPerWeight != 0 || len(o.AllowTypes) > 0 || o.MixSpeed != 0
 }
 
 // needsEngine reports whether the options ask for something that takes running the model.
@@ -180,11 +184,13 @@ func (o Options) needsEngine() bool {
 }
 
 func (o Options) contradiction() error {
-	const measuring = "--mix measured, --size, --bpw and --allow-types"
+	const measuring = "--mix measured, --size, --bpw, --allow-types and --mix-speed"
 	switch {
 	case o.MaxBytes < 0 || o.Memory < 0 || o.ShardBytes < 0 || !(o.BitsPerWeight >= 0 && o.BitsPerWeight <= 64):
 		return usageerr.Errorf("--size, --memory and --split-max-size cannot be negative, " +
 			"and --bpw must be from 0 to 64")
+	case !(o.MixSpeed >= 0):
+		return usageerr.Errorf("--mix-speed is a share of the stock mix's speed, such as 0.9, and cannot be negative")
 	case !(o.TargetKLD >= 0 && o.TargetKLD <= 100):
 		return usageerr.Errorf("--target-kld must be above 0, and at most 100")
 	case o.TargetKLD > 0 &&

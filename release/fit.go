@@ -53,8 +53,8 @@ func (r *run) fit(ctx context.Context, own *Recipe) error {
 	for low, high := 0, len(ladder); low < high; {
 		middle, tried := (low+high)/2, asked
 		tried.Quantization.Type = ladder[middle]
-		if middle == len(ladder)-1 {
-			tried.Quantization.Mix, tried.Quantization.AllowTypes = "", nil // Q8_0 has nothing to measure
+		if middle == len(ladder)-1 { // Q8_0 has nothing to measure
+			tried.Quantization.Mix, tried.Quantization.AllowTypes, tried.Quantization.MixSpeed = "", nil, 0
 		}
 		var err error
 		last, err = r.dryRun(ctx, tried)

@@ -35,6 +35,7 @@ type recipeFlags struct {
 	BPW                float64   `name:"bpw" placeholder:"B" help:"Most bits per weight, for a measured mix."`
 	TargetKLD          float64   `name:"target-kld" placeholder:"X" help:"Search for the smallest file whose closing check is at most this."`
 	AllowTypes         []string  `sep:"none" placeholder:"TYPE,..." help:"Tensor types that a measured mix may use besides its family."`
+	MixSpeed           float64   `placeholder:"SHARE" help:"Keep a measured mix to this share of the stock mix's speed in llama.cpp on a few x86 cores (default: 0.9 with --rotate)."`
 	SavePlan           string    `placeholder:"FILE" help:"Write each tensor's type as JSON."`
 	Plan               string    `placeholder:"FILE" help:"Take each tensor's type from a saved plan."`
 	Memory             byteCount `placeholder:"BYTES" help:"Keep the job within this much memory. Activations and weights that do not fit go to disk."`
@@ -55,7 +56,7 @@ func (f recipeFlags) quantization() quantize.Options {
 	return quantize.Options{
 		Method: f.Method, Effort: f.Effort, Mix: f.Mix, Fold: f.Fold, Rotate: f.Rotate, Pure: f.Pure,
 		MaxBytes: int64(f.Size), BitsPerWeight: f.BPW, TargetKLD: f.TargetKLD, AllowTypes: commaList(f.AllowTypes),
-		SavePlan: f.SavePlan, PlanFile: f.Plan, Memory: int64(f.Memory),
+		MixSpeed: f.MixSpeed, SavePlan: f.SavePlan, PlanFile: f.Plan, Memory: int64(f.Memory),
 		TensorTypes: f.TensorType, TensorTypeFile: f.TensorTypeFile,
 		OutputType: f.OutputTensorType, EmbeddingType: f.TokenEmbeddingType,
 		AllowRequantize: f.AllowRequantize, KeepSplit: f.KeepSplit, ShardBytes: int64(f.SplitMaxSize), Keys: f.keys(),

@@ -7,6 +7,7 @@ import "math"
 type Option struct {
 	Bytes int64
 	Cost  float64
+	Time  float64 // which Solve ignores
 }
 
 // Least returns the fewest bytes that the items can take.
