@@ -2,8 +2,9 @@
 // llama-perplexity judges both. Each step's result is kept in a folder, so a later call does only what is new.
 //
 // A row is MODEL:TYPE, followed by any of :quick, :max, :rotate, :builtin (zq calibrates on its own text),
-// :codebooks (the mix may use IQ2 and IQ3), :gptq, :rtn, :rotated-peer (llama-quantize starts from
-// the rotated floats), and :floats (the judge gets both files in F16, and so rounds no activations to 8 bits).
+// :codebooks (the mix may use IQ2 and IQ3), :anyspeed (the mix's speed has no bound), :gptq, :rtn,
+// :rotated-peer (llama-quantize starts from the rotated floats), and :floats (the judge gets both files in F16,
+// and so rounds no activations to 8 bits).
 package main
 
 import (
@@ -103,6 +104,8 @@ func (r *row) quantization() (quantize.Options, error) {
 			o.Method = option
 		case "rotate":
 			o.Rotate = true
+		case "anyspeed":
+			o.MixSpeed = 0.1
 		case "builtin":
 			o.Calibration, o.Chunks = "", 0
 		case "codebooks":
