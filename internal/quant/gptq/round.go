@@ -51,23 +51,47 @@ type Result struct {
 
 // Round rounds a matrix in a format that the factor was made for.
 func (f *Factor) Round(ctx context.Context, pool *parallel.Pool, p Problem) (Result, error) {
-	result := Result{Data: make([]byte, p.Rows*p.resultType().RowBytes(len(f.columns)))}
-	outcomes := make([]outcome, (p.Rows+stripRows-1)/stripRows)
-	if f.cholesky.Queue != nil {
-		f.roundOnGPU(ctx, pool, p, result.Data, outcomes)
-	} else {
-		f.roundStrips(ctx, pool, p, result.Data, outcomes)
+	results, err := RoundAll(ctx, pool, []Job{{f, p}})
+	if err != nil {
+		return Result{}, err
 	}
-	for _, o := range outcomes {
-		if o.err != nil {
-			return Result{}, o.err
+	return results[0], nil
+}
+
+// Job is a matrix and its factor.
+type Job struct {
+	Factor *Factor
+	Problem
+}
+
+// RoundAll is Round for several matrices side by side, which keeps the threads busy where each has few rows.
+func RoundAll(ctx context.Context, pool *parallel.Pool, jobs []Job) ([]Result, error) {
+	results, outcomes := make([]Result, len(jobs)), make([][]outcome, len(jobs))
+	var tasks []task
+	for i, job := range jobs {
+		data := make([]byte, job.Rows*job.resultType().RowBytes(len(job.Factor.columns)))
+		results[i].Data, outcomes[i] = data, make([]outcome, (job.Rows+stripRows-1)/stripRows)
+		if job.Factor.cholesky.Queue != nil {
+			job.Factor.roundOnGPU(ctx, pool, job.Problem, data, outcomes[i])
+			continue
 		}
-		result.Loss += o.loss
+		for index := range outcomes[i] {
+			tasks = append(tasks, task{&jobs[i], data, index * stripRows, &outcomes[i][index]})
+		}
 	}
-	if math.IsNaN(result.Loss) {
-		return Result{}, errors.New("the error feedback overflowed: use --method rtn")
+	pool.Run(len(tasks), func(_, i int) { *tasks[i].outcome = tasks[i].run(ctx) })
+	for i := range results {
+		for _, o := range outcomes[i] {
+			if o.err != nil {
+				return nil, o.err
+			}
+			results[i].Loss += o.loss
+		}
+		if math.IsNaN(results[i].Loss) {
+			return nil, errors.New("the error feedback overflowed: use --method rtn")
+		}
 	}
-	return result, nil
+	return results, nil
 }
 
 // outcome is one strip's share of a Result.
@@ -76,22 +100,24 @@ type outcome struct {
 	err  error
 }
 
-func (f *Factor) roundStrips(ctx context.Context, pool *parallel.Pool, p Problem, out []byte, outcomes []outcome) {
-	workers := make([]*strip, pool.Threads())
-	defer func() { release(workers) }()
-	pool.Ranges(p.Rows, stripRows, func(worker, first, end int) {
-		if workers[worker] == nil {
-			workers[worker] = f.newStrip(p, out)
-		}
-		s, o := workers[worker], &outcomes[first/stripRows]
-		o.err = ctx.Err()
-		if o.err == nil {
-			o.err = s.load(first, end-first)
-		}
-		if o.err == nil {
-			o.loss = s.round(0, len(f.columns))
-		}
-	})
+// task is the strip of a job that begins at a row.
+type task struct {
+	job     *Job
+	out     []byte
+	first   int
+	outcome *outcome
+}
+
+func (t task) run(ctx context.Context) outcome {
+	if err := ctx.Err(); err != nil {
+		return outcome{err: err}
+	}
+	s := t.job.Factor.newStrip(t.job.Problem, t.out)
+	defer s.release()
+	if err := s.load(t.first, min(stripRows, s.Rows-t.first)); err != nil {
+		return outcome{err: err}
+	}
+	return outcome{loss: s.round(0, len(s.columns))}
 }
 
 // strip is one thread's state for some rows. Its matrices are [position][row].
@@ -106,22 +132,19 @@ type strip struct {
 	owed      linalg.Matrix // what the positions not yet rounded should cancel of E Uᵀ
 	targets   linalg.Matrix // one block's best values, given those rounded before
 	unordered linalg.Matrix // one panel of a block, in the matrix's own column order
-	rounder   quantblock.Rounder
 	lanes     [quantblock.MaxSize]simd.Lanes
 	decoded   [quantblock.MaxSize]float32
+
+	rounder       quantblock.Rounder
+	rounderFormat *quantblock.Format
 }
 
 // spareStrips keeps their buffers, which for an expert's matrix take as long to get as to use.
 var spareStrips = sync.Pool{New: func() any { return &strip{} }}
 
-// release takes strips that are no longer used. Any may be nil.
-func release(strips []*strip) {
-	for _, s := range strips {
-		if s != nil {
-			s.Factor, s.Problem, s.out = nil, Problem{}, nil
-			spareStrips.Put(s)
-		}
-	}
+func (s *strip) release() {
+	s.Factor, s.Problem, s.out = nil, Problem{}, nil
+	spareStrips.Put(s)
 }
 
 func (f *Factor) newStrip(p Problem, out []byte) *strip {
@@ -132,8 +155,8 @@ func (f *Factor) newStrip(p Problem, out []byte) *strip {
 	s.owed.Resize(columns, stripRows)
 	s.targets.Resize(f.size, stripRows)
 	s.unordered.Resize(f.size, linalg.Tile)
-	if p.Format != nil {
-		s.rounder = p.Format.NewRounder()
+	if p.Format != nil && p.Format != s.rounderFormat {
+		s.rounder, s.rounderFormat = p.Format.NewRounder(), p.Format
 	}
 	return s
 }

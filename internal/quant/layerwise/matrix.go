@@ -172,7 +172,8 @@ func (m *matrix) roundAt(ctx context.Context, values []float32, level int) ([]by
 	if err != nil {
 		return nil, err
 	}
-	return m.roundRows(ctx, m.typ, values, m.columns, f)
+	result, err := f.Round(ctx, m.original.Pool(), roundingOf(m.typ, values, m.columns))
+	return result.Data, err
 }
 
 func (m *matrix) roundPlainly(values []float32) ([]byte, error) {

@@ -155,12 +155,12 @@ func (m *measurer) try(ctx context.Context, probes []*probe, input func(hidden [
 // ends measures the head, and an embedding that is not the head.
 func (m *measurer) ends(ctx context.Context) error {
 	if !m.tied() && m.candidates[arch.Embedding] != nil {
-		p, err := m.newProbe(ctx, arch.Embedding, nil, m.chooseRows)
+		probes, err := m.newProbes(ctx, []string{arch.Embedding}, nil, m.chooseRows)
 		if err != nil {
 			return err
 		}
-		p.gradients = make([]float32, m.tried*m.length)
-		if err := m.try(ctx, []*probe{p}, m.reference.HeadInput); err != nil {
+		probes[0].gradients = make([]float32, m.tried*m.length)
+		if err := m.try(ctx, probes, m.reference.HeadInput); err != nil {
 			return err
 		}
 	}

@@ -67,16 +67,7 @@ func (m *measurer) probes(ctx context.Context, s *statistics, choose rowChooser)
 			f[size] = factor
 		}
 	}
-	for _, name := range s.names {
-		if m.candidates[name] != nil {
-			p, err := m.newProbe(ctx, name, f, choose)
-			if err != nil {
-				return nil, err
-			}
-			probes = append(probes, p)
-		}
-	}
-	return probes, nil
+	return m.newProbes(ctx, s.names, f, choose)
 }
 
 // sharedRuns returns runs that suit all the types with one block size, so that one
@@ -96,39 +87,71 @@ func sharedRuns(types []gguf.Type, size int) []int {
 	return slices.Compact(runs)
 }
 
-// newProbe rounds with feedback under f, or to nearest if f is nil.
-func (m *measurer) newProbe(ctx context.Context, name string, f factors, choose rowChooser) (*probe, error) {
-	t, p := m.original.Source.Tensor(name), &probe{name: name}
-	rows, err := choose(p)
-	if err != nil {
-		return nil, err
-	}
-	columns := t.Columns()
-	values := make([]float32, len(rows)*columns)
-	for i, row := range rows {
-		if err := t.Floats(row, 1, values[i*columns:], nil); err != nil {
+// newProbes rounds with feedback under f, or to nearest where f has no factor. All types are rounded side by side.
+func (m *measurer) newProbes(ctx context.Context, names []string, f factors, choose rowChooser) ([]*probe, error) {
+	var probes []*probe
+	var values [][]float32
+	var jobs []gptq.Job
+	for _, name := range names {
+		if m.candidates[name] == nil {
+			continue
+		}
+		t, p := m.original.Source.Tensor(name), &probe{name: name}
+		rows, err := choose(p)
+		if err != nil {
 			return nil, err
 		}
+		own, err := m.readRows(t, 0, rows)
+		if err != nil {
+			return nil, err
+		}
+		probes, values = append(probes, p), append(values, own)
+		for _, typ := range m.candidates[name] {
+			if factor := f[typ.BlockSize()]; factor != nil {
+				jobs = append(jobs, gptq.Job{Factor: factor, Problem: roundingOf(typ, own, t.Columns())})
+			}
+		}
 	}
+	rounded, err := gptq.RoundAll(ctx, m.original.Pool(), jobs)
+	if err != nil {
+		return nil, fmt.Errorf("tensor %q: %w", names[0], err)
+	}
+	for i, p := range probes {
+		rounded, err = m.fill(p, values[i], f, rounded)
+		if err != nil {
+			return nil, fmt.Errorf("tensor %q: %w", p.name, err)
+		}
+	}
+	return probes, nil
+}
+
+// fill gives a probe its matrices. Each type that has a factor takes the next of rounded, and the rest are returned.
+func (m *measurer) fill(p *probe, values []float32, f factors, rounded []gptq.Result) (rest []gptq.Result, err error) {
+	columns := m.original.Source.Tensor(p.name).Columns()
 	p.exact, err = m.pack(gguf.F32, simd.AsBytes(values), columns)
 	if err != nil {
 		return nil, err
 	}
-	for _, typ := range m.candidates[name] {
+	for _, typ := range m.candidates[p.name] {
 		var c candidate
-		data, err := m.roundRows(ctx, typ, values, columns, f[typ.BlockSize()])
+		var data []byte
+		if f[typ.BlockSize()] != nil {
+			data, rounded = rounded[0].Data, rounded[1:]
+		} else {
+			data, err = m.roundToNearest(typ, values, columns, nil)
+		}
 		if err == nil {
 			c.matrix, err = m.pack(typ, data, columns)
 		}
-		if err == nil && name == arch.Embedding {
+		if err == nil && p.name == arch.Embedding {
 			c.loss, err = m.lookupLoss(typ, data, values)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("tensor %q: %w", name, err)
+			return nil, err
 		}
 		p.candidates = append(p.candidates, c)
 	}
-	return p, nil
+	return rounded, nil
 }
 
 // rowChooser returns a probe's rows, and sets their weights.

@@ -58,17 +58,10 @@ func (r *Run) roundToNearest(typ gguf.Type, values []float32, columns int, impor
 	})
 }
 
-// roundRows rounds with feedback under f, or to nearest if f is nil.
-func (r *Run) roundRows(
-	ctx context.Context, typ gguf.Type, values []float32, columns int, f *gptq.Factor,
-) ([]byte, error) {
-	if f == nil {
-		return r.roundToNearest(typ, values, columns, nil)
-	}
+func roundingOf(typ gguf.Type, values []float32, columns int) gptq.Problem {
 	p := problemOf(values, columns)
 	p.Format = quantblock.Lookup(typ)
-	result, err := f.Round(ctx, r.original.Pool(), p)
-	return result.Data, err
+	return p
 }
 
 func problemOf(values []float32, columns int) gptq.Problem {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/arch"
@@ -63,7 +64,7 @@ func (r *Run) backward(ctx context.Context) (sensitivities, error) {
 		r.Progress.Steps("weighing tokens", done, steps)
 		return nil
 	}}
-	o.Gradient = func(_ int, name string, g []float32) { found.addRows(name, g, len(g)/r.length) }
+	o.Gradient = func(_ int, name string, g []float32) { found.addRows(r.original.Pool(), name, g, len(g)/r.length) }
 	for chunks := range slices.Chunk(all, engine.SweepChunks(r.length)) {
 		results, err := r.reference.Backward(ctx, chunks, o)
 		if err != nil {
@@ -89,14 +90,18 @@ func (r *Run) backward(ctx context.Context) (sensitivities, error) {
 }
 
 // addRows takes in one chunk's gradient at a matrix's output, [tokens][rows].
-func (s sensitivities) addRows(name string, g []float32, rows int) {
+func (s sensitivities) addRows(pool *parallel.Pool, name string, g []float32, rows int) {
 	if s[name+firstRows] == nil {
 		s[name+firstRows], s[name+otherRows] = make([]float32, rows), make([]float32, rows)
 	}
 	simd.AddSquares(s[name+firstRows], g)
-	for token := range slices.Chunk(g[rows:], rows) {
-		simd.AddSquares(s[name+otherRows], token)
-	}
+	const taskRows = 128
+	sums := s[name+otherRows]
+	pool.Ranges(rows, taskRows, func(_, first, end int) {
+		for token := range slices.Chunk(g[rows:], rows) {
+			simd.AddSquares(sums[first:end], token[first:])
+		}
+	})
 }
 
 // addLookups adds to a tied embedding's covariance the cost of its errors as an
