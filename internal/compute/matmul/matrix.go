@@ -78,7 +78,7 @@ func packAs(pool *parallel.Pool, f *format, rows, columns int, read ReadRows) (*
 		scratch []byte
 		err     error
 	}, pool.Threads())
-	pool.Ranges(m.panels(), 8, func(worker, first, end int) {
+	pool.Ranges(m.panels(), min(8, 1+m.panels()/(2*pool.Threads())), func(worker, first, end int) {
 		w := &workers[worker]
 		for index := first; index < end && w.err == nil; index++ {
 			var src []byte
