@@ -233,3 +233,14 @@ func TestABadlyDamagedFileIsKeptOutUnlessAllowed(t *testing.T) {
 		t.Errorf("eval gives %v, %v", sound.KLDMean, err)
 	}
 }
+
+// With little memory, a pass takes a few experts, and reads only their tokens from the disk.
+func TestExpertsOfSeveralStreamsGetTheSameBytesAFewAtATime(t *testing.T) {
+	model := testmodel.Write(t, short(testmodel.Options{Architecture: "deepseek_v4"}))
+	o := Options{Model: model, Type: "Q4_0", Method: "gptq", Chunks: 4, NoEval: true}
+	want := quantize(t, o)
+	o.Memory = 50_000
+	if !quantize(t, o).sameTensors(want.content) {
+		t.Error("the bytes differ")
+	}
+}

@@ -37,6 +37,7 @@ type stack struct {
 	prior   *statistics
 	limit   float32
 	known   settings
+	routes  routes
 	rounded map[string][]byte
 	// firstWeight is for Run.finishGroup.
 	firstWeight float64
@@ -48,7 +49,7 @@ type stack struct {
 func (q *quantizer) groupedSite(ctx context.Context, w siteWork) error {
 	s := &stack{
 		quantizer: q, siteWork: w, names: q.withFeedback(w.Tensors()), count: w.Groups(),
-		known: settings{}, rounded: map[string][]byte{},
+		known: settings{}, rounded: map[string][]byte{}, routes: newRoutes(w.original.Graph, w.Site, len(q.Chunks)),
 	}
 	if !w.fresh || len(s.names) == 0 {
 		q.step(float64(len(q.Chunks)))

@@ -43,15 +43,17 @@ func (hostPasses) observeGroups(ctx context.Context, s *stack, first int, groups
 
 // observeChunk adds a chunk to the sums of the groups from first on.
 func (s *stack) observeChunk(chunk, first int, groups []*group) error {
-	actual, err := s.actual.get(chunk)
+	tokens := s.routes.tokensOf(chunk, first, first+len(groups))
+	actual, err := s.actual.gather(chunk, tokens)
 	if err != nil {
 		return err
 	}
 	inputs := s.inputs(actual, first, first+len(groups))
+	s.routes.learn(chunk, s.student.Routing().Chosen)
 	if s.mending != nil {
-		return s.observeShortfall(chunk, inputs, groups)
+		return s.observeShortfall(chunk, tokens, inputs, groups)
 	}
-	wanted, err := s.wanted.get(chunk)
+	wanted, err := s.wanted.gather(chunk, tokens)
 	if err != nil {
 		return err
 	}
@@ -59,7 +61,7 @@ func (s *stack) observeChunk(chunk, first int, groups []*group) error {
 		drift := append(s.scratch.difference[:0], inputs[i].X...)
 		s.scratch.difference = drift
 		s.subtract(original.X, drift)
-		s.addTo(groups[i], chunk >= s.fitted, inputs[i], drift, nil)
+		s.addTo(groups[i], chunk >= s.fitted, inChunk(inputs[i], tokens), drift, nil)
 	}
 	return nil
 }
@@ -106,9 +108,9 @@ func (s *stack) findMissing(chunk int) error {
 
 // observeShortfall shares out what each token lacks among its experts in the wave, by the squares of
 // their weights. That is the least change to their outputs that would make up for it.
-func (s *stack) observeShortfall(chunk int, inputs []engine.Input, groups []*group) error {
+func (s *stack) observeShortfall(chunk int, tokens []int32, inputs []engine.Input, groups []*group) error {
 	m, routing := s.mending, s.student.Routing()
-	missing, err := m.missing.get(chunk)
+	missing, err := m.missing.gather(chunk, tokens)
 	if err != nil {
 		return err
 	}
@@ -125,7 +127,7 @@ func (s *stack) observeShortfall(chunk int, inputs []engine.Input, groups []*gro
 			share := in.Weights[row] / max(totals[token], 1e-20)
 			simd.Affine(errors[row*s.width:][:s.width], missing[int(token)*s.width:], 0, share)
 		}
-		s.addTo(groups[i], chunk >= s.fitted, in, errors, m.relative[chunk])
+		s.addTo(groups[i], chunk >= s.fitted, inChunk(in, tokens), errors, m.relative[chunk])
 	}
 	return nil
 }

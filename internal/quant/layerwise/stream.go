@@ -17,6 +17,9 @@ type stream struct {
 	resident [][]float32
 	spill    *os.File
 	buffer   []float32
+	// A chunk is a row of the first width for each token, and then one of the second.
+	widths   [2]int
+	gathered []float32
 	// The engine is told each chunk's images as the chunk is taken. Both are nil for a stream that no block runs on.
 	engine *engine.Native
 	images []softtoken.Layout
@@ -25,6 +28,7 @@ type stream struct {
 func (r *Run) newStream(chunks int, budget int64) (*stream, error) {
 	size := r.hiddenSize()
 	s := &stream{resident: make([][]float32, min(int64(chunks), budget/int64(4*size)))}
+	s.widths = [2]int{r.original.Spec.Graph.StreamWidth(), r.original.Spec.Graph.Carried}
 	for i := range s.resident {
 		s.resident[i] = matmul.Grow(nil, size)
 	}
@@ -62,10 +66,39 @@ func (s *stream) get(chunk int) ([]float32, error) {
 	if chunk < len(s.resident) {
 		return s.resident[chunk], nil
 	}
-	if _, err := s.spill.ReadAt(s.place(chunk)); err != nil {
-		return nil, spillError(err)
+	return s.buffer, s.read(s.buffer, chunk, 0)
+}
+
+// gather is get for some tokens of a chunk, or with nil for all. Changes to them cannot be kept.
+func (s *stream) gather(chunk int, tokens []int32) ([]float32, error) {
+	if tokens == nil {
+		return s.get(chunk)
 	}
-	return s.buffer, nil
+	s.gathered = matmul.Grow(s.gathered, len(tokens)*(s.widths[0]+s.widths[1]))
+	rest, start := s.gathered, 0
+	for _, width := range s.widths {
+		for _, token := range tokens {
+			if err := s.read(rest[:width], chunk, start+int(token)*width); err != nil {
+				return nil, err
+			}
+			rest = rest[width:]
+		}
+		start += len(s.fresh(chunk)) / (s.widths[0] + s.widths[1]) * width
+	}
+	return s.gathered, nil
+}
+
+// read copies a chunk's floats from one on.
+func (s *stream) read(to []float32, chunk, first int) error {
+	if chunk < len(s.resident) {
+		copy(to, s.resident[chunk][first:])
+		return nil
+	}
+	_, offset := s.place(chunk)
+	if _, err := s.spill.ReadAt(simd.AsBytes(to), offset+4*int64(first)); err != nil {
+		return spillError(err)
+	}
+	return nil
 }
 
 // fresh is get for a chunk that has no states yet.
