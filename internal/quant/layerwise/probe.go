@@ -35,12 +35,13 @@ type probe struct {
 	// token of a chunk, and in the others.
 	first, other []float32
 	centred      bool // a softmax ignores what all rows share
-	want, got    []float32
+	want         []float32
 }
 
 type candidate struct {
 	matrix *matmul.Matrix
 	loss   float64 // Σ g²e² so far
+	got    []float32
 }
 
 // factors are one covariance's, for each block size.
@@ -211,15 +212,21 @@ func (m *measurer) lookupLoss(typ gguf.Type, data []byte, values []float32) (flo
 // try adds one chunk to each candidate's loss.
 func (p *probe) try(multiplier *matmul.Multiplier, x, gradients []float32) {
 	rows := p.exact.Rows
-	p.want, p.got = matmul.Grow(p.want, len(gradients)*rows), matmul.Grow(p.got, len(gradients)*rows)
-	multiplier.Multiply(x, matmul.Product{Matrix: p.exact, Out: p.want})
+	// In one call the types share the rounding of x, and their few rows are work for many threads.
+	p.want = matmul.Grow(p.want, len(gradients)*rows)
+	products := []matmul.Product{{Matrix: p.exact, Out: p.want}}
+	for i := range p.candidates {
+		c := &p.candidates[i]
+		c.got = matmul.Grow(c.got, len(p.want))
+		products = append(products, matmul.Product{Matrix: c.matrix, Out: c.got})
+	}
+	multiplier.Multiply(x, products...)
 	simd.Affine(p.want, p.want, 0, -1)
 	for i := range p.candidates {
 		c, shares := &p.candidates[i], p.first
-		multiplier.Multiply(x, matmul.Product{Matrix: c.matrix, Out: p.got})
-		simd.Add(p.got, p.want)
+		simd.Add(c.got, p.want)
 		for token, square := range gradients {
-			errors := p.got[token*rows:][:rows]
+			errors := c.got[token*rows:][:rows]
 			if p.centred {
 				simd.Affine(errors, errors, -simd.Sum(errors)/float32(rows), 1)
 			}
