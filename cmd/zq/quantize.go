@@ -131,7 +131,7 @@ func (c *quantizeCommand) Run(in *invocation) error {
 	o.Settings, o.Model, o.Output, o.Type = in.settings, c.model(), c.Output, c.Type
 	o.Imatrix, o.Calibration, o.NoCalibration, o.Chunks = c.Imatrix, c.Calibration, c.NoCalibration, c.Chunks
 	o.DryRun, o.NoEval, o.WriteMMProj = c.DryRun, c.NoEval, true
-	in.collectEagerly()
+	in.collectEagerly(int64(c.Memory))
 	result, err := quantize.Run(in.ctx, o)
 	switch {
 	case errors.Is(err, quantize.ErrTargetMissed):
@@ -160,9 +160,14 @@ func quantizeText(r quantize.Result) string {
 }
 
 // collectEagerly keeps a long job's garbage to a quarter of its data. Its heap is a few large arrays, so a collection
-// costs little. It leaves alone a process that is not the command's own.
-func (in *invocation) collectEagerly() {
-	if in.executable != "" && in.getenv("GOGC") == "" {
+// costs little. Near the memory that the job may take, it keeps less.
+// It leaves alone a process that is not the command's own.
+func (in *invocation) collectEagerly(memory int64) {
+	if in.executable == "" {
+		return
+	}
+	if in.getenv("GOGC") == "" {
 		debug.SetGCPercent(25)
 	}
+	collectWithin(memory)
 }

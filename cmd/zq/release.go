@@ -64,7 +64,7 @@ func (c *releaseCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	in.collectEagerly()
+	in.collectEagerly(int64(c.Memory))
 	result, err := release.Run(in.ctx, o)
 	switch {
 	case errors.Is(err, quantize.ErrTargetMissed):

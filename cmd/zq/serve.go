@@ -182,7 +182,8 @@ func (c *serveCommand) Run(in *invocation) error {
 	return err
 }
 
-// collectWithin has the garbage collector keep to a container's limit, where it would let the heap double.
+// collectWithin has the garbage collector keep to a limit, where it would let the heap grow.
+// The eighth that is left is for mapped pages.
 func collectWithin(limit int64) {
 	if limit > 0 && os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(limit - limit/8)
