@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/zenlm/zq/internal/compute/simd"
@@ -205,6 +206,10 @@ func (k lookUp) String() string { return lower.Describe("look up", k.node) }
 
 func (k lookUp) run(r *Runner) {
 	table, op, segment := r.pass.Weights.Of(k.node).Table, k.node.Op.(graph.Embed), 0
+	if op.By == graph.ByToken && op.Experts == 0 && len(r.pass.IDs) > RowsPerTask {
+		k.runOnAllThreads(r)
+		return
+	}
 	for i, id := range r.pass.IDs {
 		row := max(int(id), 0) // a soft token has the padding's row in any further table
 		switch op.By {
@@ -221,5 +226,19 @@ func (k lookUp) run(r *Runner) {
 		if id == r.pass.Separator {
 			segment = 1
 		}
+	}
+}
+
+// runOnAllThreads is for a prompt, whose rows take a GPU less time to run than one thread to decode.
+func (k lookUp) runOnAllThreads(r *Runner) {
+	table, ids := r.pass.Weights.Of(k.node).Table, r.pass.IDs
+	r.Pool.Ranges(len(ids), RowsPerTask, func(thread, first, end int) {
+		w := &r.workers[thread]
+		for i := first; i < end && w.err == nil; i++ {
+			w.err = table.Floats(max(int(ids[i]), 0), 1, r.rowOf(k.node, i), &w.raw)
+		}
+	})
+	for i := range r.workers {
+		r.err, r.workers[i].err = cmp.Or(r.err, r.workers[i].err), nil
 	}
 }

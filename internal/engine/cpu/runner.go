@@ -42,6 +42,8 @@ type Runner struct {
 type worker struct {
 	row    []float32
 	writer matmul.CacheWriter
+	raw    []byte
+	err    error
 }
 
 // scratch is the lists that steps build.
