@@ -2,6 +2,7 @@ package quantize
 
 import (
 	"context"
+	"runtime/debug"
 
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/measure/kld"
@@ -41,6 +42,7 @@ func (r *run) check(ctx context.Context, path string) error {
 		o.Progress.Warnf("the quality of %s is not checked, since zq cannot run it: %v", r.Output, err)
 		return nil
 	}
+	debug.FreeOSMemory() // or the heap that rounding left would lie beside the pages that the check maps
 	base, err := r.openEngine(ctx, r.source)
 	if err != nil {
 		return err
