@@ -34,7 +34,7 @@ func (n *Native) predictOnGPU(ctx context.Context, steps []Step, logits []float3
 	if _, err := n.advanceOnHost(ctx, steps); err != nil {
 		return err
 	}
-	head, tokens := offload.Head{Final: n.gpuFinal, Linear: n.head, Logits: logits}, 0
+	head, tokens := offload.Head{Final: n.gpuFinal, Linear: n.head, Logits: logits, Pool: n.Pool()}, 0
 	for _, s := range steps {
 		if len(s.Tokens) > 0 {
 			head.Wanted, tokens = append(head.Wanted, s.Wanted), tokens+s.Wanted

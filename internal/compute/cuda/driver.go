@@ -50,7 +50,10 @@ var (
 	synchronizeStream = declare("cuStreamSynchronize")
 	loadModule        = declare("cuModuleLoadData")
 	findFunction      = declare("cuModuleGetFunction")
-	launchKernel      = declare("cuLaunchKernel")
+	setAttribute      = declare("cuFuncSetAttribute")
+	allocatePinned    = declare("cuMemAllocHost_v2")
+	freePinned        = declare("cuMemFreeHost")
+	launchKernel      = declare("cuLaunchKernelEx")
 	beginCapture      = declare("cuStreamBeginCapture_v2")
 	endCapture        = declare("cuStreamEndCapture")
 	instantiateGraph  = declare("cuGraphInstantiateWithFlags")
@@ -92,10 +95,14 @@ type GPU struct {
 	Bytes        int64
 	Major, Minor int // the compute capability
 	Processors   int
+	// SharedBytes is the most shared memory that a block can have.
+	SharedBytes int
 	// SlabBytes is how much a queue should take from the driver at a time. With 0 each allocation is
 	// the driver's, whose bounds a checking tool knows.
 	SlabBytes int
 
+	// overlaps says that a kernel starts before the one ahead of it ends.
+	overlaps  bool
 	context   func() (uintptr, error)
 	mutex     sync.Mutex
 	modules   map[string]uintptr
@@ -143,18 +150,20 @@ var Load = sync.OnceValues(func() (*Driver, error) {
 		if err != nil {
 			return nil, err
 		}
+		gpu.overlaps = gpu.Major >= overlapMajor && version >= overlapVersion
 		d.GPUs = append(d.GPUs, gpu)
 	}
 	return d, nil
 })
 
 func describe(index int) (*GPU, error) {
-	const processors, major, minor = 16, 75, 76
+	const processors, major, minor, shared = 16, 75, 76, 97
 	var device int32
 	var name [256]byte
 	c := &GPU{Index: index, SlabBytes: 64 << 20, modules: map[string]uintptr{}, functions: map[string]Function{}}
 	err := deviceGet.call(uintptr(unsafe.Pointer(&device)), uintptr(index))
-	for attribute, to := range map[uintptr]*int{processors: &c.Processors, major: &c.Major, minor: &c.Minor} {
+	wanted := map[uintptr]*int{processors: &c.Processors, major: &c.Major, minor: &c.Minor, shared: &c.SharedBytes}
+	for attribute, to := range wanted {
 		var value int32
 		err = errors.Join(err, deviceAttribute.call(uintptr(unsafe.Pointer(&value)), attribute, uintptr(device)))
 		*to = int(value)
@@ -208,6 +217,20 @@ func (c *GPU) Allocate(bytes int) (a Address, err error) {
 // Free releases what Allocate returned. No stream may still need it.
 func (c *GPU) Free(a Address) error { return c.call(free, uintptr(a)) }
 
+// AllocatePinned returns host memory that copies reach at the bus's full speed.
+func (c *GPU) AllocatePinned(bytes int) ([]byte, error) {
+	var start *byte
+	if err := c.call(allocatePinned, uintptr(unsafe.Pointer(&start)), uintptr(bytes)); err != nil {
+		return nil, err
+	}
+	return unsafe.Slice(start, bytes), nil
+}
+
+// FreePinned releases what AllocatePinned returned.
+func (c *GPU) FreePinned(memory []byte) error {
+	return c.call(freePinned, uintptr(unsafe.Pointer(&memory[0])))
+}
+
 // Function is a kernel on one GPU.
 type Function uintptr
 
@@ -223,7 +246,8 @@ func (c *GPU) Function(module, name string, read func(module string) ([]byte, er
 	if handle == 0 {
 		ptx, err := read(module)
 		if err == nil {
-			err = c.call(loadModule, uintptr(unsafe.Pointer(&handle)), uintptr(unsafe.Pointer(&append(ptx, 0)[0])))
+			ptx = append(c.fit(ptx), 0)
+			err = c.call(loadModule, uintptr(unsafe.Pointer(&handle)), uintptr(unsafe.Pointer(&ptx[0])))
 		}
 		if err != nil {
 			return 0, err
@@ -232,6 +256,10 @@ func (c *GPU) Function(module, name string, read func(module string) ([]byte, er
 	}
 	err = c.call(findFunction, uintptr(unsafe.Pointer(&f)), handle,
 		uintptr(unsafe.Pointer(&[]byte(name + "\x00")[0])))
+	if err == nil {
+		const mostDynamicShared = 8
+		err = c.call(setAttribute, uintptr(f), mostDynamicShared, uintptr(c.SharedBytes))
+	}
 	if err == nil {
 		c.functions[name] = f
 	}

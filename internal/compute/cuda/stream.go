@@ -15,6 +15,8 @@ type Stream struct {
 	arguments     [64]uint64
 	argumentBytes uintptr
 	extra         [5]uintptr
+	config        launchConfig
+	overlap       launchAttribute
 }
 
 // NewStream returns one that waits for no other.
@@ -25,7 +27,13 @@ func (c *GPU) NewStream() (*Stream, error) {
 		bufferPointer, uintptr(unsafe.Pointer(&s.arguments)),
 		bufferSize, uintptr(unsafe.Pointer(&s.argumentBytes)),
 	}
-	return s, c.call(createStream, uintptr(unsafe.Pointer(&s.handle)), nonBlocking)
+	err := c.call(createStream, uintptr(unsafe.Pointer(&s.handle)), nonBlocking)
+	s.config.stream = s.handle
+	if c.overlaps {
+		s.overlap = launchAttribute{id: programmaticSerialization, value: [8]uint64{1}}
+		s.config.attributes, s.config.attributeCount = uintptr(unsafe.Pointer(&s.overlap)), 1
+	}
+	return s, err
 }
 
 // Close releases the stream.
@@ -61,12 +69,28 @@ type Shape struct {
 	Threads, SharedBytes int
 }
 
+// These are CUlaunchConfig and CUlaunchAttribute.
+type (
+	launchConfig struct {
+		grid, block        [3]uint32
+		sharedBytes        uint32
+		stream, attributes uintptr
+		attributeCount     uint32
+	}
+	launchAttribute struct {
+		id    uint32
+		value [8]uint64
+	}
+)
+
 // Launch queues a kernel whose one parameter has the given bytes.
 func (s *Stream) Launch(f Function, shape Shape, arguments []byte) error {
 	buffer := unsafe.Slice((*byte)(unsafe.Pointer(&s.arguments)), unsafe.Sizeof(s.arguments))
 	s.argumentBytes = uintptr(copy(buffer, arguments))
-	return s.gpu.call(launchKernel, uintptr(f), uintptr(shape.Grid[0]), uintptr(shape.Grid[1]), uintptr(shape.Grid[2]),
-		uintptr(shape.Threads), 1, 1, uintptr(shape.SharedBytes), s.handle, 0, uintptr(unsafe.Pointer(&s.extra)))
+	s.config.grid = [3]uint32{uint32(shape.Grid[0]), uint32(shape.Grid[1]), uint32(shape.Grid[2])}
+	s.config.block, s.config.sharedBytes = [3]uint32{uint32(shape.Threads), 1, 1}, uint32(shape.SharedBytes)
+	return s.gpu.call(launchKernel, uintptr(unsafe.Pointer(&s.config)), uintptr(f), 0,
+		uintptr(unsafe.Pointer(&s.extra)))
 }
 
 // Graph is launches that are queued again with one call.

@@ -91,7 +91,7 @@ type Turning struct {
 }
 
 // Heads is one block's attention. Queries, Keys and Values are [tokens][heads][KeyWidth], and the
-// first two are changed. A latent cache takes no Values.
+// first are changed. A latent cache takes no Values.
 type Heads struct {
 	Cache
 	PageAt                     int // the byte at which the block's share of a page begins
@@ -138,7 +138,9 @@ func (h *Heads) argument(b *Batch) cacheArgument {
 // which it stores with their values.
 func (q *Queue) place(b *Batch, h *Heads, heads int) {
 	t := h.Turning
-	launch(q, kernel{"attention", "place"}, grid(b.Shape.Tokens, heads, 1, lanes, reductionFloats), struct {
+	const sharedRows = 5 // the head, its value, its angles, and the norm's weights and biases
+	shape := grid(b.Shape.Tokens, heads, 1, lanes, reductionFloats+sharedRows*h.KeyWidth)
+	launch(q, kernel{"attention", "place"}, shape, struct {
 		cache                         cacheArgument
 		tokens, queries, keys, values cuda.Address
 		queryNorm, keyNorm            normArgument
@@ -180,7 +182,14 @@ func (q *Queue) Attend(b *Batch, h Heads) {
 		int32(segments), int32(h.Window), flag(h.Bidirectional), h.Scale,
 	}
 	shape := grid(teams, h.Heads, max(1, segments), attentionThreads, h.sharedFloats())
-	launch(q, kernel{"attention", attendKernels[h.Type]}, shape, a)
+	if teams*h.Heads < 4*q.GPU.Processors { // more warps shorten the wait for a block
+		shape.Threads *= 2
+	}
+	name := attendKernels[h.Type]
+	if h.Type == gguf.F16 && b.Shape.few[kind] {
+		name = "attend_few_f16"
+	}
+	launch(q, kernel{"attention", name}, shape, a)
 	if segments > 0 {
 		merging := grid(teams, h.Heads, min(tileSlots, b.Shape.Tokens*h.Group), attentionThreads, 0)
 		launch(q, kernel{"attention", "merge"}, merging, a)

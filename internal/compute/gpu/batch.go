@@ -53,6 +53,8 @@ type BatchShape struct {
 	caches        Caches
 	// These are for each of the caches. segments is 0 unless each segment has a thread block of its own.
 	teams, segments [len(Caches{})]int
+	// few says that each thread block of attention has a processor to itself.
+	few [len(Caches{})]bool
 }
 
 // The entries of the tables have the fields of their structs in C.
@@ -127,6 +129,7 @@ func (q *Queue) Set(b *Batch, caches Caches, spans []Span, rows, carried []float
 	var teamsAt [len(caches)]int
 	for i, teams := range t.teams {
 		b.Shape.teams[i], b.Shape.segments[i] = len(teams), q.segmentsFor(len(teams)*caches[i].Heads, longest)
+		b.Shape.few[i] = len(teams)*caches[i].Heads*max(1, b.Shape.segments[i]) <= q.GPU.Processors
 		teamsAt[i] = b.stage(bytesOf(teams))
 	}
 	pagesAt := b.stage(bytesOf(t.pages)) // last, since their number is no part of the shape

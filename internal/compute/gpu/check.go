@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 
 	"github.com/zenlm/zq/gguf"
@@ -46,7 +47,7 @@ func Agree(got, want []float32, share float64) error {
 	return nil
 }
 
-// Check compares both kernels of a type with the CPU's, on their first use.
+// Check compares all kernels of a type with the CPU's, on their first use.
 func (q *Queue) Check(t gguf.Type) error { return q.check(t, layouts[t], 1e-4) }
 
 // roundedShare is how far off a sum of products in bfloat16 may be, as a share of the largest.
@@ -54,7 +55,7 @@ const roundedShare = 1e-2
 
 func (q *Queue) check(t gguf.Type, l *layout, share float64) error {
 	return Once(q.GPU, l, func() error {
-		const rows, columns = 40, 512
+		const rows, columns, tokens = 40, 512, wideSlots - 1
 		pool, random := parallel.NewPool(1), rand.New(rand.NewPCG(1, 1))
 		defer pool.Close()
 		stored := quantblock.Random(random, t, rows, columns)
@@ -66,20 +67,34 @@ func (q *Queue) check(t gguf.Type, l *layout, share float64) error {
 		}
 		there := here.Clone()
 		q.take([]*matmul.Matrix{there}, l)
-		for _, tokens := range []int{3, wideSlots - 1} {
-			x := ExactInputs(random, tokens*columns)
-			got, want := make([]float32, tokens*rows), make([]float32, tokens*rows)
-			matmul.NewMultiplier(pool).Multiply(x, matmul.Product{Matrix: here, Out: want})
-			Of(there).Multiply(x, got, false)
-			if q.err != nil {
-				return q.err
-			}
-			if err := Agree(got, want, share); err != nil {
-				return fmt.Errorf("%s fails the self-check of %s, so use --device cpu and report it: %w", q.GPU, t, err)
-			}
+		x, want := ExactInputs(random, tokens*columns), make([]float32, tokens*rows)
+		matmul.NewMultiplier(pool).Multiply(x, matmul.Product{Matrix: here, Out: want})
+		wrong := q.checkProducts(Of(there), x, want, share)
+		if q.err == nil && wrong != nil {
+			return fmt.Errorf("%s fails the self-check of %s, so use --device cpu and report it: %w", q.GPU, t, wrong)
 		}
-		return nil
+		return q.err
 	})
+}
+
+// checkProducts goes through the staged, the wide, the narrow and the lone kernel.
+func (q *Queue) checkProducts(w *Weights, x, want []float32, share float64) error {
+	multiply := func(tokens int) []float32 {
+		got := make([]float32, tokens*w.rows)
+		q.Fill(&q.hostOutputs, got) // so that no earlier result passes for this one
+		w.Multiply(x[:tokens*w.columns], got, false)
+		return got
+	}
+	all := len(want) / w.rows
+	q.stagesAll = true
+	first := multiply(all)
+	q.stagesAll = false
+	for _, tokens := range []int{all, 3, 1} {
+		if got := multiply(tokens); !slices.Equal(got, first[:len(got)]) {
+			return fmt.Errorf("a batch of %d gets other bits from another kernel", tokens)
+		}
+	}
+	return Agree(first, want, share)
 }
 
 // ExactInputs returns values that round to bytes in the same way on any device: none is near a tie.

@@ -207,7 +207,7 @@ func (q *Queue) checkAttention(random *rand.Rand, t gguf.Type) error {
 		copy(keys[at:], ExactInputs(random, size))
 		copy(values[at:], ExactInputs(random, size))
 		q.Set(&b, Caches{c}, []Span{{Pages: pages, Position: position, Tokens: tokens}}, nil, nil)
-		b.Shape.segments[0] = step / 2 * 2
+		b.Shape.segments[0], b.Shape.few[0] = step/2*2, step == 1
 		h := Heads{
 			Queries: q.Constant(queries), Keys: q.Constant(keys[at:][:size]), Values: q.Constant(values[at:][:size]),
 			Cache: c, Out: q.Zeros(4 * size), Scale: checkedScale,

@@ -3,8 +3,10 @@ package gpu
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"unsafe"
 
+	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/cuda"
 )
 
@@ -82,6 +84,33 @@ func Download[T any](q *Queue, values []T, from Memory) {
 	}
 	for i := 0; q.err != nil && i < len(data); i++ {
 		data[i] = 0xff
+	}
+}
+
+// pinnedBytes holds the logits of a few dozen tokens.
+const pinnedBytes = 32 << 20
+
+// DownloadMany is Download for many floats. The driver would copy them out of its pinned memory on one thread.
+func (q *Queue) DownloadMany(pool *parallel.Pool, values []float32, from Memory) {
+	// Below the second, waking the threads takes longer than they save.
+	const taskBytes, leastBytes = 128 << 10, 2 << 20
+	if 4*len(values) < leastBytes {
+		Download(q, values, from)
+		return
+	}
+	if q.pinned == nil && q.err == nil {
+		var err error
+		q.pinned, err = q.GPU.AllocatePinned(pinnedBytes)
+		q.note(err)
+	}
+	if q.err != nil {
+		Download(q, values, from)
+		return
+	}
+	for piece := range slices.Chunk(bytesOf(values), pinnedBytes) {
+		Download(q, q.pinned[:len(piece)], from)
+		pool.Ranges(len(piece), taskBytes, func(_, first, end int) { copy(piece[first:end], q.pinned[first:end]) })
+		from = from.Plus(len(piece) / 4)
 	}
 }
 

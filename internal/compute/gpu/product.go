@@ -89,15 +89,33 @@ type Output struct {
 
 type slots struct{ padded, count int32 }
 
+type feedArgument struct {
+	factor                       cuda.Address
+	norm                         normArgument
+	columns                      int32
+	activation, factorActivation Activation
+	aligned                      int32
+}
+
+// isAligned reports whether the kernels can read 8 columns at a time.
+func (in Input) isAligned(columns int) bool {
+	starts := in.at | in.Factor.at | in.Norm.Weight.at | in.Norm.Bias.at
+	return starts%16 == 0 && (in.Stride|in.GroupStride)%4 == 0 && (columns|in.Norm.Width)%8 == 0
+}
+
+func (in Input) feed(columns int) feedArgument {
+	return feedArgument{
+		in.Factor.at, in.Norm.argument(), int32(columns), in.Activation, in.FactorActivation,
+		flag(in.isAligned(columns)),
+	}
+}
+
 type prepareArguments struct {
-	x                  rowsArgument
-	factor, picks, out cuda.Address
-	norm               normArgument
-	slots              slots
-	columns            int32
-	activation         Activation
-	size               int32
-	factorActivation   Activation
+	x          rowsArgument
+	picks, out cuda.Address
+	feed       feedArgument
+	slots      slots
+	size, _    int32
 }
 
 type jobArgument struct {
@@ -132,35 +150,33 @@ func (q *Queue) Multiply(in Input, outputs ...Output) {
 	s, total, prepared := slots{int32(padded), int32(in.Tokens)}, padded*cmp.Or(in.Heads, 1), -1
 	for len(outputs) > 0 {
 		l := outputs[0].Weights.layout
+		var jobs [3]jobArgument
+		count, rows := 0, 0
+		for ; count < min(len(jobs), len(outputs)) && outputs[count].Weights.layout == l; count++ {
+			o := outputs[count]
+			jobs[count] = jobArgument{o.Weights.memory.at, o.Bias.at, o.argument(), int32(o.Weights.rows), flag(o.Add)}
+			rows = max(rows, o.Weights.rows)
+		}
+		outputs = outputs[count:]
+		if q.multiplyLone(in, l, jobs, columns) {
+			continue
+		}
 		if l.rounding != prepared {
 			prepared = l.rounding
 			q.prepare(in, s, total, columns, prepared)
 		}
-		a := productArguments{
-			input: q.input.at, choices: choices.at, slots: s,
+		k, shape := q.productLaunch(l, bundle, [3]int{total / bundle, ceilDivide(rows, panel.Rows), count}, columns)
+		launch(q, k, shape, productArguments{
+			jobs: jobs, input: q.input.at, choices: choices.at, slots: s,
 			blocks: int32(ceilDivide(columns, l.columns)), levels: l.levels,
-		}
-		jobs, rows := 0, 0
-		for ; jobs < min(len(a.jobs), len(outputs)) && outputs[jobs].Weights.layout == l; jobs++ {
-			o := outputs[jobs]
-			a.jobs[jobs] = jobArgument{o.Weights.memory.at, o.Bias.at, o.argument(), int32(o.Weights.rows), flag(o.Add)}
-			rows = max(rows, o.Weights.rows)
-		}
-		k, mostWarps, chunks := l.narrow, 16, ceilDivide(columns, chunk)
-		if bundle == wideSlots {
-			k, mostWarps = l.wide, 8
-		}
-		warps := ceilDivide(chunks, ceilDivide(chunks, mostWarps)) // the same in each round
-		shape := grid(total/bundle, ceilDivide(rows, panel.Rows), jobs, warps*lanes, (warps+1)*bundle*panel.Rows)
-		launch(q, k, shape, a)
-		outputs = outputs[jobs:]
+		})
 	}
 }
 
 func (q *Queue) prepare(in Input, s slots, total, columns, rounding int) {
 	floats := ceilDivide(columns, panel.Unit) * panel.Unit
 	if rounding > 0 {
-		floats = columns/4 + columns/rounding
+		floats = columns / rounding * inputBytes(rounding, tileSlots) / tileSlots / 4
 	}
 	q.prepareInto(q.Grow(&q.input, total*floats), in, s, total, columns, rounding)
 }
@@ -170,11 +186,7 @@ const plainRows = -1
 
 func (q *Queue) prepareInto(out Memory, in Input, s slots, total, columns, rounding int) {
 	const threads = 256
-	a := prepareArguments{
-		x: in.argument(), factor: in.Factor.at, out: out.at, norm: in.Norm.argument(), slots: s,
-		columns: int32(columns), activation: in.Activation, size: int32(rounding),
-		factorActivation: in.FactorActivation,
-	}
+	a := prepareArguments{x: in.argument(), out: out.at, feed: in.feed(columns), slots: s, size: int32(rounding)}
 	if in.Gather {
 		a.picks = in.Routing.picks.at
 	}

@@ -29,9 +29,13 @@ type Queue struct {
 	heap         heap
 	graphs       map[any]cuda.Graph // 0 for work that has run once
 
+	// stagesAll has the self-check's small products take the kernel that is meant for large ones.
+	stagesAll bool
+
 	input, partials, staging Buffer
 	// For calls with the host's values.
 	hostInputs, hostOutputs Buffer
+	pinned                  []byte
 }
 
 // Open returns a queue, which must be closed.
@@ -52,6 +56,10 @@ func (q *Queue) Close() {
 	q.ForgetGraphs()
 	q.release(func(*allocation) bool { return true })
 	_, _ = q.stream.Close(), q.side.Close() // nothing is lost if they fail
+	if q.pinned != nil {
+		_ = q.GPU.FreePinned(q.pinned) // likewise
+		q.pinned = nil
+	}
 }
 
 // Wait returns when the work so far is done.

@@ -13,9 +13,10 @@ import (
 
 // layout is how one tensor type is multiplied. Weights lie in panels, as on the CPU.
 type layout struct {
-	narrow, wide   kernel
-	columns, bytes int // of a block
-	rounding       int // the block size of its input, or 0 for floats
+	kernels        map[string]kernel // by kind; floats have only the narrow and the wide one
+	columns, bytes int               // of a block
+	stagedBytes    int               // of a block in shared memory, or 0 for floats
+	rounding       int               // the block size of its input, or 0 for floats
 	levels         levels
 }
 
@@ -32,7 +33,10 @@ var (
 )
 
 func (l layout) named(name string) *layout {
-	l.narrow, l.wide = kernel{"product_" + name, "narrow_" + name}, kernel{"product_" + name, "wide_" + name}
+	l.kernels = map[string]kernel{}
+	for _, kind := range []string{"lone", "narrow", "wide", "staged"} {
+		l.kernels[kind] = kernel{"product_" + name, kind + "_" + name}
+	}
 	return &l
 }
 
@@ -46,7 +50,8 @@ func makeLayouts() map[gguf.Type]*layout {
 		p := panel.Of(f.Grid)
 		l := layout{
 			columns: p.Size, bytes: p.Bytes, rounding: p.Size,
-			levels: levels{unit: p.Unit(), bf16: flag(p.BF16Scale)},
+			stagedBytes: p.CodesAt + (p.Bytes-p.CodesAt)/panel.VectorBytes*stagedPitch,
+			levels:      levels{unit: p.Unit(), bf16: flag(p.BF16Scale)},
 		}
 		copy(l.levels.table[:], p.Levels)
 		l.levels.lift = 0x01010101 * uint32(128-p.Bias)

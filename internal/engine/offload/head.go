@@ -3,6 +3,7 @@ package offload
 import (
 	"slices"
 
+	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/gpu"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/model/graph"
@@ -57,6 +58,7 @@ type Head struct {
 	// Wanted has, for each of the pass's spans, how many of its last tokens get a row of Logits.
 	Wanted []int
 	Logits []float32
+	Pool   *parallel.Pool
 }
 
 func (d *Device) predict(h *Head, spans []gpu.Span) {
@@ -70,7 +72,7 @@ func (d *Device) predict(h *Head, spans []gpu.Span) {
 	finals := gpu.Rows{Memory: d.Grow(&d.finals, tokens*width), Stride: width}
 	d.gather(finals, spans, h.Wanted)
 	d.normalize(h.Final, tokens)
-	gpu.Download(d.Queue, h.Logits[:tokens*h.Linear.Rows()], d.multiplyFinals(h.Linear, tokens))
+	d.DownloadMany(h.Pool, h.Logits[:tokens*h.Linear.Rows()], d.multiplyFinals(h.Linear, tokens))
 }
 
 // Logits returns those of the host's final states. They stay on the device until its next pass.

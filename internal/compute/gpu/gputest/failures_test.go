@@ -54,11 +54,13 @@ func TestAWrongKernelFailsTheSelfCheck(t *testing.T) {
 			t.Fatalf("without %s the check gives %v", kernel, err)
 		}
 	}
-	rig.skip("narrow_32_32_4")
 	var notes []string
 	path := rounded(t, testmodel.Options{}, "Q4_0")
-	_, err := engine.Open(t.Context(), path, onGPU)
-	testenv.WantError(t, err, "cuda:0", "self-check", "--device cpu")
+	for _, kind := range []string{"lone", "narrow", "wide", "staged"} {
+		rig.skip(kind + "_32_32_4")
+		_, err := engine.Open(t.Context(), path, onGPU)
+		testenv.WantError(t, err, "cuda:0", "self-check", "--device cpu")
+	}
 	auto := open(t, path, noting(job.Settings{Device: "auto"}, &notes))
 	if auto.Device() != "cpu" || len(notes) != 1 || !strings.Contains(notes[0], "self-check") {
 		t.Errorf("auto takes %s, and says %q", auto.Device(), notes)

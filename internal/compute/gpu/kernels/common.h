@@ -2,6 +2,15 @@
 #pragma once
 #include <primitives.h>
 
+#define KERNEL(name, threads, Arguments)      \
+  DEVICE void name##Body(const Arguments& a); \
+  EARLY_KERNEL(name, threads, Arguments) {    \
+    startLater();                             \
+    awaitEarlier();                           \
+    name##Body(a);                            \
+  }                                           \
+  DEVICE void name##Body(const Arguments& a)
+
 typedef unsigned char Byte;
 typedef long long Offset;
 
@@ -12,6 +21,7 @@ constexpr int Chunk = 256;     // columns that are summed alone, before the chun
 constexpr int TileSlots = 8;   // inputs that one instruction multiplies
 
 template <class T, int N> struct alignas(sizeof(T) * N) Vector { T v[N]; };
+typedef Vector<float, 4> Four;
 
 DEVICE int lane() { return threadIdx.x % Lanes; }
 DEVICE int warp() { return threadIdx.x / Lanes; }
@@ -63,25 +73,50 @@ struct Moments {
   float mean, factor;
 };
 
-// All of the block's threads must call it. Each reads only the columns threadIdx.x + i × blockDim.x.
-DEVICE Moments momentsOf(const Norm& n, Pointer<float> x) {
+// All of the block's threads must call it. Each of the first `threads` reads only the columns threadIdx.x + i × threads.
+DEVICE Moments momentsOf(const Norm& n, Pointer<float> x, int threads) {
   if (!n.weight) return {0, 1};
+  const int start = (int)threadIdx.x < threads ? threadIdx.x : n.width;
   float mean = 0, squares = 0;
   if (n.centred) {
-    for (int i = threadIdx.x; i < n.width; i += blockDim.x) mean += x[i];
+#pragma unroll 1
+    for (int i = start; i < n.width; i += threads) mean += x[i];
     mean = blockSum(mean) / n.width;
   }
-  for (int i = threadIdx.x; i < n.width; i += blockDim.x) squares = fmaf(x[i] - mean, x[i] - mean, squares);
+  // The reads go in batches, so that they wait for memory together.
+  constexpr int Batch = 12;
+#pragma unroll 1
+  for (int first = start; first < n.width; first += Batch * threads) {
+    float v[Batch];
+#pragma unroll
+    for (int i = 0; i < Batch; i++) v[i] = first + i * threads < n.width ? x[first + i * threads] - mean : 0;
+#pragma unroll
+    for (int i = 0; i < Batch; i++) squares = fmaf(v[i], v[i], squares);
+  }
   squares = blockSum(squares);
   // After an overflow the difference is NaN. A factor of 0 would look sound.
   return {mean, 1 / sqrtf(squares / n.width + n.epsilon) + (squares - squares)};
 }
 
-DEVICE float normed(const Norm& n, Moments m, float v, int column) {
-  if (!n.weight || column >= n.width) return v;
-  v = (v - m.mean) * m.factor * n.weight[column];
-  return n.bias ? v + n.bias[column] : v;
+DEVICE Moments momentsOf(const Norm& n, Pointer<float> x) { return momentsOf(n, x, blockDim.x); }
+
+// A norm's constants for one column.
+struct Affine {
+  float weight, bias;
+};
+
+DEVICE Affine affineOf(const Norm& n, int column) {
+  const bool covered = n.weight && column < n.width;
+  return {covered ? n.weight[column] : 1, covered && n.bias ? n.bias[column] : 0};
 }
+
+DEVICE float normed(const Norm& n, Moments m, float v, int column, Affine own) {
+  if (!n.weight || column >= n.width) return v;
+  v = (v - m.mean) * m.factor * own.weight;
+  return n.bias ? v + own.bias : v;
+}
+
+DEVICE float normed(const Norm& n, Moments m, float v, int column) { return normed(n, m, v, column, affineOf(n, column)); }
 
 // A product's inputs and outputs are numbered as slots. A group (a head, or else the whole) has
 // `padded` of them, of which the first `count` are in use.

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,13 +14,14 @@ OUTPUT = SOURCES.parent / "ptx"
 NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
 # Without --fmad=false the compiler may fuse a multiply and an add in one kernel and not in its twin.
 OPTIONS = ["--gpu-architecture=compute_80", "--std=c++17", "--fmad=false", f"--include-path={SOURCES}"]
+HOPPER_LINES = re.compile(r"^(griddepcontrol|cp\.async\.bulk\.prefetch)\..*\n", re.MULTILINE)
 
 
 def modules() -> dict[str, str]:
     """Returns each module's source by its name."""
     found = {path.stem: path.read_text() for path in sorted(SOURCES.glob("*.cu"))}
-    for line in re.finditer(r"^LAYOUT\((\w+),.*$", found.pop("layouts"), re.MULTILINE):
-        found[f"product_{line[1]}"] = f'#include "product.h"\n{line[0]}\n'
+    for line in re.finditer(r"^\w+_LAYOUT\((\w+),.*$", found.pop("layouts"), re.MULTILINE):
+        found[f"product_{line[1]}"] = f'#include "layouts.h"\n{line[0]}\n'
     return found
 
 
@@ -40,10 +42,16 @@ def to_ptx(nvrtc: ctypes.CDLL, name: str, source: str) -> str:
 
 
 def assemble(path: Path) -> None:
-    for card in ("sm_80", "sm_90"):
+    """Checks both forms that package cuda gives the driver."""
+    whole = path.read_text()
+    forms = {"sm_80": HOPPER_LINES.sub("", whole), "sm_90": whole.replace(".target sm_80", ".target sm_90")}
+    for card, text in forms.items():
         command = [str(NVIDIA / "cuda_nvcc/bin/ptxas"), f"--gpu-name={card}", "--warn-on-spills", "--warning-as-error"]
-        if subprocess.run([*command, "--output-file=/dev/null", str(path)], check=False).returncode:
-            sys.exit(f"ptxas does not take {path.name} for {card} without a warning")
+        with tempfile.NamedTemporaryFile("w", suffix=".ptx") as file:
+            file.write(text)
+            file.flush()
+            if subprocess.run([*command, "--output-file=/dev/null", file.name], check=False).returncode:
+                sys.exit(f"ptxas does not take {path.name} for {card} without a warning")
 
 
 def main() -> None:

@@ -6,8 +6,6 @@
 #pragma once
 #include "common.h"
 
-typedef Vector<float, 4> Four;
-
 struct Singles {
   static constexpr int Bytes = 4 * Unit * PanelRows;
   static constexpr bool FitsTF32 = false;

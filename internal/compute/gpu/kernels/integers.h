@@ -1,7 +1,7 @@
 // The product of one chunk of a quantized panel, for every layout that package panel describes.
 // Lanes have their rows and slots as in floats.h. Sums within a block are exact integers.
 #pragma once
-#include "common.h"
+#include "inputs.h"
 
 // What formats of one layout differ in.
 struct Levels {
@@ -23,8 +23,9 @@ template <int Size, int Group, int Bits, Minimum Min, bool Table> struct Integer
   static constexpr int MinsAt = ScalesAt + (Groups > 1 && Min != Nibbles ? Groups * PanelRows : 0);
   static constexpr int CodesAt = MinsAt + (Groups > 1 && Min != NoMin ? Groups * PanelRows : 0);
   static constexpr int Columns = Size, Bytes = CodesAt + Size / Unit * Bits * VectorBytes;
-  // A tile's input block is [unit][slot][Unit] signed bytes, and then each slot's scale.
-  static constexpr int InputBytes = TileSlots * (Size + 4);
+  static constexpr int InputBytes = inputBytesOf(Size, TileSlots);
+  // The minimums then meet the input's sums, and not each of its bytes.
+  static constexpr bool TakesSums = Min == Mins && Size == Chunk && Group == Unit;
 
   static DEVICE unsigned lookUp(const Levels& levels, unsigned codes) {
     unsigned nibbles = permuteBytes(codes | codes >> 4, 0, 0x4420);
@@ -35,13 +36,13 @@ template <int Size, int Group, int Bits, Minimum Min, bool Table> struct Integer
   }
 
   // Returns columns 4 × step to 4 × step + 3 of a unit, as signed bytes.
-  static DEVICE Words valuesOf(const Levels& levels, Pointer<Byte> unit, unsigned step, int g) {
+  template <int Pitch> static DEVICE Words valuesOf(const Levels& levels, Pointer<Byte> unit, unsigned step, int g) {
     Words out = {};
 #pragma unroll
     for (int plane = 3; plane >= 0; plane--) {
       const int bits = 1 << plane, place = Bits & -2 * bits;
       if (!(Bits & bits)) continue;
-      Words vector = as<Words>(unit + (place + step * bits / 8) * VectorBytes)[g];
+      Words vector = as<Words>(unit + (place + step * bits / 8) * Pitch)[g];
       for (int row = 0; row < 4; row++) out.v[row] |= (vector.v[row] >> step * bits % 8 & ((1u << bits) - 1) * 0x01010101) << place;
     }
     for (int row = 0; row < 4; row++) {
@@ -58,7 +59,7 @@ template <int Size, int Group, int Bits, Minimum Min, bool Table> struct Integer
       unsigned four = as<unsigned>(block + (ScalesAt + group * PanelRows))[g];
       for (int row = 0; row < 4; row++) scales[row] = (signed char)(four >> 8 * row);
     }
-    if (Groups > 1 && Min != NoMin) {
+    if (Groups > 1 && Min != NoMin && !TakesSums) {
       Vector<unsigned, 2> pairs = as<Vector<unsigned, 2>>(block + (MinsAt + (group & ~1) * PanelRows))[g];
       for (int row = 0; row < 4; row++) {
         unsigned both = permuteBytes(pairs.v[0], pairs.v[1], (2 * row + group % 2) * 0x1111);
@@ -74,22 +75,46 @@ template <int Size, int Group, int Bits, Minimum Min, bool Table> struct Integer
     else addBytes16(c, first.v[row], first.v[row + 1], x0);
   }
 
-  template <int Tiles>
+  // Lanes 0 and 1 of each four have the sums' low bytes, and the others their high ones.
+  template <int Slots, int Tiles> static DEVICE void addMinima(int (&minima)[Tiles][8], Pointer<Byte> block, Pointer<Byte> input, Offset tileBytes) {
+    const int g = lane() / 4, t = lane() % 4;
+    Pointer<Vector<unsigned, 2>> pairs = as<Vector<unsigned, 2>>(block + (MinsAt + t % 2 * 4 * PanelRows));
+    const Vector<unsigned, 2> first = pairs[g], second = pairs[8 + g];
+    Words low, high;
+    for (int row = 0; row < 4; row++) {
+      const unsigned four = permuteBytes(first.v[row / 2], second.v[row / 2], row % 2 ? 0x7632 : 0x5410);
+      low.v[row] = t < 2 ? four : 0, high.v[row] = t < 2 ? 0 : four;
+    }
+#pragma unroll
+    for (int i = 0; i < Tiles; i++) {
+      const unsigned x = as<unsigned>(input + (i * tileBytes + Slots * (Size + 4) + g % Slots * SumBytes))[t];
+#pragma unroll
+      for (int row = 0; row < 4; row += 2) {
+        int* c = minima[i] + 2 * row;
+        addBytes16(c, high.v[row], high.v[row + 1], x);
+        for (int j = 0; j < 4; j++) c[j] *= 128;
+        addBytes16(c, low.v[row], low.v[row + 1], x);
+      }
+    }
+  }
+
+  // The vectors of codes lie Pitch bytes apart. An input block has some Slots: if only one, it serves as all.
+  template <int Pitch = VectorBytes, int Slots = TileSlots, int Tiles>
   static DEVICE void addBlock(float (&sums)[Tiles][8], const Levels& levels, Pointer<Byte> block, Pointer<Byte> input, Offset tileBytes) {
     const int g = lane() / 4, t = lane() % 4;
     int whole[Tiles][8] = {}, minima[Tiles][8] = {};
-    // A single tile waits for memory, so all of its reads should be under way at once.
-#pragma unroll(Tiles == 1 ? Groups : 2)
+    if constexpr (TakesSums) addMinima<Slots>(minima, block, input, tileBytes);
+#pragma unroll(Slots == 1 && Groups > 2 ? 2 : Groups)
     for (int group = 0; group < Groups; group++) {
       const int unit = group * Group / Unit;
       const unsigned step = Group == Unit ? 2 * t : group % 2 * 4 + t;
-      Pointer<Byte> codes = block + (CodesAt + unit * Bits * VectorBytes);
-      Words first = valuesOf(levels, codes, step, g), second = Group == Unit ? valuesOf(levels, codes, step + 1, g) : first, mins;
+      Pointer<Byte> codes = block + (CodesAt + unit * Bits * Pitch);
+      Words first = valuesOf<Pitch>(levels, codes, step, g), second = Group == Unit ? valuesOf<Pitch>(levels, codes, step + 1, g) : first, mins;
       int scales[4];
       scalesOf(block, group, g, scales, mins);
 #pragma unroll
       for (int i = 0; i < Tiles; i++) {
-        Pointer<Byte> in = input + (i * tileBytes + (unit * TileSlots + g) * Unit + 4 * step);
+        Pointer<Byte> in = input + (i * tileBytes + (unit * Slots + g % Slots) * Unit + 4 * step);
         Vector<unsigned, 2> x = {};
         if (Group == Unit) x = as<Vector<unsigned, 2>>(in)[0];
         else x.v[0] = as<unsigned>(in)[0];
@@ -98,7 +123,7 @@ template <int Size, int Group, int Bits, Minimum Min, bool Table> struct Integer
           int c[4] = {};
           addGroup(c, first, second, row, x.v[0], x.v[1]);
           for (int j = 0; j < 4; j++) whole[i][2 * row + j] += scales[row + j / 2] * c[j];
-          if (Min != NoMin) addGroup(minima[i] + 2 * row, mins, mins, row, x.v[0], x.v[1]);
+          if (Min != NoMin && !TakesSums) addGroup(minima[i] + 2 * row, mins, mins, row, x.v[0], x.v[1]);
         }
       }
     }
@@ -106,7 +131,8 @@ template <int Size, int Group, int Bits, Minimum Min, bool Table> struct Integer
     Steps d = as<Steps>(block)[g], dMin = Min == NoMin ? d : as<Steps>(block + 2 * PanelRows)[g];
 #pragma unroll
     for (int i = 0; i < Tiles; i++) {
-      Vector<float, 2> scale = as<Vector<float, 2>>(input + (i * tileBytes + TileSlots * Size))[t];
+      Pointer<float> scales = as<float>(input + (i * tileBytes + Slots * Size));
+      const Vector<float, 2> scale = Slots == 1 ? Vector<float, 2>{scales[0], 0} : as<Vector<float, 2>>(scales)[t];
 #pragma unroll
       for (int j = 0; j < 8; j++) {
         float step = Table && levels.brain ? floatOf((unsigned)d.v[j / 2] << 16) : fromHalf(d.v[j / 2]) * levels.unit;

@@ -2,10 +2,21 @@
 #pragma once
 
 #define DEVICE __device__ __forceinline__
-// A kernel takes one struct, whose twin in Go has the same fields.
-#define KERNEL(name, threads, Arguments) extern "C" __global__ void __launch_bounds__(threads, 1) name(const Arguments a)
 
 template <class T> using Pointer = T*;
+
+// From compute capability 9.0 on, a kernel starts while those before it still run: programmatic dependent launch.
+// For older cards the loader drops these three instructions.
+DEVICE void startLater() { asm volatile("griddepcontrol.launch_dependents;"); }
+DEVICE void awaitEarlier() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+// Asks for a multiple of 16 bytes to be brought into the L2 cache.
+DEVICE void prefetch(Pointer<unsigned char> start, unsigned bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(start)), "r"(bytes));
+}
+
+// A kernel takes one struct, whose twin in Go has the same fields.
+// Until an early one has called awaitEarlier, it may write no global memory, and read only what no kernel writes.
+#define EARLY_KERNEL(name, threads, Arguments) extern "C" __global__ void __launch_bounds__(threads, 1) name(const Arguments a)
 
 template <class T, class From> DEVICE Pointer<T> as(Pointer<From> p) { return reinterpret_cast<T*>(p); }
 
@@ -14,6 +25,22 @@ extern __shared__ float4 sharedStart[];
 DEVICE Pointer<float> sharedFloats() { return as<float>(sharedStart); }
 
 DEVICE void syncBlock() { __syncthreads(); }
+
+// Begins to copy 16 bytes to shared memory. They are there after the same thread's awaitCopies.
+DEVICE void copyAsync(Pointer<unsigned char> to, Pointer<unsigned char> from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((unsigned)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(from)) : "memory");
+}
+DEVICE void awaitCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+// Copies can also be awaited by groups: all but the latest few, of which there are at most 3.
+DEVICE void endCopyGroup() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+DEVICE void awaitCopyGroups(int but) {
+  if (but == 0) asm volatile("cp.async.wait_group 0;" ::: "memory");
+  else if (but == 1) asm volatile("cp.async.wait_group 1;" ::: "memory");
+  else if (but == 2) asm volatile("cp.async.wait_group 2;" ::: "memory");
+  else asm volatile("cp.async.wait_group 3;" ::: "memory");
+}
+
+DEVICE void syncWarp() { __syncwarp(); }
 
 // All 32 lanes must take part in this and in the products.
 DEVICE unsigned shuffleXor(unsigned v, int lanes) { return __shfl_xor_sync(~0u, v, lanes); }

@@ -2,7 +2,7 @@
 // the columns each, and the chunks are added in order, so an output's bits depend on neither count.
 #pragma once
 #include "floats.h"
-#include "integers.h"
+#include "stage.h"
 
 // A tile's input block is [slot][Unit] floats.
 template <class Tile, bool Rounded = false> struct Floats {
@@ -31,36 +31,79 @@ struct Product {
   Levels levels;
 };
 
-template <class Format, int Tiles> DEVICE void multiply(const Product& a) {
+DEVICE Job jobOf(const Job (&jobs)[3], unsigned index) { return index == 0 ? jobs[0] : index == 1 ? jobs[1] : jobs[2]; }
+
+// Adds the products of a chunk's blocks, straight from global memory.
+struct Direct {
+  template <class Format, int Tiles> static constexpr DEVICE int warpFloats() { return Tiles * TileSlots * PanelRows; }
+
+  template <class Format, int Tiles>
+  static DEVICE void addChunk(float (&sums)[Tiles][8], const Levels& levels, Pointer<Byte> weights, Pointer<Byte> input, int blocks, Offset tileBytes, Pointer<Byte>) {
+#pragma unroll(Tiles == 1 && Format::Columns < Chunk ? 4 : 1)
+    for (int block = 0; block < blocks; block++) {
+      Format::addBlock(sums, levels, weights + block * Format::Bytes, input + block * Format::InputBytes, tileBytes);
+    }
+  }
+};
+
+// Is Direct by way of the warp's shared memory. Several tiles leave too few registers to have all reads under way at once.
+struct Copied {
+  template <class Format, int Tiles> static constexpr DEVICE int warpFloats() { return (Stage<Format>::PanelBytes + Tiles * Stage<Format>::TileBytes) / 4; }
+
+  template <class Format, int Tiles>
+  static DEVICE void addChunk(float (&sums)[Tiles][8], const Levels& levels, Pointer<Byte> weights, Pointer<Byte> input, int blocks, Offset tileBytes, Pointer<Byte> stage) {
+    typedef Stage<Format> S;
+    if (blocks <= 0) return;
+    Pointer<Byte> tiles = stage + S::PanelBytes;
+    S::copyPanel(stage, weights, blocks);
+#pragma unroll 1
+    for (int tile = 0; tile < Tiles; tile++) S::copyTile(tiles + tile * S::TileBytes, input + tile * tileBytes, blocks);
+    awaitCopies();
+    syncWarp();
+#pragma unroll 1
+    for (int block = 0; block < blocks; block++) {
+      Format::template addBlock<StagedPitch>(sums, levels, stage + block * S::BlockBytes, tiles + block * Format::InputBytes, S::TileBytes);
+    }
+    syncWarp();
+  }
+};
+
+template <class Format, int Tiles, class Way> DEVICE void multiply(const Product& a) {
   constexpr int Outputs = Tiles * TileSlots * PanelRows, ChunkBlocks = Chunk / Format::Columns;
-  const Job job = blockIdx.z == 0 ? a.jobs[0] : blockIdx.z == 1 ? a.jobs[1] : a.jobs[2];
-  const int panels = unitsOf(job.rows), firstSlot = blockIdx.x * Tiles * TileSlots;
+  constexpr int WarpFloats = Way::template warpFloats<Format, Tiles>();
+  startLater();
+  const Job job = jobOf(a.jobs, blockIdx.z);
+  const int panels = unitsOf(job.rows), firstSlot = blockIdx.x * Tiles * TileSlots, panelBytes = a.blocks * Format::Bytes;
+  if ((int)blockIdx.y >= panels) return;
+  if (!a.choices && blockIdx.x == 0 && threadIdx.x == 0) prefetch(job.weights + (Offset)blockIdx.y * panelBytes, panelBytes);
+  awaitEarlier();
   const int matrix = a.choices ? a.choices[blockIdx.x] : firstSlot / a.slots.padded;
-  if ((int)blockIdx.y >= panels || matrix < 0) return;
+  if (matrix < 0) return;
 
   const Offset tileBytes = (Offset)a.blocks * Format::InputBytes;
-  Pointer<Byte> panel = job.weights + ((Offset)matrix * panels + blockIdx.y) * a.blocks * Format::Bytes;
+  Pointer<Byte> panel = job.weights + ((Offset)matrix * panels + blockIdx.y) * panelBytes;
   Pointer<Byte> input = a.input + (Offset)blockIdx.x * Tiles * tileBytes;
-  Pointer<float> totals = sharedFloats(), parts = totals + Outputs;  // [slot][row], and the same for each warp
+  // The totals are [slot][row]. Each warp's room ends up with the same for its chunk.
+  Pointer<float> totals = sharedFloats(), parts = totals + Outputs, room = parts + warp() * WarpFloats;
   const int warps = blockDim.x / Lanes, chunks = (a.blocks + ChunkBlocks - 1) / ChunkBlocks;
   for (int first = 0; first < chunks; first += warps) {
     float sums[Tiles][8] = {};
-    const int start = (first + warp()) * ChunkBlocks, end = least(a.blocks, start + ChunkBlocks);
-#pragma unroll(Tiles == 1 && ChunkBlocks > 1 ? 4 : 1)
-    for (int block = start; block < end; block++) {
-      Format::addBlock(sums, a.levels, panel + (Offset)block * Format::Bytes, input + (Offset)block * Format::InputBytes, tileBytes);
-    }
+    const int start = (first + warp()) * ChunkBlocks, count = least(ChunkBlocks, a.blocks - start);
+    Way::template addChunk<Format>(sums, a.levels, panel + start * Format::Bytes, input + start * Format::InputBytes, count, tileBytes, as<Byte>(room));
 #pragma unroll
     for (int i = 0; i < 2 * Tiles; i++) {
       int slot = i / 2 * TileSlots + lane() % 4 * 2 + i % 2;
-      as<Four>(parts + (warp() * Outputs + slot * PanelRows))[lane() / 4] = slotOf(sums[i / 2], i % 2);
+      as<Four>(room + slot * PanelRows)[lane() / 4] = slotOf(sums[i / 2], i % 2);
     }
     syncBlock();
 #pragma unroll 1
-    for (int i = threadIdx.x; i < Outputs; i += blockDim.x) {
-      float total = first == 0 ? 0 : totals[i];
-      for (int part = 0; part < least(warps, chunks - first); part++) total += parts[part * Outputs + i];
-      totals[i] = total;
+    for (int i = 4 * threadIdx.x; i < Outputs; i += 4 * blockDim.x) {
+      Four total = first == 0 ? Four{} : as<Four>(totals + i)[0];
+      for (int part = 0; part < least(warps, chunks - first); part++) {
+        const Four next = as<Four>(parts + (part * WarpFloats + i))[0];
+        for (int j = 0; j < 4; j++) total.v[j] += next.v[j];
+      }
+      as<Four>(totals + i)[0] = total;
     }
     syncBlock();
   }
@@ -75,8 +118,3 @@ template <class Format, int Tiles> DEVICE void multiply(const Product& a) {
     out[row] = job.add ? out[row] + v : v;
   }
 }
-
-// Each layout is a module of its own, so that the driver compiles only those that a model has.
-#define LAYOUT(name, ...)                                                    \
-  KERNEL(narrow_##name, 512, Product) { multiply<__VA_ARGS__, 1>(a); } \
-  KERNEL(wide_##name, 256, Product) { multiply<__VA_ARGS__, 4>(a); }

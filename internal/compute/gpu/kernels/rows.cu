@@ -1,56 +1,29 @@
 // The steps between products, each a block for a row.
-#include "common.h"
-
-enum Activation { Identity, SiLU, GELU, ExactGELU, SquaredReLU, ClampedSiLU, ClampedPlusOne };
-
-// The constants of gpt-oss's SwiGLU.
-constexpr float SwiGLULimit = 7, SwiGLUAlpha = 1.702f;
-
-DEVICE float activate(int activation, float v) {
-  if (activation == Identity) return v;
-  if (activation == ExactGELU) return v / 2 * erfcf(-v * 0.70710678f);
-  // The comparisons keep a NaN.
-  if (activation == SquaredReLU) return v < 0 ? 0 : v * v;
-  if (activation >= ClampedSiLU && v > SwiGLULimit) v = SwiGLULimit;
-  if (activation == ClampedPlusOne) return (v < -SwiGLULimit ? -SwiGLULimit : v) + 1;
-  if (activation == ClampedSiLU) return v / (1 + expf(-SwiGLUAlpha * v));
-  float argument = activation == SiLU ? v : 1.59576912f * v * (1 + 0.044715f * v * v);
-  return v / (1 + expf(-argument));
-}
+#include "inputs.h"
 
 struct Prepare {
-  Rows x;
-  Pointer<float> factor;  // lies as x does, and multiplies its activation
-  Pointer<int> picks;     // each slot's row of x, or -1
+  Rows x;              // the feed's factors lie as it does
+  Pointer<int> picks;  // each slot's row of x, or -1
   Pointer<Byte> out;
-  Norm norm;
+  Feed feed;
   Slots slots;
-  int columns, activation;
-  int size;  // of a block of bytes, 0 for floats in tiles, or -1 for floats in rows
-  int factorActivation;
+  int size, unused;  // of a block of bytes, 0 for floats in tiles, or -1 for floats in rows
 };
 
-// Takes slot blockIdx.x through a norm or an activation, and lays it out as a product's input.
-// A warp has one chunk, and a lane 8 columns.
+// Takes slot blockIdx.x through a norm or an activation, and lays it out as a product's input. A warp has one chunk.
 KERNEL(prepare, 256, Prepare) {
+  const Feed& f = a.feed;
   const int slot = blockIdx.x, picked = a.picks ? a.picks[slot] : slot;
   if (picked < 0 || slot % a.slots.padded >= a.slots.count) return;
   Pointer<float> x = a.picks ? a.x.start + (Offset)picked * a.x.stride : rowOf(a.x, a.slots, slot);
-  const Moments moments = momentsOf(a.norm, x);
-  const int first = 8 * (blockIdx.y * blockDim.x + threadIdx.x), units = unitsOf(a.columns);
-  float v[8] = {};
-  unsigned largest = 0;
-#pragma unroll
-  for (int i = 0; i < 8; i++) {
-    if (first + i >= a.columns) continue;
-    v[i] = activate(a.activation, normed(a.norm, moments, x[first + i], first + i));
-    if (a.factor) v[i] *= activate(a.factorActivation, a.factor[(Offset)slot * a.x.stride + first + i]);
-    largest = most(largest, magnitude(v[i]));
-  }
+  Pointer<float> factors = f.factor ? f.factor + (Offset)slot * a.x.stride : f.factor;
+  const int first = 8 * (blockIdx.y * blockDim.x + threadIdx.x), units = unitsOf(f.columns);
+  const Fetched in = f.aligned ? fetch<true>(f, x, factors, first) : fetch<false>(f, x, factors, first);
+  const Eight v = fed(f, momentsOf(f.norm, x), in, first);
   if (a.size < 0) {
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-      if (first + i < a.columns) as<float>(a.out)[(Offset)slot * a.columns + first + i] = v[i];
+      if (first + i < f.columns) as<float>(a.out)[(Offset)slot * f.columns + first + i] = v.v[i];
     }
     return;
   }
@@ -60,18 +33,11 @@ KERNEL(prepare, 256, Prepare) {
     Pointer<float> out = as<float>(a.out) + (((tile * units + first / Unit) * TileSlots + member) * Unit + first % Unit);
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-      if (first < units * Unit) out[i] = v[i];
+      if (first < units * Unit) out[i] = first + i < f.columns ? v.v[i] : 0;
     }
     return;
   }
-  const float scale = byteScale(largest, a.size / 8), inverse = 1 / scale;
-  if (first >= a.columns) return;
-  Pointer<Byte> block = a.out + (tile * (a.columns / a.size) + first / a.size) * TileSlots * (a.size + 4);
-  Vector<signed char, 8> codes;
-#pragma unroll
-  for (int i = 0; i < 8; i++) codes.v[i] = nearest(v[i] * inverse);
-  as<Vector<signed char, 8>>(block + ((first % a.size / Unit * TileSlots + member) * Unit + first % Unit))[0] = codes;
-  if (first % a.size == 0) as<float>(block + TileSlots * a.size)[member] = scale;
+  roundInto(a.out + tile * (f.columns / a.size) * inputBytesOf(a.size, TileSlots), a.size, TileSlots, member, v, first, f.columns);
 }
 
 struct Finish {

@@ -10,7 +10,7 @@
 #ifdef NVIDIA_HEADER
 #include <cuda.h>
 #else
-typedef int CUresult, CUdevice, CUdevice_attribute, CUstreamCaptureMode;
+typedef int CUresult, CUdevice, CUdevice_attribute, CUfunction_attribute, CUstreamCaptureMode;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st* CUcontext;
 typedef struct CUmod_st* CUmodule;
@@ -18,13 +18,19 @@ typedef struct CUfunc_st* CUfunction;
 typedef struct CUstream_st* CUstream;
 typedef struct CUgraph_st* CUgraph;
 typedef struct CUgraphExec_st* CUgraphExec;
+struct CUlaunchConfig {
+  unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+  CUstream hStream;
+  void* attrs;
+  unsigned numAttrs;
+};
 #endif
 
 typedef std::vector<std::function<std::string()>> Work;
 
 struct CUctx_st { size_t used; };
 struct CUmod_st { std::string ptx; CUcontext context; };
-struct CUfunc_st { std::string name; rig::Kernel kernel; CUcontext context; };
+struct CUfunc_st { std::string name; rig::Kernel kernel; CUcontext context; unsigned mostShared = 48 << 10; };
 struct CUgraph_st { Work work; };
 struct CUgraphExec_st { Work work; };
 struct CUstream_st { CUcontext context; Work work; CUgraph capture; };
@@ -109,8 +115,8 @@ CUresult cuGetErrorName(CUresult result, const char** name) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
-  const int processors = 16, major = 75, minor = 76;
-  *value = attribute == processors ? 2 : attribute == major ? 8 : 0;
+  const int processors = 16, major = 75, minor = 76, shared = 97;
+  *value = attribute == processors ? 2 : attribute == major ? 8 : attribute == shared ? rig::MaxSharedBytes : 0;
   return *value || attribute == minor ? Success : Invalid;
 }
 
@@ -138,6 +144,14 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
     rig::allocations[address >> rig::OffsetBits] = {};
     return delete[] found, Success;
   });
+}
+
+CUresult cuMemAllocHost_v2(void** start, size_t size) {
+  return call(nullptr, [&] { return *start = new char[size], Success; });
+}
+
+CUresult cuMemFreeHost(void* start) {
+  return call(nullptr, [&] { return delete[] static_cast<char*>(start), Success; });
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
@@ -173,7 +187,11 @@ CUresult cuStreamSynchronize(CUstream stream) {
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-  return call(nullptr, [&] { return *module = new CUmod_st{static_cast<const char*>(image), current}, Success; });
+  return call(nullptr, [&] {
+    const char* ptx = static_cast<const char*>(image);
+    if (std::strstr(ptx, "griddepcontrol") || std::strstr(ptx, "cp.async.bulk")) return refuse(Invalid, "the PTX needs compute capability 9.0");
+    return *module = new CUmod_st{ptx, current}, Success;
+  });
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
@@ -186,15 +204,23 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   });
 }
 
-CUresult cuLaunchKernel(CUfunction f, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threadsY, unsigned threadsZ,
-                        unsigned sharedBytes, CUstream stream, void** parameters, void** extra) {
+CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute attribute, int value) {
+  const int mostDynamicShared = 8;
+  return attribute != mostDynamicShared || (unsigned)value > rig::MaxSharedBytes ? Invalid : (f->mostShared = value, Success);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction f, void** parameters, void** extra) {
+  const unsigned x = config->gridDimX, y = config->gridDimY, z = config->gridDimZ;
+  const unsigned threads = config->blockDimX, sharedBytes = config->sharedMemBytes;
+  const CUstream stream = config->hStream;
   return call(stream, [&] {
+    if (config->numAttrs > 0) return refuse(Invalid, "compute capability 8.0 has no dependent launch");
     if (f->context != current) return refuse(NoContext, f->name + " is of another context");
     if (parameters || extra[0] != (void*)1 || extra[2] != (void*)2 || extra[4] || *(size_t*)extra[3] != f->kernel.argumentBytes) {
       return refuse(Invalid, f->name + " takes " + std::to_string(f->kernel.argumentBytes) + " bytes of arguments");
     }
     if (x - 1 >= 0x7fffffff || y - 1 >= 0xffff || z - 1 >= 0xffff || threads - 1 >= f->kernel.maxThreads || threads % 32 ||
-        threadsY != 1 || threadsZ != 1 || sharedBytes > 48 << 10) {
+        config->blockDimY != 1 || config->blockDimZ != 1 || sharedBytes > f->mostShared) {
       return refuse(Invalid, f->name + " is launched past a limit");
     }
     const std::vector<char> arguments((char*)extra[1], (char*)extra[1] + f->kernel.argumentBytes);

@@ -12,7 +12,7 @@
 namespace rig {
 namespace {
 
-constexpr unsigned Lanes = 32, MaxThreads = 1024, StackBytes = 64 << 10;
+constexpr unsigned Lanes = 32, StackBytes = 64 << 10;
 
 // swapcontext makes a system call, so it only starts a fiber.
 typedef void* Jump[5];
@@ -89,6 +89,7 @@ void runWarp(unsigned first, bool fresh) {
 
 void runBlock() {
   backwards = !backwards;
+  for (unsigned i = 0; i < blockDim.x; i++) copies[i].clear();
   std::memset(allocations[Shared].data, 0xff, allocations[Shared].size);  // NaN
   for (bool fresh = true; problem.empty(); fresh = false) {
     for (unsigned i = 0; i < blockDim.x; i += Lanes) runWarp(backwards ? blockDim.x - Lanes - i : i, fresh);
@@ -118,14 +119,16 @@ void fault(const char* what, uint64_t address) {
 }
 
 std::string launch(const Kernel& k, const void* bytes, Dimensions grid, unsigned threads, unsigned sharedBytes) {
-  alignas(16) static unsigned char shared[48 << 10];
+  alignas(16) static unsigned char shared[MaxSharedBytes];
   allocations[Shared] = {shared, sharedBytes, runningDevice};
   kernel = &k, arguments = bytes, gridDim = grid, blockDim = {threads, 1, 1};
   problem.clear();
+  awaited = false;
   for (uint64_t i = 0; i < (uint64_t)grid.x * grid.y * grid.z && problem.empty(); i++) {
     blockIdx = {unsigned(i % grid.x), unsigned(i / grid.x % grid.y), unsigned(i / grid.x / grid.y)};
     runBlock();
   }
+  if (!awaited && problem.empty()) problem = "no thread waits for the kernel before it";
   for (unsigned i = 0; i < MaxThreads && !problem.empty(); i++) fibers[i].stack.reset();  // they are part of the way through
   return problem;
 }

@@ -7,7 +7,7 @@
 #include "rig.h"
 
 #define DEVICE inline
-#define KERNEL(name, threads, Arguments)                                                                          \
+#define EARLY_KERNEL(name, threads, Arguments)                                                                    \
   static void name(const Arguments& a);                                                                           \
   static const bool name##Listed = rig::kernels.insert({#name, {sizeof(Arguments), threads, [](const void* bytes) { \
     name(*static_cast<const Arguments*>(bytes));                                                                  \
@@ -33,6 +33,38 @@ template <class T, class From> Pointer<T> as(Pointer<From> p) { return {p.addres
 
 inline Pointer<float> sharedFloats() { return {rig::Shared << rig::OffsetBits}; }
 inline void syncBlock() { rig::barrier(); }
+
+inline void startLater() {}
+inline void awaitEarlier() { rig::awaited = true; }
+
+inline void prefetch(Pointer<unsigned char> start, unsigned bytes) {
+  if (start.address % 16 || bytes % 16) rig::fault("a misaligned prefetch", start.address);
+  start[0], start[bytes - 1];
+}
+
+// The copy is put off until its thread waits for it.
+inline void copyAsync(Pointer<unsigned char> to, Pointer<unsigned char> from) {
+  struct alignas(16) Piece { unsigned char bytes[16]; };
+  rig::copies[threadIdx.x].push_back({&as<Piece>(to)[0], &as<Piece>(from)[0]});
+  std::memset(&to[0], 0xff, sizeof(Piece));
+}
+
+inline void endCopyGroup() { rig::copies[threadIdx.x].push_back({}); }
+
+inline void awaitCopyGroups(int but) {
+  auto& copies = rig::copies[threadIdx.x];
+  int groups = 0;
+  for (auto [to, from] : copies) groups += !to;
+  auto next = copies.begin();
+  for (; groups > but; next++) {
+    if (next->first) std::memcpy(next->first, next->second, 16);
+    else groups--;
+  }
+  copies.erase(copies.begin(), next);
+}
+
+inline void awaitCopies() { endCopyGroup(), awaitCopyGroups(0); }
+inline void syncWarp() { rig::together([](rig::Operands*) {}, {}); }
 
 template <class To, class From> To sameBits(From v) {
   To to;

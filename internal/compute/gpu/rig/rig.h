@@ -23,6 +23,13 @@ struct Allocation {
 inline std::vector<Allocation> allocations(Shared + 1);
 inline int runningDevice;
 
+constexpr unsigned MaxThreads = 1024, MaxSharedBytes = 99 << 10;
+
+// Whether some thread of the running launch has waited for the kernel before it. The kernel after it relies on that.
+inline bool awaited;
+// Each thread's copies to shared memory that are under way, as destination and source. Two nulls end a group.
+inline std::vector<std::pair<void*, const void*>> copies[MaxThreads];
+
 struct Dimensions {
   unsigned x, y, z;
 };
