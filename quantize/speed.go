@@ -61,8 +61,11 @@ func (r *run) planSpeed(b *budget, whole, fixed float64) error {
 		return nil
 	}
 	b.time = whole/speed - fixed
+	if o.MixSpeed == 0 { // a default that cannot be met gives the fastest mix
+		return nil
+	}
 	least := allocate.TimeOf(b.options, allocate.Fastest(b.options, b.bytes))
-	if o.MixSpeed > 0 && least > b.time {
+	if least > b.time {
 		return fmt.Errorf("--mix-speed is %g, and the fastest file of the types of %s within %d bytes has %.2f: "+
 			"lower it, or raise the size", o.MixSpeed, r.mix.Name, r.MaxBytes, math.Floor(100*whole/(least+fixed))/100)
 	}

@@ -94,16 +94,13 @@ const pinnedBytes = 32 << 20
 func (q *Queue) DownloadMany(pool *parallel.Pool, values []float32, from Memory) {
 	// Below the second, waking the threads takes longer than they save.
 	const taskBytes, leastBytes = 128 << 10, 2 << 20
-	if 4*len(values) < leastBytes {
-		Download(q, values, from)
-		return
-	}
-	if q.pinned == nil && q.err == nil {
+	many := 4*len(values) >= leastBytes
+	if many && q.pinned == nil && q.err == nil {
 		var err error
 		q.pinned, err = q.GPU.AllocatePinned(pinnedBytes)
 		q.note(err)
 	}
-	if q.err != nil {
+	if !many || q.err != nil {
 		Download(q, values, from)
 		return
 	}

@@ -165,7 +165,7 @@ func (q *Queue) Multiply(in Input, outputs ...Output) {
 			prepared = l.rounding
 			q.prepare(in, s, total, columns, prepared)
 		}
-		k, shape := q.productLaunch(l, bundle, [3]int{total / bundle, ceilDivide(rows, panel.Rows), count}, columns)
+		k, shape := q.productLaunch(l, bundle, total/bundle, ceilDivide(rows, panel.Rows), count, columns)
 		launch(q, k, shape, productArguments{
 			jobs: jobs, input: q.input.at, choices: choices.at, slots: s,
 			blocks: int32(ceilDivide(columns, l.columns)), levels: l.levels,

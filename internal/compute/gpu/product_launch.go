@@ -32,10 +32,9 @@ func evenWarps(columns, most int) int {
 }
 
 // productLaunch takes the numbers of bundles, of the tallest job's panels, and of jobs.
-func (q *Queue) productLaunch(l *layout, bundle int, counts [3]int, columns int) (kernel, cuda.Shape) {
+func (q *Queue) productLaunch(l *layout, bundle, bundles, panels, jobs, columns int) (kernel, cuda.Shape) {
 	// With this many panels' bundles for each processor, none has to be split among warps.
 	const plenty, stagedWarps = 4, 4
-	bundles, panels, jobs := counts[0], counts[1], counts[2]
 	k, most, warpBytes := l.kernels["narrow"], 16, 4*bundle*panel.Rows
 	if bundle == wideSlots {
 		k, most = l.kernels["wide"], 8
