@@ -130,12 +130,15 @@ func (p *packed) values(dst []float32, r *row, groups []int) {
 			group, end = groups[first], first+1
 		}
 		scale, zero, bias := r.scales[group], int(r.zeros[group]), r.biases[group]
-		for i, code := range r.codes[first:end] {
-			if p.levels != nil {
-				dst[first+i] = scale * p.levels[code]
-			} else {
-				dst[first+i] = float32(scale*float32(int(code)-zero)) + bias
+		codes, out, levels := r.codes[first:end], dst[first:end], p.levels
+		if levels != nil {
+			for i, code := range codes {
+				out[i] = scale * levels[code]
 			}
+			continue
+		}
+		for i, code := range codes {
+			out[i] = float32(scale*float32(int(code)-zero)) + bias
 		}
 	}
 }
@@ -176,8 +179,9 @@ func (p *packed) move(typ gguf.Type, dst []byte, r *row) error {
 		minimum := r.biases[group] - float32(scale*float32(zero))
 		if typ == gguf.MXFP4 {
 			out[0] = byte(math.Float32bits(scale) >> 23)
-			for i := range f.Size / 2 {
-				out[1+i] = codes[i] | codes[i+f.Size/2]<<4
+			for i := 0; i < f.Size/2; i += 8 {
+				low, high := binary.LittleEndian.Uint64(codes[i:]), binary.LittleEndian.Uint64(codes[i+f.Size/2:])
+				binary.LittleEndian.PutUint64(out[1+i:], low|high<<4)
 			}
 			continue
 		}

@@ -47,6 +47,12 @@ func miniFloats(exponentBits, fractionBits int, notFinite func(magnitude int) bo
 
 // unpackBits reads values that follow each other, lowest bit first, from the given one on.
 func unpackBits(dst []uint8, stream []byte, first, bits int) {
+	for ; bits == 4 && first%2 == 0 && len(dst) >= 8; first, dst = first+8, dst[8:] { // the usual width
+		word := uint64(binary.LittleEndian.Uint32(stream[first/2:]))
+		word = (word | word<<16) & 0x0000ffff0000ffff
+		word = (word | word<<8) & 0x00ff00ff00ff00ff
+		binary.LittleEndian.PutUint64(dst, (word|word<<4)&0x0f0f0f0f0f0f0f0f)
+	}
 	for i := range dst {
 		at := (first + i) * bits
 		word := uint(stream[at/8])
