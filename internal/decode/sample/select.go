@@ -29,6 +29,24 @@ func (s *Sampler) list() {
 	}
 }
 
+// listNear is list without the candidates whose logits lie more than some distance under the highest.
+func (s *Sampler) listNear(distance float64) {
+	highest := Banned
+	for _, logit := range s.dense {
+		if logit > highest {
+			highest = logit
+		}
+	}
+	floor := float64(highest) - distance
+	s.kept = s.kept[:0]
+	for id, logit := range s.dense {
+		if float64(logit) >= floor && logit != Banned {
+			s.kept = append(s.kept, candidate{logit: logit, id: int32(id)})
+		}
+	}
+	s.dense = nil
+}
+
 // keepTopK keeps the k likeliest candidates. While they are dense it cuts back to k each time that about
 // twice as many have gathered, so most tokens cost one comparison.
 func (s *Sampler) keepTopK(k int) {

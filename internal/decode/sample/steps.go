@@ -166,6 +166,11 @@ func (s *Sampler) keepTopP() {
 }
 
 func (s *Sampler) keepMinP() {
+	if s.dense != nil && *s.settings.MinKeep <= 1 {
+		// Most of the vocabulary needs no exponential. The slack leaves each close call to the portable one.
+		const slack = 0.01
+		s.listNear(s.scale * (slack - math.Log(*s.settings.MinP)))
+	}
 	s.weigh()
 	s.keepOrMinKeep(func(c candidate) bool { return c.weight >= *s.settings.MinP })
 }
