@@ -65,7 +65,8 @@ func inName(name string) func(part string) bool {
 	return func(part string) bool { return strings.Contains("^"+name, part) }
 }
 
-func quantizable(architecture string, t gguf.TensorInfo) bool {
+// Quantizable reports whether a mix chooses a tensor's type. Others, such as routers, are copied.
+func Quantizable(architecture string, t gguf.TensorInfo) bool {
 	if architecture == wan {
 		return isWanBlockMatrix(t)
 	}

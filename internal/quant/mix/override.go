@@ -66,7 +66,7 @@ func (o Override) check(architecture string, tensors []gguf.TensorInfo) error {
 	kept := ""
 	for _, t := range tensors {
 		if o.Pattern.MatchString(t.Name) {
-			if quantizable(architecture, t) {
+			if Quantizable(architecture, t) {
 				return nil
 			}
 			kept = t.Name

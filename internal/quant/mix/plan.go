@@ -66,7 +66,7 @@ func (m Mix) Plan(meta *gguf.Metadata, tensors []gguf.TensorInfo, o Options) ([]
 		t := tensors[i]
 		fixed := m.servesDS4(model.architecture) && !o.Pure
 		half := fixed && isHalfInDS4(t)
-		if !half && !quantizable(model.architecture, t) {
+		if !half && !Quantizable(model.architecture, t) {
 			if model.architecture == wan {
 				t.Type = m.keptInWan(t)
 			}
@@ -163,7 +163,7 @@ func (t *traits) places(tensors []gguf.TensorInfo) []place {
 	for i, tensor := range tensors {
 		places[i] = place{traits: t, role: roleOf(tensor.Name, tied)}
 		layers[i] = layerOf(tensor.Name)
-		if quantizable(t.architecture, tensor) {
+		if Quantizable(t.architecture, tensor) {
 			byRole[places[i].role] = append(byRole[places[i].role], i)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/zenlm/zq/internal/decode/sample"
 	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/model/source"
+	"github.com/zenlm/zq/internal/quant/mix"
 	"github.com/zenlm/zq/internal/text/prompt"
 	"github.com/zenlm/zq/job"
 )
@@ -35,9 +36,10 @@ type Options struct {
 // writer is the model at Q8_0, which writes several times as fast as in floats, and fits half the memory.
 func writer(src *source.Model) *source.Model {
 	view := src.Overlay()
+	architecture, _ := src.Meta.String("general.architecture")
 	for _, t := range view.Tensors {
-		const smallest = 1 << 20 // leaves routers, and the like, as they are
-		if quantblock.IsFloat(t.Type) && t.Elements() >= smallest && t.Columns()%gguf.Q8_0.BlockSize() == 0 {
+		fits := quantblock.IsFloat(t.Type) && t.Columns()%gguf.Q8_0.BlockSize() == 0
+		if fits && mix.Quantizable(architecture, t.TensorInfo) {
 			t.RoundTo(gguf.Q8_0)
 		}
 	}
