@@ -133,6 +133,16 @@ func (p *Pool) Ranges(count, size int, task func(worker, first, end int)) {
 	})
 }
 
+// Copy is the built-in copy for slices that do not overlap. Only for long ones does it allocate, and use the pool.
+func Copy[T any](p *Pool, dst, src []T) {
+	const piece = 1 << 15
+	if count := min(len(dst), len(src)); count > 4*piece {
+		p.Ranges(count, piece, func(_, first, end int) { copy(dst[first:end], src[first:end]) })
+		return
+	}
+	copy(dst, src)
+}
+
 // Close stops the workers.
 func (p *Pool) Close() {
 	p.closed.Store(true)

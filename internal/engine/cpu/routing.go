@@ -54,12 +54,12 @@ func (k route) run(r *Runner) {
 }
 
 // lookUpExperts sets x to the numbers in a token's row of a table, which must be below count.
-func (r *Runner) lookUpExperts(table *source.Tensor, token, count int, x []float32) error {
+func lookUpExperts(table *source.Tensor, token, count int, x []float32, scratch *[]byte) error {
 	if table.Type != gguf.I32 {
 		return fmt.Errorf("tensor %s is %s, but must list experts in I32: convert the model again",
 			table.Name, table.Type)
 	}
-	data, err := table.Read(token, 1, &r.scratch.raw)
+	data, err := table.Read(token, 1, scratch)
 	for i := 0; err == nil && i < len(x); i++ {
 		expert := binary.LittleEndian.Uint32(data[4*i:])
 		if expert >= uint32(count) {

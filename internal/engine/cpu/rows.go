@@ -3,6 +3,7 @@ package cpu
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/zenlm/zq/internal/compute/simd"
 	"github.com/zenlm/zq/internal/engine/lower"
@@ -205,40 +206,41 @@ type lookUp struct{ node *graph.Node }
 func (k lookUp) String() string { return lower.Describe("look up", k.node) }
 
 func (k lookUp) run(r *Runner) {
-	table, op, segment := r.pass.Weights.Of(k.node).Table, k.node.Op.(graph.Embed), 0
-	if op.By == graph.ByToken && op.Experts == 0 && len(r.pass.IDs) > RowsPerTask {
-		k.runOnAllThreads(r)
-		return
+	r.scratch.lookUp = lookUpRound{k.node, r, slices.Index(r.pass.IDs, r.pass.Separator)}
+	r.Pool.Do((len(r.pass.IDs)+RowsPerTask-1)/RowsPerTask, &r.scratch.lookUp)
+	for i := range r.workers {
+		r.err, r.workers[i].err = cmp.Or(r.err, r.workers[i].err), nil
 	}
-	for i, id := range r.pass.IDs {
-		row := max(int(id), 0) // a soft token has the padding's row in any further table
-		switch op.By {
-		case graph.ByPosition:
-			row = r.pass.Spans[0].Position + i
-		case graph.BySegment:
-			row = segment
-		}
-		if r.err == nil && op.Experts > 0 {
-			r.err = r.lookUpExperts(table, row, op.Experts, r.rowOf(k.node, i))
-		} else if r.err == nil {
-			r.err = table.Floats(row, 1, r.rowOf(k.node, i), &r.scratch.raw)
-		}
-		if id == r.pass.Separator {
-			segment = 1
+}
+
+// lookUpRound uses all threads, since a GPU takes less time to run a prompt than one thread to decode its rows.
+type lookUpRound struct {
+	node      *graph.Node
+	runner    *Runner
+	separator int // its place in the pass, or -1
+}
+
+func (t *lookUpRound) Task(thread, task int) {
+	r, op := t.runner, t.node.Op.(graph.Embed)
+	w, table := &r.workers[thread], r.pass.Weights.Of(t.node).Table
+	for i := task * RowsPerTask; i < min(len(r.pass.IDs), (task+1)*RowsPerTask) && w.err == nil; i++ {
+		if op.Experts > 0 {
+			w.err = lookUpExperts(table, t.rowFor(op, i), op.Experts, r.rowOf(t.node, i), &w.raw)
+		} else {
+			w.err = table.Floats(t.rowFor(op, i), 1, r.rowOf(t.node, i), &w.raw)
 		}
 	}
 }
 
-// runOnAllThreads is for a prompt, whose rows take a GPU less time to run than one thread to decode.
-func (k lookUp) runOnAllThreads(r *Runner) {
-	table, ids := r.pass.Weights.Of(k.node).Table, r.pass.IDs
-	r.Pool.Ranges(len(ids), RowsPerTask, func(thread, first, end int) {
-		w := &r.workers[thread]
-		for i := first; i < end && w.err == nil; i++ {
-			w.err = table.Floats(max(int(ids[i]), 0), 1, r.rowOf(k.node, i), &w.raw)
-		}
-	})
-	for i := range r.workers {
-		r.err, r.workers[i].err = cmp.Or(r.err, r.workers[i].err), nil
+// rowFor returns the table's row for the token at an index.
+func (t *lookUpRound) rowFor(op graph.Embed, index int) int {
+	switch pass := &t.runner.pass; {
+	case op.By == graph.ByPosition:
+		return pass.Spans[0].Position + index
+	case op.By != graph.BySegment:
+		return max(int(pass.IDs[index]), 0) // a soft token has the padding's row in any further table
+	case t.separator >= 0 && index > t.separator:
+		return 1
 	}
+	return 0
 }

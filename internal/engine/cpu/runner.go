@@ -55,7 +55,7 @@ type scratch struct {
 	compressed      []matmul.Compressed
 	pieces          []piece
 	lowRank         []float32
-	raw             []byte
+	lookUp          lookUpRound
 	rows            rowRound
 	store           storeRound
 	capping         capRound
@@ -222,7 +222,7 @@ func (r *Runner) bind(w lower.Write) {
 	r.buffers[w.Buffer] = matmul.Grow(r.buffers[w.Buffer], r.rows(w.Node)*w.Node.Width)
 	r.values[w.Node.ID] = r.buffers[w.Buffer]
 	if w.From != nil {
-		copy(r.Value(w.Node), r.Value(w.From))
+		parallel.Copy(r.Pool, r.Value(w.Node), r.Value(w.From))
 	}
 }
 
