@@ -35,7 +35,7 @@ func (q *quantizer) block(ctx context.Context, layer int, fresh bool) error {
 			if site.Groups() > 0 {
 				step = q.groupedSite
 			}
-			w.Site = site
+			w.Site, q.progress.current = site, q.effortAt(site)
 			if err := step(ctx, w); err != nil {
 				return err
 			}
@@ -104,16 +104,11 @@ func (q *quantizer) site(ctx context.Context, w siteWork) error {
 			return err
 		}
 	}
+	q.stepRounding(1)
 	if !adds {
 		return nil
 	}
 	return w.passes.advance(ctx, w, sums != nil)
-}
-
-// step counts some chunks' passage through a site.
-func (q *quantizer) step(chunks float64) {
-	q.done += chunks
-	q.Progress.Steps("quantizing", min(int64(q.done+0.5), q.steps), q.steps)
 }
 
 // complete takes both streams through a sublayer that does more than add a site's output.
@@ -176,7 +171,6 @@ func (r *Run) relativeWeight(squares float32) float32 {
 
 // addWithDrift adds the student's inputs x, and how far they are from the original's.
 func (q *quantizer) addWithDrift(s *statistics, chunk int, original, x []float32) {
-	q.scratch.difference = append(q.scratch.difference[:0], x...)
-	q.subtract(original, q.scratch.difference)
+	q.scratch.difference = q.difference(q.scratch.difference, original, x)
 	q.take(s, chunk, x, q.scratch.difference, nil)
 }

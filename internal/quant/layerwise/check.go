@@ -14,13 +14,6 @@ import (
 // This file checks a matrix on the held-out tokens: before it is rounded, to choose its setting,
 // and afterwards, to find the rows that plain rounding would have served better.
 
-// A level of damping is that many factors of dampingStep on the one that the sums call for.
-const (
-	dampingStep               = 3
-	lowestLevel, highestLevel = -3, 3
-	plainLevel                = highestLevel + 1 // no feedback
-)
-
 const (
 	// trialRows of a matrix stand for all of them.
 	trialRows = linalg.Tile
@@ -28,9 +21,8 @@ const (
 	fewestHeld = 16
 	// SearchEvery is how often the dampings are searched among a tensor's experts. Those between take the last.
 	SearchEvery = 8
-	// tie is the share by which a loss must be lower to count as such.
-	tie = 0.01
-	// rowMargin is the same for a single row, whose loss is far less certain.
+	// rowMargin is the share by which a single row's loss must be lower to count as such. It is far less
+	// certain than that of a sample.
 	rowMargin = 0.15
 	// blindAim is the share of the error so far that a matrix makes up for if it cannot be checked.
 	blindAim = 0.3
@@ -66,11 +58,7 @@ func (m *matrix) choose(ctx context.Context, known settings, group int) error {
 	if err != nil {
 		return err
 	}
-	search := !seen || group%SearchEvery == 0
-	if err := m.chooseFeedback(ctx, s, search); err != nil {
-		return err
-	}
-	if err := m.chooseAim(ctx, s, search); err != nil {
+	if err := m.try(ctx, s, !seen || group%SearchEvery == 0); err != nil {
 		return err
 	}
 	known[m.name] = m.setting
@@ -83,94 +71,82 @@ func (m *matrix) holdFirstToken() {
 	if m.sink.counts && m.held.ordinary == 0 {
 		m.held.ordinary = m.held.tokens
 		scale := math.Sqrt(float64(m.held.tokens) / float64(max(1, m.tokens)))
-		m.held.add(m.sink.inputs, m.sink.errors, []float32{float32(scale)})
+		m.held.add(m.original.Pool(), m.sink.inputs, m.sink.errors, []float32{float32(scale)})
 	}
 }
 
-// descend moves a level up, or else down, for as long as that lowers a loss. It returns the least.
-func descend(level *int, loss func(level int) (float32, error)) (float32, error) {
-	start := *level
-	least, err := loss(start)
-	for _, step := range []int{1, -1} {
-		for next := start + step; err == nil && *level == next-step; next += step {
-			if next < lowestLevel || next > highestLevel {
-				break
-			}
-			var tried float32
-			tried, err = loss(next)
-			if err == nil && tried < least-tie*float32(math.Abs(float64(least))) {
-				*level, least = next, tried
-			}
-		}
-	}
-	return least, err
-}
-
-func (m *matrix) chooseFeedback(ctx context.Context, s sample, search bool) error {
-	if quantblock.IsFloat(m.typ) {
-		return nil
-	}
-	target := m.lessBase(s, s.values)
-	loss := func(level int) (float32, error) {
-		data, err := m.roundAt(ctx, target, level)
-		if err != nil {
-			return 0, err
-		}
-		losses, err := m.rowLosses(target, data, nil)
-		return simd.Sum(losses), err
-	}
-	plain, err := loss(plainLevel)
-	m.plainRate = plain / max(simd.Dot(target, target), math.SmallestNonzeroFloat32)
-	if err != nil || !search {
-		return err
-	}
-	m.feedbackLevel = min(m.feedbackLevel, highestLevel)
-	least, err := descend(&m.feedbackLevel, loss)
-	if plain < least {
-		m.feedbackLevel = plainLevel
-	}
-	return err
-}
-
-// chooseAim takes the regression's step for the sample, and finds the share of it that leaves the least error.
-func (m *matrix) chooseAim(ctx context.Context, s sample, search bool) error {
-	if !m.hasErrors() {
-		return nil
-	}
+// try sets the share to aim with from a sample, and with searches the dampings too.
+func (m *matrix) try(ctx context.Context, s sample, searches bool) error {
 	shortfall, err := m.shortfallOf(s, m.held.errors, m.held.tokens)
 	if err != nil {
 		return err
 	}
-	shares := map[int]float32{}
-	change := func(level int) (float32, error) { // in the loss
-		step, err := m.aimed(ctx, s, level, 1)
-		if err != nil {
-			return 0, err
-		}
-		m.subtract(s.values, step) // so it points backwards
-		moved, err := m.outputs(m.held.x, step, m.columns)
-		if err != nil {
-			return 0, err
-		}
-		moved = moved[:cmp.Or(m.held.ordinary, m.held.tokens)*len(s.rows)] // the first token is mended apart
-		along, square := -simd.Dot(moved, shortfall), simd.Dot(moved, moved)
-		if !(along > 0 && square > 0) {
-			return 0, nil
-		}
-		share := min(along/square, longestAim)
-		shares[level] = share
-		return share * (share*square - 2*along), nil
+	target, shares := m.lessBase(s, s.values), map[int]float32{}
+	feedback := &search{level: &m.feedbackLevel, loss: func(level int) (float32, error) {
+		return m.roundingLoss(ctx, target, level)
+	}}
+	aim := &search{level: &m.aimLevel, loss: func(level int) (change float32, err error) {
+		shares[level], change, err = m.bestAim(ctx, s, shortfall, level)
+		return change, err
+	}}
+	plain, err := feedback.loss(plainLevel)
+	if err != nil {
+		return err
 	}
-	if search {
-		_, err = descend(&m.aimLevel, change)
+	m.plainRate = plain / max(simd.Dot(target, target), math.SmallestNonzeroFloat32)
+	if searches {
+		m.feedbackLevel = min(m.feedbackLevel, highestLevel)
+		err = descend(feedback, aim)
 	} else {
-		_, err = change(m.aimLevel)
+		_, err = aim.loss(m.aimLevel)
+	}
+	if plain < feedback.least {
+		m.feedbackLevel = plainLevel
 	}
 	m.aim = shares[m.aimLevel]
 	if m.shortfall != nil {
 		m.aim *= streamCaution
 	}
 	return err
+}
+
+// roundingLoss returns the squared error on the held-out tokens of some rows that are rounded under a level of damping.
+func (m *matrix) roundingLoss(ctx context.Context, target []float32, level int) (float32, error) {
+	if quantblock.IsFloat(m.typ) {
+		return 0, nil
+	}
+	data, err := m.roundAt(ctx, target, level)
+	if err != nil {
+		return 0, err
+	}
+	losses, err := m.rowLosses(target, data, nil)
+	return simd.Sum(losses), err
+}
+
+// bestAim takes the regression's step for a sample. It returns the share of it that leaves the least
+// of the held-out tokens' shortfall, and the change that this makes in their loss.
+func (m *matrix) bestAim(
+	ctx context.Context, s sample, shortfall []float32, level int,
+) (share, change float32, err error) {
+	if !m.hasErrors() {
+		return 0, 0, nil
+	}
+	step, err := m.aimed(ctx, s, level, 1)
+	if err != nil {
+		return 0, 0, err
+	}
+	m.subtract(s.values, step) // so it points backwards
+	moved, err := m.outputs(m.held.x, step, m.columns)
+	if err != nil {
+		return 0, 0, err
+	}
+	moved = moved[:cmp.Or(m.held.ordinary, m.held.tokens)*len(s.rows)] // the first token is mended apart
+	along, square := -simd.Dot(moved, shortfall), simd.Dot(moved, moved)
+	if !(along > 0 && square > 0) {
+		return 0, 0, nil
+	}
+	share = min(along/square, longestAim)
+	return share, share * (share*square - 2*along), nil
 }
 
 // rowLosses returns each row's squared error on the held-out tokens and the mean first token, when data stands

@@ -53,6 +53,7 @@ func (q *quantizer) groupedSite(ctx context.Context, w siteWork) error {
 	}
 	if !w.fresh || len(s.names) == 0 {
 		q.step(float64(len(q.Chunks)))
+		q.stepRounding(1)
 	} else if err := s.roundAll(ctx); err != nil {
 		return err
 	}
@@ -113,6 +114,7 @@ func (s *stack) roundGroups(ctx context.Context, first, end int) error {
 			if err := s.roundGroup(ctx, g.statistics, first+i, s.known, s.rounded); err != nil {
 				return err
 			}
+			s.stepRounding(1 / float64(s.count))
 			groups[i] = nil
 			mmap.Release() // of the rows that were read
 		}

@@ -210,9 +210,7 @@ func (p *gpuPasses) observe(ctx context.Context, w siteWork, s *statistics) erro
 		}
 		p.sum(s, picks)
 	}
-	if !isRouter(w.Site) {
-		p.step(float64(len(p.Chunks)))
-	}
+	p.step(float64(len(p.Chunks)))
 	return p.finished(ctx)
 }
 

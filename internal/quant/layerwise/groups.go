@@ -84,7 +84,7 @@ func (r *Run) addTo(g *group, held bool, in engine.Input, errors, relative []flo
 		}
 	}
 	if held {
-		g.held.add(in.X, errors, scales)
+		g.held.add(r.original.Pool(), in.X, errors, scales)
 		return
 	}
 	g.x, g.errors, g.scales = append(g.x, in.X...), append(g.errors, errors...), append(g.scales, scales...)

@@ -3,6 +3,7 @@ package layerwise
 import (
 	"slices"
 
+	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/simd"
 )
 
@@ -36,17 +37,19 @@ type heldOut struct {
 	ordinary int
 }
 
-func (h *heldOut) add(x, errors, scales []float32) {
-	h.x, h.errors = appendScaled(h.x, x, scales), appendScaled(h.errors, errors, scales)
+func (h *heldOut) add(pool *parallel.Pool, x, errors, scales []float32) {
+	h.x, h.errors = appendScaled(pool, h.x, x, scales), appendScaled(pool, h.errors, errors, scales)
 	h.tokens += len(scales)
 }
 
-func appendScaled(dst, rows, scales []float32) []float32 {
+func appendScaled(pool *parallel.Pool, dst, rows, scales []float32) []float32 {
 	first := len(dst)
 	dst = slices.Grow(dst, len(rows))[:first+len(rows)]
-	for row, scale := range scales {
+	pool.Ranges(len(scales), rowsPerTask, func(_, start, end int) {
 		width := len(rows) / len(scales)
-		simd.Affine(dst[first+row*width:][:width], rows[row*width:], 0, scale)
-	}
+		for row := start; row < end; row++ {
+			simd.Affine(dst[first+row*width:][:width], rows[row*width:], 0, scales[row])
+		}
+	})
 	return dst
 }

@@ -58,9 +58,8 @@ func (s *stack) observeChunk(chunk, first int, groups []*group) error {
 		return err
 	}
 	for i, original := range s.original.Inputs(s.Site, wanted, first, first+len(groups), s.student) {
-		drift := append(s.scratch.difference[:0], inputs[i].X...)
+		drift := s.difference(s.scratch.difference, original.X, inputs[i].X)
 		s.scratch.difference = drift
-		s.subtract(original.X, drift)
 		s.addTo(groups[i], chunk >= s.fitted, inChunk(inputs[i], tokens), drift, nil)
 	}
 	return nil
@@ -89,8 +88,7 @@ func (s *stack) findMissing(chunk int) error {
 		wanted = slices.Clone(wanted)
 	}
 	s.original.Complete(s.sublayer, wanted)
-	missing := s.mending.missing.fresh(chunk)
-	copy(missing, actual)
+	missing := s.duplicate(s.mending.missing.fresh(chunk), actual)
 	s.student.Complete(s.sublayer, missing)
 	// A token that is huge in either model counts little, or it would rule its experts' sums.
 	relative := s.relativeWeights(wanted)

@@ -18,9 +18,7 @@ func (q hostPasses) observe(ctx context.Context, w siteWork, sums *statistics) e
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if !isRouter(w.Site) {
-			q.step(1)
-		}
+		q.step(1)
 	}
 	return nil
 }
@@ -40,12 +38,12 @@ func (q hostPasses) observeChunk(w siteWork, chunk int, s *statistics) error {
 		return nil
 	}
 
-	// The shortfall is the original's stream after the site, less what the original
-	// matrix makes of the student's stream and input.
-	shortfall := append(q.scratch.difference[:0], actual...)
-	q.scratch.difference = shortfall
 	original.AddOutput(site, target, wanted)
 	if s != nil {
+		// The shortfall is the original's stream after the site, less what the original
+		// matrix makes of the student's stream and input.
+		shortfall := q.duplicate(q.scratch.difference, actual)
+		q.scratch.difference = shortfall
 		x := student.Input(site, actual)
 		original.AddOutput(site, x, shortfall)
 		q.subtract(wanted, shortfall)
@@ -54,7 +52,7 @@ func (q hostPasses) observeChunk(w siteWork, chunk int, s *statistics) error {
 		}
 		q.take(s, chunk, x, shortfall, q.relativeWeights(wanted))
 		if chunk < len(q.kept) {
-			q.kept[chunk] = append(q.kept[chunk][:0], x...)
+			q.kept[chunk] = q.duplicate(q.kept[chunk], x)
 		}
 	}
 	return q.wanted.keep(chunk)

@@ -154,7 +154,9 @@ func (r *Run) Quantize(ctx context.Context, types map[string]gguf.Type) (*source
 	defer q.closeStreams()
 	r.Reach = nil
 	for _, block := range layers {
-		q.steps += int64(len(block.Sites()) * len(r.Chunks))
+		for _, site := range q.withRouter(block, block.Sites()) {
+			q.progress.total += r.effortAt(site).total(len(r.Chunks))
+		}
 	}
 	for layer, block := range layers {
 		err := q.part(fmt.Sprintf("block-%d", layer), q.tensorsOf(block),
@@ -215,10 +217,9 @@ type quantizer struct {
 	wantedIsPast bool
 	// kept has the student's inputs to a site, for as many chunks as there is room, so
 	// that they need not be computed again once the site is rounded.
-	kept    [][]float32
-	done    float64
-	steps   int64
-	resumed bool
+	kept     [][]float32
+	progress progress
+	resumed  bool
 }
 
 // part makes and saves the named tensors, or finds them saved and calls replay.

@@ -132,9 +132,7 @@ func (m *matrix) lessBase(s sample, values []float32) []float32 {
 	if s.base == nil {
 		return values
 	}
-	difference := slices.Clone(s.base)
-	m.subtract(values, difference)
-	return difference
+	return m.difference(nil, values, s.base)
 }
 
 func (m *matrix) hasErrors() bool { return m.shortfall != nil || m.drift != nil }

@@ -28,6 +28,7 @@ const (
 // gradient there. The rows' errors are unrelated, so that is ½ Σ g²e² over the rows.
 type probe struct {
 	name       string
+	values     []float32
 	exact      *matmul.Matrix
 	candidates []candidate
 	gradients  []float32 // |g|² for each tried token
@@ -39,6 +40,7 @@ type probe struct {
 }
 
 type candidate struct {
+	data   []byte
 	matrix *matmul.Matrix
 	loss   float64 // Σ g²e² so far
 	got    []float32
@@ -91,25 +93,27 @@ func sharedRuns(types []gguf.Type, size int) []int {
 // newProbes rounds with feedback under f, or to nearest where f has no factor. All types are rounded side by side.
 func (m *measurer) newProbes(ctx context.Context, names []string, f factors, choose rowChooser) ([]*probe, error) {
 	var probes []*probe
-	var values [][]float32
 	var jobs []gptq.Job
+	var fed []*candidate // of each job
 	for _, name := range names {
 		if m.candidates[name] == nil {
 			continue
 		}
-		t, p := m.original.Source.Tensor(name), &probe{name: name}
+		t := m.original.Source.Tensor(name)
+		p := &probe{name: name, candidates: make([]candidate, len(m.candidates[name]))}
 		rows, err := choose(p)
 		if err != nil {
 			return nil, err
 		}
-		own, err := m.readRows(t, 0, rows)
+		p.values, err = m.readRows(t, 0, rows)
 		if err != nil {
 			return nil, err
 		}
-		probes, values = append(probes, p), append(values, own)
-		for _, typ := range m.candidates[name] {
+		probes = append(probes, p)
+		for i, typ := range m.candidates[name] {
 			if factor := f[typ.BlockSize()]; factor != nil {
-				jobs = append(jobs, gptq.Job{Factor: factor, Problem: roundingOf(typ, own, t.Columns())})
+				jobs = append(jobs, gptq.Job{Factor: factor, Problem: roundingOf(typ, p.values, t.Columns())})
+				fed = append(fed, &p.candidates[i])
 			}
 		}
 	}
@@ -117,42 +121,34 @@ func (m *measurer) newProbes(ctx context.Context, names []string, f factors, cho
 	if err != nil {
 		return nil, fmt.Errorf("tensor %q: %w", names[0], err)
 	}
-	for i, p := range probes {
-		rounded, err = m.fill(p, values[i], f, rounded)
-		if err != nil {
+	for i, c := range fed {
+		c.data = rounded[i].Data
+	}
+	for _, p := range probes {
+		if err := m.fill(p); err != nil {
 			return nil, fmt.Errorf("tensor %q: %w", p.name, err)
 		}
 	}
 	return probes, nil
 }
 
-// fill gives a probe its matrices. Each type that has a factor takes the next of rounded, and the rest are returned.
-func (m *measurer) fill(p *probe, values []float32, f factors, rounded []gptq.Result) (rest []gptq.Result, err error) {
+// fill gives a probe its matrices. A candidate that has no data yet is rounded to nearest.
+func (m *measurer) fill(p *probe) (err error) {
 	columns := m.original.Source.Tensor(p.name).Columns()
-	p.exact, err = m.pack(gguf.F32, simd.AsBytes(values), columns)
-	if err != nil {
-		return nil, err
-	}
-	for _, typ := range m.candidates[p.name] {
-		var c candidate
-		var data []byte
-		if f[typ.BlockSize()] != nil {
-			data, rounded = rounded[0].Data, rounded[1:]
-		} else {
-			data, err = m.roundToNearest(typ, values, columns, nil)
+	p.exact, err = m.pack(gguf.F32, simd.AsBytes(p.values), columns)
+	for i, typ := range m.candidates[p.name] {
+		c := &p.candidates[i]
+		if err == nil && c.data == nil {
+			c.data, err = m.roundToNearest(typ, p.values, columns, nil)
 		}
 		if err == nil {
-			c.matrix, err = m.pack(typ, data, columns)
+			c.matrix, err = m.pack(typ, c.data, columns)
 		}
 		if err == nil && p.name == arch.Embedding {
-			c.loss, err = m.lookupLoss(typ, data, values)
+			c.loss, err = m.lookupLoss(typ, c.data, p.values)
 		}
-		if err != nil {
-			return nil, err
-		}
-		p.candidates = append(p.candidates, c)
 	}
-	return rounded, nil
+	return err
 }
 
 // rowChooser returns a probe's rows, and sets their weights.

@@ -15,6 +15,8 @@ import (
 // importanceShare is how much another calibration counts, beside the full covariance of ours.
 const importanceShare = 0.05
 
+const floatsPerTask = 1 << 14
+
 // statistics are sums over tokens for the matrices that share them. With X the
 // inputs, covariance is XᵀX, and at most one of the others is set: see gptq.Problem.
 type statistics struct {
@@ -49,7 +51,12 @@ func (r *Run) take(s *statistics, chunk int, x, errors, weights []float32) {
 	for token, weight := range weights {
 		scales[token] = float32(math.Sqrt(float64(weight)))
 	}
-	s.held.add(x, errors, scales)
+	if s.held.tokens == 0 {
+		tokens := (len(r.Chunks)-r.fitted)*r.length + 1 // with the mean first token
+		s.held.x = matmul.Grow(nil, tokens*s.columns)[:0]
+		s.held.errors = matmul.Grow(nil, tokens*len(errors)/r.length)[:0]
+	}
+	s.held.add(r.original.Pool(), x, errors, scales)
 }
 
 // add takes in one chunk's inputs, and its errors if s has a place for them.
@@ -118,11 +125,23 @@ func (r *Run) damp(s *statistics, tokens, sinkWeight float64) {
 }
 
 // subtract sets b to a - b.
-func (r *Run) subtract(a, b []float32) {
-	r.original.Pool().Ranges(len(b), 1<<14, func(_, first, end int) {
-		simd.Affine(b[first:end], b[first:], 0, -1)
-		simd.Add(b[first:end], a[first:])
+func (r *Run) subtract(a, b []float32) { r.difference(b, a, b) }
+
+// difference returns a - b, in dst if that has room. dst may be b.
+func (r *Run) difference(dst, a, b []float32) []float32 {
+	dst = matmul.Grow(dst, len(b))
+	r.original.Pool().Ranges(len(b), floatsPerTask, func(_, first, end int) {
+		simd.Affine(dst[first:end], b[first:], 0, -1)
+		simd.Add(dst[first:end], a[first:])
 	})
+	return dst
+}
+
+// duplicate returns a copy of x, in dst if that has room.
+func (r *Run) duplicate(dst, x []float32) []float32 {
+	dst = matmul.Grow(dst, len(x))
+	parallel.Copy(r.original.Pool(), dst, x)
+	return dst
 }
 
 // blend adds a share of another calibration's mean squares to the diagonal, brought

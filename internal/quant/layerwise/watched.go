@@ -58,7 +58,7 @@ func (q *quantizer) watched(ctx context.Context) error {
 		}
 	}
 	runs, rounded := q.fitting(units), map[string][]byte{}
-	q.steps = int64(len(runs)*len(q.Chunks) + len(units))
+	q.progress = progress{total: float64(len(runs)*len(q.Chunks) + len(units)), current: effort{1, 1}}
 	for _, run := range runs {
 		sums, err := q.watch(ctx, run)
 		for i := 0; err == nil && i < len(run); i++ {
@@ -134,7 +134,7 @@ func (q *quantizer) roundUnit(ctx context.Context, u unit, g *group, rounded map
 	if err := q.roundGroup(ctx, g.statistics, u.index, settings{}, rounded); err != nil {
 		return err
 	}
-	q.step(1)
+	q.stepRounding(1)
 	if t := q.original.Source.Tensor(u.names[0]); (u.index+1)*t.Shape[1] < t.Rows() {
 		return nil
 	}
