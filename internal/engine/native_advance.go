@@ -66,12 +66,12 @@ func (n *Native) hostPageBytes() int {
 }
 
 // RepackNext repacks at once one of the blocks that would be repacked as the model runs, if there is one.
-func (m *Model) RepackNext() (done bool, err error) { return m.residence.RepackNext(m.Pool()) }
+func (m *Model) RepackNext() (repacked bool, err error) { return m.residence.RepackNext(m.Pool()) }
 
 // Settle repacks all such blocks, so that the model's speed is steady.
 func (m *Model) Settle() error {
 	for {
-		if done, err := m.RepackNext(); !done {
+		if repacked, err := m.RepackNext(); !repacked {
 			return err
 		}
 	}

@@ -108,7 +108,7 @@ func (r *Residence) Step(pool *parallel.Pool) error {
 }
 
 // RepackNext repacks now one of the blocks that steps would in time. It returns false if there is none, or no room.
-func (r *Residence) RepackNext(pool *parallel.Pool) (done bool, err error) {
+func (r *Residence) RepackNext(pool *parallel.Pool) (repacked bool, err error) {
 	if r == nil || len(r.waiting) == 0 {
 		return false, nil
 	}
@@ -116,7 +116,7 @@ func (r *Residence) RepackNext(pool *parallel.Pool) (done bool, err error) {
 }
 
 // repack looks at the memory each time, since other models may be taking it too.
-func (r *Residence) repack(pool *parallel.Pool, index int) (done bool, err error) {
+func (r *Residence) repack(pool *parallel.Pool, index int) (repacked bool, err error) {
 	var needed int64
 	for _, g := range r.waiting {
 		needed += g.packedBytes

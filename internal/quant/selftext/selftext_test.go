@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/model/source"
 	"github.com/zenlm/zq/internal/testkit/testenv"
 	"github.com/zenlm/zq/internal/testkit/testmodel"
@@ -46,6 +47,30 @@ func TestTheTextHasChatsAndDoesNotDependOnThreadsOrMemory(t *testing.T) {
 	testenv.Must(t, err)
 	if !reflect.DeepEqual(again, chunks) {
 		t.Error("one sequence at a time gives another text")
+	}
+}
+
+func TestEveryArchitectureWritesInEightBits(t *testing.T) {
+	for _, model := range testmodel.EachArchitecture() {
+		if model.Architecture == "bert" { // it has no logits
+			continue
+		}
+		t.Run(model.Architecture, func(t *testing.T) {
+			src, err := source.Open(t.Context(), testmodel.Write(t, model), source.Options{})
+			testenv.Must(t, err)
+			defer func() { testenv.Must(t, src.Close()) }()
+			for _, tensor := range writer(src).Tensors {
+				isRouter, isDown := strings.Contains(tensor.Name, "gate_inp"), tensor.Name == "blk.0.ffn_down.weight"
+				if rounded := tensor.Type == gguf.Q8_0; isRouter && rounded || isDown && !rounded {
+					t.Errorf("%s is %s", tensor.Name, tensor.Type)
+				}
+			}
+			seed := slices.Repeat([]int32{40, 50, 60, 70}, 16)
+			chunks, err := Write(t.Context(), src, Options{Chunks: 2, Seeds: [][]int32{seed}})
+			if err != nil || len(chunks) != 2 {
+				t.Errorf("it wrote %d chunks: %v", len(chunks), err)
+			}
+		})
 	}
 }
 

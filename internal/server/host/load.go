@@ -148,8 +148,8 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		weights += h.weightBytes(draft.Source)
 		plan.NewDrafter = func(ctx context.Context) (scheduler.Drafter, error) { return draft.NewSession(ctx) }
 		plan.Prepare = func() (bool, error) {
-			if done, err := m.engine.RepackNext(); done || err != nil {
-				return done, err
+			if repacked, err := m.engine.RepackNext(); repacked || err != nil {
+				return repacked, err
 			}
 			return draft.RepackNext()
 		}
