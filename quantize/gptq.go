@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/zenlm/zq/gguf"
 	"github.com/zenlm/zq/internal/base/atomicfile"
@@ -34,7 +35,8 @@ func (r *run) roundWithGPTQ(ctx context.Context, given *imatrixfile.Matrix) (err
 	if err != nil {
 		return err
 	}
-	defer m.Close()
+	closeEngine := sync.OnceFunc(m.Close)
+	defer closeEngine()
 	task.Folder, task.Shared = folder, o.SharedWork
 	work, err := layerwise.Start(ctx, m, task)
 	if err != nil {
@@ -65,6 +67,9 @@ func (r *run) roundWithGPTQ(ctx context.Context, given *imatrixfile.Matrix) (err
 	for i, t := range quantized.Tensors {
 		r.tensors[i].Source = t
 	}
+	// The closing check needs the memory of the engine's buffers, the sums and the factors.
+	work.Shed()
+	closeEngine()
 	writing = true
 	return r.write(ctx, "writing")
 }

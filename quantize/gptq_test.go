@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -242,5 +243,28 @@ func TestExpertsOfSeveralStreamsGetTheSameBytesAFewAtATime(t *testing.T) {
 	o.Memory = 50_000
 	if !quantize(t, o).sameTensors(want.content) {
 		t.Error("the bytes differ")
+	}
+}
+
+func TestTheClosingCheckHasTheRoundingsMemory(t *testing.T) {
+	const columns = 1024
+	model := testmodel.Write(t, short(testmodel.Options{Layers: 1, FeedForward: columns}))
+	liveInCheck := func(method string) (live int64) {
+		o := Options{Model: model, Type: "Q4_0", Method: method, Chunks: 2, Output: filepath.Join(t.TempDir(), "out")}
+		o.Progress = func(e job.Event) {
+			if e.Stage == "evaluating" && live == 0 {
+				var stats runtime.MemStats
+				runtime.GC()
+				runtime.ReadMemStats(&stats)
+				live = int64(stats.HeapAlloc)
+			}
+		}
+		_, err := Run(t.Context(), o)
+		testenv.Must(t, err)
+		return live
+	}
+	plain, rounded := liveInCheck("rtn"), liveInCheck("gptq")
+	if factor := int64(4 * columns * columns); plain == 0 || rounded > plain+factor {
+		t.Errorf("the heap has %d bytes after gptq, and %d after rtn", rounded, plain)
 	}
 }

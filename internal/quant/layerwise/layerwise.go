@@ -125,6 +125,9 @@ func (r *Run) addWrittenText(ctx context.Context) error {
 	return nil
 }
 
+// Shed lets go of the model, and of all else but the quantized tensors. Only Close may follow.
+func (r *Run) Shed() { *r = Run{journal: r.journal} }
+
 // Close releases the quantized tensors, and removes the saved parts unless they are to be kept.
 // It reports whether any are.
 func (r *Run) Close(keep bool) bool { return r.journal.close(keep) }
