@@ -8,6 +8,7 @@ import (
 
 	"github.com/zenlm/zq/internal/base/parallel"
 	"github.com/zenlm/zq/internal/compute/cuda"
+	"github.com/zenlm/zq/internal/compute/simd"
 )
 
 // Memory is a place on a GPU; the zero value is none. An allocation lasts while some Memory
@@ -92,8 +93,8 @@ const pinnedBytes = 32 << 20
 
 // DownloadMany is Download for many floats. The driver would copy them out of its pinned memory on one thread.
 func (q *Queue) DownloadMany(pool *parallel.Pool, values []float32, from Memory) {
-	// Below the second, waking the threads takes longer than they save.
-	const taskBytes, leastBytes = 128 << 10, 2 << 20
+	// Below this, waking the threads takes longer than they save.
+	const leastBytes = 2 << 20
 	many := 4*len(values) >= leastBytes
 	if many && q.pinned == nil && q.err == nil {
 		var err error
@@ -104,10 +105,11 @@ func (q *Queue) DownloadMany(pool *parallel.Pool, values []float32, from Memory)
 		Download(q, values, from)
 		return
 	}
-	for piece := range slices.Chunk(bytesOf(values), pinnedBytes) {
-		Download(q, q.pinned[:len(piece)], from)
-		pool.Ranges(len(piece), taskBytes, func(_, first, end int) { copy(piece[first:end], q.pinned[first:end]) })
-		from = from.Plus(len(piece) / 4)
+	pinned := simd.AsFloats(q.pinned)
+	for piece := range slices.Chunk(values, len(pinned)) {
+		Download(q, pinned[:len(piece)], from)
+		parallel.Copy(pool, piece, pinned)
+		from = from.Plus(len(piece))
 	}
 }
 
