@@ -65,13 +65,22 @@ func (n *Native) hostPageBytes() int {
 	return bytes
 }
 
-// RepackNext repacks at once one of the blocks that would be repacked as the model runs, if there is one.
-func (m *Model) RepackNext() (repacked bool, err error) { return m.residence.RepackNext(m.Pool()) }
+// RepackNext repacks at once one of the blocks that would be repacked as some models run, if there is one.
+// It is from the first model that has any.
+func RepackNext(models ...*Model) (repacked bool, err error) {
+	for _, m := range models {
+		repacked, err = m.residence.RepackNext(m.Pool())
+		if repacked || err != nil {
+			break
+		}
+	}
+	return repacked, err
+}
 
 // Settle repacks all such blocks, so that the model's speed is steady.
 func (m *Model) Settle() error {
 	for {
-		if repacked, err := m.RepackNext(); !repacked {
+		if repacked, err := RepackNext(m); !repacked {
 			return err
 		}
 	}

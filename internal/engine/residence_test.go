@@ -81,6 +81,27 @@ func TestLogitsKeepTheirBitsWhereverTheWeightsLie(t *testing.T) {
 	}
 }
 
+func TestADraftModelIsRepackedAfterItsTarget(t *testing.T) {
+	if !matmul.WaysOf(gguf.Q8_0, 0).Reads {
+		t.Skip("these kernels pack every matrix at load")
+	}
+	path := quantized(t, testmodel.Write(t, testmodel.Options{Width: 64, Heads: 2, KVHeads: 1}), gguf.Q8_0)
+	target, draft := open(t, path, 1), open(t, path, 1)
+	for _, m := range []*Model{target, draft} {
+		m.available = func() int64 { return 1 << 40 }
+		must(m.NewSession(t.Context()))
+	}
+	for repacked := true; repacked; repacked = must(RepackNext(target, draft)) {
+		waiting, _ := countMapped(target, gguf.Q8_0)
+		if mapped, all := countMapped(draft, gguf.Q8_0); waiting > 0 && mapped < all {
+			t.Fatalf("the draft was repacked while %d of the target's matrices waited", waiting)
+		}
+	}
+	if mapped, all := countMapped(draft, gguf.Q8_0); mapped > 0 || all == 0 {
+		t.Errorf("%d of the draft's %d matrices are still mapped", mapped, all)
+	}
+}
+
 func TestAFileThatChangesUnderItsMatricesFailsTheStep(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("a mapped file cannot be cut short here")

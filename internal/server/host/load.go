@@ -126,8 +126,10 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 	o, src := h.options, m.engine.Source
 	plan := scheduler.Options{
 		Variant: scheduler.Variant{Label: m.entry.name}, Concurrent: o.Concurrent, BatchTokens: o.BatchTokens,
-		Disk: h.disk, DraftTokens: o.DraftTokens, Prepare: m.engine.RepackNext, Turn: &h.turn, Log: o.Log,
+		Disk: h.disk, DraftTokens: o.DraftTokens, Turn: &h.turn, Log: o.Log,
 	}
+	engines := []*engine.Model{m.engine}
+	plan.Prepare = func() (bool, error) { return engine.RepackNext(engines...) }
 	weights := h.weightBytes(src) + m.variantBytes()
 	if o.Draft == OwnDraft && h.isFirst(m.entry) {
 		if err := m.engine.UseDraft(); err != nil {
@@ -147,12 +149,7 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		m.engine.MakeRoomFor(draft, o.Progress)
 		weights += h.weightBytes(draft.Source)
 		plan.NewDrafter = func(ctx context.Context) (scheduler.Drafter, error) { return draft.NewSession(ctx) }
-		plan.Prepare = func() (bool, error) {
-			if repacked, err := m.engine.RepackNext(); repacked || err != nil {
-				return repacked, err
-			}
-			return draft.RepackNext()
-		}
+		engines = append(engines, draft)
 	}
 	if file := m.engine.DraftFile(); file != nil {
 		weights += h.weightBytes(file)
