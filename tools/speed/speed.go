@@ -35,9 +35,19 @@ func peers() []peer {
 	return all
 }
 
-// best returns the turns of one test in which zq's lead was least.
-func (p peer) best(file, test string, lengths ...string) bench.Row {
-	var rows []bench.Row
+// match is zq's turns with a peer. A shared machine's limits change from minute to minute, so they are read before
+// and after those.
+type match struct {
+	Row    bench.Row
+	Limits []kernelbench.Limits
+}
+
+func readLimits() kernelbench.Limits {
+	return zqBench[kernelbench.Result]("kernels", "--type", "Q8_0", "--tokens", "1").Limits
+}
+
+// matches returns one for each of the peer's settings.
+func (p peer) matches(file, test string, lengths []string) (all []match) {
 	for _, setting := range p.settings {
 		arguments := slices.Concat(lengths, []string{
 			"--model", file, "-r", strconv.Itoa(*rounds), "--peer", filepath.Join(p.folder, "llama-bench"),
@@ -46,9 +56,13 @@ func (p peer) best(file, test string, lengths ...string) bench.Row {
 			arguments = append(arguments, "--peer-arg="+word)
 		}
 		name := strings.Join([]string{label(file), test, p.name + strings.ReplaceAll(setting, " ", "")}, ".")
-		rows = append(rows, kept(name, func() bench.Row { return zqBench[[]bench.Row](arguments...)[0] }))
+		all = append(all, kept(name, func() match {
+			before := readLimits()
+			row := zqBench[[]bench.Row](arguments...)[0]
+			return match{row, []kernelbench.Limits{before, readLimits()}}
+		}))
 	}
-	return slices.MinFunc(rows, func(a, b bench.Row) int { return cmp.Compare(a.Ratio, b.Ratio) })
+	return all
 }
 
 // tokenCost returns the operations of one token in the blocks' matrices, and the bytes of all weights that it reads.
@@ -75,42 +89,67 @@ func tokenCost(path string) (operations, bytes float64) {
 	return operations, bytes
 }
 
-func speedTable(files []string) {
-	limits := kept("limits", func() kernelbench.Limits {
-		return zqBench[kernelbench.Result]("kernels", "--type", "Q8_0", "--tokens", "1").Limits
-	})
-	header := []string{"file"}
-	for _, test := range []string{"prompt", "decode"} {
-		header = append(header, test+", tokens/s", "of the limit")
-		for _, p := range peers() {
-			header = append(header, "over "+p.name)
-		}
-	}
-	printHeader(header...)
-	var promptLeads, decodeLeads []float64
-	for _, file := range files {
-		operations, bytes := tokenCost(file)
-		prompts, promptLead := testCells(file, "prompt", limits.Integer/operations,
-			"-p", strconv.Itoa(*prompt), "-n", "0")
-		decodes, decodeLead := testCells(file, "decode", limits.Memory/bytes,
-			"-p", "0", "-n", strconv.Itoa(*decode), "-d", strconv.Itoa(*depth))
-		printRow(slices.Concat([]string{label(file)}, prompts, decodes)...)
-		promptLeads, decodeLeads = append(promptLeads, promptLead), append(decodeLeads, decodeLead)
-	}
-	fmt.Printf("\nThe limits are %.0f Gop/s and %.1f GB/s. Over each row's faster peer, in geometric mean: "+
-		"%.2f on prompts, %.2f on decoding.\n", limits.Integer/1e9, limits.Memory/1e9,
-		stat.GeometricMean(promptLeads, nil), stat.GeometricMean(decodeLeads, nil))
+// column is one test of all files.
+type column struct {
+	name    string
+	lengths []string
+	// limit picks the one that bounds the test.
+	limit func(kernelbench.Limits) float64
+
+	readings []float64 // of that limit
+	leads    []float64 // over each file's faster peer
 }
 
-// testCells returns those of a test whose speed has some limit, and zq's lead over the faster peer.
-func testCells(file, test string, limit float64, lengths ...string) (cells []string, lead float64) {
-	var speeds, ratios []float64
-	for _, p := range peers() {
-		row := p.best(file, test, lengths...)
-		cells = append(cells, ratioCell(row.Ratio, row.Interval))
-		speeds, ratios = append(speeds, row.Mean), append(ratios, row.Ratio)
+func speedTable(files []string) {
+	prompts := &column{
+		name: "prompt", lengths: []string{"-p", strconv.Itoa(*prompt), "-n", "0"},
+		limit: func(l kernelbench.Limits) float64 { return l.Integer },
 	}
+	decoding := &column{
+		name: "decode", lengths: []string{"-p", "0", "-n", strconv.Itoa(*decode), "-d", strconv.Itoa(*depth)},
+		limit: func(l kernelbench.Limits) float64 { return l.Memory },
+	}
+	printHeader(slices.Concat([]string{"file"}, prompts.header(), decoding.header())...)
+	for _, file := range files {
+		operations, bytes := tokenCost(file)
+		printRow(slices.Concat([]string{label(file)}, prompts.cells(file, operations), decoding.cells(file, bytes))...)
+	}
+	fmt.Printf("\nThe limits read %s Gop/s and %s GB/s. Over each row's faster peer, in geometric mean: "+
+		"%.2f on prompts, %.2f on decoding.\n", prompts.limitRange(), decoding.limitRange(),
+		stat.GeometricMean(prompts.leads, nil), stat.GeometricMean(decoding.leads, nil))
+}
+
+func (c *column) header() []string {
+	titles := []string{c.name + ", tokens/s", "of the limit"}
+	for _, p := range peers() {
+		titles = append(titles, "over "+p.name)
+	}
+	return titles
+}
+
+// cells measures a file in which one token takes some cost out of the limit.
+func (c *column) cells(file string, cost float64) []string {
+	var (
+		cells                    []string
+		speeds, ratios, readings []float64
+	)
+	for _, p := range peers() {
+		matches := p.matches(file, c.name, c.lengths)
+		for _, m := range matches {
+			speeds = append(speeds, m.Row.Mean)
+			for _, limits := range m.Limits {
+				readings = append(readings, c.limit(limits))
+			}
+		}
+		closest := slices.MinFunc(matches, func(a, b match) int { return cmp.Compare(a.Row.Ratio, b.Row.Ratio) }).Row
+		cells, ratios = append(cells, ratioCell(closest.Ratio, closest.Interval)), append(ratios, closest.Ratio)
+	}
+	c.readings, c.leads = append(c.readings, readings...), append(c.leads, slices.Min(ratios))
 	speed := stat.Mean(speeds, nil)
-	own := []string{fmt.Sprintf("%.1f", speed), fmt.Sprintf("%.0f%%", 100*speed/limit)}
-	return append(own, cells...), slices.Min(ratios)
+	share := speed * cost / stat.Mean(readings, nil)
+	return append([]string{fmt.Sprintf("%.1f", speed), fmt.Sprintf("%.0f%%", 100*share)}, cells...)
+}
+
+func (c *column) limitRange() string {
+	return fmt.Sprintf("%.0f to %.0f", slices.Min(c.readings)/1e9, slices.Max(c.readings)/1e9)
 }
