@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,13 +13,29 @@ import (
 	"github.com/zenlm/zq/internal/engine/cpu"
 	"github.com/zenlm/zq/internal/engine/lower"
 	"github.com/zenlm/zq/internal/engine/offload"
+	"github.com/zenlm/zq/internal/model/arch"
 	"github.com/zenlm/zq/internal/model/graph"
 	"github.com/zenlm/zq/internal/model/softtoken"
 )
 
-// SweepChunks returns how many chunks of a length to sweep together: enough that
-// loading a block is a small part of running it.
+// SweepChunks returns how many chunks of a length to sweep together. Loading a block then takes about
+// a tenth of the time.
 func SweepChunks(length int) int { return max(1, 4096/length) }
+
+// LongSweepChunks is SweepChunks for a job that keeps nothing of a token but its residual stream, and so can load
+// each block less often. room, if not 0, is the Bytes of the engine's Room.
+func LongSweepChunks(spec *arch.Spec, length int, room int64) int {
+	const mostTokens, mostBytes = 1 << 15, 256 << 20
+	if spec.Graph == nil { // llama.cpp holds all blocks
+		return SweepChunks(length)
+	}
+	tokenBytes := 4 * (spec.Graph.StreamWidth() + spec.Graph.Carried)
+	tokens := min(mostTokens, int(min(mostBytes, cmp.Or(room, mostBytes)))/tokenBytes)
+	return max(SweepChunks(length), tokens/length)
+}
+
+// LongSweepChunks is the function of that name for the model's own Room.
+func (m *Model) LongSweepChunks(length int) int { return LongSweepChunks(m.Spec, length, m.room) }
 
 // SweepOptions adjusts Sweep.
 type SweepOptions struct {

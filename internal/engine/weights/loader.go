@@ -24,14 +24,20 @@ const (
 	Exact Precision = iota
 	// BF16Inputs rounds the inputs of matrices that are stored in bfloat16, as llama.cpp does.
 	BF16Inputs
-	// RoundedBF16 multiplies the same matrices in bfloat16, or with AVX2 alone in int16.
-	RoundedBF16
+	// Rounded16Bit multiplies the matrices that are stored in 16 bits in bfloat16, or with AVX2 alone in int16.
+	Rounded16Bit
 	// RoundedFloats does so for all float matrices, which is still exact enough to calibrate on.
 	RoundedFloats
 )
 
 func (p Precision) rounds(t *source.Tensor) bool {
-	return p == RoundedFloats && quantblock.IsFloat(t.Type) || p != Exact && t.Type == gguf.BF16
+	switch t.Type {
+	case gguf.BF16:
+		return p >= BF16Inputs
+	case gguf.F16:
+		return p >= Rounded16Bit
+	}
+	return p == RoundedFloats && quantblock.IsFloat(t.Type)
 }
 
 // Loader reads tensors. A model's graph has been checked against them, so each one that it names exists.

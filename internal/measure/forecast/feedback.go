@@ -96,7 +96,7 @@ func (m *Model) writingText(f Feedback) job.Step {
 
 // savedInputs returns how many bytes of them a backward pass has in memory, and on disk.
 func (m *Model) savedInputs(text Text) (held, spilled float64) {
-	each := 4 * m.streamWidth * text.swept()
+	each := 4 * m.streamWidth * text.inSweeps().swept()
 	held = each * float64(len(m.blocks))
 	if m.spills(held) {
 		held, spilled = float64(m.Room), held-float64(m.Room)
@@ -106,7 +106,8 @@ func (m *Model) savedInputs(text Text) (held, spilled float64) {
 
 // backward runs each block forward twice and back once, and the head once each way.
 func (m *Model) backward(stage string, text Text) job.Step {
-	seconds := text.tokens()*(3*m.forward(fast, text.Length)+2*m.logits(fast)) + 3*text.sweeps()*m.loading(fast)
+	seconds := text.tokens() * (3*m.forward(fast, text.Length) + 2*m.logits(fast))
+	seconds += 3 * text.inSweeps().sweeps() * m.loading(fast)
 	for _, b := range m.blocks {
 		seconds += 3 * text.tokens() * m.attend(b, text.Length) // its gradient has four products more
 	}
@@ -121,7 +122,7 @@ func (m *Model) distilling(f Feedback) job.Step {
 	step := m.backward("distilling", batch)
 	step.Seconds *= float64(text.Chunks) / float64(batch.Chunks)
 	// The teacher takes one sweep, and the weights' gradients as long as another.
-	step.Seconds += 2*m.sweep(fitting, text) + text.tokens()*m.logits(fitting)
+	step.Seconds += 2*m.sweep(fitting, text.inSweeps()) + text.tokens()*m.logits(fitting)
 	return step
 }
 

@@ -29,14 +29,19 @@ type Text struct{ Chunks, Length int }
 
 func (t Text) tokens() float64 { return float64(t.Chunks * t.Length) }
 
-// sweeps is how often each block is loaded.
-func (t Text) sweeps() float64 {
-	together := engine.SweepChunks(t.Length)
-	return float64((t.Chunks + together - 1) / together)
+// sweptText is a text of which some chunks go through each block together.
+type sweptText struct {
+	Text
+	together int
 }
 
+func (t Text) inSweeps() sweptText { return sweptText{t, engine.SweepChunks(t.Length)} }
+
+// sweeps is how often each block is loaded.
+func (t sweptText) sweeps() float64 { return float64((t.Chunks + t.together - 1) / t.together) }
+
 // swept is the most tokens in one sweep.
-func (t Text) swept() float64 { return float64(min(t.Chunks, engine.SweepChunks(t.Length)) * t.Length) }
+func (t sweptText) swept() float64 { return float64(min(t.Chunks, t.together) * t.Length) }
 
 // Model is the shape of one, on this machine.
 type Model struct {

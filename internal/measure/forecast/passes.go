@@ -1,6 +1,7 @@
 package forecast
 
 import (
+	"github.com/zenlm/zq/internal/engine"
 	"github.com/zenlm/zq/internal/engine/weights"
 	"github.com/zenlm/zq/internal/modelfile/write"
 	"github.com/zenlm/zq/job"
@@ -8,7 +9,7 @@ import (
 
 // The ways in which the jobs run the original.
 var (
-	calibrating = engineOf{precision: weights.RoundedBF16}
+	calibrating = engineOf{precision: weights.Rounded16Bit}
 	fitting     = engineOf{precision: weights.RoundedFloats}
 	evaluating  = engineOf{precision: weights.BF16Inputs}
 	fast        = engineOf{fast: true}
@@ -18,17 +19,18 @@ var (
 func (m *Model) Hashing(bytes int64) float64 { return float64(bytes) * m.hash() }
 
 // sweepBytes is the heap of a pass that holds one block at a time.
-func (m *Model) sweepBytes(e engineOf, text Text) float64 {
+func (m *Model) sweepBytes(e engineOf, text sweptText) float64 {
 	return m.blockBytes(e) + 4*m.streamWidth*text.swept() + m.bufferBytes(text.Length)
 }
 
-func (m *Model) sweep(e engineOf, text Text) float64 {
+func (m *Model) sweep(e engineOf, text sweptText) float64 {
 	return text.tokens()*m.forward(e, text.Length) + text.sweeps()*m.loading(e)
 }
 
 // Calibrating is the step that computes an importance matrix.
 func (m *Model) Calibrating(text Text) job.Step {
-	return m.step("calibrating", m.sweep(calibrating, text), m.sweepBytes(calibrating, text), m.blockBytes(calibrating))
+	long := sweptText{text, engine.LongSweepChunks(m.spec, text.Length, m.Room)}
+	return m.step("calibrating", m.sweep(calibrating, long), m.sweepBytes(calibrating, long), m.blockBytes(calibrating))
 }
 
 // ImatrixBytes returns the size of an importance matrix's file.
@@ -70,8 +72,8 @@ func (m *Model) Evaluating(text Text, files []Types, withBase, checks bool) job.
 	}
 	mapped := evaluating.bytes(m.head)
 	run := func(e engineOf) {
-		seconds += m.sweep(e, text)
-		heap += m.sweepBytes(e, text) - m.blockBytes(e)
+		seconds += m.sweep(e, text.inSweeps())
+		heap += m.sweepBytes(e, text.inSweeps()) - m.blockBytes(e)
 		block = max(block, m.blockBytes(e))
 	}
 	if withBase {

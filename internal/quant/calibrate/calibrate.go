@@ -66,7 +66,7 @@ func Run(ctx context.Context, m *engine.Model, o Options) (*imatrixfile.Matrix, 
 	}
 	c := newCollector(m, count, o.Progress)
 	for result.Chunks < count {
-		chunks, err := text.Next(min(engine.SweepChunks(length), count-result.Chunks))
+		chunks, err := text.Next(min(m.LongSweepChunks(length), count-result.Chunks))
 		if err != nil {
 			return nil, err
 		}
@@ -90,7 +90,7 @@ func OnChunks(
 	ctx context.Context, m *engine.Model, chunks [][]int32, progress job.Progress,
 ) (*imatrixfile.Matrix, error) {
 	c := newCollector(m, len(chunks), progress)
-	for group := range slices.Chunk(chunks, engine.SweepChunks(len(chunks[0]))) {
+	for group := range slices.Chunk(chunks, m.LongSweepChunks(len(chunks[0]))) {
 		if _, err := m.Sweep(ctx, group, c.sweep); err != nil {
 			return nil, err
 		}

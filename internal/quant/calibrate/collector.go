@@ -29,7 +29,7 @@ type collector struct {
 }
 
 func newCollector(m *engine.Model, chunks int, progress job.Progress) *collector {
-	m.Precision = max(m.Precision, weights.RoundedBF16)
+	m.Precision = max(m.Precision, weights.Rounded16Bit)
 	c, done := &collector{model: m, byName: map[string]*sums{}}, int64(0)
 	c.sweep = engine.SweepOptions{Observe: c.observe, Draft: true, Step: func() error {
 		done++

@@ -23,7 +23,7 @@ const (
 	identityKey = "zq.work.identity"
 	checksumKey = "zq.work.crc32"
 	// revision must change with anything that changes the bytes of a part.
-	revision = 9
+	revision = 10
 )
 
 // identity is a digest of all that the run's results depend on, but for the method and the types.

@@ -130,7 +130,7 @@ func (r *Run) tiedStatistics(ctx context.Context) (*statistics, error) {
 	}
 	sample, _ := r.split()
 	done, steps := int64(0), int64(r.original.Spec.Layers*len(sample))
-	for chunks := range slices.Chunk(sample, engine.SweepChunks(r.length)) {
+	for chunks := range slices.Chunk(sample, r.original.LongSweepChunks(r.length)) {
 		states, err := r.original.Sweep(ctx, chunks, engine.SweepOptions{Step: func() error {
 			done++
 			r.Progress.Steps("calibrating the embedding", done, steps)
