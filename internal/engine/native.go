@@ -217,7 +217,9 @@ func (n *Native) alone(cache *matmul.Cache, position, tokens, length int, images
 
 // HiddenWidth returns how many floats cross from block to block for each token. A chunk's hidden floats are its
 // residual stream, [tokens][StreamWidth], and after that the floats that its tokens carry, if the model has any.
-func (n *Native) HiddenWidth() int { return n.streamWidth() + n.Spec.Graph.Carried }
+func (n *Native) HiddenWidth() int { return hiddenWidth(n.Spec.Graph) }
+
+func hiddenWidth(g *graph.Model) int { return g.StreamWidth() + g.Carried }
 
 func (n *Native) streamWidth() int { return n.Spec.Graph.StreamWidth() }
 

@@ -29,7 +29,7 @@ func LongSweepChunks(spec *arch.Spec, length int, room int64) int {
 	if spec.Graph == nil { // llama.cpp holds all blocks
 		return SweepChunks(length)
 	}
-	tokenBytes := 4 * (spec.Graph.StreamWidth() + spec.Graph.Carried)
+	tokenBytes := 4 * hiddenWidth(spec.Graph)
 	tokens := min(mostTokens, int(min(mostBytes, cmp.Or(room, mostBytes)))/tokenBytes)
 	return max(SweepChunks(length), tokens/length)
 }

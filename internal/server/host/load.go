@@ -129,7 +129,6 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		Disk: h.disk, DraftTokens: o.DraftTokens, Turn: &h.turn, Log: o.Log,
 	}
 	engines := []*engine.Model{m.engine}
-	plan.Prepare = func() (bool, error) { return engine.RepackNext(engines...) }
 	weights := h.weightBytes(src) + m.variantBytes()
 	if o.Draft == OwnDraft && h.isFirst(m.entry) {
 		if err := m.engine.UseDraft(); err != nil {
@@ -151,6 +150,7 @@ func (h *Host) fillPredictor(m *loaded) (err error) {
 		plan.NewDrafter = func(ctx context.Context) (scheduler.Drafter, error) { return draft.NewSession(ctx) }
 		engines = append(engines, draft)
 	}
+	plan.Prepare = func() (bool, error) { return engine.RepackNext(engines...) }
 	if file := m.engine.DraftFile(); file != nil {
 		weights += h.weightBytes(file)
 		if err := m.watch(file); err != nil {
